@@ -1,0 +1,163 @@
+//! Cubic spline bases in local form: on each piece, four adjacent functions are not zero.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Error, Result};
+
+/// The non-zeros in one row of a cubic basis.
+pub(crate) const BAND: usize = 4;
+
+/// The polynomials of one piece. `struct Piece` in `design.cuh` has the same layout.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Piece {
+    /// By power of the position, then by function.
+    coefficients: [[f64; BAND]; 4],
+    pub first: u64,
+}
+
+impl Piece {
+    #[inline(always)]
+    pub fn at(&self, t: f64) -> [f64; BAND] {
+        let [a, b, c, d] = &self.coefficients;
+        std::array::from_fn(|j| a[j] + t * (b[j] + t * (c[j] + t * d[j])))
+    }
+}
+
+/// A local basis of cubic splines, which continue as straight lines beyond their outer knots.
+#[derive(Clone, Debug)]
+pub struct Spline {
+    knots: Vec<f64>,
+    /// The left tail, the intervals between knots, and the right tail.
+    pieces: Vec<Piece>,
+}
+
+impl Spline {
+    /// A basis of the natural cubic splines on at least three increasing knots.
+    ///
+    /// It has one function for each knot. With three knots, a fourth column of zeros fills the band.
+    pub fn natural(knots: &[f64]) -> Result<Self> {
+        let k = knots.len();
+        if k < 3 || !knots.windows(2).all(|pair| pair[0] < pair[1] && (pair[1] - pair[0]).is_finite()) {
+            return Err(Error::input("knots", "must be three or more finite, increasing numbers"));
+        }
+        let intervals: Vec<_> = (0..k - 1).map(|i| b_splines(knots, i)).collect();
+        // Of the k + 2 B-splines, the outermost two are shared out among their neighbours, in the
+        // amounts that cancel the second derivative at each end.
+        let left = intervals[0].map(|cubic| cubic[2]);
+        let right = intervals[k - 2].map(|cubic| cubic[2] + 3.0 * cubic[3]);
+        let shares = |b: usize| match b {
+            0 => vec![(0, -left[1] / left[0]), (1, -left[2] / left[0])],
+            b if b == k + 1 => vec![(k - 2, -right[1] / right[3]), (k - 1, -right[2] / right[3])],
+            b => vec![(b - 1, 1.0)],
+        };
+        let mut pieces = Vec::with_capacity(k + 1);
+        for (i, cubics) in intervals.iter().enumerate() {
+            let first = i.saturating_sub(1).min(k.max(BAND) - BAND);
+            let mut coefficients = [[0.0; BAND]; 4];
+            for (b, cubic) in cubics.iter().enumerate() {
+                for (column, share) in shares(i + b) {
+                    (0..4).for_each(|power| coefficients[power][column - first] += share * cubic[power]);
+                }
+            }
+            pieces.push(Piece { coefficients, first: first as u64 });
+        }
+        pieces.insert(0, tangent(&pieces[0], 0.0));
+        pieces.push(tangent(&pieces[k - 1], 1.0));
+        Ok(Self { knots: knots.to_vec(), pieces })
+    }
+
+    /// The number of columns that the basis adds to a design.
+    pub fn columns(&self) -> usize {
+        self.knots.len().max(BAND)
+    }
+
+    /// The first function that is not zero at `x`, and the values from there on.
+    pub(crate) fn at(&self, x: f64) -> (usize, [f64; BAND]) {
+        let (index, position) = self.locate(x);
+        let piece = &self.pieces[index as usize];
+        (piece.first as usize, piece.at(position))
+    }
+
+    pub(super) fn pieces(&self) -> &[Piece] {
+        &self.pieces
+    }
+
+    /// The piece that holds `x`, and the position in it. A tail shares its neighbour's coordinate.
+    pub(super) fn locate(&self, x: f64) -> (u32, f64) {
+        let index = self.knots.partition_point(|&knot| knot <= x);
+        let i = index.clamp(1, self.knots.len() - 1) - 1;
+        (index as u32, (x - self.knots[i]) / (self.knots[i + 1] - self.knots[i]))
+    }
+}
+
+/// The four B-splines alive on interval `i`, as cubics in its position, by the Cox-de Boor recurrence.
+fn b_splines(knots: &[f64], i: usize) -> [[f64; 4]; BAND] {
+    let width = knots[i + 1] - knots[i];
+    let knot = |step: isize| (knots[i.saturating_add_signed(step).min(knots.len() - 1)] - knots[i]) / width;
+    let mut cubics = [[0.0; 4]; BAND];
+    cubics[0][0] = 1.0;
+    for degree in 1..4 {
+        let mut next = [[0.0; 4]; BAND];
+        for (j, cubic) in cubics.iter().enumerate().take(degree) {
+            let (low, high) = (knot((j + 1) as isize - degree as isize), knot(j as isize + 1));
+            for power in 0..degree {
+                let term = cubic[power] / (high - low);
+                next[j][power] += high * term;
+                next[j][power + 1] -= term;
+                next[j + 1][power] -= low * term;
+                next[j + 1][power + 1] += term;
+            }
+        }
+        cubics = next;
+    }
+    cubics
+}
+
+fn tangent(piece: &Piece, t: f64) -> Piece {
+    let [_, b, c, d] = &piece.coefficients;
+    let slope: [f64; BAND] = std::array::from_fn(|j| b[j] + t * (2.0 * c[j] + 3.0 * t * d[j]));
+    let value = piece.at(t);
+    let intercept = std::array::from_fn(|j| value[j] - t * slope[j]);
+    Piece { coefficients: [intercept, slope, [0.0; BAND], [0.0; BAND]], first: piece.first }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn function(spline: &Spline, j: usize, x: f64) -> f64 {
+        let (first, values) = spline.at(x);
+        j.checked_sub(first).and_then(|j| values.get(j).copied()).unwrap_or(0.0)
+    }
+
+    #[test]
+    fn functions_are_smooth_natural_and_sum_to_one() {
+        for k in 3..=8 {
+            let knots = &[0.0, 0.4, 1.9, 2.2, 4.0, 4.5, 7.0, 7.3][..k];
+            let spline = Spline::natural(knots).unwrap();
+            let curvature = |j, x: f64| {
+                let f = |step: f64| function(&spline, j, x + step * 1e-4);
+                (f(1.0) - 2.0 * f(0.0) + f(-1.0)) / 1e-8
+            };
+            for &knot in knots {
+                for j in 0..k {
+                    // A jump in value or slope would show here too, magnified.
+                    assert!((curvature(j, knot - 2e-4) - curvature(j, knot)).abs() < 0.02);
+                    assert!((curvature(j, knot + 2e-4) - curvature(j, knot)).abs() < 0.02);
+                }
+                assert!((spline.at(knot + 0.1).1.iter().sum::<f64>() - 1.0).abs() < 1e-13);
+            }
+            for j in 0..k {
+                assert!(curvature(j, -3.0).abs() < 1e-5 && curvature(j, 11.0).abs() < 1e-5);
+            }
+        }
+    }
+
+    #[test]
+    fn bad_knots_are_refused() {
+        for knots in [&[0.0, 1.0][..], &[0.0, 1.0, 1.0], &[0.0, f64::NAN, 2.0], &[0.0, 1.0, f64::INFINITY]] {
+            assert!(Spline::natural(knots).is_err());
+        }
+    }
+}

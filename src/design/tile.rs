@@ -1,0 +1,247 @@
+//! The CPU's products with a few hundred rows of a design: faer on the dense columns, and only
+//! the non-zeros of the other blocks.
+
+use std::ops::Range;
+
+use faer::{
+    Accum, ColMut, ColRef, MatMut, MatRef, Par,
+    linalg::matmul::{matmul, triangular, triangular::BlockStructure},
+};
+
+use super::{BAND, Design, Structure};
+
+/// Few enough rows that two blocks' bands stay in the first-level cache.
+pub const ROWS: usize = 256;
+
+/// Some adjacent rows of a design, with their splines evaluated.
+pub struct Tile<'a> {
+    design: &'a Design,
+    rows: usize,
+    dense: &'a [f64],
+    /// [`ROWS`] entries for each block.
+    firsts: &'a [u32],
+    values: &'a [[f64; BAND]],
+    spare: &'a mut [f64],
+}
+
+/// One block's part of a tile.
+#[derive(Clone, Copy)]
+struct Strip<'a> {
+    banded: bool,
+    firsts: &'a [u32],
+    values: &'a [[f64; BAND]],
+}
+
+/// Runs `$work` with the constant `$height` set to the strip's non-zeros a row.
+macro_rules! by_height {
+    ($strip:expr, $height:ident => $work:expr) => {
+        if $strip.banded {
+            const $height: usize = BAND;
+            $work
+        } else {
+            const $height: usize = 1;
+            $work
+        }
+    };
+}
+
+/// Compiles `$work` for each vector width, and runs the widest that this processor has.
+macro_rules! vectorised {
+    ($work:expr) => {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+
+impl<'a> Tile<'a> {
+    /// The `f64`s of scratch that a tile needs.
+    pub fn scratch(structure: &Structure) -> usize {
+        structure.blocks() * (ROWS * BAND + ROWS / 2) + ROWS * structure.dense_columns()
+    }
+
+    /// Loads at most [`ROWS`] rows.
+    pub fn load(design: &'a Design, rows: Range<usize>, scratch: &'a mut [f64]) -> Self {
+        let (values, rest) = scratch.split_at_mut(design.blocks.len() * ROWS * BAND);
+        let (firsts, spare) = rest.split_at_mut(design.blocks.len() * ROWS / 2);
+        let values: &mut [[f64; BAND]] = bytemuck::cast_slice_mut(values);
+        let firsts: &mut [u32] = bytemuck::cast_slice_mut(firsts);
+        vectorised!(for (b, block) in design.blocks.iter().enumerate() {
+            let slots = firsts[b * ROWS..].iter_mut().zip(&mut values[b * ROWS..]);
+            for ((first, value), row) in slots.zip(rows.clone()) {
+                let band = block.band(row);
+                (*first, *value) = (band.0 as u32, band.1);
+            }
+        });
+        let d = design.dense.ncols();
+        let dense = &design.dense()[rows.start * d..rows.end * d];
+        Self { design, rows: rows.len(), dense, firsts, values, spare: &mut spare[..dense.len()] }
+    }
+
+    #[inline(always)]
+    fn strips(&self) -> impl Iterator<Item = Strip<'a>> + use<'a> {
+        let Self { design, rows, firsts, values, .. } = *self;
+        design.blocks.iter().enumerate().map(move |(b, block)| Strip {
+            banded: block.height() == BAND,
+            firsts: &firsts[b * ROWS..][..rows],
+            values: &values[b * ROWS..][..rows],
+        })
+    }
+
+    fn dense(&self) -> MatRef<'a, f64> {
+        MatRef::from_row_major_slice(self.dense, self.rows, self.design.dense.ncols())
+    }
+
+    /// Adds Xβ to `eta`.
+    pub fn add_product(&self, beta: &[f64], eta: &mut [f64]) {
+        let (x, sum) = (self.dense(), ColMut::from_slice_mut(eta));
+        matmul(sum, Accum::Add, x, ColRef::from_slice(&beta[..x.ncols()]), 1.0, Par::Seq);
+        vectorised!(for strip in self.strips() {
+            by_height!(strip, H => for ((first, values), eta) in strip.rows().zip(&mut *eta) {
+                *eta += dot(&values[..H], &beta[first..first + H]);
+            });
+        });
+    }
+
+    /// Adds Xᵀv to `sum`.
+    pub fn add_transposed(&self, v: &[f64], sum: &mut [f64]) {
+        let x = self.dense();
+        let dense_sum = ColMut::from_slice_mut(&mut sum[..x.ncols()]);
+        matmul(dense_sum, Accum::Add, x.transpose(), ColRef::from_slice(v), 1.0, Par::Seq);
+        vectorised!(for strip in self.strips() {
+            by_height!(strip, H => for ((first, values), &v) in strip.rows().zip(v) {
+                add_scaled(&mut sum[first..first + H], v, &values[..H]);
+            });
+        });
+    }
+
+    /// Adds XᵀWX to the lower triangle of `gram`. What lies above the diagonal is left meaningless.
+    pub fn add_gram(&mut self, w: &[f64], gram: &mut [f64]) {
+        let (x, q) = (self.dense(), self.design.columns());
+        let d = x.ncols();
+        if d > 0 {
+            // Weights can be negative, so one side takes w, not both its root.
+            let rows = self.spare.chunks_exact_mut(d).zip(self.dense.chunks_exact(d));
+            vectorised!(for ((scaled, row), w) in rows.zip(w) {
+                scaled.iter_mut().zip(row).for_each(|(scaled, x)| *scaled = w * x);
+            });
+            triangular::matmul(
+                MatMut::from_row_major_slice_mut(gram, q, q).submatrix_mut(0, 0, d, d),
+                BlockStructure::TriangularLower,
+                Accum::Add,
+                MatRef::from_row_major_slice(self.spare, self.rows, d).transpose(),
+                BlockStructure::Rectangular,
+                x,
+                BlockStructure::Rectangular,
+                1.0,
+                Par::Seq,
+            );
+        }
+        let mut weighted = [[0.0; BAND]; ROWS];
+        vectorised!(for (b, strip) in self.strips().enumerate() {
+            for ((weighted, values), w) in weighted.iter_mut().zip(strip.values).zip(w) {
+                *weighted = values.map(|value| w * value);
+            }
+            let down = Strip { values: &weighted[..self.rows], ..strip };
+            by_height!(down, H => {
+                for (i, (first, values)) in down.rows().enumerate() {
+                    for (j, &value) in values[..H].iter().enumerate() {
+                        add_scaled(&mut gram[(first + j) * q..][..d], value, &self.dense[i * d..][..d]);
+                    }
+                }
+                for across in self.strips().take(b + 1) {
+                    by_height!(across, W => add_outer_products::<H, W>(down, across, gram, q));
+                }
+            });
+        });
+    }
+
+    /// Writes xᵀVx for each row x, where V is symmetric.
+    pub fn quadratic_forms(&mut self, v: &[f64], forms: &mut [f64]) {
+        let (x, q) = (self.dense(), self.design.columns());
+        let d = x.ncols();
+        // Every sum below runs over the lower triangle only, and is doubled at the end.
+        triangular::matmul(
+            MatMut::from_row_major_slice_mut(self.spare, self.rows, d),
+            BlockStructure::Rectangular,
+            Accum::Replace,
+            x,
+            BlockStructure::Rectangular,
+            MatRef::from_row_major_slice(v, q, q).submatrix(0, 0, d, d),
+            BlockStructure::StrictTriangularLower,
+            1.0,
+            Par::Seq,
+        );
+        let mut lanes = [[0.0; BAND]; ROWS];
+        vectorised!({
+            for (b, down) in self.strips().enumerate() {
+                by_height!(down, H => {
+                    for (i, (first, values)) in down.rows().enumerate() {
+                        for (j, &value) in values[..H].iter().enumerate() {
+                            add_scaled(&mut self.spare[i * d..][..d], value, &v[(first + j) * q..][..d]);
+                        }
+                    }
+                    for (c, across) in self.strips().enumerate().take(b + 1) {
+                        let share = if c == b { 0.5 } else { 1.0 };
+                        by_height!(across, W => add_forms::<H, W>(down, across, share, v, q, &mut lanes));
+                    }
+                });
+            }
+            for (i, form) in forms.iter_mut().enumerate() {
+                let terms = self.dense[i * d..][..d].iter().zip(&self.spare[i * d..]).enumerate();
+                let dense: f64 = terms.map(|(j, (x, below))| x * (2.0 * below + x * v[j * q + j])).sum();
+                *form = dense + 2.0 * lanes[i].iter().sum::<f64>();
+            }
+        });
+    }
+}
+
+impl Strip<'_> {
+    #[inline(always)]
+    fn rows(&self) -> impl Iterator<Item = (usize, &[f64; BAND])> {
+        self.firsts.iter().map(|&first| first as usize).zip(self.values)
+    }
+}
+
+#[inline(always)]
+fn add_outer_products<const H: usize, const W: usize>(
+    down: Strip,
+    across: Strip,
+    gram: &mut [f64],
+    q: usize,
+) {
+    for ((row, left), (column, &right)) in down.rows().zip(across.rows()) {
+        for (j, &left) in left[..H].iter().enumerate() {
+            add_scaled(&mut gram[(row + j) * q + column..][..W], left, &right[..W]);
+        }
+    }
+}
+
+#[inline(always)]
+fn add_forms<const H: usize, const W: usize>(
+    down: Strip,
+    across: Strip,
+    share: f64,
+    v: &[f64],
+    q: usize,
+    lanes: &mut [[f64; BAND]],
+) {
+    for (((row, left), (column, right)), lanes) in down.rows().zip(across.rows()).zip(lanes) {
+        let mut sum = [0.0; W];
+        for (j, &left) in left[..H].iter().enumerate() {
+            add_scaled(&mut sum, left, &v[(row + j) * q + column..][..W]);
+        }
+        (0..W).for_each(|j| lanes[j] += share * sum[j] * right[j]);
+    }
+}
+
+#[inline(always)]
+fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
+    sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+#[inline(always)]
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}

@@ -1,0 +1,86 @@
+//! Compiles kernels at run time. This needs the NVRTC library, but no driver and no GPU.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{CStr, CString},
+    ptr,
+    sync::LazyLock,
+};
+
+use cudarc::nvrtc::{result, sys};
+
+use crate::{GpuError, device::Source};
+
+/// Machine code for one capability, or PTX for the driver to finish.
+pub(crate) struct Image(Vec<u8>);
+
+impl Image {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program was created, and nothing else destroys it.
+        unsafe { result::destroy_program(self.0) }.ok();
+    }
+}
+
+pub(super) fn require() -> Result<(), GpuError> {
+    // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
+    static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+    PRESENT.then_some(()).ok_or(GpuError::NoLibrary("libnvrtc"))
+}
+
+/// Compiles to machine code for `capability` or, if `emulated`, to PTX that newer GPUs can run too.
+pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Result<Image, GpuError> {
+    require()?;
+    let _span = tracing::debug_span!("compile", source = source.name).entered();
+    let failed = |log: String| GpuError::Compile { name: source.name.into(), log };
+    let refused = |error: result::NvrtcError| failed(format!("{:?}", error.0));
+    let c = |text: &str| CString::new(text).map_err(|error| failed(error.to_string()));
+    let (text, name) = (c(source.text)?, c(source.name)?);
+    let headers = source.headers.iter().map(|(name, text)| Ok((c(name)?, c(text)?)));
+    let headers = headers.collect::<Result<Vec<_>, GpuError>>()?;
+    let (names, texts): (Vec<_>, Vec<_>) =
+        headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
+
+    let architecture = format!("-arch={}_{capability}", if emulated { "compute" } else { "sm" });
+    let mut options = vec![architecture, "-std=c++17".into(), "-default-device".into()];
+    options.extend(source.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
+
+    // SAFETY: every string ends in a NUL and outlives the program, and each buffer that NVRTC fills
+    // has the size that it has just asked for.
+    unsafe {
+        let mut raw = ptr::null_mut();
+        let count = headers.len() as i32;
+        sys::nvrtcCreateProgram(
+            &mut raw,
+            text.as_ptr(),
+            name.as_ptr(),
+            count,
+            texts.as_ptr(),
+            names.as_ptr(),
+        )
+        .result()
+        .map_err(refused)?;
+        let program = Program(raw);
+        if result::compile_program(program.0, &options).is_err() {
+            let log = result::get_program_log(program.0).map_err(refused)?;
+            let log = CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default();
+            return Err(failed(log.to_string_lossy().trim().into()));
+        }
+        if emulated {
+            return Ok(Image(bytemuck::cast_vec(result::get_ptx(program.0).map_err(refused)?)));
+        }
+        let mut size = 0;
+        sys::nvrtcGetCUBINSize(program.0, &mut size).result().map_err(refused)?;
+        let mut cubin = vec![0u8; size];
+        sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(refused)?;
+        Ok(Image(cubin))
+    }
+}

@@ -1,0 +1,119 @@
+//! Kernel launches as plain data, so that a plan for a GPU can be made and compiled without one.
+
+/// What an op may know of a GPU when it lays out its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuSpec {
+    /// The compute capability, such as 90 for 9.0.
+    pub capability: u32,
+    /// The number of multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that one block can have, in bytes.
+    pub shared_bytes: usize,
+}
+
+impl GpuSpec {
+    /// A GPU with the shared memory that NVIDIA documents for its capability.
+    pub fn new(capability: u32, multiprocessors: usize) -> Self {
+        let kibibytes = match capability {
+            90 | 100 | 103 => 227,
+            80 | 87 => 163,
+            81.. => 99,
+            _ => 64,
+        };
+        Self { capability, multiprocessors, shared_bytes: kibibytes << 10 }
+    }
+}
+
+/// CUDA C++ for NVRTC to compile. Equal sources are compiled once for each GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub(crate) name: &'static str,
+    pub(crate) text: &'static str,
+    pub(crate) headers: &'static [(&'static str, &'static str)],
+    pub(crate) defines: Vec<(&'static str, usize)>,
+}
+
+impl Source {
+    /// `name` stands for the text in the compiler's messages.
+    pub fn new(name: &'static str, text: &'static str) -> Self {
+        Self { name, text, headers: &[], defines: Vec::new() }
+    }
+
+    /// Gives the name and text of each file that it can `#include`.
+    pub fn headers(self, headers: &'static [(&'static str, &'static str)]) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Defines a macro.
+    pub fn define(mut self, name: &'static str, value: usize) -> Self {
+        self.defines.push((name, value));
+        self
+    }
+
+    /// Checks that it compiles for a capability. This needs the NVRTC library, but no GPU.
+    pub fn check(&self, capability: u32) -> crate::Result<()> {
+        Ok(super::cuda::compile(self, capability, false).map(drop)?)
+    }
+
+    /// Starts a launch of one of its `extern "C"` kernels.
+    pub fn launch(&self, entry: &'static str, grid: [usize; 3], threads: usize) -> Launch {
+        Launch { source: self.clone(), entry, grid, threads, shared_bytes: 0, args: Vec::new() }
+    }
+}
+
+/// One launch of a kernel. A launch with an empty grid is skipped.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub(crate) source: Source,
+    pub(crate) entry: &'static str,
+    pub(crate) grid: [usize; 3],
+    pub(crate) threads: usize,
+    pub(crate) shared_bytes: usize,
+    pub(crate) args: Vec<Arg>,
+}
+
+impl Launch {
+    /// Appends arguments: port names, `usize`s, `f64`s or [`Arg`]s.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<Arg>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Asks for dynamic shared memory.
+    pub fn shared_bytes(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
+    }
+}
+
+/// A kernel's argument. Each is eight bytes wide, and is fixed when planning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Arg {
+    /// A pointer to the buffer at a port, or null if there is none.
+    Port(&'static str),
+    /// A pointer this many `f64`s into the node's workspace.
+    Workspace(usize),
+    /// A `long long`.
+    Int(i64),
+    /// A `double`.
+    Float(f64),
+}
+
+impl From<&'static str> for Arg {
+    fn from(port: &'static str) -> Self {
+        Self::Port(port)
+    }
+}
+
+impl From<usize> for Arg {
+    fn from(value: usize) -> Self {
+        Self::Int(value as i64)
+    }
+}
+
+impl From<f64> for Arg {
+    fn from(value: f64) -> Self {
+        Self::Float(value)
+    }
+}

@@ -1,0 +1,124 @@
+//! The CPU back end: one arena in host memory, lent out to each node as disjoint slices.
+
+use std::{mem, ops::Range, time::Instant};
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+use super::{
+    Inputs, Outputs, Report, Resident,
+    inputs::{Home, Kind},
+    walk::{Backend, walk},
+};
+use crate::{
+    Error, Result, Value,
+    device::Abandoned,
+    graph::{Access, CpuCall, Role, Slot},
+    plan::Plan,
+};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+pub(super) struct Instance(Vec<CacheLine>);
+
+struct Run<'a> {
+    plan: &'a Plan,
+    arena: &'a mut [u8],
+    /// By buffer. Inputs are read where they lie.
+    inputs: Vec<Option<Value>>,
+    report: Report,
+}
+
+/// Keeps resident data on the host from now on.
+pub(super) fn settle(name: &str, resident: &Resident, reason: &str) -> Result<Value> {
+    match resident.settle(|value| Home::Host(value, reason.into())) {
+        Home::Unplaced(value) | Home::Host(value, _) => Ok(value),
+        Home::Device(_) => Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU")),
+    }
+}
+
+impl Instance {
+    pub fn new(plan: &Plan) -> Result<Self> {
+        let (mut arena, bytes) = (Vec::new(), plan.arena_bytes());
+        let lines = bytes.div_ceil(size_of::<CacheLine>());
+        arena.try_reserve_exact(lines).map_err(|_| Error::Memory { bytes })?;
+        // All ones is a NaN, so an op that skips part of an output is soon found out.
+        arena.resize(lines, CacheLine([0xFF; 64]));
+        Ok(Self(arena))
+    }
+
+    pub fn run(
+        &mut self,
+        plan: &Plan,
+        inputs: &Inputs,
+        report: Report,
+        abandoned: Abandoned,
+    ) -> Result<Outputs> {
+        let started = Instant::now();
+        let inputs = plan.buffers.iter().map(|buffer| match buffer.role {
+            Role::Input => match &inputs.0[&buffer.name].0 {
+                Kind::Host(value) => Ok(Some(value.clone())),
+                Kind::Resident(resident) => settle(&buffer.name, resident, &report.reason).map(Some),
+            },
+            _ => Ok(None),
+        });
+        let mut run =
+            Run { plan, inputs: inputs.collect::<Result<_>>()?, arena: cast_slice_mut(&mut self.0), report };
+        walk(plan, &mut run, abandoned)?;
+        let report = Report { running: started.elapsed(), ..run.report };
+        Outputs::collect(plan, cast_slice(&self.0), report)
+    }
+}
+
+impl Backend for Run<'_> {
+    fn node(&mut self, index: usize) -> Result<()> {
+        let node = &self.plan.nodes[index];
+        let _span = tracing::trace_span!("node", path = node.path).entered();
+        let mut slots = Vec::with_capacity(node.ports.len());
+        // `None` is the workspace.
+        let mut parts: Vec<(Range<usize>, Option<usize>)> = vec![(node.workspace.clone(), None)];
+        for &(port, _, id) in &node.ports {
+            match (&self.inputs[id], &self.plan.buffers[id].place) {
+                (Some(value), _) => {
+                    slots.push((port, value.design().map_or(Slot::Read(value.bytes()), Slot::Design)))
+                }
+                (None, place) => parts.push((place.clone().expect("a buffer in use has a place"), Some(id))),
+            }
+        }
+        parts.sort_by_key(|(range, id)| (range.start, range.end, *id));
+        parts.dedup();
+
+        // Cutting the arena from left to right proves that the plan keeps these parts apart.
+        let (mut rest, mut passed, mut workspace) = (&mut *self.arena, 0, &mut [][..]);
+        for (range, id) in parts {
+            let bytes = if range.is_empty() {
+                cast_slice_mut::<CacheLine, u8>(&mut [])
+            } else {
+                let (bytes, after) = mem::take(&mut rest)[range.start - passed..].split_at_mut(range.len());
+                (rest, passed) = (after, range.end);
+                bytes
+            };
+            let mut ports = node.ports.iter().filter(|port| Some(port.2) == id).peekable();
+            match ports.peek() {
+                None => workspace = cast_slice_mut(bytes),
+                Some((_, Access::Read, _)) => {
+                    let bytes = &*bytes;
+                    slots.extend(ports.map(|port| (port.0, Slot::Read(bytes))));
+                }
+                Some((port, ..)) => slots.push((port, Slot::Write(bytes))),
+            }
+        }
+        node.op.cpu(CpuCall { shapes: &node.shapes, slots, workspace });
+        Ok(())
+    }
+
+    fn flag(&mut self, buffer: usize) -> Result<bool> {
+        let in_arena = || &self.arena[self.plan.buffers[buffer].place.clone().expect("a flag has a place")];
+        Ok(self.inputs[buffer].as_ref().map_or_else(in_arena, Value::bytes).iter().any(|&set| set != 0))
+    }
+
+    fn report(&mut self) -> &mut Report {
+        &mut self.report
+    }
+}

@@ -1,0 +1,120 @@
+//! What a run reads: host values, copied each time, and resident ones, which move once.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+use indexmap::IndexMap;
+
+use super::lock;
+use crate::{Value, device::cuda::Allocation, plan::Given, value::Layout};
+
+/// Read-only data that moves to the first device to use it, and stays there. Clones share it.
+///
+/// Once it is on a GPU the engine keeps no host copy, and programs on other devices refuse it.
+#[derive(Clone)]
+pub struct Resident(Arc<(Layout, Mutex<Home>)>);
+
+#[derive(Clone)]
+pub(super) enum Home {
+    Unplaced(Value),
+    /// With the reason why the CPU was chosen.
+    Host(Value, String),
+    Device(Arc<Allocation>),
+}
+
+impl Resident {
+    /// Takes an array or a design.
+    pub fn new(value: impl Into<Value>) -> Self {
+        let value = value.into();
+        Self(Arc::new((value.layout(), Mutex::new(Home::Unplaced(value)))))
+    }
+
+    pub(super) fn home(&self) -> Home {
+        lock(&self.0.1).clone()
+    }
+
+    /// Moves it, unless it has a home already, and returns the home that it then has.
+    pub(super) fn settle(&self, home: impl FnOnce(Value) -> Home) -> Home {
+        let mut current = lock(&self.0.1);
+        if let Home::Unplaced(value) = &*current {
+            *current = home(value.clone());
+        }
+        current.clone()
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Resident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Resident({})", self.0.0)
+    }
+}
+
+/// One input, made with `From` from a `&`[`Resident`] or from anything that makes a [`Value`].
+#[derive(Clone, Debug)]
+pub struct Input(pub(super) Kind);
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    Host(Value),
+    Resident(Resident),
+}
+
+impl<T: Into<Value>> From<T> for Input {
+    fn from(value: T) -> Self {
+        Self(Kind::Host(value.into()))
+    }
+}
+
+impl From<&Resident> for Input {
+    fn from(resident: &Resident) -> Self {
+        Self(Kind::Resident(resident.clone()))
+    }
+}
+
+impl Input {
+    pub(super) fn given(&self) -> Given {
+        match &self.0 {
+            Kind::Host(value) => Given { layout: value.layout(), resident: false },
+            Kind::Resident(resident) => Given { layout: resident.0.0.clone(), resident: true },
+        }
+    }
+}
+
+/// A graph's inputs by name. Clones share the data.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs(pub(super) IndexMap<String, Input>);
+
+impl Inputs {
+    /// No inputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds or replaces an input.
+    pub fn with(mut self, name: &str, input: impl Into<Input>) -> Self {
+        self.0.insert(name.into(), input.into());
+        self
+    }
+
+    /// Adds an optional input, if there is one.
+    pub fn with_optional(self, name: &str, input: Option<impl Into<Input>>) -> Self {
+        input.into_iter().fold(self, |inputs, input| inputs.with(name, input))
+    }
+
+    pub(super) fn given(&self) -> IndexMap<&str, Given> {
+        self.0.iter().map(|(name, input)| (name.as_str(), input.given())).collect()
+    }
+
+    pub(super) fn residents(&self) -> impl Iterator<Item = (&str, &Resident)> {
+        self.0.iter().filter_map(|(name, input)| match &input.0 {
+            Kind::Resident(resident) => Some((name.as_str(), resident)),
+            Kind::Host(_) => None,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! What an op is handed: its shapes when planning, and its buffers when it runs on the CPU.
+//!
+//! Asking for a port or a dimension that the signature lacks is a bug in the op. It panics, and the
+//! engine returns that as an error.
+
+use std::{mem, ops::Deref};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::{
+    DType, Element,
+    design::{Design, Structure},
+    value::Layout,
+};
+
+/// The sizes at one node.
+#[derive(Clone, Debug)]
+pub struct Shapes {
+    pub(crate) symbols: Vec<(String, usize)>,
+    /// The ports that have a buffer.
+    pub(crate) ports: Vec<(&'static str, Layout)>,
+}
+
+impl Shapes {
+    /// The sizes of symbols in the op's signature.
+    pub fn dims<const N: usize>(&self, symbols: [&str; N]) -> [usize; N] {
+        symbols.map(|symbol| {
+            let known = self.symbols.iter().find(|(name, _)| name == symbol);
+            known.unwrap_or_else(|| panic!("no bound port has a dimension `{symbol}`")).1
+        })
+    }
+
+    /// The type of a port's elements.
+    pub fn dtype(&self, port: &str) -> DType {
+        self.layout(port).dtype
+    }
+
+    /// The size of a port's buffer.
+    pub fn bytes(&self, port: &str) -> usize {
+        self.layout(port).bytes()
+    }
+
+    /// The blocks of the design at a port.
+    pub fn structure(&self, port: &str) -> &Structure {
+        self.layout(port).structure.as_ref().unwrap_or_else(|| panic!("port `{port}` holds no design"))
+    }
+
+    pub(super) fn total_bytes(&self) -> usize {
+        self.ports.iter().fold(0, |sum, (_, layout)| sum.saturating_add(layout.bytes()))
+    }
+
+    fn layout(&self, port: &str) -> &Layout {
+        let known = self.ports.iter().find(|(name, _)| *name == port);
+        &known.unwrap_or_else(|| panic!("port `{port}` has no buffer")).1
+    }
+}
+
+pub(crate) enum Slot<'a> {
+    Read(&'a [u8]),
+    Write(&'a mut [u8]),
+    Design(&'a Design),
+}
+
+/// The buffers of one node on the CPU, each flat and in C order. It derefs to the node's [`Shapes`].
+///
+/// A port of any type can be viewed as `u8`.
+pub struct CpuCall<'a> {
+    pub(crate) shapes: &'a Shapes,
+    pub(crate) slots: Vec<(&'static str, Slot<'a>)>,
+    pub(crate) workspace: &'a mut [f64],
+}
+
+impl<'a> CpuCall<'a> {
+    /// A port that is only read.
+    pub fn read<T: Element>(&self, port: &str) -> &'a [T] {
+        self.optional(port).unwrap_or_else(|| panic!("port `{port}` has no buffer to read"))
+    }
+
+    /// An optional port that is only read.
+    pub fn optional<T: Element>(&self, port: &str) -> Option<&'a [T]> {
+        self.slots.iter().find_map(|slot| match *slot {
+            (name, Slot::Read(bytes)) if name == port => Some(cast_slice(bytes)),
+            _ => None,
+        })
+    }
+
+    /// Takes a port that is written or updated.
+    pub fn write<T: Element>(&mut self, port: &str) -> &'a mut [T] {
+        match self.slots.iter().position(|slot| slot.0 == port).map(|i| self.slots.swap_remove(i)) {
+            Some((_, Slot::Write(bytes))) => cast_slice_mut(bytes),
+            _ => panic!("port `{port}` has no buffer to write"),
+        }
+    }
+
+    /// The design at a port.
+    pub fn design(&self, port: &str) -> &'a Design {
+        match self.slots.iter().find(|slot| slot.0 == port) {
+            Some(&(_, Slot::Design(design))) => design,
+            _ => panic!("port `{port}` holds no design"),
+        }
+    }
+
+    /// Takes the scratch that the op asked for. Its contents are arbitrary.
+    pub fn workspace(&mut self) -> &'a mut [f64] {
+        mem::take(&mut self.workspace)
+    }
+
+    /// Each index along `fits` that the port `active` does not mask.
+    pub fn active_fits(&self) -> impl Iterator<Item = usize> + use<'a> {
+        let ([fits], mask) = (self.dims(["fits"]), self.optional::<u8>("active"));
+        (0..fits).filter(move |&fit| mask.is_none_or(|mask| mask[fit] != 0))
+    }
+}
+
+impl Deref for CpuCall<'_> {
+    type Target = Shapes;
+
+    fn deref(&self) -> &Shapes {
+        self.shapes
+    }
+}

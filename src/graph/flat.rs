@@ -1,0 +1,58 @@
+//! A validated graph with its calls expanded, in which every dimension is one of the top graph's.
+
+use std::sync::Arc;
+
+use super::{Access, Dim, Op};
+use crate::DType;
+
+#[derive(Default)]
+pub(crate) struct Flat {
+    pub buffers: Vec<Buffer>,
+    pub nodes: Vec<Node>,
+    pub body: Vec<Item>,
+    pub ledgers: Vec<Ledger>,
+}
+
+pub(crate) struct Buffer {
+    /// Bare for the top graph's buffers, and otherwise after the path of their call.
+    pub name: String,
+    pub dtype: DType,
+    pub dims: Vec<Dim>,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Input,
+    Output,
+    Local,
+    /// Read back with the outputs, but for the report.
+    Ledger,
+}
+
+pub(crate) struct Node {
+    pub path: String,
+    pub op_name: String,
+    pub op: Arc<dyn Op>,
+    /// The ports that have a buffer.
+    pub ports: Vec<(&'static str, Access, usize)>,
+    pub symbols: Vec<(String, Dim)>,
+}
+
+/// Nodes and flags are given by their index.
+pub(crate) enum Item {
+    Node(usize),
+    If { path: String, flag: usize, body: Vec<Item>, otherwise: Vec<Item> },
+    While { path: String, flag: usize, cap: u32, at_least_once: bool, body: Vec<Item> },
+}
+
+/// The buffers in which a `retry` keeps its record over a whole run.
+#[derive(Clone, Debug)]
+pub(crate) struct Ledger {
+    pub path: String,
+    /// For each fit, the number of escalations and the largest ridge.
+    pub ridges: usize,
+    /// For each fit, the status on which the region gave up.
+    pub failure: usize,
+    pub fatal: bool,
+}

@@ -1,0 +1,275 @@
+//! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+
+use super::{
+    Access, Dim, Graph, Library, Step,
+    flat::{Buffer, Flat, Item, Node, Role},
+    step::{Kind, split},
+    types::{Bindings, Type},
+};
+use crate::{DType, Error, Result, error::nearest};
+
+pub(super) struct Flattener<'a> {
+    library: &'a Library,
+    pub flat: Flat,
+    /// The buffers that hold a value on every path to this point.
+    pub written: HashSet<usize>,
+    /// Nodes that run once, before all others.
+    pub prologue: Vec<Item>,
+    callers: Vec<&'a str>,
+}
+
+/// The names of one graph.
+#[derive(Clone, Default)]
+pub(super) struct Scope {
+    params: toml::Table,
+    /// `None` is an optional input that was left out.
+    pub names: IndexMap<String, Option<usize>>,
+    pub inputs: HashSet<String>,
+}
+
+/// Where a step stands.
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub scope: &'a Scope,
+    pub path: &'a str,
+    /// The fits that are active here.
+    pub mask: Option<usize>,
+}
+
+impl Place<'_> {
+    pub fn error(&self, problem: impl Into<String>) -> Error {
+        Error::graph(self.path, problem)
+    }
+
+    pub fn lookup(&self, name: &str) -> Result<Option<usize>> {
+        let hint = || nearest(name, self.scope.names.keys().map(String::as_str));
+        let unknown = || self.error(format!("buffer `{name}` is not declared{}", hint()));
+        self.scope.names.get(name).copied().ok_or_else(unknown)
+    }
+
+    /// A step's parameters, with each `$name` replaced.
+    pub fn params(&self, step: &Step) -> Result<toml::Table> {
+        let resolve = |value: &toml::Value| match value.as_str().and_then(|text| text.strip_prefix('$')) {
+            None => Ok(value.clone()),
+            Some(name) => {
+                let unknown = || self.error(format!("parameter `{name}` is not declared"));
+                self.scope.params.get(name).cloned().ok_or_else(unknown)
+            }
+        };
+        step.with.iter().map(|(key, value)| Ok((key.clone(), resolve(value)?))).collect()
+    }
+}
+
+pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashSet<&str>) -> Result<Flat> {
+    let (flat, written) = (Flat::default(), HashSet::new());
+    let mut this = Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new() };
+    let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
+    for (name, of) in &graph.inputs {
+        let (dtype, dims, optional) = declared(&graph.name, name, of)?;
+        if given.contains(name.as_str()) {
+            let own = dims.iter().filter(|dim| matches!(dim, Dim::Symbol(_)));
+            bindings.symbols.extend(own.map(|dim| (dim.to_string(), dim.clone())));
+            let id = this.add_buffer(name.clone(), dtype, dims, Role::Input);
+            this.written.insert(id);
+            bound.insert(name.as_str(), id);
+        } else if !optional {
+            return Err(Error::input(
+                name,
+                format!("is an input of graph `{}`, and was not given", graph.name),
+            ));
+        }
+    }
+    let body = this.expand(graph, &graph.name, graph.params.clone(), &bound, &bindings, None)?;
+    this.prologue.extend(body);
+    Ok(Flat { body: this.prologue, ..this.flat })
+}
+
+pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
+    let hint = || nearest(name, graph.params.keys().map(String::as_str));
+    let unknown = || Error::graph(at, format!("`{}` has no parameter `{name}`{}", graph.name, hint()));
+    graph.params.get(name).map(drop).ok_or_else(unknown)
+}
+
+/// The element type, dimensions and optionality in a buffer's declaration.
+fn declared(at: &str, name: &str, of: &str) -> Result<(DType, Vec<Dim>, bool)> {
+    let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
+    match of.parse().map_err(refused)? {
+        Type { dtype: Some(dtype), dims: Some(dims), optional } => Ok((dtype, dims, optional)),
+        open => Err(refused(format!("only a port can have the open type `{open}`"))),
+    }
+}
+
+impl<'a> Flattener<'a> {
+    pub fn add_buffer(&mut self, name: String, dtype: DType, dims: Vec<Dim>, role: Role) -> usize {
+        self.flat.buffers.push(Buffer { name, dtype, dims, role });
+        self.flat.buffers.len() - 1
+    }
+
+    /// Expands a graph, some of whose inputs and outputs are `bound` to existing buffers.
+    fn expand(
+        &mut self,
+        graph: &'a Graph,
+        path: &str,
+        params: toml::Table,
+        bound: &IndexMap<&str, usize>,
+        bindings: &Bindings,
+        mask: Option<usize>,
+    ) -> Result<Vec<Item>> {
+        let top = self.callers.is_empty();
+        let names =
+            graph.inputs.keys().map(|name| (name.clone(), bound.get(name.as_str()).copied())).collect();
+        let mut scope = Scope { params, names, inputs: graph.inputs.keys().cloned().collect() };
+        for (name, of) in graph.outputs.iter().chain(&graph.locals) {
+            let refused = |problem: &str| Error::graph(path, format!("buffer `{name}` {problem}"));
+            let (dtype, dims, optional) = declared(path, name, of)?;
+            if optional || dtype == DType::Design {
+                return Err(refused("is not an input, so it cannot be optional or a design"));
+            }
+            let unbound = |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
+            let dims = dims.iter().map(|dim| bindings.get(dim).ok_or_else(|| unbound(dim)));
+            let dims = dims.collect::<Result<_>>()?;
+            let role = if top && graph.outputs.contains_key(name) { Role::Output } else { Role::Local };
+            let full_name = if top { name.clone() } else { format!("{path}/{name}") };
+            let id = bound.get(name.as_str()).copied();
+            let id = id.unwrap_or_else(|| self.add_buffer(full_name, dtype, dims, role));
+            if scope.names.insert(name.clone(), Some(id)).is_some() {
+                return Err(refused("is declared twice"));
+            }
+        }
+        self.callers.push(&graph.name);
+        let mask = bound.get("active").copied().or(mask);
+        let items = self.steps(&graph.steps, Place { scope: &scope, path, mask })?;
+        self.callers.pop();
+        match graph
+            .outputs
+            .keys()
+            .find(|name| !scope.names[*name].is_some_and(|id| self.written.contains(&id)))
+        {
+            Some(name) => Err(Error::graph(path, format!("output `{name}` is not written on every path"))),
+            None => Ok(items),
+        }
+    }
+
+    pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {
+        let (mut items, mut seen) = (Vec::new(), IndexMap::<&str, usize>::new());
+        for (number, step) in (1..).zip(steps) {
+            let (kind, subject) =
+                step.kind().map_err(|problem| place.error(format!("step {number}: {problem}")))?;
+            let name = step.name.as_deref().unwrap_or(subject);
+            let path = match *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
+                1 => format!("{}/{name}", place.path),
+                count => format!("{}/{name}#{count}", place.path),
+            };
+            let place = Place { path: &path, ..place };
+            match kind {
+                Kind::Op => items.push(self.node(subject, step, place)?),
+                Kind::Call => items.extend(self.call(subject, step, place)?),
+                Kind::If => items.push(self.branch(subject, step, place)?),
+                Kind::Given => items.extend(self.given(subject, step, place)?),
+                Kind::While => items.push(self.repeat(subject, step, place)?),
+                Kind::Retry => items.extend(self.retry(subject, step, place)?),
+            }
+        }
+        Ok(items)
+    }
+
+    pub fn node(&mut self, op_name: &str, step: &Step, place: Place) -> Result<Item> {
+        let op = self.library.op(op_name, place.params(step)?).map_err(|problem| place.error(problem))?;
+        let signature = op.signature();
+        let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
+        let (ports, bindings) = self.bind(ports.collect(), step, place, true)?;
+        self.written.extend(ports.iter().map(|port| port.2));
+        let (path, op_name) = (place.path.into(), op_name.into());
+        self.flat.nodes.push(Node { path, op_name, op, ports, symbols: bindings.symbols });
+        Ok(Item::Node(self.flat.nodes.len() - 1))
+    }
+
+    fn call(&mut self, name: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
+        if self.callers.contains(&name) {
+            return Err(place.error(format!("`{name}` calls itself: {} → {name}", self.callers.join(" → "))));
+        }
+        let callee = self.library.callee(name).map_err(|problem| place.error(problem))?;
+        let mut params = callee.params.clone();
+        for (param, value) in place.params(step)? {
+            require_param(callee, &param, place.path)?;
+            params.insert(param, value);
+        }
+        let inputs = callee.inputs.iter().map(|(name, of)| (name.as_str(), of.as_str(), Access::Read));
+        let outputs = callee.outputs.iter().map(|(name, of)| (name.as_str(), of.as_str(), Access::Write));
+        let (ports, bindings) = self.bind(inputs.chain(outputs).collect(), step, place, false)?;
+        let bound = ports.iter().map(|&(port, _, id)| (port, id)).collect();
+        // The callee must write its outputs itself, whatever they held before.
+        ports.iter().filter(|port| port.1 == Access::Write).for_each(|port| _ = self.written.remove(&port.2));
+        self.expand(callee, place.path, params, &bound, &bindings, place.mask)
+    }
+
+    /// Matches a step's bindings with the ports of its op or graph. A call may ignore outputs.
+    #[allow(clippy::type_complexity)]
+    fn bind<'p>(
+        &self,
+        ports: Vec<(&'p str, &str, Access)>,
+        step: &Step,
+        place: Place,
+        needs_outputs: bool,
+    ) -> Result<(Vec<(&'p str, Access, usize)>, Bindings)> {
+        let mut named = IndexMap::new();
+        let lists =
+            [(Access::Read, &step.reads), (Access::Write, &step.writes), (Access::Update, &step.updates)];
+        for (access, (port, name)) in
+            lists.iter().flat_map(|(access, list)| list.iter().map(|b| (*access, split(b))))
+        {
+            let problem = match ports.iter().find(|known| known.0 == port) {
+                None => {
+                    format!("there is no port `{port}`{}", nearest(port, ports.iter().map(|known| known.0)))
+                }
+                Some(known) if known.2 != access => {
+                    format!("port `{port}` belongs under `{}`", known.2.key())
+                }
+                Some(_) if access != Access::Read && place.scope.inputs.contains(name) => {
+                    format!("buffer `{name}` is an input, and cannot be written")
+                }
+                Some(_) if named.insert(port, name).is_some() => format!("port `{port}` is bound twice"),
+                Some(_) => continue,
+            };
+            return Err(place.error(problem));
+        }
+
+        let (mut bound, mut bindings) = (Vec::<(&str, Access, usize)>::new(), Bindings::default());
+        for (port, of, access) in ports {
+            let of: Type = of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
+            let (name, id) = match (named.get(port), place.mask) {
+                (Some(name), _) => (*name, place.lookup(name)?),
+                (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),
+                (None, _) if of.optional || (access == Access::Write && !needs_outputs) => continue,
+                (None, _) => return Err(place.error(format!("port `{port}` is not bound"))),
+            };
+            let refused = |problem: String| place.error(format!("buffer `{name}` {problem}"));
+            let Some(id) = id else {
+                if of.optional {
+                    continue;
+                }
+                return Err(refused(format!("was not given, but port `{port}` needs it")));
+            };
+            let Buffer { dtype, dims, .. } = &self.flat.buffers[id];
+            bindings.unify(&of, *dtype, dims).map_err(|needed| {
+                let found = Type { dtype: Some(*dtype), dims: Some(dims.clone()), optional: false };
+                refused(format!("is {found}, but port `{port}` needs {needed}"))
+            })?;
+            if access != Access::Write && !self.written.contains(&id) {
+                return Err(refused("is read before it is written".into()));
+            }
+            let clashes = |other: &&(_, Access, usize)| {
+                other.2 == id && (other.1, access) != (Access::Read, Access::Read)
+            };
+            if let Some((other, ..)) = bound.iter().find(clashes) {
+                return Err(refused(format!("is written, so ports `{other}` and `{port}` cannot share it")));
+            }
+            bound.push((port, access, id));
+        }
+        Ok((bound, bindings))
+    }
+}

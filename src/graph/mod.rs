@@ -1,0 +1,156 @@
+//! A job as plain data: typed buffers, and steps that name the buffers they read and write.
+//!
+//! A [`Graph`] is built in Rust or parsed from TOML; `docs/graphs.md` describes both. A [`Library`]
+//! resolves the names of its ops and of the graphs it calls.
+
+mod call;
+mod flat;
+mod flatten;
+mod library;
+mod op;
+mod regions;
+mod step;
+mod types;
+
+use std::{collections::HashSet, str::FromStr};
+
+pub(crate) use call::Slot;
+pub use call::{CpuCall, Shapes};
+pub(crate) use flat::{Flat, Item, Ledger, Role};
+use indexmap::IndexMap;
+pub use library::Library;
+pub(crate) use op::Access;
+pub use op::{Combine, Kernels, Op, Signature};
+use serde::{Deserialize, Serialize};
+pub use step::Step;
+pub(crate) use types::Dim;
+
+use crate::{Error, Result};
+
+/// The version of the file format that this release writes, and the newest that it reads.
+const FORMAT: i64 = 1;
+
+/// Buffers, and the steps that fill them.
+///
+/// ```
+/// use fitgraph::graph::{Graph, Library, Step};
+///
+/// let graph = Graph::new("apply")
+///     .input("matrix", "f64[m, k]")
+///     .input("vector", "f64[k]")
+///     .output("image", "f64[m]")
+///     .step(
+///         Step::op("product")
+///             .with("indices", "ij,j->i")
+///             .reads(["a = matrix", "b = vector"])
+///             .writes(["c = image"]),
+///     );
+/// graph.validate(&Library::standard())?;
+/// assert_eq!(graph.to_toml().parse::<Graph>()?, graph);
+/// # Ok::<(), fitgraph::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Graph {
+    format: i64,
+    name: String,
+    #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
+    params: toml::Table,
+    #[serde(default)]
+    inputs: IndexMap<String, String>,
+    #[serde(default)]
+    outputs: IndexMap<String, String>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    locals: IndexMap<String, String>,
+    #[serde(default)]
+    steps: Vec<Step>,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new(name: &str) -> Self {
+        Self { format: FORMAT, name: name.into(), ..Self::default() }
+    }
+
+    /// The name by which other graphs call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Declares a parameter with its default. Steps refer to it as `"$name"`.
+    pub fn param(mut self, name: &str, default: impl Into<toml::Value>) -> Self {
+        self.params.insert(name.into(), default.into());
+        self
+    }
+
+    /// Changes a parameter that the graph declares.
+    pub fn set(self, name: &str, value: impl Into<toml::Value>) -> Result<Self> {
+        flatten::require_param(&self, name, &self.name)?;
+        Ok(self.param(name, value))
+    }
+
+    /// Declares an input, with a type such as `f64[fits, n]`. A final `?` makes it optional.
+    pub fn input(mut self, name: &str, of: &str) -> Self {
+        self.inputs.insert(name.into(), of.into());
+        self
+    }
+
+    /// Declares a buffer that a run returns.
+    pub fn output(mut self, name: &str, of: &str) -> Self {
+        self.outputs.insert(name.into(), of.into());
+        self
+    }
+
+    /// Declares a buffer that never leaves the device.
+    pub fn local(mut self, name: &str, of: &str) -> Self {
+        self.locals.insert(name.into(), of.into());
+        self
+    }
+
+    /// Appends a step.
+    pub fn step(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    /// Checks the graph with all of its optional inputs, and with none. Planning checks it again
+    /// with those that are given.
+    pub fn validate(&self, library: &Library) -> Result<()> {
+        let required = self.inputs.iter().filter(|(_, of)| !of.trim_end().ends_with('?'));
+        self.flatten(library, &self.inputs.keys().map(String::as_str).collect())?;
+        self.flatten(library, &required.map(|(name, _)| name.as_str()).collect()).map(drop)
+    }
+
+    /// The graph in the file format, which [`str::parse`] reads.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("a graph holds only TOML values")
+    }
+
+    pub(crate) fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.inputs.keys().map(String::as_str)
+    }
+
+    /// Validates the graph, and expands its calls.
+    pub(crate) fn flatten(&self, library: &Library, given: &HashSet<&str>) -> Result<Flat> {
+        flatten::flatten(self, library, given)
+    }
+}
+
+impl FromStr for Graph {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // The version is read first, so that a newer file is not blamed for its new keys.
+        #[derive(Deserialize)]
+        struct Heading {
+            format: i64,
+            name: String,
+        }
+        let malformed = |name: &str, error: toml::de::Error| Error::graph(name, error.to_string().trim_end());
+        let Heading { format, name } = toml::from_str(text).map_err(|error| malformed("?", error))?;
+        if !(1..=FORMAT).contains(&format) {
+            return Err(Error::graph(name, format!("has format {format}, and this release reads {FORMAT}")));
+        }
+        toml::from_str(text).map_err(|error| malformed(&name, error))
+    }
+}

@@ -1,0 +1,143 @@
+//! The trait that every op implements, built in or not.
+
+use super::{CpuCall, Shapes};
+use crate::device::{Cost, GpuSpec, Launch};
+
+/// An operation, with a CPU form and perhaps a CUDA form.
+///
+/// An op with a port `active` of type `u8[fits]?` is handed the mask of the region around it. It must
+/// then leave what it writes untouched for each fit whose element is zero.
+pub trait Op: Send + Sync + 'static {
+    /// Its ports.
+    fn signature(&self) -> Signature;
+
+    /// The work in one run. By default, that is to touch each buffer once.
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        Cost { flops: 0.0, bytes: shapes.total_bytes() as f64 }
+    }
+
+    /// The `f64`s of scratch that [`cpu`](Self::cpu) needs.
+    fn cpu_workspace(&self, _shapes: &Shapes) -> usize {
+        0
+    }
+
+    /// Runs on the engine's thread pool, so rayon calls inside it use the engine's threads.
+    fn cpu(&self, call: CpuCall<'_>);
+
+    /// The kernels that do the same on a GPU, if there are any.
+    fn cuda(&self, _shapes: &Shapes, _gpu: &GpuSpec) -> Option<Kernels> {
+        None
+    }
+}
+
+/// An op's CUDA form for given shapes.
+#[derive(Clone, Debug, Default)]
+pub struct Kernels {
+    pub(crate) launches: Vec<Launch>,
+    pub(crate) workspace: usize,
+}
+
+impl Kernels {
+    /// Launches to run in order, and the `f64`s of scratch that they share.
+    pub fn new(launches: impl Into<Vec<Launch>>, workspace: usize) -> Self {
+        Self { launches: launches.into(), workspace }
+    }
+}
+
+impl From<Launch> for Kernels {
+    fn from(launch: Launch) -> Self {
+        Self::new([launch], 0)
+    }
+}
+
+/// How the results of an op on separate runs of rows make its result on all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Combine {
+    /// Each row has its own elements.
+    PerRow,
+    /// They add.
+    Sum,
+    /// The largest counts.
+    Max,
+    /// The first status that is not fine counts.
+    FirstFailure,
+    /// They add within the groups that the named port assigns.
+    SumByGroup(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Update,
+}
+
+impl Access {
+    /// The key that binds such a port.
+    pub(super) fn key(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Update => "updates",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Port {
+    pub name: &'static str,
+    pub of: String,
+    pub access: Access,
+    pub combine: Option<Combine>,
+}
+
+/// An op's ports, each with a type such as `f64[fits, p]`.
+///
+/// The symbols are the op's own. A final `?` makes a port optional. `any` stands for one element
+/// type and `[..]` for one shape, the same in each port that uses them.
+#[derive(Clone, Debug, Default)]
+pub struct Signature {
+    pub(super) ports: Vec<Port>,
+}
+
+impl Signature {
+    /// A signature with no ports.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a port that is only read.
+    pub fn reads(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Read, None)
+    }
+
+    /// Adds a port that is only written.
+    pub fn writes(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Write, None)
+    }
+
+    /// Adds a port that is read and then written.
+    pub fn updates(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Update, None)
+    }
+
+    /// Adds a port that is written from the rows, which are the dimension `n`.
+    pub fn combines(self, port: &'static str, of: &str, rule: Combine) -> Self {
+        self.port(port, of, Access::Write, Some(rule))
+    }
+
+    /// Each port that is written from the rows, with its rule.
+    pub fn row_rules(&self) -> impl Iterator<Item = (&'static str, Combine)> {
+        self.ports.iter().filter_map(|port| Some((port.name, port.combine?)))
+    }
+
+    pub(crate) fn has_port(&self, name: &str) -> bool {
+        self.ports.iter().any(|port| port.name == name)
+    }
+
+    fn port(mut self, name: &'static str, of: &str, access: Access, combine: Option<Combine>) -> Self {
+        self.ports.push(Port { name, of: of.into(), access, combine });
+        self
+    }
+}

@@ -1,0 +1,152 @@
+//! One step of a graph: a node or a region. The builder and the file format share this form.
+
+use serde::{Deserialize, Serialize};
+
+/// A node, which runs an op, or a region, which runs other steps.
+///
+/// A binding is `"port = buffer"`, or one name for both.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    pub(super) name: Option<String>,
+    pub(super) op: Option<String>,
+    pub(super) call: Option<String>,
+    pub(super) r#if: Option<String>,
+    pub(super) given: Option<String>,
+    pub(super) r#while: Option<String>,
+    pub(super) retry: Option<String>,
+    pub(super) cap: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) at_least_once: bool,
+    #[serde(skip_serializing_if = "toml::Table::is_empty")]
+    pub(super) with: toml::Table,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) reads: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) writes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) updates: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) body: Vec<Step>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) r#else: Vec<Step>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Op,
+    Call,
+    If,
+    Given,
+    While,
+    Retry,
+}
+
+impl Step {
+    /// Runs the library's op of this name.
+    pub fn op(name: &str) -> Self {
+        Self { op: Some(name.into()), ..Self::default() }
+    }
+
+    /// Runs the library's graph of this name, reading its inputs and writing its outputs.
+    pub fn call(graph: &str) -> Self {
+        Self { call: Some(graph.into()), ..Self::default() }
+    }
+
+    /// An `if` region: runs `body` if any element of the buffer `flag` is set.
+    pub fn when(flag: &str, body: impl Into<Vec<Step>>) -> Self {
+        Self { r#if: Some(flag.into()), body: body.into(), ..Self::default() }
+    }
+
+    /// Runs `body` if the optional `input` was given. Planning settles it, so it costs nothing.
+    pub fn given(input: &str, body: impl Into<Vec<Step>>) -> Self {
+        Self { given: Some(input.into()), body: body.into(), ..Self::default() }
+    }
+
+    /// A `while` region: runs `body` while any element of `flag` is set, at most `cap` times.
+    pub fn repeat(flag: &str, cap: u32, body: impl Into<Vec<Step>>) -> Self {
+        Self { r#while: Some(flag.into()), cap: Some(cap), body: body.into(), ..Self::default() }
+    }
+
+    /// Runs `body` with a larger `ridge` for as long as its `status` is "not positive definite".
+    pub fn retry(status: &str, ridge: &str, body: impl Into<Vec<Step>>) -> Self {
+        Self { retry: Some(status.into()), body: body.into(), ..Self::default() }
+            .writes([format!("ridge = {ridge}").as_str()])
+    }
+
+    /// Gives the step its name in plans, reports and errors.
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sets a parameter of the op, the called graph or the `retry`.
+    pub fn with(mut self, param: &str, value: impl Into<toml::Value>) -> Self {
+        self.with.insert(param.into(), value.into());
+        self
+    }
+
+    /// Binds ports that are only read.
+    pub fn reads<'a>(mut self, bindings: impl IntoIterator<Item = &'a str>) -> Self {
+        self.reads.extend(bindings.into_iter().map(Into::into));
+        self
+    }
+
+    /// Binds ports that are only written.
+    pub fn writes<'a>(mut self, bindings: impl IntoIterator<Item = &'a str>) -> Self {
+        self.writes.extend(bindings.into_iter().map(Into::into));
+        self
+    }
+
+    /// Binds ports that are read and then written.
+    pub fn updates<'a>(mut self, bindings: impl IntoIterator<Item = &'a str>) -> Self {
+        self.updates.extend(bindings.into_iter().map(Into::into));
+        self
+    }
+
+    /// The steps that [`when`](Self::when) or [`given`](Self::given) runs instead of its body.
+    pub fn otherwise(self, steps: impl Into<Vec<Step>>) -> Self {
+        Self { r#else: steps.into(), ..self }
+    }
+
+    /// Makes a loop run its first trip untested, which saves reading the flag.
+    pub fn at_least_once(self) -> Self {
+        Self { at_least_once: true, ..self }
+    }
+
+    /// What the step is, with the op, graph or buffer that it names.
+    pub(super) fn kind(&self) -> Result<(Kind, &str), String> {
+        use Kind::*;
+        let keys = [
+            (Op, "op", &self.op),
+            (Call, "call", &self.call),
+            (If, "if", &self.r#if),
+            (Given, "given", &self.given),
+            (While, "while", &self.r#while),
+            (Retry, "retry", &self.retry),
+        ];
+        let mut set = keys.into_iter().filter_map(|(kind, key, name)| Some((kind, key, name.as_deref()?)));
+        let (Some((kind, key, subject)), None) = (set.next(), set.next()) else {
+            return Err("a step needs exactly one of `op`, `call`, `if`, `given`, `while` and `retry`".into());
+        };
+        let extras: [(_, _, &[Kind]); 8] = [
+            ("cap", self.cap.is_some(), &[While]),
+            ("at_least_once", self.at_least_once, &[While]),
+            ("with", !self.with.is_empty(), &[Op, Call, Retry]),
+            ("reads", !self.reads.is_empty(), &[Op, Call]),
+            ("writes", !self.writes.is_empty(), &[Op, Call, Retry]),
+            ("updates", !self.updates.is_empty(), &[Op]),
+            ("body", !self.body.is_empty(), &[If, Given, While, Retry]),
+            ("else", !self.r#else.is_empty(), &[If, Given]),
+        ];
+        match extras.iter().find(|(_, used, kinds)| *used && !kinds.contains(&kind)) {
+            Some((extra, ..)) => Err(format!("`{key}` takes no `{extra}`")),
+            None => Ok((kind, subject)),
+        }
+    }
+}
+
+/// The port and the buffer of a binding.
+pub(super) fn split(binding: &str) -> (&str, &str) {
+    let (port, buffer) = binding.split_once('=').unwrap_or((binding, binding));
+    (port.trim(), buffer.trim())
+}

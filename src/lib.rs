@@ -1,0 +1,23 @@
+//! An async job-graph engine for statistical fits that stay resident on the GPU.
+//!
+//! ```text
+//! table ─ model ─▶ design ─ fit ─▶ inputs ─┐
+//! graphs/*.toml or builder ─▶ Graph ─ plan ─▶ Plan ─ engine ─▶ outputs, report
+//! ```
+//!
+//! To fit a GAM, start at [`fit::fit`]. To run graphs from a loop of your own, start at [`Engine`]
+//! and [`graph::Graph`]. To add an operation, implement [`graph::Op`].
+
+pub mod design;
+pub mod device;
+pub mod engine;
+mod error;
+pub mod graph;
+pub mod ops;
+pub mod plan;
+mod value;
+
+pub use engine::{Engine, GpuMode, Inputs, Outputs, Program, Report, Resident};
+pub use error::{Error, GpuError, Result};
+pub use ops::Family;
+pub use value::{DType, Element, Status, Value};

@@ -1,0 +1,98 @@
+// Expands tiles of a design into shared memory. design/packed.rs lays out its bytes.
+// Compiled with DENSE columns, BLOCKS compact blocks, and Q columns in all.
+#pragma once
+#include "prelude.cuh"
+
+struct Entry {
+    i64 first, width, index, position, pieces;
+};
+
+struct Piece {
+    double coefficients[4][4];
+    i64 first;
+};
+
+// Copies without waiting, where the GPU can.
+template <int DOUBLES> void copy_async(double* shared, const double* global) {
+#if __CUDA_ARCH__ >= 800
+    const u32 address = __cvta_generic_to_shared(shared);
+    if constexpr (DOUBLES == 2) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global));
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(global));
+#else
+    UNROLL for (int i = 0; i < DOUBLES; ++i) shared[i] = global[i];
+#endif
+}
+
+inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;");
+#endif
+}
+
+// Waits for all but the last PENDING groups of copies, and for the rest of the block. Unlike
+// __syncthreads, this barrier may be reached from different branches by different warps.
+template <int PENDING> void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+    asm volatile("barrier.sync 0;" ::: "memory");
+}
+
+// ROWS by PANEL entries of a design. Those beyond its edges are left as they were.
+template <int ROWS, int PANEL> struct Tile {
+    // Four rows by four columns then fall in different banks, which is how the tensor cores read.
+    static constexpr int STRIDE = PANEL + 4, SIZE = ROWS * STRIDE;
+
+    template <int TEAM> static void load(double* tile, const double* x, i64 n, i64 row0, int column0) {
+        const int rows = min((i64)ROWS, n - row0);
+        if constexpr (DENSE > 0) {
+            // Even rows start on 16 bytes only if every row does.
+            constexpr int STEP = DENSE % 2 ? 1 : 2, ACROSS = (DENSE < PANEL ? DENSE : PANEL) / STEP;
+            const double* corner = x + row0 * DENSE + column0;
+            UNROLL for (int base = 0; base < ROWS * ACROSS; base += TEAM) {
+                const int i = base + threadIdx.x, row = i / ACROSS, column = i % ACROSS * STEP;
+                if (row < rows && column0 + column < DENSE)
+                    copy_async<STEP>(tile + row * STRIDE + column, corner + row * DENSE + column);
+            }
+        }
+        if constexpr (BLOCKS > 0) {
+            const Entry* table = (const Entry*)(x + n * DENSE);
+            for (int i = threadIdx.x; i < ROWS * BLOCKS; i += TEAM)
+                if (i % ROWS < rows) expand(tile + i % ROWS * STRIDE, (const char*)x, table[i / ROWS], row0 + i % ROWS, column0);
+        }
+    }
+
+    // Writes one row of one block, zeros included.
+    static void expand(double* line, const char* bytes, const Entry& block, i64 row, int column0) {
+        const int start = block.first - column0, from = max(start, 0), to = min(start + (int)block.width, PANEL);
+        if (from >= to) return;
+        const u32 index = ((const u32*)(bytes + block.index))[row];
+        const double t = block.pieces ? ((const double*)(bytes + block.position))[row] : 0;
+        for (int column = from; column < to; ++column) line[column] = 0;
+        const auto put = [&](int column, double value) {
+            if (from <= column && column < to) line[column] = value;
+        };
+        if (!block.pieces) return put(start + index, 1);
+        const Piece& piece = ((const Piece*)(bytes + block.pieces))[index];
+        const auto& c = piece.coefficients;
+        UNROLL for (int j = 0; j < 4; ++j) put(start + piece.first + j, c[0][j] + t * (c[1][j] + t * (c[2][j] + t * c[3][j])));
+    }
+
+    // A row times β, from the LANES adjacent threads that share the row. Neighbouring rows take
+    // their columns in different orders, to keep to different banks.
+    template <int LANES, int WIDTH, class Beta> static double dot(const double* tile, int thread, Beta beta) {
+        const int row = thread / LANES, lane = thread % LANES, skew = (row / 4 * LANES) % 4;
+        double sums[4] = {};
+        UNROLL for (int j = 0; j < (WIDTH + LANES - 1) / LANES; ++j) {
+            const int column = (j * LANES + lane) ^ skew;
+            if (WIDTH % LANES == 0 || column < WIDTH) sums[j % 4] += tile[row * STRIDE + column] * beta(column);
+        }
+        return lane_sum<LANES>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+};
+
+// Stale entries beyond a design's edges only ever meet zeros, so they need only be finite.
+inline void clear(double* shared, int size) {
+    for (int i = threadIdx.x; i < size; i += blockDim.x) shared[i] = 0;
+    __syncthreads();
+}

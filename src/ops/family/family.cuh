@@ -1,0 +1,122 @@
+// One row's deviance and its derivatives, for the FAMILY compiled in. row.rs gives the reasons.
+#pragma once
+#include "prelude.cuh"
+
+enum { GAUSSIAN, LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA };
+enum Weights : i64 { OBSERVED, FISHER, START };
+
+constexpr double LEAST_WEIGHT = 1e-10, ROOT_HALF = 0.70710678118654752, LOG_TAU = 1.8378770664093455;
+
+struct Row {
+    double deviance, score, observed, fisher, slope;
+
+    Row floored() const {
+        const bool low = observed < LEAST_WEIGHT;
+        return {deviance, score, low ? LEAST_WEIGHT : observed, fisher < LEAST_WEIGHT ? LEAST_WEIGHT : fisher, low ? 0 : slope};
+    }
+};
+
+struct Jet {
+    double value, first, second, third;
+};
+
+inline Jet log_normal_cdf(double x) {
+    const double log_density = -0.5 * (x * x + LOG_TAU);
+    double value, ratio, excess = 0;
+    if (x < -8) {
+        #pragma unroll 1
+        for (int k = 20; k > 0; --k) excess = k / (excess - x);
+        ratio = excess - x;
+        value = log_density - log(ratio);
+    } else {
+        const double tail = 0.5 * erfc(fabs(x) * ROOT_HALF);
+        value = x > 0 ? log1p(-tail) : log(tail);
+        ratio = exp(log_density) / (x > 0 ? 1 - tail : tail);
+        excess = x + ratio;
+    }
+    return {value, ratio, -ratio * excess, ratio * (excess * (excess + ratio) - 1)};
+}
+
+inline void log_probabilities(double eta, Jet& yes, Jet& no) {
+    if constexpr (FAMILY == PROBIT) {
+        yes = log_normal_cdf(eta);
+        no = log_normal_cdf(-eta);
+        no = {no.value, -no.first, no.second, -no.third};
+    } else if constexpr (FAMILY == CLOGLOG) {
+        const double t = exp(fabs(eta) > 700 ? copysign(700.0, eta) : eta), mu = -expm1(-t);
+        const double first = t * exp(-t) / mu, second = first * (1 - t - first);
+        yes = {log(mu), first, second, second * (1 - t - 2 * first) - first * t};
+        no = {-t, -t, -t, -t};
+    } else {
+        const double small = exp(-fabs(eta)), log_sum = log1p(small), likelier = 1 / (1 + small);
+        const double mu = eta > 0 ? likelier : small * likelier, rest = eta > 0 ? small * likelier : likelier;
+        const double second = -mu * rest, third = mu * rest * (mu - rest);
+        yes = {fmin(eta, 0.0) - log_sum, rest, second, third};
+        no = {-fmax(eta, 0.0) - log_sum, -mu, second, third};
+    }
+}
+
+inline Row row_at(double y, double eta) {
+    if constexpr (FAMILY == GAUSSIAN) {
+        return {(y - eta) * (y - eta), y - eta, 1, 1, 0};
+    } else if constexpr (FAMILY == GAMMA) {
+        const double z = log(y) - eta, score = expm1(z), ratio = exp(z);
+        return {2 * (score - z), score, ratio, 1, -ratio};
+    } else if constexpr (FAMILY == POISSON) {
+        const double mu = exp(eta), z = eta - log(y);
+        return Row{2 * (y == 0 ? mu : y * (expm1(z) - z)), y - mu, mu, mu, mu}.floored();
+    } else {
+        Jet yes, no;
+        log_probabilities(eta, yes, no);
+        const auto mix = [&](double of_yes, double of_no) { return y * of_yes + (1 - y) * of_no; };
+        const double best = y == 0 || y == 1 ? 0 : mix(log(y), log1p(-y));
+        const double deviance = 2 * (best - mix(yes.value, no.value)), fisher = -yes.first * no.first;
+        return Row{deviance, mix(yes.first, no.first), -mix(yes.second, no.second), fisher, -mix(yes.third, no.third)}.floored();
+    }
+}
+
+inline double guess(double y, double prior) {
+    const double share = (prior * y + 0.5) / (prior + 1);
+    if constexpr (FAMILY == GAUSSIAN) return y;
+    else if constexpr (FAMILY == POISSON) return log(y + 0.1);
+    else if constexpr (FAMILY == GAMMA) return log(y);
+    else if constexpr (FAMILY == CLOGLOG) return log(-log1p(-share));
+    else return log(share / (1 - share)) / (FAMILY == PROBIT ? 1.8 : 1);
+}
+
+inline double mean(double eta) {
+    if constexpr (FAMILY == GAUSSIAN) return eta;
+    else if constexpr (FAMILY == LOGIT) return 1 / (1 + exp(-eta));
+    else if constexpr (FAMILY == PROBIT) return 0.5 * erfc(-eta * ROOT_HALF);
+    else if constexpr (FAMILY == CLOGLOG) return -expm1(-exp(eta));
+    else return exp(eta);
+}
+
+struct Terms {
+    double deviance, score, weight;
+};
+
+struct Observation {
+    double y, prior, offset;
+
+    // A prior weight of zero drops the row, whatever its y.
+    Terms terms(Weights weights, double product) const {
+        if (prior == 0) return {};
+        const double eta = product + offset, at = weights == START ? guess(y, prior) : eta;
+        const Row row = row_at(y, at);
+        const double weight = weights == OBSERVED ? row.observed : row.fisher;
+        return {prior * row.deviance, prior * (row.score + weight * (at - eta)), prior * weight};
+    }
+};
+
+// The response of this block's fit. Rows past the end have no weight.
+struct Response {
+    const double *y, *weights, *offset;
+    i64 n;
+
+    Observation operator[](i64 row) const {
+        if (row >= n) return {};
+        const i64 i = blockIdx.z * n + row;
+        return {y[i], weights ? weights[i] : 1, offset ? offset[row] : 0};
+    }
+};

@@ -1,0 +1,217 @@
+//! One row's deviance and its derivatives. All is worked from η, since μ rounds to 0 or 1 long
+//! before the likelihood does. `family.cuh` is the same, line for line.
+
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+use serde::Deserialize;
+
+use super::{Distribution, Family, Link};
+
+/// Binomial and Poisson weights stop here, so that separated data leave the Hessian definite.
+const LEAST_WEIGHT: f64 = 1e-10;
+
+/// The weights W in XᵀWX. `family.cuh` numbers them in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Weights {
+    /// Newton's: half the second derivative of the deviance.
+    #[default]
+    Observed,
+    /// Their expectation.
+    Fisher,
+    /// Fisher's at an η guessed from y, with the score of a linear model about that guess.
+    Start,
+}
+
+/// A row with a prior weight of 1.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub deviance: f64,
+    /// −½ of the deviance's derivative in η.
+    pub score: f64,
+    pub observed: f64,
+    pub fisher: f64,
+    /// The derivative of `observed` in η.
+    pub slope: f64,
+}
+
+/// The logarithm of a probability, and its first three derivatives in η.
+type Jet = [f64; 4];
+
+impl Family {
+    /// The mean at a linear predictor.
+    pub fn mean(&self, eta: f64) -> f64 {
+        match self.link {
+            Link::Identity => eta,
+            Link::Log => eta.exp(),
+            Link::Logit => 1.0 / (1.0 + (-eta).exp()),
+            Link::Probit => 0.5 * libm::erfc(-eta * FRAC_1_SQRT_2),
+            Link::Cloglog => -(-eta.exp()).exp_m1(),
+        }
+    }
+
+    /// A row's deviance, score and weight. A prior weight of zero drops the row, whatever its y.
+    #[inline(always)]
+    pub(crate) fn terms(&self, weights: Weights, y: f64, prior: f64, eta: f64) -> [f64; 3] {
+        if prior == 0.0 {
+            return [0.0; 3];
+        }
+        let at = if weights == Weights::Start { self.guess(y, prior) } else { eta };
+        let row = self.row(y, at);
+        let weight = if weights == Weights::Observed { row.observed } else { row.fisher };
+        [row.deviance, row.score + weight * (at - eta), weight].map(|term| prior * term)
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, y: f64, eta: f64) -> Row {
+        match self.distribution {
+            Distribution::Gaussian => {
+                Row { deviance: (y - eta).powi(2), score: y - eta, observed: 1.0, fisher: 1.0, slope: 0.0 }
+            }
+            Distribution::Gamma => {
+                let z = y.ln() - eta;
+                let (score, ratio) = (z.exp_m1(), z.exp());
+                Row { deviance: 2.0 * (score - z), score, observed: ratio, fisher: 1.0, slope: -ratio }
+            }
+            Distribution::Poisson => {
+                let (mu, z) = (eta.exp(), eta - y.ln());
+                let deviance = 2.0 * if y == 0.0 { mu } else { y * (z.exp_m1() - z) };
+                Row { deviance, score: y - mu, observed: mu, fisher: mu, slope: mu }.floored()
+            }
+            Distribution::Binomial => {
+                let (yes, no) = self.log_probabilities(eta);
+                let mix = |order: usize| y * yes[order] + (1.0 - y) * no[order];
+                let best = if y == 0.0 || y == 1.0 { 0.0 } else { y * y.ln() + (1.0 - y) * (-y).ln_1p() };
+                let (deviance, fisher) = (2.0 * (best - mix(0)), -yes[1] * no[1]);
+                Row { deviance, score: mix(1), observed: -mix(2), fisher, slope: -mix(3) }.floored()
+            }
+        }
+    }
+
+    /// The terms of Pearson's statistic, (y − μ)² / V, and of Fletcher's correction, (y − μ) V′ / V.
+    pub(crate) fn residuals(&self, y: f64, eta: f64) -> [f64; 2] {
+        let mu = self.mean(eta);
+        let (variance, derivative) = match self.distribution {
+            Distribution::Gaussian => (1.0, 0.0),
+            Distribution::Binomial => ((mu * (1.0 - mu)).max(LEAST_WEIGHT), 1.0 - 2.0 * mu),
+            Distribution::Poisson => (mu.max(LEAST_WEIGHT), 1.0),
+            Distribution::Gamma => (mu * mu, 2.0 * mu),
+        };
+        [(y - mu).powi(2) / variance, (y - mu) * derivative / variance]
+    }
+
+    /// An η near y, but finite. Any such value serves, so probit borrows logit's.
+    pub(crate) fn guess(&self, y: f64, prior: f64) -> f64 {
+        let share = (prior * y + 0.5) / (prior + 1.0);
+        match (self.distribution, self.link) {
+            (_, Link::Identity) => y,
+            (Distribution::Poisson, Link::Log) => (y + 0.1).ln(),
+            (_, Link::Log) => y.ln(),
+            (_, Link::Logit) => (share / (1.0 - share)).ln(),
+            (_, Link::Probit) => (share / (1.0 - share)).ln() / 1.8,
+            (_, Link::Cloglog) => (-(-share).ln_1p()).ln(),
+        }
+    }
+
+    /// log μ and log(1 − μ).
+    #[inline(always)]
+    fn log_probabilities(&self, eta: f64) -> (Jet, Jet) {
+        match self.link {
+            Link::Probit => {
+                let no = log_normal_cdf(-eta);
+                (log_normal_cdf(eta), [no[0], -no[1], no[2], -no[3]])
+            }
+            Link::Cloglog => {
+                let t = eta.clamp(-700.0, 700.0).exp();
+                let mu = -(-t).exp_m1();
+                let first = t * (-t).exp() / mu;
+                let second = first * (1.0 - t - first);
+                ([mu.ln(), first, second, second * (1.0 - t - 2.0 * first) - first * t], [-t; 4])
+            }
+            _ => {
+                let small = (-eta.abs()).exp();
+                let (log_sum, likelier) = (small.ln_1p(), 1.0 / (1.0 + small));
+                let (mu, rest) =
+                    if eta > 0.0 { (likelier, small * likelier) } else { (small * likelier, likelier) };
+                let (second, third) = (-mu * rest, mu * rest * (mu - rest));
+                ([eta.min(0.0) - log_sum, rest, second, third], [-eta.max(0.0) - log_sum, -mu, second, third])
+            }
+        }
+    }
+}
+
+impl Row {
+    #[inline(always)]
+    fn floored(self) -> Self {
+        let floor = |weight: f64| if weight < LEAST_WEIGHT { LEAST_WEIGHT } else { weight };
+        let slope = if self.observed < LEAST_WEIGHT { 0.0 } else { self.slope };
+        Self { observed: floor(self.observed), fisher: floor(self.fisher), slope, ..self }
+    }
+}
+
+fn log_normal_cdf(x: f64) -> Jet {
+    let log_density = -0.5 * (x * x + TAU.ln());
+    // `ratio` is φ/Φ. Far below zero it nears −x, so a continued fraction gives their difference.
+    let (value, ratio, excess) = if x < -8.0 {
+        let excess = (1..=20).rev().fold(0.0, |rest, k| f64::from(k) / (rest - x));
+        (log_density - (excess - x).ln(), excess - x, excess)
+    } else {
+        let tail = 0.5 * libm::erfc(x.abs() * FRAC_1_SQRT_2);
+        let (cdf, value) = if x > 0.0 { (1.0 - tail, (-tail).ln_1p()) } else { (tail, tail.ln()) };
+        let ratio = log_density.exp() / cdf;
+        (value, ratio, x + ratio)
+    };
+    [value, ratio, -ratio * excess, ratio * (excess * (excess + ratio) - 1.0)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::FAMILIES;
+    use super::*;
+
+    fn families() -> impl Iterator<Item = Family> {
+        FAMILIES.into_iter().map(|(distribution, link)| Family { distribution, link })
+    }
+
+    #[test]
+    fn each_quantity_is_the_derivative_of_the_one_before() {
+        for family in families() {
+            for (y, eta) in [(0.3, -9.0), (0.3, -1.2), (1.0, 0.4), (0.8, 2.0), (0.5, 8.0)] {
+                let [below, at, above] = [-1e-5, 0.0, 1e-5].map(|step| family.row(y, eta + step));
+                let agrees = |part: fn(&Row) -> f64, want: f64| {
+                    let got = (part(&above) - part(&below)) / 2e-5;
+                    assert!(
+                        (got - want).abs() <= 1e-6 * (1.0 + want.abs()),
+                        "{family} at {eta}: {got}, {want}"
+                    );
+                };
+                agrees(|row| row.deviance, -2.0 * at.score);
+                agrees(|row| row.score, -at.observed);
+                agrees(|row| row.observed, at.slope);
+            }
+        }
+    }
+
+    #[test]
+    fn a_response_at_its_mean_has_no_deviance_and_fishers_weight() {
+        for family in families() {
+            let row = family.row(family.mean(0.7), 0.7);
+            assert!(row.deviance.abs() < 1e-14 && row.score.abs() < 1e-14, "{family}");
+            assert!((row.observed - row.fisher).abs() < 1e-14, "{family}");
+        }
+    }
+
+    #[test]
+    fn binomial_tails_stay_finite_and_nan_is_kept() {
+        for family in families() {
+            assert!(family.row(1.0, f64::NAN).deviance.is_nan(), "{family}");
+        }
+        for family in families().filter(|family| family.distribution == Distribution::Binomial) {
+            for (y, eta) in [(0.0, 600.0), (1.0, 1e4), (0.0, -1e4), (1.0, -1e4)] {
+                let row = family.row(y, eta);
+                assert!([row.deviance, row.score, row.fisher, row.slope].iter().all(|term| term.is_finite()));
+                assert!(row.observed > 0.0);
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! hᵢ = xᵢᵀVxᵢ for a symmetric V. With V = H⁻¹ it is a leverage, and with a covariance a variance of η.
+
+use super::common::{chunks::Chunks, design_source, of, of_mut};
+use crate::{
+    device::{Cost, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+};
+
+pub struct Leverage;
+
+impl Op for Leverage {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("x", "design[n, q]")
+            .reads("matrix", "f64[fits, q, q]")
+            .reads("active", "u8[fits]?")
+            .combines("leverage", "f64[fits, n]", Combine::PerRow)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
+        Cost { flops: n as f64 * (x.non_zeros() as f64).powi(2), bytes: (x.bytes() + 8 * n) as f64 }
+            * fits as f64
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        Chunks::new(shapes.structure("x"), 0).workspace()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
+        let (leverage, workspace) = (call.write("leverage"), call.workspace());
+        for fit in call.active_fits() {
+            let matrix = of(call.read("matrix"), fit, q * q);
+            chunks.map(call.design("x"), workspace, of_mut(leverage, fit, n), |tile, _, forms| {
+                tile.quadratic_forms(matrix, forms);
+            });
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+        // A warp for each 32 × 32 block of a tile.
+        let side = q.div_ceil(32).clamp(1, 4);
+        let rows = (32 * (8 / side)) >> usize::from(gpu.shared_bytes < 96 << 10);
+        let blocks = (4 * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(rows));
+        let source = design_source("leverage", include_str!("kernel.cu"), shapes.structure("x"));
+        let launch = source.define("SIDE", side).define("ROWS", rows).launch(
+            "leverages",
+            [blocks, 1, fits],
+            rows * side,
+        );
+        let launch = launch.shared_bytes(8 * rows * (32 * side + 4));
+        Some(launch.args(["x", "matrix", "active", "leverage"]).args([n]).into())
+    }
+}

@@ -1,0 +1,80 @@
+//! The derivative of log|XᵀWX + S| in β, which is Xᵀ(h ∘ dw/dη) for leverages h.
+
+use serde::Deserialize;
+
+use super::{
+    Family,
+    common::{
+        THREADS,
+        chunks::{Chunks, predict},
+        of, of_mut,
+        sweep::Sweep,
+    },
+};
+use crate::{
+    design::tile::ROWS,
+    device::{Arg, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogDetSlope {
+    family: Family,
+}
+
+fn chunks(shapes: &Shapes) -> Chunks {
+    Chunks::new(shapes.structure("x"), shapes.dims(["q"])[0])
+}
+
+impl Op for LogDetSlope {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("x", "design[n, q]")
+            .reads("y", "f64[fits, n]")
+            .reads("weights", "f64[fits, n]?")
+            .reads("offset", "f64[n]?")
+            .reads("beta", "f64[fits, q]")
+            .reads("leverage", "f64[fits, n]")
+            .reads("active", "u8[fits]?")
+            .combines("slope", "f64[fits, q]", Combine::Sum)
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        chunks(shapes).workspace()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([n, q], chunks) = (call.dims(["n", "q"]), chunks(&call));
+        let (offset, slope, workspace) = (call.optional("offset"), call.write("slope"), call.workspace());
+        for fit in call.active_fits() {
+            let [y, leverage] = ["y", "leverage"].map(|port| of(call.read::<f64>(port), fit, n));
+            let (beta, priors) =
+                (of(call.read("beta"), fit, q), call.optional("weights").map(|w| of(w, fit, n)));
+            let totals = chunks.sum(call.design("x"), workspace, |tile, rows, sums| {
+                let values = &mut [0.0; ROWS][..rows.len()];
+                predict(tile, rows.clone(), beta, offset, values);
+                for (value, row) in values.iter_mut().zip(rows) {
+                    *value = match priors.map_or(1.0, |priors| priors[row]) {
+                        0.0 => 0.0,
+                        prior => prior * leverage[row] * self.family.row(y[row], *value).slope,
+                    };
+                }
+                tile.add_transposed(values, sums);
+            });
+            of_mut(slope, fit, q).copy_from_slice(totals);
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+        let mut sweep =
+            Sweep::new("log-det-slope", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
+        sweep.source = self.family.define(sweep.source);
+        let rows =
+            sweep.launch("slope_rows").args(["x", "y", "weights", "offset", "beta", "leverage", "active"]);
+        let total = sweep.source.launch("slope_total", [q.div_ceil(32), 1, fits], 4 * THREADS);
+        let total = total.args([Arg::Workspace(0)]).args(["active", "slope"]).args([sweep.blocks]);
+        Some(Kernels::new([rows.args([Arg::Workspace(0)]).args([n]), total], fits * sweep.blocks * q))
+    }
+}

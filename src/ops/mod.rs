@@ -1,0 +1,67 @@
+//! The built-in ops, one folder each, and the graphs that ship with them.
+//!
+//! Each implements the public [`Op`](crate::graph::Op) trait and nothing more. `docs/ops.md` lists
+//! their ports. A small op keeps its CPU and CUDA forms in `mod.rs`, beside `kernel.cu`.
+
+mod cholesky;
+mod common;
+mod family;
+mod fill;
+mod leverage;
+mod log_det_slope;
+mod penalty;
+mod pirls_pass;
+mod predictor;
+mod product;
+mod quadratic_pass;
+mod reml_traces;
+mod residual_sums;
+mod ridge;
+mod search;
+mod solve;
+
+pub(crate) use family::Weights;
+pub use family::{Distribution, Family, Link};
+
+use crate::graph::{Graph, Library};
+
+const GRAPHS: [&str; 8] = [
+    include_str!("../../graphs/pass.toml"),
+    include_str!("../../graphs/objective.toml"),
+    include_str!("../../graphs/pirls.toml"),
+    include_str!("../../graphs/reml.toml"),
+    include_str!("../../graphs/covariance.toml"),
+    include_str!("../../graphs/fitted.toml"),
+    include_str!("../../graphs/penalty.toml"),
+    include_str!("../../graphs/leverage.toml"),
+];
+
+impl Library {
+    /// The built-in ops, and the graphs in `graphs/`.
+    pub fn standard() -> Self {
+        let ops = Self::empty()
+            .with_op_type::<fill::Fill>("fill")
+            .with_op("copy", fill::Duplicate)
+            .with_op_type::<product::Product>("product")
+            .with_op("cholesky", cholesky::Cholesky)
+            .with_op("cholesky-solve", solve::Solve)
+            .with_op("cholesky-inverse", solve::Inverse)
+            .with_op("ridge-reset", ridge::Reset)
+            .with_op_type::<ridge::Escalate>("ridge-escalate")
+            .with_op_type::<pirls_pass::PirlsPass>("pirls-pass")
+            .with_op("quadratic-pass", quadratic_pass::QuadraticPass)
+            .with_op("scale-roots", penalty::ScaleRoots)
+            .with_op("penalise", penalty::Penalise)
+            .with_op("search-begin", search::Begin)
+            .with_op("search-try", search::Try)
+            .with_op("search-judge", search::Judge)
+            .with_op_type::<search::NewtonTest>("newton-test")
+            .with_op("linear-predictor", predictor::LinearPredictor)
+            .with_op("leverage", leverage::Leverage)
+            .with_op_type::<log_det_slope::LogDetSlope>("log-det-slope")
+            .with_op_type::<residual_sums::ResidualSums>("residual-sums")
+            .with_op("reml-traces", reml_traces::RemlTraces);
+        let graphs = GRAPHS.iter().map(|text| text.parse::<Graph>().expect("the shipped graphs parse"));
+        graphs.fold(ops, Self::with_graph)
+    }
+}

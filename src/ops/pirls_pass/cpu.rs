@@ -1,0 +1,44 @@
+//! The pass on the CPU. Each tile is used for η, the score and XᵀWX while it is still in cache.
+
+use super::PirlsPass;
+use crate::{
+    design::tile::ROWS,
+    graph::{CpuCall, Shapes},
+    ops::common::{
+        chunks::{Chunks, predict},
+        mirror, of, of_mut,
+    },
+};
+
+pub fn chunks(shapes: &Shapes) -> Chunks {
+    let [q] = shapes.dims(["q"]);
+    Chunks::new(shapes.structure("x"), q * q + q + 1)
+}
+
+pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
+    let ([n, q], x, chunks) = (call.dims(["n", "q"]), call.design("x"), chunks(&call));
+    let (deviance, score, gram) = (call.write::<f64>("deviance"), call.write("score"), call.write("gram"));
+    let (offset, workspace) = (call.optional("offset"), call.workspace());
+    for fit in call.active_fits() {
+        let (y, beta) = (of(call.read("y"), fit, n), of(call.read("beta"), fit, q));
+        let priors = call.optional("weights").map(|weights| of(weights, fit, n));
+        let totals = chunks.sum(x, workspace, |tile, rows, sums| {
+            let (mut eta, mut scores, mut weights) = ([0.0; ROWS], [0.0; ROWS], [0.0; ROWS]);
+            let (count, mut tile_deviance) = (rows.len(), 0.0);
+            predict(tile, rows.clone(), beta, offset, &mut eta[..count]);
+            for (i, row) in rows.enumerate() {
+                let prior = priors.map_or(1.0, |priors| priors[row]);
+                let [deviance, score, weight] = pass.family.terms(pass.weighting, y[row], prior, eta[i]);
+                (tile_deviance, scores[i], weights[i]) = (tile_deviance + deviance, score, weight);
+            }
+            let (gram, rest) = sums.split_at_mut(q * q);
+            tile.add_gram(&weights[..count], gram);
+            tile.add_transposed(&scores[..count], &mut rest[..q]);
+            rest[q] += tile_deviance;
+        });
+        mirror(totals, q);
+        of_mut(gram, fit, q * q).copy_from_slice(&totals[..q * q]);
+        of_mut(score, fit, q).copy_from_slice(&totals[q * q..][..q]);
+        deviance[fit] = totals[q * q + q];
+    }
+}

@@ -1,0 +1,20 @@
+// The first half of a wide pass: each row's weight, and partial sums of the score and the deviance.
+#include "family.cuh"
+#include "sweep.cuh"
+
+KERNEL __launch_bounds__(THREADS)
+weigh_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
+           const u8* active, double* row_weights, double* vectors, i64 n, Weights weighting) {
+    const i64 fit = blockIdx.z;
+    if (masked(active, fit)) return;
+    const Response response{y, weights, offset, n};
+    double *vector = vectors + (fit * gridDim.x + blockIdx.x) * (Q + 1), deviance = 0;
+    sweep(x, n, beta + fit * Q, vector, [&](i64 row, double product) {
+        const Terms terms = response[row].terms(weighting, product);
+        row_weights[fit * n + row] = terms.weight;
+        deviance += terms.deviance;
+        return terms.score;
+    });
+    deviance = block_sum(deviance);
+    if (threadIdx.x == 0) vector[Q] = deviance;
+}

@@ -1,0 +1,46 @@
+//! η = Xβ + offset.
+
+use super::common::{
+    chunks::{Chunks, predict},
+    of, of_mut,
+    sweep::Sweep,
+};
+use crate::{
+    device::GpuSpec,
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+};
+
+pub struct LinearPredictor;
+
+impl Op for LinearPredictor {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("x", "design[n, q]")
+            .reads("offset", "f64[n]?")
+            .reads("beta", "f64[fits, q]")
+            .reads("active", "u8[fits]?")
+            .combines("eta", "f64[fits, n]", Combine::PerRow)
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        Chunks::new(shapes.structure("x"), 0).workspace()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
+        let (offset, eta, workspace) = (call.optional("offset"), call.write("eta"), call.workspace());
+        for fit in call.active_fits() {
+            let beta = of(call.read("beta"), fit, q);
+            chunks.map(call.design("x"), workspace, of_mut(eta, fit, n), |tile, rows, eta| {
+                predict(tile, rows, beta, offset, eta);
+            });
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let [fits, n] = shapes.dims(["fits", "n"]);
+        let sweep =
+            Sweep::new("linear-predictor", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
+        Some(sweep.launch("predict").args(["x", "offset", "beta", "active", "eta"]).args([n]).into())
+    }
+}

@@ -1,0 +1,51 @@
+//! A Gaussian pass that reads no rows. The deviance is then quadratic in β, so one real pass, at a
+//! pilot fit, gives it everywhere. Sums of y itself would lose it when y's mean is large.
+
+use super::common::{THREADS, dot, of, of_mut, source};
+use crate::{
+    device::GpuSpec,
+    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+};
+
+pub struct QuadraticPass;
+
+impl Op for QuadraticPass {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("pilot_beta", "f64[fits, q]")
+            .reads("pilot_deviance", "f64[fits]")
+            .reads("pilot_score", "f64[fits, q]")
+            .reads("pilot_gram", "f64[fits, q, q]")
+            .reads("beta", "f64[fits, q]")
+            .reads("active", "u8[fits]?")
+            .writes("deviance", "f64[fits]")
+            .writes("score", "f64[fits, q]")
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        shapes.dims(["q"])[0]
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([q], shift) = (call.dims(["q"]), call.workspace());
+        let (deviance, scores) = (call.write("deviance"), call.write("score"));
+        for fit in call.active_fits() {
+            let [from, to, pilot_score] =
+                ["pilot_beta", "beta", "pilot_score"].map(|port| of(call.read(port), fit, q));
+            let (gram, score) = (of(call.read("pilot_gram"), fit, q * q), of_mut(scores, fit, q));
+            (0..q).for_each(|i| shift[i] = to[i] - from[i]);
+            (0..q).for_each(|i| score[i] = pilot_score[i] - dot(of(gram, i, q), shift));
+            let value = call.read::<f64>("pilot_deviance")[fit] - dot(shift, pilot_score) - dot(shift, score);
+            deviance[fit] = if value < 0.0 { 0.0 } else { value };
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+        let [fits, q] = shapes.dims(["fits", "q"]);
+        let launch =
+            source("quadratic-pass", include_str!("kernel.cu")).launch("quadratic", [1, 1, fits], THREADS);
+        let launch =
+            launch.args(["pilot_beta", "pilot_deviance", "pilot_score", "pilot_gram", "beta", "active"]);
+        Some(launch.args(["deviance", "score"]).args([q]).into())
+    }
+}

@@ -1,0 +1,260 @@
+//! What a buffer holds, on the host: a typed array in C order, or a design.
+
+use std::{fmt, sync::Arc};
+
+use bytemuck::{Pod, Zeroable};
+use ndarray::{ArcArray, Array, ArrayView, ArrayViewD, Dimension, IxDyn};
+
+use crate::design::{Design, Structure};
+
+/// The type of a buffer's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DType {
+    /// `f64`.
+    F64,
+    /// `i64`.
+    I64,
+    /// `u8`, which is also the type of flags and masks.
+    U8,
+    /// [`Status`].
+    Status,
+    /// A [`Design`], which is always an input and has two dimensions.
+    Design,
+}
+
+impl DType {
+    pub(crate) const ALL: [Self; 5] = [Self::F64, Self::I64, Self::U8, Self::Status, Self::Design];
+
+    fn size(self) -> usize {
+        match self {
+            Self::F64 | Self::I64 | Self::Design => 8,
+            Self::U8 => 1,
+            Self::Status => size_of::<Status>(),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F64 => "f64",
+            Self::I64 => "i64",
+            Self::U8 => "u8",
+            Self::Status => "status",
+            Self::Design => "design",
+        })
+    }
+}
+
+/// What a numerical node reports: fine, not positive definite, or not finite.
+///
+/// `struct Status` in `prelude.cuh` has the same layout.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Status {
+    code: u32,
+    pivot: u32,
+    block: u64,
+    scale: f64,
+}
+
+impl Status {
+    /// Nothing went wrong.
+    pub const FINE: Self = Self { code: 0, pivot: 0, block: 0, scale: 0.0 };
+
+    /// Matrix `block` failed at `pivot`, counted from 1. A `retry` sizes its first ridge by `scale`.
+    pub fn not_positive_definite(block: usize, pivot: usize, scale: f64) -> Self {
+        Self { code: 1, pivot: pivot as u32, block: block as u64, scale }
+    }
+
+    /// Matrix `block` holds a NaN or an infinity, which no ridge can mend.
+    pub fn not_finite(block: usize) -> Self {
+        Self { code: 2, block: block as u64, ..Self::FINE }
+    }
+
+    /// Whether nothing went wrong.
+    pub fn is_fine(&self) -> bool {
+        self.code == 0
+    }
+
+    /// The matrix that failed, counted from 0.
+    pub fn block(&self) -> Option<usize> {
+        (!self.is_fine()).then_some(self.block as usize)
+    }
+
+    /// The pivot that was not positive, counted from 1.
+    pub fn pivot(&self) -> Option<usize> {
+        (self.code == 1).then_some(self.pivot as usize)
+    }
+
+    pub(crate) fn scale(&self) -> f64 {
+        self.scale
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.code {
+            0 => write!(f, "fine"),
+            1 => write!(f, "block {} is not positive definite at pivot {}", self.block, self.pivot),
+            _ => write!(f, "block {} is not finite", self.block),
+        }
+    }
+}
+
+/// A Rust type that a buffer can hold: `f64`, `i64`, `u8` or [`Status`].
+pub trait Element: Pod + Send + Sync + sealed::Stored {}
+
+mod sealed {
+    use super::*;
+
+    #[derive(Clone, Debug)]
+    pub enum Data {
+        F64(ArcArray<f64, IxDyn>),
+        I64(ArcArray<i64, IxDyn>),
+        U8(ArcArray<u8, IxDyn>),
+        Status(ArcArray<Status, IxDyn>),
+        Design(Arc<Design>),
+    }
+
+    pub trait Stored: Sized {
+        const DTYPE: DType;
+        fn wrap(array: ArcArray<Self, IxDyn>) -> Data;
+        fn unwrap(data: &Data) -> Option<&ArcArray<Self, IxDyn>>;
+    }
+}
+use sealed::Data;
+
+macro_rules! elements {
+    ($($element:ty => $variant:ident),*) => {$(
+        impl Element for $element {}
+        impl sealed::Stored for $element {
+            const DTYPE: DType = DType::$variant;
+            fn wrap(array: ArcArray<Self, IxDyn>) -> Data {
+                Data::$variant(array)
+            }
+            fn unwrap(data: &Data) -> Option<&ArcArray<Self, IxDyn>> {
+                if let Data::$variant(array) = data { Some(array) } else { None }
+            }
+        }
+    )*};
+}
+elements!(f64 => F64, i64 => I64, u8 => U8, Status => Status);
+
+/// A host value, made with `From` from an ndarray array or view, an `f64` or a [`Design`].
+///
+/// Clones share their data. An owned array in C order is taken without a copy.
+#[derive(Clone, Debug)]
+pub struct Value(Data);
+
+impl Value {
+    /// The array, if its elements are `T`.
+    pub fn view<T: Element>(&self) -> Option<ArrayViewD<'_, T>> {
+        T::unwrap(&self.0).map(|array| array.view())
+    }
+
+    pub(crate) fn design(&self) -> Option<&Design> {
+        if let Data::Design(design) = &self.0 { Some(design) } else { None }
+    }
+
+    /// An array's elements. A design has several parts instead.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        fn of<T: Pod>(array: &ArcArray<T, IxDyn>) -> &[u8] {
+            bytemuck::cast_slice(array.as_slice().expect("values are kept in C order"))
+        }
+        match &self.0 {
+            Data::F64(array) => of(array),
+            Data::I64(array) => of(array),
+            Data::U8(array) => of(array),
+            Data::Status(array) => of(array),
+            Data::Design(_) => &[],
+        }
+    }
+
+    pub(crate) fn from_bytes(layout: &Layout, bytes: &[u8]) -> Self {
+        fn of<T: Element>(shape: &[usize], bytes: &[u8]) -> Value {
+            let elements = bytemuck::pod_collect_to_vec::<u8, T>(bytes);
+            Array::from_shape_vec(shape, elements).expect("the bytes fill the layout").into()
+        }
+        match layout.dtype {
+            DType::F64 => of::<f64>(&layout.shape, bytes),
+            DType::I64 => of::<i64>(&layout.shape, bytes),
+            DType::U8 => of::<u8>(&layout.shape, bytes),
+            DType::Status => of::<Status>(&layout.shape, bytes),
+            DType::Design => unreachable!("validation keeps designs among the inputs"),
+        }
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        match &self.0 {
+            Data::F64(array) => Layout::array(DType::F64, array.shape()),
+            Data::I64(array) => Layout::array(DType::I64, array.shape()),
+            Data::U8(array) => Layout::array(DType::U8, array.shape()),
+            Data::Status(array) => Layout::array(DType::Status, array.shape()),
+            Data::Design(design) => Layout {
+                structure: Some(Arc::new(design.structure())),
+                ..Layout::array(DType::Design, &[design.rows(), design.columns()])
+            },
+        }
+    }
+}
+
+impl<T: Element, D: Dimension> From<Array<T, D>> for Value {
+    fn from(array: Array<T, D>) -> Self {
+        let array = if array.is_standard_layout() { array } else { array.as_standard_layout().into_owned() };
+        Self(T::wrap(array.into_dyn().into_shared()))
+    }
+}
+
+impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Value {
+    fn from(view: ArrayView<'_, T, D>) -> Self {
+        view.as_standard_layout().into_owned().into()
+    }
+}
+
+impl From<f64> for Value {
+    fn from(scalar: f64) -> Self {
+        ndarray::arr0(scalar).into()
+    }
+}
+
+impl From<Arc<Design>> for Value {
+    fn from(design: Arc<Design>) -> Self {
+        Self(Data::Design(design))
+    }
+}
+
+impl From<Design> for Value {
+    fn from(design: Design) -> Self {
+        Arc::new(design).into()
+    }
+}
+
+/// All that planning needs to know of a value.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub structure: Option<Arc<Structure>>,
+}
+
+impl Layout {
+    pub fn array(dtype: DType, shape: &[usize]) -> Self {
+        Self { dtype, shape: shape.to_vec(), structure: None }
+    }
+
+    /// Saturates, so that an absurd shape fails as an allocation and does not wrap round.
+    pub fn bytes(&self) -> usize {
+        match &self.structure {
+            Some(structure) => structure.bytes(),
+            None => self.shape.iter().fold(self.dtype.size(), |bytes, &dim| bytes.saturating_mul(dim)),
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
