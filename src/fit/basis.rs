@@ -1,0 +1,198 @@
+//! The coefficients that the search works in, and log|S|₊.
+//!
+//! Penalties that share columns form a group. Each group's columns are rotated so that its null space
+//! is whole columns, on which its roots are exactly zero. However large λ grows, its rounding then
+//! cannot reach them. A rotation changes neither determinant.
+
+use faer::{Mat, MatRef};
+use indexmap::{IndexMap, IndexSet};
+use petgraph::unionfind::UnionFind;
+
+use crate::{Error, Result, model::Penalty};
+
+pub(super) struct Basis {
+    /// From working coefficients to the model's.
+    pub rotation: Mat<f64>,
+    /// For each working coefficient, a model coefficient of the same term.
+    pub origins: Vec<usize>,
+    /// Every penalty's root, stacked.
+    pub roots: Mat<f64>,
+    /// The penalty of each row of `roots`.
+    pub owners: Vec<usize>,
+    pub groups: Vec<Group>,
+}
+
+pub(super) struct Group {
+    pub penalties: Vec<usize>,
+    /// The roots on the group's range, where together they have full column rank.
+    roots: Mat<f64>,
+    owners: Vec<usize>,
+}
+
+/// log|S|₊ with its derivatives in ρ.
+pub(super) struct LogDet {
+    pub value: f64,
+    pub gradient: Vec<f64>,
+    pub hessian: Mat<f64>,
+}
+
+impl Basis {
+    pub fn new(p: usize, penalties: &[Penalty]) -> Result<Self> {
+        let mut sets = UnionFind::<usize>::new(p);
+        for penalty in penalties {
+            penalty.columns.iter().for_each(|&column| _ = sets.union(penalty.columns[0], column));
+        }
+        let mut members = IndexMap::<usize, Vec<usize>>::new();
+        (0..penalties.len())
+            .for_each(|j| members.entry(sets.find(penalties[j].columns[0])).or_default().push(j));
+
+        let rows = penalties.iter().map(|penalty| penalty.root.nrows()).sum();
+        let (rotation, roots) = (Mat::identity(p, p), Mat::zeros(rows, p));
+        let mut basis =
+            Self { rotation, origins: (0..p).collect(), roots, owners: Vec::new(), groups: Vec::new() };
+        for (set, group) in members {
+            basis.add_group(
+                penalties,
+                group,
+                &(0..p).filter(|&column| sets.find(column) == set).collect(),
+            )?;
+        }
+        Ok(basis)
+    }
+
+    fn add_group(
+        &mut self,
+        penalties: &[Penalty],
+        members: Vec<usize>,
+        columns: &IndexSet<usize>,
+    ) -> Result<()> {
+        let rows = members.iter().flat_map(|&j| (0..penalties[j].root.nrows()).map(move |row| (j, row)));
+        let (owners, rows): (Vec<_>, Vec<_>) = rows.unzip();
+        // The range does not depend on λ, so it is found once, with the penalties on a par.
+        let norms: Vec<f64> = penalties.iter().map(|penalty| penalty.root.norm_l2()).collect();
+        let mut stacked = Mat::zeros(rows.len(), columns.len());
+        for (i, (&j, row)) in owners.iter().zip(rows).enumerate() {
+            let places = penalties[j].columns.iter().filter_map(|column| columns.get_index_of(column));
+            places
+                .enumerate()
+                .for_each(|(own, place)| stacked[(i, place)] = penalties[j].root[(row, own)] / norms[j]);
+        }
+        let svd = stacked
+            .svd()
+            .map_err(|_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite"))?;
+        let (values, vectors) = (svd.S().column_vector(), svd.V());
+        let roots =
+            if members.len() == 1 {
+                Mat::from_fn(owners.len(), owners.len(), |i, j| {
+                    if i == j { values[i] * norms[members[0]] } else { 0.0 }
+                })
+            } else {
+                let rank = values.iter().take_while(|&&value| value > 1e-7 * values[0]).count();
+                let rotated = &stacked * vectors.subcols(0, rank);
+                Mat::from_fn(owners.len(), rank, |i, j| rotated[(i, j)] * norms[owners[i]])
+            };
+        for (j, &column) in columns.iter().enumerate() {
+            columns.iter().enumerate().for_each(|(i, &row)| self.rotation[(row, column)] = vectors[(i, j)]);
+            if j < roots.ncols() {
+                self.roots
+                    .col_mut(column)
+                    .subrows_mut(self.owners.len(), owners.len())
+                    .copy_from(roots.col(j));
+            }
+        }
+        self.owners.extend(&owners);
+        self.groups.push(Group { penalties: members, roots, owners });
+        Ok(())
+    }
+
+    /// The working coefficients that no penalty reaches.
+    pub fn unpenalised(&self) -> Vec<usize> {
+        (0..self.origins.len()).filter(|&j| self.roots.col(j).iter().all(|&value| value == 0.0)).collect()
+    }
+
+    /// Fixes some unpenalised coefficients at zero.
+    pub fn remove(&mut self, columns: &[usize]) {
+        let kept: Vec<_> = (0..self.origins.len()).filter(|column| !columns.contains(column)).collect();
+        let select =
+            |matrix: &Mat<f64>| Mat::from_fn(matrix.nrows(), kept.len(), |i, j| matrix[(i, kept[j])]);
+        (self.rotation, self.roots) = (select(&self.rotation), select(&self.roots));
+        self.origins = kept.iter().map(|&column| self.origins[column]).collect();
+    }
+
+    /// S = Σ λⱼSⱼ.
+    pub fn penalty(&self, rho: &[f64]) -> Mat<f64> {
+        let root = scaled(self.roots.as_ref(), &self.owners, rho);
+        root.transpose() * &root
+    }
+
+    pub fn log_det(&self, rho: &[f64]) -> LogDet {
+        let mut total =
+            LogDet { value: 0.0, gradient: vec![0.0; rho.len()], hessian: Mat::zeros(rho.len(), rho.len()) };
+        self.groups.iter().for_each(|group| group.add_log_det(rho, &mut total));
+        total
+    }
+}
+
+impl Group {
+    /// The ratio of a lone penalty's mean eigenvalue to its least.
+    pub fn spread(&self) -> Option<f64> {
+        let rank = self.roots.ncols();
+        let least = || self.roots[(rank - 1, rank - 1)].powi(2);
+        (self.penalties.len() == 1).then(|| self.roots.squared_norm_l2() / rank as f64 / least())
+    }
+
+    fn add_log_det(&self, rho: &[f64], total: &mut LogDet) {
+        let log_det = |root: MatRef<f64>| {
+            root.diagonal().column_vector().iter().map(|x| 2.0 * x.abs().ln()).sum::<f64>()
+        };
+        let root = scaled(self.roots.as_ref(), &self.owners, rho);
+        if let [j] = self.penalties[..] {
+            total.value += log_det(root.as_ref());
+            total.gradient[j] = root.ncols() as f64;
+            return;
+        }
+        // With its rows in decreasing order and its columns pivoted, a QR factorisation errs in each
+        // row by that row's own rounding. So a small λ keeps its digits beside a large one.
+        let mut order: Vec<_> = (0..root.nrows()).map(|row| (root.row(row).norm_max(), row)).collect();
+        order.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let qr = Mat::from_fn(root.nrows(), root.ncols(), |i, j| root[(order[i].1, j)]).col_piv_qr();
+        total.value += log_det(qr.thin_R());
+        let q = qr.compute_thin_Q();
+        let (projection, owner) = (&q * q.transpose(), |i: usize| self.owners[order[i].1]);
+        for i in 0..order.len() {
+            total.gradient[owner(i)] += projection[(i, i)];
+            total.hessian[(owner(i), owner(i))] += projection[(i, i)];
+            (0..order.len()).for_each(|l| total.hessian[(owner(i), owner(l))] -= projection[(l, i)].powi(2));
+        }
+    }
+}
+
+fn scaled(roots: MatRef<f64>, owners: &[usize], rho: &[f64]) -> Mat<f64> {
+    let factors: Vec<f64> = owners.iter().map(|&j| (0.5 * rho[j]).exp()).collect();
+    Mat::from_fn(roots.nrows(), roots.ncols(), |i, j| factors[i] * roots[(i, j)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two penalties that a hidden rotation makes diagonal, so that the answer is known.
+    #[test]
+    fn overlapping_penalties_keep_their_digits_when_lambdas_are_far_apart() {
+        let hidden = Mat::from_fn(5, 5, |i, j| ((3 * i + 7 * j * j + i * j) as f64).sin()).qr().compute_Q();
+        let penalty = |first: usize| Penalty {
+            label: String::new(),
+            columns: (0..5).collect(),
+            root: hidden.subrows(first, 3).to_owned(),
+        };
+        let basis = Basis::new(5, &[penalty(0), penalty(1)]).unwrap();
+        assert_eq!(basis.unpenalised().len(), 1);
+        for rho in [[0.0, 1.0], [20.0, -20.0], [-25.0, 15.0f64]] {
+            let (found, both) = (basis.log_det(&rho), rho[0].exp() + rho[1].exp());
+            let share = rho[0].exp() / both;
+            assert!((found.value - (rho[0] + rho[1] + 2.0 * both.ln())).abs() < 1e-10);
+            assert!((found.gradient[0] - (1.0 + 2.0 * share)).abs() < 1e-10);
+            assert!((found.hessian[(0, 1)] + 2.0 * share * (1.0 - share)).abs() < 1e-10);
+        }
+    }
+}

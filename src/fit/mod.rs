@@ -1,0 +1,114 @@
+//! Fits a [`Model`] by REML. It runs the shipped graphs through the same API that an embedder has.
+//!
+//! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, and
+//! `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
+
+mod basis;
+mod criterion;
+mod inference;
+mod likelihood;
+mod newton;
+mod result;
+mod session;
+mod significance;
+mod start;
+mod summary;
+
+use std::{sync::Arc, time::Instant};
+
+use criterion::Criterion;
+use ndarray::{ArrayView1, Axis};
+pub use result::{Coefficient, Fit, Fitted, Smooth};
+use session::Session;
+
+use crate::{Engine, Error, GpuMode, Result, model::Model};
+
+/// What a fit should do beyond the defaults.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whether to return each row's fitted value. The default is not to.
+    pub fitted: bool,
+    /// The most Newton steps in the smoothing parameters. The default is 200.
+    pub max_iterations: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { fitted: false, max_iterations: 200 }
+    }
+}
+
+/// Fits a model, with smoothing parameters chosen by REML.
+///
+/// A fit that does not converge is returned, marked as such. Under [`GpuMode::Auto`], a GPU that fails
+/// part-way is given up, and the fit starts again on the CPU.
+///
+/// ```
+/// use fitgraph::{Engine, GpuMode, fit, model::{Model, Table}};
+///
+/// # #[tokio::main] async fn main() -> fitgraph::Result<()> {
+/// let x = || (0..100).map(|i| f64::from(i) / 10.0);
+/// let y = x().map(|x| x.sin() + 0.1 * (x * x * 1e3).sin());
+/// let table = Table::new().with_numbers("x", x())?.with_numbers("y", y)?;
+/// let formula = r#"y ~ s(x, bs="cr")"#.parse()?;
+/// let model = Model::from_formula(&table, &formula, "gaussian".parse()?, None)?;
+/// let fit = fit::fit(&Engine::new(GpuMode::Auto)?, &model, &fit::Options::default()).await?;
+/// assert!(fit.converged && fit.smooths[0].edf > 5.0);
+/// # Ok(()) }
+/// ```
+pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fit> {
+    let started = Instant::now();
+    let mut session = Session::new(engine.clone(), model);
+    let mut result = attempt(&mut session, model, options).await;
+    if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode()) {
+        let (reason, lost) = (format!("started again on the CPU, because {error}"), session.report);
+        session = Session::new(engine.without_gpu()?, model);
+        result = attempt(&mut session, model, options).await.map(|mut fit| {
+            fit.warnings.push(format!("the fit {reason}"));
+            fit
+        });
+        let on_cpu = std::mem::replace(&mut session.report, lost);
+        session.report.add(&crate::Report { reason, ..on_cpu });
+    }
+    result.map(|fit| Fit { execution: session.report, elapsed: started.elapsed(), ..fit })
+}
+
+async fn attempt(session: &mut Session, model: &Model, options: &Options) -> Result<Fit> {
+    let start = Arc::new(start::find(session, model).await?);
+    let mut criterion = Criterion::new(session, model, start.clone()).await?;
+    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options.max_iterations).await?;
+
+    let (rho, beta) = (one_fit(&optimum.rho), one_fit(&optimum.point.state.beta));
+    let inputs = start.penalised(session.rows()).with("rho", rho).with("beta", beta);
+    let outputs = session.run_once("covariance", inputs).await?;
+    let (own, basis) = (model.clone(), start.clone());
+    let summarise = move || inference::summarise(&own, &basis, &optimum, &outputs);
+    let (mut fit, working) = session.engine.compute(summarise).await?;
+
+    if options.fitted {
+        let inputs = working
+            .with("x", &session.x)
+            .with("map", &start.map)
+            .with_optional("offset", session.offset.as_ref());
+        let outputs = session.run_once("fitted", inputs).await?;
+        let family = fit.family;
+        fit.fitted = Some(session.engine.compute(move || Fitted::new(family, &outputs)).await?);
+    }
+    Ok(fit)
+}
+
+/// The state of the only fit, along a leading `fits` dimension.
+fn one_fit(values: &[f64]) -> ndarray::ArrayView2<'_, f64> {
+    ArrayView1::from(values).insert_axis(Axis(0))
+}
+
+/// An output of the only fit, as a square matrix.
+fn square<'a>(outputs: &'a crate::Outputs, name: &str) -> Result<faer::MatRef<'a, f64>> {
+    let values = outputs.slice(name)?;
+    Ok(faer::MatRef::from_row_major_slice(values, values.len().isqrt(), values.len().isqrt()))
+}
+
+fn array(matrix: &faer::Mat<f64>) -> ndarray::Array2<f64> {
+    ndarray::Array2::from_shape_fn(matrix.shape(), |index| matrix[index])
+}

@@ -1,0 +1,218 @@
+//! Newton's method in ρ = log λ.
+//!
+//! Negative curvature is made positive, a step is at most [`LONGEST_STEP`] in each ρ, and it is halved
+//! until the criterion falls. As λ → ∞ the criterion flattens like e^−ρ, where Newton's step is only
+//! ever 1. A ρ on that tail therefore jumps to where its gradient no longer matters. If the other
+//! terms later make it worth some freedom again, its gradient turns positive, and it jumps back.
+
+use faer::{Col, Mat, Side};
+
+use crate::{Error, Result};
+
+/// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
+const TOLERANCE: f64 = 1e-5;
+const LONGEST_STEP: f64 = 5.0;
+/// A penalty is on its tail once it leaves fewer effective degrees of freedom than this.
+const TAIL: f64 = 0.3;
+
+pub(super) struct Point<S> {
+    pub value: f64,
+    pub gradient: Vec<f64>,
+    /// It need only be approximate.
+    pub hessian: Mat<f64>,
+    /// The effective degrees of freedom that each penalty could still take away.
+    pub freedom: Vec<f64>,
+    pub state: S,
+}
+
+pub(super) trait Objective {
+    type State;
+
+    /// [`Error::Numerical`] means that the criterion has no value there.
+    async fn evaluate(&mut self, rho: &[f64], near: Option<&Self::State>) -> Result<Point<Self::State>>;
+}
+
+pub(super) struct Optimum<S> {
+    pub rho: Vec<f64>,
+    pub point: Point<S>,
+    pub iterations: usize,
+    pub converged: bool,
+}
+
+pub(super) async fn minimise<O: Objective>(
+    objective: &mut O,
+    start: &[f64],
+    bounds: &[[f64; 2]],
+    max_iterations: usize,
+) -> Result<Optimum<O::State>> {
+    let (mut rho, mut iterations) = (start.to_vec(), 0);
+    let mut point = objective.evaluate(&rho, None).await?;
+    // Rounding could otherwise send a ρ out along its tail and back for ever.
+    let mut returns_left = vec![2; rho.len()];
+    loop {
+        let pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
+        let free: Vec<_> = (0..rho.len()).filter(|&j| !pressed(j)).collect();
+        let steepest = free.iter().map(|&j| point.gradient[j].abs()).fold(0.0, f64::max);
+        let stranded: Vec<_> =
+            free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
+        tracing::debug!(iterations, reml = point.value, steepest, ?rho);
+        if (steepest <= TOLERANCE && stranded.is_empty()) || iterations == max_iterations {
+            return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
+        }
+
+        let mut step = point.step(&free);
+        for j in stranded {
+            returns_left[j] -= 1;
+            step[j] = (point.freedom[j] / point.wanted_freedom(j).min(TAIL)).ln();
+        }
+        match descend(objective, &rho, &point, &step, bounds).await? {
+            Some(next) => (rho, point) = next,
+            // No step is measurably better, so a gradient that is merely small is rounding error.
+            None => return Ok(Optimum { converged: steepest <= 100.0 * TOLERANCE, rho, point, iterations }),
+        }
+        iterations += 1;
+    }
+}
+
+/// Halves a step until the criterion falls or, where it is too flat to tell, until its gradient does.
+async fn descend<O: Objective>(
+    objective: &mut O,
+    rho: &[f64],
+    from: &Point<O::State>,
+    step: &[f64],
+    bounds: &[[f64; 2]],
+) -> Result<Option<(Vec<f64>, Point<O::State>)>> {
+    let rounding = 1e-8 + 1e-11 * from.value.abs();
+    let along =
+        |point: &Point<O::State>| point.gradient.iter().zip(step).map(|(g, step)| g * step).sum::<f64>();
+    for halvings in 0..20 {
+        let moved = |j: usize| (rho[j] + step[j] * 0.5f64.powi(halvings)).clamp(bounds[j][0], bounds[j][1]);
+        let trial: Vec<f64> = (0..rho.len()).map(moved).collect();
+        match objective.evaluate(&trial, Some(&from.state)).await {
+            Ok(point) => {
+                let rise = point.value - from.value;
+                if rise < -rounding || (rise <= rounding && along(&point).abs() < along(from).abs()) {
+                    return Ok(Some((trial, point)));
+                }
+            }
+            Err(Error::Numerical { .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(None)
+}
+
+impl<S> Point<S> {
+    fn step(&self, free: &[usize]) -> Vec<f64> {
+        let (gradient, curvature) = (&self.gradient, |j: usize| self.hessian[(j, j)]);
+        let is_flat = |j: usize| gradient[j].abs().max(curvature(j).abs()) < 0.5 * TOLERANCE;
+        let moving: Vec<_> = free.iter().copied().filter(|&j| !is_flat(j)).collect();
+
+        // Scaled to a unit diagonal, since curvatures on the tails are many orders below the rest.
+        let unit = |i: usize| curvature(moving[i]).abs().max(0.1 * gradient[moving[i]].abs()).sqrt();
+        let hessian = Mat::from_fn(moving.len(), moving.len(), |i, k| {
+            self.hessian[(moving[i], moving[k])] / (unit(i) * unit(k))
+        });
+        let mut scaled = Col::from_fn(moving.len(), |i| -gradient[moving[i]] / unit(i));
+        if let Ok(eigen) = hessian.self_adjoint_eigen(Side::Lower) {
+            let parts = eigen.U().transpose() * &scaled;
+            scaled = eigen.U() * Col::from_fn(moving.len(), |i| parts[i] / eigen.S()[i].abs().max(1e-4));
+        }
+        let mut newton = vec![0.0; gradient.len()];
+        moving.iter().enumerate().for_each(|(i, &j)| newton[j] = scaled[i] / unit(i));
+
+        // Clipping each ρ lets the others take full steps, but can turn the step uphill.
+        let mut step: Vec<f64> = newton.iter().map(|step| step.clamp(-LONGEST_STEP, LONGEST_STEP)).collect();
+        if step.iter().zip(gradient).map(|(step, g)| step * g).sum::<f64>() >= 0.0 {
+            let longest = newton.iter().fold(LONGEST_STEP, |longest, step| longest.max(step.abs()));
+            step = newton.iter().map(|step| step * LONGEST_STEP / longest).collect();
+        }
+        for j in moving {
+            let decay = curvature(j) / -gradient[j];
+            if self.freedom[j] < TAIL && gradient[j] < 0.0 && (0.5..1.5).contains(&decay) {
+                step[j] = step[j].max((gradient[j] / (-0.2 * TOLERANCE)).ln());
+            }
+        }
+        step
+    }
+
+    /// Where a ρ on its tail would settle. For a penalty of rank one it is about twice gradient / freedom.
+    fn wanted_freedom(&self, j: usize) -> f64 {
+        2.0 * self.gradient[j] / self.freedom[j]
+    }
+
+    /// Whether a ρ is far out on a tail that now rises.
+    fn is_stranded(&self, j: usize) -> bool {
+        let (freedom, wanted) = (self.freedom[j], self.wanted_freedom(j));
+        self.gradient[j] > 1e-10 && freedom > 0.0 && wanted > 1e-3 && 10.0 * freedom < wanted.min(TAIL)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Status;
+
+    /// Independent penalties of rank one, on coefficients with these squared z-scores. Each is best
+    /// left 1 − 1/z² degrees of freedom, or none.
+    struct RankOne {
+        scores: Vec<f64>,
+        fails_below: f64,
+        evaluations: usize,
+    }
+
+    impl Objective for RankOne {
+        type State = ();
+
+        async fn evaluate(&mut self, rho: &[f64], _: Option<&()>) -> Result<Point<()>> {
+            self.evaluations += 1;
+            if rho.iter().any(|&rho| rho < self.fails_below) {
+                return Err(Error::Numerical { node: "fake".into(), status: Status::not_finite(0) });
+            }
+            let freedom: Vec<f64> = rho.iter().map(|rho| 1.0 / (1.0 + rho.exp())).collect();
+            let terms = || freedom.iter().zip(&self.scores);
+            let curvatures: Vec<_> =
+                terms().map(|(f, z)| 0.5 * f * (1.0 - f) * (1.0 - z * (1.0 - 2.0 * f))).collect();
+            Ok(Point {
+                value: terms().map(|(f, z)| -0.5 * (z * f + (-f).ln_1p())).sum(),
+                gradient: terms().map(|(f, z)| -0.5 * f * (1.0 - z * (1.0 - f))).collect(),
+                hessian: Mat::from_fn(rho.len(), rho.len(), |j, k| if j == k { curvatures[j] } else { 0.0 }),
+                freedom,
+                state: (),
+            })
+        }
+    }
+
+    async fn search(scores: &[f64], start: f64, fails_below: f64, limit: usize) -> (Optimum<()>, usize) {
+        let mut fake = RankOne { scores: scores.to_vec(), fails_below, evaluations: 0 };
+        let (start, bounds) = (vec![start; scores.len()], vec![[-25.0, 25.0]; scores.len()]);
+        (minimise(&mut fake, &start, &bounds, limit).await.unwrap(), fake.evaluations)
+    }
+
+    #[tokio::test]
+    async fn minima_and_tails_are_reached_from_either_side_in_few_steps() {
+        let scores = [0.0, 0.7, 1.2, 4.0, 400.0];
+        for start in [-8.0, 0.0, 15.0] {
+            let (optimum, evaluations) = search(&scores, start, -30.0, 200).await;
+            assert!(optimum.converged && evaluations <= 14, "{evaluations} evaluations from {start}");
+            for (freedom, z) in optimum.point.freedom.iter().zip(scores) {
+                assert!(
+                    (freedom - (1.0 - 1.0 / z).max(0.0)).abs() < 1e-3,
+                    "z² = {z} from {start}: {freedom}"
+                );
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_step_into_a_breakdown_is_halved() {
+        let (optimum, _) = search(&[9.0], 0.2, -2.2, 200).await;
+        assert!(optimum.converged && (optimum.rho[0] + 8f64.ln()).abs() < 1e-3);
+    }
+
+    #[tokio::test]
+    async fn running_out_of_steps_or_of_room_is_not_convergence() {
+        assert!(!search(&[400.0], 0.0, -30.0, 1).await.0.converged);
+        assert!(!search(&[400.0], 0.0, -1.0, 200).await.0.converged);
+    }
+}

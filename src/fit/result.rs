@@ -1,0 +1,105 @@
+//! What a fit returns. `summary` prints it.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use ndarray::Array2;
+
+use crate::{Family, Outputs, Report, Result, model::Dropped};
+
+/// A fitted model. `Display` prints a summary in mgcv's layout.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fit {
+    /// Whether both the coefficients and the smoothing parameters converged.
+    pub converged: bool,
+    /// The Newton steps taken in the smoothing parameters.
+    pub iterations: usize,
+    /// The model's family.
+    pub family: Family,
+    /// The model's formula, if it has one.
+    pub formula: Option<String>,
+    /// The number of rows used.
+    pub n: usize,
+    /// The rows not used.
+    pub dropped: Dropped,
+    /// The criterion that was minimised, as mgcv reports it.
+    pub reml: f64,
+    /// The deviance.
+    pub deviance: f64,
+    /// The deviance with only an intercept and the offset.
+    pub null_deviance: f64,
+    /// 1 for binomial and Poisson, and otherwise Fletcher's estimate.
+    pub scale: f64,
+    /// The effective degrees of freedom.
+    pub edf_total: f64,
+    /// The coefficients, in mgcv's order and basis.
+    pub beta: Vec<f64>,
+    /// Their Bayesian covariance, mgcv's `Vp`.
+    pub covariance: Array2<f64>,
+    /// A formula's parametric coefficients.
+    pub parametric: Vec<Coefficient>,
+    /// A formula's smooths.
+    pub smooths: Vec<Smooth>,
+    /// The smoothing parameter of each penalty.
+    pub sp: IndexMap<String, f64>,
+    /// The fitted values, if they were asked for.
+    pub fitted: Option<Fitted>,
+    /// What the user should know before trusting the fit.
+    pub warnings: Vec<String>,
+    /// What ran, where, and why.
+    pub execution: Report,
+    /// The time that the whole fit took, start-up and uploads included.
+    pub elapsed: Duration,
+}
+
+/// A parametric coefficient. One that was dropped as collinear is 0, and the rest of it is NaN.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Coefficient {
+    /// Such as `(Intercept)` or `sexmale`.
+    pub name: String,
+    /// Its value.
+    pub estimate: f64,
+    /// Its standard error.
+    pub se: f64,
+    /// The two-sided p-value, from z if the scale is known and from t if not.
+    pub p: f64,
+}
+
+/// A smooth term, with the test that it is zero (Wood 2013, Biometrika 100, 221–228).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Smooth {
+    /// Such as `s(age)`.
+    pub label: String,
+    /// Its effective degrees of freedom.
+    pub edf: f64,
+    /// The degrees of freedom of the test.
+    pub reference_df: f64,
+    /// χ² if the scale is known, and F if not.
+    pub statistic: f64,
+    /// The approximate p-value.
+    pub p: f64,
+}
+
+/// A value for each of the model's [rows](crate::model::Model::rows).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fitted {
+    /// The linear predictor, offset included.
+    pub eta: Vec<f64>,
+    /// Its standard error.
+    pub eta_se: Vec<f64>,
+    /// The mean.
+    pub mu: Vec<f64>,
+}
+
+impl Fitted {
+    pub(super) fn new(family: Family, outputs: &Outputs) -> Result<Self> {
+        let eta = outputs.slice::<f64>("eta")?.to_vec();
+        // Rounding can take a variance of zero just below it.
+        let eta_se = outputs.slice::<f64>("variance")?.iter().map(|variance| variance.abs().sqrt()).collect();
+        Ok(Self { mu: eta.iter().map(|&eta| family.mean(eta)).collect(), eta, eta_se })
+    }
+}

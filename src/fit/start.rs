@@ -1,0 +1,133 @@
+//! Where the search starts. One pass at a guess from y gives a weighted least-squares problem, and
+//! that gives the columns to drop, the first ρ and its bounds, and the first β.
+
+use faer::{
+    Col, ColRef, Mat, Side,
+    linalg::solvers::{DenseSolveCore, Llt, Solve},
+};
+use ndarray::{Array1, Array2};
+
+use super::{array, basis::Basis, one_fit, session::Session, square};
+use crate::{Error, Inputs, Outputs, Resident, Result, Status, model::Model, ops::Distribution};
+
+/// A column is dropped if those before it leave less than this part of its sum of squares.
+const ALIASED: f64 = 1e-12;
+
+pub(super) struct Start {
+    pub basis: Basis,
+    pub rho: Vec<f64>,
+    pub bounds: Vec<[f64; 2]>,
+    pub beta: Vec<f64>,
+    /// The diagonal of (XᵀWX + S)⁻¹.
+    pub variances: Vec<f64>,
+    /// The model coefficients that stand for the columns dropped.
+    pub aliased: Vec<usize>,
+    /// From working coefficients to the design's columns.
+    pub map: Resident,
+    roots: Resident,
+    owners: Resident,
+    /// A weakly penalised fit, in the design's columns.
+    pub pilot: Vec<f64>,
+}
+
+pub(super) async fn find(session: &mut Session, model: &Model) -> Result<Start> {
+    // This first program decides where the rows will live, so it speaks for all the passes to come.
+    let gaussian = model.0.response.family.distribution() == Distribution::Gaussian;
+    let passes = match (gaussian, model.0.penalties.is_empty()) {
+        (true, _) => 4,
+        (false, true) => 8,
+        (false, false) => 50,
+    };
+    let graph = session.graph("pass")?.set("weighting", "start")?;
+    let inputs = session.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
+    let program = session.prepare(&graph, inputs, passes).await?;
+    let (outputs, model) = (session.run(&program, Inputs::new()).await?, model.clone());
+    session.engine.compute(move || Start::new(&model, &outputs)).await
+}
+
+impl Start {
+    fn new(model: &Model, pass: &Outputs) -> Result<Self> {
+        let (parts, local_gram) = (&model.0, square(pass, "gram")?);
+        if !local_gram.is_all_finite() {
+            return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
+        }
+        let model_gram = parts.map.transpose() * local_gram * &parts.map;
+        let mut basis = Basis::new(parts.map.ncols(), &parts.penalties)?;
+        let rotated = |basis: &Basis| basis.rotation.transpose() * &model_gram * &basis.rotation;
+        let dropped = aliased(&rotated(&basis), &basis.unpenalised());
+        let aliased = dropped.iter().map(|&column| basis.origins[column]).collect();
+        basis.remove(&dropped);
+        let (rows, free) = (parts.response.rows.len(), basis.unpenalised().len());
+        if rows <= free && (rows < free || !parts.response.family.has_known_scale()) {
+            return Err(Error::input(
+                "data",
+                format!("has {rows} rows, too few for {free} unpenalised coefficients"),
+            ));
+        }
+
+        // Each penalty starts with the same trace as its block of XᵀWX.
+        let balance = parts.penalties.iter().map(|penalty| {
+            let trace: f64 = penalty.columns.iter().map(|&j| model_gram[(j, j)]).sum();
+            if trace > 0.0 { (trace / penalty.root.squared_norm_l2()).ln() } else { 0.0 }
+        });
+        let rho: Vec<f64> = balance.collect();
+        let mut bounds = vec![[0.0; 2]; rho.len()];
+        for group in &basis.groups {
+            // A lone penalty is diagonal, and may grow until its least eigenvalue swamps the data.
+            // Overlapping ones stop before the rounding of one can swamp another.
+            let reach = 22.0 + group.spread().map_or(0.0, f64::ln);
+            group.penalties.iter().for_each(|&j| bounds[j] = [rho[j] - 25.0, rho[j] + reach]);
+        }
+
+        let (map, gram, penalty) = (&parts.map * &basis.rotation, rotated(&basis), basis.penalty(&rho));
+        let score: Col<f64> = map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?);
+        let (balanced, weak) = (factor(&gram + &penalty)?, factor(&gram + &penalty * 1e-4)?);
+        let listed = |column: ColRef<f64>| column.iter().copied().collect();
+        Ok(Self {
+            beta: listed(balanced.solve(&score).as_ref()),
+            variances: listed(balanced.inverse().diagonal().column_vector()),
+            pilot: listed((&map * weak.solve(&score)).as_ref()),
+            map: Resident::new(array(&map)),
+            roots: Resident::new(array(&basis.roots)),
+            owners: Resident::new(basis.owners.iter().map(|&j| j as i64).collect::<Array1<_>>()),
+            basis,
+            rho,
+            bounds,
+            aliased,
+        })
+    }
+
+    /// Adds the map and the penalties.
+    pub fn penalised(&self, inputs: Inputs) -> Inputs {
+        let inputs = inputs.with("map", &self.map).with("roots", &self.roots).with("owner", &self.owners);
+        inputs.with("rho", one_fit(&self.rho))
+    }
+}
+
+fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {
+    hessian.llt(Side::Lower).map_err(|faer::linalg::solvers::LltError::NonPositivePivot { index }| {
+        Error::Numerical { node: "start".into(), status: Status::not_positive_definite(0, index + 1, 1.0) }
+    })
+}
+
+/// The candidates that are combinations of those before them. Only unpenalised columns can be,
+/// since a penalty pins down the rest.
+fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<usize> {
+    // The rows of a Cholesky factor of the columns kept.
+    let (mut kept, mut dropped) = (Vec::<(usize, Vec<f64>)>::new(), Vec::new());
+    for &column in candidates {
+        let mut row = Vec::<f64>::with_capacity(kept.len() + 1);
+        for (earlier, above) in &kept {
+            let known: f64 = row.iter().zip(above).map(|(a, b)| a * b).sum();
+            row.push((gram[(column, *earlier)] - known) / above[row.len()]);
+        }
+        let left = gram[(column, column)] - row.iter().map(|x| x * x).sum::<f64>();
+        if left > ALIASED * gram[(column, column)].abs() {
+            row.push(left.sqrt());
+            kept.push((column, row));
+        } else {
+            dropped.push(column);
+        }
+    }
+    dropped
+}

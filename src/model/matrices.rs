@@ -1,0 +1,121 @@
+//! Builds a model from any dense design and any penalties.
+
+use std::sync::Arc;
+
+use faer::{Mat, Side};
+use ndarray::{Array1, Array2, Axis};
+
+use super::{Model, Parts, Penalty, Response};
+use crate::{Error, Family, Result, design::Design};
+
+/// A model given as arrays. In the rows, NaN is a missing value.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Matrices {
+    /// The n × p design.
+    pub x: Array2<f64>,
+    /// The response.
+    pub y: Array1<f64>,
+    /// Prior weights.
+    pub weights: Option<Array1<f64>>,
+    /// Added to the linear predictor.
+    pub offset: Option<Array1<f64>>,
+    /// Positive semi-definite p × p penalties, which may overlap. They are labelled `S0`, `S1`, …
+    pub penalties: Vec<Array2<f64>>,
+}
+
+impl Matrices {
+    /// An unpenalised model, to which the other fields can be added.
+    pub fn new(x: Array2<f64>, y: Array1<f64>) -> Self {
+        Self { x, y, weights: None, offset: None, penalties: Vec::new() }
+    }
+}
+
+impl Model {
+    /// Checks the arrays, and drops rows with a missing value or a zero weight.
+    pub fn from_matrices(matrices: Matrices, family: Family) -> Result<Self> {
+        let Matrices { x, y, weights, offset, penalties } = matrices;
+        let (n, p) = x.dim();
+        if p == 0 {
+            return Err(Error::input("X", "has no columns"));
+        }
+        let column = |name: &str, values: Array1<f64>| match values.len() {
+            count if count == n => Ok(values.to_vec()),
+            count => Err(Error::input(name, format!("has {count} rows, but X has {n}"))),
+        };
+        let y = column("y", y)?;
+        let weights = weights.map(|weights| column("weights", weights)).transpose()?;
+        let offset = offset.map(|offset| column("offset", offset)).transpose()?;
+
+        let any_in_row =
+            |row: usize, test: fn(f64) -> bool| x.row(row).fold(false, |any, &value| any | test(value));
+        let is_missing = |row: usize| {
+            y[row].is_nan()
+                || offset.as_ref().is_some_and(|offset| offset[row].is_nan())
+                || any_in_row(row, f64::is_nan)
+        };
+        let mut response =
+            Response::select(family, n, is_missing, weights.as_deref().map(|w| ("weights", w)))?;
+        if let Some(row) = response.rows.iter().find(|&&row| any_in_row(row, f64::is_infinite)) {
+            return Err(Error::input("X", format!("is infinite in row {}", row + 1)));
+        }
+        if let Some(offset) = &offset {
+            response.add_offset("offset", offset)?;
+        }
+        response.set("y", response.gather("y", &y)?)?;
+
+        let penalties = penalties.iter().enumerate().map(|(j, matrix)| penalty(format!("S{j}"), matrix, p));
+        let penalties = penalties.collect::<Result<Vec<_>>>()?;
+        let name = |column: usize| match penalties.iter().find(|penalty| penalty.columns.contains(&column)) {
+            Some(penalty) => format!("the columns of {}", penalty.label),
+            None => format!("X[:, {column}]"),
+        };
+        Ok(Self(Arc::new(Parts {
+            formula: None,
+            design: Arc::new(Design::new(if response.rows.len() == n {
+                x
+            } else {
+                x.select(Axis(0), &response.rows)
+            })),
+            response,
+            map: Mat::identity(p, p),
+            centres: Vec::new(),
+            names: (0..p).map(name).collect(),
+            parametric: 0,
+            smooths: Vec::new(),
+            penalties,
+        })))
+    }
+}
+
+/// Finds a penalty's columns, its rank and its root.
+fn penalty(label: String, matrix: &Array2<f64>, p: usize) -> Result<Penalty> {
+    let refused = |problem: &str| Error::input(&label, problem);
+    if matrix.dim() != (p, p) {
+        return Err(refused(&format!("is {} × {}, but X has {p} columns", matrix.nrows(), matrix.ncols())));
+    }
+    let largest = matrix.fold(0.0f64, |largest, value| largest.max(value.abs()));
+    if matrix.iter().any(|value| !value.is_finite()) || largest == 0.0 {
+        return Err(refused("must be finite, and not all zero"));
+    }
+    if matrix.iter().zip(matrix.t()).any(|(a, b)| (a - b).abs() > 1e-6 * largest) {
+        return Err(refused("is not symmetric"));
+    }
+    let columns: Vec<_> = (0..p).filter(|&j| matrix.row(j).iter().any(|&value| value != 0.0)).collect();
+    let (width, entry) = (columns.len(), |i: usize, j: usize| matrix[[columns[i], columns[j]]] / largest);
+    let eigen =
+        Mat::from_fn(width, width, |i, j| 0.5 * (entry(i, j) + entry(j, i))).self_adjoint_eigen(Side::Lower);
+    let eigen = eigen.map_err(|_| refused("has no eigendecomposition"))?;
+    let (values, vectors) = (eigen.S().column_vector(), eigen.U());
+    let (least, most) = (values[0], values[width - 1]);
+    if least < -1e-6 * most {
+        return Err(refused("is not positive semi-definite"));
+    }
+    // A negative eigenvalue shows how much rounding the matrix has been through.
+    let rounding = (4.0 * width as f64 * f64::EPSILON * most).max(-10.0 * least);
+    let null = values.iter().take_while(|&&value| value <= rounding).count();
+    let root = Mat::from_fn(width - null, width, |i, j| {
+        (largest * values[null + i]).sqrt() * vectors[(j, null + i)]
+    });
+    Ok(Penalty { label, columns, root })
+}

@@ -1,0 +1,68 @@
+//! Table → formula → bases, penalties and a design.
+
+mod cubic;
+#[cfg(feature = "files")]
+mod delimited;
+mod formula;
+mod matrices;
+#[cfg(feature = "files")]
+mod npy;
+mod response;
+mod table;
+mod terms;
+
+use std::{ops::Range, sync::Arc};
+
+use faer::Mat;
+pub use formula::Formula;
+pub use matrices::Matrices;
+pub use response::Dropped;
+pub(crate) use response::Response;
+pub use table::Table;
+
+use crate::design::Design;
+
+/// A response, a design and penalties, ready to fit. Clones share the data.
+///
+/// It is made by [`from_formula`](Self::from_formula) or [`from_matrices`](Self::from_matrices).
+#[derive(Clone, Debug)]
+pub struct Model(pub(crate) Arc<Parts>);
+
+#[derive(Debug)]
+pub(crate) struct Parts {
+    pub formula: Option<String>,
+    pub response: Response,
+    pub design: Arc<Design>,
+    /// From the coefficients to the design's local columns.
+    pub map: Mat<f64>,
+    /// The mean taken from each column to keep XᵀWX well conditioned. The intercept, which is
+    /// then coefficient 0, makes up for it.
+    pub centres: Vec<(usize, f64)>,
+    /// For each coefficient, the name of its column or of its smooth.
+    pub names: Vec<String>,
+    /// The number of leading coefficients that a summary lists one by one.
+    pub parametric: usize,
+    pub smooths: Vec<Range<usize>>,
+    pub penalties: Vec<Penalty>,
+}
+
+/// S = RᵀR on some of the coefficients.
+#[derive(Debug)]
+pub(crate) struct Penalty {
+    pub label: String,
+    pub columns: Vec<usize>,
+    /// R, which has as many rows as S has rank.
+    pub root: Mat<f64>,
+}
+
+impl Model {
+    /// The number of coefficients.
+    pub fn coefficients(&self) -> usize {
+        self.0.map.ncols()
+    }
+
+    /// The index in the data, from 0, of each row that is used.
+    pub fn rows(&self) -> &[usize] {
+        &self.0.response.rows
+    }
+}

@@ -1,0 +1,121 @@
+//! The rows that a fit uses, and their response, checked against its family.
+
+use serde::Serialize;
+
+use crate::{Error, Family, Result, ops::Distribution};
+
+/// The rows that were left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Those with a missing value in a column that the model uses.
+    pub missing: usize,
+    /// The others with a prior weight of zero.
+    pub zero_weight: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Response {
+    pub family: Family,
+    /// Indices into the data. The columns below hold these rows only.
+    pub rows: Vec<usize>,
+    pub y: Vec<f64>,
+    pub weights: Option<Vec<f64>>,
+    pub offset: Option<Vec<f64>>,
+    pub dropped: Dropped,
+    pub warnings: Vec<String>,
+}
+
+impl Response {
+    /// Chooses the rows. `weights` has its column's name.
+    pub(super) fn select(
+        family: Family,
+        count: usize,
+        is_missing: impl Fn(usize) -> bool,
+        weights: Option<(&str, &[f64])>,
+    ) -> Result<Self> {
+        let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
+        let mut rows: Vec<_> = (0..count).filter(|&row| !is_missing(row) && !weight(row).is_nan()).collect();
+        let complete = rows.len();
+        rows.retain(|&row| weight(row) != 0.0);
+        let dropped = Dropped { missing: count - complete, zero_weight: complete - rows.len() };
+        if rows.is_empty() {
+            let Dropped { missing, zero_weight } = dropped;
+            let problem =
+                format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
+            return Err(Error::input("data", problem));
+        }
+        let mut this =
+            Self { family, rows, y: vec![], weights: None, offset: None, dropped, warnings: vec![] };
+        if let Some((name, weights)) = weights {
+            let weights = this.gather(name, weights)?;
+            this.require(name, &weights, |weight| weight > 0.0, "a weight cannot be negative")?;
+            this.weights = Some(weights);
+        }
+        Ok(this)
+    }
+
+    /// A column's values in the rows used, which must be finite.
+    pub(super) fn gather(&self, name: &str, column: &[f64]) -> Result<Vec<f64>> {
+        let values: Vec<_> = self.rows.iter().map(|&row| column[row]).collect();
+        self.require(name, &values, f64::is_finite, "values must be finite").map(|()| values)
+    }
+
+    pub(super) fn add_offset(&mut self, name: &str, column: &[f64]) -> Result<()> {
+        let values = self.gather(name, column)?;
+        let total = self.offset.get_or_insert_with(|| vec![0.0; values.len()]);
+        total.iter_mut().zip(values).for_each(|(total, value)| *total += value);
+        Ok(())
+    }
+
+    /// Sets the response, after any offsets.
+    pub(super) fn set(&mut self, name: &str, y: Vec<f64>) -> Result<()> {
+        let distribution = self.family.distribution();
+        let (allowed, rule): (fn(f64) -> bool, _) = match distribution {
+            Distribution::Gaussian => (|_| true, ""),
+            Distribution::Binomial => {
+                (|y| (0.0..=1.0).contains(&y), "a binomial response is 0 or 1, or a proportion between them")
+            }
+            Distribution::Poisson => (|y| y >= 0.0, "a poisson response cannot be negative"),
+            Distribution::Gamma => (|y| y > 0.0, "a gamma response must be above 0"),
+        };
+        self.require(name, &y, allowed, rule)?;
+        if y.iter().all(|&value| value == y[0]) && self.offset.is_none() {
+            return Err(Error::input(
+                name,
+                format!("is {} in every row used, so there is nothing to fit", y[0]),
+            ));
+        }
+        let fractional = |count: f64| (count - count.round()).abs() > 1e-3;
+        let trials = |row: usize| self.weights.as_ref().map_or(1.0, |weights| weights[row]);
+        if distribution == Distribution::Binomial && (0..y.len()).any(|row| fractional(y[row] * trials(row)))
+        {
+            self.warnings
+                .push(format!("`{name}` times its weight is not always a whole number of successes"));
+        } else if distribution == Distribution::Poisson && y.iter().copied().any(fractional) {
+            self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
+        }
+        self.y = y;
+        Ok(())
+    }
+
+    /// Each row's response, prior weight and offset.
+    pub fn observations(&self) -> impl Iterator<Item = [f64; 3]> {
+        let or = |column: &Option<Vec<f64>>, row: usize, default| {
+            column.as_ref().map_or(default, |column| column[row])
+        };
+        self.y
+            .iter()
+            .enumerate()
+            .map(move |(row, &y)| [y, or(&self.weights, row, 1.0), or(&self.offset, row, 0.0)])
+    }
+
+    fn require(&self, name: &str, values: &[f64], allowed: impl Fn(f64) -> bool, rule: &str) -> Result<()> {
+        match values.iter().position(|&value| !allowed(value)) {
+            Some(i) => {
+                Err(Error::input(name, format!("is {} in row {}, but {rule}", values[i], self.rows[i] + 1)))
+            }
+            None => Ok(()),
+        }
+    }
+}
