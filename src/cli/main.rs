@@ -1,0 +1,66 @@
+//! The `fitgraph` command: arguments in, results on standard output, and an exit code.
+
+mod args;
+mod fit;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use args::Command;
+use clap::Parser;
+use fitgraph::Error;
+
+/// Why a command failed, and its exit code.
+struct Failure(u8, String);
+
+const OTHER: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const NO_GPU: u8 = 3;
+const NUMERICAL: u8 = 4;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Graph { .. } | Error::Input { .. } | Error::Formula { .. } | Error::File { .. } => {
+                BAD_INPUT
+            }
+            Error::Gpu(_) => return Self(NO_GPU, format!("the GPU is required, but {error}")),
+            Error::Numerical { .. } => NUMERICAL,
+            _ => OTHER,
+        };
+        Self(code, error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self(OTHER, error.to_string())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Fit(args) => fit::run(args).await,
+    };
+    result.map_or_else(
+        |Failure(code, message)| {
+            tell(&format!("error: {message}"));
+            code.into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Prints a result. A reader that has stopped reading, as `head` does, is no failure.
+fn print(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+        .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// Prints a warning or an error. If that fails, there is nowhere left to say so.
+fn tell(text: &str) {
+    writeln!(io::stderr(), "{text}").ok();
+}
