@@ -40,6 +40,11 @@ impl Source {
         Self { name, text, headers: &[], defines: Vec::new() }
     }
 
+    /// The name that it was given.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     /// Gives the name and text of each file that it can `#include`.
     pub fn headers(self, headers: &'static [(&'static str, &'static str)]) -> Self {
         Self { headers, ..self }

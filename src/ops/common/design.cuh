@@ -38,18 +38,18 @@ template <int PENDING> void await_copies() {
     asm volatile("barrier.sync 0;" ::: "memory");
 }
 
-// ROWS by PANEL entries of a design. Those beyond its edges are left as they were.
-template <int ROWS, int PANEL> struct Tile {
+// HEIGHT by PANEL entries of a design. Those beyond its edges are left as they were.
+template <int HEIGHT, int PANEL> struct Tile {
     // Four rows by four columns then fall in different banks, which is how the tensor cores read.
-    static constexpr int STRIDE = PANEL + 4, SIZE = ROWS * STRIDE;
+    static constexpr int STRIDE = PANEL + 4, SIZE = HEIGHT * STRIDE;
 
     template <int TEAM> static void load(double* tile, const double* x, i64 n, i64 row0, int column0) {
-        const int rows = min((i64)ROWS, n - row0);
+        const int rows = min((i64)HEIGHT, n - row0);
         if constexpr (DENSE > 0) {
             // Even rows start on 16 bytes only if every row does.
             constexpr int STEP = DENSE % 2 ? 1 : 2, ACROSS = (DENSE < PANEL ? DENSE : PANEL) / STEP;
             const double* corner = x + row0 * DENSE + column0;
-            UNROLL for (int base = 0; base < ROWS * ACROSS; base += TEAM) {
+            UNROLL for (int base = 0; base < HEIGHT * ACROSS; base += TEAM) {
                 const int i = base + threadIdx.x, row = i / ACROSS, column = i % ACROSS * STEP;
                 if (row < rows && column0 + column < DENSE)
                     copy_async<STEP>(tile + row * STRIDE + column, corner + row * DENSE + column);
@@ -57,8 +57,8 @@ template <int ROWS, int PANEL> struct Tile {
         }
         if constexpr (BLOCKS > 0) {
             const Entry* table = (const Entry*)(x + n * DENSE);
-            for (int i = threadIdx.x; i < ROWS * BLOCKS; i += TEAM)
-                if (i % ROWS < rows) expand(tile + i % ROWS * STRIDE, (const char*)x, table[i / ROWS], row0 + i % ROWS, column0);
+            for (int i = threadIdx.x; i < HEIGHT * BLOCKS; i += TEAM)
+                if (i % HEIGHT < rows) expand(tile + i % HEIGHT * STRIDE, (const char*)x, table[i / HEIGHT], row0 + i % HEIGHT, column0);
         }
     }
 

@@ -1,0 +1,68 @@
+//! Compiles every kernel. That takes NVRTC, but no GPU.
+
+use std::{collections::HashSet, fs, path::Path};
+
+use fastrand::Rng;
+use fitgraph::{
+    Inputs,
+    device::{GpuSpec, Source},
+    plan::Target,
+};
+use ndarray::{Array1, Array2, Array3};
+use rayon::prelude::*;
+
+use crate::support::*;
+
+/// The sources of the shipped graphs for each family, and for a design that takes each form of the pass.
+fn sources(capability: u32) -> HashSet<Source> {
+    let (engine, rng, mut sources) = (cpu(), &mut Rng::with_seed(1), HashSet::new());
+    let shapes: [(usize, &[usize]); 6] =
+        [(7, &[]), (30, &[10]), (0, &[40, 40]), (128, &[]), (130, &[]), (3, &[300])];
+    for (family, (dense, knots)) in FAMILIES.into_iter().zip(shapes) {
+        let (x, zeros) = (design(rng, 10, dense, &[], knots), Array2::<f64>::zeros);
+        let q = x.columns();
+        let inputs = Inputs::new().with("x", x).with("map", zeros((q, q))).with("y", zeros((1, 10)));
+        let inputs = inputs
+            .with("roots", zeros((1, q)))
+            .with("owner", Array1::<i64>::zeros(1))
+            .with("rho", zeros((1, 1)));
+        let start = inputs.clone().with("start", zeros((1, q)));
+        let pilot = start.clone().with("pilot_beta", zeros((1, q))).with("pilot_score", zeros((1, q)));
+        let pilot = pilot
+            .with("pilot_deviance", Array1::<f64>::zeros(1))
+            .with("pilot_gram", Array3::<f64>::zeros((1, q, q)));
+        for (name, inputs) in
+            [("reml", start), ("reml", pilot), ("covariance", inputs.with("beta", zeros((1, q))))]
+        {
+            let graph = engine.library().graph(name).unwrap().set("family", family).unwrap();
+            let plan = engine.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(capability, 100))).unwrap();
+            sources.extend(plan.sources().into_iter().cloned());
+        }
+    }
+    sources
+}
+
+#[test]
+fn the_sources_cover_every_kernel_file() {
+    let entries =
+        |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let files =
+        entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ops")).flat_map(|folder| entries(&folder));
+    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "cu"));
+    let sources = sources(90);
+    assert_eq!(sources.iter().map(Source::name).collect::<HashSet<_>>().len(), files.count());
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles() {
+    for capability in [75, 80, 90] {
+        let failures: Vec<_> =
+            sources(capability).par_iter().filter_map(|source| source.check(capability).err()).collect();
+        assert!(
+            failures.is_empty(),
+            "for sm_{capability}: {}",
+            failures.iter().map(|error| format!("{error}\n")).collect::<String>()
+        );
+    }
+}

@@ -1,0 +1,18 @@
+//! Tests through the public API. They share one binary, because linking is the slow part.
+//!
+//! Those that need a GPU or NVRTC are ignored by default, and fail if they are run without it.
+
+#[macro_use]
+mod support;
+
+#[cfg(feature = "cli")]
+mod cli;
+mod engine;
+mod fits;
+mod kernels;
+mod linear_algebra;
+mod passes;
+mod pirls;
+#[cfg(feature = "files")]
+mod tables;
+mod validation;

@@ -1,0 +1,170 @@
+//! The ops that read rows, against dense arithmetic.
+
+use fastrand::Rng;
+use fitgraph::{Engine, Inputs, design::Design, graph::Step};
+use ndarray::{Array1, Array2, Array3, ArrayView1, ArrayView2, ArrayView3, Axis, Zip, array};
+
+use crate::support::*;
+
+const ROWS: [&str; 5] =
+    ["x: design[n, q]", "y: f64[fits, n]", "weights: f64[fits, n]", "offset: f64[n]", "beta: f64[fits, q]"];
+
+/// Widths on both sides of each boundary between kernels, odd and even, with and without compact blocks.
+pub fn designs(rng: &mut Rng) -> Vec<Design> {
+    let dense = [(1, 1), (0, 5), (70_001, 7), (1000, 32), (9001, 33), (20_011, 64), (777, 90), (9000, 128)];
+    let wide = [(2500, 129), (4100, 256), (1500, 391)];
+    let mut designs: Vec<_> =
+        dense.into_iter().chain(wide).map(|(n, p)| design(rng, n, p, &[], &[])).collect();
+    designs.push(design(rng, 3001, 0, &[4], &[3, 7]));
+    designs.push(design(rng, 12_345, 3, &[22], &[20, 10, 20]));
+    designs.push(design(rng, 5003, 4, &[117, 2], &[10, 140, 20]));
+    designs
+}
+
+struct Problem {
+    x: Array2<f64>,
+    y: Array2<f64>,
+    weights: Array2<f64>,
+    eta: Array2<f64>,
+    /// The inputs that give η.
+    predictors: Inputs,
+    inputs: Inputs,
+}
+
+fn problem(rng: &mut Rng, design: Design, family: &str, fits: usize) -> Problem {
+    let (x, offset) = (design.to_dense(), 0.2 * random(rng, design.rows()));
+    let beta = random(rng, (fits, x.ncols())) * 0.5 / (x.ncols() as f64).sqrt();
+    let eta = beta.dot(&x.t()) + &offset;
+    let y = eta.map(|&eta| response(rng, family, eta));
+    // Some rows have no weight, and then their response must not matter.
+    let weights = random(rng, eta.dim()).mapv(|u| if u < -0.8 { 0.0 } else { 1.5 + u });
+    let spoilt =
+        Zip::from(&y).and(&weights).map_collect(|&y, &weight| if weight == 0.0 { f64::NAN } else { y });
+    let predictors = Inputs::new().with("x", design).with("offset", offset).with("beta", beta);
+    let inputs = predictors.clone().with("y", spoilt).with("weights", weights.view());
+    Problem { x, y, weights, eta, predictors, inputs }
+}
+
+impl Problem {
+    fn per_row(&self, fit: usize, term: impl Fn(f64, f64) -> f64) -> Array1<f64> {
+        let rows = Zip::from(self.y.row(fit)).and(self.eta.row(fit)).and(self.weights.row(fit));
+        rows.map_collect(|&y, &eta, &weight| weight * term(y, eta))
+    }
+
+    fn gram(&self, weights: Array1<f64>) -> Array2<f64> {
+        self.x.t().dot(&(&self.x * &weights.insert_axis(Axis(1))))
+    }
+}
+
+async fn the_pass_matches_dense_arithmetic(engine: Engine) {
+    let rng = &mut Rng::with_seed(1);
+    for (i, design) in designs(rng).into_iter().enumerate() {
+        let (family, fits) = (FAMILIES[i % 6], 1 + i % 2);
+        let what = format!("{family}, {} × {}", design.rows(), design.columns());
+        let problem = problem(rng, design, family, fits);
+        let graph = engine.library().graph("pass").unwrap().set("family", family).unwrap();
+        let program = engine.prepare(&graph, problem.inputs.clone(), 2).await.unwrap();
+        let (outputs, again) =
+            (program.run(Inputs::new()).await.unwrap(), program.run(Inputs::new()).await.unwrap());
+        assert_eq!(outputs.slice::<f64>("gram").unwrap(), again.slice::<f64>("gram").unwrap(), "{what}");
+        let score: ArrayView2<f64> = outputs.array("score").unwrap();
+        let gram: ArrayView3<f64> = outputs.array("gram").unwrap();
+        for fit in 0..fits {
+            let want = problem.per_row(fit, |y, eta| deviance(family, y, eta)).sum();
+            assert_near(&what, outputs.slice("deviance").unwrap()[fit], want, 1e-12 * want);
+            let [scores, weights] =
+                [0, 1].map(|order| problem.per_row(fit, |y, eta| derivatives(family, y, eta)[order]));
+            assert_close(&what, score.row(fit), problem.x.t().dot(&scores).view(), 1e-8);
+            assert_close(&what, gram.index_axis(Axis(0), fit), problem.gram(weights).view(), 1e-7);
+        }
+    }
+}
+
+/// Differences limit the test above, so this one has weights that are known exactly.
+async fn the_gram_matrix_is_float64_throughout(engine: Engine) {
+    let rng = &mut Rng::with_seed(2);
+    for p in [20, 100, 200] {
+        let design = design(rng, 3000, p, &[], &[]);
+        let problem = problem(rng, design, "gamma", 1);
+        let graph = engine.library().graph("pass").unwrap().set("family", "gamma").unwrap();
+        for (weighting, weight) in
+            [("fisher", (|_, _| 1.0) as fn(f64, f64) -> f64), ("observed", |y, eta| y / eta.exp())]
+        {
+            let outputs =
+                engine.run(&graph.clone().set("weighting", weighting).unwrap(), problem.inputs.clone()).await;
+            let (outputs, want) = (outputs.unwrap(), problem.gram(problem.per_row(0, weight)));
+            assert_close(weighting, outputs.array("gram").unwrap(), want.insert_axis(Axis(0)).view(), 1e-14);
+        }
+    }
+}
+
+async fn predictors_leverages_and_slopes_match_dense_arithmetic(engine: Engine) {
+    let rng = &mut Rng::with_seed(3);
+    for (i, design) in designs(rng).into_iter().enumerate() {
+        let (family, q) = (FAMILIES[1 + i % 5], design.columns());
+        let what = format!("{family}, {} × {q}", design.rows());
+        let problem = problem(rng, design.clone(), family, 2);
+        let (step, ports) = (Step::op("linear-predictor"), [ROWS[0], ROWS[3], ROWS[4]]);
+        let outputs = run_op(&engine, step, &ports, &["eta: f64[fits, n]"], problem.predictors.clone()).await;
+        assert_close(&what, outputs.array("eta").unwrap(), problem.eta.view(), 1e-13);
+
+        let mut matrices = Array3::<f64>::zeros((2, q, q));
+        matrices.outer_iter_mut().for_each(|mut matrix| matrix.assign(&definite(rng, q)));
+        let inputs = Inputs::new().with("x", design).with("matrix", matrices.view());
+        let ports = ["x: design[n, q]", "matrix: f64[fits, q, q]"];
+        let outputs =
+            run_op(&engine, Step::op("leverage"), &ports, &["leverage: f64[fits, n]"], inputs).await;
+        let leverage: ArrayView2<f64> = outputs.array("leverage").unwrap();
+
+        let (step, inputs) = (
+            Step::op("log-det-slope").with("family", family),
+            problem.inputs.clone().with("leverage", leverage),
+        );
+        let ports = [&ROWS[..], &["leverage: f64[fits, n]"]].concat();
+        let slopes = run_op(&engine, step, &ports, &["slope: f64[fits, q]"], inputs).await;
+        let slope: ArrayView2<f64> = slopes.array("slope").unwrap();
+        for fit in 0..2 {
+            let want = (problem.x.dot(&matrices.index_axis(Axis(0), fit)) * &problem.x).sum_axis(Axis(1));
+            assert_close(&what, leverage.row(fit), want.view(), 1e-13);
+            let weight = |y, eta| derivatives(family, y, eta)[1];
+            let changes =
+                problem.per_row(fit, |y, eta| (weight(y, eta + 1e-3) - weight(y, eta - 1e-3)) / 2e-3);
+            assert_close(&what, slope.row(fit), problem.x.t().dot(&(want * changes)).view(), 1e-4);
+        }
+    }
+}
+
+async fn residual_sums_skip_rows_without_weight(engine: Engine) {
+    let repeated = |values: [f64; 3]| Array2::from_shape_fn((1, 30_000), |(_, i)| values[i % 3]);
+    let inputs =
+        Inputs::new().with("y", repeated([1.0, 8.0, f64::NAN])).with("weights", repeated([4.0, 1.0, 0.0]));
+    let inputs = inputs.with("eta", repeated([2f64.ln(); 3]));
+    for (family, want) in [("gamma", array![10.0, 5.0]), ("poisson", array![20.0, 2.5])] {
+        let (step, ports) =
+            (Step::op("residual-sums").with("family", family), [ROWS[1], ROWS[2], "eta: f64[fits, n]"]);
+        let outputs = run_op(&engine, step, &ports, &["sums: f64[fits, 2]"], inputs.clone()).await;
+        assert_close(family, ArrayView1::from(outputs.slice("sums").unwrap()), (want * 1e4).view(), 1e-12);
+    }
+}
+
+on_every_backend!(
+    the_pass_matches_dense_arithmetic,
+    the_gram_matrix_is_float64_throughout,
+    predictors_leverages_and_slopes_match_dense_arithmetic,
+    residual_sums_skip_rows_without_weight,
+);
+
+#[tokio::test]
+async fn the_bits_do_not_depend_on_the_number_of_threads() {
+    let rng = &mut Rng::with_seed(4);
+    let design = design(rng, 30_000, 5, &[6], &[8]);
+    let (problem, mut grams) = (problem(rng, design, "binomial", 1), Vec::new());
+    for threads in [1, 5] {
+        let engine = Engine::builder(fitgraph::GpuMode::Off).threads(threads).build().unwrap();
+        let graph = engine.library().graph("pass").unwrap().set("family", "binomial").unwrap();
+        grams.push(
+            engine.run(&graph, problem.inputs.clone()).await.unwrap().slice::<f64>("gram").unwrap().to_vec(),
+        );
+    }
+    assert_eq!(grams[0], grams[1]);
+}

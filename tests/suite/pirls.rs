@@ -1,0 +1,140 @@
+//! `pirls.toml` and `reml.toml`, run as an embedder would run them.
+
+use fastrand::Rng;
+use fitgraph::{Engine, Inputs, Outputs, Status, graph::Graph};
+use ndarray::{Array1, Array2, ArrayView2, ArrayView3, ArrayView4, Axis, Zip, array, s};
+
+use crate::support::*;
+
+const P: usize = 9;
+
+/// Two overlapping penalties, and a map that is not the identity.
+pub struct Problem {
+    x: Array2<f64>,
+    y: Array2<f64>,
+    roots: Array2<f64>,
+    rho: Array2<f64>,
+    pub inputs: Inputs,
+}
+
+pub fn problem(family: &str, fits: usize) -> Problem {
+    let rng = &mut Rng::with_seed(5);
+    let (design, map) = (design(rng, 400, 2, &[3], &[7]), 0.5 * random(rng, (12, P)));
+    let x = design.to_dense().dot(&map);
+    let y = (0.6 * random(rng, (fits, P))).dot(&x.t()).map(|&eta| response(rng, family, eta));
+    let (roots, rho) = (random(rng, (7, P)), 2.0 * random(rng, (fits, 2)));
+    let inputs =
+        Inputs::new().with("x", design).with("map", map).with("y", y.view()).with("roots", roots.view());
+    let inputs = inputs.with("owner", array![0i64, 1, 0, 1, 1, 0, 0]).with("rho", rho.view());
+    Problem { x, y, roots, rho, inputs: inputs.with("start", Array2::<f64>::zeros((fits, P))) }
+}
+
+fn shipped(engine: &Engine, name: &str, family: &str) -> Graph {
+    engine.library().graph(name).unwrap().set("family", family).unwrap()
+}
+
+fn matrix<'a>(outputs: &'a Outputs, name: &str) -> ArrayView2<'a, f64> {
+    outputs.array(name).unwrap()
+}
+
+impl Problem {
+    fn penalty(&self, fit: usize, j: usize) -> Array2<f64> {
+        let root = self.roots.select(Axis(0), [&[0, 2, 5, 6][..], &[1, 3, 4]][j]);
+        root.t().dot(&root) * self.rho[[fit, j]].exp()
+    }
+}
+
+async fn reml_matches_dense_arithmetic_and_its_own_differences(engine: Engine) {
+    for family in FAMILIES {
+        let problem = problem(family, 3);
+        let program =
+            engine.prepare(&shipped(&engine, "reml", family), problem.inputs.clone(), 5).await.unwrap();
+        let outputs = program.run(Inputs::new()).await.unwrap();
+        assert_eq!(outputs.slice::<u8>("converged").unwrap(), [1; 3], "{family}");
+        let [first, slopes]: [ArrayView3<f64>; 2] =
+            ["first", "beta_slopes"].map(|name| outputs.array(name).unwrap());
+        let second: ArrayView4<f64> = outputs.array("second").unwrap();
+
+        for (fit, beta) in matrix(&outputs, "beta").outer_iter().enumerate() {
+            let (eta, penalties) = (problem.x.dot(&beta), [0, 1].map(|j| problem.penalty(fit, j)));
+            let per_row = |term: &dyn Fn(f64, f64) -> f64| {
+                Zip::from(problem.y.row(fit)).and(&eta).map_collect(|&y, &eta| term(y, eta))
+            };
+            let total = &penalties[0] + &penalties[1];
+            let score = problem.x.t().dot(&per_row(&|y, eta| derivatives(family, y, eta)[0]));
+            assert_close(family, score.view(), total.dot(&beta).view(), 1e-7);
+            let objective = per_row(&|y, eta| deviance(family, y, eta)).sum() + beta.dot(&total.dot(&beta));
+            assert_near(family, outputs.slice("objective").unwrap()[fit], objective, 1e-10);
+            let weights = per_row(&|y, eta| derivatives(family, y, eta)[1]).insert_axis(Axis(1));
+            let (inverse, log_det) = invert((problem.x.t().dot(&(&problem.x * &weights)) + total).view());
+            assert_near(family, outputs.slice("log_det").unwrap()[fit], log_det, 1e-7);
+            let pair = inverse.dot(&penalties[0]).dot(&inverse).dot(&penalties[1]);
+            let want = array![
+                beta.dot(&penalties[0].dot(&inverse).dot(&penalties[1]).dot(&beta)),
+                pair.diag().sum()
+            ];
+            assert_close(family, second.slice(s![fit, 0, 1, ..]), want.view(), 1e-4);
+        }
+
+        for (j, shift) in [array![1e-3, 0.0], array![0.0, 1e-3]].iter().enumerate() {
+            let above = program.run(Inputs::new().with("rho", &problem.rho + shift)).await.unwrap();
+            let below = program.run(Inputs::new().with("rho", &problem.rho - shift)).await.unwrap();
+            let difference = |name: &str| -> Array1<f64> {
+                let [above, below] = [&above, &below].map(|outputs| outputs.slice::<f64>(name).unwrap());
+                above.iter().zip(below).map(|(above, below)| (above - below) / 2e-3).collect()
+            };
+            assert_close(family, first.slice(s![.., j, 0]), difference("objective").view(), 1e-4);
+            assert_close(
+                family,
+                first.slice(s![.., j, 1..]).sum_axis(Axis(1)).view(),
+                difference("log_det").view(),
+                1e-4,
+            );
+            assert_close(
+                family,
+                slopes.slice(s![.., j, ..]).flatten().view(),
+                difference("beta").view(),
+                1e-4,
+            );
+        }
+    }
+}
+
+async fn fits_in_lockstep_halve_fail_and_rest_apart(engine: Engine) {
+    let mut problem = problem("poisson", 4);
+    problem.y.row_mut(1).mapv_inplace(|y| 5000.0 * y);
+    problem.y[[2, 17]] = f64::NAN;
+    let graph = shipped(&engine, "pirls", "poisson");
+    let inputs = problem.inputs.clone().with("y", problem.y.view()).with("active", array![1u8, 1, 1, 0]);
+    let together = engine.run(&graph, inputs).await.unwrap();
+    assert_eq!(together.slice::<u8>("converged").unwrap()[..3], [1, 1, 0]);
+    assert!(matrix(&together, "beta").row(3).iter().all(|beta| beta.is_nan()), "a masked fit was touched");
+
+    for fit in 0..2 {
+        let own = |state: &Array2<f64>| state.select(Axis(0), &[fit]);
+        let inputs = problem.inputs.clone().with("y", own(&problem.y)).with("rho", own(&problem.rho));
+        let alone = engine.run(&graph, inputs.with("start", Array2::<f64>::zeros((1, P)))).await.unwrap();
+        assert_close("beta", matrix(&together, "beta").row(fit), matrix(&alone, "beta").row(0), 1e-10);
+        let iterations = alone.slice::<i64>("iterations").unwrap()[0];
+        assert_eq!(together.slice::<i64>("iterations").unwrap()[fit], iterations);
+        // The first step overflows for the large counts, and must be halved.
+        assert!(fit == 0 || alone.report().ops["pirls-pass"] as i64 > iterations + 5);
+    }
+}
+
+async fn a_ridge_damps_pirls_but_never_enters_the_determinant(engine: Engine) {
+    let problem = problem("binomial", 1);
+    let repeated = Array2::from_shape_fn((12, P), |(i, j)| f64::from(i == j % 8));
+    let inputs = problem.inputs.with("map", repeated).with("roots", Array2::<f64>::zeros((7, P)));
+    let outputs = engine.run(&shipped(&engine, "reml", "binomial"), inputs).await.unwrap();
+    assert!(outputs.report().ridges["reml/pirls/newton/factor"].escalations > 0);
+    assert!(matrix(&outputs, "beta").iter().all(|beta| beta.is_finite()));
+    assert!(outputs.slice::<Status>("status").unwrap()[0].pivot().is_some());
+    assert!(outputs.slice::<f64>("log_det").unwrap()[0].is_nan());
+}
+
+on_every_backend!(
+    reml_matches_dense_arithmetic_and_its_own_differences,
+    fits_in_lockstep_halve_fail_and_rest_apart,
+    a_ridge_damps_pirls_but_never_enters_the_determinant,
+);

@@ -1,0 +1,153 @@
+//! Random problems, plain reference arithmetic, and a way to run one test on every back end.
+
+use fastrand::Rng;
+use fitgraph::{
+    Engine, GpuMode, Inputs, Outputs,
+    design::{Design, Spline},
+    graph::{Graph, Step},
+};
+use ndarray::{Array, Array2, ArrayView, ArrayView2, Dimension, ShapeBuilder};
+
+pub const FAMILIES: [&str; 6] =
+    ["gaussian", "binomial", "binomial(probit)", "binomial(cloglog)", "poisson", "gamma"];
+
+/// Makes tests of each `async fn(Engine)`: on the CPU, on the GPU, and with the kernels of older GPUs.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::support::{cpu, gpu};
+
+            #[tokio::test]
+            async fn on_cpu() {
+                super::$test(cpu()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs a GPU"]
+            async fn on_gpu() {
+                super::$test(gpu(u32::MAX)).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs a GPU"]
+            async fn on_gpu_as_sm_80() {
+                super::$test(gpu(80)).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs a GPU"]
+            async fn on_gpu_as_sm_75() {
+                super::$test(gpu(75)).await;
+            }
+        }
+    )*};
+}
+
+pub fn cpu() -> Engine {
+    Engine::builder(GpuMode::Off).threads(2).build().unwrap()
+}
+
+pub fn gpu(capability: u32) -> Engine {
+    Engine::builder(GpuMode::Required).capability(capability).build().unwrap()
+}
+
+/// Runs one op, whose ports are given as `name: type`.
+pub async fn run_op(engine: &Engine, step: Step, reads: &[&str], writes: &[&str], inputs: Inputs) -> Outputs {
+    let (mut graph, mut step) = (Graph::new("test"), step);
+    for (name, of) in reads.iter().map(|port| port.split_once(": ").unwrap()) {
+        (graph, step) = (graph.input(name, of), step.reads([name]));
+    }
+    for (name, of) in writes.iter().map(|port| port.split_once(": ").unwrap()) {
+        (graph, step) = (graph.output(name, of), step.writes([name]));
+    }
+    engine.run(&graph.step(step), inputs).await.unwrap()
+}
+
+/// Uniform on (−1, 1).
+pub fn random<D: Dimension>(rng: &mut Rng, shape: impl ShapeBuilder<Dim = D>) -> Array<f64, D> {
+    Array::from_shape_simple_fn(shape, || 2.0 * rng.f64() - 1.0)
+}
+
+pub fn definite(rng: &mut Rng, size: usize) -> Array2<f64> {
+    let root = random(rng, (size + 3, size));
+    root.t().dot(&root) + Array2::<f64>::eye(size)
+}
+
+/// Dense columns, then factors with these numbers of levels, then splines with these numbers of knots.
+pub fn design(rng: &mut Rng, n: usize, dense: usize, levels: &[usize], knots: &[usize]) -> Design {
+    let mut design = Design::new(random(rng, (n, dense)));
+    for &levels in levels {
+        design = design.with_indicator(levels, (0..n).map(|_| rng.u32(..levels as u32)).collect()).unwrap();
+    }
+    for &k in knots {
+        let knots: Vec<f64> = (0..k).map(|j| 1.8 * (j as f64 + 0.4 * rng.f64()) / k as f64 - 0.8).collect();
+        design = design.with_banded(&Spline::natural(&knots).unwrap(), &random(rng, n).to_vec()).unwrap();
+    }
+    design
+}
+
+/// A response in the family's range, that has some relation to `eta`.
+pub fn response(rng: &mut Rng, family: &str, eta: f64) -> f64 {
+    let mean = family.parse::<fitgraph::Family>().unwrap().mean(eta);
+    match family {
+        "gaussian" => mean + rng.f64() - 0.5,
+        "poisson" => (2.0 * mean * rng.f64()).round(),
+        "gamma" => -0.5 * mean * (rng.f64() * rng.f64()).ln(),
+        _ => f64::from(rng.f64() < mean),
+    }
+}
+
+/// One row's deviance, from the textbook formulas in μ.
+pub fn deviance(family: &str, y: f64, eta: f64) -> f64 {
+    let mu = family.parse::<fitgraph::Family>().unwrap().mean(eta);
+    let entropy = |y: f64, mu: f64| if y == 0.0 { 0.0 } else { y * (y / mu).ln() };
+    match family {
+        "gaussian" => (y - mu).powi(2),
+        "poisson" => 2.0 * (entropy(y, mu) - (y - mu)),
+        "gamma" => 2.0 * ((y - mu) / mu - (y / mu).ln()),
+        _ => 2.0 * (entropy(y, mu) + entropy(1.0 - y, 1.0 - mu)),
+    }
+}
+
+/// A row's score and observed weight, by differences of its deviance. Good to about 10⁻⁸.
+pub fn derivatives(family: &str, y: f64, eta: f64) -> [f64; 2] {
+    let (h, at) = (2e-3, |steps: f64| deviance(family, y, eta + steps * 2e-3));
+    let first = (8.0 * (at(1.0) - at(-1.0)) - (at(2.0) - at(-2.0))) / (12.0 * h);
+    let second = (16.0 * (at(1.0) + at(-1.0)) - (at(2.0) + at(-2.0)) - 30.0 * at(0.0)) / (12.0 * h * h);
+    [-0.5 * first, 0.5 * second]
+}
+
+/// The inverse and the log determinant of a definite matrix, by Gauss-Jordan elimination.
+pub fn invert(matrix: ArrayView2<f64>) -> (Array2<f64>, f64) {
+    let (mut left, mut right, mut log_det) = (matrix.to_owned(), Array2::<f64>::eye(matrix.nrows()), 0.0);
+    for k in 0..matrix.nrows() {
+        log_det += left[[k, k]].ln();
+        let factors = left.column(k).to_owned();
+        for side in [&mut left, &mut right] {
+            let pivot_row = &side.row(k) / factors[k];
+            (0..factors.len()).for_each(|i| side.row_mut(i).scaled_add(-factors[i], &pivot_row));
+            side.row_mut(k).assign(&pivot_row);
+        }
+    }
+    (right, log_det)
+}
+
+/// Compares with a tolerance relative to the largest element wanted. NaN fails.
+#[track_caller]
+pub fn assert_close<D: Dimension>(
+    what: &str,
+    got: ArrayView<f64, D>,
+    want: ArrayView<f64, D>,
+    tolerance: f64,
+) {
+    assert_eq!(got.shape(), want.shape(), "{what}");
+    let allowed = tolerance * want.fold(0.0f64, |largest, value| largest.max(value.abs()));
+    for (i, (got, want)) in got.iter().zip(&want).enumerate() {
+        assert!((got - want).abs() <= allowed, "{what}: element {i} is {got}, not {want}");
+    }
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, got: f64, want: f64, allowed: f64) {
+    assert!((got - want).abs() <= allowed, "{what} is {got}, not {want}");
+}
