@@ -42,12 +42,9 @@ pub(super) fn summarise(
     let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n as f64).max(-0.9)));
     let working_covariance = inverse * scale;
 
-    let mut to_model = basis.rotation.clone();
-    for &(column, centre) in &parts.centres {
-        (0..to_model.ncols()).for_each(|j| to_model[(0, j)] -= centre * basis.rotation[(column, j)]);
-    }
-    let beta: Vec<f64> = (&to_model * ColRef::from_slice(&state.beta)).iter().copied().collect();
-    let covariance: Mat<f64> = &to_model * &working_covariance * to_model.transpose();
+    let to_model = &start.to_model;
+    let beta: Vec<f64> = (to_model * ColRef::from_slice(&state.beta)).iter().copied().collect();
+    let covariance: Mat<f64> = to_model * &working_covariance * to_model.transpose();
 
     let coefficient = |j: usize| {
         let se = if start.aliased.contains(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
@@ -98,7 +95,7 @@ pub(super) fn summarise(
         covariance: array(&covariance),
         beta,
         fitted: None,
-        warnings: warnings(model, start, optimum, inverse.diagonal().column_vector()),
+        warnings: warnings(model, start, optimum, covariance.diagonal().column_vector()),
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
@@ -116,12 +113,18 @@ fn warnings(model: &Model, start: &Start, optimum: &Optimum<State>, variances: C
             parts.names[column]
         ));
     }
-    let runaway =
-        start.basis.unpenalised().into_iter().filter(|&j| variances[j] > SEPARATED * start.variances[j]);
-    let runaway: IndexSet<_> = runaway.map(|j| parts.names[start.basis.origins[j]].as_str()).collect();
+    let runaway = start
+        .basis
+        .unpenalised()
+        .into_iter()
+        .map(|j| start.basis.origins[j])
+        .filter(|&j| variances[j] > SEPARATED * start.variances[j]);
+    let runaway: IndexSet<_> = runaway.map(|j| parts.names[j].as_str()).collect();
     if parts.response.family.has_known_scale() && !runaway.is_empty() {
         let names = runaway.into_iter().collect::<Vec<_>>().join("`, `");
-        warnings.push(format!("the response is separated by `{names}`, as by a level with no cases: those estimates have no finite value"));
+        let example = "as by a level with no cases";
+        warnings
+            .push(format!("the response is separated by `{names}`, {example}: no finite estimate exists"));
     }
     if !optimum.point.state.converged {
         warnings.push("the coefficients did not converge".into());

@@ -3,7 +3,7 @@
 
 use faer::{
     Col, ColRef, Mat, Side,
-    linalg::solvers::{DenseSolveCore, Llt, Solve},
+    linalg::solvers::{Llt, Solve},
 };
 use ndarray::{Array1, Array2};
 
@@ -18,7 +18,9 @@ pub(super) struct Start {
     pub rho: Vec<f64>,
     pub bounds: Vec<[f64; 2]>,
     pub beta: Vec<f64>,
-    /// The diagonal of (XᵀWX + S)⁻¹.
+    /// From working coefficients to the model's, with its columns no longer centred.
+    pub to_model: Mat<f64>,
+    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients.
     pub variances: Vec<f64>,
     /// The model coefficients that stand for the columns dropped.
     pub aliased: Vec<usize>,
@@ -82,10 +84,15 @@ impl Start {
         let (map, gram, penalty) = (&parts.map * &basis.rotation, rotated(&basis), basis.penalty(&rho));
         let score: Col<f64> = map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?);
         let (balanced, weak) = (factor(&gram + &penalty)?, factor(&gram + &penalty * 1e-4)?);
+        let mut to_model = basis.rotation.clone();
+        for &(column, centre) in &parts.centres {
+            (0..to_model.ncols()).for_each(|j| to_model[(0, j)] -= centre * basis.rotation[(column, j)]);
+        }
         let listed = |column: ColRef<f64>| column.iter().copied().collect();
         Ok(Self {
             beta: listed(balanced.solve(&score).as_ref()),
-            variances: listed(balanced.inverse().diagonal().column_vector()),
+            variances: listed((&to_model * balanced.solve(to_model.transpose())).diagonal().column_vector()),
+            to_model,
             pilot: listed((&map * weak.solve(&score)).as_ref()),
             map: Resident::new(array(&map)),
             roots: Resident::new(array(&basis.roots)),

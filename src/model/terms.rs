@@ -17,6 +17,9 @@ use crate::{Error, Family, Result, design::Design, ops::Distribution};
 /// A factor with at most this many columns is kept dense, which is then the cheaper form.
 const FEW_COLUMNS: usize = 2;
 
+/// A fit keeps a dozen p × p matrices, so an identifier taken for a factor would exhaust the memory.
+const MOST_COLUMNS: usize = 5000;
+
 enum Built {
     Dense {
         name: String,
@@ -101,14 +104,15 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
 /// An offset builds nothing.
 fn build(table: &Table, response: &Response, column: &str, term: Term) -> Result<Option<Built>> {
     let numbers = || response.gather(column, table.numbers(column)?);
+    let too_wide = |count: usize| {
+        Error::input(column, format!("would have {count} coefficients, and a term can have {MOST_COLUMNS}"))
+    };
     let factor = |name: String| match table.column(column)?.factor(&response.rows) {
         Factor { levels, .. } if levels.len() < 2 => Err(Error::input(
             column,
             format!("is `{}` in every row used, and a factor needs two levels", levels[0]),
         )),
-        Factor { levels, .. } if levels.len() == response.rows.len() => {
-            Err(Error::input(column, format!("has a different level in every row, such as `{}`", levels[0])))
-        }
+        Factor { levels, .. } if levels.len() > MOST_COLUMNS => Err(too_wide(levels.len())),
         factor => Ok(Built::Factor { name, factor, first: 1 }),
     };
     Ok(Some(match (term, table.column(column)?) {
@@ -121,6 +125,7 @@ fn build(table: &Table, response: &Response, column: &str, term: Term) -> Result
         }
         (Term::Plain, Column::Labels(_)) => factor(column.into())?,
         (Term::Factor, _) => factor(format!("factor({column})"))?,
+        (Term::Cubic { k }, _) if k > MOST_COLUMNS => return Err(too_wide(k)),
         (Term::Cubic { k }, _) => {
             let x = numbers()?;
             Built::Smooth { name: format!("s({column})"), cubic: Cubic::new(column, &x, k)?, x }

@@ -168,3 +168,10 @@ async fn the_bits_do_not_depend_on_the_number_of_threads() {
     }
     assert_eq!(grams[0], grams[1]);
 }
+
+/// Resident inputs for `pass.toml`, on which a GPU would gain.
+pub fn heavy_pass() -> Inputs {
+    let x = fitgraph::Resident::new(design(&mut Rng::with_seed(1), 20_000, 100, &[], &[]));
+    let y = fitgraph::Resident::new(Array2::<f64>::zeros((1, 20_000)));
+    Inputs::new().with("x", &x).with("y", &y).with("beta", Array2::<f64>::zeros((1, 100)))
+}

@@ -36,7 +36,12 @@ pub(crate) struct Context {
     stream: Arc<CudaStream>,
     modules: HashMap<Source, sys::CUmodule>,
     functions: Vec<sys::CUfunction>,
+    /// [`STAGING_BYTES`] of pinned host memory.
+    staging: *mut u8,
 }
+
+/// Small results come back through pinned memory, which spares the driver its own staging and wait.
+const STAGING_BYTES: usize = 1 << 20;
 
 /// A kernel that a [`Context`] has loaded.
 #[derive(Clone, Copy)]
@@ -65,7 +70,10 @@ impl Context {
         // SAFETY: tracking orders cudarc's own slices across streams, and none is ever made here.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().map_err(fault("creating a stream"))?;
-        Ok(Self { context, stream, modules: HashMap::new(), functions: Vec::new() })
+        // SAFETY: the memory is read only after a copy has filled it.
+        let staging =
+            unsafe { result::malloc_host(STAGING_BYTES, 0) }.map_err(fault("pinning memory"))?.cast();
+        Ok(Self { context, stream, modules: HashMap::new(), functions: Vec::new(), staging })
     }
 
     pub(super) fn name(&self) -> Result<String> {
@@ -109,10 +117,18 @@ impl Context {
     /// Waits for all work so far, and reads.
     pub fn download(&self, memory: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let address = memory.address(offset, bytes.len());
-        // SAFETY: the range is checked, and the driver has written pageable memory by the time it returns.
-        unsafe { result::memcpy_dtoh_async(bytes, address, self.stream.cu_stream()) }
+        let (count, staged) = (bytes.len(), bytes.len() <= STAGING_BYTES);
+        let target = if staged { self.staging } else { bytes.as_mut_ptr() };
+        // SAFETY: both ranges are checked, and nothing reads or frees the target before the wait.
+        unsafe { sys::cuMemcpyDtoHAsync_v2(target.cast(), address, count, self.stream.cu_stream()) }
+            .result()
             .map_err(fault("running kernels or reading their results"))?;
-        self.wait()
+        self.wait()?;
+        if staged {
+            // SAFETY: the copy has just filled this much, and only this thread uses the staging memory.
+            bytes.copy_from_slice(unsafe { std::slice::from_raw_parts(self.staging, count) });
+        }
+        Ok(())
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -178,6 +194,8 @@ impl Drop for Context {
     fn drop(&mut self) {
         // Errors are dropped too: after a fault every call fails, and there is nothing left to free.
         self.wait().ok();
+        // SAFETY: it came from `malloc_host`, and the stream is idle.
+        unsafe { result::free_host(self.staging.cast()) }.ok();
         for &module in self.modules.values() {
             // SAFETY: the stream is idle, and the module's functions go with `self`.
             unsafe { result::module::unload(module) }.ok();

@@ -3,9 +3,14 @@
 mod driver;
 mod nvrtc;
 
-use std::{sync::Arc, thread};
+use std::{
+    hint, iter,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 pub(crate) use driver::{Context, Function, Memory};
 pub(crate) use nvrtc::{Image, compile};
 use tokio::sync::oneshot;
@@ -37,7 +42,7 @@ impl Gpu {
                 Ok((context.name()?, context.spec()?))
             });
             if let Some(mut context) = context {
-                queue.iter().for_each(|job| job(&mut context));
+                iter::from_fn(|| next_job(&queue)).for_each(|job| job(&mut context));
             }
         };
         let thread = thread::Builder::new().name(format!("fitgraph-cuda-{ordinal}")).spawn(serve);
@@ -68,6 +73,16 @@ impl Gpu {
         // If the thread is gone, dropping the job closes its reply, which tells the caller.
         self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok());
     }
+}
+
+/// Waking a thread takes as long as a small pass, and a fitting loop's next job is usually on its way,
+/// so the thread stays awake a little.
+fn next_job(queue: &Receiver<Job>) -> Option<Job> {
+    let idle = Instant::now();
+    while queue.is_empty() && idle.elapsed() < Duration::from_micros(100) {
+        hint::spin_loop();
+    }
+    queue.recv().ok()
 }
 
 impl Drop for Gpu {

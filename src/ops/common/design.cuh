@@ -48,12 +48,14 @@ template <int HEIGHT, int PANEL> struct Tile {
         if constexpr (DENSE > 0) {
             // Even rows start on 16 bytes only if every row does.
             constexpr int STEP = DENSE % 2 ? 1 : 2, ACROSS = (DENSE < PANEL ? DENSE : PANEL) / STEP;
-            const double* corner = x + row0 * DENSE + column0;
-            UNROLL for (int base = 0; base < HEIGHT * ACROSS; base += TEAM) {
-                const int i = base + threadIdx.x, row = i / ACROSS, column = i % ACROSS * STEP;
-                if (row < rows && column0 + column < DENSE)
-                    copy_async<STEP>(tile + row * STRIDE + column, corner + row * DENSE + column);
-            }
+            // A thread keeps to one column, so that its addresses differ by constants.
+            constexpr int DOWN = TEAM / ACROSS;
+            const int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * STEP;
+            const int count = row < DOWN && column0 + column < DENSE ? rows - row : 0;
+            const double* from = x + (row0 + row) * DENSE + column0 + column;
+            double* to = tile + row * STRIDE + column;
+            UNROLL for (int i = 0; i < HEIGHT; i += DOWN)
+                if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)DENSE);
         }
         if constexpr (BLOCKS > 0) {
             const Entry* table = (const Entry*)(x + n * DENSE);

@@ -1,28 +1,28 @@
-// One warp's 32 × 32 block of a float64 matrix product: on the tensor cores from sm_80, and by
-// shuffles before that.
+// One warp's 32 × 32 block of a float64 matrix product: on the tensor cores from sm_80, and by plain
+// multiply-adds before that.
 #pragma once
 #include "prelude.cuh"
-
-// A lane's share of 8 terms for each of 32 rows, or columns: [i][h] is term 4h + lane % 4 of
-// row 8i + lane / 4.
-struct Fragment {
-    double at[4][2];
-
-    template <class Read> explicit Fragment(Read read) {
-        const int lane = threadIdx.x % 32;
-        UNROLL for (int i = 0; i < 4; ++i)
-            UNROLL for (int h = 0; h < 2; ++h) at[i][h] = read(8 * i + lane / 4, 4 * h + lane % 4);
-    }
-};
 
 struct Block {
     // [i][j][e] is row 8i + lane / 4, and column 8j + 2 (lane % 4) + e.
     double sums[4][4][2] = {};
 
-    // With LOWER, the top right quarter is skipped.
-    template <bool LOWER = false> void add(const Fragment& a, const Fragment& b) {
+    // Adds left(row, k) right(column, k) for 8 terms k. With LOWER, the top right quarter may be skipped.
+    template <bool LOWER = false, class Left, class Right> void add(Left left, Right right) {
+#if __CUDA_ARCH__ >= 800
+        const int lane = threadIdx.x % 32;
+        double a[4][2], b[4][2];
+        UNROLL for (int i = 0; i < 4; ++i)
+            UNROLL for (int h = 0; h < 2; ++h) {
+                a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
+                b[i][h] = right(8 * i + lane / 4, 4 * h + lane % 4);
+            }
         UNROLL for (int i = 0; i < 4; i += 2)
-            UNROLL for (int j = 0; j < (LOWER ? i + 2 : 4); ++j) add_16x8(sums[i][j], sums[i + 1][j], a.at[i], a.at[i + 1], b.at[j]);
+            UNROLL for (int j = 0; j < (LOWER ? i + 2 : 4); ++j) add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
+#else
+        #pragma unroll 1
+        for (int k = 0; k < 8; ++k) each([&](int row, int column, double& sum) { sum += left(row, k) * right(column, k); });
+#endif
     }
 
     // Calls `visit` with the row, column and sum of each element that this lane holds.
@@ -41,24 +41,13 @@ struct Block {
         asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
             : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
             : "d"(a_top[0]), "d"(a_bottom[0]), "d"(a_top[1]), "d"(a_bottom[1]), "d"(b[0]), "d"(b[1]));
-#else
-        UNROLL for (int h = 0; h < 2; ++h) {
-            add_8x8(top, a_top[h], b[h]);
-            add_8x8(bottom, a_bottom[h], b[h]);
-        }
-#endif
-    }
-
-    static void add_8x8(Pair& sum, double a, double b) {
-#if __CUDA_ARCH__ >= 800
-        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-            : "+d"(sum[0]), "+d"(sum[1])
-            : "d"(a), "d"(b));
-#else
-        const int lane = threadIdx.x % 32;
-        UNROLL for (int k = 0; k < 4; ++k)
-            UNROLL for (int e = 0; e < 2; ++e)
-                sum[e] += __shfl_sync(WARP, a, lane / 4 * 4 + k) * __shfl_sync(WARP, b, (2 * (lane % 4) + e) * 4 + k);
+#elif __CUDA_ARCH__ >= 800
+        const auto add_8x8 = [](Pair& sum, double a, double b) {
+            asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                : "+d"(sum[0]), "+d"(sum[1])
+                : "d"(a), "d"(b));
+        };
+        UNROLL for (int h = 0; h < 2; ++h) add_8x8(top, a_top[h], b[h]), add_8x8(bottom, a_bottom[h], b[h]);
 #endif
     }
 };

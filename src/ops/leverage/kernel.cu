@@ -21,22 +21,24 @@ leverages(const double* x, const double* matrix, const u8* active, double* lever
 
     for (i64 row0 = blockIdx.x * (i64)ROWS; row0 < n; row0 += gridDim.x * (i64)ROWS) {
         double forms[4] = {};
+        #pragma unroll 1
         for (int panel = 0; panel < Q; panel += PANEL) {
             const int left = panel + 32 * across;
             Block block;
+            #pragma unroll 1
             for (int first = 0; first <= panel; first += PANEL) {
                 __syncthreads();
                 Panel::load<ALL>(tile, x, n, row0, first);
                 commit_copies();
                 await_copies<0>();
                 const int end = left < Q ? min(min(first + PANEL, left + 32), Q) : 0;
-                #pragma unroll 2
+                #pragma unroll 1
                 for (int k = first; k < end; k += 8)
-                    block.add(Fragment([&](int row, int term) { return rows[row * Panel::STRIDE + k - first + term]; }),
-                              Fragment([&](int column, int term) {
+                    block.add([&](int row, int term) { return rows[row * Panel::STRIDE + k - first + term]; },
+                              [&](int column, int term) {
                                   const bool inside = k + term < Q && left + column < Q;
                                   return inside ? (k < left ? 2 : 1) * matrix[(k + term) * (i64)Q + left + column] : 0;
-                              }));
+                              });
             }
             block.each([&](int row, int column, double sum) { forms[row / 8] += sum * rows[row * Panel::STRIDE + 32 * across + column]; });
         }

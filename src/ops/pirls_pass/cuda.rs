@@ -21,8 +21,9 @@ pub fn kernels(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
     let side = q.div_ceil(32).max(1);
-    // The triangle has too few blocks to fill a multiprocessor, so `teams` of warps split each tile's rows.
-    let (mut rows, teams) = [(128, 4), (64, 4), (32, 2), (32, 1)][side - 1];
+    // The link's latency is the same for a tile of any height, so tiles are as tall as will fit. The
+    // triangle has too few blocks to fill a multiprocessor, so `teams` of warps split their rows.
+    let (mut rows, teams) = (128, [4, 4, 2, 1][side - 1]);
     let warps = 4 + teams * side * (side + 1) / 2;
     let together = if side == 1 && gpu.shared_bytes > 200 << 10 { 2 } else { 1 };
     // The kernel also has up to 5 KB of static shared memory.

@@ -58,39 +58,39 @@ inline void link_rows(const double* x, Response response, const double* beta, We
 }
 
 // Blocks on the DIAGONAL skip their top right quarter, and sum the score with the time saved.
-template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int down, int across, double* gram, double* score) {
+template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int top, int left, double* gram, double* score) {
     const int lane = threadIdx.x % 32;
     Block block;
     double scores[4] = {};
     pipeline<1>(x, n, [&](int step, const double* tile) {
-        UNROLL for (int k = 0; k < ROWS / TEAMS; k += 8) {
-            const int first = team * (ROWS / TEAMS) + k;
-            const auto entry = [&](int block, int column, int row) { return tile[(first + row) * Rows::STRIDE + 32 * block + column]; };
-            const Fragment right([&](int column, int row) { return entry(across, column, row); });
-            const Fragment left([&](int column, int row) { return row_weights[step % 2][first + row] * entry(DIAGONAL ? across : down, column, row); });
-            block.add<DIAGONAL>(left, right);
-            if constexpr (DIAGONAL)
-                UNROLL for (int i = 0; i < 4; ++i)
-                    UNROLL for (int h = 0; h < 2; ++h) scores[i] += row_scores[step % 2][first + 4 * h + lane % 4] * right.at[i][h];
+        #pragma unroll 2
+        for (int first = team * (ROWS / TEAMS); first < (team + 1) * (ROWS / TEAMS); first += 8) {
+            const auto entry = [&](int column, int k) { return tile[(first + k) * Rows::STRIDE + column]; };
+            block.add<DIAGONAL>([&](int i, int k) { return row_weights[step % 2][first + k] * entry(top + i, k); },
+                                [&](int j, int k) { return entry(left + j, k); });
+            UNROLL for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i)
+                UNROLL for (int h = 0; h < 2; ++h) {
+                    const int k = 4 * h + lane % 4;
+                    scores[i] += row_scores[step % 2][first + k] * entry(left + 8 * i + lane / 4, k);
+                }
         }
     });
 
     // The teams take turns to add their sums in the slots, now free, and the last writes them out.
-    for (int turn = 0; turn < TEAMS; ++turn) {
-        const auto put = [&](double* out, double* kept, double sum) { *(turn == TEAMS - 1 ? out : kept) = turn ? *kept + sum : sum; };
-        if (turn == team) {
-            block.each([&](int i, int j, double sum) {
-                const int row = 32 * down + i, column = 32 * across + j, packed = row * (row + 1) / 2 + column;
-                if (column <= row && row < Q) put(gram + packed, slots + packed, sum);
-            });
-            UNROLL for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i) {
-                const int column = 32 * across + 8 * i + lane / 4;
-                const double sum = lane_sum<4>(scores[i]);
-                if (lane % 4 == 0 && column < Q) put(score + column, slots + TRIANGLE + column, sum);
-            }
-        }
-        await_copies<0>();
+    for (int turn = 0; turn < team; ++turn) await_copies<0>();
+    const auto put = [&](double* out, int index, double* kept, double sum) {
+        (team == TEAMS - 1 ? out : kept)[index] = team ? kept[index] + sum : sum;
+    };
+    block.each([&](int i, int j, double sum) {
+        const int row = top + i, column = left + j;
+        if (column <= row && row < Q) put(gram, row * (row + 1) / 2 + column, slots, sum);
+    });
+    UNROLL for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i) {
+        const int column = left + 8 * i + lane / 4;
+        const double sum = lane_sum<4>(scores[i]);
+        if (lane % 4 == 0 && column < Q) put(score, column, slots + TRIANGLE, sum);
     }
+    for (int turn = team; turn < TEAMS; ++turn) await_copies<0>();
 }
 
 KERNEL __launch_bounds__(ALL, TOGETHER)
@@ -109,6 +109,6 @@ fused_pass(const double* x, const double* y, const double* weights, const double
     constexpr int BELOW = PAIRS - SIDE;
     const int down = pair < 1 ? 1 : pair < 3 ? 2 : 3;
     if (pair >= PAIRS) link_rows(x, {y, weights, offset, n}, own_beta, weighting, vector + Q);
-    else if (pair >= BELOW) sum_block<true>(x, n, team, pair - BELOW, pair - BELOW, gram, vector);
-    else sum_block<false>(x, n, team, down, pair - down * (down - 1) / 2, gram, vector);
+    else if (pair >= BELOW) sum_block<true>(x, n, team, 32 * (pair - BELOW), 32 * (pair - BELOW), gram, vector);
+    else sum_block<false>(x, n, team, 32 * down, 32 * (pair - down * (down - 1) / 2), gram, vector);
 }

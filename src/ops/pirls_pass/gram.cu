@@ -51,8 +51,8 @@ weighted_gram(const double* x, const u8* active, const double* row_weights, doub
         const double *slot = slots + step % STAGES * SLOT, *w = slot + 2 * Panel::SIZE;
         const double *a = slot + 32 * down, *b = slot + (diagonal ? 0 : Panel::SIZE) + 32 * across;
         UNROLL for (int k = 0; k < ROWS; k += 8)
-            block.add(Fragment([&](int column, int row) { return w[k + row] * a[(k + row) * Panel::STRIDE + column]; }),
-                      Fragment([&](int column, int row) { return b[(k + row) * Panel::STRIDE + column]; }));
+            block.add([&](int column, int row) { return w[k + row] * a[(k + row) * Panel::STRIDE + column]; },
+                      [&](int column, int row) { return b[(k + row) * Panel::STRIDE + column]; });
     }
     double* gram = grams + (fit * gridDim.y + blockIdx.y) * (Q * (Q + 1ll) / 2);
     if (working)

@@ -13,7 +13,8 @@ inline void substitute(const double* lower, i64 stride, i64 size, double* x) {
         if (warp == 0) {
             const double inverse = 1 / square[lane][lane];
             double own = lane < width ? x[first + lane] : 0;
-            UNROLL for (int step = 0; step < 32; ++step) {
+            #pragma unroll 4
+            for (int step = 0; step < 32; ++step) {
                 const int k = forward ? step : 31 - step;
                 const double known = __shfl_sync(WARP, own * inverse, k);
                 if (forward ? lane > k : lane < k) own -= known * (forward ? square[lane][k] : square[k][lane]);
