@@ -4,7 +4,9 @@ mod driver;
 mod nvrtc;
 
 use std::{
+    future::poll_fn,
     hint, iter,
+    pin::pin,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -66,7 +68,17 @@ impl Gpu {
         let (reply, answer) = oneshot::channel();
         let span = tracing::Span::current();
         self.send(Box::new(move |context| span.in_scope(|| respond(reply, |gone| job(context, gone)))));
-        receive(answer).await
+        // Waking a sleeping executor takes longer than a small pass. So at first the future asks to be
+        // polled again, which lets other tasks run meanwhile.
+        let (mut answer, sent) = (pin!(receive(answer)), Instant::now());
+        poll_fn(|task| {
+            let poll = answer.as_mut().poll(task);
+            if poll.is_pending() && sent.elapsed() < Duration::from_millis(1) {
+                task.waker().wake_by_ref();
+            }
+            poll
+        })
+        .await
     }
 
     fn send(&self, job: Job) {

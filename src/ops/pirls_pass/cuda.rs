@@ -21,11 +21,12 @@ pub fn kernels(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
     let side = q.div_ceil(32).max(1);
-    // The link's latency is the same for a tile of any height, so tiles are as tall as will fit. The
-    // triangle has too few blocks to fill a multiprocessor, so `teams` of warps split their rows.
-    let (mut rows, teams) = (128, [4, 4, 2, 1][side - 1]);
+    // The link's latency is the same for a tile of any height, so tiles are as tall as will fit, and
+    // where there is room two blocks hide each other's. `teams` of warps split a tile's rows, but few,
+    // since they compete with the link for the float64 pipe.
+    let (mut rows, teams) = (128, [4, 1, 1, 1][side - 1]);
     let warps = 4 + teams * side * (side + 1) / 2;
-    let together = if side == 1 && gpu.shared_bytes > 200 << 10 { 2 } else { 1 };
+    let together = if side <= 2 && gpu.shared_bytes > 160 << 10 { 2 } else { 1 };
     // The kernel also has up to 5 KB of static shared memory.
     let room = gpu.shared_bytes / together - (5 << 10);
     let stage = |rows: usize| 8 * rows * (32 * side + 4);
