@@ -114,11 +114,8 @@ async fn median_ms(program: &Program) -> Result<f64> {
     let mut times = Vec::new();
     for _ in 0..18 {
         let started = Instant::now();
-        let outputs = program.run(Inputs::new()).await?;
+        program.run(Inputs::new()).await?;
         times.push(started.elapsed().as_secs_f64() * 1e3);
-        if times.len() == 18 {
-            eprintln!("worker {:?}", outputs.report().running);
-        }
     }
     times[3..].sort_by(f64::total_cmp);
     Ok(times[10])

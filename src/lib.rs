@@ -23,3 +23,8 @@ pub use engine::{Engine, GpuMode, Inputs, Outputs, Program, Report, Resident};
 pub use error::{Error, GpuError, Result};
 pub use ops::Family;
 pub use value::{DType, Element, Status, Value};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;

@@ -48,11 +48,17 @@ macro_rules! by_height {
 /// Compiles `$work` for each vector width, and runs the widest that this processor has.
 macro_rules! vectorised {
     ($work:expr) => {
-        pulp::Arch::new().dispatch(
+        dispatch(
             #[inline(always)]
             || $work,
         )
     };
+}
+
+/// The bound makes the closure `FnOnce` only. Any other is called through a shim, which is not inlined.
+#[inline(always)]
+fn dispatch(work: impl FnOnce()) {
+    pulp::Arch::new().dispatch(work);
 }
 
 impl<'a> Tile<'a> {
@@ -212,8 +218,9 @@ fn add_outer_products<const H: usize, const W: usize>(
     q: usize,
 ) {
     for ((row, left), (column, &right)) in down.rows().zip(across.rows()) {
+        let square = &mut gram[row * q + column..][..(H - 1) * q + W];
         for (j, &left) in left[..H].iter().enumerate() {
-            add_scaled(&mut gram[(row + j) * q + column..][..W], left, &right[..W]);
+            add_scaled(&mut square[j * q..][..W], left, &right[..W]);
         }
     }
 }
@@ -227,12 +234,12 @@ fn add_forms<const H: usize, const W: usize>(
     q: usize,
     lanes: &mut [[f64; BAND]],
 ) {
-    for (((row, left), (column, right)), lanes) in down.rows().zip(across.rows()).zip(lanes) {
-        let mut sum = [0.0; W];
-        for (j, &left) in left[..H].iter().enumerate() {
-            add_scaled(&mut sum, left, &v[(row + j) * q + column..][..W]);
-        }
-        (0..W).for_each(|j| lanes[j] += share * sum[j] * right[j]);
+    for (((row, &left), (column, &right)), lanes) in down.rows().zip(across.rows()).zip(lanes) {
+        let lines: [[f64; W]; H] =
+            std::array::from_fn(|j| v[(row + j) * q + column..][..W].try_into().expect("W wide"));
+        let mut sum = lines[0].map(|entry| left[0] * entry);
+        (1..H).for_each(|j| add_scaled(&mut sum, left[j], &lines[j]));
+        *lanes = std::array::from_fn(|j| if j < W { lanes[j] + share * sum[j] * right[j] } else { lanes[j] });
     }
 }
 

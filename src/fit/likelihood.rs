@@ -4,6 +4,7 @@
 use std::f64::consts::TAU;
 
 use libm::lgamma;
+use rayon::prelude::*;
 use statrs::function::gamma::digamma;
 
 use crate::{
@@ -97,26 +98,36 @@ impl Likelihood {
 
 /// The deviance of the model with only an intercept and the offset.
 pub(super) fn null_deviance(response: &Response) -> f64 {
-    let sums = |weighting, intercept: f64| {
-        let terms =
-            |[y, weight, offset]: [f64; 3]| response.family.terms(weighting, y, weight, intercept + offset);
-        response
-            .observations()
-            .map(terms)
-            .fold([0.0; 3], |sums, terms| std::array::from_fn(|i| sums[i] + terms[i]))
+    let family = response.family;
+    let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
+    // In chunks of a fixed size, so that the bits do not depend on the number of threads.
+    let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
+        let chunks = (0..response.y.len()).into_par_iter().map(|row| terms(response.observation(row)));
+        chunks.fold_chunks(8192, || [0.0; 3], add).collect::<Vec<_>>().into_iter().fold([0.0; 3], add)
     };
-    let [_, score, weight] = sums(Weights::Start, 0.0);
-    let (mut intercept, mut step, mut best) = (score / weight, 0.0, f64::INFINITY);
+    // One row of means has the same intercept if there is no offset, so then one pass is enough.
+    let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset]);
+    let of_means = |eta| family.terms(Weights::Observed, y / weight, 1.0, eta);
+    let start = minimise(family.guess(y / weight, 1.0), of_means).0 - offset / weight;
+    minimise(start, |eta| {
+        total(&|[y, weight, offset]| family.terms(Weights::Observed, y, weight, eta + offset))
+    })
+    .1
+}
+
+/// Newton's method with step halving in one unknown, given the deviance, score and weight there.
+fn minimise(mut at: f64, terms: impl Fn(f64) -> [f64; 3]) -> (f64, f64) {
+    let (mut step, mut best) = (0.0, f64::INFINITY);
     for _ in 0..100 {
-        let [deviance, score, weight] = sums(Weights::Observed, intercept + step);
+        let [deviance, score, weight] = terms(at + step);
         if deviance <= best {
-            (intercept, step, best) = (intercept + step, score / weight, deviance);
-            if score * step <= 1e-7 * deviance {
-                return deviance - score * step;
+            (at, step, best) = (at + step, score / weight, deviance);
+            if score * step <= 1e-8 * deviance {
+                return (at + step, deviance - score * step);
             }
         } else {
             step *= 0.5;
         }
     }
-    best
+    (at, best)
 }

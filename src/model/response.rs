@@ -99,15 +99,14 @@ impl Response {
         Ok(())
     }
 
-    /// Each row's response, prior weight and offset.
+    /// A row's response, prior weight and offset.
+    pub fn observation(&self, row: usize) -> [f64; 3] {
+        let or = |column: &Option<Vec<f64>>, default| column.as_ref().map_or(default, |column| column[row]);
+        [self.y[row], or(&self.weights, 1.0), or(&self.offset, 0.0)]
+    }
+
     pub fn observations(&self) -> impl Iterator<Item = [f64; 3]> {
-        let or = |column: &Option<Vec<f64>>, row: usize, default| {
-            column.as_ref().map_or(default, |column| column[row])
-        };
-        self.y
-            .iter()
-            .enumerate()
-            .map(move |(row, &y)| [y, or(&self.weights, row, 1.0), or(&self.offset, row, 0.0)])
+        (0..self.y.len()).map(|row| self.observation(row))
     }
 
     fn require(&self, name: &str, values: &[f64], allowed: impl Fn(f64) -> bool, rule: &str) -> Result<()> {

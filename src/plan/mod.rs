@@ -220,7 +220,7 @@ fn bind_dimensions(flat: &Flat, inputs: &IndexMap<&str, Given>) -> Result<HashMa
 
 /// A misspelt port would otherwise reach its kernel as a null pointer.
 fn check_arguments(path: &str, op: &dyn Op, launches: &[Launch], scratch: usize) -> Result<()> {
-    let signature = (!launches.is_empty()).then(|| op.signature()).unwrap_or_default();
+    let signature = op.signature();
     for launch in launches {
         let stray = launch.args.iter().find(|arg| match **arg {
             Arg::Port(port) => !signature.has_port(port),

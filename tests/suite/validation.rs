@@ -154,3 +154,15 @@ fn the_shipped_graphs_are_valid_and_survive_a_round_trip() {
         assert_eq!(graph.to_toml().parse::<Graph>().unwrap(), graph);
     }
 }
+
+#[test]
+fn the_manual_has_a_valid_example_and_names_every_op_and_graph() {
+    let (library, graphs, ops) =
+        (Library::standard(), include_str!("../../docs/graphs.md"), include_str!("../../docs/ops.md"));
+    let example = graphs.split("```").nth(1).unwrap().trim_start_matches("toml");
+    example.parse::<Graph>().unwrap().validate(&library).unwrap();
+    for (page, name) in library.ops().map(|op| (ops, op)).chain(library.graphs().map(|graph| (graphs, graph)))
+    {
+        assert!(page.contains(&format!("`{name}`")), "{name} is not documented");
+    }
+}

@@ -12,10 +12,13 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
     matrix += fit * p * p;
     factor += fit * p * p;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const auto lower = [&](const double* of, i64 row, i64 column) { return row < p && column <= row ? of[row * p + column] : 0; };
+    const auto lower = [&](const double* of, i64 row, i64 column) {
+        return row < p && column <= row ? of[row * p + column] : 0;
+    };
 
     double in_square[4], in_own[4];
-    UNROLL for (int i = 0, row = warp; i < 4; ++i, row += 8) {
+    #pragma unroll
+    for (int i = 0, row = warp; i < 4; ++i, row += 8) {
         in_square[i] = lower(matrix, first + row, first + lane);
         in_own[i] = lower(matrix, top + row, first + lane);
         if (row == lane) {
@@ -25,13 +28,16 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
         }
     }
     for (i64 start = 0; start < first; start += 32) {
-        UNROLL for (int row = warp; row < 32; row += 8) {
+        #pragma unroll
+        for (int row = warp; row < 32; row += 8) {
             square[row][lane] = lower(factor, first + row, start + lane);
             own[row][lane] = lower(factor, top + row, start + lane);
         }
         __syncthreads();
-        UNROLL for (int k = 0; k < 32; ++k)
-            UNROLL for (int i = 0; i < 4; ++i) {
+        #pragma unroll
+        for (int k = 0; k < 32; ++k)
+            #pragma unroll
+            for (int i = 0; i < 4; ++i) {
                 in_square[i] -= square[warp + 8 * i][k] * square[lane][k];
                 in_own[i] -= own[warp + 8 * i][k] * square[lane][k];
             }
@@ -43,18 +49,21 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
     double scale = 0;
     for (int k = 0; k < width; ++k) {
         if (lane == k)
-            UNROLL for (int i = 0; i < 4; ++i) square[warp + 8 * i][k] = in_square[i], own[warp + 8 * i][k] = in_own[i];
+            #pragma unroll
+            for (int i = 0; i < 4; ++i) square[warp + 8 * i][k] = in_square[i], own[warp + 8 * i][k] = in_own[i];
         __syncthreads();
         const double inverse_root = square[k][k] > least[k] ? rsqrt(square[k][k]) : NOT_A_NUMBER;
         if (lane == k) scale = inverse_root;
         if (lane <= k) continue;
         const double share = square[lane][k] * inverse_root * inverse_root;
-        UNROLL for (int i = 0; i < 4; ++i) {
+        #pragma unroll
+        for (int i = 0; i < 4; ++i) {
             in_square[i] -= square[warp + 8 * i][k] * share;
             in_own[i] -= own[warp + 8 * i][k] * share;
         }
     }
-    UNROLL for (int i = 0; i < 4; ++i) {
+    #pragma unroll
+    for (int i = 0; i < 4; ++i) {
         const i64 row = top + warp + 8 * i, column = first + lane;
         if (row >= p || column > row) continue;
         factor[column * p + row] = 0;
@@ -80,7 +89,8 @@ KERNEL judge_factor(const double* matrix, double* factor, const u8* active, doub
             strays += i % p <= i / p && !isfinite(matrix[i]);
             factor[i] = NOT_A_NUMBER;
         }
-        verdict = block_sum(strays) > 0 ? Status{Status::NOT_FINITE, 0, fit, 0} : Status{Status::NOT_POSITIVE_DEFINITE, (u32)sound + 1, fit, 1};
+        verdict = block_sum(strays) > 0 ? Status{Status::NOT_FINITE, 0, fit, 0}
+                                        : Status{Status::NOT_POSITIVE_DEFINITE, (u32)sound + 1, fit, 1};
     }
     if (threadIdx.x == 0) log_det[fit] = logs, status[fit] = verdict;
 }

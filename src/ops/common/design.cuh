@@ -19,7 +19,8 @@ template <int DOUBLES> void copy_async(double* shared, const double* global) {
     if constexpr (DOUBLES == 2) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global));
     else asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(global));
 #else
-    UNROLL for (int i = 0; i < DOUBLES; ++i) shared[i] = global[i];
+    #pragma unroll
+    for (int i = 0; i < DOUBLES; ++i) shared[i] = global[i];
 #endif
 }
 
@@ -54,13 +55,15 @@ template <int HEIGHT, int PANEL> struct Tile {
             const int count = row < DOWN && column0 + column < DENSE ? rows - row : 0;
             const double* from = x + (row0 + row) * DENSE + column0 + column;
             double* to = tile + row * STRIDE + column;
-            UNROLL for (int i = 0; i < HEIGHT; i += DOWN)
+            #pragma unroll
+            for (int i = 0; i < HEIGHT; i += DOWN)
                 if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)DENSE);
         }
         if constexpr (BLOCKS > 0) {
             const Entry* table = (const Entry*)(x + n * DENSE);
             for (int i = threadIdx.x; i < HEIGHT * BLOCKS; i += TEAM)
-                if (i % HEIGHT < rows) expand(tile + i % HEIGHT * STRIDE, (const char*)x, table[i / HEIGHT], row0 + i % HEIGHT, column0);
+                if (i % HEIGHT < rows)
+                    expand(tile + i % HEIGHT * STRIDE, (const char*)x, table[i / HEIGHT], row0 + i % HEIGHT, column0);
         }
     }
 
@@ -77,7 +80,8 @@ template <int HEIGHT, int PANEL> struct Tile {
         if (!block.pieces) return put(start + index, 1);
         const Piece& piece = ((const Piece*)(bytes + block.pieces))[index];
         const auto& c = piece.coefficients;
-        UNROLL for (int j = 0; j < 4; ++j) put(start + piece.first + j, c[0][j] + t * (c[1][j] + t * (c[2][j] + t * c[3][j])));
+        #pragma unroll
+        for (int j = 0; j < 4; ++j) put(start + piece.first + j, c[0][j] + t * (c[1][j] + t * (c[2][j] + t * c[3][j])));
     }
 
     // A row times β, from the LANES adjacent threads that share the row. Neighbouring rows take
@@ -85,7 +89,8 @@ template <int HEIGHT, int PANEL> struct Tile {
     template <int LANES, int WIDTH, class Beta> static double dot(const double* tile, int thread, Beta beta) {
         const int row = thread / LANES, lane = thread % LANES, skew = (row / 4 * LANES) % 4;
         double sums[4] = {};
-        UNROLL for (int j = 0; j < (WIDTH + LANES - 1) / LANES; ++j) {
+        #pragma unroll
+        for (int j = 0; j < (WIDTH + LANES - 1) / LANES; ++j) {
             const int column = (j * LANES + lane) ^ skew;
             if (WIDTH % LANES == 0 || column < WIDTH) sums[j % 4] += tile[row * STRIDE + column] * beta(column);
         }

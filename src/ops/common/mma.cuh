@@ -12,25 +12,33 @@ struct Block {
 #if __CUDA_ARCH__ >= 800
         const int lane = threadIdx.x % 32;
         double a[4][2], b[4][2];
-        UNROLL for (int i = 0; i < 4; ++i)
-            UNROLL for (int h = 0; h < 2; ++h) {
+        #pragma unroll
+        for (int i = 0; i < 4; ++i)
+            #pragma unroll
+            for (int h = 0; h < 2; ++h) {
                 a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
                 b[i][h] = right(8 * i + lane / 4, 4 * h + lane % 4);
             }
-        UNROLL for (int i = 0; i < 4; i += 2)
-            UNROLL for (int j = 0; j < (LOWER ? i + 2 : 4); ++j) add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
+        #pragma unroll
+        for (int i = 0; i < 4; i += 2)
+            #pragma unroll
+            for (int j = 0; j < (LOWER ? i + 2 : 4); ++j) add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
 #else
         #pragma unroll 1
-        for (int k = 0; k < 8; ++k) each([&](int row, int column, double& sum) { sum += left(row, k) * right(column, k); });
+        for (int k = 0; k < 8; ++k)
+            each([&](int row, int column, double& sum) { sum += left(row, k) * right(column, k); });
 #endif
     }
 
     // Calls `visit` with the row, column and sum of each element that this lane holds.
     template <class Visit> void each(Visit visit) {
         const int lane = threadIdx.x % 32;
-        UNROLL for (int i = 0; i < 4; ++i)
-            UNROLL for (int j = 0; j < 4; ++j)
-                UNROLL for (int e = 0; e < 2; ++e) visit(8 * i + lane / 4, 8 * j + 2 * (lane % 4) + e, sums[i][j][e]);
+        #pragma unroll
+        for (int i = 0; i < 4; ++i)
+            #pragma unroll
+            for (int j = 0; j < 4; ++j)
+                #pragma unroll
+                for (int e = 0; e < 2; ++e) visit(8 * i + lane / 4, 8 * j + 2 * (lane % 4) + e, sums[i][j][e]);
     }
 
   private:
@@ -47,7 +55,8 @@ struct Block {
                 : "+d"(sum[0]), "+d"(sum[1])
                 : "d"(a), "d"(b));
         };
-        UNROLL for (int h = 0; h < 2; ++h) add_8x8(top, a_top[h], b[h]), add_8x8(bottom, a_bottom[h], b[h]);
+        #pragma unroll
+        for (int h = 0; h < 2; ++h) add_8x8(top, a_top[h], b[h]), add_8x8(bottom, a_bottom[h], b[h]);
 #endif
     }
 };

@@ -9,7 +9,6 @@ constexpr int THREADS = 256;
 constexpr u32 WARP = 0xffffffffu;
 
 #define KERNEL extern "C" __global__ void
-#define UNROLL _Pragma("unroll")
 #define INFINITE __longlong_as_double(0x7ff0000000000000ll)
 #define NOT_A_NUMBER __longlong_as_double(0x7ff8000000000000ll)
 
@@ -27,7 +26,8 @@ inline i64 thread_in_grid() { return blockIdx.x * (i64)blockDim.x + threadIdx.x;
 
 // The sum over each run of LANES adjacent lanes, in all of them.
 template <int LANES = 32> double lane_sum(double value) {
-    UNROLL for (int step = LANES / 2; step > 0; step /= 2) value += __shfl_xor_sync(WARP, value, step);
+    #pragma unroll
+    for (int step = LANES / 2; step > 0; step /= 2) value += __shfl_xor_sync(WARP, value, step);
     return value;
 }
 

@@ -27,12 +27,14 @@ template <class RowValue> void sweep(const double* x, i64 n, const double* beta,
         double product = 0;
         for (int column0 = 0; column0 < Q; column0 += PANEL) {
             load(row0, column0);
-            product += Panel::dot<LANES, PANEL>(tile, threadIdx.x, [&](int j) { return column0 + j < Q ? beta[column0 + j] : 0; });
+            product += Panel::dot<LANES, PANEL>(tile, threadIdx.x,
+                                                [&](int j) { return column0 + j < Q ? beta[column0 + j] : 0; });
         }
         // The rows are gathered into whole warps, which then do not diverge.
         if (threadIdx.x % LANES == 0) v[threadIdx.x / LANES] = product;
         __syncthreads();
-        if (threadIdx.x < ROWS) v[threadIdx.x] = row0 + threadIdx.x < n ? row_value(row0 + threadIdx.x, v[threadIdx.x]) : 0;
+        if (threadIdx.x < ROWS)
+            v[threadIdx.x] = row0 + threadIdx.x < n ? row_value(row0 + threadIdx.x, v[threadIdx.x]) : 0;
         __syncthreads();
         if (!sums) continue;
         // Backwards, since the last panel is still loaded.

@@ -12,7 +12,8 @@ struct Row {
 
     Row floored() const {
         const bool low = observed < LEAST_WEIGHT;
-        return {deviance, score, low ? LEAST_WEIGHT : observed, fisher < LEAST_WEIGHT ? LEAST_WEIGHT : fisher, low ? 0 : slope};
+        return {deviance, score, low ? LEAST_WEIGHT : observed, fisher < LEAST_WEIGHT ? LEAST_WEIGHT : fisher,
+                low ? 0 : slope};
     }
 };
 
@@ -71,7 +72,8 @@ inline Row row_at(double y, double eta) {
         const auto mix = [&](double of_yes, double of_no) { return y * of_yes + (1 - y) * of_no; };
         const double best = y == 0 || y == 1 ? 0 : mix(log(y), log1p(-y));
         const double deviance = 2 * (best - mix(yes.value, no.value)), fisher = -yes.first * no.first;
-        return Row{deviance, mix(yes.first, no.first), -mix(yes.second, no.second), fisher, -mix(yes.third, no.third)}.floored();
+        return Row{deviance, mix(yes.first, no.first), -mix(yes.second, no.second), fisher, -mix(yes.third, no.third)}
+            .floored();
     }
 }
 

@@ -4,11 +4,13 @@
 KERNEL fill(u8* to, i64 bytes, i64 pattern) {
     const i64 start = 8 * thread_in_grid();
     if (start + 8 <= bytes) *(i64*)(to + start) = pattern;
-    else for (i64 i = start; i < bytes; ++i) to[i] = pattern;
+    else
+        for (i64 i = start; i < bytes; ++i) to[i] = pattern;
 }
 
 KERNEL copy(u8* to, i64 bytes, const u8* from) {
     const i64 start = 8 * thread_in_grid();
     if (start + 8 <= bytes) *(i64*)(to + start) = *(const i64*)(from + start);
-    else for (i64 i = start; i < bytes; ++i) to[i] = from[i];
+    else
+        for (i64 i = start; i < bytes; ++i) to[i] = from[i];
 }

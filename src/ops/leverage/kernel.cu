@@ -7,7 +7,7 @@ constexpr int PANEL = 32 * SIDE, ALL = ROWS * SIDE;
 using Panel = Tile<ROWS, PANEL>;
 
 KERNEL __launch_bounds__(ALL, 2)
-leverages(const double* x, const double* matrix, const u8* active, double* leverage, i64 n) {
+    leverages(const double* x, const double* matrix, const u8* active, double* leverage, i64 n) {
     extern __shared__ __align__(16) double tile[];
     __shared__ double shares[SIDE][ROWS];
     const i64 fit = blockIdx.z;
@@ -40,16 +40,20 @@ leverages(const double* x, const double* matrix, const u8* active, double* lever
                                   return inside ? (k < left ? 2 : 1) * matrix[(k + term) * (i64)Q + left + column] : 0;
                               });
             }
-            block.each([&](int row, int column, double sum) { forms[row / 8] += sum * rows[row * Panel::STRIDE + 32 * across + column]; });
+            block.each([&](int row, int column, double sum) {
+                forms[row / 8] += sum * rows[row * Panel::STRIDE + 32 * across + column];
+            });
         }
-        UNROLL for (int i = 0; i < 4; ++i) {
+        #pragma unroll
+        for (int i = 0; i < 4; ++i) {
             const double form = lane_sum<4>(forms[i]);
             if (lane % 4 == 0) shares[across][32 * band + 8 * i + lane / 4] = form;
         }
         __syncthreads();
         if (threadIdx.x < ROWS && row0 + threadIdx.x < n) {
             double form = 0;
-            UNROLL for (int i = 0; i < SIDE; ++i) form += shares[i][threadIdx.x];
+            #pragma unroll
+            for (int i = 0; i < SIDE; ++i) form += shares[i][threadIdx.x];
             leverage[fit * n + row0 + threadIdx.x] = form;
         }
         __syncthreads();

@@ -2,8 +2,8 @@
 #include "sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS)
-slope_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
-           const double* leverage, const u8* active, double* partials, i64 n) {
+    slope_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
+               const double* leverage, const u8* active, double* partials, i64 n) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
     const Response response{y, weights, offset, n};

@@ -4,7 +4,8 @@
 KERNEL scale_roots(const double* roots, const i64* owner, const double* rho, double* scaled, i64 p, i64 m) {
     const i64 fit = blockIdx.z, row = blockIdx.x, j = owner[row];
     const double factor = 0 <= j && j < m ? exp(0.5 * rho[fit * m + j]) : NOT_A_NUMBER;
-    for (i64 i = threadIdx.x; i < p; i += THREADS) scaled[(fit * gridDim.x + row) * p + i] = factor * roots[row * p + i];
+    for (i64 i = threadIdx.x; i < p; i += THREADS)
+        scaled[(fit * gridDim.x + row) * p + i] = factor * roots[row * p + i];
 }
 
 // One block for each coefficient, and a last one for the objective.

@@ -58,7 +58,8 @@ inline void link_rows(const double* x, Response response, const double* beta, We
 }
 
 // Blocks on the DIAGONAL skip their top right quarter, and sum the score with the time saved.
-template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int top, int left, double* gram, double* score) {
+template <bool DIAGONAL>
+void sum_block(const double* x, i64 n, int team, int top, int left, double* gram, double* score) {
     const int lane = threadIdx.x % 32;
     Block block;
     double scores[4] = {};
@@ -68,8 +69,10 @@ template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int to
             const auto entry = [&](int column, int k) { return tile[(first + k) * Rows::STRIDE + column]; };
             block.add<DIAGONAL>([&](int i, int k) { return row_weights[step % 2][first + k] * entry(top + i, k); },
                                 [&](int j, int k) { return entry(left + j, k); });
-            UNROLL for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i)
-                UNROLL for (int h = 0; h < 2; ++h) {
+            #pragma unroll
+            for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i)
+                #pragma unroll
+                for (int h = 0; h < 2; ++h) {
                     const int k = 4 * h + lane % 4;
                     scores[i] += row_scores[step % 2][first + k] * entry(left + 8 * i + lane / 4, k);
                 }
@@ -85,7 +88,8 @@ template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int to
         const int row = top + i, column = left + j;
         if (column <= row && row < Q) put(gram, row * (row + 1) / 2 + column, slots, sum);
     });
-    UNROLL for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i) {
+    #pragma unroll
+    for (int i = 0; i < (DIAGONAL ? 4 : 0); ++i) {
         const int column = left + 8 * i + lane / 4;
         const double sum = lane_sum<4>(scores[i]);
         if (lane % 4 == 0 && column < Q) put(score, column, slots + TRIANGLE, sum);
@@ -94,8 +98,8 @@ template <bool DIAGONAL> void sum_block(const double* x, i64 n, int team, int to
 }
 
 KERNEL __launch_bounds__(ALL, TOGETHER)
-fused_pass(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
-           const u8* active, double* grams, double* vectors, i64 n, Weights weighting) {
+    fused_pass(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
+               const u8* active, double* grams, double* vectors, i64 n, Weights weighting) {
     static_assert(TEAMS == 1 || TRIANGLE + Q <= STAGES * Rows::SIZE);
     __shared__ double own_beta[32 * SIDE];
     const i64 fit = blockIdx.z, part = fit * gridDim.x + blockIdx.x;

@@ -14,7 +14,7 @@ inline void unpack(int packed, int& row, int& column) {
 }
 
 KERNEL __launch_bounds__(ALL, 1)
-weighted_gram(const double* x, const u8* active, const double* row_weights, double* grams, i64 n) {
+    weighted_gram(const double* x, const u8* active, const double* row_weights, double* grams, i64 n) {
     extern __shared__ __align__(16) double slots[];
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
@@ -50,7 +50,8 @@ weighted_gram(const double* x, const u8* active, const double* row_weights, doub
         if (!working) continue;
         const double *slot = slots + step % STAGES * SLOT, *w = slot + 2 * Panel::SIZE;
         const double *a = slot + 32 * down, *b = slot + (diagonal ? 0 : Panel::SIZE) + 32 * across;
-        UNROLL for (int k = 0; k < ROWS; k += 8)
+        #pragma unroll
+        for (int k = 0; k < ROWS; k += 8)
             block.add([&](int column, int row) { return w[k + row] * a[(k + row) * Panel::STRIDE + column]; },
                       [&](int column, int row) { return b[(k + row) * Panel::STRIDE + column]; });
     }

@@ -3,8 +3,8 @@
 #include "sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS)
-weigh_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
-           const u8* active, double* row_weights, double* vectors, i64 n, Weights weighting) {
+    weigh_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
+               const u8* active, double* row_weights, double* vectors, i64 n, Weights weighting) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
     const Response response{y, weights, offset, n};

@@ -3,7 +3,8 @@
 
 // Loads tile[i][k], with adjacent threads along whichever index is adjacent in memory.
 inline void load(double (&tile)[32][33], const double* corner, i64 count, i64 terms, i64 by_index, i64 by_term) {
-    UNROLL for (int slow = threadIdx.x / 32; slow < 32; slow += THREADS / 32) {
+    #pragma unroll
+    for (int slow = threadIdx.x / 32; slow < 32; slow += THREADS / 32) {
         const int fast = threadIdx.x % 32, i = by_term == 1 ? slow : fast, k = by_term == 1 ? fast : slow;
         tile[i][k] = i < count && k < terms ? corner[i * by_index + k * by_term] : 0;
     }
@@ -21,11 +22,14 @@ KERNEL product(const double* a, const double* b, double* c, i64 rows, i64 column
         load(left, a + start * a_term, rows - top, terms - start, a_row, a_term);
         load(right, b + start * b_term, columns - first, terms - start, b_column, b_term);
         __syncthreads();
-        UNROLL for (int k = 0; k < 32; ++k)
-            UNROLL for (int i = 0; i < 4; ++i) sums[i] += left[warp + 8 * i][k] * right[lane][k];
+        #pragma unroll
+        for (int k = 0; k < 32; ++k)
+            #pragma unroll
+            for (int i = 0; i < 4; ++i) sums[i] += left[warp + 8 * i][k] * right[lane][k];
         __syncthreads();
     }
-    UNROLL for (int i = 0; i < 4; ++i) {
+    #pragma unroll
+    for (int i = 0; i < 4; ++i) {
         const i64 row = top + warp + 8 * i, column = first + lane;
         if (row < rows && column < columns) c[blockIdx.z * c_batch + row * c_row + column * c_column] = sums[i];
     }

@@ -2,7 +2,8 @@
 #include "prelude.cuh"
 
 KERNEL quadratic(const double* pilot_beta, const double* pilot_deviance, const double* pilot_score,
-                 const double* pilot_gram, const double* beta, const u8* active, double* deviance, double* score, i64 q) {
+                 const double* pilot_gram, const double* beta, const u8* active, double* deviance, double* score,
+                 i64 q) {
     const i64 fit = blockIdx.z, first = fit * q;
     if (masked(active, fit)) return;
     const auto shift = [&](i64 i) { return beta[first + i] - pilot_beta[first + i]; };

@@ -2,8 +2,8 @@
 #include "prelude.cuh"
 
 KERNEL traces(const i64* owner, const double* root_beta, const double* root_inverse, const double* sandwich,
-              const double* slope, const double* step, const u8* active, double* log_det, double* first,
-              double* second, double* beta_slopes, i64 r, i64 p, i64 m) {
+              const double* slope, const double* step, const u8* active, double* log_det, double* first, double* second,
+              double* beta_slopes, i64 r, i64 p, i64 m) {
     const i64 fit = blockIdx.z, j = blockIdx.y, k = blockIdx.x, own = fit * m + j;
     if (masked(active, fit)) return;
     const double* u = root_beta + fit * r;

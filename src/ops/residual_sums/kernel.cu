@@ -8,7 +8,8 @@ inline double2 variance(double mu) {
     else return {fmax(mu * (1 - mu), LEAST_WEIGHT), 1 - 2 * mu};
 }
 
-KERNEL residual_rows(const double* y, const double* weights, const double* eta, const u8* active, double* partials, i64 n) {
+KERNEL residual_rows(const double* y, const double* weights, const double* eta, const u8* active, double* partials,
+                     i64 n) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
     const Response response{y, weights, nullptr, n};

@@ -7,7 +7,8 @@ inline void substitute(const double* lower, i64 stride, i64 size, double* x) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const auto solve_square = [&](i64 first, bool forward) {
         const int width = min(32ll, size - first);
-        UNROLL for (int row = warp; row < 32; row += 8)
+        #pragma unroll
+        for (int row = warp; row < 32; row += 8)
             square[row][lane] = row < width && lane <= row ? lower[(first + row) * stride + first + lane] : row == lane;
         __syncthreads();
         if (warp == 0) {
