@@ -1,6 +1,6 @@
 //! Newton's method in ρ = log λ.
 //!
-//! Negative curvature is made positive, a step is at most [`LONGEST_STEP`] in each ρ, and it is halved
+//! The Hessian is approximate, so short steps teach it a correction. Negative curvature is made positive, a step is at most [`LONGEST_STEP`] in each ρ, and it is halved
 //! until the criterion falls. As λ → ∞ the criterion flattens like e^−ρ, where Newton's step is only
 //! ever 1. A ρ on that tail therefore jumps to where its gradient no longer matters. If the other
 //! terms later make it worth some freedom again, its gradient turns positive, and it jumps back.
@@ -49,6 +49,7 @@ pub(super) async fn minimise<O: Objective>(
     let mut point = objective.evaluate(&rho, None).await?;
     // Rounding could otherwise send a ρ out along its tail and back for ever.
     let mut returns_left = vec![2; rho.len()];
+    let mut correction = Mat::zeros(rho.len(), rho.len());
     loop {
         let pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
         let free: Vec<_> = (0..rho.len()).filter(|&j| !pressed(j)).collect();
@@ -60,17 +61,36 @@ pub(super) async fn minimise<O: Objective>(
             return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
         }
 
-        let mut step = point.step(&free);
+        let mut step = point.step(&free, &correction);
         for j in stranded {
             returns_left[j] -= 1;
             step[j] = (point.freedom[j] / point.wanted_freedom(j).min(TAIL)).ln();
         }
         match descend(objective, &rho, &point, &step, bounds).await? {
-            Some(next) => (rho, point) = next,
+            Some((next_rho, next)) => {
+                learn(&mut correction, &Col::from_fn(rho.len(), |j| next_rho[j] - rho[j]), &point, &next);
+                (rho, point) = (next_rho, next);
+            }
             // No step is measurably better, so a gradient that is merely small is rounding error.
             None => return Ok(Optimum { converged: steepest <= 100.0 * TOLERANCE, rho, point, iterations }),
         }
         iterations += 1;
+    }
+}
+
+/// A symmetric rank-one update, by the part of the gradient's change that the Hessians do not explain.
+/// After a long step, neither that part nor the old correction says much of the new point.
+fn learn<S>(correction: &mut Mat<f64>, step: &Col<f64>, from: &Point<S>, to: &Point<S>) {
+    if step.norm_max() > 1.5 {
+        return correction.fill(0.0);
+    }
+    let explained = ((&from.hessian + &to.hessian) * 0.5 + &*correction) * step;
+    let rest = Col::from_fn(step.nrows(), |j| to.gradient[j] - from.gradient[j] - explained[j]);
+    let (along, in_parts) =
+        (rest.transpose() * step, rest.iter().zip(step.iter()).map(|(a, b)| (a * b).abs()));
+    // Terms that nearly cancel would make the update huge.
+    if along.abs() > 0.2 * in_parts.sum::<f64>() {
+        *correction += &rest * rest.transpose() * along.recip();
     }
 }
 
@@ -103,15 +123,16 @@ async fn descend<O: Objective>(
 }
 
 impl<S> Point<S> {
-    fn step(&self, free: &[usize]) -> Vec<f64> {
-        let (gradient, curvature) = (&self.gradient, |j: usize| self.hessian[(j, j)]);
+    fn step(&self, free: &[usize], correction: &Mat<f64>) -> Vec<f64> {
+        let corrected = &self.hessian + correction;
+        let (gradient, curvature) = (&self.gradient, |j: usize| corrected[(j, j)]);
         let is_flat = |j: usize| gradient[j].abs().max(curvature(j).abs()) < 0.5 * TOLERANCE;
         let moving: Vec<_> = free.iter().copied().filter(|&j| !is_flat(j)).collect();
 
         // Scaled to a unit diagonal, since curvatures on the tails are many orders below the rest.
         let unit = |i: usize| curvature(moving[i]).abs().max(0.1 * gradient[moving[i]].abs()).sqrt();
         let hessian = Mat::from_fn(moving.len(), moving.len(), |i, k| {
-            self.hessian[(moving[i], moving[k])] / (unit(i) * unit(k))
+            corrected[(moving[i], moving[k])] / (unit(i) * unit(k))
         });
         let mut scaled = Col::from_fn(moving.len(), |i| -gradient[moving[i]] / unit(i));
         if let Ok(eigen) = hessian.self_adjoint_eigen(Side::Lower) {
@@ -158,6 +179,8 @@ mod tests {
     struct RankOne {
         scores: Vec<f64>,
         fails_below: f64,
+        /// The factor by which the first curvature is misreported.
+        bias: f64,
         evaluations: usize,
     }
 
@@ -171,8 +194,9 @@ mod tests {
             }
             let freedom: Vec<f64> = rho.iter().map(|rho| 1.0 / (1.0 + rho.exp())).collect();
             let terms = || freedom.iter().zip(&self.scores);
-            let curvatures: Vec<_> =
+            let mut curvatures: Vec<_> =
                 terms().map(|(f, z)| 0.5 * f * (1.0 - f) * (1.0 - z * (1.0 - 2.0 * f))).collect();
+            curvatures[0] *= self.bias;
             Ok(Point {
                 value: terms().map(|(f, z)| -0.5 * (z * f + (-f).ln_1p())).sum(),
                 gradient: terms().map(|(f, z)| -0.5 * f * (1.0 - z * (1.0 - f))).collect(),
@@ -184,7 +208,7 @@ mod tests {
     }
 
     async fn search(scores: &[f64], start: f64, fails_below: f64, limit: usize) -> (Optimum<()>, usize) {
-        let mut fake = RankOne { scores: scores.to_vec(), fails_below, evaluations: 0 };
+        let mut fake = RankOne { scores: scores.to_vec(), fails_below, bias: 1.0, evaluations: 0 };
         let (start, bounds) = (vec![start; scores.len()], vec![[-25.0, 25.0]; scores.len()]);
         (minimise(&mut fake, &start, &bounds, limit).await.unwrap(), fake.evaluations)
     }
@@ -201,6 +225,15 @@ mod tests {
                     "z² = {z} from {start}: {freedom}"
                 );
             }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_wrong_hessian_is_corrected() {
+        for bias in [0.02, 0.5, 20.0] {
+            let mut fake = RankOne { scores: vec![3.0, 9.0], fails_below: -30.0, bias, evaluations: 0 };
+            let optimum = minimise(&mut fake, &[0.0; 2], &[[-25.0, 25.0]; 2], 200).await.unwrap();
+            assert!(optimum.converged && optimum.iterations <= 10, "{} steps", optimum.iterations);
         }
     }
 

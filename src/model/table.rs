@@ -1,6 +1,7 @@
 //! Named columns of numbers or labels.
 
 use indexmap::{IndexMap, IndexSet};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{Error, Result, error::nearest};
 
@@ -122,6 +123,16 @@ impl Column {
 }
 
 impl Factor {
+    /// Two levels that differ only in case, spacing, a final full stop, or the encoding of a letter.
+    pub fn lookalikes(&self) -> Option<[&str; 2]> {
+        let mut seen = IndexMap::new();
+        self.levels.iter().find_map(|level| {
+            let letters =
+                level.trim_end_matches('.').nfkc().filter(|c| !c.is_whitespace() && !c.is_control());
+            Some([seen.insert(letters.collect::<String>().to_lowercase(), level.as_str())?, level])
+        })
+    }
+
     fn new<K: Copy + Eq + std::hash::Hash>(
         keys: impl Iterator<Item = K> + Clone,
         order: impl Fn(&K, &K) -> std::cmp::Ordering,

@@ -48,10 +48,19 @@ impl Model {
         family: Family,
         weights: Option<&str>,
     ) -> Result<Self> {
-        let response = response(table, formula, family, weights)?;
+        let mut response = response(table, formula, family, weights)?;
         let built = formula.terms.par_iter().map(|(column, term)| build(table, &response, column, *term));
         let built = built.collect::<Vec<_>>().into_iter().filter_map(Result::transpose);
         let mut terms = built.collect::<Result<Vec<_>>>()?;
+        for term in &terms {
+            if let Built::Factor { name, factor, .. } = term
+                && let Some([one, other]) = factor.lookalikes()
+            {
+                response
+                    .warnings
+                    .push(format!("`{name}` has separate levels {one:?} and {other:?}, which look alike"));
+            }
+        }
         terms.sort_by_key(|term| matches!(term, Built::Smooth { .. }));
         if formula.intercept {
             terms.insert(

@@ -196,6 +196,16 @@ async fn a_level_with_no_cases_is_named() {
 }
 
 #[tokio::test]
+async fn levels_that_look_alike_are_pointed_out() {
+    for typo in ["Süd", "süd.", "su\u{308}d"] {
+        let table =
+            table("gaussian", 30).with_labels("site", (0..30).map(|i| ["nord", "süd", typo][i % 3])).unwrap();
+        let fit = fitted(&cpu(), &model(&table, "y ~ site", "gaussian", None).unwrap()).await;
+        assert!(fit.warnings[0].starts_with("`site` has separate levels"), "{typo}");
+    }
+}
+
+#[tokio::test]
 async fn a_search_that_is_cut_short_says_so() {
     let mut options = Options::default();
     options.max_iterations = 1;
