@@ -12,7 +12,6 @@ use fitgraph::{
     model::{Formula, Matrices, Model, Table},
 };
 use serde_json::{Map, Value, json};
-use tempfile::NamedTempFile;
 
 use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args, print, tell};
 
@@ -20,7 +19,8 @@ pub async fn run(args: args::Fit) -> Result<(), Failure> {
     let family =
         args.link.as_ref().map_or(args.family.clone(), |link| format!("{}({link})", args.family)).parse()?;
     let (engine, as_json) = (args.compute.engine()?, args.json);
-    let output = args.fitted.as_deref().map(|path| Output::open(path, args.data.as_deref())).transpose()?;
+    let output = args.fitted.clone();
+    output.iter().try_for_each(|path| check_output(path, &args))?;
     let (model, timings) = engine.compute(move || load(&args, family)).await?;
 
     let mut options = fit::Options::default();
@@ -28,10 +28,8 @@ pub async fn run(args: args::Fit) -> Result<(), Failure> {
     let fit = fit::fit(&engine, &model, &options).await?;
     fit.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
     print(&if as_json { format!("{:#}", to_json(&fit, timings)) } else { fit.to_string() })?;
-    if let (Some(output), Some(fitted)) = (output, &fit.fitted) {
-        let path = output.path.clone();
-        output
-            .write(model.rows(), fitted)
+    if let (Some(path), Some(fitted)) = (output, &fit.fitted) {
+        write_fitted(&path, model.rows(), fitted)
             .map_err(|error| Failure(OTHER, format!("{}: {error}", path.display())))?;
     }
     if fit.converged { Ok(()) } else { Err(Failure(NUMERICAL, "the fit did not converge".into())) }
@@ -55,43 +53,30 @@ fn load(args: &args::Fit, family: Family) -> Result<(Model, [Duration; 2])> {
     Ok((model, [read, started.elapsed() - read]))
 }
 
-/// The file of fitted values. It is opened before the fit, so that a bad path costs no time, and
-/// replaces an old file only once it is whole.
-struct Output {
-    path: PathBuf,
-    /// `None` for a device or a pipe, which is written directly.
-    draft: Option<NamedTempFile>,
+/// Refuses a bad path for the fitted values before the fit is paid for, and changes nothing.
+fn check_output(path: &Path, args: &args::Fit) -> Result<(), Failure> {
+    let refused = |problem: &str| Failure(BAD_INPUT, format!("--fitted {}: {problem}", path.display()));
+    let Ok(existing) = path.canonicalize() else {
+        let probe = fs::File::create_new(path).and_then(|_| fs::remove_file(path));
+        return probe.or_else(|error| if path.exists() { Ok(()) } else { Err(refused(&error.to_string())) });
+    };
+    let real = |input: &Option<PathBuf>| input.as_ref().and_then(|input| input.canonicalize().ok());
+    let is_array = existing.extension().is_some_and(|extension| extension == "npy");
+    if real(&args.data).as_ref() == Some(&existing)
+        || (is_array && real(&args.matrices).as_deref() == existing.parent())
+    {
+        return Err(refused("would overwrite the data"));
+    }
+    if existing.is_dir() { Err(refused("is a folder")) } else { Ok(()) }
 }
 
-impl Output {
-    fn open(path: &Path, data: Option<&Path>) -> Result<Self, Failure> {
-        let refused = |problem: &str| Failure(BAD_INPUT, format!("--fitted {}: {problem}", path.display()));
-        let path = path.canonicalize().unwrap_or(path.into());
-        if data.and_then(|data| data.canonicalize().ok()).is_some_and(|data| data == path) {
-            return Err(refused("would overwrite the data"));
-        } else if path.is_dir() {
-            return Err(refused("is a folder"));
-        } else if path.exists() && !path.is_file() {
-            return Ok(Self { path, draft: None });
-        }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let draft = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path));
-        Ok(Self {
-            draft: Some(draft.map_err(|error| refused(&format!("cannot write there: {}", error.kind())))?),
-            path,
-        })
+fn write_fitted(path: &Path, rows: &[usize], fitted: &Fitted) -> io::Result<()> {
+    let mut writer = csv::Writer::from_path(path)?;
+    writer.write_record(["row", "eta", "eta_se", "mu"])?;
+    for (i, row) in rows.iter().enumerate() {
+        writer.serialize((row + 1, fitted.eta[i], fitted.eta_se[i], fitted.mu[i]))?;
     }
-
-    fn write(self, rows: &[usize], fitted: &Fitted) -> io::Result<()> {
-        let file = self.draft.as_ref().map_or_else(|| fs::File::create(&self.path), NamedTempFile::reopen)?;
-        let mut writer = csv::Writer::from_writer(file);
-        writer.write_record(["row", "eta", "eta_se", "mu"])?;
-        for (i, row) in rows.iter().enumerate() {
-            writer.serialize((row + 1, fitted.eta[i], fitted.eta_se[i], fitted.mu[i]))?;
-        }
-        writer.flush()?;
-        self.draft.map_or(Ok(()), |draft| draft.persist(&self.path).map(drop).map_err(Into::into))
-    }
+    writer.flush()
 }
 
 fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {

@@ -72,7 +72,7 @@ pub(super) fn summarise(
         Smooth { label: parts.names[span.start].clone(), edf: edf(first..end), reference_df, statistic, p }
     };
 
-    let fit = Fit {
+    let mut fit = Fit {
         converged: optimum.converged && state.converged,
         iterations: optimum.iterations,
         family: response.family,
@@ -99,6 +99,11 @@ pub(super) fn summarise(
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
+    if fit.deviance <= 1e-20 * fit.null_deviance && residual_df.is_some() {
+        fit.warnings.push(
+            "the response is fitted exactly, so the scale and all that rests on it are rounding error".into(),
+        );
+    }
     let working = Inputs::new().with("beta", one_fit(&state.beta));
     Ok((fit, working.with("covariance", array(&working_covariance).insert_axis(Axis(0)))))
 }

@@ -8,7 +8,11 @@ use faer::{
 use ndarray::{Array1, Array2};
 
 use super::{array, basis::Basis, one_fit, session::Session, square};
-use crate::{Error, Inputs, Outputs, Resident, Result, Status, model::Model, ops::Distribution};
+use crate::{
+    Error, Inputs, Outputs, Resident, Result, Status,
+    model::{Model, Penalty},
+    ops::Distribution,
+};
 
 /// A column is dropped if those before it leave less than this part of its sum of squares.
 const ALIASED: f64 = 1e-12;
@@ -60,25 +64,21 @@ impl Start {
         let aliased = dropped.iter().map(|&column| basis.origins[column]).collect();
         basis.remove(&dropped);
         let (rows, free) = (parts.response.rows.len(), basis.unpenalised().len());
-        if rows <= free && (rows < free || !parts.response.family.has_known_scale()) {
-            return Err(Error::input(
-                "data",
-                format!("has {rows} rows, too few for {free} unpenalised coefficients"),
-            ));
+        if rows <= free && (!dropped.is_empty() || !parts.response.family.has_known_scale()) {
+            let problem =
+                format!("has {rows} rows, too few for {} unpenalised coefficients", free + dropped.len());
+            return Err(Error::input("data", problem));
         }
 
-        // Each penalty starts with the same trace as its block of XᵀWX.
-        let balance = parts.penalties.iter().map(|penalty| {
-            let trace: f64 = penalty.columns.iter().map(|&j| model_gram[(j, j)]).sum();
-            if trace > 0.0 { (trace / penalty.root.squared_norm_l2()).ln() } else { 0.0 }
-        });
-        let rho: Vec<f64> = balance.collect();
-        let mut bounds = vec![[0.0; 2]; rho.len()];
-        for group in &basis.groups {
+        let (mut rho, mut bounds) = (vec![0.0; parts.penalties.len()], vec![[0.0; 2]; parts.penalties.len()]);
+        for (group, j) in
+            basis.groups.iter().flat_map(|group| group.penalties.iter().map(move |&j| (group, j)))
+        {
+            let [typical, overall] = balance(&model_gram, &parts.penalties[j]);
             // A lone penalty is diagonal, and may grow until its least eigenvalue swamps the data.
             // Overlapping ones stop before the rounding of one can swamp another.
-            let reach = 22.0 + group.spread().map_or(0.0, f64::ln);
-            group.penalties.iter().for_each(|&j| bounds[j] = [rho[j] - 25.0, rho[j] + reach]);
+            let highest = overall + 22.0 + group.spread().map_or(0.0, f64::ln);
+            (rho[j], bounds[j]) = (typical.min(highest), [typical.min(overall) - 25.0, highest]);
         }
 
         let (map, gram, penalty) = (&parts.map * &basis.rotation, rotated(&basis), basis.penalty(&rho));
@@ -109,6 +109,26 @@ impl Start {
         let inputs = inputs.with("map", &self.map).with("roots", &self.roots).with("owner", &self.owners);
         inputs.with("rho", one_fit(&self.rho))
     }
+}
+
+/// The ρ at which a penalty's diagonal balances that of XᵀWX: in the median column, which one in
+/// large units cannot sway, and in their traces.
+fn balance(gram: &Mat<f64>, penalty: &Penalty) -> [f64; 2] {
+    let pairs = || {
+        penalty
+            .columns
+            .iter()
+            .zip(penalty.root.col_iter())
+            .map(|(&j, root)| (gram[(j, j)], root.squared_norm_l2()))
+    };
+    let mut ratios: Vec<f64> =
+        pairs().map(|(data, own)| (data / own).ln()).filter(|ratio| ratio.is_finite()).collect();
+    if ratios.is_empty() {
+        return [0.0; 2];
+    }
+    ratios.sort_by(f64::total_cmp);
+    let median = ratios[(ratios.len() - 1) / 2].midpoint(ratios[ratios.len() / 2]);
+    [median, (pairs().map(|pair| pair.0).sum::<f64>() / penalty.root.squared_norm_l2()).ln()]
 }
 
 fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {

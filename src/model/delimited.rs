@@ -3,7 +3,7 @@
 //! The header is the line, and the delimiter the one, that yields the most of those columns. So a
 //! title above the header does no harm, and nothing has to be guessed from the data.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, mem, path::Path};
 
 use csv::StringRecord;
 use encoding_rs_io::DecodeReaderBytes;
@@ -19,7 +19,7 @@ use crate::{Error, Result, error::nearest};
 const DELIMITERS: [u8; 5] = *b",\t;| ";
 /// How far down the header may be.
 const PREAMBLE_LINES: usize = 200;
-const MISSING: [&str; 9] = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "NULL", "."];
+const MISSING: [&str; 10] = ["", "NA", "NaN", "nan", "N/A", "n/a", "#N/A", "NULL", "null", "."];
 
 struct Header<'a> {
     delimiter: u8,
@@ -87,7 +87,7 @@ fn unquoted(field: &str) -> &str {
 }
 
 fn find_header<'a>(text: &'a str, wanted: &IndexSet<&str>) -> Option<Header<'a>> {
-    let mut best: Option<((usize, usize), Header)> = None;
+    let mut best: Option<((usize, bool, bool), Header)> = None;
     let (mut start, mut line) = (0, 1);
     for piece in text.split_inclusive(['\n', '\r']).take(2 * PREAMBLE_LINES) {
         for delimiter in DELIMITERS.into_iter().filter(|_| !piece.trim().is_empty()) {
@@ -95,14 +95,17 @@ fn find_header<'a>(text: &'a str, wanted: &IndexSet<&str>) -> Option<Header<'a>>
             reader.read_record(&mut record).ok();
             let names: Vec<String> = fields(&record, delimiter).map(|name| unquoted(name).into()).collect();
             let found = wanted.iter().filter(|&&name| names.iter().any(|own| own == name)).count();
-            // A title can mention every column, but then it has no delimiter other than spaces.
-            let merit = (found, usize::from(delimiter != b' ' && names.len() > 1));
+            let below = &text[start + reader.position().byte() as usize..];
+            // A title can mention every column. But then its only delimiter is the space, and the next
+            // line has another number of fields.
+            let matched =
+                reader.read_record(&mut record).is_ok() && fields(&record, delimiter).count() == names.len();
+            let merit = (found, delimiter != b' ' && names.len() > 1, matched);
             if best.as_ref().is_none_or(|(most, _)| merit > *most) {
-                let below = &text[start + reader.position().byte() as usize..];
                 best = Some((merit, Header { delimiter, names, line, below }));
             }
         }
-        if best.as_ref().is_some_and(|(merit, _)| *merit == (wanted.len(), 1)) {
+        if best.as_ref().is_some_and(|(merit, _)| (merit.0, merit.1) == (wanted.len(), true)) {
             break;
         }
         start += piece.len();
@@ -136,28 +139,29 @@ impl Header<'_> {
         let empty =
             |&text: &bool| if text { Column::Labels(Labels::default()) } else { Column::Numbers(Vec::new()) };
         let mut columns: Vec<_> = is_text.iter().map(empty).collect();
-        let mut decimal_marks = vec![None; columns.len()];
-        let width = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let (mut reader, mut record) = (reader(self.below, self.delimiter), StringRecord::new());
+        let (mut decimal_mark, mut empty_rows) = (None, 0);
         while reader.read_record(&mut record).map_err(|error| Stop::Problem(error.to_string()))? {
+            let problem =
+                |problem: String| Stop::Problem(format!("line {} {problem}", self.line_of(&record)));
             let fields: Vec<_> = fields(&record, self.delimiter).collect();
+            // A row of empty fields keeps its number, as in R, unless only such rows follow it.
             if fields.iter().all(|field| field.is_empty()) {
+                empty_rows += usize::from(fields.len() > 1);
                 continue;
             }
-            if fields.len() < width || fields.iter().skip(self.names.len()).any(|field| !field.is_empty()) {
-                let (line, count) = (self.line_of(&record), fields.len());
-                return Err(Stop::Problem(format!(
-                    "line {line} has {count} fields, but the header has {width}"
-                )));
+            for _ in 0..mem::take(&mut empty_rows) {
+                columns.iter_mut().for_each(Column::push_missing);
             }
+            self.check_shape(&record, &fields).map_err(problem)?;
             for (i, (column, &position)) in columns.iter_mut().zip(positions).enumerate() {
-                let field = Some(unquoted(fields[position])).filter(|field| !MISSING.contains(field));
-                match column {
-                    Column::Labels(labels) => labels.push(field),
-                    Column::Numbers(values) => {
-                        let value =
-                            field.map_or(Some(f64::NAN), |field| self.number(field, &mut decimal_marks[i]));
-                        values.push(value.ok_or(Stop::Text(i))?);
+                match (unquoted(fields[position]), column) {
+                    (field, column) if MISSING.contains(&field) => column.push_missing(),
+                    (field, Column::Labels(labels)) => labels.push(Some(field)),
+                    (field, Column::Numbers(values)) => {
+                        values.push(
+                            self.number(field, &mut decimal_mark).map_err(problem)?.ok_or(Stop::Text(i))?,
+                        );
                     }
                 }
             }
@@ -165,13 +169,33 @@ impl Header<'_> {
         Ok(columns)
     }
 
-    /// A column must keep to one decimal mark, or else the other might separate thousands.
-    fn number(&self, field: &str, decimal_mark: &mut Option<char>) -> Option<f64> {
-        match (self.delimiter == b';').then(|| field.chars().find(|c| ",.".contains(*c))).flatten() {
-            Some(mark) if mark != *decimal_mark.get_or_insert(mark) => None,
-            Some(_) => field.replace(',', ".").parse().ok(),
-            None => field.parse().ok(),
+    fn check_shape(&self, record: &StringRecord, fields: &[&str]) -> Result<(), String> {
+        let width = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        // A note may run over several lines, but they would not look like rows.
+        let like_a_row =
+            |line: &str| line.bytes().filter(|&byte| byte == self.delimiter).count() + 1 >= width;
+        let multiline = record.as_slice().contains('\n') || record.as_slice().contains('\r');
+        if multiline && record.iter().any(|field| field.split(['\n', '\r']).skip(1).any(like_a_row)) {
+            return Err("opens a quote that runs on through the rows below it".into());
         }
+        if fields.len() < width || fields.iter().skip(self.names.len()).any(|field| !field.is_empty()) {
+            let hint = if fields.len() == width + 1 { " (row names need a heading too)" } else { "" };
+            return Err(format!("has {} fields, but the header has {width}{hint}", fields.len()));
+        }
+        Ok(())
+    }
+
+    /// A file must keep to one decimal mark, or else the other might separate thousands.
+    fn number(&self, field: &str, decimal_mark: &mut Option<char>) -> Result<Option<f64>, String> {
+        let mark = (self.delimiter == b';').then(|| field.chars().find(|c| ",.".contains(*c))).flatten();
+        let Some(mark) = mark else { return Ok(field.parse().ok()) };
+        let number = field.replace(',', ".").parse().ok();
+        if number.is_some() && mark != *decimal_mark.get_or_insert(mark) {
+            return Err(format!(
+                "has `{field}`, but earlier numbers have the other decimal mark: remove any thousands separators"
+            ));
+        }
+        Ok(number)
     }
 
     fn line_of(&self, record: &StringRecord) -> usize {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use faer::{Mat, Side};
 use ndarray::{Array1, Array2, Axis};
 
-use super::{Model, Parts, Penalty, Response};
+use super::{Model, Parts, Penalty, Response, centre};
 use crate::{Error, Family, Result, design::Design};
 
 /// A model given as arrays. In the rows, NaN is a missing value.
@@ -66,20 +66,20 @@ impl Model {
 
         let penalties = penalties.iter().enumerate().map(|(j, matrix)| penalty(format!("S{j}"), matrix, p));
         let penalties = penalties.collect::<Result<Vec<_>>>()?;
-        let name = |column: usize| match penalties.iter().find(|penalty| penalty.columns.contains(&column)) {
-            Some(penalty) => format!("the columns of {}", penalty.label),
-            None => format!("X[:, {column}]"),
+        let penalty_on = |column: usize| penalties.iter().find(|penalty| penalty.columns.contains(&column));
+        let name = |column| {
+            penalty_on(column).map_or(format!("X[:, {column}]"), |on| format!("the columns of {}", on.label))
         };
+        let mut x = if response.rows.len() == n { x } else { x.select(Axis(0), &response.rows) };
+        let intercept = penalty_on(0).is_none() && x.column(0).iter().all(|&value| value == 1.0);
+        let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
+        let means = centre(&mut x, &centred);
         Ok(Self(Arc::new(Parts {
             formula: None,
-            design: Arc::new(Design::new(if response.rows.len() == n {
-                x
-            } else {
-                x.select(Axis(0), &response.rows)
-            })),
+            design: Arc::new(Design::new(x)),
             response,
             map: Mat::identity(p, p),
-            centres: Vec::new(),
+            centres: centred.into_iter().zip(means).collect(),
             names: (0..p).map(name).collect(),
             parametric: 0,
             smooths: Vec::new(),

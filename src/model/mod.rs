@@ -66,3 +66,23 @@ impl Model {
         &self.0.response.rows
     }
 }
+
+/// Takes the mean from some columns, and returns those means. A column that was constant but for
+/// rounding becomes exactly zero, so that it is dropped.
+fn centre(x: &mut ndarray::Array2<f64>, columns: &[usize]) -> Vec<f64> {
+    // Row by row, since X is in C order and may be far larger than any cache.
+    let (mut means, mut varies) = (vec![0.0; columns.len()], vec![false; columns.len()]);
+    for row in x.rows() {
+        for (k, &j) in columns.iter().enumerate() {
+            means[k] += row[j] / x.nrows() as f64;
+            varies[k] |= (row[j] - x[[0, j]]).abs() > 1e-13 * row[j].abs();
+        }
+    }
+    for mut row in x.rows_mut() {
+        columns
+            .iter()
+            .enumerate()
+            .for_each(|(k, &j)| row[j] = if varies[k] { row[j] - means[k] } else { 0.0 });
+    }
+    means
+}

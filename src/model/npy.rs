@@ -76,6 +76,6 @@ fn floats(path: &Path) -> Result<ArrayD<f64>> {
     let mut tries = readers.iter().map(|read| read(path));
     match tries.find(|read| !matches!(read, Err(ReadNpyError::WrongDescriptor(_)))) {
         Some(read) => read.map_err(|error| refused(path, error.to_string())),
-        None => Err(refused(path, "must hold floats, signed integers or booleans".into())),
+        None => Err(refused(path, "must hold float64, float32, signed integers, uint8 or booleans".into())),
     }
 }

@@ -92,7 +92,9 @@ impl Response {
         {
             self.warnings
                 .push(format!("`{name}` times its weight is not always a whole number of successes"));
-        } else if distribution == Distribution::Poisson && y.iter().copied().any(fractional) {
+        } else if distribution == Distribution::Poisson
+            && (0..y.len()).any(|row| fractional(y[row]) && fractional(y[row] * trials(row)))
+        {
             self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
         }
         self.y = y;

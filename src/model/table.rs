@@ -94,6 +94,14 @@ impl Column {
         }
     }
 
+    #[cfg(feature = "files")]
+    pub fn push_missing(&mut self) {
+        match self {
+            Self::Numbers(values) => values.push(f64::NAN),
+            Self::Labels(labels) => labels.push(None),
+        }
+    }
+
     pub fn is_missing(&self, row: usize) -> bool {
         match self {
             Self::Numbers(values) => values[row].is_nan(),
@@ -163,7 +171,13 @@ impl Labels {
         };
         let numeric: Vec<bool> = self.levels.iter().map(|label| bare(label).parse::<f64>().is_ok()).collect();
         let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
-        votes.sum::<i64>() > 0 && self.levels.iter().any(|label| label.parse::<f64>().is_err())
+        // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
+        let measured = self
+            .levels
+            .iter()
+            .filter(|label| bare(label).trim_end_matches(char::is_alphabetic).parse::<f64>().is_ok());
+        let measured = measured.count() > (self.levels.len() / 2).max(12);
+        (measured || votes.sum::<i64>() > 0) && self.levels.iter().any(|label| label.parse::<f64>().is_err())
     }
 
     /// Describes the first value that is not a number.

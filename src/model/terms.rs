@@ -7,7 +7,7 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::{
-    Formula, Model, Parts, Penalty, Response, Table,
+    Formula, Model, Parts, Penalty, Response, Table, centre,
     cubic::Cubic,
     formula::Term,
     table::{Column, Factor},
@@ -133,6 +133,11 @@ fn build(table: &Table, response: &Response, column: &str, term: Term) -> Result
             return Err(Error::input(column, problem));
         }
         (Term::Plain, Column::Labels(_)) => factor(column.into())?,
+        (Term::Factor, Column::Numbers(values))
+            if values.iter().any(|value| value.abs() >= 2f64.powi(53)) =>
+        {
+            return Err(Error::input(column, "has numbers too long to tell apart: start each with a letter"));
+        }
         (Term::Factor, _) => factor(format!("factor({column})"))?,
         (Term::Cubic { k }, _) if k > MOST_COLUMNS => return Err(too_wide(k)),
         (Term::Cubic { k }, _) => {
@@ -179,21 +184,17 @@ fn assemble(terms: Vec<Built>, formula: &Formula, response: Response) -> Result<
     }
 
     // The design wants its dense columns first.
-    let (mut dense, mut centres, mut firsts) = (Vec::new(), Vec::new(), vec![0; terms.len()]);
+    let (mut dense, mut firsts) = (Vec::new(), vec![0; terms.len()]);
     for (i, term) in terms.iter().enumerate() {
         if let Built::Dense { values, .. } = term {
-            let centre = if formula.intercept && i > 0 {
-                values.iter().sum::<f64>() / values.len() as f64
-            } else {
-                0.0
-            };
             firsts[i] = dense.len();
-            centres.push((spans[i].start, centre));
-            dense.push((values, centre));
+            dense.push(values);
         }
     }
-    let shape = (response.rows.len(), dense.len());
-    let mut design = Design::new(Array2::from_shape_fn(shape, |(row, j)| dense[j].0[row] - dense[j].1));
+    let mut dense = Array2::from_shape_fn((response.rows.len(), dense.len()), |(row, j)| dense[j][row]);
+    let centred = (1..terms.len()).filter(|&i| formula.intercept && matches!(terms[i], Built::Dense { .. }));
+    let means = centre(&mut dense, &centred.clone().map(|i| firsts[i]).collect::<Vec<_>>());
+    let (centres, mut design) = (centred.map(|i| spans[i].start).zip(means).collect(), Design::new(dense));
     let (mut smooths, mut penalties) = (Vec::new(), Vec::new());
     for ((term, span), first) in terms.into_iter().zip(&spans).zip(&mut firsts) {
         design = match term {

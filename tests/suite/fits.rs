@@ -196,6 +196,39 @@ async fn a_level_with_no_cases_is_named() {
 }
 
 #[tokio::test]
+async fn awkward_scales_do_not_mislead_the_search() {
+    let rng = &mut Rng::with_seed(9);
+    let mut x = random(rng, (100, 5));
+    let y = x.sum_axis(Axis(1)) + random(rng, 100);
+    x.column_mut(0).mapv_inplace(|value| 1e3 * value);
+    let mut ridge = Matrices::new(x, y.clone());
+    ridge.penalties.push(Array2::eye(5));
+    assert!(
+        fitted(&cpu(), &Model::from_matrices(ridge, "gaussian".parse().unwrap()).unwrap()).await.edf_total
+            > 4.8
+    );
+
+    let powers = |i: usize, j: usize| {
+        if j == 3 { 0.3 + 1e-16 * (i % 3) as f64 } else { (2020.0 + (i % 4) as f64).powi(j as i32) }
+    };
+    let years = Model::from_matrices(
+        Matrices::new(Array2::from_shape_fn((100, 4), |(i, j)| powers(i, j)), y),
+        "gaussian".parse().unwrap(),
+    );
+    assert_eq!(
+        fitted(&cpu(), &years.unwrap()).await.warnings,
+        ["`X[:, 3]` is collinear with earlier terms, and is fixed at 0"]
+    );
+
+    let rates =
+        Table::new().with_numbers("y", [2e-12, 4e-12]).unwrap().with_numbers("exposure", [1e12; 2]).unwrap();
+    let fit = fitted(&cpu(), &model(&rates, "y ~ 1", "poisson", Some("exposure")).unwrap()).await;
+    assert_near("log rate", fit.beta[0], 3e-12f64.ln(), 1e-9);
+    assert_near("its error", fit.parametric[0].se, 6f64.powf(-0.5), 1e-9);
+    assert!(!fit.warnings.iter().any(|warning| warning.contains("separated")));
+}
+
+#[tokio::test]
 async fn levels_that_look_alike_are_pointed_out() {
     for typo in ["Süd", "süd.", "su\u{308}d"] {
         let table =

@@ -35,10 +35,19 @@ fn a_file_saved_another_way_reads_the_same() {
         CLEAN.replace(',', ";").replace('.', ","),
         CLEAN.replace("NA", "").replace('\n', ",,\n"),
         format!("Effect of dose and site on y\n\n{}", CLEAN.trim_end()),
+        format!("The dose and site and y\n{}", CLEAN.replace(',', " ")),
         format!("sep=,\n{CLEAN},,,\n\n"),
     ] {
         assert_eq!(read(&text).unwrap(), want, "{text}");
     }
+}
+
+#[test]
+fn a_row_of_empty_fields_is_a_row_of_missing_values() {
+    assert_eq!(
+        read(CLEAN.replace("2,1,south,NA", ",,,")).unwrap(),
+        read(CLEAN.replace("1,south", "NA,NA")).unwrap()
+    );
 }
 
 #[test]
@@ -50,6 +59,8 @@ fn a_damaged_file_is_refused_with_the_cause() {
             CLEAN.replace("dose", "dsoe").into(),
             "no column `dose` (line 1 has: id, y, site, dsoe); did you mean `dsoe`?",
         ),
+        (CLEAN.replace("1.5", "\"1.5").into(), "line 2 opens a quote"),
+        (CLEAN.replace(',', ";").replace("1.5", "1,5").into(), "line 4 has `-2.25`, but earlier numbers"),
         (CLEAN.replace("id", "y").into(), "two columns named `y`"),
         (CLEAN.replace("south,", "").into(), "line 3 has 3 fields"),
         (

@@ -10,10 +10,10 @@ constexpr double LEAST_WEIGHT = 1e-10, ROOT_HALF = 0.70710678118654752, LOG_TAU 
 struct Row {
     double deviance, score, observed, fisher, slope;
 
-    Row floored() const {
-        const bool low = observed < LEAST_WEIGHT;
-        return {deviance, score, low ? LEAST_WEIGHT : observed, fisher < LEAST_WEIGHT ? LEAST_WEIGHT : fisher,
-                low ? 0 : slope};
+    Row floored(double prior) const {
+        const double least = prior > 1 ? LEAST_WEIGHT / prior : LEAST_WEIGHT;
+        const bool low = observed < least;
+        return {deviance, score, low ? least : observed, fisher < least ? least : fisher, low ? 0 : slope};
     }
 };
 
@@ -57,7 +57,7 @@ inline void log_probabilities(double eta, Jet& yes, Jet& no) {
     }
 }
 
-inline Row row_at(double y, double eta) {
+inline Row row_at(double y, double prior, double eta) {
     if constexpr (FAMILY == GAUSSIAN) {
         return {(y - eta) * (y - eta), y - eta, 1, 1, 0};
     } else if constexpr (FAMILY == GAMMA) {
@@ -65,7 +65,7 @@ inline Row row_at(double y, double eta) {
         return {2 * (score - z), score, ratio, 1, -ratio};
     } else if constexpr (FAMILY == POISSON) {
         const double mu = exp(eta), z = eta - log(y);
-        return Row{2 * (y == 0 ? mu : y * (expm1(z) - z)), y - mu, mu, mu, mu}.floored();
+        return Row{2 * (y == 0 ? mu : y * (expm1(z) - z)), y - mu, mu, mu, mu}.floored(prior);
     } else {
         Jet yes, no;
         log_probabilities(eta, yes, no);
@@ -73,14 +73,14 @@ inline Row row_at(double y, double eta) {
         const double best = y == 0 || y == 1 ? 0 : mix(log(y), log1p(-y));
         const double deviance = 2 * (best - mix(yes.value, no.value)), fisher = -yes.first * no.first;
         return Row{deviance, mix(yes.first, no.first), -mix(yes.second, no.second), fisher, -mix(yes.third, no.third)}
-            .floored();
+            .floored(prior);
     }
 }
 
 inline double guess(double y, double prior) {
     const double share = (prior * y + 0.5) / (prior + 1);
     if constexpr (FAMILY == GAUSSIAN) return y;
-    else if constexpr (FAMILY == POISSON) return log(y + 0.1);
+    else if constexpr (FAMILY == POISSON) return log(y + 0.1 / fmax(prior, 1.0));
     else if constexpr (FAMILY == GAMMA) return log(y);
     else if constexpr (FAMILY == CLOGLOG) return log(-log1p(-share));
     else return log(share / (1 - share)) / (FAMILY == PROBIT ? 1.8 : 1);
@@ -105,7 +105,7 @@ struct Observation {
     Terms terms(Weights weights, double product) const {
         if (prior == 0) return {};
         const double eta = product + offset, at = weights == START ? guess(y, prior) : eta;
-        const Row row = row_at(y, at);
+        const Row row = row_at(y, prior, at);
         const double weight = weights == OBSERVED ? row.observed : row.fisher;
         return {prior * row.deviance, prior * (row.score + weight * (at - eta)), prior * weight};
     }

@@ -23,7 +23,7 @@ pub enum Weights {
     Start,
 }
 
-/// A row with a prior weight of 1.
+/// A row, before it is multiplied by its prior weight.
 #[derive(Clone, Copy)]
 pub struct Row {
     pub deviance: f64,
@@ -57,13 +57,13 @@ impl Family {
             return [0.0; 3];
         }
         let at = if weights == Weights::Start { self.guess(y, prior) } else { eta };
-        let row = self.row(y, at);
+        let row = self.row(y, prior, at);
         let weight = if weights == Weights::Observed { row.observed } else { row.fisher };
         [row.deviance, row.score + weight * (at - eta), weight].map(|term| prior * term)
     }
 
     #[inline(always)]
-    pub(crate) fn row(&self, y: f64, eta: f64) -> Row {
+    pub(crate) fn row(&self, y: f64, prior: f64, eta: f64) -> Row {
         match self.distribution {
             Distribution::Gaussian => {
                 Row { deviance: (y - eta).powi(2), score: y - eta, observed: 1.0, fisher: 1.0, slope: 0.0 }
@@ -76,14 +76,14 @@ impl Family {
             Distribution::Poisson => {
                 let (mu, z) = (eta.exp(), eta - y.ln());
                 let deviance = 2.0 * if y == 0.0 { mu } else { y * (z.exp_m1() - z) };
-                Row { deviance, score: y - mu, observed: mu, fisher: mu, slope: mu }.floored()
+                Row { deviance, score: y - mu, observed: mu, fisher: mu, slope: mu }.floored(prior)
             }
             Distribution::Binomial => {
                 let (yes, no) = self.log_probabilities(eta);
                 let mix = |order: usize| y * yes[order] + (1.0 - y) * no[order];
                 let best = if y == 0.0 || y == 1.0 { 0.0 } else { y * y.ln() + (1.0 - y) * (-y).ln_1p() };
                 let (deviance, fisher) = (2.0 * (best - mix(0)), -yes[1] * no[1]);
-                Row { deviance, score: mix(1), observed: -mix(2), fisher, slope: -mix(3) }.floored()
+                Row { deviance, score: mix(1), observed: -mix(2), fisher, slope: -mix(3) }.floored(prior)
             }
         }
     }
@@ -93,8 +93,8 @@ impl Family {
         let mu = self.mean(eta);
         let (variance, derivative) = match self.distribution {
             Distribution::Gaussian => (1.0, 0.0),
-            Distribution::Binomial => ((mu * (1.0 - mu)).max(LEAST_WEIGHT), 1.0 - 2.0 * mu),
-            Distribution::Poisson => (mu.max(LEAST_WEIGHT), 1.0),
+            Distribution::Binomial => ((mu * (1.0 - mu)).max(f64::MIN_POSITIVE), 1.0 - 2.0 * mu),
+            Distribution::Poisson => (mu.max(f64::MIN_POSITIVE), 1.0),
             Distribution::Gamma => (mu * mu, 2.0 * mu),
         };
         [(y - mu).powi(2) / variance, (y - mu) * derivative / variance]
@@ -105,7 +105,7 @@ impl Family {
         let share = (prior * y + 0.5) / (prior + 1.0);
         match (self.distribution, self.link) {
             (_, Link::Identity) => y,
-            (Distribution::Poisson, Link::Log) => (y + 0.1).ln(),
+            (Distribution::Poisson, Link::Log) => (y + 0.1 / prior.max(1.0)).ln(),
             (_, Link::Log) => y.ln(),
             (_, Link::Logit) => (share / (1.0 - share)).ln(),
             (_, Link::Probit) => (share / (1.0 - share)).ln() / 1.8,
@@ -142,9 +142,11 @@ impl Family {
 
 impl Row {
     #[inline(always)]
-    fn floored(self) -> Self {
-        let floor = |weight: f64| if weight < LEAST_WEIGHT { LEAST_WEIGHT } else { weight };
-        let slope = if self.observed < LEAST_WEIGHT { 0.0 } else { self.slope };
+    fn floored(self, prior: f64) -> Self {
+        // A tiny rate with a huge exposure as its prior weight is not separation.
+        let least = LEAST_WEIGHT / prior.max(1.0);
+        let floor = |weight: f64| if weight < least { least } else { weight };
+        let slope = if self.observed < least { 0.0 } else { self.slope };
         Self { observed: floor(self.observed), fisher: floor(self.fisher), slope, ..self }
     }
 }
@@ -177,7 +179,7 @@ mod tests {
     fn each_quantity_is_the_derivative_of_the_one_before() {
         for family in families() {
             for (y, eta) in [(0.3, -9.0), (0.3, -1.2), (1.0, 0.4), (0.8, 2.0), (0.5, 8.0)] {
-                let [below, at, above] = [-1e-5, 0.0, 1e-5].map(|step| family.row(y, eta + step));
+                let [below, at, above] = [-1e-5, 0.0, 1e-5].map(|step| family.row(y, 1.0, eta + step));
                 let agrees = |part: fn(&Row) -> f64, want: f64| {
                     let got = (part(&above) - part(&below)) / 2e-5;
                     assert!(
@@ -195,7 +197,7 @@ mod tests {
     #[test]
     fn a_response_at_its_mean_has_no_deviance_and_fishers_weight() {
         for family in families() {
-            let row = family.row(family.mean(0.7), 0.7);
+            let row = family.row(family.mean(0.7), 1.0, 0.7);
             assert!(row.deviance.abs() < 1e-14 && row.score.abs() < 1e-14, "{family}");
             assert!((row.observed - row.fisher).abs() < 1e-14, "{family}");
         }
@@ -204,11 +206,11 @@ mod tests {
     #[test]
     fn binomial_tails_stay_finite_and_nan_is_kept() {
         for family in families() {
-            assert!(family.row(1.0, f64::NAN).deviance.is_nan(), "{family}");
+            assert!(family.row(1.0, 1.0, f64::NAN).deviance.is_nan(), "{family}");
         }
         for family in families().filter(|family| family.distribution == Distribution::Binomial) {
             for (y, eta) in [(0.0, 600.0), (1.0, 1e4), (0.0, -1e4), (1.0, -1e4)] {
-                let row = family.row(y, eta);
+                let row = family.row(y, 1.0, eta);
                 assert!([row.deviance, row.score, row.fisher, row.slope].iter().all(|term| term.is_finite()));
                 assert!(row.observed > 0.0);
             }

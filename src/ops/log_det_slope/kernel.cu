@@ -9,7 +9,8 @@ KERNEL __launch_bounds__(THREADS)
     const Response response{y, weights, offset, n};
     sweep(x, n, beta + fit * Q, partials + (fit * gridDim.x + blockIdx.x) * Q, [&](i64 row, double product) {
         const Observation at = response[row];
-        return at.prior == 0 ? 0 : at.prior * leverage[fit * n + row] * row_at(at.y, product + at.offset).slope;
+        return at.prior == 0 ? 0
+                             : at.prior * leverage[fit * n + row] * row_at(at.y, at.prior, product + at.offset).slope;
     });
 }
 

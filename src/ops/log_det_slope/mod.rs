@@ -57,7 +57,7 @@ impl Op for LogDetSlope {
                 for (value, row) in values.iter_mut().zip(rows) {
                     *value = match priors.map_or(1.0, |priors| priors[row]) {
                         0.0 => 0.0,
-                        prior => prior * leverage[row] * self.family.row(y[row], *value).slope,
+                        prior => prior * leverage[row] * self.family.row(y[row], prior, *value).slope,
                     };
                 }
                 tile.add_transposed(values, sums);

@@ -1,11 +1,13 @@
 #include "family.cuh"
 
+constexpr double LEAST_NORMAL = 0x1p-1022;
+
 // V(μ) and V′(μ).
 inline double2 variance(double mu) {
     if constexpr (FAMILY == GAUSSIAN) return {1, 0};
-    else if constexpr (FAMILY == POISSON) return {fmax(mu, LEAST_WEIGHT), 1};
+    else if constexpr (FAMILY == POISSON) return {fmax(mu, LEAST_NORMAL), 1};
     else if constexpr (FAMILY == GAMMA) return {mu * mu, 2 * mu};
-    else return {fmax(mu * (1 - mu), LEAST_WEIGHT), 1 - 2 * mu};
+    else return {fmax(mu * (1 - mu), LEAST_NORMAL), 1 - 2 * mu};
 }
 
 KERNEL residual_rows(const double* y, const double* weights, const double* eta, const u8* active, double* partials,
