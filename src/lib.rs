@@ -15,11 +15,15 @@ mod error;
 pub mod fit;
 pub mod graph;
 pub mod model;
+#[cfg(feature = "files")]
+mod npy;
 pub mod ops;
 pub mod plan;
 mod value;
 
-pub use engine::{Engine, GpuMode, Inputs, Outputs, Program, Report, Resident};
+/// The version of cudarc whose streams and slices the engine accepts.
+pub use cudarc;
+pub use engine::{Engine, GpuMode, Inputs, Outputs, Program, Report, Resident, block_on};
 pub use error::{Error, GpuError, Result};
 pub use ops::Family;
 pub use value::{DType, Element, Status, Value};

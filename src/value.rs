@@ -33,17 +33,21 @@ impl DType {
             Self::Status => size_of::<Status>(),
         }
     }
-}
 
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Self::F64 => "f64",
             Self::I64 => "i64",
             Self::U8 => "u8",
             Self::Status => "status",
             Self::Design => "design",
-        })
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
     }
 }
 
@@ -73,6 +77,11 @@ impl Status {
         Self { code: 2, block: block as u64, ..Self::FINE }
     }
 
+    #[cfg(feature = "files")]
+    pub(crate) fn fields(&self) -> [i64; 3] {
+        [self.code.into(), self.block as i64, self.pivot.into()]
+    }
+
     /// Whether nothing went wrong.
     pub fn is_fine(&self) -> bool {
         self.code == 0
@@ -88,7 +97,8 @@ impl Status {
         (self.code == 1).then_some(self.pivot as usize)
     }
 
-    pub(crate) fn scale(&self) -> f64 {
+    /// The size of the failing matrix's diagonal, by which to choose a first ridge.
+    pub fn scale(&self) -> f64 {
         self.scale
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
-use fitgraph::{Engine, Error, GpuMode, Result};
+use fitgraph::{Engine, Error, GpuMode, Result, engine::Builder};
 
 /// Fit generalised additive models on the CPU or a GPU.
 #[derive(Parser)]
@@ -12,6 +12,13 @@ pub enum Command {
     /// Fit a model, with smoothing parameters chosen by REML.
     #[command(after_help = EXITS)]
     Fit(Fit),
+    /// Run a graph on NumPy files, and print its execution report.
+    #[command(after_help = EXITS)]
+    Run(Run),
+    /// Show where and in what order a graph would run, and what it would cost.
+    Plan(Plan),
+    /// List the CPU and the GPUs, with their measured rates.
+    Devices(Devices),
 }
 
 const EXITS: &str = "Exit codes: 0 done, 2 bad usage or input, 3 the GPU was required and could not be used, \
@@ -57,28 +64,102 @@ pub struct Fit {
 }
 
 #[derive(Args)]
+pub struct Job {
+    /// A TOML file, or the name of a shipped graph such as pirls.
+    pub graph: String,
+
+    /// A folder with NAME.npy for each input.
+    #[arg(long, value_name = "DIR")]
+    pub inputs: PathBuf,
+
+    /// Set a parameter of the graph.
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub set: Vec<String>,
+
+    /// Another TOML file, with a graph that GRAPH calls.
+    #[arg(long, value_name = "FILE")]
+    pub with: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub job: Job,
+
+    /// A folder to write NAME.npy in for each output.
+    #[arg(long, value_name = "DIR")]
+    pub outputs: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub job: Job,
+
+    /// Print Graphviz's DOT instead of a table.
+    #[arg(long)]
+    pub dot: bool,
+
+    /// The number of runs that start-up is spread over.
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub runs: usize,
+
+    /// Plan for a simulated GPU of this compute capability, such as 90, with an H100's nominal rates.
+    #[arg(long, value_name = "CAPABILITY", value_parser = clap::value_parser!(u32).range(75..))]
+    pub simulate: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct Devices {
+    /// Print a JSON list instead of text.
+    #[arg(long)]
+    pub json: bool,
+
+    /// Measure each device again, and replace its stored rates.
+    #[arg(long)]
+    pub remeasure: bool,
+
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
 pub struct Compute {
     /// auto, required (or force), or off.
     #[arg(long, value_name = "MODE", env = "FITGRAPH_GPU", default_value = "auto")]
-    gpu: GpuMode,
+    pub gpu: GpuMode,
 
-    /// The CUDA device to use.
-    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "0")]
-    devices: Vec<usize>,
+    /// The CUDA device to use [default: 0, or all for `devices`].
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    pub devices: Vec<usize>,
 
     /// The number of CPU threads [default: one for each core].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
+
+    /// The folder for compiled kernels and measured rates [default: fitgraph in your cache folder].
+    #[arg(long, value_name = "DIR", env = "FITGRAPH_CACHE")]
+    cache: Option<PathBuf>,
 }
 
 impl Compute {
-    pub fn engine(&self) -> Result<Engine> {
-        let [device] = self.devices[..] else {
-            return Err(Error::Input {
+    /// All settings but the device.
+    pub fn settings(&self) -> Builder {
+        let builder = Engine::builder(self.gpu).threads(self.threads.unwrap_or(0).into());
+        if self.cache.is_some() { builder.cache(self.cache.clone()) } else { builder }
+    }
+
+    pub fn builder(&self) -> Result<Builder> {
+        match self.devices[..] {
+            [] => Ok(self.settings()),
+            [device] => Ok(self.settings().device(device)),
+            _ => Err(Error::Input {
                 name: "--devices".into(),
-                problem: "takes one device: a fit uses one GPU".into(),
-            });
-        };
-        Engine::builder(self.gpu).device(device).threads(self.threads.unwrap_or(0).into()).build()
+                problem: "takes one device: a run uses one GPU".into(),
+            }),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -11,6 +12,7 @@ use fitgraph::{
     fit::{self, Fit, Fitted},
     model::{Formula, Matrices, Model, Table},
 };
+use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::{Map, Value, json};
 
 use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args, print, tell};
@@ -18,14 +20,23 @@ use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args, print, tell};
 pub async fn run(args: args::Fit) -> Result<(), Failure> {
     let family =
         args.link.as_ref().map_or(args.family.clone(), |link| format!("{}({link})", args.family)).parse()?;
-    let (engine, as_json) = (args.compute.engine()?, args.json);
+    let (engine, as_json) = (args.compute.builder()?.build()?, args.json);
     let output = args.fitted.clone();
     output.iter().try_for_each(|path| check_output(path, &args))?;
+    // It shows only on a terminal, and clears itself when dropped.
+    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading");
+    spinner.enable_steady_tick(Duration::from_millis(100));
     let (model, timings) = engine.compute(move || load(&args, family)).await?;
 
     let mut options = fit::Options::default();
     options.fitted = output.is_some();
+    spinner.set_message("starting");
+    let line = spinner.clone();
+    options.progress = Some(Arc::new(move |at: fit::Iteration| {
+        line.set_message(format!("step {}: REML {:.3}, gradient {:.1e}", at.steps, at.reml, at.gradient));
+    }));
     let fit = fit::fit(&engine, &model, &options).await?;
+    spinner.finish_and_clear();
     fit.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
     print(&if as_json { format!("{:#}", to_json(&fit, timings)) } else { fit.to_string() })?;
     if let (Some(path), Some(fitted)) = (output, &fit.fitted) {

@@ -1,7 +1,9 @@
 //! The `fitgraph` command: arguments in, results on standard output, and an exit code.
 
 mod args;
+mod devices;
 mod fit;
+mod graphs;
 
 use std::{
     io::{self, Write},
@@ -10,7 +12,7 @@ use std::{
 
 use args::Command;
 use clap::Parser;
-use fitgraph::Error;
+use fitgraph::{Error, block_on};
 
 /// Why a command failed, and its exit code.
 struct Failure(u8, String);
@@ -40,10 +42,12 @@ impl From<io::Error> for Failure {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Fit(args) => fit::run(args).await,
+        Command::Fit(args) => block_on(fit::run(args)),
+        Command::Run(args) => block_on(graphs::run(args)),
+        Command::Plan(args) => block_on(graphs::plan(args)),
+        Command::Devices(args) => block_on(devices::run(args)),
     };
     result.map_or_else(
         |Failure(code, message)| {

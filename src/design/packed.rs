@@ -29,6 +29,16 @@ struct Entry {
 }
 
 impl Structure {
+    pub(crate) fn dense(rows: usize, columns: usize) -> Self {
+        Self {
+            rows,
+            columns,
+            dense: columns,
+            table: Vec::new(),
+            bytes: rows.saturating_mul(columns).saturating_mul(8),
+        }
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows

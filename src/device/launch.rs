@@ -1,7 +1,11 @@
 //! Kernel launches as plain data, so that a plan for a GPU can be made and compiled without one.
 
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
 /// What an op may know of a GPU when it lays out its kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GpuSpec {
     /// The compute capability, such as 90 for 9.0.
@@ -26,12 +30,19 @@ impl GpuSpec {
 }
 
 /// CUDA C++ for NVRTC to compile. Equal sources are compiled once for each GPU.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Source {
     pub(crate) name: &'static str,
     pub(crate) text: &'static str,
     pub(crate) headers: &'static [(&'static str, &'static str)],
     pub(crate) defines: Vec<(&'static str, usize)>,
+}
+
+/// The text is long, and hardly ever all that tells two sources apart.
+impl Hash for Source {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.name, &self.defines).hash(state);
+    }
 }
 
 impl Source {

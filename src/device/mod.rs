@@ -1,21 +1,21 @@
 //! A CPU or a GPU: its memory, threads and rates, and the kernels that a GPU is given to launch.
 
+mod cache;
 pub(crate) mod cuda;
 mod launch;
 mod rates;
 
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+pub(crate) use cache::Cache;
 pub use launch::{Arg, GpuSpec, Launch, Source};
-pub use rates::Cost;
-pub(crate) use rates::Rates;
-
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
+pub use rates::{Cost, Rates};
 use tokio::sync::oneshot;
 
 use crate::{Error, Result};
-
-/// Tells a running job whether anyone still awaits it.
-pub(crate) type Abandoned<'a> = &'a dyn Fn() -> bool;
 
 /// The threads that run CPU nodes, and other host work too long for an async task.
 pub(crate) struct Cpu(rayon::ThreadPool);
@@ -31,26 +31,28 @@ impl Cpu {
         self.0.current_num_threads()
     }
 
+    pub fn name(&self) -> String {
+        format!("cpu ({} thread{})", self.threads(), if self.threads() == 1 { "" } else { "s" })
+    }
+
     pub async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(Abandoned) -> Result<T> + Send + 'static,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let span = tracing::Span::current();
-        self.0.spawn(move || span.in_scope(|| respond(reply, job)));
+        let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
+        self.0.spawn(move || {
+            let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(job)));
+            // The caller may have dropped its future.
+            reply.send(result.unwrap_or_else(panicked)).ok();
+        });
         receive(answer).await
     }
 }
 
-/// Runs a job and sends its result. A panic becomes an error, so that no future is left hanging.
-fn respond<T>(reply: oneshot::Sender<Result<T>>, job: impl FnOnce(Abandoned) -> Result<T>) {
-    let result = catch_unwind(AssertUnwindSafe(|| job(&|| reply.is_closed()))).unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::Internal(format!("a job panicked: {}", text.unwrap_or("no message"))))
-    });
-    // The caller may have dropped its future.
-    reply.send(result).ok();
+/// A panic in a job becomes an error, so that no future is left hanging.
+fn panicked<T>(panic: Box<dyn Any + Send>) -> Result<T> {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Err(Error::Internal(format!("a job panicked: {}", text.unwrap_or("no message"))))
 }
 
 async fn receive<T>(answer: oneshot::Receiver<Result<T>>) -> Result<T> {

@@ -1,56 +1,94 @@
 //! What work costs, and how fast a device does it.
 
-use std::ops::{Add, Mul};
+use std::ops::Mul;
+
+use serde::{Deserialize, Serialize};
 
 /// The work in one run of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
-    /// Floating-point operations.
-    pub flops: f64,
+    /// Floating-point operations in dense matrix products.
+    pub dense_flops: f64,
+    /// All others, which run several times slower.
+    pub scattered_flops: f64,
     /// Bytes read and written.
     pub bytes: f64,
-}
-
-impl Add for Cost {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { flops: self.flops + other.flops, bytes: self.bytes + other.bytes }
-    }
 }
 
 impl Mul<f64> for Cost {
     type Output = Self;
 
     fn mul(self, times: f64) -> Self {
-        Self { flops: self.flops * times, bytes: self.bytes * times }
+        let [dense_flops, scattered_flops, bytes] =
+            [self.dense_flops, self.scattered_flops, self.bytes].map(|part| part * times);
+        Self { dense_flops, scattered_flops, bytes }
     }
 }
 
-/// A device's speed on the fit's nodes.
-///
-/// These are fixed figures, rounded from an H100 and a Zen 3 core, so that the same input is always
-/// placed the same way.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Rates {
-    flops: f64,
-    bandwidth: f64,
-    node_seconds: f64,
+/// A device's speed, in seconds and in units a second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rates {
+    /// For [`Cost::dense_flops`].
+    pub dense_flops: f64,
+    /// For [`Cost::scattered_flops`].
+    pub scattered_flops: f64,
+    /// For [`Cost::bytes`].
+    pub bandwidth: f64,
+    /// The time of a node or a kernel that does nothing.
+    pub launch_seconds: f64,
+    /// The time to hand over a run and have its results back.
+    pub run_seconds: f64,
+    /// The bytes a second of an upload. A CPU has none.
+    pub transfer: Option<f64>,
+    /// The time to load the driver and create a context.
+    pub start_seconds: f64,
+    /// The time to compile one source.
+    pub compile_seconds: f64,
 }
 
 impl Rates {
-    pub const GPU: Self = Self { flops: 10e12, bandwidth: 2e12, node_seconds: 10e-6 };
-    /// Creating a context and compiling a fit's kernels.
-    pub const GPU_START_SECONDS: f64 = 2.0;
-    /// From pageable memory.
-    pub const UPLOAD_BYTES_PER_SECOND: f64 = 6e9;
+    /// Rounded from an H100.
+    pub(crate) const NOMINAL_GPU: Self = Self {
+        dense_flops: 20e12,
+        scattered_flops: 1e12,
+        bandwidth: 2.5e12,
+        launch_seconds: 3e-6,
+        run_seconds: 20e-6,
+        transfer: Some(6e9),
+        start_seconds: 0.5,
+        compile_seconds: 0.3,
+    };
 
-    pub fn cpu(threads: usize) -> Self {
+    /// Rounded from a server core with AVX2.
+    pub(crate) fn nominal_cpu(threads: usize) -> Self {
         let threads = threads as f64;
-        Self { flops: 10e9 * threads, bandwidth: 10e9 * threads.min(8.0), node_seconds: 1e-6 }
+        Self {
+            dense_flops: 20e9 * threads,
+            scattered_flops: 3e9 * threads,
+            bandwidth: 10e9 * threads.min(8.0),
+            launch_seconds: 1e-6,
+            run_seconds: 20e-6,
+            transfer: None,
+            start_seconds: 0.0,
+            compile_seconds: 0.0,
+        }
     }
 
-    pub fn seconds(&self, cost: Cost) -> f64 {
-        self.node_seconds + (cost.flops / self.flops).max(cost.bytes / self.bandwidth)
+    /// Whether a stored record can be believed.
+    pub(crate) fn are_sound(&self) -> bool {
+        let rates = [self.dense_flops, self.scattered_flops, self.bandwidth, self.transfer.unwrap_or(1.0)];
+        let times = [self.launch_seconds, self.run_seconds, self.start_seconds, self.compile_seconds];
+        rates.iter().all(|rate| rate.is_finite() && *rate > 0.0)
+            && times.iter().all(|time| (0.0..1e3).contains(time))
+    }
+
+    pub(crate) fn seconds(&self, cost: Cost, launches: usize) -> f64 {
+        let arithmetic = cost.dense_flops / self.dense_flops + cost.scattered_flops / self.scattered_flops;
+        launches as f64 * self.launch_seconds + arithmetic.max(cost.bytes / self.bandwidth)
+    }
+
+    pub(crate) fn copy_seconds(&self, bytes: usize) -> f64 {
+        self.transfer.map_or(0.0, |rate| self.launch_seconds + bytes as f64 / rate)
     }
 }

@@ -6,14 +6,13 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::{
     Inputs, Outputs, Report, Resident,
+    control::Control,
     inputs::{Home, Kind},
-    walk::{Backend, walk},
 };
 use crate::{
     Error, Result, Value,
-    device::Abandoned,
     graph::{Access, CpuCall, Role, Slot},
-    plan::Plan,
+    plan::{Block, Plan, Task, Work},
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,14 +26,16 @@ struct Run<'a> {
     arena: &'a mut [u8],
     /// By buffer. Inputs are read where they lie.
     inputs: Vec<Option<Value>>,
-    report: Report,
+    control: &'a mut Control,
 }
 
 /// Keeps resident data on the host from now on.
 pub(super) fn settle(name: &str, resident: &Resident, reason: &str) -> Result<Value> {
     match resident.settle(|value| Home::Host(value, reason.into())) {
         Home::Unplaced(value) | Home::Host(value, _) => Ok(value),
-        Home::Device(_) => Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU")),
+        Home::Device(_) | Home::Lent(_) => {
+            Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU"))
+        }
     }
 }
 
@@ -52,8 +53,8 @@ impl Instance {
         &mut self,
         plan: &Plan,
         inputs: &Inputs,
-        report: Report,
-        abandoned: Abandoned,
+        mut report: Report,
+        control: &mut Control,
     ) -> Result<Outputs> {
         let started = Instant::now();
         let inputs = plan.buffers.iter().map(|buffer| match buffer.role {
@@ -63,16 +64,42 @@ impl Instance {
             },
             _ => Ok(None),
         });
-        let mut run =
-            Run { plan, inputs: inputs.collect::<Result<_>>()?, arena: cast_slice_mut(&mut self.0), report };
-        walk(plan, &mut run, abandoned)?;
-        let report = Report { running: started.elapsed(), ..run.report };
+        let inputs = inputs.collect::<Result<_>>()?;
+        control.check()?;
+        Run { plan, inputs, arena: cast_slice_mut(&mut self.0), control }.tasks(&plan.body)?;
+        control.count(&mut report);
+        report.running = started.elapsed();
         Outputs::collect(plan, cast_slice(&self.0), report)
     }
 }
 
-impl Backend for Run<'_> {
-    fn node(&mut self, index: usize) -> Result<()> {
+impl Run<'_> {
+    fn tasks(&mut self, tasks: &[Task]) -> Result<()> {
+        for task in tasks {
+            match &task.work {
+                Work::Node(index) => self.node(*index),
+                Work::Copy { .. } => unreachable!("a plan for the CPU has no copies"),
+                Work::If { flag, body, otherwise } => {
+                    self.enter(if self.flag(*flag) { body } else { otherwise })?
+                }
+                Work::While { flag, cap, at_least_once, body } => {
+                    let mut trips = 0;
+                    while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag)) {
+                        self.enter(body)?;
+                        trips += 1;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, block: &Block) -> Result<()> {
+        self.control.enter(block.id)?;
+        self.tasks(&block.tasks)
+    }
+
+    fn node(&mut self, index: usize) {
         let node = &self.plan.nodes[index];
         let _span = tracing::trace_span!("node", path = node.path).entered();
         let mut slots = Vec::with_capacity(node.ports.len());
@@ -110,15 +137,10 @@ impl Backend for Run<'_> {
             }
         }
         node.op.cpu(CpuCall { shapes: &node.shapes, slots, workspace });
-        Ok(())
     }
 
-    fn flag(&mut self, buffer: usize) -> Result<bool> {
+    fn flag(&self, buffer: usize) -> bool {
         let in_arena = || &self.arena[self.plan.buffers[buffer].place.clone().expect("a flag has a place")];
-        Ok(self.inputs[buffer].as_ref().map_or_else(in_arena, Value::bytes).iter().any(|&set| set != 0))
-    }
-
-    fn report(&mut self) -> &mut Report {
-        &mut self.report
+        self.inputs[buffer].as_ref().map_or_else(in_arena, Value::bytes).iter().any(|&set| set != 0)
     }
 }

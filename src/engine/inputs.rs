@@ -5,10 +5,17 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use cudarc::driver::CudaSlice;
 use indexmap::IndexMap;
 
 use super::lock;
-use crate::{Value, device::cuda::Allocation, plan::Given, value::Layout};
+use crate::{
+    DType, Element, Error, Result, Value,
+    design::Structure,
+    device::cuda::{Memory, Owned},
+    plan::Given,
+    value::Layout,
+};
 
 /// Read-only data that moves to the first device to use it, and stays there. Clones share it.
 ///
@@ -21,7 +28,8 @@ pub(super) enum Home {
     Unplaced(Value),
     /// With the reason why the CPU was chosen.
     Host(Value, String),
-    Device(Arc<Allocation>),
+    Device(Arc<Owned<Memory>>),
+    Lent(Arc<Memory>),
 }
 
 impl Resident {
@@ -29,6 +37,33 @@ impl Resident {
     pub fn new(value: impl Into<Value>) -> Self {
         let value = value.into();
         Self(Arc::new((value.layout(), Mutex::new(Home::Unplaced(value)))))
+    }
+
+    /// Uses a caller's device buffer where it lies, as an array of this shape in C order.
+    ///
+    /// Given under the name of a graph's output, it receives that output, which is then not read back.
+    pub fn on_device<T: Element>(slice: Arc<CudaSlice<T>>, shape: &[usize]) -> Result<Self> {
+        Self::lent(slice, Layout::array(T::DTYPE, shape))
+    }
+
+    /// Uses a caller's device buffer where it lies, as a dense design in C order.
+    pub fn design_on_device(slice: Arc<CudaSlice<f64>>, rows: usize, columns: usize) -> Result<Self> {
+        let structure = Some(Arc::new(Structure::dense(rows, columns)));
+        Self::lent(slice, Layout { structure, ..Layout::array(DType::Design, &[rows, columns]) })
+    }
+
+    fn lent<T: Element>(slice: Arc<CudaSlice<T>>, layout: Layout) -> Result<Self> {
+        if slice.num_bytes() != layout.bytes() {
+            return Err(Error::input(
+                "slice",
+                format!("has {} elements, which is not {layout}", slice.len()),
+            ));
+        }
+        let memory = Memory::lent(slice);
+        if !memory.address(0..0).is_multiple_of(16) {
+            return Err(Error::input("slice", "must start on a multiple of 16 bytes"));
+        }
+        Ok(Self(Arc::new((layout, Mutex::new(Home::Lent(Arc::new(memory)))))))
     }
 
     pub(super) fn home(&self) -> Home {
@@ -109,6 +144,10 @@ impl Inputs {
 
     pub(super) fn given(&self) -> IndexMap<&str, Given> {
         self.0.iter().map(|(name, input)| (name.as_str(), input.given())).collect()
+    }
+
+    pub(super) fn are_on_a_gpu(&self) -> bool {
+        self.residents().any(|(_, resident)| matches!(resident.home(), Home::Device(_) | Home::Lent(_)))
     }
 
     pub(super) fn residents(&self) -> impl Iterator<Item = (&str, &Resident)> {

@@ -28,7 +28,11 @@ impl Outputs {
                 ridge.add(&Ridge { escalations: escalations as u64, largest });
             }
         }
-        let outputs = plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role == Role::Output);
+        let outputs = plan
+            .buffers
+            .iter()
+            .enumerate()
+            .filter(|(_, buffer)| buffer.role == Role::Output && buffer.place.is_some());
         let values =
             outputs.map(|(id, buffer)| (buffer.name.clone(), Value::from_bytes(&buffer.layout, bytes(id))));
         Ok(Self { values: values.collect(), report })

@@ -9,116 +9,120 @@ use std::{
 use tracing::Instrument;
 
 use super::{
-    Engine, Inputs, Outputs, Path, Report, cpu,
-    cuda::{self, Kernels},
+    Engine, Inputs, Outputs, Path, Progress, Report,
+    control::{Contents, Control, Watcher},
+    cpu, cuda,
+    inputs::Home,
     lock,
 };
 use crate::{
     Error, Result,
-    device::cuda::Gpu,
-    graph::Graph,
-    plan::{Plan, Target},
+    device::cuda::{Gpu, Owned},
+    graph::Role,
+    plan::Plan,
 };
 
 /// A graph that is ready to run, any number of times and concurrently. Clones share it.
 ///
 /// Each run in flight has an arena of its own, which later runs reuse.
 #[derive(Clone)]
-pub struct Program {
-    engine: Engine,
-    shared: Arc<Shared>,
-}
+pub struct Program(Arc<Shared>);
 
 struct Shared {
+    engine: Engine,
     plan: Arc<Plan>,
+    contents: Arc<Contents>,
     inputs: Inputs,
     preparation: Report,
     backend: Backend,
 }
 
 enum Backend {
-    Cpu(Mutex<Vec<cpu::Instance>>),
-    /// The GPU's thread takes one run at a time, so one instance serves them all.
-    Gpu(Arc<Gpu>, Mutex<cuda::Instance>),
+    Cpu(Arc<Mutex<Vec<cpu::Instance>>>),
+    Gpu(Arc<Owned<cuda::Pool>>),
 }
 
 impl Program {
-    pub(super) fn on_cpu(engine: Engine, plan: Plan, inputs: Inputs, reason: String) -> Result<Self> {
-        for (name, resident) in inputs.residents() {
-            cpu::settle(name, resident, &reason)?;
-        }
-        let devices = vec![format!("cpu ({} threads)", engine.0.cpu.threads())];
-        let preparation = Report { path: Path::Cpu, reason, devices, ..Report::default() };
-        let backend = Backend::Cpu(Mutex::default());
-        Ok(Self { engine, shared: Arc::new(Shared { plan: Arc::new(plan), inputs, preparation, backend }) })
-    }
-
-    pub(super) async fn on_gpu(
-        engine: Engine,
-        graph: &Graph,
+    /// `started` is when the choice of a device began.
+    pub(super) async fn new(
+        engine: &Engine,
+        plan: Plan,
+        gpu: Option<Arc<Gpu>>,
         inputs: Inputs,
-        reason: String,
+        started: Instant,
     ) -> Result<Self> {
-        let started = Instant::now();
-        let gpu = engine.gpu().await?;
-        let plan = Arc::new(engine.plan_apart(graph, &inputs, Target::Gpu(gpu.spec)).await?);
-        let kernels = Kernels::compile(&engine, &gpu, &plan).await?;
-        let devices = vec![gpu.name.clone()];
-        let mut preparation = Report { path: Path::Gpu, reason, devices, ..Report::default() };
-        let owner = gpu.clone();
-        let shared = gpu.run(move |context, _| {
-            let instance = cuda::Instance::new(context, &owner, &plan, kernels)?;
-            preparation.starting = started.elapsed();
-            // Last, since after this there is no host copy to fall back on.
-            cuda::settle(context, &owner, &inputs, &mut preparation)?;
-            Ok(Shared { plan, inputs, preparation, backend: Backend::Gpu(owner, Mutex::new(instance)) })
-        });
-        Ok(Self { shared: Arc::new(shared.await?), engine })
+        check_lent_outputs(&plan, &inputs)?;
+        let (reason, devices) = (plan.placement.reason.clone(), vec![plan.placement.device.clone()]);
+        let (mut preparation, plan) = (Report { reason, devices, ..Report::default() }, Arc::new(plan));
+        let backend = if let Some(gpu) = gpu {
+            preparation.path = Path::Gpu;
+            let pool;
+            (pool, preparation) =
+                cuda::Pool::new(engine, gpu, plan.clone(), inputs.clone(), preparation).await?;
+            Backend::Gpu(Arc::new(pool))
+        } else {
+            for (name, resident) in inputs.residents() {
+                cpu::settle(name, resident, &preparation.reason)?;
+            }
+            Backend::Cpu(Arc::default())
+        };
+        preparation.starting = started.elapsed().saturating_sub(preparation.uploading);
+        let contents = Arc::new(Contents::new(&plan));
+        Ok(Self(Arc::new(Shared { engine: engine.clone(), plan, contents, inputs, preparation, backend })))
     }
 
     /// What each run replays.
     pub fn plan(&self) -> &Plan {
-        &self.shared.plan
+        &self.0.plan
     }
 
     /// Where it runs and why, and what preparing it compiled and uploaded.
     pub fn preparation(&self) -> &Report {
-        &self.shared.preparation
+        &self.0.preparation
     }
 
     /// Runs with the inputs that it was prepared with, except for `changes`, which have the same shapes.
     pub async fn run(&self, changes: Inputs) -> Result<Outputs> {
-        let (shared, inputs) = (self.shared.clone(), self.shared.changed(changes)?);
-        let Report { path, reason, devices, .. } = &shared.preparation;
+        self.start(changes, None).await
+    }
+
+    /// Runs, and calls `watcher` once for each trip of each loop.
+    ///
+    /// It is called on the engine's threads, so it should be quick. A device does not wait for it, so the
+    /// trips of different loops may be reported a little late, and out of step with each other.
+    pub async fn run_watched(
+        &self,
+        changes: Inputs,
+        watcher: impl FnMut(Progress) + Send + 'static,
+    ) -> Result<Outputs> {
+        self.start(changes, Some(Box::new(watcher))).await
+    }
+
+    async fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
+        let (inputs, plan) = (self.changed(changes)?, self.0.plan.clone());
+        let Report { path, reason, devices, .. } = &self.0.preparation;
         let report =
             Report { path: *path, reason: reason.clone(), devices: devices.clone(), ..Report::default() };
-        let span = tracing::debug_span!("run", graph = shared.plan.name);
-        match &self.shared.backend {
-            Backend::Cpu(_) => {
-                let run = self.engine.0.cpu.run(move |abandoned| {
-                    let Backend::Cpu(idle) = &shared.backend else { unreachable!() };
-                    let spare = lock(idle).pop();
-                    let mut instance = spare.map_or_else(|| cpu::Instance::new(&shared.plan), Ok)?;
-                    let outputs = instance.run(&shared.plan, &inputs, report, abandoned);
-                    lock(idle).push(instance);
+        let (mut control, _leash) = Control::new(self.0.contents.clone(), watcher);
+        let span = tracing::debug_span!("run", graph = plan.name);
+        match &self.0.backend {
+            Backend::Cpu(idle) => {
+                let idle = idle.clone();
+                let run = self.0.engine.compute(move || {
+                    let spare = lock(&idle).pop();
+                    let mut instance = spare.map_or_else(|| cpu::Instance::new(&plan), Ok)?;
+                    let outputs = instance.run(&plan, &inputs, report, &mut control);
+                    lock(&idle).push(instance);
                     outputs
                 });
                 run.instrument(span).await
             }
-            Backend::Gpu(gpu, _) => {
-                let run = gpu.run(move |context, abandoned| {
-                    let Backend::Gpu(_, instance) = &shared.backend else { unreachable!() };
-                    lock(instance).run(context, &shared.plan, &inputs, report, abandoned)
-                });
-                run.instrument(span).await
-            }
+            Backend::Gpu(pool) => cuda::Pool::run(pool, inputs, report, control).instrument(span).await,
         }
     }
-}
 
-impl Shared {
     fn changed(&self, changes: Inputs) -> Result<Inputs> {
-        let mut inputs = self.inputs.clone();
+        let mut inputs = self.0.inputs.clone();
         for (name, change) in changes.0 {
             let refused =
                 |problem: &str| Error::input(&name, format!("{problem} when the program was prepared"));
@@ -128,17 +132,44 @@ impl Shared {
                 return Err(refused(&format!("is {}, but was {}", new.layout, old.layout)));
             } else if old.layout != new.layout {
                 return Err(refused("had other blocks"));
-            } else if old.resident && !new.resident {
-                return Err(refused("must be resident, as it was"));
+            } else if old.resident != new.resident {
+                return Err(refused(if old.resident {
+                    "must be resident, as it was"
+                } else {
+                    "must not be resident, as it was not"
+                }));
             }
             *input = change;
         }
-        Ok(inputs)
+        check_lent_outputs(&self.0.plan, &inputs).map(|()| inputs)
     }
+}
+
+/// The engine's own resident data is shared and never written, and a plan assumes that no two buffers overlap.
+fn check_lent_outputs(plan: &Plan, inputs: &Inputs) -> Result<()> {
+    let address = |home: Home| if let Home::Lent(memory) = home { Some(memory.address(0..0)) } else { None };
+    let outputs = plan.buffers.iter().take_while(|buffer| buffer.role != Role::Local);
+    for output in outputs.filter(|buffer| buffer.role == Role::Output && buffer.place.is_none()) {
+        let lent: Vec<_> = inputs
+            .residents()
+            .filter_map(|(name, resident)| Some((name, address(resident.home())?)))
+            .collect();
+        let own = lent.iter().find(|(name, _)| *name == output.name);
+        let own = own.ok_or_else(|| {
+            Error::input(&output.name, "is an output, so it can only be given a device buffer")
+        })?;
+        if let Some((other, _)) = lent.iter().find(|other| other.1 == own.1 && other.0 != own.0) {
+            return Err(Error::input(
+                &output.name,
+                format!("is written, so it cannot share a buffer with `{other}`"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Program({} on {:?})", self.shared.plan.name, self.shared.preparation.devices)
+        write!(f, "Program({} on {})", self.0.plan.name, self.0.plan.placement.device)
     }
 }

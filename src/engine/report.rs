@@ -28,8 +28,12 @@ pub struct Report {
     pub reason: String,
     /// The devices, by name.
     pub devices: Vec<String>,
-    /// Kernels launched.
+    /// Launches by the host. A CUDA graph is one, whatever it holds.
     pub launches: u64,
+    /// The ops' kernels that ran.
+    pub kernels: u64,
+    /// The sources that had to be compiled, as they were not in the cache.
+    pub compiles: u64,
     /// Times that the host waited for a GPU.
     pub host_syncs: u64,
     /// Bytes uploaded.
@@ -42,7 +46,7 @@ pub struct Report {
     pub ops: IndexMap<String, u64>,
     /// Each `retry` region that raised its ridge.
     pub ridges: IndexMap<String, Ridge>,
-    /// The time spent creating a context and compiling kernels.
+    /// The time spent choosing a device, creating a context and compiling kernels.
     #[serde(skip)]
     pub starting: Duration,
     /// The time spent uploading resident data.
@@ -98,6 +102,8 @@ impl Report {
             }
         }
         self.launches += other.launches;
+        self.kernels += other.kernels;
+        self.compiles += other.compiles;
         self.host_syncs += other.host_syncs;
         other.transfers.iter().for_each(|(buffer, transfers)| self.copied(buffer, *transfers));
         other.ops.iter().for_each(|(op, runs)| *self.ops.entry(op.clone()).or_default() += runs);

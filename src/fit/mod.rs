@@ -20,22 +20,37 @@ use criterion::Criterion;
 use ndarray::{ArrayView1, Axis};
 pub use result::{Coefficient, Fit, Fitted, Smooth};
 use session::Session;
+use tracing::Instrument;
 
 use crate::{Engine, Error, GpuMode, Result, model::Model};
 
 /// What a fit should do beyond the defaults.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
     /// Whether to return each row's fitted value. The default is not to.
     pub fitted: bool,
     /// The most Newton steps in the smoothing parameters. The default is 200.
     pub max_iterations: usize,
+    /// Called at the start of the search, and after each of those steps.
+    pub progress: Option<Arc<dyn Fn(Iteration) + Send + Sync>>,
+}
+
+/// Where the search for the smoothing parameters stands.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Iteration {
+    /// The steps taken.
+    pub steps: usize,
+    /// The criterion.
+    pub reml: f64,
+    /// The largest element of its gradient in log λ.
+    pub gradient: f64,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { fitted: false, max_iterations: 200 }
+        Self { fitted: false, max_iterations: 200, progress: None }
     }
 }
 
@@ -60,7 +75,7 @@ impl Default for Options {
 pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fit> {
     let started = Instant::now();
     let mut session = Session::new(engine.clone(), model);
-    let mut result = attempt(&mut session, model, options).await;
+    let mut result = attempt(&mut session, model, options).instrument(tracing::info_span!("fit")).await;
     if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode()) {
         let (reason, lost) = (format!("started again on the CPU, because {error}"), session.report);
         session = Session::new(engine.without_gpu()?, model);
@@ -77,7 +92,7 @@ pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fi
 async fn attempt(session: &mut Session, model: &Model, options: &Options) -> Result<Fit> {
     let start = Arc::new(start::find(session, model).await?);
     let mut criterion = Criterion::new(session, model, start.clone()).await?;
-    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options.max_iterations).await?;
+    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options).await?;
 
     let (rho, beta) = (one_fit(&optimum.rho), one_fit(&optimum.point.state.beta));
     let inputs = start.penalised(session.rows()).with("rho", rho).with("beta", beta);

@@ -7,6 +7,7 @@
 
 use faer::{Col, Mat, Side};
 
+use super::{Iteration, Options};
 use crate::{Error, Result};
 
 /// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
@@ -43,7 +44,7 @@ pub(super) async fn minimise<O: Objective>(
     objective: &mut O,
     start: &[f64],
     bounds: &[[f64; 2]],
-    max_iterations: usize,
+    options: &Options,
 ) -> Result<Optimum<O::State>> {
     let (mut rho, mut iterations) = (start.to_vec(), 0);
     let mut point = objective.evaluate(&rho, None).await?;
@@ -57,7 +58,10 @@ pub(super) async fn minimise<O: Objective>(
         let stranded: Vec<_> =
             free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
         tracing::debug!(iterations, reml = point.value, steepest, ?rho);
-        if (steepest <= TOLERANCE && stranded.is_empty()) || iterations == max_iterations {
+        if let Some(progress) = &options.progress {
+            progress(Iteration { steps: iterations, reml: point.value, gradient: steepest });
+        }
+        if (steepest <= TOLERANCE && stranded.is_empty()) || iterations == options.max_iterations {
             return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
         }
 
@@ -210,7 +214,12 @@ mod tests {
     async fn search(scores: &[f64], start: f64, fails_below: f64, limit: usize) -> (Optimum<()>, usize) {
         let mut fake = RankOne { scores: scores.to_vec(), fails_below, bias: 1.0, evaluations: 0 };
         let (start, bounds) = (vec![start; scores.len()], vec![[-25.0, 25.0]; scores.len()]);
-        (minimise(&mut fake, &start, &bounds, limit).await.unwrap(), fake.evaluations)
+        (
+            minimise(&mut fake, &start, &bounds, &Options { max_iterations: limit, ..Options::default() })
+                .await
+                .unwrap(),
+            fake.evaluations,
+        )
     }
 
     #[tokio::test]
@@ -232,7 +241,8 @@ mod tests {
     async fn a_wrong_hessian_is_corrected() {
         for bias in [0.02, 0.5, 20.0] {
             let mut fake = RankOne { scores: vec![3.0, 9.0], fails_below: -30.0, bias, evaluations: 0 };
-            let optimum = minimise(&mut fake, &[0.0; 2], &[[-25.0, 25.0]; 2], 200).await.unwrap();
+            let optimum =
+                minimise(&mut fake, &[0.0; 2], &[[-25.0, 25.0]; 2], &Options::default()).await.unwrap();
             assert!(optimum.converged && optimum.iterations <= 10, "{} steps", optimum.iterations);
         }
     }

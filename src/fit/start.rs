@@ -40,9 +40,9 @@ pub(super) async fn find(session: &mut Session, model: &Model) -> Result<Start> 
     // This first program decides where the rows will live, so it speaks for all the passes to come.
     let gaussian = model.0.response.family.distribution() == Distribution::Gaussian;
     let passes = match (gaussian, model.0.penalties.is_empty()) {
-        (true, _) => 4,
-        (false, true) => 8,
-        (false, false) => 50,
+        (true, _) => 3,
+        (false, true) => 7,
+        (false, false) => 28,
     };
     let graph = session.graph("pass")?.set("weighting", "start")?;
     let inputs = session.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));

@@ -16,7 +16,7 @@ use std::{collections::HashSet, str::FromStr};
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
-pub(crate) use flat::{Flat, Item, Ledger, Role};
+pub(crate) use flat::{Flat, Item, Ledger, Node as FlatNode, Role};
 use indexmap::IndexMap;
 pub use library::Library;
 pub(crate) use op::Access;
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use step::Step;
 pub(crate) use types::Dim;
 
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// The version of the file format that this release writes, and the newest that it reads.
 const FORMAT: i64 = 1;
@@ -126,8 +126,16 @@ impl Graph {
         toml::to_string(self).expect("a graph holds only TOML values")
     }
 
-    pub(crate) fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.keys().map(String::as_str)
+    /// The name of each input, its element type if that is well formed, and whether it is optional.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, Option<DType>, bool)> {
+        self.inputs.iter().map(|(name, of)| {
+            let of = of.parse::<types::Type>().ok();
+            (name.as_str(), of.as_ref().and_then(|of| of.dtype), of.is_some_and(|of| of.optional))
+        })
+    }
+
+    pub(crate) fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.keys().map(String::as_str)
     }
 
     /// Validates the graph, and expands its calls.

@@ -13,7 +13,7 @@ pub trait Op: Send + Sync + 'static {
 
     /// The work in one run. By default, that is to touch each buffer once.
     fn cost(&self, shapes: &Shapes) -> Cost {
-        Cost { flops: 0.0, bytes: shapes.total_bytes() as f64 }
+        Cost { bytes: shapes.total_bytes() as f64, ..Cost::default() }
     }
 
     /// The `f64`s of scratch that [`cpu`](Self::cpu) needs.

@@ -27,7 +27,7 @@ impl FromStr for Type {
         let (rest, optional) =
             text.trim().strip_suffix('?').map_or((text.trim(), false), |rest| (rest, true));
         let (element, dims) = rest.split_once('[').unwrap_or((rest, "]"));
-        let dtype = DType::ALL.into_iter().find(|dtype| dtype.to_string() == element.trim());
+        let dtype = DType::ALL.into_iter().find(|dtype| dtype.name() == element.trim());
         if dtype.is_none() && element.trim() != "any" {
             return Err(malformed());
         }

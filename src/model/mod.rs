@@ -3,10 +3,10 @@
 mod cubic;
 #[cfg(feature = "files")]
 mod delimited;
+#[cfg(feature = "files")]
+mod folder;
 mod formula;
 mod matrices;
-#[cfg(feature = "files")]
-mod npy;
 mod response;
 mod table;
 mod terms;

@@ -25,7 +25,7 @@ pub use family::{Distribution, Family, Link};
 
 use crate::graph::{Graph, Library};
 
-const GRAPHS: [&str; 8] = [
+const GRAPHS: [&str; 9] = [
     include_str!("../../graphs/pass.toml"),
     include_str!("../../graphs/objective.toml"),
     include_str!("../../graphs/pirls.toml"),
@@ -33,6 +33,7 @@ const GRAPHS: [&str; 8] = [
     include_str!("../../graphs/covariance.toml"),
     include_str!("../../graphs/fitted.toml"),
     include_str!("../../graphs/penalty.toml"),
+    include_str!("../../graphs/solve.toml"),
     include_str!("../../graphs/leverage.toml"),
 ];
 

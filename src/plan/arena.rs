@@ -1,60 +1,137 @@
-//! Gives every buffer and workspace its place in one allocation, reusing places by lifetime.
+//! Gives every buffer and workspace its place in one allocation.
+//!
+//! A place is reused only when the schedule already puts every use of its last tenant before the first
+//! use of the next, so reuse adds no waits. Lifetimes are counted in top-level tasks: what a region uses
+//! lives throughout it, since a later trip may read it, and a masked node relies on what an earlier trip
+//! left for the fits that have finished.
 
 use std::ops::Range;
 
-use super::{Buffer, Node, Task, Work};
+use super::{
+    Buffer, Node, Task, Work,
+    streams::{Clock, clocks, width},
+};
 use crate::graph::Role;
 
 /// A cache line, and more than any vector load needs.
 const ALIGNMENT: usize = 64;
 
-/// The first and last tick at which something is in use.
-type Lifetime = (usize, usize);
+/// In a larger heap a search covers only this many stretches, from where the last one stopped. That
+/// keeps planning linear, at the price of some reuse.
+const SEARCHED: usize = 128;
 
-struct Clock<'a> {
-    nodes: &'a [Node],
-    now: usize,
-    buffers: Vec<Option<Lifetime>>,
-    workspaces: Vec<Lifetime>,
+/// The reusable part of the arena, from `start` on.
+struct Heap {
+    start: usize,
+    /// The end of each stretch, and the clock by which it is free.
+    stretches: Vec<(usize, Clock)>,
+    /// Where the last search stopped.
+    resume: usize,
 }
 
-/// Moves each range from zero to its place. Returns the bytes of the results, and of the whole arena.
-pub(super) fn lay_out(buffers: &mut [Buffer], nodes: &mut [Node], body: &[Task]) -> (usize, usize) {
-    let mut clock =
-        Clock { nodes, now: 0, buffers: vec![None; buffers.len()], workspaces: vec![(0, 0); nodes.len()] };
-    clock.walk(body);
-    let Clock { buffers: lifetimes, workspaces, .. } = clock;
+/// Moves each range from zero to its place. Returns the bytes that `exchanged` takes, and the whole size.
+pub(super) fn lay_out(
+    buffers: &mut [Buffer],
+    exchanged: &[usize],
+    nodes: &mut [Node],
+    body: &[Task],
+) -> (usize, usize) {
+    let mut start = 0;
+    for &id in exchanged {
+        start = buffers[id].place.as_mut().map_or(start, |place| put(place, start));
+    }
 
-    let (mut result_bytes, mut shared) = (0, Vec::new());
-    for (buffer, lifetime) in buffers.iter_mut().zip(lifetimes) {
-        match (buffer.role, lifetime, &mut buffer.place) {
-            (_, _, None) => {}
-            (Role::Output | Role::Ledger, _, Some(place)) => result_bytes = put(place, result_bytes),
-            (Role::Input, lifetime, Some(place)) => {
-                shared.push(((0, lifetime.map_or(0, |life| life.1)), place))
+    let (mut ends, mut born) = (vec![None::<Clock>; buffers.len()], vec![Vec::new(); body.len()]);
+    for (position, task) in body.iter().enumerate() {
+        task.work.accesses(nodes, &mut |id, _| {
+            if buffers[id].role == Role::Local {
+                born[position].extend(ends[id].is_none().then_some(id));
+                ends[id].get_or_insert_default().pass(task.stream, position);
             }
-            (Role::Local, Some(lifetime), Some(place)) => shared.push((lifetime, place)),
-            (Role::Local, None, place) => *place = None,
-        }
+        });
     }
-    shared.extend(workspaces.into_iter().zip(nodes.iter_mut().map(|node| &mut node.workspace)));
-    shared.sort_by_key(|((first, _), place)| (*first, usize::MAX - place.len()));
+    let unused =
+        buffers.iter_mut().zip(&ends).filter(|(buffer, end)| buffer.role == Role::Local && end.is_none());
+    unused.for_each(|(buffer, _)| buffer.place = None);
 
-    // First fit, among the places still in use, which are kept in order of offset.
-    let (mut live, mut arena_bytes) = (Vec::<(usize, Range<usize>)>::new(), result_bytes);
-    for ((first, last), place) in shared.into_iter().filter(|(_, place)| place.end > 0) {
-        live.retain(|(until, _)| *until >= first);
-        let (mut free, mut position) = (result_bytes, 0);
-        while live
-            .get(position)
-            .is_some_and(|(_, next)| next.start < aligned(free).saturating_add(place.len()))
-        {
-            (free, position) = (live[position].1.end, position + 1);
+    let mut heap = Heap { start, stretches: Vec::new(), resume: 0 };
+    for (position, (task, now)) in body.iter().zip(clocks(body)).enumerate() {
+        for &id in &born[position] {
+            if let (Some(place), Some(end)) = (&mut buffers[id].place, ends[id].take()) {
+                put(place, heap.take(place.len(), &now, end));
+            }
         }
-        arena_bytes = arena_bytes.max(put(place, free));
-        live.insert(position, (last, place.clone()));
+        let mut end = Clock::default();
+        end.pass(task.stream, position);
+        let offset = heap.take(scratch_bytes(&task.work, nodes), &now, end);
+        put_scratch(&task.work, nodes, offset);
     }
-    (result_bytes, aligned(arena_bytes))
+    (start, heap.stretches.last().map_or(start, |last| last.0))
+}
+
+impl Heap {
+    /// The first run of stretches that are free `now` and long enough, or that ends the heap.
+    fn take(&mut self, bytes: usize, now: &Clock, until: Clock) -> usize {
+        if bytes == 0 {
+            return 0;
+        }
+        let (count, end_from) = (self.stretches.len(), |offset: usize| aligned(offset.saturating_add(bytes)));
+        let start_of = |i: usize| i.checked_sub(1).map_or(self.start, |before| self.stretches[before].0);
+        let first = if count <= SEARCHED || self.resume >= count { 0 } else { self.resume };
+        let (mut run, mut found) = (first..first, false);
+        for (i, (end, free_by)) in self.stretches.iter().enumerate().skip(first).take(SEARCHED) {
+            self.resume = i + 1;
+            if !now.covers(free_by) {
+                run = i + 1..i + 1;
+                continue;
+            }
+            // A stretch that is only partly taken keeps the rest.
+            let needed = end_from(start_of(run.start));
+            (run.end, found) = (i + usize::from(*end <= needed), *end >= needed);
+            if found {
+                break;
+            }
+        }
+        let run = if found || run.end == count { run } else { count..count };
+        let offset = start_of(run.start);
+        self.stretches.splice(run, [(end_from(offset), until)]);
+        offset
+    }
+}
+
+/// In a region, each stream of a block has one stretch of scratch, which its tasks use in turn.
+fn lanes(tasks: &[Task], nodes: &[Node]) -> Vec<usize> {
+    let mut lanes = vec![0; width(tasks)];
+    tasks
+        .iter()
+        .for_each(|task| lanes[task.stream] = lanes[task.stream].max(scratch_bytes(&task.work, nodes)));
+    lanes
+}
+
+fn scratch_bytes(work: &Work, nodes: &[Node]) -> usize {
+    match work {
+        Work::Node(node) => aligned(nodes[*node].workspace.len()),
+        _ => work
+            .blocks()
+            .map(|block| lanes(&block.tasks, nodes).into_iter().fold(0, usize::saturating_add))
+            .fold(0, usize::max),
+    }
+}
+
+fn put_scratch(work: &Work, nodes: &mut [Node], offset: usize) {
+    if let Work::Node(node) = work {
+        put(&mut nodes[*node].workspace, offset);
+    }
+    for block in work.blocks() {
+        let lanes = lanes(&block.tasks, nodes);
+        for task in &block.tasks {
+            put_scratch(
+                &task.work,
+                nodes,
+                lanes[..task.stream].iter().copied().fold(offset, usize::saturating_add),
+            );
+        }
+    }
 }
 
 /// Saturates, so that an absurd size fails as an allocation.
@@ -62,29 +139,8 @@ fn aligned(offset: usize) -> usize {
     offset.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
 }
 
-fn put(place: &mut Range<usize>, free: usize) -> usize {
-    *place = aligned(free)..aligned(free).saturating_add(place.len());
-    place.end
-}
-
-impl Clock<'_> {
-    fn walk(&mut self, tasks: &[Task]) {
-        for task in tasks {
-            self.now += 1;
-            let start = self.now;
-            match &task.work {
-                Work::Node(node) => self.workspaces[*node] = (start, start),
-                Work::If { body, otherwise, .. } => {
-                    [body, otherwise].into_iter().for_each(|block| self.walk(block))
-                }
-                Work::While { body, .. } => self.walk(body),
-            }
-            // What a region uses lives throughout it: a later trip may read it, and a masked node
-            // relies on what an earlier trip left for the fits that have finished.
-            task.work.accesses(self.nodes, &mut |buffer, _| {
-                let first = self.buffers[buffer].map_or(start, |(first, _)| first.min(start));
-                self.buffers[buffer] = Some((first, self.now));
-            });
-        }
-    }
+/// Returns the next free offset.
+fn put(place: &mut Range<usize>, offset: usize) -> usize {
+    *place = offset..offset.saturating_add(place.len());
+    aligned(place.end)
 }

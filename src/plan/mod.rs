@@ -3,18 +3,22 @@
 //! Planning is pure: it touches no device, so a plan for any GPU can be made and tested without one.
 
 mod arena;
-mod display;
+mod bind;
 mod order;
+mod render;
+mod streams;
+mod view;
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+pub(crate) use streams::{predecessors, width};
+pub use view::{Entry, Kind, Use};
 
 use crate::{
-    Error, GpuError, Result,
-    device::{Arg, Cost, GpuSpec, Launch, Rates, Source},
-    error::nearest,
-    graph::{Access, Dim, Flat, Graph, Ledger, Library, Op, Role, Shapes},
+    Result,
+    device::{Cost, GpuSpec, Launch, Rates, Source},
+    graph::{Access, Graph, Item, Ledger, Library, Op, Role, Shapes},
     value::Layout,
 };
 
@@ -28,7 +32,7 @@ pub enum Target {
     Gpu(GpuSpec),
 }
 
-/// All that is decided before a graph runs: the order of its nodes, their kernels, and the place of
+/// All that is decided before a graph runs: each node's order, stream and kernels, and the place of
 /// each buffer. `Display` prints it.
 pub struct Plan {
     pub(crate) name: String,
@@ -36,12 +40,25 @@ pub struct Plan {
     pub(crate) nodes: Vec<Node>,
     pub(crate) body: Vec<Task>,
     pub(crate) ledgers: Vec<Ledger>,
-    /// The outputs and ledgers start the arena, so that one copy reads them all back.
-    pub(crate) result_bytes: usize,
+    /// The buffers that a run returns to the host.
+    pub(crate) results: Vec<usize>,
+    /// The path of each region's block. Runs count how often they enter each.
+    pub(crate) blocks: Vec<String>,
+    pub(crate) placement: Placement,
+    /// The buffers that the host writes or reads start the arena, and take this much of it.
+    pub(crate) exchange_bytes: usize,
     arena_bytes: usize,
 }
 
-/// What planning knows of an input.
+/// Where a plan will run and why, and the rates behind its estimates.
+#[derive(Clone)]
+pub(crate) struct Placement {
+    pub device: String,
+    pub reason: String,
+    pub rates: Rates,
+}
+
+/// What planning knows of an input, or of a caller's buffer for an output.
 pub(crate) struct Given {
     pub layout: Layout,
     pub resident: bool,
@@ -51,7 +68,7 @@ pub(crate) struct Buffer {
     pub name: String,
     pub layout: Layout,
     pub role: Role,
-    /// Its bytes in the arena. An input that is read where it lies has none.
+    /// Its bytes in the arena. One that is used where it lies has none.
     pub place: Option<Range<usize>>,
 }
 
@@ -64,175 +81,176 @@ pub(crate) struct Node {
     /// Its scratch bytes in the arena.
     pub workspace: Range<usize>,
     pub launches: Vec<Launch>,
-    cost: Cost,
+    pub cost: Cost,
 }
 
-/// A node or a region, with the earlier tasks of its block that it must follow.
+/// A piece of work in a block. Tasks on one stream run in the block's order.
 pub(crate) struct Task {
     pub work: Work,
+    pub stream: usize,
+    /// The earlier tasks that it depends on directly.
     after: Vec<usize>,
+    /// Those of them that neither its stream nor another wait already puts first.
+    pub waits: Vec<usize>,
+    /// Whether a later task waits for this one.
+    pub awaited: bool,
 }
 
-/// Nodes and flags are given by their index.
+/// Nodes, buffers and flags are given by their index.
 pub(crate) enum Work {
     Node(usize),
-    If { path: String, flag: usize, body: Vec<Task>, otherwise: Vec<Task> },
-    While { path: String, flag: usize, cap: u32, at_least_once: bool, body: Vec<Task> },
+    /// One copy of adjacent buffers.
+    Copy {
+        to_device: bool,
+        buffers: Vec<usize>,
+        bytes: usize,
+    },
+    If {
+        flag: usize,
+        body: Block,
+        otherwise: Block,
+    },
+    While {
+        flag: usize,
+        cap: u32,
+        at_least_once: bool,
+        body: Block,
+    },
 }
+
+pub(crate) struct Block {
+    /// Its index in [`Plan::blocks`].
+    pub id: usize,
+    pub tasks: Vec<Task>,
+}
+
+/// Buffers smaller than this travel together, since a copy's cost is then mostly its latency.
+const OWN_COPY_BYTES: usize = 1 << 18;
 
 impl Plan {
     pub(crate) fn new(
         graph: &Graph,
         library: &Library,
-        inputs: &IndexMap<&str, Given>,
+        given: &IndexMap<&str, Given>,
         target: Target,
+        streams: usize,
     ) -> Result<Self> {
-        if let Some(name) = inputs.keys().find(|name| !graph.input_names().any(|known| known == **name)) {
-            let hint = nearest(name, graph.input_names());
-            return Err(Error::input(*name, format!("is not an input of graph `{}`{hint}", graph.name())));
-        }
-        let flat = graph.flatten(library, &inputs.keys().copied().collect())?;
-        let sizes = bind_dimensions(&flat, inputs)?;
-        let size = |dim: &Dim| match dim {
-            Dim::Fixed(size) => *size,
-            Dim::Symbol(name) => sizes[name],
+        let _span = tracing::debug_span!("plan", graph = graph.name()).entered();
+        let bind::Bound { mut buffers, mut nodes, body, ledgers } =
+            bind::bind(graph, library, given, target)?;
+        let (device, rates, streams) = match target {
+            Target::Cpu => ("cpu".into(), Rates::nominal_cpu(1), 1),
+            Target::Gpu(gpu) => (format!("a simulated sm_{}", gpu.capability), Rates::NOMINAL_GPU, streams),
         };
-        let buffers = flat.buffers.into_iter().map(|buffer| {
-            let (layout, in_arena) = match (buffer.role, inputs.get(buffer.name.as_str())) {
-                (Role::Input, Some(given)) => {
-                    (given.layout.clone(), !given.resident && target != Target::Cpu)
-                }
-                _ => (Layout::array(buffer.dtype, &buffer.dims.iter().map(size).collect::<Vec<_>>()), true),
+        let mut scheduler = order::Scheduler { nodes: &nodes, streams, blocks: Vec::new() };
+        let [uploads, downloads] = [true, false].map(|to_device| copies(&buffers, to_device));
+        let exchanged: Vec<usize> = uploads.iter().chain(&downloads).flatten().copied().collect();
+        let results = downloads.concat();
+        let copy = |to_device: bool, groups: Vec<Vec<usize>>| {
+            let size = |group: &[usize]| {
+                group.iter().fold(0, |sum, &id| buffers[id].layout.bytes().saturating_add(sum))
             };
-            Buffer {
-                name: buffer.name,
-                role: buffer.role,
-                place: in_arena.then(|| 0..layout.bytes()),
-                layout,
-            }
-        });
-        let mut buffers: Vec<_> = buffers.collect();
+            let groups = groups.into_iter().filter(move |_| target != Target::Cpu);
+            groups.map(move |buffers| Work::Copy { to_device, bytes: size(&buffers), buffers })
+        };
+        let works: Vec<_> = body.into_iter().map(|item: Item| scheduler.work(item)).collect();
+        let body =
+            scheduler.schedule(copy(true, uploads).chain(works).chain(copy(false, downloads)).collect());
 
-        let mut nodes = Vec::with_capacity(flat.nodes.len());
-        for node in flat.nodes {
-            let shapes = Shapes {
-                symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
-                ports: node.ports.iter().map(|&(port, _, id)| (port, buffers[id].layout.clone())).collect(),
-            };
-            let (mut launches, scratch) = match target {
-                Target::Cpu => (Vec::new(), node.op.cpu_workspace(&shapes)),
-                Target::Gpu(gpu) => {
-                    let refused =
-                        || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
-                    let kernels = node.op.cuda(&shapes, &gpu).ok_or_else(refused)?;
-                    (kernels.launches, kernels.workspace)
-                }
-            };
-            launches.retain(|launch| !launch.grid.contains(&0));
-            check_arguments(&node.path, &*node.op, &launches, scratch)?;
-            let (cost, workspace) = (node.op.cost(&shapes), 0..scratch.saturating_mul(size_of::<f64>()));
-            let (path, op_name, op, ports) = (node.path, node.op_name, node.op, node.ports);
-            nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost });
-        }
-
-        let body = order::schedule(flat.body, &nodes);
-        let (result_bytes, arena_bytes) = arena::lay_out(&mut buffers, &mut nodes, &body);
+        let blocks = scheduler.blocks;
+        let (exchange_bytes, arena_bytes) = arena::lay_out(&mut buffers, &exchanged, &mut nodes, &body);
+        let (name, placement) = (graph.name().into(), Placement { device, reason: "as asked".into(), rates });
         Ok(Self {
-            name: graph.name().into(),
+            name,
             buffers,
             nodes,
             body,
-            ledgers: flat.ledgers,
-            result_bytes,
+            ledgers,
+            results,
+            blocks,
+            placement,
+            exchange_bytes,
             arena_bytes,
         })
     }
 
-    /// The memory that one run needs, beside its resident inputs.
+    /// The memory that one run needs, beside its resident data.
     pub fn arena_bytes(&self) -> usize {
         self.arena_bytes
     }
 
-    /// Each distinct CUDA source that the plan launches.
-    pub fn sources(&self) -> Vec<&Source> {
-        let sources = self.nodes.iter().flat_map(|node| &node.launches).map(|launch| &launch.source);
-        sources.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    /// The memory of its resident data.
+    pub fn resident_bytes(&self) -> usize {
+        let outside =
+            self.buffers.iter().filter(|buffer| buffer.place.is_none() && buffer.role != Role::Local);
+        outside.fold(0, |sum, buffer| sum.saturating_add(buffer.layout.bytes()))
     }
 
-    /// An estimate of one run's time.
-    pub(crate) fn seconds(&self, rates: &Rates) -> f64 {
-        self.body.iter().map(|task| task.work.seconds(&self.nodes, rates)).sum()
+    /// An estimate of one run's time, in which each loop makes two trips.
+    pub fn seconds(&self) -> f64 {
+        streams::duration(&self.body, &self.nodes, &self.placement.rates)
     }
+
+    /// Each distinct CUDA source that its nodes launch.
+    pub fn sources(&self) -> Vec<&Source> {
+        let sources = self.nodes.iter().flat_map(|node| &node.launches).map(|launch| &launch.source);
+        sources.collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The bytes of the arena that a copy moves.
+    pub(crate) fn span(&self, buffers: &[usize]) -> Range<usize> {
+        let places = buffers.iter().filter_map(|&id| self.buffers[id].place.clone());
+        places.reduce(|first, last| first.start..last.end).unwrap_or_default()
+    }
+}
+
+/// The host's inputs or the results, grouped into copies.
+fn copies(buffers: &[Buffer], to_device: bool) -> Vec<Vec<usize>> {
+    let roles: &[Role] = if to_device { &[Role::Input] } else { &[Role::Output, Role::Ledger] };
+    let moved =
+        (0..buffers.len()).filter(|&id| buffers[id].place.is_some() && roles.contains(&buffers[id].role));
+    let (small, large): (Vec<_>, Vec<_>) = moved.partition(|&id| buffers[id].layout.bytes() < OWN_COPY_BYTES);
+    [small]
+        .into_iter()
+        .filter(|small| !small.is_empty())
+        .chain(large.into_iter().map(|id| vec![id]))
+        .collect()
 }
 
 impl Work {
-    /// Nothing tells how long a loop will run, so each is taken to make two trips.
+    /// A region's blocks.
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let blocks = match self {
+            Self::Node(_) | Self::Copy { .. } => [None, None],
+            Self::If { body, otherwise, .. } => [Some(body), Some(otherwise)],
+            Self::While { body, .. } => [Some(body), None],
+        };
+        blocks.into_iter().flatten()
+    }
+
     fn seconds(&self, nodes: &[Node], rates: &Rates) -> f64 {
-        let total = |tasks: &[Task]| tasks.iter().map(|task| task.work.seconds(nodes, rates)).sum::<f64>();
+        let longest =
+            self.blocks().map(|block| streams::duration(&block.tasks, nodes, rates)).fold(0.0, f64::max);
         match self {
-            Self::Node(node) => rates.seconds(nodes[*node].cost),
-            Self::If { body, otherwise, .. } => total(body).max(total(otherwise)),
-            Self::While { body, cap, .. } => f64::from(*cap.min(&2)) * total(body),
+            Self::Node(node) => rates.seconds(nodes[*node].cost, nodes[*node].launches.len().max(1)),
+            Self::Copy { bytes, .. } => rates.copy_seconds(*bytes),
+            Self::If { .. } => longest,
+            // Nothing tells how long a loop will run.
+            Self::While { cap, .. } => f64::from(*cap.min(&2)) * longest,
         }
     }
 
-    /// Calls `visit` with each access inside, in the order of execution.
+    /// Calls `visit` with each access to a buffer, in a region's blocks too.
     fn accesses(&self, nodes: &[Node], visit: &mut impl FnMut(usize, Access)) {
-        let (flag, blocks): (_, [&[Task]; 2]) = match self {
-            Self::Node(node) => {
-                return nodes[*node].ports.iter().for_each(|&(_, access, id)| visit(id, access));
+        match self {
+            Self::Node(node) => nodes[*node].ports.iter().for_each(|&(_, access, id)| visit(id, access)),
+            Self::Copy { to_device, buffers, .. } => {
+                buffers
+                    .iter()
+                    .for_each(|&id| visit(id, if *to_device { Access::Write } else { Access::Read }));
             }
-            Self::If { flag, body, otherwise, .. } => (flag, [body, otherwise]),
-            Self::While { flag, body, .. } => (flag, [body, &[]]),
-        };
-        visit(*flag, Access::Read);
-        blocks.into_iter().flatten().for_each(|task| task.work.accesses(nodes, visit));
-    }
-}
-
-/// Finds the size of each symbol from the inputs, which must agree with their declarations.
-fn bind_dimensions(flat: &Flat, inputs: &IndexMap<&str, Given>) -> Result<HashMap<String, usize>> {
-    let mut sizes = HashMap::<&str, (usize, &str)>::new();
-    for buffer in flat.buffers.iter().filter(|buffer| buffer.role == Role::Input) {
-        let layout = &inputs[buffer.name.as_str()].layout;
-        let refused = |detail: String| {
-            let dims = buffer.dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
-            Error::input(&buffer.name, format!("is {layout}, but must be {}[{dims}]{detail}", buffer.dtype))
-        };
-        if layout.dtype != buffer.dtype || layout.shape.len() != buffer.dims.len() {
-            return Err(refused(String::new()));
+            Self::If { flag, .. } | Self::While { flag, .. } => visit(*flag, Access::Read),
         }
-        for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
-            match dim {
-                Dim::Fixed(fixed) if *fixed == size => {}
-                Dim::Fixed(_) => return Err(refused(String::new())),
-                Dim::Symbol(name) => {
-                    let (known, source) = *sizes.entry(name).or_insert((size, &buffer.name));
-                    if known != size {
-                        return Err(refused(format!(", where `{source}` has {name} = {known}")));
-                    }
-                }
-            }
-        }
+        self.blocks().flat_map(|block| &block.tasks).for_each(|task| task.work.accesses(nodes, visit));
     }
-    Ok(sizes.into_iter().map(|(name, (size, _))| (name.into(), size)).collect())
-}
-
-/// A misspelt port would otherwise reach its kernel as a null pointer.
-fn check_arguments(path: &str, op: &dyn Op, launches: &[Launch], scratch: usize) -> Result<()> {
-    let signature = op.signature();
-    for launch in launches {
-        let stray = launch.args.iter().find(|arg| match **arg {
-            Arg::Port(port) => !signature.has_port(port),
-            Arg::Workspace(offset) => offset > scratch,
-            Arg::Int(_) | Arg::Float(_) => false,
-        });
-        if let Some(arg) = stray {
-            return Err(Error::graph(
-                path,
-                format!("kernel `{}` is given {arg:?}, which its op lacks", launch.entry),
-            ));
-        }
-    }
-    Ok(())
 }

@@ -1,71 +1,108 @@
 //! Derives the edges of each block from its use of buffers, and orders the block by critical path.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use fixedbitset::FixedBitSet;
-use petgraph::{Direction, graph::DiGraph, graph::NodeIndex};
+use petgraph::{
+    Direction,
+    graph::{DiGraph, NodeIndex},
+};
 
-use super::{Node, Task, Work};
+use super::{Block, Node, Task, Work, streams};
 use crate::{
     device::Rates,
     graph::{Access, Item},
 };
 
-pub(super) fn schedule(items: Vec<Item>, nodes: &[Node]) -> Vec<Task> {
-    let works = items.into_iter().map(|item| match item {
-        Item::Node(node) => Work::Node(node),
-        Item::If { path, flag, body, otherwise } => {
-            Work::If { path, flag, body: schedule(body, nodes), otherwise: schedule(otherwise, nodes) }
-        }
-        Item::While { path, flag, cap, at_least_once, body } => {
-            Work::While { path, flag, cap, at_least_once, body: schedule(body, nodes) }
-        }
-    });
-    let works: Vec<_> = works.collect();
-    let dag = dependencies(&works, nodes);
+pub(super) struct Scheduler<'a> {
+    pub nodes: &'a [Node],
+    pub streams: usize,
+    pub blocks: Vec<String>,
+}
 
-    // The longest time from the start of each task to the end of the block. It falls along every
-    // edge, so sorting by it keeps each task after those it follows.
-    let mut remaining = vec![0.0; works.len()];
-    for task in dag.node_indices().rev() {
-        let rest = dag.neighbors(task).map(|next| remaining[next.index()]).fold(0.0, f64::max);
-        remaining[task.index()] = rest + works[task.index()].seconds(nodes, &Rates::GPU).max(0.0);
+impl Scheduler<'_> {
+    /// Schedules a region's blocks.
+    pub fn work(&mut self, item: Item) -> Work {
+        match item {
+            Item::Node(node) => Work::Node(node),
+            Item::If { path, flag, body, otherwise } => Work::If {
+                flag,
+                otherwise: self.block(format!("{path}/else"), otherwise),
+                body: self.block(path, body),
+            },
+            Item::While { path, flag, cap, at_least_once, body } => {
+                Work::While { flag, cap, at_least_once, body: self.block(path, body) }
+            }
+        }
     }
-    let mut works: Vec<_> = works.into_iter().enumerate().collect();
-    works.sort_by(|a, b| remaining[b.0].total_cmp(&remaining[a.0]));
 
-    let mut positions = vec![0; works.len()];
-    works.iter().enumerate().for_each(|(position, work)| positions[work.0] = position);
-    let tasks = works.into_iter().map(|(index, work)| {
-        let before = dag.neighbors_directed(NodeIndex::new(index), Direction::Incoming);
-        let mut after: Vec<_> = before.map(|task| positions[task.index()]).collect();
-        after.sort_unstable();
-        Task { work, after }
-    });
-    tasks.collect()
+    fn block(&mut self, path: String, items: Vec<Item>) -> Block {
+        let works = items.into_iter().map(|item| self.work(item)).collect();
+        self.blocks.push(path);
+        Block { id: self.blocks.len() - 1, tasks: self.schedule(works) }
+    }
+
+    /// It goes by nominal rates, not measured ones, so that a graph always has the same schedule.
+    pub fn schedule(&self, works: Vec<Work>) -> Vec<Task> {
+        let dag = dependencies(&works, self.nodes);
+        let seconds: Vec<f64> =
+            works.iter().map(|work| work.seconds(self.nodes, &Rates::NOMINAL_GPU).max(0.0)).collect();
+
+        // The longest time from the start of each task to the end of the block. It never rises along
+        // an edge, so a stable sort by it keeps each task after those it follows.
+        let mut remaining = seconds.clone();
+        for task in dag.node_indices().rev() {
+            remaining[task.index()] +=
+                dag.neighbors(task).map(|next| remaining[next.index()]).fold(0.0, f64::max);
+        }
+        let mut works: Vec<_> = works.into_iter().enumerate().collect();
+        works.sort_by(|a, b| remaining[b.0].total_cmp(&remaining[a.0]));
+
+        let mut positions = vec![0; works.len()];
+        works.iter().enumerate().for_each(|(position, work)| positions[work.0] = position);
+        let mut streams = streams::Assignment::new(self.streams);
+        let tasks = works.into_iter().map(|(index, work)| {
+            let before = dag.neighbors_directed(NodeIndex::new(index), Direction::Incoming);
+            let mut after: Vec<_> = before.map(|task| positions[task.index()]).collect();
+            after.sort_unstable();
+            let (stream, waits) = streams.add(&after, seconds[index]);
+            Task { work, stream, after, waits, awaited: false }
+        });
+        let mut tasks: Vec<_> = tasks.collect();
+        tasks
+            .iter()
+            .flat_map(|task| task.waits.clone())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|i| tasks[i].awaited = true);
+        tasks
+    }
 }
 
 /// A task follows the last writer of each buffer that it uses, and a writer also follows the readers
 /// since. An edge that others imply is left out.
 fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     let mut dag = DiGraph::new();
-    let mut writers = HashMap::<usize, usize>::new();
-    let mut readers = HashMap::<usize, Vec<usize>>::new();
+    // By buffer, the last writer and the readers since.
+    let mut users = HashMap::<usize, (Option<usize>, Vec<usize>)>::new();
     let mut ancestors: Vec<FixedBitSet> = Vec::with_capacity(works.len());
+    let mut conflicts = Vec::new();
     for work in works {
         let task = dag.add_node(());
-        let mut conflicts = BTreeSet::new();
+        conflicts.clear();
         work.accesses(nodes, &mut |buffer, access| {
-            conflicts.extend(writers.get(&buffer));
+            let (writer, readers) = users.entry(buffer).or_default();
+            conflicts.extend(*writer);
             if access == Access::Read {
-                readers.entry(buffer).or_default().push(task.index());
+                readers.push(task.index());
             } else {
-                conflicts.extend(readers.remove(&buffer).unwrap_or_default());
-                writers.insert(buffer, task.index());
+                conflicts.extend(readers.drain(..));
+                *writer = Some(task.index());
             }
         });
         let mut own = FixedBitSet::with_capacity(task.index());
-        for &earlier in conflicts.range(..task.index()).rev() {
+        conflicts.sort_unstable();
+        for &earlier in conflicts.iter().rev().filter(|&&earlier| earlier < task.index()) {
             if !own.put(earlier) {
                 own.union_with(&ancestors[earlier]);
                 dag.add_edge(NodeIndex::new(earlier), task, ());

@@ -2,25 +2,30 @@
 
 use std::{fs, process::Command};
 
+use ndarray::{Array2, array};
+use ndarray_npy::{read_npy, write_npy};
 use serde_json::Value;
 
-use crate::support::assert_near;
+use crate::support::{CACHE, assert_near};
 
 const COHORT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/simulated-cohort.csv");
 const FORMULA: &str = r#"y ~ sex + s(age, bs="cr", k=20) + s(bmi, bs="cr") + s(prs, bs="cr")"#;
 
-/// The exit code, standard output and standard error of `fit`, with every GPU hidden.
-fn fit(args: &[&str]) -> (i32, String, String) {
+/// The exit code, standard output and standard error, with every GPU hidden.
+fn fitgraph(args: &[&str]) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fitgraph"));
-    let output = command
-        .arg("fit")
+    command
         .args(args)
         .env("CUDA_VISIBLE_DEVICES", "")
-        .env_remove("FITGRAPH_GPU")
-        .output()
-        .unwrap();
+        .env("FITGRAPH_CACHE", CACHE)
+        .env_remove("FITGRAPH_GPU");
+    let output = command.output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     (output.status.code().unwrap(), stdout, stderr)
+}
+
+fn fit(args: &[&str]) -> (i32, String, String) {
+    fitgraph(&[&["fit"], args].concat())
 }
 
 fn fit_cohort(more: &[&str]) -> (i32, String, String) {
@@ -113,4 +118,115 @@ fn fitted_values_never_replace_the_data() {
     let (path, size) = (file.path().to_str().unwrap(), fs::copy(COHORT, &file).unwrap());
     assert_eq!(fit(&[path, "--formula", "y ~ age", "--fitted", path]).0, 2);
     assert_eq!(fs::metadata(path).unwrap().len(), size);
+}
+
+/// A folder with a 2 × 2 system for the graph `solve`, and its path.
+fn system(corner: f64) -> (tempfile::TempDir, String) {
+    let folder = tempfile::tempdir().unwrap();
+    write_npy(folder.path().join("matrix.npy"), &array![[[corner, 1.0], [1.0, 2.0]]]).unwrap();
+    write_npy(folder.path().join("right.npy"), &array![[3i32, 3]]).unwrap();
+    let path = folder.path().to_str().unwrap().into();
+    (folder, path)
+}
+
+#[test]
+fn run_writes_each_output_or_none() {
+    let (_folder, inputs) = system(2.0);
+    let outputs = format!("{inputs}/new/outputs");
+    let (code, report, _) = fitgraph(&["run", "solve", "--inputs", &inputs, "--outputs", &outputs]);
+    assert_eq!((code, &serde_json::from_str::<Value>(&report).unwrap()["ops"]["cholesky"]), (0, &1.into()));
+    let solution: Array2<f64> = read_npy(format!("{outputs}/solution.npy")).unwrap();
+    solution.iter().for_each(|&value| assert_near("the solution", value, 1.0, 1e-14));
+    assert_eq!(fs::read_dir(&outputs).unwrap().count(), 2);
+
+    let (_folder, inputs) = system(f64::NAN);
+    let outputs = format!("{inputs}/outputs");
+    for (more, want, cause) in [
+        (&["solve"][..], 4, "not finite"),
+        (&["solve", "--gpu", "required"], 3, "no CUDA"),
+        (&["solve", "--set", "tries=3"], 2, "no parameter `tries`"),
+        (&["solve", "--set", "tries"], 2, "NAME=VALUE"),
+        (&["slove"], 2, "did you mean `solve`?"),
+        (&["absent.toml"], 2, "absent.toml"),
+        (&["pass"], 2, "x.npy"),
+    ] {
+        let (code, _, stderr) =
+            fitgraph(&[&["run", "--inputs", &inputs, "--outputs", &outputs], more].concat());
+        assert!(code == want && stderr.contains(cause), "{more:?} gave {code}: {stderr}");
+        assert!(!fs::exists(&outputs).unwrap());
+    }
+}
+
+#[test]
+fn run_takes_a_users_graphs_and_parameters_and_writes_a_status() {
+    let (folder, inputs) = system(0.25);
+    let inner = "format = 1
+        name = 'inner'
+        params = { to = 0 }
+        outputs = { out = 'i64' }
+        steps = [{ op = 'fill', with = { value = '$to' }, writes = ['to = out'] }]";
+    let outer = "format = 1
+        name = 'outer'
+        params = { to = 0 }
+        inputs = { matrix = 'f64[f, p, p]' }
+        outputs = { out = 'i64', status = 'status[f]' }
+        locals = { factor = 'f64[f, p, p]', log_det = 'f64[f]' }
+        steps = [
+            { call = 'inner', with = { to = '$to' }, writes = ['out'] },
+            { op = 'cholesky', reads = ['matrix'], writes = ['factor', 'log_det', 'status'] },
+        ]";
+    // As Notepad saves them.
+    let [inner, outer] = [("inner", inner), ("outer", outer)].map(|(name, text)| {
+        fs::write(folder.path().join(name), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+        format!("{inputs}/{name}")
+    });
+    let (code, _, stderr) = fitgraph(&[
+        "run",
+        &outer,
+        "--with",
+        &inner,
+        "--set",
+        "to=7",
+        "--inputs",
+        &inputs,
+        "--outputs",
+        &inputs,
+    ]);
+    assert_eq!((code, stderr.as_str()), (0, ""));
+    assert_eq!(read_npy::<_, ndarray::Array0<i64>>(format!("{inputs}/out.npy")).unwrap().into_scalar(), 7);
+    assert_eq!(read_npy::<_, Array2<i64>>(format!("{inputs}/status.npy")).unwrap(), array![[1, 0, 2]]);
+}
+
+#[test]
+fn plan_shows_each_nodes_place_and_cost() {
+    let (folder, inputs) = system(2.0);
+    let (code, table, _) = fitgraph(&["plan", "solve", "--inputs", &inputs]);
+    for part in [
+        "Device: cpu",
+        "Reason: the work is too small",
+        "Peak memory: ",
+        "Stream  Estimate",
+        "cholesky: solve/factor/cholesky",
+    ] {
+        assert!(code == 0 && table.contains(part), "{part} is not in\n{table}");
+    }
+    let text = r#"format = 1
+        name = 'g'
+        outputs = { a = 'f64' }
+        steps = [{ name = '"]; \', op = 'fill', writes = ['to = a'] }]"#;
+    let graph = format!("{inputs}/odd.toml");
+    fs::write(folder.path().join("odd.toml"), text).unwrap();
+    let (_, dot, _) = fitgraph(&["plan", &graph, "--inputs", &inputs, "--dot", "--simulate", "90"]);
+    for part in [r#"n0 [label="g/\"]; \\\nfill\n"#, "n0 -> n1", "simulated"] {
+        assert!(dot.contains(part), "{part} is not in\n{dot}");
+    }
+}
+
+#[test]
+fn devices_lists_the_cpu_and_says_why_there_is_no_gpu() {
+    let (code, stdout, stderr) = fitgraph(&["devices", "--json"]);
+    let devices: Vec<Value> = serde_json::from_str(&stdout).unwrap();
+    assert!(code == 0 && devices.len() == 1 && stderr.contains("no CUDA"), "{stderr}");
+    assert!(devices[0]["rates"]["dense_flops"].as_f64().unwrap() > 0.0);
+    assert_eq!(fitgraph(&["devices", "--gpu", "required"]).0, 3);
 }

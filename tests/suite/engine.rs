@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fitgraph::{
-    Engine, Error, GpuError, GpuMode, Inputs, Resident,
+    Engine, Error, GpuError, Inputs, Resident,
     device::{GpuSpec, Source},
-    engine::Path,
+    engine::{Builder, Path},
     graph::{CpuCall, Graph, Kernels, Library, Op, Shapes, Signature, Step},
     plan::Target,
 };
@@ -48,15 +48,11 @@ impl Op for Collatz {
     }
 }
 
-fn with_collatz(mode: GpuMode) -> Engine {
-    Engine::builder(mode)
-        .threads(2)
-        .library(Library::standard().with_op_type::<Collatz>("collatz"))
-        .build()
-        .unwrap()
+pub fn with_collatz(builder: Builder) -> Engine {
+    builder.library(Library::standard().with_op_type::<Collatz>("collatz")).build().unwrap()
 }
 
-fn sequence(cap: u32, flaw: &str) -> Graph {
+pub fn sequence(cap: u32, flaw: &str) -> Graph {
     let step = Step::op("collatz").with("flaw", flaw).updates(["value", "busy"]);
     Graph::new("sequence")
         .input("start", "i64[fits]")
@@ -67,12 +63,12 @@ fn sequence(cap: u32, flaw: &str) -> Graph {
         .step(Step::repeat("busy", cap, [step]))
 }
 
-fn starts(values: &[i64]) -> Inputs {
+pub fn starts(values: &[i64]) -> Inputs {
     Inputs::new().with("start", Array1::from(values.to_vec()))
 }
 
-async fn a_loop_runs_while_any_fit_is_active_up_to_its_cap(engine: Engine) {
-    let engine = with_collatz(engine.mode());
+async fn a_loop_runs_while_any_fit_is_active_up_to_its_cap(builder: Builder) {
+    let engine = with_collatz(builder);
     let outputs = engine.run(&sequence(1000, ""), starts(&[6, 27, 2])).await.unwrap();
     assert_eq!((outputs.slice::<i64>("value").unwrap(), outputs.report().ops["collatz"]), (&[1; 3][..], 111));
     let outputs = engine.run(&sequence(3, ""), starts(&[6, 27, 2])).await.unwrap();
@@ -80,7 +76,8 @@ async fn a_loop_runs_while_any_fit_is_active_up_to_its_cap(engine: Engine) {
     assert_eq!(outputs.slice::<u8>("busy").unwrap(), [1, 1, 0]);
 }
 
-async fn branches_follow_their_flags_and_their_inputs(engine: Engine) {
+async fn branches_follow_their_flags_and_their_inputs(builder: Builder) {
+    let engine = builder.build().unwrap();
     let set = |value: f64| Step::op("fill").with("value", value).writes(["to = out"]);
     let inner = Step::given("extra", [set(1.0)]).otherwise([set(2.0)]);
     let graph = Graph::new("g").input("go", "u8").input("extra", "f64?").output("out", "f64[3]");
@@ -91,24 +88,45 @@ async fn branches_follow_their_flags_and_their_inputs(engine: Engine) {
     }
 }
 
-async fn concurrent_runs_keep_apart_and_a_dropped_one_stops(engine: Engine) {
-    let engine = with_collatz(engine.mode());
+async fn concurrent_runs_keep_apart_and_a_dropped_one_stops(builder: Builder) {
+    let engine = with_collatz(builder);
     let program = engine.prepare(&sequence(u32::MAX, ""), starts(&[1]), 1).await.unwrap();
     // Zero never reaches 1. There are more of these than threads, so each must really stop.
     for _ in 0..3 {
         assert!(tokio::time::timeout(Duration::from_millis(20), program.run(starts(&[0]))).await.is_err());
     }
+    // This one is stopped while others are waiting, perhaps inside the driver, for it to end.
+    let endless = tokio::spawn({
+        let program = program.clone();
+        async move { program.run(starts(&[0])).await }
+    });
     let spawn = |power: u64| {
         let program = program.clone();
         (power, tokio::spawn(async move { program.run(starts(&[1 << power])).await.unwrap() }))
     };
-    for (power, run) in (1..40).map(spawn).collect::<Vec<_>>() {
+    let runs: Vec<_> = (1..40).map(spawn).collect();
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    endless.abort();
+    for (power, run) in runs {
         assert_eq!(run.await.unwrap().report().ops["collatz"], power);
     }
+    assert!(endless.await.unwrap_err().is_cancelled());
 }
 
-async fn a_program_refuses_inputs_that_it_was_not_planned_for(engine: Engine) {
-    let (engine, resident) = (with_collatz(engine.mode()), Resident::new(array![4i64, 5]));
+async fn a_watcher_hears_of_each_trip_and_may_panic(builder: Builder) {
+    let program = with_collatz(builder).prepare(&sequence(u32::MAX, ""), starts(&[27]), 1).await.unwrap();
+    let error = program.run_watched(starts(&[0]), |at| assert!(at.trip < 5, "enough")).await.unwrap_err();
+    assert!(error.to_string().contains("enough"), "{error}");
+    let (sender, heard) = std::sync::mpsc::channel();
+    program
+        .run_watched(Inputs::new(), move |at| sender.send((at.region.to_owned(), at.trip)).unwrap())
+        .await
+        .unwrap();
+    assert!(heard.try_iter().eq((1..=111).map(|trip| ("sequence/busy".to_owned(), trip))));
+}
+
+async fn a_program_refuses_inputs_that_it_was_not_planned_for(builder: Builder) {
+    let (engine, resident) = (with_collatz(builder), Resident::new(array![4i64, 5]));
     let program = engine.prepare(&sequence(9, ""), Inputs::new().with("start", &resident), 1).await.unwrap();
     for (changes, want) in [
         (starts(&[1, 2, 3]), "`start` is i64[3], but was i64[2]"),
@@ -122,7 +140,8 @@ async fn a_program_refuses_inputs_that_it_was_not_planned_for(engine: Engine) {
     assert!(outputs.slice::<f64>("value").is_err() && outputs.value("values").is_err());
 }
 
-on_every_backend!(
+on_every_executor!(
+    a_watcher_hears_of_each_trip_and_may_panic,
     a_loop_runs_while_any_fit_is_active_up_to_its_cap,
     branches_follow_their_flags_and_their_inputs,
     concurrent_runs_keep_apart_and_a_dropped_one_stops,
@@ -143,14 +162,22 @@ fn a_plan_derives_its_edges_from_buffer_use_and_reuses_memory() {
     let graph = steps.iter().fold(graph, |graph, (from, to)| graph.step(copy(from, to)));
     let plan = cpu().plan(&graph, &Inputs::new().with("in", Array1::<f64>::zeros(800)), Target::Cpu).unwrap();
     // The long chain goes first, and its four buffers share two places.
-    let want = "g: 6 nodes, an arena of 25600 bytes\n0. g/a: copy\n1. g/b: copy, after [0]\n2. g/c: copy, after [1]\n\
-                3. g/d: copy, after [2]\n4. g/side: copy\n5. g/out: copy, after [3]\n";
-    assert_eq!(plan.to_string(), want);
+    let found: Vec<_> =
+        plan.entries().into_iter().map(|entry| format!("{} {:?}", entry.name, entry.after)).collect();
+    assert_eq!(found, ["g/a []", "g/b [0]", "g/c [1]", "g/d [2]", "g/side []", "g/out [3]"]);
+    assert_eq!(plan.arena_bytes(), 4 * 6400);
+
+    // On a GPU the side branch and the large copies leave the chain's stream.
+    let inputs = Inputs::new().with("in", Array1::<f64>::zeros(1 << 20));
+    let entries = cpu().plan(&graph, &inputs, Target::Gpu(GpuSpec::new(90, 1))).unwrap().entries();
+    let stream = |name: &str| entries.iter().find(|entry| entry.name == name).unwrap().stream;
+    assert_eq!(["in", "g/a", "g/d", "g/out", "out"].map(stream), [0; 5]);
+    assert_eq!(["g/side", "side"].map(stream), [1; 2]);
 }
 
 #[tokio::test]
 async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
-    let engine = with_collatz(GpuMode::Off);
+    let engine = with_collatz(cpu_builder());
     let error = engine.run(&sequence(9, "panics"), starts(&[4])).await.unwrap_err();
     assert!(matches!(error, Error::Internal(text) if text.contains("as asked")));
     let huge = Graph::new("g")
@@ -166,26 +193,9 @@ async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
 }
 
 #[tokio::test]
-async fn with_no_such_device_required_fails_and_auto_says_why() {
-    let library = Library::standard().with_op_type::<Collatz>("collatz");
-    let engine = |mode| Engine::builder(mode).device(1 << 20).library(library.clone()).build().unwrap();
-    let error = engine(GpuMode::Required).run(&sequence(9, ""), starts(&[4])).await.unwrap_err();
-    assert!(matches!(error, Error::Gpu(GpuError::NoDriver | GpuError::NoDevice { .. })));
-
-    let small = engine(GpuMode::Auto).run(&sequence(9, ""), starts(&[4])).await.unwrap();
-    assert!(small.report().reason.starts_with("estimated"));
-    let problem = crate::passes::heavy_pass();
-    let program =
-        engine(GpuMode::Auto).prepare(&library.graph("pass").unwrap(), problem, 1 << 20).await.unwrap();
-    let outputs = program.run(Inputs::new()).await.unwrap();
-    assert_eq!(outputs.report().path, Path::Cpu);
-    assert_eq!(outputs.report().reason, format!("the GPU could not be used: {error}"));
-}
-
-#[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_required_fails_closed_with_the_cause() {
-    let engine = with_collatz(GpuMode::Required);
+    let engine = with_collatz(gpu_builder());
     let failure = async |flaw| match engine.run(&sequence(9, flaw), starts(&[4])).await {
         Err(Error::Gpu(error)) => error,
         other => panic!("{flaw}: {other:?}"),
@@ -201,18 +211,9 @@ async fn on_gpu_required_fails_closed_with_the_cause() {
     let resident = Inputs::new().with("start", &Resident::new(array![4i64]));
     for uploads in [Some(1), None] {
         let report = engine.run(&sequence(9, ""), resident.clone()).await.unwrap().report().clone();
-        assert_eq!((report.path, report.launches), (Path::Gpu, 4));
+        assert_eq!((report.path, report.kernels), (Path::Gpu, 4));
         assert_eq!(report.transfers.get("start").map(|transfers| transfers.uploads), uploads);
     }
-    let error = with_collatz(GpuMode::Off).run(&sequence(9, ""), resident).await.unwrap_err();
+    let error = with_collatz(cpu_builder()).run(&sequence(9, ""), resident).await.unwrap_err();
     assert!(error.to_string().contains("is resident on a GPU"));
-}
-
-#[tokio::test]
-#[ignore = "needs a GPU"]
-async fn on_gpu_auto_takes_the_gpu_for_much_work() {
-    let engine = Engine::new(GpuMode::Auto).unwrap();
-    let program =
-        engine.prepare(&engine.library().graph("pass").unwrap(), crate::passes::heavy_pass(), 1 << 20).await;
-    assert_eq!(program.unwrap().run(Inputs::new()).await.unwrap().report().path, Path::Gpu);
 }

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use fastrand::Rng;
 use fitgraph::{
-    Engine, GpuMode,
+    Engine,
     engine::Path,
     fit::{Fit, Options, fit},
     model::{Matrices, Model, Table},
@@ -132,7 +132,7 @@ on_every_backend!(
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
-    let (engine, n) = (Engine::new(GpuMode::Required).unwrap(), 200_000);
+    let (engine, n) = (gpu_builder().build().unwrap(), 200_000);
     for family in FAMILIES {
         let model = model(&table(family, n), SMOOTH, family, None).unwrap();
         let (on_gpu, on_cpu) =
@@ -141,6 +141,8 @@ async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
         assert_near(family, on_gpu.scale, on_cpu.scale, 1e-8);
         assert_close(family, ArrayView1::from(&on_gpu.beta), ArrayView1::from(&on_cpu.beta), 1e-6);
         let report = on_gpu.execution;
+        // Each evaluation is one launch and one read-back. Resident data is uploaded in up to four batches.
+        assert!(report.host_syncs <= report.launches + 4 && report.launches <= report.ops["reml-traces"] + 3);
         assert_eq!(
             (report.path, report.transfers["x"].uploads, report.transfers["y"].uploads),
             (Path::Gpu, 1, 1)
@@ -241,10 +243,13 @@ async fn levels_that_look_alike_are_pointed_out() {
 #[tokio::test]
 async fn a_search_that_is_cut_short_says_so() {
     let mut options = Options::default();
+    let (sender, heard) = std::sync::mpsc::channel();
     options.max_iterations = 1;
+    options.progress = Some(std::sync::Arc::new(move |at| sender.send((at.steps, at.reml)).unwrap()));
     let fit =
         fit(&cpu(), &model(&table("gamma", 500), SMOOTH, "gamma", None).unwrap(), &options).await.unwrap();
     assert!(!fit.converged && fit.to_string().starts_with("NOT CONVERGED") && fit.warnings.len() == 1);
+    assert_eq!(heard.try_iter().nth(1), Some((1, fit.reml)));
 }
 
 #[test]

@@ -39,18 +39,32 @@ fn sources(capability: u32) -> HashSet<Source> {
             sources.extend(plan.sources().into_iter().cloned());
         }
     }
+    // These are compiled as they stand.
+    let others = [
+        ("test", include_str!("../../src/engine/cuda/test.cu")),
+        ("student", include_str!("../../examples/custom_family/student.cu")),
+        ("doubling", include_str!("../../examples/ridge_policy/doubling.cu")),
+        ("bump", include_str!("../../benches/engine/bump.cu")),
+        ("collatz", include_str!("collatz.cu")),
+        ("random", include_str!("random.cu")),
+    ];
+    sources.extend(others.map(|(name, text)| Source::new(name, text)));
     sources
+}
+
+fn kernel_files(path: &Path) -> usize {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| kernel_files(&entry.unwrap().path())).sum(),
+        Err(_) => path.extension().is_some_and(|extension| extension == "cu").into(),
+    }
 }
 
 #[test]
 fn the_sources_cover_every_kernel_file() {
-    let entries =
-        |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let files =
-        entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/ops")).flat_map(|folder| entries(&folder));
-    let files = files.filter(|path| path.extension().is_some_and(|extension| extension == "cu"));
+    let files = ["src", "tests", "benches", "examples"]
+        .map(|folder| kernel_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)));
     let sources = sources(90);
-    assert_eq!(sources.iter().map(Source::name).collect::<HashSet<_>>().len(), files.count());
+    assert_eq!(sources.iter().map(Source::name).collect::<HashSet<_>>().len(), files.iter().sum::<usize>());
 }
 
 #[test]

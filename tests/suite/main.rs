@@ -13,6 +13,10 @@ mod kernels;
 mod linear_algebra;
 mod passes;
 mod pirls;
+mod placement;
+mod random;
+mod residency;
+mod schedules;
 #[cfg(feature = "files")]
 mod tables;
 mod validation;

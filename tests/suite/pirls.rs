@@ -9,24 +9,29 @@ use crate::support::*;
 const P: usize = 9;
 
 /// Two overlapping penalties, and a map that is not the identity.
-pub struct Problem {
+struct Problem {
+    design: fitgraph::design::Design,
+    map: Array2<f64>,
     x: Array2<f64>,
     y: Array2<f64>,
     roots: Array2<f64>,
     rho: Array2<f64>,
-    pub inputs: Inputs,
+    inputs: Inputs,
 }
 
-pub fn problem(family: &str, fits: usize) -> Problem {
+fn problem(family: &str, fits: usize) -> Problem {
     let rng = &mut Rng::with_seed(5);
     let (design, map) = (design(rng, 400, 2, &[3], &[7]), 0.5 * random(rng, (12, P)));
     let x = design.to_dense().dot(&map);
     let y = (0.6 * random(rng, (fits, P))).dot(&x.t()).map(|&eta| response(rng, family, eta));
     let (roots, rho) = (random(rng, (7, P)), 2.0 * random(rng, (fits, 2)));
-    let inputs =
-        Inputs::new().with("x", design).with("map", map).with("y", y.view()).with("roots", roots.view());
+    let inputs = Inputs::new()
+        .with("x", design.clone())
+        .with("map", map.view())
+        .with("y", y.view())
+        .with("roots", roots.view());
     let inputs = inputs.with("owner", array![0i64, 1, 0, 1, 1, 0, 0]).with("rho", rho.view());
-    Problem { x, y, roots, rho, inputs: inputs.with("start", Array2::<f64>::zeros((fits, P))) }
+    Problem { design, map, x, y, roots, rho, inputs: inputs.with("start", Array2::<f64>::zeros((fits, P))) }
 }
 
 fn shipped(engine: &Engine, name: &str, family: &str) -> Graph {
@@ -131,6 +136,68 @@ async fn a_ridge_damps_pirls_but_never_enters_the_determinant(engine: Engine) {
     assert!(matrix(&outputs, "beta").iter().all(|beta| beta.is_finite()));
     assert!(outputs.slice::<Status>("status").unwrap()[0].pivot().is_some());
     assert!(outputs.slice::<f64>("log_det").unwrap()[0].is_nan());
+}
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn on_gpu_a_solve_is_one_launch_and_one_wait_even_if_its_ridge_escalates() {
+    let (engine, problem) = (gpu_builder().build().unwrap(), problem("poisson", 1));
+    let program = engine.prepare(&shipped(&engine, "pirls", "poisson"), problem.inputs, 2).await.unwrap();
+    let repeated = Array2::from_shape_fn((12, P), |(i, j)| f64::from(i == j % 8));
+    let singular = Inputs::new().with("map", repeated).with("roots", Array2::<f64>::zeros((7, P)));
+    for (changes, escalates) in [(Inputs::new().with("y", 5000.0 * &problem.y), false), (singular, true)] {
+        let report = program.run(changes).await.unwrap().report().clone();
+        println!(
+            "{} launch, {} host sync, {} kernels, ridges {:?}",
+            report.launches, report.host_syncs, report.kernels, report.ridges
+        );
+        assert_eq!((report.launches, report.host_syncs, !report.ridges.is_empty()), (1, 1, escalates));
+        assert!(report.ops["newton-test"] > 2);
+    }
+}
+
+/// Each shipped graph, on inputs taken from the problem and from the graphs before it.
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
+    let builders =
+        [cpu_builder(), gpu_builder(), gpu_builder().executor(fitgraph::engine::Executor::Streams)];
+    let (engines, rng) = (builders.map(|builder| builder.build().unwrap()), &mut Rng::with_seed(6));
+    let Problem { design, map, y, roots, rho, .. } = problem("gamma", 2);
+    let square = ndarray::stack![Axis(0), definite(rng, P), definite(rng, P)];
+    for name in engines[0].library().graphs() {
+        let graph = engines[0].library().graph(name).unwrap().param("family", "gamma");
+        let inputs =
+            graph.inputs().filter(|input| !input.2).fold(Inputs::new(), |inputs, (port, ..)| match port {
+                "x" => inputs.with(port, design.clone()),
+                "map" => inputs.with(port, map.view()),
+                "y" => inputs.with(port, y.view()),
+                "roots" => inputs.with(port, roots.view()),
+                "owner" => inputs.with(port, array![0i64, 1, 0, 1, 1, 0, 0]),
+                "rho" => inputs.with(port, rho.view()),
+                "matrix" | "covariance" | "penalty" | "root" => inputs.with(port, square.view()),
+                _ => inputs.with(port, 0.1 * random(rng, (2, if name == "pass" { 12 } else { P }))),
+            });
+        let mut runs = Vec::new();
+        for engine in &engines {
+            runs.push(engine.run(&graph, inputs.clone()).await.unwrap());
+        }
+        assert!(runs.iter().all(|run| run.report().ops == runs[0].report().ops), "{name}");
+        for (output, on_cpu) in runs[0].iter() {
+            let [as_graph, on_streams] = [1, 2].map(|i| runs[i].value(output).unwrap());
+            assert_eq!(as_graph.view::<f64>(), on_streams.view::<f64>(), "{name}: {output}");
+            match (on_cpu.view::<f64>(), as_graph.view::<f64>()) {
+                // The last step is what rounding leaves of a difference, so it is compared on β's scale.
+                (Some(want), Some(got)) if output == "step" => {
+                    assert!((&got - &want).iter().all(|gap| gap.abs() < 1e-12))
+                }
+                (Some(want), Some(got)) => assert_close(&format!("{name}: {output}"), got, want, 1e-10),
+                _ => assert!(
+                    [as_graph, on_streams].iter().all(|got| format!("{got:?}") == format!("{on_cpu:?}"))
+                ),
+            }
+        }
+    }
 }
 
 on_every_backend!(

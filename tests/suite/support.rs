@@ -4,6 +4,7 @@ use fastrand::Rng;
 use fitgraph::{
     Engine, GpuMode, Inputs, Outputs,
     design::{Design, Spline},
+    engine::Builder,
     graph::{Graph, Step},
 };
 use ndarray::{Array, Array2, ArrayView, ArrayView2, Dimension, ShapeBuilder};
@@ -11,44 +12,65 @@ use ndarray::{Array, Array2, ArrayView, ArrayView2, Dimension, ShapeBuilder};
 pub const FAMILIES: [&str; 6] =
     ["gaussian", "binomial", "binomial(probit)", "binomial(cloglog)", "poisson", "gamma"];
 
-/// Makes tests of each `async fn(Engine)`: on the CPU, on the GPU, and with the kernels of older GPUs.
-macro_rules! on_every_backend {
-    ($($test:ident),* $(,)?) => {$(
+/// Makes a test of each case, which are ignored unless they run on the CPU.
+macro_rules! cases {
+    ($test:ident: $on_cpu:expr; $($name:ident: $on_gpu:expr),*) => {
         mod $test {
-            use crate::support::{cpu, gpu};
+            use fitgraph::engine::Executor;
+
+            use crate::support::{cpu_builder, gpu_builder};
 
             #[tokio::test]
             async fn on_cpu() {
-                super::$test(cpu()).await;
+                super::$test($on_cpu).await;
             }
 
-            #[tokio::test]
-            #[ignore = "needs a GPU"]
-            async fn on_gpu() {
-                super::$test(gpu(u32::MAX)).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs a GPU"]
-            async fn on_gpu_as_sm_80() {
-                super::$test(gpu(80)).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs a GPU"]
-            async fn on_gpu_as_sm_75() {
-                super::$test(gpu(75)).await;
-            }
+            $(
+                #[tokio::test]
+                #[ignore = "needs a GPU"]
+                async fn $name() {
+                    super::$test($on_gpu).await;
+                }
+            )*
         }
+    };
+}
+
+/// Runs each `async fn(Builder)` on the three executors.
+macro_rules! on_every_executor {
+    ($($test:ident),* $(,)?) => {$(
+        cases!($test: cpu_builder(); on_gpu: gpu_builder(), on_gpu_streams: gpu_builder().executor(Executor::Streams));
     )*};
 }
 
-pub fn cpu() -> Engine {
-    Engine::builder(GpuMode::Off).threads(2).build().unwrap()
+/// Runs each `async fn(Engine)` on the three executors, and with the kernels of older GPUs.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {$(
+        cases!($test: cpu_builder().build().unwrap();
+            on_gpu: gpu_builder().build().unwrap(),
+            on_gpu_streams: gpu_builder().executor(Executor::Streams).build().unwrap(),
+            on_gpu_as_sm_80: gpu_builder().capability(80).build().unwrap(),
+            on_gpu_as_sm_75: gpu_builder().capability(75).build().unwrap());
+    )*};
 }
 
-pub fn gpu(capability: u32) -> Engine {
-    Engine::builder(GpuMode::Required).capability(capability).build().unwrap()
+/// Tests share a cache of their own.
+pub const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
+
+pub fn builder(mode: GpuMode) -> Builder {
+    Engine::builder(mode).threads(2).cache(Some(CACHE.into()))
+}
+
+pub fn cpu_builder() -> Builder {
+    builder(GpuMode::Off)
+}
+
+pub fn gpu_builder() -> Builder {
+    builder(GpuMode::Required).threads(0)
+}
+
+pub fn cpu() -> Engine {
+    cpu_builder().build().unwrap()
 }
 
 /// Runs one op, whose ports are given as `name: type`.

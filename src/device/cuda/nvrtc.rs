@@ -10,12 +10,33 @@ use std::{
 
 use cudarc::nvrtc::{result, sys};
 
-use crate::{GpuError, device::Source};
+use crate::{
+    GpuError,
+    device::{Cache, Source},
+};
 
 /// Machine code for one capability, or PTX for the driver to finish.
 pub(crate) struct Image(Vec<u8>);
 
 impl Image {
+    /// All that decides the code, but for NVRTC's version: finding that would mean loading NVRTC, and
+    /// code from another version serves as well.
+    fn key(source: &Source, capability: u32, emulated: bool) -> String {
+        format!("kernel {capability} {emulated} {source:?}")
+    }
+
+    pub fn is_cached(cache: &Cache, source: &Source, capability: u32, emulated: bool) -> bool {
+        cache.has(&Self::key(source, capability, emulated))
+    }
+
+    pub fn cached(cache: &Cache, source: &Source, capability: u32, emulated: bool) -> Option<Self> {
+        cache.read(&Self::key(source, capability, emulated)).map(Self)
+    }
+
+    pub fn store(&self, cache: &Cache, source: &Source, capability: u32, emulated: bool) {
+        cache.write(&Self::key(source, capability, emulated), &self.0);
+    }
+
     pub(super) fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -30,7 +51,7 @@ impl Drop for Program {
     }
 }
 
-pub(super) fn require() -> Result<(), GpuError> {
+fn require() -> Result<(), GpuError> {
     // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
     static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
     PRESENT.then_some(()).ok_or(GpuError::NoLibrary("libnvrtc"))

@@ -34,7 +34,7 @@ impl Op for Cholesky {
 
     fn cost(&self, shapes: &Shapes) -> Cost {
         let [fits, p] = shapes.dims(["fits", "p"]).map(|size| size as f64);
-        Cost { flops: p.powi(3) / 3.0, bytes: 16.0 * p * p } * fits
+        Cost { dense_flops: p.powi(3) / 3.0, scattered_flops: 20.0 * p * p, bytes: 16.0 * p * p } * fits
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {

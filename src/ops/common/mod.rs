@@ -3,7 +3,11 @@
 pub mod chunks;
 pub mod sweep;
 
-use crate::{design::Structure, device::Source};
+use crate::{
+    design::Structure,
+    device::{Cost, Source},
+    graph::Shapes,
+};
 
 const HEADERS: &[(&str, &str)] = &[
     ("prelude.cuh", include_str!("prelude.cuh")),
@@ -26,6 +30,20 @@ pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> S
         .define("DENSE", x.dense_columns())
         .define("BLOCKS", x.blocks())
         .define("Q", x.columns())
+}
+
+/// What one row's exponential and logarithm cost.
+pub const LINK_FLOPS: f64 = 120.0;
+
+/// The cost of reading the design `x` for each fit, with `extra` work a row. A `quadratic` op
+/// multiplies each pair of a row's non-zeros.
+pub fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
+    let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
+    let (dense, all) = (x.dense_columns() as f64, x.non_zeros() as f64);
+    let [dense_pairs, all_pairs] = [dense, all].map(|count| if quadratic { count * count } else { 0.0 });
+    let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * (all - dense) + extra;
+    let per_row = Cost { dense_flops: dense_pairs, scattered_flops: scattered, bytes: 8.0 } * n as f64;
+    Cost { bytes: per_row.bytes + x.bytes() as f64, ..per_row } * fits as f64
 }
 
 /// The part of a flat buffer that belongs to one fit.

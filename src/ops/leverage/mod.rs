@@ -1,6 +1,6 @@
 //! hᵢ = xᵢᵀVxᵢ for a symmetric V. With V = H⁻¹ it is a leverage, and with a covariance a variance of η.
 
-use super::common::{chunks::Chunks, design_source, of, of_mut};
+use super::common::{chunks::Chunks, design_source, of, of_mut, row_cost};
 use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
@@ -18,9 +18,7 @@ impl Op for Leverage {
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
-        Cost { flops: n as f64 * (x.non_zeros() as f64).powi(2), bytes: (x.bytes() + 8 * n) as f64 }
-            * fits as f64
+        row_cost(shapes, true, 0.0)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

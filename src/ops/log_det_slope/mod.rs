@@ -5,15 +5,15 @@ use serde::Deserialize;
 use super::{
     Family,
     common::{
-        THREADS,
+        LINK_FLOPS, THREADS,
         chunks::{Chunks, predict},
-        of, of_mut,
+        of, of_mut, row_cost,
         sweep::Sweep,
     },
 };
 use crate::{
     design::tile::ROWS,
-    device::{Arg, GpuSpec},
+    device::{Arg, Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
 
@@ -38,6 +38,10 @@ impl Op for LogDetSlope {
             .reads("leverage", "f64[fits, n]")
             .reads("active", "u8[fits]?")
             .combines("slope", "f64[fits, q]", Combine::Sum)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        row_cost(shapes, false, LINK_FLOPS)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

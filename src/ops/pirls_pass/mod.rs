@@ -5,7 +5,10 @@ mod cuda;
 
 use serde::Deserialize;
 
-use super::family::{Family, Weights};
+use super::{
+    common::{LINK_FLOPS, row_cost},
+    family::{Family, Weights},
+};
 use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
@@ -34,10 +37,7 @@ impl Op for PirlsPass {
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
-        // The link costs about as much as 300 flops.
-        let row = (x.non_zeros() as f64 + 2.0).powi(2) + 300.0;
-        Cost { flops: n as f64 * row, bytes: (x.bytes() + 8 * n) as f64 } * fits as f64
+        row_cost(shapes, true, LINK_FLOPS)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

@@ -2,11 +2,11 @@
 
 use super::common::{
     chunks::{Chunks, predict},
-    of, of_mut,
+    of, of_mut, row_cost,
     sweep::Sweep,
 };
 use crate::{
-    device::GpuSpec,
+    device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
 
@@ -20,6 +20,10 @@ impl Op for LinearPredictor {
             .reads("beta", "f64[fits, q]")
             .reads("active", "u8[fits]?")
             .combines("eta", "f64[fits, n]", Combine::PerRow)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        row_cost(shapes, false, 0.0)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

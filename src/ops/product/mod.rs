@@ -81,8 +81,12 @@ impl Op for Product {
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let flops = 2.0 * self.loops(shapes).0.iter().map(|&size| size as f64).product::<f64>();
-        Cost { flops, bytes: ["a", "b", "c"].iter().map(|port| shapes.bytes(port) as f64).sum() }
+        let dense_flops = 2.0 * self.loops(shapes).0.iter().map(|&size| size as f64).product::<f64>();
+        Cost {
+            dense_flops,
+            scattered_flops: 0.0,
+            bytes: ["a", "b", "c"].iter().map(|port| shapes.bytes(port) as f64).sum(),
+        }
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

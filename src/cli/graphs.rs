@@ -1,0 +1,93 @@
+//! `fitgraph run` and `fitgraph plan`.
+
+use std::{fs, path::Path};
+
+use fitgraph::{
+    Engine, Error, Inputs, Outputs, Resident, Result, Value,
+    device::GpuSpec,
+    graph::{Graph, Library},
+    plan::Target,
+};
+
+use crate::{Failure, args, print};
+
+pub async fn run(args: args::Run) -> Result<(), Failure> {
+    let (engine, graph, inputs) = load(&args.job)?;
+    if args.outputs.exists() && !args.outputs.is_dir() {
+        return Err(refused(&args.outputs, "is not a folder").into());
+    }
+    let outputs = engine.run(&graph, inputs).await?;
+    write(&outputs, &args.outputs)?;
+    Ok(print(&format!("{:#}", serde_json::json!(outputs.report())))?)
+}
+
+pub async fn plan(args: args::Plan) -> Result<(), Failure> {
+    let (engine, graph, inputs) = load(&args.job)?;
+    let plan = match args.simulate {
+        Some(capability) => engine.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(capability, 132)))?,
+        None => engine.explain(&graph, &inputs, args.runs).await?,
+    };
+    Ok(print(if args.dot { plan.to_dot() } else { plan.to_string() }.trim_end())?)
+}
+
+fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
+    let mut library = Library::standard();
+    for path in &job.with {
+        library = library.with_graph(read_graph(path)?);
+    }
+    let path = Path::new(&job.graph);
+    let is_file = path.is_file() || path.extension().is_some() || path.components().count() > 1;
+    let mut graph = if is_file { read_graph(path)? } else { library.graph(&job.graph)? };
+    for setting in &job.set {
+        let malformed =
+            || Error::Input { name: setting.clone(), problem: "is not of the form NAME=VALUE".into() };
+        let (name, text) = setting.split_once('=').ok_or_else(malformed)?;
+        // What is not a TOML value, such as a word with no quotes, is a string.
+        graph = graph
+            .set(name.trim(), text.trim().parse::<toml::Value>().unwrap_or_else(|_| text.trim().into()))?;
+    }
+
+    fs::read_dir(&job.inputs).map_err(|error| refused(&job.inputs, error))?;
+    let mut inputs = Inputs::new();
+    for (name, dtype, optional) in graph.inputs() {
+        let path = job.inputs.join(file_name(name)?);
+        // A malformed type is left for validation to explain.
+        if let Some(dtype) = dtype.filter(|_| !optional || path.exists()) {
+            inputs = inputs.with(name, &Resident::new(Value::read_npy(&path, dtype)?));
+        }
+    }
+    Ok((job.compute.builder()?.library(library).build()?, graph, inputs))
+}
+
+fn read_graph(path: &Path) -> Result<Graph> {
+    let text = fs::read_to_string(path).map_err(|error| refused(path, error))?;
+    text.parse().map_err(|error: Error| refused(path, error))
+}
+
+/// Writes beside the folder's other files only once every output is whole.
+fn write(outputs: &Outputs, folder: &Path) -> Result<()> {
+    let names = outputs.iter().map(|(name, _)| file_name(name)).collect::<Result<Vec<_>>>()?;
+    let drafts = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
+    let drafts = drafts.map_err(|error| refused(folder, error.kind()))?;
+    outputs
+        .iter()
+        .zip(&names)
+        .try_for_each(|((_, value), name)| value.write_npy(&drafts.path().join(name)))?;
+    let keep = |name: &String| {
+        fs::rename(drafts.path().join(name), folder.join(name))
+            .map_err(|error| refused(&folder.join(name), error))
+    };
+    names.iter().try_for_each(keep)
+}
+
+/// A graph from elsewhere must not reach outside the folders that it is given.
+fn file_name(buffer: &str) -> Result<String> {
+    if buffer.contains(['/', '\\', ':']) {
+        return Err(Error::Input { name: buffer.into(), problem: "cannot be the name of a file".into() });
+    }
+    Ok(format!("{buffer}.npy"))
+}
+
+fn refused(path: &Path, problem: impl ToString) -> Error {
+    Error::File { path: path.into(), problem: problem.to_string() }
+}

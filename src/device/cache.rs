@@ -1,0 +1,73 @@
+//! Compiled kernels and measured rates, kept on disk.
+//!
+//! Everything here can be made again, so no failure is an error. An entry starts with a hash of its key
+//! and contents, and one that does not match is ignored.
+
+use std::{fs, io, io::Write, path::PathBuf};
+
+use sha2::{Digest, Sha256};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cache(pub Option<PathBuf>);
+
+impl Cache {
+    pub fn has(&self, key: &str) -> bool {
+        self.path(key).is_some_and(|path| path.is_file())
+    }
+
+    pub fn read(&self, key: &str) -> Option<Vec<u8>> {
+        let entry = fs::read(self.path(key)?).ok()?;
+        let (hash, contents) = entry.split_first_chunk::<32>()?;
+        (*hash == digest(key, contents)).then(|| contents.to_vec())
+    }
+
+    pub fn write(&self, key: &str, contents: &[u8]) {
+        let (Some(folder), Some(path)) = (&self.0, self.path(key)) else { return };
+        // By renaming, so that another process sees the whole entry or none.
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(&[&digest(key, contents), contents].concat())?;
+            Ok(draft.persist(path).map(drop)?)
+        };
+        write().unwrap_or_else(|error| tracing::debug!(%error, "the cache could not be written"));
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        let name = u128::from_be_bytes(*digest(key, &[]).first_chunk()?);
+        Some(self.0.as_ref()?.join(format!("{name:032x}")))
+    }
+}
+
+/// Another release may compile or measure differently, so the version is part of every key.
+fn digest(key: &str, contents: &[u8]) -> [u8; 32] {
+    Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"))
+        .chain_update(key)
+        .chain_update(contents)
+        .finalize()
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_entry_is_ignored_and_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache(Some(folder.path().join("new")));
+        cache.write("key", b"contents");
+        assert_eq!((cache.read("key").unwrap(), cache.read("other")), (b"contents".to_vec(), None));
+        let (path, whole) = (cache.path("key").unwrap(), fs::read(cache.path("key").unwrap()).unwrap());
+        for damaged in [&[][..], &whole[..whole.len() - 1], &[&whole[..35], b"X", &whole[36..]].concat()] {
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(cache.read("key"), None);
+        }
+        cache.write("key", b"again");
+        assert_eq!(cache.read("key").unwrap(), b"again");
+
+        let unwritable = Cache(Some(path.join("below a file")));
+        unwritable.write("key", b"contents");
+        assert_eq!(unwritable.read("key"), None);
+    }
+}

@@ -1,0 +1,191 @@
+//! A context, with its modules and kernels.
+
+#![allow(unsafe_code)]
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    ffi::{CString, c_void},
+    future::poll_fn,
+    sync::Arc,
+    task::Poll,
+    time::Instant,
+};
+
+use cudarc::driver::{
+    CudaContext, CudaStream, result,
+    sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute},
+};
+
+use super::{Event, Image, Result, Stream, describe, fault};
+use crate::{
+    GpuError,
+    device::{GpuSpec, Launch, Source},
+};
+
+/// A context, current on the thread that made it. Its raw handles keep it from leaving that thread.
+pub(crate) struct Context {
+    pub(super) raw: Arc<CudaContext>,
+    /// The caller's stream, and an event to mark it with.
+    caller: Option<(Arc<CudaStream>, Event)>,
+    modules: RefCell<HashMap<Source, sys::CUmodule>>,
+    /// Whether it had to be created.
+    pub(super) is_new: bool,
+    /// When a job last made progress.
+    pub(super) active: Cell<Instant>,
+}
+
+/// A launch with its function found and its arguments known. Functions live as long as their context.
+#[derive(Clone)]
+pub(crate) struct Kernel {
+    function: usize,
+    pub(super) entry: &'static str,
+    grid: [u32; 3],
+    threads: u32,
+    shared_bytes: u32,
+    pub args: Vec<u64>,
+}
+
+/// Loads the driver. `ordinal` is for the error.
+fn device_count(ordinal: usize) -> Result<usize> {
+    // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(GpuError::NoDriver);
+    }
+    let count = result::init().and_then(|()| result::device::get_count());
+    count.map(|count| count as usize).map_err(|error| GpuError::NoDevice { ordinal, cause: describe(error) })
+}
+
+impl Context {
+    /// The context of the caller's stream, or else the device's primary context.
+    pub(super) fn new(ordinal: usize, caller: Option<Arc<CudaStream>>) -> Result<Self> {
+        let count = device_count(ordinal)?;
+        let (mut flags, mut active) = (0, 0);
+        // SAFETY: the driver writes two integers, or fails on a device that it lacks.
+        unsafe { sys::cuDevicePrimaryCtxGetState(ordinal as i32, &mut flags, &mut active) };
+        let is_new = caller.is_none() && active == 0;
+        let raw = match &caller {
+            Some(stream) => stream.context().clone(),
+            None if ordinal < count => CudaContext::new(ordinal).map_err(fault("creating a context"))?,
+            None => return Err(GpuError::NoDevice { ordinal, cause: format!("the driver lists {count}") }),
+        };
+        raw.bind_to_thread().map_err(fault("entering its context"))?;
+        let mut context =
+            Self { raw, is_new, caller: None, modules: RefCell::default(), active: Instant::now().into() };
+        context.caller = caller.map(|stream| Ok((stream, Event::new(&context)?))).transpose()?;
+        Ok(context)
+    }
+
+    /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
+    pub(super) fn identity(&self) -> Result<(String, usize, i32)> {
+        let mut version = 0;
+        // SAFETY: the driver writes one integer.
+        unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(fault("reading its version"))?;
+        let memory = self.raw.total_mem().map_err(fault("reading its size"))?;
+        Ok((self.raw.name().map_err(fault("reading its name"))?, memory, version))
+    }
+
+    pub(super) fn spec(&self) -> Result<GpuSpec> {
+        let read = |attribute| self.raw.attribute(attribute).map_err(fault("reading its attributes"));
+        let (major, minor) = self.raw.compute_capability().map_err(fault("reading its capability"))?;
+        Ok(GpuSpec {
+            capability: (10 * major + minor) as u32,
+            multiprocessors: read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            shared_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+        })
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        result::mem_get_info().map_or(0, |info| info.0)
+    }
+
+    /// Puts a stream's next work after all that the caller's stream has been given so far.
+    pub fn follow_caller(&self, stream: &Stream) -> Result<()> {
+        let Some((caller, event)) = &self.caller else { return Ok(()) };
+        // SAFETY: both handles are live, and of this context.
+        unsafe { result::event::record(event.raw(), caller.cu_stream()) }
+            .map_err(fault("marking the caller's stream"))?;
+        stream.wait(event)
+    }
+
+    /// Waits for a stream, calling `meanwhile` as it does. The thread's other jobs go on.
+    pub async fn idle(&self, stream: &Stream, mut meanwhile: impl FnMut()) -> Result<()> {
+        let poll = |_: &mut std::task::Context| {
+            let idle = stream.is_idle();
+            meanwhile();
+            if matches!(idle, Ok(false)) { Poll::Pending } else { Poll::Ready(idle.map(drop)) }
+        };
+        poll_fn(poll).await.inspect(|()| self.active.set(Instant::now()))
+    }
+
+    pub fn has_loaded(&self, source: &Source) -> bool {
+        self.modules.borrow().contains_key(source)
+    }
+
+    pub fn load(&self, source: &Source, image: &Image) -> Result<()> {
+        if !self.has_loaded(source) {
+            // SAFETY: an `Image` is NVRTC's whole output: a cubin, or PTX that ends in a NUL.
+            let module = unsafe { result::module::load_data(image.bytes().as_ptr().cast()) };
+            let module = module.map_err(fault(&format!("loading `{}`", source.name)))?;
+            self.modules.borrow_mut().insert(source.clone(), module);
+        }
+        Ok(())
+    }
+
+    /// Finds the kernel of a launch whose source is loaded, and lets it have the shared memory it asks for.
+    pub fn kernel(&self, launch: &Launch) -> Result<Kernel> {
+        let failed = |error| fault(&format!("preparing `{}`", launch.entry))(error);
+        let entry = CString::new(launch.entry).unwrap_or_default();
+        // A size past `i32` saturates, and the driver then refuses it.
+        let narrow = |size: usize| size.min(i32::MAX as usize) as u32;
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: modules stay loaded until the context is dropped. The limit is only ever raised, since
+        // other plans share the function.
+        let function = unsafe {
+            let function =
+                result::module::get_function(self.modules.borrow()[&launch.source], entry).map_err(failed)?;
+            let wanted = narrow(launch.shared_bytes) as i32;
+            if wanted > result::function::get_function_attribute(function, limit).map_err(failed)? {
+                result::function::set_function_attribute(function, limit, wanted).map_err(failed)?;
+            }
+            function.expose_provenance()
+        };
+        let (grid, threads, shared_bytes) =
+            (launch.grid.map(narrow), narrow(launch.threads), narrow(launch.shared_bytes));
+        Ok(Kernel { function, entry: launch.entry, grid, threads, shared_bytes, args: Vec::new() })
+    }
+}
+
+impl Kernel {
+    /// Lends the launch in the driver's form.
+    pub(super) fn with_params<T>(&self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
+        const MOST_ARGS: usize = 64;
+        assert!(self.args.len() <= MOST_ARGS, "`{}` has over {MOST_ARGS} arguments", self.entry);
+        // The driver reads a pointer for each of the kernel's parameters, so any that an op left out are zero.
+        let mut pointers: [*mut c_void; MOST_ARGS] =
+            std::array::from_fn(|i| std::ptr::from_ref(self.args.get(i).unwrap_or(&0)).cast_mut().cast());
+        call(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: std::ptr::with_exposed_provenance_mut(self.function),
+            gridDimX: self.grid[0],
+            gridDimY: self.grid[1],
+            gridDimZ: self.grid[2],
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            kernelParams: pointers.as_mut_ptr(),
+            extra: std::ptr::null_mut(),
+            kern: std::ptr::null_mut(),
+            ctx: std::ptr::null_mut(),
+        })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        for &module in self.modules.get_mut().values() {
+            // SAFETY: every job has ended, so nothing runs. After a fault this fails, with nothing to free.
+            unsafe { result::module::unload(module) }.ok();
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The one thread that owns a GPU. Its jobs are futures, which it polls in turn, so that a run that is
+//! waiting for the device holds up no other.
+
+use std::{
+    future::poll_fn,
+    hint,
+    ops::Deref,
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{self, Poll, Waker},
+    thread,
+    time::{Duration, Instant},
+};
+
+use crossbeam_channel::{Receiver, Sender};
+use cudarc::driver::CudaStream;
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use super::Context;
+use crate::{
+    Error, Result,
+    device::{GpuSpec, panicked, receive},
+};
+
+type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
+type Job = Box<dyn for<'a> FnOnce(&'a Context) -> Running<'a> + Send>;
+
+/// A handle to a GPU's thread.
+pub(crate) struct Gpu {
+    pub ordinal: usize,
+    pub model: String,
+    pub memory_bytes: usize,
+    /// The CUDA version of the driver, such as 12040.
+    pub driver: i32,
+    pub spec: GpuSpec,
+    /// Whether kernels are compiled for an older capability, and so to PTX.
+    pub emulated: bool,
+    /// How long it took to start, unless its context was there already.
+    pub started_in: Option<Duration>,
+    jobs: Option<Sender<Job>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Gpu {
+    /// Loads the driver and finds a context. With `capability`, the GPU poses as an older one.
+    pub async fn start(
+        ordinal: usize,
+        caller: Option<Arc<CudaStream>>,
+        capability: Option<u32>,
+    ) -> Result<Arc<Self>> {
+        let ((jobs, queue), (reply, answer), started) =
+            (crossbeam_channel::unbounded(), oneshot::channel(), Instant::now());
+        let serve = move || match Context::new(ordinal, caller) {
+            Ok(context) => {
+                let facts =
+                    context.identity().and_then(|identity| Ok((identity, context.spec()?, context.is_new)));
+                reply.send(facts.map_err(Error::Gpu)).ok();
+                serve(&context, &queue);
+            }
+            Err(error) => drop(reply.send(Err(error.into()))),
+        };
+        let thread = thread::Builder::new().name(format!("fitgraph-cuda-{ordinal}")).spawn(serve);
+        let thread = Some(thread.map_err(|error| Error::Internal(error.to_string()))?);
+        let ((model, memory_bytes, driver), native, is_new) = receive(answer).await?;
+        let older = capability.filter(|&capability| capability < native.capability);
+        let spec = older.map(|capability| GpuSpec::new(capability, native.multiprocessors)).unwrap_or(native);
+        let spec = GpuSpec { shared_bytes: spec.shared_bytes.min(native.shared_bytes), ..spec };
+        let (emulated, started_in, jobs) = (older.is_some(), is_new.then(|| started.elapsed()), Some(jobs));
+        Ok(Arc::new(Self { ordinal, model, memory_bytes, driver, spec, emulated, started_in, jobs, thread }))
+    }
+
+    pub fn name(&self) -> String {
+        format!("cuda:{} ({})", self.ordinal, self.model)
+    }
+
+    /// The job runs to its end even if this future is dropped.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(&Context) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
+        self.send(Box::new(move |context| {
+            Box::pin(async move {
+                let mut job = Box::pin(job(context).instrument(span));
+                let mut guarded =
+                    |task: &mut task::Context| catch_unwind(AssertUnwindSafe(|| job.as_mut().poll(task)));
+                let result =
+                    poll_fn(|task| guarded(task).unwrap_or_else(|panic| Poll::Ready(panicked(panic)))).await;
+                // What the job holds is let go first, so that the caller finds its buffers free.
+                drop(job);
+                reply.send(result).ok();
+            })
+        }));
+        // Waking a sleeping executor takes longer than a small pass. So at first the future asks to be
+        // polled again, which lets other tasks run meanwhile.
+        let (mut answer, sent) = (pin!(receive(answer)), Instant::now());
+        poll_fn(|task| {
+            let poll = answer.as_mut().poll(task);
+            if poll.is_pending() && sent.elapsed() < Duration::from_millis(1) {
+                task.waker().wake_by_ref();
+            }
+            poll
+        })
+        .await
+    }
+
+    fn send(&self, job: Job) {
+        // If the thread is gone, dropping the job closes its reply, which tells the caller.
+        self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok());
+    }
+}
+
+/// Waking a thread takes as long as a small pass, so this one spins while anything is likely to happen
+/// soon. In a long wait it sleeps for a hundredth of the time waited so far.
+fn serve(context: &Context, queue: &Receiver<Job>) {
+    let mut running: Vec<Running> = Vec::new();
+    loop {
+        let quiet = context.active.get().elapsed();
+        let job = if running.is_empty() && quiet > Duration::from_micros(100) {
+            let Ok(job) = queue.recv() else { return };
+            Some(job)
+        } else if quiet > Duration::from_millis(20) {
+            queue.recv_timeout((quiet / 100).min(Duration::from_millis(2))).ok()
+        } else {
+            hint::spin_loop();
+            queue.try_recv().ok()
+        };
+        let (arrived, before) = (job.is_some(), running.len());
+        running.extend(job.map(|job| job(context)));
+        running
+            .retain_mut(|job| job.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_pending());
+        if arrived || running.len() < before {
+            context.active.set(Instant::now());
+        }
+    }
+}
+
+impl Drop for Gpu {
+    /// Waits for the thread, so that the process cannot exit in the middle of a driver call.
+    fn drop(&mut self) {
+        self.jobs = None;
+        if let Some(thread) =
+            self.thread.take().filter(|thread| thread.thread().id() != thread::current().id())
+        {
+            thread.join().ok();
+        }
+    }
+}
+
+/// Something of a GPU's that any thread may hold. Freeing can block, so it is left to the GPU's thread.
+pub(crate) struct Owned<T: Send + 'static> {
+    pub gpu: Arc<Gpu>,
+    value: Option<T>,
+}
+
+impl<T: Send> Owned<T> {
+    pub fn new(gpu: Arc<Gpu>, value: T) -> Self {
+        Self { gpu, value: Some(value) }
+    }
+}
+
+impl<T: Send> Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("only `drop` takes the value")
+    }
+}
+
+impl<T: Send> Drop for Owned<T> {
+    fn drop(&mut self) {
+        let value = self.value.take();
+        self.gpu.send(Box::new(move |_| Box::pin(async move { drop(value) })));
+    }
+}

@@ -1,0 +1,131 @@
+//! Lowers a plan to one CUDA graph, in which a region is a conditional node.
+//!
+//! Its edges are the plan's streams and waits, so memory is reused as safely as on real streams. A small
+//! kernel sets each condition: before the node, and again at the end of a loop's body.
+
+use super::instance::Places;
+use crate::{
+    Result,
+    device::{
+        Launch, Source,
+        cuda::{Context, Executable, GraphBuilder, GraphNode, Kernel, Scope},
+    },
+    plan::{Block, Plan, Task, Work, predecessors},
+};
+
+/// The size of `struct State` in `test.cu`.
+pub const STATE_BYTES: usize = 24;
+
+/// `test.cu` numbers these in the same order.
+#[derive(Clone, Copy)]
+enum When {
+    AnySet,
+    NoneSet,
+    Always,
+    /// A loop's later trips, which also need room under the cap and no cancellation.
+    Again,
+}
+
+pub fn test() -> Launch {
+    Source::new("test", include_str!("test.cu")).launch("test", [1, 1, 1], 32)
+}
+
+struct Lowering<'a> {
+    builder: GraphBuilder<'a>,
+    plan: &'a Plan,
+    kernels: &'a [Vec<Kernel>],
+    test: Option<&'a Kernel>,
+    memory: &'a Places,
+}
+
+pub fn build(
+    context: &Context,
+    plan: &Plan,
+    kernels: &[Vec<Kernel>],
+    test: Option<&Kernel>,
+    memory: &Places,
+) -> Result<Executable> {
+    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, test, memory };
+    lowering.tasks(lowering.builder.top(), &plan.body)?;
+    Ok(lowering.builder.instantiate()?)
+}
+
+impl Lowering<'_> {
+    /// Returns the nodes that end the block.
+    fn tasks(&self, scope: Scope, tasks: &[Task]) -> Result<Vec<GraphNode>> {
+        // A task with nothing to run hands on the nodes before it.
+        let mut ends: Vec<Vec<GraphNode>> = Vec::with_capacity(tasks.len());
+        let mut is_last = vec![true; tasks.len()];
+        for (task, before) in tasks.iter().zip(predecessors(tasks)) {
+            let after = distinct(
+                before.inspect(|&earlier| is_last[earlier] = false).flat_map(|earlier| &ends[earlier]),
+            );
+            ends.push(self.work(scope, after, &task.work)?);
+        }
+        Ok(distinct(ends.iter().zip(is_last).filter(|(_, last)| *last).flat_map(|(nodes, _)| nodes)))
+    }
+
+    fn work(&self, scope: Scope, mut after: Vec<GraphNode>, work: &Work) -> Result<Vec<GraphNode>> {
+        let builder = &self.builder;
+        match work {
+            Work::Node(index) => {
+                for kernel in &self.kernels[*index] {
+                    after = vec![builder.kernel(scope, &after, kernel)?];
+                }
+            }
+            Work::Copy { bytes: 0, .. } => {}
+            Work::Copy { to_device, buffers, .. } => {
+                let (to, from, bytes) = self.memory.copy(self.plan, *to_device, buffers);
+                after = vec![builder.copy(scope, &after, to, from, bytes)?];
+            }
+            Work::If { flag, body, otherwise } => {
+                // Both sides are decided before either runs, since one may change the flag.
+                let mut sides = Vec::new();
+                for (block, when) in [(body, When::AnySet), (otherwise, When::NoneSet)] {
+                    if !block.tasks.is_empty() {
+                        let condition = builder.condition()?;
+                        after = vec![builder.kernel(
+                            scope,
+                            &after,
+                            &self.test(condition, *flag, block, when, 1),
+                        )?];
+                        sides.push((block, condition));
+                    }
+                }
+                for (block, condition) in sides {
+                    let (node, inside) = builder.conditional(scope, &after, condition, false)?;
+                    self.tasks(inside, &block.tasks)?;
+                    after = vec![node];
+                }
+            }
+            Work::While { flag, cap, at_least_once, body } => {
+                let (condition, when) =
+                    (builder.condition()?, if *at_least_once { When::Always } else { When::AnySet });
+                let first = builder.kernel(scope, &after, &self.test(condition, *flag, body, when, *cap))?;
+                let (node, inside) = builder.conditional(scope, &[first], condition, true)?;
+                let ends = self.tasks(inside, &body.tasks)?;
+                builder.kernel(inside, &ends, &self.test(condition, *flag, body, When::Again, *cap))?;
+                after = vec![node];
+            }
+        }
+        Ok(after)
+    }
+
+    fn test(&self, condition: u64, flag: usize, block: &Block, when: When, cap: u32) -> Kernel {
+        let start = self.plan.arena_bytes() + block.id * STATE_BYTES;
+        let state = self.memory.arena.address(start..start + STATE_BYTES);
+        let [cancelled, entries] = [0, 1 + block.id].map(|i| self.memory.pinned.signals()[i].as_ptr() as u64);
+        let (flags, count) = (self.memory.addresses[flag], self.plan.buffers[flag].layout.bytes() as u64);
+        let mut kernel = self.test.expect("a plan with regions has the kernel").clone();
+        kernel.args = vec![condition, when as u64, flags, count, cap.into(), state, entries, cancelled];
+        kernel
+    }
+}
+
+/// The driver refuses an edge that is given twice.
+fn distinct<'a>(nodes: impl Iterator<Item = &'a GraphNode>) -> Vec<GraphNode> {
+    let mut nodes: Vec<_> = nodes.copied().collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    nodes
+}

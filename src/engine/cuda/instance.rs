@@ -1,0 +1,184 @@
+//! What one run needs to itself: an arena, pinned memory, streams, and kernels bound to their addresses.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
+
+use super::{graph, kernels::Kernels, residents, streams::Lanes};
+use crate::{
+    Inputs, Outputs, Report, Result,
+    device::{
+        Arg,
+        cuda::{Context, Executable, Kernel, Memory, Pinned, Stream},
+    },
+    engine::{control::Control, inputs::Kind},
+    graph::Role,
+    plan::Plan,
+};
+
+pub struct Instance {
+    lanes: Lanes,
+    memory: Places,
+    /// The addresses of the resident data that `kernels` and `graph` were made for.
+    residents: Option<Vec<(usize, u64)>>,
+    /// By node, then by launch.
+    kernels: Vec<Vec<Kernel>>,
+    graph: Option<Executable>,
+    in_flight: bool,
+}
+
+pub struct Places {
+    /// The plan's arena, and then the state of its regions.
+    pub arena: Memory,
+    /// A twin of the start of the arena, and then room for a flag. Its signals are one to cancel, and
+    /// then the entries to each block over all runs.
+    pub pinned: Arc<Pinned>,
+    /// By buffer.
+    pub addresses: Vec<u64>,
+}
+
+impl Places {
+    /// The destination, source and size of one of the plan's copies.
+    pub fn copy(&self, plan: &Plan, to_device: bool, buffers: &[usize]) -> (u64, u64, usize) {
+        let span = plan.span(buffers);
+        let (device, host) = (self.arena.address(span.clone()), self.pinned.address(span.clone()));
+        if to_device { (device, host, span.len()) } else { (host, device, span.len()) }
+    }
+}
+
+impl Instance {
+    pub fn new(context: &Context, plan: &Plan, kernels: &Kernels) -> Result<Self> {
+        let (bytes, state) = (plan.arena_bytes(), plan.blocks.len() * graph::STATE_BYTES);
+        let arena = Memory::new(context, bytes + state)?;
+        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.as_graph)?;
+        let pinned = Arc::new(Pinned::new(context, plan.exchange_bytes + flag_bytes, 1 + plan.blocks.len())?);
+        // All ones is a NaN, so a kernel that skips part of an output is soon found out.
+        lanes.first().fill(&arena, 0..bytes, 0xFF)?;
+        lanes.first().fill(&arena, bytes..bytes + state, 0)?;
+        let addresses =
+            plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
+        let memory = Places { addresses: addresses.collect(), arena, pinned };
+        Ok(Self {
+            lanes,
+            memory,
+            residents: None,
+            kernels: kernels.nodes.clone(),
+            graph: None,
+            in_flight: false,
+        })
+    }
+
+    pub fn stream(&self) -> &Stream {
+        self.lanes.first()
+    }
+
+    pub async fn run(
+        &mut self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &Kernels,
+        inputs: &Inputs,
+        mut report: Report,
+        control: &mut Control,
+    ) -> Result<Outputs> {
+        let (started, mut residents) = (Instant::now(), Vec::new());
+        for (id, buffer) in
+            plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
+        {
+            match (inputs.0.get(&buffer.name).map(|input| &input.0), &buffer.place) {
+                (Some(Kind::Resident(resident)), _) => {
+                    residents.push((id, residents::address(context, &buffer.name, resident)?))
+                }
+                (Some(Kind::Host(value)), Some(place)) => {
+                    self.memory.pinned.with_bytes(context, place.clone(), |staging| {
+                        for (offset, bytes) in residents::parts(value) {
+                            staging[offset..][..bytes.len()].copy_from_slice(&bytes);
+                        }
+                        report.uploaded(&buffer.name, place.len());
+                    })
+                }
+                _ => {}
+            }
+        }
+        if self.residents.as_ref() != Some(&residents) {
+            self.bind(context, plan, kernels, residents)?;
+        }
+
+        self.in_flight = true;
+        context.follow_caller(self.stream())?;
+        if let Some(graph) = &self.graph {
+            let entries = || self.memory.pinned.signals()[1..].iter().map(|entries| entries.load(Relaxed));
+            let before: Vec<u64> = entries().collect();
+            control.signal(Some(self.memory.pinned.clone()));
+            graph.launch(self.stream())?;
+            report.launches += 1;
+            let watch = || {
+                entries()
+                    .zip(&before)
+                    .enumerate()
+                    .for_each(|(block, (now, before))| control.reach(block, now - before))
+            };
+            context.idle(self.stream(), watch).await?;
+            control.check()?;
+        } else {
+            self.lanes.run(context, plan, &self.kernels, &self.memory, &mut report, control).await?;
+        }
+        self.in_flight = false;
+
+        report.host_syncs += 1;
+        control.count(&mut report);
+        for &id in &plan.results {
+            report.downloaded(&plan.buffers[id].name, plan.buffers[id].layout.bytes());
+        }
+        report.running = started.elapsed();
+        self.memory
+            .pinned
+            .with_bytes(context, 0..plan.exchange_bytes, |results| Outputs::collect(plan, results, report))
+    }
+
+    /// Gives each kernel its arguments, and builds the graph.
+    fn bind(
+        &mut self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &Kernels,
+        residents: Vec<(usize, u64)>,
+    ) -> Result<()> {
+        let _span = tracing::debug_span!("bind").entered();
+        (self.residents, self.graph) = (None, None);
+        residents.iter().for_each(|&(id, address)| self.memory.addresses[id] = address);
+        for (node, kernels) in plan.nodes.iter().zip(&mut self.kernels) {
+            let bits = |arg: &Arg| match *arg {
+                Arg::Port(name) => node
+                    .ports
+                    .iter()
+                    .find(|port| port.0 == name)
+                    .map_or(0, |port| self.memory.addresses[port.2]),
+                Arg::Workspace(offset) => {
+                    self.memory.arena.address(node.workspace.start + 8 * offset..node.workspace.end)
+                }
+                Arg::Int(value) => value as u64,
+                Arg::Float(value) => value.to_bits(),
+            };
+            kernels
+                .iter_mut()
+                .zip(&node.launches)
+                .for_each(|(kernel, launch)| kernel.args = launch.args.iter().map(bits).collect());
+        }
+        if kernels.as_graph {
+            self.graph =
+                Some(graph::build(context, plan, &self.kernels, kernels.test.as_ref(), &self.memory)?);
+        }
+        self.residents = Some(residents);
+        Ok(())
+    }
+
+    /// Stops a run that ended in an error, so that nothing still uses the instance's memory.
+    pub fn halt(&mut self) {
+        if std::mem::take(&mut self.in_flight) {
+            self.memory.pinned.signals()[0].store(1, Relaxed);
+            self.lanes.drain();
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds a plan's kernels: already loaded, in the cache, or by compiling them.
+
+use rayon::prelude::*;
+
+use super::graph;
+use crate::{
+    Engine, Result,
+    device::{
+        GpuSpec, Source,
+        cuda::{Context, Gpu, Image, Kernel, compile},
+    },
+    plan::Plan,
+};
+
+/// The sources that a GPU has yet to load.
+pub struct Images {
+    images: Vec<(Source, Image)>,
+    /// How many were not in the cache.
+    pub compiled: u64,
+}
+
+/// A plan's kernels, without their arguments.
+pub struct Kernels {
+    /// By node, then by launch.
+    pub nodes: Vec<Vec<Kernel>>,
+    /// Whether the plan runs as one CUDA graph.
+    pub as_graph: bool,
+    /// What then decides its regions, if it has any.
+    pub test: Option<Kernel>,
+}
+
+/// The number of a plan's sources that are not in the cache.
+pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
+    let cached =
+        |source: &&Source| Image::is_cached(&engine.0.settings.cache, source, spec.capability, false);
+    plan.sources().into_iter().filter(|source| !cached(source)).count()
+}
+
+impl Images {
+    /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
+    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, as_graph: bool) -> Result<Self> {
+        let test = (as_graph && !plan.blocks.is_empty()).then(|| graph::test().source);
+        let mut sources: Vec<Source> = plan.sources().into_iter().cloned().chain(test).collect();
+        let missing = gpu.run(async |context: &Context| {
+            sources.retain(|source| !context.has_loaded(source));
+            Ok(sources)
+        });
+        let (missing, cache) = (missing.await?, engine.0.settings.cache.clone());
+        let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
+        let one = move |source: Source| -> Result<_> {
+            if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
+                return Ok(((source, image), 0));
+            }
+            let image = compile(&source, capability, emulated)?;
+            image.store(&cache, &source, capability, emulated);
+            Ok(((source, image), 1))
+        };
+        let found = engine.compute(move || missing.into_par_iter().with_max_len(1).map(one).collect());
+        let (images, compiled): (_, Vec<u64>) = found.await?;
+        Ok(Self { images, compiled: compiled.iter().sum() })
+    }
+
+    pub fn load(self, context: &Context, plan: &Plan, as_graph: bool) -> Result<Kernels> {
+        self.images.iter().try_for_each(|(source, image)| context.load(source, image))?;
+        let nodes =
+            plan.nodes.iter().map(|node| node.launches.iter().map(|launch| context.kernel(launch)).collect());
+        let test = (as_graph && !plan.blocks.is_empty()).then(|| context.kernel(&graph::test()));
+        Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, as_graph, test: test.transpose()? })
+    }
+}

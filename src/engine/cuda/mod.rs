@@ -1,0 +1,112 @@
+//! The CUDA back end. A program has a pool of instances, each with its own arena and streams, and each
+//! run in flight borrows one.
+
+mod graph;
+mod instance;
+mod kernels;
+mod residents;
+mod streams;
+
+use std::{
+    future::poll_fn,
+    sync::{Arc, Mutex},
+    task::Poll,
+};
+
+use instance::Instance;
+pub(super) use kernels::uncompiled;
+use kernels::{Images, Kernels};
+use tokio::sync::Semaphore;
+
+use super::{Engine, Executor, Inputs, Outputs, Report, control::Control, lock};
+use crate::{
+    Error, GpuError, Result,
+    device::cuda::{Context, Gpu, Owned},
+    plan::Plan,
+};
+
+/// A GPU runs no more than about this many streams at once, so more instances would only take memory.
+const MOST_IN_FLIGHT: usize = 32;
+
+pub(super) struct Pool {
+    plan: Arc<Plan>,
+    kernels: Kernels,
+    /// There is always at least one instance, here or in flight.
+    idle: Mutex<Vec<Instance>>,
+    places: Arc<Semaphore>,
+}
+
+/// Returns an instance to its pool however its run ends.
+struct Loan<'a> {
+    pool: &'a Pool,
+    instance: Option<Instance>,
+    control: Control,
+}
+
+impl Pool {
+    /// Compiles, loads and uploads.
+    pub async fn new(
+        engine: &Engine,
+        gpu: Arc<Gpu>,
+        plan: Arc<Plan>,
+        inputs: Inputs,
+        mut report: Report,
+    ) -> Result<(Owned<Self>, Report)> {
+        let as_graph = engine.0.settings.executor == Executor::Graph && gpu.driver >= 12040;
+        let (images, owner) = (Images::find(engine, &gpu, &plan, as_graph).await?, gpu.clone());
+        report.compiles = images.compiled;
+        let prepare = async move |context: &Context| {
+            let (needed, free) =
+                (plan.arena_bytes().saturating_add(residents::unplaced_bytes(&inputs)), context.free_bytes());
+            if needed > free {
+                return Err(GpuError::Memory { needed, free }.into());
+            }
+            let kernels = images.load(context, &plan, as_graph)?;
+            let instance = Instance::new(context, &plan, &kernels)?;
+            // Last, since after this there is no host copy to fall back on.
+            residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
+            let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(MOST_IN_FLIGHT)));
+            Ok((Owned::new(owner, Self { plan, kernels, idle, places }), report))
+        };
+        gpu.run(prepare).await
+    }
+
+    pub async fn run(
+        pool: &Arc<Owned<Self>>,
+        inputs: Inputs,
+        mut report: Report,
+        control: Control,
+    ) -> Result<Outputs> {
+        let (place, own) = (pool.places.clone().acquire_owned().await, pool.clone());
+        let run = async move |context: &Context| {
+            let (_place, Self { plan, kernels, .. }) = (place, &**own);
+            let mut loan = Loan { pool: &own, instance: None, control };
+            loan.control.check()?;
+            let instance = loan.instance.insert(own.borrow(context).await?);
+            residents::settle(context, &own.gpu, instance.stream(), &inputs, &mut report)?;
+            instance.run(context, plan, kernels, &inputs, report, &mut loan.control).await
+        };
+        pool.gpu.run(run).await
+    }
+
+    /// An idle instance, or a new one. If there is no room for another, it waits for one in flight.
+    async fn borrow(&self, context: &Context) -> Result<Instance> {
+        let take = || lock(&self.idle).pop();
+        match take().map_or_else(|| Instance::new(context, &self.plan, &self.kernels), Ok) {
+            Err(Error::Gpu(GpuError::Memory { .. })) => {
+                Ok(poll_fn(|_| take().map_or(Poll::Pending, Poll::Ready)).await)
+            }
+            result => result,
+        }
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.control.signal(None);
+        if let Some(mut instance) = self.instance.take() {
+            instance.halt();
+            lock(&self.pool.idle).push(instance);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Moves resident data to a GPU, and finds it there.
+
+use std::{borrow::Cow, sync::Arc, time::Instant};
+
+use crate::{
+    Error, Inputs, Report, Resident, Result, Value,
+    device::cuda::{Context, Gpu, Memory, Owned, Stream},
+    engine::inputs::Home,
+};
+
+/// Each part of a value with its offset.
+pub fn parts(value: &Value) -> Vec<(usize, Cow<'_, [u8]>)> {
+    let mut parts = value.design().map_or_else(|| vec![(0, value.bytes().into())], |design| design.parts());
+    parts.retain(|(_, bytes)| !bytes.is_empty());
+    parts
+}
+
+/// Those with no home yet, once each.
+fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
+    let mut found: Vec<(_, &Resident, _)> = Vec::new();
+    for (name, resident) in inputs.residents() {
+        if let Home::Unplaced(value) = resident.home()
+            && !found.iter().any(|other| other.1.is(resident))
+        {
+            found.push((name, resident, value));
+        }
+    }
+    found
+}
+
+pub fn unplaced_bytes(inputs: &Inputs) -> usize {
+    unplaced(inputs).iter().map(|(_, _, value)| value.layout().bytes()).sum()
+}
+
+/// Uploads those with no home yet: all of them or, on an error, none.
+pub fn settle(
+    context: &Context,
+    gpu: &Arc<Gpu>,
+    stream: &Stream,
+    inputs: &Inputs,
+    report: &mut Report,
+) -> Result<()> {
+    for (name, resident) in
+        inputs.residents().filter(|(_, resident)| !matches!(resident.home(), Home::Unplaced(_)))
+    {
+        address(context, name, resident)?;
+    }
+    let (started, mut moved) = (Instant::now(), Vec::new());
+    for (name, resident, value) in unplaced(inputs) {
+        let _span = tracing::debug_span!("upload", buffer = name).entered();
+        let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value));
+        parts.iter().try_for_each(|(offset, bytes)| stream.upload(&memory, *offset, bytes))?;
+        report.uploaded(name, parts.iter().map(|(_, bytes)| bytes.len()).sum());
+        moved.push((resident, memory));
+    }
+    if !moved.is_empty() {
+        // Other runs may use the data at once, on other streams.
+        stream.synchronize()?;
+        report.host_syncs += 1;
+        report.uploading += started.elapsed();
+    }
+    for (resident, memory) in moved {
+        resident.settle(|_| Home::Device(Arc::new(Owned::new(gpu.clone(), memory))));
+    }
+    Ok(())
+}
+
+pub fn address(context: &Context, name: &str, resident: &Resident) -> Result<u64> {
+    match resident.home() {
+        Home::Device(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
+        Home::Lent(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
+        _ => Err(Error::input(name, "is resident on another device than the GPU that this program runs on")),
+    }
+}

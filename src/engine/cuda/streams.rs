@@ -1,0 +1,150 @@
+//! Runs a plan kernel by kernel on several streams, with the host reading each flag.
+//!
+//! A block starts and ends on the first stream. A region waits for all of its block's streams, since the
+//! host has to stop there anyway.
+
+use super::instance::Places;
+use crate::{
+    Report, Result,
+    device::cuda::{Context, Event, Kernel, Stream},
+    engine::control::Control,
+    plan::{Block, Plan, Task, Work, width},
+};
+
+pub struct Lanes {
+    /// Each with an event to mark its end.
+    streams: Vec<(Stream, Event)>,
+    /// By position in a block. Blocks can share them, because a region leaves no wait outstanding.
+    events: Vec<Option<Event>>,
+}
+
+struct Run<'a> {
+    lanes: &'a Lanes,
+    context: &'a Context,
+    plan: &'a Plan,
+    kernels: &'a [Vec<Kernel>],
+    memory: &'a Places,
+    report: &'a mut Report,
+    control: &'a mut Control,
+}
+
+impl Lanes {
+    /// Also returns the size of the largest flag. A CUDA graph needs only one stream.
+    pub fn new(context: &Context, plan: &Plan, as_graph: bool) -> Result<(Self, usize)> {
+        let (mut lanes, mut flag_bytes) = (Self { streams: Vec::new(), events: Vec::new() }, 0);
+        let mut blocks = vec![if as_graph { &[][..] } else { &plan.body }];
+        while let Some(tasks) = blocks.pop() {
+            while lanes.streams.len() < width(tasks) {
+                lanes.streams.push((Stream::new(context)?, Event::new(context)?));
+            }
+            lanes.events.resize_with(lanes.events.len().max(tasks.len()), || None);
+            for (task, event) in tasks.iter().zip(&mut lanes.events) {
+                if task.awaited && event.is_none() {
+                    *event = Some(Event::new(context)?);
+                }
+                if let Work::If { flag, .. } | Work::While { flag, .. } = task.work {
+                    flag_bytes = flag_bytes.max(plan.buffers[flag].layout.bytes());
+                }
+                blocks.extend(task.work.blocks().map(|block| &block.tasks[..]));
+            }
+        }
+        Ok((lanes, flag_bytes))
+    }
+
+    pub fn first(&self) -> &Stream {
+        &self.streams[0].0
+    }
+
+    /// Blocks until every stream is idle, or has failed.
+    pub fn drain(&self) {
+        self.streams.iter().for_each(|(stream, _)| drop(stream.synchronize()));
+    }
+
+    pub async fn run(
+        &self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &[Vec<Kernel>],
+        memory: &Places,
+        report: &mut Report,
+        control: &mut Control,
+    ) -> Result<()> {
+        Run { lanes: self, context, plan, kernels, memory, report, control }.tasks(&plan.body).await?;
+        Ok(context.idle(self.first(), || ()).await?)
+    }
+
+    fn fork(&self, width: usize) -> Result<()> {
+        let ((first, mark), others) = (&self.streams[0], &self.streams[1..width]);
+        if !others.is_empty() {
+            first.record(mark)?;
+        }
+        Ok(others.iter().try_for_each(|(stream, _)| stream.wait(mark))?)
+    }
+
+    fn join(&self, width: usize) -> Result<()> {
+        let mut others = self.streams[1..width].iter();
+        Ok(others
+            .try_for_each(|(stream, mark)| stream.record(mark).and_then(|()| self.first().wait(mark)))?)
+    }
+}
+
+impl Run<'_> {
+    async fn tasks(&mut self, tasks: &[Task]) -> Result<()> {
+        let (lanes, width) = (self.lanes, width(tasks));
+        lanes.fork(width)?;
+        for (task, event) in tasks.iter().zip(&lanes.events) {
+            let stream = &lanes.streams[task.stream].0;
+            task.waits
+                .iter()
+                .flat_map(|&earlier| &lanes.events[earlier])
+                .try_for_each(|event| stream.wait(event))?;
+            match &task.work {
+                Work::Node(index) => {
+                    let _span = tracing::trace_span!("node", path = self.plan.nodes[*index].path).entered();
+                    self.kernels[*index].iter().try_for_each(|kernel| stream.launch(kernel))?;
+                    self.report.launches += self.kernels[*index].len() as u64;
+                }
+                Work::Copy { to_device, buffers, .. } => {
+                    let (to, from, bytes) = self.memory.copy(self.plan, *to_device, buffers);
+                    stream.copy(to, from, bytes)?;
+                }
+                region => {
+                    lanes.join(width)?;
+                    Box::pin(self.region(region)).await?;
+                    lanes.fork(width)?;
+                }
+            }
+            event.iter().filter(|_| task.awaited).try_for_each(|event| stream.record(event))?;
+        }
+        lanes.join(width)
+    }
+
+    async fn region(&mut self, region: &Work) -> Result<()> {
+        if let Work::If { flag, body, otherwise } = region {
+            let block = if self.flag(*flag).await? { body } else { otherwise };
+            self.enter(block).await?;
+        } else if let Work::While { flag, cap, at_least_once, body } = region {
+            let mut trips = 0;
+            while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag).await?) {
+                self.enter(body).await?;
+                trips += 1;
+            }
+        }
+        Ok(())
+    }
+
+    async fn enter(&mut self, block: &Block) -> Result<()> {
+        self.control.enter(block.id)?;
+        self.tasks(&block.tasks).await
+    }
+
+    async fn flag(&mut self, id: usize) -> Result<bool> {
+        let (buffer, pinned) = (&self.plan.buffers[id], &self.memory.pinned);
+        let room = self.plan.exchange_bytes..self.plan.exchange_bytes + buffer.layout.bytes();
+        self.lanes.first().copy(pinned.address(room.clone()), self.memory.addresses[id], room.len())?;
+        self.context.idle(self.lanes.first(), || ()).await?;
+        self.report.downloaded(&buffer.name, room.len());
+        self.report.host_syncs += 1;
+        Ok(pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&set| set != 0)))
+    }
+}

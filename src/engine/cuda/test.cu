@@ -1,0 +1,34 @@
+// Decides whether a conditional node runs its block, and counts the entry. One warp reads the flag.
+using u64 = unsigned long long;
+
+extern "C" __device__ void cudaGraphSetConditional(u64 condition, unsigned value);
+
+enum When : u64 { ANY_SET, NONE_SET, ALWAYS, AGAIN };
+
+struct State {
+    u64 entries, trips, last_look;
+};
+
+// `entries` and `cancelled` are in host memory, and to reach that takes as long as a whole trip of a light
+// loop. So a loop does so at most this often, and when it ends.
+constexpr u64 LOOK_NANOSECONDS = 100000;
+
+extern "C" __global__ void test(u64 condition, When when, const unsigned char* flags, u64 count, u64 cap, State* state,
+                                volatile u64* entries, const volatile u64* cancelled) {
+    State own = *state;
+    bool any = false;
+    for (u64 i = threadIdx.x; i < count; i += 32) any |= flags[i] != 0;
+    any = __any_sync(0xffffffffu, any);
+    if (threadIdx.x > 0) return;
+
+    if (when != AGAIN) own.trips = 0;
+    bool go = own.trips < cap && (when == ALWAYS || any != (when == NONE_SET));
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    const bool look = now - own.last_look > LOOK_NANOSECONDS;
+    if (look && when == AGAIN) go = go && !*cancelled, own.last_look = now;
+    own.trips += go, own.entries += go;
+    if (look || when != AGAIN || !go) *entries = own.entries;
+    *state = own;
+    cudaGraphSetConditional(condition, go);
+}

@@ -1,0 +1,134 @@
+//! Chooses the device for a plan.
+//!
+//! Resident data stays where it is. Otherwise `Auto` plans the graph for both devices and compares their
+//! estimates, with start-up, compiles and uploads. The GPU's rates come from disk, so that choosing the CPU
+//! costs no driver. Until a GPU has been measured, it is assumed to be an H100.
+
+use std::sync::Arc;
+
+use super::{Device, Engine, GpuMode, Inputs, cuda, inputs::Home};
+use crate::{
+    Error, GpuError, Result,
+    device::{GpuSpec, Rates, cuda::Gpu},
+    graph::Graph,
+    plan::{Placement, Plan, Target},
+};
+
+/// No GPU starts in several times this, so below it nothing is measured or read.
+const TRIFLING_SECONDS: f64 = 0.03;
+
+pub(super) fn unusable(error: &GpuError) -> String {
+    tracing::info!(%error, "falling back to the CPU");
+    format!("the GPU could not be used: {error}")
+}
+
+fn total_seconds(plan: &Plan, runs: f64) -> f64 {
+    runs * (plan.seconds() + plan.placement.rates.run_seconds)
+}
+
+impl Engine {
+    /// The plan, and its GPU if it has one.
+    pub(super) async fn place(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        runs: usize,
+    ) -> Result<(Plan, Option<Arc<Gpu>>)> {
+        // This comes first, so that a bad graph is refused in the same words whatever hardware there is.
+        let mut on_cpu = self.plan_for_cpu(graph, inputs, "the GPU is turned off".into()).await?;
+        let settled = inputs.residents().find_map(|(_, resident)| match resident.home() {
+            Home::Host(_, reason) => Some(reason),
+            _ => None,
+        });
+        on_cpu.placement.reason = match (self.mode(), settled) {
+            (GpuMode::Off, _) => return Ok((on_cpu, None)),
+            (GpuMode::Required, _) => {
+                return self.plan_for_gpu(graph, inputs, "the GPU is required".into()).await;
+            }
+            (GpuMode::Auto, _) if inputs.are_on_a_gpu() => {
+                return self.plan_for_gpu(graph, inputs, "its resident data is on the GPU".into()).await;
+            }
+            (GpuMode::Auto, Some(reason)) => reason,
+            (GpuMode::Auto, None) => match self.weigh(graph, inputs, runs as f64, &mut on_cpu).await {
+                Ok((true, reason)) => return self.plan_for_gpu(graph, inputs, reason).await,
+                Ok((false, reason)) => reason,
+                Err(Error::Gpu(error)) => unusable(&error),
+                Err(error) => return Err(error),
+            },
+        };
+        Ok((on_cpu, None))
+    }
+
+    /// Whether the GPU would finish first, and the figures behind that.
+    async fn weigh(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        runs: f64,
+        on_cpu: &mut Plan,
+    ) -> Result<(bool, String)> {
+        let running = self.0.gpu.initialized() || self.0.settings.stream.is_some();
+        if !running && total_seconds(on_cpu, runs) < TRIFLING_SECONDS {
+            return Ok((false, "the work is too small to be worth starting a GPU".into()));
+        }
+        on_cpu.placement.rates = self.cpu_device().await?.rates;
+        let cpu = total_seconds(on_cpu, runs);
+        if !running {
+            let last = self.last_gpu().await?;
+            let forecast = self.compare(graph, inputs, runs, cpu, last.clone(), false).await?;
+            // A forecast for the GPU stands only if it was made for the one that is then found.
+            if !forecast.0 || self.gpu().await.map(|gpu| last.is_some_and(|last| last.is(&gpu)))? {
+                return Ok(forecast);
+            }
+        }
+        self.compare(graph, inputs, runs, cpu, Some(self.gpu_device().await?), true).await
+    }
+
+    async fn compare(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        runs: f64,
+        cpu: f64,
+        gpu: Option<Device>,
+        started: bool,
+    ) -> Result<(bool, String)> {
+        let spec = gpu.as_ref().and_then(|gpu| gpu.spec).unwrap_or(GpuSpec::new(90, 132));
+        let (name, rates) =
+            gpu.map_or(("a typical GPU".into(), Rates::NOMINAL_GPU), |gpu| (gpu.name, gpu.rates));
+        let mut plan = self.plan_apart(graph, inputs, Target::Gpu(spec)).await?;
+        plan.placement.rates = rates;
+        let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
+        let engine = self.clone();
+        let compiles = self.compute(move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
+        let start = compiles as f64 * rates.compile_seconds + if started { 0.0 } else { rates.start_seconds };
+        let (total, parts) =
+            (start + upload + work, format!("{start:.2} to start, {upload:.2} to upload, {work:.2} to run"));
+        Ok((total < cpu, format!("estimated {cpu:.2} s on the CPU, and {total:.2} s ({parts}) on {name}")))
+    }
+
+    pub(super) async fn plan_for_cpu(&self, graph: &Graph, inputs: &Inputs, reason: String) -> Result<Plan> {
+        let mut plan = self.plan_apart(graph, inputs, Target::Cpu).await?;
+        let rates = Rates::nominal_cpu(self.0.cpu.threads());
+        plan.placement = Placement { device: self.0.cpu.name(), reason, rates };
+        Ok(plan)
+    }
+
+    pub(super) async fn plan_for_gpu(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        reason: String,
+    ) -> Result<(Plan, Option<Arc<Gpu>>)> {
+        let gpu = self.gpu().await?;
+        let mut plan = self.plan_apart(graph, inputs, Target::Gpu(gpu.spec)).await?;
+        (plan.placement.device, plan.placement.reason) = (gpu.name(), reason);
+        Ok((plan, Some(gpu)))
+    }
+
+    /// Plans on the engine's threads, since a large graph takes too long for an async task.
+    async fn plan_apart(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
+        let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
+        self.compute(move || engine.plan(&graph, &inputs, target)).await
+    }
+}

@@ -1,0 +1,141 @@
+//! What an engine is built with.
+
+use std::{num::NonZero, path::PathBuf, str::FromStr, sync::Arc, thread};
+
+use cudarc::driver::CudaStream;
+
+use super::{Engine, Shared};
+use crate::{
+    Error, Result,
+    device::{Cache, Cpu},
+    graph::Library,
+};
+
+/// Whether work runs on a GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GpuMode {
+    /// Each program goes where it is estimated to finish first, and its report gives the reason.
+    #[default]
+    Auto,
+    /// Every node runs on a GPU. Whatever prevents that is an [`Error::Gpu`].
+    Required,
+    /// The CUDA driver is never loaded.
+    Off,
+}
+
+impl FromStr for GpuMode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "required" | "force" => Ok(Self::Required),
+            "off" => Ok(Self::Off),
+            _ => Err(Error::input(text, "is not a GPU mode: use auto, required or off")),
+        }
+    }
+}
+
+/// How a plan runs on a GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Executor {
+    /// As one CUDA graph, with its loops on the device. A driver before 12.4 gets `Streams` instead.
+    #[default]
+    Graph,
+    /// Kernel by kernel, with the host reading each flag.
+    Streams,
+}
+
+/// The settings of an [`Engine`].
+#[derive(Clone, Debug)]
+pub struct Builder {
+    pub(super) mode: GpuMode,
+    pub(super) device: usize,
+    pub(super) stream: Option<Arc<CudaStream>>,
+    pub(super) streams: usize,
+    pub(super) executor: Executor,
+    pub(super) threads: Option<NonZero<usize>>,
+    pub(super) capability: Option<u32>,
+    pub(super) library: Library,
+    pub(super) cache: Cache,
+    pub(super) remeasure: bool,
+}
+
+impl Engine {
+    /// The default settings, to be changed.
+    pub fn builder(mode: GpuMode) -> Builder {
+        Builder {
+            mode,
+            device: 0,
+            stream: None,
+            streams: 8,
+            executor: Executor::Graph,
+            threads: None,
+            capability: None,
+            library: Library::standard(),
+            cache: Cache(dirs::cache_dir().map(|folder| folder.join("fitgraph"))),
+            remeasure: false,
+        }
+    }
+}
+
+impl Builder {
+    /// Chooses the CUDA device. The default is 0.
+    pub fn device(self, ordinal: usize) -> Self {
+        Self { device: ordinal, stream: None, ..self }
+    }
+
+    /// Works in the context of the caller's stream. Each run starts after all that the stream has been
+    /// given by then, and has finished when its future is ready.
+    pub fn stream(self, stream: Arc<CudaStream>) -> Self {
+        Self { device: stream.context().ordinal(), stream: Some(stream), ..self }
+    }
+
+    /// Sets how many streams one run may spread over, from 1 to 64. The default is 8.
+    pub fn streams(self, streams: usize) -> Self {
+        Self { streams: streams.clamp(1, 64), ..self }
+    }
+
+    /// Chooses how plans run on a GPU.
+    pub fn executor(self, executor: Executor) -> Self {
+        Self { executor, ..self }
+    }
+
+    /// Sets the number of CPU threads. The default, and 0, mean one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: NonZero::new(threads), ..self }
+    }
+
+    /// Makes the GPU run the kernels meant for an older capability, such as 75, to test them.
+    pub fn capability(self, capability: u32) -> Self {
+        Self { capability: Some(capability), ..self }
+    }
+
+    /// Replaces the [standard](Library::standard) ops and graphs.
+    pub fn library(self, library: Library) -> Self {
+        Self { library, ..self }
+    }
+
+    /// Sets the folder for compiled kernels and measured rates, or keeps none. The default is `fitgraph`
+    /// in the user's cache folder.
+    pub fn cache(self, folder: Option<PathBuf>) -> Self {
+        Self { cache: Cache(folder), ..self }
+    }
+
+    /// Makes the engine measure its devices afresh, and replace the rates that are stored.
+    pub fn remeasure(self) -> Self {
+        Self { remeasure: true, ..self }
+    }
+
+    /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
+    pub fn build(self) -> Result<Engine> {
+        let cpu = Cpu::new(self.threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get))?;
+        Ok(Engine(Arc::new(Shared {
+            cpu,
+            gpu: Default::default(),
+            measured: Default::default(),
+            settings: self,
+        })))
+    }
+}

@@ -1,0 +1,49 @@
+//! Reads a model's arrays from a folder of NumPy files.
+
+use std::{fs, path::Path};
+
+use ndarray::{Array1, Axis};
+use ndarray_npy::read_npy;
+
+use super::Matrices;
+use crate::{
+    Result,
+    npy::{floats, refused, shaped},
+};
+
+impl Matrices {
+    /// Reads `X.npy`, `y.npy`, and any of `weights.npy`, `offset.npy` and `S0.npy`, `S1.npy`, ….
+    pub fn read(folder: &Path) -> Result<Self> {
+        let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
+        let entries = entries.map_err(|error| refused(folder, error.to_string()))?;
+        let names: Vec<_> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let optional =
+            |name: &str| names.iter().any(|known| known == name).then(|| vector(&folder.join(name)));
+
+        let x = folder.join("X.npy");
+        let mut matrices = Self::new(shaped(&x, floats(&x)?)?, vector(&folder.join("y.npy"))?);
+        matrices.weights = optional("weights.npy").transpose()?;
+        matrices.offset = optional("offset.npy").transpose()?;
+        let numbers =
+            names.iter().filter_map(|name| name.strip_prefix('S')?.strip_suffix(".npy")?.parse::<u32>().ok());
+        for j in numbers.max().map(|last| 0..=last).into_iter().flatten() {
+            let path = folder.join(format!("S{j}.npy"));
+            if !path.exists() {
+                return Err(refused(
+                    &path,
+                    "is missing, and penalties must be numbered from 0 with no gaps".into(),
+                ));
+            }
+            let penalty =
+                read_npy(&path).map_err(|error| refused(&path, format!("must be float64: {error}")))?;
+            matrices.penalties.push(shaped(&path, penalty)?);
+        }
+        Ok(matrices)
+    }
+}
+
+/// A column may be saved as n × 1.
+fn vector(path: &Path) -> Result<Array1<f64>> {
+    let array = floats(path)?;
+    shaped(path, if array.shape().get(1) == Some(&1) { array.remove_axis(Axis(1)) } else { array })
+}

@@ -1,0 +1,82 @@
+//! Values as NumPy files.
+
+use std::path::Path;
+
+use ndarray::{ArrayD, Dimension, IxDyn};
+use ndarray_npy::{ReadNpyError, ReadableElement, read_npy, write_npy};
+
+use crate::{DType, Error, Result, Status, Value, design::Design};
+
+impl Value {
+    /// Reads an array of any of NumPy's usual real types, if its values suit `dtype`. A matrix can be
+    /// read as a dense design.
+    pub fn read_npy(path: &Path, dtype: DType) -> Result<Self> {
+        let whole = |low: f64, high: f64| {
+            let array = floats(path)?;
+            let stray =
+                array.iter().copied().find(|value| value.fract() != 0.0 || !(low..=high).contains(value));
+            stray.map_or(Ok(array), |value| Err(refused(path, format!("has {value}, but must hold {dtype}"))))
+        };
+        Ok(match dtype {
+            DType::F64 => floats(path)?.into(),
+            DType::U8 => whole(0.0, 255.0)?.mapv(|value| value as u8).into(),
+            // Read as they are where possible, since a float cannot hold them all.
+            DType::I64 => match read_npy::<_, ArrayD<i64>>(path) {
+                Ok(array) => array.into(),
+                Err(_) => whole(-(2f64.powi(53)), 2f64.powi(53))?.mapv(|value| value as i64).into(),
+            },
+            DType::Design => Design::new(shaped(path, floats(path)?)?).into(),
+            DType::Status => return Err(refused(path, "cannot be read as a status".into())),
+        })
+    }
+
+    /// Writes an array. A status becomes three int64s along a last axis: its code (0 fine, 1 not positive
+    /// definite, 2 not finite), its block, and its pivot.
+    pub fn write_npy(&self, path: &Path) -> Result<()> {
+        let written = match (self.view::<f64>(), self.view::<i64>(), self.view::<u8>(), self.view::<Status>())
+        {
+            (Some(array), ..) => write_npy(path, &array),
+            (_, Some(array), ..) => write_npy(path, &array),
+            (_, _, Some(array), _) => write_npy(path, &array),
+            (.., Some(array)) => {
+                let fields = array.iter().flat_map(Status::fields).collect();
+                let fields = ArrayD::from_shape_vec(IxDyn(&[array.shape(), &[3]].concat()), fields);
+                write_npy(path, &fields.expect("three for each status"))
+            }
+            _ => return Err(refused(path, "cannot hold a design".into())),
+        };
+        written.map_err(|error| refused(path, error.to_string()))
+    }
+}
+
+pub(crate) fn refused(path: &Path, problem: String) -> Error {
+    Error::File { path: path.into(), problem }
+}
+
+pub(crate) fn shaped<D: Dimension>(path: &Path, array: ArrayD<f64>) -> Result<ndarray::Array<f64, D>> {
+    let problem = format!("has shape {:?}, but must be {}-dimensional", array.shape(), D::NDIM.unwrap_or(0));
+    array.into_dimensionality().map_err(|_| refused(path, problem))
+}
+
+/// Reads any of NumPy's usual real types.
+pub(crate) fn floats(path: &Path) -> Result<ArrayD<f64>> {
+    type Read = Result<ArrayD<f64>, ReadNpyError>;
+    fn widened<T: ReadableElement + Copy + Into<f64>>(path: &Path) -> Read {
+        read_npy::<_, ArrayD<T>>(path).map(|array| array.mapv(T::into))
+    }
+    let readers: [fn(&Path) -> Read; 8] = [
+        |path| read_npy(path),
+        |path| read_npy::<_, ArrayD<i64>>(path).map(|array| array.mapv(|value| value as f64)),
+        widened::<f32>,
+        widened::<i32>,
+        widened::<i16>,
+        widened::<i8>,
+        widened::<u8>,
+        widened::<bool>,
+    ];
+    let mut tries = readers.iter().map(|read| read(path));
+    match tries.find(|read| !matches!(read, Err(ReadNpyError::WrongDescriptor(_)))) {
+        Some(read) => read.map_err(|error| refused(path, error.to_string())),
+        None => Err(refused(path, "must hold float64, float32, signed integers, uint8 or booleans".into())),
+    }
+}

@@ -1,0 +1,116 @@
+//! Binds a graph's dimensions from its inputs, and asks each op what it needs at those sizes.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::{Buffer, Given, Node, Target};
+use crate::{
+    Error, GpuError, Result,
+    device::{Arg, Launch},
+    error::nearest,
+    graph::{Dim, Flat, FlatNode, Graph, Item, Ledger, Library, Shapes},
+    value::Layout,
+};
+
+/// Places and workspaces have their sizes, but all start at zero.
+pub(super) struct Bound {
+    pub buffers: Vec<Buffer>,
+    pub nodes: Vec<Node>,
+    pub body: Vec<Item>,
+    pub ledgers: Vec<Ledger>,
+}
+
+pub(super) fn bind(
+    graph: &Graph,
+    library: &Library,
+    given: &IndexMap<&str, Given>,
+    target: Target,
+) -> Result<Bound> {
+    let is_input = |name: &str| graph.inputs().any(|input| input.0 == name);
+    let is_output = |name: &str| given[name].resident && graph.output_names().any(|known| known == name);
+    if let Some(name) = given.keys().find(|name| !is_input(name) && !is_output(name)) {
+        let hint = nearest(name, graph.inputs().map(|input| input.0));
+        return Err(Error::input(*name, format!("is not an input of graph `{}`{hint}", graph.name())));
+    }
+    let flat = graph.flatten(library, &given.keys().copied().collect())?;
+    let sizes = dimensions(&flat, given)?;
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => *size,
+        Dim::Symbol(name) => sizes[name],
+    };
+    let buffers = flat.buffers.into_iter().map(|buffer| {
+        let (layout, in_arena) = match given.get(buffer.name.as_str()) {
+            Some(given) => (given.layout.clone(), !given.resident && target != Target::Cpu),
+            None => (Layout::array(buffer.dtype, &buffer.dims.iter().map(size).collect::<Vec<_>>()), true),
+        };
+        Buffer { name: buffer.name, role: buffer.role, place: in_arena.then(|| 0..layout.bytes()), layout }
+    });
+    let buffers: Vec<_> = buffers.collect();
+    let nodes = flat.nodes.into_iter().map(|node| {
+        let shapes = Shapes {
+            symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
+            ports: node.ports.iter().map(|&(port, _, id)| (port, buffers[id].layout.clone())).collect(),
+        };
+        let (launches, scratch) = match target {
+            Target::Cpu => (Vec::new(), node.op.cpu_workspace(&shapes)),
+            Target::Gpu(gpu) => {
+                let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
+                let mut kernels = node.op.cuda(&shapes, &gpu).ok_or_else(refused)?;
+                kernels.launches.retain(|launch| !launch.grid.contains(&0));
+                kernels.launches.iter().try_for_each(|launch| check(&node, launch, kernels.workspace))?;
+                (kernels.launches, kernels.workspace)
+            }
+        };
+        let (cost, workspace) = (node.op.cost(&shapes), 0..scratch.saturating_mul(size_of::<f64>()));
+        let FlatNode { path, op_name, op, ports, .. } = node;
+        Ok(Node { path, op_name, op, shapes, ports, workspace, launches, cost })
+    });
+    Ok(Bound { nodes: nodes.collect::<Result<_>>()?, buffers, body: flat.body, ledgers: flat.ledgers })
+}
+
+/// Finds the size of each symbol from what is given, which must agree with its declarations.
+fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<String, usize>> {
+    let mut sizes = HashMap::<&str, (usize, &str)>::new();
+    for (buffer, given) in flat.buffers.iter().filter_map(|buffer| Some((buffer, given.get(&*buffer.name)?)))
+    {
+        let layout = &given.layout;
+        let refused = |detail: String| {
+            let dims = buffer.dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
+            Error::input(&buffer.name, format!("is {layout}, but must be {}[{dims}]{detail}", buffer.dtype))
+        };
+        if layout.dtype != buffer.dtype || layout.shape.len() != buffer.dims.len() {
+            return Err(refused(String::new()));
+        }
+        for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
+            match dim {
+                Dim::Fixed(fixed) if *fixed == size => {}
+                Dim::Fixed(_) => return Err(refused(String::new())),
+                Dim::Symbol(name) => {
+                    let (known, source) = *sizes.entry(name).or_insert((size, &buffer.name));
+                    if known != size {
+                        return Err(refused(format!(", where `{source}` has {name} = {known}")));
+                    }
+                }
+            }
+        }
+    }
+    Ok(sizes.into_iter().map(|(name, (size, _))| (name.into(), size)).collect())
+}
+
+/// A misspelt port would otherwise reach its kernel as a null pointer.
+fn check(node: &FlatNode, launch: &Launch, scratch: usize) -> Result<()> {
+    let stray = launch.args.iter().find(|arg| match **arg {
+        Arg::Port(port) => {
+            !node.ports.iter().any(|bound| bound.0 == port) && !node.op.signature().has_port(port)
+        }
+        Arg::Workspace(offset) => offset > scratch,
+        Arg::Int(_) | Arg::Float(_) => false,
+    });
+    stray.map_or(Ok(()), |arg| {
+        Err(Error::graph(
+            &node.path,
+            format!("kernel `{}` is given {arg:?}, which its op lacks", launch.entry),
+        ))
+    })
+}

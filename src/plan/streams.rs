@@ -1,0 +1,116 @@
+//! Spreads a block's tasks over streams, and tells which tasks are then sure to precede which.
+
+use smallvec::SmallVec;
+
+use super::{Node, Task};
+use crate::device::Rates;
+
+/// What a wait for another stream is taken to cost, so that a chain stays on one.
+const WAIT_SECONDS: f64 = 2e-6;
+
+/// For each stream, how far into the block it is known to have got: the position after a task of its
+/// own, or 0.
+#[derive(Clone, Default)]
+pub(super) struct Clock(SmallVec<[usize; 8]>);
+
+impl Clock {
+    pub fn pass(&mut self, stream: usize, position: usize) {
+        self.0.resize(self.0.len().max(stream + 1), 0);
+        self.0[stream] = self.0[stream].max(position + 1);
+    }
+
+    /// Whether all that `other` has seen finish has finished by this clock too.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().enumerate().all(|(stream, &reached)| reached <= self.reached(stream))
+    }
+
+    fn reached(&self, stream: usize) -> usize {
+        self.0.get(stream).copied().unwrap_or(0)
+    }
+
+    fn join(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
+    }
+}
+
+/// List scheduling: each task in turn takes the stream on which it could start soonest.
+pub(super) struct Assignment {
+    /// By stream, its last task.
+    last: Vec<Option<usize>>,
+    /// By task: its stream, when it ends, and the clock then.
+    ends: Vec<(usize, f64, Clock)>,
+}
+
+impl Assignment {
+    pub fn new(streams: usize) -> Self {
+        Self { last: vec![None; streams], ends: Vec::new() }
+    }
+
+    /// The next task's stream, and which of the tasks that it is `after` it must wait for.
+    pub fn add(&mut self, after: &[usize], seconds: f64) -> (usize, Vec<usize>) {
+        let start = |stream: usize| {
+            let ready = |&task: &usize| {
+                self.ends[task].1 + if self.ends[task].0 == stream { 0.0 } else { WAIT_SECONDS }
+            };
+            after.iter().chain(&self.last[stream]).map(ready).fold(0.0, f64::max)
+        };
+        let starts = (0..self.last.len()).map(|stream| (stream, start(stream)));
+        let (stream, start) =
+            starts.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is at least one stream");
+
+        let (position, mut waits) = (self.ends.len(), Vec::new());
+        let mut clock =
+            self.last[stream].replace(position).map(|task| self.ends[task].2.clone()).unwrap_or_default();
+        for &task in after.iter().rev() {
+            if clock.reached(self.ends[task].0) <= task {
+                clock.join(&self.ends[task].2);
+                waits.push(task);
+            }
+        }
+        clock.pass(stream, position);
+        self.ends.push((stream, start + seconds, clock));
+        (stream, waits)
+    }
+}
+
+/// The clock at the start of each task.
+pub(super) fn clocks(tasks: &[Task]) -> Vec<Clock> {
+    let mut clocks: Vec<Clock> = Vec::with_capacity(tasks.len());
+    for before in predecessors(tasks) {
+        let mut clock = Clock::default();
+        for task in before {
+            clock.join(&clocks[task]);
+            clock.pass(tasks[task].stream, task);
+        }
+        clocks.push(clock);
+    }
+    clocks
+}
+
+/// An estimate of a block's time. Streams overlap their latencies, but share the device's throughput.
+pub(super) fn duration(tasks: &[Task], nodes: &[Node], rates: &Rates) -> f64 {
+    let (mut ends, mut busy) = (Vec::<f64>::with_capacity(tasks.len()), 0.0);
+    for (task, before) in tasks.iter().zip(predecessors(tasks)) {
+        let seconds = task.work.seconds(nodes, rates);
+        ends.push(seconds + before.map(|task| ends[task]).fold(0.0, f64::max));
+        if let super::Work::Node(node) = task.work {
+            busy += rates.seconds(nodes[node].cost, 0);
+        }
+    }
+    ends.into_iter().fold(busy, f64::max)
+}
+
+/// For each task, the one before it on its stream and those that it waits for.
+pub(crate) fn predecessors(tasks: &[Task]) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+    let mut last = vec![None; width(tasks)];
+    tasks
+        .iter()
+        .enumerate()
+        .map(move |(i, task)| last[task.stream].replace(i).into_iter().chain(task.waits.iter().copied()))
+}
+
+/// The number of streams that a block uses.
+pub(crate) fn width(tasks: &[Task]) -> usize {
+    tasks.iter().map(|task| task.stream + 1).max().unwrap_or(1)
+}
