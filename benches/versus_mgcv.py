@@ -26,7 +26,9 @@ FORMULA = " + ".join(["y ~ sex + centre", *SMOOTHS])
 def run(*command: str | Path) -> tuple[str, float]:
     """A command's output, and the seconds that it took."""
     start = time.perf_counter()
-    done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
     return done.stdout, time.perf_counter() - start
 
 

@@ -138,9 +138,7 @@ impl Engine {
             .writes(["deviance", "score", "gram"]);
         let (seconds, cost, program) = time(over_rows(pass.clone()), compact).await?;
         rates.scattered_flops = cost.scattered_flops / beyond(seconds, 0.0);
-        if let compiles @ 1.. = program.preparation().compiles {
-            rates.compile_seconds = program.preparation().starting.as_secs_f64() / compiles as f64;
-        }
+        let mut prepared = program.preparation().clone();
 
         let (seconds, cost, program) = time(over_rows(pass), dense.clone()).await?;
         rates.dense_flops = cost.dense_flops / beyond(seconds, cost.scattered_flops / rates.scattered_flops);
@@ -148,8 +146,13 @@ impl Engine {
         rates.transfer = on_gpu.then(|| report.bytes_to_device as f64 / report.uploading.as_secs_f64());
 
         let predict = Step::op("linear-predictor").reads(["x", "beta"]).writes(["eta"]);
-        let (seconds, cost, _) = time(over_rows(predict), dense).await?;
+        prepared.add(report);
+        let (seconds, cost, program) = time(over_rows(predict), dense).await?;
         rates.bandwidth = cost.bytes / beyond(seconds, 0.0);
+        prepared.add(program.preparation());
+        if prepared.compiles > 0 {
+            rates.compile_seconds = prepared.starting.as_secs_f64() / prepared.compiles as f64;
+        }
         Ok(rates)
     }
 

@@ -17,6 +17,9 @@ use crate::{
 /// No GPU starts in several times this, so below it nothing is measured or read.
 const TRIFLING_SECONDS: f64 = 0.03;
 
+/// Loading modules into a context and destroying it add about three quarters to the cost of creating it.
+const CONTEXT_LIFE: f64 = 1.75;
+
 pub(super) fn unusable(error: &GpuError) -> String {
     tracing::info!(%error, "falling back to the CPU");
     format!("the GPU could not be used: {error}")
@@ -101,7 +104,9 @@ impl Engine {
         let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
         let engine = self.clone();
         let compiles = self.compute(move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
-        let start = compiles as f64 * rates.compile_seconds + if started { 0.0 } else { rates.start_seconds };
+        // NVRTC gains little from more than three threads.
+        let compiling = compiles as f64 * rates.compile_seconds / self.0.cpu.threads().min(3) as f64;
+        let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds };
         let (total, parts) =
             (start + upload + work, format!("{start:.2} to start, {upload:.2} to upload, {work:.2} to run"));
         Ok((total < cpu, format!("estimated {cpu:.2} s on the CPU, and {total:.2} s ({parts}) on {name}")))

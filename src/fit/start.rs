@@ -9,7 +9,7 @@ use ndarray::{Array1, Array2};
 
 use super::{array, basis::Basis, one_fit, session::Session, square};
 use crate::{
-    Error, Inputs, Outputs, Resident, Result, Status,
+    Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
     model::{Model, Penalty},
     ops::Distribution,
 };
@@ -37,18 +37,34 @@ pub(super) struct Start {
 }
 
 pub(super) async fn find(session: &mut Session, model: &Model) -> Result<Start> {
-    // This first program decides where the rows will live, so it speaks for all the passes to come.
-    let gaussian = model.0.response.family.distribution() == Distribution::Gaussian;
-    let passes = match (gaussian, model.0.penalties.is_empty()) {
-        (true, _) => 3,
-        (false, true) => 7,
-        (false, false) => 28,
-    };
+    if session.engine.mode() == GpuMode::Auto {
+        place_rows(session, model).await?;
+    }
     let graph = session.graph("pass")?.set("weighting", "start")?;
     let inputs = session.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
-    let program = session.prepare(&graph, inputs, passes).await?;
+    let program = session.prepare(&graph, inputs, 1).await?;
     let (outputs, model) = (session.run(&program, Inputs::new()).await?, model.clone());
     session.engine.compute(move || Start::new(&model, &outputs)).await
+}
+
+/// The first program to use the rows decides where they live. So that the whole fit is weighed and not just
+/// its first pass, that program is `reml.toml`, with stand-ins for what is not known yet.
+async fn place_rows(session: &mut Session, model: &Model) -> Result<()> {
+    let (parts, zeros) = (&model.0, Array2::<f64>::zeros);
+    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
+    let inputs = session
+        .rows()
+        .with("map", zeros((q, p)))
+        .with("roots", zeros((r, p)))
+        .with("owner", Array1::<i64>::zeros(r));
+    let inputs = inputs.with("rho", zeros((1, parts.penalties.len()))).with("start", zeros((1, p)));
+    // An estimate takes each run to make four passes. A typical fit makes about this many times that.
+    let runs = match (parts.response.family.distribution(), r) {
+        (Distribution::Gaussian, _) => 1,
+        (_, 0) => 2,
+        _ => 6,
+    };
+    session.prepare(&session.graph("reml")?, inputs, runs).await.map(drop)
 }
 
 impl Start {

@@ -176,6 +176,7 @@ async fn random_graphs_give_what_their_statements_say(builder: Builder) {
     let engine: Engine = builder.library(library()).build().unwrap();
     for seed in 0..150 {
         let random = Random::new(seed);
+        println!("seed {seed}");
         let program = engine.prepare(&random.graph(), random.inputs(0), 3).await.unwrap();
         // Two at once, and then one in an arena that has been used.
         let (first, second) = tokio::join!(program.run(random.inputs(0)), program.run(random.inputs(1)));

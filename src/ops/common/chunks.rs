@@ -22,9 +22,11 @@ pub struct Chunks {
 impl Chunks {
     /// Each chunk keeps `sums` running totals.
     pub fn new(x: &Structure, sums: usize) -> Self {
-        // Enough rows that clearing and adding a chunk's sums is a small part of its work.
-        let least = (8 * ROWS).max(32 * sums / x.non_zeros().max(1));
-        let rows = x.rows().div_ceil(64).max(least).next_multiple_of(ROWS);
+        // Enough rows that clearing and adding a chunk's sums is a small part of its work, and for a
+        // wide design few enough chunks that their sums take about 128 MB.
+        let least = (4 * ROWS).max(128 * sums / x.non_zeros().max(1).pow(2));
+        let most = ((1 << 24) / sums.max(1)).clamp(8, 64);
+        let rows = x.rows().div_ceil(most).max(least).next_multiple_of(ROWS);
         Self { n: x.rows(), rows, count: x.rows().div_ceil(rows).max(1), sums, scratch: Tile::scratch(x) }
     }
 
