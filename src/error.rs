@@ -91,6 +91,14 @@ pub enum GpuError {
         /// The op's name.
         op: String,
     },
+    /// A kernel's grid, block or shared memory is beyond CUDA's limits, as with over 65,535 fits.
+    #[error("node `{node}` is too large for a GPU: {launch}")]
+    TooLarge {
+        /// The node's path.
+        node: String,
+        /// The launch that it asked for.
+        launch: String,
+    },
     /// NVRTC refused a kernel.
     #[error("kernel `{name}` did not compile: {log}")]
     Compile {

@@ -1,9 +1,9 @@
 //! Values as NumPy files.
 
-use std::path::Path;
+use std::{fs::File, path::Path};
 
 use ndarray::{ArrayD, Dimension, IxDyn};
-use ndarray_npy::{ReadNpyError, ReadableElement, read_npy, write_npy};
+use ndarray_npy::{ReadNpyError, ReadableElement, npy::header::Header, read_npy, write_npy};
 
 use crate::{DType, Error, Result, Status, Value, design::Design};
 
@@ -21,7 +21,7 @@ impl Value {
             DType::F64 => floats(path)?.into(),
             DType::U8 => whole(0.0, 255.0)?.mapv(|value| value as u8).into(),
             // Read as they are where possible, since a float cannot hold them all.
-            DType::I64 => match read_npy::<_, ArrayD<i64>>(path) {
+            DType::I64 => match check_length(path).map(|()| read_npy::<_, ArrayD<i64>>(path))? {
                 Ok(array) => array.into(),
                 Err(_) => whole(-(2f64.powi(53)), 2f64.powi(53))?.mapv(|value| value as i64).into(),
             },
@@ -53,6 +53,17 @@ pub(crate) fn refused(path: &Path, problem: String) -> Error {
     Error::File { path: path.into(), problem }
 }
 
+/// The reader allocates whatever a header claims, so a damaged one could exhaust the memory.
+pub(crate) fn check_length(path: &Path) -> Result<()> {
+    let mut file = File::open(path).map_err(|error| refused(path, error.to_string()))?;
+    let shape = Header::from_reader(&mut file).map_err(|error| refused(path, error.to_string()))?.shape;
+    let elements = shape.iter().fold(1u64, |count, &size| count.saturating_mul(size as u64));
+    if file.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < elements) {
+        return Err(refused(path, format!("is too short for its shape, {shape:?}")));
+    }
+    Ok(())
+}
+
 pub(crate) fn shaped<D: Dimension>(path: &Path, array: ArrayD<f64>) -> Result<ndarray::Array<f64, D>> {
     let problem = format!("has shape {:?}, but must be {}-dimensional", array.shape(), D::NDIM.unwrap_or(0));
     array.into_dimensionality().map_err(|_| refused(path, problem))
@@ -60,6 +71,7 @@ pub(crate) fn shaped<D: Dimension>(path: &Path, array: ArrayD<f64>) -> Result<nd
 
 /// Reads any of NumPy's usual real types.
 pub(crate) fn floats(path: &Path) -> Result<ArrayD<f64>> {
+    check_length(path)?;
     type Read = Result<ArrayD<f64>, ReadNpyError>;
     fn widened<T: ReadableElement + Copy + Into<f64>>(path: &Path) -> Read {
         read_npy::<_, ArrayD<T>>(path).map(|array| array.mapv(T::into))

@@ -9,7 +9,7 @@ use fitgraph::{
     plan::Target,
 };
 
-use crate::{Failure, args, print};
+use crate::{Failure, args, print, tell};
 
 pub async fn run(args: args::Run) -> Result<(), Failure> {
     let (engine, graph, inputs) = load(&args.job)?;
@@ -47,13 +47,23 @@ fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
             .set(name.trim(), text.trim().parse::<toml::Value>().unwrap_or_else(|_| text.trim().into()))?;
     }
 
-    fs::read_dir(&job.inputs).map_err(|error| refused(&job.inputs, error))?;
+    let files = fs::read_dir(&job.inputs).map_err(|error| refused(&job.inputs, error))?;
+    let files: Vec<_> = files.filter_map(|file| file.ok()?.file_name().into_string().ok()).collect();
     let mut inputs = Inputs::new();
     for (name, dtype, optional) in graph.inputs() {
-        let path = job.inputs.join(file_name(name)?);
+        let file = file_name(name)?;
+        if optional && !files.contains(&file) {
+            let near = files.iter().find(|other| {
+                strsim::osa_distance(&other.to_lowercase(), &file.to_lowercase()) <= name.len() / 4
+            });
+            near.iter().for_each(|near| {
+                tell(&format!("warning: there is no {file}, and {near} is not read instead"))
+            });
+            continue;
+        }
         // A malformed type is left for validation to explain.
-        if let Some(dtype) = dtype.filter(|_| !optional || path.exists()) {
-            inputs = inputs.with(name, &Resident::new(Value::read_npy(&path, dtype)?));
+        if let Some(dtype) = dtype {
+            inputs = inputs.with(name, &Resident::new(Value::read_npy(&job.inputs.join(file), dtype)?));
         }
     }
     Ok((job.compute.builder()?.library(library).build()?, graph, inputs))
@@ -67,6 +77,9 @@ fn read_graph(path: &Path) -> Result<Graph> {
 /// Writes beside the folder's other files only once every output is whole.
 fn write(outputs: &Outputs, folder: &Path) -> Result<()> {
     let names = outputs.iter().map(|(name, _)| file_name(name)).collect::<Result<Vec<_>>>()?;
+    if let Some(path) = names.iter().map(|name| folder.join(name)).find(|path| path.is_dir()) {
+        return Err(refused(&path, "is a folder"));
+    }
     let drafts = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
     let drafts = drafts.map_err(|error| refused(folder, error.kind()))?;
     outputs

@@ -8,7 +8,7 @@ use ndarray_npy::read_npy;
 use super::Matrices;
 use crate::{
     Result,
-    npy::{floats, refused, shaped},
+    npy::{check_length, floats, refused, shaped},
 };
 
 impl Matrices {
@@ -34,6 +34,7 @@ impl Matrices {
                     "is missing, and penalties must be numbered from 0 with no gaps".into(),
                 ));
             }
+            check_length(&path)?;
             let penalty =
                 read_npy(&path).map_err(|error| refused(&path, format!("must be float64: {error}")))?;
             matrices.penalties.push(shaped(&path, penalty)?);

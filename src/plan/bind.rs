@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::{Buffer, Given, Node, Target};
 use crate::{
     Error, GpuError, Result,
-    device::{Arg, Launch},
+    device::{Arg, GpuSpec, Launch},
     error::nearest,
     graph::{Dim, Flat, FlatNode, Graph, Item, Ledger, Library, Shapes},
     value::Layout,
@@ -58,7 +58,10 @@ pub(super) fn bind(
                 let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
                 let mut kernels = node.op.cuda(&shapes, &gpu).ok_or_else(refused)?;
                 kernels.launches.retain(|launch| !launch.grid.contains(&0));
-                kernels.launches.iter().try_for_each(|launch| check(&node, launch, kernels.workspace))?;
+                kernels
+                    .launches
+                    .iter()
+                    .try_for_each(|launch| check(&node, launch, kernels.workspace, &gpu))?;
                 (kernels.launches, kernels.workspace)
             }
         };
@@ -98,8 +101,20 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<Stri
     Ok(sizes.into_iter().map(|(name, (size, _))| (name.into(), size)).collect())
 }
 
-/// A misspelt port would otherwise reach its kernel as a null pointer.
-fn check(node: &FlatNode, launch: &Launch, scratch: usize) -> Result<()> {
+/// Finds now, while the CPU can still be chosen, what the driver would refuse later. And a misspelt port
+/// would reach its kernel as a null pointer.
+fn check(node: &FlatNode, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Result<()> {
+    let Launch { entry, grid, threads, shared_bytes, .. } = launch;
+    if grid[0] >= 1 << 31
+        || grid[1].max(grid[2]) >= 1 << 16
+        || *threads > 1024
+        || *shared_bytes > gpu.shared_bytes
+    {
+        let launch = format!(
+            "`{entry}` on a grid of {grid:?}, with {threads} threads and {shared_bytes} shared bytes"
+        );
+        return Err(GpuError::TooLarge { node: node.path.clone(), launch }.into());
+    }
     let stray = launch.args.iter().find(|arg| match **arg {
         Arg::Port(port) => {
             !node.ports.iter().any(|bound| bound.0 == port) && !node.op.signature().has_port(port)

@@ -174,17 +174,24 @@ fn the_checker_catches_each_removed_dependency_and_a_misplaced_buffer() {
 
 async fn random_graphs_give_what_their_statements_say(builder: Builder) {
     let engine: Engine = builder.library(library()).build().unwrap();
-    for seed in 0..150 {
-        let random = Random::new(seed);
+    let seeds = if engine.mode() == fitgraph::GpuMode::Off { 150 } else { 1000 };
+    for seed in 0..seeds {
         println!("seed {seed}");
+        let random = Random::new(seed);
         let program = engine.prepare(&random.graph(), random.inputs(0), 3).await.unwrap();
-        // Two at once, and then one in an arena that has been used.
-        let (first, second) = tokio::join!(program.run(random.inputs(0)), program.run(random.inputs(1)));
-        for (salt, outputs) in [first, second, program.run(random.inputs(2)).await].into_iter().enumerate() {
-            let (outputs, (want, mixes)) = (outputs.unwrap(), random.interpret(salt));
-            assert_eq!(outputs.report().ops["mix"], mixes, "seed {seed}");
-            for (name, _) in outputs.iter() {
-                assert!(outputs.slice::<i64>(name).unwrap() == want[name], "seed {seed}: {name} differs");
+        let start = |salt: usize| {
+            let (program, inputs) = (program.clone(), random.inputs(salt % 2));
+            tokio::spawn(async move { program.run(inputs).await.unwrap() })
+        };
+        // Several at once, and then one more in an arena that has been used.
+        let wanted = [0, 1].map(|salt| random.interpret(salt));
+        for salts in [0..if seed % 30 == 0 { 40 } else { 2 }, 0..1] {
+            for (salt, run) in salts.map(start).collect::<Vec<_>>().into_iter().enumerate() {
+                let (outputs, (want, mixes)) = (run.await.unwrap(), &wanted[salt % 2]);
+                assert_eq!(outputs.report().ops["mix"], *mixes, "seed {seed}");
+                for (name, _) in outputs.iter() {
+                    assert!(outputs.slice::<i64>(name).unwrap() == want[name], "seed {seed}: {name} differs");
+                }
             }
         }
     }

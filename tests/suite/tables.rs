@@ -89,6 +89,9 @@ fn arrays_may_have_any_real_type_and_order() {
 
     write_npy(path("S1.npy"), &Array2::<f64>::eye(2)).unwrap();
     assert!(Matrices::read(folder.path()).unwrap_err().to_string().contains("S0.npy: is missing"));
+    write_npy(path("y.npy"), &Array1::<f64>::zeros(1000)).unwrap();
+    fs::write(path("y.npy"), &fs::read(path("y.npy")).unwrap()[..200]).unwrap();
+    assert!(Matrices::read(folder.path()).unwrap_err().to_string().contains("y.npy: is too short"));
     fs::write(path("y.npy"), "1,0,1").unwrap();
     assert!(Matrices::read(folder.path()).unwrap_err().to_string().contains("y.npy: "));
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::HashMap,
     ffi::{CString, c_void},
     future::poll_fn,
@@ -17,7 +17,7 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute},
 };
 
-use super::{Event, Image, Result, Stream, describe, fault};
+use super::{Event, Image, Memory, Result, Stream, describe, fault};
 use crate::{
     GpuError,
     device::{GpuSpec, Launch, Source},
@@ -26,8 +26,9 @@ use crate::{
 /// A context, current on the thread that made it. Its raw handles keep it from leaving that thread.
 pub(crate) struct Context {
     pub(super) raw: Arc<CudaContext>,
-    /// The caller's stream, and an event to mark it with.
-    caller: Option<(Arc<CudaStream>, Event)>,
+    caller: Option<Arc<CudaStream>>,
+    /// To mark callers' streams with, once there are any.
+    mark: OnceCell<Event>,
     modules: RefCell<HashMap<Source, sys::CUmodule>>,
     /// Whether it had to be created.
     pub(super) is_new: bool,
@@ -70,10 +71,8 @@ impl Context {
             None => return Err(GpuError::NoDevice { ordinal, cause: format!("the driver lists {count}") }),
         };
         raw.bind_to_thread().map_err(fault("entering its context"))?;
-        let mut context =
-            Self { raw, is_new, caller: None, modules: RefCell::default(), active: Instant::now().into() };
-        context.caller = caller.map(|stream| Ok((stream, Event::new(&context)?))).transpose()?;
-        Ok(context)
+        let (mark, modules) = Default::default();
+        Ok(Self { raw, is_new, caller, mark, modules, active: Instant::now().into() })
     }
 
     /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
@@ -99,13 +98,19 @@ impl Context {
         result::mem_get_info().map_or(0, |info| info.0)
     }
 
-    /// Puts a stream's next work after all that the caller's stream has been given so far.
-    pub fn follow_caller(&self, stream: &Stream) -> Result<()> {
-        let Some((caller, event)) = &self.caller else { return Ok(()) };
-        // SAFETY: both handles are live, and of this context.
-        unsafe { result::event::record(event.raw(), caller.cu_stream()) }
-            .map_err(fault("marking the caller's stream"))?;
-        stream.wait(event)
+    /// Puts a stream's next work after all that the caller's stream, and those of `lent`, have been given.
+    pub fn follow_caller(&self, stream: &Stream, lent: &[Arc<Memory>]) -> Result<()> {
+        for caller in self.caller.iter().chain(lent.iter().filter_map(|memory| memory.lenders_stream())) {
+            let mark = self
+                .mark
+                .get()
+                .map_or_else(|| Event::new(self).map(|new| self.mark.get_or_init(|| new)), Ok)?;
+            // SAFETY: both handles are live, and of this context.
+            unsafe { result::event::record(mark.raw(), caller.cu_stream()) }
+                .map_err(fault("marking the caller's stream"))?;
+            stream.wait(mark)?;
+        }
+        Ok(())
     }
 
     /// Waits for a stream, calling `meanwhile` as it does. The thread's other jobs go on.

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
-use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError, result, sys};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
 
 use super::{Context, Result, fault};
 use crate::GpuError;
@@ -18,8 +18,8 @@ pub(crate) struct Memory {
     context: Arc<CudaContext>,
     address: u64,
     bytes: usize,
-    /// A caller's slice, which frees itself.
-    lender: Option<Arc<dyn Any + Send + Sync>>,
+    /// A caller's slice, which frees itself, and its stream.
+    lender: Option<(Arc<dyn Any + Send + Sync>, Arc<CudaStream>)>,
 }
 
 impl Memory {
@@ -37,7 +37,11 @@ impl Memory {
     pub fn lent<T: Send + Sync + 'static>(slice: Arc<CudaSlice<T>>) -> Self {
         let (context, address, bytes) =
             (slice.context().clone(), slice.device_ptr(slice.stream()).0, slice.num_bytes());
-        Self { context, address, bytes, lender: Some(slice) }
+        Self { context, address, bytes, lender: Some((slice.clone(), slice.stream().clone())) }
+    }
+
+    pub(super) fn lenders_stream(&self) -> Option<&Arc<CudaStream>> {
+        self.lender.as_ref().map(|lender| &lender.1)
     }
 
     pub fn is_in(&self, context: &Context) -> bool {

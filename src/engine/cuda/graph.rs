@@ -56,7 +56,10 @@ impl Lowering<'_> {
         // A task with nothing to run hands on the nodes before it.
         let mut ends: Vec<Vec<GraphNode>> = Vec::with_capacity(tasks.len());
         let mut is_last = vec![true; tasks.len()];
-        for (task, before) in tasks.iter().zip(predecessors(tasks)) {
+        // Regions take turns. With nested ones side by side, driver 580 can launch a graph that never ends.
+        let mut region = None;
+        for (i, (task, before)) in tasks.iter().zip(predecessors(tasks)).enumerate() {
+            let before = before.chain(task.work.blocks().next().and_then(|_| region.replace(i)));
             let after = distinct(
                 before.inspect(|&earlier| is_last[earlier] = false).flat_map(|earlier| &ends[earlier]),
             );

@@ -106,7 +106,7 @@ impl Instance {
         }
 
         self.in_flight = true;
-        context.follow_caller(self.stream())?;
+        context.follow_caller(self.stream(), &residents::lent(inputs))?;
         if let Some(graph) = &self.graph {
             let entries = || self.memory.pinned.signals()[1..].iter().map(|entries| entries.load(Relaxed));
             let before: Vec<u64> = entries().collect();

@@ -22,6 +22,7 @@ use super::{Engine, Executor, Inputs, Outputs, Report, control::Control, lock};
 use crate::{
     Error, GpuError, Result,
     device::cuda::{Context, Gpu, Owned},
+    graph::Role,
     plan::Plan,
 };
 
@@ -63,9 +64,14 @@ impl Pool {
             }
             let kernels = images.load(context, &plan, as_graph)?;
             let instance = Instance::new(context, &plan, &kernels)?;
+            // Runs that write to a caller's buffer take turns. Otherwise a cancelled one, which the caller
+            // cannot wait for, could write after the next.
+            let lent =
+                plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
+            let most = if lent { 1 } else { MOST_IN_FLIGHT };
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
-            let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(MOST_IN_FLIGHT)));
+            let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(most)));
             Ok((Owned::new(owner, Self { plan, kernels, idle, places }), report))
         };
         gpu.run(prepare).await

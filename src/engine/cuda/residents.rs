@@ -72,3 +72,8 @@ pub fn address(context: &Context, name: &str, resident: &Resident) -> Result<u64
         _ => Err(Error::input(name, "is resident on another device than the GPU that this program runs on")),
     }
 }
+
+pub fn lent(inputs: &Inputs) -> Vec<Arc<Memory>> {
+    let homes = inputs.residents().map(|(_, resident)| resident.home());
+    homes.filter_map(|home| if let Home::Lent(memory) = home { Some(memory) } else { None }).collect()
+}
