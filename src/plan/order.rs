@@ -96,7 +96,7 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
             if access == Access::Read {
                 readers.push(task.index());
             } else {
-                conflicts.extend(readers.drain(..));
+                conflicts.append(readers);
                 *writer = Some(task.index());
             }
         });

@@ -76,16 +76,13 @@ async fn on_gpu_a_callers_buffers_are_used_in_place_after_its_streams_work() {
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_a_plan_that_does_not_fit_gives_the_bytes_and_moves_nothing() {
-    let data = Resident::new(Array1::<f64>::zeros(1000));
+    let data = Resident::new(Array1::<f64>::zeros(500));
     let graph = Graph::new("g")
         .input("data", "f64[n]")
         .local("huge", "f64[n, n, n, n]")
         .step(Step::op("fill").writes(["to = huge"]));
     let error =
         gpu_builder().build().unwrap().run(&graph, Inputs::new().with("data", &data)).await.unwrap_err();
-    assert!(
-        matches!(error, Error::Gpu(GpuError::Memory { needed: 8_000_000_008_000, free: 1.. })),
-        "{error}"
-    );
+    assert!(matches!(error, Error::Gpu(GpuError::Memory { needed: 500_000_004_000, free: 1.. })), "{error}");
     cpu().run(&Graph::new("g").input("data", "f64[n]"), Inputs::new().with("data", &data)).await.unwrap();
 }

@@ -98,7 +98,7 @@ impl Gpu {
         let (mut answer, sent) = (pin!(receive(answer)), Instant::now());
         poll_fn(|task| {
             let poll = answer.as_mut().poll(task);
-            if poll.is_pending() && sent.elapsed() < Duration::from_millis(1) {
+            if poll.is_pending() && sent.elapsed() < Duration::from_millis(5) {
                 task.waker().wake_by_ref();
             }
             poll
