@@ -55,5 +55,6 @@ async fn on_gpu_after_a_fault_auto_starts_again_and_required_fails() {
     assert!(rescued.converged && (rescued.reml - sound.reml).abs() < 1e-4);
     assert_eq!(rescued.execution.path, Path::Mixed);
     assert!(rescued.warnings[0].contains("started again on the CPU"), "{:?}", rescued.warnings);
-    assert!(matches!(fit(&required, &model, &options).await, Err(Error::Gpu(GpuError::Fault { .. }))));
+    let error = fit(&required, &model, &options).await.unwrap_err();
+    assert!(matches!(error, Error::Gpu(GpuError::Fault { .. })), "{error}");
 }

@@ -94,8 +94,8 @@ impl Context {
         })
     }
 
-    pub fn free_bytes(&self) -> usize {
-        result::mem_get_info().map_or(0, |info| info.0)
+    pub fn free_bytes(&self) -> Result<usize> {
+        result::mem_get_info().map(|info| info.0).map_err(fault("reading its free memory"))
     }
 
     /// Puts a stream's next work after all that the caller's stream, and those of `lent`, have been given.

@@ -29,7 +29,7 @@ impl Memory {
             Ok(address) => Ok(Self { context: context.raw.clone(), address, bytes, lender: None }),
             Err(DriverError(
                 sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY | sys::CUresult::CUDA_ERROR_INVALID_VALUE,
-            )) => Err(GpuError::Memory { needed: bytes, free: context.free_bytes() }),
+            )) => Err(GpuError::Memory { needed: bytes, free: context.free_bytes()? }),
             Err(error) => Err(fault("allocating")(error)),
         }
     }

@@ -57,8 +57,10 @@ impl Pool {
         let (images, owner) = (Images::find(engine, &gpu, &plan, as_graph).await?, gpu.clone());
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
-            let (needed, free) =
-                (plan.arena_bytes().saturating_add(residents::unplaced_bytes(&inputs)), context.free_bytes());
+            let (needed, free) = (
+                plan.arena_bytes().saturating_add(residents::unplaced_bytes(&inputs)),
+                context.free_bytes()?,
+            );
             if needed > free {
                 return Err(GpuError::Memory { needed, free }.into());
             }
