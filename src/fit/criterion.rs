@@ -9,13 +9,13 @@ use super::{
     likelihood::Likelihood,
     newton::{Objective, Point},
     one_fit,
-    session::Session,
+    runner::Runner,
     start::Start,
 };
 use crate::{Error, Inputs, Outputs, Program, Resident, Result, Status, model::Model, ops::Distribution};
 
 pub(super) struct Criterion<'a> {
-    session: &'a mut Session,
+    runner: &'a mut Runner,
     program: Program,
     start: Arc<Start>,
     likelihood: Arc<Likelihood>,
@@ -33,20 +33,20 @@ pub(super) struct State {
 }
 
 impl<'a> Criterion<'a> {
-    pub async fn new(session: &'a mut Session, model: &Model, start: Arc<Start>) -> Result<Self> {
-        let mut inputs = start.penalised(session.rows()).with("start", one_fit(&start.beta));
+    pub async fn new(runner: &'a mut Runner, model: &Model, start: Arc<Start>) -> Result<Self> {
+        let mut inputs = start.penalised(runner.rows()).with("start", one_fit(&start.beta));
         if model.0.response.family.distribution() == Distribution::Gaussian {
             let beta = Resident::new(one_fit(&start.pilot));
-            let pilot = session.run_once("pass", session.rows().with("beta", &beta)).await?;
+            let pilot = runner.run_once("pass", runner.rows().with("beta", &beta)).await?;
             inputs = inputs.with("pilot_beta", &beta);
             for (name, value) in pilot.iter() {
                 inputs = inputs.with(&format!("pilot_{name}"), &Resident::new(value.clone()));
             }
         }
-        let program = session.prepare(&session.graph("reml")?, inputs, 1).await?;
+        let program = runner.prepare(&runner.graph("reml")?, inputs, 1).await?;
         let (model, free) = (model.clone(), start.basis.unpenalised().len());
-        let likelihood = session.engine.compute(move || Ok(Likelihood::new(&model.0.response, free))).await?;
-        Ok(Self { session, program, start, likelihood: Arc::new(likelihood) })
+        let likelihood = runner.engine.compute(move || Ok(Likelihood::new(&model.0.response, free))).await?;
+        Ok(Self { runner, program, start, likelihood: Arc::new(likelihood) })
     }
 }
 
@@ -56,9 +56,9 @@ impl Objective for Criterion<'_> {
     async fn evaluate(&mut self, rho: &[f64], near: Option<&State>) -> Result<Point<State>> {
         let guess = near.map_or_else(|| self.start.beta.clone(), |near| near.predict(rho));
         let changes = Inputs::new().with("rho", one_fit(rho)).with("start", one_fit(&guess));
-        let outputs = self.session.run(&self.program, changes).await?;
+        let outputs = self.runner.run(&self.program, changes).await?;
         let (start, likelihood, rho) = (self.start.clone(), self.likelihood.clone(), rho.to_vec());
-        self.session.engine.compute(move || assemble(&start, &likelihood, rho, &outputs)).await
+        self.runner.engine.compute(move || assemble(&start, &likelihood, rho, &outputs)).await
     }
 }
 

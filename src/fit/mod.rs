@@ -9,7 +9,7 @@ mod inference;
 mod likelihood;
 mod newton;
 mod result;
-mod session;
+mod runner;
 mod significance;
 mod start;
 mod summary;
@@ -19,7 +19,7 @@ use std::{sync::Arc, time::Instant};
 use criterion::Criterion;
 use ndarray::{ArrayView1, Axis};
 pub use result::{Coefficient, Fit, Fitted, Smooth};
-use session::Session;
+use runner::Runner;
 use tracing::Instrument;
 
 use crate::{Engine, Error, GpuMode, Result, model::Model};
@@ -74,41 +74,41 @@ impl Default for Options {
 /// ```
 pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fit> {
     let started = Instant::now();
-    let mut session = Session::new(engine.clone(), model);
-    let mut result = attempt(&mut session, model, options).instrument(tracing::info_span!("fit")).await;
+    let mut runner = Runner::new(engine.clone(), model);
+    let mut result = attempt(&mut runner, model, options).instrument(tracing::info_span!("fit")).await;
     if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode()) {
-        let (reason, lost) = (format!("started again on the CPU, because {error}"), session.report);
-        session = Session::new(engine.without_gpu()?, model);
-        result = attempt(&mut session, model, options).await.map(|mut fit| {
+        let (reason, lost) = (format!("started again on the CPU, because {error}"), runner.report);
+        runner = Runner::new(engine.without_gpu()?, model);
+        result = attempt(&mut runner, model, options).await.map(|mut fit| {
             fit.warnings.push(format!("the fit {reason}"));
             fit
         });
-        let on_cpu = std::mem::replace(&mut session.report, lost);
-        session.report.add(&crate::Report { reason, ..on_cpu });
+        let on_cpu = std::mem::replace(&mut runner.report, lost);
+        runner.report.add(&crate::Report { reason, ..on_cpu });
     }
-    result.map(|fit| Fit { execution: session.report, elapsed: started.elapsed(), ..fit })
+    result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
 }
 
-async fn attempt(session: &mut Session, model: &Model, options: &Options) -> Result<Fit> {
-    let start = Arc::new(start::find(session, model).await?);
-    let mut criterion = Criterion::new(session, model, start.clone()).await?;
+async fn attempt(runner: &mut Runner, model: &Model, options: &Options) -> Result<Fit> {
+    let start = Arc::new(start::find(runner, model).await?);
+    let mut criterion = Criterion::new(runner, model, start.clone()).await?;
     let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options).await?;
 
     let (rho, beta) = (one_fit(&optimum.rho), one_fit(&optimum.point.state.beta));
-    let inputs = start.penalised(session.rows()).with("rho", rho).with("beta", beta);
-    let outputs = session.run_once("covariance", inputs).await?;
+    let inputs = start.penalised(runner.rows()).with("rho", rho).with("beta", beta);
+    let outputs = runner.run_once("covariance", inputs).await?;
     let (own, basis) = (model.clone(), start.clone());
     let summarise = move || inference::summarise(&own, &basis, &optimum, &outputs);
-    let (mut fit, working) = session.engine.compute(summarise).await?;
+    let (mut fit, working) = runner.engine.compute(summarise).await?;
 
     if options.fitted {
         let inputs = working
-            .with("x", &session.x)
+            .with("x", &runner.x)
             .with("map", &start.map)
-            .with_optional("offset", session.offset.as_ref());
-        let outputs = session.run_once("fitted", inputs).await?;
+            .with_optional("offset", runner.offset.as_ref());
+        let outputs = runner.run_once("fitted", inputs).await?;
         let family = fit.family;
-        fit.fitted = Some(session.engine.compute(move || Fitted::new(family, &outputs)).await?);
+        fit.fitted = Some(runner.engine.compute(move || Fitted::new(family, &outputs)).await?);
     }
     Ok(fit)
 }

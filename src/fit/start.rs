@@ -7,7 +7,7 @@ use faer::{
 };
 use ndarray::{Array1, Array2};
 
-use super::{array, basis::Basis, one_fit, session::Session, square};
+use super::{array, basis::Basis, one_fit, runner::Runner, square};
 use crate::{
     Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
     model::{Model, Penalty},
@@ -36,23 +36,23 @@ pub(super) struct Start {
     pub pilot: Vec<f64>,
 }
 
-pub(super) async fn find(session: &mut Session, model: &Model) -> Result<Start> {
-    if session.engine.mode() == GpuMode::Auto {
-        place_rows(session, model).await?;
+pub(super) async fn find(runner: &mut Runner, model: &Model) -> Result<Start> {
+    if runner.engine.mode() == GpuMode::Auto {
+        place_rows(runner, model).await?;
     }
-    let graph = session.graph("pass")?.set("weighting", "start")?;
-    let inputs = session.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
-    let program = session.prepare(&graph, inputs, 1).await?;
-    let (outputs, model) = (session.run(&program, Inputs::new()).await?, model.clone());
-    session.engine.compute(move || Start::new(&model, &outputs)).await
+    let graph = runner.graph("pass")?.set("weighting", "start")?;
+    let inputs = runner.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
+    let program = runner.prepare(&graph, inputs, 1).await?;
+    let (outputs, model) = (runner.run(&program, Inputs::new()).await?, model.clone());
+    runner.engine.compute(move || Start::new(&model, &outputs)).await
 }
 
 /// The first program to use the rows decides where they live. So that the whole fit is weighed and not just
 /// its first pass, that program is `reml.toml`, with stand-ins for what is not known yet.
-async fn place_rows(session: &mut Session, model: &Model) -> Result<()> {
+async fn place_rows(runner: &mut Runner, model: &Model) -> Result<()> {
     let (parts, zeros) = (&model.0, Array2::<f64>::zeros);
     let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
-    let inputs = session
+    let inputs = runner
         .rows()
         .with("map", zeros((q, p)))
         .with("roots", zeros((r, p)))
@@ -64,7 +64,7 @@ async fn place_rows(session: &mut Session, model: &Model) -> Result<()> {
         (_, 0) => 2,
         _ => 6,
     };
-    session.prepare(&session.graph("reml")?, inputs, runs).await.map(drop)
+    runner.prepare(&runner.graph("reml")?, inputs, runs).await.map(drop)
 }
 
 impl Start {

@@ -5,7 +5,7 @@ use ndarray::ArrayView1;
 use super::one_fit;
 use crate::{Engine, Family, Inputs, Outputs, Program, Report, Resident, Result, graph::Graph, model::Model};
 
-pub(super) struct Session {
+pub(super) struct Runner {
     pub engine: Engine,
     pub report: Report,
     pub x: Resident,
@@ -15,7 +15,7 @@ pub(super) struct Session {
     family: Family,
 }
 
-impl Session {
+impl Runner {
     pub fn new(engine: Engine, model: &Model) -> Self {
         let response = &model.0.response;
         Self {
