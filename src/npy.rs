@@ -31,7 +31,7 @@ impl Value {
     }
 
     /// Writes an array. A status becomes three int64s along a last axis: its code (0 fine, 1 not positive
-    /// definite, 2 not finite), its block, and its pivot.
+    /// definite, 2 not finite, 3 not converged), its block, and its pivot.
     pub fn write_npy(&self, path: &Path) -> Result<()> {
         let written = match (self.view::<f64>(), self.view::<i64>(), self.view::<u8>(), self.view::<Status>())
         {

@@ -51,7 +51,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// What a numerical node reports: fine, not positive definite, or not finite.
+/// What a numerical node reports: fine, not positive definite, not finite, or not converged.
 ///
 /// `struct Status` in `prelude.cuh` has the same layout.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -75,6 +75,11 @@ impl Status {
     /// Matrix `block` holds a NaN or an infinity, which no ridge can mend.
     pub fn not_finite(block: usize) -> Self {
         Self { code: 2, block: block as u64, ..Self::FINE }
+    }
+
+    /// An iteration on matrix `block` reached its limit. A `retry` does not raise its ridge for that.
+    pub fn not_converged(block: usize) -> Self {
+        Self { code: 3, block: block as u64, ..Self::FINE }
     }
 
     #[cfg(feature = "files")]
@@ -108,7 +113,8 @@ impl fmt::Display for Status {
         match self.code {
             0 => write!(f, "fine"),
             1 => write!(f, "block {} is not positive definite at pivot {}", self.block, self.pivot),
-            _ => write!(f, "block {} is not finite", self.block),
+            2 => write!(f, "block {} is not finite", self.block),
+            _ => write!(f, "the iteration on block {} did not converge", self.block),
         }
     }
 }

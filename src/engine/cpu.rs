@@ -58,7 +58,7 @@ impl Instance {
     ) -> Result<Outputs> {
         let started = Instant::now();
         let inputs = plan.buffers.iter().map(|buffer| match buffer.role {
-            Role::Input => match &inputs.0[&buffer.name].0 {
+            Role::Input => match &inputs.named[&buffer.name].0 {
                 Kind::Host(value) => Ok(Some(value.clone())),
                 Kind::Resident(resident) => settle(&buffer.name, resident, &report.reason).map(Some),
             },
@@ -69,7 +69,12 @@ impl Instance {
         Run { plan, inputs, arena: cast_slice_mut(&mut self.0), control }.tasks(&plan.body)?;
         control.count(&mut report);
         report.running = started.elapsed();
-        Outputs::collect(plan, cast_slice(&self.0), report)
+        let arena: &[u8] = cast_slice(&self.0);
+        let kept = plan.kept().map(|(buffer, place)| {
+            let home = Home::Host(Value::from_bytes(&buffer.layout, &arena[place]), report.reason.clone());
+            (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
+        });
+        Outputs::collect(plan, arena, kept.collect(), report)
     }
 }
 

@@ -36,7 +36,7 @@ impl Resident {
     /// Takes an array or a design.
     pub fn new(value: impl Into<Value>) -> Self {
         let value = value.into();
-        Self(Arc::new((value.layout(), Mutex::new(Home::Unplaced(value)))))
+        Self::at(value.layout(), Home::Unplaced(value))
     }
 
     /// Uses a caller's device buffer where it lies, as an array of this shape in C order.
@@ -63,7 +63,11 @@ impl Resident {
         if !memory.address(0..0).is_multiple_of(16) {
             return Err(Error::input("slice", "must start on a multiple of 16 bytes"));
         }
-        Ok(Self(Arc::new((layout, Mutex::new(Home::Lent(Arc::new(memory)))))))
+        Ok(Self::at(layout, Home::Lent(Arc::new(memory))))
+    }
+
+    pub(super) fn at(layout: Layout, home: Home) -> Self {
+        Self(Arc::new((layout, Mutex::new(home))))
     }
 
     pub(super) fn home(&self) -> Home {
@@ -123,7 +127,10 @@ impl Input {
 
 /// A graph's inputs by name. Clones share the data.
 #[derive(Clone, Debug, Default)]
-pub struct Inputs(pub(super) IndexMap<String, Input>);
+pub struct Inputs {
+    pub(super) named: IndexMap<String, Input>,
+    pub(super) kept: Vec<String>,
+}
 
 impl Inputs {
     /// No inputs.
@@ -133,7 +140,7 @@ impl Inputs {
 
     /// Adds or replaces an input.
     pub fn with(mut self, name: &str, input: impl Into<Input>) -> Self {
-        self.0.insert(name.into(), input.into());
+        self.named.insert(name.into(), input.into());
         self
     }
 
@@ -142,8 +149,15 @@ impl Inputs {
         input.into_iter().fold(self, |inputs, input| inputs.with(name, input))
     }
 
+    /// Leaves these outputs on their device, for later runs to read. Each run returns them anew, through
+    /// [`Outputs::resident`](super::Outputs::resident).
+    pub fn keeping<'a>(mut self, outputs: impl IntoIterator<Item = &'a str>) -> Self {
+        self.kept.extend(outputs.into_iter().map(Into::into));
+        self
+    }
+
     pub(super) fn given(&self) -> IndexMap<&str, Given> {
-        self.0.iter().map(|(name, input)| (name.as_str(), input.given())).collect()
+        self.named.iter().map(|(name, input)| (name.as_str(), input.given())).collect()
     }
 
     pub(super) fn are_on_a_gpu(&self) -> bool {
@@ -151,7 +165,7 @@ impl Inputs {
     }
 
     pub(super) fn residents(&self) -> impl Iterator<Item = (&str, &Resident)> {
-        self.0.iter().filter_map(|(name, input)| match &input.0 {
+        self.named.iter().filter_map(|(name, input)| match &input.0 {
             Kind::Resident(resident) => Some((name.as_str(), resident)),
             Kind::Host(_) => None,
         })

@@ -93,7 +93,7 @@ impl Engine {
 
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter.
     pub fn plan(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
-        Plan::new(graph, self.library(), &inputs.given(), target, self.0.settings.streams)
+        Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, self.0.settings.streams)
     }
 
     /// The plan that [`prepare`](Self::prepare) would choose, with its reason and with measured rates.

@@ -3,20 +3,26 @@
 use indexmap::IndexMap;
 use ndarray::{ArrayView, Dimension};
 
-use super::{Report, Ridge};
+use super::{Report, Resident, Ridge};
 use crate::{Element, Error, Result, Status, Value, error::nearest, graph::Role, plan::Plan};
 
 /// A graph's outputs by name, and the report of the run that made them.
 #[derive(Clone, Debug)]
 pub struct Outputs {
     values: IndexMap<String, Value>,
+    kept: IndexMap<String, Resident>,
     pub(super) report: Report,
 }
 
 impl Outputs {
-    /// Reads the results that start an arena. A `retry` that gave up is an error, if it is fatal.
-    pub(super) fn collect(plan: &Plan, results: &[u8], mut report: Report) -> Result<Self> {
+    /// Reads the results that start an arena. A broken check is an error, and so is a fatal `retry` that gave up.
+    pub(super) fn collect(plan: &Plan, results: &[u8], kept: IndexMap<String, Resident>, mut report: Report) -> Result<Self> {
         let bytes = |id: usize| &results[plan.buffers[id].place.clone().expect("results are in the arena")];
+        for check in &plan.checks {
+            if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(bytes(check.verdict)) {
+                return Err(Error::input(&check.input, format!("is wrong at element {element}: each must be {}", check.rule)));
+            }
+        }
         for ledger in &plan.ledgers {
             let failures: Vec<Status> = bytemuck::pod_collect_to_vec(bytes(ledger.failure));
             if let Some(&status) = failures.iter().find(|status| ledger.fatal && !status.is_fine()) {
@@ -35,13 +41,21 @@ impl Outputs {
             .filter(|(_, buffer)| buffer.role == Role::Output && buffer.place.is_some());
         let values =
             outputs.map(|(id, buffer)| (buffer.name.clone(), Value::from_bytes(&buffer.layout, bytes(id))));
-        Ok(Self { values: values.collect(), report })
+        Ok(Self { values: values.collect(), kept, report })
     }
 
     /// An output, which can be given to another run as it is.
     pub fn value(&self, name: &str) -> Result<&Value> {
+        if self.kept.contains_key(name) {
+            return Err(Error::input(name, "was kept on its device, so it has no host value"));
+        }
         let hint = || nearest(name, self.values.keys().map(String::as_str));
         self.values.get(name).ok_or_else(|| Error::input(name, format!("is not an output{}", hint())))
+    }
+
+    /// An output that the run was told to [keep](super::Inputs::keeping) on its device.
+    pub fn resident(&self, name: &str) -> Result<&Resident> {
+        self.kept.get(name).ok_or_else(|| Error::input(name, "is not an output that was kept"))
     }
 
     /// An output as an array, such as `let gram: ArrayView3<f64> = outputs.array("gram")?`.

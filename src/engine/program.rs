@@ -123,10 +123,13 @@ impl Program {
 
     fn changed(&self, changes: Inputs) -> Result<Inputs> {
         let mut inputs = self.0.inputs.clone();
-        for (name, change) in changes.0 {
+        if let Some(name) = changes.kept.iter().find(|name| !inputs.kept.contains(name)) {
+            return Err(Error::input(name, "was not kept when the program was prepared"));
+        }
+        for (name, change) in changes.named {
             let refused =
                 |problem: &str| Error::input(&name, format!("{problem} when the program was prepared"));
-            let input = inputs.0.get_mut(&name).ok_or_else(|| refused("was not given"))?;
+            let input = inputs.named.get_mut(&name).ok_or_else(|| refused("was not given"))?;
             let (old, new) = (input.given(), change.given());
             if (old.layout.dtype, &old.layout.shape) != (new.layout.dtype, &new.layout.shape) {
                 return Err(refused(&format!("is {}, but was {}", new.layout, old.layout)));

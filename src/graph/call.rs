@@ -30,6 +30,11 @@ impl Shapes {
         })
     }
 
+    /// Whether an optional port has a buffer.
+    pub fn has(&self, port: &str) -> bool {
+        self.ports.iter().any(|(name, _)| *name == port)
+    }
+
     /// The type of a port's elements.
     pub fn dtype(&self, port: &str) -> DType {
         self.layout(port).dtype
@@ -89,6 +94,14 @@ impl<'a> CpuCall<'a> {
         match self.slots.iter().position(|slot| slot.0 == port).map(|i| self.slots.swap_remove(i)) {
             Some((_, Slot::Write(bytes))) => cast_slice_mut(bytes),
             _ => panic!("port `{port}` has no buffer to write"),
+        }
+    }
+
+    /// Reports the first element, if any, that breaks one of the op's [checks](super::Signature::checks).
+    pub fn refuse(&mut self, verdict: &str, element: Option<usize>) {
+        if let Some(element) = element {
+            let first = &mut self.write::<i64>(verdict)[0];
+            *first = first.cast_unsigned().min(element as u64).cast_signed();
         }
     }
 

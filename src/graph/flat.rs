@@ -11,6 +11,7 @@ pub(crate) struct Flat {
     pub nodes: Vec<Node>,
     pub body: Vec<Item>,
     pub ledgers: Vec<Ledger>,
+    pub checks: Vec<Check>,
 }
 
 pub(crate) struct Buffer {
@@ -25,6 +26,8 @@ pub(crate) struct Buffer {
 pub(crate) enum Role {
     Input,
     Output,
+    /// An output that stays on its device.
+    Kept,
     Local,
     /// Read back with the outputs, but for the report.
     Ledger,
@@ -55,4 +58,13 @@ pub(crate) struct Ledger {
     /// For each fit, the status on which the region gave up.
     pub failure: usize,
     pub fatal: bool,
+}
+
+/// A rule that an op holds a buffer's elements to, as it runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Check {
+    /// The first element that broke it, or −1.
+    pub verdict: usize,
+    pub input: String,
+    pub rule: &'static str,
 }

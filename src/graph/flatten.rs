@@ -1,14 +1,14 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
 
-use std::collections::HashSet;
+use std::{borrow::Cow, collections::{HashMap, HashSet}};
 
 use indexmap::IndexMap;
 
 use super::{
     Access, Dim, Graph, Library, Step,
-    flat::{Buffer, Flat, Item, Node, Role},
+    flat::{Buffer, Check, Flat, Item, Node, Role},
     step::{Kind, split},
-    types::{Bindings, Type},
+    types::{Bindings, Type, lacks_fits, substitute},
 };
 use crate::{DType, Error, Result, error::nearest};
 
@@ -19,16 +19,21 @@ pub(super) struct Flattener<'a> {
     pub written: HashSet<usize>,
     /// Nodes that run once, before all others.
     pub prologue: Vec<Item>,
-    callers: Vec<&'a str>,
+    pub callers: Vec<&'a str>,
+    /// The size of each of the top graph's symbols, unless there are no data.
+    pub sizes: HashMap<String, usize>,
 }
 
 /// The names of one graph.
 #[derive(Clone, Default)]
 pub(super) struct Scope {
-    params: toml::Table,
+    pub params: toml::Table,
+    pub bindings: Bindings,
     /// `None` is an optional input that was left out.
     pub names: IndexMap<String, Option<usize>>,
     pub inputs: HashSet<String>,
+    /// The caller's buffers that leave out `fits`, and that this graph sees with it.
+    lifted: HashSet<String>,
 }
 
 /// Where a step stands.
@@ -38,6 +43,8 @@ pub(super) struct Place<'a> {
     pub path: &'a str,
     /// The fits that are active here.
     pub mask: Option<usize>,
+    /// The step that called this graph, and its place.
+    pub caller: Option<(&'a Step, &'a Place<'a>)>,
 }
 
 impl Place<'_> {
@@ -64,13 +71,17 @@ impl Place<'_> {
     }
 }
 
-pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashSet<&str>) -> Result<Flat> {
-    let (flat, written) = (Flat::default(), HashSet::new());
-    let mut this = Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new() };
+/// `given` has the shape of each input, which is empty if there are no data.
+pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
+    let (flat, written, sizes) = Default::default();
+    let mut this = Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new(), sizes };
     let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
     for (name, of) in &graph.inputs {
-        let (dtype, dims, optional) = declared(&graph.name, name, of)?;
-        if given.contains(name.as_str()) {
+        let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
+        if let Some(shape) = given.get(name.as_str()) {
+            for (dim, &size) in dims.iter().zip(*shape).filter(|(dim, _)| matches!(dim, Dim::Symbol(_))) {
+                this.sizes.entry(dim.to_string()).or_insert(size);
+            }
             let own = dims.iter().filter(|dim| matches!(dim, Dim::Symbol(_)));
             bindings.symbols.extend(own.map(|dim| (dim.to_string(), dim.clone())));
             let id = this.add_buffer(name.clone(), dtype, dims, Role::Input);
@@ -83,7 +94,13 @@ pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashSet<&str>) -
             ));
         }
     }
-    let body = this.expand(graph, &graph.name, graph.params.clone(), &bound, &bindings, None)?;
+    let mut dims = this.flat.buffers.iter().flat_map(|input| input.dims.iter().map(|dim| (&input.name, dim)));
+    if let Some((name, dim)) = dims.find(|(_, dim)| bindings.get(dim).is_none()) {
+        let problem = format!("buffer `{name}` has dimension `{dim}`, but no given input has its symbols alone");
+        return Err(Error::graph(&graph.name, problem));
+    }
+    let scope = Scope { params: graph.params.clone(), bindings, ..Scope::default() };
+    let body = this.expand(graph, scope, &bound, &graph.name, None)?;
     this.prologue.extend(body);
     Ok(Flat { body: this.prologue, ..this.flat })
 }
@@ -95,9 +112,9 @@ pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
 }
 
 /// The element type, dimensions and optionality in a buffer's declaration.
-fn declared(at: &str, name: &str, of: &str) -> Result<(DType, Vec<Dim>, bool)> {
+fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, bool)> {
     let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
-    match of.parse().map_err(refused)? {
+    match substitute(of, params).and_then(|of| of.parse()).map_err(refused)? {
         Type { dtype: Some(dtype), dims: Some(dims), optional } => Ok((dtype, dims, optional)),
         open => Err(refused(format!("only a port can have the open type `{open}`"))),
     }
@@ -113,24 +130,23 @@ impl<'a> Flattener<'a> {
     fn expand(
         &mut self,
         graph: &'a Graph,
-        path: &str,
-        params: toml::Table,
+        mut scope: Scope,
         bound: &IndexMap<&str, usize>,
-        bindings: &Bindings,
-        mask: Option<usize>,
+        path: &str,
+        caller: Option<(&Step, &Place)>,
     ) -> Result<Vec<Item>> {
-        let top = self.callers.is_empty();
-        let names =
+        let top = caller.is_none();
+        scope.names =
             graph.inputs.keys().map(|name| (name.clone(), bound.get(name.as_str()).copied())).collect();
-        let mut scope = Scope { params, names, inputs: graph.inputs.keys().cloned().collect() };
+        scope.inputs = graph.inputs.keys().cloned().collect();
         for (name, of) in graph.outputs.iter().chain(&graph.locals) {
             let refused = |problem: &str| Error::graph(path, format!("buffer `{name}` {problem}"));
-            let (dtype, dims, optional) = declared(path, name, of)?;
+            let (dtype, dims, optional) = declared(path, name, of, &scope.params)?;
             if optional || dtype == DType::Design {
                 return Err(refused("is not an input, so it cannot be optional or a design"));
             }
             let unbound = |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
-            let dims = dims.iter().map(|dim| bindings.get(dim).ok_or_else(|| unbound(dim)));
+            let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unbound(dim)));
             let dims = dims.collect::<Result<_>>()?;
             let role = if top && graph.outputs.contains_key(name) { Role::Output } else { Role::Local };
             let full_name = if top { name.clone() } else { format!("{path}/{name}") };
@@ -141,8 +157,8 @@ impl<'a> Flattener<'a> {
             }
         }
         self.callers.push(&graph.name);
-        let mask = bound.get("active").copied().or(mask);
-        let items = self.steps(&graph.steps, Place { scope: &scope, path, mask })?;
+        let mask = bound.get("active").copied().or(caller.and_then(|(_, place)| place.mask));
+        let items = self.steps(&graph.steps, Place { scope: &scope, path, mask, caller })?;
         self.callers.pop();
         match graph
             .outputs
@@ -168,6 +184,7 @@ impl<'a> Flattener<'a> {
             match kind {
                 Kind::Op => items.push(self.node(subject, step, place)?),
                 Kind::Call => items.extend(self.call(subject, step, place)?),
+                Kind::Part => items.extend(self.part(subject, step, place)?),
                 Kind::If => items.push(self.branch(subject, step, place)?),
                 Kind::Given => items.extend(self.given(subject, step, place)?),
                 Kind::While => items.push(self.repeat(subject, step, place)?),
@@ -181,11 +198,35 @@ impl<'a> Flattener<'a> {
         let op = self.library.op(op_name, place.params(step)?).map_err(|problem| place.error(problem))?;
         let signature = op.signature();
         let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
-        let (ports, bindings) = self.bind(ports.collect(), step, place, true)?;
+        let (mut ports, bindings) = self.bind(ports.collect(), step, place, true)?;
+        for check in &signature.checks {
+            let Some(&(.., id)) = ports.iter().find(|port| port.0 == check.port) else { continue };
+            let verdict = self.add_buffer(format!("{}/{}", place.path, check.verdict), DType::I64, vec![], Role::Ledger);
+            self.clear(verdict, -1.0, place)?;
+            let (input, rule) = (self.flat.buffers[id].name.clone(), check.rule);
+            self.flat.checks.push(Check { verdict, input, rule });
+            ports.push((check.verdict, Access::Update, verdict));
+        }
         self.written.extend(ports.iter().map(|port| port.2));
         let (path, op_name) = (place.path.into(), op_name.into());
         self.flat.nodes.push(Node { path, op_name, op, ports, symbols: bindings.symbols });
         Ok(Item::Node(self.flat.nodes.len() - 1))
+    }
+
+    /// Fills a buffer once, before all else runs.
+    pub fn clear(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
+        let scope = Scope { names: [("to".into(), Some(id))].into(), ..Scope::default() };
+        let path = format!("{}-clear", self.flat.buffers[id].name);
+        let fill = Step::op("fill").with("value", value).writes(["to"]);
+        let fill = self.node("fill", &fill, Place { scope: &scope, path: &path, ..place })?;
+        self.prologue.push(fill);
+        Ok(())
+    }
+
+    /// A buffer's dimensions, as the graph at `place` sees them.
+    pub fn dims(&self, name: &str, id: usize, place: Place) -> Cow<'_, [Dim]> {
+        let dims = &self.flat.buffers[id].dims[..];
+        if place.scope.lifted.contains(name) { [&[Dim::Fixed(1)], dims].concat().into() } else { dims.into() }
     }
 
     fn call(&mut self, name: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
@@ -198,13 +239,24 @@ impl<'a> Flattener<'a> {
             require_param(callee, &param, place.path)?;
             params.insert(param, value);
         }
-        let inputs = callee.inputs.iter().map(|(name, of)| (name.as_str(), of.as_str(), Access::Read));
-        let outputs = callee.outputs.iter().map(|(name, of)| (name.as_str(), of.as_str(), Access::Write));
-        let (ports, bindings) = self.bind(inputs.chain(outputs).collect(), step, place, false)?;
-        let bound = ports.iter().map(|&(port, _, id)| (port, id)).collect();
+        if let Some(part) = step.parts.keys().find(|part| !callee.steps.iter().any(|step| step.runs_part(part))) {
+            return Err(place.error(format!("`{name}` has no part `{part}`")));
+        }
+        let lists = [(&callee.inputs, Access::Read), (&callee.outputs, Access::Write)];
+        let types = lists.iter().flat_map(|(list, access)| list.iter().map(move |(name, of)| (name, of, *access)));
+        let types = types.map(|(name, of, access)| Ok((name.as_str(), substitute(of, &params)?, access)));
+        let types: Vec<_> = types.collect::<Result<_, String>>().map_err(|problem| place.error(problem))?;
+        let ports = types.iter().map(|(name, of, access)| (*name, of.as_ref(), *access));
+        let (ports, bindings) = self.bind(ports.collect(), step, place, false)?;
+        let bound: IndexMap<_, _> = ports.iter().map(|&(port, _, id)| (port, id)).collect();
+        let lifted = types.iter().filter_map(|(name, of, _)| {
+            let (dims, id) = (of.parse::<Type>().ok()?.dims?, *bound.get(name)?);
+            lacks_fits(&dims, &self.flat.buffers[id].dims).then(|| name.to_string())
+        });
+        let scope = Scope { lifted: lifted.collect(), params, bindings, ..Scope::default() };
         // The callee must write its outputs itself, whatever they held before.
         ports.iter().filter(|port| port.1 == Access::Write).for_each(|port| _ = self.written.remove(&port.2));
-        self.expand(callee, place.path, params, &bound, &bindings, place.mask)
+        self.expand(callee, scope, &bound, place.path, Some((step, &place)))
     }
 
     /// Matches a step's bindings with the ports of its op or graph. A call may ignore outputs.
@@ -254,9 +306,9 @@ impl<'a> Flattener<'a> {
                 }
                 return Err(refused(format!("was not given, but port `{port}` needs it")));
             };
-            let Buffer { dtype, dims, .. } = &self.flat.buffers[id];
-            bindings.unify(&of, *dtype, dims).map_err(|needed| {
-                let found = Type { dtype: Some(*dtype), dims: Some(dims.clone()), optional: false };
+            let (dtype, dims) = (self.flat.buffers[id].dtype, self.dims(name, id, place));
+            bindings.unify(&of, dtype, &dims).map_err(|needed| {
+                let found = Type { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false };
                 refused(format!("is {found}, but port `{port}` needs {needed}"))
             })?;
             if access != Access::Write && !self.written.contains(&id) {

@@ -12,11 +12,11 @@ mod regions;
 mod step;
 mod types;
 
-use std::{collections::HashSet, str::FromStr};
+use std::{collections::HashMap, str::FromStr};
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
-pub(crate) use flat::{Flat, Item, Ledger, Node as FlatNode, Role};
+pub(crate) use flat::{Check, Flat, Item, Ledger, Node as FlatNode, Role};
 use indexmap::IndexMap;
 pub use library::Library;
 pub(crate) use op::Access;
@@ -117,8 +117,8 @@ impl Graph {
     /// with those that are given.
     pub fn validate(&self, library: &Library) -> Result<()> {
         let required = self.inputs.iter().filter(|(_, of)| !of.trim_end().ends_with('?'));
-        self.flatten(library, &self.inputs.keys().map(String::as_str).collect())?;
-        self.flatten(library, &required.map(|(name, _)| name.as_str()).collect()).map(drop)
+        self.flatten(library, &self.inputs.keys().map(|name| (name.as_str(), &[][..])).collect())?;
+        self.flatten(library, &required.map(|(name, _)| (name.as_str(), &[][..])).collect()).map(drop)
     }
 
     /// The graph in the file format, which [`str::parse`] reads.
@@ -129,7 +129,7 @@ impl Graph {
     /// The name of each input, its element type if that is well formed, and whether it is optional.
     pub fn inputs(&self) -> impl Iterator<Item = (&str, Option<DType>, bool)> {
         self.inputs.iter().map(|(name, of)| {
-            let of = of.parse::<types::Type>().ok();
+            let of = types::substitute(of, &self.params).and_then(|of| of.parse::<types::Type>()).ok();
             (name.as_str(), of.as_ref().and_then(|of| of.dtype), of.is_some_and(|of| of.optional))
         })
     }
@@ -139,7 +139,7 @@ impl Graph {
     }
 
     /// Validates the graph, and expands its calls.
-    pub(crate) fn flatten(&self, library: &Library, given: &HashSet<&str>) -> Result<Flat> {
+    pub(crate) fn flatten(&self, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
         flatten::flatten(self, library, given)
     }
 }

@@ -92,13 +92,22 @@ pub(super) struct Port {
     pub combine: Option<Combine>,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Rule {
+    pub port: &'static str,
+    pub verdict: &'static str,
+    pub rule: &'static str,
+}
+
 /// An op's ports, each with a type such as `f64[fits, p]`.
 ///
 /// The symbols are the op's own. A final `?` makes a port optional. `any` stands for one element
-/// type and `[..]` for one shape, the same in each port that uses them.
+/// type and `[..]` for one shape, the same in each port that uses them. A sum such as `j + 4` comes after
+/// the ports that have its symbols alone.
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
     pub(super) ports: Vec<Port>,
+    pub(super) checks: Vec<Rule>,
 }
 
 impl Signature {
@@ -127,13 +136,23 @@ impl Signature {
         self.port(port, of, Access::Write, Some(rule))
     }
 
+    /// Declares a rule for the elements of `port`, which only a run can check. Breaking it ends the run
+    /// with an error that names the buffer and the element, and says that each "must be" `rule`.
+    ///
+    /// The CPU form reports to `verdict` through [`CpuCall::refuse`]. To a kernel, `verdict` is a port with
+    /// one `unsigned long long`, to `atomicMin` the element's index into. Either must then go on safely.
+    pub fn checks(mut self, port: &'static str, verdict: &'static str, rule: &'static str) -> Self {
+        self.checks.push(Rule { port, verdict, rule });
+        self
+    }
+
     /// Each port that is written from the rows, with its rule.
     pub fn row_rules(&self) -> impl Iterator<Item = (&'static str, Combine)> {
         self.ports.iter().filter_map(|port| Some((port.name, port.combine?)))
     }
 
     pub(crate) fn has_port(&self, name: &str) -> bool {
-        self.ports.iter().any(|port| port.name == name)
+        self.ports.iter().any(|port| port.name == name) || self.checks.iter().any(|check| check.verdict == name)
     }
 
     fn port(mut self, name: &'static str, of: &str, access: Access, combine: Option<Combine>) -> Self {

@@ -4,6 +4,7 @@ use std::mem;
 
 use super::{
     Dim, Step,
+    types::substitute,
     flat::{Item, Ledger, Role},
     flatten::{Flattener, Place},
     step::split,
@@ -13,25 +14,61 @@ use crate::{DType, Result};
 impl Flattener<'_> {
     pub fn branch(&mut self, name: &str, step: &Step, place: Place) -> Result<Item> {
         let (flag, inside) = self.flag(name, place)?;
-        if !step.r#else.is_empty() && !self.flat.buffers[flag].dims.is_empty() {
+        if !step.r#else.is_empty() && !self.dims(name, flag, place).is_empty() {
             return Err(place.error(format!("`else` needs a scalar flag, and buffer `{name}` is a mask")));
         }
+        let [body, otherwise] = self.both_sides(step, inside, place)?;
+        Ok(Item::If { path: place.path.into(), flag, body, otherwise })
+    }
+
+    /// After a choice, only what both of its sides write counts as written.
+    fn both_sides(&mut self, step: &Step, inside: Place, place: Place) -> Result<[Vec<Item>; 2]> {
         let before = self.written.clone();
         let body = self.steps(&step.body, inside)?;
         let by_body = mem::replace(&mut self.written, before);
         let otherwise = self.steps(&step.r#else, Place { path: &format!("{}/else", place.path), ..place })?;
         self.written.retain(|id| by_body.contains(id));
-        Ok(Item::If { path: place.path.into(), flag, body, otherwise })
+        Ok([body, otherwise])
     }
 
-    pub fn given(&mut self, name: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
-        let present = place.lookup(name)?.is_some();
-        if !place.scope.inputs.contains(name) {
-            return Err(place.error(format!("`given` needs an input, and buffer `{name}` is not one")));
-        }
+    pub fn given(&mut self, condition: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
         // Only one side is kept, so its steps stand where the region stood.
-        let path = place.path.rsplit_once('/').map_or(place.path, |(parent, _)| parent);
-        self.steps(if present { &step.body } else { &step.r#else }, Place { path, ..place })
+        let inside = Place { path: place.path.rsplit_once('/').map_or(place.path, |(parent, _)| parent), ..place };
+        match self.holds(condition, place)? {
+            Some(holds) => self.steps(if holds { &step.body } else { &step.r#else }, inside),
+            None => self.both_sides(step, inside, inside).map(|[body, _]| body),
+        }
+    }
+
+    /// Whether an input was given, or one size is above another. With no data, the latter is open.
+    fn holds(&self, condition: &str, place: Place) -> Result<Option<bool>> {
+        let Some((left, right)) = condition.split_once('>') else {
+            let present = place.lookup(condition)?.is_some();
+            let refused = || place.error(format!("`given` needs an input, and buffer `{condition}` is not one"));
+            return place.scope.inputs.contains(condition).then_some(Some(present)).ok_or_else(refused);
+        };
+        let size = |text: &str| -> Result<_> {
+            let dim = Dim::parse(&substitute(text, &place.scope.params).map_err(|problem| place.error(problem))?);
+            let dim = dim.and_then(|dim| place.scope.bindings.get(&dim));
+            let dim = dim.ok_or_else(|| place.error(format!("`{}` is not a dimension", text.trim())))?;
+            Ok(dim.size(|symbol| self.sizes.get(symbol).copied()))
+        };
+        Ok(size(left)?.zip(size(right)?).map(|(left, right)| left > right))
+    }
+
+    /// Runs the caller's steps for this part among the caller's own buffers, or else the default.
+    pub fn part(&mut self, name: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
+        let Some((steps, caller)) = place.caller.and_then(|(call, at)| Some((call.parts.get(name)?, at))) else {
+            if step.body.is_empty() {
+                return Err(place.error(format!("part `{name}` has no default, and the caller gives none")));
+            }
+            return self.steps(&step.body, place);
+        };
+        // These steps are not the callee's, so they may call it again.
+        let callee = self.callers.pop();
+        let items = self.steps(steps, Place { path: place.path, mask: place.mask, ..*caller });
+        self.callers.extend(callee);
+        items
     }
 
     pub fn repeat(&mut self, name: &str, step: &Step, place: Place) -> Result<Item> {
@@ -59,10 +96,10 @@ impl Flattener<'_> {
         let tries =
             policy.entry("tries").or_insert(16.into()).as_integer().and_then(|n| u16::try_from(n).ok());
         let tries = tries.ok_or_else(|| malformed("tries", "a whole number below 65,536"))?;
-        let fits = place.lookup(status)?.map(|id| self.flat.buffers[id].dims.clone()).unwrap_or_default();
-        if fits.len() != 1 {
-            return Err(place.error(format!("buffer `{status}` must be a status[fits]")));
-        }
+        let fits = place.lookup(status)?.map(|id| self.dims(status, id, place).to_vec());
+        let Some(fits) = fits.filter(|fits| fits.len() <= 1) else {
+            return Err(place.error(format!("buffer `{status}` must be a status or a status[fits]")));
+        };
 
         // The body does not see this scope, so these names hide none of the graph's.
         let mut scope = place.scope.clone();
@@ -78,9 +115,7 @@ impl Flattener<'_> {
         self.flat.ledgers.push(Ledger { path: place.path.into(), ridges, failure, fatal });
 
         let (own, ridge) = (Place { scope: &scope, ..place }, format!("ridge = {ridge}"));
-        let clear = ["to = #ridges", "to = #failure"].map(|to| Step::op("fill").named("clear").writes([to]));
-        let clear = self.steps(&clear, own)?;
-        self.prologue.extend(clear);
+        [ridges, failure].into_iter().try_for_each(|id| self.clear(id, 0.0, place))?;
         let state = [ridge.as_str(), "tries = #tries", "again = #again"];
         let mut items = self.steps(&[Step::op("ridge-reset").writes(state)], own)?;
         let mut body = self.steps(&step.body, Place { mask: Some(again), ..place })?;
@@ -98,13 +133,13 @@ impl Flattener<'_> {
     fn flag<'p>(&self, name: &str, place: Place<'p>) -> Result<(usize, Place<'p>)> {
         let refused = |problem: &str| place.error(format!("buffer `{name}` {problem}"));
         let id = place.lookup(name)?.ok_or_else(|| refused("was not given"))?;
-        let buffer = &self.flat.buffers[id];
-        if buffer.dtype != DType::U8 || buffer.dims.len() > 1 {
+        let dims = self.dims(name, id, place);
+        if self.flat.buffers[id].dtype != DType::U8 || dims.len() > 1 {
             return Err(refused("is a flag, so it must be u8 or u8[fits]"));
         }
         if !self.written.contains(&id) {
             return Err(refused("is read before it is written"));
         }
-        Ok((id, Place { mask: if buffer.dims.is_empty() { place.mask } else { Some(id) }, ..place }))
+        Ok((id, Place { mask: if dims.is_empty() { place.mask } else { Some(id) }, ..place }))
     }
 }

@@ -1,5 +1,6 @@
 //! One step of a graph: a node or a region. The builder and the file format share this form.
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 /// A node, which runs an op, or a region, which runs other steps.
@@ -11,6 +12,7 @@ pub struct Step {
     pub(super) name: Option<String>,
     pub(super) op: Option<String>,
     pub(super) call: Option<String>,
+    pub(super) part: Option<String>,
     pub(super) r#if: Option<String>,
     pub(super) given: Option<String>,
     pub(super) r#while: Option<String>,
@@ -30,12 +32,15 @@ pub struct Step {
     pub(super) body: Vec<Step>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) r#else: Vec<Step>,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub(super) parts: IndexMap<String, Vec<Step>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Op,
     Call,
+    Part,
     If,
     Given,
     While,
@@ -53,14 +58,20 @@ impl Step {
         Self { call: Some(graph.into()), ..Self::default() }
     }
 
+    /// Runs the steps that this graph's caller gives [`with_part`](Self::with_part), or else `default`.
+    pub fn part(name: &str, default: impl Into<Vec<Step>>) -> Self {
+        Self { part: Some(name.into()), body: default.into(), ..Self::default() }
+    }
+
     /// An `if` region: runs `body` if any element of the buffer `flag` is set.
     pub fn when(flag: &str, body: impl Into<Vec<Step>>) -> Self {
         Self { r#if: Some(flag.into()), body: body.into(), ..Self::default() }
     }
 
-    /// Runs `body` if the optional `input` was given. Planning settles it, so it costs nothing.
-    pub fn given(input: &str, body: impl Into<Vec<Step>>) -> Self {
-        Self { given: Some(input.into()), body: body.into(), ..Self::default() }
+    /// Runs `body` if `condition` names an optional input that was given, or is a true comparison of sizes
+    /// such as `"k > 4096"`. Planning settles it, so it costs nothing.
+    pub fn given(condition: &str, body: impl Into<Vec<Step>>) -> Self {
+        Self { given: Some(condition.into()), body: body.into(), ..Self::default() }
     }
 
     /// A `while` region: runs `body` while any element of `flag` is set, at most `cap` times.
@@ -82,6 +93,12 @@ impl Step {
     /// Sets a parameter of the op, the called graph or the `retry`.
     pub fn with(mut self, param: &str, value: impl Into<toml::Value>) -> Self {
         self.with.insert(param.into(), value.into());
+        self
+    }
+
+    /// Gives a called graph the steps for one of its [parts](Self::part). They use the caller's buffers.
+    pub fn with_part(mut self, name: &str, steps: impl Into<Vec<Step>>) -> Self {
+        self.parts.insert(name.into(), steps.into());
         self
     }
 
@@ -113,12 +130,18 @@ impl Step {
         Self { at_least_once: true, ..self }
     }
 
+    pub(super) fn runs_part(&self, name: &str) -> bool {
+        let mut inner = self.body.iter().chain(&self.r#else).chain(self.parts.values().flatten());
+        self.part.as_deref() == Some(name) || inner.any(|step| step.runs_part(name))
+    }
+
     /// What the step is, with the op, graph or buffer that it names.
     pub(super) fn kind(&self) -> Result<(Kind, &str), String> {
         use Kind::*;
         let keys = [
             (Op, "op", &self.op),
             (Call, "call", &self.call),
+            (Part, "part", &self.part),
             (If, "if", &self.r#if),
             (Given, "given", &self.given),
             (While, "while", &self.r#while),
@@ -126,16 +149,17 @@ impl Step {
         ];
         let mut set = keys.into_iter().filter_map(|(kind, key, name)| Some((kind, key, name.as_deref()?)));
         let (Some((kind, key, subject)), None) = (set.next(), set.next()) else {
-            return Err("a step needs exactly one of `op`, `call`, `if`, `given`, `while` and `retry`".into());
+            return Err("a step needs exactly one of `op`, `call`, `part`, `if`, `given`, `while` and `retry`".into());
         };
-        let extras: [(_, _, &[Kind]); 8] = [
+        let extras: [(_, _, &[Kind]); 9] = [
             ("cap", self.cap.is_some(), &[While]),
             ("at_least_once", self.at_least_once, &[While]),
             ("with", !self.with.is_empty(), &[Op, Call, Retry]),
             ("reads", !self.reads.is_empty(), &[Op, Call]),
             ("writes", !self.writes.is_empty(), &[Op, Call, Retry]),
             ("updates", !self.updates.is_empty(), &[Op]),
-            ("body", !self.body.is_empty(), &[If, Given, While, Retry]),
+            ("body", !self.body.is_empty(), &[Part, If, Given, While, Retry]),
+            ("parts", !self.parts.is_empty(), &[Call]),
             ("else", !self.r#else.is_empty(), &[If, Given]),
         ];
         match extras.iter().find(|(_, used, kinds)| *used && !kinds.contains(&kind)) {

@@ -1,14 +1,67 @@
 //! Types such as `f64[fits, n]`, and the matching of a port's type against a buffer's.
 
-use std::{fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
 use crate::DType;
 
-/// A dimension: a number, or a symbol that planning binds from the inputs.
+/// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Dim {
     Fixed(usize),
     Symbol(String),
+    /// The symbols are sorted, so that equal sums compare equal.
+    Sum(Vec<String>, usize),
+}
+
+impl Dim {
+    fn sum(terms: impl IntoIterator<Item = Self>) -> Self {
+        let (mut symbols, mut constant) = (Vec::new(), 0usize);
+        for term in terms {
+            let (more, size) = match term {
+                Self::Fixed(size) => (Vec::new(), size),
+                Self::Symbol(name) => (vec![name], 0),
+                Self::Sum(more, size) => (more, size),
+            };
+            symbols.extend(more);
+            constant = constant.saturating_add(size);
+        }
+        symbols.sort();
+        match (symbols.len(), constant) {
+            (0, _) => Self::Fixed(constant),
+            (1, 0) => Self::Symbol(symbols.remove(0)),
+            _ => Self::Sum(symbols, constant),
+        }
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let term = |text: &str| match text.parse() {
+            Ok(size) => Some(Self::Fixed(size)),
+            Err(_) => is_symbol(text).then(|| Self::Symbol(text.into())),
+        };
+        match text.split_once('+') {
+            None => term(text.trim()),
+            Some(_) => text.split('+').map(|text| term(text.trim())).collect::<Option<Vec<_>>>().map(Self::sum),
+        }
+    }
+
+    pub fn symbols(&self) -> &[String] {
+        match self {
+            Self::Fixed(_) => &[],
+            Self::Symbol(name) => std::slice::from_ref(name),
+            Self::Sum(symbols, _) => symbols,
+        }
+    }
+
+    /// Its size, if each of its symbols has one.
+    pub fn size(&self, of: impl Fn(&str) -> Option<usize>) -> Option<usize> {
+        match self {
+            Self::Fixed(size) => Some(*size),
+            Self::Symbol(name) => of(name),
+            Self::Sum(symbols, constant) => {
+                symbols.iter().try_fold(*constant, |sum, name| Some(sum.saturating_add(of(name)?)))
+            }
+        }
+    }
 }
 
 /// The type of a buffer or a port. Only a port may leave a part open, as `any[..]` leaves both.
@@ -31,18 +84,23 @@ impl FromStr for Type {
         if dtype.is_none() && element.trim() != "any" {
             return Err(malformed());
         }
-        let dim = |text: &str| match text.parse() {
-            Ok(size) => Ok(Dim::Fixed(size)),
-            Err(_) if is_symbol(text) => Ok(Dim::Symbol(text.into())),
-            Err(_) => Err(malformed()),
-        };
         let dims = match dims.strip_suffix(']').ok_or_else(malformed)?.trim() {
             ".." => None,
             "" => Some(Vec::new()),
-            list => Some(list.split(',').map(|text| dim(text.trim())).collect::<Result<_, _>>()?),
+            list => Some(list.split(',').map(Dim::parse).collect::<Option<_>>().ok_or_else(malformed)?),
         };
         Ok(Self { dtype, dims, optional })
     }
+}
+
+/// Replaces each `$name` with that parameter, which must be a whole number.
+pub(super) fn substitute<'a>(text: &'a str, params: &toml::Table) -> Result<Cow<'a, str>, String> {
+    let Some((before, rest)) = text.split_once('$') else { return Ok(text.into()) };
+    let (name, after) = rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
+    let value = params.get(name).ok_or_else(|| format!("parameter `{name}` is not declared"))?;
+    let size = value.as_integer().filter(|&size| size >= 0);
+    let size = size.ok_or_else(|| format!("parameter `{name}` is {value}, but must be a whole number from 0 up"))?;
+    Ok(format!("{before}{size}{}", substitute(after, params)?).into())
 }
 
 fn is_symbol(text: &str) -> bool {
@@ -54,6 +112,8 @@ impl fmt::Display for Dim {
         match self {
             Self::Fixed(size) => size.fmt(f),
             Self::Symbol(name) => name.fmt(f),
+            Self::Sum(symbols, 0) => symbols.join(" + ").fmt(f),
+            Self::Sum(symbols, constant) => write!(f, "{} + {constant}", symbols.join(" + ")),
         }
     }
 }
@@ -71,8 +131,13 @@ impl fmt::Display for Type {
     }
 }
 
+/// Whether a buffer leaves out a port's leading `fits`, which makes it a buffer for one fit.
+pub(super) fn lacks_fits(port: &[Dim], buffer: &[Dim]) -> bool {
+    port.len() == buffer.len() + 1 && matches!(&port[0], Dim::Symbol(name) if name == "fits")
+}
+
 /// What the symbols of one op or one called graph stand for. Open parts match alike in all its ports.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Bindings {
     pub symbols: Vec<(String, Dim)>,
     dtype: Option<DType>,
@@ -81,10 +146,13 @@ pub(super) struct Bindings {
 
 impl Bindings {
     pub fn get(&self, dim: &Dim) -> Option<Dim> {
+        let symbol = |name: &String| self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone());
         match dim {
             Dim::Fixed(_) => Some(dim.clone()),
-            Dim::Symbol(name) => {
-                self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone())
+            Dim::Symbol(name) => symbol(name),
+            Dim::Sum(symbols, constant) => {
+                let terms = symbols.iter().map(symbol).collect::<Option<Vec<_>>>()?;
+                Some(Dim::sum(terms.into_iter().chain([Dim::Fixed(*constant)])))
             }
         }
     }
@@ -96,7 +164,9 @@ impl Bindings {
             && match &port.dims {
                 None => self.dims.get_or_insert_with(|| dims.to_vec()) == dims,
                 Some(own) => {
-                    own.len() == dims.len() && own.iter().zip(dims).all(|(own, dim)| self.bind(own, dim))
+                    let one_fit = lacks_fits(own, dims).then_some(Dim::Fixed(1));
+                    own.len() == dims.len() + one_fit.iter().len()
+                        && own.iter().zip(one_fit.iter().chain(dims)).all(|(own, dim)| self.bind(own, dim))
                 }
             };
         let settled = |own: &Vec<Dim>| own.iter().map(|dim| self.get(dim).unwrap_or(dim.clone())).collect();

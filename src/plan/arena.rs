@@ -41,6 +41,11 @@ pub(super) fn lay_out(
         start = buffers[id].place.as_mut().map_or(start, |place| put(place, start));
     }
 
+    let exchange_bytes = start;
+    for buffer in buffers.iter_mut().filter(|buffer| buffer.role == Role::Kept) {
+        start = buffer.place.as_mut().map_or(start, |place| put(place, start));
+    }
+
     let (mut ends, mut born) = (vec![None::<Clock>; buffers.len()], vec![Vec::new(); body.len()]);
     for (position, task) in body.iter().enumerate() {
         task.work.accesses(nodes, &mut |id, _| {
@@ -66,7 +71,7 @@ pub(super) fn lay_out(
         let offset = heap.take(scratch_bytes(&task.work, nodes), &now, end);
         put_scratch(&task.work, nodes, offset);
     }
-    (start, heap.stretches.last().map_or(start, |last| last.0))
+    (exchange_bytes, heap.stretches.last().map_or(start, |last| last.0))
 }
 
 impl Heap {

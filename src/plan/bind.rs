@@ -9,7 +9,7 @@ use crate::{
     Error, GpuError, Result,
     device::{Arg, GpuSpec, Launch},
     error::nearest,
-    graph::{Dim, Flat, FlatNode, Graph, Item, Ledger, Library, Shapes},
+    graph::{Check, Dim, Role, Flat, FlatNode, Graph, Item, Ledger, Library, Shapes},
     value::Layout,
 };
 
@@ -19,12 +19,14 @@ pub(super) struct Bound {
     pub nodes: Vec<Node>,
     pub body: Vec<Item>,
     pub ledgers: Vec<Ledger>,
+    pub checks: Vec<Check>,
 }
 
 pub(super) fn bind(
     graph: &Graph,
     library: &Library,
     given: &IndexMap<&str, Given>,
+    kept: &[String],
     target: Target,
 ) -> Result<Bound> {
     let is_input = |name: &str| graph.inputs().any(|input| input.0 == name);
@@ -33,18 +35,20 @@ pub(super) fn bind(
         let hint = nearest(name, graph.inputs().map(|input| input.0));
         return Err(Error::input(*name, format!("is not an input of graph `{}`{hint}", graph.name())));
     }
-    let flat = graph.flatten(library, &given.keys().copied().collect())?;
+    let can_keep = |name: &str| graph.output_names().any(|known| known == name) && !given.contains_key(name);
+    if let Some(name) = kept.iter().find(|name| !can_keep(name)) {
+        return Err(Error::input(name, format!("cannot be kept: graph `{}` returns no such output", graph.name())));
+    }
+    let flat = graph.flatten(library, &given.iter().map(|(name, given)| (*name, &given.layout.shape[..])).collect())?;
     let sizes = dimensions(&flat, given)?;
-    let size = |dim: &Dim| match dim {
-        Dim::Fixed(size) => *size,
-        Dim::Symbol(name) => sizes[name],
-    };
+    let size = |dim: &Dim| dim.size(|name| sizes.get(name).copied()).expect("inputs bind every symbol");
     let buffers = flat.buffers.into_iter().map(|buffer| {
         let (layout, in_arena) = match given.get(buffer.name.as_str()) {
             Some(given) => (given.layout.clone(), !given.resident && target != Target::Cpu),
             None => (Layout::array(buffer.dtype, &buffer.dims.iter().map(size).collect::<Vec<_>>()), true),
         };
-        Buffer { name: buffer.name, role: buffer.role, place: in_arena.then(|| 0..layout.bytes()), layout }
+        let role = if kept.contains(&buffer.name) { Role::Kept } else { buffer.role };
+        Buffer { name: buffer.name, role, place: in_arena.then(|| 0..layout.bytes()), layout }
     });
     let buffers: Vec<_> = buffers.collect();
     let nodes = flat.nodes.into_iter().map(|node| {
@@ -69,15 +73,21 @@ pub(super) fn bind(
         let FlatNode { path, op_name, op, ports, .. } = node;
         Ok(Node { path, op_name, op, shapes, ports, workspace, launches, cost })
     });
-    Ok(Bound { nodes: nodes.collect::<Result<_>>()?, buffers, body: flat.body, ledgers: flat.ledgers })
+    Ok(Bound { nodes: nodes.collect::<Result<_>>()?, buffers, body: flat.body, ledgers: flat.ledgers, checks: flat.checks })
 }
 
 /// Finds the size of each symbol from what is given, which must agree with its declarations.
 fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<String, usize>> {
     let mut sizes = HashMap::<&str, (usize, &str)>::new();
-    for (buffer, given) in flat.buffers.iter().filter_map(|buffer| Some((buffer, given.get(&*buffer.name)?)))
-    {
-        let layout = &given.layout;
+    let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given.get(&*buffer.name)?.layout)));
+    for (buffer, layout) in given().filter(|(buffer, layout)| layout.shape.len() == buffer.dims.len()) {
+        for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
+            if let Dim::Symbol(name) = dim {
+                sizes.entry(name).or_insert((size, &buffer.name));
+            }
+        }
+    }
+    for (buffer, layout) in given() {
         let refused = |detail: String| {
             let dims = buffer.dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", ");
             Error::input(&buffer.name, format!("is {layout}, but must be {}[{dims}]{detail}", buffer.dtype))
@@ -86,15 +96,10 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<Stri
             return Err(refused(String::new()));
         }
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
-            match dim {
-                Dim::Fixed(fixed) if *fixed == size => {}
-                Dim::Fixed(_) => return Err(refused(String::new())),
-                Dim::Symbol(name) => {
-                    let (known, source) = *sizes.entry(name).or_insert((size, &buffer.name));
-                    if known != size {
-                        return Err(refused(format!(", where `{source}` has {name} = {known}")));
-                    }
-                }
+            // A symbol with no size is that of an input with the wrong rank, which is refused in its turn.
+            if dim.size(|name| Some(sizes.get(name)?.0)).is_some_and(|wanted| wanted != size) {
+                let origin = |name: &String| format!(", where `{1}` has {name} = {0}", sizes[&**name].0, sizes[&**name].1);
+                return Err(refused(dim.symbols().iter().map(origin).collect()));
             }
         }
     }

@@ -18,7 +18,7 @@ pub use view::{Entry, Kind, Use};
 use crate::{
     Result,
     device::{Cost, GpuSpec, Launch, Rates, Source},
-    graph::{Access, Graph, Item, Ledger, Library, Op, Role, Shapes},
+    graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes},
     value::Layout,
 };
 
@@ -40,6 +40,7 @@ pub struct Plan {
     pub(crate) nodes: Vec<Node>,
     pub(crate) body: Vec<Task>,
     pub(crate) ledgers: Vec<Ledger>,
+    pub(crate) checks: Vec<Check>,
     /// The buffers that a run returns to the host.
     pub(crate) results: Vec<usize>,
     /// The path of each region's block. Runs count how often they enter each.
@@ -132,12 +133,13 @@ impl Plan {
         graph: &Graph,
         library: &Library,
         given: &IndexMap<&str, Given>,
+        kept: &[String],
         target: Target,
         streams: usize,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("plan", graph = graph.name()).entered();
-        let bind::Bound { mut buffers, mut nodes, body, ledgers } =
-            bind::bind(graph, library, given, target)?;
+        let bind::Bound { mut buffers, mut nodes, body, ledgers, checks } =
+            bind::bind(graph, library, given, kept, target)?;
         let (device, rates, streams) = match target {
             Target::Cpu => ("cpu".into(), Rates::nominal_cpu(1), 1),
             Target::Gpu(gpu) => (format!("a simulated sm_{}", gpu.capability), Rates::NOMINAL_GPU, streams),
@@ -166,6 +168,7 @@ impl Plan {
             nodes,
             body,
             ledgers,
+            checks,
             results,
             blocks,
             placement,
@@ -195,6 +198,12 @@ impl Plan {
     pub fn sources(&self) -> Vec<&Source> {
         let sources = self.nodes.iter().flat_map(|node| &node.launches).map(|launch| &launch.source);
         sources.collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The outputs that stay on the device, with their places.
+    pub(crate) fn kept(&self) -> impl Iterator<Item = (&Buffer, Range<usize>)> {
+        let outer = self.buffers.iter().take_while(|buffer| buffer.role != Role::Local);
+        outer.filter(|buffer| buffer.role == Role::Kept).filter_map(|buffer| Some((buffer, buffer.place.clone()?)))
     }
 
     /// The bytes of the arena that a copy moves.

@@ -5,14 +5,16 @@ use std::{
     time::Instant,
 };
 
-use super::{graph, kernels::Kernels, residents, streams::Lanes};
+use indexmap::IndexMap;
+
+use super::{Pool, graph, kernels::Kernels, residents, streams::Lanes};
 use crate::{
-    Inputs, Outputs, Report, Result,
+    Inputs, Outputs, Report, Resident, Result,
     device::{
         Arg,
-        cuda::{Context, Executable, Kernel, Memory, Pinned, Stream},
+        cuda::{Context, Executable, Kernel, Memory, Owned, Pinned, Stream},
     },
-    engine::{control::Control, inputs::Kind},
+    engine::{control::Control, inputs::{Home, Kind}},
     graph::Role,
     plan::Plan,
 };
@@ -76,17 +78,17 @@ impl Instance {
     pub async fn run(
         &mut self,
         context: &Context,
-        plan: &Plan,
-        kernels: &Kernels,
+        pool: &Owned<Pool>,
         inputs: &Inputs,
         mut report: Report,
         control: &mut Control,
     ) -> Result<Outputs> {
+        let Pool { plan, kernels, .. } = &**pool;
         let (started, mut residents) = (Instant::now(), Vec::new());
         for (id, buffer) in
             plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
         {
-            match (inputs.0.get(&buffer.name).map(|input| &input.0), &buffer.place) {
+            match (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place) {
                 (Some(Kind::Resident(resident)), _) => {
                     residents.push((id, residents::address(context, &buffer.name, resident)?))
                 }
@@ -124,6 +126,17 @@ impl Instance {
         } else {
             self.lanes.run(context, plan, &self.kernels, &self.memory, &mut report, control).await?;
         }
+        let mut kept = IndexMap::new();
+        for (buffer, place) in plan.kept() {
+            let memory = Memory::new(context, place.len())?;
+            self.stream().copy(memory.address(0..0), self.memory.arena.address(place.clone()), place.len())?;
+            let home = Home::Device(Arc::new(Owned::new(pool.gpu.clone(), memory)));
+            kept.insert(buffer.name.clone(), Resident::at(buffer.layout.clone(), home));
+        }
+        if !kept.is_empty() {
+            context.idle(self.stream(), || ()).await?;
+            report.host_syncs += 1;
+        }
         self.in_flight = false;
 
         report.host_syncs += 1;
@@ -134,7 +147,7 @@ impl Instance {
         report.running = started.elapsed();
         self.memory
             .pinned
-            .with_bytes(context, 0..plan.exchange_bytes, |results| Outputs::collect(plan, results, report))
+            .with_bytes(context, 0..plan.exchange_bytes, |results| Outputs::collect(plan, results, kept, report))
     }
 
     /// Gives each kernel its arguments, and builds the graph.

@@ -87,12 +87,12 @@ impl Pool {
     ) -> Result<Outputs> {
         let (place, own) = (pool.places.clone().acquire_owned().await, pool.clone());
         let run = async move |context: &Context| {
-            let (_place, Self { plan, kernels, .. }) = (place, &**own);
+            let _place = place;
             let mut loan = Loan { pool: &own, instance: None, control };
             loan.control.check()?;
             let instance = loan.instance.insert(own.borrow(context).await?);
             residents::settle(context, &own.gpu, instance.stream(), &inputs, &mut report)?;
-            instance.run(context, plan, kernels, &inputs, report, &mut loan.control).await
+            instance.run(context, &own, &inputs, report, &mut loan.control).await
         };
         pool.gpu.run(run).await
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 using i64 = long long;
+using u64 = unsigned long long;
 using u32 = unsigned int;
 using u8 = unsigned char;
 
@@ -14,13 +15,16 @@ constexpr u32 WARP = 0xffffffffu;
 
 // `Status` in value.rs has the same layout.
 struct Status {
-    enum Code : u32 { FINE, NOT_POSITIVE_DEFINITE, NOT_FINITE } code;
+    enum Code : u32 { FINE, NOT_POSITIVE_DEFINITE, NOT_FINITE, NOT_CONVERGED } code;
     u32 pivot;
     i64 block;
     double scale;
 };
 
 inline bool masked(const u8* active, i64 fit) { return active && !active[fit]; }
+
+// Reports an element that breaks one of the op's checks.
+inline void refuse(u64* verdict, i64 element) { atomicMin(verdict, (u64)element); }
 
 inline i64 thread_in_grid() { return blockIdx.x * (i64)blockDim.x + threadIdx.x; }
 
