@@ -4,16 +4,15 @@
 //! `Program::run` on resident inputs, up to having the deviance, score and XᵀWX on the host or, as
 //! PyTorch is timed, up to having them on the device. It exits 1 if a shape misses its floor.
 
-use std::{error::Error, process::Command, time::Instant};
+mod support;
 
 use fitgraph::{
-    Engine, GpuMode, Inputs, Outputs, Program, Resident,
+    Engine, GpuMode, Inputs, Outputs, Resident,
     design::Design,
     graph::{Graph, Step},
 };
 use ndarray::Array2;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use support::{Result, is_chosen, median_ms, peer_ms};
 
 /// Rows, columns, and the least acceptable ratio to PyTorch.
 const SHAPES: [(usize, usize, f64); 6] = [
@@ -27,11 +26,8 @@ const SHAPES: [(usize, usize, f64); 6] = [
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
-    let shapes: Vec<_> = SHAPES
-        .into_iter()
-        .filter(|(n, p, _)| chosen.is_empty() || chosen.contains(&format!("{n}x{p}")))
-        .collect();
+    let name = |&(n, p, _): &(usize, usize, f64)| format!("{n}x{p}");
+    let shapes = Vec::from_iter(SHAPES.into_iter().filter(|shape| is_chosen(&name(shape))));
     let (gpu, cpu) = (Engine::new(GpuMode::Required)?, Engine::new(GpuMode::Off)?);
     let to_host = gpu.library().graph("pass")?.set("family", "binomial")?;
 
@@ -60,7 +56,8 @@ async fn main() -> Result<()> {
         "| n × p | Error | PyTorch, ms | fitgraph, ms | Ratio | Floor | With XᵀWX read back, ms |\n|---|---|---|---|---|---|---|"
     );
     let mut missed = 0;
-    for (((n, p, floor), (error, ours, with_copy)), peer) in shapes.iter().zip(rows).zip(pytorch_ms(&shapes)?)
+    for (((n, p, floor), (error, ours, with_copy)), peer) in
+        shapes.iter().zip(rows).zip(peer_ms("pirls_pass.py", shapes.iter().map(name))?)
     {
         println!(
             "| {n} × {p} | {error:.0e} | {peer:.3} | {ours:.3} | {:.2} | {floor} | {with_copy:.3} |",
@@ -107,28 +104,4 @@ fn largest_error(got: &Outputs, want: &Outputs) -> Result<f64> {
         }
     }
     Ok(largest)
-}
-
-/// Of 15 runs after 3 to warm up, as for PyTorch.
-async fn median_ms(program: &Program) -> Result<f64> {
-    let mut times = Vec::new();
-    for _ in 0..18 {
-        let started = Instant::now();
-        program.run(Inputs::new()).await?;
-        times.push(started.elapsed().as_secs_f64() * 1e3);
-    }
-    times[3..].sort_by(f64::total_cmp);
-    Ok(times[10])
-}
-
-fn pytorch_ms(shapes: &[(usize, usize, f64)]) -> Result<Vec<f64>> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/torch_pass.py");
-    let output = Command::new("python3")
-        .arg(script)
-        .args(shapes.iter().map(|(n, p, _)| format!("{n}x{p}")))
-        .output()?;
-    if !output.status.success() {
-        return Err(format!("PyTorch failed: {}", String::from_utf8_lossy(&output.stderr)).into());
-    }
-    Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -9,6 +9,7 @@ use faer::{
 };
 
 use super::{BAND, Design, Structure};
+use crate::device::simd::vectorised;
 
 /// Few enough rows that two blocks' bands stay in the first-level cache.
 pub const ROWS: usize = 256;
@@ -43,22 +44,6 @@ macro_rules! by_height {
             $work
         }
     };
-}
-
-/// Compiles `$work` for each vector width, and runs the widest that this processor has.
-macro_rules! vectorised {
-    ($work:expr) => {
-        dispatch(
-            #[inline(always)]
-            || $work,
-        )
-    };
-}
-
-/// The bound makes the closure `FnOnce` only. Any other is called through a shim, which is not inlined.
-#[inline(always)]
-fn dispatch(work: impl FnOnce()) {
-    pulp::Arch::new().dispatch(work);
 }
 
 impl<'a> Tile<'a> {

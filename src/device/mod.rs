@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod cuda;
 mod launch;
 mod rates;
+pub(crate) mod simd;
 
 use std::{
     any::Any,

@@ -16,11 +16,19 @@ pub struct Outputs {
 
 impl Outputs {
     /// Reads the results that start an arena. A broken check is an error, and so is a fatal `retry` that gave up.
-    pub(super) fn collect(plan: &Plan, results: &[u8], kept: IndexMap<String, Resident>, mut report: Report) -> Result<Self> {
+    pub(super) fn collect(
+        plan: &Plan,
+        results: &[u8],
+        kept: IndexMap<String, Resident>,
+        mut report: Report,
+    ) -> Result<Self> {
         let bytes = |id: usize| &results[plan.buffers[id].place.clone().expect("results are in the arena")];
         for check in &plan.checks {
             if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(bytes(check.verdict)) {
-                return Err(Error::input(&check.input, format!("is wrong at element {element}: each must be {}", check.rule)));
+                return Err(Error::input(
+                    &check.input,
+                    format!("is wrong at element {element}: each must be {}", check.rule),
+                ));
             }
         }
         for ledger in &plan.ledgers {

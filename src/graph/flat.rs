@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Access, Dim, Op};
-use crate::DType;
+use crate::{DType, Error};
 
 #[derive(Default)]
 pub(crate) struct Flat {
@@ -12,6 +12,8 @@ pub(crate) struct Flat {
     pub body: Vec<Item>,
     pub ledgers: Vec<Ledger>,
     pub checks: Vec<Check>,
+    /// Why it cannot run without a caller, if it cannot.
+    pub incomplete: Option<Error>,
 }
 
 pub(crate) struct Buffer {

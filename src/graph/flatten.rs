@@ -1,6 +1,9 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
 
-use std::{borrow::Cow, collections::{HashMap, HashSet}};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use indexmap::IndexMap;
 
@@ -79,11 +82,14 @@ pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[
     for (name, of) in &graph.inputs {
         let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
         if let Some(shape) = given.get(name.as_str()) {
-            for (dim, &size) in dims.iter().zip(*shape).filter(|(dim, _)| matches!(dim, Dim::Symbol(_))) {
-                this.sizes.entry(dim.to_string()).or_insert(size);
+            for (i, (symbol, added)) in
+                dims.iter().enumerate().filter_map(|(i, dim)| Some((i, dim.sole_symbol()?)))
+            {
+                bindings.symbols.push((symbol.into(), Dim::Symbol(symbol.into())));
+                shape
+                    .get(i)
+                    .map(|size| this.sizes.entry(symbol.into()).or_insert(size.saturating_sub(added)));
             }
-            let own = dims.iter().filter(|dim| matches!(dim, Dim::Symbol(_)));
-            bindings.symbols.extend(own.map(|dim| (dim.to_string(), dim.clone())));
             let id = this.add_buffer(name.clone(), dtype, dims, Role::Input);
             this.written.insert(id);
             bound.insert(name.as_str(), id);
@@ -96,7 +102,7 @@ pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[
     }
     let mut dims = this.flat.buffers.iter().flat_map(|input| input.dims.iter().map(|dim| (&input.name, dim)));
     if let Some((name, dim)) = dims.find(|(_, dim)| bindings.get(dim).is_none()) {
-        let problem = format!("buffer `{name}` has dimension `{dim}`, but no given input has its symbols alone");
+        let problem = format!("buffer `{name}` has dimension `{dim}`, whose symbols no given input settles");
         return Err(Error::graph(&graph.name, problem));
     }
     let scope = Scope { params: graph.params.clone(), bindings, ..Scope::default() };
@@ -201,7 +207,12 @@ impl<'a> Flattener<'a> {
         let (mut ports, bindings) = self.bind(ports.collect(), step, place, true)?;
         for check in &signature.checks {
             let Some(&(.., id)) = ports.iter().find(|port| port.0 == check.port) else { continue };
-            let verdict = self.add_buffer(format!("{}/{}", place.path, check.verdict), DType::I64, vec![], Role::Ledger);
+            let verdict = self.add_buffer(
+                format!("{}/{}", place.path, check.verdict),
+                DType::I64,
+                vec![],
+                Role::Ledger,
+            );
             self.clear(verdict, -1.0, place)?;
             let (input, rule) = (self.flat.buffers[id].name.clone(), check.rule);
             self.flat.checks.push(Check { verdict, input, rule });
@@ -239,11 +250,14 @@ impl<'a> Flattener<'a> {
             require_param(callee, &param, place.path)?;
             params.insert(param, value);
         }
-        if let Some(part) = step.parts.keys().find(|part| !callee.steps.iter().any(|step| step.runs_part(part))) {
+        if let Some(part) =
+            step.parts.keys().find(|part| !callee.steps.iter().any(|step| step.runs_part(part)))
+        {
             return Err(place.error(format!("`{name}` has no part `{part}`")));
         }
         let lists = [(&callee.inputs, Access::Read), (&callee.outputs, Access::Write)];
-        let types = lists.iter().flat_map(|(list, access)| list.iter().map(move |(name, of)| (name, of, *access)));
+        let types =
+            lists.iter().flat_map(|(list, access)| list.iter().map(move |(name, of)| (name, of, *access)));
         let types = types.map(|(name, of, access)| Ok((name.as_str(), substitute(of, &params)?, access)));
         let types: Vec<_> = types.collect::<Result<_, String>>().map_err(|problem| place.error(problem))?;
         let ports = types.iter().map(|(name, of, access)| (*name, of.as_ref(), *access));

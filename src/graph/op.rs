@@ -102,8 +102,8 @@ pub(super) struct Rule {
 /// An op's ports, each with a type such as `f64[fits, p]`.
 ///
 /// The symbols are the op's own. A final `?` makes a port optional. `any` stands for one element
-/// type and `[..]` for one shape, the same in each port that uses them. A sum such as `j + 4` comes after
-/// the ports that have its symbols alone.
+/// type and `[..]` for one shape, the same in each port that uses them. A sum of several symbols comes after
+/// the ports that settle them.
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
     pub(super) ports: Vec<Port>,
@@ -152,7 +152,8 @@ impl Signature {
     }
 
     pub(crate) fn has_port(&self, name: &str) -> bool {
-        self.ports.iter().any(|port| port.name == name) || self.checks.iter().any(|check| check.verdict == name)
+        self.ports.iter().any(|port| port.name == name)
+            || self.checks.iter().any(|check| check.verdict == name)
     }
 
     fn port(mut self, name: &'static str, of: &str, access: Access, combine: Option<Combine>) -> Self {

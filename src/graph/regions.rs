@@ -4,10 +4,10 @@ use std::mem;
 
 use super::{
     Dim, Step,
-    types::substitute,
     flat::{Item, Ledger, Role},
     flatten::{Flattener, Place},
     step::split,
+    types::substitute,
 };
 use crate::{DType, Result};
 
@@ -33,7 +33,8 @@ impl Flattener<'_> {
 
     pub fn given(&mut self, condition: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
         // Only one side is kept, so its steps stand where the region stood.
-        let inside = Place { path: place.path.rsplit_once('/').map_or(place.path, |(parent, _)| parent), ..place };
+        let inside =
+            Place { path: place.path.rsplit_once('/').map_or(place.path, |(parent, _)| parent), ..place };
         match self.holds(condition, place)? {
             Some(holds) => self.steps(if holds { &step.body } else { &step.r#else }, inside),
             None => self.both_sides(step, inside, inside).map(|[body, _]| body),
@@ -44,11 +45,13 @@ impl Flattener<'_> {
     fn holds(&self, condition: &str, place: Place) -> Result<Option<bool>> {
         let Some((left, right)) = condition.split_once('>') else {
             let present = place.lookup(condition)?.is_some();
-            let refused = || place.error(format!("`given` needs an input, and buffer `{condition}` is not one"));
+            let refused =
+                || place.error(format!("`given` needs an input, and buffer `{condition}` is not one"));
             return place.scope.inputs.contains(condition).then_some(Some(present)).ok_or_else(refused);
         };
         let size = |text: &str| -> Result<_> {
-            let dim = Dim::parse(&substitute(text, &place.scope.params).map_err(|problem| place.error(problem))?);
+            let dim =
+                Dim::parse(&substitute(text, &place.scope.params).map_err(|problem| place.error(problem))?);
             let dim = dim.and_then(|dim| place.scope.bindings.get(&dim));
             let dim = dim.ok_or_else(|| place.error(format!("`{}` is not a dimension", text.trim())))?;
             Ok(dim.size(|symbol| self.sizes.get(symbol).copied()))
@@ -58,11 +61,19 @@ impl Flattener<'_> {
 
     /// Runs the caller's steps for this part among the caller's own buffers, or else the default.
     pub fn part(&mut self, name: &str, step: &Step, place: Place) -> Result<Vec<Item>> {
-        let Some((steps, caller)) = place.caller.and_then(|(call, at)| Some((call.parts.get(name)?, at))) else {
-            if step.body.is_empty() {
-                return Err(place.error(format!("part `{name}` has no default, and the caller gives none")));
+        let Some((steps, caller)) = place.caller.and_then(|(call, at)| Some((call.parts.get(name)?, at)))
+        else {
+            if !step.body.is_empty() {
+                return self.steps(&step.body, place);
             }
-            return self.steps(&step.body, place);
+            let missing = place.error(format!("part `{name}` has no default, and no caller gives it steps"));
+            if place.caller.is_some() {
+                return Err(missing);
+            }
+            // The graph is valid, though it cannot run alone. A caller's steps could write any buffer.
+            self.written.extend(place.scope.names.values().flatten());
+            self.flat.incomplete.get_or_insert(missing);
+            return Ok(Vec::new());
         };
         // These steps are not the callee's, so they may call it again.
         let callee = self.callers.pop();

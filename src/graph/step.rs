@@ -149,7 +149,9 @@ impl Step {
         ];
         let mut set = keys.into_iter().filter_map(|(kind, key, name)| Some((kind, key, name.as_deref()?)));
         let (Some((kind, key, subject)), None) = (set.next(), set.next()) else {
-            return Err("a step needs exactly one of `op`, `call`, `part`, `if`, `given`, `while` and `retry`".into());
+            return Err(
+                "a step needs exactly one of `op`, `call`, `part`, `if`, `given`, `while` and `retry`".into(),
+            );
         };
         let extras: [(_, _, &[Kind]); 9] = [
             ("cap", self.cap.is_some(), &[While]),

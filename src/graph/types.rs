@@ -40,7 +40,9 @@ impl Dim {
         };
         match text.split_once('+') {
             None => term(text.trim()),
-            Some(_) => text.split('+').map(|text| term(text.trim())).collect::<Option<Vec<_>>>().map(Self::sum),
+            Some(_) => {
+                text.split('+').map(|text| term(text.trim())).collect::<Option<Vec<_>>>().map(Self::sum)
+            }
         }
     }
 
@@ -49,6 +51,26 @@ impl Dim {
             Self::Fixed(_) => &[],
             Self::Symbol(name) => std::slice::from_ref(name),
             Self::Sum(symbols, _) => symbols,
+        }
+    }
+
+    /// Its one symbol and what is added to that, if it has just one. Its size then settles the symbol's.
+    pub fn sole_symbol(&self) -> Option<(&str, usize)> {
+        match (self.symbols(), self) {
+            ([name], Self::Sum(_, constant)) => Some((name, *constant)),
+            ([name], _) => Some((name, 0)),
+            _ => None,
+        }
+    }
+
+    fn less(&self, amount: usize) -> Option<Self> {
+        match self {
+            _ if amount == 0 => Some(self.clone()),
+            Self::Fixed(size) => size.checked_sub(amount).map(Self::Fixed),
+            Self::Symbol(_) => None,
+            Self::Sum(symbols, constant) => {
+                Some(Self::sum([Self::Sum(symbols.clone(), constant.checked_sub(amount)?)]))
+            }
         }
     }
 
@@ -96,10 +118,12 @@ impl FromStr for Type {
 /// Replaces each `$name` with that parameter, which must be a whole number.
 pub(super) fn substitute<'a>(text: &'a str, params: &toml::Table) -> Result<Cow<'a, str>, String> {
     let Some((before, rest)) = text.split_once('$') else { return Ok(text.into()) };
-    let (name, after) = rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
+    let (name, after) =
+        rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
     let value = params.get(name).ok_or_else(|| format!("parameter `{name}` is not declared"))?;
     let size = value.as_integer().filter(|&size| size >= 0);
-    let size = size.ok_or_else(|| format!("parameter `{name}` is {value}, but must be a whole number from 0 up"))?;
+    let size =
+        size.ok_or_else(|| format!("parameter `{name}` is {value}, but must be a whole number from 0 up"))?;
     Ok(format!("{before}{size}{}", substitute(after, params)?).into())
 }
 
@@ -146,7 +170,8 @@ pub(super) struct Bindings {
 
 impl Bindings {
     pub fn get(&self, dim: &Dim) -> Option<Dim> {
-        let symbol = |name: &String| self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone());
+        let symbol =
+            |name: &String| self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone());
         match dim {
             Dim::Fixed(_) => Some(dim.clone()),
             Dim::Symbol(name) => symbol(name),
@@ -178,10 +203,9 @@ impl Bindings {
     }
 
     fn bind(&mut self, own: &Dim, dim: &Dim) -> bool {
-        match (self.get(own), own) {
-            (None, Dim::Symbol(name)) => {
-                self.symbols.push((name.clone(), dim.clone()));
-                true
+        match (self.get(own), own.sole_symbol()) {
+            (None, Some((name, added))) => {
+                dim.less(added).map(|dim| self.symbols.push((name.into(), dim))).is_some()
             }
             (known, _) => known.as_ref() == Some(dim),
         }

@@ -3,6 +3,9 @@
 //! Each implements the public [`Op`](crate::graph::Op) trait and nothing more. `docs/ops.md` lists
 //! their ports. A small op keeps its CPU and CUDA forms in `mod.rs`, beside `kernel.cu`.
 
+mod arrow;
+mod cells;
+mod cg;
 mod cholesky;
 mod common;
 mod family;
@@ -25,7 +28,7 @@ pub use family::{Distribution, Family, Link};
 
 use crate::graph::{Graph, Library};
 
-const GRAPHS: [&str; 9] = [
+const GRAPHS: &[&str] = &[
     include_str!("../../graphs/pass.toml"),
     include_str!("../../graphs/objective.toml"),
     include_str!("../../graphs/pirls.toml"),
@@ -35,6 +38,14 @@ const GRAPHS: [&str; 9] = [
     include_str!("../../graphs/penalty.toml"),
     include_str!("../../graphs/solve.toml"),
     include_str!("../../graphs/leverage.toml"),
+    include_str!("../../graphs/cg.toml"),
+    include_str!("../../graphs/arrow-schur.toml"),
+    include_str!("../../graphs/arrow-factor.toml"),
+    include_str!("../../graphs/arrow-solve.toml"),
+    include_str!("../../graphs/arrow-inverse.toml"),
+    include_str!("../../graphs/cubic-cell-moments.toml"),
+    include_str!("../../graphs/marginal-slope-rows.toml"),
+    include_str!("../../graphs/marginal-slope.toml"),
 ];
 
 impl Library {
@@ -44,7 +55,7 @@ impl Library {
             .with_op_type::<fill::Fill>("fill")
             .with_op("copy", fill::Duplicate)
             .with_op_type::<product::Product>("product")
-            .with_op("cholesky", cholesky::Cholesky)
+            .with_op_type::<cholesky::Cholesky>("cholesky")
             .with_op("cholesky-solve", solve::Solve)
             .with_op("cholesky-inverse", solve::Inverse)
             .with_op("ridge-reset", ridge::Reset)
@@ -61,7 +72,20 @@ impl Library {
             .with_op("leverage", leverage::Leverage)
             .with_op_type::<log_det_slope::LogDetSlope>("log-det-slope")
             .with_op_type::<residual_sums::ResidualSums>("residual-sums")
-            .with_op("reml-traces", reml_traces::RemlTraces);
+            .with_op("reml-traces", reml_traces::RemlTraces)
+            .with_op("cg-begin", cg::Begin)
+            .with_op_type::<cg::Turn>("cg-turn")
+            .with_op("cg-advance", cg::Advance)
+            .with_op_type::<arrow::forward::Forward>("arrow-forward")
+            .with_op("arrow-border", arrow::border::Border)
+            .with_op("arrow-border-diagonal", arrow::border::Diagonal)
+            .with_op_type::<arrow::border::Row>("arrow-border-row")
+            .with_op("arrow-back", arrow::back::Back)
+            .with_op("arrow-inverse", arrow::inverse::Inverse)
+            .with_op_type::<cells::moments::Moments>("cubic-cell-moments")
+            .with_op("marginal-slope-rows", cells::rows::Rows)
+            .with_op("marginal-slope-split", cells::model::Split)
+            .with_op("marginal-slope-sums", cells::model::Sums);
         let graphs = GRAPHS.iter().map(|text| text.parse::<Graph>().expect("the shipped graphs parse"));
         graphs.fold(ops, Self::with_graph)
     }

@@ -9,7 +9,7 @@ use crate::{
     Error, GpuError, Result,
     device::{Arg, GpuSpec, Launch},
     error::nearest,
-    graph::{Check, Dim, Role, Flat, FlatNode, Graph, Item, Ledger, Library, Shapes},
+    graph::{Check, Dim, Flat, FlatNode, Graph, Item, Ledger, Library, Role, Shapes},
     value::Layout,
 };
 
@@ -37,9 +37,16 @@ pub(super) fn bind(
     }
     let can_keep = |name: &str| graph.output_names().any(|known| known == name) && !given.contains_key(name);
     if let Some(name) = kept.iter().find(|name| !can_keep(name)) {
-        return Err(Error::input(name, format!("cannot be kept: graph `{}` returns no such output", graph.name())));
+        return Err(Error::input(
+            name,
+            format!("cannot be kept: graph `{}` returns no such output", graph.name()),
+        ));
     }
-    let flat = graph.flatten(library, &given.iter().map(|(name, given)| (*name, &given.layout.shape[..])).collect())?;
+    let flat = graph
+        .flatten(library, &given.iter().map(|(name, given)| (*name, &given.layout.shape[..])).collect())?;
+    if let Some(error) = flat.incomplete {
+        return Err(error);
+    }
     let sizes = dimensions(&flat, given)?;
     let size = |dim: &Dim| dim.size(|name| sizes.get(name).copied()).expect("inputs bind every symbol");
     let buffers = flat.buffers.into_iter().map(|buffer| {
@@ -73,7 +80,13 @@ pub(super) fn bind(
         let FlatNode { path, op_name, op, ports, .. } = node;
         Ok(Node { path, op_name, op, shapes, ports, workspace, launches, cost })
     });
-    Ok(Bound { nodes: nodes.collect::<Result<_>>()?, buffers, body: flat.body, ledgers: flat.ledgers, checks: flat.checks })
+    Ok(Bound {
+        nodes: nodes.collect::<Result<_>>()?,
+        buffers,
+        body: flat.body,
+        ledgers: flat.ledgers,
+        checks: flat.checks,
+    })
 }
 
 /// Finds the size of each symbol from what is given, which must agree with its declarations.
@@ -82,8 +95,8 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<Stri
     let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given.get(&*buffer.name)?.layout)));
     for (buffer, layout) in given().filter(|(buffer, layout)| layout.shape.len() == buffer.dims.len()) {
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
-            if let Dim::Symbol(name) = dim {
-                sizes.entry(name).or_insert((size, &buffer.name));
+            if let Some((name, added)) = dim.sole_symbol() {
+                sizes.entry(name).or_insert((size.saturating_sub(added), &buffer.name));
             }
         }
     }
@@ -98,7 +111,9 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<Stri
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
             // A symbol with no size is that of an input with the wrong rank, which is refused in its turn.
             if dim.size(|name| Some(sizes.get(name)?.0)).is_some_and(|wanted| wanted != size) {
-                let origin = |name: &String| format!(", where `{1}` has {name} = {0}", sizes[&**name].0, sizes[&**name].1);
+                let origin = |name: &String| {
+                    format!(", where `{1}` has {name} = {0}", sizes[&**name].0, sizes[&**name].1)
+                };
                 return Err(refused(dim.symbols().iter().map(origin).collect()));
             }
         }

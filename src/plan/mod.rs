@@ -203,7 +203,9 @@ impl Plan {
     /// The outputs that stay on the device, with their places.
     pub(crate) fn kept(&self) -> impl Iterator<Item = (&Buffer, Range<usize>)> {
         let outer = self.buffers.iter().take_while(|buffer| buffer.role != Role::Local);
-        outer.filter(|buffer| buffer.role == Role::Kept).filter_map(|buffer| Some((buffer, buffer.place.clone()?)))
+        outer
+            .filter(|buffer| buffer.role == Role::Kept)
+            .filter_map(|buffer| Some((buffer, buffer.place.clone()?)))
     }
 
     /// The bytes of the arena that a copy moves.

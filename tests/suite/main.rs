@@ -5,12 +5,16 @@
 #[macro_use]
 mod support;
 
+mod arrow;
+mod cells;
 #[cfg(feature = "cli")]
 mod cli;
+mod composition;
 mod engine;
 mod fits;
 mod kernels;
 mod linear_algebra;
+mod marginal_slope;
 mod passes;
 mod pirls;
 mod placement;

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use fitgraph::{Engine, Inputs, Outputs, Status, graph::Graph};
 use ndarray::{Array1, Array2, ArrayView2, ArrayView3, ArrayView4, Axis, Zip, array, s};
 
-use crate::support::*;
+use crate::{arrow::System, cells::mixed_cells, composition::dense_cg, marginal_slope::Rows, support::*};
 
 const P: usize = 9;
 
@@ -165,9 +165,14 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
     let (engines, rng) = (builders.map(|builder| builder.build().unwrap()), &mut Rng::with_seed(6));
     let Problem { design, map, y, roots, rho, .. } = problem("gamma", 2);
     let square = ndarray::stack![Axis(0), definite(rng, P), definite(rng, P)];
-    for name in engines[0].library().graphs() {
-        let graph = engines[0].library().graph(name).unwrap().param("family", "gamma");
-        let inputs =
+    let (system, library) = (System::new([50, 3, 9]), engines[0].library());
+    let factor = library.graph("arrow-factor").unwrap();
+    let factors = engines[0].run(&factor, system.inputs(&factor)).await.unwrap();
+    for name in library.graphs() {
+        // `cg` runs only for a caller that gives it an operator.
+        let graph =
+            if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", "gamma") };
+        let mut of_pirls = || {
             graph.inputs().filter(|input| !input.2).fold(Inputs::new(), |inputs, (port, ..)| match port {
                 "x" => inputs.with(port, design.clone()),
                 "map" => inputs.with(port, map.view()),
@@ -177,7 +182,19 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
                 "rho" => inputs.with(port, rho.view()),
                 "matrix" | "covariance" | "penalty" | "root" => inputs.with(port, square.view()),
                 _ => inputs.with(port, 0.1 * random(rng, (2, if name == "pass" { 12 } else { P }))),
-            });
+            })
+        };
+        let with_factor = |inputs: Inputs, name| inputs.with(name, factors.value(name).unwrap().clone());
+        let inputs = match name {
+            "arrow-schur" | "arrow-factor" => system.inputs(&graph),
+            "arrow-solve" | "arrow-inverse" => {
+                ["factors", "border_factor"].into_iter().fold(system.inputs(&graph), with_factor)
+            }
+            "cubic-cell-moments" => Inputs::new().with("cells", Array2::from(mixed_cells(99))),
+            "marginal-slope-rows" => Rows::new().inputs(),
+            "marginal-slope" => Rows::simulate(&engines[0], 2000).await.0,
+            _ => of_pirls(),
+        };
         let mut runs = Vec::new();
         for engine in &engines {
             runs.push(engine.run(&graph, inputs.clone()).await.unwrap());

@@ -12,12 +12,13 @@ use ndarray::{Array, Array2, ArrayView, ArrayView2, Dimension, ShapeBuilder};
 pub const FAMILIES: [&str; 6] =
     ["gaussian", "binomial", "binomial(probit)", "binomial(cloglog)", "poisson", "gamma"];
 
+/// A way to spoil an input, and what the error must then say.
+pub type Damage<T> = (fn(&mut T), &'static str);
+
 /// Makes a test of each case, which are ignored unless they run on the CPU.
 macro_rules! cases {
     ($test:ident: $on_cpu:expr; $($name:ident: $on_gpu:expr),*) => {
         mod $test {
-            use fitgraph::engine::Executor;
-
             use crate::support::{cpu_builder, gpu_builder};
 
             #[tokio::test]
@@ -39,7 +40,7 @@ macro_rules! cases {
 /// Runs each `async fn(Builder)` on the three executors.
 macro_rules! on_every_executor {
     ($($test:ident),* $(,)?) => {$(
-        cases!($test: cpu_builder(); on_gpu: gpu_builder(), on_gpu_streams: gpu_builder().executor(Executor::Streams));
+        cases!($test: cpu_builder(); on_gpu: gpu_builder(), on_gpu_streams: gpu_builder().executor(fitgraph::engine::Executor::Streams));
     )*};
 }
 
@@ -48,9 +49,16 @@ macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => {$(
         cases!($test: cpu_builder().build().unwrap();
             on_gpu: gpu_builder().build().unwrap(),
-            on_gpu_streams: gpu_builder().executor(Executor::Streams).build().unwrap(),
+            on_gpu_streams: gpu_builder().executor(fitgraph::engine::Executor::Streams).build().unwrap(),
             on_gpu_as_sm_80: gpu_builder().capability(80).build().unwrap(),
             on_gpu_as_sm_75: gpu_builder().capability(75).build().unwrap());
+    )*};
+}
+
+/// Runs each `async fn(Engine)` on the CPU and on the GPU.
+macro_rules! on_cpu_and_gpu {
+    ($($test:ident),* $(,)?) => {$(
+        cases!($test: cpu_builder().build().unwrap(); on_gpu: gpu_builder().build().unwrap());
     )*};
 }
 

@@ -151,7 +151,8 @@ fn the_shipped_graphs_are_valid_and_survive_a_round_trip() {
     assert_eq!(library.graphs().count(), files.count());
     for graph in library.graphs().map(|name| library.graph(name).unwrap()) {
         graph.validate(&library).unwrap();
-        assert_eq!(graph.to_toml().parse::<Graph>().unwrap(), graph);
+        // As text, because a NaN parameter is not equal to itself.
+        assert_eq!(format!("{:?}", graph.to_toml().parse::<Graph>().unwrap()), format!("{graph:?}"));
     }
 }
 

@@ -14,7 +14,10 @@ use crate::{
         Arg,
         cuda::{Context, Executable, Kernel, Memory, Owned, Pinned, Stream},
     },
-    engine::{control::Control, inputs::{Home, Kind}},
+    engine::{
+        control::Control,
+        inputs::{Home, Kind},
+    },
     graph::Role,
     plan::Plan,
 };
@@ -129,7 +132,11 @@ impl Instance {
         let mut kept = IndexMap::new();
         for (buffer, place) in plan.kept() {
             let memory = Memory::new(context, place.len())?;
-            self.stream().copy(memory.address(0..0), self.memory.arena.address(place.clone()), place.len())?;
+            self.stream().copy(
+                memory.address(0..0),
+                self.memory.arena.address(place.clone()),
+                place.len(),
+            )?;
             let home = Home::Device(Arc::new(Owned::new(pool.gpu.clone(), memory)));
             kept.insert(buffer.name.clone(), Resident::at(buffer.layout.clone(), home));
         }
@@ -145,9 +152,9 @@ impl Instance {
             report.downloaded(&plan.buffers[id].name, plan.buffers[id].layout.bytes());
         }
         report.running = started.elapsed();
-        self.memory
-            .pinned
-            .with_bytes(context, 0..plan.exchange_bytes, |results| Outputs::collect(plan, results, kept, report))
+        self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
+            Outputs::collect(plan, results, kept, report)
+        })
     }
 
     /// Gives each kernel its arguments, and builds the graph.

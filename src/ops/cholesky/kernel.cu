@@ -5,7 +5,7 @@
 // Each block makes 32 rows of the panel. All of them factor its top square for themselves, which
 // costs less than waiting for one to do it.
 KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active, double* factor, i64 p, i64 first,
-                    double least_pivot) {
+                    i64 uniform, double least_pivot) {
     __shared__ double square[32][33], own[32][33], least[32];
     const i64 fit = blockIdx.z, top = first + 32 * blockIdx.x;
     if (masked(active, fit)) return;
@@ -16,6 +16,12 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
         return row < p && column <= row ? of[row * p + column] : 0;
     };
 
+    double largest = 0;
+    if (uniform) {
+        for (i64 i = threadIdx.x; i < p; i += THREADS) largest = fmax(largest, fabs(matrix[i * p + i]));
+        largest = block_max(largest);
+    }
+
     double in_square[4], in_own[4];
     #pragma unroll
     for (int i = 0, row = warp; i < 4; ++i, row += 8) {
@@ -24,7 +30,7 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
         if (row == lane) {
             const double unit = in_square[i] == 0 ? 1 : fabs(in_square[i]);
             least[row] = least_pivot * unit;
-            if (ridge) in_square[i] += ridge[fit] * unit;
+            if (ridge) in_square[i] += ridge[fit] * (largest > 0 ? largest : unit);
         }
     }
     for (i64 start = 0; start < first; start += 32) {

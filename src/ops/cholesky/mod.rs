@@ -8,18 +8,25 @@ use faer::{
     dyn_stack::{MemBuffer, MemStack},
     linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch},
 };
+use serde::Deserialize;
 
 use super::common::{THREADS, of, of_mut, source};
 use crate::{
     Status,
-    device::{Cost, GpuSpec},
+    device::{Arg, Cost, GpuSpec, Launch, Source},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
 };
 
 /// A squared pivot this small beside its diagonal entry is rounding error.
-const LEAST_PIVOT: f64 = 1e-14;
+pub const LEAST_PIVOT: f64 = 1e-14;
 
-pub struct Cholesky;
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cholesky {
+    /// Whether the ridge is instead a part of the largest diagonal entry, the same in every column. That
+    /// suits a Hessian whose diagonal can vanish where its other entries do not.
+    uniform: bool,
+}
 
 impl Op for Cholesky {
     fn signature(&self) -> Signature {
@@ -43,7 +50,7 @@ impl Op for Cholesky {
         for fit in call.active_fits() {
             let (matrix, lower) = (of(call.read::<f64>("matrix"), fit, p * p), of_mut(factors, fit, p * p));
             let ridge = call.optional("ridge").map_or(0.0, |ridge| ridge[fit]);
-            status[fit] = match factor(matrix, p, ridge, lower) {
+            status[fit] = match self.factor(matrix, p, ridge, lower) {
                 None => Status::FINE,
                 Some(pivot) => {
                     lower.fill(f64::NAN);
@@ -60,25 +67,48 @@ impl Op for Cholesky {
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let ([fits, p], source) = (shapes.dims(["fits", "p"]), source("cholesky", include_str!("kernel.cu")));
-        let panels = (0..p).step_by(32).map(|first| {
-            let launch = source.launch("factor_panel", [(p - first).div_ceil(32), 1, fits], THREADS);
-            launch.args(["matrix", "ridge", "active", "factor"]).args([p, first]).args([LEAST_PIVOT])
-        });
-        let judge = source.launch("judge_factor", [1, 1, fits], THREADS);
+        let [fits, p] = shapes.dims(["fits", "p"]);
+        let panels = panels(["matrix", "ridge", "active", "factor"].map(Into::into), [fits, p], self.uniform);
+        let judge = kernels().launch("judge_factor", [1, 1, fits], THREADS);
         let judge = judge.args(["matrix", "factor", "active", "log_det", "status"]).args([p]);
         Some(Kernels::new(panels.chain([judge]).collect::<Vec<_>>(), 0))
     }
 }
 
-/// Returns the pivot that failed, if one did.
-fn factor(matrix: &[f64], p: usize, ridge: f64, lower: &mut [f64]) -> Option<usize> {
-    let unit = |i: usize| if matrix[i * p + i] == 0.0 { 1.0 } else { matrix[i * p + i].abs() };
-    lower.fill(0.0);
-    for i in 0..p {
-        lower[i * p..][..=i].copy_from_slice(&matrix[i * p..][..=i]);
-        lower[i * p + i] += ridge * unit(i);
+fn kernels() -> Source {
+    source("cholesky", include_str!("kernel.cu"))
+}
+
+/// The launches that factor, given the matrix, the ridge, the mask and the factor. A failed pivot is NaN.
+pub fn panels(args: [Arg; 4], [fits, p]: [usize; 2], uniform: bool) -> impl Iterator<Item = Launch> {
+    (0..p).step_by(32).map(move |first| {
+        let launch = kernels().launch("factor_panel", [(p - first).div_ceil(32), 1, fits], THREADS);
+        launch.args(args).args([p, first, uniform.into()]).args([LEAST_PIVOT])
+    })
+}
+
+/// What sizes an absolute ridge: the largest diagonal entry, or else the largest other one, or else 1.
+pub fn first_ridge_scale(diagonal: f64, others: impl Iterator<Item = f64>) -> f64 {
+    let scale = if diagonal > 0.0 { diagonal } else { others.map(f64::abs).fold(0.0, f64::max) };
+    if scale > 0.0 { scale } else { 1.0 }
+}
+
+impl Cholesky {
+    /// Returns the pivot that failed, if one did.
+    fn factor(&self, matrix: &[f64], p: usize, ridge: f64, lower: &mut [f64]) -> Option<usize> {
+        let unit = |i: usize| if matrix[i * p + i] == 0.0 { 1.0 } else { matrix[i * p + i].abs() };
+        let largest = self.uniform.then(|| first_ridge_scale(0.0, matrix.iter().step_by(p + 1).copied()));
+        lower.fill(0.0);
+        for i in 0..p {
+            lower[i * p..][..=i].copy_from_slice(&matrix[i * p..][..=i]);
+            lower[i * p + i] += ridge * largest.unwrap_or_else(|| unit(i));
+        }
+        factor_in_place(lower, p, unit)
     }
+}
+
+/// Returns the first pivot that is rounding error beside its `unit`, if there is one.
+pub fn factor_in_place(lower: &mut [f64], p: usize, unit: impl Fn(usize) -> f64) -> Option<usize> {
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(p, Par::Seq, Default::default()));
     let (view, stack) = (MatMut::from_row_major_slice_mut(lower, p, p), MemStack::new(&mut scratch));
     if let Err(LltError::NonPositivePivot { index }) =

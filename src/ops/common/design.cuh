@@ -1,7 +1,7 @@
 // Expands tiles of a design into shared memory. design/packed.rs lays out its bytes.
 // Compiled with DENSE columns, BLOCKS compact blocks, and Q columns in all.
 #pragma once
-#include "prelude.cuh"
+#include "staging.cuh"
 
 struct Entry {
     i64 first, width, index, position, pieces;
@@ -11,33 +11,6 @@ struct Piece {
     double coefficients[4][4];
     i64 first;
 };
-
-// Copies without waiting, where the GPU can.
-template <int DOUBLES> void copy_async(double* shared, const double* global) {
-#if __CUDA_ARCH__ >= 800
-    const u32 address = __cvta_generic_to_shared(shared);
-    if constexpr (DOUBLES == 2) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global));
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(address), "l"(global));
-#else
-    #pragma unroll
-    for (int i = 0; i < DOUBLES; ++i) shared[i] = global[i];
-#endif
-}
-
-inline void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.commit_group;");
-#endif
-}
-
-// Waits for all but the last PENDING groups of copies, and for the rest of the block. Unlike
-// __syncthreads, this barrier may be reached from different branches by different warps.
-template <int PENDING> void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-#endif
-    asm volatile("barrier.sync 0;" ::: "memory");
-}
 
 // HEIGHT by PANEL entries of a design. Those beyond its edges are left as they were.
 template <int HEIGHT, int PANEL> struct Tile {
@@ -97,9 +70,3 @@ template <int HEIGHT, int PANEL> struct Tile {
         return lane_sum<LANES>((sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
 };
-
-// Stale entries beyond a design's edges only ever meet zeros, so they need only be finite.
-inline void clear(double* shared, int size) {
-    for (int i = threadIdx.x; i < size; i += blockDim.x) shared[i] = 0;
-    __syncthreads();
-}

@@ -1,28 +1,32 @@
-// One warp's 32 × 32 block of a float64 matrix product: on the tensor cores from sm_80, and by plain
+// One warp's block of a float64 matrix product: on the tensor cores from sm_80, and by plain
 // multiply-adds before that.
 #pragma once
 #include "prelude.cuh"
 
-struct Block {
+template <int HEIGHT = 32, int WIDTH = 32> struct Block {
+    static_assert(HEIGHT % 16 == 0 && WIDTH % 8 == 0);
+    static constexpr int DOWN = HEIGHT / 8, ACROSS = WIDTH / 8;
+
     // [i][j][e] is row 8i + lane / 4, and column 8j + 2 (lane % 4) + e.
-    double sums[4][4][2] = {};
+    double sums[DOWN][ACROSS][2] = {};
 
     // Adds left(row, k) right(column, k) for 8 terms k. With LOWER, the top right quarter may be skipped.
     template <bool LOWER = false, class Left, class Right> void add(Left left, Right right) {
 #if __CUDA_ARCH__ >= 800
         const int lane = threadIdx.x % 32;
-        double a[4][2], b[4][2];
+        double a[DOWN][2], b[ACROSS][2];
         #pragma unroll
-        for (int i = 0; i < 4; ++i)
+        for (int h = 0; h < 2; ++h) {
             #pragma unroll
-            for (int h = 0; h < 2; ++h) {
-                a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
-                b[i][h] = right(8 * i + lane / 4, 4 * h + lane % 4);
-            }
+            for (int i = 0; i < DOWN; ++i) a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
+            #pragma unroll
+            for (int j = 0; j < ACROSS; ++j) b[j][h] = right(8 * j + lane / 4, 4 * h + lane % 4);
+        }
         #pragma unroll
-        for (int i = 0; i < 4; i += 2)
+        for (int i = 0; i < DOWN; i += 2)
             #pragma unroll
-            for (int j = 0; j < (LOWER ? i + 2 : 4); ++j) add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
+            for (int j = 0; j < (LOWER ? i + 2 : ACROSS); ++j)
+                add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
 #else
         #pragma unroll 1
         for (int k = 0; k < 8; ++k)
@@ -34,9 +38,9 @@ struct Block {
     template <class Visit> void each(Visit visit) {
         const int lane = threadIdx.x % 32;
         #pragma unroll
-        for (int i = 0; i < 4; ++i)
+        for (int i = 0; i < DOWN; ++i)
             #pragma unroll
-            for (int j = 0; j < 4; ++j)
+            for (int j = 0; j < ACROSS; ++j)
                 #pragma unroll
                 for (int e = 0; e < 2; ++e) visit(8 * i + lane / 4, 8 * j + 2 * (lane % 4) + e, sums[i][j][e]);
     }

@@ -1,16 +1,21 @@
 //! What several ops share: the CUDA headers, and the splitting of rows on each kind of device.
 
 pub mod chunks;
+pub mod gram;
+pub mod matvec;
 pub mod sweep;
 
 use crate::{
     design::Structure,
-    device::{Cost, Source},
-    graph::Shapes,
+    device::{Arg, Cost, Launch, Source},
+    graph::{Kernels, Shapes},
 };
 
-const HEADERS: &[(&str, &str)] = &[
+pub const HEADERS: &[(&str, &str)] = &[
     ("prelude.cuh", include_str!("prelude.cuh")),
+    ("staging.cuh", include_str!("staging.cuh")),
+    ("substitute.cuh", include_str!("substitute.cuh")),
+    ("arrow.cuh", include_str!("../arrow/arrow.cuh")),
     ("design.cuh", include_str!("design.cuh")),
     ("mma.cuh", include_str!("mma.cuh")),
     ("sweep.cuh", include_str!("sweep.cuh")),
@@ -30,6 +35,26 @@ pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> S
         .define("DENSE", x.dense_columns())
         .define("BLOCKS", x.blocks())
         .define("Q", x.columns())
+}
+
+/// A null pointer, for a kernel's optional argument.
+pub const NULL: Arg = Arg::Int(0);
+
+/// Deals out a node's workspace on a GPU.
+#[derive(Default)]
+pub struct Scratch(usize);
+
+impl Scratch {
+    /// Room for `count` `f64`s, aligned for any load.
+    pub fn take(&mut self, count: usize) -> Arg {
+        let start = self.0;
+        self.0 = start.saturating_add(count).saturating_add(7) & !7;
+        Arg::Workspace(start)
+    }
+
+    pub fn kernels(self, launches: impl IntoIterator<Item = Launch>) -> Kernels {
+        Kernels::new(Vec::from_iter(launches), self.0)
+    }
 }
 
 /// What one row's exponential and logarithm cost.
@@ -55,8 +80,23 @@ pub fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {
     &mut buffer[fit * size..][..size]
 }
 
+/// Eight running sums, so that the loop can use vectors of any width and give the same bits.
+#[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    let count = a.len().min(b.len());
+    let ((a, a_rest), (b, b_rest), mut sums) =
+        (a[..count].as_chunks::<8>(), b[..count].as_chunks::<8>(), [0.0; 8]);
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|i| sums[i] += a[i] * b[i]);
+    }
+    let whole = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    a_rest.iter().zip(b_rest).fold(whole, |sum, (a, b)| sum + a * b)
+}
+
+/// Adds `scale` times `from`.
+#[inline(always)]
+pub fn add_scaled(to: &mut [f64], scale: f64, from: &[f64]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to += scale * from);
 }
 
 /// Copies the lower triangle of a square matrix to the upper.

@@ -28,6 +28,11 @@ inline void refuse(u64* verdict, i64 element) { atomicMin(verdict, (u64)element)
 
 inline i64 thread_in_grid() { return blockIdx.x * (i64)blockDim.x + threadIdx.x; }
 
+// The row and column of an element in a packed lower triangle.
+inline void unpack(int packed, int& row, int& column) {
+    for (row = 0, column = packed; column > row; ++row) column -= row + 1;
+}
+
 // The sum over each run of LANES adjacent lanes, in all of them.
 template <int LANES = 32> double lane_sum(double value) {
     #pragma unroll
@@ -44,6 +49,22 @@ inline double block_sum(double value) {
     __syncthreads();
     return lane_sum<THREADS / 32>(by_warp[threadIdx.x % (THREADS / 32)]);
 }
+
+// The same for any `combine` of two values, in a block of any number of whole warps.
+template <class T, class Combine> T block_reduce(T value, Combine combine) {
+    __shared__ T by_warp[32];
+    for (int step = 16; step > 0; step /= 2) value = combine(value, __shfl_xor_sync(WARP, value, step));
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = by_warp[0];
+    for (int warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, by_warp[warp]);
+    return value;
+}
+
+inline double block_max(double value) { return block_reduce(value, [](double a, double b) { return fmax(a, b); }); }
+
+inline i64 block_min(i64 value) { return block_reduce(value, [](i64 a, i64 b) { return min(a, b); }); }
 
 // Each lane names one element, and the block's warps share out its partial sums, `stride` apart.
 // The order is fixed, so the bits are too. The first warp has the result.

@@ -2,6 +2,8 @@
 
 mod row;
 
+pub(super) use row::log_normal_cdf;
+
 use std::{fmt, str::FromStr};
 
 pub(crate) use row::Weights;

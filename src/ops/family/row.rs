@@ -151,7 +151,8 @@ impl Row {
     }
 }
 
-fn log_normal_cdf(x: f64) -> Jet {
+/// log Φ(x), and its first three derivatives.
+pub fn log_normal_cdf(x: f64) -> Jet {
     let log_density = -0.5 * (x * x + TAU.ln());
     // `ratio` is φ/Φ. Far below zero it nears −x, so a continued fraction gives their difference.
     let (value, ratio, excess) = if x < -8.0 {

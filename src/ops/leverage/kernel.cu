@@ -24,7 +24,7 @@ KERNEL __launch_bounds__(ALL, 2)
         #pragma unroll 1
         for (int panel = 0; panel < Q; panel += PANEL) {
             const int left = panel + 32 * across;
-            Block block;
+            Block<> block;
             #pragma unroll 1
             for (int first = 0; first <= panel; first += PANEL) {
                 __syncthreads();

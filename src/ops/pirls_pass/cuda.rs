@@ -5,13 +5,16 @@
 
 use super::PirlsPass;
 use crate::{
-    device::{Arg, GpuSpec, Launch},
+    device::GpuSpec,
     graph::{Kernels, Shapes},
-    ops::common::{design_source, source, sweep::Sweep},
+    ops::common::{
+        Scratch, design_source,
+        gram::{PANEL, Sums, Wide},
+        sweep::Sweep,
+    },
 };
 
-/// The columns that one block can cover: 4 × 4 warps, each with a 32 × 32 block in registers.
-const PANEL: usize = 128;
+const RESULTS: [&str; 3] = ["deviance", "score", "gram"];
 
 pub fn kernels(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [q] = shapes.dims(["q"]);
@@ -39,12 +42,16 @@ fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let source = design_source("pirls-pass", include_str!("fused.cu"), shapes.structure("x"));
     let source = pass.family.define(source).define("SIDE", side).define("ROWS", rows).define("TEAMS", teams);
     let source = source.define("STAGES", stages).define("TOGETHER", together);
-    let sums = Sums::new(shapes, blocks, blocks);
+    let mut scratch = Scratch::default();
+    let sums = Sums::new(&mut scratch, [fits, q], blocks, blocks);
     let launch =
         source.launch("fused_pass", [blocks, 1, fits], 32 * warps).shared_bytes(stages * stage(rows));
     let launch =
         launch.args(["x", "y", "weights", "offset", "beta", "active"]).args([sums.grams, sums.vectors]);
-    Kernels::new([launch.args([n, pass.weighting as usize]), sums.finish], sums.end)
+    scratch.kernels([
+        launch.args([n, pass.weighting as usize]),
+        sums.finish("active".into(), RESULTS.map(Into::into)),
+    ])
 }
 
 fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
@@ -52,45 +59,12 @@ fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let mut sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
     sweep.source = pass.family.define(sweep.source);
 
-    let stage = |rows: usize| 8 * (2 * rows * (PANEL + 4) + rows);
-    let rows = [32, 16].into_iter().find(|&rows| 3 * stage(rows) <= gpu.shared_bytes).unwrap_or(8);
-    let panels = q.div_ceil(PANEL);
-    let pairs = panels * (panels + 1) / 2;
-    // Several waves even out the lighter blocks on the diagonal.
-    let splits = (6 * gpu.multiprocessors / (pairs * fits.max(1))).min(n / 1024).max(1);
-    let sums = Sums::new(shapes, splits, sweep.blocks);
-    let row_weights = Arg::Workspace(sums.end);
+    let (mut scratch, gram) = (Scratch::default(), Wide::new(x, fits, true, gpu));
+    let (sums, row_weights) =
+        (Sums::new(&mut scratch, [fits, q], gram.parts, sweep.blocks), scratch.take(fits * n));
 
     let weigh = sweep.launch("weigh_rows").args(["x", "y", "weights", "offset", "beta", "active"]);
     let weigh = weigh.args([row_weights, sums.vectors]).args([n, pass.weighting as usize]);
-    let gram = design_source("pirls-pass-gram", include_str!("gram.cu"), x).define("ROWS", rows);
-    let gram = gram.launch("weighted_gram", [pairs, splits, fits], 512).shared_bytes(3 * stage(rows));
-    let gram = gram.args(["x", "active"]).args([row_weights, sums.grams]).args([n]);
-    Kernels::new([weigh, gram, sums.finish], sums.end + fits * n)
-}
-
-/// The partial sums that start the workspace.
-struct Sums {
-    /// Packed lower triangles.
-    grams: Arg,
-    /// The score, and then the deviance.
-    vectors: Arg,
-    end: usize,
-    finish: Launch,
-}
-
-impl Sums {
-    fn new(shapes: &Shapes, gram_parts: usize, vector_parts: usize) -> Self {
-        let [fits, q] = shapes.dims(["fits", "q"]);
-        let triangle = q * (q + 1) / 2;
-        let middle = fits * gram_parts * triangle;
-        let (grams, vectors) = (Arg::Workspace(0), Arg::Workspace(middle));
-        let grid = [triangle.div_ceil(32) + (q + 1).div_ceil(32), 1, fits];
-        let threads = 32 * (gram_parts / 4).clamp(2, 32);
-        let finish =
-            source("pirls-pass-finish", include_str!("finish.cu")).launch("finish_pass", grid, threads);
-        let finish = finish.args([grams, vectors]).args(["active", "deviance", "score", "gram"]);
-        let end = middle + fits * vector_parts * (q + 1);
-        Self { grams, vectors, end, finish: finish.args([q, gram_parts, vector_parts]) }
-    }
+    let gram = gram.launch(["x".into(), "active".into(), row_weights], 0, &sums);
+    scratch.kernels([weigh, gram, sums.finish("active".into(), RESULTS.map(Into::into))])
 }

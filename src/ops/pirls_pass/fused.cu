@@ -61,7 +61,7 @@ inline void link_rows(const double* x, Response response, const double* beta, We
 template <bool DIAGONAL>
 void sum_block(const double* x, i64 n, int team, int top, int left, double* gram, double* score) {
     const int lane = threadIdx.x % 32;
-    Block block;
+    Block<> block;
     double scores[4] = {};
     pipeline<1>(x, n, [&](int step, const double* tile) {
         #pragma unroll 2

@@ -13,10 +13,11 @@ inline void load(double (&tile)[32][33], const double* corner, i64 count, i64 te
 KERNEL product(const double* a, const double* b, double* c, i64 rows, i64 columns, i64 terms, i64 a_batch, i64 a_row,
                i64 a_term, i64 b_batch, i64 b_column, i64 b_term, i64 c_batch, i64 c_row, i64 c_column) {
     __shared__ double left[32][33], right[32][33];
-    const i64 across = (columns + 31) / 32, top = blockIdx.x / across * 32, first = blockIdx.x % across * 32;
+    const i64 across = (columns + 31) / 32, down = (rows + 31) / 32, batch = blockIdx.x / across / down;
+    const i64 top = blockIdx.x / across % down * 32, first = blockIdx.x % across * 32;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    a += blockIdx.z * a_batch + top * a_row;
-    b += blockIdx.z * b_batch + first * b_column;
+    a += batch * a_batch + top * a_row;
+    b += batch * b_batch + first * b_column;
     double sums[4] = {};
     for (i64 start = 0; start < terms; start += 32) {
         load(left, a + start * a_term, rows - top, terms - start, a_row, a_term);
@@ -31,6 +32,6 @@ KERNEL product(const double* a, const double* b, double* c, i64 rows, i64 column
     #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const i64 row = top + warp + 8 * i, column = first + lane;
-        if (row < rows && column < columns) c[blockIdx.z * c_batch + row * c_row + column * c_column] = sums[i];
+        if (row < rows && column < columns) c[batch * c_batch + row * c_row + column * c_column] = sums[i];
     }
 }

@@ -6,9 +6,9 @@ use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::common::{THREADS, source};
+use super::common::{Scratch, THREADS, source};
 use crate::{
-    device::{Cost, GpuSpec},
+    device::{Arg, Cost, GpuSpec, Launch},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
 };
 
@@ -120,12 +120,30 @@ impl Op for Product {
         }
     }
 
-    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let ([batches, rows, columns, terms], [a, b, c]) = self.loops(shapes);
-        let grid = [rows.div_ceil(32) * columns.div_ceil(32), 1, batches];
+        let matmul = Matmul { sizes: [batches, rows, columns, terms], strides: [a, b, c] };
+        let mut scratch = Scratch::default();
+        let launches = matmul.launches(["a", "b", "c"].map(Into::into), &mut scratch, gpu);
+        Some(scratch.kernels(launches))
+    }
+}
+
+/// A batch of strided matrix products.
+pub struct Matmul {
+    /// The length of each loop: batch, row, column, sum.
+    pub sizes: [usize; 4],
+    /// The stride of a, b and c in each loop.
+    pub strides: [[usize; 4]; 3],
+}
+
+impl Matmul {
+    pub fn launches(&self, operands: [Arg; 3], _: &mut Scratch, _: &GpuSpec) -> Vec<Launch> {
+        let Self { sizes: [batches, rows, columns, terms], strides: [a, b, c] } = *self;
+        let grid = [rows.div_ceil(32) * columns.div_ceil(32) * batches, 1, 1];
         let launch = source("product", include_str!("kernel.cu")).launch("product", grid, THREADS);
-        let launch = launch.args(["a", "b", "c"]).args([rows, columns, terms]);
-        Some(launch.args([a[0], a[1], a[3], b[0], b[2], b[3], c[0], c[1], c[2]]).into())
+        let launch = launch.args(operands).args([rows, columns, terms]);
+        vec![launch.args([a[0], a[1], a[3], b[0], b[2], b[3], c[0], c[1], c[2]])]
     }
 }
 

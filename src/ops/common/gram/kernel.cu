@@ -1,4 +1,4 @@
-// The second half of a wide pass. A block sums one 128 × 128 square of XᵀWX's lower triangle
+// A wide XᵀWX, or XᵀX if it is not WEIGHTED. A block sums one 128 × 128 square of the lower triangle
 // (blockIdx.x) over one share of the rows (blockIdx.y), and each of its warps a 32 × 32 block of that.
 #include "design.cuh"
 #include "mma.cuh"
@@ -8,16 +8,12 @@ using Panel = Tile<ROWS, PANEL>;
 // Two panels of X, and the rows' weights.
 constexpr int SLOT = 2 * Panel::SIZE + ROWS;
 
-// The row and column of an element in a packed lower triangle.
-inline void unpack(int packed, int& row, int& column) {
-    for (row = 0, column = packed; column > row; ++row) column -= row + 1;
-}
-
 KERNEL __launch_bounds__(ALL, 1)
-    weighted_gram(const double* x, const u8* active, const double* row_weights, double* grams, i64 n) {
+    weighted_gram(const double* x, const u8* active, const double* row_weights, double* grams, i64 n, i64 x_stride) {
     extern __shared__ __align__(16) double slots[];
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
+    x += fit * x_stride;
     clear(slots, STAGES * SLOT);
 
     int panel_down, panel_across, warp = threadIdx.x / 32, down = warp / 4, across = warp % 4;
@@ -35,13 +31,16 @@ KERNEL __launch_bounds__(ALL, 1)
             Panel::load<ALL>(slot, x, n, row0, PANEL * panel_down);
             if (!diagonal) Panel::load<ALL>(slot + Panel::SIZE, x, n, row0, PANEL * panel_across);
             double* weight = slot + 2 * Panel::SIZE + threadIdx.x;
-            if (threadIdx.x < ROWS && row < n) copy_async<1>(weight, row_weights + fit * n + row);
+            if (WEIGHTED && threadIdx.x < ROWS && row < n) copy_async<1>(weight, row_weights + fit * n + row);
             else if (threadIdx.x < ROWS) *weight = 0;
+            // With no weights to cancel them, the stale rows past the end must be cleared.
+            if (!WEIGHTED && row0 + ROWS > n)
+                for (int i = (n - row0) * Panel::STRIDE + threadIdx.x; i < Panel::SIZE; i += ALL) slot[i] = 0;
         }
         commit_copies();
     };
 
-    Block block;
+    Block<> block;
     #pragma unroll 1
     for (int step = 0; step < STAGES - 1; ++step) fetch(step);
     for (int step = 0; first_row(step) < n; ++step) {
@@ -50,9 +49,10 @@ KERNEL __launch_bounds__(ALL, 1)
         if (!working) continue;
         const double *slot = slots + step % STAGES * SLOT, *w = slot + 2 * Panel::SIZE;
         const double *a = slot + 32 * down, *b = slot + (diagonal ? 0 : Panel::SIZE) + 32 * across;
+        const auto weight = [&](int row) { return WEIGHTED ? w[row] : 1.0; };
         #pragma unroll
         for (int k = 0; k < ROWS; k += 8)
-            block.add([&](int column, int row) { return w[k + row] * a[(k + row) * Panel::STRIDE + column]; },
+            block.add([&](int column, int row) { return weight(k + row) * a[(k + row) * Panel::STRIDE + column]; },
                       [&](int column, int row) { return b[(k + row) * Panel::STRIDE + column]; });
     }
     double* gram = grams + (fit * gridDim.y + blockIdx.y) * (Q * (Q + 1ll) / 2);

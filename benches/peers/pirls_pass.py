@@ -1,16 +1,16 @@
 """Time one logistic PIRLS pass in PyTorch, in float64 on resident data, for benches/pass.rs.
 
-Usage: python3 torch_pass.py ROWSxCOLUMNS...
+Usage: python3 pirls_pass.py ROWSxCOLUMNS...
 Prints a JSON list: for each shape, the median milliseconds of the faster of two forms.
 """
 
 import json
-import statistics
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
+from timing import median_ms, replayed
 
 Gram = Callable[[torch.Tensor], torch.Tensor]
 
@@ -32,29 +32,12 @@ def one_pass(x: torch.Tensor, y: torch.Tensor, beta: torch.Tensor, gram: Gram) -
     return deviance, x.T @ (y - mu), gram(x * (mu * (1 - mu)).sqrt()[:, None])
 
 
-def median_ms(run: Callable[[], object]) -> float:
-    """Replay `run` as a CUDA graph, which takes Python out of the timing."""
-    with torch.cuda.stream(torch.cuda.Stream()):
-        run()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        run()
-    times = []
-    for _ in range(18):
-        start = time.perf_counter()
-        graph.replay()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times[3:])
-
-
 def best_ms(n: int, p: int) -> float:
     x = torch.randn(n, p, dtype=torch.float64, device="cuda")
     beta = torch.randn(p, dtype=torch.float64, device="cuda") / p**0.5
     y = torch.bernoulli(torch.sigmoid(x @ beta))
     torch.cuda.synchronize()
-    return min(median_ms(lambda: one_pass(x, y, beta, whole)), median_ms(lambda: one_pass(x, y, beta, split)))
+    return min(median_ms(replayed(partial(one_pass, x, y, beta, gram))) for gram in (whole, split))
 
 
 if __name__ == "__main__":
