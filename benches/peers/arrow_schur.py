@@ -7,18 +7,19 @@ Prints a JSON list: for each shape, the median milliseconds of the faster.
 import json
 import os
 import sys
-from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import torch
+from jax import Array
 from timing import median_ms
+from torch import Tensor
 
 jax.config.update("jax_enable_x64", True)
 
 
-def in_torch(blocks: Any, cross: Any, g_t: Any, border: Any, g_beta: Any) -> tuple[Any, Any]:
+def in_torch(blocks: Tensor, cross: Tensor, g_t: Tensor, border: Tensor, g_beta: Tensor) -> tuple[Tensor, Tensor]:
     solve = torch.linalg.solve_triangular
     factor, _ = torch.linalg.cholesky_ex(blocks)
     y = solve(factor, cross, upper=False).reshape(-1, cross.shape[2])
@@ -28,7 +29,7 @@ def in_torch(blocks: Any, cross: Any, g_t: Any, border: Any, g_beta: Any) -> tup
     return -solve(factor.mT, (u + y @ d_beta).view_as(g_t), upper=True), d_beta
 
 
-def in_jax(blocks: Any, cross: Any, g_t: Any, border: Any, g_beta: Any) -> tuple[Any, Any]:
+def in_jax(blocks: Array, cross: Array, g_t: Array, border: Array, g_beta: Array) -> tuple[Array, Array]:
     linalg = jax.scipy.linalg
     factor = jax.numpy.linalg.cholesky(blocks)
     y = linalg.solve_triangular(factor, cross, lower=True).reshape(-1, cross.shape[2])

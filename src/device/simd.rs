@@ -1,7 +1,36 @@
 //! The CPU's vector instructions, chosen at run time.
 
-/// Compiles `$work` for each vector width, and runs the widest that this processor has.
+/// Compiles `$work` with and without vector instructions, and runs the form that suits this processor. As
+/// `simd => $work`, it names the widest [`pulp::Simd`], for code that the compiler cannot vectorise.
 macro_rules! vectorised {
+    ($simd:ident => $work:expr) => {{
+        use pulp::Arch;
+        use $crate::device::simd::within;
+        match Arch::new() {
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Arch::V3($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Arch::Neon($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            _ => {
+                let $simd = pulp::Scalar;
+                within($simd, || $work)
+            }
+        }
+    }};
     ($work:expr) => {
         $crate::device::simd::dispatch(
             #[inline(always)]
@@ -14,5 +43,15 @@ pub(crate) use vectorised;
 /// The bound makes the closure `FnOnce` only. Any other is called through a shim, which is not inlined.
 #[inline(always)]
 pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
-    pulp::Arch::new().dispatch(work)
+    // These loops are short, and with AVX-512 the compiler leaves more of each to scalar code.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return within(avx2, work);
+    }
+    work()
+}
+
+#[inline(always)]
+pub(crate) fn within<T>(simd: impl pulp::Simd, work: impl FnOnce() -> T) -> T {
+    simd.vectorize(work)
 }

@@ -213,7 +213,10 @@ async fn each_ridge_climbs_its_own_ladder(engine: Engine) {
                 system
             };
             let mut two_failures = with_block(-Array2::eye(d));
-            two_failures.d.slice_mut(s![4, .., ..]).assign(&Array2::from_diag(&Array1::linspace(-0.5, 1e4, d)));
+            two_failures
+                .d
+                .slice_mut(s![4, .., ..])
+                .assign(&Array2::from_diag(&Array1::linspace(-0.5, 1e4, d)));
             two_failures.b.slice_mut(s![4, .., ..]).fill(0.0);
             let hollow = 3.0 * (Array2::ones((d, d)) - Array2::<f64>::eye(d));
             // The scale is the largest diagonal entry of all that fail, or else their largest entry, or else 1.

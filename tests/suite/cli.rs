@@ -230,3 +230,41 @@ fn devices_lists_the_cpu_and_says_why_there_is_no_gpu() {
     assert!(devices[0]["rates"]["dense_flops"].as_f64().unwrap() > 0.0);
     assert_eq!(fitgraph(&["devices", "--gpu", "required"]).0, 3);
 }
+
+#[test]
+fn run_names_the_input_at_fault_in_the_arrow_and_cell_graphs() {
+    let folder = tempfile::tempdir().unwrap();
+    let (inputs, outputs) = (folder.path().to_str().unwrap(), folder.path().join("outputs"));
+    let save = |name: &str, shape: &[usize], value: f64| {
+        write_npy(format!("{inputs}/{name}.npy"), &ndarray::ArrayD::from_elem(shape, value)).unwrap();
+    };
+    let expect = |more: &[&str], want: i32, cause: &str| {
+        let (code, _, stderr) =
+            fitgraph(&[&["run", "--inputs", inputs, "--outputs", outputs.to_str().unwrap()], more].concat());
+        assert!(code == want && stderr.contains(cause), "{more:?} gave {code}: {stderr}");
+    };
+    save("cells", &[0, 6], 0.0);
+    expect(&["cubic-cell-moments"], 0, "");
+    for degree in ["25", "-1", "2.5", "many"] {
+        expect(&["cubic-cell-moments", "--set", &format!("max_degree={degree}")], 2, "`max_degree`");
+    }
+    save("cells", &[3, 5], 0.0);
+    expect(&["cubic-cell-moments"], 2, "`cells` is f64[3, 5], but must be f64[n, 6]");
+
+    let shapes: [(_, &[_]); 7] = [
+        ("d_blocks", &[4, 1, 1]),
+        ("b_blocks", &[4, 1, 2]),
+        ("g_t", &[4, 1]),
+        ("c", &[2, 2]),
+        ("g_beta", &[2]),
+        ("ridge_t", &[]),
+        ("ridge_beta", &[]),
+    ];
+    shapes.iter().for_each(|(name, shape)| save(name, shape, 1.0));
+    expect(&["arrow-schur"], 0, "");
+    expect(&["arrow-schur", "--set", "tries=0"], 4, "`arrow-schur/border`: block 0 is not positive definite");
+    save("sizes", &[4], 2.0);
+    expect(&["arrow-schur"], 2, "`sizes` is wrong at element 0: each must be from 0 to d");
+    save("g_beta", &[3], 1.0);
+    expect(&["arrow-schur"], 2, "`g_beta` is f64[3], but must be f64[k], where `b_blocks` has k = 2");
+}

@@ -84,7 +84,12 @@ inline void report_stray(Status* status, i64 block, double* log_dets) {
 // A warp's share of the blocks, in shared memory, with one lane for each row.
 struct WarpBlocks {
     static constexpr int SIZE = D ? D : 1;
-    static constexpr int LANES = SIZE > 16 ? 32 : SIZE > 8 ? 16 : SIZE > 4 ? 8 : SIZE > 2 ? 4 : SIZE, COUNT = 32 / LANES;
+    static constexpr int LANES = SIZE > 16  ? 32
+                                 : SIZE > 8 ? 16
+                                 : SIZE > 4 ? 8
+                                 : SIZE > 2 ? 4
+                                            : SIZE,
+                         COUNT = 32 / LANES;
     // Rows start on 16 bytes, and an odd number of those apart, so that they start in different banks.
     static constexpr int STRIDE = (SIZE + 1) / 2 % 2 ? (SIZE + 1) / 2 * 2 : (SIZE + 1) / 2 * 2 + 2;
     static constexpr int STEP = SIZE % 2 ? 1 : 2;

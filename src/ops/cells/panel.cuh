@@ -22,8 +22,10 @@ struct Cubic {
             #pragma unroll
             for (int j = 2; j >= pass; --j) {
                 // The intrinsic keeps the product from being fused into the sum.
-                const double product = __dmul_rn(origin, high.c[j + 1]), sum = high.c[j] + product, part = sum - high.c[j];
-                const double lost = fma(origin, high.c[j + 1], -product) + ((high.c[j] - (sum - part)) + (product - part));
+                const double product = __dmul_rn(origin, high.c[j + 1]), sum = high.c[j] + product,
+                             part = sum - high.c[j];
+                const double lost =
+                    fma(origin, high.c[j + 1], -product) + ((high.c[j] - (sum - part)) + (product - part));
                 high.c[j] = sum, low.c[j] += origin * low.c[j + 1] + lost;
             }
         return high.plus(1, low);
@@ -34,7 +36,8 @@ struct Cubic {
     Cubic derivative() const { return {c[1], 2 * c[2], 3 * c[3], 0}; }
 
     Cubic plus(double scale, const Cubic& other) const {
-        return {c[0] + scale * other.c[0], c[1] + scale * other.c[1], c[2] + scale * other.c[2], c[3] + scale * other.c[3]};
+        return {c[0] + scale * other.c[0], c[1] + scale * other.c[1], c[2] + scale * other.c[2],
+                c[3] + scale * other.c[3]};
     }
 
     Cubic times_line(double constant, double slope) const {

@@ -2,22 +2,24 @@
 
 use std::{f64::consts::PI, sync::LazyLock};
 
-use super::lanes::{LANES, Lanes};
+use pulp::Simd;
+
+use super::lanes::Lanes;
 
 /// A panel that needs more nodes than this is split.
 pub const MOST_NODES: usize = 40;
 
 /// The nodes and weights of the smallest rule with at least `nodes` that fills whole vectors.
 #[inline(always)]
-pub fn rule(nodes: f64) -> &'static [[Lanes; 2]] {
-    static RULES: LazyLock<Vec<Vec<[Lanes; 2]>>> = LazyLock::new(|| {
-        let vectors = |count| {
-            let pairs = Vec::from_iter(legendre(count * LANES));
-            Vec::from_iter(pairs.chunks(LANES).map(|run| [0, 1].map(|part| Lanes::new(|i| run[i][part]))))
-        };
-        (1..=MOST_NODES / LANES).map(vectors).collect()
+pub fn rule<S: Simd>(simd: S, nodes: f64) -> impl Iterator<Item = [Lanes<S>; 2]> {
+    static RULES: LazyLock<Vec<[Vec<f64>; 2]>> = LazyLock::new(|| {
+        let rule = |count| [0, 1].map(|part| legendre(count).map(|pair| pair[part]).collect());
+        (4..=MOST_NODES).step_by(4).map(rule).collect()
     });
-    &RULES[((nodes / LANES as f64).ceil() as usize).max(1) - 1]
+    let [nodes, weights] =
+        &RULES[(nodes.ceil() as usize).max(1).next_multiple_of(S::F64_LANES.max(4)) / 4 - 1];
+    let pairs = S::as_simd_f64s(nodes).0.iter().zip(S::as_simd_f64s(weights).0);
+    pairs.map(move |(&node, &weight)| [Lanes(simd, node), Lanes(simd, weight)])
 }
 
 /// The positive half of the rules with 4, 8, … nodes, one after another.

@@ -1,7 +1,7 @@
 // Conjugate gradients. Blocks share out each fit's vectors, and one block makes each decision.
 #include "prelude.cuh"
 
-#define EACH_ELEMENT(i) \
+#define EACH_ELEMENT(i)                                                                                                \
     for (i64 i = blockIdx.z * p + thread_in_grid(); i < (blockIdx.z + 1) * p; i += gridDim.x * (i64)THREADS)
 
 // mod.rs has the same layout.
@@ -71,7 +71,8 @@ KERNEL turn(i64 p, const double* preconditioned, const double* diagonal, const S
             double* direction) {
     if (!going[blockIdx.z]) return;
     const double share = state[blockIdx.z].coefficient;
-    EACH_ELEMENT(i) direction[i] = (diagonal ? preconditioned[i] / diagonal[i] : preconditioned[i]) + share * direction[i];
+    EACH_ELEMENT(i)
+    direction[i] = (diagonal ? preconditioned[i] / diagonal[i] : preconditioned[i]) + share * direction[i];
 }
 
 KERNEL advance(i64 p, const double* direction, const double* image, const State* state, const u8* going,

@@ -62,9 +62,13 @@ template <class T, class Combine> T block_reduce(T value, Combine combine) {
     return value;
 }
 
-inline double block_max(double value) { return block_reduce(value, [](double a, double b) { return fmax(a, b); }); }
+inline double block_max(double value) {
+    return block_reduce(value, [](double a, double b) { return fmax(a, b); });
+}
 
-inline i64 block_min(i64 value) { return block_reduce(value, [](i64 a, i64 b) { return min(a, b); }); }
+inline i64 block_min(i64 value) {
+    return block_reduce(value, [](i64 a, i64 b) { return min(a, b); });
+}
 
 // Each lane names one element, and the block's warps share out its partial sums, `stride` apart.
 // The order is fixed, so the bits are too. The first warp has the result.

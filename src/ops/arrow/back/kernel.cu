@@ -3,8 +3,9 @@
 #include "staging.cuh"
 #include "substitute.cuh"
 
-KERNEL __launch_bounds__(D ? 128 : THREADS) solve_blocks(const double* factors, const double* g, const i64* sizes, u64* bad_size, const u8* active, double* step, i64 n, i64 d,
-                    i64 coupled) {
+KERNEL __launch_bounds__(D ? 128 : THREADS)
+    solve_blocks(const double* factors, const double* g, const i64* sizes, u64* bad_size, const u8* active,
+                 double* step, i64 n, i64 d, i64 coupled) {
     if (masked(active, blockIdx.z)) return;
     const auto right = [&](i64 row) { return -((g ? g[row] : 0) + (coupled ? step[row] : 0)); };
 #if D

@@ -1,6 +1,7 @@
 //! Forms S, factors it and solves.
 //!
 //! S is a difference, so a pivot is judged beside C's diagonal: its own may be all rounding error.
+//! Such an entry counts as zero in the ridge's scale too.
 
 use faer::{MatMut, MatRef, Par, dyn_stack::MemStack, linalg::cholesky::llt::solve::solve_in_place};
 
@@ -50,7 +51,9 @@ impl Op for Border {
             status[fit] = if !lower.iter().chain(&*step).all(|x| x.is_finite()) {
                 Status::not_finite(fit)
             } else if let Some(pivot) = cholesky::factor_in_place(lower, k, unit) {
-                let diagonal = (0..k).map(|i| schur(i, i).abs()).fold(0.0, f64::max);
+                let diagonal = (0..k).map(|i| (schur(i, i).abs(), LEAST_PIVOT * unit(i)));
+                let diagonal =
+                    diagonal.filter(|(entry, noise)| entry > noise).fold(0.0, |most, own| own.0.max(most));
                 let below = (0..k).flat_map(|i| (0..i).map(move |j| schur(i, j)));
                 Status::not_positive_definite(fit, pivot + 1, first_ridge_scale(diagonal, below))
             } else {

@@ -27,9 +27,10 @@ KERNEL solve_border(const double* c, const double* asked, const double* bump, co
     i64 failed = k;
     bool stray = false;
     for (i64 i = threadIdx.x; i < k; i += THREADS) {
-        const double root = factor[i * k + i];
-        if (!(root * root > least_pivot * fabs(c[i * k + i] + ridge))) failed = min(failed, i);
-        logs += 2 * log(root), scale = fmax(scale, fabs(schur[i * k + i])), stray |= !isfinite(step[i]);
+        const double root = factor[i * k + i], noise = least_pivot * fabs(c[i * k + i] + ridge);
+        if (!(root * root > noise)) failed = min(failed, i);
+        if (fabs(schur[i * k + i]) > noise) scale = fmax(scale, fabs(schur[i * k + i]));
+        logs += 2 * log(root), stray |= !isfinite(step[i]);
     }
     logs = block_sum(logs), failed = block_min(failed);
     Status verdict = {};
@@ -48,7 +49,8 @@ KERNEL solve_border(const double* c, const double* asked, const double* bump, co
 }
 
 KERNEL border_diagonal(const double* c, const double* gram, const double* g, const double* reduced, const double* asked,
-                       const double* bump, const u8* active, double* diagonal, double* right, double* ridge_used, i64 k) {
+                       const double* bump, const u8* active, double* diagonal, double* right, double* ridge_used,
+                       i64 k) {
     const i64 fit = blockIdx.z, i = thread_in_grid(), own = fit * k + i;
     if (masked(active, fit)) return;
     if (i == 0) ridge_used[fit] = ridge_of(asked, bump);

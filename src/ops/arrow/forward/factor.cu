@@ -4,10 +4,10 @@
 #include "staging.cuh"
 
 // Both forms of the kernel take these arguments.
-#define FACTOR_KERNEL(name, threads)                                                                                  \
-    KERNEL __launch_bounds__(threads)                                                                                 \
-        name(const double* blocks, const double* g, const i64* sizes, u64* bad_size, const double* asked,             \
-             const double* bump, const u8* active, double* factors, Status* status, double* u, double* log_dets,      \
+#define FACTOR_KERNEL(name, threads)                                                                                   \
+    KERNEL __launch_bounds__(threads)                                                                                  \
+        name(const double* blocks, const double* g, const i64* sizes, u64* bad_size, const double* asked,              \
+             const double* bump, const u8* active, double* factors, Status* status, double* u, double* log_dets,       \
              i64 n, i64 d, double least_pivot, i64 room)
 
 inline Status verdict(i64 block, bool stray, int pivot, double scale) {
@@ -35,7 +35,8 @@ FACTOR_KERNEL(factor_blocks, 128) {
     for (i64 first = thread_in_grid() / 32 * COUNT; first < n; first += gridDim.x * 4 * COUNT) {
         const i64 block = first + lane / LANES, start = (blockIdx.z * n + first) * (D * D);
         const i64 own = (blockIdx.z * n + block) * D + i;
-        shared.each_run(n - first, [&](double* to, int offset, int, int) { copy_async<STEP>(to, blocks + start + offset); });
+        shared.each_run(n - first,
+                        [&](double* to, int offset, int, int) { copy_async<STEP>(to, blocks + start + offset); });
         const int used = block < n ? checked_rows(sizes, bad_size, block, D) : 0;
         double right = g && i < used ? g[own] : 0, row[D];
         await_warp_copies();
@@ -98,7 +99,8 @@ FACTOR_KERNEL(factor_blocks, THREADS) {
                 if (j <= i) upper[j * stride + i] = entry;
                 if (i == j && i < used) scale = fmax(scale, fabs(entry));
             }
-        for (i64 i = threadIdx.x; i < d; i += blockDim.x) stray |= !isfinite(right[i] = g && i < used ? g[own * d + i] : 0);
+        for (i64 i = threadIdx.x; i < d; i += blockDim.x)
+            stray |= !isfinite(right[i] = g && i < used ? g[own * d + i] : 0);
         stray = __syncthreads_or(stray);
 
         int failed = 0;
@@ -139,9 +141,10 @@ FACTOR_KERNEL(factor_blocks, THREADS) {
 #endif
 
 // Finds the first block that is not finite or else the first that failed, and the scale of all that failed.
-KERNEL __launch_bounds__(1024) judge_blocks(const double* blocks, const i64* sizes, const double* asked, const double* bump, const u8* active,
-                    const Status* block_status, Status* status, double* log_det, double* ridge_used,
-                    const double* log_dets, u8* sound, i64 n, i64 d, i64 parts) {
+KERNEL __launch_bounds__(1024)
+    judge_blocks(const double* blocks, const i64* sizes, const double* asked, const double* bump, const u8* active,
+                 const Status* block_status, Status* status, double* log_det, double* ridge_used,
+                 const double* log_dets, u8* sound, i64 n, i64 d, i64 parts) {
     const i64 fit = blockIdx.z;
     if (threadIdx.x == 0) sound[fit] = 0;
     if (masked(active, fit)) return;

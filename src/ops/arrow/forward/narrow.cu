@@ -13,7 +13,8 @@ constexpr int ROWS = (TILE * D + 7) / 8 * 8, STRIDE = SIDE * SQUARE + 4;
 constexpr int FACTOR = D * D + 2, TRIANGLE = K * (K + 1) / 2;
 
 // Starts to copy `count` rows of WIDTH, each to `place(row)`, if `wanted(row, column)`.
-template <int WIDTH, int MOST, class Place, class Wanted> void fetch(const double* from, int count, Place place, Wanted wanted) {
+template <int WIDTH, int MOST, class Place, class Wanted>
+void fetch(const double* from, int count, Place place, Wanted wanted) {
     constexpr int STEP = WIDTH % 2 ? 1 : 2;
     #pragma unroll 8
     for (int start = 0; start < MOST * WIDTH; start += ALL * STEP) {
@@ -41,8 +42,9 @@ KERNEL __launch_bounds__(ALL, TOGETHER)
         const i64 row0 = (fit * n + first) * D;
         const auto all = [](u32, u32) { return true; };
         fetch<K, TILE * D>(b + row0 * K, count * D, [&](u32 row) { return tile + row * STRIDE; }, all);
-        fetch<D, TILE * D>(factors + row0 * D, count * D, [&](u32 row) { return lowers + row / D * FACTOR + row % D * D; },
-                 [](u32 row, u32 column) { return column <= row % D; });
+        fetch<D, TILE * D>(
+            factors + row0 * D, count * D, [&](u32 row) { return lowers + row / D * FACTOR + row % D * D; },
+            [](u32 row, u32 column) { return column <= row % D; });
         fetch<D, TILE>(u + row0, count, [&](u32 row) { return rights + row * D; }, all);
         commit_copies();
         await_copies<0>();

@@ -3,9 +3,9 @@
 #include "arrow.cuh"
 
 KERNEL __launch_bounds__(128)
-    whiten(const double* __restrict__ b, const i64* sizes, const double* __restrict__ factors, Status* status, const u8* active,
-           const double* __restrict__ u, double* log_dets, double* whitened, double* vectors, double* squares, i64 n, i64 d, i64 k,
-           i64 parts, i64 log_det_parts) {
+    whiten(const double* __restrict__ b, const i64* sizes, const double* __restrict__ factors, Status* status,
+           const u8* active, const double* __restrict__ u, double* log_dets, double* whitened, double* vectors,
+           double* squares, i64 n, i64 d, i64 k, i64 parts, i64 log_det_parts) {
     // A narrow border leaves room in the block for several shares.
     const i64 across = min(k, 128ll), shares = 128 / across, fit = blockIdx.z;
     const i64 column = blockIdx.x * across + threadIdx.x % across, part = blockIdx.y * shares + threadIdx.x / across;
@@ -15,7 +15,8 @@ KERNEL __launch_bounds__(128)
     for (i64 block = part; block < n; block += parts) {
         const i64 own = fit * n + block;
         Column y = {whitened + (squares ? fit * parts + part : own) * d * k + column, k, (int)d};
-        y.forward(factors + own * d * d, rows_in_use(sizes, block, d), [&](int i) { return b[(own * d + i) * k + column]; });
+        y.forward(factors + own * d * d, rows_in_use(sizes, block, d),
+                  [&](int i) { return b[(own * d + i) * k + column]; });
         const double term = y.dot(u + own * d);
         if (!isfinite(term)) report_stray(status + fit * n, block, log_dets + fit * log_det_parts);
         reduced += term;

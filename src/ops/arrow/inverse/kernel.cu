@@ -2,8 +2,8 @@
 #include "arrow.cuh"
 
 // Gives −D⁻¹ right. If `symmetric`, it gives D⁻¹(I − right), and mirrors the lower triangle.
-KERNEL __launch_bounds__(128) solve_columns(const double* factors, const i64* sizes, u64* bad_size, const u8* active, double* right,
-                                            double* solution, i64 n, i64 d, i64 columns, i64 symmetric) {
+KERNEL __launch_bounds__(128) solve_columns(const double* factors, const i64* sizes, u64* bad_size, const u8* active,
+                                            double* right, double* solution, i64 n, i64 d, i64 columns, i64 symmetric) {
     const i64 block = thread_in_grid() / columns, column = thread_in_grid() % columns, own = blockIdx.z * n + block;
     if (masked(active, blockIdx.z) || block >= n) return;
     if (D) d = D;

@@ -24,7 +24,9 @@ KERNEL sum_rows(const double* x_q, const double* x_b, i64 n, i64 s, i64 t, i64 m
     // Which of a row's variables a coefficient moves, and how fast.
     const auto variable = [&](i64 k) { return k < s ? 0 : k < s + t ? 1 : k - s - t + 2; };
     const auto rate = [&](i64 i, i64 k) { return k < s ? x_q[i * s + k] : k < s + t ? x_b[i * t + k - s] : 1; };
-    const double* terms = own < triangle ? hessian + variable(down) * r + variable(across) : down < p ? gradient + variable(down) : loss;
+    const double* terms = own < triangle ? hessian + variable(down) * r + variable(across)
+                          : down < p     ? gradient + variable(down)
+                                         : loss;
     const i64 stride = own < triangle ? r * r : down < p ? r : 1;
     double sum = 0;
     #pragma unroll 4

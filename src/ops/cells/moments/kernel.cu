@@ -20,7 +20,8 @@ struct Cell {
 
     // Also makes a tail affine and finite.
     Code screen() {
-        if (!(isfinite(eta.c[0]) && isfinite(eta.c[1]) && isfinite(eta.c[2]) && isfinite(eta.c[3]))) return BAD_COEFFICIENT;
+        if (!(isfinite(eta.c[0]) && isfinite(eta.c[1]) && isfinite(eta.c[2]) && isfinite(eta.c[3])))
+            return BAD_COEFFICIENT;
         if (!(left < right)) return BAD_BOUNDS;
         if (isinf(left) || isinf(right)) {
             if (fmax(fabs(eta.c[2]), fabs(eta.c[3])) > FLAT) return CURVED_TAIL;
@@ -38,7 +39,9 @@ inline bool in_one_panel(const Cell& cell, double (&sums)[COUNT]) {
     const Panel panel = {middle, half, cell.eta.about(middle).in_units(half)};
     const float nodes = panel.nodes(DEGREE, (float)half / (float)far, DIGITS);
     // Rounding puts an error of a few times 10⁻¹⁶ of this into the exponent.
-    const auto sizes = [](const Cubic& of) { return Cubic{fabs(of.c[0]), fabs(of.c[1]), fabs(of.c[2]), fabs(of.c[3])}; };
+    const auto sizes = [](const Cubic& of) {
+        return Cubic{fabs(of.c[0]), fabs(of.c[1]), fabs(of.c[2]), fabs(of.c[3])};
+    };
     const double rounding = sizes(cell.eta).at(far) * sizes(panel.eta).at(1) + far * far;
     if (!(nodes <= MOST_NODES && rounding < 400 && half > 0)) return false;
     each_node(nodes, [&](double t, double weight) {

@@ -4,6 +4,7 @@
 //! Each side of zero is marched outwards. A later panel then matters most to the highest moment, so that
 //! moment alone decides whether the panel is negligible.
 
+use pulp::Simd;
 use rayon::prelude::*;
 use serde::Deserialize;
 
@@ -80,7 +81,8 @@ impl Op for Moments {
             call.write::<u8>("status"),
         );
         rows.into_par_iter().with_min_len(256).for_each(|(&cell, moments, status)| {
-            *status = vectorised!(integrate(cell, moments)).map_or_else(|refusal| refusal as u8, |()| 0);
+            *status = vectorised!(simd => integrate(simd, cell, moments))
+                .map_or_else(|refusal| refusal as u8, |()| 0);
             if *status != 0 {
                 moments.fill(0.0);
             }
@@ -103,7 +105,11 @@ impl Op for Moments {
 }
 
 #[inline(always)]
-fn integrate([left, right, c0, c1, c2, c3]: [f64; 6], moments: &mut [f64]) -> Result<(), Refusal> {
+fn integrate(
+    simd: impl Simd,
+    [left, right, c0, c1, c2, c3]: [f64; 6],
+    moments: &mut [f64],
+) -> Result<(), Refusal> {
     let tail = left.is_infinite() || right.is_infinite();
     if ![c0, c1, c2, c3].iter().all(|c| c.is_finite()) {
         return Err(Refusal::BadCoefficient);
@@ -118,7 +124,7 @@ fn integrate([left, right, c0, c1, c2, c3]: [f64; 6], moments: &mut [f64]) -> Re
         return Err(Refusal::Overflow);
     }
 
-    let sums = &mut [Lanes::default(); MOST_DEGREE + 1][..moments.len()];
+    let sums = &mut [Lanes::all(simd, 0.0); MOST_DEGREE + 1][..moments.len()];
     for (side, near, far) in [(-1.0, -right, -left), (1.0, left, right)] {
         add_side(eta.in_units(side), side, March::new(near.max(0.0), far.min(REACH)), sums)
             .ok_or(Refusal::Overflow)?;
@@ -131,8 +137,8 @@ fn integrate([left, right, c0, c1, c2, c3]: [f64; 6], moments: &mut [f64]) -> Re
 
 /// Marches over |z|, on the `side` that has this sign.
 #[inline(always)]
-fn add_side(mirrored: Cubic, side: f64, mut march: March, sums: &mut [Lanes]) -> Option<()> {
-    let degree = sums.len() - 1;
+fn add_side<S: Simd>(mirrored: Cubic, side: f64, mut march: March, sums: &mut [Lanes<S>]) -> Option<()> {
+    let (simd, degree) = (sums[0].0, sums.len() - 1);
     let before = sums[degree].sum();
     while let Some([left, right]) = march.next() {
         let half = 0.5 * (right - left);
@@ -147,7 +153,7 @@ fn add_side(mirrored: Cubic, side: f64, mut march: March, sums: &mut [Lanes]) ->
         if !march.accepts(nodes)? || skip {
             continue;
         }
-        for &[t, weight] in rule(nodes) {
+        for [t, weight] in rule(simd, nodes) {
             let (z, eta) = (t.mul_add(half, panel.middle) * side, t.polynomial(&panel.eta.0));
             let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, least).exp() * (weight * scale);
             for sum in sums.iter_mut() {

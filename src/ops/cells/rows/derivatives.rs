@@ -4,6 +4,8 @@
 
 use std::f64::consts::TAU;
 
+use pulp::Simd;
+
 use super::cells::{Local, Row};
 use crate::ops::{
     cells::{lanes::Lanes, panel::Cubic, rules::rule},
@@ -60,7 +62,7 @@ fn integral(cubic: Cubic, moments: &[f64]) -> f64 {
 
 /// Sums Fₓ = ⟨ηₓ⟩, and the lower triangle of Fₓᵧ = ⟨ηₓᵧ − η ηₓ ηᵧ⟩.
 #[inline(always)]
-fn sum_panels(row: &Row, a: f64, first: &mut [f64], second: &mut [f64]) -> Option<()> {
+fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mut [f64]) -> Option<()> {
     let (r, shift, mut list) = (first.len(), row.shift(), [Variable::default(); 10]);
     row.each_panel(
         a,
@@ -72,15 +74,18 @@ fn sum_panels(row: &Row, a: f64, first: &mut [f64], second: &mut [f64]) -> Optio
                 return;
             }
             // The moments in t of the integrand, and of η times it.
-            let (panel, mut sums) = (&local.panel, [Lanes::default(); 10]);
-            for &[t, weight] in rule(nodes) {
+            let (panel, mut sums) = (&local.panel, [Lanes::all(simd, 0.0); 10]);
+            for [t, weight] in rule(simd, nodes) {
                 let (z, eta) = (t.mul_add(panel.half, panel.middle), t.polynomial(&panel.eta.0));
                 let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, shift).exp() * (weight * panel.half);
                 for sum in &mut sums {
                     (*sum, term) = (*sum + term, term * t);
                 }
             }
-            let moments = sums.map(Lanes::sum);
+            let mut moments = [0.0; 10];
+            for (moment, sum) in moments.iter_mut().zip(sums) {
+                *moment = sum.sum();
+            }
             let with_eta: [f64; 7] = std::array::from_fn(|k| integral(panel.eta, &moments[k..]));
 
             let variables = variables(row, local, &mut list);
@@ -101,6 +106,7 @@ fn sum_panels(row: &Row, a: f64, first: &mut [f64], second: &mut [f64]) -> Optio
 /// Returns the loss, unless a result is not finite.
 #[inline(always)]
 pub fn loss(
+    simd: impl Simd,
     row: &Row,
     a: f64,
     [z, y]: [f64; 2],
@@ -114,7 +120,7 @@ pub fn loss(
     let mut vectors = scratch.chunks_mut(r);
     let [a_x, f_ax, e_x, eta_ax, eta_bx] =
         [(); VECTORS].map(|()| vectors.next().expect("there is room for each"));
-    sum_panels(row, a, a_x, hessian)?;
+    sum_panels(simd, row, a, a_x, hessian)?;
     let (local, mut list) = (row.local(a, row.spans_at(a, z), z, 0.0), [Variable::default(); 10]);
     for x in &variables(row, &local, &mut list)[1..] {
         (e_x[x.index], eta_ax[x.index], eta_bx[x.index]) = (x.slope.0[0], x.with_a.0[0], x.with_b.0[0]);

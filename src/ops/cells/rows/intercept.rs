@@ -5,6 +5,8 @@
 
 use std::f64::consts::TAU;
 
+use pulp::Simd;
+
 use super::cells::Row;
 use crate::ops::cells::{
     lanes::{Lanes, tail_ratio},
@@ -18,12 +20,12 @@ const MOST_STEPS: usize = 100;
 
 /// `reach` bounds |η − a − bz|, and so the root's distance from that of the model with no splines.
 #[inline(always)]
-pub fn solve(row: &Row, reach: f64) -> Option<f64> {
+pub fn solve(simd: impl Simd, row: &Row, reach: f64) -> Option<f64> {
     let (unit, side) = (row.b.hypot(1.0), if row.q > 0.0 { -1.0 } else { 1.0 });
     let (target, mut a) = (TAU.sqrt() * tail_ratio(row.q.abs()), row.q * unit);
     let (mut low, mut high, mut last) = (a - reach - unit, a + reach + unit, f64::INFINITY);
     for _ in 0..MOST_STEPS {
-        let [mass, first, second] = averages(row, a, side)?;
+        let [mass, first, second] = averages(simd, row, a, side)?;
         let (miss, slope) = (side * (mass.max(0.0) / target).ln(), first / mass);
         let correction = 1.0 - 0.5 * miss * (second / mass - side * slope * slope) / (slope * slope);
         let step = -miss / slope / correction.clamp(0.5, 2.0);
@@ -43,8 +45,8 @@ pub fn solve(row: &Row, reach: f64) -> Option<f64> {
 
 /// √(2π) ∫ φ(z) Φ(side η) dz, and the first two derivatives in a of the same with Φ(η).
 #[inline(always)]
-fn averages(row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
-    let (shift, mut sums, mut certain) = (row.shift(), [Lanes::default(); 3], 0.0);
+fn averages(simd: impl Simd, row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
+    let (shift, mut sums, mut certain) = (row.shift(), [Lanes::all(simd, 0.0); 3], 0.0);
     row.each_panel(
         a,
         2.0,
@@ -58,7 +60,7 @@ fn averages(row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
                 }
                 return;
             }
-            for &[t, weight] in rule(nodes) {
+            for [t, weight] in rule(simd, nodes) {
                 let (z, eta, weight) =
                     (t.mul_add(panel.half, panel.middle), t.polynomial(&panel.eta.0), weight * panel.half);
                 let of_z = (z * -0.5).mul_add(z, shift);

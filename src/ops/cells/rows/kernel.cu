@@ -33,7 +33,8 @@ KERNEL tabulate(Span* warp_spans, Span* link_spans, double* heights, i64 warps, 
     double height = 0;
     for (int s = threadIdx.x; s < count + 5; s += blockDim.x) {
         Span span = {s > 0 ? knots[s - 1] : -INFINITE, s < count + 4 ? knots[s] : INFINITE, knots[max(s - 1, 0)]};
-        if (s < count + 4 && !(isfinite(span.right) && span.right > span.left)) refuse(of_link ? bad_link : bad_warp, s);
+        if (s < count + 4 && !(isfinite(span.right) && span.right > span.left))
+            refuse(of_link ? bad_link : bad_warp, s);
         for (int j = max(s - 4, 0); j < min(s, count); ++j) {
             span.basis[j + 4 - s] = piece(knots + j, s - 1 - j);
             span.curve = span.curve.plus(coefficients[j], span.basis[j + 4 - s]);
@@ -141,7 +142,8 @@ inline double find_intercept(const Model& row, double reach) {
         const bool sound = row.each_panel(a, 2, side, [&](const Local& at, float nodes) {
             const Panel& panel = at.panel;
             if (nodes == 0) {
-                if (side * panel.eta.c[0] > 0) mass += normal_mass(panel.middle - panel.half, panel.middle + panel.half, row.shift());
+                if (side * panel.eta.c[0] > 0)
+                    mass += normal_mass(panel.middle - panel.half, panel.middle + panel.half, row.shift());
                 return;
             }
             each_node(nodes, [&](double t, double weight) {
@@ -154,11 +156,13 @@ inline double find_intercept(const Model& row, double reach) {
         });
         if (!sound) break;
         const double miss = side * log(fmax(mass, 0.0) / target), slope = first / (ROOT_TAU * mass);
-        const double correction = 1 - 0.5 * miss * (second / (ROOT_TAU * mass) - side * slope * slope) / (slope * slope);
+        const double correction =
+            1 - 0.5 * miss * (second / (ROOT_TAU * mass) - side * slope * slope) / (slope * slope);
         const double step = -miss / slope / fmin(fmax(correction, 0.5), 2.0);
         if (fabs(miss) < LAST_STEP && fabs(step) < LAST_STEP * unit) return a + step;
         (miss > 0 ? high : low) = a;
-        const double next = low < a + step && a + step < high && fabs(step) < 0.5 * last ? a + step : 0.5 * (low + high);
+        const double next =
+            low < a + step && a + step < high && fabs(step) < 0.5 * last ? a + step : 0.5 * (low + high);
         last = fabs(next - a), a = next;
     }
     return NOT_A_NUMBER;
@@ -200,19 +204,23 @@ inline bool sum_panels(const Model& row, double a, Vector first, Vector second) 
             for (int other = 0; other <= slot; ++other) {
                 const double direct = other < 2 ? integral(other ? x.with_b : x.with_a, moments) : 0;
                 if (list[other].index >= 0)
-                    second[x.index * (x.index + 1) / 2 + list[other].index] += direct - integral(list[other].slope, with_x);
+                    second[x.index * (x.index + 1) / 2 + list[other].index] +=
+                        direct - integral(list[other].slope, with_x);
             }
         }
     });
 }
 
 // NaN if a result is not finite.
-inline double differentiate(const Model& row, double a, double z, double y, Vector scratch, double* gradient, double* hessian) {
+inline double differentiate(const Model& row, double a, double z, double y, Vector scratch, double* gradient,
+                            double* hessian) {
     const int r = 2 + row.warps + row.links;
-    const Vector a_x = scratch, f_ax = a_x + r, e_x = f_ax + r, eta_ax = e_x + r, eta_bx = eta_ax + r, f_xy = eta_bx + r;
+    const Vector a_x = scratch, f_ax = a_x + r, e_x = f_ax + r, eta_ax = e_x + r, eta_bx = eta_ax + r,
+                 f_xy = eta_bx + r;
     for (int i = 0; i < VECTORS * r + r * (r + 1) / 2; ++i) scratch[i] = 0;
     bool sound = sum_panels(row, a, a_x, f_xy);
-    const Local at = row.local(a, row.locate(row.warp, row.warps, z), row.locate(row.link, row.links, fma(row.b, z, a)), z, 0);
+    const Local at =
+        row.local(a, row.locate(row.warp, row.warps, z), row.locate(row.link, row.links, fma(row.b, z, a)), z, 0);
     #pragma unroll
     for (int slot = 1; slot < 10; ++slot) {
         const Variable x = row.variable(at, slot);
@@ -231,30 +239,44 @@ inline double differentiate(const Model& row, double a, double z, double y, Vect
     for (int x = 0; x < r; ++x) {
         gradient[x] = -sign * log_cdf.first * e_x[x];
         for (int y = 0; y <= x; ++y) {
-            const double both = a_x[x] * a_x[y], direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + (y == 1 ? eta_bx[x] : 0);
-            const double a_xy = inverse * (f_xy[x * (x + 1) / 2 + y] + f_ax[x] * a_x[y] + f_ax[y] * a_x[x] + f_aa * both);
-            const double entry = -log_cdf.second * e_x[x] * e_x[y] - sign * log_cdf.first * (eta_a * a_xy + eta_aa * both + direct);
+            const double both = a_x[x] * a_x[y],
+                         direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + (y == 1 ? eta_bx[x] : 0);
+            const double a_xy =
+                inverse * (f_xy[x * (x + 1) / 2 + y] + f_ax[x] * a_x[y] + f_ax[y] * a_x[x] + f_aa * both);
+            const double entry =
+                -log_cdf.second * e_x[x] * e_x[y] - sign * log_cdf.first * (eta_a * a_xy + eta_aa * both + direct);
             sound &= isfinite(hessian[x * (i64)r + y] = hessian[y * (i64)r + x] = entry);
         }
     }
     return sound ? -log_cdf.value : NOT_A_NUMBER;
 }
 
-KERNEL __launch_bounds__(64) marginal_slope_rows(const Span* warp, const Span* link, const double* heights, i64 warps, i64 links, const double* q,
-                           const double* b, const double* z, const double* y, u64* bad_y, double* intercept, double* loss,
-                           double* gradient, double* hessian, Code* status, double* sums, i64 n) {
+// This is most of the work. On its own it needs half the registers, so twice the threads can run.
+KERNEL __launch_bounds__(64, 8) find_intercepts(const Span* warp, const Span* link, i64 warps, i64 links, i64 n,
+                                                const double* q, const double* b, const double* z, const double* y,
+                                                double* intercept, Code* status, u64* bad_y, const double* heights) {
+    const i64 i = thread_in_grid();
+    if (i >= n) return;
+    if (y[i] != 0 && y[i] != 1) refuse(bad_y, i);
+    const Model row = {q[i], b[i], warp, link, (int)warps, (int)links};
+    const double reach = fabs(row.b) * heights[0] + heights[1];
+    const bool sound = fabs(row.q) <= MOST_Q && isfinite(row.b * row.b + z[i] + reach);
+    intercept[i] = sound ? find_intercept(row, reach) : NOT_A_NUMBER;
+    status[i] = sound ? FINE : BAD_INPUT;
+}
+
+KERNEL __launch_bounds__(64)
+    differentiate_rows(const Span* warp, const Span* link, i64 warps, i64 links, i64 n, const double* q,
+                       const double* b, const double* z, const double* y, double* intercept, Code* status, double* loss,
+                       double* gradient, double* hessian, double* sums) {
     const i64 r = 2 + warps + links, lane = threadIdx.x % 32;
     const Vector scratch = {sums + (thread_in_grid() - lane) * (VECTORS * r + r * (r + 1) / 2) + lane};
     for (i64 i = thread_in_grid(); i < n; i += gridDim.x * (i64)blockDim.x) {
-        if (y[i] != 0 && y[i] != 1) refuse(bad_y, i);
         const Model row = {q[i], b[i], warp, link, (int)warps, (int)links};
-        const double reach = fabs(row.b) * heights[0] + heights[1];
-        const bool sound = fabs(row.q) <= MOST_Q && isfinite(row.b * row.b + z[i] + reach);
-        const double a = sound ? find_intercept(row, reach) : NOT_A_NUMBER;
-        const double own = isnan(a) ? a : differentiate(row, a, z[i], y[i], scratch, gradient + i * r, hessian + i * r * r);
-        intercept[i] = isnan(own) ? own : a, loss[i] = own;
-        status[i] = !sound ? BAD_INPUT : isnan(own) ? NO_ROOT : FINE;
-        if (isnan(own))
-            for (i64 j = 0; j < r * r; ++j) hessian[i * r * r + j] = gradient[i * r + j % r] = own;
+        const double a = intercept[i];
+        loss[i] = isnan(a) ? a : differentiate(row, a, z[i], y[i], scratch, gradient + i * r, hessian + i * r * r);
+        if (!isnan(loss[i])) continue;
+        if (status[i] == FINE) status[i] = NO_ROOT;
+        for (i64 j = 0; j < r * r; ++j) hessian[i * r * r + j] = gradient[i * r + j % r] = intercept[i] = NOT_A_NUMBER;
     }
 }

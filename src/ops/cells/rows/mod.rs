@@ -97,9 +97,9 @@ impl Op for Rows {
                 let (row, reach) =
                     (Row { q: q[i], b: b[i], warp, link }, b[i].abs() * heights[0] + heights[1]);
                 let result = if q[i].abs() <= MOST_Q && (b[i] * b[i] + z[i] + reach).is_finite() {
-                    let found = vectorised!(intercept::solve(&row, reach));
+                    let found = vectorised!(simd => intercept::solve(simd, &row, reach));
                     let loss =
-                        |a| vectorised!(derivatives::loss(&row, a, [z[i], y[i]], gradient, hessian, scratch));
+                        |a| vectorised!(simd => derivatives::loss(simd, &row, a, [z[i], y[i]], gradient, hessian, scratch));
                     found.zip(found.and_then(loss)).ok_or(Refusal::NoRoot)
                 } else {
                     Err(Refusal::BadInput)
@@ -117,17 +117,20 @@ impl Op for Rows {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let ([n, j, l], mut scratch) = (shapes.dims(["n", "j", "l"]), Scratch::default());
-        let (r, blocks) = (j + l + 2, n.div_ceil(64).min(8 * gpu.multiprocessors));
+        let (r, blocks) = (j + l + 2, n.div_ceil(64).min(4 * gpu.multiprocessors));
         let [warp, link, heights] = [table(j), table(l), 2].map(|count| scratch.take(count));
         let sums = scratch.take(64 * blocks * (r * (r + 1) / 2 + derivatives::VECTORS * r));
         let source = cell_source("marginal-slope-rows", include_str!("kernel.cu")).define("FAMILY", 0);
         let tabulate = source.launch("tabulate", [2, 1, 1], 32).args([warp, link, heights]).args([j, l]);
         let tabulate =
             tabulate.args(["warp", "link", "warp_knots", "link_knots", "bad_warp_knot", "bad_link_knot"]);
-        let rows =
-            source.launch("marginal_slope_rows", [blocks, 1, 1], 64).args([warp, link, heights]).args([j, l]);
-        let rows =
-            rows.args(["q", "b", "z", "y", "bad_y", "intercept", "loss", "gradient", "hessian", "status"]);
-        Some(scratch.kernels([tabulate, rows.args([sums, n.into()])]))
+        let by_row = |entry, blocks| {
+            let launch = source.launch(entry, [blocks, 1, 1], 64).args([warp, link]).args([j, l, n]);
+            launch.args(["q", "b", "z", "y", "intercept", "status"])
+        };
+        let intercepts = by_row("find_intercepts", n.div_ceil(64)).args(["bad_y".into(), heights]);
+        let derivatives =
+            by_row("differentiate_rows", blocks).args(["loss", "gradient", "hessian"]).args([sums]);
+        Some(scratch.kernels([tabulate, intercepts, derivatives]))
     }
 }

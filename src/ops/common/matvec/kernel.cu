@@ -9,8 +9,9 @@ struct __align__(8 * STEP) Run {
 // The rows that a thread reads together, to keep enough loads in flight.
 constexpr int TOGETHER = 4, GROUPS = THREADS / ACROSS;
 
-KERNEL __launch_bounds__(THREADS) row_products(const double* __restrict__ matrix, const double* __restrict__ vector,
-    const u8* active, double* products, i64 rows, i64 columns, i64 matrix_stride, i64 vector_stride) {
+KERNEL __launch_bounds__(THREADS)
+    row_products(const double* __restrict__ matrix, const double* __restrict__ vector, const u8* active,
+                 double* products, i64 rows, i64 columns, i64 matrix_stride, i64 vector_stride) {
     const i64 fit = blockIdx.z, first = blockIdx.x * (i64)(TOGETHER * GROUPS) + threadIdx.x / ACROSS;
     if (masked(active, fit)) return;
     const Run *lines[TOGETHER], *factors = (const Run*)(vector + fit * vector_stride);
@@ -38,7 +39,8 @@ KERNEL __launch_bounds__(THREADS) row_products(const double* __restrict__ matrix
 // A block sums ACROSS runs of columns (blockIdx.x) over one share of the rows (blockIdx.y). With `sizes`,
 // only so many of each `height` rows count, and the others may hold anything.
 KERNEL __launch_bounds__(THREADS) column_sums(const double* __restrict__ matrix, const double* __restrict__ vector,
-    const u8* active, double* partials, i64 rows, i64 columns, i64 matrix_stride, i64 vector_stride, const i64* sizes, i64 height) {
+                                              const u8* active, double* partials, i64 rows, i64 columns,
+                                              i64 matrix_stride, i64 vector_stride, const i64* sizes, i64 height) {
     __shared__ double by_group[GROUPS][ACROSS * STEP];
     const i64 fit = blockIdx.z, first = blockIdx.x * (i64)(ACROSS * STEP);
     if (masked(active, fit)) return;
