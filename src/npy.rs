@@ -20,6 +20,7 @@ impl Value {
         Ok(match dtype {
             DType::F64 => floats(path)?.into(),
             DType::U8 => whole(0.0, 255.0)?.mapv(|value| value as u8).into(),
+            DType::I32 => whole(i32::MIN.into(), i32::MAX.into())?.mapv(|value| value as i32).into(),
             // Read as they are where possible, since a float cannot hold them all.
             DType::I64 => match check_length(path).map(|()| read_npy::<_, ArrayD<i64>>(path))? {
                 Ok(array) => array.into(),
@@ -31,7 +32,7 @@ impl Value {
     }
 
     /// Writes an array. A status becomes three int64s along a last axis: its code (0 fine, 1 not positive
-    /// definite, 2 not finite, 3 not converged), its block, and its pivot.
+    /// definite, 2 not finite, 3 not converged, 4 singular), its block, and its pivot.
     pub fn write_npy(&self, path: &Path) -> Result<()> {
         let written = match (self.view::<f64>(), self.view::<i64>(), self.view::<u8>(), self.view::<Status>())
         {
@@ -43,7 +44,10 @@ impl Value {
                 let fields = ArrayD::from_shape_vec(IxDyn(&[array.shape(), &[3]].concat()), fields);
                 write_npy(path, &fields.expect("three for each status"))
             }
-            _ => return Err(refused(path, "cannot hold a design".into())),
+            _ => write_npy(
+                path,
+                &self.view::<i32>().ok_or_else(|| refused(path, "cannot hold a design".into()))?,
+            ),
         };
         written.map_err(|error| refused(path, error.to_string()))
     }

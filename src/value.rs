@@ -15,6 +15,8 @@ pub enum DType {
     F64,
     /// `i64`.
     I64,
+    /// `i32`, for the columns of a sparse matrix.
+    I32,
     /// `u8`, which is also the type of flags and masks.
     U8,
     /// [`Status`].
@@ -24,11 +26,12 @@ pub enum DType {
 }
 
 impl DType {
-    pub(crate) const ALL: [Self; 5] = [Self::F64, Self::I64, Self::U8, Self::Status, Self::Design];
+    pub(crate) const ALL: [Self; 6] = [Self::F64, Self::I64, Self::I32, Self::U8, Self::Status, Self::Design];
 
     fn size(self) -> usize {
         match self {
             Self::F64 | Self::I64 | Self::Design => 8,
+            Self::I32 => 4,
             Self::U8 => 1,
             Self::Status => size_of::<Status>(),
         }
@@ -38,6 +41,7 @@ impl DType {
         match self {
             Self::F64 => "f64",
             Self::I64 => "i64",
+            Self::I32 => "i32",
             Self::U8 => "u8",
             Self::Status => "status",
             Self::Design => "design",
@@ -51,7 +55,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// What a numerical node reports: fine, not positive definite, not finite, or not converged.
+/// What a numerical node reports: fine, not positive definite, not finite, not converged, or singular.
 ///
 /// `struct Status` in `prelude.cuh` has the same layout.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -82,6 +86,11 @@ impl Status {
         Self { code: 3, block: block as u64, ..Self::FINE }
     }
 
+    /// Triangular matrix `block` has a zero at `pivot`, counted from 1. A `retry` does not act on that.
+    pub fn singular(block: usize, pivot: usize) -> Self {
+        Self { code: 4, pivot: pivot as u32, block: block as u64, scale: 0.0 }
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn fields(&self) -> [i64; 3] {
         [self.code.into(), self.block as i64, self.pivot.into()]
@@ -97,7 +106,7 @@ impl Status {
         (!self.is_fine()).then_some(self.block as usize)
     }
 
-    /// The pivot that was not positive, counted from 1.
+    /// The pivot at which a matrix was not positive definite, counted from 1.
     pub fn pivot(&self) -> Option<usize> {
         (self.code == 1).then_some(self.pivot as usize)
     }
@@ -114,12 +123,13 @@ impl fmt::Display for Status {
             0 => write!(f, "fine"),
             1 => write!(f, "block {} is not positive definite at pivot {}", self.block, self.pivot),
             2 => write!(f, "block {} is not finite", self.block),
-            _ => write!(f, "the iteration on block {} did not converge", self.block),
+            3 => write!(f, "the iteration on block {} did not converge", self.block),
+            _ => write!(f, "block {} is singular at pivot {}", self.block, self.pivot),
         }
     }
 }
 
-/// A Rust type that a buffer can hold: `f64`, `i64`, `u8` or [`Status`].
+/// A Rust type that a buffer can hold: `f64`, `i64`, `i32`, `u8` or [`Status`].
 pub trait Element: Pod + Send + Sync + sealed::Stored {}
 
 mod sealed {
@@ -129,6 +139,7 @@ mod sealed {
     pub enum Data {
         F64(ArcArray<f64, IxDyn>),
         I64(ArcArray<i64, IxDyn>),
+        I32(ArcArray<i32, IxDyn>),
         U8(ArcArray<u8, IxDyn>),
         Status(ArcArray<Status, IxDyn>),
         Design(Arc<Design>),
@@ -156,7 +167,7 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f64 => F64, i64 => I64, u8 => U8, Status => Status);
+elements!(f64 => F64, i64 => I64, i32 => I32, u8 => U8, Status => Status);
 
 /// A host value, made with `From` from an ndarray array or view, an `f64` or a [`Design`].
 ///
@@ -182,6 +193,7 @@ impl Value {
         match &self.0 {
             Data::F64(array) => of(array),
             Data::I64(array) => of(array),
+            Data::I32(array) => of(array),
             Data::U8(array) => of(array),
             Data::Status(array) => of(array),
             Data::Design(_) => &[],
@@ -196,6 +208,7 @@ impl Value {
         match layout.dtype {
             DType::F64 => of::<f64>(&layout.shape, bytes),
             DType::I64 => of::<i64>(&layout.shape, bytes),
+            DType::I32 => of::<i32>(&layout.shape, bytes),
             DType::U8 => of::<u8>(&layout.shape, bytes),
             DType::Status => of::<Status>(&layout.shape, bytes),
             DType::Design => unreachable!("validation keeps designs among the inputs"),
@@ -206,6 +219,7 @@ impl Value {
         match &self.0 {
             Data::F64(array) => Layout::array(DType::F64, array.shape()),
             Data::I64(array) => Layout::array(DType::I64, array.shape()),
+            Data::I32(array) => Layout::array(DType::I32, array.shape()),
             Data::U8(array) => Layout::array(DType::U8, array.shape()),
             Data::Status(array) => Layout::array(DType::Status, array.shape()),
             Data::Design(design) => Layout {

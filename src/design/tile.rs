@@ -84,6 +84,28 @@ impl<'a> Tile<'a> {
         MatRef::from_row_major_slice(self.dense, self.rows, self.design.dense.ncols())
     }
 
+    /// The tile as a plain matrix. That is written to `room`, unless the design is dense.
+    pub fn expand<'b>(&self, room: &'b mut [f64]) -> MatRef<'b, f64>
+    where
+        'a: 'b,
+    {
+        let (d, q) = (self.design.dense.ncols(), self.design.columns());
+        if d == q {
+            return self.dense();
+        }
+        let room = &mut room[..self.rows * q];
+        room.fill(0.0);
+        room.chunks_mut(q)
+            .enumerate()
+            .for_each(|(i, row)| row[..d].copy_from_slice(&self.dense[i * d..][..d]));
+        for strip in self.strips() {
+            by_height!(strip, H => for ((first, values), row) in strip.rows().zip(room.chunks_mut(q)) {
+                row[first..first + H].copy_from_slice(&values[..H]);
+            });
+        }
+        MatRef::from_row_major_slice(room, self.rows, q)
+    }
+
     /// Adds Xβ to `eta`.
     pub fn add_product(&self, beta: &[f64], eta: &mut [f64]) {
         let (x, sum) = (self.dense(), ColMut::from_slice_mut(eta));

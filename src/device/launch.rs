@@ -4,6 +4,8 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
+use super::Routine;
+
 /// What an op may know of a GPU when it lays out its kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -14,6 +16,13 @@ pub struct GpuSpec {
     pub multiprocessors: usize,
     /// The most shared memory that one block can have, in bytes.
     pub shared_bytes: usize,
+    /// Whether to use a [`Routine`] where an op has kernels of its own too, which are slower.
+    #[serde(skip, default = "yes")]
+    pub libraries: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl GpuSpec {
@@ -25,7 +34,7 @@ impl GpuSpec {
             81.. => 99,
             _ => 64,
         };
-        Self { capability, multiprocessors, shared_bytes: kibibytes << 10 }
+        Self { capability, multiprocessors, shared_bytes: kibibytes << 10, libraries: true }
     }
 }
 
@@ -36,19 +45,20 @@ pub struct Source {
     pub(crate) text: &'static str,
     pub(crate) headers: &'static [(&'static str, &'static str)],
     pub(crate) defines: Vec<(&'static str, usize)>,
+    pub(crate) snippets: Vec<(&'static str, String)>,
 }
 
 /// The text is long, and hardly ever all that tells two sources apart.
 impl Hash for Source {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.name, &self.defines).hash(state);
+        (self.name, &self.defines, &self.snippets).hash(state);
     }
 }
 
 impl Source {
     /// `name` stands for the text in the compiler's messages.
     pub fn new(name: &'static str, text: &'static str) -> Self {
-        Self { name, text, headers: &[], defines: Vec::new() }
+        Self { name, text, headers: &[], defines: Vec::new(), snippets: Vec::new() }
     }
 
     /// The name that it was given.
@@ -67,6 +77,12 @@ impl Source {
         self
     }
 
+    /// Defines a macro as one line of code.
+    pub fn define_as(mut self, name: &'static str, code: String) -> Self {
+        self.snippets.push((name, code));
+        self
+    }
+
     /// Checks that it compiles for a capability. This needs the NVRTC library, but no GPU.
     pub fn check(&self, capability: u32) -> crate::Result<()> {
         Ok(super::cuda::compile(self, capability, false).map(drop)?)
@@ -74,14 +90,20 @@ impl Source {
 
     /// Starts a launch of one of its `extern "C"` kernels.
     pub fn launch(&self, entry: &'static str, grid: [usize; 3], threads: usize) -> Launch {
-        Launch { source: self.clone(), entry, grid, threads, shared_bytes: 0, args: Vec::new() }
+        Launch { code: Code::Source(self.clone()), entry, grid, threads, shared_bytes: 0, args: Vec::new() }
     }
 }
 
-/// One launch of a kernel. A launch with an empty grid is skipped.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Code {
+    Source(Source),
+    Routine(Routine),
+}
+
+/// One launch of a kernel, or one call of a [`Routine`]. A launch with an empty grid is skipped.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
-    pub(crate) source: Source,
+    pub(crate) code: Code,
     pub(crate) entry: &'static str,
     pub(crate) grid: [usize; 3],
     pub(crate) threads: usize,
@@ -90,6 +112,14 @@ pub struct Launch {
 }
 
 impl Launch {
+    pub(crate) fn source(&self) -> Option<&Source> {
+        if let Code::Source(source) = &self.code { Some(source) } else { None }
+    }
+
+    pub(crate) fn routine(&self) -> Option<Routine> {
+        if let Code::Routine(routine) = self.code { Some(routine) } else { None }
+    }
+
     /// Appends arguments: port names, `usize`s, `f64`s or [`Arg`]s.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<Arg>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));

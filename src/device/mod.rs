@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod cuda;
 mod launch;
 mod rates;
+mod routine;
 pub(crate) mod simd;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 pub(crate) use cache::Cache;
 pub use launch::{Arg, GpuSpec, Launch, Source};
 pub use rates::{Cost, Rates};
+pub use routine::{Operand, Routine};
 use tokio::sync::oneshot;
 
 use crate::{Error, Result};

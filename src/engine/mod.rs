@@ -14,7 +14,13 @@ mod program;
 mod report;
 mod settings;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 pub use calibration::Device;
 pub use control::Progress;
@@ -28,7 +34,7 @@ use tracing::Instrument;
 
 use crate::{
     Error, GpuError, Result,
-    device::{Cpu, cuda::Gpu},
+    device::{Cpu, GpuSpec, cuda::Gpu},
     graph::{Graph, Library},
     plan::{Plan, Target},
 };
@@ -52,6 +58,8 @@ pub struct Engine(Arc<Shared>);
 struct Shared {
     settings: Builder,
     cpu: Cpu,
+    /// Whether to prefer cuBLAS and cuSOLVER. It is cleared once either is found to be missing.
+    cuda_libraries: AtomicBool,
     gpu: OnceCell<Result<Arc<Gpu>, GpuError>>,
     /// The CPU and the GPU, once their rates are known.
     measured: [OnceCell<Device>; 2],
@@ -93,6 +101,13 @@ impl Engine {
 
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter.
     pub fn plan(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
+        let target = match target {
+            Target::Gpu(gpu) => Target::Gpu(GpuSpec {
+                libraries: gpu.libraries && self.0.cuda_libraries.load(Relaxed),
+                ..gpu
+            }),
+            other => other,
+        };
         Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, self.0.settings.streams)
     }
 
@@ -118,8 +133,20 @@ impl Engine {
     pub async fn prepare(&self, graph: &Graph, inputs: Inputs, runs: usize) -> Result<Program> {
         let prepare = async {
             let started = std::time::Instant::now();
-            let (plan, gpu) = self.place(graph, &inputs, runs).await?;
-            match Program::new(self, plan, gpu, inputs.clone(), started).await {
+            let result = loop {
+                let (plan, gpu) = self.place(graph, &inputs, runs).await?;
+                let (libraries, preferred) = (plan.libraries(), self.0.cuda_libraries.load(Relaxed));
+                match Program::new(self, plan, gpu, inputs.clone(), started).await {
+                    Err(Error::Gpu(GpuError::NoLibrary(missing)))
+                        if preferred && libraries.contains(&missing) =>
+                    {
+                        tracing::info!(missing, "planning again with the engine's own kernels");
+                        self.0.cuda_libraries.store(false, Relaxed);
+                    }
+                    result => break result,
+                }
+            };
+            match result {
                 Err(Error::Gpu(error)) if self.mode() == GpuMode::Auto && !inputs.are_on_a_gpu() => {
                     let plan = self.plan_for_cpu(graph, &inputs, placement::unusable(&error)).await?;
                     Program::new(self, plan, None, inputs, started).await

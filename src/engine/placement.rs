@@ -20,6 +20,9 @@ const TRIFLING_SECONDS: f64 = 0.03;
 /// Loading modules into a context and destroying it add about three quarters to the cost of creating it.
 const CONTEXT_LIFE: f64 = 1.75;
 
+/// To load cuBLAS or cuSOLVER, and make its first call.
+const LIBRARY_SECONDS: f64 = 0.2;
+
 pub(super) fn unusable(error: &GpuError) -> String {
     tracing::info!(%error, "falling back to the CPU");
     format!("the GPU could not be used: {error}")
@@ -102,11 +105,11 @@ impl Engine {
         let mut plan = self.plan_apart(graph, inputs, Target::Gpu(spec)).await?;
         plan.placement.rates = rates;
         let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
-        let engine = self.clone();
+        let (engine, loading) = (self.clone(), plan.libraries().len() as f64 * LIBRARY_SECONDS);
         let compiles = self.compute(move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
         // NVRTC gains little from more than three threads.
         let compiling = compiles as f64 * rates.compile_seconds / self.0.cpu.threads().min(3) as f64;
-        let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds };
+        let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds + loading };
         let (total, parts) =
             (start + upload + work, format!("{start:.2} to start, {upload:.2} to upload, {work:.2} to run"));
         Ok((total < cpu, format!("estimated {cpu:.2} s on the CPU, and {total:.2} s ({parts}) on {name}")))

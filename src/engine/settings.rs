@@ -57,6 +57,7 @@ pub struct Builder {
     pub(super) executor: Executor,
     pub(super) threads: Option<NonZero<usize>>,
     pub(super) capability: Option<u32>,
+    pub(super) cuda_libraries: bool,
     pub(super) library: Library,
     pub(super) cache: Cache,
     pub(super) remeasure: bool,
@@ -73,6 +74,7 @@ impl Engine {
             executor: Executor::Graph,
             threads: None,
             capability: None,
+            cuda_libraries: true,
             library: Library::standard(),
             cache: Cache(dirs::cache_dir().map(|folder| folder.join("fitgraph"))),
             remeasure: false,
@@ -112,6 +114,12 @@ impl Builder {
         Self { capability: Some(capability), ..self }
     }
 
+    /// Keeps to the engine's own kernels where an op has them, so that cuBLAS and cuSOLVER are loaded only
+    /// for the ops that do not. That also happens by itself if either is missing.
+    pub fn own_kernels(self) -> Self {
+        Self { cuda_libraries: false, ..self }
+    }
+
     /// Replaces the [standard](Library::standard) ops and graphs.
     pub fn library(self, library: Library) -> Self {
         Self { library, ..self }
@@ -133,6 +141,7 @@ impl Builder {
         let cpu = Cpu::new(self.threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get))?;
         Ok(Engine(Arc::new(Shared {
             cpu,
+            cuda_libraries: self.cuda_libraries.into(),
             gpu: Default::default(),
             measured: Default::default(),
             settings: self,

@@ -45,6 +45,11 @@ impl Shapes {
         self.layout(port).bytes()
     }
 
+    /// The number of elements in a port's buffer.
+    pub fn elements(&self, port: &str) -> usize {
+        self.layout(port).shape.iter().fold(1, |count, &size| size.saturating_mul(count))
+    }
+
     /// The blocks of the design at a port.
     pub fn structure(&self, port: &str) -> &Structure {
         self.layout(port).structure.as_ref().unwrap_or_else(|| panic!("port `{port}` holds no design"))

@@ -121,7 +121,7 @@ pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
 fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, bool)> {
     let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
     match substitute(of, params).and_then(|of| of.parse()).map_err(refused)? {
-        Type { dtype: Some(dtype), dims: Some(dims), optional } => Ok((dtype, dims, optional)),
+        Type { dtype: Some(dtype), dims: Some(dims), optional, .. } => Ok((dtype, dims, optional)),
         open => Err(refused(format!("only a port can have the open type `{open}`"))),
     }
 }
@@ -322,7 +322,8 @@ impl<'a> Flattener<'a> {
             };
             let (dtype, dims) = (self.flat.buffers[id].dtype, self.dims(name, id, place));
             bindings.unify(&of, dtype, &dims).map_err(|needed| {
-                let found = Type { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false };
+                let found =
+                    Type { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false, number: false };
                 refused(format!("is {found}, but port `{port}` needs {needed}"))
             })?;
             if access != Access::Write && !self.written.contains(&id) {

@@ -60,6 +60,8 @@ pub enum Combine {
     Sum,
     /// The largest counts.
     Max,
+    /// The smallest counts.
+    Min,
     /// The first status that is not fine counts.
     FirstFailure,
     /// They add within the groups that the named port assigns.
@@ -102,7 +104,8 @@ pub(super) struct Rule {
 /// An op's ports, each with a type such as `f64[fits, p]`.
 ///
 /// The symbols are the op's own. A final `?` makes a port optional. `any` stands for one element
-/// type and `[..]` for one shape, the same in each port that uses them. A sum of several symbols comes after
+/// type and `[..]` for one shape, the same in each port that uses them. `number` is any
+/// numeric type, for that port alone. A sum of several symbols comes after
 /// the ports that settle them.
 #[derive(Clone, Debug, Default)]
 pub struct Signature {

@@ -92,6 +92,8 @@ pub(super) struct Type {
     pub dtype: Option<DType>,
     pub dims: Option<Vec<Dim>>,
     pub optional: bool,
+    /// Whether an open element type is any number, chosen for this port alone.
+    pub number: bool,
 }
 
 impl FromStr for Type {
@@ -103,7 +105,7 @@ impl FromStr for Type {
             text.trim().strip_suffix('?').map_or((text.trim(), false), |rest| (rest, true));
         let (element, dims) = rest.split_once('[').unwrap_or((rest, "]"));
         let dtype = DType::ALL.into_iter().find(|dtype| dtype.name() == element.trim());
-        if dtype.is_none() && element.trim() != "any" {
+        if dtype.is_none() && !["any", "number"].contains(&element.trim()) {
             return Err(malformed());
         }
         let dims = match dims.strip_suffix(']').ok_or_else(malformed)?.trim() {
@@ -111,7 +113,7 @@ impl FromStr for Type {
             "" => Some(Vec::new()),
             list => Some(list.split(',').map(Dim::parse).collect::<Option<_>>().ok_or_else(malformed)?),
         };
-        Ok(Self { dtype, dims, optional })
+        Ok(Self { dtype, dims, optional, number: element.trim() == "number" })
     }
 }
 
@@ -144,7 +146,8 @@ impl fmt::Display for Dim {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let element = self.dtype.map_or("any".into(), |dtype| dtype.to_string());
+        let element =
+            self.dtype.map_or(if self.number { "number" } else { "any" }.into(), |dtype| dtype.to_string());
         match &self.dims {
             None => write!(f, "{element}[..]"),
             Some(dims) if dims.is_empty() => write!(f, "{element}"),
@@ -184,8 +187,11 @@ impl Bindings {
 
     /// Matches a port with a buffer. The error is the type needed, as far as earlier ports settled it.
     pub fn unify(&mut self, port: &Type, dtype: DType, dims: &[Dim]) -> Result<(), Type> {
-        let fits = dtype == port.dtype.unwrap_or_else(|| *self.dtype.get_or_insert(dtype))
-            && (port.dtype.is_some() || dtype != DType::Design)
+        let fits = if port.number {
+            dtype != DType::Status
+        } else {
+            dtype == port.dtype.unwrap_or_else(|| *self.dtype.get_or_insert(dtype))
+        } && (port.dtype.is_some() || dtype != DType::Design)
             && match &port.dims {
                 None => self.dims.get_or_insert_with(|| dims.to_vec()) == dims,
                 Some(own) => {
@@ -196,9 +202,10 @@ impl Bindings {
             };
         let settled = |own: &Vec<Dim>| own.iter().map(|dim| self.get(dim).unwrap_or(dim.clone())).collect();
         fits.then_some(()).ok_or_else(|| Type {
-            dtype: port.dtype.or(self.dtype.filter(|&dtype| dtype != DType::Design)),
+            dtype: port.dtype.or(self.dtype.filter(|&dtype| dtype != DType::Design && !port.number)),
             dims: port.dims.as_ref().map(settled).or(self.dims.clone()),
             optional: false,
+            number: port.number,
         })
     }
 

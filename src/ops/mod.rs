@@ -8,10 +8,13 @@ mod cells;
 mod cg;
 mod cholesky;
 mod common;
+mod cross;
+mod eigen;
 mod family;
 mod fill;
 mod leverage;
 mod log_det_slope;
+mod map;
 mod penalty;
 mod pirls_pass;
 mod predictor;
@@ -20,8 +23,11 @@ mod quadratic_pass;
 mod reml_traces;
 mod residual_sums;
 mod ridge;
+mod screen;
 mod search;
 mod solve;
+mod sparse;
+mod spatial;
 
 pub(crate) use family::Weights;
 pub use family::{Distribution, Family, Link};
@@ -56,8 +62,20 @@ impl Library {
             .with_op("copy", fill::Duplicate)
             .with_op_type::<product::Product>("product")
             .with_op_type::<cholesky::Cholesky>("cholesky")
-            .with_op("cholesky-solve", solve::Solve)
+            .with_op_type::<solve::Solve>("cholesky-solve")
+            .with_op_type::<solve::Triangular>("triangular-solve")
+            .with_op("symmetric-eigen", eigen::Eigen)
             .with_op("cholesky-inverse", solve::Inverse)
+            .with_op_type::<map::Map>("map")
+            .with_op("weighted-gram", cross::Cross::Gram)
+            .with_op("weighted-cross", cross::Cross::Product)
+            .with_op("joint-hessian", cross::Cross::Joint)
+            .with_op_type::<sparse::Sparse>("csr-product")
+            .with_op("csr-gram", sparse::Sparse::Gram)
+            .with_op_type::<spatial::KernelProduct>("kernel-product")
+            .with_op_type::<screen::Candidates>("screen-candidates")
+            .with_op_type::<screen::Steps>("screen-steps")
+            .with_op_type::<screen::BestAtoms>("best-atoms")
             .with_op("ridge-reset", ridge::Reset)
             .with_op_type::<ridge::Escalate>("ridge-escalate")
             .with_op_type::<pirls_pass::PirlsPass>("pirls-pass")

@@ -17,7 +17,7 @@ pub use view::{Entry, Kind, Use};
 
 use crate::{
     Result,
-    device::{Cost, GpuSpec, Launch, Rates, Source},
+    device::{Cost, GpuSpec, Launch, Rates, Routine, Source},
     graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes},
     value::Layout,
 };
@@ -196,8 +196,17 @@ impl Plan {
 
     /// Each distinct CUDA source that its nodes launch.
     pub fn sources(&self) -> Vec<&Source> {
-        let sources = self.nodes.iter().flat_map(|node| &node.launches).map(|launch| &launch.source);
+        let sources = self.nodes.iter().flat_map(|node| &node.launches).filter_map(Launch::source);
         sources.collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    /// The CUDA libraries that it calls, beside NVRTC.
+    pub fn libraries(&self) -> Vec<&'static str> {
+        self.routines().map(Routine::library).collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn routines(&self) -> impl Iterator<Item = Routine> {
+        self.nodes.iter().flat_map(|node| &node.launches).filter_map(Launch::routine)
     }
 
     /// The outputs that stay on the device, with their places.

@@ -17,7 +17,7 @@ async fn moments(engine: &Engine, cells: &[[f64; 6]], degree: i64) -> (Array2<f6
 }
 
 /// Each moment and the integral of its absolute value, by three Gauss nodes on each of many panels.
-fn brute_force([left, right, c0, c1, c2, c3]: [f64; 6]) -> [[f64; 2]; 25] {
+pub fn brute_force([left, right, c0, c1, c2, c3]: [f64; 6]) -> [[f64; 2]; 25] {
     let (left, right, root) = (left.max(-25.0), right.min(25.0), 0.6f64.sqrt());
     let half = (right - left) / 80_000.0;
     let add = |mut sums: [[f64; 2]; 25], more: [[f64; 2]; 25]| {

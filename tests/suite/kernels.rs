@@ -4,17 +4,18 @@ use std::{collections::HashSet, fs, path::Path};
 
 use fastrand::Rng;
 use fitgraph::{
-    Inputs, block_on,
+    Inputs,
     device::{GpuSpec, Source},
     graph::Graph,
     plan::Target,
 };
-use ndarray::{Array1, Array2, Array3, ArrayD};
+use ndarray::{Array1, Array2, Array3};
 use rayon::prelude::*;
 
-use crate::{arrow::System, marginal_slope::Rows, support::*};
+use crate::{arrow::System, support::*};
 
 /// The sources of the shipped graphs for each family, and for a design that takes each form of the pass.
+/// Then those of every op's cases.
 fn sources(capability: u32) -> HashSet<Source> {
     let (engine, rng, mut sources) = (cpu(), &mut Rng::with_seed(1), HashSet::new());
     let shapes: [(usize, &[usize]); 6] =
@@ -44,25 +45,11 @@ fn sources(capability: u32) -> HashSet<Source> {
         let plan = engine.plan(graph, &inputs, Target::Gpu(GpuSpec::new(capability, 100))).unwrap();
         sources.extend(plan.sources().into_iter().cloned());
     };
-    let (shipped, zeros) =
-        (|name| engine.library().graph(name).unwrap(), |shape: &[usize]| ArrayD::<f64>::zeros(shape));
-    for [n, d, k] in [[9, 2, 32], [9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 3, 129], [9, 33, 4]] {
-        let (system, inverse) = (System::new([n, d, k]), shipped("arrow-inverse"));
-        for graph in [shipped("arrow-schur"), shipped("arrow-schur").set("direct_limit", 100).unwrap()] {
-            add(&graph, system.inputs(&graph));
-        }
-        add(
-            &inverse,
-            system.inputs(&inverse).with("factors", zeros(&[n, d, d])).with("border_factor", zeros(&[k, k])),
-        );
+    crate::ops::jobs().for_each(|(graph, inputs)| add(&graph, inputs));
+    let arrow = engine.library().graph("arrow-schur").unwrap();
+    for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {
+        add(&arrow, System::new(shape).inputs(&arrow));
     }
-    for degree in [0, 24] {
-        add(
-            &shipped("cubic-cell-moments").set("max_degree", degree).unwrap(),
-            Inputs::new().with("cells", zeros(&[1, 6])),
-        );
-    }
-    add(&shipped("marginal-slope"), block_on(Rows::simulate(&engine, 3)).0);
     sources.insert(
         Source::new("fixed-rule", include_str!("../../benches/peers/fixed_rule.cu")).define("DEGREE", 9),
     );

@@ -15,6 +15,7 @@ mod fits;
 mod kernels;
 mod linear_algebra;
 mod marginal_slope;
+mod ops;
 mod passes;
 mod pirls;
 mod placement;

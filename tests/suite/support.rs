@@ -55,10 +55,12 @@ macro_rules! on_every_backend {
     )*};
 }
 
-/// Runs each `async fn(Engine)` on the CPU and on the GPU.
+/// Runs each `async fn(Engine)` on the three executors.
 macro_rules! on_cpu_and_gpu {
     ($($test:ident),* $(,)?) => {$(
-        cases!($test: cpu_builder().build().unwrap(); on_gpu: gpu_builder().build().unwrap());
+        cases!($test: cpu_builder().build().unwrap();
+            on_gpu: gpu_builder().build().unwrap(),
+            on_gpu_streams: gpu_builder().executor(fitgraph::engine::Executor::Streams).build().unwrap());
     )*};
 }
 
@@ -129,7 +131,8 @@ pub fn response(rng: &mut Rng, family: &str, eta: f64) -> f64 {
 
 /// One row's deviance, from the textbook formulas in μ.
 pub fn deviance(family: &str, y: f64, eta: f64) -> f64 {
-    let mu = family.parse::<fitgraph::Family>().unwrap().mean(eta);
+    let mu =
+        if family == "poisson" { eta.exp() } else { family.parse::<fitgraph::Family>().unwrap().mean(eta) };
     let entropy = |y: f64, mu: f64| if y == 0.0 { 0.0 } else { y * (y / mu).ln() };
     match family {
         "gaussian" => (y - mu).powi(2),

@@ -17,10 +17,13 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute},
 };
 
-use super::{Event, Image, Memory, Result, Stream, describe, fault};
+use super::{
+    Event, Image, Memory, Result, Stream, describe, fault,
+    routines::{Call, Handle},
+};
 use crate::{
     GpuError,
-    device::{GpuSpec, Launch, Source},
+    device::{GpuSpec, Launch, Source, launch::Code},
 };
 
 /// A context, current on the thread that made it. Its raw handles keep it from leaving that thread.
@@ -30,6 +33,8 @@ pub(crate) struct Context {
     /// To mark callers' streams with, once there are any.
     mark: OnceCell<Event>,
     modules: RefCell<HashMap<Source, sys::CUmodule>>,
+    /// By the library's name.
+    handles: RefCell<HashMap<&'static str, Arc<Handle>>>,
     /// Whether it had to be created.
     pub(super) is_new: bool,
     /// When a job last made progress.
@@ -40,6 +45,8 @@ pub(crate) struct Context {
 #[derive(Clone)]
 pub(crate) struct Kernel {
     function: usize,
+    /// What runs instead of a function, if it is a routine.
+    pub(super) call: Option<Call>,
     pub(super) entry: &'static str,
     grid: [u32; 3],
     threads: u32,
@@ -71,8 +78,8 @@ impl Context {
             None => return Err(GpuError::NoDevice { ordinal, cause: format!("the driver lists {count}") }),
         };
         raw.bind_to_thread().map_err(fault("entering its context"))?;
-        let (mark, modules) = Default::default();
-        Ok(Self { raw, is_new, caller, mark, modules, active: Instant::now().into() })
+        let (mark, modules, handles) = Default::default();
+        Ok(Self { raw, is_new, caller, mark, modules, handles, active: Instant::now().into() })
     }
 
     /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
@@ -91,6 +98,7 @@ impl Context {
             capability: (10 * major + minor) as u32,
             multiprocessors: read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             shared_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+            libraries: true,
         })
     }
 
@@ -138,7 +146,26 @@ impl Context {
     }
 
     /// Finds the kernel of a launch whose source is loaded, and lets it have the shared memory it asks for.
+    /// For a routine, it loads the library.
     pub fn kernel(&self, launch: &Launch) -> Result<Kernel> {
+        let blank = Kernel {
+            function: 0,
+            call: None,
+            entry: launch.entry,
+            grid: [0; 3],
+            threads: 0,
+            shared_bytes: 0,
+            args: Vec::new(),
+        };
+        let source = match launch.code {
+            Code::Source(ref source) => source,
+            Code::Routine(routine) => {
+                return Ok(Kernel {
+                    call: Some(Call::new(routine, self.handle(routine.library())?)?),
+                    ..blank
+                });
+            }
+        };
         let failed = |error| fault(&format!("preparing `{}`", launch.entry))(error);
         let entry = CString::new(launch.entry).unwrap_or_default();
         // A size past `i32` saturates, and the driver then refuses it.
@@ -148,7 +175,7 @@ impl Context {
         // other plans share the function.
         let function = unsafe {
             let function =
-                result::module::get_function(self.modules.borrow()[&launch.source], entry).map_err(failed)?;
+                result::module::get_function(self.modules.borrow()[source], entry).map_err(failed)?;
             let wanted = narrow(launch.shared_bytes) as i32;
             if wanted > result::function::get_function_attribute(function, limit).map_err(failed)? {
                 result::function::set_function_attribute(function, limit, wanted).map_err(failed)?;
@@ -157,11 +184,26 @@ impl Context {
         };
         let (grid, threads, shared_bytes) =
             (launch.grid.map(narrow), narrow(launch.threads), narrow(launch.shared_bytes));
-        Ok(Kernel { function, entry: launch.entry, grid, threads, shared_bytes, args: Vec::new() })
+        Ok(Kernel { function, grid, threads, shared_bytes, ..blank })
+    }
+
+    fn handle(&self, library: &'static str) -> Result<Arc<Handle>> {
+        let mut handles = self.handles.borrow_mut();
+        if !handles.contains_key(library) {
+            let _span = tracing::debug_span!("load", library).entered();
+            handles.insert(library, Arc::new(Handle::new(self, library)?));
+        }
+        Ok(handles[library].clone())
     }
 }
 
 impl Kernel {
+    /// Sets its arguments. A routine then makes its scratch, with the help of a stream that is idle.
+    pub fn bind(&mut self, context: &Context, stream: &Stream, args: Vec<u64>) -> Result<()> {
+        self.args = args;
+        self.call.as_mut().map_or(Ok(()), |call| call.bind(context, stream, &self.args))
+    }
+
     /// Lends the launch in the driver's form.
     pub(super) fn with_params<T>(&self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
         const MOST_ARGS: usize = 64;

@@ -39,6 +39,9 @@ impl<'a> GraphBuilder<'a> {
     }
 
     pub fn kernel(&self, scope: Scope, after: &[GraphNode], kernel: &Kernel) -> Result<GraphNode> {
+        if kernel.call.is_some() {
+            return self.capture(scope, after, kernel);
+        }
         let mut node = ptr::null_mut();
         // SAFETY: the handles are this builder's, and the driver copies the arguments.
         let added = kernel.with_params(|params| unsafe {
@@ -48,6 +51,31 @@ impl<'a> GraphBuilder<'a> {
             .result()
             .map(|()| GraphNode(node))
             .map_err(|error| fault(&format!("adding `{}`", kernel.entry))(error))
+    }
+
+    /// Records whatever a routine launches, as a child graph.
+    fn capture(&self, scope: Scope, after: &[GraphNode], routine: &Kernel) -> Result<GraphNode> {
+        let (stream, mut node, doing) =
+            (Stream::new(self.context)?, ptr::null_mut(), format!("adding {}", routine.entry));
+        // SAFETY: the capture is always ended, and the driver copies the child before it is destroyed.
+        unsafe {
+            // A library's first call loads its kernels, which the stricter modes forbid.
+            let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            result::stream::begin_capture(stream.raw(), mode).map_err(fault(&doing))?;
+            let launched = stream.launch(routine);
+            let child = result::stream::end_capture(stream.raw()).map_err(fault(&doing));
+            let child =
+                Self { context: self.context, top: child.or_else(|error| launched.clone().and(Err(error)))? };
+            launched?;
+            let added = sys::cuGraphAddChildGraphNode(
+                &mut node,
+                scope.0,
+                after.as_ptr().cast(),
+                after.len(),
+                child.top,
+            );
+            added.result().map(|()| GraphNode(node)).map_err(fault(&doing))
+        }
     }
 
     /// Copies between addresses of device or pinned memory.

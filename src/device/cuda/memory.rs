@@ -44,6 +44,10 @@ impl Memory {
         self.lender.as_ref().map(|lender| &lender.1)
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_in(&self, context: &Context) -> bool {
         self.context.cu_ctx() == context.raw.cu_ctx()
     }

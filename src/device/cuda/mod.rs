@@ -7,6 +7,7 @@ mod context;
 mod graph;
 mod memory;
 mod nvrtc;
+mod routines;
 mod stream;
 mod thread;
 

@@ -73,6 +73,7 @@ pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Resul
     let architecture = format!("-arch={}_{capability}", if emulated { "compute" } else { "sm" });
     let mut options = vec![architecture, "-std=c++17".into(), "-default-device".into()];
     options.extend(source.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
+    options.extend(source.snippets.iter().map(|(name, code)| format!("-D{name}={code}")));
 
     // SAFETY: every string ends in a NUL and outlives the program, and each buffer that NVRTC fills
     // has the size that it has just asked for.

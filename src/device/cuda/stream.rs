@@ -45,6 +45,9 @@ impl Stream {
     }
 
     pub fn launch(&self, kernel: &Kernel) -> Result<()> {
+        if let Some(call) = &kernel.call {
+            return call.enqueue(self, &kernel.args, kernel.entry);
+        }
         // SAFETY: the driver copies eight bytes from each argument before it returns, as `Arg` promises of
         // every kernel. An op's kernel is handed no host address, so a fault in it stays on the device.
         let launched = kernel.with_params(|p| unsafe {

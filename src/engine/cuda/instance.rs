@@ -181,10 +181,9 @@ impl Instance {
                 Arg::Int(value) => value as u64,
                 Arg::Float(value) => value.to_bits(),
             };
-            kernels
-                .iter_mut()
-                .zip(&node.launches)
-                .for_each(|(kernel, launch)| kernel.args = launch.args.iter().map(bits).collect());
+            for (kernel, launch) in kernels.iter_mut().zip(&node.launches) {
+                kernel.bind(context, self.lanes.first(), launch.args.iter().map(bits).collect())?;
+            }
         }
         if kernels.as_graph {
             self.graph =

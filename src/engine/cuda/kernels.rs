@@ -6,7 +6,7 @@ use super::graph;
 use crate::{
     Engine, Result,
     device::{
-        GpuSpec, Source,
+        GpuSpec, Launch, Source,
         cuda::{Context, Gpu, Image, Kernel, compile},
     },
     plan::Plan,
@@ -39,8 +39,9 @@ pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
 impl Images {
     /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
     pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, as_graph: bool) -> Result<Self> {
-        let test = (as_graph && !plan.blocks.is_empty()).then(|| graph::test().source);
-        let mut sources: Vec<Source> = plan.sources().into_iter().cloned().chain(test).collect();
+        let test = (as_graph && !plan.blocks.is_empty()).then(graph::test);
+        let mut sources: Vec<Source> =
+            plan.sources().into_iter().chain(test.iter().flat_map(Launch::source)).cloned().collect();
         let missing = gpu.run(async |context: &Context| {
             sources.retain(|source| !context.has_loaded(source));
             Ok(sources)

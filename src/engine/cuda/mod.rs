@@ -21,7 +21,10 @@ use tokio::sync::Semaphore;
 use super::{Engine, Executor, Inputs, Outputs, Report, control::Control, lock};
 use crate::{
     Error, GpuError, Result,
-    device::cuda::{Context, Gpu, Owned},
+    device::{
+        Routine,
+        cuda::{Context, Gpu, Owned},
+    },
     graph::Role,
     plan::Plan,
 };
@@ -53,7 +56,9 @@ impl Pool {
         inputs: Inputs,
         mut report: Report,
     ) -> Result<(Owned<Self>, Report)> {
-        let as_graph = engine.0.settings.executor == Executor::Graph && gpu.driver >= 12040;
+        let as_graph = engine.0.settings.executor == Executor::Graph
+            && gpu.driver >= 12040
+            && plan.routines().all(Routine::is_capturable);
         let (images, owner) = (Images::find(engine, &gpu, &plan, as_graph).await?, gpu.clone());
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {

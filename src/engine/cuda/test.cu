@@ -17,7 +17,11 @@ extern "C" __global__ void test(u64 condition, When when, const unsigned char* f
                                 volatile u64* entries, const volatile u64* cancelled) {
     State own = *state;
     bool any = false;
-    for (u64 i = threadIdx.x; i < count; i += 32) any |= flags[i] != 0;
+    // Buffers start on 16 bytes, and a batch may have thousands of flags.
+    #pragma unroll 8
+    for (u64 i = threadIdx.x; i < count / 16; i += 32)
+        any |= (((const ulonglong2*)flags)[i].x | ((const ulonglong2*)flags)[i].y) != 0;
+    if (threadIdx.x < count % 16) any |= flags[count - 1 - threadIdx.x] != 0;
     any = __any_sync(0xffffffffu, any);
     if (threadIdx.x > 0) return;
 

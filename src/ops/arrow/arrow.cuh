@@ -80,29 +80,3 @@ inline void report_stray(Status* status, i64 block, double* log_dets) {
     if (status[block].code == Status::FINE) status[block] = {Status::NOT_FINITE, 0, block, 0};
     *log_dets = NOT_A_NUMBER;
 }
-
-// A warp's share of the blocks, in shared memory, with one lane for each row.
-struct WarpBlocks {
-    static constexpr int SIZE = D ? D : 1;
-    static constexpr int LANES = SIZE > 16  ? 32
-                                 : SIZE > 8 ? 16
-                                 : SIZE > 4 ? 8
-                                 : SIZE > 2 ? 4
-                                            : SIZE,
-                         COUNT = 32 / LANES;
-    // Rows start on 16 bytes, and an odd number of those apart, so that they start in different banks.
-    static constexpr int STRIDE = (SIZE + 1) / 2 % 2 ? (SIZE + 1) / 2 * 2 : (SIZE + 1) / 2 * 2 + 2;
-    static constexpr int STEP = SIZE % 2 ? 1 : 2;
-
-    __align__(16) double rows[COUNT * SIZE][STRIDE];
-
-    // Calls `visit` with each run of STEP elements, its offset in memory, its row and its column.
-    template <class Visit> void each_run(i64 blocks, Visit visit) {
-        const int count = min(blocks, (i64)COUNT) * SIZE * SIZE;
-        #pragma unroll
-        for (int start = 0; start < COUNT * SIZE * SIZE; start += 32 * STEP) {
-            const int i = start + threadIdx.x % 32 * STEP;
-            if (i < count) visit(&rows[i / SIZE][i % SIZE], i, i / SIZE % SIZE, i % SIZE);
-        }
-    }
-};

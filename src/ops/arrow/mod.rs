@@ -11,7 +11,7 @@ pub mod border;
 pub mod forward;
 pub mod inverse;
 
-use super::common::{add_scaled, source};
+use super::common::{add_scaled, grain, source};
 use crate::{
     device::Source,
     graph::{CpuCall, Signature},
@@ -50,11 +50,6 @@ fn ridge(call: &CpuCall, fit: usize) -> f64 {
     let [asked, bump] =
         ["ridge", "bump"].map(|port| call.optional(port).map_or(0.0, |ridge: &[f64]| ridge[fit]));
     asked + bump
-}
-
-/// The blocks that make a task worth handing to another thread, if each takes `work`.
-fn grain(work: usize) -> usize {
-    (1usize << 15).div_ceil(work.max(8))
 }
 
 /// Replaces the first `used` rows, of `width` each, with L⁻¹ of them, and zeroes the others.

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::common::{NULL, Scratch, THREADS, of, of_mut, source};
+use super::common::{NULL, Scratch, THREADS, is_active, of, of_mut, source};
 use crate::{
     Status,
     device::{Arg, GpuSpec, Launch},
@@ -149,7 +149,7 @@ impl Op for Begin {
             ["solution", "residual", "direction"].map(|port| call.write::<f64>(port));
         for mut own in Progress::all(&mut call) {
             let fit = own.fit;
-            *own.going = active.is_none_or(|active| active[fit] != 0).into();
+            *own.going = is_active(active, fit).into();
             if *own.going == 0 {
                 continue;
             }

@@ -1,6 +1,16 @@
-// Left-looking Cholesky, one launch for each 32 columns. A pivot that fails becomes NaN, which spreads
-// to all later ones, so the last kernel can find the first.
-#include "prelude.cuh"
+// Left-looking Cholesky, one launch for each 32 columns. A pivot that fails becomes NaN, so that the
+// last kernel can find the first.
+#include "transpose.cuh"
+
+inline double unit_of(double diagonal) { return diagonal == 0 ? 1 : fabs(diagonal); }
+
+// The largest diagonal entry if the ridge is `uniform`, and otherwise 0.
+inline double common_unit(const double* matrix, i64 p, bool uniform) {
+    if (!uniform) return 0;
+    double largest = 0;
+    for (i64 i = threadIdx.x; i < p; i += THREADS) largest = fmax(largest, fabs(matrix[i * p + i]));
+    return block_max(largest);
+}
 
 // Each block makes 32 rows of the panel. All of them factor its top square for themselves, which
 // costs less than waiting for one to do it.
@@ -16,19 +26,14 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
         return row < p && column <= row ? of[row * p + column] : 0;
     };
 
-    double largest = 0;
-    if (uniform) {
-        for (i64 i = threadIdx.x; i < p; i += THREADS) largest = fmax(largest, fabs(matrix[i * p + i]));
-        largest = block_max(largest);
-    }
-
+    const double largest = common_unit(matrix, p, uniform);
     double in_square[4], in_own[4];
     #pragma unroll
     for (int i = 0, row = warp; i < 4; ++i, row += 8) {
         in_square[i] = lower(matrix, first + row, first + lane);
         in_own[i] = lower(matrix, top + row, first + lane);
         if (row == lane) {
-            const double unit = in_square[i] == 0 ? 1 : fabs(in_square[i]);
+            const double unit = unit_of(in_square[i]);
             least[row] = least_pivot * unit;
             if (ridge) in_square[i] += ridge[fit] * (largest > 0 ? largest : unit);
         }
@@ -77,18 +82,47 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
     }
 }
 
+// These two go round cuSOLVER, which is faster on the other triangle, and has no ridge and no least pivot.
+KERNEL stage_matrix(const double* matrix, const double* ridge, const u8* active, double* upper, i64 p, i64 uniform) {
+    const i64 fit = tiles_matrix(p);
+    matrix += fit * p * p, upper += fit * p * p;
+    const double largest = common_unit(matrix, p, uniform);
+    const auto read = [&](i64 i, i64 j) -> double {
+        if (masked(active, fit) || j > i) return i == j;
+        const double entry = matrix[i * p + j];
+        return i == j && ridge ? entry + ridge[fit] * (largest > 0 ? largest : unit_of(entry)) : entry;
+    };
+    transpose_tile(p, read, [&](i64 i, i64 j, double entry) {
+        if (j >= i) upper[i * p + j] = entry;
+    });
+}
+
+KERNEL collect_factor(const double* matrix, const u8* active, double* factor, const double* upper, const int* failed,
+                      i64 p, double least_pivot) {
+    const i64 fit = tiles_matrix(p), start = fit * p * p;
+    if (masked(active, fit)) return;
+    const auto read = [&](i64 i, i64 j) {
+        const double entry = j >= i ? upper[start + i * p + j] : 0;
+        const bool sound =
+            i != j || (i + 1 != failed[fit] && entry * entry > least_pivot * unit_of(matrix[start + i * p + i]));
+        return sound ? entry : NOT_A_NUMBER;
+    };
+    transpose_tile(p, read, [&](i64 i, i64 j, double entry) { factor[start + i * p + j] = entry; });
+}
+
 KERNEL judge_factor(const double* matrix, double* factor, const u8* active, double* log_det, Status* status, i64 p) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
     matrix += fit * p * p;
     factor += fit * p * p;
-    double logs = 0, sound = 0, strays = 0;
+    double logs = 0, strays = 0;
+    i64 sound = p;
+    #pragma unroll 4
     for (i64 i = threadIdx.x; i < p; i += THREADS) {
         logs += 2 * log(factor[i * p + i]);
-        sound += factor[i * p + i] > 0;
+        if (!(factor[i * p + i] > 0 && factor[i * p + i] < INFINITE)) sound = min(sound, i);
     }
-    logs = block_sum(logs);
-    sound = block_sum(sound);
+    logs = block_sum(logs), sound = block_min(sound);
     Status verdict = {};
     if (sound < p) {
         for (i64 i = threadIdx.x; i < p * p; i += THREADS) {

@@ -3,17 +3,20 @@
 //! The ridge and the test of a pivot are both relative to the diagonal, which is the same as
 //! factoring the matrix scaled to a unit diagonal. So neither depends on the columns' units.
 
+pub mod cuda;
+
 use faer::{
     MatMut, Par,
     dyn_stack::{MemBuffer, MemStack},
     linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch},
 };
+use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::common::{THREADS, of, of_mut, source};
+use super::common::{grain, is_active, of, split_mut};
 use crate::{
     Status,
-    device::{Arg, Cost, GpuSpec, Launch, Source},
+    device::{Cost, GpuSpec},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
 };
 
@@ -45,46 +48,32 @@ impl Op for Cholesky {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let [p] = call.dims(["p"]);
-        let (factors, log_det, status) = (call.write("factor"), call.write("log_det"), call.write("status"));
-        for fit in call.active_fits() {
-            let (matrix, lower) = (of(call.read::<f64>("matrix"), fit, p * p), of_mut(factors, fit, p * p));
-            let ridge = call.optional("ridge").map_or(0.0, |ridge| ridge[fit]);
-            status[fit] = match self.factor(matrix, p, ridge, lower) {
+        let ([fits, p], active) = (call.dims(["fits", "p"]), call.optional::<u8>("active"));
+        let (matrices, ridges) = (call.read::<f64>("matrix"), call.optional::<f64>("ridge"));
+        let results = (
+            split_mut(call.write("factor"), fits),
+            call.write::<f64>("log_det"),
+            call.write::<Status>("status"),
+        );
+        let results = results.into_par_iter().with_min_len(grain(p * p * p.max(32) / 4)).enumerate();
+        results.filter(|(fit, _)| is_active(active, *fit)).for_each(|(fit, (lower, log_det, status))| {
+            let matrix = of(matrices, fit, p * p);
+            let finite = || (0..p).all(|i| matrix[i * p..][..=i].iter().all(|x| x.is_finite()));
+            *status = match self.factor(matrix, p, ridges.map_or(0.0, |ridges| ridges[fit]), lower) {
                 None => Status::FINE,
-                Some(pivot) => {
-                    lower.fill(f64::NAN);
-                    let finite = (0..p).all(|i| matrix[i * p..][..=i].iter().all(|x| x.is_finite()));
-                    if finite {
-                        Status::not_positive_definite(fit, pivot + 1, 1.0)
-                    } else {
-                        Status::not_finite(fit)
-                    }
-                }
+                Some(pivot) if finite() => Status::not_positive_definite(fit, pivot + 1, 1.0),
+                Some(_) => Status::not_finite(fit),
             };
-            log_det[fit] = (0..p).map(|i| 2.0 * lower[i * p + i].ln()).sum::<f64>();
-        }
+            if !status.is_fine() {
+                lower.fill(f64::NAN);
+            }
+            *log_det = (0..p).map(|i| 2.0 * lower[i * p + i].ln()).sum::<f64>();
+        });
     }
 
-    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let [fits, p] = shapes.dims(["fits", "p"]);
-        let panels = panels(["matrix", "ridge", "active", "factor"].map(Into::into), [fits, p], self.uniform);
-        let judge = kernels().launch("judge_factor", [1, 1, fits], THREADS);
-        let judge = judge.args(["matrix", "factor", "active", "log_det", "status"]).args([p]);
-        Some(Kernels::new(panels.chain([judge]).collect::<Vec<_>>(), 0))
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        Some(cuda::launches(self, shapes, gpu))
     }
-}
-
-fn kernels() -> Source {
-    source("cholesky", include_str!("kernel.cu"))
-}
-
-/// The launches that factor, given the matrix, the ridge, the mask and the factor. A failed pivot is NaN.
-pub fn panels(args: [Arg; 4], [fits, p]: [usize; 2], uniform: bool) -> impl Iterator<Item = Launch> {
-    (0..p).step_by(32).map(move |first| {
-        let launch = kernels().launch("factor_panel", [(p - first).div_ceil(32), 1, fits], THREADS);
-        launch.args(args).args([p, first, uniform.into()]).args([LEAST_PIVOT])
-    })
 }
 
 /// What sizes an absolute ridge: the largest diagonal entry, or else the largest other one, or else 1.

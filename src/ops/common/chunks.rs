@@ -17,6 +17,7 @@ pub struct Chunks {
     count: usize,
     sums: usize,
     scratch: usize,
+    room: usize,
 }
 
 impl Chunks {
@@ -27,7 +28,19 @@ impl Chunks {
         let least = (4 * ROWS).max(128 * sums / x.non_zeros().max(1).pow(2));
         let most = ((1 << 24) / sums.max(1)).clamp(8, 64);
         let rows = x.rows().div_ceil(most).max(least).next_multiple_of(ROWS);
-        Self { n: x.rows(), rows, count: x.rows().div_ceil(rows).max(1), sums, scratch: Tile::scratch(x) }
+        Self {
+            n: x.rows(),
+            rows,
+            count: x.rows().div_ceil(rows).max(1),
+            sums,
+            scratch: Tile::scratch(x),
+            room: 0,
+        }
+    }
+
+    /// Gives each chunk this much scratch of the caller's, after its totals.
+    pub fn with_room(self, room: usize) -> Self {
+        Self { room, ..self }
     }
 
     pub fn workspace(&self) -> usize {
@@ -42,8 +55,8 @@ impl Chunks {
         add: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) -> &'w mut [f64] {
         workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, own)| {
-            let (sums, scratch) = own.split_at_mut(self.sums);
-            sums.fill(0.0);
+            let (sums, scratch) = own.split_at_mut(self.sums + self.room);
+            sums[..self.sums].fill(0.0);
             self.tiles(chunk).for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
         });
         let (first, others) = workspace.split_at_mut(self.stride());
@@ -78,7 +91,7 @@ impl Chunks {
 
     /// Whole cache lines, so that no two threads share one.
     fn stride(&self) -> usize {
-        (self.sums + self.scratch + 1).next_multiple_of(8)
+        (self.sums + self.room + self.scratch + 1).next_multiple_of(8)
     }
 }
 

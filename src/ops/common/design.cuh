@@ -13,28 +13,30 @@ struct Piece {
 };
 
 // HEIGHT by PANEL entries of a design. Those beyond its edges are left as they were.
-template <int HEIGHT, int PANEL> struct Tile {
-    // Four rows by four columns then fall in different banks, which is how the tensor cores read.
-    static constexpr int STRIDE = PANEL + 4, SIZE = HEIGHT * STRIDE;
+// With a stride 4 above a multiple of 8, four rows by four columns fall in different banks, which is how
+// the tensor cores read. A second design gives its own PLAIN columns and COMPACT blocks.
+template <int HEIGHT, int PANEL, int ROW = PANEL + 4, int PLAIN = DENSE, int COMPACT = BLOCKS> struct Tile {
+    static constexpr int STRIDE = ROW, SIZE = HEIGHT * STRIDE;
 
     template <int TEAM> static void load(double* tile, const double* x, i64 n, i64 row0, int column0) {
         const int rows = min((i64)HEIGHT, n - row0);
-        if constexpr (DENSE > 0) {
+        if constexpr (PLAIN > 0) {
             // Even rows start on 16 bytes only if every row does.
-            constexpr int STEP = DENSE % 2 ? 1 : 2, ACROSS = (DENSE < PANEL ? DENSE : PANEL) / STEP;
+            constexpr int STEP = PLAIN % 2 ? 1 : 2, ACROSS = (PLAIN < PANEL ? PLAIN : PANEL) / STEP;
             // A thread keeps to one column, so that its addresses differ by constants.
+            static_assert(TEAM >= ACROSS);
             constexpr int DOWN = TEAM / ACROSS;
             const int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * STEP;
-            const int count = row < DOWN && column0 + column < DENSE ? rows - row : 0;
-            const double* from = x + (row0 + row) * DENSE + column0 + column;
+            const int count = row < DOWN && column0 + column < PLAIN ? rows - row : 0;
+            const double* from = x + (row0 + row) * PLAIN + column0 + column;
             double* to = tile + row * STRIDE + column;
             #pragma unroll
             for (int i = 0; i < HEIGHT; i += DOWN)
-                if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)DENSE);
+                if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)PLAIN);
         }
-        if constexpr (BLOCKS > 0) {
-            const Entry* table = (const Entry*)(x + n * DENSE);
-            for (int i = threadIdx.x; i < HEIGHT * BLOCKS; i += TEAM)
+        if constexpr (COMPACT > 0) {
+            const Entry* table = (const Entry*)(x + n * PLAIN);
+            for (int i = threadIdx.x; i < HEIGHT * COMPACT; i += TEAM)
                 if (i % HEIGHT < rows)
                     expand(tile + i % HEIGHT * STRIDE, (const char*)x, table[i / HEIGHT], row0 + i % HEIGHT, column0);
         }

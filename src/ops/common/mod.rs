@@ -15,7 +15,10 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("prelude.cuh", include_str!("prelude.cuh")),
     ("staging.cuh", include_str!("staging.cuh")),
     ("substitute.cuh", include_str!("substitute.cuh")),
+    ("batch.cuh", include_str!("batch.cuh")),
+    ("transpose.cuh", include_str!("transpose.cuh")),
     ("arrow.cuh", include_str!("../arrow/arrow.cuh")),
+    ("scores.cuh", include_str!("../screen/scores.cuh")),
     ("design.cuh", include_str!("design.cuh")),
     ("mma.cuh", include_str!("mma.cuh")),
     ("sweep.cuh", include_str!("sweep.cuh")),
@@ -74,6 +77,21 @@ pub fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
 /// The part of a flat buffer that belongs to one fit.
 pub fn of<T>(buffer: &[T], fit: usize, size: usize) -> &[T] {
     &buffer[fit * size..][..size]
+}
+
+pub fn is_active(mask: Option<&[u8]>, fit: usize) -> bool {
+    mask.is_none_or(|mask| mask[fit] != 0)
+}
+
+/// Each fit's part, even if those are empty.
+pub fn split_mut<T>(buffer: &mut [T], fits: usize) -> Vec<&mut [T]> {
+    let (size, mut rest) = (buffer.len() / fits.max(1), buffer);
+    (0..fits).map(|_| rest.split_off_mut(..size).expect("the parts fill the buffer")).collect()
+}
+
+/// The items that make a task worth handing to another thread, if each takes `work`.
+pub fn grain(work: usize) -> usize {
+    (1usize << 15).div_ceil(work.max(8))
 }
 
 pub fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {

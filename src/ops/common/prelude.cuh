@@ -15,7 +15,7 @@ constexpr u32 WARP = 0xffffffffu;
 
 // `Status` in value.rs has the same layout.
 struct Status {
-    enum Code : u32 { FINE, NOT_POSITIVE_DEFINITE, NOT_FINITE, NOT_CONVERGED } code;
+    enum Code : u32 { FINE, NOT_POSITIVE_DEFINITE, NOT_FINITE, NOT_CONVERGED, SINGULAR } code;
     u32 pivot;
     i64 block;
     double scale;
@@ -60,6 +60,10 @@ template <class T, class Combine> T block_reduce(T value, Combine combine) {
     value = by_warp[0];
     for (int warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, by_warp[warp]);
     return value;
+}
+
+inline double block_total(double value) {
+    return block_reduce(value, [](double a, double b) { return a + b; });
 }
 
 inline double block_max(double value) {

@@ -25,6 +25,7 @@ impl Fill {
         match shapes.dtype("to") {
             DType::F64 => self.value.to_le_bytes(),
             DType::I64 => (self.value as i64).to_le_bytes(),
+            DType::I32 => bytemuck::cast([self.value as i32; 2]),
             DType::U8 => [self.value as u8; 8],
             DType::Status | DType::Design => [0; 8],
         }

@@ -8,8 +8,8 @@ use crate::{
     device::GpuSpec,
     graph::{Kernels, Shapes},
     ops::common::{
-        Scratch, design_source,
-        gram::{PANEL, Sums, Wide},
+        NULL, Scratch, design_source,
+        gram::{Cross, PANEL, Sums},
         sweep::Sweep,
     },
 };
@@ -59,12 +59,12 @@ fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let mut sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
     sweep.source = pass.family.define(sweep.source);
 
-    let (mut scratch, gram) = (Scratch::default(), Wide::new(x, fits, true, gpu));
+    let (mut scratch, gram) = (Scratch::default(), Cross::gram(x, fits, true, gpu));
     let (sums, row_weights) =
         (Sums::new(&mut scratch, [fits, q], gram.parts, sweep.blocks), scratch.take(fits * n));
 
     let weigh = sweep.launch("weigh_rows").args(["x", "y", "weights", "offset", "beta", "active"]);
     let weigh = weigh.args([row_weights, sums.vectors]).args([n, pass.weighting as usize]);
-    let gram = gram.launch(["x".into(), "active".into(), row_weights], 0, &sums);
+    let gram = gram.launch(["x".into(), NULL], [row_weights, NULL, NULL], ["active".into(), sums.grams], 0);
     scratch.kernels([weigh, gram, sums.finish("active".into(), RESULTS.map(Into::into))])
 }

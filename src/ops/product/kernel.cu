@@ -1,4 +1,4 @@
-// A batch of strided matrix products. A block makes a 32 × 32 tile, and a thread four of its elements.
+// A batch of strided matrix products. Each c is in C order.
 #include "prelude.cuh"
 
 // Loads tile[i][k], with adjacent threads along whichever index is adjacent in memory.
@@ -10,8 +10,23 @@ inline void load(double (&tile)[32][33], const double* corner, i64 count, i64 te
     }
 }
 
-KERNEL product(const double* a, const double* b, double* c, i64 rows, i64 columns, i64 terms, i64 a_batch, i64 a_row,
-               i64 a_term, i64 b_batch, i64 b_column, i64 b_term, i64 c_batch, i64 c_row, i64 c_column) {
+// A thread for each element.
+KERNEL tiny_products(const double* a, const double* b, double* c, i64 batches, i64 rows, i64 columns, i64 terms,
+                     i64 a_batch, i64 a_row, i64 a_term, i64 b_batch, i64 b_column, i64 b_term) {
+    const i64 own = thread_in_grid(), batch = own / (rows * columns);
+    if (batch >= batches) return;
+    const u32 element = own - batch * rows * columns;
+    a += batch * a_batch + element / (u32)columns * a_row;
+    b += batch * b_batch + element % (u32)columns * b_column;
+    double sum = 0;
+    #pragma unroll 4
+    for (int k = 0; k < terms; ++k) sum += a[k * a_term] * b[k * b_term];
+    c[own] = sum;
+}
+
+// A block makes a 32 × 32 tile, and a thread four of its elements.
+KERNEL product(const double* a, const double* b, double* c, i64, i64 rows, i64 columns, i64 terms, i64 a_batch,
+               i64 a_row, i64 a_term, i64 b_batch, i64 b_column, i64 b_term) {
     __shared__ double left[32][33], right[32][33];
     const i64 across = (columns + 31) / 32, down = (rows + 31) / 32, batch = blockIdx.x / across / down;
     const i64 top = blockIdx.x / across % down * 32, first = blockIdx.x % across * 32;
@@ -32,6 +47,6 @@ KERNEL product(const double* a, const double* b, double* c, i64 rows, i64 column
     #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const i64 row = top + warp + 8 * i, column = first + lane;
-        if (row < rows && column < columns) c[batch * c_batch + row * c_row + column * c_column] = sums[i];
+        if (row < rows && column < columns) c[(batch * rows + row) * columns + column] = sums[i];
     }
 }

@@ -1,15 +1,15 @@
-//! Products of small matrices and vectors, written with indices: `"ij,fj->fi"` applies one matrix
-//! to each fit's vector.
+//! Products of matrices and vectors, written with indices: `"ij,fj->fi"` applies one matrix to each
+//! fit's vector. The letter n stands for the rows of the data.
 
-use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul};
-use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
-use rayon::prelude::*;
+mod cpu;
+mod cuda;
+
 use serde::Deserialize;
 
-use super::common::{Scratch, THREADS, source};
+use super::common::Scratch;
 use crate::{
-    device::{Arg, Cost, GpuSpec, Launch},
-    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    device::{Cost, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
 
 #[derive(Deserialize)]
@@ -61,15 +61,14 @@ impl TryFrom<String> for Indices {
 }
 
 impl Product {
-    /// The length of each loop, and each operand's stride in it.
-    fn loops(&self, shapes: &Shapes) -> ([usize; 4], [[usize; 4]; 3]) {
+    fn matmul(&self, shapes: &Shapes) -> Matmul {
         let size = |letter: &char| shapes.dims([letter.encode_utf8(&mut [0; 4])])[0];
         let Indices { operands, loops } = &self.indices;
         let strides = operands.each_ref().map(|letters| {
             let position = |letter: Option<char>| letters.iter().position(|&own| Some(own) == letter);
             loops.map(|letter| position(letter).map_or(0, |i| letters[i + 1..].iter().map(size).product()))
         });
-        (loops.map(|letter| letter.as_ref().map_or(1, size)), strides)
+        Matmul::new(loops.map(|letter| letter.as_ref().map_or(1, size)), strides)
     }
 }
 
@@ -77,11 +76,16 @@ impl Op for Product {
     fn signature(&self) -> Signature {
         let of = |letters: &Vec<char>| letters.iter().map(char::to_string).collect::<Vec<_>>().join(", ");
         let [a, b, c] = self.indices.operands.each_ref().map(|letters| format!("f64[{}]", of(letters)));
-        Signature::new().reads("a", &a).reads("b", &b).writes("c", &c)
+        let operands = Signature::new().reads("a", &a).reads("b", &b);
+        match self.indices.operands.each_ref().map(|letters| letters.contains(&'n')) {
+            [.., true] => operands.combines("c", &c, Combine::PerRow),
+            [true, ..] => operands.combines("c", &c, Combine::Sum),
+            _ => operands.writes("c", &c),
+        }
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let dense_flops = 2.0 * self.loops(shapes).0.iter().map(|&size| size as f64).product::<f64>();
+        let dense_flops = 2.0 * self.matmul(shapes).sizes.iter().map(|&size| size as f64).product::<f64>();
         Cost {
             dense_flops,
             scattered_flops: 0.0,
@@ -90,68 +94,60 @@ impl Op for Product {
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
-        let [_, rows, columns, _] = self.loops(shapes).0;
-        rows * columns
+        self.matmul(shapes).cpu_workspace()
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([batches, rows, columns, terms], [in_a, in_b, in_c]) = self.loops(&call);
-        let (a, b, c) = (call.read::<f64>("a"), call.read::<f64>("b"), call.write::<f64>("c"));
-        if a.is_empty() || b.is_empty() {
-            return c.fill(0.0);
-        }
-        let product = call.workspace();
-        for batch in 0..batches {
-            let a = strided(&a[batch * in_a[0]..], [rows, terms], [in_a[1], in_a[3]]);
-            let b = strided(&b[batch * in_b[0]..], [terms, columns], [in_b[3], in_b[2]]);
-            // Bands of a fixed height, so that the bits do not depend on the number of threads.
-            let height = ((1 << 21) / (terms * columns)).max(64);
-            product.par_chunks_mut(height * columns).enumerate().for_each(|(i, band)| {
-                let count = band.len() / columns;
-                let band = MatMut::from_row_major_slice_mut(band, count, columns);
-                matmul(band, Accum::Replace, a.subrows(i * height, count), b, 1.0, Par::Seq);
-            });
-            let shape = (rows, columns).strides((in_c[1].max(1), in_c[2].max(1)));
-            let mut c =
-                ArrayViewMut2::from_shape(shape, &mut c[batch * in_c[0]..]).expect("the letters span c");
-            c.assign(
-                &ArrayView2::from_shape((rows, columns), product).expect("the workspace is one product"),
-            );
-        }
+        self.matmul(&call).run([call.read("a"), call.read("b")], call.write("c"), call.workspace());
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([batches, rows, columns, terms], [a, b, c]) = self.loops(shapes);
-        let matmul = Matmul { sizes: [batches, rows, columns, terms], strides: [a, b, c] };
         let mut scratch = Scratch::default();
-        let launches = matmul.launches(["a", "b", "c"].map(Into::into), &mut scratch, gpu);
+        let launches = self.matmul(shapes).launches(["a", "b", "c"].map(Into::into), &mut scratch, gpu);
         Some(scratch.kernels(launches))
     }
 }
 
-/// A batch of strided matrix products.
+/// A batch of matrix products. Each matrix is contiguous, and c is so by rows.
+#[derive(Clone, Copy)]
 pub struct Matmul {
     /// The length of each loop: batch, row, column, sum.
-    pub sizes: [usize; 4],
-    /// The stride of a, b and c in each loop.
-    pub strides: [[usize; 4]; 3],
+    sizes: [usize; 4],
+    /// The stride of a and of b in each loop.
+    strides: [[usize; 4]; 2],
+    /// Whether those are really of b and of a, as it finds cᵀ = bᵀaᵀ.
+    swapped: bool,
 }
 
 impl Matmul {
-    pub fn launches(&self, operands: [Arg; 3], _: &mut Scratch, _: &GpuSpec) -> Vec<Launch> {
-        let Self { sizes: [batches, rows, columns, terms], strides: [a, b, c] } = *self;
-        let grid = [rows.div_ceil(32) * columns.div_ceil(32) * batches, 1, 1];
-        let launch = source("product", include_str!("kernel.cu")).launch("product", grid, THREADS);
-        let launch = launch.args(operands).args([rows, columns, terms]);
-        vec![launch.args([a[0], a[1], a[3], b[0], b[2], b[3], c[0], c[1], c[2]])]
+    /// `strides` are those of a, b and c, each of which may be contiguous by rows or by columns.
+    pub fn new(sizes: [usize; 4], [a, b, c]: [[usize; 4]; 3]) -> Self {
+        let given = Self { sizes, strides: [a, b], swapped: false };
+        let own = if sizes[1] > 1 && sizes[2] > 1 && c[2] != 1 { given.transposed() } else { given };
+        let ([batch, rows, columns, terms], [a, b]) = (own.sizes, own.strides);
+        // With one b for all, a batch of a's is one taller matrix.
+        if b[0] == 0 && (a[3] == 1 || terms == 1) && a[0] == rows * terms {
+            return Self { sizes: [1, batch * rows, columns, terms], strides: [[0, terms, 0, 1], b], ..own };
+        }
+        own
     }
-}
 
-/// With the batch letter first, each matrix is contiguous by rows or by columns.
-fn strided(data: &[f64], [rows, columns]: [usize; 2], [down, across]: [usize; 2]) -> MatRef<'_, f64> {
-    if columns == 1 || across == 1 {
-        MatRef::from_row_major_slice_with_stride(data, rows, columns, down.max(columns))
-    } else {
-        MatRef::from_column_major_slice_with_stride(data, rows, columns, across.max(rows))
+    fn transposed(self) -> Self {
+        let turn = |[batch, row, column, sum]: [usize; 4]| [batch, column, row, sum];
+        Self {
+            sizes: turn(self.sizes),
+            strides: [self.strides[1], self.strides[0]].map(turn),
+            swapped: !self.swapped,
+        }
+    }
+
+    /// Whether a and b are stored by columns.
+    fn by_columns(&self) -> [bool; 2] {
+        let ([_, _, columns, terms], [a, b]) = (self.sizes, self.strides);
+        [terms > 1 && a[3] != 1, columns > 1 && b[2] != 1]
+    }
+
+    fn ordered<T>(&self, [a, b]: [T; 2]) -> [T; 2] {
+        if self.swapped { [b, a] } else { [a, b] }
     }
 }

@@ -1,5 +1,6 @@
-// Substitution with a Cholesky factor, by one block for each right-hand side.
+// Substitution. The first two kernels use a Cholesky factor, with one block for each right-hand side.
 #include "substitute.cuh"
+#include "transpose.cuh"
 
 KERNEL solve(const double* factor, const double* right, const u8* active, double* solution, i64 p) {
     const i64 fit = blockIdx.z;
@@ -16,4 +17,61 @@ KERNEL invert(const double* factor, const u8* active, double* inverse, i64 p) {
     for (i64 i = threadIdx.x; i < size; i += THREADS) row[i] = i == 0;
     substitute(factor + corner, p, size, row);
     for (i64 i = threadIdx.x + 1; i < size; i += THREADS) row[i * p] = row[i];
+}
+
+// The rest go round cuBLAS, which solves in place. Threads stride over the `count` elements of all the fits.
+#define EACH_ELEMENT(i) for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS)
+
+// With nothing to copy `from`, each fit gets the identity.
+KERNEL stage(i64 count, i64 p, const double* from, double* to) {
+    EACH_ELEMENT(i) to[i] = from ? from[i] : i % (p * p) % (p + 1) == 0;
+}
+
+KERNEL collect(i64 count, i64 size, const double* from, const u8* active, double* to) {
+    EACH_ELEMENT(i) if (!masked(active, i / size)) to[i] = from[i];
+}
+
+KERNEL collect_symmetric(const double* from, const u8* active, double* to, i64 p) {
+    const i64 fit = tiles_matrix(p), start = fit * p * p;
+    if (masked(active, fit)) return;
+    transpose_tile(
+        p, [&](i64 i, i64 j) { return j <= i ? to[start + i * p + j] = from[start + i * p + j] : 0; },
+        [&](i64 i, i64 j, double entry) {
+            if (j > i) to[start + i * p + j] = entry;
+        });
+}
+
+// A warp for each triangular matrix.
+KERNEL judge_diagonal(const double* matrix, Status* status, i64 fits, i64 p) {
+    const i64 fit = thread_in_grid() / 32;
+    if (fit >= fits) return;
+    int zero = p;
+    bool stray = false;
+    #pragma unroll 16
+    for (int i = threadIdx.x % 32; i < p; i += 32) {
+        const double entry = matrix[(fit * p + i) * p + i];
+        stray |= !isfinite(entry), zero = entry == 0 ? min(zero, i) : zero;
+    }
+    for (int step = 16; step > 0; step /= 2) zero = min(zero, __shfl_xor_sync(WARP, zero, step));
+    stray = __any_sync(WARP, stray);
+    if (threadIdx.x % 32 > 0) return;
+    status[fit] = stray      ? Status{Status::NOT_FINITE, 0, fit, 0}
+                  : zero < p ? Status{Status::SINGULAR, (u32)zero + 1, fit, 0}
+                             : Status{};
+}
+
+KERNEL judge_solution(i64 count, i64 size, const double* solution, Status* status) {
+    EACH_ELEMENT(i) {
+        if (!isfinite(solution[i]) && status[i / size].code == Status::FINE)
+            status[i / size] = {Status::NOT_FINITE, 0, i / size, 0};
+    }
+}
+
+// Blocks share out the fits (x), and each fit's elements (y).
+KERNEL spoil_failures(double* solution, const Status* status, i64 fits, i64 size) {
+    for (i64 fit = thread_in_grid() / 32; fit < fits; fit += gridDim.x * (THREADS / 32)) {
+        if (status[fit].code == Status::FINE) continue;
+        for (i64 i = 32 * blockIdx.y + threadIdx.x % 32; i < size; i += 32 * gridDim.y)
+            solution[fit * size + i] = NOT_A_NUMBER;
+    }
 }

@@ -1,6 +1,6 @@
 // Replaces each block's part r of `step` with −(LLᵀ)⁻¹(g + r). Either of those may be absent.
 #include "arrow.cuh"
-#include "staging.cuh"
+#include "batch.cuh"
 #include "substitute.cuh"
 
 KERNEL __launch_bounds__(D ? 128 : THREADS)
@@ -23,7 +23,7 @@ KERNEL __launch_bounds__(D ? 128 : THREADS)
     double own = used ? right(row) : 0;
     await_warp_copies();
 
-    const auto square = shared.rows + threadIdx.x % 32 / LANES * D;
+    const auto square = shared.square();
     const double inverse = used ? reciprocal(square[i][i]) : 0;
     #pragma unroll
     for (int j = 0; j < D - 1; ++j) {

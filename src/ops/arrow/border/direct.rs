@@ -70,12 +70,18 @@ impl Op for Border {
         }
     }
 
-    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let ([fits, k], mut scratch) = (shapes.dims(["fits", "k"]), Scratch::default());
         let schur = scratch.take(fits * k * k);
         let form = kernels().launch("form_border", [k, 1, fits], k.next_multiple_of(32).min(THREADS));
         let form = form.args(SYSTEM).args(["delta_beta".into(), schur, k.into()]);
-        let panels = cholesky::panels([schur, NULL, "active".into(), "factor".into()], [fits, k], false);
+        let panels = cholesky::cuda::factor(
+            [schur, NULL, "active".into(), "factor".into()],
+            [fits, k],
+            false,
+            &mut scratch,
+            gpu,
+        );
         let solve = kernels().launch("solve_border", [1, 1, fits], THREADS).args([
             "c",
             "ridge",

@@ -13,7 +13,7 @@ use crate::{
         cholesky::LEAST_PIVOT,
         common::{
             NULL, Scratch,
-            gram::{PANEL, Sums, Wide, finish_vector},
+            gram::{Cross, PANEL, Sums, finish_vector},
         },
     },
 };
@@ -124,10 +124,10 @@ impl Layout<'_> {
 
     fn wide(&mut self) -> (Launch, Vec<Launch>) {
         let [fits, n, d, k] = self.sizes;
-        let gram = Wide::new(&Structure::dense(n * d, k), fits, false, self.gpu);
+        let gram = Cross::gram(&Structure::dense(n * d, k), fits, false, self.gpu);
         let (whitened, parts) = (self.scratch.take(fits * n * d * k), self.whitening_grid().1);
         let sums = Sums::new(&mut self.scratch, [fits, k], gram.parts, parts);
-        let gram = gram.launch([whitened, self.sound, NULL], n * d * k, &sums);
+        let gram = gram.launch([whitened, NULL], [NULL; 3], [self.sound, sums.grams], n * d * k);
         (self.whiten([whitened, sums.vectors, NULL]), vec![gram, self.finish(&sums)])
     }
 

@@ -87,14 +87,9 @@ impl Op for Inverse {
             ])
         };
         let (b, cross, all) = ("b_blocks".into(), "cross_inverse".into(), n * d * k);
-        let by_border = Matmul {
-            sizes: [fits, n * d, k, k],
-            strides: [[all, k, 0, 1], [k * k, 0, 1, k], [all, k, 1, 0]],
-        };
-        let by_cross = Matmul {
-            sizes: [fits * n, d, d, k],
-            strides: [[d * k, k, 0, 1], [d * k, 0, k, 1], [d * d, d, 1, 0]],
-        };
+        let by_border = Matmul::new([fits, n * d, k, k], [[all, k, 0, 1], [k * k, 0, 1, k], [all, k, 1, 0]]);
+        let by_cross =
+            Matmul::new([fits * n, d, d, k], [[d * k, k, 0, 1], [d * k, 0, k, 1], [d * d, d, 1, 0]]);
         let mut launches = by_border.launches([b, "border_inverse".into(), right], &mut scratch, gpu);
         launches.push(solve(cross, k, false));
         launches.extend(by_cross.launches([b, cross, right], &mut scratch, gpu));

@@ -1,64 +1,142 @@
-// A wide XᵀWX, or XᵀX if it is not WEIGHTED. A block sums one 128 × 128 square of the lower triangle
-// (blockIdx.x) over one share of the rows (blockIdx.y), and each of its warps a 32 × 32 block of that.
+// Weighted cross-products of a design A and perhaps a second, B: whichever of AᵀWA, AᵀWB and BᵀWB the bits
+// of WANTED ask for, with no weights, one set, or a set for each.
+//
+// Each warp keeps a 32 × 32 square on the tensor cores, over one share of the rows (blockIdx.y). If the
+// designs are NARROW, one block has every square, and TEAMS of warps split a tile's rows. Otherwise a
+// block has the squares of two panels of 128 columns (blockIdx.x).
 #include "design.cuh"
 #include "mma.cuh"
 
-constexpr int PANEL = 128, ALL = 512, STAGES = 3;
-using Panel = Tile<ROWS, PANEL>;
-// Two panels of X, and the rows' weights.
-constexpr int SLOT = 2 * Panel::SIZE + ROWS;
+enum Kind { AA, AB, BB };
 
-KERNEL __launch_bounds__(ALL, 1)
-    weighted_gram(const double* x, const u8* active, const double* row_weights, double* grams, i64 n, i64 x_stride) {
-    extern __shared__ __align__(16) double slots[];
-    const i64 fit = blockIdx.z;
-    if (masked(active, fit)) return;
-    x += fit * x_stride;
-    clear(slots, STAGES * SLOT);
+constexpr int ALL = 32 * SQUARES * TEAMS, STAGES = 3;
+// A row of a slot holds two panels. After the rows come their weights.
+constexpr int STRIDE = FIRST_WIDTH + SECOND_WIDTH + 4, SLOT = ROWS * (STRIDE + WEIGHTS);
+using PanelA = Tile<ROWS, NARROW ? FIRST_WIDTH : 128, STRIDE>;
+using PanelB = Tile<ROWS, NARROW ? SECOND_WIDTH : 128, STRIDE, B_DENSE, B_BLOCKS>;
 
-    int panel_down, panel_across, warp = threadIdx.x / 32, down = warp / 4, across = warp % 4;
-    unpack(blockIdx.x, panel_down, panel_across);
-    const bool diagonal = panel_down == panel_across;
-    if (diagonal) unpack(warp, down, across);
-    const int top = PANEL * panel_down + 32 * down, left = PANEL * panel_across + 32 * across;
-    const bool working = down < 4 && top < Q;
+constexpr bool is_wanted(int kind) { return WANTED >> kind & 1; }
+constexpr int height_of(int kind) { return kind == BB ? B_Q : Q; }
+constexpr int width_of(int kind) { return kind == AA ? Q : B_Q; }
 
-    const auto first_row = [&](int step) { return (blockIdx.y + step * (i64)gridDim.y) * ROWS; };
-    const auto fetch = [&](int step) {
+// A share's sums are the wanted products in turn, with the symmetric ones as packed lower triangles.
+constexpr i64 start_of(int kind) {
+    const i64 sizes[] = {Q * (Q + 1ll) / 2, Q * (i64)B_Q, B_Q * (B_Q + 1ll) / 2};
+    i64 start = 0;
+    for (int other = 0; other < kind; ++other) start += is_wanted(other) ? sizes[other] : 0;
+    return start;
+}
+
+struct Square {
+    int kind, top, left;
+
+    bool is_diagonal() const { return kind != AB && top == left; }
+};
+
+// Counts `index` down through the squares of this `side` in a window of one product. Those on the
+// diagonal are lighter and come last, which spreads the work evenly over the tensor cores.
+inline bool find_square(int& index, Square& found, int side, Square window, int extent) {
+    const int bottom = min(height_of(window.kind), window.top + extent),
+              right = min(width_of(window.kind), window.left + extent);
+    for (int diagonal = 0; diagonal < 2 && is_wanted(window.kind); ++diagonal)
+        for (int top = window.top; top < bottom; top += side)
+            for (int left = window.left; left < right && (window.kind == AB || left <= top); left += side) {
+                found = {window.kind, top, left};
+                if (found.is_diagonal() == diagonal && index-- == 0) return true;
+            }
+    return false;
+}
+
+inline bool find_in_all(int index, Square& found, int side) {
+    return find_square(index, found, side, {AA}, 1 << 30) || find_square(index, found, side, {AB}, 1 << 30) ||
+           find_square(index, found, side, {BB}, 1 << 30);
+}
+
+extern __shared__ __align__(16) double slots[];
+
+struct Source {
+    const double *a, *b, *weights[3];
+    i64 n;
+    Square panels;
+
+    i64 first_row(int step) const { return (blockIdx.y + step * (i64)gridDim.y) * ROWS; }
+
+    void fetch(int step) const {
         double* slot = slots + step % STAGES * SLOT;
         const i64 row0 = first_row(step), row = row0 + threadIdx.x;
+        const auto load = [&](double* to, bool of_b, int column) {
+            if (B_Q > 0 && of_b) PanelB::load<ALL>(to, b, n, row0, column);
+            else PanelA::load<ALL>(to, a, n, row0, column);
+        };
         if (row0 < n) {
-            Panel::load<ALL>(slot, x, n, row0, PANEL * panel_down);
-            if (!diagonal) Panel::load<ALL>(slot + Panel::SIZE, x, n, row0, PANEL * panel_across);
-            double* weight = slot + 2 * Panel::SIZE + threadIdx.x;
-            if (WEIGHTED && threadIdx.x < ROWS && row < n) copy_async<1>(weight, row_weights + fit * n + row);
-            else if (threadIdx.x < ROWS) *weight = 0;
-            // With no weights to cancel them, the stale rows past the end must be cleared.
-            if (!WEIGHTED && row0 + ROWS > n)
-                for (int i = (n - row0) * Panel::STRIDE + threadIdx.x; i < Panel::SIZE; i += ALL) slot[i] = 0;
+            load(slot, !NARROW && panels.kind == BB, panels.top);
+            if (NARROW ? B_Q > 0 : !panels.is_diagonal())
+                load(slot + FIRST_WIDTH, NARROW || panels.kind != AA, panels.left);
+            #pragma unroll
+            for (int set = 0; set < WEIGHTS; ++set) {
+                double* weight = slot + ROWS * (STRIDE + set) + threadIdx.x;
+                if (threadIdx.x < ROWS && row < n) copy_async<1>(weight, weights[set] + blockIdx.z * n + row);
+                else if (threadIdx.x < ROWS) *weight = 0;
+            }
+            // The rows past the end are stale, and a zero weight would not cancel an infinity.
+            if (row0 + ROWS > n)
+                for (int i = (n - row0) * STRIDE + threadIdx.x; i < ROWS * STRIDE; i += ALL) slot[i] = 0;
         }
         commit_copies();
-    };
-
-    Block<> block;
-    #pragma unroll 1
-    for (int step = 0; step < STAGES - 1; ++step) fetch(step);
-    for (int step = 0; first_row(step) < n; ++step) {
-        await_copies<STAGES - 2>();
-        fetch(step + STAGES - 1);
-        if (!working) continue;
-        const double *slot = slots + step % STAGES * SLOT, *w = slot + 2 * Panel::SIZE;
-        const double *a = slot + 32 * down, *b = slot + (diagonal ? 0 : Panel::SIZE) + 32 * across;
-        const auto weight = [&](int row) { return WEIGHTED ? w[row] : 1.0; };
-        #pragma unroll
-        for (int k = 0; k < ROWS; k += 8)
-            block.add([&](int column, int row) { return weight(k + row) * a[(k + row) * Panel::STRIDE + column]; },
-                      [&](int column, int row) { return b[(k + row) * Panel::STRIDE + column]; });
     }
-    double* gram = grams + (fit * gridDim.y + blockIdx.y) * (Q * (Q + 1ll) / 2);
-    if (working)
+};
+
+// Every warp runs this same loop, but each form of square has its own copy of it.
+template <int WIDTH, bool LOWER> void sum_square(const Source& source, Square own, bool working, double* sums) {
+    const int team = threadIdx.x / 32 % TEAMS, set = WEIGHTS > 1 ? own.kind : 0;
+    const bool second = NARROW ? own.kind != AA : !source.panels.is_diagonal();
+    const int down = NARROW ? own.top + (own.kind == BB) * FIRST_WIDTH : own.top - source.panels.top;
+    const int across = own.left - source.panels.left + second * FIRST_WIDTH;
+    Block<32, WIDTH> block;
+    #pragma unroll 1
+    for (int step = 0; step < STAGES - 1; ++step) source.fetch(step);
+    for (int step = 0; source.first_row(step) < source.n; ++step) {
+        await_copies<STAGES - 2>();
+        source.fetch(step + STAGES - 1);
+        if (!working) continue;
+        const double *slot = slots + step % STAGES * SLOT, *w = slot + ROWS * (STRIDE + set) + team * (ROWS / TEAMS);
+        const double* rows = slot + team * (ROWS / TEAMS) * STRIDE;
+        #pragma unroll 4
+        for (int k = 0; k < ROWS / TEAMS; k += 8)
+            block.template add<LOWER>([&](int i, int row) { return rows[(k + row) * STRIDE + down + i]; },
+                                      [&](int j, int row) {
+                                          return (WEIGHTS ? w[k + row] : 1) *
+                                                 rows[(k + row) * STRIDE + (LOWER ? down : across) + j];
+                                      });
+    }
+
+    // The teams take turns to add their sums in the slots, now free, and the last writes them out.
+    const i64 start = own.kind == AA ? 0 : own.kind == AB ? start_of(AB) : start_of(BB);
+    for (int turn = 0; turn < TEAMS; ++turn) {
+        await_copies<0>();
+        if (turn != team || !working) continue;
         block.each([&](int i, int j, double sum) {
-            const i64 row = top + i, column = left + j;
-            if (column <= row && row < Q) gram[row * (row + 1) / 2 + column] = sum;
+            const i64 row = own.top + i, column = own.left + j;
+            const i64 index = start + (own.kind == AB ? row * B_Q : row * (row + 1) / 2) + column;
+            if (row < height_of(own.kind) && column < (own.kind == AB ? B_Q : row + 1))
+                (team == TEAMS - 1 ? sums : slots)[index] = team ? slots[index] + sum : sum;
         });
+    }
+}
+
+KERNEL __launch_bounds__(ALL, TOGETHER)
+    cross_products(const double* a, const double* b, const double* w_aa, const double* w_ab, const double* w_bb,
+                   const u8* active, double* partials, i64 n, i64 a_stride) {
+    static_assert(TEAMS == 1 || start_of(3) <= STAGES * SLOT);
+    if (masked(active, blockIdx.z)) return;
+    clear(slots, STAGES * SLOT);
+    Source source = {a + blockIdx.z * a_stride, b, {w_aa, w_ab, w_bb}, n};
+    Square own = {};
+    int index = threadIdx.x / 32 / TEAMS;
+    if (!NARROW) find_in_all(blockIdx.x, source.panels, 128);
+    const bool working = NARROW ? find_in_all(index, own, 32) : find_square(index, own, 32, source.panels, 128);
+    double* sums = partials + (blockIdx.z * (i64)gridDim.y + blockIdx.y) * start_of(3);
+    if (B_Q > 0 && B_Q <= 16 && own.kind == AB) sum_square<B_Q <= 8 ? 8 : 16, false>(source, own, working, sums);
+    else if (own.is_diagonal()) sum_square<32, true>(source, own, working, sums);
+    else sum_square<32, false>(source, own, working, sums);
 }

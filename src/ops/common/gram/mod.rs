@@ -9,31 +9,90 @@ use crate::{
 /// The columns that one block can cover: 4 × 4 warps, each with a 32 × 32 block in registers.
 pub const PANEL: usize = 128;
 
-/// The tiled XᵀWX for any number of columns.
-pub struct Wide {
+/// The kernel for weighted cross-products of a design A, and perhaps of a second, B.
+pub struct Cross {
     launch: Launch,
     rows: usize,
-    /// The partial sums that it leaves for each fit.
+    /// The partial sums that it leaves for each fit, and the size of each.
     pub parts: usize,
+    pub size: usize,
 }
 
-impl Wide {
-    pub fn new(x: &Structure, fits: usize, weighted: bool, gpu: &GpuSpec) -> Self {
-        let stage = |rows: usize| 8 * (2 * rows * (PANEL + 4) + rows);
-        let rows = [32, 16].into_iter().find(|&rows| 3 * stage(rows) <= gpu.shared_bytes).unwrap_or(8);
-        let panels = x.columns().div_ceil(PANEL);
-        let pairs = panels * (panels + 1) / 2;
-        // Several waves even out the lighter blocks on the diagonal.
-        let parts = (6 * gpu.multiprocessors / (pairs * fits).max(1)).min(x.rows() / 1024).max(1);
-        let source = design_source("gram", include_str!("kernel.cu"), x).define("ROWS", rows);
-        let launch =
-            source.define("WEIGHTED", weighted.into()).launch("weighted_gram", [pairs, parts, fits], 512);
-        Self { launch: launch.shared_bytes(3 * stage(rows)), rows: x.rows(), parts }
+impl Cross {
+    /// AᵀWA, or AᵀA.
+    pub fn gram(a: &Structure, fits: usize, weighted: bool, gpu: &GpuSpec) -> Self {
+        Self::new([a, &Structure::dense(a.rows(), 0)], [true, false, false], weighted.into(), fits, gpu)
     }
 
-    /// Each fit's X is `stride` further on.
-    pub fn launch(self, [x, active, weights]: [Arg; 3], stride: usize, sums: &Sums) -> Launch {
-        self.launch.args([x, active, weights, sums.grams]).args([self.rows, stride])
+    /// Those of AᵀWA, AᵀWB and BᵀWB that are `wanted`, with 0, 1 or 3 sets of `weights`.
+    pub fn new(
+        [a, b]: [&Structure; 2],
+        wanted: [bool; 3],
+        weights: usize,
+        fits: usize,
+        gpu: &GpuSpec,
+    ) -> Self {
+        let count = |side: usize| {
+            let [a, b] = [a, b].map(|x| x.columns().div_ceil(side));
+            [a * (a + 1) / 2, a * b, b * (b + 1) / 2]
+                .iter()
+                .zip(wanted)
+                .map(|(count, wanted)| count * usize::from(wanted))
+                .sum::<usize>()
+        };
+        let narrow = count(32) <= 16 && a.columns().max(b.columns()) <= PANEL;
+        let (squares, blocks) =
+            if narrow { (count(32).max(1), count(32).min(1)) } else { (16, count(PANEL)) };
+        // Only AᵀWB can do with a square narrower than 32, and only if B is no wider than 16.
+        let b_unit = if wanted[2] || b.columns() > 16 { 32 } else { 8 };
+        let widths = if narrow {
+            [a.columns().next_multiple_of(32), b.columns().next_multiple_of(b_unit)]
+        } else {
+            [PANEL; 2]
+        };
+        let bytes = |rows: usize| 3 * 8 * rows * (widths[0] + widths[1] + 4 + weights);
+        // A warp takes 128 registers, so a multiprocessor has room for 16.
+        let together = if squares <= 8 && gpu.shared_bytes > 160 << 10 { 2 } else { 1 };
+        let rows = [128, 64, 32, 16]
+            .into_iter()
+            .find(|&rows| bytes(rows) + 1024 <= gpu.shared_bytes / together)
+            .unwrap_or(8);
+        let teams = (1 << (8 / squares).max(1).ilog2()).min(rows / 8);
+
+        // With several panels, several waves even out the lighter blocks.
+        let waves = if blocks > 1 { 6 } else { together };
+        let parts = (waves * gpu.multiprocessors / (blocks * fits).max(1))
+            .min(a.rows() / (8 * rows).min(1024))
+            .max(1);
+        let defines = [
+            ("B_DENSE", b.dense_columns()),
+            ("B_BLOCKS", b.blocks()),
+            ("B_Q", b.columns()),
+            ("WANTED", (0..3).map(|kind| usize::from(wanted[kind]) << kind).sum()),
+            ("WEIGHTS", weights),
+            ("NARROW", narrow.into()),
+            ("FIRST_WIDTH", widths[0]),
+            ("SECOND_WIDTH", widths[1]),
+            ("SQUARES", squares),
+            ("TEAMS", teams),
+            ("ROWS", rows),
+            ("TOGETHER", together),
+        ];
+        let source = design_source("cross-products", include_str!("kernel.cu"), a);
+        let source = defines.into_iter().fold(source, |source, (name, value)| source.define(name, value));
+        let launch = source.launch("cross_products", [blocks, parts, fits], 32 * squares * teams);
+        Self { launch: launch.shared_bytes(bytes(rows)), rows: a.rows(), parts, size: count(1) }
+    }
+
+    /// Each fit's A is `stride` further on.
+    pub fn launch(
+        self,
+        designs: [Arg; 2],
+        weights: [Arg; 3],
+        [active, partials]: [Arg; 2],
+        stride: usize,
+    ) -> Launch {
+        self.launch.args(designs).args(weights).args([active, partials]).args([self.rows, stride])
     }
 }
 

@@ -1,0 +1,162 @@
+// Products with a CSR matrix. mod.rs describes the fixed-point sums. A malformed index is refused, and then
+// treated as an empty row or a zero entry.
+#include "prelude.cuh"
+
+#define CSR                                                                                                            \
+    const i64 *__restrict__ offsets, const int *__restrict__ columns, const double *__restrict__ values,               \
+        u64 *bad_offset, u64 *bad_column, i64 n, i64 p, i64 count, const u8 *active
+
+inline void check_offset(const i64* offsets, i64 row, i64 n, i64 count, u64* bad_offset) {
+    const i64 own = offsets[row];
+    if (own > count || (row == 0 ? own != 0 : own < offsets[row - 1]) || (row == n && own != count))
+        refuse(bad_offset, row);
+}
+
+// A block streams the entries of some adjacent rows through shared memory, where `lanes` threads sum each row.
+KERNEL __launch_bounds__(THREADS) multiply(CSR, const double* __restrict__ vector, double* image, i64 lanes) {
+    constexpr int EACH = 8, RUN = EACH * THREADS;
+    __shared__ double terms[RUN + RUN / 16];
+    // The gaps keep rows of equal length in different banks.
+    const auto term = [&](int i) -> double& { return terms[i + i / 16]; };
+    if (masked(active, blockIdx.z)) return;
+    vector += blockIdx.z * p;
+    const int shift = __ffs(lanes) - 1, lane = threadIdx.x & (lanes - 1);
+    const i64 top = blockIdx.x * (i64)(THREADS >> shift), row = top + (threadIdx.x >> shift);
+    const auto offset = [&](i64 row) { return min(max(offsets[min(row, n)], 0ll), count); };
+    const i64 begin = offset(row), end = offset(row + 1), last = offset(top + (THREADS >> shift));
+    if (row <= n && lane == 0) check_offset(offsets, row, n, count, bad_offset);
+
+    double sum = 0;
+    for (i64 first = offset(top); first < last; first += RUN) {
+        int column[EACH];
+        double value[EACH], own = 0;
+        #pragma unroll
+        for (int k = 0; k < EACH; ++k) {
+            const i64 entry = first + k * THREADS + threadIdx.x;
+            if (entry < last) column[k] = __ldcs(columns + entry), value[k] = __ldcs(values + entry);
+        }
+        #pragma unroll
+        for (int k = 0; k < EACH; ++k) {
+            const i64 entry = first + k * THREADS + threadIdx.x;
+            const bool sound = entry < last && (u64)column[k] < p;
+            if (entry < last && !sound) refuse(bad_column, entry);
+            value[k] = sound ? value[k] * vector[column[k]] : 0;
+        }
+        #pragma unroll
+        for (int k = 0; k < EACH; ++k) own += term(k * THREADS + threadIdx.x) = value[k];
+        const int from = max(min(begin - first, (i64)RUN), 0ll), to = max(min(end - first, (i64)RUN), 0ll);
+        // A row that fills the whole run is summed by the whole block.
+        if (__syncthreads_or(to - from == RUN)) {
+            own = block_sum(own);
+            if (to - from == RUN && lane == 0) sum += own;
+        } else {
+            #pragma unroll 4
+            for (int i = from + lane; i < to; i += lanes) sum += term(i);
+        }
+        __syncthreads();
+    }
+    for (int step = lanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(WARP, sum, step);
+    if (row < n && lane == 0) image[blockIdx.z * n + row] = sum;
+}
+
+constexpr int LIMBS = 4, BITS = 31;
+
+// The bits of the largest absolute values in the matrix and in the vector. NaN is larger than any number.
+struct Largest {
+    u64 of_matrix, of_vector;
+
+    bool is_finite() const { return max(of_matrix, of_vector) < (u64)__double_as_longlong(INFINITE); }
+    static int exponent(u64 bits) { return max((int)(bits >> 52) - 1022, -1000); }
+};
+
+KERNEL clear_words(u64* words, i64 count) {
+    for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS) words[i] = 0;
+}
+
+KERNEL measure(CSR, const double* vector, Largest* largest) {
+    if (masked(active, blockIdx.z)) return;
+    const auto gather = [&](const double* from, i64 count, u64* to) {
+        u64 most = 0;
+        #pragma unroll 8
+        for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS)
+            most = max(most, (u64)__double_as_longlong(from[i]) << 1 >> 1);
+        most = block_reduce(most, [](u64 a, u64 b) { return max(a, b); });
+        if (threadIdx.x == 0) atomicMax(to, most);
+    };
+    gather(values, count, &largest[blockIdx.z].of_matrix);
+    gather(vector + blockIdx.z * n, n, &largest[blockIdx.z].of_vector);
+    for (i64 row = thread_in_grid(); row <= n; row += gridDim.x * (i64)THREADS)
+        check_offset(offsets, row, n, count, bad_offset);
+}
+
+// Adds a term below 1 to a sum, from the LIMBS adjacent threads that each have one limb. The limbs share a
+// sector of memory, so that their additions travel as one.
+inline void add_exactly(u64* sum, double term) {
+    const int limb = threadIdx.x % LIMBS;
+    const double above = term * __hiloint2double((1023 + BITS * limb) << 20, 0);
+    const double digits = rint((limb ? above - rint(above) : above) * (1ll << BITS));
+    if (digits != 0) atomicAdd(sum + limb, (u64)(i64)digits);
+}
+
+// A warp takes `run` adjacent entries, whatever rows they are in, and adds them to one of the `copies` of the sums.
+KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector, const Largest* largest, u64* sums,
+                                          i64 size, i64 copies, i64 run, i64 gram) {
+    const i64 fit = blockIdx.z, warp = thread_in_grid() / 32, first = warp * run, last = min(first + run, count);
+    if (masked(active, fit) || first >= count || n == 0) return;
+    sums += (fit * copies + warp % copies) * size * LIMBS;
+    vector += fit * n;
+    const double matrix_scale = ldexp(1.0, -Largest::exponent(largest[fit].of_matrix));
+    const double vector_scale = ldexp(1.0, -Largest::exponent(largest[fit].of_vector));
+    const int lane = threadIdx.x % 32;
+
+    // The warp's lanes narrow the search for the first row 32-fold at each step.
+    i64 row = 0;
+    for (i64 span = n; span > 1;) {
+        span = (span + 31) / 32;
+        const i64 probe = row + lane * span;
+        row += span * (31 - __clz(__ballot_sync(WARP, probe < n && offsets[probe] <= first) | 1));
+    }
+    for (i64 start = first; start < last; start += 32) {
+        // Each lane reads one entry, and then they go round in eights.
+        const i64 entry = min(start + lane, last - 1);
+        const int column = __ldcs(columns + entry);
+        const double value = values[entry];
+        while (row + 1 < n && offsets[row + 1] <= entry) ++row;
+        const bool sound = start + lane < last && (u64)column < p;
+        if ((u64)column >= p) refuse(bad_column, entry);
+        const double term = sound ? (value * matrix_scale) * (vector[row] * vector_scale) : 0;
+        #pragma unroll
+        for (int from = lane / LIMBS; from < 32; from += 32 / LIMBS) {
+            const i64 own_column = __shfl_sync(WARP, sound ? column : -1, from);
+            const double own_term = __shfl_sync(WARP, term, from);
+            if (!gram) {
+                if (own_column >= 0) add_exactly(sums + own_column * LIMBS, own_term);
+                continue;
+            }
+            const i64 own_row = __shfl_sync(WARP, row, from), end = min(offsets[own_row + 1], count);
+            for (i64 other = max(offsets[own_row], 0ll); other < end; ++other)
+                if (0 <= columns[other] && columns[other] <= own_column)
+                    add_exactly(sums + (own_column * (own_column + 1) / 2 + columns[other]) * LIMBS,
+                                own_term * (values[other] * matrix_scale));
+        }
+        row = __shfl_sync(WARP, row, 31);
+    }
+}
+
+KERNEL finish_sums(const u8* active, double* out, const Largest* largest, const i64* sums, i64 size, i64 copies, i64 p,
+                   i64 gram) {
+    const i64 fit = blockIdx.z, i = thread_in_grid() / LIMBS;
+    if (masked(active, fit)) return;
+    i64 limb = 0;
+    #pragma unroll 16
+    for (i64 copy = 0; copy < (i < size ? copies : 0); ++copy)
+        limb += sums[(fit * copies + copy) * size * LIMBS + thread_in_grid()];
+    const double total = lane_sum<LIMBS>(ldexp((double)limb, -BITS * (int)(threadIdx.x % LIMBS + 1)));
+    if (i >= size || threadIdx.x % LIMBS > 0) return;
+    const Largest own = largest[fit];
+    const int exponent = (1 + gram) * own.exponent(own.of_matrix) + own.exponent(own.of_vector);
+    const double result = own.is_finite() ? ldexp(total, exponent) : NOT_A_NUMBER;
+    const i64 row = (sqrt(8.0 * i + 1) - 1) / 2, column = i - row * (row + 1) / 2;
+    if (gram) out[(fit * p + row) * p + column] = out[(fit * p + column) * p + row] = result;
+    else out[fit * p + i] = result;
+}
