@@ -19,6 +19,7 @@ pub mod model;
 mod npy;
 pub mod ops;
 pub mod plan;
+pub mod table;
 mod value;
 
 /// The version of cudarc whose streams and slices the engine accepts.

@@ -6,7 +6,8 @@ use fitgraph::{
     engine::Path,
     fit::{Options, fit},
     graph::{CpuCall, Kernels, Library, Op, Shapes, Signature},
-    model::{Model, Table},
+    model::Model,
+    table::Table,
 };
 
 /// Stands in for `residual-sums`, whose result a binomial fit does not use.

@@ -17,8 +17,9 @@ use fitgraph::{
     engine::Executor,
     fit::{Options, fit},
     graph::{CpuCall, Graph, Kernels, Library, Op, Shapes, Signature, Step},
-    model::{Model, Table},
+    model::Model,
     plan::Target,
+    table::Table,
 };
 use ndarray::{Array1, Array2, Array3};
 use tracing_subscriber::{Layer, filter::dynamic_filter_fn, fmt::format::FmtSpan, layer::SubscriberExt};

@@ -10,14 +10,56 @@ use std::{
 use fitgraph::{
     Error, Family, Result,
     fit::{self, Fit, Fitted},
-    model::{Formula, Matrices, Model, Table},
+    model::{Formula, Matrices, Model},
 };
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::{Map, Value, json};
 
-use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args, print, tell};
+use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args::Compute, data::Reading, print, tell};
 
-pub async fn run(args: args::Fit) -> Result<(), Failure> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// A table with a header, delimited by commas, tabs, semicolons, bars or spaces.
+    #[arg(required_unless_present = "matrices", requires = "formula")]
+    data: Option<PathBuf>,
+
+    /// As in mgcv, such as 'y ~ sex + s(age, bs="cr", k=20) + offset(log_time)'.
+    #[arg(long, requires = "data")]
+    formula: Option<String>,
+
+    /// A folder with X.npy, y.npy and, optionally, weights.npy, offset.npy and penalties S0.npy, S1.npy, …
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights"])]
+    matrices: Option<PathBuf>,
+
+    /// gaussian, binomial, poisson or gamma.
+    #[arg(long, default_value = "gaussian")]
+    family: String,
+
+    /// For binomial: logit (the default), probit or cloglog. Gaussian has identity. Poisson and gamma
+    /// have log, although R's default for gamma is inverse.
+    #[arg(long)]
+    link: Option<String>,
+
+    /// The column of prior weights. For a binomial proportion, the number of trials.
+    #[arg(long, value_name = "COLUMN")]
+    weights: Option<String>,
+
+    /// Print one JSON object instead of the summary.
+    #[arg(long)]
+    json: bool,
+
+    /// Write row, eta, eta_se and mu for each row used.
+    #[arg(long, value_name = "OUT.csv")]
+    fitted: Option<PathBuf>,
+
+    #[command(flatten)]
+    reading: Reading,
+
+    #[command(flatten)]
+    compute: Compute,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
     let family =
         args.link.as_ref().map_or(args.family.clone(), |link| format!("{}({link})", args.family)).parse()?;
     let (engine, as_json) = (args.compute.builder()?.build()?, args.json);
@@ -47,7 +89,7 @@ pub async fn run(args: args::Fit) -> Result<(), Failure> {
 }
 
 /// The model, with the times taken to read its data and to build its design.
-fn load(args: &args::Fit, family: Family) -> Result<(Model, [Duration; 2])> {
+fn load(args: &Args, family: Family) -> Result<(Model, [Duration; 2])> {
     let (started, weights) = (Instant::now(), args.weights.as_deref());
     let (read, model) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
@@ -56,7 +98,7 @@ fn load(args: &args::Fit, family: Family) -> Result<(Model, [Duration; 2])> {
         }
         (None, Some(data), Some(formula)) => {
             let formula: Formula = formula.parse()?;
-            let table = Table::read(data, formula.columns().chain(weights))?;
+            let table = args.reading.read(data, formula.columns().chain(weights))?;
             (started.elapsed(), Model::from_formula(&table, &formula, family, weights)?)
         }
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
@@ -65,7 +107,7 @@ fn load(args: &args::Fit, family: Family) -> Result<(Model, [Duration; 2])> {
 }
 
 /// Refuses a bad path for the fitted values before the fit is paid for, and changes nothing.
-fn check_output(path: &Path, args: &args::Fit) -> Result<(), Failure> {
+fn check_output(path: &Path, args: &Args) -> Result<(), Failure> {
     let refused = |problem: &str| Failure(BAD_INPUT, format!("--fitted {}: {problem}", path.display()));
     let Ok(existing) = path.canonicalize() else {
         let probe = fs::File::create_new(path).and_then(|_| fs::remove_file(path));

@@ -1,6 +1,7 @@
 //! The `fitgraph` command: arguments in, results on standard output, and an exit code.
 
 mod args;
+mod data;
 mod devices;
 mod fit;
 mod graphs;

@@ -60,7 +60,7 @@ impl Default for Options {
 /// part-way is given up, and the fit starts again on the CPU.
 ///
 /// ```
-/// use fitgraph::{Engine, GpuMode, fit, model::{Model, Table}};
+/// use fitgraph::{Engine, GpuMode, fit, model::Model, table::Table};
 ///
 /// # #[tokio::main] async fn main() -> fitgraph::Result<()> {
 /// let x = || (0..100).map(|i| f64::from(i) / 10.0);

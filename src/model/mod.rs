@@ -2,13 +2,10 @@
 
 mod cubic;
 #[cfg(feature = "files")]
-mod delimited;
-#[cfg(feature = "files")]
 mod folder;
 mod formula;
 mod matrices;
 mod response;
-mod table;
 mod terms;
 
 use std::{ops::Range, sync::Arc};
@@ -18,7 +15,6 @@ pub use formula::Formula;
 pub use matrices::Matrices;
 pub use response::Dropped;
 pub(crate) use response::Response;
-pub use table::Table;
 
 use crate::design::Design;
 

@@ -6,13 +6,13 @@ use faer::Mat;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::{
-    Formula, Model, Parts, Penalty, Response, Table, centre,
-    cubic::Cubic,
-    formula::Term,
-    table::{Column, Factor},
+use super::{Formula, Model, Parts, Penalty, Response, centre, cubic::Cubic, formula::Term};
+use crate::{
+    Error, Family, Result,
+    design::Design,
+    ops::Distribution,
+    table::{Column, Factor, Table},
 };
-use crate::{Error, Family, Result, design::Design, ops::Distribution};
 
 /// A factor with at most this many columns is kept dense, which is then the cheaper form.
 const FEW_COLUMNS: usize = 2;

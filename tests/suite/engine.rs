@@ -191,8 +191,9 @@ async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
     let solve = Inputs::new()
         .with("matrix", ndarray::Array3::<f64>::ones((70_000, 1, 1)))
         .with("right", ndarray::Array2::<f64>::ones((70_000, 1)));
-    let too_many =
-        engine.plan(&engine.library().graph("solve").unwrap(), &solve, Target::Gpu(GpuSpec::new(90, 1)));
+    let mut gpu = GpuSpec::new(90, 1);
+    gpu.libraries = false;
+    let too_many = engine.plan(&engine.library().graph("solve").unwrap(), &solve, Target::Gpu(gpu));
     assert!(matches!(too_many, Err(Error::Gpu(GpuError::TooLarge { .. }))));
     assert!(plan("misspelt").to_string().contains("bust"));
     assert_eq!(engine.run(&sequence(9, ""), starts(&[4])).await.unwrap().report().path, Path::Cpu);

@@ -7,7 +7,8 @@ use fitgraph::{
     Engine,
     engine::Path,
     fit::{Fit, Options, fit},
-    model::{Matrices, Model, Table},
+    model::{Matrices, Model},
+    table::Table,
 };
 use ndarray::{Array1, Array2, ArrayView1, Axis, Zip, s};
 

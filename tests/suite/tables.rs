@@ -2,10 +2,7 @@
 
 use std::fs;
 
-use fitgraph::{
-    Result,
-    model::{Matrices, Table},
-};
+use fitgraph::{Result, model::Matrices, table::Table};
 use ndarray::{Array1, Array2, array};
 use ndarray_npy::write_npy;
 

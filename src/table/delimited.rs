@@ -9,10 +9,7 @@ use csv::StringRecord;
 use encoding_rs_io::DecodeReaderBytes;
 use indexmap::IndexSet;
 
-use super::{
-    Table,
-    table::{Column, Labels},
-};
+use super::{Column, Labels, Table};
 use crate::{Error, Result, error::nearest};
 
 /// A space stands for any run of spaces.

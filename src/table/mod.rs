@@ -1,5 +1,8 @@
 //! Named columns of numbers or labels.
 
+#[cfg(feature = "files")]
+mod delimited;
+
 use indexmap::{IndexMap, IndexSet};
 use unicode_normalization::UnicodeNormalization;
 
@@ -8,24 +11,24 @@ use crate::{Error, Result, error::nearest};
 /// The columns that a formula draws on.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    pub(super) columns: IndexMap<String, Column>,
+    pub(crate) columns: IndexMap<String, Column>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Column {
+pub(crate) enum Column {
     /// NaN is a missing value.
     Numbers(Vec<f64>),
     Labels(Labels),
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     levels: IndexSet<String>,
     codes: Vec<Option<u32>>,
 }
 
 /// A column on the rows used, with only the levels that occur there, in order.
-pub(super) struct Factor {
+pub(crate) struct Factor {
     pub levels: Vec<String>,
     pub codes: Vec<u32>,
 }
@@ -68,7 +71,7 @@ impl Table {
         Ok(self)
     }
 
-    pub(super) fn column(&self, name: &str) -> Result<&Column> {
+    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
         let hint = || nearest(name, self.columns.keys().map(String::as_str));
         self.columns
             .get(name)
@@ -76,7 +79,7 @@ impl Table {
     }
 
     /// A column that must be numeric.
-    pub(super) fn numbers(&self, name: &str) -> Result<&[f64]> {
+    pub(crate) fn numbers(&self, name: &str) -> Result<&[f64]> {
         match self.column(name)? {
             Column::Numbers(values) => Ok(values),
             Column::Labels(labels) => {
