@@ -188,12 +188,11 @@ async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
     let plan =
         |flaw| engine.plan(&sequence(9, flaw), &starts(&[4]), Target::Gpu(GpuSpec::new(90, 1))).unwrap_err();
     assert_eq!(plan("cpu only").to_string(), "op `collatz` of node `sequence/busy/collatz` has no GPU form");
-    let solve = Inputs::new()
-        .with("matrix", ndarray::Array3::<f64>::ones((70_000, 1, 1)))
-        .with("right", ndarray::Array2::<f64>::ones((70_000, 1)));
-    let mut gpu = GpuSpec::new(90, 1);
-    gpu.libraries = false;
-    let too_many = engine.plan(&engine.library().graph("solve").unwrap(), &solve, Target::Gpu(gpu));
+    let fits = ndarray::Array2::<f64>::ones((70_000, 1));
+    let x = fitgraph::design::Design::new(array![[1.0]]);
+    let inputs = Inputs::new().with("x", x).with("y", fits.clone()).with("beta", fits);
+    let too_many =
+        engine.plan(&engine.library().graph("pass").unwrap(), &inputs, Target::Gpu(GpuSpec::new(90, 1)));
     assert!(matches!(too_many, Err(Error::Gpu(GpuError::TooLarge { .. }))));
     assert!(plan("misspelt").to_string().contains("bust"));
     assert_eq!(engine.run(&sequence(9, ""), starts(&[4])).await.unwrap().report().path, Path::Cpu);

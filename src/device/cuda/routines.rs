@@ -56,6 +56,31 @@ fn narrow(size: usize) -> i32 {
     size.try_into().unwrap_or(-1)
 }
 
+/// Jacobi's method is the faster for a batch of matrices that each fit a warp.
+fn suits_jacobi(batch: usize, size: usize) -> bool {
+    batch > 1 && size <= 32
+}
+
+/// Lends the default settings of Jacobi's method, which are full precision and sorted eigenvalues.
+///
+/// # Safety
+/// cuSOLVER must be present.
+unsafe fn with_jacobi(
+    call: impl FnOnce(solver::syevjInfo_t) -> solver::cusolverStatus_t,
+) -> solver::cusolverStatus_t {
+    let mut settings = ptr::null_mut();
+    // SAFETY: they are destroyed only if they were made, and a call reads them only while it lasts.
+    unsafe {
+        let made = solver::cusolverDnCreateSyevjInfo(&mut settings);
+        if made.result().is_err() {
+            return made;
+        }
+        let status = call(settings);
+        solver::cusolverDnDestroySyevjInfo(settings);
+        status
+    }
+}
+
 impl Handle {
     pub(super) fn new(context: &Context, library: &'static str) -> Result<Self> {
         let is_blas = library == "libcublas";
@@ -132,6 +157,24 @@ impl Call {
                     .result()
                     .map(|()| 8 * count as usize)
                     .map_err(failed("sizing a Cholesky factorisation"))?
+            },
+            Routine::Eigen { batch, size } if suits_jacobi(batch, size) => unsafe {
+                let (size, mut count) = (narrow(size), 0);
+                let asked = with_jacobi(|settings| {
+                    solver::cusolverDnDsyevjBatched_bufferSize(
+                        handle,
+                        CUSOLVER_EIG_MODE_VECTOR,
+                        BY_COLUMNS_LOWER,
+                        size,
+                        matrix,
+                        size,
+                        at(args[1] as usize),
+                        &mut count,
+                        settings,
+                        narrow(batch),
+                    )
+                });
+                asked.result().map(|()| 8 * count as usize).map_err(failed("sizing an eigendecomposition"))?
             },
             Routine::Eigen { batch, size } => unsafe {
                 let (size, mut bytes) = (size as i64, 0);
@@ -304,6 +347,24 @@ impl Call {
                     )
                     .result()
                 }),
+                Routine::Eigen { batch, size } if suits_jacobi(batch, size) => with_jacobi(|settings| {
+                    let (size, count) = (narrow(size), narrow(bytes / 8));
+                    solver::cusolverDnDsyevjBatched(
+                        handle,
+                        CUSOLVER_EIG_MODE_VECTOR,
+                        BY_COLUMNS_LOWER,
+                        size,
+                        args[0],
+                        size,
+                        args[1],
+                        scratch,
+                        count,
+                        args[2].cast(),
+                        settings,
+                        narrow(batch),
+                    )
+                })
+                .result(),
                 Routine::Eigen { batch, size } => solver::cusolverDnXsyevBatched(
                     handle,
                     ptr::null_mut(),

@@ -35,7 +35,7 @@ fn with_factor(right: Arg, solution: Arg, [batch, p, m]: [usize; 3], gpu: &GpuSp
 pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> Kernels {
     if m == 1 && has_own_kernel(fits, p, gpu) {
         return kernels()
-            .launch("solve", [1, 1, fits], THREADS)
+            .launch("solve", [fits, 1, 1], THREADS)
             .args(["factor", "right", "active", "solution"])
             .args([p])
             .into();
@@ -49,7 +49,13 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
 }
 
 pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
-    if has_own_kernel(fits, p, gpu) {
+    if fits >= BATCH && (1..=80).contains(&p) {
+        let count = if p <= 32 { 128 / p } else { 1 };
+        let launch =
+            kernels().launch("invert_batch", [fits.div_ceil(count), 1, 1], (count * p).next_multiple_of(32));
+        let launch = launch.shared_bytes(8 * count * p * ((p + 1) | 1));
+        return launch.args(["factor", "active", "inverse"]).args([fits, p, count]).into();
+    } else if has_own_kernel(fits, p, gpu) {
         return kernels()
             .launch("invert", [p, 1, fits], THREADS)
             .args(["factor", "active", "inverse"])

@@ -3,7 +3,7 @@
 #include "transpose.cuh"
 
 KERNEL solve(const double* factor, const double* right, const u8* active, double* solution, i64 p) {
-    const i64 fit = blockIdx.z;
+    const i64 fit = blockIdx.x;
     if (masked(active, fit)) return;
     for (i64 i = threadIdx.x; i < p; i += THREADS) solution[fit * p + i] = right[fit * p + i];
     substitute(factor + fit * p * p, p, p, solution + fit * p);
@@ -17,6 +17,41 @@ KERNEL invert(const double* factor, const u8* active, double* inverse, i64 p) {
     for (i64 i = threadIdx.x; i < size; i += THREADS) row[i] = i == 0;
     substitute(factor + corner, p, size, row);
     for (i64 i = threadIdx.x + 1; i < size; i += THREADS) row[i * p] = row[i];
+}
+
+// A block inverts `count` small matrices in shared memory, with a thread for each column of each. That column's
+// elements from the diagonal down are kept in its own row, just right of the factor.
+KERNEL invert_batch(const double* factor, const u8* active, double* inverse, i64 fits, i64 size, i64 count) {
+    extern __shared__ double rows[];
+    const int p = size, stride = (p + 1) | 1, j = threadIdx.x % p;
+    const i64 first = blockIdx.x * count;
+    const int height = min(count, fits - first) * p;
+    factor += first * p * p, inverse += first * p * p;
+    #pragma unroll 8
+    for (int i = threadIdx.x; i < height * p; i += blockDim.x) rows[i / p * stride + i % p] = factor[i];
+    __syncthreads();
+    double *const lower = rows + (threadIdx.x - j) * stride, *const x = lower + j * stride + 1;
+    const int end = threadIdx.x < height ? p : 0;
+    if (end) x[j - 1] = 1 / x[j - 1];
+    __syncthreads();
+    for (int i = 0; i < end; ++i) {
+        double sum = i == j;
+        #pragma unroll 4
+        for (int k = 0; k < i; ++k) sum -= k >= j ? lower[i * stride + k] * x[k] : 0;
+        if (i >= j) x[i] = sum * lower[i * stride + i];
+    }
+    for (int i = end - 1; i >= j; --i) {
+        double sum = x[i];
+        #pragma unroll 4
+        for (int k = i + 1; k < p; ++k) sum -= lower[k * stride + i] * x[k];
+        x[i] = sum * lower[i * stride + i];
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < height * p; i += blockDim.x) {
+        const int matrix = i / (p * p), row = i / p % p, column = i % p;
+        if (!masked(active, first + matrix))
+            inverse[i] = rows[(matrix * p + min(row, column)) * stride + max(row, column) + 1];
+    }
 }
 
 // The rest go round cuBLAS, which solves in place. Threads stride over the `count` elements of all the fits.

@@ -4,7 +4,7 @@ use super::Sparse;
 use crate::{
     device::GpuSpec,
     graph::{Kernels, Shapes},
-    ops::common::{Scratch, THREADS, source},
+    ops::common::{NULL, Scratch, THREADS, source},
 };
 
 /// The 64-bit words of a fixed-point sum.
@@ -36,23 +36,25 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let (size, run) = if gram { (p * (p + 1) / 2, 32) } else { (p, 256) };
     // Additions to one sum take turns, so a few sums are kept in several copies.
     let copies = ((1 << 17) / size.max(1)).min(entries / run).clamp(1, 64);
-    let words = fits * copies * size * LIMBS;
-    let (largest, sums) = (scratch.take(2 * fits), scratch.take(words));
-    let (most, words) = (8 * gpu.multiprocessors, (2 * fits).next_multiple_of(8) + words);
+    let (words, most) = (copies * size * LIMBS, 8 * gpu.multiprocessors);
+    let (largest, sums) = (scratch.take(3 * fits), scratch.take(fits * words));
+    let clear = |from, words: usize, fits, again| {
+        let launch = source.launch("clear_words", [words.div_ceil(THREADS).min(most), 1, fits], THREADS);
+        launch.args([from, words.into(), again])
+    };
+    let scatter = |again: bool| {
+        let launch = over_matrix("scatter", entries.div_ceil(run * THREADS / 32)).args([largest, sums]);
+        launch.args([size, copies, run, gram.into(), again.into()])
+    };
     let finish = source
         .launch("finish_sums", [(size * LIMBS).div_ceil(THREADS), 1, fits], THREADS)
         .args(["active", result]);
     scratch.kernels([
-        source
-            .launch("clear_words", [words.div_ceil(THREADS).min(most), 1, 1], THREADS)
-            .args([largest, words.into()]),
-        over_matrix("measure", (entries + n + 1).div_ceil(8 * THREADS).min(most)).args([largest]),
-        over_matrix("scatter", entries.div_ceil(run * THREADS / 32)).args([largest, sums]).args([
-            size,
-            copies,
-            run,
-            gram.into(),
-        ]),
+        clear(largest, (3 * fits).next_multiple_of(8) + fits * words, 1, NULL),
+        over_matrix("measure", (entries / 61 + n + 1).div_ceil(4 * THREADS).min(most)).args([largest]),
+        scatter(false),
+        clear(sums, words, fits, largest),
+        scatter(true),
         finish.args([largest, sums]).args([size, copies, p, gram.into()]),
     ])
 }

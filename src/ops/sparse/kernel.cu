@@ -61,30 +61,40 @@ KERNEL __launch_bounds__(THREADS) multiply(CSR, const double* __restrict__ vecto
 
 constexpr int LIMBS = 4, BITS = 31;
 
-// The bits of the largest absolute values in the matrix and in the vector. NaN is larger than any number.
-struct Largest {
-    u64 of_matrix, of_vector;
+inline u64 size_bits(double value) { return (u64)__double_as_longlong(value) << 1 >> 1; }
 
-    bool is_finite() const { return max(of_matrix, of_vector) < (u64)__double_as_longlong(INFINITE); }
+// The bits of bounds on the absolute values in the matrix and in the vector. NaN is larger than any number.
+// To save a read of the matrix, its bound is `guessed` from a sample. If a value is `beyond`, the sums are made again.
+struct Largest {
+    u64 guessed, beyond, of_vector;
+
+    u64 of_matrix() const { return max(guessed, beyond); }
+    bool is_finite() const { return max(of_matrix(), of_vector) < size_bits(INFINITE); }
     static int exponent(u64 bits) { return max((int)(bits >> 52) - 1022, -1000); }
 };
 
-KERNEL clear_words(u64* words, i64 count) {
-    for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS) words[i] = 0;
+KERNEL clear_words(u64* words, i64 count, const Largest* again) {
+    if (again && !again[blockIdx.z].beyond) return;
+    for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS) words[blockIdx.z * count + i] = 0;
 }
 
 KERNEL measure(CSR, const double* vector, Largest* largest) {
     if (masked(active, blockIdx.z)) return;
-    const auto gather = [&](const double* from, i64 count, u64* to) {
+    // Reads one run of 32 in every `sparsity`.
+    const auto gather = [&](const double* from, i64 count, int sparsity) {
         u64 most = 0;
         #pragma unroll 8
-        for (i64 i = thread_in_grid(); i < count; i += gridDim.x * (i64)THREADS)
-            most = max(most, (u64)__double_as_longlong(from[i]) << 1 >> 1);
-        most = block_reduce(most, [](u64 a, u64 b) { return max(a, b); });
-        if (threadIdx.x == 0) atomicMax(to, most);
+        for (i64 i = thread_in_grid() / 32 * 32 * sparsity + threadIdx.x % 32; i < count;
+             i += gridDim.x * (i64)THREADS * sparsity)
+            most = max(most, size_bits(from[i]));
+        return block_reduce(most, [](u64 a, u64 b) { return max(a, b); });
     };
-    gather(values, count, &largest[blockIdx.z].of_matrix);
-    gather(vector + blockIdx.z * n, n, &largest[blockIdx.z].of_vector);
+    const u64 sampled = gather(values, count, 61), of_vector = gather(vector + blockIdx.z * n, n, 1);
+    if (threadIdx.x == 0) {
+        // Sixteen times the sample's largest, but still finite.
+        atomicMax(&largest[blockIdx.z].guessed, min(sampled + (4ull << 52), size_bits(INFINITE) - 1));
+        atomicMax(&largest[blockIdx.z].of_vector, of_vector);
+    }
     for (i64 row = thread_in_grid(); row <= n; row += gridDim.x * (i64)THREADS)
         check_offset(offsets, row, n, count, bad_offset);
 }
@@ -99,13 +109,14 @@ inline void add_exactly(u64* sum, double term) {
 }
 
 // A warp takes `run` adjacent entries, whatever rows they are in, and adds them to one of the `copies` of the sums.
-KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector, const Largest* largest, u64* sums,
-                                          i64 size, i64 copies, i64 run, i64 gram) {
+KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector, Largest* largest, u64* sums, i64 size,
+                                          i64 copies, i64 run, i64 gram, i64 again) {
     const i64 fit = blockIdx.z, warp = thread_in_grid() / 32, first = warp * run, last = min(first + run, count);
-    if (masked(active, fit) || first >= count || n == 0) return;
+    if (masked(active, fit) || first >= count || n == 0 || (again && !largest[fit].beyond)) return;
     sums += (fit * copies + warp % copies) * size * LIMBS;
     vector += fit * n;
-    const double matrix_scale = ldexp(1.0, -Largest::exponent(largest[fit].of_matrix));
+    const u64 bound = again ? largest[fit].beyond : largest[fit].guessed;
+    const double matrix_scale = ldexp(1.0, -Largest::exponent(bound));
     const double vector_scale = ldexp(1.0, -Largest::exponent(largest[fit].of_vector));
     const int lane = threadIdx.x % 32;
 
@@ -116,11 +127,13 @@ KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector
         const i64 probe = row + lane * span;
         row += span * (31 - __clz(__ballot_sync(WARP, probe < n && offsets[probe] <= first) | 1));
     }
+    u64 most = 0;
     for (i64 start = first; start < last; start += 32) {
         // Each lane reads one entry, and then they go round in eights.
         const i64 entry = min(start + lane, last - 1);
         const int column = __ldcs(columns + entry);
         const double value = values[entry];
+        most = max(most, size_bits(value));
         while (row + 1 < n && offsets[row + 1] <= entry) ++row;
         const bool sound = start + lane < last && (u64)column < p;
         if ((u64)column >= p) refuse(bad_column, entry);
@@ -141,6 +154,8 @@ KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector
         }
         row = __shfl_sync(WARP, row, 31);
     }
+    for (int step = 16; step > 0; step /= 2) most = max(most, __shfl_xor_sync(WARP, most, step));
+    if (lane == 0 && most > bound) atomicMax(&largest[fit].beyond, most);
 }
 
 KERNEL finish_sums(const u8* active, double* out, const Largest* largest, const i64* sums, i64 size, i64 copies, i64 p,
@@ -154,7 +169,7 @@ KERNEL finish_sums(const u8* active, double* out, const Largest* largest, const 
     const double total = lane_sum<LIMBS>(ldexp((double)limb, -BITS * (int)(threadIdx.x % LIMBS + 1)));
     if (i >= size || threadIdx.x % LIMBS > 0) return;
     const Largest own = largest[fit];
-    const int exponent = (1 + gram) * own.exponent(own.of_matrix) + own.exponent(own.of_vector);
+    const int exponent = (1 + gram) * own.exponent(own.of_matrix()) + own.exponent(own.of_vector);
     const double result = own.is_finite() ? ldexp(total, exponent) : NOT_A_NUMBER;
     const i64 row = (sqrt(8.0 * i + 1) - 1) / 2, column = i - row * (row + 1) / 2;
     if (gram) out[(fit * p + row) * p + column] = out[(fit * p + column) * p + row] = result;

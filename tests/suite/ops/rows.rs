@@ -63,6 +63,7 @@ pub fn joint_hessian(draw: &mut Draw) -> Vec<Case> {
 }
 
 /// Rows of every length up to 12, in no order and with repeats, and one `long` one. Returns each entry too.
+/// With an odd number of columns above 100, one value is far larger than any that a sample would find.
 fn sparse(draw: &mut Draw, op: &str, [n, p]: [usize; 2], long: usize) -> (Case, Vec<(usize, usize, f64)>) {
     let length = |i: usize| {
         if p == 0 {
@@ -74,7 +75,10 @@ fn sparse(draw: &mut Draw, op: &str, [n, p]: [usize; 2], long: usize) -> (Case, 
         }
     };
     let mut entry = |i| (i, draw.rng.usize(..p), 2.0 * draw.rng.f64() - 1.0);
-    let entries = Vec::from_iter((0..n).flat_map(|i| std::iter::repeat_n(i, length(i))).map(&mut entry));
+    let mut entries = Vec::from_iter((0..n).flat_map(|i| std::iter::repeat_n(i, length(i))).map(&mut entry));
+    if let Some(outlier) = entries.get_mut(100).filter(|_| p > 100 && p % 2 == 1) {
+        outlier.2 = 1000.0;
+    }
     let offsets = Array1::from_shape_fn(n + 1, |i| entries.partition_point(|entry| entry.0 < i) as i64);
     let columns = Array1::from_iter(entries.iter().map(|entry| entry.1 as i32));
     let case = Case::new(op).reads("offsets", offsets).reads("columns", columns);

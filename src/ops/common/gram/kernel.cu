@@ -3,13 +3,16 @@
 //
 // Each warp keeps a 32 × 32 square on the tensor cores, over one share of the rows (blockIdx.y). If the
 // designs are NARROW, one block has every square, and TEAMS of warps split a tile's rows. Otherwise a
-// block has the squares of two panels of 128 columns (blockIdx.x).
+// block has the squares of two panels of 128 columns, one of the PAIRS (blockIdx.x).
 #include "design.cuh"
 #include "mma.cuh"
 
 enum Kind { AA, AB, BB };
 
 constexpr int ALL = 32 * SQUARES * TEAMS, STAGES = 3;
+// Where the tensor cores are the limit, the warps that share one fetch at different times, so that it is always fed.
+constexpr bool STAGGERED = SQUARES > 8;
+constexpr int UNROLLED = STAGGERED ? 1 : 4;
 // A row of a slot holds two panels. After the rows come their weights.
 constexpr int STRIDE = FIRST_WIDTH + SECOND_WIDTH + 4, SLOT = ROWS * (STRIDE + WEIGHTS);
 using PanelA = Tile<ROWS, NARROW ? FIRST_WIDTH : 128, STRIDE>;
@@ -33,23 +36,26 @@ struct Square {
     bool is_diagonal() const { return kind != AB && top == left; }
 };
 
-// Counts `index` down through the squares of this `side` in a window of one product. Those on the
+// A lighter pair has fewer shares, so that all take about as long and read each row at about the same time.
+struct Pair {
+    Square panels;
+    int sixteenths;
+};
+
+__constant__ Pair pairs[] = {PAIRS};
+
+// Counts `index` down through the squares in a window of one product. Those on the
 // diagonal are lighter and come last, which spreads the work evenly over the tensor cores.
-inline bool find_square(int& index, Square& found, int side, Square window, int extent) {
-    const int bottom = min(height_of(window.kind), window.top + extent),
-              right = min(width_of(window.kind), window.left + extent);
+inline bool find_square(int& index, Square& found, Square window) {
+    const int bottom = min(height_of(window.kind), window.top + 128),
+              right = min(width_of(window.kind), window.left + 128);
     for (int diagonal = 0; diagonal < 2 && is_wanted(window.kind); ++diagonal)
-        for (int top = window.top; top < bottom; top += side)
-            for (int left = window.left; left < right && (window.kind == AB || left <= top); left += side) {
+        for (int top = window.top; top < bottom; top += 32)
+            for (int left = window.left; left < right && (window.kind == AB || left <= top); left += 32) {
                 found = {window.kind, top, left};
                 if (found.is_diagonal() == diagonal && index-- == 0) return true;
             }
     return false;
-}
-
-inline bool find_in_all(int index, Square& found, int side) {
-    return find_square(index, found, side, {AA}, 1 << 30) || find_square(index, found, side, {AB}, 1 << 30) ||
-           find_square(index, found, side, {BB}, 1 << 30);
 }
 
 extern __shared__ __align__(16) double slots[];
@@ -58,8 +64,9 @@ struct Source {
     const double *a, *b, *weights[3];
     i64 n;
     Square panels;
+    int shares;
 
-    i64 first_row(int step) const { return (blockIdx.y + step * (i64)gridDim.y) * ROWS; }
+    i64 first_row(int step) const { return blockIdx.y < shares ? (blockIdx.y + step * (i64)shares) * ROWS : n; }
 
     void fetch(int step) const {
         double* slot = slots + step % STAGES * SLOT;
@@ -97,17 +104,19 @@ template <int WIDTH, bool LOWER> void sum_square(const Source& source, Square ow
     for (int step = 0; step < STAGES - 1; ++step) source.fetch(step);
     for (int step = 0; source.first_row(step) < source.n; ++step) {
         await_copies<STAGES - 2>();
-        source.fetch(step + STAGES - 1);
+        if (!STAGGERED || !working) source.fetch(step + STAGES - 1);
         if (!working) continue;
         const double *slot = slots + step % STAGES * SLOT, *w = slot + ROWS * (STRIDE + set) + team * (ROWS / TEAMS);
         const double* rows = slot + team * (ROWS / TEAMS) * STRIDE;
-        #pragma unroll 4
-        for (int k = 0; k < ROWS / TEAMS; k += 8)
+        #pragma unroll UNROLLED
+        for (int k = 0; k < ROWS / TEAMS; k += 8) {
+            if (STAGGERED && k == threadIdx.x / 128 * 8 % (ROWS / TEAMS)) source.fetch(step + STAGES - 1);
             block.template add<LOWER>([&](int i, int row) { return rows[(k + row) * STRIDE + down + i]; },
                                       [&](int j, int row) {
                                           return (WEIGHTS ? w[k + row] : 1) *
                                                  rows[(k + row) * STRIDE + (LOWER ? down : across) + j];
                                       });
+        }
     }
 
     // The teams take turns to add their sums in the slots, now free, and the last writes them out.
@@ -130,11 +139,14 @@ KERNEL __launch_bounds__(ALL, TOGETHER)
     static_assert(TEAMS == 1 || start_of(3) <= STAGES * SLOT);
     if (masked(active, blockIdx.z)) return;
     clear(slots, STAGES * SLOT);
-    Source source = {a + blockIdx.z * a_stride, b, {w_aa, w_ab, w_bb}, n};
+    const Pair pair = NARROW ? Pair{{}, 16} : pairs[blockIdx.x];
+    const int shares = (gridDim.y * pair.sixteenths + 15) / 16;
+    const Source source = {a + blockIdx.z * a_stride, b, {w_aa, w_ab, w_bb}, n, pair.panels, shares};
     Square own = {};
     int index = threadIdx.x / 32 / TEAMS;
-    if (!NARROW) find_in_all(blockIdx.x, source.panels, 128);
-    const bool working = NARROW ? find_in_all(index, own, 32) : find_square(index, own, 32, source.panels, 128);
+    const bool working =
+        NARROW ? find_square(index, own, {AA}) || find_square(index, own, {AB}) || find_square(index, own, {BB})
+               : find_square(index, own, source.panels);
     double* sums = partials + (blockIdx.z * (i64)gridDim.y + blockIdx.y) * start_of(3);
     if (B_Q > 0 && B_Q <= 16 && own.kind == AB) sum_square<B_Q <= 8 ? 8 : 16, false>(source, own, working, sums);
     else if (own.is_diagonal()) sum_square<32, true>(source, own, working, sums);

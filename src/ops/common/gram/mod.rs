@@ -59,11 +59,14 @@ impl Cross {
             .unwrap_or(8);
         let teams = (1 << (8 / squares).max(1).ilog2()).min(rows / 8);
 
-        // With several panels, several waves even out the lighter blocks.
-        let waves = if blocks > 1 { 6 } else { together };
-        let parts = (waves * gpu.multiprocessors / (blocks * fits).max(1))
-            .min(a.rows() / (8 * rows).min(1024))
-            .max(1);
+        let pairs = if narrow { vec![[0, 0, 0, 16]] } else { pairs([a.columns(), b.columns()], wanted) };
+        // Enough waves of blocks that little is lost by rounding each pair's shares.
+        let waves = (8 * blocks.saturating_sub(1) * fits).div_ceil(gpu.multiprocessors).clamp(together, 6);
+        let busy =
+            |parts: usize| fits * pairs.iter().map(|pair| (parts * pair[3]).div_ceil(16)).sum::<usize>();
+        let most = (a.rows() / (8 * rows).min(1024)).min(waves * gpu.multiprocessors);
+        let parts =
+            (1..=most).take_while(|&parts| busy(parts) <= waves * gpu.multiprocessors).last().unwrap_or(1);
         let defines = [
             ("B_DENSE", b.dense_columns()),
             ("B_BLOCKS", b.blocks()),
@@ -78,7 +81,10 @@ impl Cross {
             ("ROWS", rows),
             ("TOGETHER", together),
         ];
+        let table =
+            pairs.iter().map(|[kind, top, left, work]| format!("{{{{{kind},{top},{left}}},{work}}},"));
         let source = design_source("cross-products", include_str!("kernel.cu"), a);
+        let source = source.define_as("PAIRS", table.collect::<String>());
         let source = defines.into_iter().fold(source, |source, (name, value)| source.define(name, value));
         let launch = source.launch("cross_products", [blocks, parts, fits], 32 * squares * teams);
         Self { launch: launch.shared_bytes(bytes(rows)), rows: a.rows(), parts, size: count(1) }
@@ -94,6 +100,26 @@ impl Cross {
     ) -> Launch {
         self.launch.args(designs).args(weights).args([active, partials]).args([self.rows, stride])
     }
+}
+
+/// For each pair of panels: its product, top and left, and its time in sixteenths of the slowest pair's.
+fn pairs([a, b]: [usize; 2], wanted: [bool; 3]) -> Vec<[usize; 4]> {
+    let mut pairs = Vec::new();
+    for (kind, [height, width]) in
+        [[a, a], [a, b], [b, b]].into_iter().enumerate().filter(|(i, _)| wanted[*i])
+    {
+        for top in (0..height).step_by(PANEL) {
+            for left in (0..if kind == 1 { width } else { top + 1 }).step_by(PANEL) {
+                let [down, across] = [height - top, width - left].map(|size| size.min(PANEL).div_ceil(32));
+                let squares = if kind != 1 && top == left { down * (down + 1) / 2 } else { down * across };
+                // However few squares it has, a tile takes its time to arrive.
+                pairs.push([kind, top, left, squares.max(7)]);
+            }
+        }
+    }
+    let slowest = pairs.iter().map(|pair| pair[3]).max().unwrap_or(1);
+    pairs.iter_mut().for_each(|pair| pair[3] = (16 * pair[3]).div_ceil(slowest));
+    if pairs.is_empty() { vec![[0, 0, 0, 16]] } else { pairs }
 }
 
 /// Partial sums of a matrix and of a vector beside it.

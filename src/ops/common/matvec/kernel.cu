@@ -38,9 +38,9 @@ KERNEL __launch_bounds__(THREADS)
 
 // A block sums ACROSS runs of columns (blockIdx.x) over one share of the rows (blockIdx.y). With `sizes`,
 // only so many of each `height` rows count, and the others may hold anything.
-KERNEL __launch_bounds__(THREADS) column_sums(const double* __restrict__ matrix, const double* __restrict__ vector,
-                                              const u8* active, double* partials, i64 rows, i64 columns,
-                                              i64 matrix_stride, i64 vector_stride, const i64* sizes, i64 height) {
+KERNEL __launch_bounds__(THREADS, 4) column_sums(const double* __restrict__ matrix, const double* __restrict__ vector,
+                                                 const u8* active, double* partials, i64 rows, i64 columns,
+                                                 i64 matrix_stride, i64 vector_stride, const i64* sizes, i64 height) {
     __shared__ double by_group[GROUPS][ACROSS * STEP];
     const i64 fit = blockIdx.z, first = blockIdx.x * (i64)(ACROSS * STEP);
     if (masked(active, fit)) return;
@@ -58,8 +58,17 @@ KERNEL __launch_bounds__(THREADS) column_sums(const double* __restrict__ matrix,
         for (i64 row = start; row < rows; row += step)
             if (row % height < sizes[row / height]) add(row);
     } else {
-        #pragma unroll TOGETHER
-        for (i64 row = start; row < rows; row += step) add(row);
+        i64 row = start;
+        for (; row + (TOGETHER - 1) * step < rows; row += TOGETHER * step) {
+            Run runs[TOGETHER];
+            double factors[TOGETHER];
+            #pragma unroll
+            for (int i = 0; i < TOGETHER; ++i)
+                runs[i] = *(const Run*)(matrix + (row + i * step) * columns), factors[i] = vector[row + i * step];
+            #pragma unroll
+            for (int i = 0; i < TOGETHER * STEP; ++i) sums[i % STEP] += runs[i / STEP].at[i % STEP] * factors[i / STEP];
+        }
+        for (; row < rows; row += step) add(row);
     }
     #pragma unroll
     for (int e = 0; e < STEP; ++e) by_group[group][own + e] = sums[e];

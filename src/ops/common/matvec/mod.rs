@@ -77,7 +77,7 @@ impl Matvec {
     ) -> [Launch; 2] {
         let (source, lanes, step) = self.source(1);
         let across = self.columns.div_ceil(lanes * step);
-        let parts = 8 * gpu.multiprocessors / (across * self.batch).max(1);
+        let parts = 4 * gpu.multiprocessors / (across * self.batch).max(1);
         let parts = parts.min(self.rows * lanes / (8 * THREADS)).max(1);
         let partials = scratch.take(self.batch * parts * self.columns);
         let launch = source.launch("column_sums", [across, parts, self.batch], THREADS);
