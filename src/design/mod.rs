@@ -4,19 +4,21 @@
 //! spline's local basis. A small matrix, the `map` input of the shipped graphs, takes a model's
 //! coefficients to them, so a formula's n × p matrix never exists.
 
+mod margin;
 mod packed;
 mod spline;
 pub(crate) mod tile;
 
 use ndarray::Array2;
 
+pub use margin::Margin;
 pub use packed::Structure;
 pub(crate) use spline::BAND;
 pub use spline::Spline;
 
 use crate::{Error, Result};
 
-/// Dense columns, followed by any number of indicator and banded blocks.
+/// Dense columns, followed by any number of blocks: indicators, splines, and products of those.
 ///
 /// ```
 /// # use fitgraph::design::{Design, Spline};
@@ -33,16 +35,13 @@ pub struct Design {
     blocks: Vec<Block>,
 }
 
-/// A block whose non-zeros in a row are adjacent: one for an indicator, [`BAND`] for a spline.
+/// The row-wise Kronecker product of its margins.
 #[derive(Clone, Debug)]
 struct Block {
     first: usize,
     width: usize,
-    /// Each row's level, or its piece of the spline.
-    index: Vec<u32>,
-    /// Where each row lies in its piece. Empty for an indicator, as `pieces` is.
-    position: Vec<f64>,
-    pieces: Vec<spline::Piece>,
+    /// The one whose columns vary fastest comes first.
+    margins: Vec<Margin>,
 }
 
 impl Design {
@@ -54,30 +53,32 @@ impl Design {
 
     /// Appends a column for each of `levels`, in which row i has a 1 at `codes[i]`.
     pub fn with_indicator(self, levels: usize, codes: Vec<u32>) -> Result<Self> {
-        if let Some(row) = codes.iter().position(|&code| code as usize >= levels) {
-            let problem = format!("has level {} in row {}, of only {levels} levels", codes[row], row + 1);
-            return Err(Error::input("codes", problem));
-        }
-        let first = self.columns();
-        self.with("codes", Block { first, width: levels, index: codes, position: vec![], pieces: vec![] })
+        self.with_product(vec![Margin::indicator(levels, codes)?])
     }
 
     /// Appends the basis of `spline`, evaluated at `covariate`.
     pub fn with_banded(self, spline: &Spline, covariate: &[f64]) -> Result<Self> {
-        if let Some(row) = covariate.iter().position(|x| !x.is_finite()) {
-            return Err(Error::input("covariate", format!("is not finite in row {}", row + 1)));
-        }
-        let (index, position) = covariate.iter().map(|&x| spline.locate(x)).unzip();
-        let (first, width, pieces) = (self.columns(), spline.columns(), spline.pieces().to_vec());
-        self.with("covariate", Block { first, width, index, position, pieces })
+        self.with_product(vec![Margin::banded(spline, covariate)?])
     }
 
-    fn with(mut self, name: &str, block: Block) -> Result<Self> {
-        if block.index.len() != self.rows() {
-            let problem = format!("has {} rows, but the design has {}", block.index.len(), self.rows());
-            return Err(Error::input(name, problem));
+    /// Appends a column for each choice of one column from every margin, with the last margin's varying
+    /// fastest. It is the product of those columns, but only the margins are kept.
+    pub fn with_product(mut self, mut margins: Vec<Margin>) -> Result<Self> {
+        if let Some(margin) = margins.iter().find(|margin| margin.rows != self.rows()) {
+            let problem = format!("has {} rows, but the design has {}", margin.rows, self.rows());
+            return Err(Error::input("margin", problem));
         }
-        self.blocks.push(block);
+        let width = margins.iter().fold(1usize, |width, margin| width.saturating_mul(margin.width));
+        if margins.is_empty()
+            || margins.iter().any(|margin| margin.height == 0)
+            || width.saturating_add(self.columns()) > i32::MAX as usize
+        {
+            return Err(Error::input("margins", "must have from 1 to 2³¹ columns in their product"));
+        }
+        // A single column only scales the others, so it can go anywhere.
+        margins.reverse();
+        margins.sort_by_key(|margin| margin.width == 1);
+        self.blocks.push(Block { first: self.columns(), width, margins });
         Ok(self)
     }
 
@@ -95,10 +96,11 @@ impl Design {
     pub fn to_dense(&self) -> Array2<f64> {
         let mut matrix = Array2::zeros((self.rows(), self.columns()));
         matrix.slice_mut(ndarray::s![.., ..self.dense.ncols()]).assign(&self.dense);
-        for block in &self.blocks {
-            for row in 0..self.rows() {
-                let (first, values) = block.band(row);
-                (0..block.height()).for_each(|j| matrix[[row, first + j]] = values[j]);
+        for (block, row) in self.blocks.iter().flat_map(|block| (0..self.rows()).map(move |row| (block, row)))
+        {
+            for entry in 0..block.margins.iter().map(Margin::height).product() {
+                let (column, value) = Margin::of_product(block.margins.iter(), row, entry);
+                matrix[[row, block.first + column]] = value;
             }
         }
         matrix
@@ -110,18 +112,9 @@ impl Design {
 }
 
 impl Block {
-    /// The non-zeros in a row.
-    fn height(&self) -> usize {
-        if self.pieces.is_empty() { 1 } else { BAND }
-    }
-
-    /// A row's first non-zero column in the design, and the values from there on.
-    #[inline(always)]
-    fn band(&self, row: usize) -> (usize, [f64; BAND]) {
-        let index = self.index[row] as usize;
-        match self.pieces.get(index) {
-            Some(piece) => (self.first + piece.first as usize, piece.at(self.position[row])),
-            None => (self.first + index, [1.0, 0.0, 0.0, 0.0]),
-        }
+    /// Its runs in each row, and whether those are bands.
+    fn runs(&self) -> (usize, bool) {
+        let (runs, banded) = self.margins[0].runs();
+        (self.margins[1..].iter().fold(runs, |runs, margin| runs * margin.height), banded)
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::{BAND, Design, spline::Piece};
+use super::{Design, Margin};
 
 /// The sizes of a design's blocks, without their data.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,20 +12,29 @@ pub struct Structure {
     rows: usize,
     columns: usize,
     dense: usize,
+    blocks: usize,
+    non_zeros: usize,
+    runs: usize,
     table: Vec<Entry>,
     bytes: usize,
 }
 
-/// One block in the table that follows the dense columns. Parts are given as byte offsets.
+/// One margin in the table that follows the dense columns. Each block's first comes before any block's second.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 struct Entry {
+    /// The block's columns.
     first: u64,
     width: u64,
+    /// Byte offsets, which are zero for a part that the margin lacks.
     index: u64,
-    position: u64,
-    /// Zero for an indicator.
+    values: u64,
     pieces: u64,
+    height: u64,
+    /// The block's columns between two of the margin's.
+    stride: u64,
+    /// The place in the table of the block's next margin, or zero.
+    next: u64,
 }
 
 impl Structure {
@@ -34,6 +43,9 @@ impl Structure {
             rows,
             columns,
             dense: columns,
+            blocks: 0,
+            non_zeros: columns,
+            runs: 0,
             table: Vec::new(),
             bytes: rows.saturating_mul(columns).saturating_mul(8),
         }
@@ -54,14 +66,24 @@ impl Structure {
         self.dense
     }
 
-    /// The number of indicator and banded blocks.
+    /// The number of blocks after those.
     pub fn blocks(&self) -> usize {
-        self.table.len()
+        self.blocks
     }
 
     /// The non-zeros in a row.
     pub fn non_zeros(&self) -> usize {
-        self.dense + self.table.iter().map(|entry| if entry.pieces == 0 { 1 } else { BAND }).sum::<usize>()
+        self.non_zeros
+    }
+
+    /// The runs that the CPU splits a row's blocks into.
+    pub(super) fn runs(&self) -> usize {
+        self.runs
+    }
+
+    /// Whether any block is more than one indicator or one spline.
+    pub(crate) fn has_products(&self) -> bool {
+        self.table.iter().any(|entry| entry.next != 0 || entry.index == 0)
     }
 
     /// The size of the whole design.
@@ -70,23 +92,57 @@ impl Structure {
     }
 }
 
+impl Margin {
+    fn parts(&self) -> [&[u8]; 3] {
+        [cast_slice(&self.index), cast_slice(&self.values), cast_slice(&self.pieces)]
+    }
+}
+
 impl Design {
+    /// Each margin's block and its place in that, in the order of the table.
+    fn margins(&self) -> Vec<(usize, usize)> {
+        let others = self
+            .blocks
+            .iter()
+            .enumerate()
+            .flat_map(|(b, block)| (1..block.margins.len()).map(move |m| (b, m)));
+        (0..self.blocks.len()).map(|b| (b, 0)).chain(others).collect()
+    }
+
     pub(crate) fn structure(&self) -> Structure {
-        let mut end = size_of_val(self.dense()) + self.blocks.len() * size_of::<Entry>();
-        let mut reserve = |bytes: usize| {
+        let margins = self.margins();
+        let mut end = size_of_val(self.dense()) + margins.len() * size_of::<Entry>();
+        let mut reserve = |part: &[u8]| {
             let start = end.next_multiple_of(256);
-            end = start + bytes;
-            start as u64
+            end = start + part.len();
+            if part.is_empty() { 0 } else { start as u64 }
         };
-        let table = self.blocks.iter().map(|block| Entry {
-            first: block.first as u64,
-            width: block.width as u64,
-            index: reserve(size_of_val(&*block.index)),
-            position: reserve(size_of_val(&*block.position)),
-            pieces: if block.pieces.is_empty() { 0 } else { reserve(size_of_val::<[Piece]>(&block.pieces)) },
+        let table = margins.iter().map(|&(b, m)| {
+            let block = &self.blocks[b];
+            let [index, values, pieces] = block.margins[m].parts().map(&mut reserve);
+            Entry {
+                first: block.first as u64,
+                width: block.width as u64,
+                index,
+                values,
+                pieces,
+                height: block.margins[m].height as u64,
+                stride: block.margins[..m].iter().map(|margin| margin.width as u64).product(),
+                next: margins.iter().position(|&other| other == (b, m + 1)).unwrap_or(0) as u64,
+            }
         });
-        let table = table.collect();
-        Structure { rows: self.rows(), columns: self.columns(), dense: self.dense.ncols(), table, bytes: end }
+        let heights =
+            self.blocks.iter().map(|block| block.margins.iter().map(Margin::height).product::<usize>());
+        Structure {
+            rows: self.rows(),
+            columns: self.columns(),
+            dense: self.dense.ncols(),
+            blocks: self.blocks.len(),
+            non_zeros: self.dense.ncols() + heights.sum::<usize>(),
+            runs: self.blocks.iter().map(|block| block.runs().0).sum(),
+            table: table.collect(),
+            bytes: end,
+        }
     }
 
     /// Each part with its byte offset.
@@ -94,10 +150,9 @@ impl Design {
         let table = self.structure().table;
         let dense: &[u8] = cast_slice(self.dense());
         let mut parts = vec![(0, dense.into()), (dense.len(), cast_slice::<_, u8>(&table).to_vec().into())];
-        for (entry, block) in table.iter().zip(&self.blocks) {
-            parts.push((entry.index as usize, cast_slice::<_, u8>(&block.index).into()));
-            parts.push((entry.position as usize, cast_slice::<_, u8>(&block.position).into()));
-            parts.push((entry.pieces as usize, cast_slice::<_, u8>(&block.pieces).into()));
+        for (entry, (b, m)) in table.iter().zip(self.margins()) {
+            let offsets = [entry.index, entry.values, entry.pieces].map(|offset| offset as usize);
+            parts.extend(offsets.into_iter().zip(self.blocks[b].margins[m].parts().map(Cow::from)));
         }
         parts
     }

@@ -38,10 +38,9 @@ impl Spline {
     /// It has one function for each knot. With three knots, a fourth column of zeros fills the band.
     pub fn natural(knots: &[f64]) -> Result<Self> {
         let k = knots.len();
-        if k < 3 || !knots.windows(2).all(|pair| pair[0] < pair[1] && (pair[1] - pair[0]).is_finite()) {
-            return Err(Error::input("knots", "must be three or more finite, increasing numbers"));
-        }
-        let intervals: Vec<_> = (0..k - 1).map(|i| b_splines(knots, i)).collect();
+        check(knots, 3)?;
+        let clamped = [&[knots[0]; 3], knots, &[knots[k - 1]; 3]].concat();
+        let intervals: Vec<_> = clamped.windows(8).map(b_splines).collect();
         // Of the k + 2 B-splines, the outermost two are shared out among their neighbours, in the
         // amounts that cancel the second derivative at each end.
         let left = intervals[0].map(|cubic| cubic[2]);
@@ -62,14 +61,29 @@ impl Spline {
             }
             pieces.push(Piece { coefficients, first: first as u64 });
         }
+        Ok(Self::with_tails(knots, pieces))
+    }
+
+    /// The cubic B-splines on at least eight increasing knots. The three at each end only shape the outer
+    /// functions, and the straight lines start at the fourth.
+    pub fn b_splines(knots: &[f64]) -> Result<Self> {
+        check(knots, 8)?;
+        let pieces = (0..).zip(knots.windows(8).map(b_splines)).map(|(first, cubics)| Piece {
+            coefficients: std::array::from_fn(|power| cubics.map(|cubic| cubic[power])),
+            first,
+        });
+        Ok(Self::with_tails(&knots[3..knots.len() - 3], pieces.collect()))
+    }
+
+    fn with_tails(knots: &[f64], mut pieces: Vec<Piece>) -> Self {
         pieces.insert(0, tangent(&pieces[0], 0.0));
-        pieces.push(tangent(&pieces[k - 1], 1.0));
-        Ok(Self { knots: knots.to_vec(), pieces })
+        pieces.push(tangent(&pieces[knots.len() - 1], 1.0));
+        Self { knots: knots.to_vec(), pieces }
     }
 
     /// The number of columns that the basis adds to a design.
     pub fn columns(&self) -> usize {
-        self.knots.len().max(BAND)
+        self.pieces[self.knots.len()].first as usize + BAND
     }
 
     /// The first function that is not zero at `x`, and the values from there on.
@@ -91,10 +105,16 @@ impl Spline {
     }
 }
 
-/// The four B-splines alive on interval `i`, as cubics in its position, by the Cox-de Boor recurrence.
-fn b_splines(knots: &[f64], i: usize) -> [[f64; 4]; BAND] {
-    let width = knots[i + 1] - knots[i];
-    let knot = |step: isize| (knots[i.saturating_add_signed(step).min(knots.len() - 1)] - knots[i]) / width;
+fn check(knots: &[f64], least: usize) -> Result<()> {
+    let increase = knots.windows(2).all(|pair| pair[0] < pair[1] && (pair[1] - pair[0]).is_finite());
+    let refused = || Error::input("knots", format!("must be {least} or more finite, increasing numbers"));
+    (increase && knots.len() >= least).then_some(()).ok_or_else(refused)
+}
+
+/// The four B-splines alive between the middle two of eight knots, as cubics in the position there, by the
+/// Cox-de Boor recurrence.
+fn b_splines(knots: &[f64]) -> [[f64; 4]; BAND] {
+    let knot = |step: isize| (knots[(3 + step) as usize] - knots[3]) / (knots[4] - knots[3]);
     let mut cubics = [[0.0; 4]; BAND];
     cubics[0][0] = 1.0;
     for degree in 1..4 {

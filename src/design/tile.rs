@@ -1,14 +1,14 @@
 //! The CPU's products with a few hundred rows of a design: faer on the dense columns, and only
 //! the non-zeros of the other blocks.
 
-use std::ops::Range;
+use std::{iter::repeat_n, ops::Range};
 
 use faer::{
     Accum, ColMut, ColRef, MatMut, MatRef, Par,
     linalg::matmul::{matmul, triangular, triangular::BlockStructure},
 };
 
-use super::{BAND, Design, Structure};
+use super::{BAND, Block, Design, Structure};
 use crate::device::simd::vectorised;
 
 /// Few enough rows that two blocks' bands stay in the first-level cache.
@@ -19,13 +19,13 @@ pub struct Tile<'a> {
     design: &'a Design,
     rows: usize,
     dense: &'a [f64],
-    /// [`ROWS`] entries for each block.
+    /// [`ROWS`] entries for each strip.
     firsts: &'a [u32],
     values: &'a [[f64; BAND]],
     spare: &'a mut [f64],
 }
 
-/// One block's part of a tile.
+/// One run of non-zeros from each row of a tile. In any row, a later strip has later columns.
 #[derive(Clone, Copy)]
 struct Strip<'a> {
     banded: bool,
@@ -49,22 +49,21 @@ macro_rules! by_height {
 impl<'a> Tile<'a> {
     /// The `f64`s of scratch that a tile needs.
     pub fn scratch(structure: &Structure) -> usize {
-        structure.blocks() * (ROWS * BAND + ROWS / 2) + ROWS * structure.dense_columns()
+        structure.runs() * (ROWS * BAND + ROWS / 2) + ROWS * structure.dense_columns()
     }
 
     /// Loads at most [`ROWS`] rows.
     pub fn load(design: &'a Design, rows: Range<usize>, scratch: &'a mut [f64]) -> Self {
-        let (values, rest) = scratch.split_at_mut(design.blocks.len() * ROWS * BAND);
-        let (firsts, spare) = rest.split_at_mut(design.blocks.len() * ROWS / 2);
+        let strips: usize = design.blocks.iter().map(|block| block.runs().0).sum();
+        let (values, rest) = scratch.split_at_mut(strips * ROWS * BAND);
+        let (firsts, spare) = rest.split_at_mut(strips * ROWS / 2);
         let values: &mut [[f64; BAND]] = bytemuck::cast_slice_mut(values);
         let firsts: &mut [u32] = bytemuck::cast_slice_mut(firsts);
-        vectorised!(for (b, block) in design.blocks.iter().enumerate() {
-            let slots = firsts[b * ROWS..].iter_mut().zip(&mut values[b * ROWS..]);
-            for ((first, value), row) in slots.zip(rows.clone()) {
-                let band = block.band(row);
-                (*first, *value) = (band.0 as u32, band.1);
-            }
-        });
+        let mut start = 0;
+        for block in &design.blocks {
+            vectorised!(block.load(rows.clone(), &mut firsts[start..], &mut values[start..]));
+            start += ROWS * block.runs().0;
+        }
         let d = design.dense.ncols();
         let dense = &design.dense()[rows.start * d..rows.end * d];
         Self { design, rows: rows.len(), dense, firsts, values, spare: &mut spare[..dense.len()] }
@@ -73,8 +72,9 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     fn strips(&self) -> impl Iterator<Item = Strip<'a>> + use<'a> {
         let Self { design, rows, firsts, values, .. } = *self;
-        design.blocks.iter().enumerate().map(move |(b, block)| Strip {
-            banded: block.height() == BAND,
+        let kinds = design.blocks.iter().map(Block::runs).flat_map(|(runs, banded)| repeat_n(banded, runs));
+        kinds.enumerate().map(move |(b, banded)| Strip {
+            banded,
             firsts: &firsts[b * ROWS..][..rows],
             values: &values[b * ROWS..][..rows],
         })
@@ -100,7 +100,7 @@ impl<'a> Tile<'a> {
             .for_each(|(i, row)| row[..d].copy_from_slice(&self.dense[i * d..][..d]));
         for strip in self.strips() {
             by_height!(strip, H => for ((first, values), row) in strip.rows().zip(room.chunks_mut(q)) {
-                row[first..first + H].copy_from_slice(&values[..H]);
+                add_scaled(&mut row[first..first + H], 1.0, &values[..H]);
             });
         }
         MatRef::from_row_major_slice(room, self.rows, q)
@@ -170,6 +170,17 @@ impl<'a> Tile<'a> {
         });
     }
 
+    /// Calls `visit` with the row in the tile, the first column and the values of each run of non-zeros.
+    #[inline(always)]
+    pub fn each_run(&self, mut visit: impl FnMut(usize, usize, &[f64])) {
+        self.dense.chunks(self.design.dense.ncols().max(1)).enumerate().for_each(|(i, row)| visit(i, 0, row));
+        for strip in self.strips() {
+            by_height!(strip, H => for (i, (first, values)) in strip.rows().enumerate() {
+                visit(i, first, &values[..H]);
+            });
+        }
+    }
+
     /// Writes xᵀVx for each row x, where V is symmetric.
     pub fn quadratic_forms(&mut self, v: &[f64], forms: &mut [f64]) {
         let (x, q) = (self.dense(), self.design.columns());
@@ -207,6 +218,34 @@ impl<'a> Tile<'a> {
                 *form = dense + 2.0 * lanes[i].iter().sum::<f64>();
             }
         });
+    }
+}
+
+impl Block {
+    /// Writes the first margin's runs, and then copies them for each non-zero of each other margin.
+    #[inline(always)]
+    fn load(&self, rows: Range<usize>, firsts: &mut [u32], values: &mut [[f64; BAND]]) {
+        let (mut count, mut stride) = (self.margins[0].runs().0, self.margins[0].width);
+        for run in 0..count {
+            let slots = firsts[run * ROWS..].iter_mut().zip(&mut values[run * ROWS..]);
+            for ((first, value), row) in slots.zip(rows.clone()) {
+                let (column, own) = self.margins[0].run(row, run);
+                (*first, *value) = ((self.first + column) as u32, own);
+            }
+        }
+        for margin in &self.margins[1..] {
+            // Backwards, so that the originals are the last to be overwritten.
+            for j in (0..margin.height).rev() {
+                for (i, row) in rows.clone().enumerate() {
+                    let (column, factor) = margin.entry(row, j);
+                    for from in (0..count).map(|run| run * ROWS + i) {
+                        firsts[from + j * count * ROWS] = firsts[from] + (column * stride) as u32;
+                        values[from + j * count * ROWS] = values[from].map(|value| factor * value);
+                    }
+                }
+            }
+            (count, stride) = (count * margin.height, stride * margin.width);
+        }
     }
 }
 

@@ -57,8 +57,9 @@ impl Objective for Criterion<'_> {
         let guess = near.map_or_else(|| self.start.beta.clone(), |near| near.predict(rho));
         let changes = Inputs::new().with("rho", one_fit(rho)).with("start", one_fit(&guess));
         let outputs = self.runner.run(&self.program, changes).await?;
+        let family = self.runner.family;
         let (start, likelihood, rho) = (self.start.clone(), self.likelihood.clone(), rho.to_vec());
-        self.runner.engine.compute(move || assemble(&start, &likelihood, rho, &outputs)).await
+        self.runner.engine.compute(move || assemble(family, &start, &likelihood, rho, &outputs)).await
     }
 }
 
@@ -76,6 +77,7 @@ impl State {
 }
 
 fn assemble(
+    family: crate::Family,
     start: &Start,
     likelihood: &Likelihood,
     rho: Vec<f64>,
@@ -90,7 +92,7 @@ fn assemble(
     }
     let (first, second): (ArrayView3<f64>, ArrayView4<f64>) =
         (outputs.array("first")?, outputs.array("second")?);
-    let (profile, penalty, m) = (likelihood.profile(objective), start.basis.log_det(&rho), rho.len());
+    let (profile, penalty, m) = (likelihood.profile(family, objective), start.basis.log_det(&rho), rho.len());
     let size = |j: usize| first[[0, j, 0]] / profile.scale;
     let coupling = |j: usize, k: usize| second[[0, j, k, 0]] / profile.scale;
     let (trace, drift) = (|j: usize| first[[0, j, 1]], |j: usize| first[[0, j, 2]]);

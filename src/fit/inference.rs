@@ -81,7 +81,7 @@ pub(super) fn summarise(
         dropped: response.dropped,
         reml: optimum.point.value,
         deviance: outputs.slice("deviance")?[0],
-        null_deviance: null_deviance(response),
+        null_deviance: null_deviance(response, response.family),
         scale,
         edf_total,
         parametric: (0..parts.parametric).map(coefficient).collect(),

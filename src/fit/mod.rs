@@ -10,6 +10,7 @@ mod likelihood;
 mod newton;
 mod result;
 mod runner;
+mod saturated;
 mod significance;
 mod start;
 mod summary;

@@ -12,7 +12,7 @@ pub(super) struct Runner {
     pub offset: Option<Resident>,
     y: Resident,
     weights: Option<Resident>,
-    family: Family,
+    pub family: Family,
 }
 
 impl Runner {

@@ -76,7 +76,8 @@ impl Response {
             Distribution::Binomial => {
                 (|y| (0.0..=1.0).contains(&y), "a binomial response is 0 or 1, or a proportion between them")
             }
-            Distribution::Poisson => (|y| y >= 0.0, "a poisson response cannot be negative"),
+            Distribution::Poisson | Distribution::Negbin => (|y| y >= 0.0, "a count cannot be negative"),
+            Distribution::Tweedie => (|y| y >= 0.0, "a tweedie response cannot be negative"),
             Distribution::Gamma => (|y| y > 0.0, "a gamma response must be above 0"),
         };
         self.require(name, &y, allowed, rule)?;

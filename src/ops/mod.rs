@@ -12,6 +12,7 @@ mod cross;
 mod eigen;
 mod family;
 mod fill;
+mod groups;
 mod leverage;
 mod log_det_slope;
 mod map;
@@ -23,6 +24,7 @@ mod quadratic_pass;
 mod reml_traces;
 mod residual_sums;
 mod ridge;
+mod row_terms;
 mod screen;
 mod search;
 mod solve;
@@ -44,6 +46,13 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/penalty.toml"),
     include_str!("../../graphs/solve.toml"),
     include_str!("../../graphs/leverage.toml"),
+    include_str!("../../graphs/traces.toml"),
+    include_str!("../../graphs/theta.toml"),
+    include_str!("../../graphs/mixed-blocks.toml"),
+    include_str!("../../graphs/mixed-pirls.toml"),
+    include_str!("../../graphs/mixed-reml.toml"),
+    include_str!("../../graphs/mixed-covariance.toml"),
+    include_str!("../../graphs/mixed-fitted.toml"),
     include_str!("../../graphs/cg.toml"),
     include_str!("../../graphs/arrow-schur.toml"),
     include_str!("../../graphs/arrow-factor.toml"),
@@ -90,6 +99,12 @@ impl Library {
             .with_op("leverage", leverage::Leverage)
             .with_op_type::<log_det_slope::LogDetSlope>("log-det-slope")
             .with_op_type::<residual_sums::ResidualSums>("residual-sums")
+            .with_op_type::<row_terms::RowTerms>("row-terms")
+            .with_op("group-sums", groups::sums::Sums)
+            .with_op("group-predictor", groups::rows::Predictor)
+            .with_op("group-leverage", groups::rows::Leverage)
+            .with_op("group-split", groups::split::Parts::Split)
+            .with_op("group-join", groups::split::Parts::Join)
             .with_op("reml-traces", reml_traces::RemlTraces)
             .with_op("cg-begin", cg::Begin)
             .with_op_type::<cg::Turn>("cg-turn")

@@ -37,6 +37,7 @@ pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> S
     source(name, text)
         .define("DENSE", x.dense_columns())
         .define("BLOCKS", x.blocks())
+        .define("PRODUCTS", x.has_products().into())
         .define("Q", x.columns())
 }
 

@@ -10,6 +10,8 @@ pub struct Sweep {
     pub source: Source,
     /// The blocks for each fit. Each keeps its own partial sums.
     pub blocks: usize,
+    /// The columns of a tile.
+    pub panel: usize,
     fits: usize,
 }
 
@@ -20,7 +22,7 @@ impl Sweep {
         let rows = 1 << (4096 / panel).ilog2();
         let source = design_source(name, text, x).define("SWEEP_PANEL", panel).define("SWEEP_ROWS", rows);
         let blocks = (6 * gpu.multiprocessors).div_ceil(fits.max(1)).min(x.rows().div_ceil(rows)).max(1);
-        Self { source, blocks, fits }
+        Self { source, blocks, panel, fits }
     }
 
     pub fn launch(&self, entry: &'static str) -> Launch {

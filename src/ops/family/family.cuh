@@ -2,7 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
-enum { GAUSSIAN, LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA };
+enum { GAUSSIAN, LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA, GAMMA_INVERSE, NEGBIN, TWEEDIE };
 enum Weights : i64 { OBSERVED, FISHER, START };
 
 constexpr double LEAST_WEIGHT = 1e-10, ROOT_HALF = 0.70710678118654752, LOG_TAU = 1.8378770664093455;
@@ -57,12 +57,29 @@ inline void log_probabilities(double eta, Jet& yes, Jet& no) {
     }
 }
 
-inline Row row_at(double y, double prior, double eta) {
+inline Row row_at(double y, double prior, double shape, double eta) {
     if constexpr (FAMILY == GAUSSIAN) {
         return {(y - eta) * (y - eta), y - eta, 1, 1, 0};
     } else if constexpr (FAMILY == GAMMA) {
         const double z = log(y) - eta, score = expm1(z), ratio = exp(z);
         return {2 * (score - z), score, ratio, 1, -ratio};
+    } else if constexpr (FAMILY == GAMMA_INVERSE) {
+        const double excess = y * eta - 1, mu = 1 / eta;
+        return {2 * (excess - log(y * eta)), -excess * mu, mu * mu, mu * mu, -2 * mu * mu * mu};
+    } else if constexpr (FAMILY == NEGBIN) {
+        const double mu = exp(eta), share = mu / (mu + shape), rest = shape / (mu + shape),
+                     gap = (y - mu) / (mu + shape);
+        const double log_ratio = gap > -0.5 ? log1p(gap) : log((y + shape) / (mu + shape));
+        const double own = y == 0 ? 0 : y * (log(y) - eta), observed = (y + shape) * share * rest;
+        return Row{2 * (own - (y + shape) * log_ratio), shape * gap, observed, shape * share, observed * (rest - share)}
+            .floored(prior);
+    } else if constexpr (FAMILY == TWEEDIE) {
+        const double down = 1 - shape, up = 2 - shape, falling = y * exp(down * eta), rising = exp(up * eta);
+        const double log_y = log(y), z = eta - log_y;
+        const double half = y == 0 ? rising / up : exp(up * log_y) * (expm1(up * z) / up - expm1(down * z) / down);
+        return Row{2 * half, falling - rising, up * rising - down * falling, rising,
+                   up * up * rising - down * down * falling}
+            .floored(prior);
     } else if constexpr (FAMILY == POISSON) {
         const double mu = exp(eta), z = eta - log(y);
         return Row{2 * (y == 0 ? mu : y * (expm1(z) - z)), y - mu, mu, mu, mu}.floored(prior);
@@ -80,7 +97,9 @@ inline Row row_at(double y, double prior, double eta) {
 inline double guess(double y, double prior) {
     const double share = (prior * y + 0.5) / (prior + 1);
     if constexpr (FAMILY == GAUSSIAN) return y;
-    else if constexpr (FAMILY == POISSON) return log(y + 0.1 / fmax(prior, 1.0));
+    else if constexpr (FAMILY == GAMMA_INVERSE) return 1 / y;
+    else if constexpr (FAMILY == TWEEDIE) return log(y == 0 ? 0.1 : y);
+    else if constexpr (FAMILY == POISSON || FAMILY == NEGBIN) return log(y + 0.1 / fmax(prior, 1.0));
     else if constexpr (FAMILY == GAMMA) return log(y);
     else if constexpr (FAMILY == CLOGLOG) return log(-log1p(-share));
     else return log(share / (1 - share)) / (FAMILY == PROBIT ? 1.8 : 1);
@@ -91,6 +110,7 @@ inline double mean(double eta) {
     else if constexpr (FAMILY == LOGIT) return 1 / (1 + exp(-eta));
     else if constexpr (FAMILY == PROBIT) return 0.5 * erfc(-eta * ROOT_HALF);
     else if constexpr (FAMILY == CLOGLOG) return -expm1(-exp(eta));
+    else if constexpr (FAMILY == GAMMA_INVERSE) return 1 / eta;
     else return exp(eta);
 }
 
@@ -99,13 +119,15 @@ struct Terms {
 };
 
 struct Observation {
-    double y, prior, offset;
+    double y, prior, offset, shape;
+
+    Row row(double eta) const { return row_at(y, prior, shape, eta); }
 
     // A prior weight of zero drops the row, whatever its y.
     Terms terms(Weights weights, double product) const {
         if (prior == 0) return {};
         const double eta = product + offset, at = weights == START ? guess(y, prior) : eta;
-        const Row row = row_at(y, prior, at);
+        const Row row = this->row(at);
         const double weight = weights == OBSERVED ? row.observed : row.fisher;
         return {prior * row.deviance, prior * (row.score + weight * (at - eta)), prior * weight};
     }
@@ -113,12 +135,13 @@ struct Observation {
 
 // The response of this block's fit. Rows past the end have no weight.
 struct Response {
-    const double *y, *weights, *offset;
+    const double *y, *weights, *shape, *offset;
     i64 n;
 
     Observation operator[](i64 row) const {
         if (row >= n) return {};
         const i64 i = blockIdx.z * n + row;
-        return {y[i], weights ? weights[i] : 1, offset ? offset[row] : 0};
+        return {y[i], weights ? weights[i] : 1, offset ? offset[row] : 0,
+                FAMILY >= NEGBIN && shape ? shape[blockIdx.z] : FIXED_SHAPE};
     }
 };

@@ -9,7 +9,11 @@ use std::{fmt, str::FromStr};
 pub(crate) use row::Weights;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, device::Source};
+use crate::{
+    Error, Result,
+    device::Source,
+    graph::{CpuCall, Signature},
+};
 
 /// The distribution of a response.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +27,10 @@ pub enum Distribution {
     Poisson,
     /// A positive number, with an unknown scale.
     Gamma,
+    /// A count whose variance is μ + μ²/θ.
+    Negbin,
+    /// A positive number or an exact zero, whose variance is an unknown scale times a power of μ.
+    Tweedie,
 }
 
 /// The function that takes the mean μ to the linear predictor η.
@@ -39,24 +47,32 @@ pub enum Link {
     Probit,
     /// log(−log(1 − μ))
     Cloglog,
+    /// 1 / μ
+    Inverse,
 }
 
 /// A distribution with a link. It is written `binomial(probit)`, or `binomial` for the default link.
+///
+/// θ or the power may follow the link, or stand for it: `negbin(log, 2.5)`, `tweedie(1.5)`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Family {
     distribution: Distribution,
     link: Link,
+    shape: Option<f64>,
 }
 
 /// Each distribution's default link is its first. `family.cuh` numbers the pairs in this order.
-const FAMILIES: [(Distribution, Link); 6] = [
+const FAMILIES: [(Distribution, Link); 9] = [
     (Distribution::Gaussian, Link::Identity),
     (Distribution::Binomial, Link::Logit),
     (Distribution::Binomial, Link::Probit),
     (Distribution::Binomial, Link::Cloglog),
     (Distribution::Poisson, Link::Log),
     (Distribution::Gamma, Link::Log),
+    (Distribution::Gamma, Link::Inverse),
+    (Distribution::Negbin, Link::Log),
+    (Distribution::Tweedie, Link::Log),
 ];
 
 impl Family {
@@ -75,9 +91,33 @@ impl Family {
         self.link
     }
 
+    /// θ for the negative binomial, or Tweedie's power. With no θ, a fit estimates it.
+    pub fn shape(&self) -> Option<f64> {
+        self.shape
+    }
+
+    /// Fixes θ or the power.
+    pub fn with_shape(self, shape: f64) -> Result<Self> {
+        match self.distribution {
+            Distribution::Negbin if !(shape > 0.0 && shape.is_finite()) => {
+                Err(Error::input("theta", format!("is {shape}, but must be a positive number")))
+            }
+            Distribution::Tweedie if !(shape > 1.0 && shape < 2.0) => {
+                Err(Error::input("power", format!("is {shape}, but must be above 1 and below 2")))
+            }
+            Distribution::Negbin | Distribution::Tweedie => Ok(Self { shape: Some(shape), ..self }),
+            other => Err(Error::input(other.to_string(), "has no theta or power")),
+        }
+    }
+
     /// Whether the scale φ is fixed at 1.
     pub fn has_known_scale(&self) -> bool {
-        matches!(self.distribution, Distribution::Binomial | Distribution::Poisson)
+        matches!(self.distribution, Distribution::Binomial | Distribution::Poisson | Distribution::Negbin)
+    }
+
+    /// Whether θ or the power is wanted, but not fixed.
+    pub(crate) fn lacks_shape(&self) -> bool {
+        self.shape.is_none() && matches!(self.distribution, Distribution::Negbin | Distribution::Tweedie)
     }
 
     fn named(name: &str, link: Option<&str>) -> Result<Self> {
@@ -86,11 +126,11 @@ impl Family {
         if pairs.is_empty() {
             return Err(Error::input(
                 name,
-                "is not a supported family: use gaussian, binomial, poisson or gamma",
+                "is not a supported family: use gaussian, binomial, poisson, gamma, negbin or tweedie",
             ));
         }
         let pair = pairs.iter().find(|pair| link.is_none_or(|link| same(&pair.1, link)));
-        pair.map(|&(distribution, link)| Self { distribution, link }).ok_or_else(|| {
+        pair.map(|&(distribution, link)| Self { distribution, link, shape: None }).ok_or_else(|| {
             let links = pairs.iter().map(|pair| pair.1.to_string()).collect::<Vec<_>>().join(", ");
             Error::input(
                 link.unwrap_or_default(),
@@ -102,7 +142,19 @@ impl Family {
     /// Readies a source that includes `family.cuh`.
     pub(super) fn define(&self, source: Source) -> Source {
         let number = FAMILIES.iter().position(|&pair| pair == (self.distribution, self.link));
-        source.define("FAMILY", number.expect("a family is made only from the table"))
+        let source = source.define("FAMILY", number.expect("a family is made only from the table"));
+        source.define_as("FIXED_SHAPE", format!("{:e}", self.shape.unwrap_or(0.0)))
+    }
+
+    /// Adds the ports of the response. A `shape` takes the place of the family's own.
+    pub(super) fn response(&self, signature: Signature) -> Signature {
+        let shape = if self.lacks_shape() { "f64[fits]" } else { "f64[fits]?" };
+        signature.reads("y", "f64[fits, n]").reads("weights", "f64[fits, n]?").reads("shape", shape)
+    }
+
+    /// The family of one fit.
+    pub(super) fn of(&self, call: &CpuCall<'_>, fit: usize) -> Self {
+        Self { shape: call.optional("shape").map(|shapes| shapes[fit]).or(self.shape), ..*self }
     }
 }
 
@@ -111,7 +163,10 @@ impl FromStr for Family {
 
     fn from_str(text: &str) -> Result<Self> {
         let parts = text.trim_end().strip_suffix(')').and_then(|text| text.split_once('('));
-        parts.map_or_else(|| Self::named(text, None), |(name, link)| Self::named(name, Some(link)))
+        let (name, inside) = parts.unwrap_or((text, ""));
+        let (link, last) = inside.rsplit_once(',').unwrap_or(("", inside));
+        let named = |link: &str| Self::named(name, Some(link).filter(|link| !link.trim().is_empty()));
+        last.trim().parse().map_or_else(|_| named(inside), |shape| named(link)?.with_shape(shape))
     }
 }
 
@@ -131,7 +186,8 @@ impl From<Family> for String {
 
 impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}({})", self.distribution, self.link)
+        let shape = self.shape.map_or(String::new(), |shape| format!(", {shape}"));
+        write!(f, "{}({}{shape})", self.distribution, self.link)
     }
 }
 

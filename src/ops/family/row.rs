@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Distribution, Family, Link};
 
-/// Binomial and Poisson weights stop here, so that separated data leave the Hessian definite.
+/// Weights that can vanish stop here, so that separated data leave the Hessian definite.
 const LEAST_WEIGHT: f64 = 1e-10;
 
 /// The weights W in XᵀWX. `family.cuh` numbers them in this order.
@@ -47,6 +47,7 @@ impl Family {
             Link::Logit => 1.0 / (1.0 + (-eta).exp()),
             Link::Probit => 0.5 * libm::erfc(-eta * FRAC_1_SQRT_2),
             Link::Cloglog => -(-eta.exp()).exp_m1(),
+            Link::Inverse => eta.recip(),
         }
     }
 
@@ -67,6 +68,45 @@ impl Family {
         match self.distribution {
             Distribution::Gaussian => {
                 Row { deviance: (y - eta).powi(2), score: y - eta, observed: 1.0, fisher: 1.0, slope: 0.0 }
+            }
+            Distribution::Gamma if self.link == Link::Inverse => {
+                let (excess, mu) = (y * eta - 1.0, eta.recip());
+                let (deviance, weight) = (2.0 * (excess - (y * eta).ln()), mu * mu);
+                Row {
+                    deviance,
+                    score: -excess * mu,
+                    observed: weight,
+                    fisher: weight,
+                    slope: -2.0 * weight * mu,
+                }
+            }
+            Distribution::Negbin => {
+                let (theta, mu) = (self.shape.unwrap_or(f64::NAN), eta.exp());
+                let (share, rest, gap) = (mu / (mu + theta), theta / (mu + theta), (y - mu) / (mu + theta));
+                let log_ratio = if gap > -0.5 { gap.ln_1p() } else { ((y + theta) / (mu + theta)).ln() };
+                let own = if y == 0.0 { 0.0 } else { y * (y.ln() - eta) };
+                let (deviance, observed) =
+                    (2.0 * (own - (y + theta) * log_ratio), (y + theta) * share * rest);
+                Row {
+                    deviance,
+                    score: theta * gap,
+                    observed,
+                    fisher: theta * share,
+                    slope: observed * (rest - share),
+                }
+                .floored(prior)
+            }
+            Distribution::Tweedie => {
+                let [down, up] = [1.0, 2.0].map(|whole| whole - self.shape.unwrap_or(f64::NAN));
+                let (falling, rising, z) = (y * (down * eta).exp(), (up * eta).exp(), eta - y.ln());
+                let half = match y {
+                    0.0 => rising / up,
+                    _ => y.powf(up) * ((up * z).exp_m1() / up - (down * z).exp_m1() / down),
+                };
+                let (observed, slope) =
+                    (up * rising - down * falling, up * up * rising - down * down * falling);
+                Row { deviance: 2.0 * half, score: falling - rising, observed, fisher: rising, slope }
+                    .floored(prior)
             }
             Distribution::Gamma => {
                 let z = y.ln() - eta;
@@ -90,12 +130,14 @@ impl Family {
 
     /// The terms of Pearson's statistic, (y − μ)² / V, and of Fletcher's correction, (y − μ) V′ / V.
     pub(crate) fn residuals(&self, y: f64, eta: f64) -> [f64; 2] {
-        let mu = self.mean(eta);
+        let (mu, shape) = (self.mean(eta), self.shape.unwrap_or(f64::NAN));
         let (variance, derivative) = match self.distribution {
             Distribution::Gaussian => (1.0, 0.0),
             Distribution::Binomial => ((mu * (1.0 - mu)).max(f64::MIN_POSITIVE), 1.0 - 2.0 * mu),
             Distribution::Poisson => (mu.max(f64::MIN_POSITIVE), 1.0),
             Distribution::Gamma => (mu * mu, 2.0 * mu),
+            Distribution::Negbin => ((mu + mu * mu / shape).max(f64::MIN_POSITIVE), 1.0 + 2.0 * mu / shape),
+            Distribution::Tweedie => (mu.powf(shape).max(f64::MIN_POSITIVE), shape * mu.powf(shape - 1.0)),
         };
         [(y - mu).powi(2) / variance, (y - mu) * derivative / variance]
     }
@@ -105,7 +147,9 @@ impl Family {
         let share = (prior * y + 0.5) / (prior + 1.0);
         match (self.distribution, self.link) {
             (_, Link::Identity) => y,
-            (Distribution::Poisson, Link::Log) => (y + 0.1 / prior.max(1.0)).ln(),
+            (_, Link::Inverse) => y.recip(),
+            (Distribution::Poisson | Distribution::Negbin, _) => (y + 0.1 / prior.max(1.0)).ln(),
+            (Distribution::Tweedie, _) if y == 0.0 => 0.1f64.ln(),
             (_, Link::Log) => y.ln(),
             (_, Link::Logit) => (share / (1.0 - share)).ln(),
             (_, Link::Probit) => (share / (1.0 - share)).ln() / 1.8,
@@ -173,13 +217,14 @@ mod tests {
     use super::*;
 
     fn families() -> impl Iterator<Item = Family> {
-        FAMILIES.into_iter().map(|(distribution, link)| Family { distribution, link })
+        FAMILIES.into_iter().map(|(distribution, link)| Family { distribution, link, shape: Some(1.3) })
     }
 
     #[test]
     fn each_quantity_is_the_derivative_of_the_one_before() {
         for family in families() {
             for (y, eta) in [(0.3, -9.0), (0.3, -1.2), (1.0, 0.4), (0.8, 2.0), (0.5, 8.0)] {
+                let eta = if family.link == Link::Inverse { f64::abs(eta) } else { eta };
                 let [below, at, above] = [-1e-5, 0.0, 1e-5].map(|step| family.row(y, 1.0, eta + step));
                 let agrees = |part: fn(&Row) -> f64, want: f64| {
                     let got = (part(&above) - part(&below)) / 2e-5;

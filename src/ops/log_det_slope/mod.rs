@@ -29,10 +29,8 @@ fn chunks(shapes: &Shapes) -> Chunks {
 
 impl Op for LogDetSlope {
     fn signature(&self) -> Signature {
-        Signature::new()
-            .reads("x", "design[n, q]")
-            .reads("y", "f64[fits, n]")
-            .reads("weights", "f64[fits, n]?")
+        self.family
+            .response(Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads("beta", "f64[fits, q]")
             .reads("leverage", "f64[fits, n]")
@@ -52,6 +50,7 @@ impl Op for LogDetSlope {
         let ([n, q], chunks) = (call.dims(["n", "q"]), chunks(&call));
         let (offset, slope, workspace) = (call.optional("offset"), call.write("slope"), call.workspace());
         for fit in call.active_fits() {
+            let family = self.family.of(&call, fit);
             let [y, leverage] = ["y", "leverage"].map(|port| of(call.read::<f64>(port), fit, n));
             let (beta, priors) =
                 (of(call.read("beta"), fit, q), call.optional("weights").map(|w| of(w, fit, n)));
@@ -61,7 +60,7 @@ impl Op for LogDetSlope {
                 for (value, row) in values.iter_mut().zip(rows) {
                     *value = match priors.map_or(1.0, |priors| priors[row]) {
                         0.0 => 0.0,
-                        prior => prior * leverage[row] * self.family.row(y[row], prior, *value).slope,
+                        prior => prior * leverage[row] * family.row(y[row], prior, *value).slope,
                     };
                 }
                 tile.add_transposed(values, sums);
@@ -75,8 +74,9 @@ impl Op for LogDetSlope {
         let mut sweep =
             Sweep::new("log-det-slope", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
         sweep.source = self.family.define(sweep.source);
-        let rows =
-            sweep.launch("slope_rows").args(["x", "y", "weights", "offset", "beta", "leverage", "active"]);
+        let rows = sweep
+            .launch("slope_rows")
+            .args(["x", "y", "weights", "shape", "offset", "beta", "leverage", "active"]);
         let total = sweep.source.launch("slope_total", [q.div_ceil(32), 1, fits], 4 * THREADS);
         let total = total.args([Arg::Workspace(0)]).args(["active", "slope"]).args([sweep.blocks]);
         Some(Kernels::new([rows.args([Arg::Workspace(0)]).args([n]), total], fits * sweep.blocks * q))

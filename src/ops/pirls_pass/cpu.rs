@@ -22,13 +22,14 @@ pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
     for fit in call.active_fits() {
         let (y, beta) = (of(call.read("y"), fit, n), of(call.read("beta"), fit, q));
         let priors = call.optional("weights").map(|weights| of(weights, fit, n));
+        let family = pass.family.of(&call, fit);
         let totals = chunks.sum(x, workspace, |tile, rows, sums| {
             let (mut eta, mut scores, mut weights) = ([0.0; ROWS], [0.0; ROWS], [0.0; ROWS]);
             let (count, mut tile_deviance) = (rows.len(), 0.0);
             predict(tile, rows.clone(), beta, offset, &mut eta[..count]);
             for (i, row) in rows.enumerate() {
                 let prior = priors.map_or(1.0, |priors| priors[row]);
-                let [deviance, score, weight] = pass.family.terms(pass.weighting, y[row], prior, eta[i]);
+                let [deviance, score, weight] = family.terms(pass.weighting, y[row], prior, eta[i]);
                 (tile_deviance, scores[i], weights[i]) = (tile_deviance + deviance, score, weight);
             }
             let (gram, rest) = sums.split_at_mut(q * q);

@@ -46,8 +46,9 @@ fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let sums = Sums::new(&mut scratch, [fits, q], blocks, blocks);
     let launch =
         source.launch("fused_pass", [blocks, 1, fits], 32 * warps).shared_bytes(stages * stage(rows));
-    let launch =
-        launch.args(["x", "y", "weights", "offset", "beta", "active"]).args([sums.grams, sums.vectors]);
+    let launch = launch
+        .args(["x", "y", "weights", "shape", "offset", "beta", "active"])
+        .args([sums.grams, sums.vectors]);
     scratch.kernels([
         launch.args([n, pass.weighting as usize]),
         sums.finish("active".into(), RESULTS.map(Into::into)),
@@ -63,7 +64,7 @@ fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let (sums, row_weights) =
         (Sums::new(&mut scratch, [fits, q], gram.parts, sweep.blocks), scratch.take(fits * n));
 
-    let weigh = sweep.launch("weigh_rows").args(["x", "y", "weights", "offset", "beta", "active"]);
+    let weigh = sweep.launch("weigh_rows").args(["x", "y", "weights", "shape", "offset", "beta", "active"]);
     let weigh = weigh.args([row_weights, sums.vectors]).args([n, pass.weighting as usize]);
     let gram = gram.launch(["x".into(), NULL], [row_weights, NULL, NULL], ["active".into(), sums.grams], 0);
     scratch.kernels([weigh, gram, sums.finish("active".into(), RESULTS.map(Into::into))])

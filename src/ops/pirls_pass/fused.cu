@@ -98,8 +98,8 @@ void sum_block(const double* x, i64 n, int team, int top, int left, double* gram
 }
 
 KERNEL __launch_bounds__(ALL, TOGETHER)
-    fused_pass(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
-               const u8* active, double* grams, double* vectors, i64 n, Weights weighting) {
+    fused_pass(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
+               const double* beta, const u8* active, double* grams, double* vectors, i64 n, Weights weighting) {
     static_assert(TEAMS == 1 || TRIANGLE + Q <= STAGES * Rows::SIZE);
     __shared__ double own_beta[32 * SIDE];
     const i64 fit = blockIdx.z, part = fit * gridDim.x + blockIdx.x;
@@ -112,7 +112,7 @@ KERNEL __launch_bounds__(ALL, TOGETHER)
     // The blocks below the diagonal come first, which spreads the work evenly over the tensor cores.
     constexpr int BELOW = PAIRS - SIDE;
     const int down = pair < 1 ? 1 : pair < 3 ? 2 : 3;
-    if (pair >= PAIRS) link_rows(x, {y, weights, offset, n}, own_beta, weighting, vector + Q);
+    if (pair >= PAIRS) link_rows(x, {y, weights, shape, offset, n}, own_beta, weighting, vector + Q);
     else if (pair >= BELOW) sum_block<true>(x, n, team, 32 * (pair - BELOW), 32 * (pair - BELOW), gram, vector);
     else sum_block<false>(x, n, team, 32 * down, 32 * (pair - down * (down - 1) / 2), gram, vector);
 }

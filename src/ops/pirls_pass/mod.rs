@@ -24,10 +24,8 @@ pub struct PirlsPass {
 
 impl Op for PirlsPass {
     fn signature(&self) -> Signature {
-        Signature::new()
-            .reads("x", "design[n, q]")
-            .reads("y", "f64[fits, n]")
-            .reads("weights", "f64[fits, n]?")
+        self.family
+            .response(Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads("beta", "f64[fits, q]")
             .reads("active", "u8[fits]?")

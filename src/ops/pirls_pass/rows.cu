@@ -3,11 +3,11 @@
 #include "sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS)
-    weigh_rows(const double* x, const double* y, const double* weights, const double* offset, const double* beta,
-               const u8* active, double* row_weights, double* vectors, i64 n, Weights weighting) {
+    weigh_rows(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
+               const double* beta, const u8* active, double* row_weights, double* vectors, i64 n, Weights weighting) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
-    const Response response{y, weights, offset, n};
+    const Response response{y, weights, shape, offset, n};
     double *vector = vectors + (fit * gridDim.x + blockIdx.x) * (Q + 1), deviance = 0;
     sweep(x, n, beta + fit * Q, vector, [&](i64 row, double product) {
         const Terms terms = response[row].terms(weighting, product);

@@ -24,9 +24,8 @@ pub struct ResidualSums {
 
 impl Op for ResidualSums {
     fn signature(&self) -> Signature {
-        Signature::new()
-            .reads("y", "f64[fits, n]")
-            .reads("weights", "f64[fits, n]?")
+        self.family
+            .response(Signature::new())
             .reads("eta", "f64[fits, n]")
             .reads("active", "u8[fits]?")
             .combines("sums", "f64[fits, 2]", Combine::Sum)
@@ -41,12 +40,13 @@ impl Op for ResidualSums {
             (call.dims(["n"]), call.write("sums"), call.workspace().as_chunks_mut().0);
         let add = |a: [f64; 2], b: [f64; 2]| [a[0] + b[0], a[1] + b[1]];
         for fit in call.active_fits() {
+            let family = self.family.of(&call, fit);
             let [y, eta] = ["y", "eta"].map(|port| of(call.read::<f64>(port), fit, n));
             let priors = call.optional("weights").map(|weights| of(weights, fit, n));
             let terms = |row: usize| match priors.map_or(1.0, |priors| priors[row]) {
                 0.0 => [0.0; 2],
                 prior => {
-                    let [pearson, skew] = self.family.residuals(y[row], eta[row]);
+                    let [pearson, skew] = family.residuals(y[row], eta[row]);
                     [prior * pearson, skew]
                 }
             };
@@ -61,8 +61,9 @@ impl Op for ResidualSums {
         let [fits, n] = shapes.dims(["fits", "n"]);
         let (source, parts) =
             (self.family.define(source("residual-sums", include_str!("kernel.cu"))), n.div_ceil(CHUNK));
-        let rows =
-            source.launch("residual_rows", [parts, 1, fits], THREADS).args(["y", "weights", "eta", "active"]);
+        let rows = source
+            .launch("residual_rows", [parts, 1, fits], THREADS)
+            .args(["y", "weights", "shape", "eta", "active"]);
         let total = source.launch("residual_total", [1, 1, fits], THREADS).args([Arg::Workspace(0)]);
         let launches =
             [rows.args([Arg::Workspace(0)]).args([n]), total.args(["active", "sums"]).args([parts])];

@@ -10,8 +10,8 @@ KERNEL lay_out_steps(const double* beta, const double* step, const double* lengt
 
 // Each thread keeps to one candidate, and so to one sum.
 KERNEL __launch_bounds__(ROWS)
-    sum_deviances(const double* x, const double* y, const double* weights, const double* offset, const u8* active,
-                  const double* candidates, double* partials, i64 n, i64 count) {
+    sum_deviances(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
+                  const u8* active, const double* candidates, double* partials, i64 n, i64 count) {
     extern __shared__ __align__(16) double shared[];
     __shared__ Observation observations[ROWS];
     const i64 fit = blockIdx.z, first = blockIdx.x * (i64)VECTORS;
@@ -22,7 +22,7 @@ KERNEL __launch_bounds__(ROWS)
     double sum = 0;
     for (i64 row0 = blockIdx.y * (i64)ROWS; row0 < n; row0 += gridDim.y * (i64)ROWS) {
         __syncthreads();
-        observations[threadIdx.x] = Response{y, weights, offset, n}[row0 + threadIdx.x];
+        observations[threadIdx.x] = Response{y, weights, shape, offset, n}[row0 + threadIdx.x];
         scores.find(x, n, row0, candidates + (fit * count + first) * Q, own_count);
         #pragma unroll 2
         for (int row = group < groups ? group : ROWS; row < ROWS; row += groups)

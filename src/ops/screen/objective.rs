@@ -36,10 +36,9 @@ fn chunks(shapes: &Shapes) -> Chunks {
 
 impl<const STEPS: bool> Op for Objective<STEPS> {
     fn signature(&self) -> Signature {
-        let rows = Signature::new()
-            .reads("x", "design[n, q]")
-            .reads("y", "f64[fits, n]")
-            .reads("weights", "f64[fits, n]?")
+        let rows = self
+            .family
+            .response(Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads("penalty", "f64[fits, q, q]?")
             .reads("active", "u8[fits]?");
@@ -70,6 +69,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
         let (objectives, offset) = (call.write::<f64>("objective"), call.optional::<f64>("offset"));
         let (workspace, candidates) = call.workspace().split_at_mut(chunks.workspace());
         for fit in call.active_fits() {
+            let family = self.family.of(&call, fit);
             if STEPS {
                 let ([beta, step], lengths) = (
                     ["beta", "step"].map(|port| of(call.read::<f64>(port), fit, q)),
@@ -105,7 +105,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
                                 priors.map_or(1.0, |priors| priors[row]),
                                 eta + offset.map_or(0.0, |offset| offset[row]),
                             );
-                            self.family.terms(Weights::Observed, y[row], prior, eta)[0]
+                            family.terms(Weights::Observed, y[row], prior, eta)[0]
                         };
                         *sum += rows.clone().zip(etas).map(deviance).sum::<f64>();
                     }
@@ -147,10 +147,14 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
             "objective",
         ]);
         let sum = scoring(source, "sum_deviances", [c.div_ceil(width), parts, fits], width);
-        Some(scratch.kernels([
-            lay_out.args(["beta", "step", "lengths"]).args([candidates, c.into()]),
-            sum.args(["x", "y", "weights", "offset", "active"]).args([candidates, partials]).args([n, c]),
-            finish.args([candidates, partials, parts.into()]),
-        ]))
+        Some(
+            scratch.kernels([
+                lay_out.args(["beta", "step", "lengths"]).args([candidates, c.into()]),
+                sum.args(["x", "y", "weights", "shape", "offset", "active"])
+                    .args([candidates, partials])
+                    .args([n, c]),
+                finish.args([candidates, partials, parts.into()]),
+            ]),
+        )
     }
 }

@@ -33,7 +33,7 @@ KERNEL judge(i64 p, const double* trial, const double* objective, double* beta, 
 }
 
 KERNEL newton_test(i64 p, const double* descent, const double* hessian, const double* step, double* beta, double* best,
-                   u8* searching, u8* halving, u8* converged, i64* iterations, double tolerance) {
+                   u8* searching, u8* halving, u8* converged, i64* iterations, double tolerance, i64 k) {
     const i64 fit = blockIdx.z;
     if (!searching[fit]) return;
     const double size = fabs(best[fit]);
@@ -42,7 +42,7 @@ KERNEL newton_test(i64 p, const double* descent, const double* hessian, const do
     EACH_COEFFICIENT(i) {
         const double error = 4 * EPSILON * beta[i];
         fall += descent[i] * step[i];
-        rounding += fabs(hessian[i * p + i - fit * p]) * error * error;
+        if (i - fit * p < k) rounding += fabs(hessian[fit * k * k + (i - fit * p) * (k + 1)]) * error * error;
     }
     fall = block_sum(fall);
     rounding = block_sum(rounding);

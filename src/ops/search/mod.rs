@@ -128,7 +128,8 @@ impl Op for NewtonTest {
     fn signature(&self) -> Signature {
         Signature::new()
             .reads("descent", "f64[fits, p]")
-            .reads("hessian", "f64[fits, p, p]")
+            // Only to judge rounding by, so that of the first k unknowns will do.
+            .reads("hessian", "f64[fits, k, k]")
             .reads("step", "f64[fits, p]")
             .updates("beta", "f64[fits, p]")
             .updates("best", "f64[fits]")
@@ -139,17 +140,18 @@ impl Op for NewtonTest {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], iterations) = (call.dims(["p"]), call.write::<i64>("iterations"));
+        let ([p, k], iterations) = (call.dims(["p", "k"]), call.write::<i64>("iterations"));
         let [betas, best] = ["beta", "best"].map(|port| call.write::<f64>(port));
         let [searching, halving, converged] =
             ["searching", "halving", "converged"].map(|port| call.write::<u8>(port));
         for (fit, searching) in searching.iter_mut().enumerate().filter(|(_, searching)| **searching != 0) {
             let (beta, step) = (of_mut(betas, fit, p), of(call.read("step"), fit, p));
-            let (hessian, size) = (of(call.read::<f64>("hessian"), fit, p * p), best[fit].abs());
+            let (hessian, size) = (of(call.read::<f64>("hessian"), fit, k * k), best[fit].abs());
             let fall = dot(of(call.read("descent"), fit, p), step);
             // What an error of a few ulps in β does to the objective.
-            let rounding: f64 =
-                (0..p).map(|i| hessian[i * p + i].abs() * (4.0 * f64::EPSILON * beta[i]).powi(2)).sum();
+            let rounding: f64 = (0..k.min(p))
+                .map(|i| hessian[i * k + i].abs() * (4.0 * f64::EPSILON * beta[i]).powi(2))
+                .sum();
             let sound = halving[fit] == 0 && (fall + size).is_finite();
             let done = sound && fall <= self.tolerance * size + rounding + (rounding * size).sqrt();
             if done {
@@ -165,6 +167,6 @@ impl Op for NewtonTest {
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
         let ports =
             ["descent", "hessian", "step", "beta", "best", "searching", "halving", "converged", "iterations"];
-        Some(by_fit("newton_test", shapes, ports).args([self.tolerance]).into())
+        Some(by_fit("newton_test", shapes, ports).args([self.tolerance]).args(shapes.dims(["k"])).into())
     }
 }
