@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! table ─ model ─▶ design ─ fit ─▶ inputs ─┐
-//! graphs/*.toml or builder ─▶ Graph ─ plan ─▶ Plan ─ engine ─▶ outputs, report
+//! graphs/*.toml or builder ─▶ Graph ─ plan ─▶ Plan ─ engine ─▶ outputs, report, trace
 //! ```
 //!
 //! To fit a GAM, start at [`fit::fit`]. To run graphs from a loop of your own, start at [`Engine`]
-//! and [`graph::Graph`]. To add an operation, implement [`graph::Op`].
+//! and [`graph::Graph`]. To add an operation, implement [`graph::Op`]. To see where the time went, start at
+//! [`trace::Recorder`].
 
 pub mod design;
 pub mod device;
@@ -20,6 +21,7 @@ mod npy;
 pub mod ops;
 pub mod plan;
 pub mod table;
+pub mod trace;
 mod value;
 
 /// The version of cudarc whose streams and slices the engine accepts.

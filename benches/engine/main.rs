@@ -1,28 +1,21 @@
-//! The engine's own costs: `cargo bench --bench engine [planning] [chain] [streams] [tracing]`.
+//! The engine's own costs: `cargo bench --bench engine [planning] [chain] [streams] [tracing] [timing]`.
 //!
 //! Only `planning` runs without a GPU. Each result is verified before it is timed, and the benchmark
 //! exits 1 if one misses its target.
 
 mod by_hand;
+mod traces;
 
-use std::{
-    error::Error,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Instant,
-};
+use std::{error::Error, time::Instant};
 
 use fitgraph::{
     Engine, GpuMode, Inputs, Resident, block_on,
     device::{GpuSpec, Source},
     engine::Executor,
-    fit::{Options, fit},
     graph::{CpuCall, Graph, Kernels, Library, Op, Shapes, Signature, Step},
-    model::Model,
     plan::Target,
-    table::Table,
 };
 use ndarray::{Array1, Array2, Array3};
-use tracing_subscriber::{Layer, filter::dynamic_filter_fn, fmt::format::FmtSpan, layer::SubscriberExt};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -49,7 +42,8 @@ fn main() -> Result<()> {
         ("planning", planning as fn() -> Result<bool>),
         ("chain", chain),
         ("streams", streams),
-        ("tracing", spans),
+        ("tracing", traces::cost),
+        ("timing", traces::accuracy),
     ];
     let mut missed = Vec::new();
     for (name, part) in
@@ -205,40 +199,4 @@ fn streams() -> Result<bool> {
     );
     met &= together < in_turn;
     Ok(met)
-}
-
-/// A whole fit with every span and event formatted, and with none.
-fn spans() -> Result<bool> {
-    static ON: AtomicBool = AtomicBool::new(false);
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::sink).with_span_events(FmtSpan::CLOSE);
-    let layer = format.with_filter(dynamic_filter_fn(|_, _| ON.load(Relaxed)));
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
-
-    let (mut rng, n) = (fastrand::Rng::with_seed(1), 500_000);
-    let x = Array2::from_shape_simple_fn((14, n), || rng.f64());
-    let y = (0..n).map(|i| f64::from(rng.f64() < 0.3 + 0.2 * (6.0 * x[[0, i]]).sin() * x[[1, i]]));
-    let table = (0..14).try_fold(Table::new().with_numbers("y", y)?, |table, j| {
-        table.with_numbers(&format!("x{j}"), x.row(j).to_vec())
-    })?;
-    let formula =
-        (0..14).fold("y ~ 1".to_owned(), |formula, j| format!("{formula} + s(x{j}, bs='cr', k=14)"));
-    let (model, engine) = (
-        Model::from_formula(&table, &formula.parse()?, "binomial".parse()?, None)?,
-        engine(Executor::Graph, 8)?,
-    );
-    let [off, on] = medians(|which| {
-        ON.store(which == 1, Relaxed);
-        if block_on(fit(&engine, &model, &Options::default()))?.converged {
-            Ok(())
-        } else {
-            Err("the fit did not converge".into())
-        }
-    })?;
-    println!(
-        "A fit of 500,000 rows: {:.1} ms, and {:.1} ms with spans, {:+.1}% (target: 3)",
-        off * 1e3,
-        on * 1e3,
-        100.0 * (on / off - 1.0)
-    );
-    Ok(on < 1.03 * off)
 }

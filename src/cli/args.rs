@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 use fitgraph::{Engine, Error, GpuMode, Result, engine::Builder};
 
+use crate::recording::Recording;
+
 /// Fit generalised additive models on the CPU or a GPU.
 #[derive(Parser)]
 #[command(name = "fitgraph", version, after_help = EXITS)]
@@ -19,6 +21,8 @@ pub enum Command {
     Plan(Plan),
     /// List the CPU and the GPUs, with their measured rates.
     Devices(Devices),
+    /// Say where a trace's time went, convert it, or compare it with another.
+    Trace(crate::trace::Args),
 }
 
 const EXITS: &str = "Exit codes: 0 done, 2 bad usage or input, 3 the GPU was required and could not be used, \
@@ -87,7 +91,7 @@ pub struct Devices {
     pub compute: Compute,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Compute {
     /// auto, required (or force), or off.
     #[arg(long, value_name = "MODE", env = "FITGRAPH_GPU", default_value = "auto")]
@@ -104,12 +108,17 @@ pub struct Compute {
     /// The folder for compiled kernels and measured rates [default: fitgraph in your cache folder].
     #[arg(long, value_name = "DIR", env = "FITGRAPH_CACHE")]
     cache: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub recording: Recording,
 }
 
 impl Compute {
     /// All settings but the device.
     pub fn settings(&self) -> Builder {
-        let builder = Engine::builder(self.gpu).threads(self.threads.unwrap_or(0).into());
+        let builder = Engine::builder(self.gpu)
+            .threads(self.threads.unwrap_or(0).into())
+            .recorder(self.recording.recorder());
         if self.cache.is_some() { builder.cache(self.cache.clone()) } else { builder }
     }
 

@@ -5,6 +5,8 @@ mod data;
 mod devices;
 mod fit;
 mod graphs;
+mod recording;
+mod trace;
 
 use std::{
     io::{self, Write},
@@ -13,7 +15,8 @@ use std::{
 
 use args::Command;
 use clap::Parser;
-use fitgraph::{Error, block_on};
+use fitgraph::Error;
+use recording::traced;
 
 /// Why a command failed, and its exit code.
 struct Failure(u8, String);
@@ -45,10 +48,11 @@ impl From<io::Error> for Failure {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Fit(args) => block_on(fit::run(args)),
-        Command::Run(args) => block_on(graphs::run(args)),
-        Command::Plan(args) => block_on(graphs::plan(args)),
-        Command::Devices(args) => block_on(devices::run(args)),
+        Command::Fit(args) => traced(args.compute.clone(), fit::run(args)),
+        Command::Run(args) => traced(args.job.compute.clone(), graphs::run(args)),
+        Command::Plan(args) => traced(args.job.compute.clone(), graphs::plan(args)),
+        Command::Devices(args) => traced(args.compute.clone(), devices::run(args)),
+        Command::Trace(args) => trace::run(args),
     };
     result.map_or_else(
         |Failure(code, message)| {

@@ -9,6 +9,8 @@ pub(crate) mod simd;
 
 use std::{
     any::Any,
+    fs::File,
+    io::{BufRead, BufReader},
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -36,6 +38,12 @@ impl Cpu {
 
     pub fn name(&self) -> String {
         format!("cpu ({} thread{})", self.threads(), if self.threads() == 1 { "" } else { "s" })
+    }
+
+    /// Machines can share a cache folder, and this tells them apart.
+    pub fn model() -> Option<String> {
+        let info = BufReader::new(File::open("/proc/cpuinfo").ok()?);
+        info.lines().map_while(|line| line.ok()).find(|line| line.starts_with("model name"))
     }
 
     pub async fn run<T: Send + 'static>(

@@ -1,16 +1,18 @@
 //! Measures a device by timing a few small graphs on it, and keeps the result on disk.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Inputs, Program, Resident};
+use super::{CACHE_WORK, Engine, Inputs, Program, Resident, ceiling};
 use crate::{
     Result,
     design::{Design, Spline},
-    device::{Cost, GpuSpec, Rates, cuda::Gpu},
+    device::{Cost, Cpu, GpuSpec, Rates, cuda::Gpu},
     graph::{Graph, Step},
+    plan::Plan,
+    trace::{Kind, Label, Lane, Recorder},
 };
 
 /// A CPU or a GPU, with its measured rates.
@@ -44,10 +46,8 @@ impl Engine {
     pub async fn cpu_device(&self) -> Result<Device> {
         let find = || async {
             let name = self.0.cpu.name();
-            let info =
-                self.compute(|| Ok(std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default())).await?;
-            let key =
-                format!("rates of {name}, {:?}", info.lines().find(|line| line.starts_with("model name")));
+            let model = self.compute_as(CACHE_WORK, || Ok(Cpu::model())).await?;
+            let key = format!("rates of {name}, {model:?}");
             if let Some(device) = self.stored(key.clone()).await? {
                 return Ok(device);
             }
@@ -103,14 +103,18 @@ impl Engine {
         let read = move || {
             toml::from_slice::<Device>(&cache.read(&key)?).ok().filter(|device| device.rates.are_sound())
         };
-        self.compute(move || Ok(wanted.then(read).flatten())).await
+        self.compute_as(CACHE_WORK, move || Ok(wanted.then(read).flatten())).await
     }
 
     async fn store(&self, keys: Vec<String>, device: Device) -> Result<Device> {
         let (cache, text) =
             (self.0.settings.cache.clone(), toml::to_string(&device).expect("a device is TOML"));
-        self.compute(move || {
+        let remeasured = self.0.settings.remeasure;
+        self.compute_as(CACHE_WORK, move || {
             keys.iter().for_each(|key| cache.write(key, text.as_bytes()));
+            if remeasured {
+                cache.write(&ceiling::key(&device.name), b"");
+            }
             Ok(device)
         })
         .await
@@ -118,6 +122,8 @@ impl Engine {
 
     /// Replaces those of `rates` that the device has.
     async fn measure(&self, on_gpu: bool, mut rates: Rates) -> Result<Rates> {
+        let label = || Label::new(Kind::StartUp, if on_gpu { "measure the GPU" } else { "measure the CPU" });
+        let _span = self.recorder().open(|| (Lane { device: Some(0), name: "calibration".into() }, label()));
         let time = async |graph: Graph, inputs: Inputs| self.time(on_gpu, &graph, inputs).await;
         let chain = |nodes: usize| {
             let fill = Step::op("fill").writes(["to = out"]);
@@ -158,18 +164,28 @@ impl Engine {
 
     /// The best of a few runs, and the cost of the graph's first node.
     async fn time(&self, on_gpu: bool, graph: &Graph, inputs: Inputs) -> Result<(f64, Cost, Program)> {
-        let (plan, gpu) = match on_gpu {
-            true => self.plan_for_gpu(graph, &inputs, "calibration".into()).await?,
-            false => (self.plan_for_cpu(graph, &inputs, "calibration".into()).await?, None),
-        };
+        let (plan, gpu) = self.plan_to_measure(on_gpu, graph, &inputs).await?;
         let (cost, mut best) = (plan.nodes[0].cost, f64::INFINITY);
-        let program = Program::new(self, plan, gpu, inputs, Instant::now()).await?;
+        // Its nodes are none of the user's work, so they are not traced.
+        let program = Program::new(self, &Recorder::default(), plan, gpu, inputs, Instant::now()).await?;
         for _ in 0..4 {
             let started = Instant::now();
             program.run(Inputs::new()).await?;
             best = best.min(started.elapsed().as_secs_f64());
         }
         Ok((best, cost, program))
+    }
+
+    pub(super) async fn plan_to_measure(
+        &self,
+        on_gpu: bool,
+        graph: &Graph,
+        inputs: &Inputs,
+    ) -> Result<(Plan, Option<Arc<Gpu>>)> {
+        match on_gpu {
+            true => self.plan_for_gpu(graph, inputs, "calibration".into()).await,
+            false => Ok((self.plan_for_cpu(graph, inputs, "calibration".into()).await?, None)),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{
 
 use indexmap::IndexMap;
 
-use super::{Report, lock};
+use super::{Report, lock, tape::Tape};
 use crate::{
     Error, Result,
     device::cuda::Pinned,
@@ -81,13 +81,25 @@ pub(super) struct Control {
     /// By block.
     entries: Vec<u64>,
     watcher: Option<Watcher>,
+    /// If the run is traced.
+    pub tape: Option<Tape>,
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        if let (Some(Tape { fate: Some(fate), .. }), true) =
+            (&mut self.tape, self.flag.cancelled.load(Relaxed))
+        {
+            *fate = "run cancelled";
+        }
+    }
 }
 
 impl Control {
     pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, Leash) {
         let (flag, mut entries) = (Arc::<Flag>::default(), vec![0; contents.0.len() - 1]);
         entries.push(1);
-        (Self { flag: flag.clone(), contents, entries, watcher }, Leash(flag))
+        (Self { flag: flag.clone(), contents, entries, watcher, tape: None }, Leash(flag))
     }
 
     /// Nobody sees the error, since the run's future is gone.
@@ -119,6 +131,11 @@ impl Control {
             (self.entries[block] + 1..=entries).for_each(|trip| watcher(Progress { region, trip }));
         }
         self.entries[block] = entries;
+    }
+
+    /// Notes for the trace that the run has ended well.
+    pub fn succeed(&mut self) {
+        self.tape.iter_mut().for_each(|tape| tape.fate = None);
     }
 
     pub fn count(&self, report: &mut Report) {

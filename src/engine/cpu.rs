@@ -13,13 +13,17 @@ use crate::{
     Error, Result, Value,
     graph::{Access, CpuCall, Role, Slot},
     plan::{Block, Plan, Task, Work},
+    trace::{Held, Recorder},
 };
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
-pub(super) struct Instance(Vec<CacheLine>);
+pub(super) struct Instance {
+    arena: Vec<CacheLine>,
+    _held: Held,
+}
 
 struct Run<'a> {
     plan: &'a Plan,
@@ -30,23 +34,29 @@ struct Run<'a> {
 }
 
 /// Keeps resident data on the host from now on.
-pub(super) fn settle(name: &str, resident: &Resident, reason: &str) -> Result<Value> {
-    match resident.settle(|value| Home::Host(value, reason.into())) {
-        Home::Unplaced(value) | Home::Host(value, _) => Ok(value),
+pub(super) fn settle(name: &str, resident: &Resident, reason: &str, recorder: &Recorder) -> Result<Value> {
+    match resident.settle(|value| at_home(value, reason, recorder)) {
+        Home::Unplaced(value) | Home::Host(value, ..) => Ok(value),
         Home::Device(_) | Home::Lent(_) => {
             Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU"))
         }
     }
 }
 
+fn at_home(value: Value, reason: &str, recorder: &Recorder) -> Home {
+    let held = recorder.hold(0, value.layout().bytes());
+    Home::Host(value, reason.into(), held.into())
+}
+
 impl Instance {
-    pub fn new(plan: &Plan) -> Result<Self> {
+    pub fn new(plan: &Plan, recorder: &Recorder) -> Result<Self> {
+        let _work = recorder.work("allocate");
         let (mut arena, bytes) = (Vec::new(), plan.arena_bytes());
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         arena.try_reserve_exact(lines).map_err(|_| Error::Memory { bytes })?;
         // All ones is a NaN, so an op that skips part of an output is soon found out.
         arena.resize(lines, CacheLine([0xFF; 64]));
-        Ok(Self(arena))
+        Ok(Self { arena, _held: recorder.hold(0, bytes) })
     }
 
     pub fn run(
@@ -55,23 +65,27 @@ impl Instance {
         inputs: &Inputs,
         mut report: Report,
         control: &mut Control,
+        recorder: &Recorder,
     ) -> Result<Outputs> {
         let started = Instant::now();
         let inputs = plan.buffers.iter().map(|buffer| match buffer.role {
             Role::Input => match &inputs.named[&buffer.name].0 {
                 Kind::Host(value) => Ok(Some(value.clone())),
-                Kind::Resident(resident) => settle(&buffer.name, resident, &report.reason).map(Some),
+                Kind::Resident(resident) => {
+                    settle(&buffer.name, resident, &report.reason, recorder).map(Some)
+                }
             },
             _ => Ok(None),
         });
         let inputs = inputs.collect::<Result<_>>()?;
         control.check()?;
-        Run { plan, inputs, arena: cast_slice_mut(&mut self.0), control }.tasks(&plan.body)?;
+        Run { plan, inputs, arena: cast_slice_mut(&mut self.arena), control }
+            .tasks(plan.blocks.len(), &plan.body)?;
         control.count(&mut report);
         report.running = started.elapsed();
-        let arena: &[u8] = cast_slice(&self.0);
+        let arena: &[u8] = cast_slice(&self.arena);
         let kept = plan.kept().map(|(buffer, place)| {
-            let home = Home::Host(Value::from_bytes(&buffer.layout, &arena[place]), report.reason.clone());
+            let home = at_home(Value::from_bytes(&buffer.layout, &arena[place]), &report.reason, recorder);
             (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
         });
         Outputs::collect(plan, arena, kept.collect(), report)
@@ -79,15 +93,17 @@ impl Instance {
 }
 
 impl Run<'_> {
-    fn tasks(&mut self, tasks: &[Task]) -> Result<()> {
-        for task in tasks {
+    fn tasks(&mut self, block: usize, tasks: &[Task]) -> Result<()> {
+        self.stamp(block, None, 0);
+        for (position, task) in tasks.iter().enumerate() {
+            let issued = self.control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
             match &task.work {
                 Work::Node(index) => self.node(*index),
                 Work::Copy { .. } => unreachable!("a plan for the CPU has no copies"),
                 Work::If { flag, body, otherwise } => {
                     self.enter(if self.flag(*flag) { body } else { otherwise })?
                 }
-                Work::While { flag, cap, at_least_once, body } => {
+                Work::While { flag, cap, at_least_once, body, .. } => {
                     let mut trips = 0;
                     while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag)) {
                         self.enter(body)?;
@@ -95,13 +111,22 @@ impl Run<'_> {
                     }
                 }
             }
+            self.stamp(block, Some(position), issued);
         }
         Ok(())
     }
 
+    fn stamp(&mut self, block: usize, task: Option<usize>, issued: u64) {
+        let largest = |id: usize| {
+            let place = self.plan.buffers[id].place.clone().expect("a written buffer has a place");
+            self.arena[place].as_chunks().0.iter().copied().map(f64::from_ne_bytes).fold(f64::NAN, f64::max)
+        };
+        self.control.tape.iter_mut().for_each(|tape| tape.stamp(block, task, issued, largest));
+    }
+
     fn enter(&mut self, block: &Block) -> Result<()> {
         self.control.enter(block.id)?;
-        self.tasks(&block.tasks)
+        self.tasks(block.id, &block.tasks)
     }
 
     fn node(&mut self, index: usize) {

@@ -14,6 +14,7 @@ use crate::{
     design::Structure,
     device::cuda::{Memory, Owned},
     plan::Given,
+    trace::Held,
     value::Layout,
 };
 
@@ -27,7 +28,7 @@ pub struct Resident(Arc<(Layout, Mutex<Home>)>);
 pub(super) enum Home {
     Unplaced(Value),
     /// With the reason why the CPU was chosen.
-    Host(Value, String),
+    Host(Value, String, #[expect(dead_code, reason = "it is only dropped")] Arc<Held>),
     Device(Arc<Owned<Memory>>),
     Lent(Arc<Memory>),
 }

@@ -4,6 +4,7 @@
 //! no particular runtime. Dropping one stops its run before the next trip of a loop, on a device too.
 
 mod calibration;
+mod ceiling;
 mod control;
 mod cpu;
 mod cuda;
@@ -12,7 +13,9 @@ mod outputs;
 mod placement;
 mod program;
 mod report;
+mod script;
 mod settings;
+mod tape;
 
 use std::{
     fmt,
@@ -37,7 +40,11 @@ use crate::{
     device::{Cpu, GpuSpec, cuda::Gpu},
     graph::{Graph, Library},
     plan::{Plan, Target},
+    trace::Recorder,
 };
+
+/// What a trace calls reading and writing stored kernels and rates.
+const CACHE_WORK: &str = "use the cache";
 
 /// A pool of CPU threads and, once one is needed, a GPU. Clones share them.
 ///
@@ -86,17 +93,38 @@ impl Engine {
         &self.0.settings.library
     }
 
+    /// Where to add bands, marks and counters of your own. Unless it was [given](Builder::recorder) one, it is off.
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.settings.recorder
+    }
+
     /// An engine with the same settings, but [`GpuMode::Off`]: somewhere to start again after a fault.
     pub fn without_gpu(&self) -> Result<Self> {
         Builder { mode: GpuMode::Off, ..self.0.settings.clone() }.build()
     }
 
     /// Runs host work on the engine's threads, where rayon calls use them too.
+    ///
+    /// A trace calls it "host work".
     pub async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.cpu.run(work).await
+        self.compute_as("host work", work).await
+    }
+
+    /// The same, under this name in a trace.
+    pub async fn compute_as<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let recorder = self.recorder().clone();
+        let job = move || {
+            let _work = recorder.work(name);
+            work()
+        };
+        self.0.cpu.run(job).await
     }
 
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter.
@@ -133,10 +161,11 @@ impl Engine {
     pub async fn prepare(&self, graph: &Graph, inputs: Inputs, runs: usize) -> Result<Program> {
         let prepare = async {
             let started = std::time::Instant::now();
+            let _band = tape::program_band(self.recorder(), "prepare", graph.name());
             let result = loop {
                 let (plan, gpu) = self.place(graph, &inputs, runs).await?;
                 let (libraries, preferred) = (plan.libraries(), self.0.cuda_libraries.load(Relaxed));
-                match Program::new(self, plan, gpu, inputs.clone(), started).await {
+                match Program::new(self, self.recorder(), plan, gpu, inputs.clone(), started).await {
                     Err(Error::Gpu(GpuError::NoLibrary(missing)))
                         if preferred && libraries.contains(&missing) =>
                     {
@@ -149,7 +178,7 @@ impl Engine {
             match result {
                 Err(Error::Gpu(error)) if self.mode() == GpuMode::Auto && !inputs.are_on_a_gpu() => {
                     let plan = self.plan_for_cpu(graph, &inputs, placement::unusable(&error)).await?;
-                    Program::new(self, plan, None, inputs, started).await
+                    Program::new(self, self.recorder(), plan, None, inputs, started).await
                 }
                 result => result,
             }
@@ -159,12 +188,12 @@ impl Engine {
 
     /// Starts the GPU on first use. A failure is remembered, so the driver is asked once.
     async fn gpu(&self) -> Result<Arc<Gpu>> {
-        let Builder { mode, device, stream, capability, .. } = &self.0.settings;
+        let Builder { mode, device, stream, capability, recorder, .. } = &self.0.settings;
         if *mode == GpuMode::Off {
             return Err(GpuError::NoDevice { ordinal: *device, cause: "the GPU is turned off".into() }.into());
         }
         let start = || async {
-            match Gpu::start(*device, stream.clone(), *capability).await {
+            match Gpu::start(*device, stream.clone(), *capability, recorder.clone()).await {
                 Ok(gpu) => self.note_start(&gpu).await.map(|()| Ok(gpu)),
                 Err(Error::Gpu(error)) => Ok(Err(error)),
                 Err(error) => Err(error),

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Device, Engine, GpuMode, Inputs, cuda, inputs::Home};
+use super::{CACHE_WORK, Device, Engine, GpuMode, Inputs, cuda, inputs::Home};
 use crate::{
     Error, GpuError, Result,
     device::{GpuSpec, Rates, cuda::Gpu},
@@ -43,7 +43,7 @@ impl Engine {
         // This comes first, so that a bad graph is refused in the same words whatever hardware there is.
         let mut on_cpu = self.plan_for_cpu(graph, inputs, "the GPU is turned off".into()).await?;
         let settled = inputs.residents().find_map(|(_, resident)| match resident.home() {
-            Home::Host(_, reason) => Some(reason),
+            Home::Host(_, reason, _) => Some(reason),
             _ => None,
         });
         on_cpu.placement.reason = match (self.mode(), settled) {
@@ -106,7 +106,8 @@ impl Engine {
         plan.placement.rates = rates;
         let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
         let (engine, loading) = (self.clone(), plan.libraries().len() as f64 * LIBRARY_SECONDS);
-        let compiles = self.compute(move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
+        let compiles =
+            self.compute_as(CACHE_WORK, move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
         // NVRTC gains little from more than three threads.
         let compiling = compiles as f64 * rates.compile_seconds / self.0.cpu.threads().min(3) as f64;
         let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds + loading };
@@ -137,6 +138,6 @@ impl Engine {
     /// Plans on the engine's threads, since a large graph takes too long for an async task.
     async fn plan_apart(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
-        self.compute(move || engine.plan(&graph, &inputs, target)).await
+        self.compute_as("plan", move || engine.plan(&graph, &inputs, target)).await
     }
 }

@@ -14,12 +14,15 @@ use super::{
     cpu, cuda,
     inputs::Home,
     lock,
+    script::Script,
+    tape::{Tape, Traced},
 };
 use crate::{
     Error, Result,
     device::cuda::{Gpu, Owned},
     graph::Role,
     plan::Plan,
+    trace::Recorder,
 };
 
 /// A graph that is ready to run, any number of times and concurrently. Clones share it.
@@ -35,6 +38,7 @@ struct Shared {
     inputs: Inputs,
     preparation: Report,
     backend: Backend,
+    traced: Option<Traced>,
 }
 
 enum Backend {
@@ -46,6 +50,7 @@ impl Program {
     /// `started` is when the choice of a device began.
     pub(super) async fn new(
         engine: &Engine,
+        recorder: &Recorder,
         plan: Plan,
         gpu: Option<Arc<Gpu>>,
         inputs: Inputs,
@@ -54,21 +59,34 @@ impl Program {
         check_lent_outputs(&plan, &inputs)?;
         let (reason, devices) = (plan.placement.reason.clone(), vec![plan.placement.device.clone()]);
         let (mut preparation, plan) = (Report { reason, devices, ..Report::default() }, Arc::new(plan));
+        let traced = recorder.log().map(|mut log| {
+            let device = gpu.as_ref().map_or(0, |gpu| log.gpu(gpu.name()));
+            Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, &mut log)) }
+        });
         let backend = if let Some(gpu) = gpu {
             preparation.path = Path::Gpu;
             let pool;
             (pool, preparation) =
-                cuda::Pool::new(engine, gpu, plan.clone(), inputs.clone(), preparation).await?;
+                cuda::Pool::new(engine, gpu, plan.clone(), inputs.clone(), traced.clone(), preparation)
+                    .await?;
             Backend::Gpu(Arc::new(pool))
         } else {
             for (name, resident) in inputs.residents() {
-                cpu::settle(name, resident, &preparation.reason)?;
+                cpu::settle(name, resident, &preparation.reason, engine.recorder())?;
             }
             Backend::Cpu(Arc::default())
         };
         preparation.starting = started.elapsed().saturating_sub(preparation.uploading);
         let contents = Arc::new(Contents::new(&plan));
-        Ok(Self(Arc::new(Shared { engine: engine.clone(), plan, contents, inputs, preparation, backend })))
+        Ok(Self(Arc::new(Shared {
+            engine: engine.clone(),
+            plan,
+            contents,
+            inputs,
+            preparation,
+            backend,
+            traced,
+        })))
     }
 
     /// What each run replays.
@@ -107,13 +125,14 @@ impl Program {
         let span = tracing::debug_span!("run", graph = plan.name);
         match &self.0.backend {
             Backend::Cpu(idle) => {
-                let idle = idle.clone();
-                let run = self.0.engine.compute(move || {
+                let (idle, recorder) = (idle.clone(), self.0.engine.recorder().clone());
+                control.tape = Tape::begin(self.0.traced.as_ref()).await;
+                let run = self.0.engine.0.cpu.run(move || {
                     let spare = lock(&idle).pop();
-                    let mut instance = spare.map_or_else(|| cpu::Instance::new(&plan), Ok)?;
-                    let outputs = instance.run(&plan, &inputs, report, &mut control);
+                    let mut instance = spare.map_or_else(|| cpu::Instance::new(&plan, &recorder), Ok)?;
+                    let outputs = instance.run(&plan, &inputs, report, &mut control, &recorder);
                     lock(&idle).push(instance);
-                    outputs
+                    outputs.inspect(|_| control.succeed())
                 });
                 run.instrument(span).await
             }

@@ -9,6 +9,7 @@ use crate::{
     Error, Result,
     device::{Cache, Cpu},
     graph::Library,
+    trace::Recorder,
 };
 
 /// Whether work runs on a GPU.
@@ -61,6 +62,7 @@ pub struct Builder {
     pub(super) library: Library,
     pub(super) cache: Cache,
     pub(super) remeasure: bool,
+    pub(super) recorder: Recorder,
 }
 
 impl Engine {
@@ -78,6 +80,7 @@ impl Engine {
             library: Library::standard(),
             cache: Cache(dirs::cache_dir().map(|folder| folder.join("fitgraph"))),
             remeasure: false,
+            recorder: Recorder::default(),
         }
     }
 }
@@ -136,9 +139,15 @@ impl Builder {
         Self { remeasure: true, ..self }
     }
 
+    /// Records all that the engine does, for [`Engine::trace`].
+    pub fn recorder(self, recorder: Recorder) -> Self {
+        Self { recorder, ..self }
+    }
+
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
     pub fn build(self) -> Result<Engine> {
         let cpu = Cpu::new(self.threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get))?;
+        self.recorder.log().iter_mut().for_each(|log| log.name_cpu(cpu.name()));
         Ok(Engine(Arc::new(Shared {
             cpu,
             cuda_libraries: self.cuda_libraries.into(),

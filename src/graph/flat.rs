@@ -22,6 +22,8 @@ pub(crate) struct Buffer {
     pub dtype: DType,
     pub dims: Vec<Dim>,
     pub role: Role,
+    /// If traces plot it, under what name.
+    pub counter: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +50,14 @@ pub(crate) struct Node {
 pub(crate) enum Item {
     Node(usize),
     If { path: String, flag: usize, body: Vec<Item>, otherwise: Vec<Item> },
-    While { path: String, flag: usize, cap: u32, at_least_once: bool, body: Vec<Item> },
+    While { path: String, flag: usize, cap: u32, at_least_once: bool, trips: Trips, body: Vec<Item> },
+}
+
+/// How a trace shows a loop's trips, and under what name.
+pub(crate) enum Trips {
+    Bands(String),
+    /// The first trip is the usual case, and has none.
+    Marks(String),
 }
 
 /// The buffers in which a `retry` keeps its record over a whole run.

@@ -128,7 +128,7 @@ fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DTy
 
 impl<'a> Flattener<'a> {
     pub fn add_buffer(&mut self, name: String, dtype: DType, dims: Vec<Dim>, role: Role) -> usize {
-        self.flat.buffers.push(Buffer { name, dtype, dims, role });
+        self.flat.buffers.push(Buffer { name, dtype, dims, role, counter: None });
         self.flat.buffers.len() - 1
     }
 
@@ -162,6 +162,9 @@ impl<'a> Flattener<'a> {
                 return Err(refused("is declared twice"));
             }
         }
+        graph.watch.iter().try_for_each(|name| {
+            self.watch(graph, name, Place { scope: &scope, path, mask: None, caller: None })
+        })?;
         self.callers.push(&graph.name);
         let mask = bound.get("active").copied().or(caller.and_then(|(_, place)| place.mask));
         let items = self.steps(&graph.steps, Place { scope: &scope, path, mask, caller })?;
@@ -174,6 +177,19 @@ impl<'a> Flattener<'a> {
             Some(name) => Err(Error::graph(path, format!("output `{name}` is not written on every path"))),
             None => Ok(items),
         }
+    }
+
+    /// Only a number for each fit can be watched, so that no row's value can reach a trace.
+    fn watch(&mut self, graph: &Graph, name: &str, place: Place) -> Result<()> {
+        let (id, of) = (place.lookup(name)?, graph.outputs.get(name).or(graph.locals.get(name)));
+        match (id, of.map(|of| of.replace(' ', "")).as_deref()) {
+            (Some(id), Some("f64" | "f64[fits]")) => self.flat.buffers[id].counter = Some(name.into()),
+            _ => {
+                let problem = "is watched, so it must be an output or a local of type f64 or f64[fits]";
+                return Err(place.error(format!("buffer `{name}` {problem}")));
+            }
+        }
+        Ok(())
     }
 
     pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {

@@ -16,7 +16,7 @@ use std::{collections::HashMap, str::FromStr};
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
-pub(crate) use flat::{Check, Flat, Item, Ledger, Node as FlatNode, Role};
+pub(crate) use flat::{Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
 use indexmap::IndexMap;
 pub use library::Library;
 pub(crate) use op::Access;
@@ -54,6 +54,8 @@ const FORMAT: i64 = 1;
 pub struct Graph {
     format: i64,
     name: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    watch: Vec<String>,
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     params: toml::Table,
     #[serde(default)]
@@ -104,6 +106,12 @@ impl Graph {
     /// Declares a buffer that never leaves the device.
     pub fn local(mut self, name: &str, of: &str) -> Self {
         self.locals.insert(name.into(), of.into());
+        self
+    }
+
+    /// Makes a trace plot an `f64` or `f64[fits]` buffer each time that it is written: of many fits, the largest.
+    pub fn watch(mut self, buffer: &str) -> Self {
+        self.watch.push(buffer.into());
         self
     }
 

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{
     Dim, Step,
-    flat::{Item, Ledger, Role},
+    flat::{Item, Ledger, Role, Trips},
     flatten::{Flattener, Place},
     step::split,
     types::substitute,
@@ -91,7 +91,12 @@ impl Flattener<'_> {
         if let Some(before) = before {
             self.written = before;
         }
-        Ok(Item::While { path: place.path.into(), flag, cap, at_least_once: step.at_least_once, body })
+        let trips = match (&step.band, &step.mark) {
+            (Some(_), Some(_)) => return Err(place.error("a loop takes a `band` or a `mark`, and not both")),
+            (None, Some(mark)) => Trips::Marks(mark.clone()),
+            (band, None) => Trips::Bands(band.as_deref().or(step.name.as_deref()).unwrap_or(name).into()),
+        };
+        Ok(Item::While { path: place.path.into(), flag, cap, at_least_once: step.at_least_once, trips, body })
     }
 
     /// Lowers to `ridge-reset`, then a loop of the body and `ridge-escalate` over the fits that fail.
@@ -125,6 +130,7 @@ impl Flattener<'_> {
         let failure = hidden("failure", DType::Status, &[], Role::Ledger);
         self.flat.ledgers.push(Ledger { path: place.path.into(), ridges, failure, fatal });
 
+        place.lookup(ridge)?.iter().for_each(|&id| self.flat.buffers[id].counter = Some(ridge.into()));
         let (own, ridge) = (Place { scope: &scope, ..place }, format!("ridge = {ridge}"));
         [ridges, failure].into_iter().try_for_each(|id| self.clear(id, 0.0, place))?;
         let state = [ridge.as_str(), "tries = #tries", "again = #again"];
@@ -136,7 +142,8 @@ impl Flattener<'_> {
             .updates(["ridges = #ridges", "failure = #failure"]);
         body.extend(self.steps(&[escalate], own)?);
         let (path, cap) = (place.path.into(), u32::from(tries) + 1);
-        items.push(Item::While { path, flag: again, cap, at_least_once: true, body });
+        let trips = Trips::Marks("ridge escalation".into());
+        items.push(Item::While { path, flag: again, cap, at_least_once: true, trips, body });
         Ok(items)
     }
 

@@ -18,6 +18,8 @@ pub struct Step {
     pub(super) r#while: Option<String>,
     pub(super) retry: Option<String>,
     pub(super) cap: Option<u32>,
+    pub(super) band: Option<String>,
+    pub(super) mark: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) at_least_once: bool,
     #[serde(skip_serializing_if = "toml::Table::is_empty")]
@@ -130,6 +132,16 @@ impl Step {
         Self { at_least_once: true, ..self }
     }
 
+    /// Names the bands that a trace draws for a loop's trips. By default they have the loop's name.
+    pub fn band(self, name: &str) -> Self {
+        Self { band: Some(name.into()), ..self }
+    }
+
+    /// Makes a trace draw no bands for a loop, but a mark of this name for each trip after the first.
+    pub fn mark(self, name: &str) -> Self {
+        Self { mark: Some(name.into()), ..self }
+    }
+
     pub(super) fn runs_part(&self, name: &str) -> bool {
         let mut inner = self.body.iter().chain(&self.r#else).chain(self.parts.values().flatten());
         self.part.as_deref() == Some(name) || inner.any(|step| step.runs_part(name))
@@ -153,7 +165,9 @@ impl Step {
                 "a step needs exactly one of `op`, `call`, `part`, `if`, `given`, `while` and `retry`".into(),
             );
         };
-        let extras: [(_, _, &[Kind]); 9] = [
+        let extras: [(_, _, &[Kind]); 11] = [
+            ("band", self.band.is_some(), &[While]),
+            ("mark", self.mark.is_some(), &[While]),
             ("cap", self.cap.is_some(), &[While]),
             ("at_least_once", self.at_least_once, &[While]),
             ("with", !self.with.is_empty(), &[Op, Call, Retry]),

@@ -55,7 +55,13 @@ pub(super) fn bind(
             None => (Layout::array(buffer.dtype, &buffer.dims.iter().map(size).collect::<Vec<_>>()), true),
         };
         let role = if kept.contains(&buffer.name) { Role::Kept } else { buffer.role };
-        Buffer { name: buffer.name, role, place: in_arena.then(|| 0..layout.bytes()), layout }
+        Buffer {
+            name: buffer.name,
+            role,
+            place: in_arena.then(|| 0..layout.bytes()),
+            layout,
+            counter: buffer.counter,
+        }
     });
     let buffers: Vec<_> = buffers.collect();
     let nodes = flat.nodes.into_iter().map(|node| {

@@ -18,7 +18,7 @@ pub use view::{Entry, Kind, Use};
 use crate::{
     Result,
     device::{Cost, GpuSpec, Launch, Rates, Routine, Source},
-    graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes},
+    graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes, Trips},
     value::Layout,
 };
 
@@ -71,6 +71,8 @@ pub(crate) struct Buffer {
     pub role: Role,
     /// Its bytes in the arena. One that is used where it lies has none.
     pub place: Option<Range<usize>>,
+    /// If traces plot it, under what name.
+    pub counter: Option<String>,
 }
 
 pub(crate) struct Node {
@@ -90,7 +92,7 @@ pub(crate) struct Task {
     pub work: Work,
     pub stream: usize,
     /// The earlier tasks that it depends on directly.
-    after: Vec<usize>,
+    pub after: Vec<usize>,
     /// Those of them that neither its stream nor another wait already puts first.
     pub waits: Vec<usize>,
     /// Whether a later task waits for this one.
@@ -115,6 +117,7 @@ pub(crate) enum Work {
         flag: usize,
         cap: u32,
         at_least_once: bool,
+        trips: Trips,
         body: Block,
     },
 }

@@ -30,8 +30,8 @@ impl Scheduler<'_> {
                 otherwise: self.block(format!("{path}/else"), otherwise),
                 body: self.block(path, body),
             },
-            Item::While { path, flag, cap, at_least_once, body } => {
-                Work::While { flag, cap, at_least_once, body: self.block(path, body) }
+            Item::While { path, flag, cap, at_least_once, trips, body } => {
+                Work::While { flag, cap, at_least_once, trips, body: self.block(path, body) }
             }
         }
     }

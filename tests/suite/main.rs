@@ -20,6 +20,7 @@ mod passes;
 mod pirls;
 mod placement;
 mod random;
+mod recording;
 mod residency;
 mod schedules;
 #[cfg(feature = "files")]

@@ -24,6 +24,7 @@ use super::{
 use crate::{
     GpuError,
     device::{GpuSpec, Launch, Source, launch::Code},
+    trace::{Kind, Label, Recorder, Work},
 };
 
 /// A context, current on the thread that made it. Its raw handles keep it from leaving that thread.
@@ -39,6 +40,9 @@ pub(crate) struct Context {
     pub(super) is_new: bool,
     /// When a job last made progress.
     pub(super) active: Cell<Instant>,
+    /// The engine's, and this GPU's number in it.
+    pub recorder: Recorder,
+    pub traced_as: u32,
 }
 
 /// A launch with its function found and its arguments known. Functions live as long as their context.
@@ -66,7 +70,7 @@ fn device_count(ordinal: usize) -> Result<usize> {
 
 impl Context {
     /// The context of the caller's stream, or else the device's primary context.
-    pub(super) fn new(ordinal: usize, caller: Option<Arc<CudaStream>>) -> Result<Self> {
+    pub(super) fn new(ordinal: usize, caller: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
         let count = device_count(ordinal)?;
         let (mut flags, mut active) = (0, 0);
         // SAFETY: the driver writes two integers, or fails on a device that it lacks.
@@ -79,7 +83,9 @@ impl Context {
         };
         raw.bind_to_thread().map_err(fault("entering its context"))?;
         let (mark, modules, handles) = Default::default();
-        Ok(Self { raw, is_new, caller, mark, modules, handles, active: Instant::now().into() })
+        let name = super::name(ordinal, &raw.name().map_err(fault("reading its name"))?);
+        let (traced_as, active) = (recorder.log().map_or(0, |mut log| log.gpu(name)), Instant::now().into());
+        Ok(Self { raw, is_new, caller, mark, modules, handles, active, recorder, traced_as })
     }
 
     /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
@@ -128,7 +134,14 @@ impl Context {
             meanwhile();
             if matches!(idle, Ok(false)) { Poll::Pending } else { Poll::Ready(idle.map(drop)) }
         };
+        let _wait = self.waiting();
         poll_fn(poll).await.inspect(|()| self.active.set(Instant::now()))
+    }
+
+    /// Records a wait for the device, until this is dropped.
+    pub fn waiting(&self) -> Work {
+        self.recorder
+            .on_thread(|| Label { device: self.traced_as, ..Label::new(Kind::Wait, "wait for the GPU") })
     }
 
     pub fn has_loaded(&self, source: &Source) -> bool {
@@ -191,6 +204,7 @@ impl Context {
         let mut handles = self.handles.borrow_mut();
         if !handles.contains_key(library) {
             let _span = tracing::debug_span!("load", library).entered();
+            let _work = self.recorder.on_thread(|| Label::new(Kind::StartUp, format!("load {library}")));
             handles.insert(library, Arc::new(Handle::new(self, library)?));
         }
         Ok(handles[library].clone())

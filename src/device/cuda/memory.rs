@@ -11,7 +11,7 @@ use std::{
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
 
 use super::{Context, Result, fault};
-use crate::GpuError;
+use crate::{GpuError, trace::Held};
 
 /// An allocation of the engine's, or a caller's.
 pub(crate) struct Memory {
@@ -20,13 +20,20 @@ pub(crate) struct Memory {
     bytes: usize,
     /// A caller's slice, which frees itself, and its stream.
     lender: Option<(Arc<dyn Any + Send + Sync>, Arc<CudaStream>)>,
+    _held: Held,
 }
 
 impl Memory {
     pub fn new(context: &Context, bytes: usize) -> Result<Self> {
         // SAFETY: the host only ever sees this memory as plain bytes, through a copy.
         match unsafe { result::malloc_sync(bytes.max(1)) } {
-            Ok(address) => Ok(Self { context: context.raw.clone(), address, bytes, lender: None }),
+            Ok(address) => Ok(Self {
+                context: context.raw.clone(),
+                address,
+                bytes,
+                lender: None,
+                _held: context.recorder.hold(context.traced_as, bytes),
+            }),
             Err(DriverError(
                 sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY | sys::CUresult::CUDA_ERROR_INVALID_VALUE,
             )) => Err(GpuError::Memory { needed: bytes, free: context.free_bytes()? }),
@@ -37,7 +44,13 @@ impl Memory {
     pub fn lent<T: Send + Sync + 'static>(slice: Arc<CudaSlice<T>>) -> Self {
         let (context, address, bytes) =
             (slice.context().clone(), slice.device_ptr(slice.stream()).0, slice.num_bytes());
-        Self { context, address, bytes, lender: Some((slice.clone(), slice.stream().clone())) }
+        Self {
+            context,
+            address,
+            bytes,
+            lender: Some((slice.clone(), slice.stream().clone())),
+            _held: Held::default(),
+        }
     }
 
     pub(super) fn lenders_stream(&self) -> Option<&Arc<CudaStream>> {

@@ -23,6 +23,11 @@ use crate::GpuError;
 
 type Result<T> = std::result::Result<T, GpuError>;
 
+/// As in reports.
+fn name(ordinal: usize, model: &str) -> String {
+    format!("cuda:{ordinal} ({model})")
+}
+
 fn describe(error: DriverError) -> String {
     let text = error.error_string().map(|text| text.to_string_lossy().into_owned());
     text.unwrap_or_else(|_| format!("{:?}", error.0))

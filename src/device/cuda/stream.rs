@@ -38,6 +38,14 @@ impl Stream {
             .map_err(fault("uploading"))
     }
 
+    /// Blocks until the bytes have arrived.
+    pub fn download(&self, memory: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let from = memory.address(offset..offset + bytes.len());
+        // SAFETY: the range is checked, and the driver has filled pageable memory by the time it returns.
+        unsafe { result::memcpy_dtoh_async(bytes, from, self.1) }.map_err(fault("reading back"))?;
+        self.synchronize()
+    }
+
     /// Copies between addresses of device or pinned memory.
     pub fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: such addresses come from checked ranges, and no Rust reference to them is live.

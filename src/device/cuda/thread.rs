@@ -22,6 +22,7 @@ use super::Context;
 use crate::{
     Error, Result,
     device::{GpuSpec, panicked, receive},
+    trace::{Kind, Label, Recorder},
 };
 
 type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
@@ -49,15 +50,22 @@ impl Gpu {
         ordinal: usize,
         caller: Option<Arc<CudaStream>>,
         capability: Option<u32>,
+        recorder: Recorder,
     ) -> Result<Arc<Self>> {
         let ((jobs, queue), (reply, answer), started) =
             (crossbeam_channel::unbounded(), oneshot::channel(), Instant::now());
-        let serve = move || match Context::new(ordinal, caller) {
+        let create = move || {
+            let _work = recorder.on_thread(|| Label::new(Kind::StartUp, "start the GPU"));
+            Context::new(ordinal, caller, recorder)
+        };
+        let serve = move || match create() {
             Ok(context) => {
                 let facts =
                     context.identity().and_then(|identity| Ok((identity, context.spec()?, context.is_new)));
                 reply.send(facts.map_err(Error::Gpu)).ok();
                 serve(&context, &queue);
+                let _work = context.recorder.on_thread(|| Label::new(Kind::StartUp, "stop the GPU"));
+                drop(context);
             }
             Err(error) => drop(reply.send(Err(error.into()))),
         };
@@ -72,7 +80,7 @@ impl Gpu {
     }
 
     pub fn name(&self) -> String {
-        format!("cuda:{} ({})", self.ordinal, self.model)
+        super::name(self.ordinal, &self.model)
     }
 
     /// The job runs to its end even if this future is dropped.

@@ -46,13 +46,14 @@ pub fn build(
     memory: &Places,
 ) -> Result<Executable> {
     let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, test, memory };
-    lowering.tasks(lowering.builder.top(), &plan.body)?;
+    lowering.tasks(lowering.builder.top(), plan.blocks.len(), &plan.body)?;
     Ok(lowering.builder.instantiate()?)
 }
 
 impl Lowering<'_> {
     /// Returns the nodes that end the block.
-    fn tasks(&self, scope: Scope, tasks: &[Task]) -> Result<Vec<GraphNode>> {
+    fn tasks(&self, scope: Scope, block: usize, tasks: &[Task]) -> Result<Vec<GraphNode>> {
+        let entry = self.stamp(scope, Vec::new(), block, None)?;
         // A task with nothing to run hands on the nodes before it.
         let mut ends: Vec<Vec<GraphNode>> = Vec::with_capacity(tasks.len());
         let mut is_last = vec![true; tasks.len()];
@@ -63,9 +64,25 @@ impl Lowering<'_> {
             let after = distinct(
                 before.inspect(|&earlier| is_last[earlier] = false).flat_map(|earlier| &ends[earlier]),
             );
-            ends.push(self.work(scope, after, &task.work)?);
+            let after = self.work(scope, if after.is_empty() { entry.clone() } else { after }, &task.work)?;
+            ends.push(self.stamp(scope, after, block, Some(i))?);
+        }
+        if tasks.is_empty() {
+            return Ok(entry);
         }
         Ok(distinct(ends.iter().zip(is_last).filter(|(_, last)| *last).flat_map(|(nodes, _)| nodes)))
+    }
+
+    /// Unless the run is traced, it only hands on the nodes before it.
+    fn stamp(
+        &self,
+        scope: Scope,
+        after: Vec<GraphNode>,
+        block: usize,
+        task: Option<usize>,
+    ) -> Result<Vec<GraphNode>> {
+        let mut kernels = self.memory.stamps(self.plan, block, task, 0);
+        kernels.try_fold(after, |after, kernel| Ok(vec![self.builder.kernel(scope, &after, &kernel)?]))
     }
 
     fn work(&self, scope: Scope, mut after: Vec<GraphNode>, work: &Work) -> Result<Vec<GraphNode>> {
@@ -97,16 +114,16 @@ impl Lowering<'_> {
                 }
                 for (block, condition) in sides {
                     let (node, inside) = builder.conditional(scope, &after, condition, false)?;
-                    self.tasks(inside, &block.tasks)?;
+                    self.tasks(inside, block.id, &block.tasks)?;
                     after = vec![node];
                 }
             }
-            Work::While { flag, cap, at_least_once, body } => {
+            Work::While { flag, cap, at_least_once, body, .. } => {
                 let (condition, when) =
                     (builder.condition()?, if *at_least_once { When::Always } else { When::AnySet });
                 let first = builder.kernel(scope, &after, &self.test(condition, *flag, body, when, *cap))?;
                 let (node, inside) = builder.conditional(scope, &[first], condition, true)?;
-                let ends = self.tasks(inside, &body.tasks)?;
+                let ends = self.tasks(inside, body.id, &body.tasks)?;
                 builder.kernel(inside, &ends, &self.test(condition, *flag, body, When::Again, *cap))?;
                 after = vec![node];
             }

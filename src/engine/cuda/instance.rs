@@ -7,7 +7,7 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Pool, graph, kernels::Kernels, residents, streams::Lanes};
+use super::{Pool, graph, kernels::Kernels, residents, stamps::Stamps, streams::Lanes};
 use crate::{
     Inputs, Outputs, Report, Resident, Result,
     device::{
@@ -17,6 +17,7 @@ use crate::{
     engine::{
         control::Control,
         inputs::{Home, Kind},
+        tape::Traced,
     },
     graph::Role,
     plan::Plan,
@@ -34,8 +35,9 @@ pub struct Instance {
 }
 
 pub struct Places {
-    /// The plan's arena, and then the state of its regions.
+    /// The plan's arena, then the state of its regions, and then any stamps.
     pub arena: Memory,
+    stamps: Option<Stamps>,
     /// A twin of the start of the arena, and then room for a flag. Its signals are one to cancel, and
     /// then the entries to each block over all runs.
     pub pinned: Arc<Pinned>,
@@ -44,6 +46,17 @@ pub struct Places {
 }
 
 impl Places {
+    /// In a traced run, the kernels that stamp the entry to a block, or the end of one of its tasks.
+    pub fn stamps<'a>(
+        &'a self,
+        plan: &'a Plan,
+        block: usize,
+        task: Option<usize>,
+        issued: u64,
+    ) -> impl Iterator<Item = Kernel> {
+        self.stamps.iter().flat_map(move |stamps| stamps.kernels((plan, self), block, task, issued))
+    }
+
     /// The destination, source and size of one of the plan's copies.
     pub fn copy(&self, plan: &Plan, to_device: bool, buffers: &[usize]) -> (u64, u64, usize) {
         let span = plan.span(buffers);
@@ -53,17 +66,21 @@ impl Places {
 }
 
 impl Instance {
-    pub fn new(context: &Context, plan: &Plan, kernels: &Kernels) -> Result<Self> {
+    pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
         let (bytes, state) = (plan.arena_bytes(), plan.blocks.len() * graph::STATE_BYTES);
-        let arena = Memory::new(context, bytes + state)?;
+        let stamps = traced
+            .zip(kernels.stamp.clone())
+            .map(|(traced, kernel)| Stamps::new(traced, kernel, bytes + state));
+        let arena = Memory::new(context, stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end))?;
         let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.as_graph)?;
         let pinned = Arc::new(Pinned::new(context, plan.exchange_bytes + flag_bytes, 1 + plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
         lanes.first().fill(&arena, 0..bytes, 0xFF)?;
         lanes.first().fill(&arena, bytes..bytes + state, 0)?;
+        stamps.iter().try_for_each(|stamps| lanes.first().fill(&arena, stamps.place(), 0))?;
         let addresses =
             plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
-        let memory = Places { addresses: addresses.collect(), arena, pinned };
+        let memory = Places { addresses: addresses.collect(), arena, stamps, pinned };
         Ok(Self {
             lanes,
             memory,
@@ -112,23 +129,17 @@ impl Instance {
 
         self.in_flight = true;
         context.follow_caller(self.stream(), &residents::lent(inputs))?;
-        if let Some(graph) = &self.graph {
-            let entries = || self.memory.pinned.signals()[1..].iter().map(|entries| entries.load(Relaxed));
-            let before: Vec<u64> = entries().collect();
-            control.signal(Some(self.memory.pinned.clone()));
-            graph.launch(self.stream())?;
-            report.launches += 1;
-            let watch = || {
-                entries()
-                    .zip(&before)
-                    .enumerate()
-                    .for_each(|(block, (now, before))| control.reach(block, now - before))
-            };
-            context.idle(self.stream(), watch).await?;
-            control.check()?;
-        } else {
-            self.lanes.run(context, plan, &self.kernels, &self.memory, &mut report, control).await?;
+        let launched = control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
+        let executed = self.execute(context, plan, &mut report, control).await;
+        if let (Some(stamps), Some(tape)) = (&self.memory.stamps, &mut control.tape) {
+            if executed.is_err() {
+                self.lanes.drain();
+            }
+            if stamps.read(self.stream(), &self.memory.arena, launched, tape).is_err() {
+                tape.recorder.log().iter_mut().for_each(|log| log.lost_runs += 1);
+            }
         }
+        executed?;
         let mut kept = IndexMap::new();
         for (buffer, place) in plan.kept() {
             let memory = Memory::new(context, place.len())?;
@@ -157,6 +168,35 @@ impl Instance {
         })
     }
 
+    /// Launches the plan, and waits for it.
+    async fn execute(
+        &self,
+        context: &Context,
+        plan: &Plan,
+        report: &mut Report,
+        control: &mut Control,
+    ) -> Result<()> {
+        if let Some(graph) = &self.graph {
+            let entries = || self.memory.pinned.signals()[1..].iter().map(|entries| entries.load(Relaxed));
+            let before: Vec<u64> = entries().collect();
+            control.signal(Some(self.memory.pinned.clone()));
+            let launching = context.recorder.work("launch");
+            graph.launch(self.stream())?;
+            drop(launching);
+            report.launches += 1;
+            let watch = || {
+                entries()
+                    .zip(&before)
+                    .enumerate()
+                    .for_each(|(block, (now, before))| control.reach(block, now - before))
+            };
+            context.idle(self.stream(), watch).await?;
+            control.check()
+        } else {
+            self.lanes.run(context, plan, &self.kernels, &self.memory, report, control).await
+        }
+    }
+
     /// Gives each kernel its arguments, and builds the graph.
     fn bind(
         &mut self,
@@ -166,6 +206,8 @@ impl Instance {
         residents: Vec<(usize, u64)>,
     ) -> Result<()> {
         let _span = tracing::debug_span!("bind").entered();
+        let _work =
+            context.recorder.work(if kernels.as_graph { "build the CUDA graph" } else { "bind kernels" });
         (self.residents, self.graph) = (None, None);
         residents.iter().for_each(|&(id, address)| self.memory.addresses[id] = address);
         for (node, kernels) in plan.nodes.iter().zip(&mut self.kernels) {

@@ -2,19 +2,22 @@
 
 use rayon::prelude::*;
 
-use super::graph;
 use crate::{
     Engine, Result,
     device::{
         GpuSpec, Launch, Source,
         cuda::{Context, Gpu, Image, Kernel, compile},
     },
+    engine::CACHE_WORK,
     plan::Plan,
+    trace::{Kind, Label},
 };
 
 /// The sources that a GPU has yet to load.
 pub struct Images {
     images: Vec<(Source, Image)>,
+    /// The engine's `test` and `stamp`, where they are needed.
+    own: [Option<Launch>; 2],
     /// How many were not in the cache.
     pub compiled: u64,
 }
@@ -27,6 +30,8 @@ pub struct Kernels {
     pub as_graph: bool,
     /// What then decides its regions, if it has any.
     pub test: Option<Kernel>,
+    /// What times its tasks, if it is traced.
+    pub stamp: Option<Kernel>,
 }
 
 /// The number of a plan's sources that are not in the cache.
@@ -38,34 +43,43 @@ pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
 
 impl Images {
     /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
-    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, as_graph: bool) -> Result<Self> {
-        let test = (as_graph && !plan.blocks.is_empty()).then(graph::test);
-        let mut sources: Vec<Source> =
-            plan.sources().into_iter().chain(test.iter().flat_map(Launch::source)).cloned().collect();
+    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, own: [Option<Launch>; 2]) -> Result<Self> {
+        let mut sources: Vec<Source> = plan
+            .sources()
+            .into_iter()
+            .chain(own.iter().flatten().flat_map(Launch::source))
+            .cloned()
+            .collect();
         let missing = gpu.run(async |context: &Context| {
             sources.retain(|source| !context.has_loaded(source));
             Ok(sources)
         });
         let (missing, cache) = (missing.await?, engine.0.settings.cache.clone());
         let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
+        let recorder = engine.recorder().clone();
         let one = move |source: Source| -> Result<_> {
             if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
                 return Ok(((source, image), 0));
             }
+            let _work = recorder.on_thread(|| Label {
+                op: Some("compile kernels".into()),
+                ..Label::new(Kind::Compile, format!("compile {}", source.name))
+            });
             let image = compile(&source, capability, emulated)?;
             image.store(&cache, &source, capability, emulated);
             Ok(((source, image), 1))
         };
-        let found = engine.compute(move || missing.into_par_iter().with_max_len(1).map(one).collect());
+        let found =
+            engine.compute_as(CACHE_WORK, move || missing.into_par_iter().with_max_len(1).map(one).collect());
         let (images, compiled): (_, Vec<u64>) = found.await?;
-        Ok(Self { images, compiled: compiled.iter().sum() })
+        Ok(Self { images, own, compiled: compiled.iter().sum() })
     }
 
     pub fn load(self, context: &Context, plan: &Plan, as_graph: bool) -> Result<Kernels> {
         self.images.iter().try_for_each(|(source, image)| context.load(source, image))?;
         let nodes =
             plan.nodes.iter().map(|node| node.launches.iter().map(|launch| context.kernel(launch)).collect());
-        let test = (as_graph && !plan.blocks.is_empty()).then(|| context.kernel(&graph::test()));
-        Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, as_graph, test: test.transpose()? })
+        let [test, stamp] = self.own.map(|launch| launch.map(|launch| context.kernel(&launch)).transpose());
+        Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, as_graph, test: test?, stamp: stamp? })
     }
 }

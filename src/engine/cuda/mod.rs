@@ -5,6 +5,7 @@ mod graph;
 mod instance;
 mod kernels;
 mod residents;
+mod stamps;
 mod streams;
 
 use std::{
@@ -18,7 +19,12 @@ pub(super) use kernels::uncompiled;
 use kernels::{Images, Kernels};
 use tokio::sync::Semaphore;
 
-use super::{Engine, Executor, Inputs, Outputs, Report, control::Control, lock};
+use super::{
+    Engine, Executor, Inputs, Outputs, Report,
+    control::Control,
+    lock,
+    tape::{Tape, Traced},
+};
 use crate::{
     Error, GpuError, Result,
     device::{
@@ -27,6 +33,7 @@ use crate::{
     },
     graph::Role,
     plan::Plan,
+    trace::{Kind, Label},
 };
 
 /// A GPU runs no more than about this many streams at once, so more instances would only take memory.
@@ -35,6 +42,7 @@ const MOST_IN_FLIGHT: usize = 32;
 pub(super) struct Pool {
     plan: Arc<Plan>,
     kernels: Kernels,
+    traced: Option<Traced>,
     /// There is always at least one instance, here or in flight.
     idle: Mutex<Vec<Instance>>,
     places: Arc<Semaphore>,
@@ -54,14 +62,20 @@ impl Pool {
         gpu: Arc<Gpu>,
         plan: Arc<Plan>,
         inputs: Inputs,
+        traced: Option<Traced>,
         mut report: Report,
     ) -> Result<(Owned<Self>, Report)> {
         let as_graph = engine.0.settings.executor == Executor::Graph
             && gpu.driver >= 12040
             && plan.routines().all(Routine::is_capturable);
-        let (images, owner) = (Images::find(engine, &gpu, &plan, as_graph).await?, gpu.clone());
+        let own = [
+            (as_graph && !plan.blocks.is_empty()).then(graph::test),
+            traced.as_ref().map(|_| stamps::launch()),
+        ];
+        let (images, owner) = (Images::find(engine, &gpu, &plan, own).await?, gpu.clone());
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
+            let allocating = context.recorder.work("allocate");
             let (needed, free) = (
                 plan.arena_bytes().saturating_add(residents::unplaced_bytes(&inputs)),
                 context.free_bytes()?,
@@ -69,8 +83,11 @@ impl Pool {
             if needed > free {
                 return Err(GpuError::Memory { needed, free }.into());
             }
+            let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
             let kernels = images.load(context, &plan, as_graph)?;
-            let instance = Instance::new(context, &plan, &kernels)?;
+            drop(loading);
+            let instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
+            drop(allocating);
             // Runs that write to a caller's buffer take turns. Otherwise a cancelled one, which the caller
             // cannot wait for, could write after the next.
             let lent =
@@ -79,7 +96,7 @@ impl Pool {
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
             let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(most)));
-            Ok((Owned::new(owner, Self { plan, kernels, idle, places }), report))
+            Ok((Owned::new(owner, Self { plan, kernels, traced, idle, places }), report))
         };
         gpu.run(prepare).await
     }
@@ -88,16 +105,18 @@ impl Pool {
         pool: &Arc<Owned<Self>>,
         inputs: Inputs,
         mut report: Report,
-        control: Control,
+        mut control: Control,
     ) -> Result<Outputs> {
         let (place, own) = (pool.places.clone().acquire_owned().await, pool.clone());
+        control.tape = Tape::begin(pool.traced.as_ref()).await;
         let run = async move |context: &Context| {
             let _place = place;
             let mut loan = Loan { pool: &own, instance: None, control };
             loan.control.check()?;
             let instance = loan.instance.insert(own.borrow(context).await?);
             residents::settle(context, &own.gpu, instance.stream(), &inputs, &mut report)?;
-            instance.run(context, &own, &inputs, report, &mut loan.control).await
+            let outputs = instance.run(context, &own, &inputs, report, &mut loan.control).await;
+            outputs.inspect(|_| loan.control.succeed())
         };
         pool.gpu.run(run).await
     }
@@ -105,7 +124,9 @@ impl Pool {
     /// An idle instance, or a new one. If there is no room for another, it waits for one in flight.
     async fn borrow(&self, context: &Context) -> Result<Instance> {
         let take = || lock(&self.idle).pop();
-        match take().map_or_else(|| Instance::new(context, &self.plan, &self.kernels), Ok) {
+        match take()
+            .map_or_else(|| Instance::new(context, &self.plan, &self.kernels, self.traced.as_ref()), Ok)
+        {
             Err(Error::Gpu(GpuError::Memory { .. })) => {
                 Ok(poll_fn(|_| take().map_or(Poll::Pending, Poll::Ready)).await)
             }

@@ -6,6 +6,7 @@ use crate::{
     Error, Inputs, Report, Resident, Result, Value,
     device::cuda::{Context, Gpu, Memory, Owned, Stream},
     engine::inputs::Home,
+    trace::{Kind, Label, Lane},
 };
 
 /// Each part of a value with its offset.
@@ -48,13 +49,22 @@ pub fn settle(
     let (started, mut moved) = (Instant::now(), Vec::new());
     for (name, resident, value) in unplaced(inputs) {
         let _span = tracing::debug_span!("upload", buffer = name).entered();
+        let allocating = context.recorder.work("allocate");
         let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value));
+        drop(allocating);
+        let (device, bytes) = (context.traced_as, parts.iter().map(|(_, bytes)| bytes.len()).sum());
+        let _copy = context.recorder.open(|| {
+            let label =
+                Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };
+            (Lane { device: Some(device), name: "uploads".into() }, label)
+        });
         parts.iter().try_for_each(|(offset, bytes)| stream.upload(&memory, *offset, bytes))?;
-        report.uploaded(name, parts.iter().map(|(_, bytes)| bytes.len()).sum());
+        report.uploaded(name, bytes);
         moved.push((resident, memory));
     }
     if !moved.is_empty() {
         // Other runs may use the data at once, on other streams.
+        let _wait = context.waiting();
         stream.synchronize()?;
         report.host_syncs += 1;
         report.uploading += started.elapsed();

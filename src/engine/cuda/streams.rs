@@ -69,7 +69,9 @@ impl Lanes {
         report: &mut Report,
         control: &mut Control,
     ) -> Result<()> {
-        Run { lanes: self, context, plan, kernels, memory, report, control }.tasks(&plan.body).await?;
+        Run { lanes: self, context, plan, kernels, memory, report, control }
+            .tasks(plan.blocks.len(), &plan.body)
+            .await?;
         Ok(context.idle(self.first(), || ()).await?)
     }
 
@@ -89,11 +91,13 @@ impl Lanes {
 }
 
 impl Run<'_> {
-    async fn tasks(&mut self, tasks: &[Task]) -> Result<()> {
+    async fn tasks(&mut self, block: usize, tasks: &[Task]) -> Result<()> {
         let (lanes, width) = (self.lanes, width(tasks));
+        self.stamp(lanes.first(), block, None, 0)?;
         lanes.fork(width)?;
-        for (task, event) in tasks.iter().zip(&lanes.events) {
+        for (position, (task, event)) in tasks.iter().zip(&lanes.events).enumerate() {
             let stream = &lanes.streams[task.stream].0;
+            let issued = self.control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
             task.waits
                 .iter()
                 .flat_map(|&earlier| &lanes.events[earlier])
@@ -114,16 +118,24 @@ impl Run<'_> {
                     lanes.fork(width)?;
                 }
             }
+            self.stamp(stream, block, Some(position), issued)?;
             event.iter().filter(|_| task.awaited).try_for_each(|event| stream.record(event))?;
         }
         lanes.join(width)
+    }
+
+    fn stamp(&self, stream: &Stream, block: usize, task: Option<usize>, issued: u64) -> Result<()> {
+        Ok(self
+            .memory
+            .stamps(self.plan, block, task, issued)
+            .try_for_each(|kernel| stream.launch(&kernel))?)
     }
 
     async fn region(&mut self, region: &Work) -> Result<()> {
         if let Work::If { flag, body, otherwise } = region {
             let block = if self.flag(*flag).await? { body } else { otherwise };
             self.enter(block).await?;
-        } else if let Work::While { flag, cap, at_least_once, body } = region {
+        } else if let Work::While { flag, cap, at_least_once, body, .. } = region {
             let mut trips = 0;
             while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag).await?) {
                 self.enter(body).await?;
@@ -135,7 +147,7 @@ impl Run<'_> {
 
     async fn enter(&mut self, block: &Block) -> Result<()> {
         self.control.enter(block.id)?;
-        self.tasks(&block.tasks).await
+        self.tasks(block.id, &block.tasks).await
     }
 
     async fn flag(&mut self, id: usize) -> Result<bool> {

@@ -1,0 +1,245 @@
+//! Where the time went: recording a timeline, analysing it, and its file formats.
+//!
+//! Give a [`Recorder`] to an engine, and [`Engine::trace`](crate::Engine::trace) returns the [`Trace`] so
+//! far. Every time is in nanoseconds since the recorder was made. A trace holds names, shapes, times and
+//! counters, and no value of any row.
+
+mod analysis;
+mod chrome;
+mod compare;
+mod critical;
+mod file;
+mod idle;
+mod lanes;
+mod page;
+mod recorder;
+mod text;
+
+pub use analysis::{Analysis, Kernel, Share};
+pub use file::Format;
+pub use idle::Idle;
+pub use recorder::{Band, Recorder, Work};
+pub(crate) use recorder::{Held, Log};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// All that a [`Recorder`] has kept. Its parts refer to each other by index.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trace {
+    /// What is true of the whole, and the tables that spans and samples refer to.
+    pub header: Header,
+    /// Each comes after those that it depends on, and after the band that it is within.
+    pub spans: Vec<Span>,
+    /// In order of time.
+    pub samples: Vec<Sample>,
+}
+
+/// The part of a [`Trace`] that does not grow with its length.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Header {
+    /// The version of the file format.
+    format: u32,
+    /// What was traced, such as a command line. It is yours to set.
+    pub title: String,
+    /// Why that failed, if it did. It is yours to set.
+    pub failure: Option<String>,
+    /// When the trace was taken or, if it has dropped events, when the recorder filled.
+    pub end: u64,
+    /// The events that came after the recorder had filled.
+    pub dropped: u64,
+    /// The runs whose nodes are missing, because their GPU failed.
+    pub lost_runs: u64,
+    /// The CPU, and then each GPU.
+    pub devices: Vec<Device>,
+    /// In the order in which they are drawn.
+    pub lanes: Vec<Lane>,
+    /// What spans, samples and tasks stand for.
+    pub labels: Vec<Label>,
+    /// Each plan that was prepared.
+    pub graphs: Vec<Outline>,
+}
+
+/// A CPU or a GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Device {
+    /// As in reports.
+    pub name: String,
+    /// Unless it could not be measured.
+    pub ceiling: Option<Ceiling>,
+}
+
+/// The most that a device was measured to do in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ceiling {
+    /// In a large matrix product.
+    pub flops: f64,
+    /// In reading a large matrix.
+    pub bytes: f64,
+}
+
+/// A row of the timeline, in which no two spans overlap.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lane {
+    /// Bands and marks belong to no device.
+    pub device: Option<u32>,
+    /// A stream, a thread or a band. Spans that overlap there have further lanes of the same name.
+    pub name: String,
+}
+
+/// What all the spans of one node, or of one piece of host work, have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Label {
+    /// For a node, its path.
+    pub name: String,
+    /// What sort of thing it is.
+    pub kind: Kind,
+    /// For a node, its op. Spans that have one are added up under it.
+    pub op: Option<String>,
+    /// The device that does the work, or that is waited for.
+    pub device: u32,
+    /// The floating-point operations in one span, by the op's own count.
+    pub flops: u64,
+    /// The bytes that one span reads and writes, or copies.
+    pub bytes: u64,
+    /// Facts to show, such as shapes and buffers.
+    pub details: Vec<(String, String)>,
+}
+
+/// What a [`Label`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// One run of an op, with all of its kernels.
+    Node,
+    /// A copy to or from a GPU.
+    Transfer,
+    /// Compiling kernels, or loading them.
+    Compile,
+    /// Starting, measuring or stopping a device.
+    StartUp,
+    /// The host waiting for a GPU.
+    Wait,
+    /// Any other work of the host's.
+    Host,
+    /// An iteration, or a program's preparation or run.
+    Band,
+    /// An instant, such as a step halving.
+    Mark,
+    /// A loop or a branch of an [`Outline`].
+    Region,
+    /// A number whose samples show how a fit converges.
+    Counter,
+    /// The bytes that the engine holds on a device.
+    Memory,
+    /// The number of cores that the process keeps busy.
+    Cores,
+}
+
+/// A stretch of time in one lane. It is stored as an array, since there are so many.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Packed", into = "Packed")]
+#[non_exhaustive]
+pub struct Span {
+    /// Where it is drawn.
+    pub lane: u32,
+    /// What it is.
+    pub label: u32,
+    /// When it began.
+    pub start: u64,
+    /// When it ended. For a mark, that is when it began.
+    pub end: u64,
+    /// For an iteration, its number.
+    pub number: Option<u32>,
+    /// The innermost band that it belongs to.
+    pub within: Option<u32>,
+    /// The spans whose results it needed.
+    pub after: SmallVec<[u32; 4]>,
+}
+
+type Packed = (u32, u32, u64, u64, Option<u32>, Option<u32>, Vec<u32>);
+
+/// A counter's value from one time on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The counter.
+    pub label: u32,
+    /// When it took the value.
+    pub time: u64,
+    /// It is always finite.
+    pub value: f64,
+}
+
+/// A plan, as much as is needed to draw it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outline {
+    /// The graph's name.
+    pub name: String,
+    /// Where it was placed.
+    pub device: u32,
+    /// Why there.
+    pub reason: String,
+    /// Each comes after its region, and after those that it depends on.
+    pub tasks: Vec<Task>,
+}
+
+/// A node, a copy or a region of an [`Outline`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// What it is.
+    pub label: u32,
+    /// Its stream.
+    pub stream: u32,
+    /// The region that it is in.
+    pub within: Option<u32>,
+    /// The tasks of that region that it depends on directly.
+    pub after: Vec<u32>,
+}
+
+impl Trace {
+    /// What a span stands for.
+    pub fn label(&self, span: &Span) -> &Label {
+        &self.header.labels[span.label as usize]
+    }
+}
+
+impl Label {
+    /// For the CPU, with no cost.
+    pub(crate) fn new(kind: Kind, name: impl Into<String>) -> Self {
+        Self { name: name.into(), kind, op: None, device: 0, flops: 0, bytes: 0, details: Vec::new() }
+    }
+
+    /// The name to show where there is little room: for a node, the last part of its path.
+    pub fn short_name(&self) -> &str {
+        let last = self.name.rsplit_once('/').filter(|_| matches!(self.kind, Kind::Node | Kind::Region));
+        last.map_or(&self.name, |(_, last)| last)
+    }
+}
+
+impl Span {
+    /// Its length in nanoseconds.
+    pub fn time(&self) -> u64 {
+        self.end - self.start
+    }
+}
+
+impl From<Span> for Packed {
+    fn from(span: Span) -> Self {
+        (span.lane, span.label, span.start, span.time(), span.number, span.within, span.after.into_vec())
+    }
+}
+
+impl From<Packed> for Span {
+    fn from((lane, label, start, time, number, within, after): Packed) -> Self {
+        Self { lane, label, start, end: start.saturating_add(time), number, within, after: after.into() }
+    }
+}
