@@ -56,7 +56,7 @@ pub struct Args {
     reading: Reading,
 
     #[command(flatten)]
-    compute: Compute,
+    pub compute: Compute,
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     // It shows only on a terminal, and clears itself when dropped.
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading");
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let (model, timings) = engine.compute(move || load(&args, family)).await?;
+    let (model, timings) = engine.compute_as("build the design", move || load(&args, family)).await?;
 
     let mut options = fit::Options::default();
     options.fitted = output.is_some();
@@ -91,14 +91,17 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 /// The model, with the times taken to read its data and to build its design.
 fn load(args: &Args, family: Family) -> Result<(Model, [Duration; 2])> {
     let (started, weights) = (Instant::now(), args.weights.as_deref());
+    let reading = args.compute.recording.recorder().work("read the data");
     let (read, model) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
             let matrices = Matrices::read(folder)?;
+            drop(reading);
             (started.elapsed(), Model::from_matrices(matrices, family)?)
         }
         (None, Some(data), Some(formula)) => {
             let formula: Formula = formula.parse()?;
             let table = args.reading.read(data, formula.columns().chain(weights))?;
+            drop(reading);
             (started.elapsed(), Model::from_formula(&table, &formula, family, weights)?)
         }
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
