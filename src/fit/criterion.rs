@@ -58,7 +58,10 @@ impl Objective for Criterion<'_> {
         let changes = Inputs::new().with("rho", one_fit(rho)).with("start", one_fit(&guess));
         let outputs = self.runner.run(&self.program, changes).await?;
         let (start, likelihood, rho) = (self.start.clone(), self.likelihood.clone(), rho.to_vec());
-        self.runner.engine.compute(move || assemble(&start, &likelihood, rho, &outputs)).await
+        self.runner
+            .engine
+            .compute_as("assemble REML", move || assemble(&start, &likelihood, rho, &outputs))
+            .await
     }
 }
 

@@ -91,15 +91,16 @@ pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fi
 
 async fn attempt(runner: &mut Runner, model: &Model, options: &Options) -> Result<Fit> {
     let start = Arc::new(start::find(runner, model).await?);
+    let recorder = runner.engine.recorder().clone();
     let mut criterion = Criterion::new(runner, model, start.clone()).await?;
-    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options).await?;
+    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options, &recorder).await?;
 
     let (rho, beta) = (one_fit(&optimum.rho), one_fit(&optimum.point.state.beta));
     let inputs = start.penalised(runner.rows()).with("rho", rho).with("beta", beta);
     let outputs = runner.run_once("covariance", inputs).await?;
     let (own, basis) = (model.clone(), start.clone());
     let summarise = move || inference::summarise(&own, &basis, &optimum, &outputs);
-    let (mut fit, working) = runner.engine.compute(summarise).await?;
+    let (mut fit, working) = runner.engine.compute_as("inference", summarise).await?;
 
     if options.fitted {
         let inputs = working

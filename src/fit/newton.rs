@@ -8,7 +8,7 @@
 use faer::{Col, Mat, Side};
 
 use super::{Iteration, Options};
-use crate::{Error, Result};
+use crate::{Error, Result, trace::Recorder};
 
 /// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
 const TOLERANCE: f64 = 1e-5;
@@ -45,9 +45,12 @@ pub(super) async fn minimise<O: Objective>(
     start: &[f64],
     bounds: &[[f64; 2]],
     options: &Options,
+    recorder: &Recorder,
 ) -> Result<Optimum<O::State>> {
     let (mut rho, mut iterations) = (start.to_vec(), 0);
+    let band = recorder.band("REML", 0);
     let mut point = objective.evaluate(&rho, None).await?;
+    drop(band);
     // Rounding could otherwise send a ρ out along its tail and back for ever.
     let mut returns_left = vec![2; rho.len()];
     let mut correction = Mat::zeros(rho.len(), rho.len());
@@ -58,6 +61,8 @@ pub(super) async fn minimise<O: Objective>(
         let stranded: Vec<_> =
             free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
         tracing::debug!(iterations, reml = point.value, steepest, ?rho);
+        recorder.count("REML", point.value);
+        recorder.count("REML gradient", steepest);
         if let Some(progress) = &options.progress {
             progress(Iteration { steps: iterations, reml: point.value, gradient: steepest });
         }
@@ -65,12 +70,13 @@ pub(super) async fn minimise<O: Objective>(
             return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
         }
 
+        let _band = recorder.band("REML", iterations + 1);
         let mut step = point.step(&free, &correction);
         for j in stranded {
             returns_left[j] -= 1;
             step[j] = (point.freedom[j] / point.wanted_freedom(j).min(TAIL)).ln();
         }
-        match descend(objective, &rho, &point, &step, bounds).await? {
+        match descend(objective, &rho, &point, &step, bounds, recorder).await? {
             Some((next_rho, next)) => {
                 learn(&mut correction, &Col::from_fn(rho.len(), |j| next_rho[j] - rho[j]), &point, &next);
                 (rho, point) = (next_rho, next);
@@ -105,6 +111,7 @@ async fn descend<O: Objective>(
     from: &Point<O::State>,
     step: &[f64],
     bounds: &[[f64; 2]],
+    recorder: &Recorder,
 ) -> Result<Option<(Vec<f64>, Point<O::State>)>> {
     let rounding = 1e-8 + 1e-11 * from.value.abs();
     let along =
@@ -122,6 +129,7 @@ async fn descend<O: Objective>(
             Err(Error::Numerical { .. }) => {}
             Err(error) => return Err(error),
         }
+        recorder.mark("REML halving");
     }
     Ok(None)
 }
@@ -215,9 +223,15 @@ mod tests {
         let mut fake = RankOne { scores: scores.to_vec(), fails_below, bias: 1.0, evaluations: 0 };
         let (start, bounds) = (vec![start; scores.len()], vec![[-25.0, 25.0]; scores.len()]);
         (
-            minimise(&mut fake, &start, &bounds, &Options { max_iterations: limit, ..Options::default() })
-                .await
-                .unwrap(),
+            minimise(
+                &mut fake,
+                &start,
+                &bounds,
+                &Options { max_iterations: limit, ..Options::default() },
+                &Recorder::default(),
+            )
+            .await
+            .unwrap(),
             fake.evaluations,
         )
     }
@@ -241,8 +255,15 @@ mod tests {
     async fn a_wrong_hessian_is_corrected() {
         for bias in [0.02, 0.5, 20.0] {
             let mut fake = RankOne { scores: vec![3.0, 9.0], fails_below: -30.0, bias, evaluations: 0 };
-            let optimum =
-                minimise(&mut fake, &[0.0; 2], &[[-25.0, 25.0]; 2], &Options::default()).await.unwrap();
+            let optimum = minimise(
+                &mut fake,
+                &[0.0; 2],
+                &[[-25.0, 25.0]; 2],
+                &Options::default(),
+                &Recorder::default(),
+            )
+            .await
+            .unwrap();
             assert!(optimum.converged && optimum.iterations <= 10, "{} steps", optimum.iterations);
         }
     }

@@ -44,7 +44,7 @@ pub(super) async fn find(runner: &mut Runner, model: &Model) -> Result<Start> {
     let inputs = runner.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
     let program = runner.prepare(&graph, inputs, 1).await?;
     let (outputs, model) = (runner.run(&program, Inputs::new()).await?, model.clone());
-    runner.engine.compute(move || Start::new(&model, &outputs)).await
+    runner.engine.compute_as("find a start", move || Start::new(&model, &outputs)).await
 }
 
 /// The first program to use the rows decides where they live. So that the whole fit is weighed and not just
