@@ -1,14 +1,73 @@
 //! The options that say how to read a table, which every command that reads one shares.
 
-use std::path::Path;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use fitgraph::{Result, table::Table};
+use fitgraph::table::{Case, Decimal, Missing, Options};
+
+use crate::{BAD_INPUT, Failure};
 
 #[derive(clap::Args)]
-pub struct Reading {}
+#[command(next_help_heading = "Reading files")]
+pub struct Reading {
+    /// More codes for a missing value, such as -9,unknown or, for one column, smoking=7,9.
+    #[arg(long, value_name = "[COLUMN=]CODES", allow_hyphen_values = true)]
+    na: Vec<Missing>,
+
+    /// Read this value as 1 and the column's other value as 0, such as status=2 for cases coded 1/2.
+    #[arg(long, value_name = "COLUMN=VALUE")]
+    case: Vec<Case>,
+
+    /// The decimal mark, `.` or `,` [default: a point, or either with semicolons].
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<Decimal>,
+
+    /// The column that identifies a row, which is copied to the results. Write FID,IID for a pair,
+    /// and eid=IID for one that the files name differently.
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    id: Vec<String>,
+
+    /// Another file of columns, whose rows are matched by --id.
+    #[arg(long, value_name = "FILE", requires = "id")]
+    join: Vec<PathBuf>,
+
+    /// Match IDs whatever their case or number format, so that 007 is 7.
+    #[arg(long, requires = "join")]
+    loose_ids: bool,
+
+    /// Let an ID recur in DATA, as with repeated measures, even though the model does not use it.
+    #[arg(long, requires = "join")]
+    repeated_ids: bool,
+}
 
 impl Reading {
-    pub fn read<'a>(&self, path: &Path, columns: impl IntoIterator<Item = &'a str>) -> Result<Table> {
-        Table::read(path, columns)
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.missing, options.cases, options.decimal) =
+            (self.na.clone(), self.case.clone(), self.decimal);
+        (options.id, options.join) = (self.id.clone(), self.join.clone());
+        (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
+        options
+    }
+
+    /// Refuses a bad path for results before they are paid for, and changes nothing. It must be none
+    /// of `inputs`, and none of the joined files.
+    pub fn check_output(&self, flag: &str, path: &Path, inputs: &[PathBuf]) -> Result<(), Failure> {
+        let refused = |problem: &str| Failure(BAD_INPUT, format!("{flag} {}: {problem}", path.display()));
+        let Ok(existing) = path.canonicalize() else {
+            let probe = fs::File::create_new(path).and_then(|_| fs::remove_file(path));
+            return probe
+                .or_else(|error| if path.exists() { Ok(()) } else { Err(refused(&error.to_string())) });
+        };
+        if inputs
+            .iter()
+            .chain(&self.join)
+            .any(|input| input.canonicalize().is_ok_and(|input| input == existing))
+        {
+            return Err(refused("would overwrite the data"));
+        }
+        if existing.is_dir() { Err(refused("is a folder")) } else { Ok(()) }
     }
 }

@@ -1,25 +1,26 @@
 //! `fitgraph fit`.
 
 use std::{
-    fs, io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use fitgraph::{
     Error, Family, Result,
-    fit::{self, Fit, Fitted},
+    fit::{self, Fit},
     model::{Formula, Matrices, Model},
+    table::{Ids, Table, write_csv},
 };
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::{Map, Value, json};
 
-use crate::{BAD_INPUT, Failure, NUMERICAL, OTHER, args::Compute, data::Reading, print, tell};
+use crate::{Failure, NUMERICAL, OTHER, args::Compute, data::Reading, print, tell};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A table with a header, delimited by commas, tabs, semicolons, bars or spaces.
+    /// Parquet, or text with a header that is delimited by commas, tabs, semicolons, bars or spaces, and
+    /// perhaps gzipped.
     #[arg(required_unless_present = "matrices", requires = "formula")]
     data: Option<PathBuf>,
 
@@ -28,7 +29,7 @@ pub struct Args {
     formula: Option<String>,
 
     /// A folder with X.npy, y.npy and, optionally, weights.npy, offset.npy and penalties S0.npy, S1.npy, …
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights", "Reading"])]
     matrices: Option<PathBuf>,
 
     /// gaussian, binomial, poisson or gamma.
@@ -48,15 +49,15 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Write row, eta, eta_se and mu for each row used.
+    /// Write any --id, row, eta, eta_se and mu for each row used.
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
     #[command(flatten)]
-    reading: Reading,
+    compute: Compute,
 
     #[command(flatten)]
-    compute: Compute,
+    reading: Reading,
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
@@ -64,11 +65,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         args.link.as_ref().map_or(args.family.clone(), |link| format!("{}({link})", args.family)).parse()?;
     let (engine, as_json) = (args.compute.builder()?.build()?, args.json);
     let output = args.fitted.clone();
-    output.iter().try_for_each(|path| check_output(path, &args))?;
+    output.iter().try_for_each(|path| args.reading.check_output("--fitted", path, &args.inputs()))?;
     // It shows only on a terminal, and clears itself when dropped.
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading");
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let (model, timings) = engine.compute(move || load(&args, family)).await?;
+    let line = spinner.clone();
+    let (model, ids, timings) = engine.compute(move || load(&args, family, &line)).await?;
 
     let mut options = fit::Options::default();
     options.fitted = output.is_some();
@@ -77,59 +79,54 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     options.progress = Some(Arc::new(move |at: fit::Iteration| {
         line.set_message(format!("step {}: REML {:.3}, gradient {:.1e}", at.steps, at.reml, at.gradient));
     }));
-    let fit = fit::fit(&engine, &model, &options).await?;
+    let mut fit = fit::fit(&engine, &model, &options).await?;
     spinner.finish_and_clear();
-    fit.warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    warn(&fit.warnings);
     print(&if as_json { format!("{:#}", to_json(&fit, timings)) } else { fit.to_string() })?;
-    if let (Some(path), Some(fitted)) = (output, &fit.fitted) {
-        write_fitted(&path, model.rows(), fitted)
-            .map_err(|error| Failure(OTHER, format!("{}: {error}", path.display())))?;
+    if let (Some(path), Some(fitted)) = (output, fit.fitted.take()) {
+        let name = path.display().to_string();
+        let write = move || {
+            let columns = [("eta", &fitted.eta[..]), ("eta_se", &fitted.eta_se), ("mu", &fitted.mu)];
+            Ok(write_csv(&path, &ids, model.rows(), &columns))
+        };
+        engine.compute(write).await?.map_err(|error| Failure(OTHER, format!("{name}: {error}")))?;
     }
     if fit.converged { Ok(()) } else { Err(Failure(NUMERICAL, "the fit did not converge".into())) }
 }
 
-/// The model, with the times taken to read its data and to build its design.
-fn load(args: &Args, family: Family) -> Result<(Model, [Duration; 2])> {
+impl Args {
+    /// The files that results must not replace.
+    fn inputs(&self) -> Vec<PathBuf> {
+        let folder = self.matrices.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        let arrays = folder.map(|entry| entry.path()).filter(|path| path.extension() == Some("npy".as_ref()));
+        arrays.chain(self.data.clone()).collect()
+    }
+}
+
+/// The model and its rows' IDs, with the times taken to read its data and to build its design.
+fn load(args: &Args, family: Family, spinner: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
     let (started, weights) = (Instant::now(), args.weights.as_deref());
-    let (read, model) = match (&args.matrices, &args.data, &args.formula) {
+    let (read, model, ids) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
             let matrices = Matrices::read(folder)?;
-            (started.elapsed(), Model::from_matrices(matrices, family)?)
+            (started.elapsed(), Model::from_matrices(matrices, family)?, Ids::default())
         }
         (None, Some(data), Some(formula)) => {
             let formula: Formula = formula.parse()?;
-            let table = args.reading.read(data, formula.columns().chain(weights))?;
-            (started.elapsed(), Model::from_formula(&table, &formula, family, weights)?)
+            let table = Table::read(data, formula.columns().chain(weights), &args.reading.options())?;
+            let read = started.elapsed();
+            // No fit will carry the table's warnings, and they may explain the refusal.
+            let model = Model::from_formula(&table, &formula, family, weights)
+                .inspect_err(|_| spinner.suspend(|| warn(table.warnings())))?;
+            (read, model, table.into_ids())
         }
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
     };
-    Ok((model, [read, started.elapsed() - read]))
+    Ok((model, ids, [read, started.elapsed() - read]))
 }
 
-/// Refuses a bad path for the fitted values before the fit is paid for, and changes nothing.
-fn check_output(path: &Path, args: &Args) -> Result<(), Failure> {
-    let refused = |problem: &str| Failure(BAD_INPUT, format!("--fitted {}: {problem}", path.display()));
-    let Ok(existing) = path.canonicalize() else {
-        let probe = fs::File::create_new(path).and_then(|_| fs::remove_file(path));
-        return probe.or_else(|error| if path.exists() { Ok(()) } else { Err(refused(&error.to_string())) });
-    };
-    let real = |input: &Option<PathBuf>| input.as_ref().and_then(|input| input.canonicalize().ok());
-    let is_array = existing.extension().is_some_and(|extension| extension == "npy");
-    if real(&args.data).as_ref() == Some(&existing)
-        || (is_array && real(&args.matrices).as_deref() == existing.parent())
-    {
-        return Err(refused("would overwrite the data"));
-    }
-    if existing.is_dir() { Err(refused("is a folder")) } else { Ok(()) }
-}
-
-fn write_fitted(path: &Path, rows: &[usize], fitted: &Fitted) -> io::Result<()> {
-    let mut writer = csv::Writer::from_path(path)?;
-    writer.write_record(["row", "eta", "eta_se", "mu"])?;
-    for (i, row) in rows.iter().enumerate() {
-        writer.serialize((row + 1, fitted.eta[i], fitted.eta_se[i], fitted.mu[i]))?;
-    }
-    writer.flush()
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
 }
 
 fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {

@@ -2,13 +2,19 @@
 
 use serde::Serialize;
 
-use crate::{Error, Family, Result, ops::Distribution};
+use crate::{
+    Error, Family, Result,
+    ops::Distribution,
+    table::{Origins, recoding_hint},
+};
 
 /// The rows that were left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Dropped {
-    /// Those with a missing value in a column that the model uses.
+    /// Those whose ID is not in a joined file.
+    pub unmatched: usize,
+    /// The others with a missing value in a column that the model uses.
     pub missing: usize,
     /// The others with a prior weight of zero.
     pub zero_weight: usize,
@@ -24,6 +30,7 @@ pub(crate) struct Response {
     pub offset: Option<Vec<f64>>,
     pub dropped: Dropped,
     pub warnings: Vec<String>,
+    origins: Origins,
 }
 
 impl Response {
@@ -34,19 +41,34 @@ impl Response {
         is_missing: impl Fn(usize) -> bool,
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
+        Self::select_from(Origins::default(), family, count, is_missing, weights)
+    }
+
+    /// Chooses among rows that were read from files.
+    pub(super) fn select_from(
+        origins: Origins,
+        family: Family,
+        count: usize,
+        is_missing: impl Fn(usize) -> bool,
+        weights: Option<(&str, &[f64])>,
+    ) -> Result<Self> {
         let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
-        let mut rows: Vec<_> = (0..count).filter(|&row| !is_missing(row) && !weight(row).is_nan()).collect();
+        let mut rows: Vec<_> = (0..count)
+            .filter(|&row| origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan())
+            .collect();
         let complete = rows.len();
         rows.retain(|&row| weight(row) != 0.0);
-        let dropped = Dropped { missing: count - complete, zero_weight: complete - rows.len() };
+        let unmatched = (0..count).filter(|&row| origins.is_unmatched(row)).count();
+        let dropped =
+            Dropped { unmatched, missing: count - unmatched - complete, zero_weight: complete - rows.len() };
         if rows.is_empty() {
-            let Dropped { missing, zero_weight } = dropped;
+            let Dropped { missing, zero_weight, .. } = dropped;
             let problem =
                 format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
             return Err(Error::input("data", problem));
         }
         let mut this =
-            Self { family, rows, y: vec![], weights: None, offset: None, dropped, warnings: vec![] };
+            Self { family, rows, y: vec![], weights: None, offset: None, dropped, warnings: vec![], origins };
         if let Some((name, weights)) = weights {
             let weights = this.gather(name, weights)?;
             this.require(name, &weights, |weight| weight > 0.0, "a weight cannot be negative")?;
@@ -79,7 +101,9 @@ impl Response {
             Distribution::Poisson => (|y| y >= 0.0, "a poisson response cannot be negative"),
             Distribution::Gamma => (|y| y > 0.0, "a gamma response must be above 0"),
         };
-        self.require(name, &y, allowed, rule)?;
+        let hint =
+            if distribution == Distribution::Binomial { recoding_hint(name, &y) } else { String::new() };
+        self.require(name, &y, allowed, &format!("{rule}{hint}"))?;
         if y.iter().all(|&value| value == y[0]) && self.offset.is_none() {
             return Err(Error::input(
                 name,
@@ -114,7 +138,8 @@ impl Response {
     fn require(&self, name: &str, values: &[f64], allowed: impl Fn(f64) -> bool, rule: &str) -> Result<()> {
         match values.iter().position(|&value| !allowed(value)) {
             Some(i) => {
-                Err(Error::input(name, format!("is {} in row {}, but {rule}", values[i], self.rows[i] + 1)))
+                let place = self.origins.place(name, self.rows[i]);
+                Err(Error::input(name, format!("is {} in {place}, but {rule}", values[i])))
             }
             None => Ok(()),
         }

@@ -85,7 +85,9 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
     }
     let weights = weights.map(|name| table.numbers(name).map(|values| (name, values))).transpose()?;
     let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
-    let mut response = Response::select(family, table.rows(), is_missing, weights)?;
+    let mut response =
+        Response::select_from(table.origins.clone(), family, table.rows(), is_missing, weights)?;
+    response.warnings.extend_from_slice(table.warnings());
     for (name, _) in formula.terms.iter().filter(|(_, term)| *term == Term::Offset) {
         response.add_offset(name, table.numbers(name)?)?;
     }
@@ -101,7 +103,9 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
             return Err(Error::input(name, problem));
         };
         if !["true", "t", "yes", "y"].contains(&success.to_lowercase().as_str()) {
-            response.warnings.push(format!("in `{name}`, `{success}` is counted as 1 and `{failure}` as 0"));
+            response.warnings.push(format!(
+                "in `{name}`, `{success}` is counted as 1 and `{failure}` as 0; `--case {name}=LABEL` chooses"
+            ));
         }
         codes.into_iter().map(f64::from).collect()
     } else {
@@ -127,12 +131,10 @@ fn build(table: &Table, response: &Response, column: &str, term: Term) -> Result
     Ok(Some(match (term, table.column(column)?) {
         (Term::Offset, _) => return Ok(None),
         (Term::Plain, Column::Numbers(_)) => Built::Dense { name: column.into(), values: numbers()? },
-        (Term::Plain, Column::Labels(labels)) if labels.are_spoilt_numbers() => {
-            let problem =
-                format!("looks numeric, but {}; if it is a factor, write factor({column})", labels.stray());
-            return Err(Error::input(column, problem));
+        (Term::Plain, Column::Labels(_)) => {
+            table.refuse_spoilt_numbers(column)?;
+            factor(column.into())?
         }
-        (Term::Plain, Column::Labels(_)) => factor(column.into())?,
         (Term::Factor, Column::Numbers(values))
             if values.iter().any(|value| value.abs() >= 2f64.powi(53)) =>
         {

@@ -1,10 +1,21 @@
-//! Named columns of numbers or labels.
+//! Named columns of numbers or labels, and the files that they are read from and written to.
 
+mod column;
+mod hints;
+mod origin;
 #[cfg(feature = "files")]
-mod delimited;
+mod read;
+#[cfg(feature = "files")]
+mod write;
 
-use indexmap::{IndexMap, IndexSet};
-use unicode_normalization::UnicodeNormalization;
+pub(crate) use column::{Column, Factor, Labels};
+pub(crate) use hints::recoding_hint;
+use indexmap::IndexMap;
+pub(crate) use origin::Origins;
+#[cfg(feature = "files")]
+pub use read::{Case, Decimal, Missing, Options};
+#[cfg(feature = "files")]
+pub use write::{Ids, write_csv};
 
 use crate::{Error, Result, error::nearest};
 
@@ -12,25 +23,10 @@ use crate::{Error, Result, error::nearest};
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub(crate) columns: IndexMap<String, Column>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Column {
-    /// NaN is a missing value.
-    Numbers(Vec<f64>),
-    Labels(Labels),
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Labels {
-    levels: IndexSet<String>,
-    codes: Vec<Option<u32>>,
-}
-
-/// A column on the rows used, with only the levels that occur there, in order.
-pub(crate) struct Factor {
-    pub levels: Vec<String>,
-    pub codes: Vec<u32>,
+    pub(crate) origins: Origins,
+    warnings: Vec<String>,
+    #[cfg(feature = "files")]
+    ids: Ids,
 }
 
 impl Table {
@@ -57,15 +53,32 @@ impl Table {
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.columns.values().next().map_or(0, Column::len)
+        self.len().unwrap_or(0)
+    }
+
+    /// Where a value came from, such as `line 7 of cohort.csv`. `row` is counted from 0.
+    pub fn place(&self, column: &str, row: usize) -> String {
+        self.origins.place(column, row)
+    }
+
+    /// Whether a row has an ID that one of the joined files lacks. Its values from there are missing.
+    pub fn is_unmatched(&self, row: usize) -> bool {
+        self.origins.is_unmatched(row)
+    }
+
+    /// What the user should know about the files that were read.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// A file has rows even if none of its columns was wanted.
+    fn len(&self) -> Option<usize> {
+        self.columns.values().next().map(Column::len).or(self.origins.rows())
     }
 
     fn with(mut self, name: &str, column: Column) -> Result<Self> {
-        if !self.columns.is_empty() && column.len() != self.rows() {
-            return Err(Error::input(
-                name,
-                format!("has {} rows, but the table has {}", column.len(), self.rows()),
-            ));
+        if let Some(rows) = self.len().filter(|&rows| rows != column.len()) {
+            return Err(Error::input(name, format!("has {} rows, but the table has {rows}", column.len())));
         }
         self.columns.insert(name.into(), column);
         Ok(self)
@@ -78,123 +91,33 @@ impl Table {
             .ok_or_else(|| Error::input(name, format!("is not a column of the table{}", hint())))
     }
 
-    /// A column that must be numeric.
-    pub(crate) fn numbers(&self, name: &str) -> Result<&[f64]> {
+    /// A column that must be numeric. As in R, `TRUE` and `FALSE` count as 1 and 0.
+    pub fn numbers(&self, name: &str) -> Result<&[f64]> {
         match self.column(name)? {
             Column::Numbers(values) => Ok(values),
-            Column::Labels(labels) => {
-                Err(Error::input(name, format!("must be numeric, but {}", labels.stray())))
+            Column::Labels(labels) => labels.numbers().ok_or_else(|| {
+                Error::input(name, format!("must be numeric, but {}", self.stray(name, labels)))
+            }),
+        }
+    }
+
+    /// A column that must hold labels.
+    pub fn labels(&self, name: &str) -> Result<impl Iterator<Item = Option<&str>>> {
+        match self.column(name)? {
+            Column::Labels(labels) => Ok((0..labels.codes.len()).map(|row| labels.get(row))),
+            Column::Numbers(_) => Err(Error::input(name, "holds numbers, not labels")),
+        }
+    }
+
+    /// Refuses to let a numeric column with a stray word pass for a factor.
+    pub(crate) fn refuse_spoilt_numbers(&self, name: &str) -> Result<()> {
+        match self.column(name)? {
+            Column::Labels(labels) if labels.are_spoilt_numbers() => {
+                let stray = self.stray(name, labels);
+                let problem = format!("looks numeric, but {stray}; if it is a factor, write factor({name})");
+                Err(Error::input(name, problem))
             }
-        }
-    }
-}
-
-impl Column {
-    fn len(&self) -> usize {
-        match self {
-            Self::Numbers(values) => values.len(),
-            Self::Labels(labels) => labels.codes.len(),
-        }
-    }
-
-    #[cfg(feature = "files")]
-    pub fn push_missing(&mut self) {
-        match self {
-            Self::Numbers(values) => values.push(f64::NAN),
-            Self::Labels(labels) => labels.push(None),
-        }
-    }
-
-    pub fn is_missing(&self, row: usize) -> bool {
-        match self {
-            Self::Numbers(values) => values[row].is_nan(),
-            Self::Labels(labels) => labels.codes[row].is_none(),
-        }
-    }
-
-    /// Labels are put in byte order, and numbers in numeric order. No value in `rows` may be missing.
-    pub fn factor(&self, rows: &[usize]) -> Factor {
-        match self {
-            Self::Labels(Labels { levels, codes }) => {
-                let codes = rows.iter().filter_map(|&row| codes[row]);
-                Factor::new(
-                    codes,
-                    |&a, &b| levels[a as usize].cmp(&levels[b as usize]),
-                    |&a| levels[a as usize].clone(),
-                )
-            }
-            Self::Numbers(values) => {
-                // Adding zero makes −0 the same level as 0.
-                let bits = rows.iter().map(|&row| (values[row] + 0.0).to_bits());
-                let value = |bits: &u64| f64::from_bits(*bits);
-                Factor::new(bits, |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
-            }
-        }
-    }
-}
-
-impl Factor {
-    /// Two levels that differ only in case, spacing, a final full stop, or the encoding of a letter.
-    pub fn lookalikes(&self) -> Option<[&str; 2]> {
-        let mut seen = IndexMap::new();
-        self.levels.iter().find_map(|level| {
-            let letters =
-                level.trim_end_matches('.').nfkc().filter(|c| !c.is_whitespace() && !c.is_control());
-            Some([seen.insert(letters.collect::<String>().to_lowercase(), level.as_str())?, level])
-        })
-    }
-
-    fn new<K: Copy + Eq + std::hash::Hash>(
-        keys: impl Iterator<Item = K> + Clone,
-        order: impl Fn(&K, &K) -> std::cmp::Ordering,
-        label: impl Fn(&K) -> String,
-    ) -> Self {
-        let mut levels: IndexSet<K> = keys.clone().fold(IndexSet::new(), |mut levels, key| {
-            levels.insert(key);
-            levels
-        });
-        levels.sort_by(order);
-        let codes = keys.filter_map(|key| levels.get_index_of(&key)).map(|code| code as u32).collect();
-        Self { levels: levels.iter().map(label).collect(), codes }
-    }
-}
-
-impl Labels {
-    pub fn push(&mut self, label: Option<&str>) {
-        let code = |label: &str| {
-            self.levels.get_index_of(label).unwrap_or_else(|| self.levels.insert_full(label.into()).0)
-        };
-        self.codes.push(label.map(code).map(|code| code as u32));
-    }
-
-    /// Whether this is a numeric column with a typo or with units, more likely than a factor.
-    pub fn are_spoilt_numbers(&self) -> bool {
-        let bare = |label: &String| {
-            label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-")
-        };
-        let numeric: Vec<bool> = self.levels.iter().map(|label| bare(label).parse::<f64>().is_ok()).collect();
-        let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
-        // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
-        let measured = self
-            .levels
-            .iter()
-            .filter(|label| bare(label).trim_end_matches(char::is_alphabetic).parse::<f64>().is_ok());
-        let measured = measured.count() > (self.levels.len() / 2).max(12);
-        (measured || votes.sum::<i64>() > 0) && self.levels.iter().any(|label| label.parse::<f64>().is_err())
-    }
-
-    /// Describes the first value that is not a number.
-    pub fn stray(&self) -> String {
-        let labels =
-            (1..).zip(&self.codes).filter_map(|(row, code)| Some((row, &self.levels[(*code)? as usize])));
-        let not_decimal = |label: &String| label.replace(',', ".").parse::<f64>().is_err();
-        let found = labels.clone().find(|(_, label)| not_decimal(label));
-        match found.or_else(|| labels.clone().find(|(_, label)| label.contains(','))) {
-            Some((row, label)) if not_decimal(label) => format!("row {row} has `{label}`"),
-            Some((row, label)) => {
-                format!("row {row} has `{label}`, whose comma could mark decimals or thousands")
-            }
-            None => "it holds labels".into(),
+            _ => Ok(()),
         }
     }
 }

@@ -103,6 +103,9 @@ fn bad_input_exits_2_and_names_the_cause() {
         (&[COHORT, "--formula", "y ~ age", "--gpu", "maybe"], "`maybe`"),
         (&[COHORT, "--formula", "y ~ age", "--devices", "0,1"], "--devices"),
         (&[COHORT, "--formula", "y ~ age", "--fitted", "no/such/folder/out.csv"], "no/such/folder"),
+        (&[COHORT, "--formula", "y ~ age", "--join", COHORT], "--id"),
+        (&[COHORT, "--formula", "y ~ age", "--na", "--json"], "COLUMN=CODE"),
+        (&["--matrices", "absent", "--na", "-9"], "cannot be used with"),
         (&[COHORT], "--formula"),
         (&["absent.csv", "--formula", "y ~ age"], "absent.csv"),
         (&["--matrices", "absent"], "absent"),
@@ -117,7 +120,51 @@ fn fitted_values_never_replace_the_data() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let (path, size) = (file.path().to_str().unwrap(), fs::copy(COHORT, &file).unwrap());
     assert_eq!(fit(&[path, "--formula", "y ~ age", "--fitted", path]).0, 2);
+    let (_, _, stderr) = fit_cohort(&["--join", path, "--id", "prs", "--fitted", path]);
+    assert!(stderr.contains("would overwrite the data"), "{stderr}");
     assert_eq!(fs::metadata(path).unwrap().len(), size);
+}
+
+/// The cohort as PLINK's phenotypes, with two people more, and a spreadsheet's covariates in another order.
+#[test]
+fn the_example_gives_the_same_fit_from_two_files_in_other_dialects() {
+    let cohort = fs::read_to_string(COHORT).unwrap();
+    let (mut phenotypes, mut covariates) =
+        (String::from("#FID\tIID\ty\nf\tlost\t1\nf\tnew\t-9\n"), Vec::new());
+    for (i, line) in cohort.lines().skip(1).enumerate() {
+        let (y, rest) = line.split_once(',').unwrap();
+        phenotypes += &format!("f\t{i:05}\t{}\n", if y == "1" { 2 } else { 1 });
+        covariates.insert(0, format!("{i:05};{}\r\n", rest.replace(',', ";").replace('.', ",")));
+    }
+    let header = "\u{feff}Covariates\r\n\r\neid;sex;centre;age;bmi;sbp;prs\r\nnew;male;c01;50;25;120;0\r\n";
+    let folder = tempfile::tempdir().unwrap();
+    let [main, other, out] =
+        ["y.pheno", "x.csv", "out.csv"].map(|name| format!("{}/{name}", folder.path().display()));
+    fs::write(&main, phenotypes).unwrap();
+    fs::write(&other, format!("{header}{}", covariates.concat())).unwrap();
+    let args = [&main, "--formula", FORMULA, "--family", "binomial", "--join", &other, "--id", "IID=eid"];
+
+    let (code, _, stderr) = fit(&args);
+    assert!(code == 2 && stderr.contains("`y` is -9 in 1 row") && stderr.contains("--case y=2"), "{stderr}");
+    let (code, stdout, stderr) =
+        fit(&[&args[..], &["--na", "-9", "--case", "y=2", "--json", "--fitted", &out]].concat());
+    assert_eq!(code, 0, "{stderr}");
+    let [got, want] =
+        [stdout, fit_cohort(&["--json"]).1].map(|text| serde_json::from_str::<Value>(&text).unwrap());
+    assert_eq!(got["beta"], want["beta"]);
+    assert_eq!((&got["dropped"]["unmatched"], &got["dropped"]["missing"]), (&1.into(), &1.into()));
+    assert!(got["warnings"][0].as_str().unwrap().contains("no partner for 1 of the 3002 rows"));
+    assert!(fs::read_to_string(out).unwrap().starts_with("IID,row,eta,eta_se,mu\n00000,3,-2.63"));
+}
+
+#[cfg(unix)]
+#[test]
+fn data_may_come_from_a_pipe_and_fitted_values_go_to_one() {
+    let script = r#"cat "$1" | "$0" fit /dev/stdin --formula 'y ~ sex' --gpu off --fitted /dev/stdout"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_fitgraph"), COHORT]).env("FITGRAPH_CACHE", CACHE);
+    let stdout = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+    assert!(stdout.contains("n = 3000") && stdout.contains("\n3000,0."), "{stdout:.500}");
 }
 
 /// A folder with a 2 × 2 system for the graph `solve`, and its path.

@@ -1,0 +1,87 @@
+//! The file and line that each value came from.
+
+use std::{path::PathBuf, sync::Arc};
+
+use indexmap::IndexSet;
+
+/// The files behind a table, the main one first. A table built in memory has none. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origins(pub(super) Arc<[Origin]>);
+
+#[derive(Debug)]
+pub(super) struct Origin {
+    pub path: PathBuf,
+    pub rows: usize,
+    pub lines: Lines,
+    /// The table's columns that came from this file.
+    pub columns: IndexSet<String>,
+    /// For a joined file, its row for each of the table's.
+    pub partners: Option<Vec<Partner>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "files"), expect(dead_code))]
+pub(super) enum Partner {
+    Row(u32),
+    Unmatched,
+    /// The table's row has no ID to match.
+    Unnamed,
+}
+
+/// The row and line at which each run of one-line rows starts. A file that is not text has none.
+#[derive(Debug, Default)]
+pub(super) struct Lines(pub Vec<(usize, usize)>);
+
+impl Origins {
+    pub fn place(&self, column: &str, row: usize) -> String {
+        let joined = self.0.iter().find(|file| file.columns.contains(column)).and_then(|file| {
+            match file.partners.as_ref()?.get(row)? {
+                &Partner::Row(own) => Some(file.place(own as usize)),
+                _ => None,
+            }
+        });
+        joined.or_else(|| Some(self.0.first()?.place(row))).unwrap_or_else(|| format!("row {}", row + 1))
+    }
+
+    pub fn is_unmatched(&self, row: usize) -> bool {
+        self.partners(row).any(|partner| partner == Partner::Unmatched)
+    }
+
+    /// Whether every joined file has a partner for this row.
+    pub fn is_joined(&self, row: usize) -> bool {
+        self.partners(row).all(|partner| matches!(partner, Partner::Row(_)))
+    }
+
+    pub(super) fn rows(&self) -> Option<usize> {
+        self.0.first().map(|main| main.rows)
+    }
+
+    fn partners(&self, row: usize) -> impl Iterator<Item = Partner> {
+        self.0.iter().filter_map(move |file| file.partners.as_ref()?.get(row).copied())
+    }
+}
+
+impl Origin {
+    /// `row` is among this file's own rows.
+    pub fn place(&self, row: usize) -> String {
+        match self.lines.of(row) {
+            Some(line) => format!("line {line} of {}", self.path.display()),
+            None => format!("row {} of {}", row + 1, self.path.display()),
+        }
+    }
+}
+
+impl Lines {
+    pub fn of(&self, row: usize) -> Option<usize> {
+        let (first, line) = self.0[..self.0.partition_point(|&(first, _)| first <= row)].last()?;
+        Some(line + row - first)
+    }
+
+    /// Rows must come in order.
+    #[cfg(feature = "files")]
+    pub fn push(&mut self, row: usize, line: usize) {
+        if self.0.last().is_none_or(|&(first, start)| start + row - first != line) {
+            self.0.push((row, line));
+        }
+    }
+}

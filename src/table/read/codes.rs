@@ -1,0 +1,110 @@
+//! Applies the user's codes for missing values and for cases, and warns of codes that were not named.
+
+use rayon::prelude::*;
+use unicode_normalization::UnicodeNormalization;
+
+use super::{Case, Options};
+use crate::{
+    Error, Result,
+    table::{Column, Table},
+};
+
+/// The numbers that most often stand for a missing value.
+const SUSPECTS: [f64; 7] = [-9.0, -99.0, -999.0, -9999.0, 99.0, 999.0, 9999.0];
+
+impl Table {
+    pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
+        let mut columns: Vec<_> = self.columns.iter_mut().collect();
+        let tidy = |(name, column): &mut (&String, &mut Column)| {
+            mark_missing(column, &options.missing_in(name));
+            let (code, count) = pile(column)?;
+            let rows = if count == 1 { "row" } else { "rows" };
+            Some(format!(
+                "`{name}` is {code} in {count} {rows}: if that means missing, pass `--na {name}={code}`"
+            ))
+        };
+        let warnings: Vec<_> = columns.par_iter_mut().filter_map(tidy).collect();
+        self.warnings.extend(warnings);
+        for (i, case) in options.cases.iter().enumerate() {
+            if options.cases[..i].iter().any(|earlier| earlier.column == case.column) {
+                return Err(Error::input(&case.column, "is given to --case twice"));
+            }
+            if let Some(column) = self.columns.get_mut(&case.column) {
+                *column = Column::Numbers(cases(column, case)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Numbers are the same however they are spelt, and labels however their accents are encoded.
+fn same(label: &str, code: &str) -> bool {
+    label.nfc().eq(code.nfc()) || label.parse::<f64>().is_ok_and(|number| Ok(number) == code.parse())
+}
+
+fn mark_missing(column: &mut Column, codes: &[&str]) {
+    match column {
+        Column::Numbers(values) => {
+            for code in codes.iter().filter_map(|code| code.parse::<f64>().ok()) {
+                // Parquet may hold the code in single precision.
+                let spellings = [code, f64::from(code as f32)];
+                values
+                    .iter_mut()
+                    .filter(|value| spellings.contains(value))
+                    .for_each(|value| *value = f64::NAN);
+            }
+        }
+        Column::Labels(labels) => labels.rename(|label| {
+            let is_missing = codes.iter().any(|code| same(&label, code));
+            (!is_missing).then(|| if label.is_ascii() { label } else { label.nfc().collect() })
+        }),
+    }
+}
+
+/// A likely code for a missing value, and how often it occurs.
+fn pile(column: &Column) -> Option<(f64, usize)> {
+    let values = match column {
+        Column::Numbers(values) => values,
+        Column::Labels(labels) => {
+            let level = labels.levels.get_index_of("-9")? as u32;
+            return Some((-9.0, labels.codes.iter().filter(|&&code| code == Some(level)).count()));
+        }
+    };
+    let mut counts = [0; SUSPECTS.len()];
+    for value in values.iter().filter(|value| matches!(value.abs(), 9.0 | 99.0 | 999.0 | 9999.0)) {
+        SUSPECTS.iter().position(|code| code == value).into_iter().for_each(|i| counts[i] += 1);
+    }
+    SUSPECTS.into_iter().zip(counts).find(|&(code, count)| count > 0 && stands_out(values, code, count))
+}
+
+/// A real measurement has neighbours about as common as itself, and if it is negative, many others are.
+fn stands_out(values: &[f64], code: f64, count: usize) -> bool {
+    let near = values.iter().filter(|&&value| (value - code).abs() <= 0.15 * code.abs()).count() - count;
+    let mut negatives = Vec::new();
+    let few_negatives = values.iter().filter(|&&value| value < 0.0).all(|value| {
+        if !negatives.contains(value) {
+            negatives.push(*value);
+        }
+        negatives.len() <= 4
+    });
+    count > 3 * near + 1 || (code < 0.0 && few_negatives)
+}
+
+/// 1 for a case, and 0 for the one other value.
+fn cases(column: &Column, Case { column: name, value }: &Case) -> Result<Vec<f64>> {
+    let rows: Vec<_> = (0..column.len()).filter(|&row| !column.is_missing(row)).collect();
+    let factor = column.factor(&rows);
+    let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();
+    if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
+        let shown = factor.levels.iter().take(5).map(String::as_str).collect::<Vec<_>>().join("`, `");
+        let more = if factor.levels.len() > 5 { ", …" } else { "" };
+        let problem = format!(
+            "has the values `{shown}`{more}, but --case needs `{value}` and one other; \
+             `--na {name}=CODES` names any that mean missing"
+        );
+        return Err(Error::input(name, problem));
+    }
+    let mut recoded = vec![f64::NAN; column.len()];
+    rows.iter().zip(factor.codes).for_each(|(&row, code)| recoded[row] = is_case[code as usize].into());
+    Ok(recoded)
+}

@@ -1,0 +1,161 @@
+//! Parses one block of lines. Its rows and lines are counted from 0.
+
+use std::io;
+
+use csv::ByteRecord;
+
+use super::{
+    Delimited,
+    numbers::Marks,
+    records::{Records, squeeze, trim},
+};
+use crate::table::{Column, Decimal, origin::Lines, read::file::Request};
+
+/// How a spreadsheet's last row starts when it sums up the others.
+const TOTALS: [&[u8]; 5] = [b"total", b"totals", b"grand total", b"sum", b"mean"];
+
+pub(super) struct Parser<'a> {
+    pub file: &'a Delimited,
+    pub requests: &'a [Request<'a>],
+    /// For each request, whether it is already known to be labels.
+    pub is_text: Vec<bool>,
+    /// None if it may be either.
+    pub decimal: Option<Decimal>,
+}
+
+#[derive(Default)]
+pub(super) struct Block {
+    pub columns: Vec<Column>,
+    pub rows: usize,
+    /// The number of rows up to the last that is not empty.
+    pub filled: usize,
+    pub ends_in_total: bool,
+    pub lines: Lines,
+    /// The line at which `unfinished`, or else the next block, starts.
+    pub line: usize,
+    pub marks: Marks,
+    /// The last record, if the block ends inside its quotes.
+    pub unfinished: Vec<u8>,
+}
+
+/// Why a pass over the rows stopped.
+pub(super) enum Stop {
+    /// This request has both numbers and words.
+    Mixed(usize),
+    Line(usize, String),
+    Unreadable(io::Error),
+}
+
+impl Parser<'_> {
+    pub fn parse(&self, text: &[u8]) -> Result<Block, Stop> {
+        let columns = self.is_text.iter().map(|&is_text| Column::empty(is_text)).collect();
+        let mut block = Block { columns, ..Block::default() };
+        let width = self.file.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let text = squeeze(text, self.file.delimiter);
+        let mut records = Records::new(&text, self.file.delimiter);
+        while let Some(span) = records.advance() {
+            let (record, refused) = (&records.record, |problem| Stop::Line(span.line, problem));
+            if span.is_multiline && self.swallows_rows(record, width) {
+                return Err(refused("opens a quote that runs on through the rows below it".into()));
+            } else if span.is_open {
+                return Ok(Block { line: span.line, unfinished: text[span.start..].into(), ..block });
+            } else if !record.iter().all(is_blank) {
+                self.check_width(record, width).map_err(refused)?;
+                self.push_row(record, span.line, &mut block)?;
+                block.filled = block.rows + 1;
+                block.ends_in_total = TOTALS.iter().any(|word| record[0].eq_ignore_ascii_case(word));
+            } else if record.len() > 1 || record[0].is_empty() {
+                block.columns.iter_mut().for_each(Column::push_missing);
+            } else {
+                // A line of spaces is no row.
+                continue;
+            }
+            block.lines.push(block.rows, span.line);
+            block.rows += 1;
+        }
+        Ok(Block { line: records.line, ..block })
+    }
+
+    fn push_row(&self, record: &ByteRecord, line: usize, block: &mut Block) -> Result<(), Stop> {
+        for (i, (request, column)) in self.requests.iter().zip(&mut block.columns).enumerate() {
+            let Ok(field) = str::from_utf8(&record[request.position]) else {
+                let problem = format!("is not UTF-8 in `{}`: save the file as \"CSV UTF-8\"", request.name);
+                return Err(Stop::Line(line, problem));
+            };
+            // Most fields are bare numbers, which need no other look.
+            if let Column::Numbers(values) = column
+                && let Some(number) = block.marks.parse(field, self.decimal, line)
+            {
+                values.push(number);
+                continue;
+            }
+            match (trim(field), column) {
+                (field, column) if is_missing(field) || request.missing.contains(&field) => {
+                    column.push_missing()
+                }
+                (field, Column::Numbers(values))
+                    if let Some(number) = block.marks.parse(field, self.decimal, line) =>
+                {
+                    values.push(number);
+                }
+                (field, column) => column.labels().ok_or(Stop::Mixed(i))?.push(Some(field)),
+            }
+        }
+        Ok(())
+    }
+
+    /// `width` leaves out the unnamed columns at the header's end, which a row may have or not.
+    fn check_width(&self, record: &ByteRecord, width: usize) -> Result<(), String> {
+        let count = record.len();
+        if count >= width && (self.file.names.len()..count).all(|i| is_blank(&record[i])) {
+            return Ok(());
+        }
+        let hint = match (count > width, self.file.delimiter) {
+            (true, _) => ": quote any value that holds the delimiter, and give row names a heading",
+            (false, b' ') => ": write NA where a value is missing",
+            (false, _) => "",
+        };
+        Err(format!(
+            "has {count} {}, but the header has {width}{hint}",
+            if count == 1 { "field" } else { "fields" }
+        ))
+    }
+
+    /// A note may run over several lines, but none would look like a row, nor would its ends make two.
+    fn swallows_rows(&self, record: &ByteRecord, width: usize) -> bool {
+        let delimiters = |line: &[u8]| line.iter().filter(|&&byte| byte == self.file.delimiter).count();
+        record.iter().enumerate().any(|(i, field)| {
+            match &field.split(|byte| b"\r\n".contains(byte)).map(delimiters).collect::<Vec<_>>()[..] {
+                [first, rest @ ..] if !rest.is_empty() => {
+                    rest.iter().any(|count| count + 1 >= width)
+                        || (first + i + 1 == width && rest.last() == Some(&i))
+                }
+                _ => false,
+            }
+        })
+    }
+}
+
+fn is_blank(field: &[u8]) -> bool {
+    field.iter().all(u8::is_ascii_whitespace)
+}
+
+fn is_missing(field: &str) -> bool {
+    matches!(
+        field,
+        "" | "NA" | "NaN" | "nan" | "-nan" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NULL" | "null" | "."
+    )
+}
+
+impl Stop {
+    /// For a block that starts at this line of the file.
+    pub fn below(self, start: usize) -> Self {
+        if let Self::Line(line, problem) = self { Self::Line(start + line, problem) } else { self }
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error)
+    }
+}

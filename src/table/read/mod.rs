@@ -1,0 +1,63 @@
+//! Reads the columns that a model needs from one or more files.
+//!
+//! Every file's names are read first, so that a wrong name is refused before any rows are paid for.
+
+mod build;
+mod codes;
+mod delimited;
+mod file;
+mod join;
+mod names;
+mod options;
+mod parquet;
+
+use std::path::Path;
+
+use file::{File, Loaded, Request};
+use indexmap::IndexSet;
+use join::Join;
+use names::Layout;
+pub use options::{Case, Decimal, Missing, Options};
+use rayon::prelude::*;
+
+use super::{Ids, Origins, Table};
+use crate::{Error, Result};
+
+impl Table {
+    /// Reads the named columns from Parquet, or from text that is delimited by commas, tabs,
+    /// semicolons, bars or spaces, and perhaps compressed by gzip.
+    ///
+    /// The table has a row for each of this file's rows, whatever is joined to it. The work is
+    /// shared among the threads of the current rayon pool.
+    pub fn read<'a>(
+        path: &Path,
+        columns: impl IntoIterator<Item = &'a str>,
+        options: &Options,
+    ) -> Result<Self> {
+        if options.id.is_empty() && !options.join.is_empty() {
+            return Err(Error::input("--join", "needs --id, to name the column that the files share"));
+        }
+        let wanted: IndexSet<&str> = columns.into_iter().collect();
+        let paths = [path].into_iter().chain(options.join.iter().map(AsRef::as_ref));
+        let files = paths.map(|path| File::open(path, &wanted, options)).collect::<Result<Vec<_>>>()?;
+        let Layout { requests, id_is_used, mut warnings } = Layout::new(&files, &wanted, options)?;
+
+        let read = |(file, requests): (&File, &Vec<Request>)| file.read(requests, options.decimal);
+        let loaded: Vec<_> = files.par_iter().zip(&requests).map(read).collect();
+        let mut loaded = loaded.into_iter().collect::<Result<Vec<Loaded>>>()?;
+        loaded.iter_mut().for_each(|file| warnings.append(&mut file.warnings));
+        if let [main, others @ ..] = &mut loaded[..]
+            && !others.is_empty()
+        {
+            let join = Join::new(main, options, id_is_used)?;
+            others.iter_mut().try_for_each(|other| join.align(other, &mut warnings))?;
+        }
+
+        let ids = Ids(std::mem::take(&mut loaded[0].ids));
+        let columns = loaded.iter_mut().flat_map(|file| file.columns.drain(..)).collect();
+        let origins = Origins(loaded.into_iter().map(|file| file.origin).collect());
+        let mut table = Self { columns, origins, warnings, ids };
+        table.columns.sort_by_cached_key(|name, _| wanted.get_index_of(name.as_str()));
+        table.apply_codes(options).map(|()| table)
+    }
+}

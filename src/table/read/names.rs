@@ -1,0 +1,136 @@
+//! Finds the file and the position of each column that is named.
+
+use indexmap::IndexSet;
+use unicode_normalization::UnicodeNormalization;
+
+use super::{
+    Options,
+    file::{File, Request, Role},
+};
+use crate::{Error, Result, error::nearest, table::hints::printable};
+
+/// How many of a file's names a message lists.
+const SHOWN: usize = 20;
+
+pub(super) struct Layout<'a> {
+    /// For each file, its IDs and then the columns that it supplies.
+    pub requests: Vec<Vec<Request<'a>>>,
+    /// Whether a column of the main file's ID is also wanted for itself.
+    pub id_is_used: bool,
+    pub warnings: Vec<String>,
+}
+
+/// A file, and a position among its names.
+type Spot = (usize, usize);
+
+impl<'a> Layout<'a> {
+    pub fn new(files: &'a [File], wanted: &IndexSet<&'a str>, options: &'a Options) -> Result<Self> {
+        let ids = |file| options.id.iter().map(|names| id(file, names)).collect::<Result<Vec<_>>>();
+        let requests = files.iter().map(ids).collect::<Result<_>>()?;
+        let mut this = Self { requests, id_is_used: false, warnings: Vec::new() };
+        for &name in wanted {
+            let spots = spots(files, name, wanted);
+            let (file, position) = *spots.first().ok_or_else(|| unknown(files, name))?;
+            let is_id = |&(file, position): &Spot| {
+                this.requests[file]
+                    .iter()
+                    .any(|request| request.role == Role::Id && request.position == position)
+            };
+            match spots[1..].iter().find(|spot| !is_id(spot)) {
+                Some(&(other, _)) if other == file => return Err(twice(&files[file], name)),
+                Some(&(other, _)) => {
+                    let [one, other] = [file, other].map(|file| files[file].path().display());
+                    return Err(Error::input(
+                        name,
+                        format!("is in both {one} and {other}: rename it in one"),
+                    ));
+                }
+                None => this.id_is_used |= is_id(&(file, position)),
+            }
+            let own = &files[file].names()[position];
+            if !own.nfc().eq(name.nfc()) {
+                let path = files[file].path().display();
+                this.warnings.push(format!("`{name}` is read from the column `{own}` of {path}"));
+            }
+            let role = if options.text.iter().any(|text| text == name) { Role::Text } else { Role::Any };
+            this.requests[file].push(Request { name, position, role, missing: options.missing_in(name) });
+        }
+
+        // An option may name a column that this model does not use, but a slip must not go unnoticed.
+        let coded = options.missing.iter().filter_map(|missing| missing.column.as_deref());
+        for name in coded.chain(options.cases.iter().map(|case| case.column.as_str())) {
+            let mut unused = files.iter().flat_map(File::names).filter(|own| !wanted.contains(own.as_str()));
+            let respelt = wanted.iter().find(|other| fold(other) == fold(name));
+            match respelt {
+                _ if wanted.contains(name) => {}
+                Some(other) => {
+                    return Err(Error::input(name, format!("is `{other}` in the model: write that")));
+                }
+                None if unused.any(|own| own == name) => {}
+                None => return Err(unknown(files, name)),
+            }
+        }
+        Ok(this)
+    }
+}
+
+/// What two names share if they differ only in case, in how an accent is encoded, or by PLINK's `#`.
+pub(super) fn fold(name: &str) -> String {
+    name.trim_start_matches('#').trim().to_lowercase().nfc().collect()
+}
+
+/// The columns of this name or, if there are none, those like it that are not wanted for themselves.
+fn spots(files: &[File], name: &str, wanted: &IndexSet<&str>) -> Vec<Spot> {
+    let such_that = |matches: &dyn Fn(&str) -> bool| -> Vec<Spot> {
+        let all = files.iter().enumerate().flat_map(|(i, file)| (0..file.names().len()).map(move |j| (i, j)));
+        all.filter(|&(i, j)| matches(&files[i].names()[j])).collect()
+    };
+    let (exact, folded) = (such_that(&|own| own == name), fold(name));
+    if exact.is_empty() { such_that(&|own| fold(own) == folded && !wanted.contains(own)) } else { exact }
+}
+
+/// The first of an ID's alternative names that the file has.
+fn id<'a>(file: &'a File, names: &str) -> Result<Request<'a>> {
+    let files = std::slice::from_ref(file);
+    for name in names.split('=') {
+        match spots(files, name, &IndexSet::new())[..] {
+            [] => {}
+            [(_, position)] => {
+                return Ok(Request {
+                    name: &file.names()[position],
+                    position,
+                    role: Role::Id,
+                    missing: vec![],
+                });
+            }
+            _ => return Err(twice(file, name)),
+        }
+    }
+    let hint = match nearest(names, file.names().iter().map(String::as_str)) {
+        hint if hint.is_empty() => "; if the files name it differently, write it as in `--id eid=IID`".into(),
+        hint => hint,
+    };
+    Err(file.refuse(format!("has no ID column `{names}` ({}){hint}", listing(file))))
+}
+
+fn twice(file: &File, name: &str) -> Error {
+    file.refuse(format!("has two columns named `{name}`"))
+}
+
+fn unknown(files: &[File], name: &str) -> Error {
+    let hint = nearest(name, files.iter().flat_map(File::names).map(String::as_str));
+    let others =
+        files[1..].iter().map(|file| format!(", nor has {} ({})", file.path().display(), listing(file)));
+    let others: String = others.collect();
+    files[0].refuse(format!("has no column `{name}` ({}){others}{hint}", listing(&files[0])))
+}
+
+fn listing(file: &File) -> String {
+    let names = file.names();
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{:.40}", printable(name))).collect();
+    let more = if names.len() > SHOWN { ", …" } else { "" };
+    let garbled = names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
+    let advice = if garbled { "; that is not UTF-8, so save the file as \"CSV UTF-8\"" } else { "" };
+    let header = file.header_line().map_or("it".into(), |line| format!("line {line}"));
+    format!("{header} has: {}{more}{advice}", shown.join(", "))
+}

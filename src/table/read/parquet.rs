@@ -1,0 +1,226 @@
+//! Reads columns from Parquet, each on a thread of its own.
+
+use std::{
+    fs::File,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+    str,
+    sync::Arc,
+};
+
+use parquet::{
+    basic::{ConvertedType, LogicalType, Type},
+    column::reader::ColumnReaderImpl,
+    data_type::{self as stored, DataType},
+    errors::{ParquetError, Result},
+    file::{
+        metadata::{ParquetMetaData, ParquetMetaDataReader},
+        serialized_reader::SerializedPageReader,
+    },
+    record::Field,
+    schema::types::{ColumnDescPtr, ColumnDescriptor},
+};
+use rayon::prelude::*;
+
+use super::file::{Contents, Request, Role};
+use crate::table::Column;
+
+/// The rows decoded at a time, which should stay in the cache.
+const BATCH: usize = 4096;
+
+pub(super) struct Parquet {
+    pub names: Vec<String>,
+    metadata: ParquetMetaData,
+}
+
+/// What a column's stored values mean.
+#[derive(Clone, Copy, PartialEq)]
+enum Meaning {
+    /// What the physical type says.
+    Plain,
+    Unsigned,
+    /// A whole number, to be divided by this.
+    Decimal(f64),
+    Half,
+}
+
+enum Cell<'a> {
+    /// Kept apart from `Real` so that a long ID keeps every digit.
+    Whole(i128),
+    Real(f64),
+    Text(&'a str),
+}
+
+/// One column of one file.
+struct Leaf<'a> {
+    file: Arc<File>,
+    metadata: &'a ParquetMetaData,
+    index: usize,
+    descriptor: ColumnDescPtr,
+    is_text: bool,
+}
+
+impl Parquet {
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let metadata = guarded(|| ParquetMetaDataReader::new().parse_and_finish(&File::open(path)?))?;
+        let fields = metadata.file_metadata().schema().get_fields();
+        Ok(Self { names: fields.iter().map(|field| field.name().trim().into()).collect(), metadata })
+    }
+
+    pub fn read(&self, path: &Path, requests: &[Request]) -> Result<Contents, String> {
+        let columns: Vec<_> = requests.par_iter().map(|request| self.column(path, request)).collect();
+        let columns = columns.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let rows = usize::try_from(self.metadata.file_metadata().num_rows()).unwrap_or(0);
+        if columns.iter().any(|column| column.len() != rows) {
+            return Err(format!("is damaged: its columns do not all have its {rows} rows"));
+        }
+        Ok(Contents { columns, rows, ..Contents::default() })
+    }
+
+    fn column(&self, path: &Path, request: &Request) -> Result<Column, String> {
+        let refused = |what: &str| {
+            format!("column `{}` holds {what}, which cannot be used: make it numbers or text", request.name)
+        };
+        let schema = self.metadata.file_metadata().schema_descr();
+        let index =
+            (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == request.position);
+        let is_flat = |&leaf: &usize| {
+            schema.get_column_root(leaf).is_primitive() && schema.column(leaf).max_rep_level() == 0
+        };
+        let index = index.filter(is_flat).ok_or_else(|| refused("lists or structures"))?;
+        let descriptor = schema.column(index);
+        let meaning = Meaning::of(&descriptor).map_err(refused)?;
+        let holds_labels = matches!(descriptor.physical_type(), Type::BOOLEAN | Type::BYTE_ARRAY);
+        let is_text = request.role != Role::Any || (holds_labels && meaning == Meaning::Plain);
+        // Clones of one handle would share a position, so each thread opens its own.
+        guarded(|| {
+            let file = Arc::new(File::open(path)?);
+            Leaf { file, metadata: &self.metadata, index, descriptor, is_text }.read(meaning)
+        })
+        .map_err(|problem| format!("{problem}, in column `{}`", request.name))
+    }
+}
+
+/// The decoders panic on some kinds of damage.
+fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T, String> {
+    let result = catch_unwind(AssertUnwindSafe(read)).map_err(|_| "is damaged")?;
+    result.map_err(|error| format!("cannot be read as Parquet ({error})"))
+}
+
+impl Meaning {
+    /// Fails with the name of a type that is neither a number nor a label.
+    fn of(column: &ColumnDescriptor) -> Result<Self, &'static str> {
+        use ConvertedType::*;
+        Ok(match (column.logical_type_ref(), column.converted_type(), column.physical_type()) {
+            (Some(LogicalType::Float16), ..) => Self::Half,
+            (_, DECIMAL, _) => Self::Decimal(10f64.powi(column.type_scale())),
+            (_, UINT_8 | UINT_16 | UINT_32 | UINT_64, _) => Self::Unsigned,
+            (_, DATE, _) => return Err("dates"),
+            (Some(LogicalType::Timestamp(_)), ..)
+            | (_, TIMESTAMP_MILLIS | TIMESTAMP_MICROS, _)
+            | (.., Type::INT96) => return Err("timestamps"),
+            (Some(LogicalType::Time(_)), ..) | (_, TIME_MILLIS | TIME_MICROS | INTERVAL, _) => {
+                return Err("times");
+            }
+            (.., Type::FIXED_LEN_BYTE_ARRAY) => return Err("raw bytes"),
+            (_, INT_8 | INT_16 | INT_32 | INT_64 | UTF8 | ENUM, _)
+            | (None | Some(LogicalType::Unknown), NONE, _) => Self::Plain,
+            _ => return Err("documents or shapes"),
+        })
+    }
+
+    fn whole(self, signed: i64, unsigned: u64) -> Cell<'static> {
+        match self {
+            Self::Unsigned => Cell::Whole(unsigned.into()),
+            _ => self.scaled(signed.into()),
+        }
+    }
+
+    fn scaled(self, whole: i128) -> Cell<'static> {
+        match self {
+            Self::Decimal(unit) if unit != 1.0 => Cell::Real(whole as f64 / unit),
+            _ => Cell::Whole(whole),
+        }
+    }
+}
+
+impl Leaf<'_> {
+    fn read(&self, meaning: Meaning) -> Result<Column> {
+        use Cell::{Real, Text};
+        match self.descriptor.physical_type() {
+            // These are R's names for them, and so mgcv's.
+            Type::BOOLEAN => {
+                self.cells::<stored::BoolType>(|&it| Ok(Text(if it { "TRUE" } else { "FALSE" })))
+            }
+            Type::INT32 => {
+                self.cells::<stored::Int32Type>(|&it| Ok(meaning.whole(it.into(), (it as u32).into())))
+            }
+            Type::INT64 => self.cells::<stored::Int64Type>(|&it| Ok(meaning.whole(it, it as u64))),
+            Type::FLOAT => self.cells::<stored::FloatType>(|&it| Ok(Real(it.into()))),
+            Type::DOUBLE => self.cells::<stored::DoubleType>(|&it| Ok(Real(it))),
+            Type::BYTE_ARRAY => self.cells::<stored::ByteArrayType>(|it| self.bytes(it, meaning)),
+            _ => self.cells::<stored::FixedLenByteArrayType>(|it| self.bytes(it, meaning)),
+        }
+    }
+
+    fn bytes<'a>(&self, bytes: &'a stored::ByteArray, meaning: Meaning) -> Result<Cell<'a>> {
+        if meaning == Meaning::Plain {
+            return Ok(Cell::Text(str::from_utf8(bytes.data())?));
+        }
+        match Field::convert_byte_array(&self.descriptor, bytes.clone())? {
+            Field::Float16(half) => Ok(Cell::Real(half.to_f64())),
+            Field::Decimal(decimal) => {
+                // Big-endian two's complement, of any width.
+                let sign = -i128::from(decimal.data().first().is_some_and(|&byte| byte >= 0x80));
+                let shift_in = |whole: i128, &byte: &u8| Some(whole.checked_mul(256)? + i128::from(byte));
+                let whole = decimal.data().iter().try_fold(sign, shift_in);
+                whole.map(|whole| meaning.scaled(whole)).ok_or(ParquetError::NYI("over 38 digits".into()))
+            }
+            _ => Err(ParquetError::General("bytes where a number should be".into())),
+        }
+    }
+
+    fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
+        let mut column = Column::empty(self.is_text);
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
+            let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
+            let pages = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
+            let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
+            while let (count @ 1.., ..) = reader.read_records(BATCH, Some(&mut levels), None, &mut values)? {
+                // A column that cannot hold nulls has no levels.
+                levels.resize(count, 1);
+                let mut present = values.iter();
+                for level in levels.drain(..) {
+                    match (level > 0).then(|| present.next()).flatten() {
+                        Some(value) => cell(value)?.push_to(&mut column),
+                        None => column.push_missing(),
+                    }
+                }
+                values.clear();
+            }
+        }
+        Ok(column)
+    }
+}
+
+impl Cell<'_> {
+    #[inline]
+    fn push_to(self, column: &mut Column) {
+        match (self, column) {
+            (Self::Real(real), Column::Numbers(values)) => values.push(real),
+            (Self::Whole(whole), Column::Numbers(values)) => {
+                // The conversion from 128 bits is a slow call.
+                values.push(i64::try_from(whole).map_or_else(|_| whole as f64, |whole| whole as f64));
+            }
+            (Self::Whole(whole), Column::Labels(labels)) => labels.push(Some(&whole.to_string())),
+            (Self::Real(real), Column::Labels(labels)) if !real.is_nan() => {
+                labels.push(Some(&real.to_string()))
+            }
+            (Self::Text(text), Column::Labels(labels)) if !text.trim().is_empty() => {
+                labels.push(Some(text.trim()))
+            }
+            (_, column) => column.push_missing(),
+        }
+    }
+}

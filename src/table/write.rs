@@ -1,0 +1,99 @@
+//! Writes results for a table's rows as CSV.
+
+use std::{
+    fmt::Write as _,
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use rayon::prelude::*;
+
+use super::{Labels, Table};
+
+/// The rows that one thread formats at a time.
+const PIECE: usize = 2048;
+
+/// The columns that identify a table's rows, as they were typed. The default has none.
+#[derive(Clone, Debug, Default)]
+pub struct Ids(pub(super) Vec<(String, Labels)>);
+
+impl Table {
+    /// Frees all but the columns named by [`Options::id`](super::Options::id).
+    pub fn into_ids(self) -> Ids {
+        self.ids
+    }
+}
+
+/// Writes a line for each of `rows`: its IDs, its number from 1 as `row`, and then each of `columns`,
+/// which have a value for each of `rows`. NaN is written as `NA`.
+///
+/// A heading or an ID that a spreadsheet would run as a formula gets an apostrophe before it. If
+/// writing fails, an existing file is left as it was.
+pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64])]) -> io::Result<()> {
+    if columns.iter().any(|(_, values)| values.len() != rows.len())
+        || ids.0.iter().any(|(_, id)| rows.iter().any(|&row| row >= id.codes.len()))
+    {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "the results do not match the rows"));
+    }
+    let results: Vec<_> = ["row"].into_iter().chain(columns.iter().map(|&(name, _)| name)).collect();
+    let distinct = |name: &str| if results.contains(&name) { format!("{name}_id") } else { name.into() };
+    let headings = ids.0.iter().map(|(name, _)| text(&distinct(name)));
+    let header = headings.chain(results.iter().map(|name| text(name))).collect::<Vec<_>>().join(",");
+
+    let piece = |first: usize| {
+        let mut lines = String::new();
+        for (i, &row) in rows.iter().enumerate().skip(first).take(PIECE) {
+            for (_, id) in &ids.0 {
+                write!(lines, "{},", text(id.get(row).unwrap_or("NA")))?;
+            }
+            write!(lines, "{}", row + 1)?;
+            for (_, values) in columns {
+                match values[i] {
+                    value if value.is_nan() => lines.push_str(",NA"),
+                    value => write!(lines, ",{value:?}")?,
+                }
+            }
+            lines.push('\n');
+        }
+        Ok::<_, std::fmt::Error>(lines)
+    };
+    let firsts: Vec<_> = (0..rows.len()).step_by(PIECE).collect();
+    write_whole(path, |file| {
+        writeln!(file, "{header}")?;
+        for batch in firsts.chunks(4 * rayon::current_num_threads()) {
+            for lines in batch.par_iter().map(|&first| piece(first)).collect::<Vec<_>>() {
+                file.write_all(lines.map_err(io::Error::other)?.as_bytes())?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// A field of users' text. A negative ID is no formula, and must still match its source.
+fn text(field: &str) -> String {
+    let is_formula = field.trim_start().starts_with(['=', '+', '-', '@']) && field.parse::<i128>().is_err();
+    let guard = if is_formula { "'" } else { "" };
+    // Some spreadsheets split at semicolons and tabs too.
+    if field.contains([',', ';', '\t', '"', '\r', '\n']) {
+        format!("\"{guard}{}\"", field.replace('"', "\"\""))
+    } else {
+        format!("{guard}{field}")
+    }
+}
+
+/// Writes beside the file, and then takes its place. A pipe or a device is written to directly.
+fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    let (path, permissions) = match File::options().append(true).open(path) {
+        Ok(mut old) if !old.metadata()?.is_file() => return write(&mut old),
+        Ok(old) => (path.canonicalize()?, Some(old.metadata()?.permissions())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
+        Err(error) => return Err(error),
+    };
+    let folder = path.parent().unwrap_or(&path);
+    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    permissions.into_iter().try_for_each(|permissions| fs::set_permissions(new.path(), permissions))?;
+    write(new.as_file_mut())?;
+    new.persist(&path)?;
+    Ok(())
+}
