@@ -185,6 +185,11 @@ impl Leaf<'_> {
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
             let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
+            if chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size())
+                < 0
+            {
+                return Err(ParquetError::General("a negative offset or size".into()));
+            }
             let pages = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
             let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
             while let (count @ 1.., ..) = reader.read_records(BATCH, Some(&mut levels), None, &mut values)? {
