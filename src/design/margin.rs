@@ -70,20 +70,27 @@ impl Margin {
         }
     }
 
-    /// The same in a product, whose fastest margin comes first.
-    #[inline(always)]
-    pub(crate) fn of_product<'a>(
-        margins: impl Iterator<Item = &'a Self>,
-        row: usize,
-        mut j: usize,
-    ) -> (usize, f64) {
-        let (mut column, mut stride, mut product) = (0, 1, 1.0);
-        for margin in margins {
-            let (own, value) = margin.entry(row, j % margin.height);
-            (column, stride) = (column + own * stride, stride * margin.width);
-            (product, j) = (product * value, j / margin.height);
+    /// Calls `visit` with the column and value of each of a row's non-zeros in a product, whose last margin varies
+    /// fastest.
+    #[inline]
+    pub(crate) fn each_of_product(margins: &[Self], row: usize, visit: &mut impl FnMut(usize, f64)) {
+        fn within(
+            margins: &[Margin],
+            row: usize,
+            (column, product): (usize, f64),
+            visit: &mut impl FnMut(usize, f64),
+        ) {
+            let Some((margin, rest)) = margins.split_first() else { return visit(column, product) };
+            for (own, value) in (0..margin.height).map(|j| margin.entry(row, j)) {
+                let (column, product) = (column * margin.width + own, product * value);
+                if rest.is_empty() {
+                    visit(column, product)
+                } else {
+                    within(rest, row, (column, product), visit)
+                }
+            }
         }
-        (column, product)
+        within(margins, row, (0, 1.0), visit);
     }
 
     /// The CPU takes a row's non-zeros in runs: this many, and whether each has [`BAND`] of them or one.

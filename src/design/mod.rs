@@ -40,7 +40,6 @@ pub struct Design {
 struct Block {
     first: usize,
     width: usize,
-    /// The one whose columns vary fastest comes first.
     margins: Vec<Margin>,
 }
 
@@ -76,8 +75,7 @@ impl Design {
             return Err(Error::input("margins", "must have from 1 to 2³¹ columns in their product"));
         }
         // A single column only scales the others, so it can go anywhere.
-        margins.reverse();
-        margins.sort_by_key(|margin| margin.width == 1);
+        margins.sort_by_key(|margin| margin.width > 1);
         self.blocks.push(Block { first: self.columns(), width, margins });
         Ok(self)
     }
@@ -98,10 +96,9 @@ impl Design {
         matrix.slice_mut(ndarray::s![.., ..self.dense.ncols()]).assign(&self.dense);
         for (block, row) in self.blocks.iter().flat_map(|block| (0..self.rows()).map(move |row| (block, row)))
         {
-            for entry in 0..block.margins.iter().map(Margin::height).product() {
-                let (column, value) = Margin::of_product(block.margins.iter(), row, entry);
-                matrix[[row, block.first + column]] = value;
-            }
+            Margin::each_of_product(&block.margins, row, &mut |column, value| {
+                matrix[[row, block.first + column]] = value
+            });
         }
         matrix
     }
@@ -112,9 +109,15 @@ impl Design {
 }
 
 impl Block {
+    /// The margin whose columns vary fastest, and then the others outwards from it.
+    fn split(&self) -> (&Margin, impl Iterator<Item = &Margin>) {
+        let (last, others) = self.margins.split_last().expect("a block has a margin");
+        (last, others.iter().rev())
+    }
+
     /// Its runs in each row, and whether those are bands.
     fn runs(&self) -> (usize, bool) {
-        let (runs, banded) = self.margins[0].runs();
-        (self.margins[1..].iter().fold(runs, |runs, margin| runs * margin.height), banded)
+        let ((runs, banded), others) = (self.split().0.runs(), self.split().1);
+        (others.fold(runs, |runs, margin| runs * margin.height), banded)
     }
 }

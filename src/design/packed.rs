@@ -19,7 +19,7 @@ pub struct Structure {
     bytes: usize,
 }
 
-/// One margin in the table that follows the dense columns. Each block's first comes before any block's second.
+/// One margin in the table that follows the dense columns. The blocks' last margins come before all others.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 struct Entry {
@@ -33,7 +33,7 @@ struct Entry {
     height: u64,
     /// The block's columns between two of the margin's.
     stride: u64,
-    /// The place in the table of the block's next margin, or zero.
+    /// The place in the table of the margin before it in its block, or zero.
     next: u64,
 }
 
@@ -101,12 +101,8 @@ impl Margin {
 impl Design {
     /// Each margin's block and its place in that, in the order of the table.
     fn margins(&self) -> Vec<(usize, usize)> {
-        let others = self
-            .blocks
-            .iter()
-            .enumerate()
-            .flat_map(|(b, block)| (1..block.margins.len()).map(move |m| (b, m)));
-        (0..self.blocks.len()).map(|b| (b, 0)).chain(others).collect()
+        let lasts = self.blocks.iter().map(|block| block.margins.len() - 1).enumerate();
+        lasts.clone().chain(lasts.flat_map(|(b, last)| (0..last).map(move |m| (b, m)))).collect()
     }
 
     pub(crate) fn structure(&self) -> Structure {
@@ -127,8 +123,9 @@ impl Design {
                 values,
                 pieces,
                 height: block.margins[m].height as u64,
-                stride: block.margins[..m].iter().map(|margin| margin.width as u64).product(),
-                next: margins.iter().position(|&other| other == (b, m + 1)).unwrap_or(0) as u64,
+                stride: block.margins[m + 1..].iter().map(|margin| margin.width as u64).product(),
+                next: margins.iter().position(|&(block, margin)| (block, margin + 1) == (b, m)).unwrap_or(0)
+                    as u64,
             }
         });
         let heights =

@@ -222,18 +222,19 @@ impl<'a> Tile<'a> {
 }
 
 impl Block {
-    /// Writes the first margin's runs, and then copies them for each non-zero of each other margin.
+    /// Writes the last margin's runs, and then copies them for each non-zero of each other margin.
     #[inline(always)]
     fn load(&self, rows: Range<usize>, firsts: &mut [u32], values: &mut [[f64; BAND]]) {
-        let (mut count, mut stride) = (self.margins[0].runs().0, self.margins[0].width);
+        let (last, others) = self.split();
+        let (mut count, mut stride) = (last.runs().0, last.width);
         for run in 0..count {
             let slots = firsts[run * ROWS..].iter_mut().zip(&mut values[run * ROWS..]);
             for ((first, value), row) in slots.zip(rows.clone()) {
-                let (column, own) = self.margins[0].run(row, run);
+                let (column, own) = last.run(row, run);
                 (*first, *value) = ((self.first + column) as u32, own);
             }
         }
-        for margin in &self.margins[1..] {
+        for margin in others {
             // Backwards, so that the originals are the last to be overwritten.
             for j in (0..margin.height).rev() {
                 for (i, row) in rows.clone().enumerate() {

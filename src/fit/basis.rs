@@ -4,7 +4,9 @@
 //! is whole columns, on which its roots are exactly zero. However large λ grows, its rounding then
 //! cannot reach them. A rotation changes neither determinant.
 
-use faer::{Mat, MatRef};
+use std::ops::Range;
+
+use faer::{Col, Mat, MatRef};
 use indexmap::{IndexMap, IndexSet};
 use petgraph::unionfind::UnionFind;
 
@@ -77,10 +79,17 @@ impl Basis {
                 .enumerate()
                 .for_each(|(own, place)| stacked[(i, place)] = penalties[j].root[(row, own)] / norms[j]);
         }
-        let svd = stacked
-            .svd()
-            .map_err(|_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite"))?;
-        let (values, vectors) = (svd.S().column_vector(), svd.V());
+        // A random effect's penalty is a multiple of the identity, and may be large.
+        let (size, identity) = (columns.len(), Mat::<f64>::identity(columns.len(), columns.len()));
+        let (values, vectors) = if stacked.nrows() == size && stacked == &identity * stacked[(0, 0)] {
+            (Col::from_fn(size, |_| stacked[(0, 0)].abs()), identity)
+        } else {
+            let refused = |_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite");
+            stacked
+                .svd()
+                .map(|svd| (svd.S().column_vector().to_owned(), svd.V().to_owned()))
+                .map_err(refused)?
+        };
         let roots =
             if members.len() == 1 {
                 Mat::from_fn(owners.len(), owners.len(), |i, j| {
@@ -108,6 +117,13 @@ impl Basis {
     /// The working coefficients that no penalty reaches.
     pub fn unpenalised(&self) -> Vec<usize> {
         (0..self.origins.len()).filter(|&j| self.roots.col(j).iter().all(|&value| value == 0.0)).collect()
+    }
+
+    /// The working coefficients of a term.
+    pub fn working(&self, columns: &Range<usize>) -> Range<usize> {
+        let [first, end] =
+            [columns.start, columns.end].map(|edge| self.origins.partition_point(|&origin| origin < edge));
+        first..end
     }
 
     /// Fixes some unpenalised coefficients at zero.
@@ -184,6 +200,7 @@ mod tests {
             label: String::new(),
             columns: (0..5).collect(),
             root: hidden.subrows(first, 3).to_owned(),
+            fixed: None,
         };
         let basis = Basis::new(5, &[penalty(0), penalty(1)]).unwrap();
         assert_eq!(basis.unpenalised().len(), 1);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use faer::Mat;
-use ndarray::{ArrayView3, ArrayView4};
+use ndarray::Ix4;
 
 use super::{
     likelihood::Likelihood,
@@ -12,21 +12,27 @@ use super::{
     runner::Runner,
     start::Start,
 };
-use crate::{Error, Inputs, Outputs, Program, Resident, Result, Status, model::Model, ops::Distribution};
+use crate::{
+    Error, Family, Inputs, Outputs, Program, Resident, Result, Status, model::Model, ops::Distribution,
+};
 
 pub(super) struct Criterion<'a> {
     runner: &'a mut Runner,
     program: Program,
     start: Arc<Start>,
-    likelihood: Arc<Likelihood>,
+    pub likelihood: Arc<Likelihood>,
 }
 
 /// The fit at one ρ.
 pub(super) struct State {
+    /// With the groups' effects.
     pub beta: Vec<f64>,
     pub converged: bool,
-    rho: Vec<f64>,
-    /// ∂β/∂ρⱼ, one after another.
+    /// With any θ.
+    pub family: Family,
+    pub scale: f64,
+    pub rho: Vec<f64>,
+    /// ∂β/∂ρⱼ for each of the design's penalties, one after another.
     slopes: Vec<f64>,
     /// For each penalty, from 0 to 1, how far it has already shrunk the part of β that it reaches.
     shrinkage: Vec<f64>,
@@ -34,8 +40,15 @@ pub(super) struct State {
 
 impl<'a> Criterion<'a> {
     pub async fn new(runner: &'a mut Runner, model: &Model, start: Arc<Start>) -> Result<Self> {
-        let mut inputs = start.penalised(runner.rows()).with("start", one_fit(&start.beta));
-        if model.0.response.family.distribution() == Distribution::Gaussian {
+        let mut inputs = start
+            .at(start.penalised(runner.rows()), &start.rho, "theta")
+            .with("start", one_fit(&start.guesses[0]));
+        let is_gaussian = runner.family.distribution() == Distribution::Gaussian;
+        if let Some(blocks) = start.blocks.as_ref().filter(|_| is_gaussian) {
+            for name in ["gram", "cross"] {
+                inputs = inputs.with(&format!("known_{name}"), &Resident::new(blocks.value(name)?.clone()));
+            }
+        } else if is_gaussian {
             let beta = Resident::new(one_fit(&start.pilot));
             let pilot = runner.run_once("pass", runner.rows().with("beta", &beta)).await?;
             inputs = inputs.with("pilot_beta", &beta);
@@ -43,7 +56,8 @@ impl<'a> Criterion<'a> {
                 inputs = inputs.with(&format!("pilot_{name}"), &Resident::new(value.clone()));
             }
         }
-        let program = runner.prepare(&runner.graph("reml")?, inputs, 1).await?;
+        let (name, inputs) = runner.with_groups("reml", inputs);
+        let program = runner.prepare(&runner.graph(&name)?, inputs, 1).await?;
         let (model, free) = (model.clone(), start.basis.unpenalised().len());
         let likelihood = runner.engine.compute(move || Ok(Likelihood::new(&model.0.response, free))).await?;
         Ok(Self { runner, program, start, likelihood: Arc::new(likelihood) })
@@ -54,12 +68,25 @@ impl Objective for Criterion<'_> {
     type State = State;
 
     async fn evaluate(&mut self, rho: &[f64], near: Option<&State>) -> Result<Point<State>> {
-        let guess = near.map_or_else(|| self.start.beta.clone(), |near| near.predict(rho));
-        let changes = Inputs::new().with("rho", one_fit(rho)).with("start", one_fit(&guess));
-        let outputs = self.runner.run(&self.program, changes).await?;
-        let family = self.runner.family;
-        let (start, likelihood, rho) = (self.start.clone(), self.likelihood.clone(), rho.to_vec());
-        self.runner.engine.compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs)).await
+        let start = self.start.clone();
+        let guesses =
+            near.map_or_else(|| start.guesses.clone(), |near| vec![near.predict(rho), near.beta.clone()]);
+        let mut result = Err(Error::Internal("there is no guess to start from".into()));
+        for guess in guesses.iter().take(start.guesses.len()) {
+            let changes = start.at(Inputs::new(), rho, "theta").with("start", one_fit(guess));
+            let outputs = self.runner.run(&self.program, changes).await?;
+            let (family, start, likelihood, rho) =
+                (self.runner.family, start.clone(), self.likelihood.clone(), rho.to_vec());
+            result = self
+                .runner
+                .engine
+                .compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs))
+                .await;
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
     }
 }
 
@@ -67,7 +94,9 @@ impl State {
     /// β at another ρ. It is exact for a penalty of rank one, however long the step.
     fn predict(&self, rho: &[f64]) -> Vec<f64> {
         let mut beta = self.beta.clone();
-        for (j, slopes) in self.slopes.chunks(beta.len().max(1)).enumerate() {
+        for (j, slopes) in
+            self.slopes.chunks((self.slopes.len() / self.shrinkage.len().max(1)).max(1)).enumerate()
+        {
             let growth = (rho[j] - self.rho[j]).exp_m1();
             let length = growth / (1.0 + self.shrinkage[j] * growth);
             beta.iter_mut().zip(slopes).for_each(|(beta, slope)| *beta += length * slope);
@@ -76,48 +105,90 @@ impl State {
     }
 }
 
+/// What the rows say of each penalty Pⱼ = λⱼSⱼ, in the terms of `reml.toml`.
+struct Derivatives {
+    /// βᵀPⱼβ, tr(H⁻¹Pⱼ), and the change in log|H| through the weights.
+    first: Vec<[f64; 3]>,
+    /// βᵀPⱼH⁻¹Pₖβ and tr(H⁻¹PⱼH⁻¹Pₖ).
+    second: [Mat<f64>; 2],
+}
+
+impl Derivatives {
+    fn new(start: &Start, rho: &[f64], outputs: &Outputs) -> Result<Self> {
+        let (m, all, precisions) = (start.penalties(), start.labels.len(), start.precisions(rho));
+        let (own, d) = (outputs.array::<f64, Ix4>("second")?, precisions.len());
+        let mut first = outputs.slice::<f64>("first")?.as_chunks().0.to_vec();
+        let mut second =
+            [0, 1].map(|i| Mat::from_fn(all, all, |j, k| own.get([0, j, k, i]).copied().unwrap_or(0.0)));
+        for (a, precision) in precisions.iter().enumerate() {
+            let sum = |name: &str, i: usize| outputs.slice::<f64>(name).map(|sums| precision * sums[i]);
+            first.push([sum("sizes", a)?, sum("variances", a * d + a)?, sum("drifts", a)?]);
+            for (c, other) in precisions.iter().enumerate() {
+                second[0][(m + a, m + c)] = other * sum("couplings", a * d + c)?;
+                second[1][(m + a, m + c)] = other * sum("squares", a * d + c)?;
+            }
+        }
+        Ok(Self { first, second })
+    }
+}
+
 fn assemble(
-    family: crate::Family,
+    family: Family,
     start: &Start,
     likelihood: &Likelihood,
     rho: Vec<f64>,
     outputs: &Outputs,
 ) -> Result<Point<State>> {
     let scalar = |name: &str| outputs.slice::<f64>(name).map(|values| values[0]);
-    let (objective, log_det) = (scalar("objective")?, scalar("log_det")?);
+    let (objective, log_det, beta) =
+        (scalar("objective")?, scalar("log_det")?, outputs.slice::<f64>("beta")?);
     let status =
         if objective.is_finite() { outputs.slice::<Status>("status")?[0] } else { Status::not_finite(0) };
     if !status.is_fine() {
         return Err(Error::Numerical { node: "reml".into(), status });
     }
-    let (first, second): (ArrayView3<f64>, ArrayView4<f64>) =
-        (outputs.array("first")?, outputs.array("second")?);
-    let (profile, penalty, m) = (likelihood.profile(family, objective), start.basis.log_det(&rho), rho.len());
-    let size = |j: usize| first[[0, j, 0]] / profile.scale;
-    let coupling = |j: usize, k: usize| second[[0, j, k, 0]] / profile.scale;
-    let (trace, drift) = (|j: usize| first[[0, j, 1]], |j: usize| first[[0, j, 2]]);
-    let shrinkage: Vec<f64> = (0..m)
-        .map(|j| if size(j) > 0.0 { (coupling(j, j) / size(j)).clamp(0.0, 1.0) } else { 0.0 })
-        .collect();
+    let (m, Derivatives { first, second }) = (start.labels.len(), Derivatives::new(start, &rho, outputs)?);
+    let theta = rho.get(m).map(|log| log.exp());
+    let family = theta.map_or(Ok(family), |theta| family.with_shape(theta))?;
+    let (profile, mut penalty, precisions) =
+        (likelihood.profile(family, objective), start.basis.log_det(&rho), start.precisions(&rho));
+    for (j, precision) in (start.penalties()..).zip(&precisions) {
+        penalty.gradient[j] = ((beta.len() - start.basis.origins.len()) / precisions.len()) as f64;
+        penalty.value += penalty.gradient[j] * precision.ln();
+    }
+    let (size, coupling) =
+        (|j: usize| first[j][0] / profile.scale, |j: usize, k: usize| second[0][(j, k)] / profile.scale);
+    let (trace, drift) = (|j: usize| first[j][1], |j: usize| first[j][2]);
+    let shrinkage = |j: usize| if size(j) > 0.0 { (coupling(j, j) / size(j)).clamp(0.0, 1.0) } else { 0.0 };
 
     // The gradient is exact. The Hessian holds the weights fixed, except that each penalty's drift
     // changes as it would at rank one: without that, steps towards λ = ∞ would have the wrong length.
     let hessian = Mat::from_fn(m, m, |j, k| {
-        let own = if j == k { size(j) + trace(j) + drift(j) * (1.0 - 2.0 * shrinkage[j]) } else { 0.0 };
+        let own = if j == k { size(j) + trace(j) + drift(j) * (1.0 - 2.0 * shrinkage(j)) } else { 0.0 };
         let through_scale = size(j) * size(k) / profile.curvature;
-        0.5 * (own - 2.0 * coupling(j, k) - second[[0, j, k, 1]] - penalty.hessian[(j, k)] - through_scale)
+        0.5 * (own - 2.0 * coupling(j, k) - second[1][(j, k)] - penalty.hessian[(j, k)] - through_scale)
     });
-    Ok(Point {
+    let mut point = Point {
         value: 0.5 * (profile.value + log_det - penalty.value),
         gradient: (0..m).map(|j| 0.5 * (size(j) + trace(j) + drift(j) - penalty.gradient[j])).collect(),
         hessian,
         freedom: (0..m).map(|j| penalty.gradient[j] - trace(j)).collect(),
         state: State {
-            beta: outputs.slice("beta")?.to_vec(),
+            beta: beta.to_vec(),
             converged: outputs.slice::<u8>("converged")?[0] != 0,
+            family,
+            scale: profile.scale,
             slopes: outputs.slice("beta_slopes")?.to_vec(),
+            shrinkage: (0..start.penalties()).map(shrinkage).collect(),
             rho,
-            shrinkage,
         },
-    })
+    };
+    if let Some(theta) = theta {
+        let [_, slope, curvature] = likelihood.saturated.at(theta);
+        let curvature = scalar("theta_curvature")? - curvature;
+        point.gradient.push(scalar("theta_slope")? - slope);
+        point.hessian.resize_with(m + 1, m + 1, |j, k| if j == k { curvature } else { 0.0 });
+        point.freedom.push(f64::INFINITY);
+    }
+    Ok(point)
 }

@@ -1,140 +1,125 @@
-//! Turns the optimum into what is reported: the scale, edf, standard errors, tests and warnings.
+//! Turns the optimum into what is reported.
 
-use std::{ops::Range, time::Duration};
+use std::time::Duration;
 
 use faer::{ColRef, Mat};
-use indexmap::IndexSet;
-use ndarray::Axis;
+use indexmap::IndexMap;
 
 use super::{
-    Coefficient, Fit, Smooth, array,
+    Coefficient, Fit, Predictor, Smooth, array,
     criterion::State,
-    likelihood::null_deviance,
+    estimates::Estimates,
+    group_test,
+    likelihood::{Likelihood, null_deviance},
     newton::Optimum,
-    one_fit,
-    significance::{smooth_test, tail},
-    square,
+    posterior::Posterior,
+    significance::{penalised_test, smooth_test},
     start::Start,
+    tails::tail,
+    warnings,
 };
-use crate::{Error, Inputs, Outputs, Report, Result, Status, model::Model};
+use crate::{
+    Outputs, Report, Result,
+    model::{Parts, Span},
+    ops::Distribution,
+};
 
-/// A variance that has grown this much since the start belongs to an estimate on its way to infinity.
-const SEPARATED: f64 = 1e6;
-
-/// Also returns β and its covariance in the working basis, as inputs for `fitted.toml`.
 pub(super) fn summarise(
-    model: &Model,
+    parts: &Parts,
     start: &Start,
+    likelihood: &Likelihood,
     optimum: &Optimum<State>,
     outputs: &Outputs,
-) -> Result<(Fit, Inputs)> {
-    let status = outputs.slice::<Status>("status")?[0];
-    if !status.is_fine() {
-        return Err(Error::Numerical { node: "covariance".into(), status });
-    }
-    let (parts, basis, state) = (&model.0, &start.basis, &optimum.point.state);
-    let (response, gram, inverse) = (&parts.response, square(outputs, "gram")?, square(outputs, "inverse")?);
-    let influence = inverse * gram;
-    let edf = |columns: Range<usize>| columns.map(|j| influence[(j, j)]).sum::<f64>();
-    let (n, edf_total) = (response.y.len(), edf(0..gram.nrows()));
-    let residual_df = (!response.family.has_known_scale()).then_some(n as f64 - edf_total);
-    let sums = outputs.slice::<f64>("sums")?;
-    let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n as f64).max(-0.9)));
-    let working_covariance = inverse * scale;
-
+) -> Result<(Fit, Estimates)> {
+    let (state, response) = (&optimum.point.state, &parts.response);
+    let (posterior, family) = (Posterior::new(parts, start, state, outputs)?, state.family);
     let to_model = &start.to_model;
-    let beta: Vec<f64> = (to_model * ColRef::from_slice(&state.beta)).iter().copied().collect();
-    let covariance: Mat<f64> = to_model * &working_covariance * to_model.transpose();
-
+    let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
+    let covariance: Mat<f64> = to_model * posterior.inverse * to_model.transpose() * posterior.scale;
+    beta.extend(posterior.effects.iter().flat_map(|own| &own.estimates));
     let coefficient = |j: usize| {
         let se = if start.aliased.contains(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
-        Coefficient {
-            name: parts.names[j].clone(),
-            estimate: beta[j],
-            se,
-            p: tail((beta[j] / se).powi(2), 1.0, residual_df),
-        }
-    };
-    let smooth = |span: &Range<usize>| {
-        let [first, end] =
-            [span.start, span.end].map(|edge| basis.origins.partition_point(|&origin| origin < edge));
-        let twice: f64 = (first..end).map(|j| influence.row(j) * influence.col(j)).sum();
-        let [gram, covariance] =
-            [gram, working_covariance.as_ref()].map(|matrix| matrix.get(first..end, first..end));
-        let test = smooth_test(
-            &state.beta[first..end],
-            gram,
-            covariance,
-            2.0 * edf(first..end) - twice,
-            residual_df,
-        );
-        let [reference_df, statistic, p] = test.unwrap_or([f64::NAN; 3]);
-        Smooth { label: parts.names[span.start].clone(), edf: edf(first..end), reference_df, statistic, p }
+        let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
+        Coefficient { name: parts.names[j].clone(), estimate: beta[j], se, p }
     };
 
+    let in_order = |mut all: IndexMap<String, f64>| {
+        all.sort_by_cached_key(|label, _| parts.labels.get_index_of(label));
+        all
+    };
+    let sp = in_order(start.labels.iter().cloned().zip(optimum.rho.iter().map(|rho| rho.exp())).collect());
+    let in_design = parts.smooths.iter().filter_map(|span| Some((&span.label, span.precision?)));
+    let grouped =
+        parts.groups.iter().flat_map(|groups| &groups.effects).map(|own| (&own.label, own.precision));
+    let variances = in_design
+        .chain(grouped)
+        .map(|(label, precision)| (label.clone(), state.scale / (sp[label] * precision)));
+
+    let (deviance, n) = (outputs.slice("deviance")?[0], response.y.len());
+    let likeliest =
+        if family.distribution() == Distribution::Gaussian { deviance / n as f64 } else { state.scale };
+    let parameters =
+        posterior.edf_total + f64::from(!family.has_known_scale() || response.family.lacks_shape());
+    let count = |share: fn(f64) -> f64| response.observations().map(|[y, weight, _]| weight * share(y)).sum();
     let mut fit = Fit {
         converged: optimum.converged && state.converged,
         iterations: optimum.iterations,
-        family: response.family,
-        formula: parts.formula.clone(),
+        family,
+        formula: parts.recipe.as_ref().map(|recipe| recipe.formula.clone()),
         n,
         dropped: response.dropped,
+        outcomes: (family.distribution() == Distribution::Binomial)
+            .then(|| [count(|y| 1.0 - y), count(|y| y)]),
         reml: optimum.point.value,
-        deviance: outputs.slice("deviance")?[0],
-        null_deviance: null_deviance(response, response.family),
-        scale,
-        edf_total,
+        aic: likelihood.minus_twice_log(family, deviance, likeliest) + 2.0 * parameters,
+        deviance,
+        null_deviance: null_deviance(response, family),
+        scale: posterior.scale,
+        edf_total: posterior.edf_total,
         parametric: (0..parts.parametric).map(coefficient).collect(),
-        smooths: parts.smooths.iter().map(smooth).collect(),
-        sp: parts
-            .penalties
-            .iter()
-            .zip(&optimum.rho)
-            .map(|(penalty, rho)| (penalty.label.clone(), rho.exp()))
-            .collect(),
+        smooths: smooths(parts, start, &posterior),
+        variances: in_order(variances.collect()),
+        sp,
         covariance: array(&covariance),
         beta,
         fitted: None,
-        warnings: warnings(model, start, optimum, covariance.diagonal().column_vector()),
+        predictor: None,
+        warnings: Vec::new(),
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
-    if fit.deviance <= 1e-20 * fit.null_deviance && residual_df.is_some() {
-        fit.warnings.push(
-            "the response is fitted exactly, so the scale and all that rests on it are rounding error".into(),
-        );
-    }
-    let working = Inputs::new().with("beta", one_fit(&state.beta));
-    Ok((fit, working.with("covariance", array(&working_covariance).insert_axis(Axis(0)))))
+    fit.warnings = warnings::all(parts, start, optimum, &fit);
+    let estimates = Estimates::new(&posterior, &start.basis.rotation);
+    fit.predictor =
+        parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));
+    Ok((fit, estimates))
 }
 
-fn warnings(model: &Model, start: &Start, optimum: &Optimum<State>, variances: ColRef<f64>) -> Vec<String> {
-    let (parts, mut warnings) = (&model.0, model.0.response.warnings.clone());
-    for &column in &start.aliased {
-        let penalised = parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
-        let what = if penalised { "an unpenalised part of " } else { "" };
-        warnings.push(format!(
-            "{what}`{}` is collinear with earlier terms, and is fixed at 0",
-            parts.names[column]
-        ));
-    }
-    let runaway = start
-        .basis
-        .unpenalised()
-        .into_iter()
-        .map(|j| start.basis.origins[j])
-        .filter(|&j| variances[j] > SEPARATED * start.variances[j]);
-    let runaway: IndexSet<_> = runaway.map(|j| parts.names[j].as_str()).collect();
-    if parts.response.family.has_known_scale() && !runaway.is_empty() {
-        let names = runaway.into_iter().collect::<Vec<_>>().join("`, `");
-        let example = "as by a level with no cases";
-        warnings
-            .push(format!("the response is separated by `{names}`, {example}: no finite estimate exists"));
-    }
-    if !optimum.point.state.converged {
-        warnings.push("the coefficients did not converge".into());
-    } else if !optimum.converged {
-        warnings.push(format!("the smoothing parameters did not converge in {} steps", optimum.iterations));
-    }
-    warnings
+fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
+    let (basis, ranks) = (&start.basis, posterior.reference_dfs());
+    let free = Vec::from_iter(
+        basis.unpenalised().into_iter().map(|j| basis.origins[j]).chain(start.aliased.clone()),
+    );
+    let smooth = |label: &String, edf: f64, test: Option<[f64; 3]>| {
+        let [reference_df, statistic, p] = test.unwrap_or([f64::NAN; 3]);
+        Smooth { label: label.clone(), edf, reference_df, statistic, p }
+    };
+    let in_design = parts.smooths.iter().map(|Span { label, columns, .. }| {
+        let own = basis.working(columns);
+        let test = if free.iter().any(|column| columns.contains(column)) {
+            let [gram, inverse] =
+                [posterior.gram, posterior.inverse].map(|matrix| matrix.get(own.clone(), own.clone()));
+            let (covariance, rank) = (inverse * posterior.scale, ranks[own.clone()].iter().sum());
+            smooth_test(&posterior.beta[own.clone()], gram, covariance.as_ref(), rank, posterior.residual_df)
+        } else {
+            penalised_test(posterior, own.clone())
+        };
+        smooth(label, posterior.edf(own), test)
+    });
+    let effects = parts.groups.iter().flat_map(|groups| &groups.effects).enumerate();
+    let grouped =
+        effects.map(|(a, own)| smooth(&own.label, posterior.effects[a].edf, group_test::test(posterior, a)));
+    let mut all = Vec::from_iter(in_design.chain(grouped));
+    all.sort_by_key(|smooth| parts.labels.get_index_of(&smooth.label));
+    all
 }

@@ -2,23 +2,35 @@
 //!
 //! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, and
 //! `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
+//! With a random effect of many levels, the `mixed-` graphs take their places.
 
 mod basis;
 mod criterion;
+mod estimates;
+mod group_test;
 mod inference;
 mod likelihood;
 mod newton;
+mod plot;
+mod posterior;
+mod predict;
+mod predictor;
 mod result;
 mod runner;
 mod saturated;
 mod significance;
 mod start;
 mod summary;
+mod tails;
+mod warnings;
 
 use std::{sync::Arc, time::Instant};
 
 use criterion::Criterion;
+use indexmap::IndexMap;
 use ndarray::{ArrayView1, Axis};
+pub use predict::{Prediction, Wanted};
+pub use predictor::Predictor;
 pub use result::{Coefficient, Fit, Fitted, Smooth};
 use runner::Runner;
 use tracing::Instrument;
@@ -31,6 +43,10 @@ use crate::{Engine, Error, GpuMode, Result, model::Model};
 pub struct Options {
     /// Whether to return each row's fitted value. The default is not to.
     pub fitted: bool,
+    /// Smoothing parameters that are fixed, by the labels that [`Fit::sp`] has.
+    pub sp: IndexMap<String, f64>,
+    /// An earlier fit, whose smoothing parameters and θ the search starts from.
+    pub start: Option<Predictor>,
     /// The most Newton steps in the smoothing parameters. The default is 200.
     pub max_iterations: usize,
     /// Called at the start of the search, and after each of those steps.
@@ -51,7 +67,7 @@ pub struct Iteration {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { fitted: false, max_iterations: 200, progress: None }
+        Self { fitted: false, sp: IndexMap::new(), start: None, max_iterations: 200, progress: None }
     }
 }
 
@@ -91,26 +107,35 @@ pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fi
 }
 
 async fn attempt(runner: &mut Runner, model: &Model, options: &Options) -> Result<Fit> {
-    let start = Arc::new(start::find(runner, model).await?);
+    let start = Arc::new(start::find(runner, model, options).await?);
     let recorder = runner.engine.recorder().clone();
     let mut criterion = Criterion::new(runner, model, start.clone()).await?;
     let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options, &recorder).await?;
 
-    let (rho, beta) = (one_fit(&optimum.rho), one_fit(&optimum.point.state.beta));
-    let inputs = start.penalised(runner.rows()).with("rho", rho).with("beta", beta);
-    let outputs = runner.run_once("covariance", inputs).await?;
-    let (own, basis) = (model.clone(), start.clone());
-    let summarise = move || inference::summarise(&own, &basis, &optimum, &outputs);
-    let (mut fit, working) = runner.engine.compute_as("inference", summarise).await?;
+    let likelihood = criterion.likelihood;
+    let inputs = start
+        .at(start.penalised(runner.rows()), &optimum.rho, "shape")
+        .with("beta", one_fit(&optimum.point.state.beta));
+    let (name, inputs) = runner.with_groups("covariance", inputs);
+    let (outputs, own) = (runner.run_once(&name, inputs).await?, model.clone());
+    let summarise = move || inference::summarise(&own.0, &start, &likelihood, &optimum, &outputs);
+    let (mut fit, estimates) = runner.engine.compute_as("inference", summarise).await?;
 
     if options.fitted {
-        let inputs = working
-            .with("x", &runner.x)
-            .with("map", &start.map)
-            .with_optional("offset", runner.offset.as_ref());
-        let outputs = runner.run_once("fitted", inputs).await?;
-        let family = fit.family;
-        fit.fitted = Some(runner.engine.compute(move || Fitted::new(family, &outputs)).await?);
+        let inputs =
+            estimates.inputs(0, model.0.map.ncols()).with("x", &runner.x).with("map", array(&model.0.map));
+        let inputs = model
+            .0
+            .groups
+            .iter()
+            .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
+        let (name, inputs) =
+            runner.with_groups("fitted", inputs.with_optional("offset", runner.offset.as_ref()));
+        let (outputs, family, own) = (runner.run_once(&name, inputs).await?, fit.family, model.clone());
+        let arranged = move |values: &[f64]| {
+            own.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
+        };
+        fit.fitted = Some(runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await?);
     }
     Ok(fit)
 }

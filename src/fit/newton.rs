@@ -1,7 +1,8 @@
 //! Newton's method in ρ = log λ.
 //!
-//! The Hessian is approximate, so short steps teach it a correction. Negative curvature is made positive, a step is at most [`LONGEST_STEP`] in each ρ, and it is halved
-//! until the criterion falls. As λ → ∞ the criterion flattens like e^−ρ, where Newton's step is only
+//! The Hessian is approximate, so short steps teach it a correction. Negative curvature is made
+//! positive, a step is at most [`LONGEST_STEP`] in each ρ, and it is halved until the criterion falls.
+//! As λ → ∞ the criterion flattens like e^−ρ, where Newton's step is only
 //! ever 1. A ρ on that tail therefore jumps to where its gradient no longer matters. If the other
 //! terms later make it worth some freedom again, its gradient turns positive, and it jumps back.
 
@@ -57,7 +58,7 @@ pub(super) async fn minimise<O: Objective>(
     loop {
         let pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
         let free: Vec<_> = (0..rho.len()).filter(|&j| !pressed(j)).collect();
-        let steepest = free.iter().map(|&j| point.gradient[j].abs()).fold(0.0, f64::max);
+        let steepest = free.iter().map(|&j| point.steepness(j)).fold(0.0, f64::max);
         let stranded: Vec<_> =
             free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
         tracing::debug!(iterations, reml = point.value, steepest, ?rho);
@@ -167,6 +168,11 @@ impl<S> Point<S> {
             }
         }
         step
+    }
+
+    /// The gradient, but a ρ that thousands of levels pin down need only be within 10⁻⁵ of its minimum.
+    fn steepness(&self, j: usize) -> f64 {
+        self.gradient[j].abs() / self.hessian[(j, j)].max(1.0)
     }
 
     /// Where a ρ on its tail would settle. For a penalty of rank one it is about twice gradient / freedom.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use ndarray::Array2;
 
+use super::Predictor;
 use crate::{Family, Outputs, Report, Result, model::Dropped};
 
 /// A fitted model. `Display` prints a summary in mgcv's layout.
@@ -15,7 +16,7 @@ pub struct Fit {
     pub converged: bool,
     /// The Newton steps taken in the smoothing parameters.
     pub iterations: usize,
-    /// The model's family.
+    /// The model's family, with θ if that was estimated.
     pub family: Family,
     /// The model's formula, if it has one.
     pub formula: Option<String>,
@@ -23,28 +24,37 @@ pub struct Fit {
     pub n: usize,
     /// The rows not used.
     pub dropped: Dropped,
+    /// For a binomial response, the numbers of failures and of successes.
+    pub outcomes: Option<[f64; 2]>,
     /// The criterion that was minimised, as mgcv reports it.
     pub reml: f64,
+    /// The conditional AIC, with no allowance for the choice of smoothing parameters.
+    pub aic: f64,
     /// The deviance.
     pub deviance: f64,
     /// The deviance with only an intercept and the offset.
     pub null_deviance: f64,
-    /// 1 for binomial and Poisson, and otherwise Fletcher's estimate.
+    /// 1 if the family fixes it, and otherwise Fletcher's estimate.
     pub scale: f64,
     /// The effective degrees of freedom.
     pub edf_total: f64,
-    /// The coefficients, in mgcv's order and basis.
+    /// The coefficients, in mgcv's order and basis, except that the random effects of a factor with many
+    /// levels come last.
     pub beta: Vec<f64>,
-    /// Their Bayesian covariance, mgcv's `Vp`.
+    /// Their Bayesian covariance, mgcv's `Vp`, without those random effects.
     pub covariance: Array2<f64>,
     /// A formula's parametric coefficients.
     pub parametric: Vec<Coefficient>,
     /// A formula's smooths.
     pub smooths: Vec<Smooth>,
+    /// The variance of each random effect.
+    pub variances: IndexMap<String, f64>,
     /// The smoothing parameter of each penalty.
     pub sp: IndexMap<String, f64>,
     /// The fitted values, if they were asked for.
     pub fitted: Option<Fitted>,
+    /// For a formula, what it takes to predict, to plot, and to save the model.
+    pub predictor: Option<Predictor>,
     /// What the user should know before trusting the fit.
     pub warnings: Vec<String>,
     /// What ran, where, and why.
@@ -67,7 +77,7 @@ pub struct Coefficient {
     pub p: f64,
 }
 
-/// A smooth term, with the test that it is zero (Wood 2013, Biometrika 100, 221–228).
+/// A smooth term, with the test that it is zero.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Smooth {
@@ -84,7 +94,7 @@ pub struct Smooth {
 }
 
 /// A value for each of the model's [rows](crate::model::Model::rows).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Fitted {
     /// The linear predictor, offset included.
@@ -93,13 +103,28 @@ pub struct Fitted {
     pub eta_se: Vec<f64>,
     /// The mean.
     pub mu: Vec<f64>,
+    /// Its standard error, by the delta method.
+    pub mu_se: Vec<f64>,
 }
 
 impl Fitted {
-    pub(super) fn new(family: Family, outputs: &Outputs) -> Result<Self> {
-        let eta = outputs.slice::<f64>("eta")?.to_vec();
+    /// `arranged` puts an output's values in their rows.
+    pub(super) fn new(
+        family: Family,
+        outputs: &Outputs,
+        arranged: impl Fn(&[f64]) -> Vec<f64>,
+    ) -> Result<Self> {
+        let eta = arranged(outputs.slice("eta")?);
         // Rounding can take a variance of zero just below it.
-        let eta_se = outputs.slice::<f64>("variance")?.iter().map(|variance| variance.abs().sqrt()).collect();
-        Ok(Self { mu: eta.iter().map(|&eta| family.mean(eta)).collect(), eta, eta_se })
+        let eta_se = Vec::from_iter(
+            arranged(outputs.slice("variance")?).into_iter().map(|variance| variance.abs().sqrt()),
+        );
+        let mu_se = eta.iter().zip(&eta_se).map(|(&eta, se)| family.mean_slope(eta).abs() * se).collect();
+        Ok(Self { mu: eta.iter().map(|&eta| family.mean(eta)).collect(), eta, eta_se, mu_se })
+    }
+
+    /// Each column, with its name.
+    pub fn columns(&self) -> [(&'static str, &[f64]); 4] {
+        [("eta", &self.eta), ("eta_se", &self.eta_se), ("mu", &self.mu), ("mu_se", &self.mu_se)]
     }
 }

@@ -13,6 +13,8 @@ pub(super) struct Runner {
     y: Resident,
     weights: Option<Resident>,
     pub family: Family,
+    /// `z` and `starts`.
+    groups: Option<[Resident; 2]>,
 }
 
 impl Runner {
@@ -26,6 +28,11 @@ impl Runner {
             y: Resident::new(one_fit(&response.y)),
             weights: response.weights.as_deref().map(|weights| Resident::new(one_fit(weights))),
             family: response.family,
+            groups: model
+                .0
+                .groups
+                .as_ref()
+                .map(|own| [Resident::new(own.z.view()), Resident::new(ArrayView1::from(&own.starts))]),
         }
     }
 
@@ -33,6 +40,14 @@ impl Runner {
     pub fn rows(&self) -> Inputs {
         let inputs = Inputs::new().with("x", &self.x).with("y", &self.y);
         inputs.with_optional("weights", self.weights.as_ref()).with_optional("offset", self.offset.as_ref())
+    }
+
+    /// Adds any groups, and gives the name of the graph that then stands for this one.
+    pub fn with_groups(&self, name: &str, inputs: Inputs) -> (String, Inputs) {
+        match &self.groups {
+            Some([z, starts]) => (format!("mixed-{name}"), inputs.with("z", z).with("starts", starts)),
+            None => (name.into(), inputs),
+        }
     }
 
     /// A shipped graph, set to the model's family if it has one.

@@ -1,22 +1,14 @@
-//! The test that a smooth is zero (Wood 2013, Biometrika 100, 221–228), and the tails that it needs.
+//! The tests that a term is zero. Wood (2013) gives one for terms with an unpenalised part, in Biometrika 100,
+//! 221–228, and one for the others, in 1005–1010.
 
-use std::f64::consts::FRAC_PI_2;
+use std::ops::Range;
 
-use faer::{ColRef, Mat, MatRef, Side};
-use statrs::function::{beta::checked_beta_reg, gamma::checked_gamma_ur};
+use faer::{ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
 
-/// P(χ² > q) on `df` degrees of freedom or, if the scale was estimated, the like for F.
-pub(super) fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
-    match residual_df {
-        _ if q.is_nan() => f64::NAN,
-        _ if q <= 0.0 => 1.0,
-        _ if q.is_infinite() => 0.0,
-        None => checked_gamma_ur(df / 2.0, q / 2.0).unwrap_or(f64::NAN),
-        Some(residual) => {
-            checked_beta_reg(residual / 2.0, df / 2.0, residual / (residual + q)).unwrap_or(f64::NAN)
-        }
-    }
-}
+use super::{
+    posterior::Posterior,
+    tails::{tail, weighted_tail},
+};
 
 /// The reference degrees of freedom, the statistic and the p-value, from one term's blocks.
 pub(super) fn smooth_test(
@@ -42,50 +34,44 @@ pub(super) fn smooth_test(
     let p = if fraction == 0.0 {
         tail(sum, rank, residual_df)
     } else {
-        let rounded = residual_df.map(|df| df.round().max(1.0));
-        0.5 * (mixture_tail(sum + cross, whole, fraction, rounded)
-            + mixture_tail(sum - cross, whole, fraction, rounded))
-    };
-    Some([rank, if residual_df.is_some() { sum / rank } else { sum }, p])
-}
-
-/// The tail of k − 1 independent χ²₁, plus two more with weights (1 + ν ± √(1 − ν²)) / 2.
-///
-/// That sum is a χ² on k + 1 degrees of freedom times an average of the weights, over a direction
-/// that is uniform on the sphere. Averaging the plain tail over two angles keeps small p accurate.
-fn mixture_tail(q: f64, k: usize, nu: f64, residual_df: Option<f64>) -> f64 {
-    let midpoints = |count: usize| (0..count).map(move |i| FRAC_PI_2 * (i as f64 + 0.5) / count as f64);
-    let on_circle = |share: f64, count: usize| {
-        let weight = |angle: f64| {
-            1.0 - share + 0.5 * share * (1.0 + nu + (1.0 - nu * nu).sqrt() * (2.0 * angle).cos())
+        let [one, other] =
+            [1.0, -1.0].map(|sign| (0.5 * (1.0 + fraction + sign * (1.0 - fraction * fraction).sqrt()), 1.0));
+        let tail = |q: f64| {
+            weighted_tail(q, &[(1.0, whole as f64 - 1.0), one, other][usize::from(whole == 1)..], residual_df)
         };
-        midpoints(count).map(|angle| tail(q / weight(angle), k as f64 + 1.0, residual_df)).sum::<f64>()
-            / count as f64
+        tail(sum + cross).midpoint(tail(sum - cross))
     };
-    if k == 1 {
-        return on_circle(1.0, 256);
-    }
-    // `tilt` is the angle out of the space of the unit weights.
-    let density = |tilt: f64| tilt.sin() * tilt.cos().powi(k as i32 - 2);
-    let total: f64 = midpoints(48).map(|tilt| density(tilt) * on_circle(tilt.sin().powi(2), 12)).sum();
-    total / midpoints(48).map(density).sum::<f64>()
+    Some(report(rank, sum, p, residual_df))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+pub(super) fn report(rank: f64, statistic: f64, p: f64, residual_df: Option<f64>) -> [f64; 3] {
+    [rank, if residual_df.is_some() { statistic / rank } else { statistic }, p]
+}
 
-    #[test]
-    fn the_mixture_meets_the_plain_tails_at_whole_ranks() {
-        for (k, q, residual_df) in
-            [(1, 2.5, None), (2, 9.0, Some(12.0)), (5, 40.0, None), (30, 45.0, Some(200.0))]
-        {
-            for nu in [0.0, 1.0] {
-                let ratio = mixture_tail(q, k, nu, residual_df) / tail(q, k as f64 + nu, residual_df);
-                assert!((ratio - 1.0).abs() < 5e-3, "k = {k}, ν = {nu}: {ratio}");
-            }
-        }
-        assert!((tail(1.959964f64.powi(2), 1.0, None) - 0.05).abs() < 1e-7);
-        assert!((tail(2.228139f64.powi(2), 1.0, Some(10.0)) - 0.05).abs() < 1e-7);
-    }
+/// The same for a term that is wholly penalised. Other random effects are taken as noise.
+pub(super) fn penalised_test(posterior: &Posterior, own: Range<usize>) -> Option<[f64; 3]> {
+    let (random, fixed) = posterior.others(&own);
+    let (own, all) = (Vec::from_iter(own), posterior.with_noise(&random, None) + &posterior.penalty);
+    let across = select(all.as_ref(), &fixed, &own);
+    let solved = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(&across);
+    let precision = select(all.as_ref(), &own, &own) - across.transpose() * solved;
+
+    // The estimates' covariance, if the term's true effects are zero.
+    let reach = [&own[..], &fixed].concat();
+    let inverse = select(posterior.inverse, &reach, &own);
+    let shrunk = inverse.transpose() * select(posterior.penalty.as_ref(), &reach, &reach) * &inverse;
+    let spread = (inverse.subrows(0, own.len()) - shrunk).self_adjoint_eigen(Side::Lower).ok()?;
+    let root = Mat::from_fn(own.len(), own.len(), |i, j| spread.U()[(i, j)] * spread.S()[j].max(0.0).sqrt());
+    let values = (root.transpose() * &precision * &root).self_adjoint_eigenvalues(Side::Lower).ok()?;
+    let least = f64::EPSILON.powf(0.8) * values.last()?;
+    let terms = Vec::from_iter(values.iter().filter(|&&value| value > least).map(|&value| (value, 1.0)));
+
+    let beta = ColRef::from_slice(&posterior.beta[own[0]..][..own.len()]);
+    let statistic = beta.transpose() * &precision * beta / posterior.scale;
+    let p = weighted_tail(statistic, &terms, posterior.residual_df);
+    Some(report(terms.len() as f64, statistic, p, posterior.residual_df))
+}
+
+pub(super) fn select(matrix: MatRef<f64>, rows: &[usize], columns: &[usize]) -> Mat<f64> {
+    Mat::from_fn(rows.len(), columns.len(), |i, j| matrix[(rows[i], columns[j])])
 }

@@ -5,13 +5,20 @@ use faer::{
     Col, ColRef, Mat, Side,
     linalg::solvers::{Llt, Solve},
 };
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, array};
 
-use super::{array, basis::Basis, one_fit, runner::Runner, square};
+use super::{
+    Options, array,
+    basis::{Basis, Group},
+    one_fit,
+    runner::Runner,
+    square,
+};
 use crate::{
     Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
+    error::nearest,
     model::{Model, Penalty},
-    ops::Distribution,
+    ops::{Distribution, Link},
 };
 
 /// A column is dropped if those before it leave less than this part of its sum of squares.
@@ -19,9 +26,13 @@ const ALIASED: f64 = 1e-12;
 
 pub(super) struct Start {
     pub basis: Basis,
+    /// Of the design's penalties, and then of the groups' effects.
+    pub labels: Vec<String>,
+    /// log λ for each of those, and then any log θ.
     pub rho: Vec<f64>,
     pub bounds: Vec<[f64; 2]>,
-    pub beta: Vec<f64>,
+    /// With the groups' effects. Each is tried in turn, until one gives every row a mean that it can have.
+    pub guesses: Vec<Vec<f64>>,
     /// From working coefficients to the model's, with its columns no longer centred.
     pub to_model: Mat<f64>,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients.
@@ -34,17 +45,63 @@ pub(super) struct Start {
     owners: Resident,
     /// A weakly penalised fit, in the design's columns.
     pub pilot: Vec<f64>,
+    /// What each of the groups' effects multiplies its λ by.
+    scales: Vec<f64>,
+    /// The groups' blocks at the starting weights.
+    pub blocks: Option<Outputs>,
 }
 
-pub(super) async fn find(runner: &mut Runner, model: &Model) -> Result<Start> {
-    if runner.engine.mode() == GpuMode::Auto {
+pub(super) async fn find(runner: &mut Runner, model: &Model, options: &Options) -> Result<Start> {
+    let (parts, family) = (&model.0, runner.family);
+    if family.lacks_shape() && family.distribution() == Distribution::Tweedie {
+        return Err(Error::input("tweedie", "needs a fixed power between 1 and 2, as from --power 1.5"));
+    } else if runner.engine.mode() == GpuMode::Auto {
         place_rows(runner, model).await?;
     }
-    let graph = runner.graph("pass")?.set("weighting", "start")?;
-    let inputs = runner.rows().with("beta", Array2::<f64>::zeros((1, model.0.design.columns())));
-    let program = runner.prepare(&graph, inputs, 1).await?;
-    let (outputs, model) = (runner.run(&program, Inputs::new()).await?, model.clone());
-    runner.engine.compute_as("find a start", move || Start::new(&model, &outputs)).await
+    let earlier = options
+        .start
+        .as_ref()
+        .map(|earlier| earlier.0.family)
+        .filter(|own| own.distribution() == family.distribution());
+    let theta = family.lacks_shape().then(|| earlier.and_then(|own| own.shape()).unwrap_or(1.0));
+    let rows = runner.rows().with_optional("shape", theta.map(|theta| array![theta]));
+    let (graph, zeros) =
+        (runner.graph("pass")?.set("weighting", "start")?, Array2::<f64>::zeros((1, parts.design.columns())));
+    let program = runner.prepare(&graph, rows.clone().with("beta", zeros.clone()), 1).await?;
+    let mut passes = vec![runner.run(&program, Inputs::new()).await?];
+    // The first guess may give a row a negative mean, and a fit to a constant will not.
+    let mean = parts.response.y.iter().sum::<f64>() / parts.rows.len() as f64;
+    if family.link() == Link::Inverse {
+        let flat = rows.clone().with("beta", zeros).with("y", Array2::from_elem((1, parts.rows.len()), mean));
+        let program = runner.prepare(&graph, flat, 1).await?;
+        passes.push(runner.run(&program, Inputs::new()).await?);
+    }
+    let (own, given) = (model.clone(), options.clone());
+    let mut start =
+        runner.engine.compute_as("find a start", move || Start::new(&own, &given, &passes)).await?;
+
+    if let Some(groups) = &parts.groups {
+        let (name, inputs) = runner
+            .with_groups("blocks", rows.with("map", &start.map).with("beta", one_fit(&start.guesses[0])));
+        let program = runner.prepare(&runner.graph(&name)?.set("weighting", "start")?, inputs, 1).await?;
+        let (blocks, d) = (runner.run(&program, Inputs::new()).await?, groups.effects.len());
+        for (a, effect) in groups.effects.iter().enumerate() {
+            let total: f64 = blocks.slice::<f64>("gram")?[a * (d + 1)..].iter().step_by(d * d).sum();
+            let typical = Some((total / groups.count() as f64 / effect.precision).ln())
+                .filter(|own| own.is_finite())
+                .unwrap_or(0.0);
+            start.add(&effect.label, effect.fixed, typical, [typical - 25.0, typical + 22.0], options);
+            start.scales.push(effect.precision);
+        }
+        start.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + groups.count() * d, 0.0));
+        start.blocks = Some(blocks);
+    }
+    if let Some(theta) = theta {
+        let bounds = [-15.0, mean.max(1.0).ln() + 15.0];
+        start.rho.push(theta.ln().clamp(bounds[0], bounds[1]));
+        start.bounds.push(bounds);
+    }
+    start.check(options).map(|()| start)
 }
 
 /// The first program to use the rows decides where they live. So that the whole fit is weighed and not just
@@ -57,19 +114,28 @@ async fn place_rows(runner: &mut Runner, model: &Model) -> Result<()> {
         .with("map", zeros((q, p)))
         .with("roots", zeros((r, p)))
         .with("owner", Array1::<i64>::zeros(r));
-    let inputs = inputs.with("rho", zeros((1, parts.penalties.len()))).with("start", zeros((1, p)));
+    let (d, theta) = (
+        parts.groups.as_ref().map(|groups| groups.effects.len()),
+        runner.family.lacks_shape().then(|| array![1.0]),
+    );
+    let inputs =
+        inputs.with("rho", zeros((1, parts.penalties.len()))).with("start", zeros((1, model.coefficients())));
+    let (name, inputs) = runner.with_groups(
+        "reml",
+        inputs.with_optional("precision", d.map(|d| zeros((d, d)))).with_optional("theta", theta),
+    );
     // An estimate takes each run to make four passes. A typical fit makes about this many times that.
-    let runs = match (parts.response.family.distribution(), r) {
-        (Distribution::Gaussian, _) => 1,
-        (_, 0) => 2,
+    let runs = match (parts.response.family.distribution(), r, d) {
+        (Distribution::Gaussian, _, None) => 1,
+        (_, 0, None) => 2,
         _ => 6,
     };
-    runner.prepare(&runner.graph("reml")?, inputs, runs).await.map(drop)
+    runner.prepare(&runner.graph(&name)?, inputs, runs).await.map(drop)
 }
 
 impl Start {
-    fn new(model: &Model, pass: &Outputs) -> Result<Self> {
-        let (parts, local_gram) = (&model.0, square(pass, "gram")?);
+    fn new(model: &Model, options: &Options, passes: &[Outputs]) -> Result<Self> {
+        let (parts, local_gram) = (&model.0, square(&passes[0], "gram")?);
         if !local_gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
@@ -86,44 +152,130 @@ impl Start {
             return Err(Error::input("data", problem));
         }
 
-        let (mut rho, mut bounds) = (vec![0.0; parts.penalties.len()], vec![[0.0; 2]; parts.penalties.len()]);
-        for (group, j) in
-            basis.groups.iter().flat_map(|group| group.penalties.iter().map(move |&j| (group, j)))
-        {
-            let [typical, overall] = balance(&model_gram, &parts.penalties[j]);
-            // A lone penalty is diagonal, and may grow until its least eigenvalue swamps the data.
-            // Overlapping ones stop before the rounding of one can swamp another.
-            let highest = overall + 22.0 + group.spread().map_or(0.0, f64::ln);
-            (rho[j], bounds[j]) = (typical.min(highest), [typical.min(overall) - 25.0, highest]);
-        }
-
-        let (map, gram, penalty) = (&parts.map * &basis.rotation, rotated(&basis), basis.penalty(&rho));
-        let score: Col<f64> = map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?);
-        let (balanced, weak) = (factor(&gram + &penalty)?, factor(&gram + &penalty * 1e-4)?);
-        let mut to_model = basis.rotation.clone();
+        let (map, gram, mut to_model) =
+            (&parts.map * &basis.rotation, rotated(&basis), basis.rotation.clone());
         for &(column, centre) in &parts.centres {
             (0..to_model.ncols()).for_each(|j| to_model[(0, j)] -= centre * basis.rotation[(column, j)]);
         }
-        let listed = |column: ColRef<f64>| column.iter().copied().collect();
-        Ok(Self {
-            beta: listed(balanced.solve(&score).as_ref()),
-            variances: listed((&to_model * balanced.solve(to_model.transpose())).diagonal().column_vector()),
-            to_model,
-            pilot: listed((&map * weak.solve(&score)).as_ref()),
+        let (labels, rho, bounds, guesses, variances, pilot, scales, blocks) = Default::default();
+        let mut start = Self {
             map: Resident::new(array(&map)),
             roots: Resident::new(array(&basis.roots)),
             owners: Resident::new(basis.owners.iter().map(|&j| j as i64).collect::<Array1<_>>()),
             basis,
+            labels,
             rho,
             bounds,
+            guesses,
+            to_model,
+            variances,
             aliased,
-        })
+            pilot,
+            scales,
+            blocks,
+        };
+        let mut typicals = Vec::new();
+        for (j, penalty) in parts.penalties.iter().enumerate() {
+            let [typical, overall] = balance(&model_gram, penalty);
+            // A lone penalty is diagonal, and may grow until its least eigenvalue swamps the data.
+            // Overlapping ones stop before the rounding of one can swamp another.
+            let spread =
+                start.basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(Group::spread);
+            let highest = overall + 22.0 + spread.map_or(0.0, f64::ln);
+            typicals.push(typical.min(highest));
+            start.add(
+                &penalty.label,
+                penalty.fixed,
+                typicals[j],
+                [typical.min(overall) - 25.0, highest],
+                options,
+            );
+        }
+
+        let (listed, penalty) =
+            (|column: ColRef<f64>| column.iter().copied().collect(), start.basis.penalty(&start.rho));
+        let score = |pass: &Outputs| -> Result<Col<f64>> {
+            Ok(map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?))
+        };
+        let balanced = factor(&gram + &penalty)?;
+        start.guesses.push(listed(balanced.solve(score(&passes[0])?).as_ref()));
+        for pass in &passes[1..] {
+            let flat = factor(map.transpose() * square(pass, "gram")? * &map + &penalty)?;
+            start.guesses.push(listed(flat.solve(score(pass)?).as_ref()));
+        }
+        let weak = factor(&gram + start.basis.penalty(&typicals) * 1e-4)?;
+        start.variances =
+            listed((&start.to_model * balanced.solve(start.to_model.transpose())).diagonal().column_vector());
+        start.pilot = listed((&map * weak.solve(score(&passes[0])?)).as_ref());
+        Ok(start)
+    }
+
+    /// Adds a ρ, which the formula or the options may fix, or an earlier fit suggest.
+    fn add(
+        &mut self,
+        label: &str,
+        fixed: Option<f64>,
+        typical: f64,
+        [low, high]: [f64; 2],
+        options: &Options,
+    ) {
+        let fixed =
+            options.sp.get(label).copied().filter(|sp| sp.is_normal() && *sp > 0.0).or(fixed).map(f64::ln);
+        let earlier =
+            options.start.as_ref().and_then(|earlier| earlier.0.sp.get(label)).filter(|sp| **sp > 0.0);
+        self.labels.push(label.into());
+        self.rho.push(fixed.unwrap_or(earlier.map_or(typical, |sp| sp.ln().clamp(low, high))));
+        self.bounds.push(fixed.map_or([low, high], |rho| [rho; 2]));
+    }
+
+    fn check(&self, options: &Options) -> Result<()> {
+        let known = || self.labels.iter().map(String::as_str);
+        for (label, sp) in &options.sp {
+            if !self.labels.contains(label) {
+                let (hint, all) = (nearest(label, known()), Vec::from_iter(known()).join("`, `"));
+                return Err(Error::input(
+                    label,
+                    format!("is not one of the model's penalties, `{all}`{hint}"),
+                ));
+            } else if !(sp.is_normal() && *sp > 0.0) {
+                return Err(Error::input(
+                    label,
+                    format!("is given the smoothing parameter {sp}, which must be above 0"),
+                ));
+            }
+        }
+        match &options.start {
+            Some(earlier)
+                if !self.labels.is_empty() && !known().any(|label| earlier.0.sp.contains_key(label)) =>
+            {
+                Err(Error::input("start", "has none of this model's smooths"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The number of the design's penalties.
+    pub fn penalties(&self) -> usize {
+        self.labels.len() - self.scales.len()
+    }
+
+    /// The penalty on each of the groups' effects.
+    pub fn precisions(&self, rho: &[f64]) -> Vec<f64> {
+        self.scales.iter().zip(&rho[self.penalties()..]).map(|(scale, rho)| scale * rho.exp()).collect()
     }
 
     /// Adds the map and the penalties.
     pub fn penalised(&self, inputs: Inputs) -> Inputs {
-        let inputs = inputs.with("map", &self.map).with("roots", &self.roots).with("owner", &self.owners);
-        inputs.with("rho", one_fit(&self.rho))
+        inputs.with("map", &self.map).with("roots", &self.roots).with("owner", &self.owners)
+    }
+
+    /// Adds the inputs that depend on ρ, with any θ under this name.
+    pub fn at(&self, inputs: Inputs, rho: &[f64], theta: &str) -> Inputs {
+        let precision =
+            Some(Array2::from_diag(&Array1::from(self.precisions(rho)))).filter(|own| !own.is_empty());
+        let inputs =
+            inputs.with("rho", one_fit(&rho[..self.penalties()])).with_optional("precision", precision);
+        inputs.with_optional(theta, rho.get(self.labels.len()).map(|log| array![log.exp()]))
     }
 }
 

@@ -3,7 +3,10 @@
 use std::fmt::{self, Formatter};
 
 use super::Fit;
-use crate::ops::{Distribution, Link};
+use crate::{
+    model::Dropped,
+    ops::{Distribution, Link},
+};
 
 impl fmt::Display for Fit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -16,7 +19,12 @@ impl fmt::Display for Fit {
         } else {
             ""
         };
-        writeln!(f, "Family: {distribution}\nLink function: {link}{note}\n")?;
+        let name = if distribution == Distribution::Tweedie { "power" } else { "theta" };
+        let shape = self
+            .family
+            .shape()
+            .map_or(String::new(), |shape| format!(", with {name} = {}", number(shape, 5)));
+        writeln!(f, "Family: {distribution}{shape}\nLink function: {link}{note}\n")?;
         let known = self.family.has_known_scale();
         if let Some(formula) = &self.formula {
             writeln!(f, "Formula:\n{formula}\n")?;
@@ -45,6 +53,13 @@ impl fmt::Display for Fit {
             table(f, "Smoothing parameters", &["sp"], rows.collect())?;
         }
 
+        let residual = (!self.variances.is_empty() && distribution == Distribution::Gaussian)
+            .then_some(("Residual", self.scale));
+        let rows = self.variances.iter().map(|(label, variance)| (&**label, *variance)).chain(residual);
+        let rows =
+            rows.map(|(label, own)| vec![label.into(), number(own, 5), number(own.sqrt(), 5), String::new()]);
+        table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
+
         let explained = fixed(100.0 * (1.0 - self.deviance / self.null_deviance), 1);
         let (edf, coefficients) = (self.edf_total, self.beta.len());
         writeln!(
@@ -52,15 +67,31 @@ impl fmt::Display for Fit {
             "Deviance explained = {explained}%   Total edf = {edf:.2} of {coefficients} coefficients"
         )?;
         let scale = if known { "1".into() } else { number(self.scale, 5) };
-        writeln!(f, "-REML = {:.3}   Scale est. = {scale}   n = {}", self.reml, self.n)?;
-        for (count, cause) in
-            [(self.dropped.missing, "a missing value"), (self.dropped.zero_weight, "a zero weight")]
+        writeln!(
+            f,
+            "-REML = {:.3}   AIC = {}   Scale est. = {scale}   n = {}",
+            self.reml,
+            fixed(self.aic, 2),
+            self.n
+        )?;
+        if let Some([controls, cases]) =
+            self.outcomes.map(|counts| counts.map(|count| (count * 1e3).round() / 1e3))
         {
+            writeln!(f, "Cases = {cases}   Controls = {controls}")?;
+        }
+        let Dropped { unmatched, missing, zero_weight } = self.dropped;
+        for (count, cause) in [
+            (unmatched, "an ID that a joined file lacks"),
+            (missing, "a missing value"),
+            (zero_weight, "a zero weight"),
+        ] {
             if count > 0 {
                 writeln!(f, "Rows dropped for {cause}: {count}")?;
             }
         }
         let (devices, seconds) = (self.execution.devices.join(" and "), self.elapsed.as_secs_f64());
+        let outcome = if self.converged { "Converged" } else { "Not converged" };
+        writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
         write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
     }
 }
@@ -94,7 +125,7 @@ fn fixed(value: f64, decimals: usize) -> String {
 }
 
 /// To so many significant digits.
-fn number(value: f64, digits: usize) -> String {
+pub(super) fn number(value: f64, digits: usize) -> String {
     match value.abs().log10().floor() {
         _ if value == 0.0 || !value.is_finite() => fixed(value, 0),
         power @ -3.0..=6.0 => fixed(value, (digits as f64 - 1.0 - power).max(0.0) as usize),

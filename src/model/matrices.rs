@@ -75,7 +75,10 @@ impl Model {
         let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
         let means = centre(&mut x, &centred);
         Ok(Self(Arc::new(Parts {
-            formula: None,
+            recipe: None,
+            rows: response.rows.clone(),
+            groups: None,
+            labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),
             response,
             map: Mat::identity(p, p),
@@ -117,5 +120,5 @@ fn penalty(label: String, matrix: &Array2<f64>, p: usize) -> Result<Penalty> {
     let root = Mat::from_fn(width - null, width, |i, j| {
         (largest * values[null + i]).sqrt() * vectors[(j, null + i)]
     });
-    Ok(Penalty { label, columns, root })
+    Ok(Penalty { label, columns, root, fixed: None })
 }

@@ -1,22 +1,37 @@
 //! Table → formula → bases, penalties and a design.
 
-mod cubic;
+mod basis;
+mod build;
 #[cfg(feature = "files")]
 mod folder;
 mod formula;
+mod layout;
 mod matrices;
+mod parametric;
+mod random;
 mod response;
-mod terms;
+mod smooth;
+mod term;
 
 use std::{ops::Range, sync::Arc};
 
+pub(crate) use basis::Basis;
 use faer::Mat;
 pub use formula::Formula;
+pub(crate) use formula::Variable;
+use indexmap::IndexSet;
+pub(crate) use layout::Layout;
 pub use matrices::Matrices;
+pub(crate) use random::Groups;
 pub use response::Dropped;
 pub(crate) use response::Response;
+use serde::{Deserialize, Serialize};
+pub(crate) use term::{Evaluated, Rows, Term};
 
 use crate::design::Design;
+
+/// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
+const MOST_COLUMNS: usize = 5000;
 
 /// A response, a design and penalties, ready to fit. Clones share the data.
 ///
@@ -26,7 +41,9 @@ pub struct Model(pub(crate) Arc<Parts>);
 
 #[derive(Debug)]
 pub(crate) struct Parts {
-    pub formula: Option<String>,
+    pub recipe: Option<Recipe>,
+    /// The rows used, in the order of the data.
+    pub rows: Vec<usize>,
     pub response: Response,
     pub design: Arc<Design>,
     /// From the coefficients to the design's local columns.
@@ -38,8 +55,48 @@ pub(crate) struct Parts {
     pub names: Vec<String>,
     /// The number of leading coefficients that a summary lists one by one.
     pub parametric: usize,
-    pub smooths: Vec<Range<usize>>,
+    pub smooths: Vec<Span>,
     pub penalties: Vec<Penalty>,
+    /// Random effects that are not in the design. Everything else has its rows in their order.
+    pub groups: Option<Groups>,
+    /// Those of the smooths and the penalties, in the order of the formula.
+    pub labels: IndexSet<String>,
+}
+
+/// How a formula's columns were made, so that they can be made again for other rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    pub formula: String,
+    pub terms: Vec<Term>,
+    /// The terms of the [`Groups`], which all have the same cells.
+    pub grouped: Vec<Term>,
+    pub offsets: Vec<Variable>,
+}
+
+/// The coefficients of one smooth.
+#[derive(Debug)]
+pub(crate) struct Span {
+    pub label: String,
+    pub columns: Range<usize>,
+    /// For a random effect, whose one penalty has the same label, that penalty's diagonal.
+    pub precision: Option<f64>,
+}
+
+/// A term at the rows of a fit, with its coefficients counted from 0.
+struct Built {
+    term: Term,
+    evaluated: Evaluated,
+    names: Vec<String>,
+    spans: Vec<Span>,
+    penalties: Vec<Penalty>,
+    warnings: Vec<String>,
+}
+
+impl Built {
+    fn new(term: Term) -> Self {
+        let (evaluated, names, spans, penalties, warnings) = Default::default();
+        Self { term, evaluated, names, spans, penalties, warnings }
+    }
 }
 
 /// S = RᵀR on some of the coefficients.
@@ -49,17 +106,19 @@ pub(crate) struct Penalty {
     pub columns: Vec<usize>,
     /// R, which has as many rows as S has rank.
     pub root: Mat<f64>,
+    /// Its smoothing parameter, if the formula fixes that.
+    pub fixed: Option<f64>,
 }
 
 impl Model {
     /// The number of coefficients.
     pub fn coefficients(&self) -> usize {
-        self.0.map.ncols()
+        self.0.map.ncols() + self.0.groups.as_ref().map_or(0, |groups| groups.count() * groups.effects.len())
     }
 
     /// The index in the data, from 0, of each row that is used.
     pub fn rows(&self) -> &[usize] {
-        &self.0.response.rows
+        &self.0.rows
     }
 }
 

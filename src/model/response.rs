@@ -117,13 +117,21 @@ impl Response {
         {
             self.warnings
                 .push(format!("`{name}` times its weight is not always a whole number of successes"));
-        } else if distribution == Distribution::Poisson
+        } else if matches!(distribution, Distribution::Poisson | Distribution::Negbin)
             && (0..y.len()).any(|row| fractional(y[row]) && fractional(y[row] * trials(row)))
         {
             self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
         }
         self.y = y;
         Ok(())
+    }
+
+    /// Row i becomes what row `order[i]` was.
+    pub(super) fn reorder(&mut self, order: &[usize]) {
+        self.rows = order.iter().map(|&row| self.rows[row]).collect();
+        for column in [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut()].into_iter().flatten() {
+            *column = order.iter().map(|&row| column[row]).collect();
+        }
     }
 
     /// A row's response, prior weight and offset.

@@ -51,6 +51,18 @@ impl Family {
         }
     }
 
+    /// dμ/dη.
+    pub(crate) fn mean_slope(&self, eta: f64) -> f64 {
+        match self.link {
+            Link::Identity => 1.0,
+            Link::Log => eta.exp(),
+            Link::Logit => self.mean(eta) * self.mean(-eta),
+            Link::Probit => (-0.5 * eta * eta).exp() / TAU.sqrt(),
+            Link::Cloglog => (eta - eta.exp()).exp(),
+            Link::Inverse => -eta.powi(-2),
+        }
+    }
+
     /// A row's deviance, score and weight. A prior weight of zero drops the row, whatever its y.
     #[inline(always)]
     pub(crate) fn terms(&self, weights: Weights, y: f64, prior: f64, eta: f64) -> [f64; 3] {
@@ -236,6 +248,11 @@ mod tests {
                 agrees(|row| row.deviance, -2.0 * at.score);
                 agrees(|row| row.score, -at.observed);
                 agrees(|row| row.observed, at.slope);
+                let slope = (family.mean(eta + 1e-5) - family.mean(eta - 1e-5)) / 2e-5;
+                assert!(
+                    (family.mean_slope(eta) - slope).abs() <= 1e-6 * (1.0 + slope.abs()),
+                    "{family} at {eta}"
+                );
             }
         }
     }

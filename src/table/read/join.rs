@@ -5,6 +5,8 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
+use rayon::prelude::*;
+
 use super::{Options, file::Loaded};
 use crate::{
     Error, Result,
@@ -24,7 +26,9 @@ pub(super) struct Join<'a> {
 
 impl<'a> Join<'a> {
     pub fn new(main: &'a Loaded, options: &'a Options, id_is_used: bool) -> Result<Self> {
-        if !(options.repeated_ids || id_is_used) {
+        // A column with a level for each row shows, at no cost, that no ID recurs as typed.
+        let is_distinct = main.ids.iter().any(|(_, id)| id.levels.len() == main.origin.rows);
+        if !options.repeated_ids && !id_is_used && (options.loose_ids || !is_distinct) {
             main.index(options.loose_ids, "if these are repeated measures, pass --repeated-ids")?;
         }
         Ok(Self { main, options })
@@ -36,7 +40,7 @@ impl<'a> Join<'a> {
             Some(key) => index.get(&key).map_or(Partner::Unmatched, |&row| Partner::Row(row)),
             None => Partner::Unnamed,
         };
-        let partners: Vec<_> = (0..self.main.origin.rows).map(partner).collect();
+        let partners: Vec<_> = (0..self.main.origin.rows).into_par_iter().map(partner).collect();
         let rows = partners.iter().map(|&partner| match partner {
             Partner::Row(row) => Some(row as usize),
             _ => None,

@@ -1,0 +1,131 @@
+//! Each effect of a fitted model on the scale of η, with its 95% interval.
+
+mod svg;
+
+use faer::{ColRef, MatRef};
+
+use super::{Predictor, summary::number};
+use crate::{
+    Result,
+    model::{Evaluated, Layout, Term},
+};
+
+/// The points along a curve.
+const POINTS: usize = 120;
+
+/// Beyond so many levels, they are drawn by rank and without their names.
+const MOST_NAMED: usize = 16;
+
+/// An estimate and its standard error.
+type Estimate = [f64; 2];
+
+struct Panel {
+    title: String,
+    content: Content,
+}
+
+enum Content {
+    /// `ticks` mark the quantiles of the data.
+    Curves {
+        axis: String,
+        x: Vec<f64>,
+        ticks: Vec<f64>,
+        curves: Vec<(String, Vec<Estimate>)>,
+    },
+    Dots(Vec<(String, Estimate)>),
+}
+
+impl Predictor {
+    /// An SVG document with a panel for each effect.
+    pub fn to_svg(&self) -> Result<String> {
+        let (estimates, grouped) = (&self.0.estimates, &self.0.design.grouped);
+        let (mut panels, mut slopes) = (Vec::new(), Vec::new());
+        for (term, first) in self.spans() {
+            let own = |i: usize| {
+                [estimates.coefficients[first + i], estimates.covariance()[(first + i, first + i)].sqrt()]
+            };
+            if term.smooth.is_some() {
+                for (place, &cell) in term.cells.iter().enumerate() {
+                    panels.push(self.smooth(term, term.label_in(cell), first + place * term.width())?);
+                }
+            } else if !term.factors.is_empty() {
+                panels.push(levels(term, own));
+            } else if !term.numbers.is_empty() {
+                slopes.push((term.label.clone(), own(0)));
+            }
+        }
+        panels.extend(
+            grouped
+                .iter()
+                .enumerate()
+                .map(|(a, term)| levels(term, |group| estimates.effect(group, a, grouped.len()))),
+        );
+        panels.extend(
+            slopes
+                .chunks(MOST_NAMED)
+                .map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }),
+        );
+        let subtitle = format!("Effects on the {} scale, with 95% intervals", self.0.family.link());
+        Ok(svg::page(&self.0.design.formula, &subtitle, &panels))
+    }
+
+    /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
+    /// others at their medians.
+    fn smooth(&self, term: &Term, label: String, first: usize) -> Result<Panel> {
+        let covariates = Vec::from_iter(term.covariates().map(|(covariate, _)| covariate));
+        let quantile = |i: usize, share: f64| {
+            covariates[i].quantiles[(share * (covariates[i].quantiles.len() - 1) as f64) as usize]
+        };
+        let (low, high) = (quantile(0, 0.0), quantile(0, 1.0));
+        let x = Vec::from_iter((0..POINTS).map(|i| low + (high - low) * i as f64 / (POINTS - 1) as f64));
+        let (estimates, width) = (&self.0.estimates, term.width());
+        let bare = Term { smooth: term.smooth.clone(), ..Term::new(String::new()) };
+
+        let curve = |&share: &f64| {
+            let mut values = (0..covariates.len()).map(|i| {
+                if i == 0 { x.clone() } else { vec![quantile(i, if i == 1 { share } else { 0.5 }); POINTS] }
+            });
+            let margins = bare.smooth.iter().flat_map(|smooth| &smooth.margins);
+            let margins = margins.map(|margin| {
+                margin.basis.at(&Vec::from_iter(values.by_ref().take(margin.covariates.len())))
+            });
+            let evaluated = Evaluated { margins: margins.collect::<Result<_>>()?, ..Evaluated::default() };
+            let (design, map) = Layout::new([(&bare, evaluated)], POINTS)?.finish()?;
+            let basis =
+                MatRef::from_row_major_slice(&Vec::from_iter(design.to_dense()), POINTS, map.nrows()) * map;
+            let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
+            let point = |i: usize| {
+                let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
+                [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
+            };
+            let name = covariates.get(1).map_or(String::new(), |second| {
+                format!("{} = {}", second.variable, number(quantile(1, share), 3))
+            });
+            Ok((name, (0..POINTS).map(point).collect()))
+        };
+        let curves = (if covariates.len() > 1 { &[0.1, 0.5, 0.9][..] } else { &[0.5] })
+            .iter()
+            .map(curve)
+            .collect::<Result<_>>()?;
+        let title = self.0.edf.get(&label).map_or(label.clone(), |edf| format!("{label}, edf {edf:.2}"));
+        let (axis, ticks) = (covariates[0].variable.to_string(), covariates[0].quantiles.clone());
+        Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })
+    }
+}
+
+fn levels(term: &Term, estimate: impl Fn(usize) -> Estimate) -> Panel {
+    let (title, count) = (term.label.clone(), term.cells.len());
+    if count <= MOST_NAMED {
+        let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
+        let reference = (term.factors.len() == 1 && term.cells[0] > 0)
+            .then(|| (format!("{} (reference)", name(0)), [0.0; 2]));
+        let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
+        return Panel { title, content: Content::Dots(reference.into_iter().chain(others).collect()) };
+    }
+    let mut all = Vec::from_iter((0..count).map(estimate));
+    all.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
+    let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, all[rank])).unzip();
+    let axis = format!("{count} levels, by rank");
+    Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }
+}

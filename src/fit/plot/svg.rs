@@ -1,0 +1,184 @@
+//! Draws panels as SVG.
+
+use super::{Content, Estimate, Panel, number};
+
+const WIDTH: f64 = 360.0;
+const HEIGHT: f64 = 290.0;
+const HEADER: f64 = 60.0;
+const ACROSS: usize = 3;
+
+/// The top and bottom of a panel's frame.
+const FRAME: [f64; 2] = [34.0, HEIGHT - 50.0];
+
+/// Of Okabe and Ito's set, which people with any colour vision can tell apart.
+const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
+
+/// Standard errors to either side of a 95% interval.
+const REACH: f64 = 1.959964;
+
+pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
+    let (width, height) = (
+        WIDTH * panels.len().clamp(2, ACROSS) as f64,
+        HEADER + HEIGHT * panels.len().div_ceil(ACROSS) as f64,
+    );
+    let mut parts = vec![
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}""#
+        ),
+        r##" font-family="Helvetica, Arial, sans-serif" font-size="11" fill="#222">"##.into(),
+        format!(r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, escaped(title)),
+        text([16.0, 26.0], r#"font-size="14" font-weight="bold""#, &shortened(title, (width / 7.5) as usize)),
+        text([16.0, 44.0], r##"fill="#666""##, subtitle),
+    ];
+    for (i, panel) in panels.iter().enumerate() {
+        let (left, top) = (WIDTH * (i % ACROSS) as f64, HEADER + HEIGHT * (i / ACROSS) as f64);
+        parts.push(format!(r#"<g transform="translate({left} {top})">"#));
+        parts.push(text([16.0, 20.0], r#"font-size="12" font-weight="bold""#, &shortened(&panel.title, 48)));
+        match &panel.content {
+            Content::Curves { axis, x, ticks, curves: all } => curves(axis, x, ticks, all, &mut parts),
+            Content::Dots(all) => dots(all, &mut parts),
+        }
+        parts.push("</g>".into());
+    }
+    parts.join("\n") + "\n</svg>\n"
+}
+
+fn curves(axis: &str, x: &[f64], ticks: &[f64], curves: &[(String, Vec<Estimate>)], parts: &mut Vec<String>) {
+    let across = Scale::new(x.iter().copied(), [56.0, WIDTH - 20.0], 0.0);
+    let up = Scale::new(
+        curves.iter().flat_map(|curve| &curve.1).flat_map(interval).chain([0.0]),
+        [FRAME[1], FRAME[0]],
+        0.05,
+    );
+    for (value, label) in up.marks() {
+        parts.push(line(
+            [across.to[0], up.at(value)],
+            [across.to[1], up.at(value)],
+            if value == 0.0 { "#999" } else { "#e8e8e8" },
+            1.0,
+        ));
+        parts.push(text([across.to[0] - 6.0, up.at(value) + 4.0], r#"text-anchor="end""#, &label));
+    }
+    bottom_axis(&across, axis, parts);
+    parts.extend(
+        ticks
+            .iter()
+            .map(|&tick| line([across.at(tick), FRAME[1]], [across.at(tick), FRAME[1] - 5.0], "#666", 1.0)),
+    );
+    for (i, ((name, curve), colour)) in curves.iter().zip(COLOURS).enumerate() {
+        let points = |height: fn(&Estimate) -> f64| {
+            Vec::from_iter(
+                x.iter().zip(curve).map(|(&x, own)| format!("{:.1},{:.1}", across.at(x), up.at(height(own)))),
+            )
+        };
+        let band = points(|own| interval(own)[0])
+            .into_iter()
+            .chain(points(|own| interval(own)[1]).into_iter().rev());
+        parts.push(format!(
+            r#"<polygon points="{}" fill="{colour}" fill-opacity="0.18"/>"#,
+            Vec::from_iter(band).join(" ")
+        ));
+        parts.push(format!(
+            r#"<polyline points="{}" fill="none" stroke="{colour}" stroke-width="2"/>"#,
+            points(|own| own[0]).join(" ")
+        ));
+        let style = format!(r#"fill="{colour}" font-weight="bold""#);
+        parts.extend(
+            (!name.is_empty())
+                .then(|| text([62.0, FRAME[0] + 12.0 + 13.0 * i as f64], &style, &shortened(name, 40))),
+        );
+    }
+}
+
+fn dots(dots: &[(String, Estimate)], parts: &mut Vec<String>) {
+    let across =
+        Scale::new(dots.iter().flat_map(|dot| interval(&dot.1)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
+    parts.push(line([across.at(0.0), FRAME[0]], [across.at(0.0), FRAME[1]], "#999", 1.0));
+    bottom_axis(&across, "coefficient", parts);
+    for (i, (name, own)) in dots.iter().enumerate() {
+        let y = FRAME[0] + (FRAME[1] - FRAME[0]) * (i as f64 + 0.5) / dots.len() as f64;
+        let [low, high] = interval(own).map(|end| [across.at(end), y]);
+        parts.push(text([across.to[0] - 6.0, y + 4.0], r#"text-anchor="end""#, &shortened(name, 20)));
+        parts.push(line(low, high, COLOURS[0], 2.0));
+        parts.push(format!(
+            r#"<circle cx="{:.1}" cy="{y:.1}" r="3.5" fill="{}"/>"#,
+            across.at(own[0]),
+            COLOURS[0]
+        ));
+        parts.push(text([WIDTH - 16.0, y + 4.0], r##"text-anchor="end" fill="#666""##, &number(own[0], 3)));
+    }
+}
+
+fn bottom_axis(scale: &Scale, name: &str, parts: &mut Vec<String>) {
+    let centred = r#"text-anchor="middle""#;
+    parts.push(line([scale.to[0], FRAME[1]], [scale.to[1], FRAME[1]], "#666", 1.0));
+    for (value, label) in scale.marks() {
+        parts.push(line([scale.at(value), FRAME[1]], [scale.at(value), FRAME[1] + 4.0], "#666", 1.0));
+        parts.push(text([scale.at(value), FRAME[1] + 16.0], centred, &label));
+    }
+    parts.push(text([scale.to[0].midpoint(scale.to[1]), FRAME[1] + 33.0], centred, &shortened(name, 50)));
+}
+
+fn interval([value, se]: &Estimate) -> [f64; 2] {
+    [value - REACH * se, value + REACH * se]
+}
+
+/// From values to places on the page.
+struct Scale {
+    from: [f64; 2],
+    to: [f64; 2],
+}
+
+impl Scale {
+    /// It spans the values, and this `margin` of their range to either side.
+    fn new(values: impl Iterator<Item = f64>, to: [f64; 2], margin: f64) -> Self {
+        let [low, high] =
+            values.fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)]);
+        let room = if high > low { margin * (high - low) } else { 1.0 };
+        Self { from: [low - room, high + room], to }
+    }
+
+    fn at(&self, value: f64) -> f64 {
+        self.to[0] + (self.to[1] - self.to[0]) * (value - self.from[0]) / (self.from[1] - self.from[0])
+    }
+
+    /// Round values, at least 40 pixels apart, with their labels.
+    fn marks(&self) -> impl Iterator<Item = (f64, String)> {
+        let least = (self.from[1] - self.from[0]) * 40.0 / (self.to[1] - self.to[0]).abs();
+        let unit = 10f64.powf(least.log10().floor());
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .map(|multiple| multiple * unit)
+            .find(|&step| step >= least)
+            .unwrap_or(10.0 * unit);
+        let (first, last, power) =
+            ((self.from[0] / step).ceil(), self.from[1], (step.log10() + 1e-9).floor());
+        let values =
+            (0..20).map(move |i| (first + f64::from(i)) * step + 0.0).take_while(move |&value| value <= last);
+        values.map(move |value| match value {
+            0.0 => (value, "0".into()),
+            _ if power.abs() > 4.0 => {
+                (value, format!("{value:.0$e}", (value.abs().log10() + 1e-9 - power) as usize))
+            }
+            _ => (value, format!("{value:.0$}", -power as usize)),
+        })
+    }
+}
+
+fn line([x1, y1]: [f64; 2], [x2, y2]: [f64; 2], colour: &str, width: f64) -> String {
+    format!(r#"<path d="M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}" stroke="{colour}" stroke-width="{width}"/>"#)
+}
+
+fn text([x, y]: [f64; 2], style: &str, content: &str) -> String {
+    format!(r#"<text x="{x:.1}" y="{y:.1}" {style}>{}</text>"#, escaped(content))
+}
+
+/// XML has no way to write a control character.
+fn escaped(text: &str) -> String {
+    let is_barred = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(is_barred, " ")
+}
+
+fn shortened(text: &str, most: usize) -> String {
+    if text.chars().count() > most { format!("{text:.0$}…", most - 1) } else { text.into() }
+}

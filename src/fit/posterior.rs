@@ -1,0 +1,117 @@
+//! The matrices at the optimum that all inference rests on, in the working coefficients.
+
+use std::ops::Range;
+
+use faer::{Mat, MatRef};
+
+use super::{criterion::State, significance::select, square, start::Start};
+use crate::{Error, Outputs, Result, Status, model::Parts};
+
+pub(super) struct Posterior<'a> {
+    pub beta: &'a [f64],
+    /// XᵀWX, S, and this part of the inverse of H, their sum.
+    pub gram: MatRef<'a, f64>,
+    pub penalty: Mat<f64>,
+    pub inverse: MatRef<'a, f64>,
+    /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
+    pub influence: Mat<f64>,
+    pub edf_total: f64,
+    pub scale: f64,
+    /// If the scale was estimated.
+    pub residual_df: Option<f64>,
+    /// The random effects that are in the design.
+    random: Vec<usize>,
+    /// Those that are not.
+    pub effects: Vec<Effect<'a>>,
+}
+
+/// One random effect of each group. Its matrices have a row for each group.
+pub(super) struct Effect<'a> {
+    pub precision: f64,
+    pub estimates: Vec<f64>,
+    /// Its rows of H and of H⁻¹, in the columns of the group's own effects.
+    pub block: MatRef<'a, f64>,
+    pub block_inverse: MatRef<'a, f64>,
+    /// And in the other columns.
+    pub cross: MatRef<'a, f64>,
+    pub cross_inverse: MatRef<'a, f64>,
+    pub edf: f64,
+}
+
+impl<'a> Posterior<'a> {
+    pub fn new(parts: &Parts, start: &Start, state: &'a State, outputs: &'a Outputs) -> Result<Self> {
+        let status = outputs.slice::<Status>("status")?[0];
+        if !status.is_fine() {
+            return Err(Error::Numerical { node: "covariance".into(), status });
+        }
+        let (gram, inverse, precisions) =
+            (square(outputs, "gram")?, square(outputs, "inverse")?, start.precisions(&state.rho));
+        let ((beta, estimates), d) = (state.beta.split_at(gram.nrows()), precisions.len());
+        let effect = |(a, &precision): (usize, &f64)| {
+            let g = estimates.len() / d;
+            let rows = |name: &str, width: usize| -> Result<MatRef<f64>> {
+                Ok(MatRef::from_row_major_slice(outputs.slice(name)?, g, d * width).subcols(a * width, width))
+            };
+            let block_inverse = rows("block_inverse", d)?;
+            Ok(Effect {
+                precision,
+                estimates: estimates[a..].iter().step_by(d).copied().collect(),
+                block: rows("d_blocks", d)?,
+                block_inverse,
+                cross: rows("b_blocks", beta.len())?,
+                cross_inverse: rows("cross_inverse", beta.len())?,
+                edf: block_inverse.col(a).iter().map(|variance| 1.0 - precision * variance).sum(),
+            })
+        };
+        let effects = precisions.iter().enumerate().map(effect).collect::<Result<Vec<_>>>()?;
+        let influence =
+            effects.iter().fold(inverse * gram, |sum, own| sum + own.cross_inverse.transpose() * own.cross);
+        let edf_total =
+            influence.diagonal().column_vector().sum() + effects.iter().map(|own| own.edf).sum::<f64>();
+
+        let (n, sums) = (parts.rows.len() as f64, outputs.slice::<f64>("sums")?);
+        let residual_df = (!state.family.has_known_scale()).then_some(n - edf_total);
+        let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n).max(-0.9)));
+        let random = parts.smooths.iter().filter(|span| span.precision.is_some());
+        let (random, penalty) = (
+            random.flat_map(|span| start.basis.working(&span.columns)).collect(),
+            start.basis.penalty(&state.rho),
+        );
+        Ok(Self { beta, gram, penalty, inverse, influence, edf_total, scale, residual_df, random, effects })
+    }
+
+    pub fn edf(&self, columns: Range<usize>) -> f64 {
+        columns.map(|j| self.influence[(j, j)]).sum()
+    }
+
+    /// The diagonal of 2F − F², where F is the whole influence matrix.
+    pub fn reference_dfs(&self) -> Vec<f64> {
+        let through = |own: &Effect| own.cross_inverse.transpose() * own.cross_inverse * own.precision;
+        let groups = self.effects.iter().map(through).reduce(|a, b| a + b);
+        let twice = |j: usize| {
+            self.influence.row(j) * self.influence.col(j)
+                + groups.as_ref().map_or(0.0, |own| own.row(j) * self.penalty.col(j))
+        };
+        (0..self.beta.len()).map(|j| 2.0 * self.influence[(j, j)] - twice(j)).collect()
+    }
+
+    /// The columns outside a term that are random effects, and the rest.
+    pub fn others(&self, own: &Range<usize>) -> (Vec<usize>, Vec<usize>) {
+        (0..self.beta.len()).filter(|j| !own.contains(j)).partition(|j| self.random.binary_search(j).is_ok())
+    }
+
+    /// Some `random` columns of a matrix, each over its precision.
+    pub fn times_variances(&self, matrix: MatRef<f64>, random: &[usize]) -> Mat<f64> {
+        Mat::from_fn(matrix.nrows(), random.len(), |i, j| {
+            matrix[(i, random[j])] / self.penalty[(random[j], random[j])]
+        })
+    }
+
+    /// The score's covariance, with the noise of some `random` columns and of all the groups' effects but one.
+    pub fn with_noise(&self, random: &[usize], but: Option<usize>) -> Mat<f64> {
+        let rows = select(self.gram, random, &Vec::from_iter(0..self.beta.len()));
+        let effects = self.effects.iter().enumerate().filter(|(a, _)| Some(*a) != but);
+        let direct = self.gram + self.times_variances(self.gram, random) * rows;
+        effects.fold(direct, |sum, (_, own)| sum + own.cross.transpose() * own.cross / own.precision)
+    }
+}

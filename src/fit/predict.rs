@@ -1,0 +1,224 @@
+//! Predictions for new rows. They run `fitted.toml`, as a fit's own fitted values do.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use ndarray::Array1;
+
+use super::{Fitted, Predictor, array};
+use crate::{
+    Engine, Inputs, Report, Result,
+    model::{Basis, Evaluated, Groups, Layout, Rows, Term},
+    table::Table,
+};
+
+/// What a prediction should give beyond the defaults.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Wanted {
+    /// Whether to give each term's part of η. The default is not to.
+    pub terms: bool,
+}
+
+/// A value for each row of a table. It is NaN where a value that the model needs is missing or not finite.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The linear predictor and the mean.
+    pub fitted: Fitted,
+    /// If asked for, each term's part of η, and the standard error of that. The offset is no term.
+    pub terms: IndexMap<String, [Vec<f64>; 2]>,
+    /// The rows that have no prediction.
+    pub missing: usize,
+    /// For each smooth, the rows beyond the range that was fitted, if there are any.
+    pub extrapolated: IndexMap<String, usize>,
+    /// For each random effect, the rows at a level that was not fitted, if there are any. There it is 0.
+    pub new_levels: IndexMap<String, usize>,
+    /// Those counts in words, and whatever else the user should know.
+    pub warnings: Vec<String>,
+    /// What ran, where, and why.
+    pub execution: Report,
+}
+
+/// The terms at a table's complete rows, which are sorted by group.
+struct NewRows {
+    rows: Vec<usize>,
+    count: usize,
+    terms: Vec<Evaluated>,
+    groups: Option<Groups>,
+    offset: Option<Array1<f64>>,
+}
+
+impl Predictor {
+    /// Predicts for each row of a table. A level that a fixed factor did not have in the fit is an error.
+    pub async fn predict(
+        &self,
+        engine: &Engine,
+        table: impl Into<Arc<Table>>,
+        wanted: &Wanted,
+    ) -> Result<Prediction> {
+        let (this, table) = (self.clone(), table.into());
+        let (new, mut prediction) =
+            engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
+        let (new, library) = (Arc::new(new), engine.library());
+
+        let (this, own, name) =
+            (self.clone(), new.clone(), if new.groups.is_some() { "mixed-fitted" } else { "fitted" });
+        let inputs = engine.compute_as("build the design", move || this.whole(&own)).await?;
+        let outputs = engine.run(&library.graph(name)?, inputs).await?;
+        prediction.execution.add(outputs.report());
+        let (family, own) = (self.0.family, new.clone());
+        prediction.fitted =
+            engine.compute(move || Fitted::new(family, &outputs, |values| own.spread(|i| values[i]))).await?;
+
+        for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
+            let (this, own) = (self.clone(), new.clone());
+            let part = move || {
+                let term = &this.0.design.terms[index];
+                let layout = Layout::new([(term, own.terms[index].clone())], own.rows.len())?;
+                with_design(this.0.estimates.inputs(first, term.coefficients()), layout)
+            };
+            let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
+            prediction.execution.add(outputs.report());
+            let (eta, variance) = (outputs.slice::<f64>("eta")?, outputs.slice::<f64>("variance")?);
+            let (is_split, places) =
+                (term.smooth.is_some() && !term.factors.is_empty(), &new.terms[index].places);
+            for (place, &cell) in (0..).zip(&term.cells).take(if is_split { usize::MAX } else { 1 }) {
+                let own = |i: usize, value: f64| if is_split && places[i] != place { 0.0 } else { value };
+                let columns =
+                    [new.spread(|i| own(i, eta[i])), new.spread(|i| own(i, variance[i].abs().sqrt()))];
+                prediction.terms.insert(term.label_in(cell), columns);
+            }
+        }
+        if wanted.terms {
+            self.finish_terms(&new, &mut prediction.terms);
+        }
+        Ok(prediction)
+    }
+
+    /// Undoes the centring in the intercept, and adds the groups' effects.
+    fn finish_terms(&self, new: &NewRows, terms: &mut IndexMap<String, [Vec<f64>; 2]>) {
+        let (estimates, grouped) = (&self.0.estimates, &self.0.design.grouped);
+        if let Some(intercept) = terms.get_mut("(Intercept)") {
+            let weights =
+                Vec::from_iter(self.0.centres.iter().map(|&(j, centre)| (j, -centre)).chain([(0, 1.0)]));
+            let sum = |term: &dyn Fn(usize) -> f64| {
+                weights.iter().map(|&(j, weight)| weight * term(j)).sum::<f64>()
+            };
+            let variance = sum(&|i| sum(&|j| estimates.covariance()[(i, j)]));
+            *intercept =
+                [sum(&|j| estimates.coefficients[j]), variance.sqrt()].map(|value| new.spread(|_| value));
+        }
+        let Some(groups) = &new.groups else { return };
+        let group = |i: usize| groups.starts.partition_point(|&start| start <= i as i64) - 1;
+        for (a, term) in grouped.iter().enumerate() {
+            let part =
+                |i: usize| estimates.effect(group(i), a, grouped.len()).map(|value| value * groups.z[[i, a]]);
+            terms.insert(term.label.clone(), [new.spread(|i| part(i)[0]), new.spread(|i| part(i)[1].abs())]);
+        }
+    }
+
+    /// Also starts the prediction, with its counts.
+    fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
+        let (design, mut rows) = (&self.0.design, Vec::from_iter(0..table.rows()));
+        for name in self.columns() {
+            let column = table.column(name)?;
+            rows.retain(|&row| !column.is_missing(row));
+        }
+        for variable in self.terms().flat_map(Term::numeric).chain(&design.offsets) {
+            let values = variable.numbers(table)?;
+            rows.retain(|&row| values[row].is_finite());
+        }
+        let at = |terms: &[Term], rows: &[usize]| {
+            terms.iter().map(|term| term.evaluate(Rows { table, rows })).collect::<Result<Vec<_>>>()
+        };
+        // One more group takes the rows at new levels.
+        let grouped = at(&design.grouped, &rows)?;
+        let groups = design
+            .grouped
+            .first()
+            .map(|term| Groups::new(&Vec::from_iter(&grouped), term.cells.len() + 1, vec![]));
+        let rows =
+            groups.as_ref().map_or(rows.clone(), |groups| groups.order.iter().map(|&i| rows[i]).collect());
+        let (terms, used) = (at(&design.terms, &rows)?, Rows { table, rows: &rows });
+        let offsets = design
+            .offsets
+            .iter()
+            .map(|offset| used.numbers(offset).map(Array1::from))
+            .collect::<Result<Vec<_>>>()?;
+
+        let (mut extrapolated, mut new_levels) = (IndexMap::new(), IndexMap::new());
+        for (term, evaluated) in self.terms().zip(terms.iter().chain(&grouped)) {
+            let unseen =
+                evaluated.places.iter().filter(|&&place| term.random && place as usize == term.cells.len());
+            new_levels.insert(term.label.clone(), unseen.count());
+            let mut beyond = vec![false; rows.len()];
+            for (covariate, _) in term.covariates().filter(|(_, basis)| !matches!(basis, Basis::Periodic(_)))
+            {
+                let range = covariate.quantiles[0]..=covariate.quantiles[covariate.quantiles.len() - 1];
+                beyond
+                    .iter_mut()
+                    .zip(used.numbers(&covariate.variable)?)
+                    .for_each(|(beyond, x)| *beyond |= !range.contains(&x));
+            }
+            extrapolated.insert(term.label.clone(), beyond.into_iter().filter(|&beyond| beyond).count());
+        }
+        [&mut extrapolated, &mut new_levels]
+            .into_iter()
+            .for_each(|counts| counts.retain(|_, count| *count > 0));
+        let (count, missing) = (table.rows(), table.rows() - rows.len());
+        let mut warnings = table.warnings().to_vec();
+        warnings.extend((!self.0.converged).then(|| "the model's fit had not converged".into()));
+        warnings.extend((missing > 0).then(|| format!("no prediction for {missing} of {count} rows, which have a value that is missing or not finite")));
+        warnings.extend(extrapolated.iter().map(|(label, own)| {
+            format!("`{label}` is continued beyond the range that was fitted, in {own} of {count} rows")
+        }));
+        warnings.extend(new_levels.iter().map(|(label, own)| {
+            format!("`{label}` has a new level, and so the population's value, in {own} of {count} rows")
+        }));
+        let (fitted, execution) = Default::default();
+        let prediction = Prediction {
+            fitted,
+            terms: IndexMap::new(),
+            missing,
+            extrapolated,
+            new_levels,
+            warnings,
+            execution,
+        };
+        Ok((
+            NewRows { rows, count, terms, groups, offset: offsets.into_iter().reduce(|a, b| a + b) },
+            prediction,
+        ))
+    }
+
+    fn whole(&self, new: &NewRows) -> Result<Inputs> {
+        let (estimates, mut layout) = (
+            &self.0.estimates,
+            Layout::new(self.0.design.terms.iter().zip(new.terms.clone()), new.rows.len())?,
+        );
+        for &(coefficient, centre) in &self.0.centres {
+            if let Some(&(_, column)) = layout.columns.iter().find(|own| own.0 == coefficient) {
+                layout.dense.column_mut(column).map_inplace(|value| *value -= centre);
+            }
+        }
+        let inputs = with_design(estimates.inputs(0, estimates.coefficients.len()), layout)?
+            .with_optional("offset", new.offset.clone());
+        let Some(groups) = &new.groups else { return Ok(inputs) };
+        let inputs = inputs.with("z", groups.z.clone()).with("starts", Array1::from(groups.starts.clone()));
+        Ok(estimates.with_groups(inputs, [groups.count(), groups.z.ncols()]))
+    }
+}
+
+fn with_design(inputs: Inputs, layout: Layout) -> Result<Inputs> {
+    layout.finish().map(|(design, map)| inputs.with("x", design).with("map", array(&map)))
+}
+
+impl NewRows {
+    /// From a value for each complete row to one for each of the table's.
+    fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut all = vec![f64::NAN; self.count];
+        self.rows.iter().enumerate().for_each(|(i, &row)| all[row] = value(i));
+        all
+    }
+}

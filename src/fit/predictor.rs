@@ -1,0 +1,127 @@
+//! What is kept of a fit to predict from, and its file.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+
+use super::{Fit, estimates::Estimates};
+use crate::{
+    Error, Family, Result,
+    model::{Recipe, Term, Variable},
+};
+
+const FORMAT: u64 = 1;
+
+/// A fitted formula, which can be saved, and evaluated on other rows. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Predictor(pub(super) Arc<Saved>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Saved {
+    fitgraph_model: u64,
+    pub family: Family,
+    pub converged: bool,
+    pub edf: IndexMap<String, f64>,
+    pub sp: IndexMap<String, f64>,
+    pub design: Recipe,
+    /// Coefficients whose columns have this taken from them.
+    pub centres: Vec<(usize, f64)>,
+    pub estimates: Estimates,
+}
+
+impl Predictor {
+    pub(super) fn new(fit: &Fit, recipe: &Recipe, centres: &[(usize, f64)], estimates: Estimates) -> Self {
+        Self(Arc::new(Saved {
+            fitgraph_model: FORMAT,
+            family: fit.family,
+            converged: fit.converged,
+            edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
+            sp: fit.sp.clone(),
+            design: recipe.clone(),
+            centres: centres.into(),
+            estimates,
+        }))
+    }
+
+    /// The columns that a prediction needs.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.variables().flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
+    }
+
+    /// Those that held labels in the fit, and so should be read as text even if they look like numbers.
+    pub fn text_columns(&self) -> impl Iterator<Item = &str> {
+        self.terms()
+            .flat_map(|term| &term.factors)
+            .filter(|factor| factor.text)
+            .filter_map(|factor| factor.variable.column())
+    }
+
+    /// As the text of a model file.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(&*self.0).expect("its keys are strings") + "\n"
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote, in this release or an earlier one.
+    pub fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            fitgraph_model: Option<u64>,
+        }
+        let refused = |problem: String| Error::input("model", problem);
+        let damaged = |error: serde_json::Error| refused(format!("is damaged, or is no model: {error}"));
+        match serde_json::from_str::<Head>(text).map_err(damaged)?.fitgraph_model {
+            Some(FORMAT) => {}
+            Some(format) => {
+                return Err(refused(format!(
+                    "has format {format}, and this release reads only format {FORMAT}"
+                )));
+            }
+            None => return Err(refused("was not written by `fit --save`".into())),
+        }
+        let this = Self(Arc::new(serde_json::from_str(text).map_err(damaged)?));
+        let unsound = this.terms().find(|term| !term.is_sound()).map(|term| term.label.clone());
+        match unsound {
+            Some(label) => Err(refused(format!("is damaged: the parts of `{label}` do not agree"))),
+            None if !this.sizes_agree() => {
+                Err(refused("is damaged: its estimates do not match its terms".into()))
+            }
+            None => Ok(this),
+        }
+    }
+
+    fn sizes_agree(&self) -> bool {
+        let Saved { design, estimates: all, centres, family, .. } = &*self.0;
+        let (p, d) = (design.terms.iter().map(Term::coefficients).sum::<usize>(), design.grouped.len());
+        let g = design.grouped.first().map_or(0, |term| term.cells.len());
+        let sizes =
+            [&all.coefficients, &all.covariance, &all.group_effects, &all.group_cross, &all.group_covariance]
+                .map(Vec::len);
+        let is_effect =
+            |term: &Term| term.cells.len() == g && term.smooth.is_none() && !term.factors.is_empty();
+        sizes == [p, p * p, g * d, g * d * p, g * d * d]
+            && design.grouped.iter().all(is_effect)
+            && centres.iter().all(|centre| centre.0 < p)
+            && !family.lacks_shape()
+    }
+
+    pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.0.design.terms.iter().chain(&self.0.design.grouped)
+    }
+
+    /// Each term of the design, with its first coefficient.
+    pub(super) fn spans(&self) -> impl Iterator<Item = (&Term, usize)> {
+        self.0
+            .design
+            .terms
+            .iter()
+            .scan(0, |next, term| Some((term, std::mem::replace(next, *next + term.coefficients()))))
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let own = self
+            .terms()
+            .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
+        own.chain(&self.0.design.offsets)
+    }
+}

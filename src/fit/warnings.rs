@@ -1,0 +1,60 @@
+//! What a user should know before trusting a fit. Each warning names its term.
+
+use indexmap::IndexSet;
+
+use super::{Fit, criterion::State, newton::Optimum, start::Start};
+use crate::{model::Parts, ops::Distribution};
+
+/// A variance that has grown this much since the start belongs to an estimate on its way to infinity.
+const SEPARATED: f64 = 1e6;
+
+/// A smooth that uses this much of its basis may want more.
+const NEARLY_FULL: f64 = 0.9;
+
+pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &Fit) -> Vec<String> {
+    let mut warnings = parts.response.warnings.clone();
+    for &column in &start.aliased {
+        let penalised = parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
+        let what = if penalised { "an unpenalised part of " } else { "" };
+        warnings.push(format!(
+            "{what}`{}` is collinear with earlier terms, and is fixed at 0",
+            parts.names[column]
+        ));
+    }
+    let free = start.basis.unpenalised().into_iter().map(|j| start.basis.origins[j]);
+    let runaway = free.filter(|&j| fit.covariance[[j, j]] > SEPARATED * fit.scale * start.variances[j]);
+    let runaway = Vec::from_iter(runaway.map(|j| parts.names[j].as_str()).collect::<IndexSet<_>>());
+    if !matches!(fit.family.distribution(), Distribution::Gaussian | Distribution::Gamma)
+        && !runaway.is_empty()
+    {
+        let (names, example) = (runaway.join("`, `"), "as by a level with no cases");
+        warnings
+            .push(format!("the response is separated by `{names}`, {example}: no finite estimate exists"));
+    }
+    for span in parts.smooths.iter().filter(|span| span.precision.is_none()) {
+        let (label, most) = (&span.label, span.columns.len());
+        if let Some(smooth) =
+            fit.smooths.iter().find(|own| own.label == *label && own.edf > NEARLY_FULL * most as f64)
+        {
+            let edf = smooth.edf;
+            warnings.push(format!("`{label}` uses {edf:.1} of its {most} degrees of freedom, so its basis may be too small: try a larger k"));
+        }
+    }
+    if let Some(theta) = fit.family.shape().filter(|_| parts.response.family.lacks_shape())
+        && theta > 1e3 * parts.response.y.iter().sum::<f64>() / fit.n as f64
+    {
+        warnings
+            .push("theta is on its way to infinity: the counts vary no more than Poisson counts do".into());
+    }
+    if fit.deviance <= 1e-20 * fit.null_deviance && !fit.family.has_known_scale() {
+        warnings.push(
+            "the response is fitted exactly, so the scale and all that rests on it are rounding error".into(),
+        );
+    }
+    if !optimum.point.state.converged {
+        warnings.push("the coefficients did not converge".into());
+    } else if !optimum.converged {
+        warnings.push(format!("the smoothing parameters did not converge in {} steps", optimum.iterations));
+    }
+    warnings
+}

@@ -1,0 +1,133 @@
+//! The bases of a smooth's margins, as mgcv builds them.
+//!
+//! The design holds a local basis, which is cheap to evaluate. A small matrix takes mgcv's coefficients to it.
+
+mod eigen;
+mod sample;
+mod splines;
+mod thin_plate;
+
+use faer::{Col, Mat};
+use serde::{Deserialize, Serialize};
+pub(super) use splines::quantiles;
+use thin_plate::ThinPlate;
+
+use super::formula::smooth;
+use crate::{
+    Error, Result,
+    design::{Margin, Spline},
+};
+
+/// All that it takes to evaluate a local basis.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Basis {
+    /// The knots of [`Spline::natural`].
+    Natural(Vec<f64>),
+    /// The knots of [`Spline::b_splines`].
+    BSplines(Vec<f64>),
+    /// The same, with the covariate wrapped to lie between the fourth knots from each end.
+    Periodic(Vec<f64>),
+    ThinPlate(ThinPlate),
+}
+
+/// A basis with mgcv's coefficients, before any scaling or constraint.
+pub(super) struct Penalised {
+    pub basis: Basis,
+    /// From the coefficients to the local basis.
+    pub map: Mat<f64>,
+    /// The root of the penalty, which has as many rows as that has rank.
+    pub root: Mat<f64>,
+}
+
+impl Penalised {
+    /// Also returns the local basis at the rows. `sorted` is the first covariate.
+    pub fn new(spec: &smooth::Margin, covariates: &[Vec<f64>], sorted: &[f64]) -> Result<(Self, Margin)> {
+        let (k, name) = (spec.k, Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", "));
+        let mut distinct = vec![sorted.to_vec()];
+        distinct[0].dedup();
+        if let [first, second] = covariates {
+            let mut pairs = Vec::from_iter(first.iter().zip(second).map(|(a, b)| (a + 0.0, b + 0.0)));
+            pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+            pairs.dedup();
+            distinct = <[_; 2]>::from(pairs.into_iter().unzip()).into();
+        }
+        let count = distinct[0].len();
+        if count < if spec.basis == smooth::Basis::PSpline { 3 } else { k } {
+            let advice = if count < 3 { "enter it as a plain term" } else { "lower k" };
+            return Err(Error::input(
+                name,
+                format!("has {count} distinct values, too few for a smooth with k = {k}: {advice}"),
+            ));
+        }
+        let made = match spec.basis {
+            smooth::Basis::Cubic => splines::cubic(&distinct[0], k),
+            smooth::Basis::Cyclic => splines::cyclic(&distinct[0], k),
+            smooth::Basis::PSpline => Some(splines::p_spline(&distinct[0], k)),
+            _ if k > sample::MOST_KNOTS => {
+                return Err(Error::input(name, format!("cannot have k above {}", sample::MOST_KNOTS)));
+            }
+            _ => ThinPlate::penalised(covariates, &distinct, k),
+        };
+        let crowded =
+            || Error::input(&name, "has values too close together, or too far apart, to place knots");
+        let mut made =
+            made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite()).ok_or_else(crowded)?;
+        let margin = made.basis.at(covariates).map_err(|_| crowded())?;
+        if let Basis::ThinPlate(_) = made.basis {
+            let mut squares = Col::<f64>::zeros(k);
+            (0..sorted.len())
+                .for_each(|row| (0..k).for_each(|j| squares[j] += margin.entry(row, j).1.powi(2)));
+            let scales = Col::from_fn(k, |j| (sorted.len() as f64 / squares[j]).sqrt());
+            if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
+                return Err(crowded());
+            }
+            made.transform(&Mat::from_fn(k, k, |i, j| if i == j { scales[i] } else { 0.0 }));
+        }
+        Ok((made, margin))
+    }
+
+    /// Changes to the coefficients that `to_old` takes to the present ones.
+    pub fn transform(&mut self, to_old: &Mat<f64>) {
+        (self.map, self.root) = (&self.map * to_old, &self.root * to_old);
+    }
+}
+
+impl Basis {
+    /// There must be as many covariates as it has dimensions.
+    pub fn at(&self, covariates: &[Vec<f64>]) -> Result<Margin> {
+        match (self, covariates) {
+            (Self::Natural(knots), [x]) => Margin::banded(&Spline::natural(knots)?, x),
+            (Self::BSplines(knots), [x]) => Margin::banded(&Spline::b_splines(knots)?, x),
+            (Self::Periodic(knots), [x]) => {
+                let (spline, low, high) = (Spline::b_splines(knots)?, knots[3], knots[knots.len() - 4]);
+                let wrap = |&x: &f64| {
+                    if (low..=high).contains(&x) { x } else { low + (x - low).rem_euclid(high - low) }
+                };
+                Margin::banded(&spline, &Vec::from_iter(x.iter().map(wrap)))
+            }
+            (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => {
+                Ok(Margin::dense(plate.at(covariates)))
+            }
+            _ => Err(Error::input("basis", "does not suit its variables")),
+        }
+    }
+}
+
+/// A margin's rows as a plain matrix.
+pub(super) fn expanded(margin: &Margin, rows: usize) -> Mat<f64> {
+    let mut matrix = Mat::zeros(rows, margin.width());
+    for (row, j) in (0..rows).flat_map(|row| (0..margin.height()).map(move |j| (row, j))) {
+        let (column, value) = margin.entry(row, j);
+        matrix[(row, column)] = value;
+    }
+    matrix
+}
+
+/// The Householder reflection that takes `v` to an axis, without that axis's column.
+pub(super) fn orthogonal_to(mut v: Col<f64>, axis: usize) -> Mat<f64> {
+    let length = v.norm_l2();
+    v[axis] += length.copysign(v[axis]);
+    let (scale, column) = (2.0 / v.squared_norm_l2(), |j: usize| j + usize::from(j >= axis));
+    Mat::from_fn(v.nrows(), v.nrows() - 1, |i, j| f64::from(i == column(j)) - scale * v[i] * v[column(j)])
+}

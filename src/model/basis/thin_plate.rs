@@ -1,0 +1,161 @@
+//! The thin-plate regression spline, `tp`, in one or two dimensions (Wood 2003, JRSS B 65, 95–114).
+//!
+//! In one dimension each function is cubic between knots. Running sums give those cubics, so neither the knots'
+//! matrix nor the rows' is ever formed.
+
+use std::f64::consts::PI;
+
+use faer::{Mat, MatRef, Side};
+use ndarray::Array2;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{Basis, Penalised, eigen, orthogonal_to, sample};
+
+/// The rows that are evaluated together.
+const TILE: usize = 128;
+
+/// Some sums of radial functions, followed by 1 and each centred covariate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ThinPlate {
+    centre: Vec<f64>,
+    /// By dimension. They are centred, and in order.
+    knots: Vec<Vec<f64>>,
+    /// By function, the weight of each knot.
+    weights: Vec<Vec<f64>>,
+}
+
+impl ThinPlate {
+    /// `distinct` is the covariates at each distinct point, in order.
+    pub(super) fn penalised(covariates: &[Vec<f64>], distinct: &[Vec<f64>], k: usize) -> Option<Penalised> {
+        let centre = Vec::from_iter(covariates.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64));
+        let mut places = sample::places(distinct[0].len());
+        places.sort_unstable();
+        let knots = distinct
+            .iter()
+            .zip(&centre)
+            .map(|(x, centre)| Vec::from_iter(places.iter().map(|&i| x[i] - centre)));
+        let (count, mut plate) = (places.len(), Self { knots: knots.collect(), centre, weights: Vec::new() });
+        let (values, vectors) = match &plate.knots[..] {
+            [knots] => eigen::leading(count, k, |weights| {
+                let cubics =
+                    Vec::from_iter((0..weights.ncols()).map(|j| cubics(knots, weights.col_as_slice(j))));
+                Mat::from_fn(count, cubics.len(), |i, j| cubics[j][i][0])
+            }),
+            knots => {
+                let matrix = plate.radial(&knots[0], &knots[1]);
+                eigen::leading(count, k, |weights| &matrix * weights)
+            }
+        }?;
+
+        // The weights must be orthogonal to each polynomial.
+        let (ones, mut free) = (vec![1.0; count], Mat::<f64>::identity(k, k));
+        for polynomial in [&ones].into_iter().chain(&plate.knots) {
+            let along = free.transpose() * (vectors.transpose() * faer::ColRef::from_slice(polynomial));
+            free = &free * orthogonal_to(along, free.ncols() - 1);
+        }
+        let (weights, rank) = (&vectors * &free, free.ncols());
+        plate.weights = (0..rank).map(|j| weights.col_as_slice(j).to_vec()).collect();
+        let penalty =
+            (free.transpose() * values.as_diagonal() * &free).self_adjoint_eigen(Side::Lower).ok()?;
+        let size = |i: usize| penalty.S()[i].max(f64::EPSILON * penalty.S()[rank - 1]).sqrt();
+        let root = Mat::from_fn(rank, k, |i, j| if j < rank { size(i) * penalty.U()[(j, i)] } else { 0.0 });
+        Some(Penalised { basis: Basis::ThinPlate(plate), map: Mat::identity(k, k), root })
+    }
+
+    /// Whether it is whole, and has so many dimensions.
+    pub(super) fn takes(&self, dimensions: usize) -> bool {
+        let count = self.knots.first().map_or(0, Vec::len);
+        (1..=2).contains(&dimensions)
+            && [self.centre.len(), self.knots.len()] == [dimensions; 2]
+            && count > 0
+            && self.knots.iter().chain(&self.weights).all(|list| list.len() == count)
+    }
+
+    pub(super) fn at(&self, covariates: &[Vec<f64>]) -> Array2<f64> {
+        let (rank, knots) = (self.weights.len(), &self.knots[0]);
+        let (width, mut pieces) = (rank + 1 + covariates.len(), Vec::new());
+        if covariates.len() == 1 {
+            let cubics = Vec::from_iter(self.weights.iter().map(|weights| cubics(knots, weights)));
+            pieces.extend((0..knots.len()).flat_map(|i| cubics.iter().map(move |own| own[i])));
+        }
+        let (weights, mut all) = (self.weights.concat(), Array2::zeros((covariates[0].len(), width)));
+        let weights = MatRef::from_column_major_slice(&weights, knots.len(), rank);
+        let tiles = all.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
+        tiles.enumerate().for_each(|(tile, lines)| {
+            let centred = |(x, centre): (&Vec<f64>, &f64)| {
+                Vec::from_iter(x[tile * TILE..].iter().take(TILE).map(|x| x - centre))
+            };
+            let points = Vec::from_iter(covariates.iter().zip(&self.centre).map(centred));
+            let sums = points.get(1).map(|second| self.radial(&points[0], second) * weights);
+            for (i, line) in lines.chunks_mut(width).enumerate() {
+                if let Some(sums) = &sums {
+                    (0..rank).for_each(|j| line[j] = sums[(i, j)]);
+                } else {
+                    let above = knots.partition_point(|&knot| knot <= points[0][i]);
+                    let (piece, inside) = (above.max(1) - 1, f64::from(0 < above && above < knots.len()));
+                    let step = points[0][i] - knots[piece];
+                    for (value, [a, b, c, d]) in line.iter_mut().zip(&pieces[piece * rank..][..rank]) {
+                        *value = a + step * (b + inside * step * (c + step * d));
+                    }
+                }
+                line[rank] = 1.0;
+                line[rank + 1..].iter_mut().zip(&points).for_each(|(value, x)| *value = x[i]);
+            }
+        });
+        all
+    }
+
+    /// r² log(r) / 8π from each point in two dimensions to each knot.
+    fn radial(&self, first: &[f64], second: &[f64]) -> Mat<f64> {
+        Mat::from_fn(first.len(), self.knots[0].len(), |i, j| {
+            let square = (first[i] - self.knots[0][j]).powi(2) + (second[i] - self.knots[1][j]).powi(2);
+            if square == 0.0 { 0.0 } else { square * square.ln() * (1.0 / (16.0 * PI)) }
+        })
+    }
+}
+
+/// Σ weight · r³/12 just right of each knot, by power of the distance from that.
+fn cubics(knots: &[f64], weights: &[f64]) -> Vec<[f64; 4]> {
+    // The sums of weight · r⁰ to r³ over the knots on one side, when all are `step` further away.
+    let moved = |[a, b, c, d]: [f64; 4], step: f64| {
+        [a, b + step * a, c + step * (2.0 * b + step * a), d + step * (3.0 * c + step * (3.0 * b + step * a))]
+    };
+    let (mut rights, mut left) = (vec![[0.0; 4]; knots.len()], [0.0; 4]);
+    for i in (1..knots.len()).rev() {
+        let [count, b, c, d] = rights[i];
+        rights[i - 1] = moved([count + weights[i], b, c, d], knots[i] - knots[i - 1]);
+    }
+    let cubic = |(i, right): (usize, [f64; 4])| {
+        left = moved(left, knots[i] - knots[i.max(1) - 1]);
+        left[0] += weights[i];
+        [left[3] + right[3], 3.0 * (left[2] - right[2]), 3.0 * (left[1] + right[1]), left[0] - right[0]]
+            .map(|x| x / 12.0)
+    };
+    rights.into_iter().enumerate().map(cubic).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cubics_equal_the_plain_sums_inside_the_knots_and_beyond() {
+        let x = Vec::from_iter((0..60).map(|i| f64::from(i).powf(1.7)));
+        let made = ThinPlate::penalised(std::slice::from_ref(&x), std::slice::from_ref(&x), 7).unwrap();
+        let (Basis::ThinPlate(plate), points) = (made.basis, vec![-90.0, 0.0, 3.3, 500.0, x[59], 1400.0])
+        else {
+            panic!()
+        };
+        for (line, point) in plate.at(std::slice::from_ref(&points)).rows().into_iter().zip(&points) {
+            for (got, weights) in line.iter().zip(&plate.weights) {
+                let want: f64 = x
+                    .iter()
+                    .zip(weights)
+                    .map(|(knot, weight)| weight * (point - knot).abs().powi(3) / 12.0)
+                    .sum();
+                assert!((got - want).abs() < 1e-6, "at {point}: {got}, {want}");
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The part of R's formula language that models use. Whatever else R allows is refused by name.
+
+pub(super) mod smooth;
+mod syntax;
+mod variable;
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use indexmap::{IndexMap, IndexSet};
+use smooth::Smooth;
+use syntax::{Expr, Kind};
+pub(crate) use variable::Variable;
+
+use super::MOST_COLUMNS;
+use crate::{Error, Result};
+
+/// A formula such as `y ~ sex * treated + s(age, k=20) + offset(log(time))`, made by [`str::parse`].
+#[derive(Clone, Debug)]
+pub struct Formula {
+    text: String,
+    pub(super) response: Variable,
+    /// The second column of a `cbind()`.
+    pub(super) failures: Option<Variable>,
+    pub(super) intercept: bool,
+    /// The variables of each, in R's order.
+    pub(super) parametric: Vec<Vec<Variable>>,
+    pub(super) smooths: Vec<Smooth>,
+    pub(super) offsets: Vec<Variable>,
+    pub(super) references: IndexMap<String, String>,
+}
+
+impl Formula {
+    /// The columns that it uses, starting with the response.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        let response = [&self.response].into_iter().chain(&self.failures);
+        response.chain(self.predictors()).flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
+    }
+
+    /// Makes `level` the one that a factor's others are compared with, in place of the first.
+    pub fn with_reference(mut self, column: &str, level: &str) -> Self {
+        self.references.insert(column.into(), level.into());
+        self
+    }
+
+    fn predictors(&self) -> impl Iterator<Item = &Variable> {
+        self.parametric
+            .iter()
+            .flatten()
+            .chain(self.smooths.iter().flat_map(Smooth::variables))
+            .chain(&self.offsets)
+    }
+}
+
+impl fmt::Display for Formula {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl FromStr for Formula {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let whole = Expr::parse(text)?;
+        let (left, right) = match &whole.kind {
+            Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
+            _ => return Err(whole.error("expected one `~`, between the response and the terms")),
+        };
+        let (response, failures) = match &left.kind {
+            Kind::Call(name, arguments) if name == "cbind" => match &arguments[..] {
+                [(_, successes), (_, failures)] => {
+                    (Variable::new(successes)?, Some(Variable::new(failures)?))
+                }
+                _ => return Err(left.error("`cbind()` takes the successes and the failures")),
+            },
+            _ => (Variable::new(left)?, None),
+        };
+        let mut algebra = Algebra { atoms: IndexMap::new(), intercept: true };
+        let mut terms = Vec::from_iter(algebra.expand(right, false)?);
+        terms.sort_by_key(Product::len);
+        let (parametric, smooths, offsets, references) = Default::default();
+        let (text, intercept) = (text.trim().into(), algebra.intercept);
+        let mut formula =
+            Self { text, response, failures, intercept, parametric, smooths, offsets, references };
+        // mgcv writes the sorted terms out again, and that is what orders the variables within each.
+        let order: IndexSet<usize> = terms.iter().flatten().copied().collect();
+        for term in &terms {
+            let atoms = order.iter().filter(|atom| term.contains(atom)).map(|&atom| algebra.atoms[atom]);
+            formula.add(&Vec::from_iter(atoms))?;
+        }
+        if !intercept && formula.parametric.is_empty() && formula.smooths.is_empty() {
+            return Err(right.error("there is nothing to fit"));
+        }
+        Ok(formula)
+    }
+}
+
+impl Formula {
+    fn add(&mut self, atoms: &[&Expr]) -> Result<()> {
+        let mut variables = Vec::new();
+        for &atom in atoms {
+            let (smooth, is_offset) =
+                (Smooth::new(atom)?, matches!(&atom.kind, Kind::Call(name, _) if name == "offset"));
+            if (smooth.is_some() || is_offset) && atoms.len() > 1 {
+                return Err(atom.error(format!(
+                    "`{atom}` cannot be part of an interaction, but a smooth may have `by=`"
+                )));
+            }
+            match (smooth, &atom.parts()[..]) {
+                (Some(smooth), _) => {
+                    match self.smooths.iter().find(|other| other.label() == smooth.label()) {
+                        Some(other) if *other != smooth => {
+                            return Err(atom.error(format!("two different smooths are `{}`", smooth.label())));
+                        }
+                        Some(_) => {}
+                        None => self.smooths.push(smooth),
+                    }
+                }
+                (None, [inner]) if is_offset => self.offsets.push(Variable::new(inner)?),
+                (None, _) => variables.push(Variable::new(atom)?),
+            }
+        }
+        self.parametric.extend(Some(variables).filter(|variables| !variables.is_empty()));
+        let last = self
+            .parametric
+            .last()
+            .into_iter()
+            .flatten()
+            .chain(self.smooths.last().into_iter().flat_map(Smooth::variables));
+        match last.into_iter().find(|variable| **variable == self.response) {
+            Some(response) => {
+                Err(atoms[0].error(format!("`{response}` is the response, and cannot be a term too")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// The atoms that a term multiplies, each as its place among all.
+type Product = BTreeSet<usize>;
+
+/// Expands `*`, `:`, `/`, `^` and brackets into a sum of products.
+struct Algebra<'a> {
+    atoms: IndexMap<String, &'a Expr>,
+    intercept: bool,
+}
+
+impl<'a> Algebra<'a> {
+    fn expand(&mut self, expr: &'a Expr, removing: bool) -> Result<IndexSet<Product>> {
+        match &expr.kind {
+            Kind::Number(value @ (0.0 | 1.0)) => {
+                self.intercept = (*value == 1.0) != removing;
+                Ok(IndexSet::new())
+            }
+            Kind::Brackets(inner) | Kind::Unary("+", inner) => self.expand(inner, removing),
+            Kind::Unary("-", inner) => self.expand(inner, !removing).map(|_| IndexSet::new()),
+            Kind::Chain(first, rest) => {
+                let first = self.expand(first, removing)?;
+                rest.iter()
+                    .try_fold(first, |left, (operator, right)| self.combine(left, operator, right, removing))
+            }
+            _ => Ok([[self.atoms.insert_full(expr.to_string(), expr).0].into()].into()),
+        }
+    }
+
+    fn combine(
+        &mut self,
+        mut left: IndexSet<Product>,
+        operator: &str,
+        right: &'a Expr,
+        removing: bool,
+    ) -> Result<IndexSet<Product>> {
+        let too_many = || right.error(format!("it has over {MOST_COLUMNS} terms"));
+        let cross = |left: &IndexSet<Product>, right: &IndexSet<Product>| {
+            let pairs = left.iter().flat_map(|a| right.iter().map(move |b| a | b));
+            (left.len() * right.len() <= 20 * MOST_COLUMNS)
+                .then(|| IndexSet::<_>::from_iter(pairs))
+                .ok_or_else(too_many)
+        };
+        let whole = |terms: &IndexSet<Product>| IndexSet::from([terms.iter().flatten().copied().collect()]);
+        match (operator, &right.kind) {
+            ("+", _) => left.extend(self.expand(right, removing)?),
+            ("-", _) => self.expand(right, !removing)?.iter().for_each(|term| _ = left.shift_remove(term)),
+            (":", _) => left = cross(&left, &self.expand(right, removing)?)?,
+            ("%in%", _) => left = cross(&left, &whole(&self.expand(right, removing)?))?,
+            ("/", _) => left.extend(cross(&whole(&left), &self.expand(right, removing)?)?),
+            ("*", _) => {
+                let right = self.expand(right, removing)?;
+                let both = cross(&left, &right)?;
+                left.extend(right.into_iter().chain(both));
+            }
+            ("^", &Kind::Number(power)) if power >= 1.0 && power.fract() == 0.0 => {
+                let base = left.clone();
+                left = (1..base.len().min(power as usize)).try_fold(left, |left, _| cross(&base, &left))?;
+            }
+            ("^", _) => {
+                return Err(right.error("`^` needs a whole number; for a power of a variable, use I()"));
+            }
+            ("|" | "||", _) => {
+                return Err(right.error(format!(
+                    "the operator `{operator}` is not supported: write s({right}, bs=\"re\")"
+                )));
+            }
+            _ => return Err(right.error(format!("the operator `{operator}` is not supported outside I()"))),
+        }
+        if left.len() > MOST_COLUMNS { Err(too_many()) } else { Ok(left) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(text: &str) -> String {
+        let formula: Formula = text.parse().unwrap();
+        let label = |term: &Vec<Variable>| Vec::from_iter(term.iter().map(Variable::to_string)).join(":");
+        let terms = formula.parametric.iter().map(label).chain(formula.smooths.iter().map(Smooth::label));
+        Vec::from_iter(formula.intercept.then(|| "1".into()).into_iter().chain(terms)).join(" | ")
+    }
+
+    #[test]
+    fn terms_are_expanded_ordered_and_labelled_as_in_r() {
+        for (text, want) in [
+            (
+                "y~`body mass` + factor(site)+ s(age.1, k = 20L, bs=‘cr’) – 1 + offset(t) + `body mass`",
+                "body mass | factor(site) | s(age.1)",
+            ),
+            ("y ~ a*b + c", "1 | a | b | c | a:b"),
+            ("y ~ a:b + b", "1 | b | b:a"),
+            ("y ~ (a + b + c)^2 - a:c", "1 | a | b | c | a:b | b:c"),
+            ("y ~ -1 + a/b + c %in% a", "a | a:b | a:c"),
+            (
+                "y ~ 0 + I(x^2)+log(er+1) + I(x/1e5*-.5) + I(`a b`>=0.001)",
+                "I(x^2) | log(er + 1) | I(x/1e+05 * -0.5) | I(`a b` >= 0.001)",
+            ),
+            ("cbind(s, n - s) ~ te(x, log(z), k=c(4, 6), by=g) + s(x, z)", "1 | te(x,log(z)):g | s(x,z)"),
+            ("y ~ 1", "1"),
+        ] {
+            assert_eq!(labels(text), want, "{text}");
+        }
+    }
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        let (deep, wide) =
+            (format!("y ~ {}x", "(".repeat(40)), Vec::from_iter((0..20).map(|i| format!("x{i}"))).join("*"));
+        for (text, cause) in [
+            ("y x", "character 3: expected an operator such as `~` or `+`, but found `x`"),
+            ("y + x", "expected one `~`"),
+            ("~ x", "expected the response"),
+            ("y ~ x +", "expected a term, but found the end"),
+            ("y ~ s(x, bs=\"cr\"", "expected `)`"),
+            ("y ~ s(x, bs=\"cr)", "character 13: this quote is never closed"),
+            ("y ~ s(x, bs=\"ad\")", "`ad`"),
+            ("y ~ s(x, bs=\"cr\", k=2)", "3 or more"),
+            ("y ~ s(x, fx=TRUE)", "`fx`"),
+            ("y ~ s(x, m=1)", "`m`"),
+            ("y ~ s(x, sp=0)", "`sp`"),
+            ("y ~ s(x, z, bs=\"cr\")", "`z`"),
+            ("y ~ s(x, z, w)", "over two variables"),
+            ("y ~ s(x) + s(x, k=5)", "two different smooths"),
+            ("y ~ s(x):g", "interaction"),
+            ("y ~ te(x, z, k=c(3, 4, 5))", "needs 2"),
+            ("y ~ t2(x, z)", "`t2()`"),
+            ("y ~ poly(x, 2)", "`poly()`"),
+            ("y ~ log(x, base=2)", "`base`"),
+            ("y ~ factor(g, levels=l)", "`levels`"),
+            ("y ~ relevel(g, \"b\")", "--reference"),
+            ("y ~ x + (1 | id)", "s(id, bs=\"re\")"),
+            ("y ~ d$x", "`$`"),
+            ("y ~ .", "`.`"),
+            ("y ~ \"body mass\"", "backticks"),
+            ("y ~ 2x", "`2x`"),
+            ("y ~ x + y", "is the response"),
+            ("y ~ 0", "nothing to fit"),
+            (&deep, "levels deep"),
+            (&format!("y ~ {wide}"), "over 5000 terms"),
+        ] {
+            let message = text.parse::<Formula>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The arguments of `s()`, `te()` and `ti()`.
+
+use super::{
+    Variable,
+    syntax::{Expr, Kind},
+};
+use crate::{Result, model::MOST_COLUMNS};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Smooth {
+    pub form: Form,
+    /// `s()` has one, and a tensor product has one for each variable.
+    pub margins: Vec<Margin>,
+    pub by: Option<Variable>,
+    /// A fixed smoothing parameter for each margin, or none to estimate it.
+    pub sp: Vec<Option<f64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Form {
+    S,
+    Te,
+    Ti,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Margin {
+    pub variables: Vec<Variable>,
+    pub basis: Basis,
+    pub k: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Basis {
+    ThinPlate,
+    Cubic,
+    Cyclic,
+    PSpline,
+    Random,
+}
+
+impl Smooth {
+    /// Nothing, if it is not a call of one of the three.
+    pub(super) fn new(expr: &Expr) -> Result<Option<Self>> {
+        let Kind::Call(name, arguments) = &expr.kind else { return Ok(None) };
+        let form = match &**name {
+            "s" => Form::S,
+            "te" => Form::Te,
+            "ti" => Form::Ti,
+            "t2" => return Err(expr.error("`t2()` is not supported: use te() or ti()")),
+            _ => return Ok(None),
+        };
+        let (mut variables, mut named) =
+            (Vec::new(), [("bs", None), ("k", None), ("sp", None), ("by", None)]);
+        for (key, value) in arguments {
+            match key.as_deref().map(|key| (key, named.iter_mut().find(|known| known.0 == key))) {
+                None if variables.contains(&Variable::new(value)?) => {
+                    return Err(value.error(format!("`{value}` is given twice")));
+                }
+                None => variables.push(Variable::new(value)?),
+                Some((_, Some((_, slot @ None)))) => *slot = Some(value),
+                Some((key, Some(_))) => return Err(value.error(format!("`{key}` is given twice"))),
+                Some((key, None)) => {
+                    return Err(value.error(format!("the argument `{key}` of {name}() is not supported")));
+                }
+            }
+        }
+        if variables.is_empty() || (form != Form::S && variables.len() > 4) {
+            return Err(
+                expr.error(format!("{name}() needs a variable, and a tensor product has at most four"))
+            );
+        }
+        let lists = if form == Form::S {
+            vec![variables]
+        } else {
+            variables.into_iter().map(|own| vec![own]).collect()
+        };
+        let [bs, k, sp] = [0, 1, 2].map(|i| for_each_margin(named[i], lists.len()));
+        let margins = lists
+            .into_iter()
+            .zip(bs?)
+            .zip(k?)
+            .map(|((variables, bs), k)| Margin::new(expr, form, variables, bs, k));
+        // As in mgcv, a negative value asks for an estimate.
+        let sp = sp?.into_iter().map(|given| match given.map(|given| (given, number(given))) {
+            Some((given, None | Some(0.0))) => {
+                Err(given.error(format!("`sp` must be a number above 0, but is `{given}`")))
+            }
+            given => Ok(given.and_then(|(_, value)| value).filter(|&value| value > 0.0)),
+        });
+        let by = named[3].1.map(Variable::new).transpose()?;
+        Ok(Some(Self { form, margins: margins.collect::<Result<_>>()?, by, sp: sp.collect::<Result<_>>()? }))
+    }
+
+    /// Those that it is a function of, and then any `by`.
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.margins.iter().flat_map(|margin| &margin.variables).chain(&self.by)
+    }
+
+    pub fn label(&self) -> String {
+        let names = self.margins.iter().flat_map(|margin| &margin.variables).map(Variable::to_string);
+        let by = self.by.as_ref().map_or(String::new(), |by| format!(":{by}"));
+        format!("{}({}){by}", format!("{:?}", self.form).to_lowercase(), Vec::from_iter(names).join(","))
+    }
+
+    pub fn is_random(&self) -> bool {
+        self.margins[0].basis == Basis::Random
+    }
+}
+
+impl Margin {
+    fn new(
+        call: &Expr,
+        form: Form,
+        variables: Vec<Variable>,
+        bs: Option<&Expr>,
+        k: Option<&Expr>,
+    ) -> Result<Self> {
+        let basis = match bs.map(|bs| (bs, &bs.kind)) {
+            None => {
+                if form == Form::S {
+                    Basis::ThinPlate
+                } else {
+                    Basis::Cubic
+                }
+            }
+            // A shell strips inner quotes from a formula that is itself in double quotes.
+            Some((bs, Kind::Text(name) | Kind::Name(name))) => match &**name {
+                "tp" => Basis::ThinPlate,
+                "cr" => Basis::Cubic,
+                "cc" => Basis::Cyclic,
+                "ps" => Basis::PSpline,
+                "re" if form == Form::S => Basis::Random,
+                "re" => return Err(bs.error("the basis `re` is not supported in a tensor product")),
+                _ => {
+                    return Err(
+                        bs.error(format!("the basis `{name}` is not supported: use tp, cr, cc, ps or re"))
+                    );
+                }
+            },
+            Some((bs, _)) => {
+                return Err(bs.error(format!("expected a basis such as \"cr\", but found `{bs}`")));
+            }
+        };
+        let (usual, least) = match (basis, variables.len()) {
+            (Basis::Random, _) => (0, 0),
+            (Basis::ThinPlate, 2) => (30, 4),
+            (Basis::ThinPlate, 3..) => {
+                return Err(call.error("a thin plate of over two variables is not supported: use te()"));
+            }
+            (_, 2..) => {
+                return Err(call.error(format!(
+                    "this basis takes one variable, but has `{}` too: use te()",
+                    variables[1]
+                )));
+            }
+            _ => (
+                if form == Form::S { 10 } else { 5 },
+                if matches!(basis, Basis::Cyclic | Basis::PSpline) { 4 } else { 3 },
+            ),
+        };
+        let k = match k.map(|k| (k, number(k))) {
+            None | Some((_, Some(-1.0))) => usual,
+            Some((_, Some(k))) if k.fract() == 0.0 && (least as f64..=MOST_COLUMNS as f64).contains(&k) => {
+                k as usize
+            }
+            Some((k, _)) => {
+                return Err(k.error(format!(
+                    "`k` must be a whole number of {least} or more, up to {MOST_COLUMNS}, but is `{k}`"
+                )));
+            }
+        };
+        Ok(Self { variables, basis, k })
+    }
+}
+
+/// One value serves all the margins, and `c()` lists one for each.
+fn for_each_margin<'a>(
+    (key, given): (&str, Option<&'a Expr>),
+    count: usize,
+) -> Result<Vec<Option<&'a Expr>>> {
+    match given {
+        Some(list @ Expr { kind: Kind::Call(name, values), .. }) if name == "c" => match &values[..] {
+            [(_, only)] => Ok(vec![Some(only); count]),
+            _ if values.len() == count => Ok(values.iter().map(|(_, value)| Some(value)).collect()),
+            _ => Err(list.error(format!("`{key}` has {} values, but needs {count}", values.len()))),
+        },
+        _ => Ok(vec![given; count]),
+    }
+}
+
+fn number(expr: &Expr) -> Option<f64> {
+    match &expr.kind {
+        Kind::Number(value) => Some(*value),
+        Kind::Unary("-", inner) => number(inner).map(|value| -value),
+        _ => None,
+    }
+}

@@ -1,0 +1,257 @@
+//! R's expressions: reading them, and printing them as R does, since that is how terms get their labels.
+
+use std::{fmt, iter::Peekable, vec};
+
+use crate::{Error, Result};
+
+const MOST_LENGTH: usize = 100_000;
+
+/// This keeps every recursion over an expression well within a thread's stack.
+const MOST_NESTING: usize = 32;
+
+/// The binary operators, from the loosest to the tightest.
+const LEVELS: [&[&str]; 9] = [
+    &["~"],
+    &["|", "||"],
+    &["&", "&&"],
+    &["==", "!=", "<=", ">=", "<", ">"],
+    &["+", "-"],
+    &["*", "/"],
+    &["%in%"],
+    &[":"],
+    &["^"],
+];
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    /// Of its first character, from 1.
+    pub position: usize,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Name(String),
+    Number(f64),
+    Text(String),
+    /// Each argument may have a name.
+    Call(String, Vec<(Option<String>, Expr)>),
+    Brackets(Box<Expr>),
+    Unary(&'static str, Box<Expr>),
+    /// Operators of one level, which apply from the left.
+    Chain(Box<Expr>, Vec<(&'static str, Expr)>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Token {
+    Name(String),
+    Number(f64),
+    Text(String),
+    Symbol(&'static str),
+    End,
+}
+
+impl Expr {
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.len() > MOST_LENGTH {
+            return Err(Error::Formula {
+                position: 1,
+                problem: format!("it is over {MOST_LENGTH} bytes long"),
+            });
+        }
+        let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), position: 1, depth: 0 };
+        let expr = parser.level(0)?;
+        match parser.next() {
+            Token::End => Ok(expr),
+            other => Err(parser.unexpected("an operator such as `~` or `+`", &other)),
+        }
+    }
+
+    pub fn error(&self, problem: impl Into<String>) -> Error {
+        Error::Formula { position: self.position, problem: problem.into() }
+    }
+
+    pub fn parts(&self) -> Vec<&Self> {
+        match &self.kind {
+            Kind::Name(_) | Kind::Number(_) | Kind::Text(_) => Vec::new(),
+            Kind::Call(_, arguments) => arguments.iter().map(|(_, value)| value).collect(),
+            Kind::Brackets(inner) | Kind::Unary(_, inner) => vec![inner],
+            Kind::Chain(first, rest) => {
+                [&**first].into_iter().chain(rest.iter().map(|(_, next)| next)).collect()
+            }
+        }
+    }
+}
+
+fn in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '.' || c == '_'
+}
+
+/// Each token with its position.
+fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
+    let (mut tokens, mut rest, mut position) = (Vec::new(), text, 1);
+    while let Some(first) = rest.chars().next() {
+        let refused = |problem: String| Error::Formula { position, problem };
+        let word = |from: usize| rest[from..].find(|c| !in_word(c)).map_or(rest.len(), |end| from + end);
+        let symbols = LEVELS.into_iter().flatten().chain(&["(", ")", ",", "=", "!"]);
+        // Word processors curl the quotes of a formula that is pasted through them, and lengthen its minus signs.
+        let closers = ["`", "\"“”", "'‘’"].into_iter().find(|quotes| quotes.contains(first));
+        let (token, length) = if let Some(closers) = closers {
+            let inside = &rest[first.len_utf8()..];
+            let closer = inside.char_indices().find(|&(_, c)| closers.contains(c));
+            let (end, closer) = closer.ok_or_else(|| refused("this quote is never closed".into()))?;
+            let token = if first == '`' { Token::Name } else { Token::Text };
+            (Some(token(inside[..end].into())), first.len_utf8() + end + closer.len_utf8())
+        } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
+            let has_sign = rest[..word(0)].ends_with(['e', 'E']) && rest[word(0)..].starts_with(['+', '-']);
+            let number = &rest[..if has_sign { word(word(0) + 1) } else { word(0) }];
+            let value = number.trim_end_matches('L').parse().ok().filter(|value: &f64| value.is_finite());
+            let problem = || {
+                refused(format!("`{number}` is not a number (a column with an odd name goes in backticks)"))
+            };
+            (Some(Token::Number(value.ok_or_else(problem)?)), number.len())
+        } else if in_word(first) {
+            (Some(Token::Name(rest[..word(0)].into())), word(0))
+        } else if let Some(symbol) =
+            symbols.filter(|symbol| rest.starts_with(**symbol)).max_by_key(|symbol| symbol.len())
+        {
+            (Some(Token::Symbol(symbol)), symbol.len())
+        } else if first.is_whitespace() || "–−".contains(first) {
+            ((!first.is_whitespace()).then_some(Token::Symbol("-")), first.len_utf8())
+        } else {
+            return Err(refused(format!("`{}` is not supported", first.escape_debug())));
+        };
+        tokens.extend(token.map(|token| (position, token)));
+        (position, rest) = (position + rest[..length].chars().count(), &rest[length..]);
+    }
+    tokens.push((position, Token::End));
+    Ok(tokens)
+}
+
+struct Parser {
+    tokens: Peekable<vec::IntoIter<(usize, Token)>>,
+    /// Of the last token taken.
+    position: usize,
+    depth: usize,
+}
+
+impl Parser {
+    /// An expression whose operators are at least as tight as those of `level`.
+    fn level(&mut self, level: usize) -> Result<Expr> {
+        let Some(operators) = LEVELS.get(level) else { return self.operand() };
+        let (first, mut rest) = (self.level(level + 1)?, Vec::new());
+        while let Some(operator) = operators.iter().find(|operator| self.accept(operator)) {
+            // Powers apply from the right.
+            rest.push((
+                *operator,
+                if *operator == "^" { self.nested(level)? } else { self.level(level + 1)? },
+            ));
+        }
+        Ok(if rest.is_empty() {
+            first
+        } else {
+            Expr { position: first.position, kind: Kind::Chain(first.into(), rest) }
+        })
+    }
+
+    fn nested(&mut self, level: usize) -> Result<Expr> {
+        self.depth += 1;
+        if self.depth > MOST_NESTING {
+            return Err(Error::Formula {
+                position: self.position,
+                problem: format!("it is over {MOST_NESTING} levels deep"),
+            });
+        }
+        self.level(level).inspect(|_| self.depth -= 1)
+    }
+
+    fn operand(&mut self) -> Result<Expr> {
+        let (token, position) = (self.next(), self.position);
+        let kind = match token {
+            Token::Name(name) if self.accept("(") => Kind::Call(name, self.arguments()?),
+            Token::Name(name) => Kind::Name(name),
+            Token::Number(value) => Kind::Number(value),
+            Token::Text(text) => Kind::Text(text),
+            Token::Symbol("(") => {
+                Kind::Brackets(self.nested(1).and_then(|inner| self.expect(")").map(|()| inner))?.into())
+            }
+            Token::Symbol(sign @ ("+" | "-")) => Kind::Unary(sign, self.nested(LEVELS.len() - 1)?.into()),
+            Token::Symbol("!") => Kind::Unary("!", self.nested(3)?.into()),
+            other => {
+                return Err(self.unexpected(if position == 1 { "the response" } else { "a term" }, &other));
+            }
+        };
+        Ok(Expr { position, kind })
+    }
+
+    fn arguments(&mut self) -> Result<Vec<(Option<String>, Expr)>> {
+        let mut arguments = Vec::new();
+        while arguments.is_empty() || self.accept(",") {
+            arguments.push(match self.nested(1)? {
+                Expr { kind: Kind::Name(name), .. } if self.accept("=") => (Some(name), self.nested(1)?),
+                value => (None, value),
+            });
+        }
+        self.expect(")").map(|()| arguments)
+    }
+
+    fn next(&mut self) -> Token {
+        let (position, token) = self.tokens.next().unwrap_or((self.position, Token::End));
+        self.position = position;
+        token
+    }
+
+    fn accept(&mut self, symbol: &'static str) -> bool {
+        self.tokens.next_if(|next| next.1 == Token::Symbol(symbol)).is_some()
+    }
+
+    fn expect(&mut self, symbol: &'static str) -> Result<()> {
+        match self.next() {
+            token if token == Token::Symbol(symbol) => Ok(()),
+            other => Err(self.unexpected(&format!("`{symbol}`"), &other)),
+        }
+    }
+
+    fn unexpected(&self, wanted: &str, token: &Token) -> Error {
+        let found = match token {
+            Token::Name(name) => format!("`{name}`"),
+            Token::Number(value) => format!("`{value}`"),
+            Token::Text(text) => format!("\"{text}\""),
+            Token::Symbol(symbol) => format!("`{symbol}`"),
+            Token::End => "the end".into(),
+        };
+        Error::Formula { position: self.position, problem: format!("expected {wanted}, but found {found}") }
+    }
+}
+
+impl fmt::Display for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Name(name) if tokens(name).is_ok_and(|all| all[0].1 == Token::Name(name.clone())) => {
+                f.write_str(name)
+            }
+            Kind::Name(name) => write!(f, "`{name}`"),
+            Kind::Text(text) if text.contains(['"', '“', '”']) => write!(f, "'{text}'"),
+            Kind::Text(text) => write!(f, "\"{text}\""),
+            Kind::Number(value) => {
+                let (plain, short) = (value.to_string(), format!("{value:e}"));
+                let (digits, power) = short.split_once('e').unwrap_or_default();
+                let short = format!("{digits}e{:+03}", power.parse().unwrap_or(0));
+                f.write_str(if short.len() < plain.len() { &short } else { &plain })
+            }
+            Kind::Call(name, arguments) => {
+                let each = |(key, value): &(Option<String>, Self)| match key {
+                    Some(key) => format!("{key} = {value}"),
+                    None => value.to_string(),
+                };
+                write!(f, "{name}({})", Vec::from_iter(arguments.iter().map(each)).join(", "))
+            }
+            Kind::Brackets(inner) => write!(f, "({inner})"),
+            Kind::Unary(operator, inner) => write!(f, "{operator}{inner}"),
+            Kind::Chain(first, rest) => rest.iter().fold(first.fmt(f), |so_far, (operator, next)| {
+                let gap = if ["/", "^", ":"].contains(operator) { "" } else { " " };
+                so_far.and_then(|()| write!(f, "{gap}{operator}{gap}{next}"))
+            }),
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! An expression over a table's columns, such as `age`, `log(er + 1)` or `factor(site)`.
+
+use std::{borrow::Cow, f64::consts::PI, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use super::syntax::{Expr, Kind};
+use crate::{
+    Error, Result,
+    table::{Column, Factor, Table},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Variable(Expr);
+
+type Function = fn(f64) -> f64;
+
+const FUNCTIONS: [(&str, Function); 13] = [
+    ("I", |x| x),
+    ("as.numeric", |x| x),
+    ("log", f64::ln),
+    ("log2", f64::log2),
+    ("log10", f64::log10),
+    ("log1p", f64::ln_1p),
+    ("exp", f64::exp),
+    ("sqrt", f64::sqrt),
+    ("abs", f64::abs),
+    ("sin", f64::sin),
+    ("cos", f64::cos),
+    ("floor", f64::floor),
+    ("round", f64::round_ties_even),
+];
+
+const FACTORS: [&str; 2] = ["factor", "as.factor"];
+
+const CONSTANTS: [(&str, f64); 3] = [("pi", PI), ("TRUE", 1.0), ("FALSE", 0.0)];
+
+impl Variable {
+    pub(super) fn new(expr: &Expr) -> Result<Self> {
+        let this = Self(expr.clone());
+        check(this.values())?;
+        if this.columns().is_empty() {
+            return Err(expr.error(format!("`{expr}` names no column")));
+        }
+        Ok(this)
+    }
+
+    /// 1 where this factor has the level, and otherwise 0.
+    pub fn indicator(&self, level: &str) -> Self {
+        let (position, values) = (self.0.position, self.values());
+        let level = if is_truth(values) { Kind::Name(level.into()) } else { Kind::Text(level.into()) };
+        let first = Expr { position, kind: Kind::Brackets(values.clone().into()) };
+        Self(Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) })
+    }
+
+    /// What is inside any `factor()`.
+    fn values(&self) -> &Expr {
+        match &self.0.kind {
+            Kind::Call(name, arguments)
+                if FACTORS.contains(&&**name) && matches!(arguments[..], [(None, _)]) =>
+            {
+                &arguments[0].1
+            }
+            _ => &self.0,
+        }
+    }
+
+    /// The column, if it is no more than that or its factor.
+    pub fn column(&self) -> Option<&str> {
+        name_of(self.values())
+    }
+
+    pub fn columns(&self) -> Vec<&str> {
+        let (mut columns, mut left) = (Vec::new(), vec![&self.0]);
+        while let Some(expr) = left.pop() {
+            match &expr.kind {
+                Kind::Name(name) if constant(name).is_none() || self.column().is_some() => {
+                    columns.push(&**name)
+                }
+                _ => left.extend(expr.parts().into_iter().rev()),
+            }
+        }
+        columns
+    }
+
+    /// Whether it is a column of labels, a `factor()` or a comparison.
+    pub fn is_factor(&self, table: &Table) -> Result<bool> {
+        match &self.0.kind {
+            Kind::Name(name) => {
+                table.refuse_spoilt_numbers(name).and(Ok(matches!(table.column(name)?, Column::Labels(_))))
+            }
+            Kind::Call(name, _) if FACTORS.contains(&&**name) => Ok(true),
+            _ => Ok(is_truth(&self.0)),
+        }
+    }
+
+    /// A value for every row of the table, which is NaN if it is missing.
+    pub fn numbers<'a>(&self, table: &'a Table) -> Result<Cow<'a, [f64]>> {
+        match &self.0.kind {
+            Kind::Name(name) => table.numbers(name).map(Cow::from),
+            Kind::Call(name, _) if FACTORS.contains(&&**name) => {
+                Err(Error::input(self.to_string(), "must be numeric"))
+            }
+            _ => evaluate(&self.0, table),
+        }
+    }
+
+    /// No column that it uses may be missing in `rows`.
+    pub fn factor(&self, table: &Table, rows: &[usize]) -> Result<Factor> {
+        let column = match self.column() {
+            Some(name) => Cow::Borrowed(table.column(name)?),
+            None => Cow::Owned(Column::Numbers(evaluate(self.values(), table)?.into_owned())),
+        };
+        if let Column::Numbers(values) = &*column
+            && let Some(&row) =
+                rows.iter().find(|&&row| values[row].is_nan() || values[row].abs() >= 2f64.powi(53))
+        {
+            let (value, place) = (values[row], table.place(self.columns()[0], row));
+            let advice = if value.is_finite() {
+                ", too long a number to tell from others: start each with a letter"
+            } else {
+                ""
+            };
+            return Err(Error::input(self.to_string(), format!("is {value} in {place}{advice}")));
+        }
+        let mut factor = column.factor(rows);
+        for level in factor.levels.iter_mut().filter(|_| is_truth(self.values())) {
+            *level = if level == "1" { "TRUE" } else { "FALSE" }.into();
+        }
+        Ok(factor)
+    }
+}
+
+fn constant(name: &str) -> Option<f64> {
+    CONSTANTS.iter().find(|known| known.0 == name).map(|known| known.1)
+}
+
+fn name_of(expr: &Expr) -> Option<&str> {
+    match &expr.kind {
+        Kind::Name(name) => Some(name),
+        Kind::Brackets(inner) => name_of(inner),
+        _ => None,
+    }
+}
+
+fn is_truth(expr: &Expr) -> bool {
+    match &expr.kind {
+        Kind::Brackets(inner) => is_truth(inner),
+        Kind::Call(name, arguments) => name == "I" && is_truth(&arguments[0].1),
+        Kind::Unary(operator, _) => *operator == "!",
+        Kind::Chain(_, rest) => !"+-*/^".contains(rest[0].0),
+        _ => false,
+    }
+}
+
+/// The two sides of a test such as `sex == "male"`, and whether it is for equality.
+fn label_test(expr: &Expr) -> Option<(&Expr, &str, bool)> {
+    let Kind::Chain(first, rest) = &expr.kind else { return None };
+    let [(operator @ ("==" | "!="), second)] = &rest[..] else { return None };
+    [(&**first, second), (second, first)].into_iter().find_map(|(own, other)| match &other.kind {
+        Kind::Text(label) => Some((own, &**label, *operator == "==")),
+        _ => None,
+    })
+}
+
+fn check(expr: &Expr) -> Result<()> {
+    if let Some((own, ..)) = label_test(expr) {
+        return check(own);
+    }
+    let problem = match &expr.kind {
+        Kind::Name(name) if name == "." => "`.` is not supported: name each column".into(),
+        Kind::Text(text) => format!("found \"{text}\", but a column with an odd name goes in backticks"),
+        Kind::Call(name, _) if name == "relevel" => {
+            "`relevel()` is not supported: use --reference COLUMN=LEVEL".into()
+        }
+        Kind::Call(name, arguments) if FACTORS.contains(&&**name) && arguments.len() == 1 => {
+            format!("`{name}()` cannot be inside an expression")
+        }
+        Kind::Call(name, _)
+            if !FUNCTIONS.iter().any(|known| known.0 == name) && !FACTORS.contains(&&**name) =>
+        {
+            let known = Vec::from_iter(FUNCTIONS.iter().map(|known| known.0)).join(", ");
+            format!("`{name}()` is not supported here; the functions are factor, {known}")
+        }
+        Kind::Call(name, arguments) if !matches!(arguments[..], [(None, _)]) => {
+            let extra = arguments
+                .iter()
+                .find_map(|(key, _)| key.clone())
+                .unwrap_or_else(|| arguments[1].1.to_string());
+            format!("the argument `{extra}` of {name}() is not supported")
+        }
+        Kind::Chain(_, rest) if [":", "%in%", "~"].contains(&rest[0].0) => {
+            format!("the operator `{}` is not supported inside a function", rest[0].0)
+        }
+        _ => return expr.parts().into_iter().try_for_each(check),
+    };
+    Err(expr.error(problem))
+}
+
+fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
+    let each = |inner: &Expr, function: &dyn Fn(f64) -> f64| -> Result<Cow<'a, [f64]>> {
+        Ok(evaluate(inner, table)?.iter().map(|&x| function(x)).collect())
+    };
+    if let Some((own, label, equal)) = label_test(expr) {
+        return match name_of(own).map(|name| table.labels(name)) {
+            Some(Ok(labels)) => {
+                Ok(labels.map(|own| own.map_or(f64::NAN, |own| f64::from((own == label) == equal))).collect())
+            }
+            _ => each(own, &|x| {
+                apply(if equal { "==" } else { "!=" }, x, label.parse().unwrap_or(f64::INFINITY))
+            }),
+        };
+    }
+    match &expr.kind {
+        Kind::Name(name) if let Some(value) = constant(name) => Ok(vec![value; table.rows()].into()),
+        Kind::Name(name) => table.numbers(name).map(Cow::from),
+        Kind::Number(value) => Ok(vec![*value; table.rows()].into()),
+        Kind::Brackets(inner) | Kind::Unary("+", inner) => evaluate(inner, table),
+        Kind::Unary("-", inner) => each(inner, &|x| -x),
+        Kind::Unary(_, inner) => each(inner, &|x| apply("==", x, 0.0)),
+        Kind::Call(name, arguments)
+            if let Some((_, function)) = FUNCTIONS.iter().find(|known| known.0 == name) =>
+        {
+            each(&arguments[0].1, function)
+        }
+        Kind::Chain(first, rest) => {
+            rest.iter().try_fold(evaluate(first, table)?, |left, (operator, right)| {
+                Ok(left.iter().zip(&*evaluate(right, table)?).map(|(&x, &y)| apply(operator, x, y)).collect())
+            })
+        }
+        Kind::Text(_) | Kind::Call(..) => Err(Error::Internal(format!("`{expr}` was not checked"))),
+    }
+}
+
+fn apply(operator: &str, x: f64, y: f64) -> f64 {
+    match operator {
+        _ if x.is_nan() || y.is_nan() => f64::NAN,
+        "+" => x + y,
+        "-" => x - y,
+        "*" => x * y,
+        "/" => x / y,
+        "^" => x.powf(y),
+        "==" => (x == y).into(),
+        "!=" => (x != y).into(),
+        "<" => (x < y).into(),
+        "<=" => (x <= y).into(),
+        ">" => (x > y).into(),
+        ">=" => (x >= y).into(),
+        "&" | "&&" => (x != 0.0 && y != 0.0).into(),
+        _ => (x != 0.0 || y != 0.0).into(),
+    }
+}
+
+/// Its label, in which a lone column has no backticks.
+impl fmt::Display for Variable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Kind::Name(name) = &self.0.kind { f.write_str(name) } else { self.0.fmt(f) }
+    }
+}
+
+impl PartialEq for Variable {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
+}
+
+impl TryFrom<String> for Variable {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::new(&Expr::parse(&text)?)
+    }
+}
+
+impl From<Variable> for String {
+    fn from(variable: Variable) -> Self {
+        variable.0.to_string()
+    }
+}

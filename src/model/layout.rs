@@ -1,0 +1,96 @@
+//! Lays out terms as a design, for a fit and for a prediction alike.
+
+use faer::Mat;
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use super::{
+    basis::Basis,
+    term::{Evaluated, Term},
+};
+use crate::{
+    Result,
+    design::{Design, Margin},
+};
+
+/// A term with at most this many cells is kept dense, which is then the cheaper form.
+const FEW_CELLS: usize = 2;
+
+pub(crate) struct Layout {
+    pub dense: Array2<f64>,
+    /// The dense column of each parametric coefficient that has one.
+    pub columns: Vec<(usize, usize)>,
+    /// From the coefficients to the design's columns.
+    map: Mat<f64>,
+    blocks: Vec<Vec<Margin>>,
+}
+
+impl Layout {
+    pub fn new<'a>(terms: impl IntoIterator<Item = (&'a Term, Evaluated)>, rows: usize) -> Result<Self> {
+        let (mut parts, mut p) = (Vec::new(), 0);
+        for (term, evaluated) in terms {
+            parts.push((term, p, evaluated.into_margins(term)?));
+            p += term.coefficients();
+        }
+        // The design wants its dense columns first.
+        let (dense, compact): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|(term, ..)| match &term.smooth {
+                Some(smooth) => {
+                    term.factors.is_empty()
+                        && matches!(&smooth.margins[..], [only] if matches!(only.basis, Basis::ThinPlate(_)))
+                }
+                None => term.cells.len() <= FEW_CELLS,
+            });
+        let maps = Vec::from_iter(
+            dense
+                .iter()
+                .chain(&compact)
+                .map(|(term, ..)| term.smooth.as_ref().map_or(Mat::identity(1, 1), |smooth| smooth.map())),
+        );
+        let mut widths =
+            Vec::from_iter(dense.iter().zip(&maps).map(|((term, ..), map)| term.cells.len() * map.nrows()));
+        let dense_width = widths.iter().sum();
+        widths
+            .extend(compact.iter().map(|(.., margins)| margins.iter().map(Margin::width).product::<usize>()));
+
+        let (mut map, mut first, mut columns) = (Mat::zeros(widths.iter().sum(), p), 0, Vec::new());
+        for (((term, start, _), own), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {
+            for cell in 0..term.cells.len() {
+                map.submatrix_mut(
+                    first + cell * own.nrows(),
+                    start + cell * own.ncols(),
+                    own.nrows(),
+                    own.ncols(),
+                )
+                .copy_from(own);
+                columns.extend(
+                    (first < dense_width && term.smooth.is_none() && !term.random)
+                        .then_some((start + cell, first + cell)),
+                );
+            }
+            first += width;
+        }
+        let mut matrix = Array2::zeros((rows, dense_width));
+        let lines =
+            matrix.as_slice_mut().expect("it is new").par_chunks_mut(dense_width.max(1)).with_min_len(1024);
+        lines.enumerate().for_each(|(row, mut line)| {
+            for ((.., margins), &width) in dense.iter().zip(&widths) {
+                let own = line.split_off_mut(..width).expect("the widths fill it");
+                Margin::each_of_product(margins, row, &mut |column, value| {
+                    own.get_mut(column).into_iter().for_each(|own| *own = value)
+                });
+            }
+        });
+        Ok(Self {
+            dense: matrix,
+            columns,
+            map,
+            blocks: compact.into_iter().map(|(.., margins)| margins).collect(),
+        })
+    }
+
+    /// The design, and the map to its columns.
+    pub fn finish(self) -> Result<(Design, Mat<f64>)> {
+        Ok((self.blocks.into_iter().try_fold(Design::new(self.dense), Design::with_product)?, self.map))
+    }
+}

@@ -1,0 +1,174 @@
+//! Random effects. Those of the factor with the most levels may leave the design, to be solved group by group.
+
+use faer::Mat;
+use ndarray::Array2;
+
+use super::{
+    Built, Penalty, Span,
+    formula::smooth::Smooth,
+    term::{Evaluated, Rows, Term},
+};
+use crate::{Error, Result};
+
+/// With more levels than this, the Arrow-Schur nodes are the faster.
+pub(super) const FEW_LEVELS: usize = 150;
+
+/// One variance, with its effects.
+#[derive(Clone, Debug)]
+pub(crate) struct Effect {
+    pub label: String,
+    /// What mgcv multiplies the identity by, to make its penalty.
+    pub precision: f64,
+    pub fixed: Option<f64>,
+}
+
+/// The random effects of one factor, over rows that are sorted by it.
+#[derive(Debug)]
+pub(crate) struct Groups {
+    /// For each column of `z`.
+    pub effects: Vec<Effect>,
+    pub z: Array2<f64>,
+    /// Each group's first row, and then the number of rows.
+    pub starts: Vec<i64>,
+    /// Where each row was before sorting.
+    pub order: Vec<usize>,
+}
+
+pub(super) struct Random {
+    pub term: Term,
+    pub evaluated: Evaluated,
+    pub effect: Effect,
+    pub warnings: Vec<String>,
+}
+
+/// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
+pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
+    let (mut term, mut codes, mut warnings) =
+        (Term { random: true, ..Term::new(spec.label()) }, Vec::new(), Vec::new());
+    let (variables, label) = (&spec.margins[0].variables, spec.label());
+    for variable in variables {
+        let is_code = |x: Vec<f64>| x.iter().all(|x| x.fract() == 0.0);
+        let is_identifier =
+            variables.len() == 1 && !variable.is_factor(rows.table)? && is_code(rows.numbers(variable)?);
+        if is_identifier {
+            warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
+        }
+        if is_identifier || variable.is_factor(rows.table)? {
+            let (factor, own) = rows.factor(variable, &mut warnings)?;
+            term.factors.push(factor);
+            codes.push(own);
+        } else {
+            term.numbers.push(variable.clone());
+        }
+    }
+    if term.factors.is_empty() && variables.len() > 1 {
+        return Err(Error::input(
+            label,
+            "has only numeric variables: put the one that names the groups in factor()",
+        ));
+    } else if term
+        .factors
+        .iter()
+        .try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64))
+        .is_none()
+    {
+        return Err(Error::input(label, "has too many combinations of levels"));
+    }
+    let cells = term.cells_of(&codes);
+    if let [only] = &term.factors[..] {
+        term.cells = (0..only.levels.len() as u64).collect();
+    } else if !cells.is_empty() {
+        term.cells = cells.clone();
+        term.cells.sort_unstable();
+        term.cells.dedup();
+    }
+    let largest =
+        rows.product(&term.numbers)?.map_or(1.0, |z| z.iter().fold(0.0, |most, z| z.abs().max(most)));
+    if !(largest * largest).is_normal() {
+        return Err(Error::input(label, "is zero in every row used, or is out of range"));
+    }
+
+    let copies = match &spec.by {
+        Some(by) if by.is_factor(rows.table)? => {
+            let levels = rows.factor(by, &mut warnings)?.0.levels;
+            if levels.len() > FEW_LEVELS {
+                return Err(Error::input(
+                    label,
+                    format!("would have {} variances, and can have {FEW_LEVELS}", levels.len()),
+                ));
+            }
+            levels.iter().map(|level| (format!("{label}{level}"), Some(by.indicator(level)))).collect()
+        }
+        by => vec![(label, by.clone())],
+    };
+    let copy = |(label, by): (String, Option<_>)| {
+        let term = Term {
+            label: label.clone(),
+            numbers: term.numbers.iter().cloned().chain(by).collect(),
+            ..term.clone()
+        };
+        let evaluated = Evaluated {
+            places: term.places_of(&cells),
+            scale: rows.product(&term.numbers)?,
+            margins: vec![],
+        };
+        Ok(Random {
+            term,
+            evaluated,
+            effect: Effect { label, precision: largest * largest, fixed: spec.sp[0] },
+            warnings: warnings.clone(),
+        })
+    };
+    copies.into_iter().map(copy).collect()
+}
+
+impl Random {
+    /// As columns of the design, whose rows are in this `order` if one is given.
+    pub fn into_built(mut self, order: Option<&[usize]>) -> Built {
+        let (Effect { label, precision, fixed }, count) = (self.effect, self.term.cells.len());
+        if let Some(order) = order {
+            self.evaluated.places =
+                order.iter().filter_map(|&row| self.evaluated.places.get(row).copied()).collect();
+            self.evaluated.scale =
+                self.evaluated.scale.map(|scale| order.iter().map(|&row| scale[row]).collect());
+        }
+        let root = Mat::<f64>::identity(count, count) * precision.sqrt();
+        Built {
+            names: vec![label.clone(); count],
+            penalties: vec![Penalty { label: label.clone(), columns: (0..count).collect(), root, fixed }],
+            spans: vec![Span { label, columns: 0..count, precision: Some(precision) }],
+            evaluated: self.evaluated,
+            warnings: self.warnings,
+            term: self.term,
+        }
+    }
+}
+
+impl Groups {
+    /// Sorts the rows of terms that have the same places, which are below `count`.
+    pub fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> Self {
+        let (places, mut starts) = (&terms[0].places, vec![0; count + 1]);
+        places.iter().for_each(|&place| starts[place as usize + 1] += 1);
+        (0..count).for_each(|group| starts[group + 1] += starts[group]);
+        let (mut next, mut order) = (starts.clone(), vec![0; places.len()]);
+        for (row, &place) in places.iter().enumerate() {
+            order[next[place as usize] as usize] = row;
+            next[place as usize] += 1;
+        }
+        let z = Array2::from_shape_fn((order.len(), terms.len()), |(i, a)| {
+            terms[a].scale.as_ref().map_or(1.0, |z| z[order[i]])
+        });
+        Self { effects, z, starts, order }
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Puts a value for each sorted row back in the first order.
+    pub fn unsorted<T: Copy>(&self, sorted: &[T]) -> Vec<T> {
+        let mut values = sorted.to_vec();
+        self.order.iter().zip(sorted).for_each(|(&row, &value)| values[row] = value);
+        values
+    }
+}

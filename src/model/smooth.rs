@@ -1,0 +1,132 @@
+//! Smooth terms: a product of margins, with mgcv's scaling of the penalties, its constraint, and `by`.
+
+use faer::{Col, Mat};
+use rayon::prelude::*;
+
+use super::{
+    Built, MOST_COLUMNS, Penalty, Span,
+    basis::{Basis, Penalised, expanded, orthogonal_to, quantiles},
+    formula::smooth::{self as spec, Form},
+    term::{Covariate, Marginal, Rows, Smooth, Term},
+};
+use crate::{Error, Result, design::Margin};
+
+/// The quantiles that are kept of each covariate.
+const QUANTILES: usize = 21;
+
+pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
+    let mut built = Built::new(Term::new(spec.label()));
+    match &spec.by {
+        Some(by) if by.is_factor(rows.table)? => {
+            let (factor, codes) = rows.factor(by, &mut built.warnings)?;
+            (built.term.cells, built.evaluated.places) = ((0..factor.levels.len() as u64).collect(), codes);
+            built.term.factors.push(factor);
+        }
+        by => built.term.numbers.extend(by.clone()),
+    }
+    built.evaluated.scale = rows.product(&built.term.numbers)?;
+    let count =
+        spec.margins.iter().fold(built.term.cells.len(), |count, margin| count.saturating_mul(margin.k));
+    if count > MOST_COLUMNS {
+        return Err(Error::input(
+            spec.label(),
+            format!("would have {count} coefficients, and a model can have {MOST_COLUMNS}"),
+        ));
+    }
+
+    let made =
+        spec.margins.iter().map(|margin| marginal(margin, spec.form, rows)).collect::<Result<Vec<_>>>()?;
+    let (bases, margins, covariates): (Vec<_>, Vec<_>, Vec<_>) = made.into_iter().collect();
+    let (sums, norm) = survey(&margins, &bases, rows.rows.len());
+    let kronecker = |part: &dyn Fn(usize, &Penalised) -> Mat<f64>| {
+        bases
+            .iter()
+            .enumerate()
+            .fold(Mat::identity(1, 1), |product: Mat<f64>, (i, own)| product.kron(part(i, own)))
+    };
+    let map = kronecker(&|_, own| own.map.clone());
+    let constraint = match spec.form != Form::Ti && built.term.numbers.is_empty() {
+        true => orthogonal_to(map.transpose() * sums, 0),
+        false => Mat::identity(map.ncols(), map.ncols()),
+    };
+    let roots = Vec::from_iter(bases.iter().enumerate().map(|(j, Penalised { root, .. })| {
+        let size = (root.transpose() * root).col_iter().map(|column| column.norm_l1()).fold(0.0, f64::max);
+        let whole = kronecker(&|i, own| {
+            if i == j { root.clone() } else { Mat::identity(own.map.ncols(), own.map.ncols()) }
+        });
+        whole * &constraint * (norm / size.sqrt())
+    }));
+
+    let (map, term) = (map * constraint, &mut built.term);
+    let kept =
+        bases.into_iter().zip(covariates).map(|(own, covariates)| Marginal { covariates, basis: own.basis });
+    let functions = (0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect();
+    (term.smooth, built.evaluated.margins) = (Some(Smooth { margins: kept.collect(), functions }), margins);
+    for (place, &cell) in term.cells.iter().enumerate() {
+        let label = term.label_in(cell);
+        let columns = place * map.ncols()..(place + 1) * map.ncols();
+        built.names.extend(columns.clone().map(|_| label.clone()));
+        built.penalties.extend(roots.iter().zip(&spec.sp).enumerate().map(|(j, (root, &fixed))| {
+            let label = if roots.len() > 1 { format!("{label}{}", j + 1) } else { label.clone() };
+            Penalty { label, columns: columns.clone().collect(), root: root.clone(), fixed }
+        }));
+        built.spans.push(Span { label, columns, precision: None });
+    }
+    Ok(built)
+}
+
+fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
+    let values = spec.variables.iter().map(|variable| rows.numbers(variable)).collect::<Result<Vec<_>>>()?;
+    let mut sorted = values.clone();
+    sorted.iter_mut().for_each(|x| x.par_sort_unstable_by(f64::total_cmp));
+    let (mut made, margin) = Penalised::new(spec, &values, &sorted[0])?;
+    if form == Form::Ti {
+        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&made), rows.rows.len());
+        made.transform(&orthogonal_to(made.map.transpose() * sums, 0));
+    }
+    // In a product the coefficients must be values of the function, for the other margins' penalties to mean anything.
+    if form != Form::S && matches!(made.basis, Basis::BSplines(_) | Basis::ThinPlate(_)) {
+        let points = quantiles(&[sorted[0][0], sorted[0][sorted[0].len() - 1]], made.map.ncols());
+        let at_points = expanded(&made.basis.at(&[points])?, made.map.ncols()) * &made.map;
+        if let Ok(svd) = at_points.svd()
+            && svd.S()[made.map.ncols() - 1] > 1e-10 * svd.S()[0]
+        {
+            made.transform(&svd.pseudoinverse());
+        }
+    }
+    let covariate = |(variable, sorted): (&_, Vec<f64>)| Covariate {
+        variable: Clone::clone(variable),
+        quantiles: quantiles(&sorted, QUANTILES),
+    };
+    Ok((made, margin, spec.variables.iter().zip(sorted).map(covariate).collect()))
+}
+
+/// The column sums of a product's local basis, and the largest absolute row sum of its basis.
+fn survey(margins: &[Margin], bases: &[Penalised], rows: usize) -> (Col<f64>, f64) {
+    const CHUNK: usize = 1 << 14;
+    let (width, by_rows) = (
+        margins.iter().map(Margin::width).product(),
+        Vec::from_iter(bases.iter().map(|own| own.map.transpose().to_owned())),
+    );
+    let chunks = (0..rows.div_ceil(CHUNK)).into_par_iter().map(|chunk| {
+        let (mut sums, mut norm, mut line) = (Col::<f64>::zeros(width), 0.0f64, Vec::new());
+        for row in (chunk * CHUNK..rows).take(CHUNK) {
+            Margin::each_of_product(margins, row, &mut |column, value| sums[column] += value);
+            let mut size = |(margin, map): (&Margin, &Mat<f64>)| {
+                line.clear();
+                line.resize(map.nrows(), 0.0);
+                for (column, value) in (0..margin.height()).map(|j| margin.entry(row, j)) {
+                    line.iter_mut()
+                        .zip(map.col_as_slice(column))
+                        .for_each(|(sum, entry)| *sum += value * entry);
+                }
+                line.iter().map(|entry| entry.abs()).sum::<f64>()
+            };
+            norm = norm.max(margins.iter().zip(&by_rows).map(&mut size).product());
+        }
+        (sums, norm)
+    });
+    // In order, so that the bits do not depend on the number of threads.
+    let chunks: Vec<_> = chunks.collect();
+    chunks.into_iter().fold((Col::zeros(width), 0.0), |(sums, norm), own| (sums + own.0, own.1.max(norm)))
+}

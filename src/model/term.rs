@@ -1,0 +1,244 @@
+//! A term as a fit found it, with all that it takes to evaluate it on other rows.
+
+use std::collections::HashMap;
+
+use faer::Mat;
+use ndarray::{Array1, Axis};
+use serde::{Deserialize, Serialize};
+
+use super::{basis::Basis, formula::Variable};
+use crate::{
+    Error, Result,
+    design::Margin,
+    table::{Column, Table},
+};
+
+/// A smooth or else 1, times some numbers, with its own coefficients in each of some cells.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Term {
+    pub label: String,
+    pub factors: Vec<Factor>,
+    /// Combinations of the factors' levels, in order, with the first varying fastest. It is zero in any other.
+    pub cells: Vec<u64>,
+    pub numbers: Vec<Variable>,
+    pub smooth: Option<Smooth>,
+    /// Whether it is a random effect, and so zero at a new level too.
+    pub random: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Factor {
+    pub variable: Variable,
+    pub levels: Vec<String>,
+    /// Whether its column held labels, so that `01` and `1` differ.
+    pub text: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Smooth {
+    pub margins: Vec<Marginal>,
+    /// For each coefficient, its function in the product of the margins' local bases.
+    pub functions: Vec<Vec<f64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Marginal {
+    pub covariates: Vec<Covariate>,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Covariate {
+    pub variable: Variable,
+    /// At even steps from its least value in the fit to its greatest.
+    pub quantiles: Vec<f64>,
+}
+
+/// Some rows of a table, which have no missing values.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub table: &'a Table,
+    pub rows: &'a [usize],
+}
+
+/// A term at some rows.
+#[derive(Clone, Default)]
+pub(crate) struct Evaluated {
+    /// Each row's place among the term's cells, which is past the last if it has none. Empty if it has no factors.
+    pub places: Vec<u32>,
+    /// The product of its numbers, if it has any.
+    pub scale: Option<Vec<f64>>,
+    pub margins: Vec<Margin>,
+}
+
+impl Rows<'_> {
+    pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
+        let all = variable.numbers(self.table)?;
+        match self.rows.iter().find(|&&row| !all[row].is_finite()) {
+            Some(&row) => {
+                let place = self.table.place(variable.columns()[0], row);
+                Err(Error::input(
+                    variable.to_string(),
+                    format!("is {} in {place}, but values must be finite", all[row]),
+                ))
+            }
+            None => Ok(self.rows.iter().map(|&row| all[row]).collect()),
+        }
+    }
+
+    pub fn product(&self, variables: &[Variable]) -> Result<Option<Vec<f64>>> {
+        let times = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a * b).collect();
+        Ok(variables
+            .iter()
+            .map(|variable| self.numbers(variable))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .reduce(times))
+    }
+
+    /// The levels that occur, and each row's. A look-alike pair of them adds a warning.
+    pub fn factor(&self, variable: &Variable, warnings: &mut Vec<String>) -> Result<(Factor, Vec<u32>)> {
+        let found = variable.factor(self.table, self.rows)?;
+        let text =
+            variable.column().is_some_and(|name| matches!(self.table.column(name), Ok(Column::Labels(_))));
+        if let Some([one, other]) = text.then(|| found.lookalikes()).flatten() {
+            warnings
+                .push(format!("`{variable}` has separate levels {one:?} and {other:?}, which look alike"));
+        }
+        Ok((Factor { variable: variable.clone(), levels: found.levels, text }, found.codes))
+    }
+}
+
+impl Term {
+    /// A column of ones, which the other fields can multiply.
+    pub fn new(label: String) -> Self {
+        Self { label, factors: vec![], cells: vec![0], numbers: vec![], smooth: None, random: false }
+    }
+
+    /// The coefficients in each cell.
+    pub fn width(&self) -> usize {
+        self.smooth.as_ref().map_or(1, |smooth| smooth.functions.len())
+    }
+
+    pub fn coefficients(&self) -> usize {
+        self.cells.len() * self.width()
+    }
+
+    pub fn covariates(&self) -> impl Iterator<Item = (&Covariate, &Basis)> {
+        let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins);
+        margins.flat_map(|margin| margin.covariates.iter().map(move |covariate| (covariate, &margin.basis)))
+    }
+
+    /// Those that must be numeric.
+    pub fn numeric(&self) -> impl Iterator<Item = &Variable> {
+        self.numbers.iter().chain(self.covariates().map(|(covariate, _)| &covariate.variable))
+    }
+
+    /// Whether it can be evaluated. One from a file may not.
+    pub fn is_sound(&self) -> bool {
+        let count =
+            self.factors.iter().try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64));
+        let has_cells = self.cells.is_sorted_by(|a, b| a < b)
+            && self.cells.last().is_some_and(|&last| Some(last) < count);
+        let local =
+            |margin: &Marginal| Some(margin.basis.at(&vec![vec![]; margin.covariates.len()]).ok()?.width());
+        let fits = |smooth: &Smooth| {
+            let width =
+                smooth.margins.iter().try_fold(1usize, |width, margin| width.checked_mul(local(margin)?));
+            !smooth.margins.is_empty()
+                && self.width() > 0
+                && smooth.functions.iter().all(|own| Some(own.len()) == width)
+        };
+        has_cells && self.smooth.iter().all(fits) && self.covariates().all(|(own, _)| own.quantiles.len() > 1)
+    }
+
+    /// The label of its part in a cell. Only a smooth has several parts.
+    pub fn label_in(&self, cell: u64) -> String {
+        self.label.clone() + self.levels(cell).next().filter(|_| self.smooth.is_some()).unwrap_or("")
+    }
+
+    /// Each factor's level in a cell.
+    pub fn levels(&self, mut cell: u64) -> impl Iterator<Item = &str> {
+        self.factors.iter().map(move |factor| {
+            let level = &factor.levels[(cell % factor.levels.len() as u64) as usize];
+            cell /= factor.levels.len() as u64;
+            &**level
+        })
+    }
+
+    /// Each row's cell, given its level of each factor.
+    pub fn cells_of(&self, codes: &[Vec<u32>]) -> Vec<u64> {
+        let cell = |row: usize| {
+            let add = |cell: u64, (factor, codes): (&Factor, &Vec<u32>)| match codes[row] {
+                u32::MAX => u64::MAX,
+                code => cell.saturating_mul(factor.levels.len() as u64).saturating_add(code.into()),
+            };
+            self.factors.iter().zip(codes).rev().fold(0, add)
+        };
+        (0..codes.first().map_or(0, Vec::len)).map(cell).collect()
+    }
+
+    pub fn places_of(&self, cells: &[u64]) -> Vec<u32> {
+        let is_unbroken = self.cells.last() == Some(&(self.cells.len() as u64 - 1));
+        let place = |cell: &u64| match is_unbroken {
+            true => (*cell).min(self.cells.len() as u64) as u32,
+            false => self.cells.binary_search(cell).unwrap_or(self.cells.len()) as u32,
+        };
+        cells.iter().map(place).collect()
+    }
+
+    pub fn evaluate(&self, rows: Rows) -> Result<Evaluated> {
+        let codes = self.factors.iter().map(|factor| self.codes(factor, rows)).collect::<Result<Vec<_>>>()?;
+        let at = |margin: &Marginal| {
+            let covariates = margin.covariates.iter().map(|covariate| rows.numbers(&covariate.variable));
+            margin.basis.at(&covariates.collect::<Result<Vec<_>>>()?)
+        };
+        let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
+        Ok(Evaluated {
+            places: self.places_of(&self.cells_of(&codes)),
+            scale: rows.product(&self.numbers)?,
+            margins,
+        })
+    }
+
+    /// A new level is `u32::MAX`, if it is allowed.
+    fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
+        let (found, variable) = (factor.variable.factor(rows.table, rows.rows)?, &factor.variable);
+        let known: HashMap<&str, u32> = factor.levels.iter().map(String::as_str).zip(0..).collect();
+        let renamed =
+            Vec::from_iter(found.levels.iter().map(|level| *known.get(&**level).unwrap_or(&u32::MAX)));
+        let codes = Vec::from_iter(found.codes.iter().map(|&code| renamed[code as usize]));
+        if let Some(i) = codes.iter().position(|&code| code == u32::MAX && !self.random) {
+            let (level, place) = (
+                &found.levels[found.codes[i] as usize],
+                rows.table.place(variable.columns()[0], rows.rows[i]),
+            );
+            let some =
+                Vec::from_iter(factor.levels.iter().take(8).map(|level| format!("{level:?}"))).join(", ");
+            let more = if factor.levels.len() > 8 { ", …" } else { "" };
+            let problem = format!("has the level {level:?} in {place}, but the fit saw only {some}{more}");
+            return Err(Error::input(variable.to_string(), problem));
+        }
+        Ok(codes)
+    }
+}
+
+impl Smooth {
+    /// From one cell's coefficients to the local basis.
+    pub fn map(&self) -> Mat<f64> {
+        Mat::from_fn(self.functions.first().map_or(0, Vec::len), self.functions.len(), |i, j| {
+            self.functions[j][i]
+        })
+    }
+}
+
+impl Evaluated {
+    /// The margins whose product is the term's columns. If a row has no cell, those end with a spare one's.
+    pub fn into_margins(self, term: &Term) -> Result<Vec<Margin>> {
+        let cells = term.cells.len() + usize::from(self.places.contains(&(term.cells.len() as u32)));
+        let indicator =
+            (!term.factors.is_empty()).then(|| Margin::indicator(cells, self.places)).transpose()?;
+        let scale = self.scale.map(|scale| Margin::dense(Array1::from(scale).insert_axis(Axis(1))));
+        Ok(indicator.into_iter().chain(scale).chain(self.margins).collect())
+    }
+}
