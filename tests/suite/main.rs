@@ -25,4 +25,6 @@ mod residency;
 mod schedules;
 #[cfg(feature = "files")]
 mod tables;
+#[cfg(feature = "cli")]
+mod traces;
 mod validation;

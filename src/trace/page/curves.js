@@ -1,0 +1,68 @@
+// A chart for each counter that shows how the fit converged.
+
+import { byId, counters, header } from "./data.js";
+import { html, precise, svg, whole } from "./format.js";
+
+const PLOT = { left: 62, right: 314, top: 10, bottom: 108 };
+
+/**
+ * The values to rule, and the height of any value from 0 to 1. A range of over two decades is logarithmic,
+ * and then has a rule of its own for any zeros.
+ * @param {number[]} values
+ * @returns {{ rules: number[], height: (value: number) => number }}
+ */
+function scaleOf(values) {
+  const [least, most] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b)));
+  const smallest = values.reduce((a, b) => (b > 0 ? Math.min(a, b) : a), most);
+  if (least === most) return { rules: [least], height: () => 0.5 };
+  if (least < 0 || most <= 100 * smallest) {
+    return { rules: [least, (least + most) / 2, most], height: (value) => (value - least) / (most - least) };
+  }
+  const [low, high] = [Math.floor(Math.log10(smallest)), Math.ceil(Math.log10(most))];
+  const floor = least === 0 ? 0.2 : 0;
+  return {
+    rules: [...(least === 0 ? [0] : []), ...[low, Math.round((low + high) / 2), high].map((power) => 10 ** power)],
+    height: (value) => (value > 0 ? floor + ((1 - floor) * (Math.log10(value) - low)) / (high - low) : 0),
+  };
+}
+
+/** @type {(name: string, samples: Sample[], actions: Actions) => HTMLElement} */
+function chart(name, samples, actions) {
+  const [values, last] = [samples.map((sample) => sample.value), samples.length - 1];
+  const [{ rules, height }, { left, right, top, bottom }] = [scaleOf(values), PLOT];
+  const x = (/** @type {number} */ i) => left + (right - left) * (last > 0 ? i / last : 0.5);
+  const y = (/** @type {number} */ value) => bottom - (bottom - top) * height(value);
+  const digits =
+    [3, 4, 5, 6, 7, 8].find((n) => new Set(rules.map((rule) => precise(rule, n))).size === rules.length) ?? 8;
+  const points = new Set(values.map((value, i) => `${x(i).toFixed(last > 1000 ? 0 : 1)},${y(value).toFixed(1)}`));
+  /** @param {Event} event */
+  const click = (event) => {
+    const { clientX } = /** @type {MouseEvent} */ (event);
+    const across = (clientX - plot.getBoundingClientRect().left) / plot.clientWidth;
+    actions.goTo(samples[Math.round(last * Math.min(Math.max((320 * across - left) / (right - left), 0), 1))].time);
+  };
+  const plot = svg("svg", { viewBox: "0 0 320 128", click }, [
+    ...rules.flatMap((rule) => [
+      svg("path", { class: "rule", d: `M${left} ${y(rule)}H${right}` }),
+      svg("text", { x: left - 6, y: y(rule) + 3.5, "text-anchor": "end" }, [precise(rule, digits)]),
+    ]),
+    svg("text", { x: left, y: 124 }, ["1"]),
+    svg("text", { x: right, y: 124, "text-anchor": "end" }, [whole(samples.length)]),
+    svg("polyline", { class: "curve", points: [...points].join(" ") }),
+    ...(last < 60 ? values : []).map((value, i) =>
+      svg("circle", { cx: x(i), cy: y(value), r: 2 }, [svg("title", {}, [precise(value, 10)])]),
+    ),
+  ]);
+  const note =
+    rules.length === 1
+      ? `${precise(values[0], 8)} throughout`
+      : `ends at ${precise(values[last], values[last] < 1 ? 4 : 8)}`;
+  return html("div", {}, [html("h3", {}, [name, html("small", {}, [note])]), plot]);
+}
+
+/** @param {Actions} actions */
+export function showCurves(actions) {
+  for (const [id, samples] of counters) {
+    if (header.labels[id].kind === "counter") byId("curves").append(chart(header.labels[id].name, samples, actions));
+  }
+}

@@ -1,0 +1,137 @@
+// Draws a plan from the top down. Each task has its stream and its time, and a region is a box around its own.
+
+import { byId, header, kernelOf, labelColours, shortNames } from "./data.js";
+import { duration, html, pressable, svg, whole } from "./format.js";
+
+const BOX = { width: 168, height: 34, gap: 14, rise: 20, padding: 12, title: 26 };
+const MOST_TASKS = 600;
+
+/**
+ * A place in a layer: a task, or room for an edge to pass. `from` are the places above that lead to it.
+ * @typedef {{ from: Place[], stream: number, x: number, y: number, width: number, height: number, shape?: SVGElement }} Place
+ */
+
+/** @type {(text: string, letters: number) => string} */
+const clipped = (text, letters) => (text.length > letters ? `${text.slice(0, letters - 1)}…` : text);
+
+/** @type {(graph: Outline, id: number, actions: Actions) => Place} */
+function drawTask(graph, id, actions) {
+  const { label, stream } = graph.tasks[id];
+  const [{ name, kind, details }, kernel] = [header.labels[label], kernelOf.get(label)];
+  const [place, hint] = [{ from: [], stream, x: 0, y: 0 }, svg("title", {}, [name])];
+  if (kind === "region") {
+    const inner = drawBlock(graph, id, actions);
+    const [width, height] = [Math.max(inner.width, 220) + 2 * BOX.padding, inner.height + BOX.title + BOX.padding];
+    const title = [svg("tspan", { class: "name" }, [clipped(shortNames[label], 16)]), ` runs ${details[0]?.[1] ?? ""}`];
+    const shape = svg("g", {}, [
+      svg("rect", { class: "region", width, height, rx: 9 }, [hint]),
+      svg("text", { x: 10, y: 17 }, title),
+      svg("g", { transform: `translate(${(width - inner.width) / 2} ${BOX.title})` }, inner.shapes),
+    ]);
+    return { ...place, width, height, shape };
+  }
+  const longest = Math.max(...graph.tasks.map((task) => kernelOf.get(task.label)?.time ?? 0), 1);
+  const style = `--fill: var(--${labelColours[label]}); --part: ${4 + (26 * (kernel?.time ?? 0)) / longest}%`;
+  const took = kernel ? `${duration(kernel.time)}${kernel.count > 1 ? ` in ${whole(kernel.count)}` : ""}` : "never ran";
+  const press = pressable(() => actions.highlight(name, (_, other) => other === label));
+  const shape = svg("g", { class: "task", style, ...press }, [
+    hint,
+    svg("rect", { width: BOX.width, height: BOX.height, rx: 6 }),
+    svg("text", { class: "name", x: 9, y: 14.5 }, [clipped(shortNames[label], 24)]),
+    svg("text", { x: 9, y: 27.5 }, [`${graph.device === 0 ? "cpu" : `stream ${stream}`} · ${took}`]),
+  ]);
+  return { ...place, width: BOX.width, height: BOX.height, shape };
+}
+
+/**
+ * Puts each of a region's tasks in the layer below the last that it depends on.
+ * @type {(graph: Outline, region: number | null, actions: Actions) => Place[][]}
+ */
+function layersOf(graph, region, actions) {
+  /** @type {Place[][]} */
+  const layers = [];
+  /** @type {Map<number, Place[]>} By task: at the index of each layer, itself or its edges' room. */
+  const trails = new Map();
+  graph.tasks.forEach(({ within, after }, id) => {
+    if (within !== region) return;
+    const before = after.flatMap((earlier) => (trails.has(earlier) ? [trails.get(earlier) ?? []] : []));
+    const depth = Math.max(0, ...before.map((trail) => trail.findIndex(Boolean) + 1));
+    const place = drawTask(graph, id, actions);
+    for (const trail of before) {
+      while (trail.length < depth) {
+        const above = trail[trail.length - 1];
+        const room = { from: [above], stream: above.stream, x: 0, y: 0, width: 4, height: 0 };
+        layers[trail.push(room) - 1].push(room);
+      }
+      place.from.push(trail[depth - 1]);
+    }
+    (layers[depth] ??= []).push(place);
+    trails.set(id, Object.assign([], { [depth]: place }));
+  });
+  return layers;
+}
+
+/** @type {(graph: Outline, region: number | null, actions: Actions) => { width: number, height: number, shapes: SVGElement[] }} */
+function drawBlock(graph, region, actions) {
+  const [layers, middle] = [
+    layersOf(graph, region, actions),
+    (/** @type {Place} */ place) => place.x + place.width / 2,
+  ];
+  const breadth = (/** @type {Place[]} */ layer) => layer.reduce((sum, place) => sum + place.width + BOX.gap, -BOX.gap);
+  const pull = (/** @type {Place} */ { from }) => from.reduce((sum, above) => sum + middle(above) / from.length, 0);
+  const width = Math.max(0, ...layers.map(breadth));
+  /** @type {SVGElement[]} */
+  const shapes = [];
+  let top = 0;
+  for (const layer of layers) {
+    const tallest = Math.max(...layer.map((place) => place.height));
+    let left = (width - breadth(layer)) / 2;
+    // Ordering a layer by where its edges come from spares most crossings.
+    for (const place of layer.sort((a, b) => pull(a) - pull(b))) {
+      [place.x, place.y, left] = [left, top, left + place.width + BOX.gap];
+      for (const above of place.from) {
+        const inset = Math.min(place.width / 2, 30);
+        const [from, bend] = [middle(above), top - BOX.rise / 2];
+        const to = Math.min(Math.max(from, place.x + inset), place.x + place.width - inset);
+        const d = `M${from} ${above.y + above.height}V${top - BOX.rise}C${from} ${bend} ${to} ${bend - 4} ${to} ${top - 4}V${top}`;
+        const kind = above.stream === place.stream ? "edge" : "edge across";
+        shapes.push(svg("path", { class: kind, d, "marker-end": place.shape ? "url(#arrow)" : "none" }));
+      }
+      if (place.shape) shapes.push(svg("g", { transform: `translate(${place.x} ${top})` }, [place.shape]));
+    }
+    top += tallest + BOX.rise;
+  }
+  return { width, height: Math.max(top - BOX.rise, 0), shapes };
+}
+
+/** @type {(graph: Outline, actions: Actions) => Element} */
+function drawGraph(graph, actions) {
+  if (graph.tasks.length > MOST_TASKS) {
+    return html("p", {}, [`Its ${whole(graph.tasks.length)} tasks are too many to draw. Try fitgraph plan --dot.`]);
+  }
+  const { width, height, shapes } = drawBlock(graph, null, actions);
+  const tip = { id: "arrow", viewBox: "0 0 6 6", refX: 6, refY: 3, markerWidth: 5, markerHeight: 5, orient: "auto" };
+  const arrow = svg("marker", tip, [svg("path", { d: "M0 0L6 3L0 6z" })]);
+  return svg("svg", { width: width + 2, height: height + 2, viewBox: `-1 -1 ${width + 2} ${height + 2}` }, [
+    arrow,
+    ...shapes,
+  ]);
+}
+
+/** @param {Actions} actions */
+export function showGraphs(actions) {
+  const timeOf = (/** @type {Outline} */ { tasks }) =>
+    tasks.reduce((sum, task) => sum + (kernelOf.get(task.label)?.time ?? 0), 0);
+  const graphs = header.graphs.toSorted((a, b) => timeOf(b) - timeOf(a));
+  const buttons = graphs.map((graph, i) => {
+    const click = () => {
+      buttons.forEach((button, j) => (button.ariaPressed = String(i === j)));
+      const note = graph.device === 0 ? "" : " A dashed edge crosses streams.";
+      byId("placement").textContent = `Placed on ${header.devices[graph.device].name}: ${graph.reason}.${note}`;
+      byId("graph").replaceChildren(drawGraph(graph, actions));
+    };
+    return html("button", { click }, [graph.name]);
+  });
+  buttons.forEach((button) => byId("graphs").append(button));
+  buttons[0]?.click();
+}

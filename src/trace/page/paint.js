@@ -1,0 +1,174 @@
+// Paints the timeline. The work for a row follows its width in pixels, and not its number of spans.
+
+import { causes, header, labelColours, nameOf, spans } from "./data.js";
+import { bytes, html, instant } from "./format.js";
+import { firstAbove, folded, pathStrip, rowOfLane, rows } from "./rows.js";
+
+/** The width of the rows' names, as in style.css, and the height of the axis. */
+export const [GUTTER, AXIS] = [150, 22];
+
+/** @typedef {{ pen: CanvasRenderingContext2D, left: number, width: number, from: number, scale: number }} Frame */
+
+/** @type {Map<string, string>} */
+const shades = new Map();
+
+export const forgetColours = () => shades.clear();
+
+/**
+ * A canvas cannot resolve `light-dark()`, so an element does.
+ * @param {string} colour
+ */
+function shade(colour) {
+  if (!shades.has(colour)) {
+    const probe = document.body.appendChild(html("i", { style: `color: var(--${colour})` }));
+    shades.set(colour, getComputedStyle(probe).color);
+    probe.remove();
+  }
+  return shades.get(colour) ?? "";
+}
+
+/** @type {(canvas: HTMLCanvasElement, left: number, from: number, to: number) => Frame} */
+function begin(canvas, left, from, to) {
+  const [pen, width] = [/** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d")), canvas.clientWidth];
+  const size = [width, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+  if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
+  pen.reset();
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = "11px Inter, system-ui, sans-serif";
+  pen.textBaseline = "middle";
+  return { pen, left, width, from, scale: Math.max(width - left, 1) / (to - from) };
+}
+
+/** @type {(frame: Frame, time: number) => number} */
+const across = ({ left, from, scale }, time) => left + (time - from) * scale;
+
+/** @type {(frame: Frame, colour: string, x: number, y: number, width: number, height: number) => void} */
+function box({ pen }, colour, x, y, width, height) {
+  pen.fillStyle = shade(colour);
+  pen.fillRect(x, y, width, height);
+}
+
+/** @type {(frame: Frame, colour: string, text: string, x: number, y: number, room: number) => void} */
+function caption({ pen }, colour, text, x, y, room) {
+  const needed = pen.measureText(text).width;
+  const letters = Math.floor((text.length * (room - 10)) / needed);
+  pen.fillStyle = shade(colour);
+  if (needed <= room) pen.fillText(text, x, y);
+  else if (letters > 2) pen.fillText(`${text.slice(0, letters)}…`, x, y, room);
+}
+
+/** @type {(frame: Frame, strip: Strip, top: number, height: number) => void} */
+function paintStrip(frame, { starts, ends, ids }, top, height) {
+  const { pen, left, width, from, scale } = frame;
+  for (let i = firstAbove(ends, from - 1); i < ids.length;) {
+    const x = Math.max(across(frame, starts[i]), left);
+    if (x > width) break;
+    const wide = Math.min(across(frame, ends[i]), width + 1) - x;
+    const colour = ids[i] < 0 ? causes[~ids[i]] : labelColours[spans[ids[i]][1]];
+    if (colour === "mark") {
+      pen.fillStyle = shade(colour);
+      pen.fill(new Path2D(`M${x} ${top + 2}l5 ${height / 2 - 2}l-5 ${height / 2 - 2}l-5 ${2 - height / 2}z`));
+    } else if (wide < 1) {
+      box(frame, colour, Math.floor(x), top, 1, height);
+    } else {
+      box(frame, colour, x, top, wide > 4 ? wide - 1 : wide, height);
+      const ink = colour === "band" ? "text" : colour === "wait" ? "quiet" : "ink";
+      if (wide > 30 && left > 0) caption(frame, ink, nameOf(ids[i]), x + 4, top + height / 2 + 0.5, wide - 8);
+    }
+    // Whatever else ends within the same pixel could not be seen.
+    i = wide < 1 ? firstAbove(ends, from + (Math.floor(x) + 1 - left) / scale, i + 1) : i + 1;
+  }
+}
+
+/** @type {(frame: Frame, samples: Sample[], top: number, height: number) => void} */
+function paintCounter(frame, samples, top, height) {
+  const most = samples.reduce((largest, sample) => Math.max(largest, sample.value), 0);
+  const edge = (/** @type {number} */ i) =>
+    Math.round(Math.min(Math.max(across(frame, samples[i]?.time ?? header.end), frame.left), frame.width));
+  samples.forEach(({ value }, i) => {
+    const [x, next, tall] = [edge(i), edge(i + 1), (height * value) / most];
+    if (next > x) box(frame, "band", x, top + height - tall, next - x, tall);
+    if (next > x) box(frame, "node5", x, top + height - tall, next - x, 1);
+  });
+  const isMemory = header.labels[samples[0].label].kind === "memory";
+  caption(frame, "quiet", `peak ${isMemory ? bytes(most) : most}`, frame.left + 4, top + height / 2 + 1, 200);
+}
+
+/** @type {(frame: Frame, height: number) => void} */
+function paintAxis(frame, height) {
+  const least = Math.max(110 / frame.scale, 1);
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = power * ([1, 2, 5].find((times) => times * power >= least) ?? 10);
+  for (let tick = 0, time = Math.ceil(frame.from / step) * step; tick < 50; tick++, time += step) {
+    const x = Math.round(across(frame, time));
+    if (x > frame.width) break;
+    box(frame, "line", x, 6, 1, height);
+    caption(frame, "quiet", instant(time, step), x + 4, AXIS / 2 + 1, 110);
+  }
+}
+
+/**
+ * Outlines a span, and draws an arrow to it from each span that it needed.
+ * @type {(frame: Frame, id: number, offset: number) => void}
+ */
+function paintSelection(frame, id, offset) {
+  const { pen } = frame;
+  /** @type {(id: number) => [number, number, number] | null} Its left, its right and its middle. */
+  const place = (id) => {
+    const [lane, , start, time] = spans[id];
+    const row = rowOfLane.get(lane);
+    const [from, to] = [start, start + time].map((end) => Math.min(Math.max(across(frame, end), -1e4), 1e5));
+    return !row || row.top === null ? null : [from, to, offset + row.top + row.height / 2];
+  };
+  const own = place(id);
+  if (!own) return;
+  const [start, end, y] = own;
+  pen.strokeStyle = pen.fillStyle = shade("text");
+  pen.lineWidth = 2;
+  pen.strokeRect(start - 1, y - 9, Math.max(end - start, 1) + 1, 18);
+  pen.lineWidth = 1.25;
+  for (const before of spans[id][6].map(place)) {
+    if (!before) continue;
+    const x = Math.max(before[0], before[1] - 14);
+    pen.stroke(new Path2D(`M${x} ${before[2]}C${x + 18} ${before[2]} ${start - 24} ${y} ${start - 5} ${y}`));
+    pen.fill(new Path2D(`M${start - 1} ${y}l-7 -4v8zM${x - 2.5} ${before[2]}a2.5 2.5 0 1 0 0 -0.01z`));
+  }
+}
+
+/** @type {(canvas: HTMLCanvasElement, view: View, scrolled: number) => void} */
+export function paintLanes(canvas, view, scrolled) {
+  const [frame, height, offset] = [begin(canvas, GUTTER, view.from, view.to), canvas.clientHeight, AXIS - scrolled];
+  const { pen, width } = frame;
+  paintAxis(frame, height);
+  pen.clip(new Path2D(`M0 ${AXIS}H${width}V${height}H0z`));
+  rows.forEach((row, i) => {
+    const top = offset + (row.top ?? Infinity);
+    if (top > height || top + row.height < AXIS) return;
+    const [middle, inner] = [top + row.height / 2 + 0.5, row.height - 4];
+    if (row.strip) {
+      pen.globalAlpha = view.searching ? 0.18 : 1;
+      paintStrip(frame, row.strip, top + 2, inner);
+      pen.globalAlpha = 1;
+      if (view.searching && row.found) paintStrip(frame, row.found, top + 2, inner);
+    } else if (row.samples) {
+      paintCounter(frame, row.samples, top + 2, inner);
+    } else {
+      box(frame, "stripe", 0, top + 2, width, inner);
+      pen.save();
+      pen.font = `600 ${pen.font}`;
+      caption(frame, "text", `${folded.has(row.group) ? "▸" : "▾"}  ${row.name}`, 10, middle, width);
+      pen.restore();
+      return;
+    }
+    if (row.name !== rows[i - 1].name) caption(frame, "quiet", row.name, 24, middle, GUTTER - 30);
+  });
+  pen.clip(new Path2D(`M${GUTTER - 2} 0H${width}V${height}H${GUTTER - 2}z`));
+  if (view.selected !== null) paintSelection(frame, view.selected, offset);
+}
+
+/** @param {HTMLCanvasElement} canvas */
+export function paintOverview(canvas) {
+  const frame = begin(canvas, 0, 0, Math.max(header.end, 1));
+  box(frame, "wait", 0, 3, frame.width, 10);
+  paintStrip(frame, pathStrip, 3, 10);
+}
