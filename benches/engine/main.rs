@@ -54,15 +54,19 @@ fn main() -> Result<()> {
     if missed.is_empty() { Ok(()) } else { Err(format!("missed the target: {}", missed.join(", ")).into()) }
 }
 
+fn medians<const N: usize>(run: impl FnMut(usize) -> Result<()>) -> Result<[f64; N]> {
+    medians_of(21, run)
+}
+
 /// The median seconds of each of several runs, which take turns so that drift hits them alike.
-fn medians<const N: usize>(mut run: impl FnMut(usize) -> Result<()>) -> Result<[f64; N]> {
-    let mut times = [[0.0; 23]; N];
-    for (round, which) in (0..23).flat_map(|round| (0..N).map(move |which| (round, which))) {
+fn medians_of<const N: usize>(rounds: usize, mut run: impl FnMut(usize) -> Result<()>) -> Result<[f64; N]> {
+    let mut times = [(); N].map(|()| Vec::new());
+    for which in (0..N).cycle().take(N * (2 + rounds)) {
         let started = Instant::now();
         run(which)?;
-        times[which][round] = started.elapsed().as_secs_f64();
+        times[which].push(started.elapsed().as_secs_f64());
     }
-    Ok(times.map(|mut times| *times[2..].select_nth_unstable_by(10, f64::total_cmp).1))
+    Ok(times.map(|mut times| *times[2..].select_nth_unstable_by(rounds / 2, f64::total_cmp).1))
 }
 
 fn engine(executor: Executor, streams: usize) -> Result<Engine> {

@@ -15,15 +15,16 @@ use fitgraph::{
 use ndarray::{Array2, Array3};
 use tracing_subscriber::{Layer, filter::dynamic_filter_fn, fmt::format::FmtSpan, layer::SubscriberExt};
 
-use crate::{Result, medians};
+use crate::{Result, medians, medians_of};
 
-/// One that records nothing, and one that does.
-fn engines(executor: Executor) -> Result<[Engine; 2]> {
+/// Two that record nothing, and one that does. Each thing that is timed has its own, so that all find their
+/// threads equally fast asleep.
+fn engines(executor: Executor) -> Result<[Engine; 3]> {
     let builder = Engine::builder(GpuMode::Required).executor(executor);
-    Ok([builder.clone().build()?, builder.recorder(Recorder::new()).build()?])
+    Ok([builder.clone().build()?, builder.clone().build()?, builder.recorder(Recorder::new()).build()?])
 }
 
-/// A whole fit as it is, with a recorder, and with every `tracing` span and event formatted.
+/// A whole fit as it is, with every `tracing` span and event formatted, and with a recorder.
 pub fn cost() -> Result<bool> {
     static ON: AtomicBool = AtomicBool::new(false);
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::sink).with_span_events(FmtSpan::CLOSE);
@@ -42,13 +43,13 @@ pub fn cost() -> Result<bool> {
     let mut met = true;
     for executor in [Executor::Graph, Executor::Streams] {
         let (engines, mut first) = (engines(executor)?, None);
-        let [plain, recorded, logged] = medians(|which| {
-            ON.store(which == 2, Relaxed);
-            let fit = block_on(fit(&engines[which % 2], &model, &Options::default()))?;
+        let [plain, logged, recorded] = medians_of(61, |which| {
+            ON.store(which == 1, Relaxed);
+            let fit = block_on(fit(&engines[which], &model, &Options::default()))?;
             let is_same = fit.converged && *first.get_or_insert(fit.reml) == fit.reml;
             if is_same { Ok(()) } else { Err("the fit did not converge, or tracing changed it".into()) }
         })?;
-        if block_on(engines[1].trace()).header.dropped > 0 {
+        if block_on(engines[2].trace()).header.dropped > 0 {
             return Err("the recorder filled, so it did not do all of its work".into());
         }
         let [recorder, spans] = [recorded, logged].map(|seconds| 100.0 * (seconds / plain - 1.0));
@@ -64,7 +65,7 @@ pub fn cost() -> Result<bool> {
 /// The other timing uses no stamp and no clock of the GPU's: it is the wall time that further copies of a
 /// node add to a run that is not traced.
 pub fn accuracy() -> Result<bool> {
-    const COPIES: usize = 40;
+    const COPIES: usize = 100;
     let mut rng = fastrand::Rng::with_seed(1);
     let mut pass = |n: usize, q: usize| {
         let x = Resident::new(Design::new(Array2::from_shape_simple_fn((n, q), || rng.f64() - 0.5)));
@@ -88,15 +89,15 @@ pub fn accuracy() -> Result<bool> {
 
     let mut met = true;
     println!("| Node | Executor | Untraced, µs | Traced | Difference (target: 5%) |\n|---|---|---|---|---|");
-    for (name, graph, step, inputs) in [pass(500_000, 189), pass(1_000_000, 64), pass(200_000, 64), cholesky]
+    for (name, graph, step, inputs) in [pass(200_000, 189), pass(1_000_000, 64), pass(200_000, 64), cholesky]
     {
         for executor in [Executor::Graph, Executor::Streams] {
-            let [plain, traced] = engines(executor)?;
+            let [short, long, traced] = engines(executor)?;
             let prepare = |engine: &Engine, copies| {
                 let graph = vec![step.clone(); copies].into_iter().fold(graph.clone(), Graph::step);
                 block_on(engine.prepare(&graph, inputs.clone(), 1))
             };
-            let programs = [prepare(&plain, 1)?, prepare(&plain, 1 + COPIES)?, prepare(&traced, 1 + COPIES)?];
+            let programs = [prepare(&short, 1)?, prepare(&long, 1 + COPIES)?, prepare(&traced, 1 + COPIES)?];
             let [one, many, _] =
                 medians(|which| Ok(block_on(programs[which].run(Inputs::new())).map(drop)?))?;
             let trace = block_on(traced.trace());

@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use super::{Engine, GpuMode, Inputs, Program};
+use super::{Engine, Inputs, Program};
 use crate::{
     Result,
     device::Cpu,
@@ -23,7 +23,9 @@ impl Engine {
     /// It first waits for the runs in flight, since a run hands in its nodes when it ends. One that was
     /// cancelled ends at its next trip. The first trace of a device also measures its ceiling.
     pub async fn trace(&self) -> Trace {
-        let mut trace = self.recorder().trace().await;
+        let recorder = self.recorder().clone();
+        recorder.runs_have_ended().await;
+        let mut trace = self.0.cpu.run(move || Ok(recorder.trace())).await.unwrap_or_default();
         for id in Vec::from_iter(trace.working_devices()) {
             let device = &mut trace.header.devices[id as usize];
             // A trace is most wanted when something has failed, so it does not fail for lack of this.
@@ -33,47 +35,52 @@ impl Engine {
     }
 
     async fn ceiling(&self, name: &str, on_gpu: bool) -> Result<Option<Ceiling>> {
-        let (cache, key) = (&self.0.settings.cache, key(name));
-        if let Some(stored) = cache.read(&key).and_then(|text| toml::from_slice(&text).ok()) {
-            return Ok(Some(stored));
+        let (cache, key) = (self.0.settings.cache.clone(), key(name));
+        let (store, entry) = (cache.clone(), key.clone());
+        let stored =
+            self.0.cpu.run(move || Ok(store.read(&entry).and_then(|text| toml::from_slice(&text).ok())));
+        if let Some(ceiling) = stored.await? {
+            return Ok(Some(ceiling));
         }
         // Engines can share a recorder, and each can measure only its own devices.
-        let own =
-            if on_gpu && self.mode() != GpuMode::Off { self.gpu().await?.name() } else { self.0.cpu.name() };
-        if own != name {
+        if name != if on_gpu { self.gpu().await?.name() } else { self.0.cpu.name() } {
             return Ok(None);
         }
-        let ceiling = self.measure_ceiling(on_gpu).await?;
-        cache.write(&key, toml::to_string(&ceiling).expect("a ceiling is TOML").as_bytes());
-        Ok(Some(ceiling))
+        // One product is all arithmetic, and the other reads a matrix that is too large for a cache.
+        let threads = self.0.cpu.threads();
+        let (side, rows) = if on_gpu {
+            (4096, 1 << 19)
+        } else {
+            (512 * threads.isqrt().clamp(2, 8), threads.clamp(2, 4) << 16)
+        };
+        let flops = self.best_rates(on_gpu, [side; 3]).await?.flops;
+        let ceiling = Ceiling { flops, ..self.best_rates(on_gpu, [rows, 128, 1]).await? };
+        let text = toml::to_string(&ceiling).expect("a ceiling is TOML");
+        let store = move || {
+            cache.write(&key, text.as_bytes());
+            Ok(Some(ceiling))
+        };
+        self.0.cpu.run(store).await
     }
 
-    /// Traces a product that is all arithmetic, and one that reads a matrix too large for any cache.
-    async fn measure_ceiling(&self, on_gpu: bool) -> Result<Ceiling> {
-        let (side, rows) =
-            if on_gpu { (4096, 1 << 19) } else { (512 * self.0.cpu.threads().isqrt().clamp(2, 8), 1 << 18) };
-        let (square, column) = (format!("f64[{side}, {side}]"), format!("f64[{rows}]"));
-        let product = |indices| Step::op("product").with("indices", indices).reads(["a", "b"]).writes(["c"]);
-        let mut rates = [0.0f64; 2];
-        let arithmetic = (product("ij,jk->ik"), [square.clone(), square.clone(), square]);
-        let reading = (product("ij,j->i"), [format!("f64[{rows}, 128]"), "f64[128]".into(), column]);
-        for (which, (product, [a, b, c])) in [arithmetic, reading].into_iter().enumerate() {
-            let fill = |to| Step::op("fill").with("value", 0.3).writes([to]);
-            let graph = Graph::new("ceiling").local("a", &a).local("b", &b).local("c", &c);
-            let graph = graph.step(fill("to = a")).step(fill("to = b"));
-            let graph = (0..5).fold(graph, |graph, _| graph.step(product.clone()));
-            let (recorder, (plan, gpu)) =
-                (Recorder::new(), self.plan_to_measure(on_gpu, &graph, &Inputs::new()).await?);
-            Program::new(self, &recorder, plan, gpu, Inputs::new(), Instant::now())
-                .await?
-                .run(Inputs::new())
-                .await?;
-            for kernel in
-                recorder.trace().await.analyse().kernels.iter().filter(|kernel| kernel.flops_per_second > 0.0)
-            {
-                rates[which] = rates[which].max([kernel.flops_per_second, kernel.bytes_per_second][which]);
-            }
-        }
-        Ok(Ceiling { flops: rates[0], bytes: rates[1] })
+    /// Traces a few runs of a product of these sizes.
+    async fn best_rates(&self, on_gpu: bool, [i, j, k]: [usize; 3]) -> Result<Ceiling> {
+        let shapes = [("a", i, j), ("b", j, k), ("c", i, k)];
+        let graph = shapes.iter().fold(Graph::new("ceiling"), |graph, (name, rows, columns)| {
+            graph.local(name, &format!("f64[{rows}, {columns}]"))
+        });
+        let fills = ["to = a", "to = b"].map(|to| Step::op("fill").with("value", 0.3).writes([to]));
+        let product = Step::op("product").with("indices", "ij,jk->ik").reads(["a", "b"]).writes(["c"]);
+        let graph = fills.into_iter().chain(vec![product; 5]).fold(graph, Graph::step);
+
+        let (recorder, (plan, gpu)) =
+            (Recorder::new(), self.plan_to_measure(on_gpu, &graph, &Inputs::new()).await?);
+        let program = Program::new(self, &recorder, plan, gpu, Inputs::new(), Instant::now()).await?;
+        program.run(Inputs::new()).await?;
+        recorder.runs_have_ended().await;
+        let kernels = recorder.trace().analyse().kernels;
+        let best = kernels.iter().max_by(|a, b| a.flops_per_second.total_cmp(&b.flops_per_second));
+        let best = best.expect("the products have run");
+        Ok(Ceiling { flops: best.flops_per_second, bytes: best.bytes_per_second })
     }
 }

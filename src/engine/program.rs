@@ -22,7 +22,7 @@ use crate::{
     device::cuda::{Gpu, Owned},
     graph::Role,
     plan::Plan,
-    trace::Recorder,
+    trace::{Log, Recorder},
 };
 
 /// A graph that is ready to run, any number of times and concurrently. Clones share it.
@@ -61,7 +61,9 @@ impl Program {
         let (mut preparation, plan) = (Report { reason, devices, ..Report::default() }, Arc::new(plan));
         let traced = recorder.log().map(|mut log| {
             let device = gpu.as_ref().map_or(0, |gpu| log.gpu(gpu.name()));
-            Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, &mut log)) }
+            // A full recorder only counts what it drops, and must not grow by this plan's labels.
+            let log = if log.room() > 0 { &mut log } else { &mut Log::default() };
+            Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, log)) }
         });
         let backend = if let Some(gpu) = gpu {
             preparation.path = Path::Gpu;

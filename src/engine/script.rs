@@ -235,11 +235,13 @@ fn describe(plan: &Plan, work: &Work) -> Label {
         |key: &str, items: Vec<String>| (!items.is_empty()).then(|| (key.to_owned(), items.join("\n")));
     let buffer = |id: usize| {
         let buffer = &plan.buffers[id];
-        format!("{}: {}", buffer.name.rsplit('/').next().unwrap_or_default(), buffer.layout)
+        format!("{}: {}", plan.short_name(&buffer.name), buffer.layout)
     };
+    let step =
+        |kind, path: &str| Label { path: Some(path.into()), ..Label::new(kind, plan.short_name(path)) };
     let region = |block: usize, action: String| Label {
         details: vec![("Runs".into(), action)],
-        ..Label::new(Kind::Region, &plan.blocks[block])
+        ..step(Kind::Region, &plan.blocks[block])
     };
     match work {
         &Work::Node(node) => {
@@ -256,13 +258,16 @@ fn describe(plan: &Plan, work: &Work) -> Label {
                 flops: (node.cost.dense_flops + node.cost.scattered_flops) as u64,
                 bytes: node.cost.bytes as u64,
                 details: details.into_iter().flatten().collect(),
-                ..Label::new(Kind::Node, &node.path)
+                ..step(Kind::Node, &node.path)
             }
         }
         Work::Copy { to_device, buffers, bytes } => {
-            let name = format!("{} of {}", if *to_device { "inputs" } else { "results" }, plan.name);
+            let (verb, group) = if *to_device { ("upload", "inputs") } else { ("download", "results") };
+            let what = if let [only] = buffers[..] { &plan.buffers[only].name } else { group };
+            let name = format!("{verb} {what}");
             let details = detail("Buffers", buffers.iter().map(|&id| buffer(id)).collect());
             Label {
+                path: Some(format!("{}/{name}", plan.name)),
                 bytes: *bytes as u64,
                 details: Vec::from_iter(details),
                 ..Label::new(Kind::Transfer, name)

@@ -59,7 +59,10 @@ impl Objective for Criterion<'_> {
         let outputs = self.runner.run(&self.program, changes).await?;
         let family = self.runner.family;
         let (start, likelihood, rho) = (self.start.clone(), self.likelihood.clone(), rho.to_vec());
-        self.runner.engine.compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs)).await
+        self.runner
+            .engine
+            .compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs))
+            .await
     }
 }
 

@@ -12,6 +12,8 @@ pub(crate) struct Flat {
     pub body: Vec<Item>,
     pub ledgers: Vec<Ledger>,
     pub checks: Vec<Check>,
+    /// The names of steps and buffers that have a `/` of their own, which a path does not show.
+    pub slashed: Vec<String>,
     /// Why it cannot run without a caller, if it cannot.
     pub incomplete: Option<Error>,
 }

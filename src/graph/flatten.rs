@@ -145,6 +145,8 @@ impl<'a> Flattener<'a> {
         scope.names =
             graph.inputs.keys().map(|name| (name.clone(), bound.get(name.as_str()).copied())).collect();
         scope.inputs = graph.inputs.keys().cloned().collect();
+        let names = graph.inputs.keys().chain(graph.outputs.keys()).chain(graph.locals.keys());
+        self.flat.slashed.extend(names.filter(|name| name.contains('/')).cloned());
         for (name, of) in graph.outputs.iter().chain(&graph.locals) {
             let refused = |problem: &str| Error::graph(path, format!("buffer `{name}` {problem}"));
             let (dtype, dims, optional) = declared(path, name, of, &scope.params)?;
@@ -198,6 +200,7 @@ impl<'a> Flattener<'a> {
             let (kind, subject) =
                 step.kind().map_err(|problem| place.error(format!("step {number}: {problem}")))?;
             let name = step.name.as_deref().unwrap_or(subject);
+            self.flat.slashed.extend(name.contains('/').then(|| name.into()));
             let path = match *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
                 1 => format!("{}/{name}", place.path),
                 count => format!("{}/{name}#{count}", place.path),

@@ -20,6 +20,7 @@ pub(super) struct Bound {
     pub body: Vec<Item>,
     pub ledgers: Vec<Ledger>,
     pub checks: Vec<Check>,
+    pub slashed: Vec<String>,
 }
 
 pub(super) fn bind(
@@ -92,6 +93,7 @@ pub(super) fn bind(
         body: flat.body,
         ledgers: flat.ledgers,
         checks: flat.checks,
+        slashed: flat.slashed,
     })
 }
 

@@ -49,6 +49,7 @@ pub struct Plan {
     /// The buffers that the host writes or reads start the arena, and take this much of it.
     pub(crate) exchange_bytes: usize,
     arena_bytes: usize,
+    slashed: Vec<String>,
 }
 
 /// Where a plan will run and why, and the rates behind its estimates.
@@ -141,7 +142,7 @@ impl Plan {
         streams: usize,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("plan", graph = graph.name()).entered();
-        let bind::Bound { mut buffers, mut nodes, body, ledgers, checks } =
+        let bind::Bound { mut buffers, mut nodes, body, ledgers, checks, slashed } =
             bind::bind(graph, library, given, kept, target)?;
         let (device, rates, streams) = match target {
             Target::Cpu => ("cpu".into(), Rates::nominal_cpu(1), 1),
@@ -177,6 +178,7 @@ impl Plan {
             placement,
             exchange_bytes,
             arena_bytes,
+            slashed,
         })
     }
 
@@ -218,6 +220,12 @@ impl Plan {
         outer
             .filter(|buffer| buffer.role == Role::Kept)
             .filter_map(|buffer| Some((buffer, buffer.place.clone()?)))
+    }
+
+    /// The last name in the path of a step or a buffer.
+    pub(crate) fn short_name<'a>(&self, path: &'a str) -> &'a str {
+        let own = self.slashed.iter().find_map(|name| path.strip_suffix(name.as_str()));
+        &path[own.map_or_else(|| path.rfind('/').map_or(0, |slash| slash + 1), str::len)..]
     }
 
     /// The bytes of the arena that a copy moves.

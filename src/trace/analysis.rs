@@ -141,7 +141,7 @@ impl Trace {
             let ceiling = device.ceiling.filter(|_| kind == Kind::Node);
             Kernel {
                 label: id,
-                name: label.name.clone(),
+                name: label.path.as_ref().unwrap_or(&label.name).clone(),
                 device: device.name.clone(),
                 count,
                 time,

@@ -65,7 +65,7 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
     let mut flows = 1..;
     for (id, span) in trace.spans.iter().enumerate() {
         let (label, (pid, tid)) = (trace.label(span), track(span));
-        let name = span.number.map_or(label.short_name().into(), |number| format!("{} {number}", label.name));
+        let name = span.number.map_or(label.name.clone(), |number| format!("{} {number}", label.name));
         let (ph, extent) = if label.kind == Kind::Mark {
             ("i", ("s", json!("t")))
         } else {
@@ -101,7 +101,7 @@ fn args(id: usize, span: &Span, label: &Label) -> Map<String, Value> {
         ("number", json!(span.number)),
         ("within", json!(span.within)),
         ("after", json!((!span.after.is_empty()).then_some(&span.after[..]))),
-        ("path", json!(label.op.as_ref().map(|_| &label.name))),
+        ("path", json!(label.path)),
         ("op", json!(label.op)),
         ("bytes", json!((label.bytes > 0).then_some(label.bytes))),
         ("flops", json!((label.flops > 0).then_some(label.flops))),

@@ -95,8 +95,10 @@ pub struct Lane {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Label {
-    /// For a node, its path.
+    /// What it is called.
     pub name: String,
+    /// For a task of a plan, its path, which ends in that name.
+    pub path: Option<String>,
     /// What sort of thing it is.
     pub kind: Kind,
     /// For a node, its op. Spans that have one are added up under it.
@@ -215,13 +217,16 @@ impl Trace {
 impl Label {
     /// For the CPU, with no cost.
     pub(crate) fn new(kind: Kind, name: impl Into<String>) -> Self {
-        Self { name: name.into(), kind, op: None, device: 0, flops: 0, bytes: 0, details: Vec::new() }
-    }
-
-    /// The name to show where there is little room: for a node, the last part of its path.
-    pub fn short_name(&self) -> &str {
-        let last = self.name.rsplit_once('/').filter(|_| matches!(self.kind, Kind::Node | Kind::Region));
-        last.map_or(&self.name, |(_, last)| last)
+        Self {
+            name: name.into(),
+            path: None,
+            kind,
+            op: None,
+            device: 0,
+            flops: 0,
+            bytes: 0,
+            details: Vec::new(),
+        }
     }
 }
 

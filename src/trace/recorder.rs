@@ -51,6 +51,8 @@ pub(crate) struct Log {
     pub lost_runs: u64,
     /// The events that there is still room for.
     room: usize,
+    /// Waits can take only a part of that, or a long run's would leave none for its nodes, which come later.
+    room_for_waits: usize,
     dropped: u64,
     /// The time of the earliest event that was dropped.
     filled_at: Option<u64>,
@@ -95,7 +97,13 @@ impl Recorder {
     pub fn with_limit(events: usize) -> Self {
         let host = DeviceState { name: "cpu".into(), ..DeviceState::default() };
         let cores = (0, ProcessTime::now().as_duration());
-        let log = Mutex::new(Log { room: events, devices: vec![host], cores, ..Log::default() });
+        let log = Mutex::new(Log {
+            room: events,
+            room_for_waits: events / 4,
+            devices: vec![host],
+            cores,
+            ..Log::default()
+        });
         Self(Some(Arc::new(Shared { epoch: Instant::now(), log, runs: Arc::default() })))
     }
 
@@ -117,13 +125,12 @@ impl Recorder {
     /// Marks this instant.
     pub fn mark(&self, name: &str) {
         let Some(mut log) = self.log() else { return };
-        if let (now, true) = (self.now(), log.room > 0) {
-            let (lane, label) = log.marks(name);
-            let within = log.band();
-            log.add(Span { lane, label, start: now, end: now, within, ..Span::default() });
-        } else {
-            log.drop_events(1, self.now());
+        let now = self.now();
+        if log.room() == 0 {
+            return log.drop_events(1, now);
         }
+        let ((lane, label), within) = (log.marks(name), log.band());
+        log.add(Span { lane, label, start: now, end: now, within, ..Span::default() });
     }
 
     /// Adds a point to a convergence curve. One that is not finite is left out.
@@ -148,11 +155,14 @@ impl Recorder {
         let Some(mut log) = self.log() else { return Band(Self(None), None) };
         let start = self.now();
         log.count_cores(start);
-        if log.room == 0 {
+        let described = (log.room() > 0).then(describe);
+        let Some((lane, label)) =
+            described.filter(|(_, label)| label.kind != Kind::Wait || log.room_for_waits > 0)
+        else {
             log.drop_events(1, start);
             return Band(Self(None), None);
-        }
-        let (lane, label) = describe();
+        };
+        log.room_for_waits -= usize::from(label.kind == Kind::Wait);
         let (lane, label, within) = (log.lane(lane), log.label(label), log.band());
         Band(self.clone(), log.add(Span { lane, label, start, end: u64::MAX, within, ..Span::default() }))
     }
@@ -169,17 +179,21 @@ impl Recorder {
         log.count(Label { device, ..Label::new(Kind::Memory, "memory") }, self.now(), held as f64);
     }
 
-    /// Holds back any [`trace`](Self::trace) until the guard is dropped.
+    /// Holds back [`runs_have_ended`](Self::runs_have_ended) until the guard is dropped.
     pub(crate) async fn begin_run(&self) -> Option<OwnedRwLockReadGuard<()>> {
         Some(self.0.as_ref()?.runs.clone().read_owned().await)
     }
 
-    /// Waits for the runs in flight, and copies what has been recorded.
-    pub(crate) async fn trace(&self) -> Trace {
+    pub(crate) async fn runs_have_ended(&self) {
+        if let Some(shared) = &self.0 {
+            drop(shared.runs.write().await);
+        }
+    }
+
+    /// Copies what has been recorded.
+    pub(crate) fn trace(&self) -> Trace {
         let mut trace = Trace::default();
         trace.header.format = FORMAT;
-        let Some(shared) = &self.0 else { return trace };
-        drop(shared.runs.write().await);
         if let Some(log) = self.log() {
             let devices = log.devices.iter().map(|state| Device { name: state.name.clone(), ceiling: None });
             trace.header = Header {
@@ -199,8 +213,9 @@ impl Recorder {
 }
 
 impl Log {
+    /// For events from now on.
     pub fn room(&self) -> usize {
-        self.room
+        if self.filled_at.is_some() { 0 } else { self.room }
     }
 
     pub fn name_cpu(&mut self, name: String) {
@@ -257,16 +272,16 @@ impl Log {
         }
     }
 
-    /// Nothing more is kept after this, so that a trace is whole up to its end.
+    /// Nothing later than this is kept, so that a trace is whole up to its end.
     pub fn drop_events(&mut self, events: u64, time: u64) {
-        (self.room, self.dropped) = (0, self.dropped + events);
+        self.dropped += events;
         self.filled_at = Some(self.filled_at.map_or(time, |earlier| earlier.min(time)));
     }
 
     /// Samples the busy cores over the time up to `now`, if that is long enough.
     pub fn count_cores(&mut self, now: u64) {
         let (since, before) = self.cores;
-        if now > since + CORES_NANOSECONDS && self.room > 0 {
+        if now > since + CORES_NANOSECONDS && self.room() > 0 {
             self.cores = (now, ProcessTime::now().as_duration());
             let busy = self.cores.1.saturating_sub(before).as_nanos() as f64 / (now - since) as f64;
             self.count(Label::new(Kind::Cores, "busy cores"), since, (10.0 * busy).round() / 10.0);
@@ -274,12 +289,12 @@ impl Log {
     }
 
     fn count(&mut self, label: Label, time: u64, value: f64) {
-        let label = if self.room > 0 { self.label(label) } else { 0 };
+        let label = if self.room() > 0 { self.label(label) } else { 0 };
         self.sample(label, time, value);
     }
 
     fn take_room(&mut self, time: u64) -> bool {
-        let left = self.room.checked_sub(1);
+        let left = self.room.checked_sub(1).filter(|_| self.filled_at.is_none_or(|filled| time < filled));
         match left {
             Some(left) => self.room = left,
             None => self.drop_events(1, time),

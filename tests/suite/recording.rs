@@ -24,7 +24,7 @@ fn recording(builder: Builder) -> Engine {
 }
 
 fn spans<'a>(trace: &'a Trace, kind: Kind, name: &str) -> Vec<&'a Span> {
-    let is_wanted = |span: &&Span| trace.label(span).kind == kind && trace.label(span).short_name() == name;
+    let is_wanted = |span: &&Span| trace.label(span).kind == kind && trace.label(span).name == name;
     trace.spans.iter().filter(is_wanted).collect()
 }
 
@@ -80,7 +80,7 @@ async fn each_trip_is_a_band_whose_nodes_follow_the_last(builder: Builder) {
 
     let steps = spans(&trace, Kind::Node, "collatz");
     let needed = |span: &Span| Vec::from_iter(span.after.iter().map(|&id| &trace.spans[id as usize]));
-    let mut first: Vec<_> = needed(steps[0]).iter().map(|span| trace.label(span).short_name()).collect();
+    let mut first: Vec<_> = needed(steps[0]).iter().map(|span| trace.label(span).name.as_str()).collect();
     first.sort_unstable();
     assert_eq!(first, ["copy", "fill"]);
     for (i, pair) in steps.windows(2).enumerate() {
@@ -103,7 +103,7 @@ async fn a_branch_records_only_the_side_taken(builder: Builder) {
     }
     let trace = engine.trace().await;
     assert_sound(&trace);
-    let source = |copy: &&Span| trace.label(&trace.spans[copy.after[0] as usize]).short_name();
+    let source = |copy: &&Span| trace.label(&trace.spans[copy.after[0] as usize]).name.as_str();
     assert_eq!(Vec::from_iter(spans(&trace, Kind::Node, "copy").iter().map(source)), ["yes", "no", "no"]);
     assert_eq!(trace.header.graphs.len(), 1, "one plan, prepared three times, is drawn once");
 }
@@ -156,15 +156,17 @@ async fn halvings_and_escalations_are_marked(builder: Builder) {
 
 async fn a_full_recorder_says_what_it_dropped(builder: Builder) {
     let engine = with_collatz(builder.recorder(Recorder::with_limit(500)));
+    // A band and a node for each trip, and each wait.
+    let mut events = 2 * 2 * 5000;
     for _ in 0..2 {
         // Zero never reaches 1.
-        engine.run(&sequence(5000, ""), starts(&[0])).await.unwrap();
+        events += engine.run(&sequence(5000, ""), starts(&[0])).await.unwrap().report().host_syncs;
     }
     let trace = engine.trace().await;
     assert_sound(&trace);
     let (kept, dropped) = ((trace.spans.len() + trace.samples.len()) as u64, trace.header.dropped);
-    assert!((450..=500).contains(&kept), "{kept} events were kept");
-    assert!((20_000..20_100).contains(&(kept + dropped)), "{dropped} events were dropped");
+    assert!(kept <= 500 && spans(&trace, Kind::Node, "collatz").len() >= 90, "{kept} events were kept");
+    assert!((events..events + 100).contains(&(kept + dropped)), "{dropped} events were dropped");
     assert!(trace.analyse().warnings[0].contains(&format!("dropped {dropped} later events")));
 }
 

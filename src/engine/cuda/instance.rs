@@ -71,13 +71,13 @@ impl Instance {
         let stamps = traced
             .zip(kernels.stamp.clone())
             .map(|(traced, kernel)| Stamps::new(traced, kernel, bytes + state));
-        let arena = Memory::new(context, stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end))?;
+        let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
+        let arena = Memory::new(context, end)?;
         let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.as_graph)?;
         let pinned = Arc::new(Pinned::new(context, plan.exchange_bytes + flag_bytes, 1 + plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
         lanes.first().fill(&arena, 0..bytes, 0xFF)?;
-        lanes.first().fill(&arena, bytes..bytes + state, 0)?;
-        stamps.iter().try_for_each(|stamps| lanes.first().fill(&arena, stamps.place(), 0))?;
+        lanes.first().fill(&arena, bytes..end, 0)?;
         let addresses =
             plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
         let memory = Places { addresses: addresses.collect(), arena, stamps, pinned };

@@ -62,7 +62,7 @@ function chart(name, samples, actions) {
 
 /** @param {Actions} actions */
 export function showCurves(actions) {
-  for (const [id, samples] of counters) {
-    if (header.labels[id].kind === "counter") byId("curves").append(chart(header.labels[id].name, samples, actions));
-  }
+  const curves = [...counters].filter(([id]) => header.labels[id].kind === "counter");
+  curves.sort(([a], [b]) => header.labels[a].name.localeCompare(header.labels[b].name));
+  curves.forEach(([id, samples]) => byId("curves").append(chart(header.labels[id].name, samples, actions)));
 }

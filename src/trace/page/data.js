@@ -24,15 +24,11 @@ export function colourOf(kind, op) {
 
 export const labelColours = header.labels.map((label) => colourOf(label.kind, label.op));
 
-export const shortNames = header.labels.map(({ kind, name }) =>
-  kind === "node" || kind === "region" ? name.slice(name.lastIndexOf("/") + 1) : name,
-);
-
 /** @param {number} id A span, or the complement of a cause. */
 export function nameOf(id) {
   if (id < 0) return causes[~id];
   const [, label, , , number] = spans[id];
-  return number === null ? shortNames[label] : `${shortNames[label]} ${number}`;
+  return header.labels[label].name + (number === null ? "" : ` ${number}`);
 }
 
 /** @type {Map<number, Sample[]>} By label. */

@@ -12,26 +12,14 @@ export const whole = (value) => value.toLocaleString("en");
 /**
  * @param {number} value
  * @param {string[]} units Each is 1,000 of the one before.
- * @returns {[number, string]}
- */
-function unitFor(value, units) {
-  const power = Math.min(Math.max(Math.floor(Math.log10(value / 0.9995) / 3), 0), units.length - 1);
-  return [1000 ** power, units[power]];
-}
-
-/**
- * @param {number} value
- * @param {string[]} units
  */
 function scaled(value, units) {
-  const [size, unit] = unitFor(value, units);
-  return `${size === 1 ? Math.round(value) : figures(value / size)} ${unit}`;
+  const power = Math.min(Math.max(Math.floor(Math.log10(value / 0.9995) / 3), 0), units.length - 1);
+  return `${power === 0 ? Math.round(value) : figures(value / 1000 ** power)} ${units[power]}`;
 }
 
-const TIME_UNITS = ["ns", "µs", "ms", "s"];
-
 /** @param {number} nanoseconds */
-export const duration = (nanoseconds) => scaled(nanoseconds, TIME_UNITS);
+export const duration = (nanoseconds) => scaled(nanoseconds, ["ns", "µs", "ms", "s"]);
 
 /** @param {number} count */
 export const bytes = (count) => scaled(count, ["B", "kB", "MB", "GB", "TB"]);
@@ -45,8 +33,9 @@ export const flops = (count) => scaled(count, ["FLOP", "kFLOP", "MFLOP", "GFLOP"
  * @param {number} step
  */
 export function instant(time, step) {
-  const [size, unit] = unitFor(Math.min(Math.max(time, step), Math.max(1e6, 100 * step)), TIME_UNITS);
-  return `${(time / size).toFixed(Math.max(0, Math.ceil(Math.log10(size / Math.max(step, 1)) - 1e-9)))} ${unit}`;
+  const [size, unit] = step >= 5e8 ? [1e9, "s"] : [1e6, "ms"];
+  const decimals = Math.max(0, Math.ceil(Math.log10(size / Math.max(step, 1)) - 1e-9));
+  return `${(time / size).toFixed(decimals)} ${unit}`;
 }
 
 /**

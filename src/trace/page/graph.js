@@ -1,9 +1,9 @@
 // Draws a plan from the top down. Each task has its stream and its time, and a region is a box around its own.
 
-import { byId, header, kernelOf, labelColours, shortNames } from "./data.js";
+import { byId, header, kernelOf, labelColours } from "./data.js";
 import { duration, html, pressable, svg, whole } from "./format.js";
 
-const BOX = { width: 168, height: 34, gap: 14, rise: 20, padding: 12, title: 26 };
+const BOX = { width: 168, height: 34, gap: 14, rise: 24, padding: 12, title: 26 };
 const MOST_TASKS = 600;
 
 /**
@@ -17,12 +17,12 @@ const clipped = (text, letters) => (text.length > letters ? `${text.slice(0, let
 /** @type {(graph: Outline, id: number, actions: Actions) => Place} */
 function drawTask(graph, id, actions) {
   const { label, stream } = graph.tasks[id];
-  const [{ name, kind, details }, kernel] = [header.labels[label], kernelOf.get(label)];
-  const [place, hint] = [{ from: [], stream, x: 0, y: 0 }, svg("title", {}, [name])];
+  const [{ name, path, kind, details }, kernel] = [header.labels[label], kernelOf.get(label)];
+  const [place, hint] = [{ from: [], stream, x: 0, y: 0 }, svg("title", {}, [path ?? name])];
   if (kind === "region") {
     const inner = drawBlock(graph, id, actions);
     const [width, height] = [Math.max(inner.width, 220) + 2 * BOX.padding, inner.height + BOX.title + BOX.padding];
-    const title = [svg("tspan", { class: "name" }, [clipped(shortNames[label], 16)]), ` runs ${details[0]?.[1] ?? ""}`];
+    const title = [svg("tspan", { class: "name" }, [clipped(name, 16)]), ` runs ${details[0]?.[1] ?? ""}`];
     const shape = svg("g", {}, [
       svg("rect", { class: "region", width, height, rx: 9 }, [hint]),
       svg("text", { x: 10, y: 17 }, title),
@@ -33,11 +33,11 @@ function drawTask(graph, id, actions) {
   const longest = Math.max(...graph.tasks.map((task) => kernelOf.get(task.label)?.time ?? 0), 1);
   const style = `--fill: var(--${labelColours[label]}); --part: ${4 + (26 * (kernel?.time ?? 0)) / longest}%`;
   const took = kernel ? `${duration(kernel.time)}${kernel.count > 1 ? ` in ${whole(kernel.count)}` : ""}` : "never ran";
-  const press = pressable(() => actions.highlight(name, (_, other) => other === label));
+  const press = pressable(() => actions.highlight(path ?? name, (_, other) => other === label));
   const shape = svg("g", { class: "task", style, ...press }, [
     hint,
     svg("rect", { width: BOX.width, height: BOX.height, rx: 6 }),
-    svg("text", { class: "name", x: 9, y: 14.5 }, [clipped(shortNames[label], 24)]),
+    svg("text", { class: "name", x: 9, y: 14.5 }, [clipped(name, 24)]),
     svg("text", { x: 9, y: 27.5 }, [`${graph.device === 0 ? "cpu" : `stream ${stream}`} · ${took}`]),
   ]);
   return { ...place, width: BOX.width, height: BOX.height, shape };
@@ -71,36 +71,57 @@ function layersOf(graph, region, actions) {
   return layers;
 }
 
+/** @param {Place} place */
+const middleOf = (place) => place.x + place.width / 2;
+
+/**
+ * Sets each place of a layer as nearly below those that lead to it as its neighbours allow.
+ * @param {Place[]} layer
+ */
+function spread(layer) {
+  const pull = (/** @type {Place} */ { from }) => from.reduce((sum, above) => sum + middleOf(above) / from.length, 0);
+  /** @type {{ places: Place[], width: number, left: number }[]} Places that touch, and so move as one. */
+  const runs = [];
+  for (const place of layer.sort((a, b) => pull(a) - pull(b))) {
+    let run = { places: [place], width: place.width + BOX.gap, left: pull(place) - place.width / 2 };
+    for (let last; (last = runs.at(-1)) && last.left + last.width > run.left; runs.pop()) {
+      const width = last.width + run.width;
+      const left = (last.left * last.width + (run.left - last.width) * run.width) / width;
+      run = { places: [...last.places, ...run.places], width, left };
+    }
+    runs.push(run);
+  }
+  runs.forEach((run) => run.places.reduce((left, place) => (place.x = left) + place.width + BOX.gap, run.left));
+}
+
+/** @type {(above: Place, place: Place) => SVGElement} */
+function drawEdge(above, place) {
+  const [from, top, inset] = [middleOf(above), place.y, Math.min(place.width / 2, 30)];
+  const [to, bend] = [Math.min(Math.max(from, place.x + inset), place.x + place.width - inset), top - BOX.rise / 2];
+  return svg("path", {
+    class: above.stream === place.stream ? "edge" : "edge across",
+    d: `M${from} ${above.y + above.height}V${top - BOX.rise}C${from} ${bend} ${to} ${bend - 5} ${to} ${top - 5}V${top}`,
+    "marker-end": place.shape ? "url(#arrow)" : "none",
+  });
+}
+
 /** @type {(graph: Outline, region: number | null, actions: Actions) => { width: number, height: number, shapes: SVGElement[] }} */
 function drawBlock(graph, region, actions) {
-  const [layers, middle] = [
-    layersOf(graph, region, actions),
-    (/** @type {Place} */ place) => place.x + place.width / 2,
-  ];
-  const breadth = (/** @type {Place[]} */ layer) => layer.reduce((sum, place) => sum + place.width + BOX.gap, -BOX.gap);
-  const pull = (/** @type {Place} */ { from }) => from.reduce((sum, above) => sum + middle(above) / from.length, 0);
-  const width = Math.max(0, ...layers.map(breadth));
-  /** @type {SVGElement[]} */
-  const shapes = [];
+  const layers = layersOf(graph, region, actions);
   let top = 0;
   for (const layer of layers) {
-    const tallest = Math.max(...layer.map((place) => place.height));
-    let left = (width - breadth(layer)) / 2;
-    // Ordering a layer by where its edges come from spares most crossings.
-    for (const place of layer.sort((a, b) => pull(a) - pull(b))) {
-      [place.x, place.y, left] = [left, top, left + place.width + BOX.gap];
-      for (const above of place.from) {
-        const inset = Math.min(place.width / 2, 30);
-        const [from, bend] = [middle(above), top - BOX.rise / 2];
-        const to = Math.min(Math.max(from, place.x + inset), place.x + place.width - inset);
-        const d = `M${from} ${above.y + above.height}V${top - BOX.rise}C${from} ${bend} ${to} ${bend - 4} ${to} ${top - 4}V${top}`;
-        const kind = above.stream === place.stream ? "edge" : "edge across";
-        shapes.push(svg("path", { class: kind, d, "marker-end": place.shape ? "url(#arrow)" : "none" }));
-      }
-      if (place.shape) shapes.push(svg("g", { transform: `translate(${place.x} ${top})` }, [place.shape]));
-    }
-    top += tallest + BOX.rise;
+    spread(layer);
+    layer.forEach((place) => (place.y = top));
+    top += Math.max(...layer.map((place) => place.height)) + BOX.rise;
   }
+  const places = layers.flat();
+  const left = places.reduce((least, place) => Math.min(least, place.x), 0);
+  places.forEach((place) => (place.x -= left));
+  const shapes = places.flatMap((place) => [
+    ...place.from.map((above) => drawEdge(above, place)),
+    ...(place.shape ? [svg("g", { transform: `translate(${place.x} ${place.y})` }, [place.shape])] : []),
+  ]);
+  const width = places.reduce((most, place) => Math.max(most, place.x + place.width), 0);
   return { width, height: Math.max(top - BOX.rise, 0), shapes };
 }
 

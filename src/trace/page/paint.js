@@ -9,6 +9,9 @@ export const [GUTTER, AXIS] = [150, 22];
 
 /** @typedef {{ pen: CanvasRenderingContext2D, left: number, width: number, from: number, scale: number }} Frame */
 
+/** @type {Record<string, string | undefined>} For text on the paler colours. */
+const INKS = { band: "text", wait: "quiet", host: "host-ink" };
+
 /** @type {Map<string, string>} */
 const shades = new Map();
 
@@ -72,7 +75,7 @@ function paintStrip(frame, { starts, ends, ids }, top, height) {
       box(frame, colour, Math.floor(x), top, 1, height);
     } else {
       box(frame, colour, x, top, wide > 4 ? wide - 1 : wide, height);
-      const ink = colour === "band" ? "text" : colour === "wait" ? "quiet" : "ink";
+      const ink = INKS[colour] ?? "ink";
       if (wide > 30 && left > 0) caption(frame, ink, nameOf(ids[i]), x + 4, top + height / 2 + 0.5, wide - 8);
     }
     // Whatever else ends within the same pixel could not be seen.

@@ -60,7 +60,7 @@ function groupOf(device) {
   });
   if (device === null) add("critical path", LANE_HEIGHT, { strip: pathStrip });
   for (const [, flat] of findings.idle.filter(([owner]) => owner === device)) {
-    add("idle, for", LANE_HEIGHT, { strip: unflatten(flat, (cause) => ~cause) });
+    add("idle, by cause", LANE_HEIGHT, { strip: unflatten(flat, (cause) => ~cause) });
   }
   for (const [id, samples] of counters) {
     const label = header.labels[id];

@@ -1,6 +1,6 @@
 // The analysis as tables. A click on a row finds its spans in the timeline.
 
-import { analysis, byId, causes, colourOf, header, labelColours, shortNames } from "./data.js";
+import { analysis, byId, causes, colourOf, header, labelColours } from "./data.js";
 import { bytes, duration, figures, flops, html, percent, pressable, swatch, whole } from "./format.js";
 
 /** @typedef {{ cells: (string | Node)[][], hint?: string, press?: () => void }} Line */
@@ -84,7 +84,8 @@ export function showTables(actions) {
 
   /** @type {(kernel: Kernel) => Line} */
   const copyLine = ({ label, name, device, count, time, longest, bytes_per_second }) => {
-    const context = name.slice(0, -shortNames[label].length - 1) + (analysis.idle.length > 1 ? ` on ${device}` : "");
+    const own = header.labels[label].name;
+    const context = name.slice(0, -own.length - 1) + (analysis.idle.length > 1 ? ` on ${device}` : "");
     const cells = [
       whole(count),
       duration(time),
@@ -93,10 +94,7 @@ export function showTables(actions) {
       figures(bytes_per_second / 1e9),
     ];
     return {
-      cells: [
-        [swatch(labelColours[label]), shortNames[label], html("small", {}, [context])],
-        ...cells.map((cell) => [cell]),
-      ],
+      cells: [[swatch(labelColours[label]), own, html("small", {}, [context])], ...cells.map((cell) => [cell])],
       hint: name,
       press: () => actions.highlight(name, (_, id) => id === label),
     };

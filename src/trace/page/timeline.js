@@ -206,7 +206,7 @@ export class Timeline {
   listenToControls() {
     const find = () => {
       const text = this.search.value.trim().toLowerCase();
-      this.find(({ name, op }) => name.toLowerCase().includes(text) || Boolean(op?.toLowerCase().includes(text)));
+      this.find(({ name, path, op }) => [name, path, op].some((own) => own?.toLowerCase().includes(text)));
     };
     this.search.oninput = find;
     this.search.onkeydown = ({ key, shiftKey }) => {

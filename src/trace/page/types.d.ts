@@ -2,6 +2,7 @@
 
 interface Label {
   name: string;
+  path: string | null;
   kind: string;
   op: string | null;
   device: number;
