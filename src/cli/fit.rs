@@ -70,7 +70,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading");
     spinner.enable_steady_tick(Duration::from_millis(100));
     let line = spinner.clone();
-    let (model, ids, timings) = engine.compute(move || load(&args, family, &line)).await?;
+    let (model, ids, timings) =
+        engine.compute_as("load the model", move || load(&args, family, &line)).await?;
 
     let mut options = fit::Options::default();
     options.fitted = output.is_some();
@@ -89,7 +90,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             let columns = [("eta", &fitted.eta[..]), ("eta_se", &fitted.eta_se), ("mu", &fitted.mu)];
             Ok(write_csv(&path, &ids, model.rows(), &columns))
         };
-        engine.compute(write).await?.map_err(|error| Failure(OTHER, format!("{name}: {error}")))?;
+        engine
+            .compute_as("write the fitted values", write)
+            .await?
+            .map_err(|error| Failure(OTHER, format!("{name}: {error}")))?;
     }
     if fit.converged { Ok(()) } else { Err(Failure(NUMERICAL, "the fit did not converge".into())) }
 }
@@ -106,15 +110,20 @@ impl Args {
 /// The model and its rows' IDs, with the times taken to read its data and to build its design.
 fn load(args: &Args, family: Family, spinner: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
     let (started, weights) = (Instant::now(), args.weights.as_deref());
+    let recorder = args.compute.recording.recorder();
+    let reading = recorder.work("read the data");
     let (read, model, ids) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
             let matrices = Matrices::read(folder)?;
+            drop(reading);
+            let _work = recorder.work("build the design");
             (started.elapsed(), Model::from_matrices(matrices, family)?, Ids::default())
         }
         (None, Some(data), Some(formula)) => {
             let formula: Formula = formula.parse()?;
             let table = Table::read(data, formula.columns().chain(weights), &args.reading.options())?;
-            let read = started.elapsed();
+            drop(reading);
+            let (read, _work) = (started.elapsed(), recorder.work("build the design"));
             // No fit will carry the table's warnings, and they may explain the refusal.
             let model = Model::from_formula(&table, &formula, family, weights)
                 .inspect_err(|_| spinner.suspend(|| warn(table.warnings())))?;
