@@ -23,6 +23,7 @@ pub mod plan;
 pub mod table;
 pub mod trace;
 mod value;
+mod whole;
 
 /// The version of cudarc whose streams and slices the engine accepts.
 pub use cudarc;

@@ -14,6 +14,11 @@ pub enum Command {
     /// Fit a model, with smoothing parameters chosen by REML.
     #[command(after_help = EXITS)]
     Fit(crate::fit::Args),
+    /// Predict for the rows of a table, from a saved model.
+    #[command(after_help = EXITS)]
+    Predict(crate::saved::Predict),
+    /// Draw each effect of a saved model, with its interval.
+    Plot(crate::saved::Plot),
     /// Run a graph on NumPy files, and print its execution report.
     #[command(after_help = EXITS)]
     Run(Run),

@@ -51,23 +51,25 @@ impl Reading {
         (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
         options
     }
+}
 
-    /// Refuses a bad path for results before they are paid for, and changes nothing. It must be none
-    /// of `inputs`, and none of the joined files.
-    pub fn check_output(&self, flag: &str, path: &Path, inputs: &[PathBuf]) -> Result<(), Failure> {
-        let refused = |problem: &str| Failure(BAD_INPUT, format!("{flag} {}: {problem}", path.display()));
-        let Ok(existing) = path.canonicalize() else {
-            let probe = fs::File::create_new(path).and_then(|_| fs::remove_file(path));
-            return probe
-                .or_else(|error| if path.exists() { Ok(()) } else { Err(refused(&error.to_string())) });
-        };
-        if inputs
-            .iter()
-            .chain(&self.join)
-            .any(|input| input.canonicalize().is_ok_and(|input| input == existing))
-        {
-            return Err(refused("would overwrite the data"));
-        }
-        if existing.is_dir() { Err(refused("is a folder")) } else { Ok(()) }
+/// Refuses a bad path for results before they are paid for, and changes nothing. It must be none of `others`.
+pub fn check_output<'a>(
+    flag: &str,
+    path: &Path,
+    others: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<(), Failure> {
+    let refused = |problem: &str| Err(Failure(BAD_INPUT, format!("{flag} {}: {problem}", path.display())));
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    if others.into_iter().any(|other| real(other) == real(path)) {
+        refused("would overwrite the data, or another file that the command uses")
+    } else if path.is_dir() {
+        refused("is a folder")
+    } else if path.exists() {
+        Ok(())
+    } else {
+        fs::File::create_new(path)
+            .and_then(|_| fs::remove_file(path))
+            .or_else(|error| refused(&error.to_string()))
     }
 }

@@ -2,20 +2,25 @@
 
 use std::{
     path::PathBuf,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use fitgraph::{
     Error, Family, Result,
-    fit::{self, Fit},
+    fit::{self, Fit, Predictor},
     model::{Formula, Matrices, Model},
+    ops::Distribution,
     table::{Ids, Table, write_csv},
 };
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
 
-use crate::{Failure, NUMERICAL, OTHER, args::Compute, data::Reading, print, tell};
+use crate::{
+    Failure, NUMERICAL,
+    args::Compute,
+    data::{Reading, check_output},
+    print, progress, unwritten, warn,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,24 +37,48 @@ pub struct Args {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights", "Reading"])]
     matrices: Option<PathBuf>,
 
-    /// gaussian, binomial, poisson or gamma.
+    /// gaussian, binomial, poisson, gamma, negbin or tweedie.
     #[arg(long, default_value = "gaussian")]
     family: String,
 
-    /// For binomial: logit (the default), probit or cloglog. Gaussian has identity. Poisson and gamma
-    /// have log, although R's default for gamma is inverse.
+    /// For binomial: logit (the default), probit or cloglog. For gamma: log (the default, unlike R's) or
+    /// inverse. Gaussian has identity, and the rest have log.
     #[arg(long)]
     link: Option<String>,
+
+    /// Fix the negative binomial's theta [default: estimate it].
+    #[arg(long, value_name = "T", allow_negative_numbers = true, conflicts_with = "power")]
+    theta: Option<f64>,
+
+    /// Tweedie's power, between 1 and 2.
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    power: Option<f64>,
 
     /// The column of prior weights. For a binomial proportion, the number of trials.
     #[arg(long, value_name = "COLUMN")]
     weights: Option<String>,
 
+    /// Compare a factor's levels with this one, in place of the first.
+    #[arg(long, value_name = "COLUMN=LEVEL", value_parser = reference, requires = "formula")]
+    reference: Vec<(String, String)>,
+
+    /// Fix a smoothing parameter, such as 's(age)=10' or 'te(x,z)1=0.5'.
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = smoothing)]
+    sp: Vec<(String, f64)>,
+
+    /// Start from the smoothing parameters of a saved model.
+    #[arg(long, value_name = "MODEL.json", requires = "formula")]
+    start: Option<PathBuf>,
+
+    /// Save the model, for `predict`, `plot` and --start.
+    #[arg(long, value_name = "MODEL.json", requires = "formula")]
+    save: Option<PathBuf>,
+
     /// Print one JSON object instead of the summary.
     #[arg(long)]
     json: bool,
 
-    /// Write any --id, row, eta, eta_se and mu for each row used.
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row used.
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
@@ -60,55 +89,74 @@ pub struct Args {
     reading: Reading,
 }
 
+fn reference(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(column, level)| (column.trim().into(), level.trim().into()))
+        .ok_or("it has no `=`")
+}
+
+fn smoothing(text: &str) -> Result<(String, f64), &'static str> {
+    let (label, value) = text.rsplit_once('=').ok_or("it has no `=`")?;
+    Ok((label.trim().into(), value.trim().parse().map_err(|_| "its value is not a number")?))
+}
+
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let family =
-        args.link.as_ref().map_or(args.family.clone(), |link| format!("{}({link})", args.family)).parse()?;
-    let (engine, as_json) = (args.compute.builder()?.build()?, args.json);
-    let output = args.fitted.clone();
-    output.iter().try_for_each(|path| args.reading.check_output("--fitted", path, &args.inputs()))?;
-    // It shows only on a terminal, and clears itself when dropped.
-    let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear).with_message("reading");
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    let line = spinner.clone();
+    let (family, engine) = (args.family()?, args.compute.builder()?.build()?);
+    let (as_json, fitted, save, inputs) = (args.json, args.fitted.clone(), args.save.clone(), args.inputs());
+    // A refit may replace the model that it starts from.
+    fitted.iter().try_for_each(|path| check_output("--fitted", path, inputs.iter().chain(&args.start)))?;
+    save.iter().try_for_each(|path| check_output("--save", path, inputs.iter().chain(&fitted)))?;
+    let (mut options, bar) = (fit::Options::default(), progress::start());
+    (options.fitted, options.sp) = (fitted.is_some(), args.sp.iter().cloned().collect());
+    options.start = args.start.as_deref().map(Predictor::load).transpose()?;
+    options.progress = Some(progress::of_search(bar.clone()));
+
+    let line = bar.clone();
     let (model, ids, timings) =
         engine.compute_as("load the model", move || load(&args, family, &line)).await?;
-
-    let mut options = fit::Options::default();
-    options.fitted = output.is_some();
-    spinner.set_message("starting");
-    let line = spinner.clone();
-    options.progress = Some(Arc::new(move |at: fit::Iteration| {
-        line.set_message(format!("step {}: REML {:.3}, gradient {:.1e}", at.steps, at.reml, at.gradient));
-    }));
-    let mut fit = fit::fit(&engine, &model, &options).await?;
-    spinner.finish_and_clear();
+    let fit = fit::fit(&engine, &model, &options).await?;
+    bar.finish_and_clear();
     warn(&fit.warnings);
     print(&if as_json { format!("{:#}", to_json(&fit, timings)) } else { fit.to_string() })?;
-    if let (Some(path), Some(fitted)) = (output, fit.fitted.take()) {
-        let name = path.display().to_string();
-        let write = move || {
-            let columns = [("eta", &fitted.eta[..]), ("eta_se", &fitted.eta_se), ("mu", &fitted.mu)];
-            Ok(write_csv(&path, &ids, model.rows(), &columns))
-        };
-        engine
-            .compute_as("write the fitted values", write)
-            .await?
-            .map_err(|error| Failure(OTHER, format!("{name}: {error}")))?;
-    }
+    let write = move || {
+        let values = fitted.zip(fit.fitted).map(|(path, own)| {
+            write_csv(&path, &ids, model.rows(), &own.columns()).map_err(unwritten(&path))
+        });
+        let saved = save.zip(fit.predictor).map(|(path, own)| own.save(&path).map_err(unwritten(&path)));
+        Ok(values.into_iter().chain(saved).collect::<Result<(), _>>())
+    };
+    engine.compute_as("write the results", write).await??;
     if fit.converged { Ok(()) } else { Err(Failure(NUMERICAL, "the fit did not converge".into())) }
 }
 
 impl Args {
+    fn family(&self) -> Result<Family> {
+        let family: Family = self
+            .link
+            .as_ref()
+            .map_or(self.family.clone(), |link| format!("{}({link})", self.family))
+            .parse()?;
+        let shapes =
+            [("--theta", self.theta, Distribution::Negbin), ("--power", self.power, Distribution::Tweedie)];
+        shapes.into_iter().try_fold(family, |family, (flag, shape, owner)| match shape {
+            Some(shape) if family.distribution() == owner => family.with_shape(shape),
+            Some(_) => {
+                Err(Error::Input { name: flag.into(), problem: format!("is only for --family {owner}") })
+            }
+            None => Ok(family),
+        })
+    }
+
     /// The files that results must not replace.
     fn inputs(&self) -> Vec<PathBuf> {
         let folder = self.matrices.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
         let arrays = folder.map(|entry| entry.path()).filter(|path| path.extension() == Some("npy".as_ref()));
-        arrays.chain(self.data.clone()).collect()
+        arrays.chain(self.data.clone()).chain(self.reading.options().join).collect()
     }
 }
 
 /// The model and its rows' IDs, with the times taken to read its data and to build its design.
-fn load(args: &Args, family: Family, spinner: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
+fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
     let (started, weights) = (Instant::now(), args.weights.as_deref());
     let recorder = args.compute.recording.recorder();
     let reading = recorder.work("read the data");
@@ -120,22 +168,22 @@ fn load(args: &Args, family: Family, spinner: &ProgressBar) -> Result<(Model, Id
             (started.elapsed(), Model::from_matrices(matrices, family)?, Ids::default())
         }
         (None, Some(data), Some(formula)) => {
-            let formula: Formula = formula.parse()?;
+            let with_reference =
+                |formula: Formula, (column, level): &(String, String)| formula.with_reference(column, level);
+            let formula = args.reference.iter().fold(formula.parse()?, with_reference);
             let table = Table::read(data, formula.columns().chain(weights), &args.reading.options())?;
             drop(reading);
             let (read, _work) = (started.elapsed(), recorder.work("build the design"));
+            progress::reach(bar, progress::READ, "building the design");
             // No fit will carry the table's warnings, and they may explain the refusal.
             let model = Model::from_formula(&table, &formula, family, weights)
-                .inspect_err(|_| spinner.suspend(|| warn(table.warnings())))?;
+                .inspect_err(|_| bar.suspend(|| warn(table.warnings())))?;
             (read, model, table.into_ids())
         }
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
     };
+    bar.set_message("starting");
     Ok((model, ids, [read, started.elapsed() - read]))
-}
-
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
 }
 
 fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {
@@ -146,15 +194,22 @@ fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {
         .parametric
         .iter()
         .map(|term| (term.name.clone(), json!({ "estimate": term.estimate, "se": term.se, "p": term.p })));
+    let shape_if = |owner: Distribution| fit.family.shape().filter(|_| fit.family.distribution() == owner);
     let (start, upload) = (fit.execution.starting, fit.execution.uploading);
     json!({
         "converged": fit.converged,
         "iterations": fit.iterations,
         "family": fit.family.distribution().to_string(),
         "link": fit.family.link().to_string(),
+        "theta": shape_if(Distribution::Negbin),
+        "power": shape_if(Distribution::Tweedie),
         "n": fit.n,
+        "cases": fit.outcomes.map(|[_, cases]| cases),
+        "controls": fit.outcomes.map(|[controls, _]| controls),
         "dropped": fit.dropped,
         "reml": fit.reml,
+        "aic": fit.aic,
+        "deviance_explained": 1.0 - fit.deviance / fit.null_deviance,
         "deviance": fit.deviance,
         "null_deviance": fit.null_deviance,
         "scale": fit.scale,
@@ -162,6 +217,7 @@ fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {
         "parametric": parametric.collect::<Map<_, _>>(),
         "edf": by_smooth(|smooth| smooth.edf),
         "smooth_p": by_smooth(|smooth| smooth.p),
+        "variances": fit.variances,
         "sp": fit.sp,
         "beta": fit.beta,
         "warnings": fit.warnings,

@@ -5,11 +5,14 @@ mod data;
 mod devices;
 mod fit;
 mod graphs;
+mod progress;
 mod recording;
+mod saved;
 mod trace;
 
 use std::{
     io::{self, Write},
+    path::Path,
     process::ExitCode,
 };
 
@@ -49,6 +52,8 @@ impl From<io::Error> for Failure {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Fit(args) => traced(args.compute.clone(), fit::run(args)),
+        Command::Predict(args) => traced(args.compute.clone(), saved::predict(args)),
+        Command::Plot(args) => saved::plot(args),
         Command::Run(args) => traced(args.job.compute.clone(), graphs::run(args)),
         Command::Plan(args) => traced(args.job.compute.clone(), graphs::plan(args)),
         Command::Devices(args) => traced(args.compute.clone(), devices::run(args)),
@@ -67,6 +72,15 @@ fn main() -> ExitCode {
 fn print(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// The failure to write a result.
+fn unwritten(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure(OTHER, format!("{}: {error}", path.display()))
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
 }
 
 /// Prints a warning or an error. If that fails, there is nowhere left to say so.

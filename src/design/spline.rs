@@ -87,7 +87,8 @@ impl Spline {
     }
 
     /// The first function that is not zero at `x`, and the values from there on.
-    pub(crate) fn at(&self, x: f64) -> (usize, [f64; BAND]) {
+    #[cfg(test)]
+    fn at(&self, x: f64) -> (usize, [f64; BAND]) {
         let (index, position) = self.locate(x);
         let piece = &self.pieces[index as usize];
         (piece.first as usize, piece.at(position))

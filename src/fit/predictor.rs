@@ -1,6 +1,11 @@
 //! What is kept of a fit to predict from, and its file.
 
-use std::sync::Arc;
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    sync::Arc,
+};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
@@ -9,6 +14,7 @@ use super::{Fit, estimates::Estimates};
 use crate::{
     Error, Family, Result,
     model::{Recipe, Term, Variable},
+    whole::write_whole,
 };
 
 const FORMAT: u64 = 1;
@@ -57,18 +63,21 @@ impl Predictor {
             .filter_map(|factor| factor.variable.column())
     }
 
-    /// As the text of a model file.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(&*self.0).expect("its keys are strings") + "\n"
+    /// Writes a model file. One that is there already is replaced only by a whole one.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        write_whole(path, |file| file.write_all(&serde_json::to_vec(&*self.0)?))
     }
 
-    /// Reads what [`to_json`](Self::to_json) wrote, in this release or an earlier one.
-    pub fn from_json(text: &str) -> Result<Self> {
+    /// Reads what [`save`](Self::save) wrote, in this release or an earlier one.
+    pub fn load(path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             fitgraph_model: Option<u64>,
         }
-        let refused = |problem: String| Error::input("model", problem);
+        let refused = |problem: String| Error::File { path: path.into(), problem };
+        let text = fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
+        // Some editors start a file with a byte order mark.
+        let text = text.trim_start_matches('\u{feff}');
         let damaged = |error: serde_json::Error| refused(format!("is damaged, or is no model: {error}"));
         match serde_json::from_str::<Head>(text).map_err(damaged)?.fitgraph_model {
             Some(FORMAT) => {}

@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Write as _,
-    fs::{self, File},
     io::{self, Write},
     path::Path,
 };
@@ -10,6 +9,7 @@ use std::{
 use rayon::prelude::*;
 
 use super::{Labels, Table};
+use crate::whole::write_whole;
 
 /// The rows that one thread formats at a time.
 const PIECE: usize = 2048;
@@ -80,20 +80,4 @@ fn text(field: &str) -> String {
     } else {
         format!("{guard}{field}")
     }
-}
-
-/// Writes beside the file, and then takes its place. A pipe or a device is written to directly.
-fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let (path, permissions) = match File::options().append(true).open(path) {
-        Ok(mut old) if !old.metadata()?.is_file() => return write(&mut old),
-        Ok(old) => (path.canonicalize()?, Some(old.metadata()?.permissions())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
-        Err(error) => return Err(error),
-    };
-    let folder = path.parent().unwrap_or(&path);
-    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    permissions.into_iter().try_for_each(|permissions| fs::set_permissions(new.path(), permissions))?;
-    write(new.as_file_mut())?;
-    new.persist(&path)?;
-    Ok(())
 }

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Trace, chrome, page};
-use crate::{Error, Result};
+use crate::{Error, Result, whole::write_whole};
 
 /// The version of the file format that this release writes, and the newest that it reads.
 pub(super) const FORMAT: u32 = 1;
@@ -39,13 +39,7 @@ impl Trace {
     /// Writes a `.html` or a `.json` file. One that is there already is replaced only by a whole trace.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
-        let write = || -> io::Result<()> {
-            let folder = std::path::absolute(path)?.with_file_name("");
-            let mut draft = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-            self.write_to(format, &mut draft)?;
-            Ok(draft.persist(path).map(drop)?)
-        };
-        write().map_err(|error| refused(path, error.kind()))
+        write_whole(path, |file| self.write_to(format, file)).map_err(|error| refused(path, error.kind()))
     }
 
     /// Writes the same to any writer.

@@ -2,12 +2,18 @@
 
 mod svg;
 
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
 use faer::{ColRef, MatRef};
 
 use super::{Predictor, summary::number};
 use crate::{
     Result,
     model::{Evaluated, Layout, Term},
+    whole::write_whole,
 };
 
 /// The points along a curve.
@@ -36,8 +42,8 @@ enum Content {
 }
 
 impl Predictor {
-    /// An SVG document with a panel for each effect.
-    pub fn to_svg(&self) -> Result<String> {
+    /// Writes an SVG file with a panel for each effect.
+    pub fn plot(&self, path: &Path) -> io::Result<()> {
         let (estimates, grouped) = (&self.0.estimates, &self.0.design.grouped);
         let (mut panels, mut slopes) = (Vec::new(), Vec::new());
         for (term, first) in self.spans() {
@@ -46,7 +52,10 @@ impl Predictor {
             };
             if term.smooth.is_some() {
                 for (place, &cell) in term.cells.iter().enumerate() {
-                    panels.push(self.smooth(term, term.label_in(cell), first + place * term.width())?);
+                    panels.push(
+                        self.smooth(term, term.label_in(cell), first + place * term.width())
+                            .map_err(io::Error::other)?,
+                    );
                 }
             } else if !term.factors.is_empty() {
                 panels.push(levels(term, own));
@@ -66,7 +75,9 @@ impl Predictor {
                 .map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }),
         );
         let subtitle = format!("Effects on the {} scale, with 95% intervals", self.0.family.link());
-        Ok(svg::page(&self.0.design.formula, &subtitle, &panels))
+        write_whole(path, |file| {
+            file.write_all(svg::page(&self.0.design.formula, &subtitle, &panels).as_bytes())
+        })
     }
 
     /// A curve along the first covariate. With more, there is one at each of three values of the second, with the

@@ -122,6 +122,7 @@ impl Family {
 
     fn named(name: &str, link: Option<&str>) -> Result<Self> {
         let same = |known: &dyn fmt::Display, text: &str| known.to_string().eq_ignore_ascii_case(text.trim());
+        let name = if name.trim() == "nb" { "negbin" } else { name };
         let pairs: Vec<_> = FAMILIES.into_iter().filter(|pair| same(&pair.0, name)).collect();
         if pairs.is_empty() {
             return Err(Error::input(

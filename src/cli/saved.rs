@@ -1,0 +1,106 @@
+//! `fitgraph predict` and `fitgraph plot`, which work from a saved model.
+
+use std::{path::PathBuf, sync::Arc};
+
+use fitgraph::{
+    fit::{Predictor, Wanted},
+    table::{Table, write_csv},
+};
+use serde_json::json;
+
+use crate::{
+    Failure,
+    args::Compute,
+    data::{Reading, check_output},
+    print, progress, unwritten, warn,
+};
+
+#[derive(clap::Args)]
+pub struct Predict {
+    /// A model, from `fit --save`.
+    model: PathBuf,
+
+    /// The rows to predict for, in any form that `fit` reads. They need no response.
+    data: PathBuf,
+
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row of DATA.
+    #[arg(long, value_name = "OUT.csv")]
+    out: PathBuf,
+
+    /// Also write each term's part of eta, and its standard error.
+    #[arg(long)]
+    terms: bool,
+
+    /// Print the counts of rows, the warnings and the execution report, as one JSON object.
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    pub compute: Compute,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+pub struct Plot {
+    /// A model, from `fit --save`.
+    model: PathBuf,
+
+    /// Write a panel for each effect.
+    #[arg(long, value_name = "OUT.svg")]
+    out: PathBuf,
+}
+
+pub async fn predict(args: Predict) -> Result<(), Failure> {
+    let Predict { model, data, out, .. } = args;
+    let (engine, mut options) = (args.compute.builder()?.build()?, args.reading.options());
+    check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
+    let bar = progress::start();
+    let read = move || {
+        let predictor = Predictor::load(&model)?;
+        options.text.extend(predictor.text_columns().map(String::from));
+        let table = Table::read(&data, predictor.columns(), &options)?;
+        Ok((predictor, Arc::new(table)))
+    };
+    let (predictor, table) = engine.compute_as("read the data", read).await?;
+
+    progress::reach(&bar, progress::READ, "predicting");
+    let mut wanted = Wanted::default();
+    wanted.terms = args.terms;
+    let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
+    let (rows, warnings) = (Vec::from_iter(0..table.rows()), prediction.warnings.clone());
+    let counts = json!({
+        "n": rows.len(),
+        "missing": prediction.missing,
+        "extrapolated": prediction.extrapolated,
+        "new_levels": prediction.new_levels,
+        "warnings": warnings,
+        "execution": prediction.execution,
+    });
+
+    progress::reach(&bar, progress::COMPUTED, "writing");
+    let write = move || {
+        // The prefixes keep a term's label apart from every other heading.
+        let named = |(label, [value, se]): (String, [Vec<f64>; 2])| {
+            [(format!("term:{label}"), value), (format!("se:{label}"), se)]
+        };
+        let terms = Vec::from_iter(prediction.terms.into_iter().flat_map(named));
+        let columns = prediction
+            .fitted
+            .columns()
+            .into_iter()
+            .chain(terms.iter().map(|(name, values)| (&**name, &**values)));
+        Ok(write_csv(&out, &Arc::unwrap_or_clone(table).into_ids(), &rows, &Vec::from_iter(columns))
+            .map_err(unwritten(&out)))
+    };
+    engine.compute_as("write the predictions", write).await??;
+    drop(bar);
+    warn(&warnings);
+    if args.json { Ok(print(&format!("{counts:#}"))?) } else { Ok(()) }
+}
+
+pub fn plot(args: Plot) -> Result<(), Failure> {
+    check_output("--out", &args.out, [&args.model])?;
+    Predictor::load(&args.model)?.plot(&args.out).map_err(unwritten(&args.out))
+}
