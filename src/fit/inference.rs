@@ -58,8 +58,7 @@ pub(super) fn summarise(
     let (deviance, n) = (outputs.slice("deviance")?[0], response.y.len());
     let likeliest =
         if family.distribution() == Distribution::Gaussian { deviance / n as f64 } else { state.scale };
-    let parameters =
-        posterior.edf_total + f64::from(!family.has_known_scale() || response.family.lacks_shape());
+    let parameters = posterior.edf_total + f64::from(!family.has_known_scale());
     let count = |share: fn(f64) -> f64| response.observations().map(|[y, weight, _]| weight * share(y)).sum();
     let mut fit = Fit {
         converged: optimum.converged && state.converged,

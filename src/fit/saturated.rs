@@ -23,7 +23,7 @@ impl Saturated {
     pub fn new(response: &Response) -> Self {
         let (family, rows) = (response.family, || response.observations());
         let times_log = |count: f64, chance: f64| if count == 0.0 { 0.0 } else { count * chance.ln() };
-        let term = |[y, weight, _]: [f64; 3]| match family.distribution() {
+        let term = |y: f64, weight: f64| match family.distribution() {
             Distribution::Gaussian => 0.5 * (weight / TAU).ln(),
             Distribution::Binomial if y == 0.0 || y == 1.0 => 0.0,
             Distribution::Binomial => {
@@ -54,7 +54,10 @@ impl Saturated {
             }
             _ => Vec::new(),
         };
-        Self { family, constant: rows().map(term).sum(), nodes }
+        let copies = |row: usize| response.copies.as_ref().map_or(1.0, |copies| copies[row]);
+        let terms =
+            rows().enumerate().map(|(row, [y, weight, _])| copies(row) * term(y, weight / copies(row)));
+        Self { family, constant: terms.sum(), nodes }
     }
 
     /// The log likelihood, and its first two derivatives in the parameter's logarithm.

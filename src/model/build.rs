@@ -184,7 +184,7 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
     let (variable, name, is_binomial) =
         (&formula.response, formula.response.to_string(), family.distribution() == Distribution::Binomial);
-    let mut proportions = None;
+    let (mut proportions, copies) = (None, weights.clone().filter(|_| formula.failures.is_some()));
     if let Some(failures) = &formula.failures {
         if !is_binomial {
             return Err(Error::input("cbind()", "needs the binomial family"));
@@ -210,6 +210,7 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
     let mut response =
         Response::select_from(table.origins.clone(), family, table.rows(), is_missing, weights)?;
     response.warnings.extend_from_slice(table.warnings());
+    response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;
     for offset in &formula.offsets {
         response.add_offset(&offset.to_string(), &offset.numbers(table)?)?;
     }

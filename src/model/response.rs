@@ -28,6 +28,8 @@ pub(crate) struct Response {
     pub y: Vec<f64>,
     pub weights: Option<Vec<f64>>,
     pub offset: Option<Vec<f64>>,
+    /// With `cbind()`, the weights as given, before they were multiplied by the trials.
+    pub copies: Option<Vec<f64>>,
     pub dropped: Dropped,
     pub warnings: Vec<String>,
     origins: Origins,
@@ -67,8 +69,17 @@ impl Response {
                 format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
             return Err(Error::input("data", problem));
         }
-        let mut this =
-            Self { family, rows, y: vec![], weights: None, offset: None, dropped, warnings: vec![], origins };
+        let mut this = Self {
+            family,
+            rows,
+            y: vec![],
+            weights: None,
+            offset: None,
+            copies: None,
+            dropped,
+            warnings: vec![],
+            origins,
+        };
         if let Some((name, weights)) = weights {
             let weights = this.gather(name, weights)?;
             this.require(name, &weights, |weight| weight > 0.0, "a weight cannot be negative")?;
@@ -129,7 +140,10 @@ impl Response {
     /// Row i becomes what row `order[i]` was.
     pub(super) fn reorder(&mut self, order: &[usize]) {
         self.rows = order.iter().map(|&row| self.rows[row]).collect();
-        for column in [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut()].into_iter().flatten() {
+        for column in [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()]
+            .into_iter()
+            .flatten()
+        {
             *column = order.iter().map(|&row| column[row]).collect();
         }
     }
