@@ -57,7 +57,12 @@ impl<'a> Criterion<'a> {
             }
         }
         let (name, inputs) = runner.with_groups("reml", inputs);
-        let program = runner.prepare(&runner.graph(&name)?, inputs, 1).await?;
+        let mut graph = runner.graph(&name)?;
+        if is_gaussian && start.blocks.is_some() {
+            // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
+            graph = graph.set("tolerance", 0.9)?;
+        }
+        let program = runner.prepare(&graph, inputs, 1).await?;
         let (model, free) = (model.clone(), start.basis.unpenalised().len());
         let likelihood = runner.engine.compute(move || Ok(Likelihood::new(&model.0.response, free))).await?;
         Ok(Self { runner, program, start, likelihood: Arc::new(likelihood) })

@@ -104,3 +104,49 @@ fn spread(posterior: &Posterior, a: usize) -> Option<NearlyDiagonal> {
         right: concat![[x, v.diagonal.as_diagonal() * x]],
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{Engine, GpuMode, fit, model::Model, table::Table};
+
+    /// With weak effects, so that the p-values are not all zero, and with a random effect in the border too.
+    #[tokio::test]
+    async fn every_test_agrees_with_the_dense_one() {
+        let (rng, rows) = (&mut fastrand::Rng::with_seed(4), 0..1200);
+        let mut draw = |count: usize| Vec::from_iter((0..count).map(|_| 2.0 * rng.f64() - 1.0));
+        let ([x, t, noise], effects) = ([1200; 3].map(&mut draw), draw(400));
+        let (id, site) = (|i: usize| if i < 200 { 0 } else { i % 190 }, |i: usize| i % 7);
+        let y = |i: usize| {
+            0.1 * (3.0 * x[i]).sin()
+                + 0.2 * effects[id(i)]
+                + 0.3 * effects[200 + id(i)] * t[i]
+                + 0.1 * effects[390 + site(i)]
+                + noise[i]
+        };
+        let columns: [(&str, Vec<f64>); 5] = [
+            ("y", rows.clone().map(y).collect()),
+            ("id", rows.clone().map(|i| id(i) as f64).collect()),
+            ("site", rows.map(|i| site(i) as f64).collect()),
+            ("x", x.clone()),
+            ("t", t.clone()),
+        ];
+        let table = columns
+            .into_iter()
+            .try_fold(Table::new(), |table, (name, values)| table.with_numbers(name, values))
+            .unwrap();
+        let formula = "y ~ s(factor(id), bs='re') + s(x) + s(t, factor(id), bs='re') + s(site, bs='re')"
+            .parse()
+            .unwrap();
+        let with = async |few| {
+            let model =
+                Model::with_groups_above(few, &table, &formula, "gaussian".parse().unwrap(), None).unwrap();
+            fit::fit(&Engine::new(GpuMode::Off).unwrap(), &model, &fit::Options::default()).await.unwrap()
+        };
+        let (grouped, dense) = (with(100).await, with(1000).await);
+        assert_eq!((grouped.covariance.nrows(), dense.covariance.nrows()), (17, 397));
+        for (got, want) in grouped.smooths.iter().zip(&dense.smooths) {
+            let is_close = (got.edf - want.edf).abs() < 2e-3 && (got.p / want.p).ln().abs() < 0.02;
+            assert!(is_close && got.label == want.label && want.p > 1e-9, "{got:?}, {want:?}");
+        }
+    }
+}

@@ -51,18 +51,26 @@ pub(super) fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f6
     .sqrt()
     .recip();
 
-    const STEP: f64 = 0.1;
-    let mut total = 0.0;
-    for t in (0..5000).map(|i| (f64::from(i) + 0.5) * STEP) {
-        let s = saddle + width * c64::new(0.5 * (t.cosh() - 1.0), t.sinh());
-        let exponent: c64 = all.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
-        let term = (exponent - constant * s).exp() / s * width * c64::new(0.5 * t.sinh(), t.cosh());
-        total += term.im;
-        if term.norm() <= 1e-13 * f64::abs(total) {
-            break;
+    // A path is given up if the integrand grows along it. On the straight one it cannot, but it may oscillate.
+    let integral = |(bend, step): (f64, f64)| {
+        let (mut total, mut first) = (0.0, None);
+        for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
+            let s = saddle + width * c64::new(bend * (t.cosh() - 1.0), t.sinh());
+            let exponent: c64 =
+                all.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
+            let height = (exponent - constant * s).exp() / s;
+            let term = height * width * c64::new(bend * t.sinh(), t.cosh());
+            total += term.im;
+            if height.norm() > 1.5 * *first.get_or_insert(height.norm()) {
+                return None;
+            } else if term.norm() <= 1e-13 * f64::abs(total) {
+                return Some(total * step / PI);
+            }
         }
-    }
-    (f64::from(!is_upper) + total * STEP / PI).clamp(0.0, 1.0)
+        None
+    };
+    let found = [(0.5, 0.05), (-0.5, 0.05), (0.0, 0.002)].into_iter().find_map(integral);
+    found.map_or(f64::NAN, |part| (f64::from(!is_upper) + part).clamp(0.0, 1.0))
 }
 
 #[cfg(test)]

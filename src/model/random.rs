@@ -47,13 +47,16 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
         (Term { random: true, ..Term::new(spec.label()) }, Vec::new(), Vec::new());
     let (variables, label) = (&spec.margins[0].variables, spec.label());
     for variable in variables {
-        let is_code = |x: Vec<f64>| x.iter().all(|x| x.fract() == 0.0);
+        // An identifier may be made of digits, and is no less one for that.
+        let has_labels =
+            variables.len() == 1 && variable.column().is_some_and(|name| rows.table.labels(name).is_ok());
+        let is_factor = has_labels || variable.is_factor(rows.table)?;
         let is_identifier =
-            variables.len() == 1 && !variable.is_factor(rows.table)? && is_code(rows.numbers(variable)?);
+            variables.len() == 1 && !is_factor && rows.numbers(variable)?.iter().all(|x| x.fract() == 0.0);
         if is_identifier {
             warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
         }
-        if is_identifier || variable.is_factor(rows.table)? {
+        if is_factor || is_identifier {
             let (factor, own) = rows.factor(variable, &mut warnings)?;
             term.factors.push(factor);
             codes.push(own);

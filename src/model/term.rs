@@ -1,8 +1,7 @@
 //! A term as a fit found it, with all that it takes to evaluate it on other rows.
 
-use std::collections::HashMap;
-
 use faer::Mat;
+use foldhash::HashMap;
 use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,10 @@
 
 use std::sync::OnceLock;
 
+use compact_str::CompactString;
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
 #[derive(Clone, Debug)]
@@ -14,7 +17,8 @@ pub(crate) enum Column {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Labels {
-    pub(super) levels: IndexSet<String>,
+    /// Short labels are held in place, which halves the cache misses of a column of identifiers.
+    pub(super) levels: IndexSet<CompactString, RandomState>,
     pub(super) codes: Vec<Option<u32>>,
     numbers: OnceLock<Option<Vec<f64>>>,
 }
@@ -44,18 +48,18 @@ impl Column {
     pub fn factor(&self, rows: &[usize]) -> Factor {
         match self {
             Self::Labels(Labels { levels, codes, .. }) => {
-                let codes = rows.iter().filter_map(|&row| codes[row]);
-                Factor::new(
-                    codes,
-                    |&a, &b| levels[a as usize].cmp(&levels[b as usize]),
-                    |&a| levels[a as usize].clone(),
-                )
+                let codes = rows.iter().filter_map(|&row| codes[row]).collect();
+                Factor::new(codes, levels.len(), |a, b| levels[a].cmp(&levels[b]), |a| levels[a].to_string())
             }
             Self::Numbers(values) => {
                 // Adding zero makes −0 the same level as 0.
-                let bits = rows.iter().map(|&row| (values[row] + 0.0).to_bits());
-                let value = |bits: &u64| f64::from_bits(*bits);
-                Factor::new(bits, |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
+                let mut seen = IndexSet::<u64, RandomState>::default();
+                let codes = rows
+                    .iter()
+                    .map(|&row| seen.insert_full((values[row] + 0.0).to_bits()).0 as u32)
+                    .collect();
+                let value = |code: usize| f64::from_bits(seen[code]);
+                Factor::new(codes, seen.len(), |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
             }
         }
     }
@@ -64,26 +68,33 @@ impl Column {
 impl Factor {
     /// Two levels that differ only in case, spacing, a final full stop, or the encoding of a letter.
     pub fn lookalikes(&self) -> Option<[&str; 2]> {
-        let mut seen = IndexMap::new();
+        let mut seen = IndexMap::<_, _, RandomState>::default();
         self.levels.iter().find_map(|level| {
-            let letters =
-                level.trim_end_matches('.').nfkc().filter(|c| !c.is_whitespace() && !c.is_control());
-            Some([seen.insert(letters.collect::<String>().to_lowercase(), level.as_str())?, level])
+            let (bare, is_letter) =
+                (level.trim_end_matches('.'), |c: &char| !c.is_whitespace() && !c.is_control());
+            let letters: CompactString = if bare.is_ascii() {
+                bare.chars().filter(is_letter).collect()
+            } else {
+                bare.nfkc().filter(is_letter).collect()
+            };
+            Some([seen.insert(letters.to_lowercase(), level.as_str())?, level])
         })
     }
 
-    fn new<K: Copy + Eq + std::hash::Hash>(
-        keys: impl Iterator<Item = K> + Clone,
-        order: impl Fn(&K, &K) -> std::cmp::Ordering,
-        label: impl Fn(&K) -> String,
+    /// Numbers those of `count` codes that occur again, in their order.
+    fn new(
+        mut codes: Vec<u32>,
+        count: usize,
+        order: impl Fn(usize, usize) -> std::cmp::Ordering + Sync,
+        label: impl Fn(usize) -> String,
     ) -> Self {
-        let mut levels: IndexSet<K> = keys.clone().fold(IndexSet::new(), |mut levels, key| {
-            levels.insert(key);
-            levels
-        });
-        levels.sort_by(order);
-        let codes = keys.filter_map(|key| levels.get_index_of(&key)).map(|code| code as u32).collect();
-        Self { levels: levels.iter().map(label).collect(), codes }
+        let mut ranks = vec![None; count];
+        codes.iter().for_each(|&code| ranks[code as usize] = Some(0));
+        let mut used = Vec::from_iter((0..count).filter(|&code| ranks[code].is_some()));
+        used.par_sort_unstable_by(|&a, &b| order(a, b));
+        (0..).zip(&used).for_each(|(rank, &code)| ranks[code] = Some(rank));
+        codes.iter_mut().for_each(|code| *code = ranks[*code as usize].unwrap_or_default());
+        Self { levels: used.into_iter().map(label).collect(), codes }
     }
 }
 
@@ -106,9 +117,10 @@ impl Labels {
 
     /// The values, if every label is a number or a truth value.
     pub(super) fn numbers(&self) -> Option<&[f64]> {
-        let truth = |label: &String| label.to_lowercase().parse::<bool>().ok().map(f64::from);
-        let each =
-            |read: fn(&String) -> Option<f64>| self.levels.iter().map(read).collect::<Option<Vec<_>>>();
+        let truth = |label: &CompactString| label.to_lowercase().parse::<bool>().ok().map(f64::from);
+        let each = |read: fn(&CompactString) -> Option<f64>| {
+            self.levels.iter().map(read).collect::<Option<Vec<_>>>()
+        };
         let values = self.numbers.get_or_init(|| {
             let levels = each(|label| label.parse().ok()).or_else(|| each(truth))?;
             Some(self.codes.iter().map(|code| code.map_or(f64::NAN, |code| levels[code as usize])).collect())

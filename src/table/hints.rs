@@ -5,9 +5,8 @@ use super::{Labels, Table};
 impl Labels {
     /// Whether this is a numeric column with a typo or with units, more likely than a factor.
     pub fn are_spoilt_numbers(&self) -> bool {
-        let bare = |label: &String| {
-            label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-")
-        };
+        let bare =
+            |label: &str| label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-");
         let numeric: Vec<bool> = self.levels.iter().map(|label| is_number(&bare(label))).collect();
         let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::support::{CACHE, assert_near};
 
-const COHORT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/simulated-cohort.csv");
+pub const COHORT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/simulated-cohort.csv");
 const FORMULA: &str = r#"y ~ sex + s(age, bs="cr", k=20) + s(bmi, bs="cr") + s(prs, bs="cr")"#;
 
 /// The exit code, standard output and standard error, with every GPU hidden.
-fn fitgraph(args: &[&str]) -> (i32, String, String) {
+pub fn fitgraph(args: &[&str]) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fitgraph"));
     command
         .args(args)
@@ -62,7 +62,10 @@ fn the_example_gives_mgcvs_answers() {
     let text = fs::read_to_string(path).unwrap();
     let first: Vec<f64> =
         text.lines().nth(1).unwrap().split(',').map(|field| field.parse().unwrap()).collect();
-    assert_eq!((text.lines().next(), text.lines().count(), first[0]), (Some("row,eta,eta_se,mu"), 3001, 1.0));
+    assert_eq!(
+        (text.lines().next(), text.lines().count(), first[0]),
+        (Some("row,eta,eta_se,mu,mu_se"), 3001, 1.0)
+    );
     for (got, want) in first[1..].iter().zip([-2.631405, 0.155191, 0.067144]) {
         assert_near("the first row", *got, want, 1e-4);
     }
@@ -154,7 +157,7 @@ fn the_example_gives_the_same_fit_from_two_files_in_other_dialects() {
     assert_eq!(got["beta"], want["beta"]);
     assert_eq!((&got["dropped"]["unmatched"], &got["dropped"]["missing"]), (&1.into(), &1.into()));
     assert!(got["warnings"][0].as_str().unwrap().contains("no partner for 1 of the 3002 rows"));
-    assert!(fs::read_to_string(out).unwrap().starts_with("IID,row,eta,eta_se,mu\n00000,3,-2.63"));
+    assert!(fs::read_to_string(out).unwrap().starts_with("IID,row,eta,eta_se,mu,mu_se\n00000,3,-2.63"));
 }
 
 #[cfg(unix)]

@@ -31,7 +31,7 @@ fn table(family: &str, n: usize) -> Table {
         .fold(table.unwrap(), |table, (name, values)| table.with_numbers(name, values).unwrap())
 }
 
-async fn fitted(engine: &Engine, model: &Model) -> Fit {
+pub async fn fitted(engine: &Engine, model: &Model) -> Fit {
     let mut options = Options::default();
     options.fitted = true;
     let fit = fit(engine, model, &options).await.unwrap();
@@ -39,11 +39,11 @@ async fn fitted(engine: &Engine, model: &Model) -> Fit {
     fit
 }
 
-fn model(table: &Table, formula: &str, family: &str, weights: Option<&str>) -> fitgraph::Result<Model> {
+pub fn model(table: &Table, formula: &str, family: &str, weights: Option<&str>) -> fitgraph::Result<Model> {
     Model::from_formula(table, &formula.parse()?, family.parse()?, weights)
 }
 
-fn eta(fit: &Fit) -> ArrayView1<'_, f64> {
+pub fn eta(fit: &Fit) -> ArrayView1<'_, f64> {
     ArrayView1::from(&fit.fitted.as_ref().unwrap().eta)
 }
 

@@ -15,6 +15,7 @@ mod fits;
 mod kernels;
 mod linear_algebra;
 mod marginal_slope;
+mod mixed;
 mod ops;
 mod passes;
 mod pirls;
@@ -22,9 +23,13 @@ mod placement;
 mod random;
 mod recording;
 mod residency;
+#[cfg(feature = "cli")]
+mod saved;
 mod schedules;
 #[cfg(feature = "files")]
 mod tables;
+#[cfg(feature = "cli")]
+mod terms;
 #[cfg(feature = "cli")]
 mod traces;
 mod validation;

@@ -18,7 +18,27 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     designs.push(design(rng, 3001, 0, &[4], &[3, 7]));
     designs.push(design(rng, 12_345, 3, &[22], &[20, 10, 20]));
     designs.push(design(rng, 5003, 4, &[117, 2], &[10, 140, 20]));
+    let start = design(rng, 2001, 3, &[2], &[]);
+    let tensor = with_product(rng, start, &[Part::Spline(5), Part::Spline(6)]).0;
+    let sloped = with_product(rng, tensor, &[Part::Factor(7), Part::Dense(1)]).0;
+    let wide = with_product(
+        rng,
+        sloped.clone(),
+        &[Part::Factor(2), Part::Dense(5), Part::Spline(4), Part::Dense(3)],
+    )
+    .0;
+    designs.extend([sloped, wide]);
     designs
+}
+
+#[test]
+fn a_product_has_its_last_margin_varying_fastest() {
+    let parts = [Part::Factor(2), Part::Spline(5), Part::Dense(1), Part::Dense(3)];
+    let (design, plain) = with_product(&mut Rng::with_seed(1), Design::new(Array2::zeros((20, 0))), &parts);
+    let want = Array2::from_shape_fn((20, 30), |(i, j)| {
+        plain[0][[i, j / 15]] * plain[1][[i, j / 3 % 5]] * plain[2][[i, 0]] * plain[3][[i, j % 3]]
+    });
+    assert_close("the product", design.to_dense().view(), want.view(), 1e-15);
 }
 
 struct Problem {

@@ -158,10 +158,23 @@ async fn on_gpu_a_solve_is_one_launch_and_one_wait_even_if_its_ridge_escalates()
 
 /// Each shipped graph, on inputs taken from the problem and from the graphs before it.
 #[tokio::test]
+async fn any_number_of_threads_agree_on_every_shipped_graph() {
+    agree_on_every_shipped_graph([2, 1, 3].map(|threads| cpu_builder().threads(threads))).await;
+}
+
+#[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
-    let builders =
-        [cpu_builder(), gpu_builder(), gpu_builder().executor(fitgraph::engine::Executor::Streams)];
+    agree_on_every_shipped_graph([
+        cpu_builder(),
+        gpu_builder(),
+        gpu_builder().executor(fitgraph::engine::Executor::Streams),
+    ])
+    .await;
+}
+
+/// The last two must give the same bits.
+async fn agree_on_every_shipped_graph(builders: [fitgraph::engine::Builder; 3]) {
     let (engines, rng) = (builders.map(|builder| builder.build().unwrap()), &mut Rng::with_seed(6));
     let Problem { design, map, y, roots, rho, .. } = problem("gamma", 2);
     let square = ndarray::stack![Axis(0), definite(rng, P), definite(rng, P)];
@@ -172,16 +185,33 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
         // `cg` runs only for a caller that gives it an operator.
         let graph =
             if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", "gamma") };
+        let (is_mixed, n) = (name.starts_with("mixed"), design.rows());
+        let (fits, unknowns) = (if is_mixed { 1 } else { 2 }, P + 3 * 2);
         let mut of_pirls = || {
             graph.inputs().filter(|input| !input.2).fold(Inputs::new(), |inputs, (port, ..)| match port {
                 "x" => inputs.with(port, design.clone()),
                 "map" => inputs.with(port, map.view()),
-                "y" => inputs.with(port, y.view()),
+                "y" => inputs.with(port, y.slice(s![..fits, ..])),
                 "roots" => inputs.with(port, roots.view()),
                 "owner" => inputs.with(port, array![0i64, 1, 0, 1, 1, 0, 0]),
-                "rho" => inputs.with(port, rho.view()),
-                "matrix" | "covariance" | "penalty" | "root" => inputs.with(port, square.view()),
-                _ => inputs.with(port, 0.1 * random(rng, (2, if name == "pass" { 12 } else { P }))),
+                "rho" => inputs.with(port, rho.slice(s![..fits, ..])),
+                "root" if name == "traces" => inputs.with(port, random(rng, (2, 7, P))),
+                "matrix" | "covariance" | "penalty" | "root" | "inverse" => {
+                    inputs.with(port, square.slice(s![..fits, .., ..]))
+                }
+                "theta" | "before" => inputs.with(port, array![0.7, 3.0]),
+                "leverage" => inputs.with(port, random(rng, (2, n))),
+                "z" => inputs.with(port, random(rng, (n, 2))),
+                "starts" => inputs.with(port, array![0, 9, 50, n as i64]),
+                "precision" => inputs.with(port, definite(rng, 2)),
+                "effects" => inputs.with(port, random(rng, (3, 2))),
+                "cross" | "blocks" => {
+                    inputs.with(port, random(rng, (3, 2, if port == "cross" { P } else { 2 })))
+                }
+                "start" | "beta" if is_mixed && graph.inputs().any(|input| input.0 == "precision") => {
+                    inputs.with(port, 0.1 * random(rng, (1, unknowns)))
+                }
+                _ => inputs.with(port, 0.1 * random(rng, (fits, if name == "pass" { 12 } else { P }))),
             })
         };
         let with_factor = |inputs: Inputs, name| inputs.with(name, factors.value(name).unwrap().clone());
@@ -204,8 +234,8 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
             let [as_graph, on_streams] = [1, 2].map(|i| runs[i].value(output).unwrap());
             assert_eq!(as_graph.view::<f64>(), on_streams.view::<f64>(), "{name}: {output}");
             match (on_cpu.view::<f64>(), as_graph.view::<f64>()) {
-                // The last step is what rounding leaves of a difference, so it is compared on β's scale.
-                (Some(want), Some(got)) if output == "step" => {
+                // The last step and gradient are what rounding leaves of differences, so they are compared on β's scale.
+                (Some(want), Some(got)) if output.ends_with("step") || output == "g_t" => {
                     assert!((&got - &want).iter().all(|gap| gap.abs() < 1e-12))
                 }
                 (Some(want), Some(got)) => assert_close(&format!("{name}: {output}"), got, want, 1e-10),

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use fitgraph::{
     Engine, GpuMode, Inputs, Outputs,
-    design::{Design, Spline},
+    design::{Design, Margin, Spline},
     engine::Builder,
     graph::{Graph, Step},
 };
@@ -116,6 +116,33 @@ pub fn design(rng: &mut Rng, n: usize, dense: usize, levels: &[usize], knots: &[
         design = design.with_banded(&Spline::natural(&knots).unwrap(), &random(rng, n).to_vec()).unwrap();
     }
     design
+}
+
+/// A margin, with its columns.
+pub enum Part {
+    Factor(usize),
+    Spline(usize),
+    Dense(usize),
+}
+
+/// Also returns each margin as a plain matrix.
+pub fn with_product(rng: &mut Rng, design: Design, parts: &[Part]) -> (Design, Vec<Array2<f64>>) {
+    let n = design.rows();
+    let margins = Vec::from_iter(parts.iter().map(|part| match *part {
+        Part::Factor(levels) => {
+            Margin::indicator(levels, (0..n).map(|_| rng.u32(..levels as u32)).collect()).unwrap()
+        }
+        Part::Spline(k) => {
+            let knots = Vec::from_iter((0..k + 4).map(|j| (j as f64 - 3.0) / k as f64 - 0.5));
+            Margin::banded(&Spline::b_splines(&knots).unwrap(), &random(rng, n).to_vec()).unwrap()
+        }
+        Part::Dense(columns) => Margin::dense(random(rng, (n, columns))),
+    }));
+    let alone = |margin: &Margin| {
+        Design::new(Array2::zeros((n, 0))).with_product(vec![margin.clone()]).unwrap().to_dense()
+    };
+    let plain = margins.iter().map(alone).collect();
+    (design.with_product(margins).unwrap(), plain)
 }
 
 /// A response in the family's range, that has some relation to `eta`.

@@ -46,7 +46,7 @@ impl Op for Eigen {
         results.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each_init(
             || {
                 MemBuffer::new(self_adjoint_evd_scratch::<f64>(
-                    p,
+                    p.max(1),
                     ComputeEigenvectors::Yes,
                     Par::Seq,
                     Default::default(),
@@ -93,6 +93,8 @@ fn decompose(
     let p = values.len();
     if !(0..p).all(|i| matrix[i * p..][..=i].iter().all(|x| x.is_finite())) {
         return Status::not_finite(fit);
+    } else if p == 0 {
+        return Status::FINE;
     }
     let (matrix, columns) =
         (MatRef::from_row_major_slice(matrix, p, p), MatMut::from_row_major_slice_mut(vectors, p, p));

@@ -74,8 +74,15 @@ impl Operands<'_> {
     fn load(&self, operand: usize, mut at: [usize; 2], along: usize, mut values: &mut [f64]) {
         let (dtype, bytes, strides) = self.all[operand].expect("the formula's operands are bound");
         let groups = [0..self.kept, self.kept..self.sizes.len()];
-        let (size, stride) =
-            groups[along].clone().last().map_or((1, 0), |last| (self.sizes[last], strides[last]));
+        // The last letters make one stretch, for as long as each carries on where the next leaves off.
+        let (mut size, mut stride) = (1, 0);
+        for letter in groups[along].clone().rev().filter(|&letter| self.sizes[letter] > 1) {
+            stride = if size == 1 { strides[letter] } else { stride };
+            if strides[letter] != size * stride {
+                break;
+            }
+            size *= self.sizes[letter];
+        }
         while !values.is_empty() {
             let offset = |(letters, index): (&Range<usize>, usize)| {
                 let step = |(sum, rest): (usize, usize), i: usize| {

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use compact_str::CompactString;
+
 use crate::table::{Column, Labels};
 
 impl Column {
@@ -63,13 +65,13 @@ impl Column {
 
 impl Labels {
     /// Renames each level in turn. Those given one name merge, and those given none become missing.
-    pub(super) fn rename(&mut self, name: impl FnMut(String) -> Option<String>) {
+    pub(super) fn rename(&mut self, name: impl FnMut(CompactString) -> Option<CompactString>) {
         let old = mem::take(self);
         self.append(old, name);
     }
 
-    fn append(&mut self, more: Self, name: impl FnMut(String) -> Option<String>) {
-        let code = |level: Option<String>| Some(self.levels.insert_full(level?).0 as u32);
+    fn append(&mut self, more: Self, name: impl FnMut(CompactString) -> Option<CompactString>) {
+        let code = |level: Option<CompactString>| Some(self.levels.insert_full(level?).0 as u32);
         let codes: Vec<_> = more.levels.into_iter().map(name).map(code).collect();
         self.codes.extend(more.codes.iter().map(|&code| codes[code? as usize]));
     }

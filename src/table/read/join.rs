@@ -3,7 +3,9 @@
 //! IDs match as typed. Those that would match if they were read as numbers, or in one letter case,
 //! are pointed out, since only the user knows whether `007` is `7`.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashMapExt};
 
 use rayon::prelude::*;
 

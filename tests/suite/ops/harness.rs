@@ -58,9 +58,15 @@ impl Draw {
         all
     }
 
-    /// With a factor and a spline among its columns, if there are enough.
+    /// With a factor and a spline among its columns, and then products, if there are enough.
     pub fn design(&mut self, n: usize, q: usize) -> Design {
-        if q > 10 {
+        if q > 100 || q == 37 {
+            let (design, products): (_, &[&[_]]) = (
+                self.design(n, q - 26),
+                &[&[Part::Factor(2), Part::Spline(4), Part::Dense(1)], &[Part::Dense(3), Part::Dense(6)]],
+            );
+            products.iter().fold(design, |design, parts| with_product(&mut self.rng, design, parts).0)
+        } else if q > 10 {
             design(&mut self.rng, n, q - 8, &[3], &[5])
         } else {
             design(&mut self.rng, n, q, &[], &[])

@@ -14,6 +14,25 @@ use super::{
 };
 use crate::support::*;
 
+async fn malformed_starts_are_refused_by_name(engine: Engine) {
+    let ones = Array2::<f64>::ones((3, 1));
+    let sums = Case::new("group-sums")
+        .reads("score", Array1::<f64>::ones(3))
+        .writes("sums", Array2::<f64>::ones((2, 1)));
+    let predictor = Case::new("group-predictor")
+        .reads("effects", Array2::<f64>::ones((2, 1)))
+        .writes("eta", Array1::<f64>::ones(3));
+    for case in [sums, predictor] {
+        for (starts, element) in
+            [(array![1, 1, 3], 0), (array![0, -1, 3], 1), (array![0, i64::MAX, 3], 1), (array![0, 1, 2], 2)]
+        {
+            let (graph, inputs) = case.clone().reads("z", ones.clone()).reads("starts", starts).job();
+            let message = engine.run(&graph, inputs).await.unwrap_err().to_string();
+            assert!(message.contains(&format!("`starts` is wrong at element {element}")), "{message}");
+        }
+    }
+}
+
 async fn a_malformed_sparse_matrix_is_refused_by_name(engine: Engine) {
     let malformed = [
         (array![1, 1, 3], array![0, 1, 1], "`offsets` is wrong at element 0"),
@@ -87,6 +106,7 @@ async fn a_retry_mends_large_matrices_and_large_batches(engine: Engine) {
 }
 
 on_cpu_and_gpu!(
+    malformed_starts_are_refused_by_name,
     a_malformed_sparse_matrix_is_refused_by_name,
     scattered_sums_are_precise_and_repeat,
     a_retry_mends_large_matrices_and_large_batches

@@ -2,6 +2,7 @@
 
 mod algebra;
 mod families;
+mod groups;
 mod harness;
 mod misuse;
 mod rows;
@@ -43,6 +44,12 @@ const TABLE: &[Entry] = &[
     ("leverage", rows::leverage),
     ("log-det-slope", rows::log_det_slope),
     ("residual-sums", rows::residual_sums),
+    ("row-terms", groups::row_terms),
+    ("group-sums", groups::sums),
+    ("group-predictor", groups::predictor),
+    ("group-leverage", groups::leverage),
+    ("group-split", groups::split),
+    ("group-join", groups::join),
     ("quadratic-pass", solvers::quadratic_pass),
     ("scale-roots", solvers::scale_roots),
     ("penalise", solvers::penalise),
