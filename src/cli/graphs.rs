@@ -17,6 +17,7 @@ pub async fn run(args: args::Run) -> Result<(), Failure> {
         return Err(refused(&args.outputs, "is not a folder").into());
     }
     let outputs = engine.run(&graph, inputs).await?;
+    let _work = engine.recorder().work("write the outputs");
     write(&outputs, &args.outputs)?;
     Ok(print(&format!("{:#}", serde_json::json!(outputs.report())))?)
 }
@@ -31,6 +32,7 @@ pub async fn plan(args: args::Plan) -> Result<(), Failure> {
 }
 
 fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
+    let _work = job.compute.recording.recorder().work("read the inputs");
     let mut library = Library::standard();
     for path in &job.with {
         library = library.with_graph(read_graph(path)?);

@@ -21,7 +21,9 @@ const MOST_DEPENDENCIES: usize = 8;
 pub(super) struct Stamp {
     pub site: u32,
     /// A node that writes several watched buffers leaves a stamp for each. The first marks its end.
-    pub nth: u32,
+    pub nth: u16,
+    /// How long the stamp itself took, which is no part of the next task.
+    pub took: u16,
     pub time: u64,
     /// If the host starts tasks one by one, when it started this one.
     pub issued: u64,
@@ -73,6 +75,7 @@ enum Event {
 /// The last pass through a site.
 #[derive(Clone, Default)]
 struct Visit {
+    /// When whatever follows could start.
     time: u64,
     /// The spans that whatever depends on this site then depends on.
     results: SmallVec<[u32; 4]>,
@@ -157,7 +160,7 @@ impl Script {
     /// Logs a run, whose stamps are in an order that its dependencies allow. `run` is its band.
     pub fn replay(&self, stamps: &[Stamp], run: Option<u32>, thread: u32, log: &mut Log) {
         let mut visits = vec![Visit::default(); self.sites.len()];
-        for &Stamp { site: id, nth, time, issued, value } in stamps {
+        for &Stamp { site: id, nth, took, time, issued, value } in stamps {
             let (id, site) = (id as usize, &self.sites[id as usize]);
             site.watched.get(nth as usize).iter().for_each(|watched| log.sample(watched.1, time, value));
             let mut band = visits[site.entry].band;
@@ -199,7 +202,7 @@ impl Script {
                 }
                 Event::Leave => self.needs(id, &visits),
             };
-            visits[id] = Visit { time, results, band, trips: (0, None) };
+            visits[id] = Visit { time: time + u64::from(took), results, band, trips: (0, None) };
             // A trip lasts as long as anything in it.
             while let Some(trip) = band.filter(|_| band != run) {
                 let trip = &mut log.spans[trip as usize];

@@ -52,7 +52,7 @@ impl Tape {
         for nth in 0..watched.len().max(1) {
             if self.stamps.len() < self.room {
                 let value = watched.get(nth).map_or(0.0, |watched| largest(watched.0));
-                self.stamps.push(Stamp { site: site as u32, nth: nth as u32, time, issued, value });
+                self.stamps.push(Stamp { site: site as u32, nth: nth as u16, took: 0, time, issued, value });
             } else {
                 self.dropped += 1;
             }

@@ -58,6 +58,7 @@ impl Images {
         let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
         let recorder = engine.recorder().clone();
         let one = move |source: Source| -> Result<_> {
+            let _work = recorder.work(CACHE_WORK);
             if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
                 return Ok(((source, image), 0));
             }
@@ -69,8 +70,7 @@ impl Images {
             image.store(&cache, &source, capability, emulated);
             Ok(((source, image), 1))
         };
-        let found =
-            engine.compute_as(CACHE_WORK, move || missing.into_par_iter().with_max_len(1).map(one).collect());
+        let found = engine.0.cpu.run(move || missing.into_par_iter().with_max_len(1).map(one).collect());
         let (images, compiled): (_, Vec<u64>) = found.await?;
         Ok(Self { images, own, compiled: compiled.iter().sum() })
     }

@@ -61,7 +61,7 @@ function describe(id, actions) {
     ["Start", instant(start, 1000)],
     ["Where", ...when(device !== null, () => `${header.devices[device ?? 0].name.split(" (")[0]}, ${laneName}`)],
     ["Op", ...when(label.kind === "node", () => label.op ?? "")],
-    ["Path", ...when(label.path, () => label.path ?? "")],
+    ["Path", ...(label.path?.split(/(?<=\/)/) ?? []).flatMap((part) => [part, html("wbr")])],
     ["Moves", ...rate(label.bytes, bytes)],
     ["Computes", ...rate(label.flops, flops)],
     ["Within", ...bands],

@@ -44,7 +44,7 @@ export function instant(time, step) {
  */
 export function precise(value, digits = 4) {
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return value.toExponential(Math.max(digits - 3, 0));
+  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return Number(value.toPrecision(digits)).toExponential();
   return value.toLocaleString("en", { maximumSignificantDigits: digits });
 }
 

@@ -12,7 +12,7 @@ export const [GUTTER, AXIS] = [150, 22];
 /** @type {Record<string, string | undefined>} For text on the paler colours. */
 const INKS = { band: "text", wait: "quiet", host: "host-ink" };
 
-/** @type {Map<string, string>} */
+/** @type {Map<string, { css: string, pixel: number }>} */
 const shades = new Map();
 
 export const forgetColours = () => shades.clear();
@@ -22,12 +22,16 @@ export const forgetColours = () => shades.clear();
  * @param {string} colour
  */
 function shade(colour) {
-  if (!shades.has(colour)) {
+  let known = shades.get(colour);
+  if (!known) {
     const probe = document.body.appendChild(html("i", { style: `color: var(--${colour})` }));
-    shades.set(colour, getComputedStyle(probe).color);
+    const css = getComputedStyle(probe).color;
+    const [red, green, blue] = (css.match(/\d+/g) ?? []).map(Number);
+    known = { css, pixel: new Uint32Array(Uint8Array.of(red, green, blue, 255).buffer)[0] };
+    shades.set(colour, known);
     probe.remove();
   }
-  return shades.get(colour) ?? "";
+  return known;
 }
 
 /** @type {(canvas: HTMLCanvasElement, left: number, from: number, to: number) => Frame} */
@@ -47,7 +51,7 @@ const across = ({ left, from, scale }, time) => left + (time - from) * scale;
 
 /** @type {(frame: Frame, colour: string, x: number, y: number, width: number, height: number) => void} */
 function box({ pen }, colour, x, y, width, height) {
-  pen.fillStyle = shade(colour);
+  pen.fillStyle = shade(colour).css;
   pen.fillRect(x, y, width, height);
 }
 
@@ -55,31 +59,48 @@ function box({ pen }, colour, x, y, width, height) {
 function caption({ pen }, colour, text, x, y, room) {
   const needed = pen.measureText(text).width;
   const letters = Math.floor((text.length * (room - 10)) / needed);
-  pen.fillStyle = shade(colour);
+  pen.fillStyle = shade(colour).css;
   if (needed <= room) pen.fillText(text, x, y);
   else if (letters > 2) pen.fillText(`${text.slice(0, letters)}…`, x, y, room);
 }
 
-/** @type {(frame: Frame, strip: Strip, top: number, height: number) => void} */
+/** @type {(frame: Frame, id: number, colour: string, x: number, y: number, room: number) => void} */
+function nameSpan(frame, id, colour, x, y, room) {
+  const [name, number] = [nameOf(id), spans[id]?.[4] ?? null];
+  const text = number !== null && frame.pen.measureText(name).width > room ? String(number) : name;
+  caption(frame, INKS[colour] ?? "ink", text, x, y, room);
+}
+
+/**
+ * Spans become a line of pixels, which is then stretched: one call, where thousands of boxes would miss the frame.
+ * @type {(frame: Frame, strip: Strip, top: number, height: number) => void}
+ */
 function paintStrip(frame, { starts, ends, ids }, top, height) {
-  const { pen, left, width, from, scale } = frame;
+  const [{ pen, left, width, from }, ratio] = [frame, devicePixelRatio];
+  const [columns, scale] = [Math.max(Math.ceil((width - left) * ratio), 1), frame.scale * ratio];
+  const image = new ImageData(columns, 1);
+  const pixels = new Uint32Array(image.data.buffer);
+  /** @type {[id: number, colour: string, x: number, width: number][]} */
+  const extras = [];
   for (let i = firstAbove(ends, from - 1); i < ids.length;) {
-    const x = Math.max(across(frame, starts[i]), left);
-    if (x > width) break;
-    const wide = Math.min(across(frame, ends[i]), width + 1) - x;
+    const first = Math.max(Math.floor((starts[i] - from) * scale), 0);
+    if (first >= columns) break;
+    const wide = Math.max(Math.min(Math.floor((ends[i] - from) * scale), columns + 1) - first, 1);
     const colour = ids[i] < 0 ? causes[~ids[i]] : labelColours[spans[ids[i]][1]];
-    if (colour === "mark") {
-      pen.fillStyle = shade(colour);
-      pen.fill(new Path2D(`M${x} ${top + 2}l5 ${height / 2 - 2}l-5 ${height / 2 - 2}l-5 ${2 - height / 2}z`));
-    } else if (wide < 1) {
-      box(frame, colour, Math.floor(x), top, 1, height);
-    } else {
-      box(frame, colour, x, top, wide > 4 ? wide - 1 : wide, height);
-      const ink = INKS[colour] ?? "ink";
-      if (wide > 30 && left > 0) caption(frame, ink, nameOf(ids[i]), x + 4, top + height / 2 + 0.5, wide - 8);
-    }
+    pixels.fill(shade(colour).pixel, first, first + wide - Number(wide > 4));
+    if (colour === "mark" || (wide > 24 * ratio && left > 0))
+      extras.push([ids[i], colour, left + first / ratio, wide / ratio]);
     // Whatever else ends within the same pixel could not be seen.
-    i = wide < 1 ? firstAbove(ends, from + (Math.floor(x) + 1 - left) / scale, i + 1) : i + 1;
+    i = firstAbove(ends, from + (first + wide) / scale, i + 1);
+  }
+  const line = new OffscreenCanvas(columns, 1);
+  line.getContext("2d")?.putImageData(image, 0, 0);
+  pen.imageSmoothingEnabled = false;
+  pen.drawImage(line, left, top, columns / ratio, height);
+  for (const [id, colour, x, wide] of extras) {
+    pen.fillStyle = shade(colour).css;
+    if (colour === "mark") pen.fill(new Path2D(`M${x + 0.5} ${top + height / 2 - 5}l5 5l-5 5l-5 -5z`));
+    else nameSpan(frame, id, colour, x + 4, top + height / 2 + 0.5, wide - 8);
   }
 }
 
@@ -126,7 +147,7 @@ function paintSelection(frame, id, offset) {
   const own = place(id);
   if (!own) return;
   const [start, end, y] = own;
-  pen.strokeStyle = pen.fillStyle = shade("text");
+  pen.strokeStyle = pen.fillStyle = shade("text").css;
   pen.lineWidth = 2;
   pen.strokeRect(start - 1, y - 9, Math.max(end - start, 1) + 1, 18);
   pen.lineWidth = 1.25;
