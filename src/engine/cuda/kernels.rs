@@ -8,7 +8,6 @@ use crate::{
         GpuSpec, Launch, Source,
         cuda::{Context, Gpu, Image, Kernel, compile},
     },
-    engine::CACHE_WORK,
     plan::Plan,
     trace::{Kind, Label},
 };
@@ -58,7 +57,6 @@ impl Images {
         let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
         let recorder = engine.recorder().clone();
         let one = move |source: Source| -> Result<_> {
-            let _work = recorder.work(CACHE_WORK);
             if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
                 return Ok(((source, image), 0));
             }
