@@ -10,6 +10,7 @@ use crate::recording::Recording;
 /// Fit generalised additive models on the CPU or a GPU.
 #[derive(Parser)]
 #[command(name = "fitgraph", version, after_help = EXITS)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub enum Command {
     /// Fit a model, with smoothing parameters chosen by REML.
     #[command(after_help = EXITS)]

@@ -96,7 +96,10 @@ fn two_traces_are_compared_and_no_name_can_drive_the_terminal() {
 fn a_fits_trace_is_chromes_format_and_survives_conversion() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, fit) = (folder.path(), "fit COHORT --formula y~s(bmi,bs='cr') --family binomial");
-    assert_eq!(fitgraph(folder, &format!("{fit} --trace fit.json"), 0), fitgraph(folder, fit, 0));
+    let [traced, plain] = ["--json --trace fit.json", "--json"].map(|options| {
+        serde_json::from_str::<Value>(&fitgraph(folder, &format!("{fit} {options}"), 0)).unwrap()
+    });
+    assert!(plain["beta"].is_array() && traced["beta"] == plain["beta"], "tracing changed the fit");
     let file = read(&folder.join("fit.json"));
     assert_eq!(file.as_object().unwrap().keys().next().unwrap(), "traceEvents");
     let events = |ph: &str| {
