@@ -8,7 +8,6 @@ use crate::{
         GpuSpec, Launch, Source,
         cuda::{Context, Gpu, Image, Kernel, compile},
     },
-    engine::CACHE_WORK,
     plan::Plan,
     trace::{Kind, Label},
 };
@@ -69,8 +68,7 @@ impl Images {
             image.store(&cache, &source, capability, emulated);
             Ok(((source, image), 1))
         };
-        let found =
-            engine.compute_as(CACHE_WORK, move || missing.into_par_iter().with_max_len(1).map(one).collect());
+        let found = engine.0.cpu.run(move || missing.into_par_iter().with_max_len(1).map(one).collect());
         let (images, compiled): (_, Vec<u64>) = found.await?;
         Ok(Self { images, own, compiled: compiled.iter().sum() })
     }
