@@ -15,6 +15,10 @@ const INKS = { band: "text", wait: "quiet", host: "host-ink" };
 /** @type {Map<string, { css: string, pixel: number }>} */
 const shades = new Map();
 
+// Every strip passes through these, since new ones for each would keep the garbage collector busy.
+const line = new OffscreenCanvas(1, 1);
+let image = new ImageData(1, 1);
+
 export const forgetColours = () => shades.clear();
 
 /**
@@ -78,8 +82,8 @@ function nameSpan(frame, id, colour, x, y, room) {
 function paintStrip(frame, { starts, ends, ids }, top, height) {
   const [{ pen, left, width, from }, ratio] = [frame, devicePixelRatio];
   const [columns, scale] = [Math.max(Math.ceil((width - left) * ratio), 1), frame.scale * ratio];
-  const image = new ImageData(columns, 1);
-  const pixels = new Uint32Array(image.data.buffer);
+  if (line.width !== columns) [line.width, image] = [columns, new ImageData(columns, 1)];
+  const pixels = new Uint32Array(image.data.buffer).fill(0);
   /** @type {[id: number, colour: string, x: number, width: number][]} */
   const extras = [];
   for (let i = firstAbove(ends, from - 1); i < ids.length;) {
@@ -93,7 +97,6 @@ function paintStrip(frame, { starts, ends, ids }, top, height) {
     // Whatever else ends within the same pixel could not be seen.
     i = firstAbove(ends, from + (first + wide) / scale, i + 1);
   }
-  const line = new OffscreenCanvas(columns, 1);
   line.getContext("2d")?.putImageData(image, 0, 0);
   pen.imageSmoothingEnabled = false;
   pen.drawImage(line, left, top, columns / ratio, height);
