@@ -17,7 +17,7 @@ struct Trap {}
 impl Op for Trap {
     fn signature(&self) -> Signature {
         let rows = Signature::new().reads("y", "f64[fits, n]").reads("weights", "f64[fits, n]?");
-        rows.reads("eta", "f64[fits, n]").writes("sums", "f64[fits, 2]")
+        rows.reads("shape", "f64[fits]?").reads("eta", "f64[fits, n]").writes("sums", "f64[fits, 2]")
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {

@@ -1,10 +1,8 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet},
-};
+use std::borrow::Cow;
 
+use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
 use super::{
@@ -33,7 +31,7 @@ pub(super) struct Scope {
     pub params: toml::Table,
     pub bindings: Bindings,
     /// `None` is an optional input that was left out.
-    pub names: IndexMap<String, Option<usize>>,
+    pub names: IndexMap<String, Option<usize>, RandomState>,
     pub inputs: HashSet<String>,
     /// The caller's buffers that leave out `fits`, and that this graph sees with it.
     lifted: HashSet<String>,
@@ -195,7 +193,7 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {
-        let (mut items, mut seen) = (Vec::new(), IndexMap::<&str, usize>::new());
+        let (mut items, mut seen) = (Vec::new(), HashMap::<&str, usize>::default());
         for (number, step) in (1..).zip(steps) {
             let (kind, subject) =
                 step.kind().map_err(|problem| place.error(format!("step {number}: {problem}")))?;
@@ -245,7 +243,7 @@ impl<'a> Flattener<'a> {
 
     /// Fills a buffer once, before all else runs.
     pub fn clear(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
-        let scope = Scope { names: [("to".into(), Some(id))].into(), ..Scope::default() };
+        let scope = Scope { names: IndexMap::from_iter([("to".into(), Some(id))]), ..Scope::default() };
         let path = format!("{}-clear", self.flat.buffers[id].name);
         let fill = Step::op("fill").with("value", value).writes(["to"]);
         let fill = self.node("fill", &fill, Place { scope: &scope, path: &path, ..place })?;
@@ -301,7 +299,7 @@ impl<'a> Flattener<'a> {
         place: Place,
         needs_outputs: bool,
     ) -> Result<(Vec<(&'p str, Access, usize)>, Bindings)> {
-        let mut named = IndexMap::new();
+        let mut named = IndexMap::<_, _, RandomState>::default();
         let lists =
             [(Access::Read, &step.reads), (Access::Write, &step.writes), (Access::Update, &step.updates)];
         for (access, (port, name)) in

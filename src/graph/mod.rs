@@ -12,11 +12,12 @@ mod regions;
 mod step;
 mod types;
 
-use std::{collections::HashMap, str::FromStr};
+use std::str::FromStr;
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
 pub(crate) use flat::{Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
+use foldhash::HashMap;
 use indexmap::IndexMap;
 pub use library::Library;
 pub(crate) use op::Access;

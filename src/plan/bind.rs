@@ -1,7 +1,6 @@
 //! Binds a graph's dimensions from its inputs, and asks each op what it needs at those sizes.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::{Buffer, Given, Node, Target};
@@ -99,7 +98,7 @@ pub(super) fn bind(
 
 /// Finds the size of each symbol from what is given, which must agree with its declarations.
 fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<String, usize>> {
-    let mut sizes = HashMap::<&str, (usize, &str)>::new();
+    let mut sizes = HashMap::<&str, (usize, &str)>::default();
     let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given.get(&*buffer.name)?.layout)));
     for (buffer, layout) in given().filter(|(buffer, layout)| layout.shape.len() == buffer.dims.len()) {
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {

@@ -1,8 +1,7 @@
 //! Derives the edges of each block from its use of buffers, and orders the block by critical path.
 
-use std::collections::HashMap;
-
 use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
 use petgraph::{
     Direction,
     graph::{DiGraph, NodeIndex},
@@ -84,7 +83,7 @@ impl Scheduler<'_> {
 fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     let mut dag = DiGraph::new();
     // By buffer, the last writer and the readers since.
-    let mut users = HashMap::<usize, (Option<usize>, Vec<usize>)>::new();
+    let mut users = HashMap::<usize, (Option<usize>, Vec<usize>)>::default();
     let mut ancestors: Vec<FixedBitSet> = Vec::with_capacity(works.len());
     let mut conflicts = Vec::new();
     for work in works {

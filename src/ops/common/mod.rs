@@ -22,6 +22,7 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("design.cuh", include_str!("design.cuh")),
     ("mma.cuh", include_str!("mma.cuh")),
     ("sweep.cuh", include_str!("sweep.cuh")),
+    ("normal.cuh", include_str!("../family/normal.cuh")),
     ("family.cuh", include_str!("../family/family.cuh")),
 ];
 

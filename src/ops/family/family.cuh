@@ -1,11 +1,11 @@
 // One row's deviance and its derivatives, for the FAMILY compiled in. row.rs gives the reasons.
 #pragma once
-#include "prelude.cuh"
+#include "normal.cuh"
 
 enum { GAUSSIAN, LOGIT, PROBIT, CLOGLOG, POISSON, GAMMA, GAMMA_INVERSE, NEGBIN, TWEEDIE };
 enum Weights : i64 { OBSERVED, FISHER, START };
 
-constexpr double LEAST_WEIGHT = 1e-10, ROOT_HALF = 0.70710678118654752, LOG_TAU = 1.8378770664093455;
+constexpr double LEAST_WEIGHT = 1e-10;
 
 struct Row {
     double deviance, score, observed, fisher, slope;
@@ -16,27 +16,6 @@ struct Row {
         return {deviance, score, low ? least : observed, fisher < least ? least : fisher, low ? 0 : slope};
     }
 };
-
-struct Jet {
-    double value, first, second, third;
-};
-
-inline Jet log_normal_cdf(double x) {
-    const double log_density = -0.5 * (x * x + LOG_TAU);
-    double value, ratio, excess = 0;
-    if (x < -8) {
-        #pragma unroll 1
-        for (int k = 20; k > 0; --k) excess = k / (excess - x);
-        ratio = excess - x;
-        value = log_density - log(ratio);
-    } else {
-        const double tail = 0.5 * erfc(fabs(x) * ROOT_HALF);
-        value = x > 0 ? log1p(-tail) : log(tail);
-        ratio = exp(log_density) / (x > 0 ? 1 - tail : tail);
-        excess = x + ratio;
-    }
-    return {value, ratio, -ratio * excess, ratio * (excess * (excess + ratio) - 1)};
-}
 
 inline void log_probabilities(double eta, Jet& yes, Jet& no) {
     if constexpr (FAMILY == PROBIT) {

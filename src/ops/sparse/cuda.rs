@@ -43,7 +43,9 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         launch.args([from, words.into(), again])
     };
     let scatter = |again: bool| {
-        let launch = over_matrix("scatter", entries.div_ceil(run * THREADS / 32)).args([largest, sums]);
+        // The second try is seldom needed, and a small grid is quick to find that out.
+        let blocks = entries.div_ceil(run * THREADS / 32).min(if again { most / 2 } else { usize::MAX });
+        let launch = over_matrix("scatter", blocks).args([largest, sums]);
         launch.args([size, copies, run, gram.into(), again.into()])
     };
     let finish = source

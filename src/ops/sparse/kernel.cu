@@ -111,48 +111,50 @@ inline void add_exactly(u64* sum, double term) {
 // A warp takes `run` adjacent entries, whatever rows they are in, and adds them to one of the `copies` of the sums.
 KERNEL __launch_bounds__(THREADS) scatter(CSR, const double* __restrict__ vector, Largest* largest, u64* sums, i64 size,
                                           i64 copies, i64 run, i64 gram, i64 again) {
-    const i64 fit = blockIdx.z, warp = thread_in_grid() / 32, first = warp * run, last = min(first + run, count);
-    if (masked(active, fit) || first >= count || n == 0 || (again && !largest[fit].beyond)) return;
-    sums += (fit * copies + warp % copies) * size * LIMBS;
+    const i64 fit = blockIdx.z;
+    if (masked(active, fit) || n == 0 || (again && !largest[fit].beyond)) return;
+    sums += (fit * copies + thread_in_grid() / 32 % copies) * size * LIMBS;
     vector += fit * n;
     const u64 bound = again ? largest[fit].beyond : largest[fit].guessed;
     const double matrix_scale = ldexp(1.0, -Largest::exponent(bound));
     const double vector_scale = ldexp(1.0, -Largest::exponent(largest[fit].of_vector));
     const int lane = threadIdx.x % 32;
-
-    // The warp's lanes narrow the search for the first row 32-fold at each step.
-    i64 row = 0;
-    for (i64 span = n; span > 1;) {
-        span = (span + 31) / 32;
-        const i64 probe = row + lane * span;
-        row += span * (31 - __clz(__ballot_sync(WARP, probe < n && offsets[probe] <= first) | 1));
-    }
     u64 most = 0;
-    for (i64 start = first; start < last; start += 32) {
-        // Each lane reads one entry, and then they go round in eights.
-        const i64 entry = min(start + lane, last - 1);
-        const int column = __ldcs(columns + entry);
-        const double value = values[entry];
-        most = max(most, size_bits(value));
-        while (row + 1 < n && offsets[row + 1] <= entry) ++row;
-        const bool sound = start + lane < last && (u64)column < p;
-        if ((u64)column >= p) refuse(bad_column, entry);
-        const double term = sound ? (value * matrix_scale) * (vector[row] * vector_scale) : 0;
-        #pragma unroll
-        for (int from = lane / LIMBS; from < 32; from += 32 / LIMBS) {
-            const i64 own_column = __shfl_sync(WARP, sound ? column : -1, from);
-            const double own_term = __shfl_sync(WARP, term, from);
-            if (!gram) {
-                if (own_column >= 0) add_exactly(sums + own_column * LIMBS, own_term);
-                continue;
-            }
-            const i64 own_row = __shfl_sync(WARP, row, from), end = min(offsets[own_row + 1], count);
-            for (i64 other = max(offsets[own_row], 0ll); other < end; ++other)
-                if (0 <= columns[other] && columns[other] <= own_column)
-                    add_exactly(sums + (own_column * (own_column + 1) / 2 + columns[other]) * LIMBS,
-                                own_term * (values[other] * matrix_scale));
+    for (i64 first = thread_in_grid() / 32 * run; first < count; first += gridDim.x * (THREADS / 32) * run) {
+        const i64 last = min(first + run, count);
+        // The warp's lanes narrow the search for the first row 32-fold at each step.
+        i64 row = 0;
+        for (i64 span = n; span > 1;) {
+            span = (span + 31) / 32;
+            const i64 probe = row + lane * span;
+            row += span * (31 - __clz(__ballot_sync(WARP, probe < n && offsets[probe] <= first) | 1));
         }
-        row = __shfl_sync(WARP, row, 31);
+        for (i64 start = first; start < last; start += 32) {
+            // Each lane reads one entry, and then they go round in eights.
+            const i64 entry = min(start + lane, last - 1);
+            const int column = __ldcs(columns + entry);
+            const double value = gram ? values[entry] : __ldcs(values + entry);
+            most = max(most, size_bits(value));
+            while (row + 1 < n && offsets[row + 1] <= entry) ++row;
+            const bool sound = start + lane < last && (u64)column < p;
+            if ((u64)column >= p) refuse(bad_column, entry);
+            const double term = sound ? (value * matrix_scale) * (vector[row] * vector_scale) : 0;
+        #pragma unroll
+            for (int from = lane / LIMBS; from < 32; from += 32 / LIMBS) {
+                const i64 own_column = __shfl_sync(WARP, sound ? column : -1, from);
+                const double own_term = __shfl_sync(WARP, term, from);
+                if (!gram) {
+                    if (own_column >= 0) add_exactly(sums + own_column * LIMBS, own_term);
+                    continue;
+                }
+                const i64 own_row = __shfl_sync(WARP, row, from), end = min(offsets[own_row + 1], count);
+                for (i64 other = max(offsets[own_row], 0ll); other < end; ++other)
+                    if (0 <= columns[other] && columns[other] <= own_column)
+                        add_exactly(sums + (own_column * (own_column + 1) / 2 + columns[other]) * LIMBS,
+                                    own_term * (values[other] * matrix_scale));
+            }
+            row = __shfl_sync(WARP, row, 31);
+        }
     }
     for (int step = 16; step > 0; step /= 2) most = max(most, __shfl_xor_sync(WARP, most, step));
     if (lane == 0 && most > bound) atomicMax(&largest[fit].beyond, most);

@@ -1,5 +1,5 @@
 // The marginal-slope model, with a thread for each row. The Rust files beside this give the reasons.
-#include "family.cuh"
+#include "normal.cuh"
 #include "panel.cuh"
 
 enum Code : u8 { FINE, BAD_INPUT, NO_ROOT };

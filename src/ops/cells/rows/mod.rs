@@ -120,7 +120,7 @@ impl Op for Rows {
         let (r, blocks) = (j + l + 2, n.div_ceil(64).min(4 * gpu.multiprocessors));
         let [warp, link, heights] = [table(j), table(l), 2].map(|count| scratch.take(count));
         let sums = scratch.take(64 * blocks * (r * (r + 1) / 2 + derivatives::VECTORS * r));
-        let source = cell_source("marginal-slope-rows", include_str!("kernel.cu")).define("FAMILY", 0);
+        let source = cell_source("marginal-slope-rows", include_str!("kernel.cu"));
         let tabulate = source.launch("tabulate", [2, 1, 1], 32).args([warp, link, heights]).args([j, l]);
         let tabulate =
             tabulate.args(["warp", "link", "warp_knots", "link_knots", "bad_warp_knot", "bad_link_knot"]);
