@@ -55,7 +55,7 @@ async fn on_gpu_after_a_fault_auto_starts_again_and_required_fails() {
     let rescued = fit(&auto, &model, &options).await.unwrap();
     assert!(rescued.converged && (rescued.reml - sound.reml).abs() < 1e-4);
     assert_eq!(rescued.execution.path, Path::Mixed);
-    assert!(rescued.warnings[0].contains("started again on the CPU"), "{:?}", rescued.warnings);
+    assert!(rescued.warnings.last().unwrap().contains("started again on the CPU"), "{:?}", rescued.warnings);
     let error = fit(&required, &model, &options).await.unwrap_err();
     assert!(matches!(error, Error::Gpu(GpuError::Fault { .. })), "{error}");
 }

@@ -20,6 +20,10 @@ pub struct Reading {
     #[arg(long, value_name = "COLUMN=VALUE")]
     case: Vec<Case>,
 
+    /// Read a column as labels, as typed, even if it looks like numbers.
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    text: Vec<String>,
+
     /// The decimal mark, `.` or `,` [default: a point, or either with semicolons].
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
@@ -47,7 +51,7 @@ impl Reading {
         let mut options = Options::default();
         (options.missing, options.cases, options.decimal) =
             (self.na.clone(), self.case.clone(), self.decimal);
-        (options.id, options.join) = (self.id.clone(), self.join.clone());
+        (options.id, options.join, options.text) = (self.id.clone(), self.join.clone(), self.text.clone());
         (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
         options
     }

@@ -38,7 +38,7 @@ pub(super) fn summarise(
     let covariance: Mat<f64> = to_model * posterior.inverse * to_model.transpose() * posterior.scale;
     beta.extend(posterior.effects.iter().flat_map(|own| &own.estimates));
     let coefficient = |j: usize| {
-        let se = if start.aliased.contains(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
+        let se = if start.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
         let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
         Coefficient { name: parts.names[j].clone(), estimate: beta[j], se, p }
     };
@@ -97,7 +97,7 @@ pub(super) fn summarise(
 fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
     let (basis, ranks) = (&start.basis, posterior.reference_dfs());
     let free = Vec::from_iter(
-        basis.unpenalised().into_iter().map(|j| basis.origins[j]).chain(start.aliased.clone()),
+        basis.unpenalised().into_iter().map(|j| basis.origins[j]).chain(start.aliased.keys().copied()),
     );
     let smooth = |label: &String, edf: f64, test: Option<[f64; 3]>| {
         let [reference_df, statistic, p] = test.unwrap_or([f64::NAN; 3]);

@@ -9,6 +9,7 @@ use super::{Fitted, Predictor, array};
 use crate::{
     Engine, Inputs, Report, Result,
     model::{Basis, Evaluated, Groups, Layout, Rows, Term},
+    ops::Link,
     table::Table,
 };
 
@@ -70,6 +71,12 @@ impl Predictor {
         let (family, own) = (self.0.family, new.clone());
         prediction.fitted =
             engine.compute(move || Fitted::new(family, &outputs, |values| own.spread(|i| values[i]))).await?;
+
+        let negative =
+            prediction.fitted.eta.iter().filter(|&&eta| family.link() == Link::Inverse && eta <= 0.0).count();
+        prediction.warnings.extend((negative > 0).then(|| {
+            format!("the inverse link gives a mean that is not positive in {negative} of {} rows", new.count)
+        }));
 
         for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
             let (this, own) = (self.clone(), new.clone());

@@ -5,6 +5,7 @@ use faer::{
     Col, ColRef, Mat, Side,
     linalg::solvers::{Llt, Solve},
 };
+use indexmap::IndexMap;
 use ndarray::{Array1, Array2, array};
 
 use super::{
@@ -37,8 +38,8 @@ pub(super) struct Start {
     pub to_model: Mat<f64>,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients.
     pub variances: Vec<f64>,
-    /// The model coefficients that stand for the columns dropped.
-    pub aliased: Vec<usize>,
+    /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
+    pub aliased: IndexMap<usize, Vec<usize>>,
     /// From working coefficients to the design's columns.
     pub map: Resident,
     roots: Resident,
@@ -142,8 +143,10 @@ impl Start {
         let model_gram = parts.map.transpose() * local_gram * &parts.map;
         let mut basis = Basis::new(parts.map.ncols(), &parts.penalties)?;
         let rotated = |basis: &Basis| basis.rotation.transpose() * &model_gram * &basis.rotation;
-        let dropped = aliased(&rotated(&basis), &basis.unpenalised());
-        let aliased = dropped.iter().map(|&column| basis.origins[column]).collect();
+        let (dropped, partners): (Vec<_>, Vec<_>) =
+            aliased(&rotated(&basis), &basis.unpenalised()).into_iter().unzip();
+        let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| basis.origins[column]));
+        let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
         basis.remove(&dropped);
         let (rows, free) = (parts.response.rows.len(), basis.unpenalised().len());
         if rows <= free && (!dropped.is_empty() || !parts.response.family.has_known_scale()) {
@@ -305,9 +308,9 @@ fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {
     })
 }
 
-/// The candidates that are combinations of those before them. Only unpenalised columns can be,
-/// since a penalty pins down the rest.
-fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<usize> {
+/// The candidates that are combinations of those before them, with those. Only unpenalised columns
+/// can be, since a penalty pins down the rest.
+fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<(usize, Vec<usize>)> {
     // The rows of a Cholesky factor of the columns kept.
     let (mut kept, mut dropped) = (Vec::<(usize, Vec<f64>)>::new(), Vec::new());
     for &column in candidates {
@@ -321,7 +324,17 @@ fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<usize> {
             row.push(left.sqrt());
             kept.push((column, row));
         } else {
-            dropped.push(column);
+            for (i, (_, above)) in kept.iter().enumerate().rev() {
+                row[i] /= above[i];
+                (0..i).for_each(|j| row[j] -= row[i] * above[j]);
+            }
+            let takes_part = |(own, share): &(usize, f64)| {
+                share * share * gram[(*own, *own)] > 1e-6 * gram[(column, column)]
+            };
+            dropped.push((
+                column,
+                kept.iter().map(|own| own.0).zip(row).filter(takes_part).map(|own| own.0).collect(),
+            ));
         }
     }
     dropped

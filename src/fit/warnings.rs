@@ -13,13 +13,34 @@ const NEARLY_FULL: f64 = 0.9;
 
 pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &Fit) -> Vec<String> {
     let mut warnings = parts.response.warnings.clone();
-    for &column in &start.aliased {
-        let penalised = parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
-        let what = if penalised { "an unpenalised part of " } else { "" };
+    let is_penalised =
+        |column: usize| parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
+    for (&column, partners) in &start.aliased {
+        let others = partners
+            .iter()
+            .map(|&j| &*parts.names[j])
+            .filter(|&name| name != parts.names[column] && name != "(Intercept)");
+        let others = Vec::from_iter(others.collect::<IndexSet<_>>().into_iter().take(8)).join("`, `");
+        let (what, advice) = match is_penalised(column) {
+            true if !others.is_empty() => (
+                "an unpenalised part of ",
+                format!("; its overlap with `{others}` makes the estimates and tests of each arbitrary"),
+            ),
+            true => ("an unpenalised part of ", String::new()),
+            false => ("", String::new()),
+        };
         warnings.push(format!(
-            "{what}`{}` is collinear with earlier terms, and is fixed at 0",
+            "{what}`{}` is collinear with earlier terms, and is fixed at 0{advice}",
             parts.names[column]
         ));
+    }
+    for (j, label) in start.labels.iter().enumerate().filter(|(_, label)| fit.variances.contains_key(*label))
+    {
+        let is_idle = fit.smooths.iter().any(|own| own.label == *label && own.edf < 1e-7);
+        if is_idle && optimum.rho[j] < start.bounds[j][1] - 15.0 {
+            warnings
+                .push(format!("other terms explain all that `{label}` could, so its variance means nothing"));
+        }
     }
     let free = start.basis.unpenalised().into_iter().map(|j| start.basis.origins[j]);
     let runaway = free.filter(|&j| fit.covariance[[j, j]] > SEPARATED * fit.scale * start.variances[j]);
@@ -28,10 +49,19 @@ pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &
         && !runaway.is_empty()
     {
         let (names, example) = (runaway.join("`, `"), "as by a level with no cases");
-        warnings
-            .push(format!("the response is separated by `{names}`, {example}: no finite estimate exists"));
+        let is_first = runaway.len() > 1 && runaway[0] == "(Intercept)";
+        let advice = if is_first {
+            "; if that is a factor's first level, choose another with --reference"
+        } else {
+            ""
+        };
+        warnings.push(format!(
+            "the response is separated by `{names}`, {example}: no finite estimate exists{advice}"
+        ));
     }
-    for span in parts.smooths.iter().filter(|span| span.precision.is_none()) {
+    for span in
+        parts.smooths.iter().filter(|span| span.precision.is_none() && is_penalised(span.columns.start))
+    {
         let (label, most) = (&span.label, span.columns.len());
         if let Some(smooth) =
             fit.smooths.iter().find(|own| own.label == *label && own.edf > NEARLY_FULL * most as f64)

@@ -23,6 +23,8 @@ pub(super) struct Flattener<'a> {
     pub callers: Vec<&'a str>,
     /// The size of each of the top graph's symbols, unless there are no data.
     pub sizes: HashMap<String, usize>,
+    /// The types of ports, each of which is parsed once.
+    types: HashMap<String, Type>,
 }
 
 /// The names of one graph.
@@ -74,8 +76,9 @@ impl Place<'_> {
 
 /// `given` has the shape of each input, which is empty if there are no data.
 pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
-    let (flat, written, sizes) = Default::default();
-    let mut this = Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new(), sizes };
+    let (flat, written, sizes, types) = Default::default();
+    let mut this =
+        Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new(), sizes, types };
     let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
     for (name, of) in &graph.inputs {
         let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
@@ -293,7 +296,7 @@ impl<'a> Flattener<'a> {
     /// Matches a step's bindings with the ports of its op or graph. A call may ignore outputs.
     #[allow(clippy::type_complexity)]
     fn bind<'p>(
-        &self,
+        &mut self,
         ports: Vec<(&'p str, &str, Access)>,
         step: &Step,
         place: Place,
@@ -323,7 +326,12 @@ impl<'a> Flattener<'a> {
 
         let (mut bound, mut bindings) = (Vec::<(&str, Access, usize)>::new(), Bindings::default());
         for (port, of, access) in ports {
-            let of: Type = of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
+            if !self.types.contains_key(of) {
+                let parsed =
+                    of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
+                self.types.insert(of.into(), parsed);
+            }
+            let of = &self.types[of];
             let (name, id) = match (named.get(port), place.mask) {
                 (Some(name), _) => (*name, place.lookup(name)?),
                 (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),
@@ -338,7 +346,7 @@ impl<'a> Flattener<'a> {
                 return Err(refused(format!("was not given, but port `{port}` needs it")));
             };
             let (dtype, dims) = (self.flat.buffers[id].dtype, self.dims(name, id, place));
-            bindings.unify(&of, dtype, &dims).map_err(|needed| {
+            bindings.unify(of, dtype, &dims).map_err(|needed| {
                 let found =
                     Type { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false, number: false };
                 refused(format!("is {found}, but port `{port}` needs {needed}"))

@@ -59,6 +59,16 @@ impl Model {
         let random_labels = Vec::from_iter(
             randoms.iter().map(|own| Vec::from_iter(own.iter().map(|one| one.term.label.clone()))),
         );
+        let is_residual =
+            |own: &&Random| own.term.cells.len() == rows.rows.len() && own.term.numbers.is_empty();
+        if let Some(own) = randoms.iter().flatten().find(is_residual)
+            && (family.distribution(), weights, own.effect.fixed) == (Distribution::Gaussian, None, None)
+        {
+            return Err(Error::input(
+                &own.term.label,
+                "has one row in each level, so it cannot be told from the residual",
+            ));
+        }
         let grouped = take_grouped(&mut randoms, few);
         let groups = grouped.first().map(|first| {
             let (evaluated, effects): (Vec<_>, _) =
@@ -210,6 +220,7 @@ fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&s
     let mut response =
         Response::select_from(table.origins.clone(), family, table.rows(), is_missing, weights)?;
     response.warnings.extend_from_slice(table.warnings());
+    response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
     response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;
     for offset in &formula.offsets {
         response.add_offset(&offset.to_string(), &offset.numbers(table)?)?;

@@ -66,7 +66,8 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
         let label = term.label_in(cell);
         let columns = place * map.ncols()..(place + 1) * map.ncols();
         built.names.extend(columns.clone().map(|_| label.clone()));
-        built.penalties.extend(roots.iter().zip(&spec.sp).enumerate().map(|(j, (root, &fixed))| {
+        let penalised = roots.iter().zip(&spec.sp).enumerate().filter(|(_, (_, fixed))| **fixed != Some(0.0));
+        built.penalties.extend(penalised.map(|(j, (root, &fixed))| {
             let label = if roots.len() > 1 { format!("{label}{}", j + 1) } else { label.clone() };
             Penalty { label, columns: columns.clone().collect(), root: root.clone(), fixed }
         }));

@@ -204,8 +204,12 @@ impl Term {
     fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
         let (found, variable) = (factor.variable.factor(rows.table, rows.rows)?, &factor.variable);
         let known: HashMap<&str, u32> = factor.levels.iter().map(String::as_str).zip(0..).collect();
-        let renamed =
-            Vec::from_iter(found.levels.iter().map(|level| *known.get(&**level).unwrap_or(&u32::MAX)));
+        // Levels that were numbers still are, even if a word among the new ones has made them all labels.
+        let as_number = |level: &str| {
+            level.parse::<f64>().ok().filter(|_| !factor.text).map(|own| (own + 0.0).to_string())
+        };
+        let code = |level: &str| known.get(level).or_else(|| known.get(&*as_number(level)?)).copied();
+        let renamed = Vec::from_iter(found.levels.iter().map(|level| code(level).unwrap_or(u32::MAX)));
         let codes = Vec::from_iter(found.codes.iter().map(|&code| renamed[code as usize]));
         if let Some(i) = codes.iter().position(|&code| code == u32::MAX && !self.random) {
             let (level, place) = (

@@ -6,6 +6,7 @@ use petgraph::{
     Direction,
     graph::{DiGraph, NodeIndex},
 };
+use smallvec::SmallVec;
 
 use super::{Block, Node, Task, Work, streams};
 use crate::{
@@ -81,33 +82,42 @@ impl Scheduler<'_> {
 /// A task follows the last writer of each buffer that it uses, and a writer also follows the readers
 /// since. An edge that others imply is left out.
 fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
-    let mut dag = DiGraph::new();
     // By buffer, the last writer and the readers since.
-    let mut users = HashMap::<usize, (Option<usize>, Vec<usize>)>::default();
-    let mut ancestors: Vec<FixedBitSet> = Vec::with_capacity(works.len());
-    let mut conflicts = Vec::new();
-    for work in works {
-        let task = dag.add_node(());
-        conflicts.clear();
+    let mut users = HashMap::<usize, (Option<usize>, SmallVec<[usize; 4]>)>::default();
+    let (mut conflicts, mut last_needed) = (Vec::with_capacity(works.len()), vec![0; works.len()]);
+    for (task, work) in works.iter().enumerate() {
+        let mut own = SmallVec::<[usize; 4]>::new();
         work.accesses(nodes, &mut |buffer, access| {
             let (writer, readers) = users.entry(buffer).or_default();
-            conflicts.extend(*writer);
+            own.extend(*writer);
             if access == Access::Read {
-                readers.push(task.index());
+                readers.push(task);
             } else {
-                conflicts.append(readers);
-                *writer = Some(task.index());
+                own.append(readers);
+                *writer = Some(task);
             }
         });
+        own.retain(|earlier| *earlier < task);
+        own.sort_unstable();
+        own.iter().for_each(|&earlier| last_needed[earlier] = task);
+        conflicts.push(own);
+    }
+
+    // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory.
+    let (mut dag, mut ancestors) = (DiGraph::new(), Vec::<FixedBitSet>::with_capacity(works.len()));
+    for conflicts in conflicts {
+        let task = dag.add_node(());
         let mut own = FixedBitSet::with_capacity(task.index());
-        conflicts.sort_unstable();
-        for &earlier in conflicts.iter().rev().filter(|&&earlier| earlier < task.index()) {
+        for &earlier in conflicts.iter().rev() {
             if !own.put(earlier) {
                 own.union_with(&ancestors[earlier]);
                 dag.add_edge(NodeIndex::new(earlier), task, ());
             }
+            if last_needed[earlier] == task.index() {
+                ancestors[earlier] = FixedBitSet::new();
+            }
         }
-        ancestors.push(own);
+        ancestors.push(if last_needed[task.index()] > 0 { own } else { FixedBitSet::new() });
     }
     dag
 }

@@ -113,4 +113,17 @@ async fn whole_numbers_are_taken_for_levels_with_a_warning() {
     let (coded, named) = (with("y ~ s(code, bs='re')").await, with("y ~ s(id, bs='re')").await);
     assert_eq!(coded.reml, named.reml);
     assert!(coded.warnings[0].contains("`code` are taken for levels") && named.warnings.is_empty());
+
+    let new = Table::new().with_labels("code", ["007", "stranger"]).unwrap();
+    let prediction =
+        coded.predictor.as_ref().unwrap().predict(&cpu(), new, &Wanted::default()).await.unwrap();
+    assert_eq!(prediction.new_levels["s(code)"], 1);
+    assert_near("a padded number", prediction.fitted.eta[0], eta(&coded)[7], 1e-12);
+    let alone = people(&[0, 1, 2]).with_numbers("y", [1.0, 5.0, 2.0]).unwrap();
+    assert!(
+        model(&alone, "y ~ s(id, bs='re')", "gaussian", None)
+            .unwrap_err()
+            .to_string()
+            .contains("one row in each")
+    );
 }

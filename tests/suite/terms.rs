@@ -193,6 +193,30 @@ async fn an_inverse_link_starts_even_if_its_first_guess_has_a_negative_mean() {
     assert!(residuals.sum().abs() < 1e-6 && residuals.dot(&x).abs() < 1e-6);
 }
 
+#[tokio::test]
+async fn a_term_that_cannot_mean_what_was_meant_is_pointed_out() {
+    let (engine, table) = (cpu(), cohort());
+    for (formula, want) in [
+        ("sbp ~ age + s(age)", "its overlap with `age` makes"),
+        ("sbp ~ centre + s(centre, bs='re')", "all that `s(centre)` could"),
+        ("sbp ~ I(sex == 'male' | sex == 'Male')", "`sex` is never \"Male\""),
+    ] {
+        let warnings = fitted(&engine, &model(&table, formula, "gaussian", None).unwrap()).await.warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(want), "{formula}: {warnings:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_smooth_with_no_penalty_keeps_its_whole_basis() {
+    let fit = fitted(
+        &cpu(),
+        &model(&cohort(), "sbp ~ s(age, k=5, fx=TRUE) + s(I(bmi**2), k=4, sp=0)", "gaussian", None).unwrap(),
+    )
+    .await;
+    assert_near("edf", fit.edf_total, 8.0, 1e-9);
+    assert!(fit.sp.is_empty() && fit.warnings.is_empty() && fit.smooths[1].label == "s(I(bmi^2))");
+}
+
 #[test]
 fn terms_that_cannot_be_built_are_refused_by_name() {
     let table = cohort();

@@ -40,7 +40,9 @@ impl<'a> GraphBuilder<'a> {
 
     pub fn kernel(&self, scope: Scope, after: &[GraphNode], kernel: &Kernel) -> Result<GraphNode> {
         if kernel.call.is_some() {
-            return self.capture(scope, after, kernel);
+            // A capture is spoilt if another thread synchronises the context, as closing a library does.
+            let capture = || self.capture(scope, after, kernel);
+            return (0..4).fold(capture(), |node, _| node.or_else(|_| capture()));
         }
         let mut node = ptr::null_mut();
         // SAFETY: the handles are this builder's, and the driver copies the arguments.

@@ -69,11 +69,13 @@ impl Predictor {
                 .enumerate()
                 .map(|(a, term)| levels(term, |group| estimates.effect(group, a, grouped.len()))),
         );
-        panels.extend(
-            slopes
-                .chunks(MOST_NAMED)
-                .map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }),
-        );
+        // Slopes have their own units, so only those of about one size share an axis.
+        let size =
+            |(_, [value, se]): &(String, Estimate)| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64;
+        slopes.sort_by_key(|slope| std::cmp::Reverse(size(slope)));
+        let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MOST_NAMED));
+        panels
+            .extend(alike.map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }));
         let subtitle = format!("Effects on the {} scale, with 95% intervals", self.0.family.link());
         write_whole(path, |file| {
             file.write_all(svg::page(&self.0.design.formula, &subtitle, &panels).as_bytes())
@@ -114,10 +116,9 @@ impl Predictor {
             });
             Ok((name, (0..POINTS).map(point).collect()))
         };
-        let curves = (if covariates.len() > 1 { &[0.1, 0.5, 0.9][..] } else { &[0.5] })
-            .iter()
-            .map(curve)
-            .collect::<Result<_>>()?;
+        let mut shares = if covariates.len() > 1 { vec![0.1, 0.5, 0.9] } else { vec![0.5] };
+        shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
+        let curves = shares.iter().map(curve).collect::<Result<_>>()?;
         let title = self.0.edf.get(&label).map_or(label.clone(), |edf| format!("{label}, edf {edf:.2}"));
         let (axis, ticks) = (covariates[0].variable.to_string(), covariates[0].quantiles.clone());
         Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })

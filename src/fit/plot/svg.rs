@@ -91,8 +91,10 @@ fn curves(axis: &str, x: &[f64], ticks: &[f64], curves: &[(String, Vec<Estimate>
 }
 
 fn dots(dots: &[(String, Estimate)], parts: &mut Vec<String>) {
-    let across =
-        Scale::new(dots.iter().flat_map(|dot| interval(&dot.1)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
+    // A separated level would squash the others, so its interval runs off the edges.
+    let least = dots.iter().map(|dot| dot.1[1]).filter(|&se| se > 0.0).fold(f64::INFINITY, f64::min);
+    let shown = dots.iter().filter(|dot| dot.1[1] < 500.0 * least);
+    let across = Scale::new(shown.flat_map(|dot| interval(&dot.1)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
     parts.push(line([across.at(0.0), FRAME[0]], [across.at(0.0), FRAME[1]], "#999", 1.0));
     bottom_axis(&across, "coefficient", parts);
     for (i, (name, own)) in dots.iter().enumerate() {
@@ -139,7 +141,9 @@ impl Scale {
     }
 
     fn at(&self, value: f64) -> f64 {
-        self.to[0] + (self.to[1] - self.to[0]) * (value - self.from[0]) / (self.from[1] - self.from[0])
+        self.to[0]
+            + (self.to[1] - self.to[0])
+                * ((value - self.from[0]) / (self.from[1] - self.from[0])).clamp(0.0, 1.0)
     }
 
     /// Round values, at least 40 pixels apart, with their labels.
@@ -179,6 +183,12 @@ fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(is_barred, " ")
 }
 
+/// The end stays, since that is often where long names differ.
 fn shortened(text: &str, most: usize) -> String {
-    if text.chars().count() > most { format!("{text:.0$}…", most - 1) } else { text.into() }
+    match text.chars().count() {
+        count if count > most => {
+            format!("{text:.0$}…{1}", most / 2 - 1, String::from_iter(text.chars().skip(count - most / 2)))
+        }
+        _ => text.into(),
+    }
 }

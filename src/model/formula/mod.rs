@@ -32,22 +32,20 @@ pub struct Formula {
 impl Formula {
     /// The columns that it uses, starting with the response.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        let response = [&self.response].into_iter().chain(&self.failures);
-        response.chain(self.predictors()).flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
+        self.variables().flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
     }
 
     /// Makes `level` the one that a factor's others are compared with, in place of the first.
     pub fn with_reference(mut self, column: &str, level: &str) -> Self {
-        self.references.insert(column.into(), level.into());
+        let inside = column.split_once("factor(").and_then(|(_, rest)| rest.strip_suffix(')'));
+        self.references.insert(inside.unwrap_or(column).into(), level.into());
         self
     }
 
-    fn predictors(&self) -> impl Iterator<Item = &Variable> {
-        self.parametric
-            .iter()
-            .flatten()
-            .chain(self.smooths.iter().flat_map(Smooth::variables))
-            .chain(&self.offsets)
+    pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let response = [&self.response].into_iter().chain(&self.failures);
+        let terms = self.parametric.iter().flatten().chain(self.smooths.iter().flat_map(Smooth::variables));
+        response.chain(terms).chain(&self.offsets)
     }
 }
 
@@ -102,9 +100,8 @@ impl Formula {
             let (smooth, is_offset) =
                 (Smooth::new(atom)?, matches!(&atom.kind, Kind::Call(name, _) if name == "offset"));
             if (smooth.is_some() || is_offset) && atoms.len() > 1 {
-                return Err(atom.error(format!(
-                    "`{atom}` cannot be part of an interaction, but a smooth may have `by=`"
-                )));
+                let hint = if is_offset { "" } else { ", but may have `by=`" };
+                return Err(atom.error(format!("`{atom}` cannot be part of an interaction{hint}")));
             }
             match (smooth, &atom.parts()[..]) {
                 (Some(smooth), _) => {
@@ -151,6 +148,9 @@ impl<'a> Algebra<'a> {
             Kind::Number(value @ (0.0 | 1.0)) => {
                 self.intercept = (*value == 1.0) != removing;
                 Ok(IndexSet::new())
+            }
+            Kind::Call(name, _) if name == "offset" && removing => {
+                Err(expr.error("an offset cannot be subtracted: put the minus sign inside offset()"))
             }
             Kind::Brackets(inner) | Kind::Unary("+", inner) => self.expand(inner, removing),
             Kind::Unary("-", inner) => self.expand(inner, !removing).map(|_| IndexSet::new()),
@@ -253,9 +253,10 @@ mod tests {
             ("y ~ s(x, bs=\"cr)", "character 13: this quote is never closed"),
             ("y ~ s(x, bs=\"ad\")", "`ad`"),
             ("y ~ s(x, bs=\"cr\", k=2)", "3 or more"),
-            ("y ~ s(x, fx=TRUE)", "`fx`"),
+            ("y ~ s(x, fx=2)", "`fx`"),
+            ("y ~ x - offset(z)", "cannot be subtracted"),
             ("y ~ s(x, m=1)", "`m`"),
-            ("y ~ s(x, sp=0)", "`sp`"),
+            ("y ~ s(g, bs='re', sp=0)", "`sp`"),
             ("y ~ s(x, z, bs=\"cr\")", "`z`"),
             ("y ~ s(x, z, w)", "over two variables"),
             ("y ~ s(x) + s(x, k=5)", "two different smooths"),

@@ -12,7 +12,7 @@ pub(crate) struct Smooth {
     /// `s()` has one, and a tensor product has one for each variable.
     pub margins: Vec<Margin>,
     pub by: Option<Variable>,
-    /// A fixed smoothing parameter for each margin, or none to estimate it.
+    /// A fixed smoothing parameter for each margin, or none to estimate it. With 0 there is no penalty.
     pub sp: Vec<Option<f64>>,
 }
 
@@ -51,7 +51,7 @@ impl Smooth {
             _ => return Ok(None),
         };
         let (mut variables, mut named) =
-            (Vec::new(), [("bs", None), ("k", None), ("sp", None), ("by", None)]);
+            (Vec::new(), [("bs", None), ("k", None), ("sp", None), ("fx", None), ("by", None)]);
         for (key, value) in arguments {
             match key.as_deref().map(|key| (key, named.iter_mut().find(|known| known.0 == key))) {
                 None if variables.contains(&Variable::new(value)?) => {
@@ -75,21 +75,18 @@ impl Smooth {
         } else {
             variables.into_iter().map(|own| vec![own]).collect()
         };
-        let [bs, k, sp] = [0, 1, 2].map(|i| for_each_margin(named[i], lists.len()));
+        let [bs, k, sp, fx] = [0, 1, 2, 3].map(|i| for_each_margin(named[i], lists.len()));
         let margins = lists
             .into_iter()
             .zip(bs?)
             .zip(k?)
             .map(|((variables, bs), k)| Margin::new(expr, form, variables, bs, k));
-        // As in mgcv, a negative value asks for an estimate.
-        let sp = sp?.into_iter().map(|given| match given.map(|given| (given, number(given))) {
-            Some((given, None | Some(0.0))) => {
-                Err(given.error(format!("`sp` must be a number above 0, but is `{given}`")))
-            }
-            given => Ok(given.and_then(|(_, value)| value).filter(|&value| value > 0.0)),
-        });
-        let by = named[3].1.map(Variable::new).transpose()?;
-        Ok(Some(Self { form, margins: margins.collect::<Result<_>>()?, by, sp: sp.collect::<Result<_>>()? }))
+        let margins: Vec<_> = margins.collect::<Result<_>>()?;
+        let sp: Vec<_> = sp?.into_iter().zip(fx?).map(|(sp, fx)| fixed(sp, fx)).collect::<Result<_>>()?;
+        if margins[0].basis == Basis::Random && sp[0] == Some(0.0) {
+            return Err(expr.error("a random effect needs a penalty, so it cannot have `fx` or an `sp` of 0"));
+        }
+        Ok(Some(Self { form, margins, by: named[4].1.map(Variable::new).transpose()?, sp }))
     }
 
     /// Those that it is a function of, and then any `by`.
@@ -186,6 +183,18 @@ fn for_each_margin<'a>(
             _ => Err(list.error(format!("`{key}` has {} values, but needs {count}", values.len()))),
         },
         _ => Ok(vec![given; count]),
+    }
+}
+
+/// As in mgcv, a negative `sp` asks for an estimate.
+fn fixed(sp: Option<&Expr>, fx: Option<&Expr>) -> Result<Option<f64>> {
+    match (fx.map(|fx| (fx, fx.to_string())), sp.map(|sp| (sp, number(sp)))) {
+        (Some((_, truth)), _) if ["TRUE", "T"].contains(&&*truth) => Ok(Some(0.0)),
+        (Some((fx, truth)), _) if !["FALSE", "F"].contains(&&*truth) => {
+            Err(fx.error("`fx` must be TRUE or FALSE"))
+        }
+        (_, Some((sp, None))) => Err(sp.error(format!("`sp` must be a number, but is `{sp}`"))),
+        (_, sp) => Ok(sp.and_then(|(_, value)| value).filter(|&value| value >= 0.0)),
     }
 }
 

@@ -112,6 +112,8 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
             (Some(Token::Number(value.ok_or_else(problem)?)), number.len())
         } else if in_word(first) {
             (Some(Token::Name(rest[..word(0)].into())), word(0))
+        } else if rest.starts_with("**") {
+            (Some(Token::Symbol("^")), 2)
         } else if let Some(symbol) =
             symbols.filter(|symbol| rest.starts_with(**symbol)).max_by_key(|symbol| symbol.len())
         {

@@ -84,6 +84,23 @@ impl Variable {
         columns
     }
 
+    /// A warning for each label that it tests for, but that its column never holds.
+    pub fn absent_labels(&self, table: &Table) -> Vec<String> {
+        let (mut warnings, mut left) = (Vec::new(), vec![&self.0]);
+        while let Some(expr) = left.pop() {
+            if let Some((own, label, _)) = label_test(expr)
+                && let Some(name) = name_of(own)
+                && table
+                    .labels(name)
+                    .map_or(label.parse::<f64>().is_err(), |mut all| all.all(|own| own != Some(label)))
+            {
+                warnings.push(format!("in `{self}`, `{name}` is never {label:?}"));
+            }
+            left.extend(expr.parts());
+        }
+        warnings
+    }
+
     /// Whether it is a column of labels, a `factor()` or a comparison.
     pub fn is_factor(&self, table: &Table) -> Result<bool> {
         match &self.0.kind {
@@ -118,7 +135,7 @@ impl Variable {
         {
             let (value, place) = (values[row], table.place(self.columns()[0], row));
             let advice = if value.is_finite() {
-                ", too long a number to tell from others: start each with a letter"
+                ", too long a number to tell from others: read it with --text"
             } else {
                 ""
             };
@@ -170,7 +187,9 @@ fn check(expr: &Expr) -> Result<()> {
     }
     let problem = match &expr.kind {
         Kind::Name(name) if name == "." => "`.` is not supported: name each column".into(),
-        Kind::Text(text) => format!("found \"{text}\", but a column with an odd name goes in backticks"),
+        Kind::Text(text) => format!(
+            "\"{text}\" can only be tested for, with == or !=; a column with an odd name goes in backticks"
+        ),
         Kind::Call(name, _) if name == "relevel" => {
             "`relevel()` is not supported: use --reference COLUMN=LEVEL".into()
         }

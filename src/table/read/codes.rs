@@ -17,6 +17,14 @@ impl Table {
         let mut columns: Vec<_> = self.columns.iter_mut().collect();
         let tidy = |(name, column): &mut (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));
+            if let Column::Labels(labels) = column
+                && labels
+                    .levels
+                    .iter()
+                    .all(|label| label.eq_ignore_ascii_case("true") || label.eq_ignore_ascii_case("false"))
+            {
+                labels.rename(|label| Some(label.to_uppercase()));
+            }
             let (code, count) = pile(column)?;
             let rows = if count == 1 { "row" } else { "rows" };
             Some(format!(
@@ -47,7 +55,7 @@ fn mark_missing(column: &mut Column, codes: &[&str]) {
         Column::Numbers(values) => {
             for code in codes.iter().filter_map(|code| code.parse::<f64>().ok()) {
                 // Parquet may hold the code in single precision.
-                let spellings = [code, f64::from(code as f32)];
+                let spellings = [code, super::parquet::widened(code as f32)];
                 values
                     .iter_mut()
                     .filter(|value| spellings.contains(value))

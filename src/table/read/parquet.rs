@@ -156,7 +156,7 @@ impl Leaf<'_> {
                 self.cells::<stored::Int32Type>(|&it| Ok(meaning.whole(it.into(), (it as u32).into())))
             }
             Type::INT64 => self.cells::<stored::Int64Type>(|&it| Ok(meaning.whole(it, it as u64))),
-            Type::FLOAT => self.cells::<stored::FloatType>(|&it| Ok(Real(it.into()))),
+            Type::FLOAT => self.cells::<stored::FloatType>(|&it| Ok(Real(widened(it)))),
             Type::DOUBLE => self.cells::<stored::DoubleType>(|&it| Ok(Real(it))),
             Type::BYTE_ARRAY => self.cells::<stored::ByteArrayType>(|it| self.bytes(it, meaning)),
             _ => self.cells::<stored::FixedLenByteArrayType>(|it| self.bytes(it, meaning)),
@@ -227,5 +227,30 @@ impl Cell<'_> {
             }
             (_, column) => column.push_missing(),
         }
+    }
+}
+
+/// The decimal of up to seven digits that rounds to this, if there is one, so that 0.2 stays 0.2 as it would in text.
+pub(super) fn widened(single: f32) -> f64 {
+    let (exact, places) = (f64::from(single), 5 - single.abs().log10().floor().clamp(-99.0, 99.0) as i32);
+    // Powers of ten are exact up to the 22nd.
+    let scales = [places, places + 1]
+        .into_iter()
+        .filter(|places| (0..=22).contains(places))
+        .map(|places| 10f64.powi(places));
+    scales
+        .map(|scale| (exact * scale).round() / scale)
+        .find(|&decimal| decimal as f32 == single)
+        .unwrap_or(exact)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_single_is_the_decimal_that_it_was_typed_as() {
+        for decimal in [0.0, 0.2, -9.3, 1e-7, 27.45, 99999.9, 1234.567, 3e9, f64::INFINITY] {
+            assert_eq!(super::widened(decimal as f32), decimal);
+        }
+        assert_eq!(super::widened(1.0 / 3.0), f64::from(1.0f32 / 3.0));
     }
 }
