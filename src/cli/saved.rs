@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use fitgraph::{
     fit::{Predictor, Wanted},
-    table::{Table, write_csv},
+    table::write_csv,
 };
 use serde_json::json;
 
@@ -54,13 +54,12 @@ pub struct Plot {
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
     let Predict { model, data, out, .. } = args;
-    let (engine, mut options) = (args.compute.builder()?.build()?, args.reading.options());
+    let (engine, options) = (args.compute.builder()?.build()?, args.reading.options());
     check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
     let bar = progress::start();
     let read = move || {
         let predictor = Predictor::load(&model)?;
-        options.text.extend(predictor.text_columns().map(String::from));
-        let table = Table::read(&data, predictor.columns(), &options)?;
+        let table = predictor.read(&data, &options)?;
         Ok((predictor, Arc::new(table)))
     };
     let (predictor, table) = engine.compute_as("read the data", read).await?;

@@ -55,12 +55,16 @@ impl Predictor {
         self.variables().flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
     }
 
-    /// Those that held labels in the fit, and so should be read as text even if they look like numbers.
-    pub fn text_columns(&self) -> impl Iterator<Item = &str> {
-        self.terms()
-            .flat_map(|term| &term.factors)
-            .filter(|factor| factor.text)
-            .filter_map(|factor| factor.variable.column())
+    /// Reads those columns as the fit did: with its codes for missing values and cases, and its labels as text.
+    #[cfg(feature = "files")]
+    pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
+        let (mut options, labelled) =
+            (options.clone(), self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text));
+        options.text.extend(labelled.filter_map(|factor| factor.variable.column()).map(String::from));
+        for column in self.columns() {
+            self.0.design.codes.get(column).into_iter().for_each(|codes| options.add_codes(column, codes));
+        }
+        crate::table::Table::read(path, self.columns(), &options)
     }
 
     /// Writes a model file. One that is there already is replaced only by a whole one.

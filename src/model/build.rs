@@ -133,8 +133,13 @@ impl Model {
             layout.columns.iter().skip(1).filter(|_| formula.intercept).copied().unzip();
         let centres = centred.into_iter().zip(centre(&mut layout.dense, &columns)).collect();
         let ((design, map), grouped) = (layout.finish()?, grouped.into_iter().map(|own| own.term).collect());
-        let recipe =
-            Recipe { formula: formula.to_string(), terms, grouped, offsets: formula.offsets.clone() };
+        let recipe = Recipe {
+            formula: formula.to_string(),
+            terms,
+            grouped,
+            offsets: formula.offsets.clone(),
+            codes: table.codes.clone(),
+        };
         Ok(Self(Arc::new(Parts {
             recipe: Some(recipe),
             rows: given_rows,

@@ -19,7 +19,7 @@ pub(crate) use basis::Basis;
 use faer::Mat;
 pub use formula::Formula;
 pub(crate) use formula::Variable;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 pub(crate) use layout::Layout;
 pub use matrices::Matrices;
 pub(crate) use random::Groups;
@@ -28,7 +28,7 @@ pub(crate) use response::Response;
 use serde::{Deserialize, Serialize};
 pub(crate) use term::{Evaluated, Rows, Term};
 
-use crate::design::Design;
+use crate::{design::Design, table::Codes};
 
 /// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
 const MOST_COLUMNS: usize = 5000;
@@ -71,6 +71,7 @@ pub(crate) struct Recipe {
     /// The terms of the [`Groups`], which all have the same cells.
     pub grouped: Vec<Term>,
     pub offsets: Vec<Variable>,
+    pub codes: IndexMap<String, Codes>,
 }
 
 /// The coefficients of one smooth.

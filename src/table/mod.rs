@@ -24,9 +24,18 @@ use crate::{Error, Result, error::nearest};
 pub struct Table {
     pub(crate) columns: IndexMap<String, Column>,
     pub(crate) origins: Origins,
+    /// By column, those that it was read with, if there were any.
+    pub(crate) codes: IndexMap<String, Codes>,
     warnings: Vec<String>,
     #[cfg(feature = "files")]
     ids: Ids,
+}
+
+/// What the values of a column were said to mean.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Codes {
+    pub missing: Vec<String>,
+    pub case: Option<String>,
 }
 
 impl Table {

@@ -55,6 +55,22 @@ fn the_training_rows_give_the_fitted_values_again() {
     }
 }
 
+#[test]
+fn the_codes_of_a_fit_apply_to_new_rows() {
+    let folder = Folder(tempfile::tempdir().unwrap());
+    let data = folder.write("data.csv", "y,sex\n1,1\n3,1\n10,2\n12,2\n50,9\n");
+    let codes = ["--case", "sex=2", "--na", "9", "--save", &folder.path("model.json")];
+    assert_eq!(fitgraph(&[&["fit", &data, "--formula", "y ~ sex"], &codes[..]].concat()).0, 0);
+    let means = |text: &str, more: &[&str]| {
+        assert_eq!(folder.predict(&folder.write("new.csv", text), more).0, 0);
+        let mean = |line: &str| line.split(',').nth(1).unwrap().parse().map_or(-1.0, f64::round);
+        Vec::from_iter(folder.read("out.csv").lines().skip(1).map(mean))
+    };
+    assert_eq!(means("sex\n1\n9\n2\n", &[]), [2.0, -1.0, 11.0]);
+    assert_eq!(means("sex\n1\n0\n", &["--case", "sex=1"]), [11.0, 2.0]);
+    assert_eq!(folder.predict(&folder.write("new.csv", "sex\n1\n0\n"), &[]).0, 2);
+}
+
 const TRICKY: &str =
     "<b>&\u{1},y,code\n1,1.5,01\n2,2.1,=a\n3,2.9,01\n4,4.4,=a\n5,5.0,1\n6,7.2,1\n7,7.1,x\n8,8.0,x\n9,9.5,z\n";
 

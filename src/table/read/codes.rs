@@ -14,6 +14,8 @@ const SUSPECTS: [f64; 7] = [-9.0, -99.0, -999.0, -9999.0, 99.0, 999.0, 9999.0];
 
 impl Table {
     pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
+        let own = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
+        self.codes = own.collect();
         let mut columns: Vec<_> = self.columns.iter_mut().collect();
         let tidy = |(name, column): &mut (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));

@@ -56,7 +56,7 @@ impl Table {
         let ids = Ids(std::mem::take(&mut loaded[0].ids));
         let columns = loaded.iter_mut().flat_map(|file| file.columns.drain(..)).collect();
         let origins = Origins(loaded.into_iter().map(|file| file.origin).collect());
-        let mut table = Self { columns, origins, warnings, ids };
+        let mut table = Self { columns, origins, codes: Default::default(), warnings, ids };
         table.columns.sort_by_cached_key(|name, _| wanted.get_index_of(name.as_str()));
         table.apply_codes(options).map(|()| table)
     }

@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, str::FromStr};
 
+use crate::table::Codes;
+
 /// How [`Table::read`](crate::table::Table::read) reads. The default takes one file as it comes.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -49,6 +51,20 @@ pub enum Decimal {
 }
 
 impl Options {
+    pub(super) fn codes_of(&self, column: &str) -> Option<Codes> {
+        let missing = Vec::from_iter(self.missing_in(column).into_iter().map(String::from));
+        let case = self.cases.iter().find(|case| case.column == column).map(|case| case.value.clone());
+        (case.is_some() || !missing.is_empty()).then_some(Codes { missing, case })
+    }
+
+    /// A case that is given already stands.
+    pub(crate) fn add_codes(&mut self, column: &str, codes: &Codes) {
+        self.missing.push(Missing { column: Some(column.into()), codes: codes.missing.clone() });
+        if self.cases.iter().all(|case| case.column != column) {
+            self.cases.extend(codes.case.clone().map(|value| Case { column: column.into(), value }));
+        }
+    }
+
     pub(super) fn missing_in(&self, column: &str) -> Vec<&str> {
         let apply = self.missing.iter().filter(|codes| codes.column.as_ref().is_none_or(|own| own == column));
         apply.flat_map(|missing| &missing.codes).map(String::as_str).collect()
