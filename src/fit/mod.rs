@@ -4,6 +4,7 @@
 //! `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
 //! With a random effect of many levels, the `mixed-` graphs take their places.
 
+mod aliasing;
 mod basis;
 mod criterion;
 mod estimates;

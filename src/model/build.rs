@@ -1,21 +1,17 @@
 //! Builds a model from a formula and a table, with mgcv's order for the coefficients.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::{
-    Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Response, Rows, Term, centre,
+    Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Rows, Term, centre, outcome,
     parametric,
     random::{self, FEW_LEVELS, Random},
     smooth,
 };
-use crate::{
-    Error, Family, Result,
-    ops::Distribution,
-    table::{Column, Factor, Table},
-};
+use crate::{Error, Family, Result, ops::Distribution, table::Table};
 
 impl Model {
     /// Evaluates a formula on a table. `weights` names a column of prior weights.
@@ -37,7 +33,7 @@ impl Model {
         family: Family,
         weights: Option<&str>,
     ) -> Result<Self> {
-        let mut response = response(table, formula, family, weights)?;
+        let mut response = outcome::response(table, formula, family, weights)?;
         let is_factor = |column: &str| {
             let mut variables = formula.parametric.iter().flatten();
             variables.any(|variable| {
@@ -186,69 +182,4 @@ fn check_names(names: &[String], parametric: usize) -> Result<()> {
         Some(name) => Err(Error::input(name, "would name two coefficients: rename a column or a level")),
         None => Ok(()),
     }
-}
-
-fn response(table: &Table, formula: &Formula, family: Family, weights: Option<&str>) -> Result<Response> {
-    let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
-    let empty = |column: &Column| table.rows() > 0 && (0..table.rows()).all(|row| column.is_missing(row));
-    if let Some((name, _)) = formula.columns().zip(&columns).find(|(_, column)| empty(column)) {
-        return Err(Error::input(name, "is missing in every row"));
-    }
-    let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
-    let mut weights =
-        weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
-    let (variable, name, is_binomial) =
-        (&formula.response, formula.response.to_string(), family.distribution() == Distribution::Binomial);
-    let (mut proportions, copies) = (None, weights.clone().filter(|_| formula.failures.is_some()));
-    if let Some(failures) = &formula.failures {
-        if !is_binomial {
-            return Err(Error::input("cbind()", "needs the binomial family"));
-        }
-        let counts = [variable.numbers(table)?, failures.numbers(table)?];
-        for (own, counts) in [variable, failures].into_iter().zip(&counts) {
-            if let Some(row) = (0..table.rows())
-                .find(|&row| !is_missing(row) && !(0.0..f64::INFINITY).contains(&counts[row]))
-            {
-                let place = table.place(own.columns()[0], row);
-                return Err(Error::input(
-                    own.to_string(),
-                    format!("is {} in {place}, but must be a count", counts[row]),
-                ));
-            }
-        }
-        let trials = |row: usize| counts[0][row] + counts[1][row];
-        proportions = Some(Vec::from_iter((0..table.rows()).map(|row| counts[0][row] / trials(row))));
-        let (name, priors) = weights.unwrap_or(("cbind()", vec![1.0; table.rows()].into()));
-        weights = Some((name, priors.iter().enumerate().map(|(row, prior)| prior * trials(row)).collect()));
-    }
-    let weights = weights.as_ref().map(|(name, values)| (*name, &**values));
-    let mut response =
-        Response::select_from(table.origins.clone(), family, table.rows(), is_missing, weights)?;
-    response.warnings.extend_from_slice(table.warnings());
-    response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
-    response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;
-    for offset in &formula.offsets {
-        response.add_offset(&offset.to_string(), &offset.numbers(table)?)?;
-    }
-
-    let y = if let Some(proportions) = proportions {
-        response.gather(&name, &proportions)?
-    } else if is_binomial && variable.is_factor(table).unwrap_or(false) {
-        let Factor { levels, codes } = variable.factor(table, &response.rows)?;
-        let [failure, success] = &levels[..] else {
-            let some = levels.iter().take(5).cloned().collect::<Vec<_>>().join("`, `");
-            let problem = format!("has {} labels (`{some}`), but a binomial response needs 2", levels.len());
-            return Err(Error::input(name, problem));
-        };
-        if !["true", "t", "yes", "y"].contains(&success.to_lowercase().as_str()) {
-            response.warnings.push(format!(
-                "in `{name}`, `{success}` is counted as 1 and `{failure}` as 0; `--case {}=LABEL` chooses",
-                variable.columns()[0]
-            ));
-        }
-        codes.into_iter().map(f64::from).collect()
-    } else {
-        response.gather(&name, &variable.numbers(table)?)?
-    };
-    response.set(&name, y).map(|()| response)
 }

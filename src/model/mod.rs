@@ -7,6 +7,7 @@ mod folder;
 mod formula;
 mod layout;
 mod matrices;
+mod outcome;
 mod parametric;
 mod random;
 mod response;
