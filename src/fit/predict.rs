@@ -145,8 +145,9 @@ impl Predictor {
             .grouped
             .first()
             .map(|term| Groups::new(&Vec::from_iter(&grouped), term.cells.len() + 1, vec![]));
-        let rows =
-            groups.as_ref().map_or(rows.clone(), |groups| groups.order.iter().map(|&i| rows[i]).collect());
+        if let Some(groups) = &groups {
+            rows = groups.order.iter().map(|&i| rows[i]).collect();
+        }
         let (terms, used) = (at(&design.terms, &rows)?, Rows { table, rows: &rows });
         let offsets = design
             .offsets

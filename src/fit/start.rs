@@ -70,9 +70,12 @@ pub(super) async fn find(runner: &mut Runner, model: &Model, options: &Options) 
     let program = runner.prepare(&graph, rows.clone().with("beta", zeros.clone()), 1).await?;
     let mut passes = vec![runner.run(&program, Inputs::new()).await?];
     // The first guess may give a row a negative mean, and a fit to a constant will not.
-    let mean = parts.response.y.iter().sum::<f64>() / parts.rows.len() as f64;
+    let mean = parts.response.y.iter().sum::<f64>() / parts.response.rows.len() as f64;
     if family.link() == Link::Inverse {
-        let flat = rows.clone().with("beta", zeros).with("y", Array2::from_elem((1, parts.rows.len()), mean));
+        let flat = rows
+            .clone()
+            .with("beta", zeros)
+            .with("y", Array2::from_elem((1, parts.response.rows.len()), mean));
         let program = runner.prepare(&graph, flat, 1).await?;
         passes.push(runner.run(&program, Inputs::new()).await?);
     }

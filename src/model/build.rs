@@ -78,8 +78,8 @@ impl Model {
             );
             return Err(Error::input(&own.term.label, problem));
         }
-        let (given_rows, order) = (response.rows.clone(), groups.as_ref().map(|groups| &groups.order[..]));
-        order.into_iter().for_each(|order| response.reorder(order));
+        let order = groups.as_ref().map(|groups| &groups.order[..]);
+        let unsorted_rows = order.map(|order| response.reorder(order));
 
         let rows = Rows { table, rows: &response.rows };
         let intercept =
@@ -138,7 +138,7 @@ impl Model {
         };
         Ok(Self(Arc::new(Parts {
             recipe: Some(recipe),
-            rows: given_rows,
+            unsorted_rows,
             response,
             design: Arc::new(design),
             map,

@@ -76,7 +76,7 @@ impl Model {
         let means = centre(&mut x, &centred);
         Ok(Self(Arc::new(Parts {
             recipe: None,
-            rows: response.rows.clone(),
+            unsorted_rows: None,
             groups: None,
             labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),

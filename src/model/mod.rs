@@ -43,8 +43,8 @@ pub struct Model(pub(crate) Arc<Parts>);
 #[derive(Debug)]
 pub(crate) struct Parts {
     pub recipe: Option<Recipe>,
-    /// The rows used, in the order of the data.
-    pub rows: Vec<usize>,
+    /// The rows used, in the order of the data, if `groups` gave the response another.
+    pub unsorted_rows: Option<Vec<usize>>,
     pub response: Response,
     pub design: Arc<Design>,
     /// From the coefficients to the design's local columns.
@@ -120,7 +120,7 @@ impl Model {
 
     /// The index in the data, from 0, of each row that is used.
     pub fn rows(&self) -> &[usize] {
-        &self.0.rows
+        self.0.unsorted_rows.as_ref().unwrap_or(&self.0.response.rows)
     }
 }
 

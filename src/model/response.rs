@@ -137,15 +137,16 @@ impl Response {
         Ok(())
     }
 
-    /// Row i becomes what row `order[i]` was.
-    pub(super) fn reorder(&mut self, order: &[usize]) {
-        self.rows = order.iter().map(|&row| self.rows[row]).collect();
+    /// Row i becomes what row `order[i]` was. Returns the rows in their old order.
+    pub(super) fn reorder(&mut self, order: &[usize]) -> Vec<usize> {
         for column in [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()]
             .into_iter()
             .flatten()
         {
             *column = order.iter().map(|&row| column[row]).collect();
         }
+        let rows = order.iter().map(|&row| self.rows[row]).collect();
+        std::mem::replace(&mut self.rows, rows)
     }
 
     /// A row's response, prior weight and offset.
