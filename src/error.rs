@@ -60,6 +60,14 @@ pub enum Error {
         /// The size of the plan's arena.
         bytes: usize,
     },
+    /// Another process of the same job failed.
+    #[error("rank {rank} failed: {cause}")]
+    Rank {
+        /// The first that did.
+        rank: usize,
+        /// Its error.
+        cause: String,
+    },
     /// An op panicked, or a thread could not be started.
     #[error("internal error: {0}")]
     Internal(String),

@@ -20,6 +20,7 @@ pub mod model;
 mod npy;
 pub mod ops;
 pub mod plan;
+pub mod ranks;
 pub mod table;
 pub mod trace;
 mod value;

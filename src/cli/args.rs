@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
-use fitgraph::{Engine, Error, GpuMode, Result, engine::Builder};
+use fitgraph::{Engine, GpuMode, engine::Builder};
 
 use crate::recording::Recording;
 
@@ -103,9 +103,17 @@ pub struct Compute {
     #[arg(long, value_name = "MODE", env = "FITGRAPH_GPU", default_value = "auto")]
     pub gpu: GpuMode,
 
-    /// The CUDA device to use [default: 0, or all for `devices`].
+    /// The CUDA devices to split the work among, such as 0,1 [default: 0, or all for `devices`].
     #[arg(long, value_name = "N", value_delimiter = ',')]
     pub devices: Vec<usize>,
+
+    /// Give the devices rows in these proportions [default: by their speed and memory].
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', requires = "devices")]
+    shares: Vec<f64>,
+
+    /// The most memory to use on each device, such as 8GB. Rows that do not fit are streamed.
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<usize>,
 
     /// The number of CPU threads [default: one for each core].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
@@ -128,14 +136,16 @@ impl Compute {
         if self.cache.is_some() { builder.cache(self.cache.clone()) } else { builder }
     }
 
-    pub fn builder(&self) -> Result<Builder> {
-        match self.devices[..] {
-            [] => Ok(self.settings()),
-            [device] => Ok(self.settings().device(device)),
-            _ => Err(Error::Input {
-                name: "--devices".into(),
-                problem: "takes one device: a run uses one GPU".into(),
-            }),
+    pub fn builder(&self) -> Builder {
+        let builder = self.memory_limit.into_iter().fold(self.settings(), Builder::memory_limit);
+        if self.devices.is_empty() {
+            builder
+        } else {
+            builder.devices(&self.devices[..]).shares(&self.shares[..])
         }
     }
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    parse_size::parse_size(text).map(|bytes| bytes as usize).map_err(|_| "write a size such as 500MB or 8GiB")
 }

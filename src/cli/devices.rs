@@ -10,7 +10,7 @@ pub async fn run(args: args::Devices) -> Result<(), Failure> {
     let mut devices = vec![settings().build()?.cpu_device().await?];
     let ordinals = (0..).map_while(|i| if listed.is_empty() { Some(i) } else { listed.get(i).copied() });
     for ordinal in ordinals.take_while(|_| compute.gpu != GpuMode::Off) {
-        match settings().device(ordinal).build()?.gpu_device().await {
+        match settings().devices([ordinal]).build()?.gpu_device().await {
             Ok(device) => devices.push(device),
             Err(Error::Gpu(GpuError::NoDevice { .. })) if listed.is_empty() && ordinal > 0 => break,
             Err(Error::Gpu(error)) if compute.gpu == GpuMode::Auto => {

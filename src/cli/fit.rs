@@ -101,7 +101,7 @@ fn smoothing(text: &str) -> Result<(String, f64), &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let (family, engine) = (args.family()?, args.compute.builder()?.build()?);
+    let (family, engine) = (args.family()?, args.compute.builder().build()?);
     let (as_json, fitted, save, inputs) = (args.json, args.fitted.clone(), args.save.clone(), args.inputs());
     // A refit may replace the model that it starts from.
     fitted.iter().try_for_each(|path| check_output("--fitted", path, inputs.iter().chain(&args.start)))?;

@@ -68,7 +68,7 @@ fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
             inputs = inputs.with(name, &Resident::new(Value::read_npy(&job.inputs.join(file), dtype)?));
         }
     }
-    Ok((job.compute.builder()?.library(library).build()?, graph, inputs))
+    Ok((job.compute.builder().library(library).build()?, graph, inputs))
 }
 
 fn read_graph(path: &Path) -> Result<Graph> {

@@ -57,7 +57,7 @@ pub fn traced(compute: Compute, command: impl Future<Output = Result<(), Failure
     let Some(path) = &compute.recording.trace else { return block_on(command) };
     check_output(path)?;
     // An engine of its own, since the command's may be busy with work that was cancelled.
-    let engine = compute.settings().device(compute.devices.first().copied().unwrap_or(0)).build()?;
+    let engine = compute.settings().devices([compute.devices.first().copied().unwrap_or(0)]).build()?;
     let (mut signal, mut command) = (interruption()?, Box::pin(command));
     let ending = block_on(poll_fn(move |task| match std::pin::Pin::new(&mut signal).poll(task) {
         Poll::Ready(signal) => Poll::Ready(Err(signal.unwrap_or(SIGINT))),

@@ -54,7 +54,7 @@ pub struct Plot {
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
     let Predict { model, data, out, .. } = args;
-    let (engine, options) = (args.compute.builder()?.build()?, args.reading.options());
+    let (engine, options) = (args.compute.builder().build()?, args.reading.options());
     check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
     let bar = progress::start();
     let read = move || {

@@ -6,6 +6,7 @@
 
 mod margin;
 mod packed;
+mod rows;
 mod spline;
 pub(crate) mod tile;
 

@@ -1,6 +1,6 @@
 //! A design's sizes, and where its parts lie in one device allocation. `design.cuh` reads that form.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
@@ -93,8 +93,9 @@ impl Structure {
 }
 
 impl Margin {
-    fn parts(&self) -> [&[u8]; 3] {
-        [cast_slice(&self.index), cast_slice(&self.values), cast_slice(&self.pieces)]
+    fn parts(&self, rows: &Range<usize>) -> [&[u8]; 3] {
+        let (index, values) = self.of_rows(rows);
+        [cast_slice(index), cast_slice(values), cast_slice(&self.pieces)]
     }
 }
 
@@ -106,8 +107,13 @@ impl Design {
     }
 
     pub(crate) fn structure(&self) -> Structure {
+        self.structure_of(self.rows())
+    }
+
+    /// That of any run of so many of its rows.
+    pub(crate) fn structure_of(&self, rows: usize) -> Structure {
         let margins = self.margins();
-        let mut end = size_of_val(self.dense()) + margins.len() * size_of::<Entry>();
+        let mut end = 8 * rows * self.dense.ncols() + margins.len() * size_of::<Entry>();
         let mut reserve = |part: &[u8]| {
             let start = end.next_multiple_of(256);
             end = start + part.len();
@@ -115,7 +121,7 @@ impl Design {
         };
         let table = margins.iter().map(|&(b, m)| {
             let block = &self.blocks[b];
-            let [index, values, pieces] = block.margins[m].parts().map(&mut reserve);
+            let [index, values, pieces] = block.margins[m].parts(&(0..rows)).map(&mut reserve);
             Entry {
                 first: block.first as u64,
                 width: block.width as u64,
@@ -131,7 +137,7 @@ impl Design {
         let heights =
             self.blocks.iter().map(|block| block.margins.iter().map(Margin::height).product::<usize>());
         Structure {
-            rows: self.rows(),
+            rows,
             columns: self.columns(),
             dense: self.dense.ncols(),
             blocks: self.blocks.len(),
@@ -142,14 +148,14 @@ impl Design {
         }
     }
 
-    /// Each part with its byte offset.
-    pub(crate) fn parts(&self) -> Vec<(usize, Cow<'_, [u8]>)> {
-        let table = self.structure().table;
-        let dense: &[u8] = cast_slice(self.dense());
+    /// Each part of some rows, with its byte offset in a design of only those.
+    pub(crate) fn parts(&self, rows: &Range<usize>) -> Vec<(usize, Cow<'_, [u8]>)> {
+        let (table, width) = (self.structure_of(rows.len()).table, self.dense.ncols());
+        let dense: &[u8] = cast_slice(&self.dense()[rows.start * width..rows.end * width]);
         let mut parts = vec![(0, dense.into()), (dense.len(), cast_slice::<_, u8>(&table).to_vec().into())];
         for (entry, (b, m)) in table.iter().zip(self.margins()) {
             let offsets = [entry.index, entry.values, entry.pieces].map(|offset| offset as usize);
-            parts.extend(offsets.into_iter().zip(self.blocks[b].margins[m].parts().map(Cow::from)));
+            parts.extend(offsets.into_iter().zip(self.blocks[b].margins[m].parts(rows).map(Cow::from)));
         }
         parts
     }

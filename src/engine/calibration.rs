@@ -33,12 +33,12 @@ pub struct Device {
 
 impl Device {
     pub(super) fn is(&self, gpu: &Gpu) -> bool {
-        (&self.name, self.driver, self.spec) == (&gpu.name(), Some(gpu.driver), Some(gpu.spec))
+        (&self.name, self.driver, self.spec) == (&gpu.card(), Some(gpu.driver), Some(gpu.spec))
     }
 }
 
 fn key(gpu: &Gpu) -> String {
-    format!("rates of {} with driver {} as {:?}", gpu.name(), gpu.driver, gpu.spec)
+    format!("rates of {} with driver {} as {:?}", gpu.card(), gpu.driver, gpu.spec)
 }
 
 impl Engine {
@@ -70,7 +70,7 @@ impl Engine {
             let (memory_bytes, driver, spec) = (Some(gpu.memory_bytes), Some(gpu.driver), Some(gpu.spec));
             self.store(
                 vec![key(&gpu), self.last_key()],
-                Device { name: gpu.name(), memory_bytes, driver, spec, rates },
+                Device { name: gpu.card(), memory_bytes, driver, spec, rates },
             )
             .await
         };
@@ -95,7 +95,7 @@ impl Engine {
     }
 
     fn last_key(&self) -> String {
-        format!("last GPU {} of {:?}", self.0.settings.device, std::env::var_os("CUDA_VISIBLE_DEVICES"))
+        format!("last GPU {} of {:?}", self.0.settings.devices[0], std::env::var_os("CUDA_VISIBLE_DEVICES"))
     }
 
     async fn stored(&self, key: String) -> Result<Option<Device>> {

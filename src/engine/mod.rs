@@ -40,6 +40,7 @@ use crate::{
     device::{Cpu, GpuSpec, cuda::Gpu},
     graph::{Graph, Library},
     plan::{Plan, Target},
+    ranks::Ranks,
     trace::Recorder,
 };
 
@@ -64,12 +65,14 @@ pub struct Engine(Arc<Shared>);
 
 struct Shared {
     settings: Builder,
-    cpu: Cpu,
+    cpu: Arc<Cpu>,
     /// Whether to prefer cuBLAS and cuSOLVER. It is cleared once either is found to be missing.
     cuda_libraries: AtomicBool,
     gpu: OnceCell<Result<Arc<Gpu>, GpuError>>,
     /// The CPU and the GPU, once their rates are known.
     measured: [OnceCell<Device>; 2],
+    /// If it has several devices, an engine for each.
+    members: Vec<Engine>,
 }
 
 /// Waits for one of the crate's futures, in a program that has no async runtime.
@@ -98,9 +101,25 @@ impl Engine {
         &self.0.settings.recorder
     }
 
+    /// The ranks that it was [given](Builder::ranks).
+    pub fn ranks(&self) -> &Ranks {
+        &self.0.settings.ranks
+    }
+
+    /// The limit that it was [given](Builder::memory_limit).
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.0.settings.memory_limit
+    }
+
+    /// An engine for each of its [devices](Builder::devices) alone, for work that is dealt out whole.
+    pub fn each_device(&self) -> &[Self] {
+        if self.0.members.is_empty() { std::slice::from_ref(self) } else { &self.0.members }
+    }
+
     /// An engine with the same settings, but [`GpuMode::Off`]: somewhere to start again after a fault.
     pub fn without_gpu(&self) -> Result<Self> {
-        Builder { mode: GpuMode::Off, ..self.0.settings.clone() }.build()
+        let (mode, devices, shares) = (GpuMode::Off, vec![0], Vec::new());
+        Builder { mode, devices, shares, memory_limit: None, ..self.0.settings.clone() }.build()
     }
 
     /// Runs host work on the engine's threads, where rayon calls use them too.
@@ -186,20 +205,23 @@ impl Engine {
         prepare.instrument(tracing::debug_span!("prepare", graph = graph.name())).await
     }
 
-    /// Starts the GPU on first use. A failure is remembered, so the driver is asked once.
+    /// Starts the first GPU on first use. A failure is remembered, so the driver is asked once.
     async fn gpu(&self) -> Result<Arc<Gpu>> {
-        let Builder { mode, device, stream, capability, recorder, .. } = &self.0.settings;
+        let own = &self.each_device()[0].0;
+        let Builder { mode, devices, twin, stream, capability, recorder, .. } = &own.settings;
         if *mode == GpuMode::Off {
-            return Err(GpuError::NoDevice { ordinal: *device, cause: "the GPU is turned off".into() }.into());
+            return Err(
+                GpuError::NoDevice { ordinal: devices[0], cause: "the GPU is turned off".into() }.into()
+            );
         }
         let start = || async {
-            match Gpu::start(*device, stream.clone(), *capability, recorder.clone()).await {
+            match Gpu::start([devices[0], *twin], stream.clone(), *capability, recorder.clone()).await {
                 Ok(gpu) => self.note_start(&gpu).await.map(|()| Ok(gpu)),
                 Err(Error::Gpu(error)) => Ok(Err(error)),
                 Err(error) => Err(error),
             }
         };
-        Ok(self.0.gpu.get_or_try_init(start).await?.clone()?)
+        Ok(own.gpu.get_or_try_init(start).await?.clone()?)
     }
 }
 

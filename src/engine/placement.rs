@@ -73,7 +73,7 @@ impl Engine {
         runs: f64,
         on_cpu: &mut Plan,
     ) -> Result<(bool, String)> {
-        let running = self.0.gpu.initialized() || self.0.settings.stream.is_some();
+        let running = self.each_device()[0].0.gpu.initialized() || self.0.settings.stream.is_some();
         if !running && total_seconds(on_cpu, runs) < TRIFLING_SECONDS {
             return Ok((false, "the work is too small to be worth starting a GPU".into()));
         }

@@ -9,6 +9,7 @@ use crate::{
     Error, Result,
     device::{Cache, Cpu},
     graph::Library,
+    ranks::Ranks,
     trace::Recorder,
 };
 
@@ -48,11 +49,19 @@ pub enum Executor {
     Streams,
 }
 
+/// Each logical device has a thread.
+const MOST_DEVICES: usize = 64;
+
 /// The settings of an [`Engine`].
 #[derive(Clone, Debug)]
 pub struct Builder {
     pub(super) mode: GpuMode,
-    pub(super) device: usize,
+    pub(super) devices: Vec<usize>,
+    /// How many of the devices before its first are the same GPU.
+    pub(super) twin: usize,
+    pub(super) shares: Vec<f64>,
+    pub(super) memory_limit: Option<usize>,
+    pub(super) ranks: Ranks,
     pub(super) stream: Option<Arc<CudaStream>>,
     pub(super) streams: usize,
     pub(super) executor: Executor,
@@ -70,7 +79,11 @@ impl Engine {
     pub fn builder(mode: GpuMode) -> Builder {
         Builder {
             mode,
-            device: 0,
+            devices: vec![0],
+            twin: 0,
+            shares: Vec::new(),
+            memory_limit: None,
+            ranks: Ranks::default(),
             stream: None,
             streams: 8,
             executor: Executor::Graph,
@@ -86,15 +99,33 @@ impl Engine {
 }
 
 impl Builder {
-    /// Chooses the CUDA device. The default is 0.
-    pub fn device(self, ordinal: usize) -> Self {
-        Self { device: ordinal, stream: None, ..self }
+    /// Chooses the CUDA devices, among which a graph's rows are split. The default is device 0.
+    ///
+    /// One that is named twice is two logical devices. Under [`GpuMode::Off`] each stands for the CPU.
+    pub fn devices(self, ordinals: impl Into<Vec<usize>>) -> Self {
+        Self { devices: ordinals.into(), stream: None, ..self }
+    }
+
+    /// Gives the devices rows in these proportions, and not by their speed.
+    pub fn shares(self, shares: impl Into<Vec<f64>>) -> Self {
+        Self { shares: shares.into(), ..self }
+    }
+
+    /// Sets the most bytes that a program takes on each device. Rows that do not fit are streamed.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Makes the rows of each graph one rank's part of the whole. Every rank must make the same calls, one
+    /// at a time.
+    pub fn ranks(self, ranks: Ranks) -> Self {
+        Self { ranks, ..self }
     }
 
     /// Works in the context of the caller's stream. Each run starts after all that the stream has been
     /// given by then, and has finished when its future is ready.
     pub fn stream(self, stream: Arc<CudaStream>) -> Self {
-        Self { device: stream.context().ordinal(), stream: Some(stream), ..self }
+        Self { devices: vec![stream.context().ordinal()], stream: Some(stream), ..self }
     }
 
     /// Sets how many streams one run may spread over, from 1 to 64. The default is 8.
@@ -146,14 +177,32 @@ impl Builder {
 
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
     pub fn build(self) -> Result<Engine> {
+        let (count, shares) = (self.devices.len(), &self.shares);
+        if !(1..=MOST_DEVICES).contains(&count) {
+            return Err(Error::input("devices", format!("must name from 1 to {MOST_DEVICES}")));
+        }
+        let are_sound = shares.iter().all(|&share| share >= 0.0) && shares.iter().sum::<f64>().is_normal();
+        if !shares.is_empty() && (shares.len() != count || !are_sound) {
+            let problem = format!("must be {count} numbers, one for each device, from 0 up and not all 0");
+            return Err(Error::input("shares", problem));
+        }
         let cpu = Cpu::new(self.threads.or(thread::available_parallelism().ok()).map_or(1, NonZero::get))?;
         self.recorder.log().iter_mut().for_each(|log| log.name_cpu(cpu.name()));
-        Ok(Engine(Arc::new(Shared {
-            cpu,
+        Ok(self.sharing(&Arc::new(cpu)))
+    }
+
+    fn sharing(self, cpu: &Arc<Cpu>) -> Engine {
+        let member = |(i, ordinal): (usize, &usize)| {
+            let twin = self.devices[..i].iter().filter(|other| *other == ordinal).count();
+            Self { devices: vec![*ordinal], twin, shares: Vec::new(), ..self.clone() }.sharing(cpu)
+        };
+        Engine(Arc::new(Shared {
+            cpu: cpu.clone(),
             cuda_libraries: self.cuda_libraries.into(),
             gpu: Default::default(),
             measured: Default::default(),
+            members: self.devices.iter().enumerate().filter(|_| self.devices.len() > 1).map(member).collect(),
             settings: self,
-        })))
+        }))
     }
 }

@@ -64,7 +64,7 @@ impl<'a> Criterion<'a> {
         }
         let program = runner.prepare(&graph, inputs, 1).await?;
         let (model, free) = (model.clone(), start.basis.unpenalised().len());
-        let likelihood = runner.engine.compute(move || Ok(Likelihood::new(&model.0.response, free))).await?;
+        let likelihood = runner.engine.compute(move || Likelihood::new(&model.0.response, free)).await?;
         Ok(Self { runner, program, start, likelihood: Arc::new(likelihood) })
     }
 }

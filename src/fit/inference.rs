@@ -55,11 +55,10 @@ pub(super) fn summarise(
         .chain(grouped)
         .map(|(label, precision)| (label.clone(), state.scale / (sp[label] * precision)));
 
-    let (deviance, n) = (outputs.slice("deviance")?[0], response.y.len());
+    let (deviance, n) = (outputs.slice("deviance")?[0], response.count);
     let likeliest =
         if family.distribution() == Distribution::Gaussian { deviance / n as f64 } else { state.scale };
     let parameters = posterior.edf_total + f64::from(!family.has_known_scale());
-    let count = |share: fn(f64) -> f64| response.observations().map(|[y, weight, _]| weight * share(y)).sum();
     let mut fit = Fit {
         converged: optimum.converged && state.converged,
         iterations: optimum.iterations,
@@ -67,12 +66,11 @@ pub(super) fn summarise(
         formula: parts.recipe.as_ref().map(|recipe| recipe.formula.clone()),
         n,
         dropped: response.dropped,
-        outcomes: (family.distribution() == Distribution::Binomial)
-            .then(|| [count(|y| 1.0 - y), count(|y| y)]),
+        outcomes: (family.distribution() == Distribution::Binomial).then_some(response.outcomes),
         reml: optimum.point.value,
         aic: likelihood.minus_twice_log(family, deviance, likeliest) + 2.0 * parameters,
         deviance,
-        null_deviance: null_deviance(response, family),
+        null_deviance: null_deviance(response, family)?,
         scale: posterior.scale,
         edf_total: posterior.edf_total,
         parametric: (0..parts.parametric).map(coefficient).collect(),

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use rayon::prelude::*;
 
 use super::saturated::Saturated;
-use crate::{Family, model::Response, ops::Weights};
+use crate::{Family, Result, model::Response, ops::Weights};
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
@@ -23,8 +23,8 @@ pub(super) struct Profile {
 }
 
 impl Likelihood {
-    pub fn new(response: &Response, free: usize) -> Self {
-        Self { saturated: Saturated::new(response), rows: response.y.len() as f64, free: free as f64 }
+    pub fn new(response: &Response, free: usize) -> Result<Self> {
+        Ok(Self { saturated: Saturated::new(response), rows: response.count as f64, free: free as f64 })
     }
 
     /// `objective` is the penalised deviance.
@@ -60,7 +60,7 @@ impl Likelihood {
 }
 
 /// The deviance of the model with only an intercept and the offset.
-pub(super) fn null_deviance(response: &Response, family: Family) -> f64 {
+pub(super) fn null_deviance(response: &Response, family: Family) -> Result<f64> {
     let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
     // In chunks of a fixed size, so that the bits do not depend on the number of threads.
     let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
@@ -71,10 +71,10 @@ pub(super) fn null_deviance(response: &Response, family: Family) -> f64 {
     let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset]);
     let of_means = |eta| family.terms(Weights::Observed, y / weight, 1.0, eta);
     let start = minimise(family.guess(y / weight, 1.0), of_means).0 - offset / weight;
-    minimise(start, |eta| {
+    Ok(minimise(start, |eta| {
         total(&|[y, weight, offset]| family.terms(Weights::Observed, y, weight, eta + offset))
     })
-    .1
+    .1)
 }
 
 /// Newton's method with step halving in one unknown, given the deviance, score and weight there.

@@ -69,7 +69,7 @@ impl<'a> Posterior<'a> {
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|own| own.edf).sum::<f64>();
 
-        let (n, sums) = (parts.response.rows.len() as f64, outputs.slice::<f64>("sums")?);
+        let (n, sums) = (parts.response.count as f64, outputs.slice::<f64>("sums")?);
         let residual_df = (!state.family.has_known_scale()).then_some(n - edf_total);
         let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n).max(-0.9)));
         let random = parts.smooths.iter().filter(|span| span.precision.is_some());

@@ -42,7 +42,7 @@ impl Saturated {
             }
         };
         let nodes = match (family.distribution(), family.shape()) {
-            (Distribution::Gaussian, _) => vec![(1.0, response.y.len() as f64)],
+            (Distribution::Gaussian, _) => vec![(1.0, response.count as f64)],
             (Distribution::Gamma, _) => tally(rows().map(|[_, weight, _]| (weight, 1.0))),
             (Distribution::Negbin, _) => tally(rows().map(|[y, weight, _]| (y, weight))),
             (Distribution::Tweedie, Some(power)) => {

@@ -70,7 +70,7 @@ pub(super) async fn find(runner: &mut Runner, model: &Model, options: &Options) 
     let program = runner.prepare(&graph, rows.clone().with("beta", zeros.clone()), 1).await?;
     let mut passes = vec![runner.run(&program, Inputs::new()).await?];
     // The first guess may give a row a negative mean, and a fit to a constant will not.
-    let mean = parts.response.y.iter().sum::<f64>() / parts.response.rows.len() as f64;
+    let mean = parts.response.mean;
     if family.link() == Link::Inverse {
         let flat = rows
             .clone()
@@ -150,7 +150,7 @@ impl Start {
         let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| basis.origins[column]));
         let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
         basis.remove(&dropped);
-        let (rows, free) = (parts.response.rows.len(), basis.unpenalised().len());
+        let (rows, free) = (parts.response.count, basis.unpenalised().len());
         if rows <= free && (!dropped.is_empty() || !parts.response.family.has_known_scale()) {
             let problem =
                 format!("has {rows} rows, too few for {} unpenalised coefficients", free + dropped.len());

@@ -71,7 +71,7 @@ pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &
         }
     }
     if let Some(theta) = fit.family.shape().filter(|_| parts.response.family.lacks_shape())
-        && theta > 1e3 * parts.response.y.iter().sum::<f64>() / fit.n as f64
+        && theta > 1e3 * parts.response.mean
     {
         warnings
             .push("theta is on its way to infinity: the counts vary no more than Poisson counts do".into());

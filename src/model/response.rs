@@ -30,6 +30,11 @@ pub(crate) struct Response {
     pub offset: Option<Vec<f64>>,
     /// With `cbind()`, the weights as given, before they were multiplied by the trials.
     pub copies: Option<Vec<f64>>,
+    /// The number of rows, and the mean of y.
+    pub count: usize,
+    pub mean: f64,
+    /// The weighted totals of 1 − y and of y.
+    pub outcomes: [f64; 2],
     pub dropped: Dropped,
     pub warnings: Vec<String>,
     origins: Origins,
@@ -76,6 +81,9 @@ impl Response {
             weights: None,
             offset: None,
             copies: None,
+            count: 0,
+            mean: 0.0,
+            outcomes: [0.0; 2],
             dropped,
             warnings: vec![],
             origins,
@@ -133,6 +141,9 @@ impl Response {
         {
             self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
         }
+        (self.count, self.mean) = (y.len(), y.iter().sum::<f64>() / y.len() as f64);
+        self.outcomes = [|y| 1.0 - y, |y| y]
+            .map(|share: fn(f64) -> f64| (0..y.len()).map(|row| trials(row) * share(y[row])).sum());
         self.y = y;
         Ok(())
     }

@@ -104,7 +104,7 @@ fn bad_input_exits_2_and_names_the_cause() {
         (&[COHORT, "--formula", "bmi ~ age", "--family", "binomial"], "`bmi` is "),
         (&[COHORT, "--formula", "y ~ age", "--family", "cauchy"], "`cauchy`"),
         (&[COHORT, "--formula", "y ~ age", "--gpu", "maybe"], "`maybe`"),
-        (&[COHORT, "--formula", "y ~ age", "--devices", "0,1"], "--devices"),
+        (&[COHORT, "--formula", "y ~ age", "--devices", "0,1", "--shares", "1"], "shares"),
         (&[COHORT, "--formula", "y ~ age", "--fitted", "no/such/folder/out.csv"], "no/such/folder"),
         (&[COHORT, "--formula", "y ~ age", "--join", COHORT], "--id"),
         (&[COHORT, "--formula", "y ~ age", "--na", "--json"], "COLUMN=CODE"),

@@ -21,7 +21,7 @@ fn damage(folder: &FilePath) {
 
 #[tokio::test]
 async fn with_no_such_device_required_fails_and_auto_says_why() {
-    let engine = |mode| with_collatz(builder(mode).device(1 << 20));
+    let engine = |mode| with_collatz(builder(mode).devices([1 << 20]));
     let error = engine(GpuMode::Required).run(&sequence(9, ""), starts(&[4])).await.unwrap_err();
     assert!(matches!(error, Error::Gpu(GpuError::NoDriver | GpuError::NoDevice { .. })));
 

@@ -70,8 +70,12 @@ fn device_count(ordinal: usize) -> Result<usize> {
 
 impl Context {
     /// The context of the caller's stream, or else the device's primary context.
-    pub(super) fn new(ordinal: usize, caller: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
-        let count = device_count(ordinal)?;
+    pub(super) fn new(
+        place: [usize; 2],
+        caller: Option<Arc<CudaStream>>,
+        recorder: Recorder,
+    ) -> Result<Self> {
+        let (ordinal, count) = (place[0], device_count(place[0])?);
         let (mut flags, mut active) = (0, 0);
         // SAFETY: the driver writes two integers, or fails on a device that it lacks.
         unsafe { sys::cuDevicePrimaryCtxGetState(ordinal as i32, &mut flags, &mut active) };
@@ -83,7 +87,7 @@ impl Context {
         };
         raw.bind_to_thread().map_err(fault("entering its context"))?;
         let (mark, modules, handles) = Default::default();
-        let name = super::name(ordinal, &raw.name().map_err(fault("reading its name"))?);
+        let name = super::name(place, &raw.name().map_err(fault("reading its name"))?);
         let (traced_as, active) = (recorder.log().map_or(0, |mut log| log.gpu(name)), Instant::now().into());
         Ok(Self { raw, is_new, caller, mark, modules, handles, active, recorder, traced_as })
     }

@@ -23,9 +23,10 @@ use crate::GpuError;
 
 type Result<T> = std::result::Result<T, GpuError>;
 
-/// As in reports.
-fn name(ordinal: usize, model: &str) -> String {
-    format!("cuda:{ordinal} ({model})")
+/// As in reports. A card's second logical device is `cuda:0#2`.
+fn name([ordinal, twin]: [usize; 2], model: &str) -> String {
+    let twin = if twin == 0 { String::new() } else { format!("#{}", twin + 1) };
+    format!("cuda:{ordinal}{twin} ({model})")
 }
 
 fn describe(error: DriverError) -> String {

@@ -30,7 +30,8 @@ type Job = Box<dyn for<'a> FnOnce(&'a Context) -> Running<'a> + Send>;
 
 /// A handle to a GPU's thread.
 pub(crate) struct Gpu {
-    pub ordinal: usize,
+    /// The device, and the number of logical devices before this one that are the same.
+    place: [usize; 2],
     pub model: String,
     pub memory_bytes: usize,
     /// The CUDA version of the driver, such as 12040.
@@ -47,7 +48,7 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// Loads the driver and finds a context. With `capability`, the GPU poses as an older one.
     pub async fn start(
-        ordinal: usize,
+        place: [usize; 2],
         caller: Option<Arc<CudaStream>>,
         capability: Option<u32>,
         recorder: Recorder,
@@ -56,7 +57,7 @@ impl Gpu {
             (crossbeam_channel::unbounded(), oneshot::channel(), Instant::now());
         let create = move || {
             let _work = recorder.on_thread(|| Label::new(Kind::StartUp, "start the GPU"));
-            Context::new(ordinal, caller, recorder)
+            Context::new(place, caller, recorder)
         };
         let serve = move || match create() {
             Ok(context) => {
@@ -69,18 +70,23 @@ impl Gpu {
             }
             Err(error) => drop(reply.send(Err(error.into()))),
         };
-        let thread = thread::Builder::new().name(format!("fitgraph-cuda-{ordinal}")).spawn(serve);
+        let thread = thread::Builder::new().name(format!("fitgraph-cuda-{}", place[0])).spawn(serve);
         let thread = Some(thread.map_err(|error| Error::Internal(error.to_string()))?);
         let ((model, memory_bytes, driver), native, is_new) = receive(answer).await?;
         let older = capability.filter(|&capability| capability < native.capability);
         let spec = older.map(|capability| GpuSpec::new(capability, native.multiprocessors)).unwrap_or(native);
         let spec = GpuSpec { shared_bytes: spec.shared_bytes.min(native.shared_bytes), ..spec };
         let (emulated, started_in, jobs) = (older.is_some(), is_new.then(|| started.elapsed()), Some(jobs));
-        Ok(Arc::new(Self { ordinal, model, memory_bytes, driver, spec, emulated, started_in, jobs, thread }))
+        Ok(Arc::new(Self { place, model, memory_bytes, driver, spec, emulated, started_in, jobs, thread }))
     }
 
     pub fn name(&self) -> String {
-        super::name(self.ordinal, &self.model)
+        super::name(self.place, &self.model)
+    }
+
+    /// The name that all of one card's logical devices share.
+    pub fn card(&self) -> String {
+        super::name([self.place[0], 0], &self.model)
     }
 
     /// The job runs to its end even if this future is dropped.

@@ -11,7 +11,9 @@ use crate::{
 
 /// Each part of a value with its offset.
 pub fn parts(value: &Value) -> Vec<(usize, Cow<'_, [u8]>)> {
-    let mut parts = value.design().map_or_else(|| vec![(0, value.bytes().into())], |design| design.parts());
+    let mut parts = value
+        .design()
+        .map_or_else(|| vec![(0, value.bytes().into())], |design| design.parts(&(0..design.rows())));
     parts.retain(|(_, bytes)| !bytes.is_empty());
     parts
 }

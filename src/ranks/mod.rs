@@ -1,0 +1,94 @@
+//! Several processes that each hold some of the rows, and make the same calls in the same order.
+//!
+//! They meet in only one way: each says something, and hears all. A rank that has failed says so at the next
+//! meeting, whatever the others came for, so they end with its cause and none is left waiting.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use crate::{Error, Result};
+
+/// What carries messages between ranks.
+pub trait Transport: Send + 'static {
+    /// This rank's number from 0, and the number of ranks.
+    fn place(&self) -> (usize, usize);
+
+    /// Waits for every rank to call it, and returns their messages in order of rank.
+    fn all_gather(&mut self, message: &[u8]) -> Vec<Vec<u8>>;
+}
+
+/// This process's place among its ranks. By default it is alone. Clones share the connection.
+#[derive(Clone, Default)]
+pub struct Ranks(Option<Arc<Connected>>);
+
+struct Connected {
+    place: (usize, usize),
+    /// With the rank and the cause of a failure, after which there are no more meetings.
+    line: Mutex<(Box<dyn Transport>, Option<(usize, String)>)>,
+}
+
+/// The topic of a rank that has failed.
+const FAILED: &str = "a failure";
+
+impl Ranks {
+    /// Ranks that a transport connects.
+    pub fn new(transport: impl Transport) -> Self {
+        let place = transport.place();
+        Self(
+            (place.1 > 1)
+                .then(|| Arc::new(Connected { place, line: Mutex::new((Box::new(transport), None)) })),
+        )
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.0.as_ref().map_or(0, |own| own.place.0)
+    }
+
+    /// The number of ranks.
+    pub fn count(&self) -> usize {
+        self.0.as_ref().map_or(1, |own| own.place.1)
+    }
+
+    /// The last meeting, which every rank must come to however its work ended. If any failed, all do.
+    pub fn finish<T>(&self, result: Result<T>) -> Result<T> {
+        match result {
+            Ok(value) => self.exchange("the end", &[]).map(|_| value),
+            Err(error) => {
+                self.exchange(FAILED, error.to_string().as_bytes()).ok();
+                Err(error)
+            }
+        }
+    }
+
+    /// Every rank's bytes on a topic, in order of rank. It blocks.
+    pub(crate) fn exchange(&self, topic: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let Some(own) = &self.0 else { return Ok(vec![bytes.into()]) };
+        let (transport, failure) = &mut *own.line.lock().unwrap_or_else(PoisonError::into_inner);
+        if failure.is_none() {
+            let mut all = transport.all_gather(&[topic.as_bytes(), &[0], bytes].concat());
+            let topics = Vec::from_iter(all.iter_mut().map(|message| {
+                let end = message.iter().position(|&byte| byte == 0).unwrap_or(0);
+                String::from_utf8_lossy(&message.drain(..=end).as_slice()[..end]).into_owned()
+            }));
+            let failed = topics.iter().position(|other| other == FAILED);
+            *failure = Some(match (failed, topics.iter().position(|other| *other != topics[0])) {
+                (Some(rank), _) => (rank, String::from_utf8_lossy(&all[rank]).into()),
+                (None, Some(rank)) => {
+                    (rank, format!("it reached {}, and rank 0 {}", topics[rank], topics[0]))
+                }
+                (None, None) => return Ok(all),
+            });
+        }
+        let (rank, cause) = failure.clone().expect("it has just been set");
+        Err(Error::Rank { rank, cause })
+    }
+}
+
+impl fmt::Debug for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rank {} of {}", self.rank(), self.count())
+    }
+}
