@@ -16,6 +16,8 @@ pub struct Structure {
     non_zeros: usize,
     runs: usize,
     table: Vec<Entry>,
+    /// For each entry, the bytes of one row's index and values, and of all its pieces.
+    sizes: Vec<[usize; 3]>,
     bytes: usize,
 }
 
@@ -47,8 +49,23 @@ impl Structure {
             non_zeros: columns,
             runs: 0,
             table: Vec::new(),
+            sizes: Vec::new(),
             bytes: rows.saturating_mul(columns).saturating_mul(8),
         }
+    }
+
+    /// That of any run of so many of its rows.
+    pub(crate) fn with_rows(mut self, rows: usize) -> Self {
+        let mut end = 8 * rows * self.dense + self.table.len() * size_of::<Entry>();
+        let mut reserve = |bytes: usize| {
+            let start = end.next_multiple_of(256);
+            end = start + bytes;
+            if bytes == 0 { 0 } else { start as u64 }
+        };
+        for (entry, [index, values, pieces]) in self.table.iter_mut().zip(&self.sizes) {
+            [entry.index, entry.values, entry.pieces] = [rows * index, rows * values, *pieces].map(&mut reserve);
+        }
+        Self { rows, bytes: end, ..self }
     }
 
     /// The number of rows.
@@ -107,50 +124,39 @@ impl Design {
     }
 
     pub(crate) fn structure(&self) -> Structure {
-        self.structure_of(self.rows())
-    }
-
-    /// That of any run of so many of its rows.
-    pub(crate) fn structure_of(&self, rows: usize) -> Structure {
         let margins = self.margins();
-        let mut end = 8 * rows * self.dense.ncols() + margins.len() * size_of::<Entry>();
-        let mut reserve = |part: &[u8]| {
-            let start = end.next_multiple_of(256);
-            end = start + part.len();
-            if part.is_empty() { 0 } else { start as u64 }
-        };
+        let sizes = margins.iter().map(|&(b, m)| self.blocks[b].margins[m].parts(&(0..1)).map(<[u8]>::len));
         let table = margins.iter().map(|&(b, m)| {
             let block = &self.blocks[b];
-            let [index, values, pieces] = block.margins[m].parts(&(0..rows)).map(&mut reserve);
             Entry {
                 first: block.first as u64,
                 width: block.width as u64,
-                index,
-                values,
-                pieces,
                 height: block.margins[m].height as u64,
                 stride: block.margins[m + 1..].iter().map(|margin| margin.width as u64).product(),
                 next: margins.iter().position(|&(block, margin)| (block, margin + 1) == (b, m)).unwrap_or(0)
                     as u64,
+                ..Entry::zeroed()
             }
         });
         let heights =
             self.blocks.iter().map(|block| block.margins.iter().map(Margin::height).product::<usize>());
         Structure {
-            rows,
+            rows: 0,
             columns: self.columns(),
             dense: self.dense.ncols(),
             blocks: self.blocks.len(),
             non_zeros: self.dense.ncols() + heights.sum::<usize>(),
             runs: self.blocks.iter().map(|block| block.runs().0).sum(),
             table: table.collect(),
-            bytes: end,
+            sizes: sizes.collect(),
+            bytes: 0,
         }
+        .with_rows(self.rows())
     }
 
     /// Each part of some rows, with its byte offset in a design of only those.
     pub(crate) fn parts(&self, rows: &Range<usize>) -> Vec<(usize, Cow<'_, [u8]>)> {
-        let (table, width) = (self.structure_of(rows.len()).table, self.dense.ncols());
+        let (table, width) = (self.structure().with_rows(rows.len()).table, self.dense.ncols());
         let dense: &[u8] = cast_slice(&self.dense()[rows.start * width..rows.end * width]);
         let mut parts = vec![(0, dense.into()), (dense.len(), cast_slice::<_, u8>(&table).to_vec().into())];
         for (entry, (b, m)) in table.iter().zip(self.margins()) {
