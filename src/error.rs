@@ -133,6 +133,12 @@ pub enum GpuError {
     },
 }
 
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
 impl Error {
     pub(crate) fn graph(at: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Graph { at: at.into(), problem: problem.into() }

@@ -1,11 +1,15 @@
 //! Values as NumPy files.
 
-use std::{fs::File, path::Path};
+use std::{
+    fs::File,
+    io::{BufReader, Read, Seek, SeekFrom},
+    path::Path,
+};
 
-use ndarray::{ArrayD, Dimension, IxDyn};
+use ndarray::{ArrayD, Dimension, IxDyn, ShapeBuilder};
 use ndarray_npy::{ReadNpyError, ReadableElement, npy::header::Header, read_npy, write_npy};
 
-use crate::{DType, Error, Result, Status, Value, design::Design};
+use crate::{DType, Error, Result, Status, Value, design::Design, ranks::Ranks};
 
 impl Value {
     /// Reads an array of any of NumPy's usual real types, if its values suit `dtype`. A matrix can be
@@ -74,15 +78,44 @@ pub(crate) fn shaped<D: Dimension>(path: &Path, array: ArrayD<f64>) -> Result<nd
 }
 
 /// Reads any of NumPy's usual real types.
-pub(crate) fn floats(path: &Path) -> Result<ArrayD<f64>> {
+fn floats(path: &Path) -> Result<ArrayD<f64>> {
+    part_of_floats(path, &Ranks::default())
+}
+
+/// This rank's part of an array's first axis.
+fn part<T: ReadableElement>(path: &Path, ranks: &Ranks) -> Result<ArrayD<T>, ReadNpyError> {
+    let mut file = BufReader::new(File::open(path)?);
+    let Header { type_descriptor, layout, mut shape } = Header::from_reader(&mut file)?;
+    if ranks.is_alone() || shape.is_empty() {
+        return read_npy(path);
+    }
+    let (rows, across, start) = (shape[0], shape[1..].iter().product(), file.stream_position()?);
+    let (own, mut values) = (ranks.part_of(rows), T::read_to_end_exact_vec(&[][..], &type_descriptor, 0)?);
+    // In Fortran order, each column has a run of the rank's rows.
+    let (runs, width) = if layout.is_fortran() { (across, 1) } else { (1, across) };
+    for run in 0..runs {
+        let bytes = |rows: usize| (rows * width * size_of::<T>()) as u64;
+        file.seek(SeekFrom::Start(start + bytes(run * rows + own.start)))?;
+        let more = T::read_to_end_exact_vec(
+            (&mut file).take(bytes(own.len())),
+            &type_descriptor,
+            own.len() * width,
+        )?;
+        if run == 0 { values = more } else { values.extend(more) }
+    }
+    shape[0] = own.len();
+    Ok(ArrayD::from_shape_vec(IxDyn(&shape).set_f(layout.is_fortran()), values).expect("the runs fill it"))
+}
+
+pub(crate) fn part_of_floats(path: &Path, ranks: &Ranks) -> Result<ArrayD<f64>> {
     check_length(path)?;
     type Read = Result<ArrayD<f64>, ReadNpyError>;
-    fn widened<T: ReadableElement + Copy + Into<f64>>(path: &Path) -> Read {
-        read_npy::<_, ArrayD<T>>(path).map(|array| array.mapv(T::into))
+    fn widened<T: ReadableElement + Copy + Into<f64>>(path: &Path, ranks: &Ranks) -> Read {
+        part::<T>(path, ranks).map(|array| array.mapv(T::into))
     }
-    let readers: [fn(&Path) -> Read; 8] = [
-        |path| read_npy(path),
-        |path| read_npy::<_, ArrayD<i64>>(path).map(|array| array.mapv(|value| value as f64)),
+    let readers: [fn(&Path, &Ranks) -> Read; 8] = [
+        part,
+        |path, ranks| part::<i64>(path, ranks).map(|array| array.mapv(|value| value as f64)),
         widened::<f32>,
         widened::<i32>,
         widened::<i16>,
@@ -90,7 +123,7 @@ pub(crate) fn floats(path: &Path) -> Result<ArrayD<f64>> {
         widened::<u8>,
         widened::<bool>,
     ];
-    let mut tries = readers.iter().map(|read| read(path));
+    let mut tries = readers.iter().map(|read| read(path, ranks));
     match tries.find(|read| !matches!(read, Err(ReadNpyError::WrongDescriptor(_)))) {
         Some(read) => read.map_err(|error| refused(path, error.to_string())),
         None => Err(refused(path, "must hold float64, float32, signed integers, uint8 or booleans".into())),

@@ -24,7 +24,7 @@ pub(super) struct Profile {
 
 impl Likelihood {
     pub fn new(response: &Response, free: usize) -> Result<Self> {
-        Ok(Self { saturated: Saturated::new(response), rows: response.count as f64, free: free as f64 })
+        Ok(Self { saturated: Saturated::new(response)?, rows: response.count as f64, free: free as f64 })
     }
 
     /// `objective` is the penalised deviance.
@@ -65,31 +65,32 @@ pub(super) fn null_deviance(response: &Response, family: Family) -> Result<f64> 
     // In chunks of a fixed size, so that the bits do not depend on the number of threads.
     let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
         let chunks = (0..response.y.len()).into_par_iter().map(|row| terms(response.observation(row)));
-        chunks.fold_chunks(8192, || [0.0; 3], add).collect::<Vec<_>>().into_iter().fold([0.0; 3], add)
+        let chunks: Vec<_> = chunks.fold_chunks(8192, || [0.0; 3], add).collect();
+        response.ranks().reduce("the null deviance", chunks.into_iter().fold([0.0; 3], add), add)
     };
     // One row of means has the same intercept if there is no offset, so then one pass is enough.
-    let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset]);
-    let of_means = |eta| family.terms(Weights::Observed, y / weight, 1.0, eta);
-    let start = minimise(family.guess(y / weight, 1.0), of_means).0 - offset / weight;
+    let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset])?;
+    let of_means = |eta| Ok(family.terms(Weights::Observed, y / weight, 1.0, eta));
+    let start = minimise(family.guess(y / weight, 1.0), of_means)?.0 - offset / weight;
     Ok(minimise(start, |eta| {
         total(&|[y, weight, offset]| family.terms(Weights::Observed, y, weight, eta + offset))
-    })
+    })?
     .1)
 }
 
 /// Newton's method with step halving in one unknown, given the deviance, score and weight there.
-fn minimise(mut at: f64, terms: impl Fn(f64) -> [f64; 3]) -> (f64, f64) {
+fn minimise(mut at: f64, terms: impl Fn(f64) -> Result<[f64; 3]>) -> Result<(f64, f64)> {
     let (mut step, mut best) = (0.0, f64::INFINITY);
     for _ in 0..100 {
-        let [deviance, score, weight] = terms(at + step);
+        let [deviance, score, weight] = terms(at + step)?;
         if deviance <= best {
             (at, step, best) = (at + step, score / weight, deviance);
             if score * step <= 1e-8 * deviance {
-                return (at + step, deviance - score * step);
+                return Ok((at + step, deviance - score * step));
             }
         } else {
             step *= 0.5;
         }
     }
-    (at, best)
+    Ok((at, best))
 }

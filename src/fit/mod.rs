@@ -91,6 +91,7 @@ impl Default for Options {
 /// # Ok(()) }
 /// ```
 pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fit> {
+    model.check_ranks(engine.ranks())?;
     let started = Instant::now();
     let mut runner = Runner::new(engine.clone(), model);
     let mut result = attempt(&mut runner, model, options).instrument(tracing::info_span!("fit")).await;

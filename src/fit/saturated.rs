@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, f64::consts::TAU};
 use libm::lgamma;
 use statrs::function::gamma::digamma;
 
-use crate::{Family, model::Response, ops::Distribution};
+use crate::{Family, Result, model::Response, ops::Distribution};
 
 pub(super) struct Saturated {
     family: Family,
@@ -20,7 +20,7 @@ pub(super) struct Saturated {
 const STIRLING: f64 = 30.0;
 
 impl Saturated {
-    pub fn new(response: &Response) -> Self {
+    pub fn new(response: &Response) -> Result<Self> {
         let (family, rows) = (response.family, || response.observations());
         let times_log = |count: f64, chance: f64| if count == 0.0 { 0.0 } else { count * chance.ln() };
         let term = |y: f64, weight: f64| match family.distribution() {
@@ -42,7 +42,7 @@ impl Saturated {
             }
         };
         let nodes = match (family.distribution(), family.shape()) {
-            (Distribution::Gaussian, _) => vec![(1.0, response.count as f64)],
+            (Distribution::Gaussian, _) => vec![(1.0, response.y.len() as f64)],
             (Distribution::Gamma, _) => tally(rows().map(|[_, weight, _]| (weight, 1.0))),
             (Distribution::Negbin, _) => tally(rows().map(|[y, weight, _]| (y, weight))),
             (Distribution::Tweedie, Some(power)) => {
@@ -57,7 +57,12 @@ impl Saturated {
         let copies = |row: usize| response.copies.as_ref().map_or(1.0, |copies| copies[row]);
         let terms =
             rows().enumerate().map(|(row, [y, weight, _])| copies(row) * term(y, weight / copies(row)));
-        Self { family, constant: terms.sum(), nodes }
+        let (constant, nodes) = response.ranks().reduce(
+            "the saturated likelihood",
+            (terms.sum::<f64>(), nodes),
+            |all, more| (all.0 + more.0, merged(all.1, more.1)),
+        )?;
+        Ok(Self { family, constant, nodes })
     }
 
     /// The log likelihood, and its first two derivatives in the parameter's logarithm.
@@ -90,6 +95,18 @@ fn tally(rows: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
     let mut totals = BTreeMap::<u64, f64>::new();
     rows.for_each(|(value, weight)| *totals.entry(value.abs().to_bits()).or_default() += weight);
     totals.into_iter().map(|(bits, weight)| (f64::from_bits(bits), weight)).collect()
+}
+
+/// One list of nodes from two.
+fn merged(mut nodes: Vec<(f64, f64)>, more: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
+    nodes.extend(more);
+    nodes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    nodes.dedup_by(|later, kept| {
+        let is_same = later.0 == kept.0;
+        kept.1 += if is_same { later.1 } else { 0.0 };
+        is_same
+    });
+    nodes
 }
 
 /// Shares each weight among the six nearest points of a grid, so that any quintic has the same sum.

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use rayon::prelude::*;
 
 use super::{
-    Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Rows, Term, centre, outcome,
-    parametric,
+    Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Response, Rows, Term, centre,
+    outcome, parametric,
     random::{self, FEW_LEVELS, Random},
     smooth,
 };
 use crate::{Error, Family, Result, ops::Distribution, table::Table};
 
+/// Each term has copies of its variables while it is built, so those that are built at once have about this many
+/// rows between them. Two always may be, so that one's serial steps overlap the other's parallel ones.
+const ROWS_AT_ONCE: usize = 8_000_000;
+
 impl Model {
     /// Evaluates a formula on a table. `weights` names a column of prior weights.
     ///
-    /// Rows with a missing value or a zero weight are dropped before knots and levels are found.
+    /// Rows with a missing value or a zero weight are dropped before knots and levels are found. If the table is
+    /// [one rank's part](Table::across), every rank must make this call, and gets the same columns.
     pub fn from_formula(
         table: &Table,
         formula: &Formula,
@@ -33,51 +37,28 @@ impl Model {
         family: Family,
         weights: Option<&str>,
     ) -> Result<Self> {
-        let mut response = outcome::response(table, formula, family, weights)?;
-        let is_factor = |column: &str| {
-            let mut variables = formula.parametric.iter().flatten();
-            variables.any(|variable| {
-                variable.column() == Some(column) && variable.is_factor(table).unwrap_or(true)
-            })
-        };
-        if let Some(column) = formula.references.keys().find(|column| !is_factor(column)) {
-            return Err(Error::input(
-                column,
-                "is given a reference level, but is not a factor among the parametric terms",
-            ));
+        let asked = format!(
+            "{formula} as {family}, with weights {weights:?} and references {:?}",
+            formula.references
+        );
+        if let Some((rank, [first, other])) = table.ranks().dissent("the model", asked)? {
+            return Err(Error::input("formula", format!("is {other} on rank {rank}, but {first} on rank 0")));
         }
+        let mut response = outcome::response(table, formula, family, weights)?;
+        check_references(table, formula)?;
 
         // Random effects come first, since they may reorder the rows.
         let rows = Rows { table, rows: &response.rows };
-        let mut randoms = in_order(&formula.smooths, |spec| {
+        let mut randoms = each_term(&formula.smooths, rows, |spec| {
             if spec.is_random() { random::build(spec, rows) } else { Ok(vec![]) }
         })?;
         let random_labels = Vec::from_iter(
             randoms.iter().map(|own| Vec::from_iter(own.iter().map(|one| one.term.label.clone()))),
         );
-        let is_residual =
-            |own: &&Random| own.term.cells.len() == rows.rows.len() && own.term.numbers.is_empty();
-        if let Some(own) = randoms.iter().flatten().find(is_residual)
-            && (family.distribution(), weights, own.effect.fixed) == (Distribution::Gaussian, None, None)
-        {
-            return Err(Error::input(
-                &own.term.label,
-                "has one row in each level, so it cannot be told from the residual",
-            ));
+        if (family.distribution(), weights) == (Distribution::Gaussian, None) {
+            check_residual(&randoms, response.count)?;
         }
-        let grouped = take_grouped(&mut randoms, few);
-        let groups = grouped.first().map(|first| {
-            let (evaluated, effects): (Vec<_>, _) =
-                grouped.iter().map(|own| (&own.evaluated, own.effect.clone())).unzip();
-            Groups::new(&evaluated, first.term.cells.len(), effects)
-        });
-        if let Some(own) = randoms.iter().flatten().find(|own| own.term.cells.len() > MOST_COLUMNS) {
-            let problem = format!(
-                "has {} levels, and only one factor's random effects can have over {MOST_COLUMNS}",
-                own.term.cells.len()
-            );
-            return Err(Error::input(&own.term.label, problem));
-        }
+        let (grouped, groups, warnings) = take_groups(&mut randoms, few)?;
         let order = groups.as_ref().map(|groups| &groups.order[..]);
         let unsorted_rows = order.map(|order| response.reorder(order));
 
@@ -85,11 +66,9 @@ impl Model {
         let intercept =
             Built { names: vec!["(Intercept)".into()], ..Built::new(Term::new("(Intercept)".into())) };
         let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
-        built.extend(in_order(&Vec::from_iter(0..formula.parametric.len()), |&i| {
-            parametric::build(formula, i, rows)
-        })?);
+        built.extend(each_term(0..formula.parametric.len(), rows, |i| parametric::build(formula, i, rows))?);
         let parametric = built.iter().map(|own| own.names.len()).sum();
-        let smooths = in_order(&formula.smooths, |spec| {
+        let smooths = each_term(&formula.smooths, rows, |spec| {
             (!spec.is_random()).then(|| smooth::build(spec, rows)).transpose()
         })?;
         let mut labels = IndexSet::new();
@@ -102,72 +81,125 @@ impl Model {
             );
             built.extend(smooth.into_iter().chain(randoms.into_iter().map(|own| own.into_built(order))));
         }
+        let warnings = built.iter().flat_map(|own| own.warnings.clone()).chain(warnings);
+        response.warnings =
+            IndexSet::<_>::from_iter(response.warnings.into_iter().chain(warnings)).into_iter().collect();
 
-        let (mut names, mut spans, mut penalties, mut terms, mut evaluated) =
-            (vec![], vec![], vec![], vec![], vec![]);
-        for mut own in built {
-            own.spans.iter_mut().for_each(|span| {
-                span.columns = span.columns.start + names.len()..span.columns.end + names.len()
-            });
-            own.penalties
-                .iter_mut()
-                .flat_map(|penalty| &mut penalty.columns)
-                .for_each(|column| *column += names.len());
-            names.append(&mut own.names);
-            spans.append(&mut own.spans);
-            penalties.append(&mut own.penalties);
-            response.warnings.append(&mut own.warnings);
-            terms.push(own.term);
-            evaluated.push(own.evaluated);
-        }
-        check_names(&names, parametric)?;
-        response.warnings.extend(grouped.iter().flat_map(|own| own.warnings.clone()));
-        response.warnings = IndexSet::<_>::from_iter(response.warnings).into_iter().collect();
-
-        let mut layout = Layout::new(terms.iter().zip(evaluated), response.rows.len())?;
-        let (centred, columns): (Vec<_>, Vec<_>) =
-            layout.columns.iter().skip(1).filter(|_| formula.intercept).copied().unzip();
-        let centres = centred.into_iter().zip(centre(&mut layout.dense, &columns)).collect();
-        let ((design, map), grouped) = (layout.finish()?, grouped.into_iter().map(|own| own.term).collect());
         let recipe = Recipe {
             formula: formula.to_string(),
-            terms,
+            terms: Vec::new(),
             grouped,
             offsets: formula.offsets.clone(),
             codes: table.codes.clone(),
         };
-        Ok(Self(Arc::new(Parts {
-            recipe: Some(recipe),
-            unsorted_rows,
-            response,
-            design: Arc::new(design),
-            map,
-            centres,
-            names,
-            parametric,
-            smooths: spans,
-            penalties,
-            groups,
-            labels,
-        })))
+        let parts = assemble(built, recipe, response, formula.intercept, parametric)?;
+        Ok(Self(Arc::new(Parts { unsorted_rows, groups, labels, ..parts })))
     }
 }
 
-/// In parallel, but the first error is the one returned.
-fn in_order<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync + Send) -> Result<Vec<U>> {
-    items.par_iter().map(work).collect::<Vec<_>>().into_iter().collect()
+fn each_term<T: Send, U: Send>(
+    terms: impl IntoIterator<Item = T>,
+    rows: Rows,
+    build: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    rows.ranks().in_order(terms, (ROWS_AT_ONCE / rows.rows.len().max(1)).max(2), build)
+}
+
+/// Puts the terms side by side in a design, and in the recipe. The first `parametric` coefficients are listed.
+fn assemble(
+    built: Vec<Built>,
+    mut recipe: Recipe,
+    response: Response,
+    has_intercept: bool,
+    parametric: usize,
+) -> Result<Parts> {
+    let (mut names, mut smooths, mut penalties, mut evaluated) = (vec![], vec![], vec![], vec![]);
+    for mut own in built {
+        own.spans
+            .iter_mut()
+            .for_each(|span| span.columns = span.columns.start + names.len()..span.columns.end + names.len());
+        own.penalties
+            .iter_mut()
+            .flat_map(|penalty| &mut penalty.columns)
+            .for_each(|column| *column += names.len());
+        names.append(&mut own.names);
+        smooths.append(&mut own.spans);
+        penalties.append(&mut own.penalties);
+        recipe.terms.push(own.term);
+        evaluated.push(own.evaluated);
+    }
+    check_names(&names, parametric)?;
+
+    let mut layout = Layout::new(recipe.terms.iter().zip(evaluated), response.rows.len())?;
+    let (centred, columns): (Vec<_>, Vec<_>) =
+        layout.columns.iter().skip(1).filter(|_| has_intercept).copied().unzip();
+    let centres = centred.into_iter().zip(centre(&mut layout.dense, &columns, &response)?).collect();
+    let (design, map) = layout.finish()?;
+    Ok(Parts {
+        recipe: Some(recipe),
+        unsorted_rows: None,
+        response,
+        design: Arc::new(design),
+        map,
+        centres,
+        names,
+        parametric,
+        smooths,
+        penalties,
+        groups: None,
+        labels: IndexSet::new(),
+    })
 }
 
 /// Takes out the random effects of the factor with the most levels, if those are more than a `few`.
-fn take_grouped(randoms: &mut [Vec<Random>], few: usize) -> Vec<Random> {
+/// Returns their terms, their groups and their warnings.
+fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Option<Groups>, Vec<String>)> {
     let factors =
         |own: &Random| Vec::from_iter(own.term.factors.iter().map(|factor| factor.variable.clone()));
     let most = randoms.iter().flatten().rev().max_by_key(|own| own.term.cells.len());
     let chosen = most.filter(|own| own.term.cells.len() > few).map(factors);
-    randoms
-        .iter_mut()
-        .flat_map(|own| Vec::from_iter(own.extract_if(.., |own| Some(factors(own)) == chosen)))
-        .collect()
+    let grouped = Vec::from_iter(
+        randoms
+            .iter_mut()
+            .flat_map(|own| Vec::from_iter(own.extract_if(.., |own| Some(factors(own)) == chosen))),
+    );
+    if let Some(own) = randoms.iter().flatten().find(|own| own.term.cells.len() > MOST_COLUMNS) {
+        let problem = format!(
+            "has {} levels, and only one factor's random effects can have over {MOST_COLUMNS}",
+            own.term.cells.len()
+        );
+        return Err(Error::input(&own.term.label, problem));
+    }
+    let groups = grouped.first().map(|first| {
+        let (evaluated, effects): (Vec<_>, _) =
+            grouped.iter().map(|own| (&own.evaluated, own.effect.clone())).unzip();
+        Groups::new(&evaluated, first.term.cells.len(), effects)
+    });
+    let warnings = grouped.iter().flat_map(|own| own.warnings.clone()).collect();
+    Ok((grouped.into_iter().map(|own| own.term).collect(), groups, warnings))
+}
+
+fn check_references(table: &Table, formula: &Formula) -> Result<()> {
+    let is_factor = |column: &str| {
+        let mut variables = formula.parametric.iter().flatten();
+        variables
+            .any(|variable| variable.column() == Some(column) && variable.is_factor(table).unwrap_or(true))
+    };
+    let problem = "is given a reference level, but is not a factor among the parametric terms";
+    let stray = formula.references.keys().find(|column| !is_factor(column));
+    stray.map_or(Ok(()), |column| Err(Error::input(column, problem)))
+}
+
+/// For a Gaussian response with no weights.
+fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
+    let is_residual = |own: &&Random| own.term.cells.len() == rows && own.term.numbers.is_empty();
+    match randoms.iter().flatten().find(is_residual) {
+        Some(own) if own.effect.fixed.is_none() => Err(Error::input(
+            &own.term.label,
+            "has one row in each level, so it cannot be told from the residual",
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn check_names(names: &[String], parametric: usize) -> Result<()> {

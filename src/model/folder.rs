@@ -8,20 +8,33 @@ use ndarray_npy::read_npy;
 use super::Matrices;
 use crate::{
     Result,
-    npy::{check_length, floats, refused, shaped},
+    npy::{check_length, part_of_floats, refused, shaped},
+    ranks::Ranks,
+    table::Ids,
 };
 
 impl Matrices {
     /// Reads `X.npy`, `y.npy`, and any of `weights.npy`, `offset.npy` and `S0.npy`, `S1.npy`, ….
     pub fn read(folder: &Path) -> Result<Self> {
+        Self::read_across(folder, &Ranks::default())
+    }
+
+    /// What [`write_csv`](crate::table::write_csv) needs to number the rows.
+    pub fn ids(&self) -> Ids {
+        Ids::of_share(self.share.clone())
+    }
+
+    /// Reads a folder for ranks that each keep an even share of the rows, as if made by [`across`](Self::across).
+    pub fn read_across(folder: &Path, ranks: &Ranks) -> Result<Self> {
         let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
         let entries = entries.map_err(|error| refused(folder, error.to_string()))?;
         let names: Vec<_> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
         let optional =
-            |name: &str| names.iter().any(|known| known == name).then(|| vector(&folder.join(name)));
+            |name: &str| names.iter().any(|known| known == name).then(|| vector(&folder.join(name), ranks));
 
         let x = folder.join("X.npy");
-        let mut matrices = Self::new(shaped(&x, floats(&x)?)?, vector(&folder.join("y.npy"))?);
+        let mut matrices =
+            Self::new(shaped(&x, part_of_floats(&x, ranks)?)?, vector(&folder.join("y.npy"), ranks)?);
         matrices.weights = optional("weights.npy").transpose()?;
         matrices.offset = optional("offset.npy").transpose()?;
         let numbers =
@@ -39,12 +52,12 @@ impl Matrices {
                 read_npy(&path).map_err(|error| refused(&path, format!("must be float64: {error}")))?;
             matrices.penalties.push(shaped(&path, penalty)?);
         }
-        Ok(matrices)
+        matrices.across(ranks)
     }
 }
 
 /// A column may be saved as n × 1.
-fn vector(path: &Path) -> Result<Array1<f64>> {
-    let array = floats(path)?;
+fn vector(path: &Path, ranks: &Ranks) -> Result<Array1<f64>> {
+    let array = part_of_floats(path, ranks)?;
     shaped(path, if array.shape().get(1) == Some(&1) { array.remove_axis(Axis(1)) } else { array })
 }

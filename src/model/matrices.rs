@@ -6,7 +6,11 @@ use faer::{Mat, Side};
 use ndarray::{Array1, Array2, Axis};
 
 use super::{Model, Parts, Penalty, Response, centre};
-use crate::{Error, Family, Result, design::Design};
+use crate::{
+    Error, Family, Result,
+    design::Design,
+    ranks::{Ranks, Share},
+};
 
 /// A model given as arrays. In the rows, NaN is a missing value.
 #[derive(Clone, Debug)]
@@ -22,26 +26,43 @@ pub struct Matrices {
     pub offset: Option<Array1<f64>>,
     /// Positive semi-definite p × p penalties, which may overlap. They are labelled `S0`, `S1`, …
     pub penalties: Vec<Array2<f64>>,
+    pub(super) share: Share,
 }
 
 impl Matrices {
     /// An unpenalised model, to which the other fields can be added.
     pub fn new(x: Array2<f64>, y: Array1<f64>) -> Self {
-        Self { x, y, weights: None, offset: None, penalties: Vec::new() }
+        Self { x, y, weights: None, offset: None, penalties: Vec::new(), share: Share::default() }
+    }
+
+    /// Makes these rows one rank's part of a whole, as [`Table::across`](crate::table::Table::across) does. The
+    /// penalties are rank 0's.
+    pub fn across(self, ranks: &Ranks) -> Result<Self> {
+        Ok(Self { share: ranks.share(self.x.nrows())?, ..self })
     }
 }
 
 impl Model {
     /// Checks the arrays, and drops rows with a missing value or a zero weight.
     pub fn from_matrices(matrices: Matrices, family: Family) -> Result<Self> {
-        let Matrices { x, y, weights, offset, penalties } = matrices;
-        let (n, p) = x.dim();
-        if p == 0 {
+        let Matrices { x, y, weights, offset, penalties, share } = matrices;
+        let ((n, p), ranks) = (x.dim(), &share.ranks);
+        let has = |own: &Option<_>| if own.is_some() { "with" } else { "without" };
+        let asked =
+            format!("{family} on {p} columns, {} weights and {} an offset", has(&weights), has(&offset));
+        if let Some((rank, [first, other])) = ranks.dissent("the model", asked)? {
+            return Err(Error::input("model", format!("is {other} on rank {rank}, but {first} on rank 0")));
+        } else if p == 0 {
             return Err(Error::input("X", "has no columns"));
         }
-        let column = |name: &str, values: Array1<f64>| match values.len() {
-            count if count == n => Ok(values.to_vec()),
-            count => Err(Error::input(name, format!("has {count} rows, but X has {n}"))),
+        let column = |name: &str, values: Array1<f64>| {
+            let (own, all) = (vec![values.len(), n], ranks.sums("the rows", vec![values.len(), n])?);
+            match [all, own].into_iter().find(|counts| counts[0] != counts[1]) {
+                Some(counts) => {
+                    Err(Error::input(name, format!("has {} rows, but X has {}", counts[0], counts[1])))
+                }
+                None => Ok(values.to_vec()),
+            }
         };
         let y = column("y", y)?;
         let weights = weights.map(|weights| column("weights", weights)).transpose()?;
@@ -54,9 +75,15 @@ impl Model {
                 || offset.as_ref().is_some_and(|offset| offset[row].is_nan())
                 || any_in_row(row, f64::is_nan)
         };
-        let mut response =
-            Response::select(family, n, is_missing, weights.as_deref().map(|w| ("weights", w)))?;
-        if let Some(row) = response.rows.iter().find(|&&row| any_in_row(row, f64::is_infinite)) {
+        let mut response = Response::select(
+            share.clone().into(),
+            family,
+            n,
+            is_missing,
+            weights.as_deref().map(|w| ("weights", w)),
+        )?;
+        let infinite = response.rows.iter().find(|&&row| any_in_row(row, f64::is_infinite));
+        if let Some(row) = ranks.first("the values of X", infinite.map(|row| share.first + row))? {
             return Err(Error::input("X", format!("is infinite in row {}", row + 1)));
         }
         if let Some(offset) = &offset {
@@ -65,15 +92,16 @@ impl Model {
         response.set("y", response.gather("y", &y)?)?;
 
         let penalties = penalties.iter().enumerate().map(|(j, matrix)| penalty(format!("S{j}"), matrix, p));
-        let penalties = penalties.collect::<Result<Vec<_>>>()?;
+        let penalties = ranks.lead("the penalties", || penalties.collect::<Result<Vec<_>>>())?;
         let penalty_on = |column: usize| penalties.iter().find(|penalty| penalty.columns.contains(&column));
         let name = |column| {
             penalty_on(column).map_or(format!("X[:, {column}]"), |on| format!("the columns of {}", on.label))
         };
-        let mut x = if response.rows.len() == n { x } else { x.select(Axis(0), &response.rows) };
-        let intercept = penalty_on(0).is_none() && x.column(0).iter().all(|&value| value == 1.0);
+        let mut x = only_rows(x, &response.rows);
+        let intercept = penalty_on(0).is_none()
+            && !ranks.any("the intercept", x.column(0).iter().any(|&value| value != 1.0))?;
         let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
-        let means = centre(&mut x, &centred);
+        let means = centre(&mut x, &centred, &response)?;
         Ok(Self(Arc::new(Parts {
             recipe: None,
             unsorted_rows: None,
@@ -89,6 +117,16 @@ impl Model {
             penalties,
         })))
     }
+}
+
+/// Moves the rows that are kept up, since a copy of X could double the memory that a fit takes.
+fn only_rows(mut x: Array2<f64>, rows: &[usize]) -> Array2<f64> {
+    let p = x.ncols();
+    let Some(values) = x.as_slice_mut() else { return x.select(Axis(0), rows) };
+    for (i, &row) in rows.iter().enumerate().filter(|(i, row)| i != *row) {
+        values.copy_within(row * p..(row + 1) * p, i * p);
+    }
+    x.slice_move(ndarray::s![..rows.len(), ..])
 }
 
 /// Finds a penalty's columns, its rank and its root.

@@ -1,6 +1,7 @@
 //! Table → formula → bases, penalties and a design.
 
 mod basis;
+mod bits;
 mod build;
 #[cfg(feature = "files")]
 mod folder;
@@ -29,7 +30,7 @@ pub(crate) use response::Response;
 use serde::{Deserialize, Serialize};
 pub(crate) use term::{Evaluated, Rows, Term};
 
-use crate::{design::Design, table::Codes};
+use crate::{Error, Result, design::Design, ranks::Ranks, table::Codes};
 
 /// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
 const MOST_COLUMNS: usize = 5000;
@@ -102,11 +103,12 @@ impl Built {
 }
 
 /// S = RᵀR on some of the coefficients.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Penalty {
     pub label: String,
     pub columns: Vec<usize>,
     /// R, which has as many rows as S has rank.
+    #[serde(with = "bits")]
     pub root: Mat<f64>,
     /// Its smoothing parameter, if the formula fixes that.
     pub fixed: Option<f64>,
@@ -118,28 +120,42 @@ impl Model {
         self.0.map.ncols() + self.0.groups.as_ref().map_or(0, |groups| groups.count() * groups.effects.len())
     }
 
-    /// The index in the data, from 0, of each row that is used.
+    /// The index in the data, from 0, of each row that is used. With several ranks, the data is this rank's part.
     pub fn rows(&self) -> &[usize] {
         self.0.unsorted_rows.as_ref().unwrap_or(&self.0.response.rows)
+    }
+
+    /// An engine with other ranks would fit a part as the whole, or count the whole several times.
+    pub(crate) fn check_ranks(&self, engine: &Ranks) -> Result<()> {
+        match [self.0.response.ranks(), engine].map(|ranks| format!("{ranks:?}")) {
+            [own, other] if own == other => Ok(()),
+            [own, other] => {
+                Err(Error::input("model", format!("holds the rows of {own}, but the engine is {other}")))
+            }
+        }
     }
 }
 
 /// Takes the mean from some columns, and returns those means. A column that was constant but for
 /// rounding becomes exactly zero, so that it is dropped.
-fn centre(x: &mut ndarray::Array2<f64>, columns: &[usize]) -> Vec<f64> {
+fn centre(x: &mut ndarray::Array2<f64>, columns: &[usize], response: &Response) -> Result<Vec<f64>> {
+    let (ranks, topic) = (response.ranks(), "the centres");
+    let first = x.rows().into_iter().next().map(|row| Vec::from_iter(columns.iter().map(|&j| row[j])));
+    let first = ranks.first(topic, first)?.unwrap_or_default();
     // Row by row, since X is in C order and may be far larger than any cache.
     let (mut means, mut varies) = (vec![0.0; columns.len()], vec![false; columns.len()]);
     for row in x.rows() {
         for (k, &j) in columns.iter().enumerate() {
-            means[k] += row[j] / x.nrows() as f64;
-            varies[k] |= (row[j] - x[[0, j]]).abs() > 1e-13 * row[j].abs();
+            means[k] += row[j] / response.count as f64;
+            varies[k] |= (row[j] - first[k]).abs() > 1e-13 * row[j].abs();
         }
     }
+    let (means, varies) = (ranks.sums(topic, means)?, ranks.any_of_each(topic, varies)?);
     for mut row in x.rows_mut() {
         columns
             .iter()
             .enumerate()
             .for_each(|(k, &j)| row[j] = if varies[k] { row[j] - means[k] } else { 0.0 });
     }
-    means
+    Ok(means)
 }

@@ -6,7 +6,7 @@ use super::{Formula, Response};
 use crate::{
     Error, Family, Result,
     ops::Distribution,
-    table::{Column, Factor, Table},
+    table::{Factor, Table},
 };
 
 pub(super) fn response(
@@ -16,8 +16,10 @@ pub(super) fn response(
     weights: Option<&str>,
 ) -> Result<Response> {
     let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
-    let empty = |column: &Column| table.rows() > 0 && (0..table.rows()).all(|row| column.is_missing(row));
-    if let Some((name, _)) = formula.columns().zip(&columns).find(|(_, column)| empty(column)) {
+    let filled = columns.iter().map(|column| column.has_values()).chain([table.rows() > 0]);
+    if let [filled @ .., true] = &table.ranks().any_of_each("the empty columns", filled.collect())?[..]
+        && let Some((name, _)) = formula.columns().zip(filled).find(|(_, filled)| !**filled)
+    {
         return Err(Error::input(name, "is missing in every row"));
     }
     let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
@@ -32,13 +34,13 @@ pub(super) fn response(
         }
         let counts = [variable.numbers(table)?, failures.numbers(table)?];
         for (own, counts) in [variable, failures].into_iter().zip(&counts) {
-            if let Some(row) = (0..table.rows())
+            let found = (0..table.rows())
                 .find(|&row| !is_missing(row) && !(0.0..f64::INFINITY).contains(&counts[row]))
-            {
-                let place = table.place(own.columns()[0], row);
+                .map(|row| (counts[row], table.place(own.columns()[0], row)));
+            if let Some((count, place)) = table.ranks().first("the counts", found)? {
                 return Err(Error::input(
                     own.to_string(),
-                    format!("is {} in {place}, but must be a count", counts[row]),
+                    format!("is {count} in {place}, but must be a count"),
                 ));
             }
         }
@@ -48,8 +50,7 @@ pub(super) fn response(
         weights = Some((name, priors.iter().enumerate().map(|(row, prior)| prior * trials(row)).collect()));
     }
     let weights = weights.as_ref().map(|(name, values)| (*name, &**values));
-    let mut response =
-        Response::select_from(table.origins.clone(), family, table.rows(), is_missing, weights)?;
+    let mut response = Response::select(table.origins.clone(), family, table.rows(), is_missing, weights)?;
     response.warnings.extend_from_slice(table.warnings());
     response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
     response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;

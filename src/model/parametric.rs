@@ -3,7 +3,7 @@
 use super::{
     Built, Formula, MOST_COLUMNS,
     formula::Variable,
-    term::{Evaluated, Rows, Term},
+    term::{Rows, Term},
 };
 use crate::{Error, Result};
 
@@ -71,10 +71,6 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
         };
         label(&|variable| format!("{variable}{}", level(variable).map_or("", |(_, level)| level)))
     }));
-    built.evaluated = Evaluated {
-        places: term.places_of(&term.cells_of(&codes)),
-        scale: rows.product(&term.numbers)?,
-        margins: vec![],
-    };
+    built.evaluated = term.in_cells(&term.cells_of(&codes), rows)?;
     Ok(built)
 }

@@ -2,6 +2,7 @@
 
 use faer::Mat;
 use ndarray::Array2;
+use rayon::prelude::*;
 
 use super::{
     Built, Penalty, Span,
@@ -51,8 +52,9 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
         let has_labels =
             variables.len() == 1 && variable.column().is_some_and(|name| rows.table.labels(name).is_ok());
         let is_factor = has_labels || variable.is_factor(rows.table)?;
-        let is_identifier =
-            variables.len() == 1 && !is_factor && rows.numbers(variable)?.iter().all(|x| x.fract() == 0.0);
+        let is_identifier = variables.len() == 1
+            && !is_factor
+            && !rows.ranks().any("fractions", rows.numbers(variable)?.iter().any(|x| x.fract() != 0.0))?;
         if is_identifier {
             warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
         }
@@ -80,13 +82,17 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
     let cells = term.cells_of(&codes);
     if let [only] = &term.factors[..] {
         term.cells = (0..only.levels.len() as u64).collect();
-    } else if !cells.is_empty() {
-        term.cells = cells.clone();
-        term.cells.sort_unstable();
-        term.cells.dedup();
+    } else if !term.factors.is_empty() {
+        let distinct = |mut cells: Vec<u64>| {
+            cells.par_sort_unstable();
+            cells.dedup();
+            cells
+        };
+        term.cells = distinct(rows.ranks().gather("the cells", distinct(cells.clone()))?.concat());
     }
     let largest =
         rows.product(&term.numbers)?.map_or(1.0, |z| z.iter().fold(0.0, |most, z| z.abs().max(most)));
+    let largest = rows.ranks().reduce("the largest slope", largest, f64::max)?;
     if !(largest * largest).is_normal() {
         return Err(Error::input(label, "is zero in every row used, or is out of range"));
     }
@@ -110,11 +116,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
             numbers: term.numbers.iter().cloned().chain(by).collect(),
             ..term.clone()
         };
-        let evaluated = Evaluated {
-            places: term.places_of(&cells),
-            scale: rows.product(&term.numbers)?,
-            margins: vec![],
-        };
+        let evaluated = term.in_cells(&cells, rows)?;
         Ok(Random {
             term,
             evaluated,

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::{
     Error, Family, Result,
     ops::Distribution,
+    ranks::Ranks,
     table::{Origins, recoding_hint},
 };
 
@@ -30,7 +31,7 @@ pub(crate) struct Response {
     pub offset: Option<Vec<f64>>,
     /// With `cbind()`, the weights as given, before they were multiplied by the trials.
     pub copies: Option<Vec<f64>>,
-    /// The number of rows, and the mean of y.
+    /// The number of rows, and the mean of y. These and the fields below are of all ranks together.
     pub count: usize,
     pub mean: f64,
     /// The weighted totals of 1 − y and of y.
@@ -43,16 +44,6 @@ pub(crate) struct Response {
 impl Response {
     /// Chooses the rows. `weights` has its column's name.
     pub(super) fn select(
-        family: Family,
-        count: usize,
-        is_missing: impl Fn(usize) -> bool,
-        weights: Option<(&str, &[f64])>,
-    ) -> Result<Self> {
-        Self::select_from(Origins::default(), family, count, is_missing, weights)
-    }
-
-    /// Chooses among rows that were read from files.
-    pub(super) fn select_from(
         origins: Origins,
         family: Family,
         count: usize,
@@ -66,10 +57,10 @@ impl Response {
         let complete = rows.len();
         rows.retain(|&row| weight(row) != 0.0);
         let unmatched = (0..count).filter(|&row| origins.is_unmatched(row)).count();
-        let dropped =
-            Dropped { unmatched, missing: count - unmatched - complete, zero_weight: complete - rows.len() };
-        if rows.is_empty() {
-            let Dropped { missing, zero_weight, .. } = dropped;
+        let own = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
+        let totals = origins.share.ranks.sums("the rows used", own)?;
+        let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
+        if count == 0 {
             let problem =
                 format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
             return Err(Error::input("data", problem));
@@ -81,10 +72,10 @@ impl Response {
             weights: None,
             offset: None,
             copies: None,
-            count: 0,
+            count,
             mean: 0.0,
             outcomes: [0.0; 2],
-            dropped,
+            dropped: Dropped { unmatched, missing, zero_weight },
             warnings: vec![],
             origins,
         };
@@ -94,6 +85,10 @@ impl Response {
             this.weights = Some(weights);
         }
         Ok(this)
+    }
+
+    pub fn ranks(&self) -> &Ranks {
+        &self.origins.share.ranks
     }
 
     /// A column's values in the rows used, which must be finite.
@@ -121,29 +116,35 @@ impl Response {
             Distribution::Tweedie => (|y| y >= 0.0, "a tweedie response cannot be negative"),
             Distribution::Gamma => (|y| y > 0.0, "a gamma response must be above 0"),
         };
-        let hint =
-            if distribution == Distribution::Binomial { recoding_hint(name, &y) } else { String::new() };
+        let ranks = &self.ranks().clone();
+        let is_miscoded = distribution == Distribution::Binomial
+            && ranks.any("the response's range", !y.iter().all(|&y| allowed(y)))?;
+        let hint = if is_miscoded { recoding_hint(name, &y, ranks)? } else { String::new() };
         self.require(name, &y, allowed, &format!("{rule}{hint}"))?;
-        if y.iter().all(|&value| value == y[0]) && self.offset.is_none() {
+        let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
+        if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
+            && self.offset.is_none()
+        {
             return Err(Error::input(
                 name,
-                format!("is {} in every row used, so there is nothing to fit", y[0]),
+                format!("is {first} in every row used, so there is nothing to fit"),
             ));
         }
         let fractional = |count: f64| (count - count.round()).abs() > 1e-3;
         let trials = |row: usize| self.weights.as_ref().map_or(1.0, |weights| weights[row]);
-        if distribution == Distribution::Binomial && (0..y.len()).any(|row| fractional(y[row] * trials(row)))
-        {
+        let in_any_row = |test: &dyn Fn(usize) -> bool| ranks.any("fractions", (0..y.len()).any(test));
+        if distribution == Distribution::Binomial && in_any_row(&|row| fractional(y[row] * trials(row)))? {
             self.warnings
                 .push(format!("`{name}` times its weight is not always a whole number of successes"));
         } else if matches!(distribution, Distribution::Poisson | Distribution::Negbin)
-            && (0..y.len()).any(|row| fractional(y[row]) && fractional(y[row] * trials(row)))
+            && in_any_row(&|row| fractional(y[row]) && fractional(y[row] * trials(row)))?
         {
             self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
         }
-        (self.count, self.mean) = (y.len(), y.iter().sum::<f64>() / y.len() as f64);
-        self.outcomes = [|y| 1.0 - y, |y| y]
-            .map(|share: fn(f64) -> f64| (0..y.len()).map(|row| trials(row) * share(y[row])).sum());
+        let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| trials(row) * share(y[row])).sum();
+        let sums =
+            ranks.sums("the response", vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y)])?;
+        (self.mean, self.outcomes) = (sums[0] / self.count as f64, [sums[1], sums[2]]);
         self.y = y;
         Ok(())
     }
@@ -171,12 +172,10 @@ impl Response {
     }
 
     fn require(&self, name: &str, values: &[f64], allowed: impl Fn(f64) -> bool, rule: &str) -> Result<()> {
-        match values.iter().position(|&value| !allowed(value)) {
-            Some(i) => {
-                let place = self.origins.place(name, self.rows[i]);
-                Err(Error::input(name, format!("is {} in {place}, but {rule}", values[i])))
-            }
-            None => Ok(()),
-        }
+        let refusal = values.iter().position(|&value| !allowed(value)).map(|i| {
+            let place = self.origins.place(name, self.rows[i]);
+            Error::input(name, format!("is {} in {place}, but {rule}", values[i]))
+        });
+        self.ranks().check("a column's values", refusal.map_or(Ok(()), Err))
     }
 }

@@ -11,9 +11,6 @@ use super::{
 };
 use crate::{Error, Result, design::Margin};
 
-/// The quantiles that are kept of each covariate.
-const QUANTILES: usize = 21;
-
 pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
     let mut built = Built::new(Term::new(spec.label()));
     match &spec.by {
@@ -37,7 +34,7 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
     let made =
         spec.margins.iter().map(|margin| marginal(margin, spec.form, rows)).collect::<Result<Vec<_>>>()?;
     let (bases, margins, covariates): (Vec<_>, Vec<_>, Vec<_>) = made.into_iter().collect();
-    let (sums, norm) = survey(&margins, &bases, rows.rows.len());
+    let (sums, norm) = survey(&margins, &bases, rows)?;
     let kronecker = |part: &dyn Fn(usize, &Penalised) -> Mat<f64>| {
         bases
             .iter()
@@ -60,7 +57,8 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
     let (map, term) = (map * constraint, &mut built.term);
     let kept =
         bases.into_iter().zip(covariates).map(|(own, covariates)| Marginal { covariates, basis: own.basis });
-    let functions = (0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect();
+    let functions = || Ok((0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect());
+    let functions = rows.ranks().lead("a smooth's functions", functions)?;
     (term.smooth, built.evaluated.margins) = (Some(Smooth { margins: kept.collect(), functions }), margins);
     for (place, &cell) in term.cells.iter().enumerate() {
         let label = term.label_in(cell);
@@ -73,21 +71,21 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
         }));
         built.spans.push(Span { label, columns, precision: None });
     }
+    built.penalties = rows.ranks().lead("a smooth's penalties", || Ok(built.penalties))?;
     Ok(built)
 }
 
 fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
     let values = spec.variables.iter().map(|variable| rows.numbers(variable)).collect::<Result<Vec<_>>>()?;
-    let mut sorted = values.clone();
-    sorted.iter_mut().for_each(|x| x.par_sort_unstable_by(f64::total_cmp));
-    let (mut made, margin) = Penalised::new(spec, &values, &sorted[0])?;
+    let (mut made, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
+    drop(values);
     if form == Form::Ti {
-        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&made), rows.rows.len());
+        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&made), rows)?;
         made.transform(&orthogonal_to(made.map.transpose() * sums, 0));
     }
     // In a product the coefficients must be values of the function, for the other margins' penalties to mean anything.
     if form != Form::S && matches!(made.basis, Basis::BSplines(_) | Basis::ThinPlate(_)) {
-        let points = quantiles(&[sorted[0][0], sorted[0][sorted[0].len() - 1]], made.map.ncols());
+        let points = quantiles(&[kept[0][0], kept[0][kept[0].len() - 1]], made.map.ncols());
         let at_points = expanded(&made.basis.at(&[points])?, made.map.ncols()) * &made.map;
         if let Ok(svd) = at_points.svd()
             && svd.S()[made.map.ncols() - 1] > 1e-10 * svd.S()[0]
@@ -95,16 +93,14 @@ fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, M
             made.transform(&svd.pseudoinverse());
         }
     }
-    let covariate = |(variable, sorted): (&_, Vec<f64>)| Covariate {
-        variable: Clone::clone(variable),
-        quantiles: quantiles(&sorted, QUANTILES),
-    };
-    Ok((made, margin, spec.variables.iter().zip(sorted).map(covariate).collect()))
+    let covariates = spec.variables.iter().cloned().zip(kept);
+    Ok((made, margin, covariates.map(|(variable, quantiles)| Covariate { variable, quantiles }).collect()))
 }
 
 /// The column sums of a product's local basis, and the largest absolute row sum of its basis.
-fn survey(margins: &[Margin], bases: &[Penalised], rows: usize) -> (Col<f64>, f64) {
+fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f64>, f64)> {
     const CHUNK: usize = 1 << 14;
+    let (ranks, rows) = (rows.ranks(), rows.rows.len());
     let (width, by_rows) = (
         margins.iter().map(Margin::width).product(),
         Vec::from_iter(bases.iter().map(|own| own.map.transpose().to_owned())),
@@ -129,5 +125,9 @@ fn survey(margins: &[Margin], bases: &[Penalised], rows: usize) -> (Col<f64>, f6
     });
     // In order, so that the bits do not depend on the number of threads.
     let chunks: Vec<_> = chunks.collect();
-    chunks.into_iter().fold((Col::zeros(width), 0.0), |(sums, norm), own| (sums + own.0, own.1.max(norm)))
+    let (sums, norm) = chunks
+        .into_iter()
+        .fold((Col::<f64>::zeros(width), 0.0), |(sums, norm), own| (sums + own.0, own.1.max(norm)));
+    let sums = ranks.sums("a basis's sums", sums.iter().copied().collect())?;
+    Ok((Col::from_iter(sums), ranks.reduce("a basis's norm", norm, f64::max)?))
 }

@@ -3,12 +3,14 @@
 use faer::Mat;
 use foldhash::HashMap;
 use ndarray::{Array1, Axis};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{basis::Basis, formula::Variable};
 use crate::{
     Error, Result,
     design::Margin,
+    ranks::Ranks,
     table::{Column, Table},
 };
 
@@ -68,20 +70,25 @@ pub(crate) struct Evaluated {
     /// The product of its numbers, if it has any.
     pub scale: Option<Vec<f64>>,
     pub margins: Vec<Margin>,
+    /// Whether any row has no cell. Every rank's design must then have columns for a spare one.
+    pub has_spare: bool,
 }
 
 impl Rows<'_> {
+    pub fn ranks(&self) -> &Ranks {
+        self.table.ranks()
+    }
+
     pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
         let all = variable.numbers(self.table)?;
-        match self.rows.iter().find(|&&row| !all[row].is_finite()) {
-            Some(&row) => {
-                let place = self.table.place(variable.columns()[0], row);
-                Err(Error::input(
-                    variable.to_string(),
-                    format!("is {} in {place}, but values must be finite", all[row]),
-                ))
-            }
-            None => Ok(self.rows.iter().map(|&row| all[row]).collect()),
+        let found = self.rows.par_iter().filter(|&&row| !all[row].is_finite()).min();
+        let found = found.map(|&row| (all[row], self.table.place(variable.columns()[0], row)));
+        match self.ranks().first("a variable's values", found)? {
+            Some((value, place)) => Err(Error::input(
+                variable.to_string(),
+                format!("is {value} in {place}, but values must be finite"),
+            )),
+            None => Ok(self.rows.par_iter().map(|&row| all[row]).collect()),
         }
     }
 
@@ -177,7 +184,15 @@ impl Term {
         (0..codes.first().map_or(0, Vec::len)).map(cell).collect()
     }
 
-    pub fn places_of(&self, cells: &[u64]) -> Vec<u32> {
+    /// At rows that lie in these cells, and without its smooth.
+    pub fn in_cells(&self, cells: &[u64], rows: Rows) -> Result<Evaluated> {
+        let places = self.places_of(cells);
+        let has_spare =
+            rows.ranks().any("the rows in no cell", places.contains(&(self.cells.len() as u32)))?;
+        Ok(Evaluated { places, scale: rows.product(&self.numbers)?, margins: vec![], has_spare })
+    }
+
+    fn places_of(&self, cells: &[u64]) -> Vec<u32> {
         let is_unbroken = self.cells.last() == Some(&(self.cells.len() as u64 - 1));
         let place = |cell: &u64| match is_unbroken {
             true => (*cell).min(self.cells.len() as u64) as u32,
@@ -193,11 +208,7 @@ impl Term {
             margin.basis.at(&covariates.collect::<Result<Vec<_>>>()?)
         };
         let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
-        Ok(Evaluated {
-            places: self.places_of(&self.cells_of(&codes)),
-            scale: rows.product(&self.numbers)?,
-            margins,
-        })
+        Ok(Evaluated { margins, ..self.in_cells(&self.cells_of(&codes), rows)? })
     }
 
     /// A new level is `u32::MAX`, if it is allowed.
@@ -238,7 +249,7 @@ impl Smooth {
 impl Evaluated {
     /// The margins whose product is the term's columns. If a row has no cell, those end with a spare one's.
     pub fn into_margins(self, term: &Term) -> Result<Vec<Margin>> {
-        let cells = term.cells.len() + usize::from(self.places.contains(&(term.cells.len() as u32)));
+        let cells = term.cells.len() + usize::from(self.has_spare);
         let indicator =
             (!term.factors.is_empty()).then(|| Margin::indicator(cells, self.places)).transpose()?;
         let scale = self.scale.map(|scale| Margin::dense(Array1::from(scale).insert_axis(Axis(1))));

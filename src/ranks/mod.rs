@@ -3,11 +3,19 @@
 //! They meet in only one way: each says something, and hears all. A rank that has failed says so at the next
 //! meeting, whatever the others came for, so they end with its cause and none is left waiting.
 
+mod agree;
+#[cfg(feature = "mpi")]
+mod mpi;
+
 use std::{
     fmt,
     sync::{Arc, Mutex, PoisonError},
 };
 
+pub(crate) use agree::Share;
+
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
 use crate::{Error, Result};
 
 /// What carries messages between ranks.

@@ -8,6 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
+use super::hints::Verdict;
+use crate::{Result, ranks::Ranks};
+
 #[derive(Clone, Debug)]
 pub(crate) enum Column {
     /// NaN is a missing value.
@@ -18,9 +21,11 @@ pub(crate) enum Column {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Labels {
     /// Short labels are held in place, which halves the cache misses of a column of identifiers.
+    /// Every rank has those of all rows, except for an ID.
     pub(super) levels: IndexSet<CompactString, RandomState>,
     pub(super) codes: Vec<Option<u32>>,
     numbers: OnceLock<Option<Vec<f64>>>,
+    pub(super) verdict: OnceLock<Verdict>,
 }
 
 /// A column on the rows used, with only the levels that occur there, in order.
@@ -44,12 +49,19 @@ impl Column {
         }
     }
 
+    /// Whether it has a value in any of this rank's rows.
+    pub fn has_values(&self) -> bool {
+        (0..self.len()).any(|row| !self.is_missing(row))
+    }
+
     /// Labels are put in byte order, and numbers in numeric order. No value in `rows` may be missing.
-    pub fn factor(&self, rows: &[usize]) -> Factor {
-        match self {
+    pub fn factor(&self, rows: &[usize], ranks: &Ranks) -> Result<Factor> {
+        Ok(match self {
             Self::Labels(Labels { levels, codes, .. }) => {
-                let codes = rows.iter().filter_map(|&row| codes[row]).collect();
-                Factor::new(codes, levels.len(), |a, b| levels[a].cmp(&levels[b]), |a| levels[a].to_string())
+                let codes = Vec::from_iter(rows.iter().filter_map(|&row| codes[row]));
+                let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;
+                let used = (0..levels.len()).filter(|&code| occurs[code]).collect();
+                Factor::new(codes, used, |a, b| levels[a].cmp(&levels[b]), |a| levels[a].to_string())
             }
             Self::Numbers(values) => {
                 // Adding zero makes −0 the same level as 0.
@@ -58,11 +70,23 @@ impl Column {
                     .iter()
                     .map(|&row| seen.insert_full((values[row] + 0.0).to_bits()).0 as u32)
                     .collect();
-                let value = |code: usize| f64::from_bits(seen[code]);
-                Factor::new(codes, seen.len(), |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
+                if !ranks.is_alone() {
+                    seen.extend(
+                        ranks.gather("the levels", Vec::from_iter(seen.clone()))?.into_iter().flatten(),
+                    );
+                }
+                let (value, used) = (|code: usize| f64::from_bits(seen[code]), (0..seen.len()).collect());
+                Factor::new(codes, used, |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
             }
-        }
+        })
     }
+}
+
+/// Whether each of `count` codes occurs on any rank.
+pub(super) fn occurring(count: usize, codes: impl Iterator<Item = u32>, ranks: &Ranks) -> Result<Vec<bool>> {
+    let mut occurs = vec![false; count];
+    codes.for_each(|code| occurs[code as usize] = true);
+    ranks.any_of_each("the levels that occur", occurs)
 }
 
 impl Factor {
@@ -81,19 +105,17 @@ impl Factor {
         })
     }
 
-    /// Numbers those of `count` codes that occur again, in their order.
+    /// Numbers the `used` codes again, in their order.
     fn new(
         mut codes: Vec<u32>,
-        count: usize,
+        mut used: Vec<usize>,
         order: impl Fn(usize, usize) -> std::cmp::Ordering + Sync,
         label: impl Fn(usize) -> String,
     ) -> Self {
-        let mut ranks = vec![None; count];
-        codes.iter().for_each(|&code| ranks[code as usize] = Some(0));
-        let mut used = Vec::from_iter((0..count).filter(|&code| ranks[code].is_some()));
+        let mut places = vec![0; used.last().map_or(0, |last| last + 1)];
         used.par_sort_unstable_by(|&a, &b| order(a, b));
-        (0..).zip(&used).for_each(|(rank, &code)| ranks[code] = Some(rank));
-        codes.iter_mut().for_each(|code| *code = ranks[*code as usize].unwrap_or_default());
+        (0..).zip(&used).for_each(|(place, &code)| places[code] = place);
+        codes.iter_mut().for_each(|code| *code = places[*code as usize]);
         Self { levels: used.into_iter().map(label).collect(), codes }
     }
 }
@@ -105,6 +127,7 @@ impl Labels {
 
     /// The first row whose label passes the test.
     pub(super) fn find(&self, test: fn(&str) -> bool) -> Option<(usize, &str)> {
+        self.levels.iter().find(|label| test(label))?;
         (0..self.codes.len()).find_map(|row| Some((row, self.get(row).filter(|label| test(label))?)))
     }
 
@@ -113,6 +136,20 @@ impl Labels {
             self.levels.get_index_of(label).unwrap_or_else(|| self.levels.insert_full(label.into()).0)
         };
         self.codes.push(label.map(code).map(|code| code as u32));
+    }
+
+    /// Gives every rank the levels of all, in the order in which one process would have met them.
+    pub(super) fn agree(&mut self, ranks: &Ranks) -> Result<()> {
+        if !ranks.is_alone() {
+            let own = std::mem::take(self);
+            let all =
+                ranks.gather("the labels", Vec::from_iter(own.levels.iter().map(ToString::to_string)))?;
+            self.levels.extend(all.into_iter().flatten().map(CompactString::from));
+            let codes =
+                Vec::from_iter(own.levels.into_iter().map(|own| self.levels.insert_full(own).0 as u32));
+            self.codes = own.codes.into_iter().map(|code| Some(codes[code? as usize])).collect();
+        }
+        Ok(())
     }
 
     /// The values, if every label is a number or a truth value.

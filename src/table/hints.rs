@@ -1,51 +1,70 @@
 //! Says what is wrong with a column that is not what a model needs, and how to put it right.
 
 use super::{Labels, Table};
+use crate::{Result, ranks::Ranks};
+
+/// What all the rows of a column of labels show.
+#[derive(Clone, Debug)]
+pub(super) struct Verdict {
+    pub is_spoilt: bool,
+    /// Describes the first value that is not a number.
+    pub stray: String,
+}
 
 impl Labels {
     /// Whether this is a numeric column with a typo or with units, more likely than a factor.
-    pub fn are_spoilt_numbers(&self) -> bool {
+    pub fn are_spoilt_numbers(&self, ranks: &Ranks) -> Result<bool> {
         let bare =
             |label: &str| label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-");
         let numeric: Vec<bool> = self.levels.iter().map(|label| is_number(&bare(label))).collect();
         let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
+        let votes: i64 = ranks.sum("the numbers among labels", votes.sum())?;
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
         let measured =
             self.levels.iter().filter(|label| is_number(bare(label).trim_end_matches(char::is_alphabetic)));
-        measured.count() > (self.levels.len() / 2).max(12)
-            || (votes.sum::<i64>() > 0 && !self.levels.iter().all(|label| is_number(label)))
+        Ok(measured.count() > (self.levels.len() / 2).max(12)
+            || (votes > 0 && !self.levels.iter().all(|label| is_number(label))))
     }
 }
 
 impl Table {
-    /// Describes the first value that is not a number.
-    pub(super) fn stray(&self, name: &str, labels: &Labels) -> String {
+    /// It is kept, so that ranks meet for it once, as they make the table.
+    pub(super) fn verdict<'a>(&self, name: &str, labels: &'a Labels) -> Result<&'a Verdict> {
+        if let Some(verdict) = labels.verdict.get() {
+            return Ok(verdict);
+        }
+        let is_spoilt = labels.are_spoilt_numbers(self.ranks())?;
         let first = |is_stray: fn(&str) -> bool| {
-            let (row, label) = labels.find(is_stray)?;
-            Some((format!("{} has `{:.60}`", self.place(name, row), printable(label)), label))
+            let found = labels.find(is_stray).map(|(row, label)| {
+                (format!("{} has `{:.60}`", self.place(name, row), printable(label)), label.to_owned())
+            });
+            self.ranks().first("the first word", found)
         };
-        if let Some((found, label)) = first(|label| !is_number(&label.replace(',', "."))) {
-            let is_code = labels.are_spoilt_numbers() && !label.contains(char::is_numeric);
+        let stray = if let Some((found, label)) = first(|label| !is_number(&label.replace(',', ".")))? {
+            let is_code = is_spoilt && !label.contains(char::is_numeric);
             found + if is_code { " (--na names the codes for a missing value)" } else { "" }
-        } else if let Some((found, _)) = first(|label| !is_number(label)) {
+        } else if let Some((found, _)) = first(|label| !is_number(label))? {
             found + ", whose comma could mark decimals (pass `--decimal ,`) or thousands (remove it)"
         } else {
             "its numbers are stored as text".into()
-        }
+        };
+        Ok(labels.verdict.get_or_init(|| Verdict { is_spoilt, stray }))
     }
 }
 
 /// A hint to append to a refusal of a binomial response, or nothing if it is not coded as PLINK's are.
-pub(crate) fn recoding_hint(name: &str, values: &[f64]) -> String {
-    if !values.contains(&2.0) || !values.iter().all(|value| [1.0, 2.0, 0.0, -9.0].contains(value)) {
-        return String::new();
-    }
-    let codes: Vec<_> = [0.0, -9.0].iter().filter(|code| values.contains(code)).map(f64::to_string).collect();
+pub(crate) fn recoding_hint(name: &str, values: &[f64], ranks: &Ranks) -> Result<String> {
+    let is_other = values.iter().any(|value| ![1.0, 2.0, 0.0, -9.0].contains(value));
+    let occur = [2.0, 0.0, -9.0].iter().map(|code| values.contains(code)).chain([is_other]);
+    let [true, zero, nine, false] = ranks.any_of_each("the codes of cases", occur.collect())?[..] else {
+        return Ok(String::new());
+    };
+    let codes = Vec::from_iter([zero.then_some("0"), nine.then_some("-9")].into_iter().flatten());
     let missing = match codes.join(",") {
         codes if codes.is_empty() => codes,
         codes => format!(", with `--na {name}={codes}` if the rest are missing"),
     };
-    format!("; if 2 is a case and 1 a control, pass `--case {name}=2`{missing}")
+    Ok(format!("; if 2 is a case and 1 a control, pass `--case {name}=2`{missing}"))
 }
 
 pub(super) fn is_number(label: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Named columns of numbers or labels, and the files that they are read from and written to.
 
+mod across;
 mod column;
 mod hints;
 mod origin;
@@ -9,6 +10,7 @@ mod read;
 mod write;
 
 pub(crate) use column::{Column, Factor, Labels};
+use hints::Verdict;
 pub(crate) use hints::recoding_hint;
 use indexmap::IndexMap;
 pub(crate) use origin::Origins;
@@ -17,7 +19,7 @@ pub use read::{Case, Decimal, Missing, Options};
 #[cfg(feature = "files")]
 pub use write::{Ids, write_csv};
 
-use crate::{Error, Result, error::nearest};
+use crate::{Error, Result, error::nearest, ranks::Ranks};
 
 /// The columns that a formula draws on.
 #[derive(Clone, Debug, Default)]
@@ -90,7 +92,11 @@ impl Table {
             return Err(Error::input(name, format!("has {} rows, but the table has {rows}", column.len())));
         }
         self.columns.insert(name.into(), column);
-        Ok(self)
+        self.agree_on(name).map(|()| self)
+    }
+
+    pub(crate) fn ranks(&self) -> &Ranks {
+        &self.origins.share.ranks
     }
 
     pub(crate) fn column(&self, name: &str) -> Result<&Column> {
@@ -104,9 +110,10 @@ impl Table {
     pub fn numbers(&self, name: &str) -> Result<&[f64]> {
         match self.column(name)? {
             Column::Numbers(values) => Ok(values),
-            Column::Labels(labels) => labels.numbers().ok_or_else(|| {
-                Error::input(name, format!("must be numeric, but {}", self.stray(name, labels)))
-            }),
+            Column::Labels(labels) if let Some(values) = labels.numbers() => Ok(values),
+            Column::Labels(labels) => {
+                Err(Error::input(name, format!("must be numeric, but {}", self.verdict(name, labels)?.stray)))
+            }
         }
     }
 
@@ -118,11 +125,18 @@ impl Table {
         }
     }
 
+    /// Whether any row has this label, if the column holds labels.
+    pub(crate) fn has_label(&self, name: &str, label: &str) -> Option<bool> {
+        let Column::Labels(labels) = self.columns.get(name)? else { return None };
+        Some(labels.levels.contains(label))
+    }
+
     /// Refuses to let a numeric column with a stray word pass for a factor.
     pub(crate) fn refuse_spoilt_numbers(&self, name: &str) -> Result<()> {
         match self.column(name)? {
-            Column::Labels(labels) if labels.are_spoilt_numbers() => {
-                let stray = self.stray(name, labels);
+            Column::Labels(labels)
+                if let Verdict { is_spoilt: true, stray } = self.verdict(name, labels)? =>
+            {
                 let problem = format!("looks numeric, but {stray}; if it is a factor, write factor({name})");
                 Err(Error::input(name, problem))
             }

@@ -1,17 +1,24 @@
 //! The file and line that each value came from.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ops::Range, path::PathBuf, sync::Arc};
 
 use indexmap::IndexSet;
 
-/// The files behind a table, the main one first. A table built in memory has none. Clones share them.
+use crate::ranks::Share;
+
+/// Where a table's rows came from.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Origins(pub(super) Arc<[Origin]>);
+pub(crate) struct Origins {
+    /// The main one first. A table built in memory has none. Clones share them.
+    pub(super) files: Arc<[Origin]>,
+    pub share: Share,
+}
 
 #[derive(Debug)]
 pub(super) struct Origin {
     pub path: PathBuf,
-    pub rows: usize,
+    /// Those that this rank read. All rows here are counted from the start of the file.
+    pub rows: Range<usize>,
     pub lines: Lines,
     /// The table's columns that came from this file.
     pub columns: IndexSet<String>,
@@ -29,18 +36,26 @@ pub(super) enum Partner {
 }
 
 /// The row and line at which each run of one-line rows starts. A file that is not text has none.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(super) struct Lines(pub Vec<(usize, usize)>);
+
+impl From<Share> for Origins {
+    fn from(share: Share) -> Self {
+        Self { files: Default::default(), share }
+    }
+}
 
 impl Origins {
     pub fn place(&self, column: &str, row: usize) -> String {
-        let joined = self.0.iter().find(|file| file.columns.contains(column)).and_then(|file| {
-            match file.partners.as_ref()?.get(row)? {
-                &Partner::Row(own) => Some(file.place(own as usize)),
-                _ => None,
-            }
-        });
-        joined.or_else(|| Some(self.0.first()?.place(row))).unwrap_or_else(|| format!("row {}", row + 1))
+        let joined =
+            self.files.iter().find(|file| file.columns.contains(column)).and_then(|file| {
+                match file.partners.as_ref()?.get(row)? {
+                    &Partner::Row(own) => Some(file.place(own as usize)),
+                    _ => None,
+                }
+            });
+        let main = || self.files.first().map(|main| main.place(main.rows.start + row));
+        joined.or_else(main).unwrap_or_else(|| format!("row {}", self.share.first + row + 1))
     }
 
     pub fn is_unmatched(&self, row: usize) -> bool {
@@ -53,11 +68,11 @@ impl Origins {
     }
 
     pub(super) fn rows(&self) -> Option<usize> {
-        self.0.first().map(|main| main.rows)
+        self.files.first().map(|main| main.rows.len())
     }
 
     fn partners(&self, row: usize) -> impl Iterator<Item = Partner> {
-        self.0.iter().filter_map(move |file| file.partners.as_ref()?.get(row).copied())
+        self.files.iter().filter_map(move |file| file.partners.as_ref()?.get(row).copied())
     }
 }
 

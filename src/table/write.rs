@@ -9,14 +9,20 @@ use std::{
 use rayon::prelude::*;
 
 use super::{Labels, Table};
-use crate::whole::write_whole;
+use crate::{ranks::Share, whole::write_whole};
 
 /// The rows that one thread formats at a time.
 const PIECE: usize = 2048;
 
 /// The columns that identify a table's rows, as they were typed. The default has none.
 #[derive(Clone, Debug, Default)]
-pub struct Ids(pub(super) Vec<(String, Labels)>);
+pub struct Ids(pub(super) Vec<(String, Labels)>, pub(super) Share);
+
+impl Ids {
+    pub(crate) fn of_share(share: Share) -> Self {
+        Self(Vec::new(), share)
+    }
+}
 
 impl Table {
     /// Frees all but the columns named by [`Options::id`](super::Options::id).
@@ -30,6 +36,8 @@ impl Table {
 ///
 /// A heading or an ID that a spreadsheet would run as a formula gets an apostrophe before it. If
 /// writing fails, an existing file is left as it was.
+///
+/// If the IDs are one rank's, every rank must call this, and rank 0 writes the rows of all.
 pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64])]) -> io::Result<()> {
     if columns.iter().any(|(_, values)| values.len() != rows.len())
         || ids.0.iter().any(|(_, id)| rows.iter().any(|&row| row >= id.codes.len()))
@@ -47,7 +55,7 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
             for (_, id) in &ids.0 {
                 write!(lines, "{},", text(id.get(row).unwrap_or("NA")))?;
             }
-            write!(lines, "{}", row + 1)?;
+            write!(lines, "{}", ids.1.first + row + 1)?;
             for (_, values) in columns {
                 match values[i] {
                     value if value.is_nan() => lines.push_str(",NA"),
@@ -59,15 +67,16 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
         Ok::<_, std::fmt::Error>(lines)
     };
     let firsts: Vec<_> = (0..rows.len()).step_by(PIECE).collect();
-    write_whole(path, |file| {
+    let batches = firsts.chunks(4 * rayon::current_num_threads());
+    let pieces =
+        batches.flat_map(|batch| batch.par_iter().map(|&first| piece(first).ok()).collect::<Vec<_>>());
+    let send = |file: &mut dyn Write| {
         writeln!(file, "{header}")?;
-        for batch in firsts.chunks(4 * rayon::current_num_threads()) {
-            for lines in batch.par_iter().map(|&first| piece(first)).collect::<Vec<_>>() {
-                file.write_all(lines.map_err(io::Error::other)?.as_bytes())?;
-            }
-        }
-        Ok(())
-    })
+        ids.1.ranks.funnel("the results", pieces, |lines| {
+            file.write_all(lines.ok_or_else(|| io::Error::other("a value cannot be formatted"))?.as_bytes())
+        })
+    };
+    if ids.1.ranks.rank() == 0 { write_whole(path, |file| send(file)) } else { send(&mut io::sink()) }
 }
 
 /// A field of users' text. A negative ID is no formula, and must still match its source.

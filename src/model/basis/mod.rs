@@ -8,14 +8,16 @@ mod splines;
 mod thin_plate;
 
 use faer::{Col, Mat};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 pub(super) use splines::quantiles;
 use thin_plate::ThinPlate;
 
-use super::formula::smooth;
+use super::{bits, formula::smooth};
 use crate::{
     Error, Result,
     design::{Margin, Spline},
+    ranks::Ranks,
 };
 
 /// All that it takes to evaluate a local basis.
@@ -32,25 +34,68 @@ pub(crate) enum Basis {
 }
 
 /// A basis with mgcv's coefficients, before any scaling or constraint.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Penalised {
     pub basis: Basis,
     /// From the coefficients to the local basis.
+    #[serde(with = "bits")]
     pub map: Mat<f64>,
     /// The root of the penalty, which has as many rows as that has rank.
+    #[serde(with = "bits")]
     pub root: Mat<f64>,
 }
 
+/// The quantiles that are kept of each covariate.
+const QUANTILES: usize = 21;
+
 impl Penalised {
-    /// Also returns the local basis at the rows. `sorted` is the first covariate.
-    pub fn new(spec: &smooth::Margin, covariates: &[Vec<f64>], sorted: &[f64]) -> Result<(Self, Margin)> {
+    /// Also returns the local basis at this rank's rows, and each covariate's quantiles.
+    ///
+    /// Rank 0 gathers the covariates to place the knots. That copy is gone before the rows are evaluated.
+    pub fn new(
+        spec: &smooth::Margin,
+        covariates: &[Vec<f64>],
+        ranks: &Ranks,
+    ) -> Result<(Self, Margin, Vec<Vec<f64>>)> {
         let (k, name) = (spec.k, Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", "));
-        let mut distinct = vec![sorted.to_vec()];
-        distinct[0].dedup();
-        if let [first, second] = covariates {
-            let mut pairs = Vec::from_iter(first.iter().zip(second).map(|(a, b)| (a + 0.0, b + 0.0)));
-            pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+        let whole =
+            covariates.iter().map(|x| ranks.on_first("a covariate", x)).collect::<Result<Vec<_>>>()?;
+        let (mut made, quantiles) = ranks.lead("the knots", || Self::place(spec, &name, whole))?;
+        let margin = ranks.check("a basis", made.basis.at(covariates).map_err(|_| crowded(&name)))?;
+        if let Basis::ThinPlate(_) = made.basis {
+            let (rows, mut squares) = (covariates[0].len(), vec![0.0; k]);
+            (0..rows).for_each(|row| (0..k).for_each(|j| squares[j] += margin.entry(row, j).1.powi(2)));
+            let (rows, squares) = (ranks.sum("a basis", rows)?, ranks.sums("a basis", squares)?);
+            let scales = Col::from_fn(k, |j| (rows as f64 / squares[j]).sqrt());
+            if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
+                return Err(crowded(&name));
+            }
+            made.transform(&Mat::from_fn(k, k, |i, j| if i == j { scales[i] } else { 0.0 }));
+        }
+        Ok((made, margin, quantiles))
+    }
+
+    /// It sorts the covariates where they lie, so nothing depends on the order of the rows.
+    fn place(
+        spec: &smooth::Margin,
+        name: &str,
+        mut distinct: Vec<Vec<f64>>,
+    ) -> Result<(Self, Vec<Vec<f64>>)> {
+        let pairs = distinct.get(1).map(|second| {
+            let mut pairs = Vec::from_iter(distinct[0].iter().zip(second).map(|(a, b)| (a + 0.0, b + 0.0)));
+            pairs.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
             pairs.dedup();
-            distinct = <[_; 2]>::from(pairs.into_iter().unzip()).into();
+            pairs
+        });
+        distinct.iter_mut().for_each(|x| x.par_sort_unstable_by(f64::total_cmp));
+        let (k, kept) = (spec.k, distinct.iter().map(|x| quantiles(x, QUANTILES)).collect());
+        let centre = distinct.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64).collect();
+        match pairs {
+            Some(pairs) => {
+                distinct.clear();
+                distinct.extend(<[_; 2]>::from(pairs.into_iter().unzip()));
+            }
+            None => distinct[0].dedup(),
         }
         let count = distinct[0].len();
         if count < if spec.basis == smooth::Basis::PSpline { 3 } else { k } {
@@ -67,24 +112,10 @@ impl Penalised {
             _ if k > sample::MOST_KNOTS => {
                 return Err(Error::input(name, format!("cannot have k above {}", sample::MOST_KNOTS)));
             }
-            _ => ThinPlate::penalised(covariates, &distinct, k),
+            _ => ThinPlate::penalised(centre, &distinct, k),
         };
-        let crowded =
-            || Error::input(&name, "has values too close together, or too far apart, to place knots");
-        let mut made =
-            made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite()).ok_or_else(crowded)?;
-        let margin = made.basis.at(covariates).map_err(|_| crowded())?;
-        if let Basis::ThinPlate(_) = made.basis {
-            let mut squares = Col::<f64>::zeros(k);
-            (0..sorted.len())
-                .for_each(|row| (0..k).for_each(|j| squares[j] += margin.entry(row, j).1.powi(2)));
-            let scales = Col::from_fn(k, |j| (sorted.len() as f64 / squares[j]).sqrt());
-            if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
-                return Err(crowded());
-            }
-            made.transform(&Mat::from_fn(k, k, |i, j| if i == j { scales[i] } else { 0.0 }));
-        }
-        Ok((made, margin))
+        let made = made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite());
+        Ok((made.ok_or_else(|| crowded(name))?, kept))
     }
 
     /// Changes to the coefficients that `to_old` takes to the present ones.
@@ -112,6 +143,10 @@ impl Basis {
             _ => Err(Error::input("basis", "does not suit its variables")),
         }
     }
+}
+
+fn crowded(name: &str) -> Error {
+    Error::input(name, "has values too close together, or too far apart, to place knots")
 }
 
 /// A margin's rows as a plain matrix.

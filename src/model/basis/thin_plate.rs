@@ -27,8 +27,7 @@ pub(crate) struct ThinPlate {
 
 impl ThinPlate {
     /// `distinct` is the covariates at each distinct point, in order.
-    pub(super) fn penalised(covariates: &[Vec<f64>], distinct: &[Vec<f64>], k: usize) -> Option<Penalised> {
-        let centre = Vec::from_iter(covariates.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64));
+    pub(super) fn penalised(centre: Vec<f64>, distinct: &[Vec<f64>], k: usize) -> Option<Penalised> {
         let mut places = sample::places(distinct[0].len());
         places.sort_unstable();
         let knots = distinct
@@ -142,7 +141,7 @@ mod tests {
     #[test]
     fn the_cubics_equal_the_plain_sums_inside_the_knots_and_beyond() {
         let x = Vec::from_iter((0..60).map(|i| f64::from(i).powf(1.7)));
-        let made = ThinPlate::penalised(std::slice::from_ref(&x), std::slice::from_ref(&x), 7).unwrap();
+        let made = ThinPlate::penalised(vec![380.0], std::slice::from_ref(&x), 7).unwrap();
         let (Basis::ThinPlate(plate), points) = (made.basis, vec![-90.0, 0.0, 3.3, 500.0, x[59], 1400.0])
         else {
             panic!()

@@ -90,9 +90,7 @@ impl Variable {
         while let Some(expr) = left.pop() {
             if let Some((own, label, _)) = label_test(expr)
                 && let Some(name) = name_of(own)
-                && table
-                    .labels(name)
-                    .map_or(label.parse::<f64>().is_err(), |mut all| all.all(|own| own != Some(label)))
+                && table.has_label(name, label).map_or(label.parse::<f64>().is_err(), |has| !has)
             {
                 warnings.push(format!("in `{self}`, `{name}` is never {label:?}"));
             }
@@ -129,19 +127,20 @@ impl Variable {
             Some(name) => Cow::Borrowed(table.column(name)?),
             None => Cow::Owned(Column::Numbers(evaluate(self.values(), table)?.into_owned())),
         };
-        if let Column::Numbers(values) = &*column
-            && let Some(&row) =
-                rows.iter().find(|&&row| values[row].is_nan() || values[row].abs() >= 2f64.powi(53))
-        {
-            let (value, place) = (values[row], table.place(self.columns()[0], row));
-            let advice = if value.is_finite() {
-                ", too long a number to tell from others: read it with --text"
-            } else {
-                ""
-            };
-            return Err(Error::input(self.to_string(), format!("is {value} in {place}{advice}")));
+        if let Column::Numbers(values) = &*column {
+            let is_vague = |&&row: &&usize| values[row].is_nan() || values[row].abs() >= 2f64.powi(53);
+            let found = rows.iter().filter(is_vague).min();
+            let found = found.map(|&row| (values[row], table.place(self.columns()[0], row)));
+            if let Some((value, place)) = table.ranks().first("a factor's numbers", found)? {
+                let advice = if value.is_finite() {
+                    ", too long a number to tell from others: read it with --text"
+                } else {
+                    ""
+                };
+                return Err(Error::input(self.to_string(), format!("is {value} in {place}{advice}")));
+            }
         }
-        let mut factor = column.factor(rows);
+        let mut factor = column.factor(rows, table.ranks())?;
         for level in factor.levels.iter_mut().filter(|_| is_truth(self.values())) {
             *level = if level == "1" { "TRUE" } else { "FALSE" }.into();
         }

@@ -4,7 +4,11 @@ use std::mem;
 
 use compact_str::CompactString;
 
-use crate::table::{Column, Labels};
+use crate::{
+    Result,
+    ranks::Ranks,
+    table::{Column, Labels, column::occurring},
+};
 
 impl Column {
     pub(super) fn empty(is_text: bool) -> Self {
@@ -45,21 +49,32 @@ impl Column {
         Some(())
     }
 
-    /// The values in these rows, and a missing value for each `None`.
-    pub(super) fn select(&mut self, rows: impl Iterator<Item = Option<usize>>) {
+    /// Becomes the values in `count` rows of its file, on whichever ranks they are, with a missing value for
+    /// each `None`. Until then it starts at the file's row `first`.
+    pub(super) fn select(
+        &mut self,
+        first: usize,
+        count: usize,
+        row: impl Fn(usize) -> Option<usize> + Sync,
+        ranks: &Ranks,
+    ) -> Result<()> {
+        let topic = "a joined column";
         match self {
             Self::Numbers(values) => {
-                *values = rows.map(|row| row.map_or(f64::NAN, |row| values[row])).collect()
+                let found =
+                    ranks.ask(topic, count, row, |row| values.get(row.checked_sub(first)?).copied())?;
+                *values = found.iter().map(|value| value.unwrap_or(f64::NAN)).collect();
             }
             Self::Labels(labels) => {
-                labels.codes = rows.map(|row| labels.codes[row?]).collect();
+                labels.codes =
+                    ranks.ask(topic, count, row, |row| *labels.codes.get(row.checked_sub(first)?)?)?;
                 // A level of rows that are left behind must not count against the column.
-                let mut occurs = vec![false; labels.levels.len()];
-                labels.codes.iter().flatten().for_each(|&code| occurs[code as usize] = true);
-                let mut occurs = occurs.into_iter();
+                let codes = labels.codes.iter().flatten().copied();
+                let mut occurs = occurring(labels.levels.len(), codes, ranks)?.into_iter();
                 labels.rename(|level| occurs.next()?.then_some(level));
             }
         }
+        Ok(())
     }
 }
 

@@ -1,11 +1,11 @@
 //! Applies the user's codes for missing values and for cases, and warns of codes that were not named.
 
-use rayon::prelude::*;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{Case, Options};
 use crate::{
     Error, Result,
+    ranks::Ranks,
     table::{Column, Table},
 };
 
@@ -16,8 +16,8 @@ impl Table {
     pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
         let own = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
         self.codes = own.collect();
-        let mut columns: Vec<_> = self.columns.iter_mut().collect();
-        let tidy = |(name, column): &mut (&String, &mut Column)| {
+        let ranks = &options.ranks;
+        let tidy = |(name, column): (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));
             if let Column::Labels(labels) = column
                 && labels
@@ -27,20 +27,20 @@ impl Table {
             {
                 labels.rename(|label| Some(label.to_uppercase()));
             }
-            let (code, count) = pile(column)?;
-            let rows = if count == 1 { "row" } else { "rows" };
-            Some(format!(
-                "`{name}` is {code} in {count} {rows}: if that means missing, pass `--na {name}={code}`"
-            ))
+            Ok(pile(column, ranks)?.map(|(code, count)| {
+                let rows = if count == 1 { "row" } else { "rows" };
+                format!(
+                    "`{name}` is {code} in {count} {rows}: if that means missing, pass `--na {name}={code}`"
+                )
+            }))
         };
-        let warnings: Vec<_> = columns.par_iter_mut().filter_map(tidy).collect();
-        self.warnings.extend(warnings);
+        self.warnings.extend(ranks.in_order(&mut self.columns, usize::MAX, tidy)?.into_iter().flatten());
         for (i, case) in options.cases.iter().enumerate() {
             if options.cases[..i].iter().any(|earlier| earlier.column == case.column) {
                 return Err(Error::input(&case.column, "is given to --case twice"));
             }
             if let Some(column) = self.columns.get_mut(&case.column) {
-                *column = Column::Numbers(cases(column, case)?);
+                *column = Column::Numbers(cases(column, case, ranks)?);
             }
         }
         Ok(())
@@ -72,38 +72,51 @@ fn mark_missing(column: &mut Column, codes: &[&str]) {
 }
 
 /// A likely code for a missing value, and how often it occurs.
-fn pile(column: &Column) -> Option<(f64, usize)> {
+fn pile(column: &Column, ranks: &Ranks) -> Result<Option<(f64, usize)>> {
     let values = match column {
         Column::Numbers(values) => values,
         Column::Labels(labels) => {
-            let level = labels.levels.get_index_of("-9")? as u32;
-            return Some((-9.0, labels.codes.iter().filter(|&&code| code == Some(level)).count()));
+            let Some(level) = labels.levels.get_index_of("-9") else { return Ok(None) };
+            let count = labels.codes.iter().filter(|&&code| code == Some(level as u32)).count();
+            return Ok(Some((-9.0, ranks.sum("a likely code", count)?)));
         }
     };
-    let mut counts = [0; SUSPECTS.len()];
+    let mut counts = vec![0; SUSPECTS.len()];
     for value in values.iter().filter(|value| matches!(value.abs(), 9.0 | 99.0 | 999.0 | 9999.0)) {
         SUSPECTS.iter().position(|code| code == value).into_iter().for_each(|i| counts[i] += 1);
     }
-    SUSPECTS.into_iter().zip(counts).find(|&(code, count)| count > 0 && stands_out(values, code, count))
+    for (code, count) in SUSPECTS.into_iter().zip(ranks.sums("likely codes", counts)?) {
+        if count > 0 && stands_out(values, code, count, ranks)? {
+            return Ok(Some((code, count)));
+        }
+    }
+    Ok(None)
 }
 
 /// A real measurement has neighbours about as common as itself, and if it is negative, many others are.
-fn stands_out(values: &[f64], code: f64, count: usize) -> bool {
-    let near = values.iter().filter(|&&value| (value - code).abs() <= 0.15 * code.abs()).count() - count;
-    let mut negatives = Vec::new();
-    let few_negatives = values.iter().filter(|&&value| value < 0.0).all(|value| {
-        if !negatives.contains(value) {
-            negatives.push(*value);
+fn stands_out(values: &[f64], code: f64, count: usize, ranks: &Ranks) -> Result<bool> {
+    const FEW: usize = 4;
+    let near = values.iter().filter(|&&value| (value - code).abs() <= 0.15 * code.abs()).count();
+    let near = ranks.sum("a code's neighbours", near)? - count;
+    let negatives = |values: &[f64]| {
+        let mut found = Vec::new();
+        for value in values.iter().filter(|&&value| value < 0.0) {
+            if found.len() > FEW {
+                break;
+            } else if !found.contains(value) {
+                found.push(*value);
+            }
         }
-        negatives.len() <= 4
-    });
-    count > 3 * near + 1 || (code < 0.0 && few_negatives)
+        found
+    };
+    let negatives = negatives(&ranks.gather("the negative values", negatives(values))?.concat());
+    Ok(count > 3 * near + 1 || (code < 0.0 && negatives.len() <= FEW))
 }
 
 /// 1 for a case, and 0 for the one other value.
-fn cases(column: &Column, Case { column: name, value }: &Case) -> Result<Vec<f64>> {
+fn cases(column: &Column, Case { column: name, value }: &Case, ranks: &Ranks) -> Result<Vec<f64>> {
     let rows: Vec<_> = (0..column.len()).filter(|&row| !column.is_missing(row)).collect();
-    let factor = column.factor(&rows);
+    let factor = column.factor(&rows, ranks)?;
     let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();
     if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
         let shown = factor.levels.iter().take(5).map(String::as_str).collect::<Vec<_>>().join("`, `");

@@ -2,16 +2,20 @@
 //!
 //! IDs match as typed. Those that would match if they were read as numbers, or in one letter case,
 //! are pointed out, since only the user knows whether `007` is `7`.
+//!
+//! Each rank holds a share of both files, and asks all ranks for the partners of its own rows.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use foldhash::{HashMap, HashMapExt};
-
-use rayon::prelude::*;
 
 use super::{Options, file::Loaded};
 use crate::{
     Error, Result,
+    ranks::Ranks,
     table::{
         Column,
         hints::{is_number, printable},
@@ -29,49 +33,53 @@ pub(super) struct Join<'a> {
 impl<'a> Join<'a> {
     pub fn new(main: &'a Loaded, options: &'a Options, id_is_used: bool) -> Result<Self> {
         // A column with a level for each row shows, at no cost, that no ID recurs as typed.
-        let is_distinct = main.ids.iter().any(|(_, id)| id.levels.len() == main.origin.rows);
+        let is_distinct =
+            options.ranks.is_alone() && main.ids.iter().any(|(_, id)| id.levels.len() == main.total);
         if !options.repeated_ids && !id_is_used && (options.loose_ids || !is_distinct) {
-            main.index(options.loose_ids, "if these are repeated measures, pass --repeated-ids")?;
+            main.index(options, "if these are repeated measures, pass --repeated-ids")?;
         }
         Ok(Self { main, options })
     }
 
     pub fn align(&self, other: &mut Loaded, warnings: &mut Vec<String>) -> Result<()> {
-        let index = other.index(self.options.loose_ids, "a joined file needs one row for each ID")?;
-        let partner = |row| match self.main.key(row, self.options.loose_ids) {
-            Some(key) => index.get(&key).map_or(Partner::Unmatched, |&row| Partner::Row(row)),
-            None => Partner::Unnamed,
+        let (main, Options { ranks, loose_ids, .. }) = (self.main, self.options);
+        let (index, first) =
+            (other.index(self.options, "a joined file needs one row for each ID")?, other.origin.rows.start);
+        let is_taken = Vec::from_iter(other.origin.rows.clone().map(|_| AtomicBool::new(false)));
+        let take = |key: &Key| {
+            index.get(&**key).copied().inspect(|&row| is_taken[row as usize - first].store(true, Relaxed))
         };
-        let partners: Vec<_> = (0..self.main.origin.rows).into_par_iter().map(partner).collect();
-        let rows = partners.iter().map(|&partner| match partner {
-            Partner::Row(row) => Some(row as usize),
-            _ => None,
-        });
+        let found = ranks.ask("the partners", main.len(), |row| main.key(row, *loose_ids), take)?;
+        let partners = Vec::from_iter(found.iter().enumerate().map(|(row, found)| match *found {
+            Some(row) => Partner::Row(row),
+            None if main.key(row, false).is_some() => Partner::Unmatched,
+            None => Partner::Unnamed,
+        }));
 
-        let mut is_spare = vec![true; other.origin.rows];
-        rows.clone().flatten().for_each(|row| is_spare[row] = false);
         let unmatched: Vec<_> =
             (0..partners.len()).filter(|&row| partners[row] == Partner::Unmatched).collect();
-        let lookalikes = self.lookalikes(&unmatched, other, &is_spare).unwrap_or_default();
-        let (main_path, path) = (self.main.origin.path.display(), other.origin.path.display());
-        if !is_spare.contains(&false) {
-            let (ours, theirs) = (other.some_ids(), self.main.some_ids());
+        let example = ranks.first("a row with no partner", unmatched.first().map(|&row| main.shown(row)))?;
+        let spare = (0..other.len()).filter(|&row| !is_taken[row].load(Relaxed));
+        let lookalikes = example.as_ref().map(|_| self.lookalikes(&unmatched, other, spare)).transpose()?;
+        let lookalikes = lookalikes.unwrap_or_default();
+        let (main_path, path) = (main.origin.path.display(), other.origin.path.display());
+        if !ranks.any("the rows with a partner", found.iter().any(Option::is_some))? {
+            let (ours, theirs) = (other.some_ids(ranks)?, main.some_ids(ranks)?);
             let problem =
                 format!("has no ID in common with {main_path} ({ours} against {theirs}){lookalikes}");
             return Err(Error::File { path: other.origin.path.clone(), problem });
         }
-        if let Some(&first) = unmatched.first() {
+        if let Some(example) = example {
             warnings.push(format!(
-                "{path} has no partner for {} of the {} rows of {main_path}, such as {}{lookalikes}",
-                unmatched.len(),
-                partners.len(),
-                self.main.shown(first),
+                "{path} has no partner for {} of the {} rows of {main_path}, such as {example}{lookalikes}",
+                ranks.sum("the rows with no partner", unmatched.len())?,
+                main.total,
             ));
         }
 
         for (name, column) in &mut other.columns {
-            let stray = stray(column).filter(|_| !self.options.text.contains(name));
-            column.select(rows.clone());
+            let stray = stray(column, first, ranks)?.filter(|_| !self.options.text.contains(name));
+            column.select(first, found.len(), |row| Some(found[row]? as usize), ranks)?;
             // A word in a row that is left behind must not turn numbers into a factor.
             if let (Some((row, word)), Column::Labels(labels)) = (stray, &column)
                 && let Some(numbers) = labels.numbers()
@@ -87,23 +95,30 @@ impl<'a> Join<'a> {
     }
 
     /// A hint about rows on both sides that are left over only because of how their IDs are written.
-    fn lookalikes(&self, unmatched: &[usize], other: &Loaded, is_spare: &[bool]) -> Option<String> {
-        unmatched.first()?;
-        let spare = (0..is_spare.len()).filter(|&row| is_spare[row]);
-        let spare: HashMap<_, _> = spare.filter_map(|row| Some((other.key(row, true)?, row))).collect();
-        let mut pairs =
-            unmatched.iter().filter_map(|&row| Some((row, *spare.get(&self.main.key(row, true)?)?)));
-        let (row, partner) = pairs.next()?;
-        Some(format!(
-            "; --loose-ids would match {} more, by taking {} for {}",
-            pairs.count() + 1,
-            self.main.shown(row),
-            other.shown(partner)
-        ))
+    fn lookalikes(
+        &self,
+        unmatched: &[usize],
+        other: &Loaded,
+        spare: impl DoubleEndedIterator<Item = usize>,
+    ) -> Result<String> {
+        let (main, ranks, topic) = (self.main, &self.options.ranks, "IDs that look alike");
+        let spare: HashMap<_, _> = spare.rev().filter_map(|row| Some((other.key(row, true)?, row))).collect();
+        let shown = |key: &Key| Some(other.shown(*spare.get(&**key)?));
+        let found = ranks.ask(topic, unmatched.len(), |i| main.key(unmatched[i], true), shown)?;
+        let count = ranks.sum(topic, found.iter().flatten().count())?;
+        let example = unmatched.iter().zip(found).find_map(|(&row, own)| Some([own?, main.shown(row)]));
+        Ok(ranks.first(topic, example)?.map_or_else(String::new, |[theirs, ours]| {
+            format!("; --loose-ids would match {count} more, by taking {ours} for {theirs}")
+        }))
     }
 }
 
+/// Its arguments count rows from this rank's first.
 impl Loaded {
+    fn len(&self) -> usize {
+        self.origin.rows.len()
+    }
+
     /// None if any part of the ID is missing.
     fn key(&self, row: usize, loose: bool) -> Option<Key<'_>> {
         let mut parts =
@@ -112,27 +127,33 @@ impl Loaded {
         parts.try_fold(first, |key, part| Some(format!("{key}\0{}", part?).into()))
     }
 
-    /// The row of each ID.
-    fn index(&self, loose: bool, advice: &str) -> Result<HashMap<Key<'_>, u32>> {
-        let mut index = HashMap::with_capacity(self.origin.rows);
-        for row in 0..self.origin.rows {
-            if let Some(earlier) = self.key(row, loose).and_then(|key| index.insert(key, row as u32)) {
-                let [one, other] = [earlier as usize, row].map(|row| match self.origin.lines.of(row) {
-                    Some(line) => format!("line {line}"),
-                    None => format!("row {}", row + 1),
-                });
-                let is_plink = matches!(&self.ids[..], [(name, _)] if name == "IID");
-                let families = if is_plink {
-                    "; if an IID is unique only in its family, pass `--id FID,IID`"
-                } else {
-                    ""
-                };
-                let problem =
-                    format!("{one} and {other} both have the ID {}: {advice}{families}", self.shown(row));
-                return Err(Error::File { path: self.origin.path.clone(), problem });
-            }
+    /// The file's row for each ID on this rank. No ID may recur on any.
+    fn index(&self, options: &Options, advice: &str) -> Result<HashMap<Key<'_>, u32>> {
+        let (ranks, key) = (&options.ranks, |row| self.key(row, options.loose_ids));
+        let (mut index, first) = (HashMap::with_capacity(self.len()), self.origin.rows.start);
+        let mut repeat = (0..self.len()).find_map(|row| {
+            let earliest = *index.entry(key(row)?).or_insert((first + row) as u32) as usize;
+            (earliest < first + row).then_some((row, earliest))
+        });
+        if !ranks.is_alone() {
+            let found = ranks.ask("IDs that recur", self.len(), key, |key| index.get(&**key).copied())?;
+            let mut earliest =
+                found.iter().enumerate().filter_map(|(row, own)| Some((row, (*own)? as usize)));
+            repeat = earliest.find(|&(row, earliest)| earliest < first + row);
         }
-        Ok(index)
+        let refusal = repeat.map(|(row, earliest)| {
+            let [one, other] = [earliest, first + row].map(|row| match self.origin.lines.of(row) {
+                Some(line) => format!("line {line}"),
+                None => format!("row {}", row + 1),
+            });
+            let is_plink = matches!(&self.ids[..], [(name, _)] if name == "IID");
+            let families =
+                if is_plink { "; if an IID is unique only in its family, pass `--id FID,IID`" } else { "" };
+            let problem =
+                format!("{one} and {other} both have the ID {}: {advice}{families}", self.shown(row));
+            Error::File { path: self.origin.path.clone(), problem }
+        });
+        ranks.check("IDs that recur", refusal.map_or(Ok(index), Err))
     }
 
     fn shown(&self, row: usize) -> String {
@@ -140,16 +161,21 @@ impl Loaded {
         format!("`{}`", printable(&parts.join(" ")))
     }
 
-    fn some_ids(&self) -> String {
-        (0..self.origin.rows.min(3)).map(|row| self.shown(row)).collect::<Vec<_>>().join(", ")
+    fn some_ids(&self, ranks: &Ranks) -> Result<String> {
+        let own = (0..self.len()).take(3usize.saturating_sub(self.origin.rows.start));
+        Ok(ranks.gather("some IDs", Vec::from_iter(own.map(|row| self.shown(row))))?.concat().join(", "))
     }
 }
 
-/// The row and text of the first word in a column that is otherwise numeric.
-fn stray(column: &Column) -> Option<(usize, String)> {
-    let Column::Labels(labels) = column else { return None };
-    let (row, word) = labels.are_spoilt_numbers().then(|| labels.find(|label| !is_number(label)))??;
-    Some((row, printable(word)))
+/// The row and text of the first word in a column that is otherwise numeric, and that starts at row `first`.
+fn stray(column: &Column, first: usize, ranks: &Ranks) -> Result<Option<(usize, String)>> {
+    match column {
+        Column::Labels(labels) if labels.are_spoilt_numbers(ranks)? => {
+            let found = labels.find(|label| !is_number(label));
+            ranks.first("the first word", found.map(|(row, word)| (first + row, printable(word))))
+        }
+        _ => Ok(None),
+    }
 }
 
 /// An ID without what spreadsheets, pandas and R do to one: `007`, `7.0`, `1e+05`, or another case.

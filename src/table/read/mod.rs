@@ -13,15 +13,14 @@ mod parquet;
 
 use std::path::Path;
 
-use file::{File, Loaded, Request};
+use file::{File, Request};
 use indexmap::IndexSet;
 use join::Join;
 use names::Layout;
 pub use options::{Case, Decimal, Missing, Options};
-use rayon::prelude::*;
 
 use super::{Ids, Origins, Table};
-use crate::{Error, Result};
+use crate::{Error, Result, ranks::Share};
 
 impl Table {
     /// Reads the named columns from Parquet, or from text that is delimited by commas, tabs,
@@ -42,9 +41,8 @@ impl Table {
         let files = paths.map(|path| File::open(path, &wanted, options)).collect::<Result<Vec<_>>>()?;
         let Layout { requests, id_is_used, mut warnings } = Layout::new(&files, &wanted, options)?;
 
-        let read = |(file, requests): (&File, &Vec<Request>)| file.read(requests, options.decimal);
-        let loaded: Vec<_> = files.par_iter().zip(&requests).map(read).collect();
-        let mut loaded = loaded.into_iter().collect::<Result<Vec<Loaded>>>()?;
+        let read = |(file, requests): (&File, &Vec<Request>)| file.read(requests, options);
+        let mut loaded = options.ranks.in_order(files.iter().zip(&requests), usize::MAX, read)?;
         loaded.iter_mut().for_each(|file| warnings.append(&mut file.warnings));
         if let [main, others @ ..] = &mut loaded[..]
             && !others.is_empty()
@@ -53,11 +51,13 @@ impl Table {
             others.iter_mut().try_for_each(|other| join.align(other, &mut warnings))?;
         }
 
-        let ids = Ids(std::mem::take(&mut loaded[0].ids));
+        let share = Share { ranks: options.ranks.clone(), first: loaded[0].origin.rows.start };
+        let ids = Ids(std::mem::take(&mut loaded[0].ids), share.clone());
         let columns = loaded.iter_mut().flat_map(|file| file.columns.drain(..)).collect();
-        let origins = Origins(loaded.into_iter().map(|file| file.origin).collect());
+        let origins = Origins { files: loaded.into_iter().map(|file| file.origin).collect(), share };
         let mut table = Self { columns, origins, codes: Default::default(), warnings, ids };
         table.columns.sort_by_cached_key(|name, _| wanted.get_index_of(name.as_str()));
-        table.apply_codes(options).map(|()| table)
+        table.apply_codes(options)?;
+        table.columns.keys().try_for_each(|name| table.judge(name)).map(|()| table)
     }
 }

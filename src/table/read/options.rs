@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, str::FromStr};
 
-use crate::table::Codes;
+use crate::{ranks::Ranks, table::Codes};
 
 /// How [`Table::read`](crate::table::Table::read) reads. The default takes one file as it comes.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,9 @@ pub struct Options {
     pub loose_ids: bool,
     /// Let an ID recur in the main file of a join. It also may if one of its columns is asked for.
     pub repeated_ids: bool,
+    /// Ranks that all read the same files, and each keep a share of the rows. The table is then as if made by
+    /// [`across`](crate::table::Table::across).
+    pub ranks: Ranks,
 }
 
 /// Codes for a missing value, written as `-9,unknown` or, for one column, as `smoking=7,9`.

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     str,
@@ -23,7 +24,7 @@ use parquet::{
 use rayon::prelude::*;
 
 use super::file::{Contents, Request, Role};
-use crate::table::Column;
+use crate::{ranks::Ranks, table::Column};
 
 /// The rows decoded at a time, which should stay in the cache.
 const BATCH: usize = 4096;
@@ -58,6 +59,7 @@ struct Leaf<'a> {
     index: usize,
     descriptor: ColumnDescPtr,
     is_text: bool,
+    rows: Range<usize>,
 }
 
 impl Parquet {
@@ -67,17 +69,20 @@ impl Parquet {
         Ok(Self { names: fields.iter().map(|field| field.name().trim().into()).collect(), metadata })
     }
 
-    pub fn read(&self, path: &Path, requests: &[Request]) -> Result<Contents, String> {
-        let columns: Vec<_> = requests.par_iter().map(|request| self.column(path, request)).collect();
+    pub fn read(&self, path: &Path, requests: &[Request], ranks: &Ranks) -> Result<Contents, String> {
+        let total = usize::try_from(self.metadata.file_metadata().num_rows()).unwrap_or(0);
+        let rows = ranks.part_of(total);
+        // The last rank reads on, to find any rows that the file does not admit to.
+        let wanted = rows.start..if ranks.rank() + 1 == ranks.count() { usize::MAX } else { rows.end };
+        let columns: Vec<_> = requests.par_iter().map(|own| self.column(path, own, wanted.clone())).collect();
         let columns = columns.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let rows = usize::try_from(self.metadata.file_metadata().num_rows()).unwrap_or(0);
-        if columns.iter().any(|column| column.len() != rows) {
-            return Err(format!("is damaged: its columns do not all have its {rows} rows"));
+        if columns.iter().any(|column| column.len() != rows.len()) {
+            return Err(format!("is damaged: its columns do not all have its {total} rows"));
         }
-        Ok(Contents { columns, rows, ..Contents::default() })
+        Ok(Contents { columns, rows, total, ..Contents::default() })
     }
 
-    fn column(&self, path: &Path, request: &Request) -> Result<Column, String> {
+    fn column(&self, path: &Path, request: &Request, rows: Range<usize>) -> Result<Column, String> {
         let refused = |what: &str| {
             format!("column `{}` holds {what}, which cannot be used: make it numbers or text", request.name)
         };
@@ -95,7 +100,7 @@ impl Parquet {
         // Clones of one handle would share a position, so each thread opens its own.
         guarded(|| {
             let file = Arc::new(File::open(path)?);
-            Leaf { file, metadata: &self.metadata, index, descriptor, is_text }.read(meaning)
+            Leaf { file, metadata: &self.metadata, index, descriptor, is_text, rows }.read(meaning)
         })
         .map_err(|problem| format!("{problem}, in column `{}`", request.name))
     }
@@ -182,17 +187,27 @@ impl Leaf<'_> {
 
     fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
         let mut column = Column::empty(self.is_text);
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let (mut levels, mut values, mut before) = (Vec::new(), Vec::new(), self.rows.start);
         for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
             let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
-            if chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size())
+            if before >= rows || column.len() == self.rows.len() {
+                before = before.saturating_sub(rows);
+                continue;
+            } else if chunk
+                .dictionary_page_offset()
+                .unwrap_or(chunk.data_page_offset())
+                .min(chunk.compressed_size())
                 < 0
             {
                 return Err(ParquetError::General("a negative offset or size".into()));
             }
             let pages = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
             let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
-            while let (count @ 1.., ..) = reader.read_records(BATCH, Some(&mut levels), None, &mut values)? {
+            reader.skip_records(std::mem::take(&mut before))?;
+            let batch = |column: &Column| BATCH.min(self.rows.len() - column.len());
+            while let (count @ 1.., ..) =
+                reader.read_records(batch(&column), Some(&mut levels), None, &mut values)?
+            {
                 // A column that cannot hold nulls has no levels.
                 levels.resize(count, 1);
                 let mut present = values.iter();

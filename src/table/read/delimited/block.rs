@@ -3,6 +3,7 @@
 use std::io;
 
 use csv::ByteRecord;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Delimited,
@@ -23,9 +24,14 @@ pub(super) struct Parser<'a> {
     pub decimal: Option<Decimal>,
 }
 
-#[derive(Default)]
 pub(super) struct Block {
     pub columns: Vec<Column>,
+    pub extent: Extent,
+}
+
+/// All that a run of lines holds, but for its values.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Extent {
     pub rows: usize,
     /// The number of rows up to the last that is not empty.
     pub filled: usize,
@@ -47,9 +53,13 @@ pub(super) enum Stop {
 }
 
 impl Parser<'_> {
-    pub fn parse(&self, text: &[u8]) -> Result<Block, Stop> {
+    pub fn empty(&self) -> Block {
         let columns = self.is_text.iter().map(|&is_text| Column::empty(is_text)).collect();
-        let mut block = Block { columns, ..Block::default() };
+        Block { columns, extent: Extent::default() }
+    }
+
+    pub fn parse(&self, text: &[u8]) -> Result<Block, Stop> {
+        let Block { mut columns, mut extent } = self.empty();
         let width = self.file.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let text = squeeze(text, self.file.delimiter);
         let mut records = Records::new(&text, self.file.delimiter);
@@ -58,33 +68,40 @@ impl Parser<'_> {
             if span.is_multiline && self.swallows_rows(record, width) {
                 return Err(refused("opens a quote that runs on through the rows below it".into()));
             } else if span.is_open {
-                return Ok(Block { line: span.line, unfinished: text[span.start..].into(), ..block });
+                (extent.line, extent.unfinished) = (span.line, text[span.start..].into());
+                return Ok(Block { columns, extent });
             } else if !record.iter().all(is_blank) {
                 self.check_width(record, width).map_err(refused)?;
-                self.push_row(record, span.line, &mut block)?;
-                block.filled = block.rows + 1;
-                block.ends_in_total = TOTALS.iter().any(|word| record[0].eq_ignore_ascii_case(word));
+                self.push_row(record, span.line, &mut columns, &mut extent.marks)?;
+                extent.filled = extent.rows + 1;
+                extent.ends_in_total = TOTALS.iter().any(|word| record[0].eq_ignore_ascii_case(word));
             } else if record.len() > 1 || record[0].is_empty() {
-                block.columns.iter_mut().for_each(Column::push_missing);
+                columns.iter_mut().for_each(Column::push_missing);
             } else {
                 // A line of spaces is no row.
                 continue;
             }
-            block.lines.push(block.rows, span.line);
-            block.rows += 1;
+            extent.lines.push(extent.rows, span.line);
+            extent.rows += 1;
         }
-        Ok(Block { line: records.line, ..block })
+        Ok(Block { columns, extent: Extent { line: records.line, ..extent } })
     }
 
-    fn push_row(&self, record: &ByteRecord, line: usize, block: &mut Block) -> Result<(), Stop> {
-        for (i, (request, column)) in self.requests.iter().zip(&mut block.columns).enumerate() {
+    fn push_row(
+        &self,
+        record: &ByteRecord,
+        line: usize,
+        columns: &mut [Column],
+        marks: &mut Marks,
+    ) -> Result<(), Stop> {
+        for (i, (request, column)) in self.requests.iter().zip(columns).enumerate() {
             let Ok(field) = str::from_utf8(&record[request.position]) else {
                 let problem = format!("is not UTF-8 in `{}`: save the file as \"CSV UTF-8\"", request.name);
                 return Err(Stop::Line(line, problem));
             };
             // Most fields are bare numbers, which need no other look.
             if let Column::Numbers(values) = column
-                && let Some(number) = block.marks.parse(field, self.decimal, line)
+                && let Some(number) = marks.parse(field, self.decimal, line)
             {
                 values.push(number);
                 continue;
@@ -94,7 +111,7 @@ impl Parser<'_> {
                     column.push_missing()
                 }
                 (field, Column::Numbers(values))
-                    if let Some(number) = block.marks.parse(field, self.decimal, line) =>
+                    if let Some(number) = marks.parse(field, self.decimal, line) =>
                 {
                     values.push(number);
                 }
@@ -145,6 +162,29 @@ fn is_missing(field: &str) -> bool {
         field,
         "" | "NA" | "NaN" | "nan" | "-nan" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NULL" | "null" | "."
     )
+}
+
+impl Block {
+    pub fn append(&mut self, later: Self) -> Result<(), Stop> {
+        for (i, (column, more)) in self.columns.iter_mut().zip(later.columns).enumerate() {
+            column.append(more).ok_or(Stop::Mixed(i))?;
+        }
+        self.extent.append(later.extent);
+        Ok(())
+    }
+}
+
+impl Extent {
+    pub fn append(&mut self, later: Self) {
+        later.lines.0.iter().for_each(|(row, line)| self.lines.push(self.rows + row, self.line + line));
+        if later.filled > 0 {
+            (self.filled, self.ends_in_total) = (self.rows + later.filled, later.ends_in_total);
+        }
+        self.marks.append(later.marks, self.line);
+        self.rows += later.rows;
+        self.line += later.line;
+        self.unfinished = later.unfinished;
+    }
 }
 
 impl Stop {

@@ -1,9 +1,11 @@
 //! Reads numbers whose decimal mark may be a comma.
 
+use serde::{Deserialize, Serialize};
+
 use crate::table::Decimal;
 
 /// The decimal marks that were met in a file that might use either.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Marks {
     /// The first number with each, and its line.
     point: Option<(usize, String)>,

@@ -1,0 +1,112 @@
+//! Reads one rank's part of the lines, which for a lone process is all of them.
+
+use std::io::{self, BufRead, Read};
+
+use rayon::prelude::*;
+
+use super::{
+    Summary,
+    block::{Block, Parser, Stop},
+};
+use crate::{
+    Result,
+    ranks::Ranks,
+    table::{Column, read::file::Source},
+};
+
+/// The least number of bytes in a block. The header must start in the first.
+const BLOCK: u64 = 1 << 18;
+
+/// A run of bytes. The line that its end falls in is its own, and so not the next part's.
+pub(super) struct Part<'a> {
+    source: &'a Source,
+    start: u64,
+    length: u64,
+    is_first: bool,
+}
+
+impl<'a> Part<'a> {
+    /// The rows start at the byte `body`.
+    pub fn new(source: &'a Source, body: usize, ranks: &Ranks) -> Result<Self> {
+        // Measuring a compressed file takes a pass, which a lone process can do without.
+        let measure = || source.text_length().map_err(|error| source.refuse(unreadable(error)));
+        let all = if ranks.is_alone() { u64::MAX } else { ranks.lead("the length of a file", measure)? };
+        let bytes = ranks.part_of((all as usize).saturating_sub(body));
+        Ok(Self {
+            source,
+            start: (body + bytes.start) as u64,
+            length: bytes.len() as u64,
+            is_first: ranks.rank() == 0,
+        })
+    }
+
+    /// `carried` is the start of a record that runs on into this part.
+    pub fn read(&self, mut parser: Parser, carried: Vec<u8>) -> (Vec<Column>, Summary) {
+        let (columns, extent) = loop {
+            match self.pass(&parser, &carried) {
+                Ok(Block { columns, extent }) => break (columns, Ok(extent)),
+                // Its numbers are labels too, and how they were typed is in the file alone.
+                Err(Stop::Mixed(column)) => parser.is_text[column] = true,
+                Err(Stop::Line(line, problem)) => break (parser.empty().columns, Err((Some(line), problem))),
+                Err(Stop::Unreadable(error)) => {
+                    break (parser.empty().columns, Err((None, unreadable(error))));
+                }
+            }
+        };
+        let kind = |column: &Column| column.has_values().then_some(matches!(column, Column::Labels(_)));
+        let is_text = columns.iter().map(kind).collect();
+        (columns, Summary { carried, extent, is_text })
+    }
+
+    fn pass(&self, parser: &Parser, carried: &[u8]) -> Result<Block, Stop> {
+        let mut text = self.source.text_from(self.start)?;
+        let skipped = if self.is_first { 0 } else { next_block(&mut text, 0)?.len() };
+        let mut left = self.length.checked_sub(skipped as u64);
+        let mut next_batch = || {
+            let mut blocks = Vec::new();
+            while let Some(most) = left.filter(|_| blocks.len() < 4 * rayon::current_num_threads()) {
+                let block = next_block(&mut text, most)?;
+                left = most.checked_sub(block.len() as u64).filter(|_| !block.is_empty());
+                blocks.extend((!block.is_empty()).then_some(block));
+            }
+            io::Result::Ok(blocks)
+        };
+        let (mut all, mut batch) = (parser.empty(), next_batch()?);
+        all.extent.unfinished = carried.into();
+        while !batch.is_empty() {
+            let (next, parsed) = rayon::join(&mut next_batch, || {
+                batch.par_iter().map(|text| parser.parse(text)).collect::<Vec<_>>()
+            });
+            // A file that is cut short explains a ragged row, so its error comes first.
+            let next = next?;
+            for (text, mut block) in batch.iter().zip(parsed) {
+                if !all.extent.unfinished.is_empty() {
+                    block = parser.parse(&[&all.extent.unfinished[..], text].concat());
+                }
+                all.append(block.map_err(|stop| stop.below(all.extent.line))?)?;
+            }
+            batch = next;
+        }
+        Ok(all)
+    }
+}
+
+/// A block's bytes, or the `most` if that is fewer, and the rest of their last line. Empty at the end of the file.
+pub(super) fn next_block(text: &mut impl BufRead, most: u64) -> io::Result<Vec<u8>> {
+    let mut block = Vec::with_capacity(BLOCK as usize + 4096);
+    text.by_ref().take(BLOCK.min(most)).read_to_end(&mut block)?;
+    // A line ends in LF, CRLF or CR.
+    let mut last = 0;
+    while let Some(&byte) =
+        text.fill_buf()?.first().filter(|&&byte| last != b'\n' && (last != b'\r' || byte == b'\n'))
+    {
+        text.consume(1);
+        block.push(byte);
+        last = byte;
+    }
+    Ok(block)
+}
+
+pub(super) fn unreadable(error: io::Error) -> String {
+    format!("cannot be read to its end: {error}")
+}
