@@ -25,6 +25,7 @@ pub mod table;
 pub mod trace;
 mod value;
 mod whole;
+mod window;
 
 /// The version of cudarc whose streams and slices the engine accepts.
 pub use cudarc;

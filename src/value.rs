@@ -91,6 +91,21 @@ impl Status {
         Self { code: 4, pivot: pivot as u32, block: block as u64, scale: 0.0 }
     }
 
+    /// The same status, of blocks that come after so many others.
+    pub(crate) fn behind(self, blocks: usize) -> Self {
+        Self { block: self.block + if self.is_fine() { 0 } else { blocks as u64 }, ..self }
+    }
+
+    /// The status of these blocks and of some later ones. A value that is not finite outranks a failed pivot,
+    /// since no ridge can mend it.
+    pub(crate) fn then(self, later: Self) -> Self {
+        match (self.code, later.code) {
+            (0, _) | (1, 2) => later,
+            (1, 1) => Self { scale: self.scale.max(later.scale), ..self },
+            _ => self,
+        }
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn fields(&self) -> [i64; 3] {
         [self.code.into(), self.block as i64, self.pivot.into()]
@@ -200,6 +215,26 @@ impl Value {
         }
     }
 
+    /// It first copies elements that a clone shares.
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        fn of<T: Pod>(array: &mut ArcArray<T, IxDyn>) -> &mut [u8] {
+            bytemuck::cast_slice_mut(array.as_slice_mut().expect("values are kept in C order"))
+        }
+        match &mut self.0 {
+            Data::F64(array) => of(array),
+            Data::I64(array) => of(array),
+            Data::I32(array) => of(array),
+            Data::U8(array) => of(array),
+            Data::Status(array) => of(array),
+            Data::Design(_) => &mut [],
+        }
+    }
+
+    /// All ones, which is a NaN.
+    pub(crate) fn poisoned(layout: &Layout) -> Self {
+        Self::from_bytes(layout, &vec![0xFF; layout.bytes()])
+    }
+
     pub(crate) fn from_bytes(layout: &Layout, bytes: &[u8]) -> Self {
         fn of<T: Element>(shape: &[usize], bytes: &[u8]) -> Value {
             let elements = bytemuck::pod_collect_to_vec::<u8, T>(bytes);
@@ -272,6 +307,14 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn array(dtype: DType, shape: &[usize]) -> Self {
         Self { dtype, shape: shape.to_vec(), structure: None }
+    }
+
+    /// The same, with another size along one axis. A design's can only be its rows.
+    pub fn resized(&self, axis: usize, size: usize) -> Self {
+        let structure = self.structure.as_deref().map(|all| Arc::new(all.clone().with_rows(size)));
+        let mut layout = Self { structure, ..self.clone() };
+        layout.shape[axis] = size;
+        layout
     }
 
     /// Saturates, so that an absurd shape fails as an allocation and does not wrap round.

@@ -24,11 +24,22 @@ pub async fn run(args: args::Run) -> Result<(), Failure> {
 
 pub async fn plan(args: args::Plan) -> Result<(), Failure> {
     let (engine, graph, inputs) = load(&args.job)?;
+    let simulated = |capability| GpuSpec::new(capability, 132);
     let plan = match args.simulate {
-        Some(capability) => engine.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(capability, 132)))?,
+        Some(capability) => engine.plan(&graph, &inputs, Target::Gpu(simulated(capability)))?,
         None => engine.explain(&graph, &inputs, args.runs).await?,
     };
-    Ok(print(if args.dot { plan.to_dot() } else { plan.to_string() }.trim_end())?)
+    if args.dot {
+        return Ok(print(plan.to_dot().trim_end())?);
+    }
+    // A plan for the CPU starts no GPU.
+    let simulated = args.simulate.or((plan.target() == Target::Cpu).then_some(90)).map(simulated);
+    print(&plan.to_string())?;
+    match engine.forecast(&graph, &inputs, &[1, 2, 4, 8], simulated).await {
+        Ok(forecast) => print(&format!("\n{forecast}"))?,
+        Err(error) => tell(&format!("warning: there is no prediction for GPUs: {error}")),
+    }
+    Ok(())
 }
 
 fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {

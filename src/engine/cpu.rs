@@ -8,6 +8,7 @@ use super::{
     Inputs, Outputs, Report, Resident,
     control::Control,
     inputs::{Home, Kind},
+    lock,
 };
 use crate::{
     Error, Result, Value,
@@ -34,16 +35,15 @@ struct Run<'a> {
 }
 
 /// Keeps resident data on the host from now on.
-pub(super) fn settle(name: &str, resident: &Resident, reason: &str, recorder: &Recorder) -> Result<Value> {
+pub(super) fn settle(name: &str, resident: &Resident, reason: &str, recorder: &Recorder) -> Result<Home> {
     match resident.settle(|value| at_home(value, reason, recorder)) {
-        Home::Unplaced(value) | Home::Host(value, ..) => Ok(value),
-        Home::Device(_) | Home::Lent(_) => {
-            Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU"))
-        }
+        home if home.is_for_a_gpu() => Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU")),
+        Home::Split(_) => Err(Error::input(name, "is split among devices, and this program is not")),
+        home => Ok(home),
     }
 }
 
-fn at_home(value: Value, reason: &str, recorder: &Recorder) -> Home {
+pub(super) fn at_home(value: Value, reason: &str, recorder: &Recorder) -> Home {
     let held = recorder.hold(0, value.layout().bytes());
     Home::Host(value, reason.into(), held.into())
 }
@@ -68,19 +68,25 @@ impl Instance {
         recorder: &Recorder,
     ) -> Result<Outputs> {
         let started = Instant::now();
-        let inputs = plan.buffers.iter().map(|buffer| match buffer.role {
-            Role::Input => match &inputs.named[&buffer.name].0 {
-                Kind::Host(value) => Ok(Some(value.clone())),
-                Kind::Resident(resident) => {
-                    settle(&buffer.name, resident, &report.reason, recorder).map(Some)
-                }
-            },
-            _ => Ok(None),
-        });
-        let inputs = inputs.collect::<Result<_>>()?;
+        let (mut values, mut cells) = (vec![None; plan.buffers.len()], Vec::new());
+        for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
+            values[id] = match &inputs.named[&buffer.name].0 {
+                Kind::Host(value) => Some(value.clone()),
+                Kind::Resident(resident) => match settle(&buffer.name, resident, &report.reason, recorder)? {
+                    // It is taken for the run, so that writing it makes no copy.
+                    Home::Cell(cell) => {
+                        let value = lock(&cell).take().filter(|value| value.design().is_some() || value.layout() == buffer.layout);
+                        cells.push((id, cell));
+                        value.or_else(|| Some(Value::poisoned(&buffer.layout)))
+                    }
+                    home => home.value(),
+                },
+            };
+        }
         control.check()?;
-        Run { plan, inputs, arena: cast_slice_mut(&mut self.arena), control }
-            .tasks(plan.blocks.len(), &plan.body)?;
+        let mut run = Run { plan, inputs: values, arena: cast_slice_mut(&mut self.arena), control };
+        run.tasks(plan.blocks.len(), &plan.body)?;
+        cells.into_iter().for_each(|(id, cell)| *lock(&cell) = run.inputs[id].take());
         control.count(&mut report);
         report.running = started.elapsed();
         let arena: &[u8] = cast_slice(&self.arena);
@@ -88,7 +94,7 @@ impl Instance {
             let home = at_home(Value::from_bytes(&buffer.layout, &arena[place]), &report.reason, recorder);
             (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
         });
-        Outputs::collect(plan, arena, kept.collect(), report)
+        Outputs::from_arena(plan, arena, kept.collect(), report)
     }
 }
 
@@ -117,11 +123,11 @@ impl Run<'_> {
     }
 
     fn stamp(&mut self, block: usize, task: Option<usize>, issued: u64) {
+        let Self { plan, arena, inputs, control } = self;
         let largest = |id: usize| {
-            let place = self.plan.buffers[id].place.clone().expect("a written buffer has a place");
-            self.arena[place].as_chunks().0.iter().copied().map(f64::from_ne_bytes).fold(f64::NAN, f64::max)
+            bytes(plan, arena, inputs, id).as_chunks().0.iter().copied().map(f64::from_ne_bytes).fold(f64::NAN, f64::max)
         };
-        self.control.tape.iter_mut().for_each(|tape| tape.stamp(block, task, issued, largest));
+        control.tape.iter_mut().for_each(|tape| tape.stamp(block, task, issued, largest));
     }
 
     fn enter(&mut self, block: &Block) -> Result<()> {
@@ -135,12 +141,16 @@ impl Run<'_> {
         let mut slots = Vec::with_capacity(node.ports.len());
         // `None` is the workspace.
         let mut parts: Vec<(Range<usize>, Option<usize>)> = vec![(node.workspace.clone(), None)];
+        // Only a piece of a split plan writes its inputs.
+        let written = node.ports.iter().filter(|port| port.1 != Access::Read);
+        let mut written = Vec::from_iter(written.filter_map(|&(port, _, id)| Some((port, id, self.inputs[id].take()?))));
+        slots.extend(written.iter_mut().map(|(port, _, value)| (*port, Slot::Write(value.bytes_mut()))));
         for &(port, _, id) in &node.ports {
             match (&self.inputs[id], &self.plan.buffers[id].place) {
                 (Some(value), _) => {
                     slots.push((port, value.design().map_or(Slot::Read(value.bytes()), Slot::Design)))
                 }
-                (None, place) => parts.push((place.clone().expect("a buffer in use has a place"), Some(id))),
+                (None, place) => parts.extend(place.clone().map(|place| (place, Some(id)))),
             }
         }
         parts.sort_by_key(|(range, id)| (range.start, range.end, *id));
@@ -167,10 +177,15 @@ impl Run<'_> {
             }
         }
         node.op.cpu(CpuCall { shapes: &node.shapes, slots, workspace });
+        written.into_iter().for_each(|(_, id, value)| self.inputs[id] = Some(value));
     }
 
     fn flag(&self, buffer: usize) -> bool {
-        let in_arena = || &self.arena[self.plan.buffers[buffer].place.clone().expect("a flag has a place")];
-        self.inputs[buffer].as_ref().map_or_else(in_arena, Value::bytes).iter().any(|&set| set != 0)
+        bytes(self.plan, self.arena, &self.inputs, buffer).iter().any(|&set| set != 0)
     }
+}
+
+fn bytes<'a>(plan: &Plan, arena: &'a [u8], inputs: &'a [Option<Value>], id: usize) -> &'a [u8] {
+    let in_arena = || &arena[plan.buffers[id].place.clone().expect("a buffer in use has a place")];
+    inputs[id].as_ref().map_or_else(in_arena, Value::bytes)
 }

@@ -12,15 +12,16 @@ use super::lock;
 use crate::{
     DType, Element, Error, Result, Value,
     design::Structure,
-    device::cuda::{Memory, Owned},
-    plan::Given,
+    device::cuda::{Memory, Owned, Registered},
+    plan::{Given, split::Tiling},
     trace::Held,
     value::Layout,
 };
 
 /// Read-only data that moves to the first device to use it, and stays there. Clones share it.
 ///
-/// Once it is on a GPU the engine keeps no host copy, and programs on other devices refuse it.
+/// Once it is on a GPU the engine keeps no host copy, and programs on other devices refuse it. If that
+/// first program splits or streams its rows, so must the later ones.
 #[derive(Clone)]
 pub struct Resident(Arc<(Layout, Mutex<Home>)>);
 
@@ -31,6 +32,50 @@ pub(super) enum Home {
     Host(Value, String, #[expect(dead_code, reason = "it is only dropped")] Arc<Held>),
     Device(Arc<Owned<Memory>>),
     Lent(Arc<Memory>),
+    /// Cut along an axis of rows, with a home for each tile.
+    Split(Arc<(Arc<Tiling>, usize, Vec<Home>)>),
+    /// On the host, whence tiles of it stream. It is pinned if they go to a GPU.
+    Streamed(Value, Arc<Tiling>, Option<Arc<Owned<Registered>>>),
+    /// A store of a split program on the CPU, which is empty until it is written.
+    Cell(Cell),
+}
+
+pub(super) type Cell = Arc<Mutex<Option<Value>>>;
+
+impl Home {
+    /// The whole value, if the host has it.
+    pub fn value(&self) -> Option<Value> {
+        match self {
+            Self::Unplaced(value) | Self::Host(value, ..) | Self::Streamed(value, ..) => Some(value.clone()),
+            Self::Cell(cell) => lock(cell).clone(),
+            Self::Device(_) | Self::Lent(_) | Self::Split(_) => None,
+        }
+    }
+
+    pub fn tiling(&self) -> Option<&Arc<Tiling>> {
+        match self {
+            Self::Split(split) => Some(&split.0),
+            Self::Streamed(_, tiling, _) => Some(tiling),
+            _ => None,
+        }
+    }
+
+    /// Why it is on the CPU, if it has settled there.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Host(_, reason, _) => Some(reason),
+            Self::Split(split) => split.2[0].reason(),
+            _ => None,
+        }
+    }
+
+    pub fn is_for_a_gpu(&self) -> bool {
+        match self {
+            Self::Device(_) | Self::Lent(_) | Self::Streamed(.., Some(_)) => true,
+            Self::Split(split) => split.2[0].is_for_a_gpu(),
+            _ => false,
+        }
+    }
 }
 
 impl Resident {
@@ -120,8 +165,17 @@ impl From<&Resident> for Input {
 impl Input {
     pub(super) fn given(&self) -> Given {
         match &self.0 {
-            Kind::Host(value) => Given { layout: value.layout(), resident: false },
-            Kind::Resident(resident) => Given { layout: resident.0.0.clone(), resident: true },
+            Kind::Host(value) => Given { layout: value.layout(), resident: false, value: Some(value.clone()) },
+            Kind::Resident(resident) => {
+                Given { layout: resident.0.0.clone(), resident: true, value: resident.home().value() }
+            }
+        }
+    }
+
+    pub(super) fn home(&self) -> Home {
+        match &self.0 {
+            Kind::Host(value) => Home::Unplaced(value.clone()),
+            Kind::Resident(resident) => resident.home(),
         }
     }
 }
@@ -162,7 +216,7 @@ impl Inputs {
     }
 
     pub(super) fn are_on_a_gpu(&self) -> bool {
-        self.residents().any(|(_, resident)| matches!(resident.home(), Home::Device(_) | Home::Lent(_)))
+        self.residents().any(|(_, resident)| resident.home().is_for_a_gpu())
     }
 
     pub(super) fn residents(&self) -> impl Iterator<Item = (&str, &Resident)> {

@@ -8,6 +8,7 @@ mod ceiling;
 mod control;
 mod cpu;
 mod cuda;
+mod forecast;
 mod inputs;
 mod outputs;
 mod placement;
@@ -15,6 +16,7 @@ mod program;
 mod report;
 mod script;
 mod settings;
+mod split;
 mod tape;
 
 use std::{
@@ -27,6 +29,7 @@ use std::{
 
 pub use calibration::Device;
 pub use control::Progress;
+pub use forecast::Forecast;
 pub use inputs::{Input, Inputs, Resident};
 pub use outputs::Outputs;
 pub use program::Program;
@@ -47,7 +50,7 @@ use crate::{
 /// What a trace calls reading and writing stored kernels and rates.
 const CACHE_WORK: &str = "use the cache";
 
-/// A pool of CPU threads and, once one is needed, a GPU. Clones share them.
+/// A pool of CPU threads and, once they are needed, some GPUs. Clones share them.
 ///
 /// ```
 /// # use fitgraph::{Engine, GpuMode, Inputs, graph::{Graph, Step}};
@@ -146,21 +149,33 @@ impl Engine {
         self.0.cpu.run(job).await
     }
 
-    /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter.
+    /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter,
+    /// and the starts of any groups. Each of the engine's devices is taken to be such a target.
     pub fn plan(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
-        let target = match target {
+        let plan = self.plan_whole(graph, inputs, target)?;
+        let members = self.alike(self.each_device().len(), &plan.placement.device, target, usize::MAX);
+        self.split(plan, graph, inputs, members)
+    }
+
+    fn plan_whole(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
+        let (target, streams) = (self.with_libraries(target), self.0.settings.streams);
+        Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams)
+    }
+
+    fn with_libraries(&self, target: Target) -> Target {
+        match target {
             Target::Gpu(gpu) => Target::Gpu(GpuSpec {
                 libraries: gpu.libraries && self.0.cuda_libraries.load(Relaxed),
                 ..gpu
             }),
             other => other,
-        };
-        Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, self.0.settings.streams)
+        }
     }
 
     /// The plan that [`prepare`](Self::prepare) would choose, with its reason and with measured rates.
     pub async fn explain(&self, graph: &Graph, inputs: &Inputs, runs: usize) -> Result<Plan> {
-        let (mut plan, gpu) = self.place(graph, inputs, runs).await?;
+        let (plan, gpu) = self.place(graph, inputs, runs).await?;
+        let mut plan = self.spread(plan, gpu.is_some(), graph, inputs).await?;
         plan.placement.rates =
             if gpu.is_some() { self.gpu_device().await? } else { self.cpu_device().await? }.rates;
         Ok(plan)
@@ -183,6 +198,10 @@ impl Engine {
             let _band = tape::program_band(self.recorder(), "prepare", graph.name());
             let result = loop {
                 let (plan, gpu) = self.place(graph, &inputs, runs).await?;
+                let plan = match self.spread(plan, gpu.is_some(), graph, &inputs).await {
+                    Ok(plan) => plan,
+                    Err(error) => break Err(error),
+                };
                 let (libraries, preferred) = (plan.libraries(), self.0.cuda_libraries.load(Relaxed));
                 match Program::new(self, self.recorder(), plan, gpu, inputs.clone(), started).await {
                     Err(Error::Gpu(GpuError::NoLibrary(missing)))
@@ -197,6 +216,7 @@ impl Engine {
             match result {
                 Err(Error::Gpu(error)) if self.mode() == GpuMode::Auto && !inputs.are_on_a_gpu() => {
                     let plan = self.plan_for_cpu(graph, &inputs, placement::unusable(&error)).await?;
+                    let plan = self.spread(plan, false, graph, &inputs).await?;
                     Program::new(self, self.recorder(), plan, None, inputs, started).await
                 }
                 result => result,

@@ -15,28 +15,33 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// Reads the results that start an arena. A broken check is an error, and so is a fatal `retry` that gave up.
+    /// Reads the results that start an arena.
+    pub(super) fn from_arena(plan: &Plan, arena: &[u8], kept: IndexMap<String, Resident>, report: Report) -> Result<Self> {
+        let value = |id: usize| {
+            let buffer = &plan.buffers[id];
+            Value::from_bytes(&buffer.layout, &arena[buffer.place.clone().expect("results are in the arena")])
+        };
+        Self::collect(plan, value, kept, report)
+    }
+
+    /// A broken check is an error, and so is a fatal `retry` that gave up.
     pub(super) fn collect(
         plan: &Plan,
-        results: &[u8],
+        value: impl Fn(usize) -> Value,
         kept: IndexMap<String, Resident>,
         mut report: Report,
     ) -> Result<Self> {
-        let bytes = |id: usize| &results[plan.buffers[id].place.clone().expect("results are in the arena")];
         for check in &plan.checks {
-            if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(bytes(check.verdict)) {
-                return Err(Error::input(
-                    &check.input,
-                    format!("is wrong at element {element}: each must be {}", check.rule),
-                ));
+            if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(value(check.verdict).bytes()) {
+                return Err(check.broken(element as usize));
             }
         }
         for ledger in &plan.ledgers {
-            let failures: Vec<Status> = bytemuck::pod_collect_to_vec(bytes(ledger.failure));
+            let failures: Vec<Status> = bytemuck::pod_collect_to_vec(value(ledger.failure).bytes());
             if let Some(&status) = failures.iter().find(|status| ledger.fatal && !status.is_fine()) {
                 return Err(Error::Numerical { node: ledger.path.clone(), status });
             }
-            let fits: Vec<[f64; 2]> = bytemuck::pod_collect_to_vec(bytes(ledger.ridges));
+            let fits: Vec<[f64; 2]> = bytemuck::pod_collect_to_vec(value(ledger.ridges).bytes());
             for [escalations, largest] in fits.into_iter().filter(|fit| fit[0] > 0.0) {
                 let ridge = report.ridges.entry(ledger.path.clone()).or_default();
                 ridge.add(&Ridge { escalations: escalations as u64, largest });
@@ -48,7 +53,7 @@ impl Outputs {
             .enumerate()
             .filter(|(_, buffer)| buffer.role == Role::Output && buffer.place.is_some());
         let values =
-            outputs.map(|(id, buffer)| (buffer.name.clone(), Value::from_bytes(&buffer.layout, bytes(id))));
+            outputs.map(|(id, buffer)| (buffer.name.clone(), value(id)));
         Ok(Self { values: values.collect(), kept, report })
     }
 

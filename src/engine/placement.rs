@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{CACHE_WORK, Device, Engine, GpuMode, Inputs, cuda, inputs::Home};
+use super::{CACHE_WORK, Device, Engine, GpuMode, Inputs, cuda};
 use crate::{
     Error, GpuError, Result,
     device::{GpuSpec, Rates, cuda::Gpu},
@@ -42,10 +42,7 @@ impl Engine {
     ) -> Result<(Plan, Option<Arc<Gpu>>)> {
         // This comes first, so that a bad graph is refused in the same words whatever hardware there is.
         let mut on_cpu = self.plan_for_cpu(graph, inputs, "the GPU is turned off".into()).await?;
-        let settled = inputs.residents().find_map(|(_, resident)| match resident.home() {
-            Home::Host(_, reason, _) => Some(reason),
-            _ => None,
-        });
+        let settled = inputs.residents().find_map(|(_, resident)| resident.home().reason().map(String::from));
         on_cpu.placement.reason = match (self.mode(), settled) {
             (GpuMode::Off, _) => return Ok((on_cpu, None)),
             (GpuMode::Required, _) => {
@@ -138,6 +135,6 @@ impl Engine {
     /// Plans on the engine's threads, since a large graph takes too long for an async task.
     async fn plan_apart(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
-        self.compute_as("plan", move || engine.plan(&graph, &inputs, target)).await
+        self.compute_as("plan", move || engine.plan_whole(&graph, &inputs, target)).await
     }
 }

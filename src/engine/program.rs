@@ -15,6 +15,7 @@ use super::{
     inputs::Home,
     lock,
     script::Script,
+    split,
     tape::{Tape, Traced},
 };
 use crate::{
@@ -27,7 +28,8 @@ use crate::{
 
 /// A graph that is ready to run, any number of times and concurrently. Clones share it.
 ///
-/// Each run in flight has an arena of its own, which later runs reuse.
+/// Each run in flight has an arena of its own, which later runs reuse. If the rows are split or
+/// streamed, runs take turns.
 #[derive(Clone)]
 pub struct Program(Arc<Shared>);
 
@@ -44,6 +46,7 @@ struct Shared {
 enum Backend {
     Cpu(Arc<Mutex<Vec<cpu::Instance>>>),
     Gpu(Arc<Owned<cuda::Pool>>),
+    Split(split::Runner),
 }
 
 impl Program {
@@ -51,22 +54,25 @@ impl Program {
     pub(super) async fn new(
         engine: &Engine,
         recorder: &Recorder,
-        plan: Plan,
+        plan: impl Into<Arc<Plan>>,
         gpu: Option<Arc<Gpu>>,
         inputs: Inputs,
         started: Instant,
     ) -> Result<Self> {
+        let plan = plan.into();
         check_lent_outputs(&plan, &inputs)?;
         let (reason, devices) = (plan.placement.reason.clone(), vec![plan.placement.device.clone()]);
-        let (mut preparation, plan) = (Report { reason, devices, ..Report::default() }, Arc::new(plan));
-        let traced = recorder.log().map(|mut log| {
+        let path = if gpu.is_some() { Path::Gpu } else { Path::Cpu };
+        let mut preparation = Report { path, reason, devices, ..Report::default() };
+        let traced = recorder.log().filter(|_| plan.split.is_none()).map(|mut log| {
             let device = gpu.as_ref().map_or(0, |gpu| log.gpu(gpu.name()));
             // A full recorder only counts what it drops, and must not grow by this plan's labels.
             let log = if log.room() > 0 { &mut log } else { &mut Log::default() };
             Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, log)) }
         });
-        let backend = if let Some(gpu) = gpu {
-            preparation.path = Path::Gpu;
+        let backend = if plan.split.is_some() {
+            Backend::Split(split::Runner::new(engine, &plan, &inputs, &mut preparation).await?)
+        } else if let Some(gpu) = gpu {
             let pool;
             (pool, preparation) =
                 cuda::Pool::new(engine, gpu, plan.clone(), inputs.clone(), traced.clone(), preparation)
@@ -118,15 +124,16 @@ impl Program {
         self.start(changes, Some(Box::new(watcher))).await
     }
 
-    async fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
+    pub(super) async fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
         let (inputs, plan) = (self.changed(changes)?, self.0.plan.clone());
         let Report { path, reason, devices, .. } = &self.0.preparation;
         let report =
             Report { path: *path, reason: reason.clone(), devices: devices.clone(), ..Report::default() };
-        let (mut control, _leash) = Control::new(self.0.contents.clone(), watcher);
+        let control = |watcher| Control::new(self.0.contents.clone(), watcher);
         let span = tracing::debug_span!("run", graph = plan.name);
         match &self.0.backend {
             Backend::Cpu(idle) => {
+                let (mut control, _leash) = control(watcher);
                 let (idle, recorder) = (idle.clone(), self.0.engine.recorder().clone());
                 control.tape = Tape::begin(self.0.traced.as_ref()).await;
                 let run = self.0.engine.0.cpu.run(move || {
@@ -138,7 +145,11 @@ impl Program {
                 });
                 run.instrument(span).await
             }
-            Backend::Gpu(pool) => cuda::Pool::run(pool, inputs, report, control).instrument(span).await,
+            Backend::Gpu(pool) => {
+                let (control, _leash) = control(watcher);
+                cuda::Pool::run(pool, inputs, report, control).instrument(span).await
+            }
+            Backend::Split(runner) => runner.run(inputs, report, watcher).instrument(span).await,
         }
     }
 

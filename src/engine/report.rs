@@ -40,6 +40,8 @@ pub struct Report {
     pub bytes_to_device: u64,
     /// Bytes read back.
     pub bytes_to_host: u64,
+    /// Bytes sent from one device to another, when rows are split.
+    pub bytes_between_devices: u64,
     /// The copies of each buffer that was copied.
     pub transfers: IndexMap<String, Transfers>,
     /// How often each op ran.
@@ -105,6 +107,7 @@ impl Report {
         self.kernels += other.kernels;
         self.compiles += other.compiles;
         self.host_syncs += other.host_syncs;
+        self.bytes_between_devices += other.bytes_between_devices;
         other.transfers.iter().for_each(|(buffer, transfers)| self.copied(buffer, *transfers));
         other.ops.iter().for_each(|(op, runs)| *self.ops.entry(op.clone()).or_default() += runs);
         other

@@ -18,6 +18,7 @@ pub(crate) struct Flat {
     pub incomplete: Option<Error>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Buffer {
     /// Bare for the top graph's buffers, and otherwise after the path of their call.
     pub name: String,
@@ -39,6 +40,7 @@ pub(crate) enum Role {
     Ledger,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
     pub path: String,
     pub op_name: String,
@@ -49,13 +51,34 @@ pub(crate) struct Node {
 }
 
 /// Nodes and flags are given by their index.
+#[derive(Clone)]
 pub(crate) enum Item {
     Node(usize),
     If { path: String, flag: usize, body: Vec<Item>, otherwise: Vec<Item> },
     While { path: String, flag: usize, cap: u32, at_least_once: bool, trips: Trips, body: Vec<Item> },
 }
 
+impl Item {
+    /// Calls `visit` on it, and on each item inside it.
+    pub fn visit(&self, visit: &mut impl FnMut(&Self)) {
+        visit(self);
+        match self {
+            Self::Node(_) => {}
+            Self::If { body, otherwise, .. } => body.iter().chain(otherwise).for_each(|item| item.visit(visit)),
+            Self::While { body, .. } => body.iter().for_each(|item| item.visit(visit)),
+        }
+    }
+
+    pub fn flag(&self) -> Option<usize> {
+        match *self {
+            Self::Node(_) => None,
+            Self::If { flag, .. } | Self::While { flag, .. } => Some(flag),
+        }
+    }
+}
+
 /// How a trace shows a loop's trips, and under what name.
+#[derive(Clone)]
 pub(crate) enum Trips {
     Bands(String),
     /// The first trip is the usual case, and has none.
@@ -80,4 +103,10 @@ pub(crate) struct Check {
     pub verdict: usize,
     pub input: String,
     pub rule: &'static str,
+}
+
+impl Check {
+    pub fn broken(&self, element: usize) -> Error {
+        Error::input(&self.input, format!("is wrong at element {element}: each must be {}", self.rule))
+    }
 }

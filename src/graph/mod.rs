@@ -16,11 +16,11 @@ use std::str::FromStr;
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
-pub(crate) use flat::{Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
+pub(crate) use flat::{Buffer as FlatBuffer, Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 pub use library::Library;
-pub(crate) use op::Access;
+pub(crate) use op::{Access, InParts};
 pub use op::{Combine, Kernels, Op, Signature};
 use serde::{Deserialize, Serialize};
 pub use step::Step;
@@ -30,6 +30,9 @@ use crate::{DType, Error, Result};
 
 /// The version of the file format that this release writes, and the newest that it reads.
 const FORMAT: i64 = 1;
+
+/// The symbol for the rows, in a graph and in an op.
+pub(crate) const ROWS: &str = "n";
 
 /// Buffers, and the steps that fill them.
 ///
@@ -141,6 +144,15 @@ impl Graph {
             let of = types::substitute(of, &self.params).and_then(|of| of.parse::<types::Type>()).ok();
             (name.as_str(), of.as_ref().and_then(|of| of.dtype), of.is_some_and(|of| of.optional))
         })
+    }
+
+    /// The inputs that have rows, each with its axis of them.
+    pub(crate) fn with_rows(&self) -> IndexMap<&str, usize> {
+        let axis = |of: &str| {
+            let dims = types::substitute(of, &self.params).ok()?.parse::<types::Type>().ok()?.dims?;
+            dims.iter().position(|dim| dim.symbols().iter().any(|symbol| symbol == ROWS))
+        };
+        self.inputs.iter().filter_map(|(name, of)| Some((name.as_str(), axis(of)?))).collect()
     }
 
     pub(crate) fn output_names(&self) -> impl Iterator<Item = &str> {

@@ -66,6 +66,8 @@ pub enum Combine {
     FirstFailure,
     /// They add within the groups that the named port assigns.
     SumByGroup(&'static str),
+    /// Any run of rows gives the same.
+    Same,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,12 +88,20 @@ impl Access {
     }
 }
 
+/// What becomes of a port when the rows are split.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum InParts {
+    Combines(Combine),
+    ReadOnce,
+    Starts,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Port {
     pub name: &'static str,
     pub of: String,
     pub access: Access,
-    pub combine: Option<Combine>,
+    pub in_parts: Option<InParts>,
 }
 
 #[derive(Clone, Debug)]
@@ -136,7 +146,24 @@ impl Signature {
 
     /// Adds a port that is written from the rows, which are the dimension `n`.
     pub fn combines(self, port: &'static str, of: &str, rule: Combine) -> Self {
-        self.port(port, of, Access::Write, Some(rule))
+        self.port(port, of, Access::Write, Some(InParts::Combines(rule)))
+    }
+
+    /// Adds a port that is read and then written, each row on its own.
+    pub fn updates_rows(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Update, Some(InParts::Combines(Combine::PerRow)))
+    }
+
+    /// Adds an optional port for a term that is added to a sum over the rows. If those are split, only the
+    /// first run of them is given it.
+    pub fn reads_once(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Read, Some(InParts::ReadOnce))
+    }
+
+    /// Adds a port such as `i64[g + 1]`, with the first row of each group and then the number of rows. If
+    /// those are split, each run of them is given only the groups around it.
+    pub fn reads_starts(self, port: &'static str, of: &str) -> Self {
+        self.port(port, of, Access::Read, Some(InParts::Starts))
     }
 
     /// Declares a rule for the elements of `port`, which only a run can check. Breaking it ends the run
@@ -151,7 +178,14 @@ impl Signature {
 
     /// Each port that is written from the rows, with its rule.
     pub fn row_rules(&self) -> impl Iterator<Item = (&'static str, Combine)> {
-        self.ports.iter().filter_map(|port| Some((port.name, port.combine?)))
+        self.ports.iter().filter_map(|port| match port.in_parts? {
+            InParts::Combines(rule) => Some((port.name, rule)),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn in_parts(&self, name: &str) -> Option<InParts> {
+        self.ports.iter().find(|port| port.name == name)?.in_parts
     }
 
     pub(crate) fn has_port(&self, name: &str) -> bool {
@@ -159,8 +193,8 @@ impl Signature {
             || self.checks.iter().any(|check| check.verdict == name)
     }
 
-    fn port(mut self, name: &'static str, of: &str, access: Access, combine: Option<Combine>) -> Self {
-        self.ports.push(Port { name, of: of.into(), access, combine });
+    fn port(mut self, name: &'static str, of: &str, access: Access, in_parts: Option<InParts>) -> Self {
+        self.ports.push(Port { name, of: of.into(), access, in_parts });
         self
     }
 }

@@ -7,6 +7,7 @@ mod arrow;
 mod cells;
 mod cg;
 mod cholesky;
+mod combine;
 mod common;
 mod cross;
 mod eigen;
@@ -31,6 +32,7 @@ mod solve;
 mod sparse;
 mod spatial;
 
+pub(crate) use combine::{Merge, Rule};
 pub(crate) use family::Weights;
 pub use family::{Distribution, Family, Link};
 

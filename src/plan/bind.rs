@@ -22,13 +22,15 @@ pub(super) struct Bound {
     pub slashed: Vec<String>,
 }
 
-pub(super) fn bind(
+pub(super) type Sizes = HashMap<String, usize>;
+
+/// Checks what is given against the graph, and expands that.
+pub(super) fn flatten(
     graph: &Graph,
     library: &Library,
     given: &IndexMap<&str, Given>,
     kept: &[String],
-    target: Target,
-) -> Result<Bound> {
+) -> Result<(Flat, Sizes)> {
     let is_input = |name: &str| graph.inputs().any(|input| input.0 == name);
     let is_output = |name: &str| given[name].resident && graph.output_names().any(|known| known == name);
     if let Some(name) = given.keys().find(|name| !is_input(name) && !is_output(name)) {
@@ -47,7 +49,15 @@ pub(super) fn bind(
     if let Some(error) = flat.incomplete {
         return Err(error);
     }
-    let sizes = dimensions(&flat, given)?;
+    dimensions(&flat, given).map(|sizes| (flat, sizes))
+}
+
+pub(super) fn bind(
+    (flat, sizes): (Flat, Sizes),
+    given: &IndexMap<&str, Given>,
+    kept: &[String],
+    target: Target,
+) -> Result<Bound> {
     let size = |dim: &Dim| dim.size(|name| sizes.get(name).copied()).expect("inputs bind every symbol");
     let buffers = flat.buffers.into_iter().map(|buffer| {
         let (layout, in_arena) = match given.get(buffer.name.as_str()) {
@@ -97,7 +107,7 @@ pub(super) fn bind(
 }
 
 /// Finds the size of each symbol from what is given, which must agree with its declarations.
-fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<HashMap<String, usize>> {
+fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<Sizes> {
     let mut sizes = HashMap::<&str, (usize, &str)>::default();
     let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given.get(&*buffer.name)?.layout)));
     for (buffer, layout) in given().filter(|(buffer, layout)| layout.shape.len() == buffer.dims.len()) {

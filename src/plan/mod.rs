@@ -6,6 +6,7 @@ mod arena;
 mod bind;
 mod order;
 mod render;
+pub(crate) mod split;
 mod streams;
 mod view;
 
@@ -16,7 +17,7 @@ pub(crate) use streams::{predecessors, width};
 pub use view::{Entry, Kind, Use};
 
 use crate::{
-    Result,
+    Result, Value,
     device::{Cost, GpuSpec, Launch, Rates, Routine, Source},
     graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes, Trips},
     value::Layout,
@@ -36,6 +37,7 @@ pub enum Target {
 /// each buffer. `Display` prints it.
 pub struct Plan {
     pub(crate) name: String,
+    target: Target,
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) body: Vec<Task>,
@@ -50,6 +52,8 @@ pub struct Plan {
     pub(crate) exchange_bytes: usize,
     arena_bytes: usize,
     slashed: Vec<String>,
+    /// If its rows are split, the plans that run in its place.
+    pub(crate) split: Option<split::Split>,
 }
 
 /// Where a plan will run and why, and the rates behind its estimates.
@@ -64,6 +68,8 @@ pub(crate) struct Placement {
 pub(crate) struct Given {
     pub layout: Layout,
     pub resident: bool,
+    /// If it is on the host. Splitting the rows needs the starts of any groups.
+    pub value: Option<Value>,
 }
 
 pub(crate) struct Buffer {
@@ -142,8 +148,12 @@ impl Plan {
         streams: usize,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("plan", graph = graph.name()).entered();
-        let bind::Bound { mut buffers, mut nodes, body, ledgers, checks, slashed } =
-            bind::bind(graph, library, given, kept, target)?;
+        let bound = bind::bind(bind::flatten(graph, library, given, kept)?, given, kept, target)?;
+        Ok(Self::schedule(graph.name(), bound, target, streams))
+    }
+
+    fn schedule(name: &str, bound: bind::Bound, target: Target, streams: usize) -> Self {
+        let bind::Bound { mut buffers, mut nodes, body, ledgers, checks, slashed } = bound;
         let (device, rates, streams) = match target {
             Target::Cpu => ("cpu".into(), Rates::nominal_cpu(1), 1),
             Target::Gpu(gpu) => (format!("a simulated sm_{}", gpu.capability), Rates::NOMINAL_GPU, streams),
@@ -165,9 +175,10 @@ impl Plan {
 
         let blocks = scheduler.blocks;
         let (exchange_bytes, arena_bytes) = arena::lay_out(&mut buffers, &exchanged, &mut nodes, &body);
-        let (name, placement) = (graph.name().into(), Placement { device, reason: "as asked".into(), rates });
-        Ok(Self {
+        let (name, placement) = (name.into(), Placement { device, reason: "as asked".into(), rates });
+        Self {
             name,
+            target,
             buffers,
             nodes,
             body,
@@ -179,16 +190,26 @@ impl Plan {
             exchange_bytes,
             arena_bytes,
             slashed,
-        })
+            split: None,
+        }
     }
 
-    /// The memory that one run needs, beside its resident data.
+    /// The kind of device that it is for.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// The memory that one run needs, beside its resident data. If the rows are split, it is the sum over
+    /// the devices.
     pub fn arena_bytes(&self) -> usize {
-        self.arena_bytes
+        self.split.as_ref().map_or(self.arena_bytes, |split| split.memory.iter().map(|own| own.arena).sum())
     }
 
     /// The memory of its resident data.
     pub fn resident_bytes(&self) -> usize {
+        if let Some(split) = &self.split {
+            return split.memory.iter().map(|own| own.resident).sum();
+        }
         let outside =
             self.buffers.iter().filter(|buffer| buffer.place.is_none() && buffer.role != Role::Local);
         outside.fold(0, |sum, buffer| sum.saturating_add(buffer.layout.bytes()))
@@ -196,12 +217,17 @@ impl Plan {
 
     /// An estimate of one run's time, in which each loop makes two trips.
     pub fn seconds(&self) -> f64 {
-        streams::duration(&self.body, &self.nodes, &self.placement.rates)
+        self.seconds_at(&self.placement.rates)
+    }
+
+    pub(crate) fn seconds_at(&self, rates: &Rates) -> f64 {
+        let whole = || streams::duration(&self.body, &self.nodes, rates);
+        self.split.as_ref().map_or_else(whole, |split| split.seconds(rates))
     }
 
     /// Each distinct CUDA source that its nodes launch.
     pub fn sources(&self) -> Vec<&Source> {
-        let sources = self.nodes.iter().flat_map(|node| &node.launches).filter_map(Launch::source);
+        let sources = self.launches().filter_map(Launch::source);
         sources.collect::<IndexSet<_>>().into_iter().collect()
     }
 
@@ -211,7 +237,12 @@ impl Plan {
     }
 
     pub(crate) fn routines(&self) -> impl Iterator<Item = Routine> {
-        self.nodes.iter().flat_map(|node| &node.launches).filter_map(Launch::routine)
+        self.launches().filter_map(Launch::routine)
+    }
+
+    fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let pieces = self.split.iter().flat_map(|split| split.pieces()).map(|piece| &*piece.plan);
+        pieces.chain(self.split.is_none().then_some(self)).flat_map(|plan| &plan.nodes).flat_map(|node| &node.launches)
     }
 
     /// The outputs that stay on the device, with their places.
@@ -233,6 +264,11 @@ impl Plan {
         let places = buffers.iter().filter_map(|&id| self.buffers[id].place.clone());
         places.reduce(|first, last| first.start..last.end).unwrap_or_default()
     }
+}
+
+/// The trips that an estimate gives a loop, since nothing tells how long it will run.
+fn usual_trips(cap: u32) -> f64 {
+    cap.min(2).into()
 }
 
 /// The host's inputs or the results, grouped into copies.
@@ -266,8 +302,7 @@ impl Work {
             Self::Node(node) => rates.seconds(nodes[*node].cost, nodes[*node].launches.len().max(1)),
             Self::Copy { bytes, .. } => rates.copy_seconds(*bytes),
             Self::If { .. } => longest,
-            // Nothing tells how long a loop will run.
-            Self::While { cap, .. } => f64::from(*cap.min(&2)) * longest,
+            Self::While { cap, .. } => usual_trips(*cap) * longest,
         }
     }
 

@@ -55,8 +55,9 @@ impl Plan {
             format!("{} bytes: {arena} of arena and {resident} of data", arena.saturating_add(resident));
         let (name, nodes, time) = (&self.name, self.nodes.len(), time(self.seconds()));
         let (device, reason) = (&self.placement.device, &self.placement.reason);
+        let split = self.split.as_ref().map(ToString::to_string).unwrap_or_default();
         format!(
-            "{name}: {nodes} nodes, about {time} a run\nDevice: {device}\nReason: {reason}\nPeak memory: {memory}"
+            "{name}: {nodes} nodes, about {time} a run\nDevice: {device}\nReason: {reason}\nPeak memory: {memory}{split}"
         )
     }
 

@@ -116,6 +116,15 @@ impl Context {
         result::mem_get_info().map(|info| info.0).map_err(fault("reading its free memory"))
     }
 
+    /// Lets copies from another GPU's memory go straight here, if the hardware allows. Otherwise they pass
+    /// through the host.
+    pub fn reach(&self, other: &Memory) {
+        if !other.is_in(self) {
+            // SAFETY: the context is live. The call fails harmlessly with no link, or if it was made before.
+            unsafe { sys::cuCtxEnablePeerAccess(other.context().cu_ctx(), 0) };
+        }
+    }
+
     /// Puts a stream's next work after all that the caller's stream, and those of `lent`, have been given.
     pub fn follow_caller(&self, stream: &Stream, lent: &[Arc<Memory>]) -> Result<()> {
         for caller in self.caller.iter().chain(lent.iter().filter_map(|memory| memory.lenders_stream())) {

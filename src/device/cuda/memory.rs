@@ -4,6 +4,7 @@
 
 use std::{
     any::Any,
+    borrow::Cow,
     ops::Range,
     sync::{Arc, atomic::AtomicU64},
 };
@@ -11,7 +12,7 @@ use std::{
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
 
 use super::{Context, Result, fault};
-use crate::{GpuError, trace::Held};
+use crate::{GpuError, Value, trace::Held, window::parts};
 
 /// An allocation of the engine's, or a caller's.
 pub(crate) struct Memory {
@@ -55,6 +56,10 @@ impl Memory {
 
     pub(super) fn lenders_stream(&self) -> Option<&Arc<CudaStream>> {
         self.lender.as_ref().map(|lender| &lender.1)
+    }
+
+    pub(super) fn context(&self) -> &CudaContext {
+        &self.context
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -129,5 +134,39 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: it came from `malloc_host`, and freeing waits for the work that uses it.
         self.context.bind_to_thread().and_then(|()| unsafe { result::free_host(self.start.cast()) }).ok();
+    }
+}
+
+/// A value whose memory is pinned where it lies, so that uploads need no second copy and do not block.
+pub(crate) struct Registered {
+    context: Arc<CudaContext>,
+    addresses: Vec<usize>,
+    _value: Value,
+}
+
+impl Registered {
+    /// A part that the driver will not pin is still uploaded, only more slowly.
+    pub fn new(context: &Context, value: &Value) -> Self {
+        let pinned = parts(value, None).into_iter().filter_map(|(_, part)| match part {
+            Cow::Borrowed(bytes) if bytes.len() >= 4096 => {
+                let start = bytes.as_ptr().cast_mut().cast();
+                // SAFETY: the value is kept, and nothing writes one that is shared.
+                let result = unsafe { sys::cuMemHostRegister_v2(start, bytes.len(), sys::CU_MEMHOSTREGISTER_PORTABLE) };
+                result.result().inspect_err(|error| tracing::info!(?error, "could not pin rows")).ok()?;
+                Some(start.expose_provenance())
+            }
+            _ => None,
+        });
+        Self { context: context.raw.clone(), addresses: pinned.collect(), _value: value.clone() }
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.context.synchronize().ok();
+        for &address in &self.addresses {
+            // SAFETY: it was registered, and no copy from it is under way.
+            unsafe { sys::cuMemHostUnregister(std::ptr::with_exposed_provenance_mut(address)) };
+        }
     }
 }

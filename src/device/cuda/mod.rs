@@ -14,7 +14,7 @@ mod thread;
 pub(crate) use context::{Context, Kernel};
 use cudarc::driver::DriverError;
 pub(crate) use graph::{Executable, GraphBuilder, GraphNode, Scope};
-pub(crate) use memory::{Memory, Pinned};
+pub(crate) use memory::{Memory, Pinned, Registered};
 pub(crate) use nvrtc::{Image, compile};
 pub(crate) use stream::{Event, Stream};
 pub(crate) use thread::{Gpu, Owned};

@@ -15,6 +15,8 @@ pub(crate) struct Event(Arc<CudaContext>, sys::CUevent);
 // SAFETY: the driver lets any thread use these handles.
 unsafe impl Send for Stream {}
 unsafe impl Send for Event {}
+unsafe impl Sync for Stream {}
+unsafe impl Sync for Event {}
 
 impl Stream {
     pub fn new(context: &Context) -> Result<Self> {
@@ -33,7 +35,8 @@ impl Stream {
     }
 
     pub fn upload(&self, memory: &Memory, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the range is checked, and the driver has read pageable memory by the time it returns.
+        // SAFETY: the range is checked. The driver has read pageable memory by the time it returns, and a
+        // `Registered` waits for the copies from its own.
         unsafe { result::memcpy_htod_async(memory.address(offset..offset + bytes.len()), bytes, self.1) }
             .map_err(fault("uploading"))
     }

@@ -21,6 +21,7 @@ use crate::{
     },
     graph::Role,
     plan::Plan,
+    window::parts,
 };
 
 pub struct Instance {
@@ -114,7 +115,7 @@ impl Instance {
                 }
                 (Some(Kind::Host(value)), Some(place)) => {
                     self.memory.pinned.with_bytes(context, place.clone(), |staging| {
-                        for (offset, bytes) in residents::parts(value) {
+                        for (offset, bytes) in parts(value, None) {
                             staging[offset..][..bytes.len()].copy_from_slice(&bytes);
                         }
                         report.uploaded(&buffer.name, place.len());
@@ -164,7 +165,7 @@ impl Instance {
         }
         report.running = started.elapsed();
         self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
-            Outputs::collect(plan, results, kept, report)
+            Outputs::from_arena(plan, results, kept, report)
         })
     }
 

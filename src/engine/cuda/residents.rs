@@ -1,22 +1,14 @@
 //! Moves resident data to a GPU, and finds it there.
 
-use std::{borrow::Cow, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use crate::{
     Error, Inputs, Report, Resident, Result, Value,
     device::cuda::{Context, Gpu, Memory, Owned, Stream},
     engine::inputs::Home,
     trace::{Kind, Label, Lane},
+    window::parts,
 };
-
-/// Each part of a value with its offset.
-pub fn parts(value: &Value) -> Vec<(usize, Cow<'_, [u8]>)> {
-    let mut parts = value
-        .design()
-        .map_or_else(|| vec![(0, value.bytes().into())], |design| design.parts(&(0..design.rows())));
-    parts.retain(|(_, bytes)| !bytes.is_empty());
-    parts
-}
 
 /// Those with no home yet, once each.
 fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
@@ -52,7 +44,7 @@ pub fn settle(
     for (name, resident, value) in unplaced(inputs) {
         let _span = tracing::debug_span!("upload", buffer = name).entered();
         let allocating = context.recorder.work("allocate");
-        let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value));
+        let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value, None));
         drop(allocating);
         let (device, bytes) = (context.traced_as, parts.iter().map(|(_, bytes)| bytes.len()).sum());
         let _copy = context.recorder.open(|| {

@@ -6,7 +6,7 @@ use super::common::{THREADS, source};
 use crate::{
     DType,
     device::{Arg, GpuSpec, Launch},
-    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
 
 /// Sets every element to `value`, or every status to fine.
@@ -34,7 +34,7 @@ impl Fill {
 
 impl Op for Fill {
     fn signature(&self) -> Signature {
-        Signature::new().writes("to", "any[..]")
+        Signature::new().combines("to", "any[..]", Combine::PerRow)
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
@@ -49,7 +49,7 @@ impl Op for Fill {
 
 impl Op for Duplicate {
     fn signature(&self) -> Signature {
-        Signature::new().reads("from", "any[..]").writes("to", "any[..]")
+        Signature::new().reads("from", "any[..]").combines("to", "any[..]", Combine::PerRow)
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {

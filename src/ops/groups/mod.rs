@@ -19,7 +19,7 @@ use crate::{
 fn grouped() -> Signature {
     Signature::new()
         .reads("z", "f64[n, d]")
-        .reads("starts", "i64[g + 1]")
+        .reads_starts("starts", "i64[g + 1]")
         .reads("active", "u8[fits]?")
         .checks(
             "starts",

@@ -59,7 +59,7 @@ impl Op for Leverage {
             .reads("x", "design[n, q]")
             .reads("cross", "f64[fits, g, d, q]")
             .reads("blocks", "f64[fits, g, d, d]")
-            .updates("leverage", "f64[fits, n]")
+            .updates_rows("leverage", "f64[fits, n]")
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {

@@ -173,7 +173,9 @@ impl Op for Map {
             read.fold(Signature::new(), |all, (port, of)| all.reads(port, of)),
             types[OUT].as_deref().unwrap_or_default(),
         );
-        let all = match (self.letters.iter().position(|&letter| letter == 'n'), self.reduce) {
+        // With no indices every element is on its own, wherever the rows are.
+        let all = match (self.letters.iter().position(|letter| ['n', ' '].contains(letter)), self.reduce) {
+            (Some(_), _) if self.formula.reads(OUT) => operands.updates_rows("out", out),
             _ if self.formula.reads(OUT) => operands.updates("out", out),
             (None, _) => operands.writes("out", out),
             (Some(rows), _) if rows < self.kept() => operands.combines("out", out, Combine::PerRow),

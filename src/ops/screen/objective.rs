@@ -40,7 +40,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
             .family
             .response(Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
-            .reads("penalty", "f64[fits, q, q]?")
+            .reads_once("penalty", "f64[fits, q, q]?")
             .reads("active", "u8[fits]?");
         let tried = match STEPS {
             true => {

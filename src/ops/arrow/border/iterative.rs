@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{SYSTEM, kernels, right_hand_side, system};
 use crate::{
     device::{Cost, GpuSpec},
-    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     ops::{
         arrow::{coupled, ridge, rows_in_use},
         common::{
@@ -66,11 +66,11 @@ impl Op for Row {
     fn signature(&self) -> Signature {
         coupled()
             .reads("delta_t", "f64[fits, n, d]")
-            .reads("g_beta", "f64[fits, k]?")
-            .reads("c", "f64[fits, k, k]?")
-            .reads("ridge", "f64[fits]?")
-            .reads("delta_beta", "f64[fits, k]?")
-            .writes("image", "f64[fits, k]")
+            .reads_once("g_beta", "f64[fits, k]?")
+            .reads_once("c", "f64[fits, k, k]?")
+            .reads_once("ridge", "f64[fits]?")
+            .reads_once("delta_beta", "f64[fits, k]?")
+            .combines("image", "f64[fits, k]", Combine::Sum)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

@@ -34,8 +34,8 @@ impl Op for Split {
         covariates()
             .combines("q", "f64[n]", Combine::PerRow)
             .combines("b", "f64[n]", Combine::PerRow)
-            .writes("warp", "f64[j]")
-            .writes("link", "f64[l]")
+            .combines("warp", "f64[j]", Combine::Same)
+            .combines("link", "f64[l]", Combine::Same)
             .reads("theta", "f64[s + t + j + l]")
     }
 

@@ -1,0 +1,114 @@
+//! Predicts a graph's time on one GPU, and simulates it on several.
+//!
+//! The ops' costs rank plans well, but can miss a kernel's time by half, and know nothing of a loop's trips. So
+//! a GPU that is at hand first runs the graph on some of the rows, and its rates are corrected by what that took.
+
+use std::{fmt, time::Duration};
+
+use super::{Engine, Inputs, Resident};
+use crate::{
+    Error, Result,
+    device::{GpuSpec, Rates},
+    graph::Graph,
+    plan::{
+        Target,
+        split::{Cut, cuts_of, local_starts},
+    },
+    window::Window,
+};
+
+/// A sample has at least this part of the rows, and enough of them to keep a GPU busy for this long.
+const LEAST_PART: f64 = 1.0 / 16.0;
+const LEAST_SECONDS: f64 = 5e-4;
+
+/// The memory of a simulated GPU.
+const NOMINAL_MEMORY: usize = 76 << 30;
+
+/// The time of one run on various numbers of GPUs. `Display` prints it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// What it rests on.
+    pub basis: String,
+    /// For each number of GPUs, the seconds, and whether the rows would be streamed. Numbers above one are
+    /// simulated, and are left out if the graph cannot be split.
+    pub times: Vec<(usize, f64, bool)>,
+}
+
+impl Engine {
+    /// Predicts a run on so many GPUs like the engine's first or, given one, like a simulated GPU.
+    ///
+    /// To time a sample of the rows, it needs inputs that no program has used yet.
+    pub async fn forecast(&self, graph: &Graph, inputs: &Inputs, gpus: &[usize], simulated: Option<GpuSpec>) -> Result<Forecast> {
+        let engine = &self.each_device()[0];
+        let (spec, memory, rates, basis) = match simulated {
+            Some(spec) => (spec, NOMINAL_MEMORY, Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
+            None => {
+                let (gpu, rates) = (engine.gpu().await?, engine.gpu_device().await?.rates);
+                let (rates, basis) = engine.corrected(graph, inputs, gpu.spec, rates, gpu.memory_bytes).await?;
+                (gpu.spec, gpu.memory_bytes / 10 * 9, rates, basis)
+            }
+        };
+        let (engine, graph, inputs, gpus) = (engine.clone(), graph.clone(), inputs.clone(), gpus.to_vec());
+        let predict = move || {
+            let mut times = Vec::new();
+            for count in gpus {
+                let (whole, members) = (engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?, engine.alike(count, "a GPU", Target::Gpu(spec), memory));
+                let plan = engine.split(whole, &graph, &inputs, members)?;
+                let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
+                let seconds = plan.seconds_at(&rates) + rates.run_seconds;
+                times.extend((count == 1 || streamed.is_some()).then_some((count, seconds, streamed == Some(true))));
+            }
+            Ok(Forecast { basis, times })
+        };
+        self.compute_as("plan", predict).await
+    }
+
+    /// The rates at which the estimate for a sample of the rows is the time that it took.
+    async fn corrected(&self, graph: &Graph, inputs: &Inputs, spec: GpuSpec, rates: Rates, memory: usize) -> Result<(Rates, String)> {
+        let (engine, own, all) = (self.clone(), graph.clone(), inputs.clone());
+        let sample = self.compute_as("take a sample", move || {
+            let whole = engine.plan_whole(&own, &all, Target::Gpu(spec))?;
+            let room = engine.memory_limit().unwrap_or(memory).min(memory) as f64 / (whole.arena_bytes() + whole.resident_bytes()) as f64;
+            engine.sample(&own, &all, (LEAST_SECONDS / whole.seconds_at(&rates)).clamp(LEAST_PART, 1.0).min(room / 2.0))
+        });
+        let name = self.gpu().await?.name();
+        let Some((sample, rows)) = sample.await? else { return Ok((rates, format!("the measured rates of {name}"))) };
+        match self.time(true, graph, sample).await {
+            Ok((seconds, _, program)) => {
+                let factor = (seconds - rates.run_seconds).max(seconds / 10.0) / program.plan().seconds_at(&rates);
+                Ok((rates.slowed(factor), format!("a run of the first {rows} rows on {name}")))
+            }
+            Err(Error::Numerical { .. }) => Ok((rates, format!("the measured rates of {name}"))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The inputs for a `part` of the rows, and the number of those, if the graph can be cut so.
+    fn sample(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<(Inputs, usize)>> {
+        let Some((cuts, all)) = cuts_of(graph, self.library(), &inputs.given())? else { return Ok(None) };
+        let (rows, mut sample) = (0..(all as f64 * part).ceil() as usize, inputs.clone());
+        for (name, cut) in cuts {
+            let given = inputs.named[&name].given();
+            let Some(value) = given.value else { return Ok(None) };
+            let value = match cut {
+                Cut::Rows(axis) => Window { axis, range: rows.clone() }.cut(&value),
+                Cut::Starts => local_starts(bytemuck::cast_slice(value.bytes()), &rows),
+                Cut::Whole | Cut::Groups(_) => value,
+            };
+            sample = if given.resident { sample.with(&name, &Resident::new(value)) } else { sample.with(&name, value) };
+        }
+        Ok(Some((sample, rows.end)))
+    }
+}
+
+impl fmt::Display for Forecast {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Predicted time of a run, from {}:", self.basis)?;
+        self.times.iter().try_for_each(|&(gpus, seconds, streamed)| {
+            let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+            let (gpus, note) = if gpus == 1 { ("1 GPU".into(), "") } else { (format!("{gpus} GPUs"), ", simulated") };
+            write!(f, "\n  {gpus:7} {time:.2?}{note}{}", if streamed { ", with the rows streamed" } else { "" })
+        })
+    }
+}

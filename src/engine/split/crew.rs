@@ -1,0 +1,146 @@
+//! All that a split plan needs to run: its stores, a program for each piece, and homes for its resident rows.
+
+use std::{sync::Arc, time::Instant};
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::porter::{Cargo, Porter};
+use crate::{
+    Engine, Error, Inputs, Program, Report, Resident, Result,
+    device::cuda::{Context, Owned, Registered},
+    engine::{Path, cpu, inputs::Home},
+    graph::Role,
+    plan::{
+        Plan,
+        split::{Cut, Key, Piece, Split, Store},
+    },
+    value::Layout,
+    window::Window,
+};
+
+pub struct Crew {
+    /// The first device, and then each worker.
+    pub holders: Vec<Holder>,
+    pub led: Vec<Program>,
+    pub merges: Vec<Program>,
+    pub tiled: IndexMap<Key, Program>,
+    /// By buffer, the resident input that the first device has a copy of.
+    pub copied: HashMap<usize, Resident>,
+}
+
+pub struct Holder {
+    pub porter: Porter,
+    pub stores: HashMap<Store, Home>,
+}
+
+impl Holder {
+    /// The stores that a piece works on.
+    pub fn inputs(&self, piece: &Piece) -> Inputs {
+        piece.stores.iter().zip(&piece.plan.buffers).fold(Inputs::new(), |inputs, (store, buffer)| {
+            inputs.with(&buffer.name, &Resident::at(buffer.layout.clone(), self.stores[store].clone()))
+        })
+    }
+
+    pub fn buffer(&self, id: usize) -> Home {
+        self.stores[&Store::Buffer(id)].clone()
+    }
+}
+
+impl Crew {
+    pub async fn new(engine: &Engine, plan: &Plan, split: &Split, inputs: &Inputs, report: &mut Report) -> Result<Self> {
+        let (devices, mut holders) = (Vec::from_iter([0].iter().chain(&split.tiling.workers).copied()), Vec::<Holder>::new());
+        for (&device, layouts) in devices.iter().zip(&split.stores) {
+            let gpu = if report.path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
+            let beside = holders.iter().zip(&devices).skip(1).find(|other| *other.1 == device).map(|other| &other.0.porter);
+            let porter = Porter::new(engine, gpu, beside, holders.len()).await?;
+            let stores = porter.allocate(layouts.values().map(Layout::bytes).collect()).await?;
+            holders.push(Holder { porter, stores: layouts.keys().copied().zip(stores).collect() });
+        }
+        let (led, merges, tiled, copied) = Default::default();
+        let mut crew = Self { holders, led, merges, tiled, copied };
+        let moved = crew.take_rows(engine, plan, split, inputs, report).await?;
+
+        let mut programs = Vec::new();
+        let holders = split.led.iter().chain(&split.merges).map(|_| 0).chain(split.tiled.keys().map(|key| 1 + key.1));
+        for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
+            let (gpu, inputs) = (crew.holders[holder].porter.gpu(), crew.holders[holder].inputs(piece));
+            let program = Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now()).await?;
+            report.add(program.preparation());
+            programs.push(program);
+        }
+        let mut programs = programs.into_iter();
+        crew.led.extend(programs.by_ref().take(split.led.len()));
+        crew.merges.extend(programs.by_ref().take(split.merges.len()));
+        crew.tiled.extend(split.tiled.keys().copied().zip(programs));
+        // Last, since after this there is no host copy to fall back on.
+        settle(moved);
+        Ok(crew)
+    }
+
+    /// Makes each worker's tile of the resident rows its store. Returns the homes of those that had none.
+    pub async fn take_rows(
+        &mut self,
+        engine: &Engine,
+        plan: &Plan,
+        split: &Split,
+        inputs: &Inputs,
+        report: &mut Report,
+    ) -> Result<Vec<(Resident, Home)>> {
+        let (started, mut moved) = (Instant::now(), Vec::<(Resident, Home)>::new());
+        for (name, resident) in Vec::from_iter(inputs.residents()) {
+            let id = plan.buffers.iter().position(|buffer| buffer.role == Role::Input && buffer.name == name);
+            let Some((id, Cut::Rows(axis))) = id.map(|id| (id, split.cuts[id])) else { continue };
+            let mut home = moved.iter().find(|other| other.0.is(resident)).map_or(resident.home(), |other| other.1.clone());
+            if let Home::Unplaced(value) | Home::Host(value, ..) = &home {
+                let cargo = |range| Cargo { window: Some(Window { axis, range }), ..Cargo::of(name, value.clone()) };
+                home = match self.holders[0].porter.gpu() {
+                    _ if !split.tiling.streamed => {
+                        self.keep(engine, split, axis, split.tiling.tiles.iter().cloned().map(cargo).collect(), report).await?
+                    }
+                    Some(gpu) => {
+                        let own = value.clone();
+                        let pinned = gpu.run(async move |context: &Context| Ok(Registered::new(context, &own))).await?;
+                        Home::Streamed(value.clone(), split.tiling.clone(), Some(Arc::new(Owned::new(gpu, pinned))))
+                    }
+                    None => Home::Streamed(value.clone(), split.tiling.clone(), None),
+                };
+                moved.push((resident.clone(), home.clone()));
+            }
+            match &home {
+                Home::Streamed(..) if split.tiling.streamed => {}
+                Home::Split(own) if (&own.0, own.1) == (&split.tiling, axis) && home.is_for_a_gpu() == (report.path == Path::Gpu) => {
+                    for (holder, part) in self.holders[1..].iter_mut().zip(&own.2) {
+                        holder.stores.insert(Store::Buffer(id), part.clone());
+                    }
+                }
+                _ => return Err(Error::input(name, "is resident already, and not where this program needs its rows")),
+            }
+        }
+        if !moved.is_empty() {
+            report.uploading += started.elapsed();
+        }
+        Ok(moved)
+    }
+
+    /// Gives each worker's tile of some rows a home of its own there.
+    pub async fn keep(&self, engine: &Engine, split: &Split, axis: usize, tiles: Vec<Cargo>, report: &mut Report) -> Result<Home> {
+        let (mut homes, mut uploads) = (Vec::new(), Vec::new());
+        for (i, cargo) in tiles.into_iter().enumerate() {
+            let porter = &self.holders[1 + i].porter;
+            homes.extend(porter.allocate(vec![cargo.layout.resized(axis, split.tiling.tiles[i].len()).bytes()]).await?);
+            let load = (cargo, homes[i].clone());
+            uploads.push(async move {
+                let mut own = Report::default();
+                porter.deliver(vec![load], &mut own).await.map(|()| own)
+            });
+        }
+        futures_util::future::try_join_all(uploads).await?.iter().for_each(|own| report.add(own));
+        let fixed = |home: Home| home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()));
+        Ok(Home::Split(Arc::new((split.tiling.clone(), axis, homes.into_iter().map(fixed).collect()))))
+    }
+}
+
+pub fn settle(moved: Vec<(Resident, Home)>) {
+    moved.into_iter().for_each(|(resident, home)| drop(resident.settle(|_| home)));
+}

@@ -1,0 +1,148 @@
+//! Sorts a graph into phases, which take turns: work that the first device does alone, and stages over the rows.
+//!
+//! Each item joins the earliest phase that it can, so that stages are few. Every stage costs a crossing between
+//! the devices and, if the rows are streamed, another upload of them all.
+
+use foldhash::HashMap;
+use indexmap::IndexSet;
+
+use super::cuts::{Cut, has_rows};
+use crate::graph::{Access, Flat, Item, Role, Trips};
+
+/// A region is a phase of its own only if it has rows inside.
+#[derive(Clone)]
+pub(crate) enum Phase {
+    /// An index into [`Phases::led`].
+    Led(usize),
+    /// An index into [`Phases::stages`].
+    Stage(usize),
+    If { flag: usize, body: Vec<Phase>, otherwise: Vec<Phase> },
+    While { path: String, flag: usize, cap: u32, at_least_once: bool, trips: Trips, body: Vec<Phase> },
+}
+
+/// Nodes over the rows, none of which needs a sum that another makes.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub(super) nodes: Vec<usize>,
+    /// The buffers whose contents it needs, and those that it writes, but for any that it keeps to itself.
+    pub needs: IndexSet<usize>,
+    pub writes: IndexSet<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Phases {
+    pub body: Vec<Phase>,
+    pub(super) led: Vec<Vec<Item>>,
+    pub stages: Vec<Stage>,
+    /// By buffer, whether one stage keeps it to itself.
+    pub(super) private: Vec<bool>,
+}
+
+struct Sorter<'a> {
+    flat: &'a Flat,
+    cuts: &'a [Cut],
+    led: Vec<Vec<Item>>,
+    stages: Vec<Vec<usize>>,
+}
+
+/// The items between two regions with rows. Even levels are led, and odd ones are stages.
+#[derive(Default)]
+struct Levels {
+    items: Vec<Vec<Item>>,
+    /// By buffer, the last level to read it, and the last to write it.
+    last: HashMap<usize, [Option<usize>; 2]>,
+}
+
+impl Phases {
+    pub(super) fn new(flat: &Flat, cuts: &[Cut]) -> Self {
+        let mut sorter = Sorter { flat, cuts, led: Vec::new(), stages: Vec::new() };
+        let body = sorter.block(&flat.body);
+
+        // A masked node leaves old values, which only a node under the same mask is sure not to read.
+        let mut users = vec![IndexSet::new(); flat.buffers.len()];
+        for (stage, node) in (0..).zip(&sorter.stages).flat_map(|(i, nodes)| nodes.iter().map(move |&id| (i, id))) {
+            let ports = &flat.nodes[node].ports;
+            ports.iter().for_each(|port| _ = users[port.2].insert((stage, mask(ports))));
+        }
+        let private = Vec::from_iter(
+            (0..users.len()).map(|id| flat.buffers[id].role == Role::Local && !cuts[id].is_led() && users[id].len() == 1),
+        );
+        let stage = |nodes: Vec<usize>| {
+            let (mut needs, mut writes) = (IndexSet::new(), IndexSet::new());
+            for ports in nodes.iter().map(|&node| &flat.nodes[node].ports) {
+                for &(_, access, id) in ports.iter().filter(|port| !private[port.2]) {
+                    let leaves_rows = !cuts[id].is_led() && (access == Access::Update || mask(ports).is_some());
+                    needs.extend(((access == Access::Read || leaves_rows) && !writes.contains(&id)).then_some(id));
+                    writes.extend((access != Access::Read).then_some(id));
+                }
+            }
+            Stage { nodes, needs, writes }
+        };
+        Self { body, led: sorter.led, stages: sorter.stages.into_iter().map(stage).collect(), private }
+    }
+}
+
+pub(super) fn mask(ports: &[(&str, Access, usize)]) -> Option<usize> {
+    ports.iter().find(|port| port.0 == "active").map(|port| port.2)
+}
+
+impl Sorter<'_> {
+    fn block(&mut self, items: &[Item]) -> Vec<Phase> {
+        let (mut phases, mut levels) = (Vec::new(), Levels::default());
+        for item in items {
+            let (mut uses, mut over_rows) = (Vec::new(), false);
+            item.visit(&mut |inner| {
+                uses.extend(inner.flag().map(|flag| (flag, false)));
+                if let &Item::Node(node) = inner {
+                    uses.extend(self.flat.nodes[node].ports.iter().map(|port| (port.2, port.1 != Access::Read)));
+                    over_rows |= has_rows(self.flat, &self.flat.nodes[node]);
+                }
+            });
+            match item.clone() {
+                Item::If { flag, body, otherwise, .. } if over_rows => {
+                    self.close(&mut levels, &mut phases);
+                    phases.push(Phase::If { flag, body: self.block(&body), otherwise: self.block(&otherwise) });
+                }
+                Item::While { path, flag, cap, at_least_once, trips, body } if over_rows => {
+                    self.close(&mut levels, &mut phases);
+                    phases.push(Phase::While { path, flag, cap, at_least_once, trips, body: self.block(&body) });
+                }
+                item => levels.add(item, over_rows, &uses, self.cuts),
+            }
+        }
+        self.close(&mut levels, &mut phases);
+        phases
+    }
+
+    fn close(&mut self, levels: &mut Levels, phases: &mut Vec<Phase>) {
+        for (level, items) in std::mem::take(levels).items.into_iter().enumerate().filter(|own| !own.1.is_empty()) {
+            if level % 2 == 0 {
+                phases.push(Phase::Led(self.led.len()));
+                self.led.push(items);
+            } else {
+                phases.push(Phase::Stage(self.stages.len()));
+                let nodes = items.into_iter().filter_map(|item| if let Item::Node(id) = item { Some(id) } else { None });
+                self.stages.push(nodes.collect());
+            }
+        }
+    }
+}
+
+impl Levels {
+    /// `uses` has each buffer, and whether it is written.
+    fn add(&mut self, item: Item, over_rows: bool, uses: &[(usize, bool)], cuts: &[Cut]) {
+        let earliest = |&(id, writes): &(usize, bool)| {
+            let [read, written] = self.last.get(&id).copied().unwrap_or_default();
+            // A sum is whole only once its stage has ended.
+            Some(written.max(read.filter(|_| writes))? + usize::from(over_rows && cuts[id].is_led()))
+        };
+        let earliest = uses.iter().filter_map(earliest).max().unwrap_or(0);
+        let level = earliest + usize::from((earliest % 2 == 1) != over_rows);
+        for &(id, writes) in uses {
+            let last = &mut self.last.entry(id).or_default()[usize::from(writes)];
+            *last = Some(level).max(*last);
+        }
+        self.items.resize(self.items.len().max(level + 1), Vec::new());
+        self.items[level].push(item);
+    }
+}

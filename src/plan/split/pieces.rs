@@ -1,0 +1,203 @@
+//! Plans each phase as a graph of its own. What phases share lies outside their arenas, in stores.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{
+    Cut, Member, Phases, Stage,
+    cuts,
+    phases::mask,
+};
+use crate::{
+    DType, Result,
+    graph::{Access, Flat, FlatBuffer, FlatNode, InParts, Item, ROWS, Role},
+    ops::Merge,
+    plan::{Given, Plan, bind},
+    value::Layout,
+};
+
+/// A buffer that outlives a piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Store {
+    /// On the first device all of a buffer, and in a worker what its tile sees of that.
+    Buffer(usize),
+    /// On the first device, a worker's result on its way into the buffer.
+    Part(usize),
+    /// A tile's first row and first group, and whether it is the first of all.
+    Place,
+}
+
+/// A plan whose inputs are all stores, which it may write.
+pub(crate) struct Piece {
+    pub plan: Arc<Plan>,
+    /// For each of the plan's first buffers.
+    pub stores: Vec<Store>,
+}
+
+pub(super) struct Cutter<'a> {
+    pub whole: &'a Plan,
+    pub flat: &'a Flat,
+    pub sizes: &'a bind::Sizes,
+    pub cuts: &'a [Cut],
+    pub phases: &'a Phases,
+    pub streams: usize,
+    /// The symbol for any groups, and how many of them a tile sees.
+    pub groups: Option<&'a str>,
+    pub window: usize,
+}
+
+/// What a tile of so many rows, with a window of so many groups, sees of a buffer.
+pub(super) fn in_tile(whole: &Layout, cut: Cut, [rows, window]: [usize; 2]) -> Layout {
+    match cut {
+        Cut::Whole => whole.clone(),
+        Cut::Rows(axis) => whole.resized(axis, rows),
+        Cut::Groups(axis) => whole.resized(axis, window),
+        Cut::Starts => whole.resized(0, window + 1),
+    }
+}
+
+pub(crate) fn place_layout() -> Layout {
+    Layout::array(DType::I64, &[3])
+}
+
+impl Cutter<'_> {
+    pub fn led(&self, items: &[Item], member: &Member) -> Result<Piece> {
+        let mut nodes = Vec::new();
+        let body = renumbered(items, &mut |node| {
+            nodes.push(self.flat.nodes[node].clone());
+            nodes.len() - 1
+        });
+        self.piece("alone", nodes, body, None, member)
+    }
+
+    /// Only the `first` tile of all is given the ports that are read once.
+    pub fn stage(&self, stage: &Stage, rows: usize, first: bool, member: &Member) -> Result<Piece> {
+        // A verdict's first writer clears it, which each tile must do for itself.
+        let verdicts = self.flat.checks.iter().map(|check| check.verdict).filter(|id| stage.writes.contains(id));
+        let clears = verdicts.filter_map(|id| self.flat.nodes.iter().find(|node| node.ports.iter().any(|port| port.2 == id)));
+        let mut nodes = Vec::from_iter(clears.chain(stage.nodes.iter().map(|&node| &self.flat.nodes[node])).cloned());
+        for node in nodes.iter_mut().filter(|_| !first) {
+            let signature = node.op.signature();
+            node.ports.retain(|port| signature.in_parts(port.0) != Some(InParts::ReadOnce));
+        }
+        let body = (0..nodes.len()).map(Item::Node).collect();
+        self.piece("rows", nodes, body, Some(rows), member)
+    }
+
+    pub fn reads_once(&self, stage: &Stage) -> bool {
+        let mut nodes = stage.nodes.iter().map(|&node| (&self.flat.nodes[node], self.flat.nodes[node].op.signature()));
+        nodes.any(|(node, own)| node.ports.iter().any(|port| own.in_parts(port.0) == Some(InParts::ReadOnce)))
+    }
+
+    /// Merges one tile's results of a stage into their buffers.
+    pub fn merge(&self, stage: &Stage, member: &Member) -> Result<Piece> {
+        let (count, mut nodes) = (self.cuts.len(), Vec::new());
+        for node in stage.nodes.iter().map(|&node| &self.flat.nodes[node]) {
+            for &(port, _, id) in node.ports.iter().filter(|port| port.1 != Access::Read && self.cuts[port.2].is_led()) {
+                let shape = &self.whole.buffers[id].layout.shape;
+                let groups = match self.cuts[id] {
+                    Cut::Groups(axis) => Some([self.window, shape[axis], shape[axis + 1..].iter().product()]),
+                    _ => None,
+                };
+                let check = self.flat.checks.iter().find(|check| check.verdict == id);
+                let checked = check.and_then(|check| self.flat.buffers.iter().position(|own| own.name == check.input));
+                let checked = checked.filter(|&id| self.cuts[id] == Cut::Rows(0));
+                let stride = checked.map_or(0, |id| self.whole.buffers[id].layout.shape[1..].iter().product());
+                let rule = cuts::rule(self.flat, self.cuts, node, port, id).expect("the graph can be split");
+                let ports = [("part", Access::Read, count + id), ("place", Access::Read, 2 * count), ("total", Access::Update, id)];
+                let active = mask(&node.ports).filter(|_| check.is_none()).map(|mask| ("active", Access::Read, mask));
+                nodes.push(FlatNode {
+                    path: format!("{}/combine {port}", node.path),
+                    op_name: "combine".into(),
+                    op: Arc::new(Merge { rule, groups, stride }),
+                    ports: ports.into_iter().chain(active).collect(),
+                    symbols: Vec::new(),
+                });
+            }
+        }
+        let body = (0..nodes.len()).map(Item::Node).collect();
+        self.piece("combine", nodes, body, None, member)
+    }
+
+    /// A part and the place are numbered after the graph's own buffers.
+    fn store(&self, id: usize) -> Store {
+        match id / self.cuts.len() {
+            0 => Store::Buffer(id),
+            1 => Store::Part(id - self.cuts.len()),
+            _ => Store::Place,
+        }
+    }
+
+    /// With `rows`, it is for a worker.
+    fn piece(&self, kind: &str, mut nodes: Vec<FlatNode>, mut body: Vec<Item>, rows: Option<usize>, member: &Member) -> Result<Piece> {
+        let mut ids = IndexSet::<usize>::from_iter(nodes.iter().flat_map(|node| &node.ports).map(|port| port.2));
+        body.iter().for_each(|item| item.visit(&mut |item| ids.extend(item.flag())));
+        let is_private = |id: &usize| self.phases.private.get(*id) == Some(&true);
+        ids.sort_by_key(is_private);
+        let renamed = |id: &mut usize| *id = ids.get_index_of(id).expect("it has them all");
+        nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| renamed(&mut port.2));
+        rename_flags(&mut body, &renamed);
+
+        let in_tile = |id: usize| in_tile(&self.whole.buffers[id].layout, self.cuts[id], [rows.unwrap_or(0), self.window]);
+        let (mut buffers, mut layouts, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+        for id in &ids {
+            let store = self.store(*id);
+            let (name, layout) = match store {
+                Store::Buffer(id) if rows.is_some() => (self.flat.buffers[id].name.clone(), in_tile(id)),
+                Store::Buffer(id) => (self.flat.buffers[id].name.clone(), self.whole.buffers[id].layout.clone()),
+                Store::Part(id) => (format!("{} of a tile", self.flat.buffers[id].name), in_tile(id)),
+                Store::Place => ("place of a tile".into(), place_layout()),
+            };
+            let (role, own) = (if is_private(id) { Role::Local } else { Role::Input }, self.flat.buffers.get(*id));
+            let (dims, counter) = own.map(|own| (own.dims.clone(), own.counter.clone())).unwrap_or_default();
+            buffers.push(FlatBuffer { name: name.clone(), dtype: layout.dtype, dims, role, counter: counter.filter(|_| rows.is_none()) });
+            if role == Role::Input {
+                layouts.push((name, layout));
+                stores.push(store);
+            }
+        }
+
+        let given = layouts.iter().map(|(name, layout)| (&**name, Given { layout: layout.clone(), resident: true, value: None }));
+        let mut sizes = self.sizes.clone();
+        if let Some(rows) = rows {
+            sizes.extend(self.groups.map(|symbol| (symbol.into(), self.window)).into_iter().chain([(ROWS.into(), rows)]));
+        }
+        let flat = Flat { buffers, nodes, body, slashed: self.flat.slashed.clone(), ..Flat::default() };
+        let bound = bind::bind((flat, sizes), &IndexMap::from_iter(given), &[], member.target)?;
+        let streams = if kind == "combine" { 1 } else { self.streams };
+        let mut plan = Plan::schedule(&format!("{} ({kind})", self.whole.name), bound, member.target, streams);
+        (plan.placement.device, plan.placement.reason) = (member.name.clone(), self.whole.placement.reason.clone());
+        Ok(Piece { plan: Arc::new(plan), stores })
+    }
+}
+
+fn renumbered(items: &[Item], number: &mut impl FnMut(usize) -> usize) -> Vec<Item> {
+    let mut items = items.to_vec();
+    each_mut(&mut items, &mut |item| {
+        if let Item::Node(node) = item {
+            *node = number(*node);
+        }
+    });
+    items
+}
+
+fn rename_flags(items: &mut [Item], rename: &impl Fn(&mut usize)) {
+    each_mut(items, &mut |item| {
+        if let Item::If { flag, .. } | Item::While { flag, .. } = item {
+            rename(flag);
+        }
+    });
+}
+
+fn each_mut(items: &mut [Item], visit: &mut impl FnMut(&mut Item)) {
+    for item in items {
+        visit(item);
+        if let Item::If { body, .. } | Item::While { body, .. } = item {
+            each_mut(body, visit);
+        }
+        if let Item::If { otherwise, .. } = item {
+            each_mut(otherwise, visit);
+        }
+    }
+}
