@@ -63,7 +63,8 @@ impl Structure {
             if bytes == 0 { 0 } else { start as u64 }
         };
         for (entry, [index, values, pieces]) in self.table.iter_mut().zip(&self.sizes) {
-            [entry.index, entry.values, entry.pieces] = [rows * index, rows * values, *pieces].map(&mut reserve);
+            [entry.index, entry.values, entry.pieces] =
+                [rows * index, rows * values, *pieces].map(&mut reserve);
         }
         Self { rows, bytes: end, ..self }
     }

@@ -85,7 +85,8 @@ impl Rates {
 
     /// Those of a device on which every node takes so many times as long.
     pub(crate) fn slowed(self, times: f64) -> Self {
-        let [dense_flops, scattered_flops, bandwidth] = [self.dense_flops, self.scattered_flops, self.bandwidth].map(|rate| rate / times);
+        let [dense_flops, scattered_flops, bandwidth] =
+            [self.dense_flops, self.scattered_flops, self.bandwidth].map(|rate| rate / times);
         Self { dense_flops, scattered_flops, bandwidth, launch_seconds: self.launch_seconds * times, ..self }
     }
 

@@ -37,7 +37,9 @@ struct Run<'a> {
 /// Keeps resident data on the host from now on.
 pub(super) fn settle(name: &str, resident: &Resident, reason: &str, recorder: &Recorder) -> Result<Home> {
     match resident.settle(|value| at_home(value, reason, recorder)) {
-        home if home.is_for_a_gpu() => Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU")),
+        home if home.is_for_a_gpu() => {
+            Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU"))
+        }
         Home::Split(_) => Err(Error::input(name, "is split among devices, and this program is not")),
         home => Ok(home),
     }
@@ -75,7 +77,9 @@ impl Instance {
                 Kind::Resident(resident) => match settle(&buffer.name, resident, &report.reason, recorder)? {
                     // It is taken for the run, so that writing it makes no copy.
                     Home::Cell(cell) => {
-                        let value = lock(&cell).take().filter(|value| value.design().is_some() || value.layout() == buffer.layout);
+                        let value = lock(&cell)
+                            .take()
+                            .filter(|value| value.design().is_some() || value.layout() == buffer.layout);
                         cells.push((id, cell));
                         value.or_else(|| Some(Value::poisoned(&buffer.layout)))
                     }
@@ -125,7 +129,13 @@ impl Run<'_> {
     fn stamp(&mut self, block: usize, task: Option<usize>, issued: u64) {
         let Self { plan, arena, inputs, control } = self;
         let largest = |id: usize| {
-            bytes(plan, arena, inputs, id).as_chunks().0.iter().copied().map(f64::from_ne_bytes).fold(f64::NAN, f64::max)
+            bytes(plan, arena, inputs, id)
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(f64::from_ne_bytes)
+                .fold(f64::NAN, f64::max)
         };
         control.tape.iter_mut().for_each(|tape| tape.stamp(block, task, issued, largest));
     }
@@ -143,7 +153,8 @@ impl Run<'_> {
         let mut parts: Vec<(Range<usize>, Option<usize>)> = vec![(node.workspace.clone(), None)];
         // Only a piece of a split plan writes its inputs.
         let written = node.ports.iter().filter(|port| port.1 != Access::Read);
-        let mut written = Vec::from_iter(written.filter_map(|&(port, _, id)| Some((port, id, self.inputs[id].take()?))));
+        let mut written =
+            Vec::from_iter(written.filter_map(|&(port, _, id)| Some((port, id, self.inputs[id].take()?))));
         slots.extend(written.iter_mut().map(|(port, _, value)| (*port, Slot::Write(value.bytes_mut()))));
         for &(port, _, id) in &node.ports {
             match (&self.inputs[id], &self.plan.buffers[id].place) {

@@ -39,13 +39,20 @@ impl Engine {
     /// Predicts a run on so many GPUs like the engine's first or, given one, like a simulated GPU.
     ///
     /// To time a sample of the rows, it needs inputs that no program has used yet.
-    pub async fn forecast(&self, graph: &Graph, inputs: &Inputs, gpus: &[usize], simulated: Option<GpuSpec>) -> Result<Forecast> {
+    pub async fn forecast(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        gpus: &[usize],
+        simulated: Option<GpuSpec>,
+    ) -> Result<Forecast> {
         let engine = &self.each_device()[0];
         let (spec, memory, rates, basis) = match simulated {
             Some(spec) => (spec, NOMINAL_MEMORY, Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
             None => {
                 let (gpu, rates) = (engine.gpu().await?, engine.gpu_device().await?.rates);
-                let (rates, basis) = engine.corrected(graph, inputs, gpu.spec, rates, gpu.memory_bytes).await?;
+                let (rates, basis) =
+                    engine.corrected(graph, inputs, gpu.spec, rates, gpu.memory_bytes).await?;
                 (gpu.spec, gpu.memory_bytes / 10 * 9, rates, basis)
             }
         };
@@ -53,11 +60,18 @@ impl Engine {
         let predict = move || {
             let mut times = Vec::new();
             for count in gpus {
-                let (whole, members) = (engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?, engine.alike(count, "a GPU", Target::Gpu(spec), memory));
+                let (whole, members) = (
+                    engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?,
+                    engine.alike(count, "a GPU", Target::Gpu(spec), memory),
+                );
                 let plan = engine.split(whole, &graph, &inputs, members)?;
                 let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
                 let seconds = plan.seconds_at(&rates) + rates.run_seconds;
-                times.extend((count == 1 || streamed.is_some()).then_some((count, seconds, streamed == Some(true))));
+                times.extend((count == 1 || streamed.is_some()).then_some((
+                    count,
+                    seconds,
+                    streamed == Some(true),
+                )));
             }
             Ok(Forecast { basis, times })
         };
@@ -65,18 +79,33 @@ impl Engine {
     }
 
     /// The rates at which the estimate for a sample of the rows is the time that it took.
-    async fn corrected(&self, graph: &Graph, inputs: &Inputs, spec: GpuSpec, rates: Rates, memory: usize) -> Result<(Rates, String)> {
+    async fn corrected(
+        &self,
+        graph: &Graph,
+        inputs: &Inputs,
+        spec: GpuSpec,
+        rates: Rates,
+        memory: usize,
+    ) -> Result<(Rates, String)> {
         let (engine, own, all) = (self.clone(), graph.clone(), inputs.clone());
         let sample = self.compute_as("take a sample", move || {
             let whole = engine.plan_whole(&own, &all, Target::Gpu(spec))?;
-            let room = engine.memory_limit().unwrap_or(memory).min(memory) as f64 / (whole.arena_bytes() + whole.resident_bytes()) as f64;
-            engine.sample(&own, &all, (LEAST_SECONDS / whole.seconds_at(&rates)).clamp(LEAST_PART, 1.0).min(room / 2.0))
+            let room = engine.memory_limit().unwrap_or(memory).min(memory) as f64
+                / (whole.arena_bytes() + whole.resident_bytes()) as f64;
+            engine.sample(
+                &own,
+                &all,
+                (LEAST_SECONDS / whole.seconds_at(&rates)).clamp(LEAST_PART, 1.0).min(room / 2.0),
+            )
         });
         let name = self.gpu().await?.name();
-        let Some((sample, rows)) = sample.await? else { return Ok((rates, format!("the measured rates of {name}"))) };
+        let Some((sample, rows)) = sample.await? else {
+            return Ok((rates, format!("the measured rates of {name}")));
+        };
         match self.time(true, graph, sample).await {
             Ok((seconds, _, program)) => {
-                let factor = (seconds - rates.run_seconds).max(seconds / 10.0) / program.plan().seconds_at(&rates);
+                let factor =
+                    (seconds - rates.run_seconds).max(seconds / 10.0) / program.plan().seconds_at(&rates);
                 Ok((rates.slowed(factor), format!("a run of the first {rows} rows on {name}")))
             }
             Err(Error::Numerical { .. }) => Ok((rates, format!("the measured rates of {name}"))),
@@ -96,7 +125,11 @@ impl Engine {
                 Cut::Starts => local_starts(bytemuck::cast_slice(value.bytes()), &rows),
                 Cut::Whole | Cut::Groups(_) => value,
             };
-            sample = if given.resident { sample.with(&name, &Resident::new(value)) } else { sample.with(&name, value) };
+            sample = if given.resident {
+                sample.with(&name, &Resident::new(value))
+            } else {
+                sample.with(&name, value)
+            };
         }
         Ok(Some((sample, rows.end)))
     }
@@ -107,8 +140,13 @@ impl fmt::Display for Forecast {
         write!(f, "Predicted time of a run, from {}:", self.basis)?;
         self.times.iter().try_for_each(|&(gpus, seconds, streamed)| {
             let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-            let (gpus, note) = if gpus == 1 { ("1 GPU".into(), "") } else { (format!("{gpus} GPUs"), ", simulated") };
-            write!(f, "\n  {gpus:7} {time:.2?}{note}{}", if streamed { ", with the rows streamed" } else { "" })
+            let (gpus, note) =
+                if gpus == 1 { ("1 GPU".into(), "") } else { (format!("{gpus} GPUs"), ", simulated") };
+            write!(
+                f,
+                "\n  {gpus:7} {time:.2?}{note}{}",
+                if streamed { ", with the rows streamed" } else { "" }
+            )
         })
     }
 }

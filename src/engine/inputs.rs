@@ -165,7 +165,9 @@ impl From<&Resident> for Input {
 impl Input {
     pub(super) fn given(&self) -> Given {
         match &self.0 {
-            Kind::Host(value) => Given { layout: value.layout(), resident: false, value: Some(value.clone()) },
+            Kind::Host(value) => {
+                Given { layout: value.layout(), resident: false, value: Some(value.clone()) }
+            }
             Kind::Resident(resident) => {
                 Given { layout: resident.0.0.clone(), resident: true, value: resident.home().value() }
             }

@@ -16,7 +16,12 @@ pub struct Outputs {
 
 impl Outputs {
     /// Reads the results that start an arena.
-    pub(super) fn from_arena(plan: &Plan, arena: &[u8], kept: IndexMap<String, Resident>, report: Report) -> Result<Self> {
+    pub(super) fn from_arena(
+        plan: &Plan,
+        arena: &[u8],
+        kept: IndexMap<String, Resident>,
+        report: Report,
+    ) -> Result<Self> {
         let value = |id: usize| {
             let buffer = &plan.buffers[id];
             Value::from_bytes(&buffer.layout, &arena[buffer.place.clone().expect("results are in the arena")])
@@ -52,8 +57,7 @@ impl Outputs {
             .iter()
             .enumerate()
             .filter(|(_, buffer)| buffer.role == Role::Output && buffer.place.is_some());
-        let values =
-            outputs.map(|(id, buffer)| (buffer.name.clone(), value(id)));
+        let values = outputs.map(|(id, buffer)| (buffer.name.clone(), value(id)));
         Ok(Self { values: values.collect(), kept, report })
     }
 

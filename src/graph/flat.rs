@@ -64,7 +64,9 @@ impl Item {
         visit(self);
         match self {
             Self::Node(_) => {}
-            Self::If { body, otherwise, .. } => body.iter().chain(otherwise).for_each(|item| item.visit(visit)),
+            Self::If { body, otherwise, .. } => {
+                body.iter().chain(otherwise).for_each(|item| item.visit(visit))
+            }
             Self::While { body, .. } => body.iter().for_each(|item| item.visit(visit)),
         }
     }

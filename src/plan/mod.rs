@@ -242,7 +242,10 @@ impl Plan {
 
     fn launches(&self) -> impl Iterator<Item = &Launch> {
         let pieces = self.split.iter().flat_map(|split| split.pieces()).map(|piece| &*piece.plan);
-        pieces.chain(self.split.is_none().then_some(self)).flat_map(|plan| &plan.nodes).flat_map(|node| &node.launches)
+        pieces
+            .chain(self.split.is_none().then_some(self))
+            .flat_map(|plan| &plan.nodes)
+            .flat_map(|node| &node.launches)
     }
 
     /// The outputs that stay on the device, with their places.

@@ -15,13 +15,13 @@ const FIRST: f64 = 1.0 / 65536.0;
 
 #[derive(Clone)]
 pub struct System {
-    d: Array3<f64>,
+    pub d: Array3<f64>,
     b: Array3<f64>,
     g_t: Array2<f64>,
     c: Array2<f64>,
     g_beta: Array1<f64>,
     ridges: [f64; 2],
-    sizes: Option<Array1<i64>>,
+    pub sizes: Option<Array1<i64>>,
 }
 
 impl System {
@@ -36,7 +36,7 @@ impl System {
     }
 
     /// With NaN in all that is to be ignored.
-    fn ragged(mut self) -> Self {
+    pub fn ragged(mut self) -> Self {
         let (n, d, _) = self.b.dim();
         let sizes = Array1::from_shape_fn(n, |i| (d + 5 * i) % (d + 1));
         for (i, &size) in sizes.iter().enumerate() {

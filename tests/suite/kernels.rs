@@ -50,6 +50,15 @@ fn sources(capability: u32) -> HashSet<Source> {
     for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {
         add(&arrow, System::new(shape).inputs(&arrow));
     }
+    let (two, target) =
+        (cpu_builder().devices([0, 1]).build().unwrap(), Target::Gpu(GpuSpec::new(capability, 100)));
+    sources.extend(
+        two.plan(&arrow, &System::new([9, 16, 6]).inputs(&arrow), target)
+            .unwrap()
+            .sources()
+            .into_iter()
+            .cloned(),
+    );
     sources.insert(
         Source::new("fixed-rule", include_str!("../../benches/peers/fixed_rule.cu")).define("DEGREE", 9),
     );

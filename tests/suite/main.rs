@@ -26,6 +26,7 @@ mod residency;
 #[cfg(feature = "cli")]
 mod saved;
 mod schedules;
+mod splits;
 #[cfg(feature = "files")]
 mod tables;
 #[cfg(feature = "cli")]

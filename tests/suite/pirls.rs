@@ -20,8 +20,12 @@ struct Problem {
 }
 
 fn problem(family: &str, fits: usize) -> Problem {
+    problem_of(400, family, fits)
+}
+
+fn problem_of(rows: usize, family: &str, fits: usize) -> Problem {
     let rng = &mut Rng::with_seed(5);
-    let (design, map) = (design(rng, 400, 2, &[3], &[7]), 0.5 * random(rng, (12, P)));
+    let (design, map) = (design(rng, rows, 2, &[3], &[7]), 0.5 * random(rng, (12, P)));
     let x = design.to_dense().dot(&map);
     let y = (0.6 * random(rng, (fits, P))).dot(&x.t()).map(|&eta| response(rng, family, eta));
     let (roots, rho) = (random(rng, (7, P)), 2.0 * random(rng, (fits, 2)));
@@ -175,12 +179,39 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
 
 /// The last two must give the same bits.
 async fn agree_on_every_shipped_graph(builders: [fitgraph::engine::Builder; 3]) {
-    let (engines, rng) = (builders.map(|builder| builder.build().unwrap()), &mut Rng::with_seed(6));
-    let Problem { design, map, y, roots, rho, .. } = problem("gamma", 2);
+    let engines = builders.map(|builder| builder.build().unwrap());
+    for (graph, inputs) in shipped_jobs(400).await {
+        let name = graph.name();
+        let mut runs = Vec::new();
+        for engine in &engines {
+            runs.push(engine.run(&graph, inputs.clone()).await.unwrap());
+        }
+        assert!(runs.iter().all(|run| run.report().ops == runs[0].report().ops), "{name}");
+        for (output, on_cpu) in runs[0].iter() {
+            let [as_graph, on_streams] = [1, 2].map(|i| runs[i].value(output).unwrap());
+            assert_eq!(as_graph.view::<f64>(), on_streams.view::<f64>(), "{name}: {output}");
+            match (on_cpu.view::<f64>(), as_graph.view::<f64>()) {
+                // The last step and gradient are what rounding leaves of differences, so they are compared on β's scale.
+                (Some(want), Some(got)) if output.ends_with("step") || output == "g_t" => {
+                    assert!((&got - &want).iter().all(|gap| gap.abs() < 1e-12))
+                }
+                (Some(want), Some(got)) => assert_close(&format!("{name}: {output}"), got, want, 1e-10),
+                _ => assert!(
+                    [as_graph, on_streams].iter().all(|got| format!("{got:?}") == format!("{on_cpu:?}"))
+                ),
+            }
+        }
+    }
+}
+
+/// Each shipped graph, with inputs of so many rows.
+pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
+    let (engine, rng, mut jobs) = (cpu(), &mut Rng::with_seed(6), Vec::new());
+    let Problem { design, map, y, roots, rho, .. } = problem_of(rows, "gamma", 2);
     let square = ndarray::stack![Axis(0), definite(rng, P), definite(rng, P)];
-    let (system, library) = (System::new([50, 3, 9]), engines[0].library());
+    let (system, library) = (System::new([rows / 8, 3, 9]), engine.library());
     let factor = library.graph("arrow-factor").unwrap();
-    let factors = engines[0].run(&factor, system.inputs(&factor)).await.unwrap();
+    let factors = engine.run(&factor, system.inputs(&factor)).await.unwrap();
     for name in library.graphs() {
         // `cg` runs only for a caller that gives it an operator.
         let graph =
@@ -220,31 +251,14 @@ async fn agree_on_every_shipped_graph(builders: [fitgraph::engine::Builder; 3]) 
             "arrow-solve" | "arrow-inverse" => {
                 ["factors", "border_factor"].into_iter().fold(system.inputs(&graph), with_factor)
             }
-            "cubic-cell-moments" => Inputs::new().with("cells", Array2::from(mixed_cells(99))),
+            "cubic-cell-moments" => Inputs::new().with("cells", Array2::from(mixed_cells(rows / 4))),
             "marginal-slope-rows" => Rows::new().inputs(),
-            "marginal-slope" => Rows::simulate(&engines[0], 2000).await.0,
+            "marginal-slope" => Rows::simulate(&engine, 2000).await.0,
             _ => of_pirls(),
         };
-        let mut runs = Vec::new();
-        for engine in &engines {
-            runs.push(engine.run(&graph, inputs.clone()).await.unwrap());
-        }
-        assert!(runs.iter().all(|run| run.report().ops == runs[0].report().ops), "{name}");
-        for (output, on_cpu) in runs[0].iter() {
-            let [as_graph, on_streams] = [1, 2].map(|i| runs[i].value(output).unwrap());
-            assert_eq!(as_graph.view::<f64>(), on_streams.view::<f64>(), "{name}: {output}");
-            match (on_cpu.view::<f64>(), as_graph.view::<f64>()) {
-                // The last step and gradient are what rounding leaves of differences, so they are compared on β's scale.
-                (Some(want), Some(got)) if output.ends_with("step") || output == "g_t" => {
-                    assert!((&got - &want).iter().all(|gap| gap.abs() < 1e-12))
-                }
-                (Some(want), Some(got)) => assert_close(&format!("{name}: {output}"), got, want, 1e-10),
-                _ => assert!(
-                    [as_graph, on_streams].iter().all(|got| format!("{got:?}") == format!("{on_cpu:?}"))
-                ),
-            }
-        }
+        jobs.push((graph, inputs));
     }
+    jobs
 }
 
 on_every_backend!(

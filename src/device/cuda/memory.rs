@@ -151,7 +151,9 @@ impl Registered {
             Cow::Borrowed(bytes) if bytes.len() >= 4096 => {
                 let start = bytes.as_ptr().cast_mut().cast();
                 // SAFETY: the value is kept, and nothing writes one that is shared.
-                let result = unsafe { sys::cuMemHostRegister_v2(start, bytes.len(), sys::CU_MEMHOSTREGISTER_PORTABLE) };
+                let result = unsafe {
+                    sys::cuMemHostRegister_v2(start, bytes.len(), sys::CU_MEMHOSTREGISTER_PORTABLE)
+                };
                 result.result().inspect_err(|error| tracing::info!(?error, "could not pin rows")).ok()?;
                 Some(start.expose_provenance())
             }

@@ -48,11 +48,24 @@ impl Holder {
 }
 
 impl Crew {
-    pub async fn new(engine: &Engine, plan: &Plan, split: &Split, inputs: &Inputs, report: &mut Report) -> Result<Self> {
-        let (devices, mut holders) = (Vec::from_iter([0].iter().chain(&split.tiling.workers).copied()), Vec::<Holder>::new());
+    pub async fn new(
+        engine: &Engine,
+        plan: &Plan,
+        split: &Split,
+        inputs: &Inputs,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let (devices, mut holders) =
+            (Vec::from_iter([0].iter().chain(&split.tiling.workers).copied()), Vec::<Holder>::new());
         for (&device, layouts) in devices.iter().zip(&split.stores) {
-            let gpu = if report.path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
-            let beside = holders.iter().zip(&devices).skip(1).find(|other| *other.1 == device).map(|other| &other.0.porter);
+            let gpu =
+                if report.path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
+            let beside = holders
+                .iter()
+                .zip(&devices)
+                .skip(1)
+                .find(|other| *other.1 == device)
+                .map(|other| &other.0.porter);
             let porter = Porter::new(engine, gpu, beside, holders.len()).await?;
             let stores = porter.allocate(layouts.values().map(Layout::bytes).collect()).await?;
             holders.push(Holder { porter, stores: layouts.keys().copied().zip(stores).collect() });
@@ -62,10 +75,13 @@ impl Crew {
         let moved = crew.take_rows(engine, plan, split, inputs, report).await?;
 
         let mut programs = Vec::new();
-        let holders = split.led.iter().chain(&split.merges).map(|_| 0).chain(split.tiled.keys().map(|key| 1 + key.1));
+        let holders =
+            split.led.iter().chain(&split.merges).map(|_| 0).chain(split.tiled.keys().map(|key| 1 + key.1));
         for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
             let (gpu, inputs) = (crew.holders[holder].porter.gpu(), crew.holders[holder].inputs(piece));
-            let program = Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now()).await?;
+            let program =
+                Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now())
+                    .await?;
             report.add(program.preparation());
             programs.push(program);
         }
@@ -91,17 +107,34 @@ impl Crew {
         for (name, resident) in Vec::from_iter(inputs.residents()) {
             let id = plan.buffers.iter().position(|buffer| buffer.role == Role::Input && buffer.name == name);
             let Some((id, Cut::Rows(axis))) = id.map(|id| (id, split.cuts[id])) else { continue };
-            let mut home = moved.iter().find(|other| other.0.is(resident)).map_or(resident.home(), |other| other.1.clone());
+            let mut home = moved
+                .iter()
+                .find(|other| other.0.is(resident))
+                .map_or(resident.home(), |other| other.1.clone());
             if let Home::Unplaced(value) | Home::Host(value, ..) = &home {
-                let cargo = |range| Cargo { window: Some(Window { axis, range }), ..Cargo::of(name, value.clone()) };
+                let cargo =
+                    |range| Cargo { window: Some(Window { axis, range }), ..Cargo::of(name, value.clone()) };
                 home = match self.holders[0].porter.gpu() {
                     _ if !split.tiling.streamed => {
-                        self.keep(engine, split, axis, split.tiling.tiles.iter().cloned().map(cargo).collect(), report).await?
+                        self.keep(
+                            engine,
+                            split,
+                            axis,
+                            split.tiling.tiles.iter().cloned().map(cargo).collect(),
+                            report,
+                        )
+                        .await?
                     }
                     Some(gpu) => {
                         let own = value.clone();
-                        let pinned = gpu.run(async move |context: &Context| Ok(Registered::new(context, &own))).await?;
-                        Home::Streamed(value.clone(), split.tiling.clone(), Some(Arc::new(Owned::new(gpu, pinned))))
+                        let pinned = gpu
+                            .run(async move |context: &Context| Ok(Registered::new(context, &own)))
+                            .await?;
+                        Home::Streamed(
+                            value.clone(),
+                            split.tiling.clone(),
+                            Some(Arc::new(Owned::new(gpu, pinned))),
+                        )
                     }
                     None => Home::Streamed(value.clone(), split.tiling.clone(), None),
                 };
@@ -109,12 +142,20 @@ impl Crew {
             }
             match &home {
                 Home::Streamed(..) if split.tiling.streamed => {}
-                Home::Split(own) if (&own.0, own.1) == (&split.tiling, axis) && home.is_for_a_gpu() == (report.path == Path::Gpu) => {
+                Home::Split(own)
+                    if (&own.0, own.1) == (&split.tiling, axis)
+                        && home.is_for_a_gpu() == (report.path == Path::Gpu) =>
+                {
                     for (holder, part) in self.holders[1..].iter_mut().zip(&own.2) {
                         holder.stores.insert(Store::Buffer(id), part.clone());
                     }
                 }
-                _ => return Err(Error::input(name, "is resident already, and not where this program needs its rows")),
+                _ => {
+                    return Err(Error::input(
+                        name,
+                        "is resident already, and not where this program needs its rows",
+                    ));
+                }
             }
         }
         if !moved.is_empty() {
@@ -124,11 +165,22 @@ impl Crew {
     }
 
     /// Gives each worker's tile of some rows a home of its own there.
-    pub async fn keep(&self, engine: &Engine, split: &Split, axis: usize, tiles: Vec<Cargo>, report: &mut Report) -> Result<Home> {
+    pub async fn keep(
+        &self,
+        engine: &Engine,
+        split: &Split,
+        axis: usize,
+        tiles: Vec<Cargo>,
+        report: &mut Report,
+    ) -> Result<Home> {
         let (mut homes, mut uploads) = (Vec::new(), Vec::new());
         for (i, cargo) in tiles.into_iter().enumerate() {
             let porter = &self.holders[1 + i].porter;
-            homes.extend(porter.allocate(vec![cargo.layout.resized(axis, split.tiling.tiles[i].len()).bytes()]).await?);
+            homes.extend(
+                porter
+                    .allocate(vec![cargo.layout.resized(axis, split.tiling.tiles[i].len()).bytes()])
+                    .await?,
+            );
             let load = (cargo, homes[i].clone());
             uploads.push(async move {
                 let mut own = Report::default();
@@ -136,7 +188,9 @@ impl Crew {
             });
         }
         futures_util::future::try_join_all(uploads).await?.iter().for_each(|own| report.add(own));
-        let fixed = |home: Home| home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()));
+        let fixed = |home: Home| {
+            home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()))
+        };
         Ok(Home::Split(Arc::new((split.tiling.clone(), axis, homes.into_iter().map(fixed).collect()))))
     }
 }

@@ -33,7 +33,12 @@ fn split(plan: &Plan) -> &Split {
 
 // The futures are boxed, since programs and runners are made of each other.
 impl Runner {
-    pub fn new<'a>(engine: &'a Engine, plan: &'a Arc<Plan>, inputs: &'a Inputs, report: &'a mut Report) -> BoxFuture<'a, Result<Self>> {
+    pub fn new<'a>(
+        engine: &'a Engine,
+        plan: &'a Arc<Plan>,
+        inputs: &'a Inputs,
+        report: &'a mut Report,
+    ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
             report.devices = split(plan).devices.clone();
             let crew = Crew::new(engine, plan, split(plan), inputs, report).await?;
@@ -41,7 +46,12 @@ impl Runner {
         })
     }
 
-    pub fn run(&self, inputs: Inputs, mut report: Report, watcher: Option<Watcher>) -> BoxFuture<'_, Result<Outputs>> {
+    pub fn run(
+        &self,
+        inputs: Inputs,
+        mut report: Report,
+        watcher: Option<Watcher>,
+    ) -> BoxFuture<'_, Result<Outputs>> {
         Box::pin(async move {
             let (engine, plan, mut slot) = (&self.engine, &*self.plan, self.crew.lock().await);
             let (started, _band) = (Instant::now(), tape::program_band(engine.recorder(), "run", &plan.name));

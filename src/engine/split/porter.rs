@@ -56,7 +56,12 @@ impl Cargo {
 
 impl Porter {
     /// `beside` is another porter of the same device.
-    pub async fn new(engine: &Engine, gpu: Option<Arc<Gpu>>, beside: Option<&Self>, number: usize) -> Result<Self> {
+    pub async fn new(
+        engine: &Engine,
+        gpu: Option<Arc<Gpu>>,
+        beside: Option<&Self>,
+        number: usize,
+    ) -> Result<Self> {
         let Some(gpu) = gpu else { return Ok(Self::Cpu(engine.clone())) };
         let uploads = if let Some(Self::Gpu(road)) = beside { Some(road.uploads.clone()) } else { None };
         let road = gpu.run(async move |context: &Context| {
@@ -73,7 +78,9 @@ impl Porter {
 
     /// Stores of these sizes in bytes.
     pub async fn allocate(&self, sizes: Vec<usize>) -> Result<Vec<Home>> {
-        let Self::Gpu(road) = self else { return Ok(sizes.iter().map(|_| Home::Cell(Arc::default())).collect()) };
+        let Self::Gpu(road) = self else {
+            return Ok(sizes.iter().map(|_| Home::Cell(Arc::default())).collect());
+        };
         let own = road.clone();
         let allocate = async move |context: &Context| {
             let (_work, mut stores) = (context.recorder.work("allocate"), Vec::new());
@@ -95,7 +102,9 @@ impl Porter {
             Self::Cpu(engine) => {
                 let deliver = move || {
                     for (cargo, to) in loads {
-                        let value = cargo.on_host().map(|(value, window)| window.map_or(value.clone(), |own| own.cut(&value)));
+                        let value = cargo
+                            .on_host()
+                            .map(|(value, window)| window.map_or(value.clone(), |own| own.cut(&value)));
                         let Home::Cell(cell) = to else { unreachable!("the CPU's stores are cells") };
                         *lock(&cell) = value;
                     }
@@ -105,7 +114,9 @@ impl Porter {
             }
             Self::Gpu(road) => {
                 let own = road.clone();
-                report.add(&road.gpu.run(async move |context: &Context| own.deliver(context, loads).await).await?);
+                report.add(
+                    &road.gpu.run(async move |context: &Context| own.deliver(context, loads).await).await?,
+                );
             }
         }
         Ok(())
@@ -114,7 +125,10 @@ impl Porter {
     /// Reads the whole of some of its device's stores.
     pub async fn fetch(&self, stores: Vec<Cargo>, report: &mut Report) -> Result<Vec<Value>> {
         let (Self::Gpu(road), false) = (self, stores.is_empty()) else {
-            return Ok(stores.iter().map(|own| own.from.value().unwrap_or_else(|| Value::poisoned(&own.layout))).collect());
+            return Ok(stores
+                .iter()
+                .map(|own| own.from.value().unwrap_or_else(|| Value::poisoned(&own.layout)))
+                .collect());
         };
         stores.iter().for_each(|own| report.downloaded(&own.name, own.layout.bytes()));
         report.host_syncs += stores.len() as u64;
@@ -124,7 +138,9 @@ impl Porter {
             stream.download(memory(&cargo.from), 0, value.bytes_mut())?;
             Ok(value)
         };
-        road.gpu.run(async move |_: &Context| stores.iter().map(|cargo| fetch(cargo, &own.stream)).collect()).await
+        road.gpu
+            .run(async move |_: &Context| stores.iter().map(|cargo| fetch(cargo, &own.stream)).collect())
+            .await
     }
 }
 
@@ -136,13 +152,20 @@ impl Owned<Road> {
             None => cargo.layout.bytes(),
         };
         let _span = context.recorder.open(|| {
-            let largest = loads.iter().map(|load| &load.0).max_by_key(|cargo| size(cargo)).expect("there are loads");
-            let (name, bytes) = (format!("bring {}", largest.name), loads.iter().map(|load| size(&load.0) as u64).sum());
-            (Lane { device: Some(device), name: format!("copies {}", self.number) }, Label { device, bytes, ..Label::new(Kind::Transfer, name) })
+            let largest =
+                loads.iter().map(|load| &load.0).max_by_key(|cargo| size(cargo)).expect("there are loads");
+            let (name, bytes) =
+                (format!("bring {}", largest.name), loads.iter().map(|load| size(&load.0) as u64).sum());
+            (
+                Lane { device: Some(device), name: format!("copies {}", self.number) },
+                Label { device, bytes, ..Label::new(Kind::Transfer, name) },
+            )
         });
         for (cargo, to) in &loads {
             if let Some((value, window)) = cargo.on_host() {
-                parts(&value, window).iter().try_for_each(|(offset, bytes)| self.uploads.upload(memory(to), *offset, bytes))?;
+                parts(&value, window)
+                    .iter()
+                    .try_for_each(|(offset, bytes)| self.uploads.upload(memory(to), *offset, bytes))?;
                 report.uploaded(&cargo.name, size(cargo));
                 continue;
             }
@@ -150,7 +173,11 @@ impl Owned<Road> {
             context.reach(from);
             let all = cargo.window.is_none().then(|| 0..cargo.layout.bytes());
             for run in cargo.window.iter().flat_map(|window| window.runs(&cargo.layout)).chain(all) {
-                self.stream.copy(memory(to).address(filled..filled + run.len()), from.address(run.clone()), run.len())?;
+                self.stream.copy(
+                    memory(to).address(filled..filled + run.len()),
+                    from.address(run.clone()),
+                    run.len(),
+                )?;
                 filled += run.len();
             }
             if matches!(&cargo.from, Home::Device(other) if !Arc::ptr_eq(&other.gpu, &self.gpu)) {

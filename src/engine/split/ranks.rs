@@ -7,7 +7,9 @@ impl Run<'_> {
     /// Rank 0's values of some buffers with no rows.
     pub async fn agreed(&self, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
         let (ranks, porter) = (self.engine.ranks(), &self.crew.holders[0].porter);
-        let own = porter.fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report).await?;
+        let own = porter
+            .fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report)
+            .await?;
         if ranks.count() == 1 {
             return Ok(own);
         }
@@ -17,11 +19,18 @@ impl Run<'_> {
     /// Gives the other ranks what a stage needs, and the verdicts that they add to.
     pub async fn announce(&self, stage: usize, report: &mut Report) -> Result<()> {
         if self.engine.ranks().count() > 1 {
-            let needs = self.split.phases.stages[stage].needs.iter().copied().filter(|&id| self.split.cuts[id].is_led());
-            let verdicts = self.sums(stage).filter(|&id| self.plan.checks.iter().any(|check| check.verdict == id));
+            let needs = self.split.phases.stages[stage]
+                .needs
+                .iter()
+                .copied()
+                .filter(|&id| self.split.cuts[id].is_led());
+            let verdicts =
+                self.sums(stage).filter(|&id| self.plan.checks.iter().any(|check| check.verdict == id));
             let (ids, leader) = (Vec::from_iter(needs.chain(verdicts)), &self.crew.holders[0]);
-            let values = ids.iter().zip(self.agreed(&ids, report).await?).filter(|_| self.engine.ranks().rank() > 0);
-            let loads = values.map(|(&id, value)| (Cargo::of(&self.plan.buffers[id].name, value), leader.buffer(id)));
+            let values =
+                ids.iter().zip(self.agreed(&ids, report).await?).filter(|_| self.engine.ranks().rank() > 0);
+            let loads =
+                values.map(|(&id, value)| (Cargo::of(&self.plan.buffers[id].name, value), leader.buffer(id)));
             leader.porter.deliver(loads.collect(), report).await?;
         }
         Ok(())
@@ -37,7 +46,8 @@ impl Run<'_> {
         let totals = self.crew.holders[0].porter.fetch(totals, report).await?;
         for (rank, (rows, totals)) in self.exchange(&ids, &totals).await?.into_iter().enumerate() {
             if ranks.rank() == 0 && rank > 0 {
-                let parts = ids.iter().zip(totals).map(|(&id, total)| Cargo::of(&self.plan.buffers[id].name, total));
+                let parts =
+                    ids.iter().zip(totals).map(|(&id, total)| Cargo::of(&self.plan.buffers[id].name, total));
                 self.merge(stage, place(row, 0, false), parts.collect(), report).await?;
             }
             row += rows;
@@ -49,14 +59,19 @@ impl Run<'_> {
     async fn exchange(&self, ids: &[usize], own: &[Value]) -> Result<Vec<(usize, Vec<Value>)>> {
         let buffers = Vec::from_iter(ids.iter().map(|&id| &self.plan.buffers[id]));
         // The shapes are part of the topic, so ranks that disagree on them are told so.
-        let names = Vec::from_iter(buffers.iter().map(|buffer| format!("{}: {}", buffer.name, buffer.layout)));
-        let (topic, ranks) = (format!("[{}] of `{}`", names.join(", "), self.plan.name), self.engine.ranks().clone());
+        let names =
+            Vec::from_iter(buffers.iter().map(|buffer| format!("{}: {}", buffer.name, buffer.layout)));
+        let (topic, ranks) =
+            (format!("[{}] of `{}`", names.join(", "), self.plan.name), self.engine.ranks().clone());
         let mut message = self.split.rows.to_le_bytes().to_vec();
         own.iter().for_each(|value| message.extend(value.bytes()));
-        let messages = self.engine.compute_as("meet the other ranks", move || ranks.exchange(&topic, &message)).await?;
+        let messages =
+            self.engine.compute_as("meet the other ranks", move || ranks.exchange(&topic, &message)).await?;
         let read = |message: &Vec<u8>| {
             let (rows, mut rest) = message.split_first_chunk().expect("it starts with the rows");
-            let values = buffers.iter().map_while(|buffer| Some(Value::from_bytes(&buffer.layout, rest.split_off(..buffer.layout.bytes())?)));
+            let values = buffers.iter().map_while(|buffer| {
+                Some(Value::from_bytes(&buffer.layout, rest.split_off(..buffer.layout.bytes())?))
+            });
             (usize::from_le_bytes(*rows), values.collect())
         };
         Ok(messages.iter().map(read).collect())

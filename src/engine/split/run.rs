@@ -55,19 +55,27 @@ impl<'a> Run<'a> {
         let (split, mut hosted, mut loads) = (super::split(plan), HashMap::default(), Vec::new());
         for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
             let input = &inputs.named[&buffer.name];
-            let is_reachable = |home: &Home| matches!(home, Home::Device(_)) && crew.holders[0].porter.gpu().is_some();
+            let is_reachable =
+                |home: &Home| matches!(home, Home::Device(_)) && crew.holders[0].porter.gpu().is_some();
             match (split.cuts[id], input.home(), &input.0) {
                 (Cut::Rows(_), Home::Split(_), _) => {}
                 (cut, home, _) if home.value().is_none() && !(cut.is_led() && is_reachable(&home)) => {
-                    return Err(Error::input(&buffer.name, "is resident already, and not where this program needs it"));
+                    return Err(Error::input(
+                        &buffer.name,
+                        "is resident already, and not where this program needs it",
+                    ));
                 }
                 (Cut::Rows(_) | Cut::Starts, home, _) => drop(hosted.insert(id, home)),
-                (_, _, Kind::Resident(own)) if crew.copied.insert(id, own.clone()).is_some_and(|old| old.is(own)) => {}
-                (_, home, _) => loads.push((Cargo::whole(&buffer.name, home, &buffer.layout), crew.holders[0].buffer(id))),
+                (_, _, Kind::Resident(own))
+                    if crew.copied.insert(id, own.clone()).is_some_and(|old| old.is(own)) => {}
+                (_, home, _) => {
+                    loads.push((Cargo::whole(&buffer.name, home, &buffer.layout), crew.holders[0].buffer(id)))
+                }
             }
         }
         crew.holders[0].porter.deliver(loads, report).await?;
-        let written = split.phases.stages.iter().flat_map(|stage| &stage.writes).filter(|_| split.tiling.streamed);
+        let written =
+            split.phases.stages.iter().flat_map(|stage| &stage.writes).filter(|_| split.tiling.streamed);
         for &id in written.filter(|&&id| !split.cuts[id].is_led()) {
             let poisoned = || Home::Cell(Arc::new(Some(Value::poisoned(&plan.buffers[id].layout)).into()));
             hosted.entry(id).or_insert_with(poisoned);
@@ -77,7 +85,9 @@ impl<'a> Run<'a> {
         let run = Self { engine, plan, split, crew, hosted, watcher };
         run.check_starts()?;
         for (tile, holder) in run.crew.holders[1..].iter().enumerate().filter(|_| !split.tiling.streamed) {
-            let ids = Vec::from_iter(run.hosted.keys().copied().filter(|&id| holder.stores.contains_key(&Store::Buffer(id))));
+            let ids = Vec::from_iter(
+                run.hosted.keys().copied().filter(|&id| holder.stores.contains_key(&Store::Buffer(id))),
+            );
             holder.porter.deliver(run.rows(tile, ids), report).await?;
         }
         Ok(run)
@@ -95,7 +105,9 @@ impl<'a> Run<'a> {
                     }
                     Phase::While { path, flag, cap, at_least_once, trips, body } => {
                         let mut trip = 0;
-                        while trip < *cap && ((trip == 0 && *at_least_once) || self.flag(*flag, report).await?) {
+                        while trip < *cap
+                            && ((trip == 0 && *at_least_once) || self.flag(*flag, report).await?)
+                        {
                             trip += 1;
                             self.watcher.iter().for_each(|watcher| lock(watcher).enter(path));
                             let _band = match trips {
@@ -116,7 +128,8 @@ impl<'a> Run<'a> {
 
     async fn lead(&self, index: usize, report: &mut Report) -> Result<()> {
         let Some(program) = self.crew.led.get(index) else { return Ok(()) };
-        let relay = |own: Arc<Mutex<Counted>>| Box::new(move |at: Progress| lock(&own).enter(at.region)) as Watcher;
+        let relay =
+            |own: Arc<Mutex<Counted>>| Box::new(move |at: Progress| lock(&own).enter(at.region)) as Watcher;
         report.add(program.start(Inputs::new(), self.watcher.clone().map(relay)).await?.report());
         Ok(())
     }
@@ -138,7 +151,10 @@ impl<'a> Run<'a> {
     }
 
     /// The results by buffer, and the outputs that are kept.
-    pub async fn end(self, report: &mut Report) -> Result<(HashMap<usize, Value>, IndexMap<String, Resident>)> {
+    pub async fn end(
+        self,
+        report: &mut Report,
+    ) -> Result<(HashMap<usize, Value>, IndexMap<String, Resident>)> {
         let (mut results, mut kept, mut led) = (HashMap::default(), IndexMap::new(), Vec::new());
         let tiles = &self.split.tiling.tiles;
         for (id, buffer) in self.plan.buffers.iter().enumerate() {
@@ -163,12 +179,16 @@ impl<'a> Run<'a> {
     /// All of this rank's rows of an output.
     async fn gather(&self, id: usize, axis: usize, report: &mut Report) -> Result<Value> {
         let (layout, tiling) = (&self.plan.buffers[id].layout, &self.split.tiling);
-        let streamed = self.hosted.get(&id).and_then(|home| if let Home::Cell(cell) = home { lock(cell).take() } else { None });
+        let streamed = self
+            .hosted
+            .get(&id)
+            .and_then(|home| if let Home::Cell(cell) = home { lock(cell).take() } else { None });
         let mut whole = streamed.unwrap_or_else(|| Value::poisoned(layout));
         for (tile, rows) in tiling.tiles.iter().enumerate() {
             let window = Window { axis, range: rows.clone() };
             if !tiling.streamed {
-                let part = self.crew.holders[1 + tile].porter.fetch(vec![self.worked(id, tile)], report).await?;
+                let part =
+                    self.crew.holders[1 + tile].porter.fetch(vec![self.worked(id, tile)], report).await?;
                 window.paste(&part[0], &mut whole);
             }
             for run in window.runs(layout).filter(|_| layout.dtype == DType::Status) {

@@ -15,13 +15,26 @@ const USABLE_TENTHS: usize = 9;
 
 impl Engine {
     /// Splits a plan among the devices of the kind that it was placed on.
-    pub(in crate::engine) async fn spread(&self, plan: Plan, on_gpu: bool, graph: &Graph, inputs: &Inputs) -> Result<Plan> {
+    pub(in crate::engine) async fn spread(
+        &self,
+        plan: Plan,
+        on_gpu: bool,
+        graph: &Graph,
+        inputs: &Inputs,
+    ) -> Result<Plan> {
         let members = match (on_gpu, self.mode()) {
             (true, _) => self.gpu_members().await?,
-            (false, GpuMode::Off) => self.alike(self.each_device().len(), &plan.placement.device, Target::Cpu, usize::MAX),
+            (false, GpuMode::Off) => {
+                self.alike(self.each_device().len(), &plan.placement.device, Target::Cpu, usize::MAX)
+            }
             // The devices and the limit were meant for GPUs.
             (false, _) => {
-                vec![Member { name: plan.placement.device.clone(), target: Target::Cpu, share: 1.0, limit: (usize::MAX, false) }]
+                vec![Member {
+                    name: plan.placement.device.clone(),
+                    target: Target::Cpu,
+                    share: 1.0,
+                    limit: (usize::MAX, false),
+                }]
             }
         };
         if !self.wants_split(&plan, inputs, &members) {
@@ -40,7 +53,9 @@ impl Engine {
         let (mut members, settings) = (Vec::new(), &self.0.settings);
         for (i, gpu) in gpus.iter().enumerate() {
             let speed = match gpus.iter().position(|other| other.model == gpu.model) {
-                Some(first) if settings.shares.is_empty() && gpus.iter().any(|other| other.model != gpu.model) => {
+                Some(first)
+                    if settings.shares.is_empty() && gpus.iter().any(|other| other.model != gpu.model) =>
+                {
                     let rates = self.each_device()[first].gpu_device().await?.rates;
                     (rates.dense_flops * rates.scattered_flops * rates.bandwidth).cbrt()
                 }
@@ -54,14 +69,23 @@ impl Engine {
     }
 
     /// Devices that are all the same. They are named as a card's logical devices are.
-    pub(in crate::engine) fn alike(&self, count: usize, name: &str, target: Target, memory: usize) -> Vec<Member> {
+    pub(in crate::engine) fn alike(
+        &self,
+        count: usize,
+        name: &str,
+        target: Target,
+        memory: usize,
+    ) -> Vec<Member> {
         let (kind, model) = name.split_at(name.find(" (").unwrap_or(name.len()));
         let names = [name.into()].into_iter().chain((2..).map(|number| format!("{kind}#{number}{model}")));
         (0..count).zip(names).map(|(i, name)| self.member(i, name, target, 1.0, memory)).collect()
     }
 
     fn member(&self, index: usize, name: String, target: Target, speed: f64, memory: usize) -> Member {
-        let limit = self.memory_limit().filter(|&limit| limit < memory).map_or((memory, false), |limit| (limit, true));
+        let limit = self
+            .memory_limit()
+            .filter(|&limit| limit < memory)
+            .map_or((memory, false), |limit| (limit, true));
         let share = self.0.settings.shares.get(index).copied().unwrap_or(speed);
         Member { name, target: self.with_libraries(target), share, limit }
     }
@@ -74,7 +98,13 @@ impl Engine {
     }
 
     /// A graph that cannot be split runs whole on the first device, if that can give the same answer.
-    pub(in crate::engine) fn split(&self, mut plan: Plan, graph: &Graph, inputs: &Inputs, members: Vec<Member>) -> Result<Plan> {
+    pub(in crate::engine) fn split(
+        &self,
+        mut plan: Plan,
+        graph: &Graph,
+        inputs: &Inputs,
+        members: Vec<Member>,
+    ) -> Result<Plan> {
         if !self.wants_split(&plan, inputs, &members) {
             return Ok(plan);
         }
@@ -93,11 +123,15 @@ impl Engine {
         };
         let Err(reason) = outcome else { return Ok(plan) };
 
-        let ((limit, is_set), needed) = (spread.members[0].limit, plan.arena_bytes().saturating_add(plan.resident_bytes()));
+        let ((limit, is_set), needed) =
+            (spread.members[0].limit, plan.arena_bytes().saturating_add(plan.resident_bytes()));
         if spread.settled.is_some() || (ranks[1] > 1 && !with_rows.is_empty()) {
             Err(Error::graph(graph.name(), format!("its rows are split, but {reason}")))
         } else if needed > limit && is_set {
-            let problem = format!("is {limit} bytes, but `{}` needs {needed} and cannot stream: {reason}", graph.name());
+            let problem = format!(
+                "is {limit} bytes, but `{}` needs {needed} and cannot stream: {reason}",
+                graph.name()
+            );
             Err(Error::input("memory limit", problem))
         } else if needed > limit {
             Err(GpuError::Memory { needed, free: limit }.into())

@@ -29,7 +29,8 @@ impl Run<'_> {
             report.add(&working.next().await.expect("each tile is started before its turn")?);
             let worker = &self.crew.holders[1 + tiling.worker(tile)];
             let place = Cargo::whole("place", worker.stores[&Store::Place].clone(), &place_layout());
-            self.merge(index, place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report).await?;
+            self.merge(index, place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
+                .await?;
             if tile + tiling.workers.len() < tiling.tiles.len() {
                 working.push_back(self.work(index, tile + tiling.workers.len()));
             }
@@ -43,10 +44,20 @@ impl Run<'_> {
     }
 
     /// `parts` has one for each of the stage's sums.
-    pub async fn merge(&self, stage: usize, place: Cargo, parts: Vec<Cargo>, report: &mut Report) -> Result<()> {
+    pub async fn merge(
+        &self,
+        stage: usize,
+        place: Cargo,
+        parts: Vec<Cargo>,
+        report: &mut Report,
+    ) -> Result<()> {
         if !parts.is_empty() {
             let leader = &self.crew.holders[0];
-            let stores = self.sums(stage).map(Store::Part).chain([Store::Place]).map(|store| leader.stores[&store].clone());
+            let stores = self
+                .sums(stage)
+                .map(Store::Part)
+                .chain([Store::Place])
+                .map(|store| leader.stores[&store].clone());
             leader.porter.deliver(parts.into_iter().chain([place]).zip(stores).collect(), report).await?;
             report.add(self.crew.merges[stage].run(Inputs::new()).await?.report());
         }
@@ -55,13 +66,19 @@ impl Run<'_> {
 
     async fn work(&self, index: usize, tile: usize) -> Result<Report> {
         let (split, mut report) = (self.split, Report::default());
-        let (stage, key, worker) = (&split.phases.stages[index], split.key(index, tile), split.tiling.worker(tile));
+        let (stage, key, worker) =
+            (&split.phases.stages[index], split.key(index, tile), split.tiling.worker(tile));
         let (holder, piece) = (&self.crew.holders[1 + worker], &split.tiled[&key]);
         let is_used = |id: &usize| piece.stores.contains(&Store::Buffer(*id));
-        let (led, rows): (Vec<_>, Vec<_>) = stage.needs.iter().copied().filter(is_used).partition(|&id| split.cuts[id].is_led());
+        let (led, rows): (Vec<_>, Vec<_>) =
+            stage.needs.iter().copied().filter(is_used).partition(|&id| split.cuts[id].is_led());
         let mut loads = if split.tiling.streamed { self.rows(tile, rows) } else { Vec::new() };
         for id in led {
-            let window = if let Cut::Groups(axis) = split.cuts[id] { Some(Window { axis, range: self.groups(tile) }) } else { None };
+            let window = if let Cut::Groups(axis) = split.cuts[id] {
+                Some(Window { axis, range: self.groups(tile) })
+            } else {
+                None
+            };
             // The rest are still there from the worker's last tile.
             if window.is_some() || tile == worker {
                 loads.push((Cargo { window, ..self.led(id) }, holder.buffer(id)));
@@ -82,14 +99,16 @@ impl Run<'_> {
 
     /// The loads that give a tile's worker its place, and its part of some buffers that the host has.
     pub fn rows(&self, tile: usize, ids: Vec<usize>) -> Vec<(Cargo, Home)> {
-        let (holder, rows) = (&self.crew.holders[1 + self.split.tiling.worker(tile)], &self.split.tiling.tiles[tile]);
+        let (holder, rows) =
+            (&self.crew.holders[1 + self.split.tiling.worker(tile)], &self.split.tiling.tiles[tile]);
         let groups = self.groups(tile);
         let cargo = |id: usize| {
             let (name, layout) = (&self.plan.buffers[id].name, &self.plan.buffers[id].layout);
             match self.split.cuts[id] {
-                Cut::Rows(axis) => {
-                    Cargo { window: Some(Window { axis, range: rows.clone() }), ..Cargo::whole(name, self.hosted[&id].clone(), layout) }
-                }
+                Cut::Rows(axis) => Cargo {
+                    window: Some(Window { axis, range: rows.clone() }),
+                    ..Cargo::whole(name, self.hosted[&id].clone(), layout)
+                },
                 _ => {
                     let own = self.with_starts(|_, all| local_starts(&all[groups.start..=groups.end], rows));
                     Cargo::of(name, own.expect("only starts are neither led nor rows"))
@@ -102,7 +121,9 @@ impl Run<'_> {
 
     /// The groups that a tile sees. There are as many for each, so some may have none of its rows.
     fn groups(&self, tile: usize) -> Range<usize> {
-        let first = |_, starts: &[i64]| groups_in(starts, &self.split.tiling.tiles[tile]).start.min(starts.len() - 1 - self.split.window);
+        let first = |_, starts: &[i64]| {
+            groups_in(starts, &self.split.tiling.tiles[tile]).start.min(starts.len() - 1 - self.split.window)
+        };
         let first = self.with_starts(first).unwrap_or(0);
         first..first + self.split.window
     }
@@ -111,12 +132,25 @@ impl Run<'_> {
     pub fn check_starts(&self) -> Result<()> {
         let check = |id: usize, starts: &[i64]| {
             let (name, rows) = (&self.plan.buffers[id].name, self.split.rows as i64);
-            let least = |i: usize| if i + 1 == starts.len() { rows } else { i.checked_sub(1).map_or(0, |before| starts[before]) };
-            let bad = (0..starts.len()).find(|&i| !(least(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
+            let least = |i: usize| {
+                if i + 1 == starts.len() { rows } else { i.checked_sub(1).map_or(0, |before| starts[before]) }
+            };
+            let bad =
+                (0..starts.len()).find(|&i| !(least(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
             match (bad, self.plan.checks.iter().find(|check| check.input == *name)) {
                 (Some(element), Some(check)) => Err(check.broken(element)),
-                (Some(element), None) => Err(Error::input(name, format!("is out of order at element {element}"))),
-                _ if self.split.tiling.tiles.iter().all(|tile| groups_in(starts, tile).len() <= self.split.window) => Ok(()),
+                (Some(element), None) => {
+                    Err(Error::input(name, format!("is out of order at element {element}")))
+                }
+                _ if self
+                    .split
+                    .tiling
+                    .tiles
+                    .iter()
+                    .all(|tile| groups_in(starts, tile).len() <= self.split.window) =>
+                {
+                    Ok(())
+                }
                 _ => Err(Error::input(name, "had other groups when the program was prepared")),
             }
         };

@@ -85,7 +85,8 @@ impl Op for Merge {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let (sizes, fits) = (self.sizes(shapes), if shapes.has("active") { shapes.elements("active") } else { 1 });
+        let (sizes, fits) =
+            (self.sizes(shapes), if shapes.has("active") { shapes.elements("active") } else { 1 });
         let blocks = sizes[1].div_ceil(THREADS).min(8 * gpu.multiprocessors);
         let launch = source("combine", include_str!("kernel.cu")).launch("merge", [blocks, 1, 1], THREADS);
         let launch = launch.args(["part", "place", "active", "total"]).args(sizes);

@@ -30,7 +30,11 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         // A block's rows then have about one run of entries between them.
         let lanes = (entries / n.max(1)).div_ceil(8).next_power_of_two().min(32);
         let (launch, is_short) = (over_matrix("multiply", ((n + 1) * lanes).div_ceil(THREADS)), p <= SHORT);
-        return launch.args([result]).args([lanes, is_short.into()]).shared_bytes(8 * p * usize::from(is_short)).into();
+        return launch
+            .args([result])
+            .args([lanes, is_short.into()])
+            .shared_bytes(8 * p * usize::from(is_short))
+            .into();
     }
 
     let (gram, mut scratch) = (op == Sparse::Gram, Scratch::default());

@@ -43,14 +43,20 @@ pub(super) fn find(flat: &Flat) -> Result<(Vec<Cut>, Option<String>), String> {
         [] => None,
         [id] => match (flat.buffers[id].role, flat.buffers[id].dims.last().and_then(Dim::sole_symbol)) {
             (Role::Input, Some((symbol, 1))) if symbol != ROWS => Some(symbol),
-            _ => return Err(format!("`{}` is not an input of a type such as i64[g + 1]", flat.buffers[id].name)),
+            _ => {
+                return Err(format!(
+                    "`{}` is not an input of a type such as i64[g + 1]",
+                    flat.buffers[id].name
+                ));
+            }
         },
         _ => return Err("its rows are grouped in more than one way".into()),
     };
 
     let cut = |id: usize| {
         let buffer = &flat.buffers[id];
-        let divides = |(_, dim): &(usize, &Dim)| has(dim, ROWS) || groups.is_some_and(|symbol| has(dim, symbol));
+        let divides =
+            |(_, dim): &(usize, &Dim)| has(dim, ROWS) || groups.is_some_and(|symbol| has(dim, symbol));
         let is_used = || over_rows().flat_map(|node| &node.ports).any(|port| port.2 == id);
         match Vec::from_iter(buffer.dims.iter().enumerate().filter(divides))[..] {
             _ if starts == [id] => Ok(Cut::Starts),
@@ -97,7 +103,9 @@ pub(super) fn rule(flat: &Flat, cuts: &[Cut], node: &FlatNode, port: &str, id: u
         return flat.checks.iter().any(|check| check.verdict == id).then_some(Rule::Verdict);
     };
     match (combine, flat.buffers[id].dtype, cuts[id]) {
-        (Combine::Sum, DType::F64, Cut::Whole) | (Combine::SumByGroup(_), DType::F64, Cut::Groups(_)) => Some(Rule::Sum),
+        (Combine::Sum, DType::F64, Cut::Whole) | (Combine::SumByGroup(_), DType::F64, Cut::Groups(_)) => {
+            Some(Rule::Sum)
+        }
         (Combine::Max, DType::F64, Cut::Whole) => Some(Rule::Max),
         (Combine::Min, DType::F64, Cut::Whole) => Some(Rule::Min),
         (Combine::Same, DType::F64, Cut::Whole) => Some(Rule::Same),

@@ -44,7 +44,9 @@ impl Split {
                 merging += rates.run_seconds + self.merges[index].seconds(rates);
             }
         }
-        let working = busy.iter().map(|[work, copies]| if self.tiling.streamed { work.max(*copies) } else { work + copies });
+        let working = busy
+            .iter()
+            .map(|[work, copies]| if self.tiling.streamed { work.max(*copies) } else { work + copies });
         let working = working.fold(0.0, f64::max);
         rates.run_seconds + if self.tiling.streamed { working.max(merging) } else { working + merging }
     }
@@ -62,7 +64,11 @@ impl fmt::Display for Split {
         for (device, (name, memory)) in self.devices.iter().zip(&self.memory).enumerate() {
             let tiles = Vec::from_iter(self.tiling.on(device).map(|tile| tile.len()));
             let (rows, bytes) = (tiles.iter().sum::<usize>(), memory.arena + memory.resident);
-            let how = if self.tiling.streamed { format!("streamed in {} tiles", tiles.len()) } else { "resident".into() };
+            let how = if self.tiling.streamed {
+                format!("streamed in {} tiles", tiles.len())
+            } else {
+                "resident".into()
+            };
             write!(f, "\nRows on {name}: {rows}, {how}, in {bytes} bytes")?;
         }
         Ok(())

@@ -90,7 +90,9 @@ impl Plan {
         spread: &Spread,
     ) -> Result<Result<(), String>> {
         let (flat, sizes) = bind::flatten(graph, library, given, &[])?;
-        let Some(&rows) = sizes.get(ROWS) else { return Ok(Err(format!("the graph has no dimension `{ROWS}`"))) };
+        let Some(&rows) = sizes.get(ROWS) else {
+            return Ok(Err(format!("the graph has no dimension `{ROWS}`")));
+        };
         let (cuts, groups) = match cuts::find(&flat) {
             Ok(found) => found,
             Err(reason) => return Ok(Err(reason)),
@@ -108,10 +110,20 @@ impl Plan {
                 _ => starts.len() - 1,
             };
             let (groups, window, streams) = (groups.as_deref(), starts.map_or(0, seen), spread.streams);
-            let cutter = Cutter { whole: self, flat: &flat, sizes: &sizes, cuts: &cuts, phases: &phases, streams, groups, window };
+            let cutter = Cutter {
+                whole: self,
+                flat: &flat,
+                sizes: &sizes,
+                cuts: &cuts,
+                phases: &phases,
+                streams,
+                groups,
+                window,
+            };
             Split::new(&cutter, tiling, given, spread)
         };
-        let by_row = (self.buffers.iter().zip(&cuts)).filter(|own| matches!(own.1, Cut::Rows(_)) && own.0.role != Role::Local);
+        let by_row = (self.buffers.iter().zip(&cuts))
+            .filter(|own| matches!(own.1, Cut::Rows(_)) && own.0.role != Role::Local);
         let row_bytes = by_row.map(|own| own.0.layout.bytes()).sum::<usize>() / rows.max(1);
         self.split = Some(fitting(rows, TILE_BYTES / row_bytes.max(1), spread, attempt)?);
         Ok(Ok(()))
@@ -119,26 +131,42 @@ impl Plan {
 }
 
 /// How each given input divides, and the number of rows, if the graph can be split.
-pub(crate) fn cuts_of(graph: &Graph, library: &Library, given: &IndexMap<&str, Given>) -> Result<Option<(IndexMap<String, Cut>, usize)>> {
+pub(crate) fn cuts_of(
+    graph: &Graph,
+    library: &Library,
+    given: &IndexMap<&str, Given>,
+) -> Result<Option<(IndexMap<String, Cut>, usize)>> {
     let (flat, sizes) = bind::flatten(graph, library, given, &[])?;
-    let inputs = flat.buffers.iter().take_while(|buffer| buffer.role == Role::Input).map(|buffer| buffer.name.clone());
+    let inputs =
+        flat.buffers.iter().take_while(|buffer| buffer.role == Role::Input).map(|buffer| buffer.name.clone());
     Ok(cuts::find(&flat).ok().map(|(cuts, _)| inputs.zip(cuts).collect()).zip(sizes.get(ROWS).copied()))
 }
 
 /// Keeps the rows on the devices if they fit, and otherwise streams tiles as large as do, up to `longest`.
-fn fitting(rows: usize, mut longest: usize, spread: &Spread, attempt: impl Fn(Arc<Tiling>) -> Result<Split>) -> Result<Split> {
+fn fitting(
+    rows: usize,
+    mut longest: usize,
+    spread: &Spread,
+    attempt: impl Fn(Arc<Tiling>) -> Result<Split>,
+) -> Result<Split> {
     let (members, shares) = (&spread.members, Vec::from_iter(spread.members.iter().map(|own| own.share)));
-    let (mut most, mut streamed) = (vec![rows; members.len()], spread.settled.as_ref().is_some_and(|own| own.streamed));
+    let (mut most, mut streamed) =
+        (vec![rows; members.len()], spread.settled.as_ref().is_some_and(|own| own.streamed));
     loop {
         let settled = spread.settled.clone().filter(|_| !streamed);
-        let resident = settled.clone().or_else(|| Tiling::resident(rows, &shares, &most).filter(|_| !streamed).map(Arc::new));
+        let resident = settled
+            .clone()
+            .or_else(|| Tiling::resident(rows, &shares, &most).filter(|_| !streamed).map(Arc::new));
         streamed = resident.is_none();
-        let split = attempt(resident.unwrap_or_else(|| Tiling::streamed(rows, &shares, longest.max(FEWEST_ROWS)).into()))?;
+        let split = attempt(
+            resident.unwrap_or_else(|| Tiling::streamed(rows, &shares, longest.max(FEWEST_ROWS)).into()),
+        )?;
         let needs = split.memory.iter().map(|own| own.arena + own.resident).enumerate();
         let Some((device, needed)) = { needs }.find(|&(i, needed)| needed > members[i].limit.0) else {
             return Ok(split);
         };
-        let ((limit, is_set), held) = (members[device].limit, split.tiling.on(device).map(|tile| tile.len()).max().unwrap_or(0));
+        let ((limit, is_set), held) =
+            (members[device].limit, split.tiling.on(device).map(|tile| tile.len()).max().unwrap_or(0));
         let fewer = (held as f64 * (limit as f64 / needed as f64).min(0.97)) as usize;
         match streamed {
             false if settled.is_none() => (most[device], streamed) = (fewer, held == 0),
@@ -153,7 +181,12 @@ fn fitting(rows: usize, mut longest: usize, spread: &Spread, attempt: impl Fn(Ar
 }
 
 impl Split {
-    fn new(cutter: &Cutter, tiling: Arc<Tiling>, given: &IndexMap<&str, Given>, spread: &Spread) -> Result<Self> {
+    fn new(
+        cutter: &Cutter,
+        tiling: Arc<Tiling>,
+        given: &IndexMap<&str, Given>,
+        spread: &Spread,
+    ) -> Result<Self> {
         let (Spread { members, ranks, .. }, phases, whole) = (spread, cutter.phases, cutter.whole);
         let led = phases.led.iter().filter(|_| ranks[0] == 0).map(|items| cutter.led(items, &members[0]));
         let mut split = Self {
@@ -162,7 +195,11 @@ impl Split {
             rows: cutter.sizes[ROWS],
             window: cutter.window,
             led: led.collect::<Result<_>>()?,
-            merges: phases.stages.iter().map(|stage| cutter.merge(stage, &members[0])).collect::<Result<_>>()?,
+            merges: phases
+                .stages
+                .iter()
+                .map(|stage| cutter.merge(stage, &members[0]))
+                .collect::<Result<_>>()?,
             tiled: IndexMap::new(),
             opens: phases.stages.iter().map(|stage| ranks[0] == 0 && cutter.reads_once(stage)).collect(),
             stores: vec![IndexMap::from([(Store::Place, place_layout())]); 1 + tiling.workers.len()],
@@ -170,10 +207,13 @@ impl Split {
             devices: members.iter().map(|member| member.name.clone()).collect(),
             tiling: tiling.clone(),
         };
-        for (stage, tile) in (0..phases.stages.len()).flat_map(|stage| (0..tiling.tiles.len()).map(move |i| (stage, i))) {
+        for (stage, tile) in
+            (0..phases.stages.len()).flat_map(|stage| (0..tiling.tiles.len()).map(move |i| (stage, i)))
+        {
             let key @ (_, worker, rows, first) = split.key(stage, tile);
             if !split.tiled.contains_key(&key) {
-                let piece = cutter.stage(&phases.stages[stage], rows, first, &members[tiling.workers[worker]])?;
+                let piece =
+                    cutter.stage(&phases.stages[stage], rows, first, &members[tiling.workers[worker]])?;
                 split.tiled.insert(key, piece);
             }
         }
@@ -192,7 +232,9 @@ impl Split {
         }
         for (id, buffer) in whole.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
             let Cut::Rows(axis) = cutter.cuts[id] else { continue };
-            for (worker, tile) in tiling.tiles.iter().enumerate().filter(|_| given[&*buffer.name].resident && !tiling.streamed) {
+            for (worker, tile) in
+                tiling.tiles.iter().enumerate().filter(|_| given[&*buffer.name].resident && !tiling.streamed)
+            {
                 split.stores[1 + worker].shift_remove(&Store::Buffer(id));
                 split.memory[worker].resident += buffer.layout.resized(axis, tile.len()).bytes();
             }
@@ -213,6 +255,10 @@ impl Split {
 
     /// What a tile sees of a buffer.
     pub fn in_tile(&self, whole: &Plan, id: usize, tile: usize) -> Layout {
-        pieces::in_tile(&whole.buffers[id].layout, self.cuts[id], [self.tiling.tiles[tile].len(), self.window])
+        pieces::in_tile(
+            &whole.buffers[id].layout,
+            self.cuts[id],
+            [self.tiling.tiles[tile].len(), self.window],
+        )
     }
 }

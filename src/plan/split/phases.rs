@@ -16,8 +16,19 @@ pub(crate) enum Phase {
     Led(usize),
     /// An index into [`Phases::stages`].
     Stage(usize),
-    If { flag: usize, body: Vec<Phase>, otherwise: Vec<Phase> },
-    While { path: String, flag: usize, cap: u32, at_least_once: bool, trips: Trips, body: Vec<Phase> },
+    If {
+        flag: usize,
+        body: Vec<Phase>,
+        otherwise: Vec<Phase>,
+    },
+    While {
+        path: String,
+        flag: usize,
+        cap: u32,
+        at_least_once: bool,
+        trips: Trips,
+        body: Vec<Phase>,
+    },
 }
 
 /// Nodes over the rows, none of which needs a sum that another makes.
@@ -60,19 +71,25 @@ impl Phases {
 
         // A masked node leaves old values, which only a node under the same mask is sure not to read.
         let mut users = vec![IndexSet::new(); flat.buffers.len()];
-        for (stage, node) in (0..).zip(&sorter.stages).flat_map(|(i, nodes)| nodes.iter().map(move |&id| (i, id))) {
+        for (stage, node) in
+            (0..).zip(&sorter.stages).flat_map(|(i, nodes)| nodes.iter().map(move |&id| (i, id)))
+        {
             let ports = &flat.nodes[node].ports;
             ports.iter().for_each(|port| _ = users[port.2].insert((stage, mask(ports))));
         }
-        let private = Vec::from_iter(
-            (0..users.len()).map(|id| flat.buffers[id].role == Role::Local && !cuts[id].is_led() && users[id].len() == 1),
-        );
+        let private =
+            Vec::from_iter((0..users.len()).map(|id| {
+                flat.buffers[id].role == Role::Local && !cuts[id].is_led() && users[id].len() == 1
+            }));
         let stage = |nodes: Vec<usize>| {
             let (mut needs, mut writes) = (IndexSet::new(), IndexSet::new());
             for ports in nodes.iter().map(|&node| &flat.nodes[node].ports) {
                 for &(_, access, id) in ports.iter().filter(|port| !private[port.2]) {
-                    let leaves_rows = !cuts[id].is_led() && (access == Access::Update || mask(ports).is_some());
-                    needs.extend(((access == Access::Read || leaves_rows) && !writes.contains(&id)).then_some(id));
+                    let leaves_rows =
+                        !cuts[id].is_led() && (access == Access::Update || mask(ports).is_some());
+                    needs.extend(
+                        ((access == Access::Read || leaves_rows) && !writes.contains(&id)).then_some(id),
+                    );
                     writes.extend((access != Access::Read).then_some(id));
                 }
             }
@@ -94,18 +111,31 @@ impl Sorter<'_> {
             item.visit(&mut |inner| {
                 uses.extend(inner.flag().map(|flag| (flag, false)));
                 if let &Item::Node(node) = inner {
-                    uses.extend(self.flat.nodes[node].ports.iter().map(|port| (port.2, port.1 != Access::Read)));
+                    uses.extend(
+                        self.flat.nodes[node].ports.iter().map(|port| (port.2, port.1 != Access::Read)),
+                    );
                     over_rows |= has_rows(self.flat, &self.flat.nodes[node]);
                 }
             });
             match item.clone() {
                 Item::If { flag, body, otherwise, .. } if over_rows => {
                     self.close(&mut levels, &mut phases);
-                    phases.push(Phase::If { flag, body: self.block(&body), otherwise: self.block(&otherwise) });
+                    phases.push(Phase::If {
+                        flag,
+                        body: self.block(&body),
+                        otherwise: self.block(&otherwise),
+                    });
                 }
                 Item::While { path, flag, cap, at_least_once, trips, body } if over_rows => {
                     self.close(&mut levels, &mut phases);
-                    phases.push(Phase::While { path, flag, cap, at_least_once, trips, body: self.block(&body) });
+                    phases.push(Phase::While {
+                        path,
+                        flag,
+                        cap,
+                        at_least_once,
+                        trips,
+                        body: self.block(&body),
+                    });
                 }
                 item => levels.add(item, over_rows, &uses, self.cuts),
             }
@@ -115,13 +145,17 @@ impl Sorter<'_> {
     }
 
     fn close(&mut self, levels: &mut Levels, phases: &mut Vec<Phase>) {
-        for (level, items) in std::mem::take(levels).items.into_iter().enumerate().filter(|own| !own.1.is_empty()) {
+        for (level, items) in
+            std::mem::take(levels).items.into_iter().enumerate().filter(|own| !own.1.is_empty())
+        {
             if level % 2 == 0 {
                 phases.push(Phase::Led(self.led.len()));
                 self.led.push(items);
             } else {
                 phases.push(Phase::Stage(self.stages.len()));
-                let nodes = items.into_iter().filter_map(|item| if let Item::Node(id) = item { Some(id) } else { None });
+                let nodes = items
+                    .into_iter()
+                    .filter_map(|item| if let Item::Node(id) = item { Some(id) } else { None });
                 self.stages.push(nodes.collect());
             }
         }

@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{
-    Cut, Member, Phases, Stage,
-    cuts,
-    phases::mask,
-};
+use super::{Cut, Member, Phases, Stage, cuts, phases::mask};
 use crate::{
     DType, Result,
     graph::{Access, Flat, FlatBuffer, FlatNode, InParts, Item, ROWS, Role},
@@ -74,9 +70,12 @@ impl Cutter<'_> {
     /// Only the `first` tile of all is given the ports that are read once.
     pub fn stage(&self, stage: &Stage, rows: usize, first: bool, member: &Member) -> Result<Piece> {
         // A verdict's first writer clears it, which each tile must do for itself.
-        let verdicts = self.flat.checks.iter().map(|check| check.verdict).filter(|id| stage.writes.contains(id));
-        let clears = verdicts.filter_map(|id| self.flat.nodes.iter().find(|node| node.ports.iter().any(|port| port.2 == id)));
-        let mut nodes = Vec::from_iter(clears.chain(stage.nodes.iter().map(|&node| &self.flat.nodes[node])).cloned());
+        let verdicts =
+            self.flat.checks.iter().map(|check| check.verdict).filter(|id| stage.writes.contains(id));
+        let clears = verdicts
+            .filter_map(|id| self.flat.nodes.iter().find(|node| node.ports.iter().any(|port| port.2 == id)));
+        let mut nodes =
+            Vec::from_iter(clears.chain(stage.nodes.iter().map(|&node| &self.flat.nodes[node])).cloned());
         for node in nodes.iter_mut().filter(|_| !first) {
             let signature = node.op.signature();
             node.ports.retain(|port| signature.in_parts(port.0) != Some(InParts::ReadOnce));
@@ -86,7 +85,8 @@ impl Cutter<'_> {
     }
 
     pub fn reads_once(&self, stage: &Stage) -> bool {
-        let mut nodes = stage.nodes.iter().map(|&node| (&self.flat.nodes[node], self.flat.nodes[node].op.signature()));
+        let mut nodes =
+            stage.nodes.iter().map(|&node| (&self.flat.nodes[node], self.flat.nodes[node].op.signature()));
         nodes.any(|(node, own)| node.ports.iter().any(|port| own.in_parts(port.0) == Some(InParts::ReadOnce)))
     }
 
@@ -94,19 +94,28 @@ impl Cutter<'_> {
     pub fn merge(&self, stage: &Stage, member: &Member) -> Result<Piece> {
         let (count, mut nodes) = (self.cuts.len(), Vec::new());
         for node in stage.nodes.iter().map(|&node| &self.flat.nodes[node]) {
-            for &(port, _, id) in node.ports.iter().filter(|port| port.1 != Access::Read && self.cuts[port.2].is_led()) {
+            for &(port, _, id) in
+                node.ports.iter().filter(|port| port.1 != Access::Read && self.cuts[port.2].is_led())
+            {
                 let shape = &self.whole.buffers[id].layout.shape;
                 let groups = match self.cuts[id] {
                     Cut::Groups(axis) => Some([self.window, shape[axis], shape[axis + 1..].iter().product()]),
                     _ => None,
                 };
                 let check = self.flat.checks.iter().find(|check| check.verdict == id);
-                let checked = check.and_then(|check| self.flat.buffers.iter().position(|own| own.name == check.input));
+                let checked =
+                    check.and_then(|check| self.flat.buffers.iter().position(|own| own.name == check.input));
                 let checked = checked.filter(|&id| self.cuts[id] == Cut::Rows(0));
-                let stride = checked.map_or(0, |id| self.whole.buffers[id].layout.shape[1..].iter().product());
+                let stride =
+                    checked.map_or(0, |id| self.whole.buffers[id].layout.shape[1..].iter().product());
                 let rule = cuts::rule(self.flat, self.cuts, node, port, id).expect("the graph can be split");
-                let ports = [("part", Access::Read, count + id), ("place", Access::Read, 2 * count), ("total", Access::Update, id)];
-                let active = mask(&node.ports).filter(|_| check.is_none()).map(|mask| ("active", Access::Read, mask));
+                let ports = [
+                    ("part", Access::Read, count + id),
+                    ("place", Access::Read, 2 * count),
+                    ("total", Access::Update, id),
+                ];
+                let active =
+                    mask(&node.ports).filter(|_| check.is_none()).map(|mask| ("active", Access::Read, mask));
                 nodes.push(FlatNode {
                     path: format!("{}/combine {port}", node.path),
                     op_name: "combine".into(),
@@ -130,8 +139,16 @@ impl Cutter<'_> {
     }
 
     /// With `rows`, it is for a worker.
-    fn piece(&self, kind: &str, mut nodes: Vec<FlatNode>, mut body: Vec<Item>, rows: Option<usize>, member: &Member) -> Result<Piece> {
-        let mut ids = IndexSet::<usize>::from_iter(nodes.iter().flat_map(|node| &node.ports).map(|port| port.2));
+    fn piece(
+        &self,
+        kind: &str,
+        mut nodes: Vec<FlatNode>,
+        mut body: Vec<Item>,
+        rows: Option<usize>,
+        member: &Member,
+    ) -> Result<Piece> {
+        let mut ids =
+            IndexSet::<usize>::from_iter(nodes.iter().flat_map(|node| &node.ports).map(|port| port.2));
         body.iter().for_each(|item| item.visit(&mut |item| ids.extend(item.flag())));
         let is_private = |id: &usize| self.phases.private.get(*id) == Some(&true);
         ids.sort_by_key(is_private);
@@ -139,35 +156,55 @@ impl Cutter<'_> {
         nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| renamed(&mut port.2));
         rename_flags(&mut body, &renamed);
 
-        let in_tile = |id: usize| in_tile(&self.whole.buffers[id].layout, self.cuts[id], [rows.unwrap_or(0), self.window]);
+        let in_tile = |id: usize| {
+            in_tile(&self.whole.buffers[id].layout, self.cuts[id], [rows.unwrap_or(0), self.window])
+        };
         let (mut buffers, mut layouts, mut stores) = (Vec::new(), Vec::new(), Vec::new());
         for id in &ids {
             let store = self.store(*id);
             let (name, layout) = match store {
                 Store::Buffer(id) if rows.is_some() => (self.flat.buffers[id].name.clone(), in_tile(id)),
-                Store::Buffer(id) => (self.flat.buffers[id].name.clone(), self.whole.buffers[id].layout.clone()),
+                Store::Buffer(id) => {
+                    (self.flat.buffers[id].name.clone(), self.whole.buffers[id].layout.clone())
+                }
                 Store::Part(id) => (format!("{} of a tile", self.flat.buffers[id].name), in_tile(id)),
                 Store::Place => ("place of a tile".into(), place_layout()),
             };
-            let (role, own) = (if is_private(id) { Role::Local } else { Role::Input }, self.flat.buffers.get(*id));
+            let (role, own) =
+                (if is_private(id) { Role::Local } else { Role::Input }, self.flat.buffers.get(*id));
             let (dims, counter) = own.map(|own| (own.dims.clone(), own.counter.clone())).unwrap_or_default();
-            buffers.push(FlatBuffer { name: name.clone(), dtype: layout.dtype, dims, role, counter: counter.filter(|_| rows.is_none()) });
+            buffers.push(FlatBuffer {
+                name: name.clone(),
+                dtype: layout.dtype,
+                dims,
+                role,
+                counter: counter.filter(|_| rows.is_none()),
+            });
             if role == Role::Input {
                 layouts.push((name, layout));
                 stores.push(store);
             }
         }
 
-        let given = layouts.iter().map(|(name, layout)| (&**name, Given { layout: layout.clone(), resident: true, value: None }));
+        let given = layouts
+            .iter()
+            .map(|(name, layout)| (&**name, Given { layout: layout.clone(), resident: true, value: None }));
         let mut sizes = self.sizes.clone();
         if let Some(rows) = rows {
-            sizes.extend(self.groups.map(|symbol| (symbol.into(), self.window)).into_iter().chain([(ROWS.into(), rows)]));
+            sizes.extend(
+                self.groups
+                    .map(|symbol| (symbol.into(), self.window))
+                    .into_iter()
+                    .chain([(ROWS.into(), rows)]),
+            );
         }
         let flat = Flat { buffers, nodes, body, slashed: self.flat.slashed.clone(), ..Flat::default() };
         let bound = bind::bind((flat, sizes), &IndexMap::from_iter(given), &[], member.target)?;
         let streams = if kind == "combine" { 1 } else { self.streams };
-        let mut plan = Plan::schedule(&format!("{} ({kind})", self.whole.name), bound, member.target, streams);
-        (plan.placement.device, plan.placement.reason) = (member.name.clone(), self.whole.placement.reason.clone());
+        let mut plan =
+            Plan::schedule(&format!("{} ({kind})", self.whole.name), bound, member.target, streams);
+        (plan.placement.device, plan.placement.reason) =
+            (member.name.clone(), self.whole.placement.reason.clone());
         Ok(Piece { plan: Arc::new(plan), stores })
     }
 }

@@ -32,7 +32,11 @@ impl Tiling {
             left -= counts[i];
         }
         let tiles = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)..*end));
-        (left == 0).then(|| Self { tiles: tiles.collect(), workers: (0..shares.len()).collect(), streamed: false })
+        (left == 0).then(|| Self {
+            tiles: tiles.collect(),
+            workers: (0..shares.len()).collect(),
+            streamed: false,
+        })
     }
 
     /// Deals tiles of at most so many rows to the devices with a share. An upload is as fast to one as to another.
@@ -62,7 +66,10 @@ pub(crate) fn groups_in(starts: &[i64], tile: &Range<usize>) -> Range<usize> {
 
 /// The starts of some groups, as a tile sees them.
 pub(crate) fn local_starts(starts: &[i64], tile: &Range<usize>) -> Value {
-    Array1::from_iter(starts.iter().map(|start| start.saturating_sub(tile.start as i64).clamp(0, tile.len() as i64))).into()
+    Array1::from_iter(
+        starts.iter().map(|start| start.saturating_sub(tile.start as i64).clamp(0, tile.len() as i64)),
+    )
+    .into()
 }
 
 #[cfg(test)]
