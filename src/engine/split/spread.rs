@@ -109,7 +109,16 @@ impl Engine {
             return Ok(plan);
         }
         let homes = Vec::from_iter(inputs.residents().map(|(name, resident)| (name, resident.home())));
-        let settled = homes.iter().find_map(|(_, home)| home.tiling()).cloned();
+        let settled = homes.iter().find_map(|(name, home)| Some((name, home.tiling()?.clone())));
+        if let Some((name, other)) =
+            settled.as_ref().filter(|(_, own)| !own.streamed && own.workers.len() != members.len())
+        {
+            return Err(Error::input(
+                **name,
+                format!("is resident already, on {} devices", other.workers.len()),
+            ));
+        }
+        let settled = settled.map(|(_, tiling)| tiling);
         let ranks = [self.ranks().rank(), self.ranks().count()];
         let spread = Spread { members, ranks, settled, streams: self.0.settings.streams };
         let with_rows = graph.with_rows();
