@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 use fitgraph::{Engine, GpuMode, engine::Builder};
 
-use crate::recording::Recording;
+use crate::{
+    ranks::{self, Launch},
+    recording::Recording,
+};
 
 /// Fit generalised additive models on the CPU or a GPU.
 #[derive(Parser)]
@@ -125,24 +128,28 @@ pub struct Compute {
 
     #[command(flatten)]
     pub recording: Recording,
+
+    #[command(flatten)]
+    pub launch: Launch,
 }
 
 impl Compute {
-    /// All settings but the device.
+    /// All settings but the devices and the ranks.
     pub fn settings(&self) -> Builder {
         let builder = Engine::builder(self.gpu)
-            .threads(self.threads.unwrap_or(0).into())
+            .threads(self.threads.map_or_else(ranks::threads, usize::from))
             .recorder(self.recording.recorder());
         if self.cache.is_some() { builder.cache(self.cache.clone()) } else { builder }
     }
 
     pub fn builder(&self) -> Builder {
         let builder = self.memory_limit.into_iter().fold(self.settings(), Builder::memory_limit);
-        if self.devices.is_empty() {
-            builder
-        } else {
-            builder.devices(&self.devices[..]).shares(&self.shares[..])
-        }
+        builder.devices(self.own_devices()).shares(&self.shares[..]).ranks(ranks::all())
+    }
+
+    /// There is at least one.
+    pub fn own_devices(&self) -> Vec<usize> {
+        ranks::devices(&self.devices, self.gpu)
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use fitgraph::table::{Case, Decimal, Missing, Options};
 
-use crate::{BAD_INPUT, Failure};
+use crate::{BAD_INPUT, Failure, ranks};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading files")]
@@ -53,6 +53,7 @@ impl Reading {
             (self.na.clone(), self.case.clone(), self.decimal);
         (options.id, options.join, options.text) = (self.id.clone(), self.join.clone(), self.text.clone());
         (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
+        options.ranks = ranks::all();
         options
     }
 }
@@ -65,7 +66,9 @@ pub fn check_output<'a>(
 ) -> Result<(), Failure> {
     let refused = |problem: &str| Err(Failure(BAD_INPUT, format!("{flag} {}: {problem}", path.display())));
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    if others.into_iter().any(|other| real(other) == real(path)) {
+    if !ranks::is_first() {
+        Ok(())
+    } else if others.into_iter().any(|other| real(other) == real(path)) {
         refused("would overwrite the data, or another file that the command uses")
     } else if path.is_dir() {
         refused("is a folder")

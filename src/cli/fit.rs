@@ -19,7 +19,9 @@ use crate::{
     Failure, NUMERICAL,
     args::Compute,
     data::{Reading, check_output},
-    print, progress, unwritten, warn,
+    print, progress,
+    ranks::{self, Accounts},
+    unwritten, warn,
 };
 
 #[derive(clap::Args)]
@@ -117,12 +119,16 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let fit = fit::fit(&engine, &model, &options).await?;
     bar.finish_and_clear();
     warn(&fit.warnings);
-    print(&if as_json { format!("{:#}", to_json(&fit, timings)) } else { fit.to_string() })?;
+    let ranks = Accounts::gather(model.rows().len(), &fit.execution)?;
+    print(&if as_json { format!("{:#}", to_json(&fit, &ranks, timings)) } else { format!("{fit}{ranks}") })?;
     let write = move || {
         let values = fitted.zip(fit.fitted).map(|(path, own)| {
             write_csv(&path, &ids, model.rows(), &own.columns()).map_err(unwritten(&path))
         });
-        let saved = save.zip(fit.predictor).map(|(path, own)| own.save(&path).map_err(unwritten(&path)));
+        let saved = save
+            .filter(|_| ranks::is_first())
+            .zip(fit.predictor)
+            .map(|(path, own)| own.save(&path).map_err(unwritten(&path)));
         Ok(values.into_iter().chain(saved).collect::<Result<(), _>>())
     };
     engine.compute_as("write the results", write).await??;
@@ -162,10 +168,10 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
     let reading = recorder.work("read the data");
     let (read, model, ids) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
-            let matrices = Matrices::read(folder)?;
+            let matrices = Matrices::read_across(folder, &ranks::all())?;
             drop(reading);
-            let _work = recorder.work("build the design");
-            (started.elapsed(), Model::from_matrices(matrices, family)?, Ids::default())
+            let (_work, ids) = (recorder.work("build the design"), matrices.ids());
+            (started.elapsed(), Model::from_matrices(matrices, family)?, ids)
         }
         (None, Some(data), Some(formula)) => {
             let with_reference =
@@ -186,7 +192,7 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
     Ok((model, ids, [read, started.elapsed() - read]))
 }
 
-fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {
+fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value {
     let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
         fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
     };
@@ -222,6 +228,7 @@ fn to_json(fit: &Fit, [read, design]: [Duration; 2]) -> Value {
         "beta": fit.beta,
         "warnings": fit.warnings,
         "execution": fit.execution,
+        "ranks": ranks,
         "seconds": {
             "read": read.as_secs_f64(),
             "design": design.as_secs_f64(),

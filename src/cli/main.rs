@@ -6,6 +6,7 @@ mod devices;
 mod fit;
 mod graphs;
 mod progress;
+mod ranks;
 mod recording;
 mod saved;
 mod trace;
@@ -16,9 +17,10 @@ use std::{
     process::ExitCode,
 };
 
-use args::Command;
+use args::{Command, Compute};
 use clap::Parser;
 use fitgraph::Error;
+use ranks::Work;
 use recording::traced;
 
 /// Why a command failed, and its exit code.
@@ -28,6 +30,8 @@ const OTHER: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const NO_GPU: u8 = 3;
 const NUMERICAL: u8 = 4;
+/// Stands in for the code of another rank's failure.
+const ELSEWHERE: u8 = u8::MAX;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -37,6 +41,7 @@ impl From<Error> for Failure {
             }
             Error::Gpu(_) => return Self(NO_GPU, format!("the GPU is required, but {error}")),
             Error::Numerical { .. } => NUMERICAL,
+            Error::Rank { .. } => ELSEWHERE,
             _ => OTHER,
         };
         Self(code, error.to_string())
@@ -50,37 +55,47 @@ impl From<io::Error> for Failure {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Fit(args) => traced(args.compute.clone(), fit::run(args)),
-        Command::Predict(args) => traced(args.compute.clone(), saved::predict(args)),
-        Command::Plot(args) => saved::plot(args),
-        Command::Run(args) => traced(args.job.compute.clone(), graphs::run(args)),
-        Command::Plan(args) => traced(args.job.compute.clone(), graphs::plan(args)),
-        Command::Devices(args) => traced(args.compute.clone(), devices::run(args)),
-        Command::Trace(args) => trace::run(args),
-    };
-    result.map_or_else(
-        |Failure(code, message)| {
-            tell(&format!("error: {message}"));
-            code.into()
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    ExitCode::from(match Command::parse() {
+        Command::Fit(args) => launch(Work::Shared, args.compute.clone(), fit::run(args)),
+        Command::Predict(args) => launch(Work::Repeated, args.compute.clone(), saved::predict(args)),
+        Command::Plot(args) => conclude(saved::plot(args)),
+        Command::Run(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::run(args)),
+        Command::Plan(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::plan(args)),
+        Command::Devices(args) => launch(Work::Local, args.compute.clone(), devices::run(args)),
+        Command::Trace(args) => conclude(trace::run(args)),
+    })
+}
+
+fn launch(work: Work, compute: Compute, command: impl Future<Output = Result<(), Failure>>) -> u8 {
+    compute.launch.run(work, || traced(&compute, command))
+}
+
+/// Gives the cause of any failure, and returns the exit code.
+fn conclude(result: Result<(), Failure>) -> u8 {
+    let Err(Failure(code, message)) = result else { return 0 };
+    tell(&format!("error: {message}"));
+    if code == ELSEWHERE { OTHER } else { code }
 }
 
 /// Prints a result. A reader that has stopped reading, as `head` does, is no failure.
 fn print(text: &str) -> io::Result<()> {
+    if !ranks::is_first() {
+        return Ok(());
+    }
     writeln!(io::stdout(), "{text}")
         .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 
 /// The failure to write a result.
 fn unwritten(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| Failure(OTHER, format!("{}: {error}", path.display()))
+    move |error| match error.downcast::<Error>() {
+        Ok(error) => error.into(),
+        Err(error) => Failure(OTHER, format!("{}: {error}", path.display())),
+    }
 }
 
 fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| tell(&format!("warning: {warning}")));
+    warnings.iter().filter(|_| ranks::is_first()).for_each(|warning| tell(&format!("warning: {warning}")));
 }
 
 /// Prints a warning or an error. If that fails, there is nowhere left to say so.

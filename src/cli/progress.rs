@@ -21,6 +21,9 @@ pub fn start() -> ProgressBar {
         ProgressStyle::with_template("{spinner} [{bar:24}] {elapsed} {wide_msg}").expect("it is well formed");
     let bar =
         ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+    if !crate::ranks::is_first() {
+        bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    }
     bar.enable_steady_tick(Duration::from_millis(100));
     bar.with_message("reading")
 }

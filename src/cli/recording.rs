@@ -24,7 +24,7 @@ use signal_hook::{
 };
 use tokio::sync::oneshot;
 
-use crate::{BAD_INPUT, Failure, NO_GPU, NUMERICAL, OTHER, args::Compute, tell};
+use crate::{BAD_INPUT, Failure, NO_GPU, NUMERICAL, OTHER, args::Compute, ranks, tell};
 
 #[derive(clap::Args, Clone)]
 pub struct Recording {
@@ -53,11 +53,12 @@ impl Recording {
 }
 
 /// Runs a command whose engines come from `compute`.
-pub fn traced(compute: Compute, command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub fn traced(compute: &Compute, command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let Some(path) = &compute.recording.trace else { return block_on(command) };
+    let path = &ranks::own_file(path);
     check_output(path)?;
     // An engine of its own, since the command's may be busy with work that was cancelled.
-    let engine = compute.settings().devices([compute.devices.first().copied().unwrap_or(0)]).build()?;
+    let engine = compute.settings().devices([compute.own_devices()[0]]).build()?;
     let (mut signal, mut command) = (interruption()?, Box::pin(command));
     let ending = block_on(poll_fn(move |task| match std::pin::Pin::new(&mut signal).poll(task) {
         Poll::Ready(signal) => Poll::Ready(Err(signal.unwrap_or(SIGINT))),
@@ -112,7 +113,7 @@ fn check_output(path: &Path) -> Result<(), Failure> {
     let named = |arg: &String| {
         real(Path::new(arg.split_once('=').filter(|_| arg.starts_with("--")).map_or(&**arg, |pair| pair.1)))
     };
-    if arguments().filter(|arg| named(arg) == real(path)).count() > 1 {
+    if arguments().filter(|arg| named(arg) == real(path)).count() > usize::from(ranks::is_first()) {
         return refused("the command uses that file for something else too");
     } else if path.is_dir() {
         return refused("is a folder");

@@ -22,6 +22,11 @@ use tokio::sync::oneshot;
 
 use crate::{Error, Result};
 
+/// The number of CUDA devices that are visible, which is 0 with no driver. It loads the driver.
+pub fn gpu_count() -> usize {
+    cuda::device_count(0).unwrap_or(0)
+}
+
 /// The threads that run CPU nodes, and other host work too long for an async task.
 pub(crate) struct Cpu(rayon::ThreadPool);
 

@@ -36,6 +36,11 @@ impl Mpi {
         Ok(Self { _universe: universe })
     }
 
+    /// The name of this process's machine.
+    pub fn host(&self) -> String {
+        environment::processor_name().unwrap_or_default()
+    }
+
     /// All the processes, with no meetings held yet. Only one such [`Ranks`] may be in use at a time.
     pub fn ranks(&self) -> Ranks {
         Ranks::new(World)

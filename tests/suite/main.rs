@@ -21,6 +21,7 @@ mod passes;
 mod pirls;
 mod placement;
 mod random;
+mod ranks;
 mod recording;
 mod residency;
 #[cfg(feature = "cli")]

@@ -59,7 +59,7 @@ pub(crate) struct Kernel {
 }
 
 /// Loads the driver. `ordinal` is for the error.
-fn device_count(ordinal: usize) -> Result<usize> {
+pub(crate) fn device_count(ordinal: usize) -> Result<usize> {
     // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
     if !unsafe { sys::is_culib_present() } {
         return Err(GpuError::NoDriver);

@@ -11,7 +11,7 @@ mod routines;
 mod stream;
 mod thread;
 
-pub(crate) use context::{Context, Kernel};
+pub(crate) use context::{Context, Kernel, device_count};
 use cudarc::driver::DriverError;
 pub(crate) use graph::{Executable, GraphBuilder, GraphNode, Scope};
 pub(crate) use memory::{Memory, Pinned, Registered};

@@ -4,7 +4,7 @@ mod arrays;
 mod codes;
 mod delimited;
 mod joins;
-mod parquet;
+pub mod parquet;
 mod results;
 
 use std::fs;

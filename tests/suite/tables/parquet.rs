@@ -40,7 +40,7 @@ fn put<T: DataType>(group: &mut SerializedRowGroupWriter<File>, values: &[T::T])
 }
 
 /// Two row groups, which differ in their IDs and in their dictionaries of sites.
-fn cohort() -> Vec<u8> {
+pub fn cohort() -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let schema = Arc::new(parse_message_type(SCHEMA).unwrap());
