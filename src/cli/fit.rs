@@ -1,6 +1,7 @@
 //! `fitgraph fit`.
 
 use std::{
+    num::NonZero,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -21,7 +22,7 @@ use crate::{
     data::{Reading, check_output},
     print, progress,
     ranks::{self, Accounts},
-    unwritten, warn,
+    traits, unwritten, warn,
 };
 
 #[derive(clap::Args)]
@@ -84,6 +85,19 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
+    /// Fit each of these columns: names or patterns such as 'icd_*', between commas. The formula's left side is
+    /// then empty, or stands for each trait, as in log(y).
+    #[arg(long, value_name = "NAMES", requires_all = ["formula", "results"], conflicts_with_all = ["save", "fitted"])]
+    traits: Vec<String>,
+
+    /// Add a row here as each trait finishes. Traits that have one from an earlier run are skipped.
+    #[arg(long, value_name = "OUT.csv", requires = "traits")]
+    results: Option<PathBuf>,
+
+    /// The most traits that are fitted in lockstep [default: 32 on a GPU, 4 on the CPU].
+    #[arg(long, value_name = "N", requires = "traits")]
+    batch: Option<NonZero<usize>>,
+
     #[command(flatten)]
     pub compute: Compute,
 
@@ -108,9 +122,16 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     // A refit may replace the model that it starts from.
     fitted.iter().try_for_each(|path| check_output("--fitted", path, inputs.iter().chain(&args.start)))?;
     save.iter().try_for_each(|path| check_output("--save", path, inputs.iter().chain(&fitted)))?;
+    args.results
+        .iter()
+        .try_for_each(|path| check_output("--results", path, inputs.iter().chain(&args.start)))?;
     let (mut options, bar) = (fit::Options::default(), progress::start());
     (options.fitted, options.sp) = (fitted.is_some(), args.sp.iter().cloned().collect());
     options.start = args.start.as_deref().map(Predictor::load).transpose()?;
+    options.batch = args.batch;
+    if let Some(job) = args.traits(family, &options) {
+        return traits::run(&engine, job, bar).await;
+    }
     options.progress = Some(progress::of_search(bar.clone()));
 
     let line = bar.clone();
@@ -150,6 +171,23 @@ impl Args {
                 Err(Error::Input { name: flag.into(), problem: format!("is only for --family {owner}") })
             }
             None => Ok(family),
+        })
+    }
+
+    /// The run of many traits, if this is one.
+    fn traits(&self, family: Family, options: &fit::Options) -> Option<traits::Job> {
+        Some(traits::Job {
+            results: self.results.clone()?,
+            data: self.data.clone()?,
+            formula: self.formula.clone()?,
+            family,
+            weights: self.weights.clone(),
+            references: self.reference.clone(),
+            reading: self.reading.options(),
+            traits: self.traits.clone(),
+            options: options.clone(),
+            start: self.start.clone(),
+            as_json: self.json,
         })
     }
 

@@ -10,6 +10,7 @@ mod ranks;
 mod recording;
 mod saved;
 mod trace;
+mod traits;
 
 use std::{
     io::{self, Write},

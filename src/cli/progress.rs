@@ -17,15 +17,25 @@ pub const COMPUTED: u64 = 90;
 const FLAT: f64 = 1e-5;
 
 pub fn start() -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{spinner} [{bar:24}] {elapsed} {wide_msg}").expect("it is well formed");
-    let bar =
-        ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(100).with_style(style("{wide_msg}")).with_finish(ProgressFinish::AndClear);
     if !crate::ranks::is_first() {
         bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
     }
     bar.enable_steady_tick(Duration::from_millis(100));
     bar.with_message("reading")
+}
+
+fn style(ending: &str) -> ProgressStyle {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} [{{bar:24}}] {{elapsed}} {ending}"));
+    style.expect("it is well formed").progress_chars("=> ")
+}
+
+/// From here on it counts traits, of which some are done already.
+pub fn count_traits(bar: &ProgressBar, done: usize, all: usize) {
+    bar.set_style(style("{pos} of {len} traits, {eta} left"));
+    bar.set_length(all as u64);
+    bar.set_position(done as u64);
+    bar.reset_eta();
 }
 
 pub fn reach(bar: &ProgressBar, position: u64, doing: &'static str) {

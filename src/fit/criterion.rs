@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use faer::Mat;
-use ndarray::Ix4;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
+    batch::Share,
     likelihood::Likelihood,
+    lockstep::Ask,
     newton::{Objective, Point},
-    one_fit,
-    runner::Runner,
     start::Start,
 };
-use crate::{
-    Error, Family, Inputs, Outputs, Program, Resident, Result, Status, model::Model, ops::Distribution,
-};
+use crate::{Engine, Error, Family, Result, Status};
 
-pub(super) struct Criterion<'a> {
-    runner: &'a mut Runner,
-    program: Program,
-    start: Arc<Start>,
+pub(super) struct Criterion {
+    pub engine: Engine,
+    pub family: Family,
+    pub start: Arc<Start>,
     pub likelihood: Arc<Likelihood>,
+    /// The line to what runs the graph for its batch.
+    pub asks: mpsc::UnboundedSender<Ask>,
 }
 
 /// The fit at one ρ.
@@ -38,38 +38,7 @@ pub(super) struct State {
     shrinkage: Vec<f64>,
 }
 
-impl<'a> Criterion<'a> {
-    pub async fn new(runner: &'a mut Runner, model: &Model, start: Arc<Start>) -> Result<Self> {
-        let mut inputs = start
-            .at(start.penalised(runner.rows()), &start.rho, "theta")
-            .with("start", one_fit(&start.guesses[0]));
-        let is_gaussian = runner.family.distribution() == Distribution::Gaussian;
-        if let Some(blocks) = start.blocks.as_ref().filter(|_| is_gaussian) {
-            for name in ["gram", "cross"] {
-                inputs = inputs.with(&format!("known_{name}"), &Resident::new(blocks.value(name)?.clone()));
-            }
-        } else if is_gaussian {
-            let beta = Resident::new(one_fit(&start.pilot));
-            let pilot = runner.run_once("pass", runner.rows().with("beta", &beta)).await?;
-            inputs = inputs.with("pilot_beta", &beta);
-            for (name, value) in pilot.iter() {
-                inputs = inputs.with(&format!("pilot_{name}"), &Resident::new(value.clone()));
-            }
-        }
-        let (name, inputs) = runner.with_groups("reml", inputs);
-        let mut graph = runner.graph(&name)?;
-        if is_gaussian && start.blocks.is_some() {
-            // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
-            graph = graph.set("tolerance", 0.9)?;
-        }
-        let program = runner.prepare(&graph, inputs, 1).await?;
-        let (model, free) = (model.clone(), start.basis.unpenalised().len());
-        let likelihood = runner.engine.compute(move || Likelihood::new(&model.0.response, free)).await?;
-        Ok(Self { runner, program, start, likelihood: Arc::new(likelihood) })
-    }
-}
-
-impl Objective for Criterion<'_> {
+impl Objective for Criterion {
     type State = State;
 
     async fn evaluate(&mut self, rho: &[f64], near: Option<&State>) -> Result<Point<State>> {
@@ -77,13 +46,13 @@ impl Objective for Criterion<'_> {
         let guesses =
             near.map_or_else(|| start.guesses.clone(), |near| vec![near.predict(rho), near.beta.clone()]);
         let mut result = Err(Error::Internal("there is no guess to start from".into()));
-        for guess in guesses.iter().take(start.guesses.len()) {
-            let changes = start.at(Inputs::new(), rho, "theta").with("start", one_fit(guess));
-            let outputs = self.runner.run(&self.program, changes).await?;
+        for guess in guesses.into_iter().take(start.guesses.len()) {
+            let (reply, answer) = oneshot::channel();
+            self.asks.send(Ask { rho: rho.to_vec(), guess, reply }).ok();
+            let outputs = answer.await.map_err(|_| Error::Internal("the batch has stopped".into()))??;
             let (family, start, likelihood, rho) =
-                (self.runner.family, start.clone(), self.likelihood.clone(), rho.to_vec());
+                (self.family, start.clone(), self.likelihood.clone(), rho.to_vec());
             result = self
-                .runner
                 .engine
                 .compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs))
                 .await;
@@ -119,12 +88,13 @@ struct Derivatives {
 }
 
 impl Derivatives {
-    fn new(start: &Start, rho: &[f64], outputs: &Outputs) -> Result<Self> {
+    fn new(start: &Start, rho: &[f64], outputs: &Share) -> Result<Self> {
         let (m, all, precisions) = (start.penalties(), start.labels.len(), start.precisions(rho));
-        let (own, d) = (outputs.array::<f64, Ix4>("second")?, precisions.len());
+        let (own, d) = (outputs.slice::<f64>("second")?, precisions.len());
         let mut first = outputs.slice::<f64>("first")?.as_chunks().0.to_vec();
-        let mut second =
-            [0, 1].map(|i| Mat::from_fn(all, all, |j, k| own.get([0, j, k, i]).copied().unwrap_or(0.0)));
+        let mut second = [0, 1].map(|i| {
+            Mat::from_fn(all, all, |j, k| if j.max(k) < m { own[2 * (j * m + k) + i] } else { 0.0 })
+        });
         for (a, precision) in precisions.iter().enumerate() {
             let sum = |name: &str, i: usize| outputs.slice::<f64>(name).map(|sums| precision * sums[i]);
             first.push([sum("sizes", a)?, sum("variances", a * d + a)?, sum("drifts", a)?]);
@@ -142,7 +112,7 @@ fn assemble(
     start: &Start,
     likelihood: &Likelihood,
     rho: Vec<f64>,
-    outputs: &Outputs,
+    outputs: &Share,
 ) -> Result<Point<State>> {
     let scalar = |name: &str| outputs.slice::<f64>(name).map(|values| values[0]);
     let (objective, log_det, beta) =

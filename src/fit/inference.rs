@@ -7,11 +7,11 @@ use indexmap::IndexMap;
 
 use super::{
     Coefficient, Fit, Predictor, Smooth, array,
-    criterion::State,
+    batch::Share,
     estimates::Estimates,
     group_test,
-    likelihood::{Likelihood, null_deviance},
-    newton::Optimum,
+    likelihood::null_deviance,
+    lockstep::Found,
     posterior::Posterior,
     significance::{penalised_test, smooth_test},
     start::Start,
@@ -19,20 +19,15 @@ use super::{
     warnings,
 };
 use crate::{
-    Outputs, Report, Result,
-    model::{Parts, Span},
+    Report, Result,
+    model::{Parts, Span, Subject},
     ops::Distribution,
 };
 
-pub(super) fn summarise(
-    parts: &Parts,
-    start: &Start,
-    likelihood: &Likelihood,
-    optimum: &Optimum<State>,
-    outputs: &Outputs,
-) -> Result<(Fit, Estimates)> {
-    let (state, response) = (&optimum.point.state, &parts.response);
-    let (posterior, family) = (Posterior::new(parts, start, state, outputs)?, state.family);
+pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Result<(Fit, Estimates)> {
+    let (Found { start, likelihood, optimum }, parts) = (found, &*subject.model.0);
+    let (state, response) = (&optimum.point.state, subject.response());
+    let (posterior, family) = (Posterior::new(subject, start, state, outputs)?, state.family);
     let to_model = &start.to_model;
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let covariance: Mat<f64> = to_model * posterior.inverse * to_model.transpose() * posterior.scale;
@@ -63,7 +58,7 @@ pub(super) fn summarise(
         converged: optimum.converged && state.converged,
         iterations: optimum.iterations,
         family,
-        formula: parts.recipe.as_ref().map(|recipe| recipe.formula.clone()),
+        formula: subject.formula().cloned(),
         n,
         dropped: response.dropped,
         outcomes: (family.distribution() == Distribution::Binomial).then_some(response.outcomes),
@@ -85,7 +80,7 @@ pub(super) fn summarise(
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
-    fit.warnings = warnings::all(parts, start, optimum, &fit);
+    fit.warnings = warnings::all(subject, start, optimum, &fit);
     let estimates = Estimates::new(&posterior, &start.basis.rotation);
     fit.predictor =
         parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));

@@ -3,40 +3,57 @@
 //! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, and
 //! `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
 //! With a random effect of many levels, the `mixed-` graphs take their places.
+//!
+//! Many traits go through the same steps as a batch, of which a single fit is the narrowest.
 
 mod aliasing;
 mod basis;
+mod batch;
 mod criterion;
 mod estimates;
 mod group_test;
 mod inference;
+mod lanes;
 mod likelihood;
+mod lockstep;
 mod newton;
 mod plot;
 mod posterior;
 mod predict;
 mod predictor;
 mod result;
+#[cfg(feature = "files")]
+mod results;
 mod runner;
 mod saturated;
 mod significance;
 mod start;
 mod summary;
 mod tails;
+mod traits;
 mod warnings;
 
-use std::{sync::Arc, time::Instant};
+use std::{num::NonZero, sync::Arc, time::Instant};
 
-use criterion::Criterion;
+use batch::Batch;
+use estimates::Estimates;
+use futures_util::future::join_all;
 use indexmap::IndexMap;
+use lockstep::Found;
 use ndarray::{ArrayView1, Axis};
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
 pub use result::{Coefficient, Fit, Fitted, Smooth};
+#[cfg(feature = "files")]
+pub use results::{Results, Verdict};
 use runner::Runner;
 use tracing::Instrument;
+pub use traits::fit_traits;
 
-use crate::{Engine, Error, GpuMode, Result, model::Model};
+use crate::{
+    Engine, Error, Family, GpuError, GpuMode, Inputs, Report, Result,
+    model::{Model, Subject},
+};
 
 /// What a fit should do beyond the defaults.
 #[derive(Clone)]
@@ -50,7 +67,9 @@ pub struct Options {
     pub start: Option<Predictor>,
     /// The most Newton steps in the smoothing parameters. The default is 200.
     pub max_iterations: usize,
-    /// Called at the start of the search, and after each of those steps.
+    /// For [`fit_traits`], the most traits in a batch. By default that depends on the device. Memory may allow fewer.
+    pub batch: Option<NonZero<usize>>,
+    /// Called at the start of each search, and after each of its steps.
     pub progress: Option<Arc<dyn Fn(Iteration) + Send + Sync>>,
 }
 
@@ -68,7 +87,14 @@ pub struct Iteration {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { fitted: false, sp: IndexMap::new(), start: None, max_iterations: 200, progress: None }
+        Self {
+            fitted: false,
+            sp: IndexMap::new(),
+            start: None,
+            max_iterations: 200,
+            batch: None,
+            progress: None,
+        }
     }
 }
 
@@ -93,64 +119,108 @@ impl Default for Options {
 pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fit> {
     model.check_ranks(engine.ranks())?;
     let started = Instant::now();
+    start::check(model, options)?;
     let mut runner = Runner::new(engine.clone(), model);
-    let mut result = attempt(&mut runner, model, options).instrument(tracing::info_span!("fit")).await;
+    let mut result = alone(&mut runner, options).instrument(tracing::info_span!("fit")).await;
     if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode()) {
-        let (reason, lost) = (format!("started again on the CPU, because {error}"), runner.report);
+        let (reason, lost) = (started_again(error), runner.report);
         runner = Runner::new(engine.without_gpu()?, model);
-        result = attempt(&mut runner, model, options).await.map(|mut fit| {
+        result = alone(&mut runner, options).await.map(|mut fit| {
             fit.warnings.push(format!("the fit {reason}"));
             fit
         });
         let on_cpu = std::mem::replace(&mut runner.report, lost);
-        runner.report.add(&crate::Report { reason, ..on_cpu });
+        runner.report.add(&Report { reason, ..on_cpu });
     }
     result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
 }
 
-async fn attempt(runner: &mut Runner, model: &Model, options: &Options) -> Result<Fit> {
-    let start = Arc::new(start::find(runner, model, options).await?);
-    let recorder = runner.engine.recorder().clone();
-    let mut criterion = Criterion::new(runner, model, start.clone()).await?;
-    let optimum = newton::minimise(&mut criterion, &start.rho, &start.bounds, options, &recorder).await?;
+fn started_again(error: &GpuError) -> String {
+    format!("started again on the CPU, because {error}")
+}
 
-    let likelihood = criterion.likelihood;
-    let inputs = start
-        .at(start.penalised(runner.rows()), &optimum.rho, "shape")
-        .with("beta", one_fit(&optimum.point.state.beta));
-    let (name, inputs) = runner.with_groups("covariance", inputs);
-    let (outputs, own) = (runner.run_once(&name, inputs).await?, model.clone());
-    let summarise = move || inference::summarise(&own.0, &start, &likelihood, &optimum, &outputs);
-    let (mut fit, estimates) = runner.engine.compute_as("inference", summarise).await?;
+async fn alone(runner: &mut Runner, options: &Options) -> Result<Fit> {
+    let batch = Batch::new(runner, vec![Subject::new(&runner.model)]).await?;
+    start::place_rows(runner, &batch, 1).await?;
+    together(runner, &batch, options).await?.remove(0)
+}
 
-    if options.fitted {
-        let inputs =
-            estimates.inputs(0, model.0.map.ncols()).with("x", &runner.x).with("map", array(&model.0.map));
-        let inputs = model
-            .0
-            .groups
-            .iter()
-            .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
-        let (name, inputs) =
-            runner.with_groups("fitted", inputs.with_optional("offset", runner.offset.as_ref()));
-        let (outputs, family, own) = (runner.run_once(&name, inputs).await?, fit.family, model.clone());
-        let arranged = move |values: &[f64]| {
-            own.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
-        };
-        fit.fitted = Some(runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await?);
+/// The fit of each of a batch's subjects, or why it has none. The outer error is no one subject's.
+async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<Vec<Result<Fit>>> {
+    let mut results = Vec::new();
+    // Those that keep the same columns can share a map.
+    let mut alike = IndexMap::<_, Vec<_>>::new();
+    for (place, start) in start::find(runner, batch, options).await?.into_iter().enumerate() {
+        match start {
+            Ok(start) => alike.entry(start.basis.origins.clone()).or_default().push((place, Arc::new(start))),
+            Err(error) => results.push((place, Err(error))),
+        }
     }
-    Ok(fit)
+    for members in alike.into_values() {
+        let (places, starts): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+        let batch = batch.only(places.iter().copied()).compacted(runner).await?;
+        let mut ended = Vec::new();
+        for (i, found) in lockstep::search(runner, &batch, &starts, options).await?.into_iter().enumerate() {
+            match found {
+                Ok(found) => ended.push((i, found)),
+                Err(error) => results.push((places[i], Err(error))),
+            }
+        }
+        let (kept, found): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
+        let fits = finish(runner, &batch.only(kept.iter().copied()), found, options).await?;
+        results.extend(kept.into_iter().map(|i| places[i]).zip(fits));
+    }
+    results.sort_by_key(|(place, _)| *place);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// Finds the covariances where the searches ended, and all that rests on them.
+async fn finish(
+    runner: &mut Runner,
+    batch: &Batch,
+    found: Vec<Found>,
+    options: &Options,
+) -> Result<Vec<Result<Fit>>> {
+    let Some(Found { start, .. }) = found.first() else { return Ok(Vec::new()) };
+    let beta = batch.stack(found.iter().map(|own| &*own.optimum.point.state.beta));
+    let inputs = batch.with_rows(runner, Inputs::new().with("beta", beta));
+    let inputs = start.at(batch, inputs, found.iter().map(|own| &*own.optimum.rho), "shape");
+    let ((name, inputs), key) =
+        (runner.with_groups("covariance", inputs), ("covariance", batch, start.basis.origins.len()));
+    let shares = batch.shares(runner.run_for(key, &runner.graph(&name)?, inputs).await?);
+    let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
+        runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))
+    });
+    let mut fits = Vec::new();
+    for mut summary in join_all(summaries).await {
+        if let (Ok((fit, estimates)), true) = (&mut summary, options.fitted) {
+            fit.fitted = Some(fitted(runner, batch, fit.family, estimates).await?);
+        }
+        fits.push(summary.map(|(fit, _)| fit));
+    }
+    Ok(fits)
+}
+
+async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &Estimates) -> Result<Fitted> {
+    let model = runner.model.clone();
+    let inputs =
+        runner.with_design(estimates.inputs(0, model.0.map.ncols())).with("map", array(&model.0.map));
+    let inputs = model
+        .0
+        .groups
+        .iter()
+        .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
+    let (name, inputs) = runner.with_groups("fitted", inputs);
+    let outputs = runner.run_for(("fitted", batch, 0), &runner.graph(&name)?, inputs).await?;
+    let arranged = move |values: &[f64]| {
+        model.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
+    };
+    runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await
 }
 
 /// The state of the only fit, along a leading `fits` dimension.
 fn one_fit(values: &[f64]) -> ndarray::ArrayView2<'_, f64> {
     ArrayView1::from(values).insert_axis(Axis(0))
-}
-
-/// An output of the only fit, as a square matrix.
-fn square<'a>(outputs: &'a crate::Outputs, name: &str) -> Result<faer::MatRef<'a, f64>> {
-    let values = outputs.slice(name)?;
-    Ok(faer::MatRef::from_row_major_slice(values, values.len().isqrt(), values.len().isqrt()))
 }
 
 fn array(matrix: &faer::Mat<f64>) -> ndarray::Array2<f64> {

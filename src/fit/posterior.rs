@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use faer::{Mat, MatRef};
 
-use super::{criterion::State, significance::select, square, start::Start};
-use crate::{Error, Outputs, Result, Status, model::Parts};
+use super::{batch::Share, criterion::State, significance::select, start::Start};
+use crate::{Error, Result, Status, model::Subject};
 
 pub(super) struct Posterior<'a> {
     pub beta: &'a [f64],
@@ -39,13 +39,13 @@ pub(super) struct Effect<'a> {
 }
 
 impl<'a> Posterior<'a> {
-    pub fn new(parts: &Parts, start: &Start, state: &'a State, outputs: &'a Outputs) -> Result<Self> {
+    pub fn new(subject: &Subject, start: &Start, state: &'a State, outputs: &'a Share) -> Result<Self> {
         let status = outputs.slice::<Status>("status")?[0];
         if !status.is_fine() {
             return Err(Error::Numerical { node: "covariance".into(), status });
         }
         let (gram, inverse, precisions) =
-            (square(outputs, "gram")?, square(outputs, "inverse")?, start.precisions(&state.rho));
+            (outputs.square("gram")?, outputs.square("inverse")?, start.precisions(&state.rho));
         let ((beta, estimates), d) = (state.beta.split_at(gram.nrows()), precisions.len());
         let effect = |(a, &precision): (usize, &f64)| {
             let g = estimates.len() / d;
@@ -69,10 +69,10 @@ impl<'a> Posterior<'a> {
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|own| own.edf).sum::<f64>();
 
-        let (n, sums) = (parts.response.count as f64, outputs.slice::<f64>("sums")?);
+        let (n, sums) = (subject.response().count as f64, outputs.slice::<f64>("sums")?);
         let residual_df = (!state.family.has_known_scale()).then_some(n - edf_total);
         let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n).max(-0.9)));
-        let random = parts.smooths.iter().filter(|span| span.precision.is_some());
+        let random = subject.model.0.smooths.iter().filter(|span| span.precision.is_some());
         let (random, penalty) = (
             random.flat_map(|span| start.basis.working(&span.columns)).collect(),
             start.basis.penalty(&state.rho),

@@ -44,7 +44,7 @@ impl Predictor {
             converged: fit.converged,
             edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
             sp: fit.sp.clone(),
-            design: recipe.clone(),
+            design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe.clone() },
             centres: centres.into(),
             estimates,
         }))

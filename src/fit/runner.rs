@@ -1,45 +1,86 @@
-//! One attempt at a fit: its resident rows, and the account of all that it has run.
+//! What runs fits on a device, one batch at a time: the resident design, the programs that the next batch may
+//! use again, and the account of all that has run.
 
 use ndarray::ArrayView1;
 
-use super::one_fit;
-use crate::{Engine, Family, Inputs, Outputs, Program, Report, Resident, Result, graph::Graph, model::Model};
+use super::batch::Batch;
+use crate::{
+    Engine, Family, Inputs, Outputs, Program, Report, Resident, Result, graph::Graph, model::Model,
+    trace::Recorder,
+};
+
+/// Enough for every graph, at a few widths and with a few sets of aliased columns.
+const MOST_KEPT: usize = 16;
 
 pub(super) struct Runner {
     pub engine: Engine,
     pub report: Report,
-    pub x: Resident,
-    pub offset: Option<Resident>,
-    y: Resident,
-    weights: Option<Resident>,
+    pub model: Model,
     pub family: Family,
+    /// Where the search is traced. The bands of many searches at once would only hide each other.
+    pub searches: Recorder,
+    /// The most fits in a batch.
+    pub width: usize,
+    x: Resident,
+    offset: Option<Resident>,
     /// `z` and `starts`.
     groups: Option<[Resident; 2]>,
+    /// The bytes that `kept` may take.
+    room: usize,
+    /// From the least recently used.
+    kept: Vec<Kept>,
+}
+
+struct Kept {
+    /// Its purpose, the batch's width and whether that has weights, and the number of coefficients.
+    key: (&'static str, usize, bool, usize),
+    program: Program,
+    bytes: usize,
 }
 
 impl Runner {
+    /// For a single fit, which keeps no program longer than it uses it.
     pub fn new(engine: Engine, model: &Model) -> Self {
         let response = &model.0.response;
         Self {
+            searches: engine.recorder().clone(),
             engine,
             report: Report::default(),
+            model: model.clone(),
+            family: response.family,
+            width: 1,
             x: Resident::new(model.0.design.clone()),
             offset: response.offset.as_deref().map(|offset| Resident::new(ArrayView1::from(offset))),
-            y: Resident::new(one_fit(&response.y)),
-            weights: response.weights.as_deref().map(|weights| Resident::new(one_fit(weights))),
-            family: response.family,
             groups: model
                 .0
                 .groups
                 .as_ref()
                 .map(|own| [Resident::new(own.z.view()), Resident::new(ArrayView1::from(&own.starts))]),
+            room: 0,
+            kept: Vec::new(),
         }
     }
 
-    /// The inputs that have a value for each row.
-    pub fn rows(&self) -> Inputs {
-        let inputs = Inputs::new().with("x", &self.x).with("y", &self.y);
-        inputs.with_optional("weights", self.weights.as_ref()).with_optional("offset", self.offset.as_ref())
+    /// Another over the same resident design, for batches of this width.
+    pub fn lane(&self, width: usize, room: usize) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            report: Report::default(),
+            model: self.model.clone(),
+            family: self.family,
+            searches: Recorder::default(),
+            width,
+            x: self.x.clone(),
+            offset: self.offset.clone(),
+            groups: self.groups.clone(),
+            room,
+            kept: Vec::new(),
+        }
+    }
+
+    /// Adds the inputs that have a value for each row, and that all fits share.
+    pub fn with_design(&self, inputs: Inputs) -> Inputs {
+        inputs.with("x", &self.x).with_optional("offset", self.offset.as_ref())
     }
 
     /// Adds any groups, and gives the name of the graph that then stands for this one.
@@ -61,14 +102,46 @@ impl Runner {
         Ok(program)
     }
 
+    /// The program that last served this purpose for a batch of this shape with `p` coefficients, or else a new one.
+    pub async fn program(
+        &mut self,
+        (purpose, batch, p): (&'static str, &Batch, usize),
+        graph: &Graph,
+        inputs: &Inputs,
+    ) -> Result<Program> {
+        let key = (purpose, batch.width, batch.has_weights(), p);
+        let kept = match self.kept.iter().position(|kept| kept.key == key) {
+            Some(place) => self.kept.remove(place),
+            None => {
+                let program = self.prepare(graph, inputs.clone(), 1).await?;
+                // It holds on to the responses that it was prepared with.
+                Kept { key, bytes: program.plan().arena_bytes() + batch.bytes(), program }
+            }
+        };
+        let program = kept.program.clone();
+        self.kept.push(kept);
+        while self.kept.len() > MOST_KEPT
+            || self.kept.iter().map(|kept| kept.bytes).sum::<usize>() > self.room
+        {
+            self.kept.remove(0);
+        }
+        Ok(program)
+    }
+
     pub async fn run(&mut self, program: &Program, changes: Inputs) -> Result<Outputs> {
         let outputs = program.run(changes).await?;
         self.report.add(outputs.report());
         Ok(outputs)
     }
 
-    pub async fn run_once(&mut self, name: &str, inputs: Inputs) -> Result<Outputs> {
-        let program = self.prepare(&self.graph(name)?, inputs, 1).await?;
-        self.run(&program, Inputs::new()).await
+    /// Runs a graph once for a batch, by the [`program`](Self::program) for that.
+    pub async fn run_for(
+        &mut self,
+        key: (&'static str, &Batch, usize),
+        graph: &Graph,
+        inputs: Inputs,
+    ) -> Result<Outputs> {
+        let program = self.program(key, graph, &inputs).await?;
+        self.run(&program, inputs).await
     }
 }

@@ -5,22 +5,24 @@ use faer::{
     Col, ColRef, Mat, Side,
     linalg::solvers::{Llt, Solve},
 };
+use futures_util::future::join_all;
 use indexmap::IndexMap;
-use ndarray::{Array1, Array2, array};
+use ndarray::{Array1, Array2, s};
 
 use super::{
     Options,
     aliasing::aliased,
     array,
     basis::{Basis, Group},
+    batch::{Batch, Share},
     one_fit,
     runner::Runner,
-    square,
 };
 use crate::{
     Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
     error::nearest,
-    model::{Model, Penalty},
+    graph::Graph,
+    model::{Groups, Model, Penalty, Subject},
     ops::{Distribution, Link},
 };
 
@@ -40,7 +42,7 @@ pub(super) struct Start {
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
     /// From working coefficients to the design's columns.
-    pub map: Resident,
+    map: Resident,
     roots: Resident,
     owners: Resident,
     /// A weakly penalised fit, in the design's columns.
@@ -51,94 +53,126 @@ pub(super) struct Start {
     pub blocks: Option<Outputs>,
 }
 
-pub(super) async fn find(runner: &mut Runner, model: &Model, options: &Options) -> Result<Start> {
-    let (parts, family) = (&model.0, runner.family);
+/// A design over this many bytes may not fit its device beside a fit's other buffers.
+const LARGE: usize = 1_000_000_000;
+
+/// Refuses options that do not suit the model.
+pub(super) fn check(model: &Model, options: &Options) -> Result<()> {
+    let (parts, family) = (&model.0, model.0.response.family);
     if family.lacks_shape() && family.distribution() == Distribution::Tweedie {
         return Err(Error::input("tweedie", "needs a fixed power between 1 and 2, as from --power 1.5"));
-    } else if runner.engine.mode() == GpuMode::Auto {
-        place_rows(runner, model).await?;
     }
+    let effects = parts.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &*effect.label);
+    let known = Vec::from_iter(parts.penalties.iter().map(|penalty| &*penalty.label).chain(effects));
+    for (label, sp) in &options.sp {
+        if !known.contains(&label.as_str()) {
+            let (hint, all) = (nearest(label, known.iter().copied()), known.join("`, `"));
+            return Err(Error::input(label, format!("is not one of the model's penalties, `{all}`{hint}")));
+        } else if !(sp.is_normal() && *sp > 0.0) {
+            return Err(Error::input(
+                label,
+                format!("is given the smoothing parameter {sp}, which must be above 0"),
+            ));
+        }
+    }
+    match &options.start {
+        Some(earlier)
+            if !known.is_empty() && !known.iter().any(|&label| earlier.0.sp.contains_key(label)) =>
+        {
+            Err(Error::input("start", "has none of this model's smooths"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The start of each fit, or why it has none.
+pub(super) async fn find(
+    runner: &mut Runner,
+    batch: &Batch,
+    options: &Options,
+) -> Result<Vec<Result<Start>>> {
+    let (model, family) = (runner.model.clone(), runner.family);
     let earlier = options
         .start
         .as_ref()
         .map(|earlier| earlier.0.family)
         .filter(|own| own.distribution() == family.distribution());
     let theta = family.lacks_shape().then(|| earlier.and_then(|own| own.shape()).unwrap_or(1.0));
-    let rows = runner.rows().with_optional("shape", theta.map(|theta| array![theta]));
-    let (graph, zeros) =
-        (runner.graph("pass")?.set("weighting", "start")?, Array2::<f64>::zeros((1, parts.design.columns())));
-    let program = runner.prepare(&graph, rows.clone().with("beta", zeros.clone()), 1).await?;
-    let mut passes = vec![runner.run(&program, Inputs::new()).await?];
+    let shapes =
+        Inputs::new().with_optional("shape", theta.map(|theta| Array1::from_elem(batch.width, theta)));
+    let (rows, graph) = (batch.with_rows(runner, shapes), runner.graph("pass")?.set("weighting", "start")?);
+    let inputs = rows.clone().with("beta", Array2::<f64>::zeros((batch.width, model.0.design.columns())));
+    let first = runner.run_for(("start", batch, 0), &graph, inputs.clone()).await?;
+    let mut passes = Vec::from_iter(batch.shares(first).into_iter().map(|share| vec![share]));
     // The first guess may give a row a negative mean, and a fit to a constant will not.
-    let mean = parts.response.mean;
     if family.link() == Link::Inverse {
-        let flat = rows
-            .clone()
-            .with("beta", zeros)
-            .with("y", Array2::from_elem((1, parts.response.rows.len()), mean));
-        let program = runner.prepare(&graph, flat, 1).await?;
-        passes.push(runner.run(&program, Inputs::new()).await?);
+        let means = batch.stack(batch.subjects.iter().map(|own| std::slice::from_ref(&own.response().mean)));
+        let y = Array2::from_shape_fn((batch.width, model.0.design.rows()), |(slot, _)| means[[slot, 0]]);
+        let flat = runner.run_for(("start", batch, 0), &graph, inputs.with("y", &Resident::new(y))).await?;
+        passes.iter_mut().zip(batch.shares(flat)).for_each(|(own, share)| own.push(share));
     }
-    let (own, given) = (model.clone(), options.clone());
-    let mut start =
-        runner.engine.compute_as("find a start", move || Start::new(&own, &given, &passes)).await?;
+    let starts = batch.subjects.iter().cloned().zip(passes).map(|(subject, passes)| {
+        let given = options.clone();
+        runner.engine.compute_as("find a start", move || Start::new(&subject, &given, &passes))
+    });
+    let mut starts = join_all(starts).await;
 
-    if let Some(groups) = &parts.groups {
-        let (name, inputs) = runner
-            .with_groups("blocks", rows.with("map", &start.map).with("beta", one_fit(&start.guesses[0])));
-        let program = runner.prepare(&runner.graph(&name)?.set("weighting", "start")?, inputs, 1).await?;
-        let (blocks, d) = (runner.run(&program, Inputs::new()).await?, groups.effects.len());
-        for (a, effect) in groups.effects.iter().enumerate() {
-            let total: f64 = blocks.slice::<f64>("gram")?[a * (d + 1)..].iter().step_by(d * d).sum();
-            let typical = Some((total / groups.count() as f64 / effect.precision).ln())
-                .filter(|own| own.is_finite())
-                .unwrap_or(0.0);
-            start.add(&effect.label, effect.fixed, typical, [typical - 25.0, typical + 22.0], options);
-            start.scales.push(effect.precision);
+    for (start, subject) in starts.iter_mut().zip(&batch.subjects) {
+        let Ok(start) = start else { continue };
+        if let Some(groups) = &model.0.groups {
+            let inputs = rows.clone().with("map", &start.map).with("beta", one_fit(&start.guesses[0]));
+            let (name, inputs) = runner.with_groups("blocks", inputs);
+            let graph = runner.graph(&name)?.set("weighting", "start")?;
+            let blocks = runner.run_for(("blocks", batch, start.basis.origins.len()), &graph, inputs).await?;
+            start.add_groups(groups, blocks, options)?;
         }
-        start.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + groups.count() * d, 0.0));
-        start.blocks = Some(blocks);
+        if let Some(theta) = theta {
+            let bounds = [-15.0, subject.response().mean.max(1.0).ln() + 15.0];
+            start.rho.push(theta.ln().clamp(bounds[0], bounds[1]));
+            start.bounds.push(bounds);
+        }
     }
-    if let Some(theta) = theta {
-        let bounds = [-15.0, mean.max(1.0).ln() + 15.0];
-        start.rho.push(theta.ln().clamp(bounds[0], bounds[1]));
-        start.bounds.push(bounds);
-    }
-    start.check(options).map(|()| start)
+    Ok(starts)
 }
 
-/// The first program to use the rows decides where they live. So that the whole fit is weighed and not just
-/// its first pass, that program is `reml.toml`, with stand-ins for what is not known yet.
-async fn place_rows(runner: &mut Runner, model: &Model) -> Result<()> {
-    let (parts, zeros) = (&model.0, Array2::<f64>::zeros);
-    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
-    let inputs = runner
-        .rows()
-        .with("map", zeros((q, p)))
-        .with("roots", zeros((r, p)))
-        .with("owner", Array1::<i64>::zeros(r));
-    let (d, theta) = (
-        parts.groups.as_ref().map(|groups| groups.effects.len()),
-        runner.family.lacks_shape().then(|| array![1.0]),
-    );
-    let inputs =
-        inputs.with("rho", zeros((1, parts.penalties.len()))).with("start", zeros((1, model.coefficients())));
-    let (name, inputs) = runner.with_groups(
-        "reml",
-        inputs.with_optional("precision", d.map(|d| zeros((d, d)))).with_optional("theta", theta),
-    );
+/// The first program to use the rows decides where they live. So that the whole of these many fits is weighed,
+/// and not just a first pass, that program is `reml.toml`.
+pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) -> Result<()> {
+    let (engine, parts) = (&runner.engine, &runner.model.0);
+    let has_choice = engine.mode() == GpuMode::Auto || engine.each_device().len() > 1;
+    if !has_choice && engine.memory_limit().is_none() && parts.design.structure().bytes() <= LARGE {
+        return Ok(());
+    }
     // An estimate takes each run to make four passes. A typical fit makes about this many times that.
-    let runs = match (parts.response.family.distribution(), r, d) {
+    let runs = match (runner.family.distribution(), parts.penalties.len(), &parts.groups) {
         (Distribution::Gaussian, _, None) => 1,
         (_, 0, None) => 2,
         _ => 6,
     };
-    runner.prepare(&runner.graph(&name)?, inputs, runs).await.map(drop)
+    let (graph, inputs) = rehearsal(runner, batch)?;
+    runner.prepare(&graph, inputs, runs * fits.div_ceil(batch.width)).await.map(drop)
+}
+
+/// `reml.toml` for a batch, with stand-ins for what is not known yet.
+pub(super) fn rehearsal(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
+    let (parts, zeros) = (&runner.model.0, Array2::<f64>::zeros);
+    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
+    let inputs = batch
+        .with_rows(runner, Inputs::new())
+        .with("map", zeros((q, p)))
+        .with("roots", zeros((r, p)))
+        .with("owner", Array1::<i64>::zeros(r))
+        .with("rho", zeros((batch.width, parts.penalties.len())))
+        .with("start", zeros((batch.width, runner.model.coefficients())))
+        .with_optional("precision", parts.groups.as_ref().map(|own| own.effects.len()).map(|d| zeros((d, d))))
+        .with_optional("theta", runner.family.lacks_shape().then(|| Array1::<f64>::ones(batch.width)));
+    let (name, inputs) = runner.with_groups("reml", inputs);
+    Ok((runner.graph(&name)?, inputs))
 }
 
 impl Start {
-    fn new(model: &Model, options: &Options, passes: &[Outputs]) -> Result<Self> {
-        let (parts, local_gram) = (&model.0, square(&passes[0], "gram")?);
+    fn new(subject: &Subject, options: &Options, passes: &[Share]) -> Result<Self> {
+        let (parts, response, local_gram) = (&subject.model.0, subject.response(), passes[0].square("gram")?);
         if !local_gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
@@ -150,8 +184,8 @@ impl Start {
         let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| basis.origins[column]));
         let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
         basis.remove(&dropped);
-        let (rows, free) = (parts.response.count, basis.unpenalised().len());
-        if rows <= free && (!dropped.is_empty() || !parts.response.family.has_known_scale()) {
+        let (rows, free) = (response.count, basis.unpenalised().len());
+        if rows <= free && (!dropped.is_empty() || !response.family.has_known_scale()) {
             let problem =
                 format!("has {rows} rows, too few for {} unpenalised coefficients", free + dropped.len());
             return Err(Error::input("data", problem));
@@ -199,13 +233,13 @@ impl Start {
 
         let (listed, penalty) =
             (|column: ColRef<f64>| column.iter().copied().collect(), start.basis.penalty(&start.rho));
-        let score = |pass: &Outputs| -> Result<Col<f64>> {
+        let score = |pass: &Share| -> Result<Col<f64>> {
             Ok(map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?))
         };
         let balanced = factor(&gram + &penalty)?;
         start.guesses.push(listed(balanced.solve(score(&passes[0])?).as_ref()));
         for pass in &passes[1..] {
-            let flat = factor(map.transpose() * square(pass, "gram")? * &map + &penalty)?;
+            let flat = factor(map.transpose() * pass.square("gram")? * &map + &penalty)?;
             start.guesses.push(listed(flat.solve(score(pass)?).as_ref()));
         }
         let weak = factor(&gram + start.basis.penalty(&typicals) * 1e-4)?;
@@ -233,30 +267,20 @@ impl Start {
         self.bounds.push(fixed.map_or([low, high], |rho| [rho; 2]));
     }
 
-    fn check(&self, options: &Options) -> Result<()> {
-        let known = || self.labels.iter().map(String::as_str);
-        for (label, sp) in &options.sp {
-            if !self.labels.contains(label) {
-                let (hint, all) = (nearest(label, known()), Vec::from_iter(known()).join("`, `"));
-                return Err(Error::input(
-                    label,
-                    format!("is not one of the model's penalties, `{all}`{hint}"),
-                ));
-            } else if !(sp.is_normal() && *sp > 0.0) {
-                return Err(Error::input(
-                    label,
-                    format!("is given the smoothing parameter {sp}, which must be above 0"),
-                ));
-            }
+    /// Adds the ρ and the effects of the groups, given their blocks at the starting weights.
+    fn add_groups(&mut self, groups: &Groups, blocks: Outputs, options: &Options) -> Result<()> {
+        let d = groups.effects.len();
+        for (a, effect) in groups.effects.iter().enumerate() {
+            let total: f64 = blocks.slice::<f64>("gram")?[a * (d + 1)..].iter().step_by(d * d).sum();
+            let typical = Some((total / groups.count() as f64 / effect.precision).ln())
+                .filter(|own| own.is_finite())
+                .unwrap_or(0.0);
+            self.add(&effect.label, effect.fixed, typical, [typical - 25.0, typical + 22.0], options);
+            self.scales.push(effect.precision);
         }
-        match &options.start {
-            Some(earlier)
-                if !self.labels.is_empty() && !known().any(|label| earlier.0.sp.contains_key(label)) =>
-            {
-                Err(Error::input("start", "has none of this model's smooths"))
-            }
-            _ => Ok(()),
-        }
+        self.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + groups.count() * d, 0.0));
+        self.blocks = Some(blocks);
+        Ok(())
     }
 
     /// The number of the design's penalties.
@@ -269,18 +293,25 @@ impl Start {
         self.scales.iter().zip(&rho[self.penalties()..]).map(|(scale, rho)| scale * rho.exp()).collect()
     }
 
-    /// Adds the map and the penalties.
-    pub fn penalised(&self, inputs: Inputs) -> Inputs {
-        inputs.with("map", &self.map).with("roots", &self.roots).with("owner", &self.owners)
-    }
-
-    /// Adds the inputs that depend on ρ, with any θ under this name.
-    pub fn at(&self, inputs: Inputs, rho: &[f64], theta: &str) -> Inputs {
-        let precision =
-            Some(Array2::from_diag(&Array1::from(self.precisions(rho)))).filter(|own| !own.is_empty());
-        let inputs =
-            inputs.with("rho", one_fit(&rho[..self.penalties()])).with_optional("precision", precision);
-        inputs.with_optional(theta, rho.get(self.labels.len()).map(|log| array![log.exp()]))
+    /// Adds the map and the penalties, and the inputs that depend on each fit's ρ, with any θ under this name.
+    pub fn at<'a>(
+        &self,
+        batch: &Batch,
+        inputs: Inputs,
+        rho: impl Iterator<Item = &'a [f64]>,
+        theta: &str,
+    ) -> Inputs {
+        let rho = batch.stack(rho);
+        // With groups there is only one fit.
+        let precisions = Array1::from(self.precisions(&rho.row(0).to_vec()));
+        let thetas = (rho.ncols() > self.labels.len()).then(|| rho.column(self.labels.len()).exp());
+        inputs
+            .with("map", &self.map)
+            .with("roots", &self.roots)
+            .with("owner", &self.owners)
+            .with("rho", rho.slice(s![.., ..self.penalties()]))
+            .with_optional("precision", Some(Array2::from_diag(&precisions)).filter(|own| !own.is_empty()))
+            .with_optional(theta, thetas)
     }
 }
 

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{Fit, criterion::State, newton::Optimum, start::Start};
-use crate::{model::Parts, ops::Distribution};
+use crate::{model::Subject, ops::Distribution};
 
 /// A variance that has grown this much since the start belongs to an estimate on its way to infinity.
 const SEPARATED: f64 = 1e6;
@@ -11,8 +11,9 @@ const SEPARATED: f64 = 1e6;
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
-pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &Fit) -> Vec<String> {
-    let mut warnings = parts.response.warnings.clone();
+pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fit: &Fit) -> Vec<String> {
+    let (parts, response) = (&subject.model.0, subject.response());
+    let mut warnings = response.warnings.clone();
     let is_penalised =
         |column: usize| parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
     for (&column, partners) in &start.aliased {
@@ -70,8 +71,8 @@ pub(super) fn all(parts: &Parts, start: &Start, optimum: &Optimum<State>, fit: &
             warnings.push(format!("`{label}` uses {edf:.1} of its {most} degrees of freedom, so its basis may be too small: try a larger k"));
         }
     }
-    if let Some(theta) = fit.family.shape().filter(|_| parts.response.family.lacks_shape())
-        && theta > 1e3 * parts.response.mean
+    if let Some(theta) = fit.family.shape().filter(|_| response.family.lacks_shape())
+        && theta > 1e3 * response.mean
     {
         warnings
             .push("theta is on its way to infinity: the counts vary no more than Poisson counts do".into());

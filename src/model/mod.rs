@@ -14,13 +14,14 @@ mod random;
 mod response;
 mod smooth;
 mod term;
+mod traits;
 
 use std::{ops::Range, sync::Arc};
 
 pub(crate) use basis::Basis;
 use faer::Mat;
-pub use formula::Formula;
 pub(crate) use formula::Variable;
+pub use formula::{Formula, Template};
 use indexmap::{IndexMap, IndexSet};
 pub(crate) use layout::Layout;
 pub use matrices::Matrices;
@@ -29,6 +30,8 @@ pub use response::Dropped;
 pub(crate) use response::Response;
 use serde::{Deserialize, Serialize};
 pub(crate) use term::{Evaluated, Rows, Term};
+pub use traits::Cohort;
+pub(crate) use traits::Subject;
 
 use crate::{Error, Result, design::Design, ranks::Ranks, table::Codes};
 

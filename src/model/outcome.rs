@@ -57,6 +57,10 @@ pub(super) fn response(
     for offset in &formula.offsets {
         response.add_offset(&offset.to_string(), &offset.numbers(table)?)?;
     }
+    if formula.is_open {
+        response.y = vec![0.0; response.rows.len()];
+        return Ok(response);
+    }
 
     let y = if let Some(proportions) = proportions {
         response.gather(&name, &proportions)?

@@ -3,9 +3,12 @@
 mod across;
 mod column;
 mod hints;
+#[cfg(feature = "files")]
+mod journal;
 mod origin;
 #[cfg(feature = "files")]
 mod read;
+mod traits;
 #[cfg(feature = "files")]
 mod write;
 
@@ -13,9 +16,12 @@ pub(crate) use column::{Column, Factor, Labels};
 use hints::Verdict;
 pub(crate) use hints::recoding_hint;
 use indexmap::IndexMap;
+#[cfg(feature = "files")]
+pub(crate) use journal::Journal;
 pub(crate) use origin::Origins;
 #[cfg(feature = "files")]
-pub use read::{Case, Decimal, Missing, Options};
+pub use read::{Case, Decimal, Missing, Options, Traits};
+pub use traits::Trait;
 #[cfg(feature = "files")]
 pub use write::{Ids, write_csv};
 

@@ -79,14 +79,18 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
     if ids.1.ranks.rank() == 0 { write_whole(path, |file| send(file)) } else { send(&mut io::sink()) }
 }
 
-/// A field of users' text. A negative ID is no formula, and must still match its source.
-fn text(field: &str) -> String {
+/// Users' text, made safe from a spreadsheet. A negative ID is no formula, and must still match its source.
+pub(super) fn guarded(field: &str) -> String {
     let is_formula = field.trim_start().starts_with(['=', '+', '-', '@']) && field.parse::<i128>().is_err();
-    let guard = if is_formula { "'" } else { "" };
+    if is_formula { format!("'{field}") } else { field.into() }
+}
+
+/// The same as a field.
+pub(super) fn text(field: &str) -> String {
     // Some spreadsheets split at semicolons and tabs too.
     if field.contains([',', ';', '\t', '"', '\r', '\n']) {
-        format!("\"{guard}{}\"", field.replace('"', "\"\""))
+        format!("\"{}\"", guarded(field).replace('"', "\"\""))
     } else {
-        format!("{guard}{field}")
+        guarded(field)
     }
 }

@@ -34,4 +34,5 @@ mod tables;
 mod terms;
 #[cfg(feature = "cli")]
 mod traces;
+mod traits;
 mod validation;

@@ -2,6 +2,7 @@
 
 pub(super) mod smooth;
 mod syntax;
+mod template;
 mod variable;
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
@@ -9,6 +10,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
 use syntax::{Expr, Kind};
+pub use template::Template;
 pub(crate) use variable::Variable;
 
 use super::MOST_COLUMNS;
@@ -27,6 +29,8 @@ pub struct Formula {
     pub(super) smooths: Vec<Smooth>,
     pub(super) offsets: Vec<Variable>,
     pub(super) references: IndexMap<String, String>,
+    /// Whether it is the right side of a [`Template`], so that its response is no column.
+    pub(super) is_open: bool,
 }
 
 impl Formula {
@@ -43,7 +47,7 @@ impl Formula {
     }
 
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let response = [&self.response].into_iter().chain(&self.failures);
+        let response = [&self.response].into_iter().chain(&self.failures).filter(|_| !self.is_open);
         let terms = self.parametric.iter().flatten().chain(self.smooths.iter().flat_map(Smooth::variables));
         response.chain(terms).chain(&self.offsets)
     }
@@ -76,10 +80,10 @@ impl FromStr for Formula {
         let mut algebra = Algebra { atoms: IndexMap::new(), intercept: true };
         let mut terms = Vec::from_iter(algebra.expand(right, false)?);
         terms.sort_by_key(Product::len);
-        let (parametric, smooths, offsets, references) = Default::default();
+        let (parametric, smooths, offsets, references, is_open) = Default::default();
         let (text, intercept) = (text.trim().into(), algebra.intercept);
         let mut formula =
-            Self { text, response, failures, intercept, parametric, smooths, offsets, references };
+            Self { text, response, failures, intercept, parametric, smooths, offsets, references, is_open };
         // mgcv writes the sorted terms out again, and that is what orders the variables within each.
         let order: IndexSet<usize> = terms.iter().flatten().copied().collect();
         for term in &terms {

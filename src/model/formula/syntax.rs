@@ -81,6 +81,20 @@ impl Expr {
             }
         }
     }
+
+    /// Makes one column stand wherever another does.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        match &mut self.kind {
+            Kind::Name(name) if name == from => *name = to.into(),
+            Kind::Name(_) | Kind::Number(_) | Kind::Text(_) => {}
+            Kind::Call(_, arguments) => arguments.iter_mut().for_each(|(_, value)| value.rename(from, to)),
+            Kind::Brackets(inner) | Kind::Unary(_, inner) => inner.rename(from, to),
+            Kind::Chain(first, rest) => {
+                first.rename(from, to);
+                rest.iter_mut().for_each(|(_, next)| next.rename(from, to));
+            }
+        }
+    }
 }
 
 fn in_word(c: char) -> bool {

@@ -54,6 +54,13 @@ impl Variable {
         Self(Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) })
     }
 
+    /// The same expression, with one column in place of another.
+    pub(super) fn renamed(&self, from: &str, to: &str) -> Self {
+        let mut expr = self.0.clone();
+        expr.rename(from, to);
+        Self(expr)
+    }
+
     /// What is inside any `factor()`.
     fn values(&self) -> &Expr {
         match &self.0.kind {

@@ -114,7 +114,7 @@ fn stands_out(values: &[f64], code: f64, count: usize, ranks: &Ranks) -> Result<
 }
 
 /// 1 for a case, and 0 for the one other value.
-fn cases(column: &Column, Case { column: name, value }: &Case, ranks: &Ranks) -> Result<Vec<f64>> {
+pub(super) fn cases(column: &Column, Case { column: name, value }: &Case, ranks: &Ranks) -> Result<Vec<f64>> {
     let rows: Vec<_> = (0..column.len()).filter(|&row| !column.is_missing(row)).collect();
     let factor = column.factor(&rows, ranks)?;
     let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();

@@ -10,6 +10,7 @@ mod join;
 mod names;
 mod options;
 mod parquet;
+mod traits;
 
 use std::path::Path;
 
@@ -18,6 +19,7 @@ use indexmap::IndexSet;
 use join::Join;
 use names::Layout;
 pub use options::{Case, Decimal, Missing, Options};
+pub use traits::Traits;
 
 use super::{Ids, Origins, Table};
 use crate::{Error, Result, ranks::Share};

@@ -1,0 +1,151 @@
+//! `fitgraph fit --traits`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use fitgraph::{
+    Engine, Error, Family, Result,
+    fit::{self, Results, Verdict},
+    model::{Cohort, Template},
+    table::{self, Table, Traits},
+};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::{Failure, NUMERICAL, OTHER, print, progress, warn};
+
+/// All that the command line says of a run of traits.
+pub struct Job {
+    pub data: PathBuf,
+    pub formula: String,
+    pub family: Family,
+    pub weights: Option<String>,
+    pub references: Vec<(String, String)>,
+    pub reading: table::Options,
+    pub traits: Vec<String>,
+    pub results: PathBuf,
+    pub options: fit::Options,
+    /// The file of `options.start`.
+    pub start: Option<PathBuf>,
+    pub as_json: bool,
+}
+
+pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Failure> {
+    let (options, path, as_json) = (job.options.clone(), job.results.clone(), job.as_json);
+    let (own, line) = (engine.clone(), bar.clone());
+    let (cohort, mut traits, mut results, [read, design]) =
+        engine.compute_as("load the model", move || job.load(&own, &line)).await?;
+    bar.suspend(|| warn(cohort.warnings()));
+
+    let names = Vec::from_iter(traits.names().map(String::from));
+    traits.retain(|name| results.verdict(name).is_none());
+    let (resumed, started, mut is_unwritten) = (names.len() - traits.len(), Instant::now(), false);
+    progress::count_traits(&bar, resumed, names.len());
+    let finished = |name: &str, result: Result<fit::Fit>| {
+        match &result {
+            Ok(fit) if fit.converged => {}
+            Ok(_) => bar.suspend(|| warn(&[format!("the trait `{name}` did not converge")])),
+            Err(error) => bar.suspend(|| warn(&[format!("the trait `{name}` failed: {error}")])),
+        }
+        bar.inc(1);
+        results.add(name, &result).inspect_err(|_| is_unwritten = true)
+    };
+    let unwritten = |error: Error| Failure(OTHER, error.to_string());
+    let report = fit::fit_traits(engine, &cohort, traits, &options, finished).await;
+    let report = report.map_err(|error| if is_unwritten { unwritten(error) } else { error.into() })?;
+    bar.finish_and_clear();
+
+    let [converged, unconverged, failed] = [Verdict::Converged, Verdict::NotConverged, Verdict::Failed]
+        .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
+    let (count, seconds) = (names.len(), started.elapsed().as_secs_f64());
+    let close = move || results.finish(names.iter().map(String::as_str));
+    engine.compute_as("write the results", close).await.map_err(unwritten)?;
+    print(&if as_json {
+        let seconds = json!({ "read": read.as_secs_f64(), "design": design.as_secs_f64(), "fit": seconds });
+        let all = json!({
+            "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
+            "resumed": resumed, "rows": cohort.rows().len(), "warnings": cohort.warnings(),
+            "execution": report, "seconds": seconds,
+        });
+        format!("{all:#}")
+    } else {
+        let mut text =
+            format!("{}: {converged} converged, {unconverged} did not, {failed} failed", path.display());
+        if resumed > 0 {
+            text += &format!("\nAn earlier run had finished {resumed} of the {count} traits");
+        }
+        if !report.devices.is_empty() {
+            text += &format!("\nRan on {} in {seconds:.1} s: {}", report.devices.join(", "), report.reason);
+        }
+        text
+    })?;
+    match count - converged {
+        0 => Ok(()),
+        rest => Err(Failure(NUMERICAL, format!("{rest} of the {count} traits failed or did not converge"))),
+    }
+}
+
+impl Job {
+    /// With the times taken to read the covariates and to build the design.
+    fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Cohort, Traits, Results, [Duration; 2])> {
+        let (started, weights) = (Instant::now(), self.weights.as_deref());
+        let with_reference =
+            |own: Template, (column, level): &(String, String)| own.with_reference(column, level);
+        let template = self.references.iter().fold(self.formula.parse()?, with_reference);
+        let reading = engine.recorder().work("read the data");
+        let (table, traits) = Table::read_with_traits(
+            &self.data,
+            template.columns().chain(weights),
+            &self.traits,
+            &self.reading,
+        )?;
+        drop(reading);
+        let read = started.elapsed();
+        progress::reach(bar, progress::READ, "building the design");
+        let build = || {
+            let _work = engine.recorder().work("build the design");
+            Cohort::new(&table, &template, self.family, weights)
+                .inspect_err(|_| bar.suspend(|| warn(table.warnings())))
+        };
+        let (cohort, data) =
+            rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
+        let (cohort, options, data) = (cohort?, self.settings()?, data?);
+        let results = Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)])?;
+        Ok((cohort, traits, results, [read, started.elapsed() - read]))
+    }
+
+    /// The options that can change a result, and not those that say where or how fast to find it.
+    fn settings(&self) -> Result<Vec<u8>> {
+        let mut reading = self.reading.clone();
+        // Files count by their contents, wherever they lie.
+        reading.join.clear();
+        let (references, sp) =
+            (BTreeMap::from_iter(self.references.clone()), BTreeMap::from_iter(&self.options.sp));
+        let start = digests(self.start.iter().collect())?;
+        Ok(format!("{:?}", (&self.weights, references, sp, start, reading)).into_bytes())
+    }
+}
+
+/// Those of some files' contents, one after another.
+fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
+    let digest = |path: &Path| -> io::Result<Vec<u8>> {
+        let (mut file, mut digest) = (BufReader::with_capacity(1 << 20, File::open(path)?), Sha256::new());
+        while let bytes @ [_, ..] = file.fill_buf()? {
+            let count = bytes.len();
+            digest.update(bytes);
+            file.consume(count);
+        }
+        Ok(digest.finalize().to_vec())
+    };
+    let each = paths.into_par_iter().map(|path| {
+        digest(path).map_err(|error| Error::File { path: path.clone(), problem: error.to_string() })
+    });
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+}

@@ -1,0 +1,223 @@
+//! The table of many traits' results, with a row for each.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use foldhash::HashMap;
+use sha2::{Digest, Sha256};
+
+use super::{Coefficient, Fit, Smooth};
+use crate::{
+    Error, Family, Result,
+    model::{Cohort, Parts},
+    ops::Distribution,
+    table::Journal,
+};
+
+/// The columns before the numbers, and those after.
+const FIRST: [&str; 3] = ["trait", "status", "message"];
+const LAST: [&str; 2] = ["warnings", "run"];
+
+/// A CSV file to which each trait's result is added as it comes, and from which a killed run can go on.
+pub struct Results {
+    path: PathBuf,
+    journal: Journal,
+    columns: Vec<Column>,
+    /// A short digest of each setting.
+    run: String,
+    /// By each trait's name as it is read back.
+    verdicts: HashMap<String, Verdict>,
+}
+
+/// How a trait's fit ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It has a fit.
+    Converged,
+    /// It has a fit that is not to be trusted.
+    NotConverged,
+    /// It has none.
+    Failed,
+}
+
+const VERDICTS: [(Verdict, &str); 3] = [
+    (Verdict::Converged, "converged"),
+    (Verdict::NotConverged, "not_converged"),
+    (Verdict::Failed, "failed"),
+];
+
+type Column = (String, Box<dyn Fn(&Fit) -> f64 + Send + Sync>);
+
+/// The end of a heading, and the number under it.
+type Part<T> = (&'static str, fn(&T) -> f64);
+
+impl Results {
+    /// Makes the file, or opens one that an earlier run left, and drops any torn last line.
+    ///
+    /// `settings` names all else that the results rest on, such as `("data", its_digest)`. A file that was made
+    /// with another formula, family or setting is refused by that name, and left as it is.
+    pub fn open(path: &Path, cohort: &Cohort, settings: &[(&str, &[u8])]) -> Result<Self> {
+        let parts = &cohort.model().0;
+        let (formula, family) = (cohort.template().to_string(), parts.response.family.to_string());
+        let settings = [&[("formula", formula.as_bytes()), ("family", family.as_bytes())], settings].concat();
+        let digest = |bytes: &[u8]| {
+            String::from_iter(Sha256::digest(bytes)[..5].iter().map(|byte| format!("{byte:02x}")))
+        };
+        let run = Vec::from_iter(settings.iter().map(|(_, bytes)| digest(bytes))).join("-");
+
+        let (journal, text) = Journal::open(path).map_err(refusal(path))?;
+        let mut this =
+            Self { path: path.into(), journal, columns: columns(parts), run, verdicts: HashMap::default() };
+        this.resume(&text, &Vec::from_iter(settings.iter().map(|(name, _)| *name))).map_err(refusal(path))?;
+        let kept = if this.verdicts.is_empty() { 0 } else { Journal::whole(&text).len() };
+        this.journal.keep(kept);
+        Ok(this)
+    }
+
+    /// How a trait's fit ended, if it has a row.
+    pub fn verdict(&self, name: &str) -> Option<Verdict> {
+        self.verdicts.get(&Journal::as_read(name)).copied()
+    }
+
+    /// Adds a trait's row.
+    pub fn add(&mut self, name: &str, result: &Result<Fit>) -> Result<()> {
+        let (verdict, message) = match result {
+            Ok(fit) if fit.converged => (Verdict::Converged, String::new()),
+            Ok(_) => (Verdict::NotConverged, "the fit did not converge".into()),
+            Err(error) => (Verdict::Failed, error.to_string()),
+        };
+        let number = |(_, of): &Column| match result.as_ref().map_or(f64::NAN, of) {
+            value if value.is_nan() => "NA".into(),
+            value if value.fract() == 0.0 && value.abs() < 1e15 => value.to_string(),
+            value => format!("{value:?}"),
+        };
+        let warnings = result.as_ref().map_or(String::new(), |fit| fit.warnings.join(" | "));
+        let first = [name, VERDICTS[verdict as usize].1, &message].map(Journal::field);
+        let fields = first.into_iter().chain(self.columns.iter().map(number));
+        let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), self.run.clone()]));
+        if self.verdicts.is_empty() {
+            let header = Vec::from_iter(self.headings().map(Journal::field));
+            self.journal.add(&header).map_err(refusal(&self.path))?;
+        }
+        self.journal.add(&fields).map_err(refusal(&self.path))?;
+        self.verdicts.insert(Journal::as_read(name), verdict);
+        Ok(())
+    }
+
+    /// Puts the rows of these traits in this order, after any others, and closes the file.
+    pub fn finish<'a>(self, order: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let places: HashMap<_, _> = order.into_iter().map(Journal::as_read).zip(0usize..).collect();
+        self.journal.sort(|name| places.get(name).copied()).map_err(refusal(&self.path))
+    }
+
+    fn headings(&self) -> impl Iterator<Item = &str> {
+        FIRST.into_iter().chain(self.columns.iter().map(|(name, _)| &**name)).chain(LAST)
+    }
+
+    /// Takes note of the rows that the file has, if they are this run's.
+    fn resume(&mut self, text: &[u8], settings: &[&str]) -> Result<(), String> {
+        let refused = |problem: &str| format!("{problem}: write these results to another file, or delete it");
+        let (start, text) = (FIRST.join(","), text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+        if !text.starts_with(start.as_bytes()) && !start.as_bytes().starts_with(text) {
+            return Err(refused("exists, and is not a table of traits' results"));
+        }
+        let mut records = Journal::records(Journal::whole(text));
+        let header =
+            records.next().transpose().map_err(|error| refused(&error.to_string()))?.unwrap_or_default();
+        let is_ours = header.iter().eq(Vec::from_iter(self.headings().map(Journal::as_read)).iter());
+        for (record, line) in records.zip(2..) {
+            let damaged = || refused(&format!("line {line} is damaged"));
+            let record = record.ok().filter(|own| own.len() == header.len()).ok_or_else(damaged)?;
+            let (verdict, _) = VERDICTS.into_iter().find(|own| own.1 == &record[1]).ok_or_else(damaged)?;
+            let theirs = Vec::from_iter(record[record.len() - 1].split('-'));
+            let pairs = settings.iter().zip(self.run.split('-').zip(&theirs));
+            let changed =
+                Vec::from_iter(pairs.filter(|(_, (ours, theirs))| ours != *theirs).map(|(name, _)| *name));
+            if theirs.len() == settings.len() && !changed.is_empty() {
+                return Err(refused(&format!(
+                    "was made by a run that differed in its {}",
+                    changed.join(" and its ")
+                )));
+            } else if theirs.len() != settings.len() || !is_ours {
+                return Err(refused("has other columns than these results have"));
+            }
+            self.verdicts.insert(record[0].into(), verdict);
+        }
+        Ok(())
+    }
+}
+
+fn refusal<E: Display>(path: &Path) -> impl Fn(E) -> Error {
+    move |problem| Error::File { path: path.into(), problem: problem.to_string() }
+}
+
+/// The columns of numbers.
+fn columns(parts: &Parts) -> Vec<Column> {
+    let mut columns = Vec::<Column>::new();
+    columns.extend(overall(parts.response.family).map(|(name, of)| (name.into(), Box::new(of) as _)));
+    // A coefficient that was dropped has no estimate, and its 0 must not be taken for one.
+    let estimate = |own: &Coefficient| if own.se.is_nan() { f64::NAN } else { own.estimate };
+    for (j, name) in parts.names[..parts.parametric].iter().enumerate() {
+        let each: [Part<Coefficient>; 3] = [("estimate", estimate), ("se", |own| own.se), ("p", |own| own.p)];
+        columns.extend(each.map(|(part, of)| {
+            (format!("{name}_{part}"), Box::new(move |fit: &Fit| of(&fit.parametric[j])) as _)
+        }));
+    }
+    for label in &parts.labels {
+        let is_grouped =
+            parts.groups.iter().flat_map(|groups| &groups.effects).any(|own| own.label == *label);
+        let span = parts.smooths.iter().find(|span| span.label == *label);
+        let each: [Part<Smooth>; 4] = [
+            ("edf", |own| own.edf),
+            ("ref_df", |own| own.reference_df),
+            ("statistic", |own| own.statistic),
+            ("p", |own| own.p),
+        ];
+        for (part, of) in each.into_iter().filter(|_| is_grouped || span.is_some()) {
+            columns.push(of_term(label, part, move |fit, label| {
+                fit.smooths.iter().find(|own| own.label == label).map(of)
+            }));
+        }
+        if is_grouped || parts.penalties.iter().any(|penalty| penalty.label == *label) {
+            columns.push(of_term(label, "sp", |fit, label| fit.sp.get(label).copied()));
+        }
+        if is_grouped || span.is_some_and(|span| span.precision.is_some()) {
+            columns.push(of_term(label, "variance", |fit, label| fit.variances.get(label).copied()));
+        }
+    }
+    columns
+}
+
+fn of_term(
+    label: &str,
+    part: &str,
+    of: impl Fn(&Fit, &str) -> Option<f64> + Send + Sync + 'static,
+) -> Column {
+    let own = label.to_owned();
+    (format!("{label}_{part}"), Box::new(move |fit| of(fit, &own).unwrap_or(f64::NAN)))
+}
+
+/// Those of the whole fit.
+fn overall(family: Family) -> impl Iterator<Item = Part<Fit>> {
+    let all: [Part<Fit>; 12] = [
+        ("n", |fit| fit.n as f64),
+        ("cases", |fit| fit.outcomes.map_or(f64::NAN, |[_, cases]| cases)),
+        ("controls", |fit| fit.outcomes.map_or(f64::NAN, |[controls, _]| controls)),
+        ("iterations", |fit| fit.iterations as f64),
+        ("reml", |fit| fit.reml),
+        ("aic", |fit| fit.aic),
+        ("deviance", |fit| fit.deviance),
+        ("null_deviance", |fit| fit.null_deviance),
+        ("deviance_explained", |fit| 1.0 - fit.deviance / fit.null_deviance),
+        ("scale", |fit| fit.scale),
+        ("theta", |fit| fit.family.shape().unwrap_or(f64::NAN)),
+        ("edf_total", |fit| fit.edf_total),
+    ];
+    all.into_iter().filter(move |(name, _)| match *name {
+        "cases" | "controls" => family.distribution() == Distribution::Binomial,
+        "theta" => family.distribution() == Distribution::Negbin,
+        _ => true,
+    })
+}

@@ -1,0 +1,138 @@
+//! A formula whose response is left open, for each of many traits to fill.
+
+use std::{fmt, str::FromStr};
+
+use indexmap::IndexSet;
+
+use super::{Formula, Variable, syntax::Expr};
+use crate::{Error, Result};
+
+/// What stands for the trait among several columns.
+const TRAIT: &str = "trait";
+
+/// What fills an empty left side. No covariate is likely to have its name.
+const UNNAMED: &str = "`each trait`";
+
+/// A formula for many traits, such as `~ sex + s(age)`, made by [`str::parse`].
+///
+/// Its left side may be empty or `.`, or name one column, which stands for each trait, as in `log(y)`. If it
+/// names several, `trait` does, as in `cbind(trait, visits - trait)`.
+#[derive(Clone, Debug)]
+pub struct Template {
+    /// The terms and the offsets.
+    pub(in crate::model) right: Formula,
+    failures: Option<Variable>,
+    placeholder: String,
+    /// The formula as R would print it.
+    tidy: String,
+}
+
+impl Template {
+    /// The columns that it uses, besides the traits.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.right.columns().chain(self.beside_each_trait()).collect::<IndexSet<_>>().into_iter()
+    }
+
+    /// As [`Formula::with_reference`].
+    pub fn with_reference(self, column: &str, level: &str) -> Self {
+        Self { right: self.right.with_reference(column, level), ..self }
+    }
+
+    /// The other columns of the left side, and those of the offsets.
+    pub(in crate::model) fn beside_each_trait(&self) -> impl Iterator<Item = &str> {
+        let variables = [&self.right.response].into_iter().chain(&self.failures).chain(&self.right.offsets);
+        variables.flat_map(Variable::columns).filter(|name| *name != self.placeholder)
+    }
+
+    /// One trait's left side and the offsets, with no terms but with the text of its whole formula.
+    pub(in crate::model) fn of(&self, name: &str) -> Formula {
+        let [response, failures] = [Some(&self.right.response), self.failures.as_ref()]
+            .map(|side| side.map(|variable| variable.renamed(&self.placeholder, name)));
+        let (response, right) = (response.expect("it was given"), &self.right);
+        let left = match failures.clone().map(String::from) {
+            Some(failures) => format!("cbind({}, {failures})", String::from(response.clone())),
+            None => response.clone().into(),
+        };
+        let (text, offsets) = (format!("{left} ~ {}", right.text), right.offsets.clone());
+        let (intercept, parametric, smooths, references, is_open) = Default::default();
+        Formula { text, response, failures, intercept, parametric, smooths, offsets, references, is_open }
+    }
+}
+
+/// Two that differ only in spacing, in quotes or in the name of the placeholder are printed alike.
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.tidy)
+    }
+}
+
+impl FromStr for Template {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let blank = text.split_once('~').filter(|(left, _)| ["", "."].contains(&left.trim()));
+        let (filled, [added, removed]) = match blank {
+            Some((left, right)) => (format!("{UNNAMED}~{right}"), [UNNAMED.len(), left.chars().count()]),
+            None => (text.into(), [0, 0]),
+        };
+        let mut right: Formula = filled.parse().map_err(|error| match error {
+            Error::Formula { position, problem } => {
+                Error::Formula { position: (position + removed).saturating_sub(added).max(1), problem }
+            }
+            other => other,
+        })?;
+        let (failures, refused) = (right.failures.take(), |problem| Error::Formula { position: 1, problem });
+        let left: IndexSet<_> =
+            [&right.response].into_iter().chain(&failures).flat_map(Variable::columns).collect();
+        let placeholder: String = match left.first() {
+            Some(&only) if left.len() == 1 => only.into(),
+            _ if left.contains(TRAIT) => TRAIT.into(),
+            _ => {
+                let problem = format!("write `{TRAIT}` for the column that stands for each trait");
+                return Err(refused(format!("the left side names several columns: {problem}")));
+            }
+        };
+        right.is_open = true;
+        if right.columns().any(|name| name == placeholder) {
+            return Err(refused(format!("`{placeholder}` stands for each trait, and cannot be a term too")));
+        }
+        let mut whole = Expr::parse(&filled)?;
+        right.text = whole.parts()[1].to_string();
+        whole.rename(&placeholder, TRAIT);
+        Ok(Self { right, failures, placeholder, tidy: whole.to_string() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_trait_takes_the_place_of_the_placeholder() {
+        for (text, columns, own) in [
+            ("~ x+offset(t)", "x t", "`a b` ~ x + offset(t)"),
+            (" . ~ trait", "trait", "`a b` ~ trait"),
+            ("log(y+1) ~ s(x,k=5)", "x", "log(`a b` + 1) ~ s(x, k = 5)"),
+            ("cbind(trait, n - trait) ~ x", "x n", "cbind(`a b`, n - `a b`) ~ x"),
+        ] {
+            let template: Template = text.parse().unwrap();
+            assert_eq!(Vec::from_iter(template.columns()).join(" "), columns);
+            assert_eq!(template.of("a b").to_string(), own);
+        }
+        let tidy = |text: &str| text.parse::<Template>().unwrap().to_string();
+        assert_eq!(tidy("~s(x,bs='cr')"), tidy("y ~ s(x, bs=\"cr\")"));
+    }
+
+    #[test]
+    fn each_refusal_names_its_cause() {
+        for (text, cause) in [
+            (" . ~ x +", "character 9: expected a term"),
+            ("cbind(s, n - s) ~ x", "write `trait`"),
+            ("log(y) ~ x + offset(y)", "cannot be a term too"),
+            ("x + z", "expected one `~`"),
+        ] {
+            let message = text.parse::<Template>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A CSV file that grows by a line at a time, so that a run that is killed can go on from it.
+//!
+//! No field holds a line end, so a line is whole if it has one.
+
+use std::{
+    fs::{File, TryLockError},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use csv::StringRecord;
+
+use super::{hints::printable, write};
+use crate::whole::write_whole;
+
+pub(crate) struct Journal {
+    path: PathBuf,
+    /// Locked, where the file system allows.
+    file: File,
+    /// The bytes to keep when the next line is added, if that is not all of them.
+    kept: Option<usize>,
+    /// Whether it was made by `open`, and is still empty.
+    is_new: bool,
+}
+
+impl Journal {
+    /// Opens or makes the file, and changes nothing in it. Also gives all that it holds.
+    pub fn open(path: &Path) -> io::Result<(Self, Vec<u8>)> {
+        if path.metadata().is_ok_and(|own| !own.is_file()) {
+            return Err(io::Error::other("must be a plain file, for a run to be resumed from"));
+        }
+        let is_new = path.symlink_metadata().is_err();
+        let mut file = File::options().read(true).append(true).create(true).open(path)?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(io::Error::other("is being written by another run"));
+        }
+        let mut text = Vec::new();
+        file.read_to_end(&mut text)?;
+        Ok((Self { path: path.into(), file, kept: None, is_new }, text))
+    }
+
+    /// The lines of some text that are whole, with their ends.
+    pub fn whole(text: &[u8]) -> &[u8] {
+        &text[..text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)]
+    }
+
+    /// Their fields, one line at a time.
+    pub fn records(whole: &[u8]) -> impl Iterator<Item = csv::Result<StringRecord>> {
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(whole).into_records()
+    }
+
+    /// Users' text as a field.
+    pub fn field(text: &str) -> String {
+        write::text(&printable(text))
+    }
+
+    /// The same, as it is read back.
+    pub fn as_read(text: &str) -> String {
+        write::guarded(&printable(text))
+    }
+
+    /// Drops all after these many bytes, once there is something to write.
+    pub fn keep(&mut self, bytes: usize) {
+        self.kept = Some(bytes);
+    }
+
+    pub fn add(&mut self, fields: &[String]) -> io::Result<()> {
+        self.is_new = false;
+        self.cut()?;
+        self.file.write_all((fields.join(",") + "\n").as_bytes())
+    }
+
+    fn cut(&mut self) -> io::Result<()> {
+        self.kept.take().map_or(Ok(()), |bytes| self.file.set_len(bytes as u64))
+    }
+
+    /// Sorts the lines below the header by their first fields. The file is replaced whole or not at all.
+    pub fn sort<K: Ord>(mut self, key: impl Fn(&str) -> K) -> io::Result<()> {
+        self.cut()?;
+        let text = std::fs::read(&self.path)?;
+        let first = |line: &[u8]| Some(key(Self::records(line).next()?.ok()?.get(0)?));
+        let mut lines =
+            Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n').map(|line| (first(line), line)));
+        let Some((_, rows)) =
+            lines.split_first_mut().filter(|(_, rows)| !rows.is_sorted_by_key(|row| &row.0))
+        else {
+            return self.file.sync_all();
+        };
+        rows.sort_by(|a, b| a.0.cmp(&b.0));
+        write_whole(&self.path, |file| {
+            lines.iter().try_for_each(|(_, line)| file.write_all(line)).and_then(|()| file.sync_all())
+        })
+    }
+}
+
+/// A run that ends before its first result leaves no file.
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if self.is_new {
+            std::fs::remove_file(&self.path).ok();
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Finds the columns that are traits, and reads them a few at a time.
+
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
+
+use glob::Pattern;
+use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
+
+use super::{Case, Missing, Options, codes::cases, file::File, names::fold};
+use crate::{
+    Error, Result,
+    error::nearest,
+    table::{Column, Table, Trait},
+};
+
+/// The values read at a time, from Parquet and from text, which is scanned whole each time.
+const PARQUET_VALUES: usize = 1 << 24;
+const TEXT_VALUES: usize = 1 << 29;
+
+/// The traits in some files, which it reads as it is advanced. One that cannot be read fails when it is fitted.
+#[derive(Debug)]
+pub struct Traits {
+    path: PathBuf,
+    /// With no codes for a particular trait.
+    options: Options,
+    /// In the files' order, each with its own codes for a missing value and for a case.
+    unread: VecDeque<Unread>,
+    read: VecDeque<Trait>,
+    at_a_time: usize,
+}
+
+#[derive(Debug)]
+struct Unread {
+    name: String,
+    missing: Vec<Missing>,
+    case: Option<Case>,
+    is_parquet: bool,
+}
+
+impl Table {
+    /// Reads `columns` as [`read`](Self::read) does, and finds the traits that go with them.
+    ///
+    /// Each of `traits` lists names, or patterns such as `icd_*`, between commas or on lines. A pattern leaves out
+    /// `columns` and the IDs, with a warning. The options' codes may name their traits by a pattern too.
+    pub fn read_with_traits<'a>(
+        path: &Path,
+        columns: impl IntoIterator<Item = &'a str>,
+        traits: &[String],
+        options: &Options,
+    ) -> Result<(Self, Traits)> {
+        Trait::refuse(&options.ranks)?;
+        let columns: IndexSet<&str> = columns.into_iter().collect();
+        let items = |list| {
+            Vec::from_iter(str::split(list, [',', '\n']).map(str::trim).filter(|item| !item.is_empty()))
+        };
+        // These help to find the header.
+        let named = columns.iter().copied().chain(traits.iter().flat_map(|list| items(list))).collect();
+        let paths = [path].into_iter().chain(options.join.iter().map(AsRef::as_ref));
+        let files = paths.map(|path| open(path, &named, options)).collect::<Result<Vec<_>>>()?;
+
+        let mut names = Names::new(&files, &columns, options);
+        for list in traits {
+            let is_one = names.all.contains_key(list.as_str());
+            if is_one { vec![list.as_str()] } else { items(list) }
+                .into_iter()
+                .try_for_each(|item| names.choose(item))?;
+        }
+        let (unread, options) = names.with_codes(options)?;
+        let mut table = Self::read(path, columns.iter().copied(), &options)?;
+        table.warnings.append(&mut names.warnings);
+
+        let values = if unread.iter().all(|own| own.is_parquet) { PARQUET_VALUES } else { TEXT_VALUES };
+        let at_a_time = values.div_ceil(table.rows().max(1));
+        // Reading the covariates has checked the IDs, and the codes for other columns.
+        let missing = options.missing.iter().filter(|own| own.column.is_none()).cloned().collect();
+        let id =
+            if options.join.is_empty() && values == PARQUET_VALUES { Vec::new() } else { options.id.clone() };
+        let options = Options { missing, cases: Vec::new(), id, repeated_ids: true, ..options };
+        Ok((table, Traits { path: path.into(), options, unread, read: VecDeque::new(), at_a_time }))
+    }
+}
+
+fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> {
+    if path.metadata().is_ok_and(|own| !own.is_file() && !own.is_dir()) {
+        let problem = "is a pipe, but traits are read in several passes: save it as a file".into();
+        return Err(Error::File { path: path.into(), problem });
+    }
+    File::open(path, named, options)
+}
+
+struct Names<'a> {
+    all: IndexMap<&'a str, Name<'a>>,
+    warnings: Vec<String>,
+}
+
+#[derive(Default)]
+struct Name<'a> {
+    /// Those that have a column of this name, once for each.
+    files: Vec<&'a File>,
+    /// What keeps it from being a trait.
+    role: Option<&'static str>,
+    is_chosen: bool,
+}
+
+impl<'a> Names<'a> {
+    fn new(files: &'a [File], columns: &IndexSet<&str>, options: &Options) -> Self {
+        let mut all = IndexMap::<_, Name>::new();
+        for file in files {
+            let names = file.names().iter().filter(|name| !name.is_empty());
+            names.for_each(|name| all.entry(name.as_str()).or_default().files.push(file));
+        }
+        let ids = options.id.iter().flat_map(|names| names.split('=')).map(|name| (name, "an ID"));
+        for (name, role) in columns.iter().map(|&name| (name, "used by the model")).chain(ids) {
+            let (is_exact, folded) = (all.contains_key(name), fold(name));
+            let is_it = |own: &str| if is_exact { own == name } else { fold(own) == folded };
+            all.iter_mut().filter(|(own, _)| is_it(own)).for_each(|(_, own)| own.role = Some(role));
+        }
+        Self { all, warnings: Vec::new() }
+    }
+
+    /// The places of the column with this name, or else of those that it matches as a pattern.
+    fn matching(&self, item: &str) -> Result<Vec<usize>> {
+        if let Some(place) = self.all.get_index_of(item) {
+            return Ok(vec![place]);
+        }
+        let pattern = Pattern::new(item).map_err(|error| {
+            Error::input(item, format!("is neither a column nor a pattern ({})", error.msg))
+        })?;
+        Ok(self
+            .all
+            .keys()
+            .enumerate()
+            .filter(|(_, name)| pattern.matches(name))
+            .map(|(place, _)| place)
+            .collect())
+    }
+
+    fn choose(&mut self, item: &str) -> Result<()> {
+        let (free, taken): (Vec<_>, Vec<_>) =
+            self.matching(item)?.into_iter().partition(|&i| self.all[i].role.is_none());
+        let name = |&place: &usize| *self.all.get_index(place).expect("it was found there").0;
+        let listed = |places: &[usize]| {
+            let more =
+                if places.len() > 8 { format!(" and {} more", places.len() - 8) } else { String::new() };
+            format!("`{}`{more}", Vec::from_iter(places.iter().take(8).map(name)).join("`, `"))
+        };
+        let problem = match (&free[..], &taken[..]) {
+            ([], []) => {
+                let (hint, all) =
+                    (nearest(item, self.all.keys().copied()), Vec::from_iter(0..self.all.len()));
+                Some(format!("matches no column among {}{hint}", listed(&all)))
+            }
+            ([], [only]) if name(only) == item => {
+                self.all[*only].role.map(|role| format!("is {role}, and cannot be a trait too"))
+            }
+            ([], _) => {
+                Some(format!("matches only {}, and no covariate or ID can be a trait", listed(&taken)))
+            }
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            return Err(Error::input(item, problem));
+        } else if !taken.is_empty() {
+            let warning = format!(
+                "`{item}` matches {} too, but no covariate or ID is fitted as a trait",
+                listed(&taken)
+            );
+            self.warnings.push(warning);
+        }
+        free.into_iter().for_each(|place| self.all[place].is_chosen = true);
+        Ok(())
+    }
+
+    /// The chosen, each with its codes, and the options that are left for the covariates.
+    fn with_codes(&self, options: &Options) -> Result<(VecDeque<Unread>, Options)> {
+        let mut unread = IndexMap::new();
+        for (place, (&name, own)) in self.all.iter().enumerate().filter(|(_, (_, own))| own.is_chosen) {
+            if let [one, other, ..] = own.files[..] {
+                let [one, other] = [one, other].map(|file| file.path().display().to_string());
+                let problem = if one == other {
+                    format!("names two columns of {one}")
+                } else {
+                    format!("is in both {one} and {other}")
+                };
+                return Err(Error::input(name, problem + ": rename one"));
+            }
+            let is_parquet = own.files[0].header_line().is_none();
+            unread.insert(place, Unread { name: name.into(), missing: Vec::new(), case: None, is_parquet });
+        }
+        if unread.is_empty() {
+            return Err(Error::input("traits", "must name a column"));
+        }
+        // Codes that reach no column are left too, for the reader to refuse.
+        let mut rest = Options { missing: Vec::new(), cases: Vec::new(), ..options.clone() };
+        let reach = |column: &str| self.matching(column).unwrap_or_default();
+        let is_pattern = |column: &str| !self.all.contains_key(column) && !reach(column).is_empty();
+        for missing in &options.missing {
+            for place in missing.column.iter().flat_map(|column| reach(column)) {
+                if let Some(own) = unread.get_mut(&place) {
+                    let mut missing = missing.clone();
+                    missing.column = Some(own.name.clone());
+                    own.missing.push(missing);
+                }
+            }
+            rest.missing
+                .extend(Some(missing.clone()).filter(|own| !own.column.as_deref().is_some_and(is_pattern)));
+        }
+        // A trait's own name counts for more than a pattern, and a later pattern for more than an earlier.
+        let (patterns, exact): (Vec<_>, Vec<_>) =
+            options.cases.iter().partition(|case| is_pattern(&case.column));
+        for case in patterns.into_iter().chain(exact.iter().copied()) {
+            for place in reach(&case.column) {
+                if let Some(own) = unread.get_mut(&place) {
+                    own.case = Some(Case { column: own.name.clone(), value: case.value.clone() });
+                }
+            }
+        }
+        rest.cases.extend(exact.into_iter().cloned());
+        Ok((unread.into_values().collect(), rest))
+    }
+}
+
+impl Traits {
+    /// Those that are still to come, in the order of the files' columns.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.read.iter().map(Trait::name).chain(self.unread.iter().map(|own| &*own.name))
+    }
+
+    /// Keeps those whose name passes the test.
+    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.read.retain(|own| is_wanted(own.name()));
+        self.unread.retain(|own| is_wanted(&own.name));
+    }
+
+    fn table(&self, some: &[Unread]) -> Result<Table> {
+        let mut options = self.options.clone();
+        options.missing.extend(some.iter().flat_map(|own| own.missing.clone()));
+        Table::read(&self.path, some.iter().map(|own| &*own.name), &options)
+    }
+
+    /// If they cannot be read together, halving finds the columns at fault.
+    fn read(&mut self, some: &[Unread]) -> Result<()> {
+        match (self.table(some), some) {
+            (Ok(mut table), _) => {
+                let taken = some.iter().map(|own| table.take_trait(&own.name)).collect::<Result<Vec<_>>>()?;
+                self.read.par_extend(taken.into_par_iter().zip(some).map(|(Trait { name, table }, own)| {
+                    Trait { name, table: table.and_then(|table| recoded(table, own.case.as_ref())) }
+                }));
+            }
+            (Err(error), [only]) => {
+                // The fault may be the files', and then no trait is to be blamed for it.
+                self.table(&[])?;
+                self.read.push_back(Trait { name: only.name.clone(), table: Err(error) });
+            }
+            (Err(_), _) => some.chunks(some.len().div_ceil(2)).try_for_each(|half| self.read(half))?,
+        }
+        Ok(())
+    }
+}
+
+fn recoded(mut table: Table, case: Option<&Case>) -> Result<Table> {
+    if let Some(case) = case {
+        table.columns[0] = Column::Numbers(cases(&table.columns[0], case, table.ranks())?);
+    }
+    Ok(table)
+}
+
+impl Iterator for Traits {
+    type Item = Result<Trait>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.read.is_empty() && !self.unread.is_empty() {
+            let some = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
+            if let Err(error) = self.read(&some) {
+                return Some(Err(error));
+            }
+        }
+        self.read.pop_front().map(Ok)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let count = self.read.len() + self.unread.len();
+        (count, Some(count))
+    }
+}
+
+impl ExactSizeIterator for Traits {}

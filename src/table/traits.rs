@@ -1,0 +1,69 @@
+//! One of many responses, apart from the table that it was read with.
+
+use super::{Column, Table};
+use crate::{Error, Result, ranks::Ranks};
+
+/// A column to be the response of one fit, from [`Table::take_trait`].
+#[derive(Debug)]
+pub struct Trait {
+    pub(super) name: String,
+    /// The column alone, or why it could not be read.
+    pub(super) table: Result<Table>,
+}
+
+impl Table {
+    /// Takes a column out, with the warnings that are about it.
+    pub fn take_trait(&mut self, name: &str) -> Result<Trait> {
+        self.column(name)?;
+        let subject = format!("`{name}` ");
+        let table = Self {
+            columns: self.columns.shift_remove_entry(name).into_iter().collect(),
+            origins: self.origins.clone(),
+            warnings: self.warnings.extract_if(.., |warning| warning.starts_with(&subject)).collect(),
+            ..Self::default()
+        };
+        Ok(Trait { name: name.into(), table: Ok(table) })
+    }
+
+    /// A copy of some columns.
+    pub(crate) fn only<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let columns =
+            names.map(|name| Ok((name.into(), self.column(name)?.clone()))).collect::<Result<_>>()?;
+        Ok(Self { columns, ..Self::default() })
+    }
+}
+
+impl Trait {
+    /// The name of its column.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Batches go side by side, and ranks must make their calls one at a time.
+    pub(crate) fn refuse(ranks: &Ranks) -> Result<()> {
+        let problem = "cannot be shared among several ranks: give each process traits and results of its own";
+        if ranks.count() > 1 { Err(Error::input("--traits", problem)) } else { Ok(()) }
+    }
+
+    /// A table of it and some `others`, which have this many rows. It is made missing in those `left_out`.
+    pub(crate) fn beside(self, others: &Table, rows: usize, left_out: &[usize]) -> Result<Table> {
+        let mut table = self.table?;
+        let column = &mut table.columns[0];
+        if column.len() != rows {
+            return Err(Error::input(
+                self.name,
+                format!("has {} rows, but the covariates have {rows}", column.len()),
+            ));
+        }
+        let had_values = column.has_values();
+        match column {
+            Column::Numbers(values) => left_out.iter().for_each(|&row| values[row] = f64::NAN),
+            Column::Labels(labels) => left_out.iter().for_each(|&row| labels.codes[row] = None),
+        }
+        if had_values && !column.has_values() {
+            return Err(Error::input(self.name, "is missing in every row whose covariates are complete"));
+        }
+        table.columns.extend(others.columns.clone());
+        Ok(table)
+    }
+}
