@@ -94,7 +94,7 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv", requires = "traits")]
     results: Option<PathBuf>,
 
-    /// The most traits that are fitted in lockstep [default: 32 on a GPU, 4 on the CPU].
+    /// The most traits that are fitted in lockstep [default: 64 on a GPU, 4 on the CPU].
     #[arg(long, value_name = "N", requires = "traits")]
     batch: Option<NonZero<usize>>,
 

@@ -15,14 +15,18 @@ use crate::{
     plan::Target,
 };
 
-const GPU_WIDTH: usize = 32;
+/// A GPU's passes share the design among this many fits.
+const GPU_WIDTH: usize = 64;
 const GPU_LANES: usize = 4;
 
 /// The CPU's passes take the fits one after another, so it gains from lanes and not from width.
 const CPU_WIDTH: usize = 4;
 
-/// What each device's lanes may take of the host's memory.
-const HOST_BYTES: usize = 4_000_000_000;
+/// What the CPU's programs may take beside the design.
+const CPU_BYTES: usize = 4_000_000_000;
+
+/// What the responses of each device's lanes may take on the host.
+const HOST_BYTES: usize = 8_000_000_000;
 
 /// What the host holds for a row of a fit: its number, y and the weight, and those two again for the device.
 const ROW_BYTES: usize = 40;
@@ -84,7 +88,7 @@ fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> V
     let (rows, fixed) = (design.rows(), design.structure().bytes());
     let (target, most, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
         Some((spec, bytes)) => (Target::Gpu(spec), GPU_LANES, (GPU_SHARE * bytes as f64) as usize / twins),
-        None => (Target::Cpu, rayon::current_num_threads().div_ceil(twins), fixed + HOST_BYTES / twins),
+        None => (Target::Cpu, rayon::current_num_threads().div_ceil(twins), fixed + CPU_BYTES / twins),
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
     let unit = |width: usize| {
