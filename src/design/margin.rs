@@ -1,6 +1,9 @@
 //! One factor of a block. A row's non-zeros in it are adjacent.
 
-use ndarray::Array2;
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use ndarray::{Array2, ArrayView3};
 
 use super::{BAND, Spline, spline::Piece};
 use crate::{Error, Result};
@@ -16,7 +19,8 @@ pub struct Margin {
     pub(super) index: Vec<u32>,
     /// Where each row lies in its piece, or else its non-zeros. An indicator has none.
     pub(super) values: Vec<f64>,
-    pub(super) pieces: Vec<Piece>,
+    /// For each piece, its cubics by power and then by function, and the bits of its first column.
+    pub(super) pieces: Arc<[f64]>,
 }
 
 impl Margin {
@@ -26,17 +30,48 @@ impl Margin {
             let problem = format!("has level {} in row {}, of only {levels} levels", codes[row], row + 1);
             return Err(Error::input("codes", problem));
         }
-        Ok(Self { rows: codes.len(), width: levels, height: 1, index: codes, values: vec![], pieces: vec![] })
+        Ok(Self {
+            rows: codes.len(),
+            width: levels,
+            height: 1,
+            index: codes,
+            values: vec![],
+            pieces: [].into(),
+        })
     }
 
     /// The basis of `spline`, evaluated at `covariate`.
     pub fn banded(spline: &Spline, covariate: &[f64]) -> Result<Self> {
-        if let Some(row) = covariate.iter().position(|x| !x.is_finite()) {
-            return Err(Error::input("covariate", format!("is not finite in row {}", row + 1)));
-        }
+        check(covariate)?;
         let (index, values) = covariate.iter().map(|&x| spline.locate(x)).unzip();
-        let (width, pieces) = (spline.columns(), spline.pieces().to_vec());
+        let (width, pieces) = (spline.columns(), cast_slice(spline.pieces()).into());
         Ok(Self { rows: covariate.len(), width, height: BAND, index, values, pieces })
+    }
+
+    /// Functions that are cubic between some increasing `knots`, evaluated at `covariate`. Each row keeps only its
+    /// place among the knots.
+    ///
+    /// `cubics` is by piece, by power and by function. A piece's variable is the distance from the knot that starts
+    /// it. The first piece lies before every knot, and measures from the first.
+    pub fn curves(knots: &[f64], cubics: ArrayView3<f64>, covariate: &[f64]) -> Result<Self> {
+        check(covariate)?;
+        if knots.is_empty() || !knots.is_sorted() || knots.iter().any(|knot| !knot.is_finite()) {
+            return Err(Error::input("knots", "must be one or more finite, increasing numbers"));
+        }
+        let (count, powers, width) = cubics.dim();
+        if [count, powers] != [knots.len() + 1, 4] {
+            return Err(Error::input(
+                "cubics",
+                "must have four powers for each piece, and one more piece than knots",
+            ));
+        }
+        let locate = |&x: &f64| {
+            let piece = knots.partition_point(|&knot| knot <= x);
+            (piece as u32, x - knots[piece.max(1) - 1])
+        };
+        let (index, values) = covariate.iter().map(locate).unzip();
+        let pieces = cubics.outer_iter().flat_map(|piece| piece.into_iter().copied().chain([0.0])).collect();
+        Ok(Self { rows: covariate.len(), width, height: width, index, values, pieces })
     }
 
     /// Plain columns.
@@ -48,7 +83,7 @@ impl Margin {
             height: width,
             index: vec![],
             values: columns.into_iter().collect(),
-            pieces: vec![],
+            pieces: [].into(),
         }
     }
 
@@ -60,13 +95,40 @@ impl Margin {
         self.height
     }
 
+    /// Whether it is evaluated from cubics, and has no zeros to skip.
+    pub(crate) fn is_curves(&self) -> bool {
+        !self.pieces.is_empty() && self.height == self.width
+    }
+
+    /// One row of curves.
+    #[inline(always)]
+    pub(super) fn evaluate(&self, row: usize) -> impl Iterator<Item = f64> {
+        let (size, t) = (4 * self.height + 1, self.values[row]);
+        let piece = &self.pieces[self.index[row] as usize * size..][..size];
+        let power = |power: usize| &piece[power * self.height..][..self.height];
+        let cubics = power(0).iter().zip(power(1)).zip(power(2)).zip(power(3));
+        cubics.map(move |(((a, b), c), d)| a + t * (b + t * (c + t * d)))
+    }
+
     /// The column and value of one of a row's non-zeros.
     #[inline(always)]
     pub(crate) fn entry(&self, row: usize, j: usize) -> (usize, f64) {
         let index = self.index.get(row).map_or(0, |&index| index as usize);
-        match self.pieces.get(index) {
-            Some(piece) => (piece.first as usize + j, piece.at(self.values[row])[j]),
-            None => (index + j, self.values.get(row * self.height + j).copied().unwrap_or(1.0)),
+        if self.pieces.is_empty() {
+            return (index + j, self.values.get(row * self.height + j).copied().unwrap_or(1.0));
+        }
+        let (piece, t) = (&self.pieces[index * (4 * self.height + 1)..], self.values[row]);
+        let (first, of) = (piece[4 * self.height].to_bits(), |power: usize| piece[power * self.height + j]);
+        (first as usize + j, of(0) + t * (of(1) + t * (of(2) + t * of(3))))
+    }
+
+    /// Calls `visit` with the column and value of each of a row's non-zeros.
+    #[inline(always)]
+    pub(crate) fn each(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
+        if self.is_curves() {
+            self.evaluate(row).enumerate().for_each(|(column, value)| visit(column, value));
+        } else {
+            (0..self.height).map(|j| self.entry(row, j)).for_each(|(column, value)| visit(column, value));
         }
     }
 
@@ -81,14 +143,14 @@ impl Margin {
             visit: &mut impl FnMut(usize, f64),
         ) {
             let Some((margin, rest)) = margins.split_first() else { return visit(column, product) };
-            for (own, value) in (0..margin.height).map(|j| margin.entry(row, j)) {
+            margin.each(row, |own, value| {
                 let (column, product) = (column * margin.width + own, product * value);
                 if rest.is_empty() {
                     visit(column, product)
                 } else {
                     within(rest, row, (column, product), visit)
                 }
-            }
+            });
         }
         within(margins, row, (0, 1.0), visit);
     }
@@ -101,16 +163,26 @@ impl Margin {
     /// A run's first column and its values. The last run may start early, with zeros.
     #[inline(always)]
     pub(super) fn run(&self, row: usize, run: usize) -> (usize, [f64; BAND]) {
-        if !self.pieces.is_empty() {
-            let piece = &self.pieces[self.index[row] as usize];
+        if !self.pieces.is_empty() && self.height == BAND {
+            let piece: &Piece = &cast_slice(&self.pieces)[self.index[row] as usize];
             (piece.first as usize, piece.at(self.values[row]))
         } else if self.height < BAND {
             let (column, value) = self.entry(row, run);
             (column, [value, 0.0, 0.0, 0.0])
         } else {
             let first = (BAND * run).min(self.height - BAND);
-            let values = &self.values[row * self.height + first..][..BAND];
+            let values: [f64; BAND] = match self.pieces.is_empty() {
+                true => self.values[row * self.height + first..][..BAND].try_into().expect("it is a band"),
+                false => std::array::from_fn(|j| self.entry(row, first + j).1),
+            };
             (first, std::array::from_fn(|j| if first + j < BAND * run { 0.0 } else { values[j] }))
         }
+    }
+}
+
+fn check(covariate: &[f64]) -> Result<()> {
+    match covariate.iter().position(|x| !x.is_finite()) {
+        Some(row) => Err(Error::input("covariate", format!("is not finite in row {}", row + 1))),
+        None => Ok(()),
     }
 }

@@ -19,7 +19,9 @@ pub use spline::Spline;
 
 use crate::{Error, Result};
 
-/// Dense columns, followed by any number of blocks: indicators, splines, and products of those.
+/// Dense columns, followed by any number of blocks: indicators, splines, curves, and products of those.
+///
+/// The passes are fastest if [curves](Margin::curves) come first, and the other blocks from narrow to wide.
 ///
 /// ```
 /// # use fitgraph::design::{Design, Spline};
@@ -102,6 +104,17 @@ impl Design {
             });
         }
         matrix
+    }
+
+    /// The curves that follow the dense columns, which the passes evaluate as more of those, and the other blocks.
+    fn split(&self) -> (&[Block], &[Block]) {
+        let is_curves = |block: &&Block| matches!(&block.margins[..], [only] if only.is_curves());
+        self.blocks.split_at(self.blocks.iter().take_while(is_curves).count())
+    }
+
+    /// The dense columns and those curves.
+    fn full_columns(&self) -> usize {
+        self.split().1.first().map_or(self.columns(), |block| block.first)
     }
 
     pub(crate) fn dense(&self) -> &[f64] {

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::{Design, Margin};
+use super::{BAND, Design, Margin};
 
 /// The sizes of a design's blocks, without their data.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,7 +12,9 @@ pub struct Structure {
     rows: usize,
     columns: usize,
     dense: usize,
+    full: usize,
     blocks: usize,
+    curves: usize,
     non_zeros: usize,
     runs: usize,
     table: Vec<Entry>,
@@ -39,13 +41,22 @@ struct Entry {
     next: u64,
 }
 
+/// A block that is one indicator or one spline, so that a row has a few adjacent non-zeros in it.
+pub(crate) struct Band {
+    pub block: usize,
+    pub columns: Range<usize>,
+    pub height: usize,
+}
+
 impl Structure {
     pub(crate) fn dense(rows: usize, columns: usize) -> Self {
         Self {
             rows,
             columns,
             dense: columns,
+            full: columns,
             blocks: 0,
+            curves: 0,
             non_zeros: columns,
             runs: 0,
             table: Vec::new(),
@@ -89,6 +100,16 @@ impl Structure {
         self.blocks
     }
 
+    /// How many of the blocks are curves that follow the dense columns.
+    pub(crate) fn curves(&self) -> usize {
+        self.curves
+    }
+
+    /// The dense columns and those of the curves.
+    pub(crate) fn full_columns(&self) -> usize {
+        self.full
+    }
+
     /// The non-zeros in a row.
     pub fn non_zeros(&self) -> usize {
         self.non_zeros
@@ -99,9 +120,23 @@ impl Structure {
         self.runs
     }
 
-    /// Whether any block is more than one indicator or one spline.
+    pub(crate) fn bands(&self) -> impl Iterator<Item = Band> {
+        let entries = self.table.iter().enumerate().take(self.blocks).skip(self.curves);
+        let is_band = |entry: &Entry| {
+            entry.next == 0
+                && entry.index != 0
+                && entry.height == if entry.pieces == 0 { 1 } else { BAND as u64 }
+        };
+        entries.filter(move |(_, entry)| is_band(entry)).map(|(block, entry)| Band {
+            block,
+            columns: entry.first as usize..(entry.first + entry.width) as usize,
+            height: entry.height as usize,
+        })
+    }
+
+    /// Whether any block after the curves is more than one indicator or one spline.
     pub(crate) fn has_products(&self) -> bool {
-        self.table.iter().any(|entry| entry.next != 0 || entry.index == 0)
+        self.curves + self.bands().count() < self.blocks
     }
 
     /// The size of the whole design.
@@ -145,9 +180,11 @@ impl Design {
             rows: 0,
             columns: self.columns(),
             dense: self.dense.ncols(),
+            full: self.full_columns(),
             blocks: self.blocks.len(),
+            curves: self.split().0.len(),
             non_zeros: self.dense.ncols() + heights.sum::<usize>(),
-            runs: self.blocks.iter().map(|block| block.runs().0).sum(),
+            runs: self.split().1.iter().map(|block| block.runs().0).sum(),
             table: table.collect(),
             sizes: sizes.collect(),
             bytes: 0,

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 /// The non-zeros in one row of a cubic basis.
 pub(crate) const BAND: usize = 4;
 
-/// The polynomials of one piece. `struct Piece` in `design.cuh` has the same layout.
+/// The polynomials of one piece, laid out as a margin keeps them.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Piece {

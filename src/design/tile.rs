@@ -1,4 +1,4 @@
-//! The CPU's products with a few hundred rows of a design: faer on the dense columns, and only
+//! The CPU's products with a few hundred rows of a design: faer on the dense columns and the curves, and only
 //! the non-zeros of the other blocks.
 
 use std::{iter::repeat_n, ops::Range};
@@ -18,7 +18,9 @@ pub const ROWS: usize = 256;
 pub struct Tile<'a> {
     design: &'a Design,
     rows: usize,
+    /// The dense columns and the curves, which make `width` columns.
     dense: &'a [f64],
+    width: usize,
     /// [`ROWS`] entries for each strip.
     firsts: &'a [u32],
     values: &'a [[f64; BAND]],
@@ -49,30 +51,42 @@ macro_rules! by_height {
 impl<'a> Tile<'a> {
     /// The `f64`s of scratch that a tile needs.
     pub fn scratch(structure: &Structure) -> usize {
-        structure.runs() * (ROWS * BAND + ROWS / 2) + ROWS * structure.dense_columns()
+        let copies = if structure.curves() > 0 { 2 } else { 1 };
+        structure.runs() * (ROWS * BAND + ROWS / 2) + copies * ROWS * structure.full_columns()
     }
 
     /// Loads at most [`ROWS`] rows.
     pub fn load(design: &'a Design, rows: Range<usize>, scratch: &'a mut [f64]) -> Self {
-        let strips: usize = design.blocks.iter().map(|block| block.runs().0).sum();
+        let (curves, blocks) = design.split();
+        let strips: usize = blocks.iter().map(|block| block.runs().0).sum();
         let (values, rest) = scratch.split_at_mut(strips * ROWS * BAND);
         let (firsts, spare) = rest.split_at_mut(strips * ROWS / 2);
         let values: &mut [[f64; BAND]] = bytemuck::cast_slice_mut(values);
         let firsts: &mut [u32] = bytemuck::cast_slice_mut(firsts);
         let mut start = 0;
-        for block in &design.blocks {
+        for block in blocks {
             vectorised!(block.load(rows.clone(), &mut firsts[start..], &mut values[start..]));
             start += ROWS * block.runs().0;
         }
-        let d = design.dense.ncols();
-        let dense = &design.dense()[rows.start * d..rows.end * d];
-        Self { design, rows: rows.len(), dense, firsts, values, spare: &mut spare[..dense.len()] }
+        let (d, width) = (design.dense.ncols(), design.full_columns());
+        let (spare, rest) = spare.split_at_mut(rows.len() * width);
+        let mut dense = &design.dense()[rows.start * d..rows.end * d];
+        if !curves.is_empty() {
+            let full = &mut rest[..spare.len()];
+            for (i, line) in full.chunks_mut(width).enumerate() {
+                line[..d].copy_from_slice(&dense[i * d..][..d]);
+            }
+            curves.iter().for_each(|block| vectorised!(block.trace(rows.clone(), full, width)));
+            dense = full;
+        }
+        Self { design, rows: rows.len(), dense, width, firsts, values, spare }
     }
 
     #[inline(always)]
     fn strips(&self) -> impl Iterator<Item = Strip<'a>> + use<'a> {
         let Self { design, rows, firsts, values, .. } = *self;
-        let kinds = design.blocks.iter().map(Block::runs).flat_map(|(runs, banded)| repeat_n(banded, runs));
+        let kinds =
+            design.split().1.iter().map(Block::runs).flat_map(|(runs, banded)| repeat_n(banded, runs));
         kinds.enumerate().map(move |(b, banded)| Strip {
             banded,
             firsts: &firsts[b * ROWS..][..rows],
@@ -81,7 +95,7 @@ impl<'a> Tile<'a> {
     }
 
     fn dense(&self) -> MatRef<'a, f64> {
-        MatRef::from_row_major_slice(self.dense, self.rows, self.design.dense.ncols())
+        MatRef::from_row_major_slice(self.dense, self.rows, self.width)
     }
 
     /// The tile as a plain matrix. That is written to `room`, unless the design is dense.
@@ -89,7 +103,7 @@ impl<'a> Tile<'a> {
     where
         'a: 'b,
     {
-        let (d, q) = (self.design.dense.ncols(), self.design.columns());
+        let (d, q) = (self.width, self.design.columns());
         if d == q {
             return self.dense();
         }
@@ -173,7 +187,7 @@ impl<'a> Tile<'a> {
     /// Calls `visit` with the row in the tile, the first column and the values of each run of non-zeros.
     #[inline(always)]
     pub fn each_run(&self, mut visit: impl FnMut(usize, usize, &[f64])) {
-        self.dense.chunks(self.design.dense.ncols().max(1)).enumerate().for_each(|(i, row)| visit(i, 0, row));
+        self.dense.chunks(self.width.max(1)).enumerate().for_each(|(i, row)| visit(i, 0, row));
         for strip in self.strips() {
             by_height!(strip, H => for (i, (first, values)) in strip.rows().enumerate() {
                 visit(i, first, &values[..H]);
@@ -222,6 +236,17 @@ impl<'a> Tile<'a> {
 }
 
 impl Block {
+    /// Evaluates curves into their columns of some lines.
+    #[inline(always)]
+    fn trace(&self, rows: Range<usize>, lines: &mut [f64], width: usize) {
+        for (line, row) in lines.chunks_mut(width).zip(rows) {
+            line[self.first..]
+                .iter_mut()
+                .zip(self.margins[0].evaluate(row))
+                .for_each(|(to, value)| *to = value);
+        }
+    }
+
     /// Writes the last margin's runs, and then copies them for each non-zero of each other margin.
     #[inline(always)]
     fn load(&self, rows: Range<usize>, firsts: &mut [u32], values: &mut [[f64; BAND]]) {

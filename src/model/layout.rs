@@ -4,10 +4,7 @@ use faer::Mat;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use super::{
-    basis::Basis,
-    term::{Evaluated, Term},
-};
+use super::term::{Evaluated, Term};
 use crate::{
     Result,
     design::{Design, Margin},
@@ -25,6 +22,10 @@ pub(crate) struct Layout {
     blocks: Vec<Vec<Margin>>,
 }
 
+fn width(margins: &[Margin]) -> usize {
+    margins.iter().map(Margin::width).product()
+}
+
 impl Layout {
     pub fn new<'a>(terms: impl IntoIterator<Item = (&'a Term, Evaluated)>, rows: usize) -> Result<Self> {
         let (mut parts, mut p) = (Vec::new(), 0);
@@ -32,15 +33,18 @@ impl Layout {
             parts.push((term, p, evaluated.into_margins(term)?));
             p += term.coefficients();
         }
-        // The design wants its dense columns first.
-        let (dense, compact): (Vec<_>, Vec<_>) =
+        // The design wants its dense columns first, then its curves, and then its other blocks from narrow to wide.
+        let (dense, mut compact): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|(term, ..)| match &term.smooth {
                 Some(smooth) => {
                     term.factors.is_empty()
-                        && matches!(&smooth.margins[..], [only] if matches!(only.basis, Basis::ThinPlate(_)))
+                        && matches!(&smooth.margins[..], [only] if only.covariates.len() > 1)
                 }
                 None => term.cells.len() <= FEW_CELLS,
             });
+        compact.sort_by_key(|(.., margins)| {
+            (!matches!(&margins[..], [only] if only.is_curves()), margins.len() == 1, width(margins))
+        });
         let maps = Vec::from_iter(
             dense
                 .iter()
@@ -50,8 +54,7 @@ impl Layout {
         let mut widths =
             Vec::from_iter(dense.iter().zip(&maps).map(|((term, ..), map)| term.cells.len() * map.nrows()));
         let dense_width = widths.iter().sum();
-        widths
-            .extend(compact.iter().map(|(.., margins)| margins.iter().map(Margin::width).product::<usize>()));
+        widths.extend(compact.iter().map(|(.., margins)| width(margins)));
 
         let (mut map, mut first, mut columns) = (Mat::zeros(widths.iter().sum(), p), 0, Vec::new());
         for (((term, start, _), own), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {

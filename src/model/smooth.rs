@@ -112,11 +112,11 @@ fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f6
             let mut size = |(margin, map): (&Margin, &Mat<f64>)| {
                 line.clear();
                 line.resize(map.nrows(), 0.0);
-                for (column, value) in (0..margin.height()).map(|j| margin.entry(row, j)) {
+                margin.each(row, |column, value| {
                     line.iter_mut()
                         .zip(map.col_as_slice(column))
                         .for_each(|(sum, entry)| *sum += value * entry);
-                }
+                });
                 line.iter().map(|entry| entry.abs()).sum::<f64>()
             };
             norm = norm.max(margins.iter().zip(&by_rows).map(&mut size).product());

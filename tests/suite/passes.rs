@@ -1,7 +1,11 @@
 //! The ops that read rows, against dense arithmetic.
 
 use fastrand::Rng;
-use fitgraph::{Engine, Inputs, design::Design, graph::Step};
+use fitgraph::{
+    Engine, Inputs, Outputs,
+    design::{Design, Margin},
+    graph::{Graph, Step},
+};
 use ndarray::{Array1, Array2, Array3, ArrayView1, ArrayView2, ArrayView3, Axis, Zip, array};
 
 use crate::support::*;
@@ -28,7 +32,39 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     )
     .0;
     designs.extend([sloped, wide]);
+    let rng = &mut Rng::with_seed(1);
+    designs.extend([curved(rng, 1777, 3, 9), curved(rng, 901, 0, 150)]);
     designs
+}
+
+/// Curves after the dense columns, after another block, and on each side of a product.
+fn curved(rng: &mut Rng, n: usize, dense: usize, widest: usize) -> Design {
+    use Part::{Curves, Factor, Spline};
+    let blocks: [&[Part]; 7] = [
+        &[Curves(widest)],
+        &[Curves(4)],
+        &[Curves(3)],
+        &[Factor(6)],
+        &[Curves(5)],
+        &[Factor(2), Curves(6)],
+        &[Curves(3), Spline(5)],
+    ];
+    blocks
+        .into_iter()
+        .fold(design(rng, n, dense, &[], &[]), |design, parts| with_product(rng, design, parts).0)
+}
+
+#[test]
+fn curves_are_cubics_in_the_distance_from_a_knot() {
+    let cubics = Array3::from_shape_fn((3, 4, 2), |(piece, power, j)| (100 * piece + 10 * j + power) as f64);
+    let margin = Margin::curves(&[1.0, 4.0], cubics.view(), &[0.0, 1.0, 3.0, 5.0]).unwrap();
+    let design = Design::new(Array2::zeros((4, 0))).with_product(vec![margin]).unwrap();
+    assert_eq!(design.to_dense(), array![[-2.0, -2.0], [100.0, 110.0], [1534.0, 1684.0], [806.0, 846.0]]);
+    for (knots, x) in
+        [(&[4.0, 1.0][..], 0.0), (&[1.0], 0.0), (&[1.0, f64::NAN], 0.0), (&[1.0, 4.0], f64::NAN)]
+    {
+        assert!(Margin::curves(knots, cubics.view(), &[x]).is_err());
+    }
 }
 
 #[test]
@@ -154,6 +190,108 @@ async fn predictors_leverages_and_slopes_match_dense_arithmetic(engine: Engine) 
     }
 }
 
+/// Each way of planning the jobs of many fits: with and without sorting, in one chunk and in several.
+fn shared_designs(rng: &mut Rng) -> Vec<Design> {
+    let dense = [(1, 1), (5003, 48), (333, 64), (1201, 85)];
+    let mut designs = Vec::from_iter(dense.map(|(n, p)| design(rng, n, p, &[], &[])));
+    designs.push(design(rng, 25_001, 1, &[5], &[8, 9]));
+    designs.push(design(rng, 700, 0, &[70, 2], &[10, 5, 61, 20]));
+    designs.push(design(rng, 90, 67, &[3], &[400]));
+    // Most of the factor's levels are empty.
+    designs.push(
+        curved(rng, 1500, 2, 70)
+            .with_indicator(9, (0..1500).map(|i| 7 * u32::from(i > 2)).collect())
+            .unwrap(),
+    );
+    designs
+}
+
+/// The gamma family has weights that are known exactly.
+async fn many_fits_match_dense_arithmetic_and_honour_their_mask(engine: Engine) {
+    let rng = &mut Rng::with_seed(5);
+    for (i, design) in shared_designs(rng).into_iter().enumerate() {
+        let (fits, q) = (if design.columns() > 100 { 17 } else { [64, 83][i % 2] }, design.columns());
+        let what = format!("{fits} fits of {} × {q}", design.rows());
+        let (problem, half) = (problem(rng, design, "gamma", fits), random(rng, (fits, q, q)));
+        let matrices = &half + &half.view().permuted_axes([0, 2, 1]);
+        let inputs = problem.inputs.clone().with("matrix", matrices.view());
+        for share in [1.0, 0.85, 0.1, 0.0] {
+            let active = Array1::from_shape_simple_fn(fits, || u8::from(rng.f64() < share));
+            let program = engine
+                .prepare(&every_row_op(), inputs.clone().with("active", active.view()), 1)
+                .await
+                .unwrap();
+            let (outputs, again) =
+                (program.run(Inputs::new()).await.unwrap(), program.run(Inputs::new()).await.unwrap());
+            let of = |outputs: &Outputs, name: &str, fit: usize| {
+                let all = outputs.slice::<f64>(name).unwrap();
+                Array1::from(all[fit * all.len() / fits..][..all.len() / fits].to_vec())
+            };
+            for fit in 0..fits {
+                if active[fit] == 0 {
+                    let is_untouched = |name| of(&outputs, name, fit).iter().all(|value| value.is_nan());
+                    assert!(ROW_OUTPUTS.iter().all(|(name, _)| is_untouched(name)), "{what}");
+                    continue;
+                }
+                let weights = problem.per_row(fit, |y, eta| y / eta.exp());
+                let leverage =
+                    (problem.x.dot(&matrices.index_axis(Axis(0), fit)) * &problem.x).sum_axis(Axis(1));
+                let wanted = [
+                    array![problem.per_row(fit, |y, eta| deviance("gamma", y, eta)).sum()],
+                    problem.x.t().dot(&problem.per_row(fit, |y, eta| y / eta.exp() - 1.0)),
+                    problem.gram(weights.clone()).into_iter().collect(),
+                    problem.eta.row(fit).to_owned(),
+                    leverage.clone(),
+                    -problem.x.t().dot(&(leverage * weights)),
+                ];
+                for ((name, _), want) in ROW_OUTPUTS.into_iter().zip(wanted) {
+                    let got = of(&outputs, name, fit);
+                    assert_close(&format!("{what}: {name} of fit {fit}"), got.view(), want.view(), 1e-11);
+                    assert_eq!(got, of(&again, name, fit), "{what}");
+                }
+            }
+        }
+    }
+}
+
+const ROW_OUTPUTS: [(&str, &str); 6] = [
+    ("deviance", "f64[fits]"),
+    ("score", "f64[fits, q]"),
+    ("gram", "f64[fits, q, q]"),
+    ("eta", "f64[fits, n]"),
+    ("leverage", "f64[fits, n]"),
+    ("slope", "f64[fits, q]"),
+];
+
+fn every_row_op() -> Graph {
+    let inputs = ROWS.into_iter().chain(["matrix: f64[fits, q, q]", "active: u8[fits]"]);
+    let graph = inputs
+        .filter_map(|port| port.split_once(": "))
+        .fold(Graph::new("rows"), |graph, (name, of)| graph.input(name, of));
+    let of_rows =
+        |op| Step::op(op).with("family", "gamma").reads(["x", "y", "weights", "offset", "beta", "active"]);
+    ROW_OUTPUTS
+        .into_iter()
+        .fold(graph, |graph, (name, of)| graph.output(name, of))
+        .step(of_rows("pirls-pass").writes(["deviance", "score", "gram"]))
+        .step(Step::op("linear-predictor").reads(["x", "offset", "beta", "active"]).writes(["eta"]))
+        .step(Step::op("leverage").reads(["x", "matrix", "active"]).writes(["leverage"]))
+        .step(of_rows("log-det-slope").reads(["leverage"]).writes(["slope"]))
+}
+
+/// For the kernels of many fits to be compiled: a dense design, a sorted one, and one with every kind of block.
+pub fn shared_jobs() -> impl Iterator<Item = (Graph, Inputs)> {
+    let rng = &mut Rng::with_seed(5);
+    [design(rng, 10, 48, &[], &[]), design(rng, 10, 2, &[22], &[10, 90]), curved(rng, 10, 1, 9)]
+        .into_iter()
+        .map(|x| {
+            let (matrix, active) =
+                (Array3::<f64>::zeros((16, x.columns(), x.columns())), Array1::<u8>::ones(16));
+            let inputs = problem(&mut Rng::with_seed(5), x, "gamma", 16).inputs;
+            (every_row_op(), inputs.with("matrix", matrix).with("active", active))
+        })
+}
+
 async fn residual_sums_skip_rows_without_weight(engine: Engine) {
     let repeated = |values: [f64; 3]| Array2::from_shape_fn((1, 30_000), |(_, i)| values[i % 3]);
     let inputs =
@@ -171,6 +309,7 @@ on_every_backend!(
     the_pass_matches_dense_arithmetic,
     the_gram_matrix_is_float64_throughout,
     predictors_leverages_and_slopes_match_dense_arithmetic,
+    many_fits_match_dense_arithmetic_and_honour_their_mask,
     residual_sums_skip_rows_without_weight,
 );
 

@@ -123,6 +123,7 @@ pub enum Part {
     Factor(usize),
     Spline(usize),
     Dense(usize),
+    Curves(usize),
 }
 
 /// Also returns each margin as a plain matrix.
@@ -137,6 +138,10 @@ pub fn with_product(rng: &mut Rng, design: Design, parts: &[Part]) -> (Design, V
             Margin::banded(&Spline::b_splines(&knots).unwrap(), &random(rng, n).to_vec()).unwrap()
         }
         Part::Dense(columns) => Margin::dense(random(rng, (n, columns))),
+        Part::Curves(columns) => {
+            let cubics = random(rng, (5, 4, columns));
+            Margin::curves(&[-0.7, -0.1, 0.2, 0.8], cubics.view(), &random(rng, n).to_vec()).unwrap()
+        }
     }));
     let alone = |margin: &Margin| {
         Design::new(Array2::zeros((n, 0))).with_product(vec![margin.clone()]).unwrap().to_dense()

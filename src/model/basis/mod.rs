@@ -64,7 +64,7 @@ impl Penalised {
         let margin = ranks.check("a basis", made.basis.at(covariates).map_err(|_| crowded(&name)))?;
         if let Basis::ThinPlate(_) = made.basis {
             let (rows, mut squares) = (covariates[0].len(), vec![0.0; k]);
-            (0..rows).for_each(|row| (0..k).for_each(|j| squares[j] += margin.entry(row, j).1.powi(2)));
+            (0..rows).for_each(|row| margin.each(row, |j, value| squares[j] += value * value));
             let (rows, squares) = (ranks.sum("a basis", rows)?, ranks.sums("a basis", squares)?);
             let scales = Col::from_fn(k, |j| (rows as f64 / squares[j]).sqrt());
             if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
@@ -137,9 +137,7 @@ impl Basis {
                 };
                 Margin::banded(&spline, &Vec::from_iter(x.iter().map(wrap)))
             }
-            (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => {
-                Ok(Margin::dense(plate.at(covariates)))
-            }
+            (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => plate.at(covariates),
             _ => Err(Error::input("basis", "does not suit its variables")),
         }
     }

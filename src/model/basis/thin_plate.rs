@@ -6,11 +6,12 @@
 use std::f64::consts::PI;
 
 use faer::{Mat, MatRef, Side};
-use ndarray::Array2;
+use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, orthogonal_to, sample};
+use crate::{Result, design::Margin};
 
 /// The rows that are evaluated together.
 const TILE: usize = 128;
@@ -71,35 +72,42 @@ impl ThinPlate {
             && self.knots.iter().chain(&self.weights).all(|list| list.len() == count)
     }
 
-    pub(super) fn at(&self, covariates: &[Vec<f64>]) -> Array2<f64> {
-        let (rank, knots) = (self.weights.len(), &self.knots[0]);
-        let (width, mut pieces) = (rank + 1 + covariates.len(), Vec::new());
-        if covariates.len() == 1 {
-            let cubics = Vec::from_iter(self.weights.iter().map(|weights| cubics(knots, weights)));
-            pieces.extend((0..knots.len()).flat_map(|i| cubics.iter().map(move |own| own[i])));
+    pub(super) fn at(&self, covariates: &[Vec<f64>]) -> Result<Margin> {
+        match covariates {
+            [x] => self.along(x),
+            _ => Ok(Margin::dense(self.across(covariates))),
         }
+    }
+
+    /// In one dimension.
+    fn along(&self, x: &[f64]) -> Result<Margin> {
+        let knots = &self.knots[0];
+        let mut functions = Vec::from_iter(self.weights.iter().map(|weights| cubics(knots, weights)));
+        functions.push(vec![[1.0, 0.0, 0.0, 0.0]; knots.len()]);
+        functions.push(knots.iter().map(|&knot| [knot, 1.0, 0.0, 0.0]).collect());
+        let table = Array3::from_shape_fn((knots.len() + 1, 4, functions.len()), |(piece, power, j)| {
+            let is_tail = piece == 0 || piece == knots.len();
+            if is_tail && power > 1 { 0.0 } else { functions[j][piece.max(1) - 1][power] }
+        });
+        Margin::curves(knots, table.view(), &Vec::from_iter(x.iter().map(|x| x - self.centre[0])))
+    }
+
+    /// In two.
+    fn across(&self, covariates: &[Vec<f64>]) -> Array2<f64> {
+        let (rank, width) = (self.weights.len(), self.weights.len() + 3);
         let (weights, mut all) = (self.weights.concat(), Array2::zeros((covariates[0].len(), width)));
-        let weights = MatRef::from_column_major_slice(&weights, knots.len(), rank);
+        let weights = MatRef::from_column_major_slice(&weights, self.knots[0].len(), rank);
         let tiles = all.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
         tiles.enumerate().for_each(|(tile, lines)| {
-            let centred = |(x, centre): (&Vec<f64>, &f64)| {
-                Vec::from_iter(x[tile * TILE..].iter().take(TILE).map(|x| x - centre))
-            };
-            let points = Vec::from_iter(covariates.iter().zip(&self.centre).map(centred));
-            let sums = points.get(1).map(|second| self.radial(&points[0], second) * weights);
+            let [first, second] = [0, 1].map(|axis| {
+                Vec::from_iter(
+                    covariates[axis][tile * TILE..].iter().take(TILE).map(|x| x - self.centre[axis]),
+                )
+            });
+            let sums = self.radial(&first, &second) * weights;
             for (i, line) in lines.chunks_mut(width).enumerate() {
-                if let Some(sums) = &sums {
-                    (0..rank).for_each(|j| line[j] = sums[(i, j)]);
-                } else {
-                    let above = knots.partition_point(|&knot| knot <= points[0][i]);
-                    let (piece, inside) = (above.max(1) - 1, f64::from(0 < above && above < knots.len()));
-                    let step = points[0][i] - knots[piece];
-                    for (value, [a, b, c, d]) in line.iter_mut().zip(&pieces[piece * rank..][..rank]) {
-                        *value = a + step * (b + inside * step * (c + step * d));
-                    }
-                }
-                line[rank] = 1.0;
-                line[rank + 1..].iter_mut().zip(&points).for_each(|(value, x)| *value = x[i]);
+                (0..rank).for_each(|j| line[j] = sums[(i, j)]);
+                line[rank..].copy_from_slice(&[1.0, first[i], second[i]]);
             }
         });
         all
@@ -146,8 +154,12 @@ mod tests {
         else {
             panic!()
         };
-        for (line, point) in plate.at(std::slice::from_ref(&points)).rows().into_iter().zip(&points) {
-            for (got, weights) in line.iter().zip(&plate.weights) {
+        let margin = plate.along(&points).unwrap();
+        for (row, point) in points.iter().enumerate() {
+            assert_eq!(margin.entry(row, 5).1, 1.0);
+            assert!((margin.entry(row, 6).1 + plate.centre[0] - point).abs() < 1e-12);
+            for (j, weights) in plate.weights.iter().enumerate() {
+                let got = margin.entry(row, j).1;
                 let want: f64 = x
                     .iter()
                     .zip(weights)

@@ -1,6 +1,6 @@
 // Expands tiles of a design into shared memory. design/packed.rs lays out its bytes.
-// Compiled with DENSE columns, BLOCKS compact blocks, and Q columns in all. PRODUCTS says whether any block is more
-// than one indicator or one spline.
+// Compiled with DENSE columns, BLOCKS compact blocks of which the first are CURVES, and Q columns in all. PRODUCTS says
+// whether any other block is more than one indicator or one spline.
 #pragma once
 #include "staging.cuh"
 
@@ -8,22 +8,36 @@ struct Entry {
     i64 first, width, index, values, pieces, height, stride, next;
 };
 
+// The cubics of one piece of a margin.
 struct Piece {
-    double coefficients[4][4];
-    i64 first;
+    const double* cubics;
+    int height;
+
+    Piece(const char* pieces, int height, u32 index)
+        : cubics((const double*)pieces + index * (4ll * height + 1)), height(height) {}
+
+    int first() const { return __ldg((const int*)(cubics + 4 * height)); }
 
     double at(int j, double t) const {
-        return coefficients[0][j] + t * (coefficients[1][j] + t * (coefficients[2][j] + t * coefficients[3][j]));
+        const auto of = [&](int power) { return __ldg(cubics + power * height + j); };
+        return of(0) + t * (of(1) + t * (of(2) + t * of(3)));
     }
+};
+
+// Some adjacent columns, and the blocks that may reach into them.
+struct Window {
+    int first, width, first_block, end_block;
 };
 
 // HEIGHT by PANEL entries of a design. Those beyond its edges are left as they were.
 // With a stride 4 above a multiple of 8, four rows by four columns fall in different banks, which is how
-// the tensor cores read. A second design gives its own PLAIN columns, COMPACT blocks and MULTIPLIED.
-template <int HEIGHT, int PANEL, int ROW = PANEL + 4, int PLAIN = DENSE, int COMPACT = BLOCKS,
+// the tensor cores read. A second design gives its own PLAIN columns, COMPACT blocks, CURVED ones and MULTIPLIED.
+template <int HEIGHT, int PANEL, int ROW = PANEL + 4, int PLAIN = DENSE, int COMPACT = BLOCKS, int CURVED = CURVES,
           bool MULTIPLIED = PRODUCTS>
 struct Tile {
     static constexpr int STRIDE = ROW, SIZE = HEIGHT * STRIDE;
+
+    static const Entry* table_of(const double* x, i64 n) { return (const Entry*)(x + n * PLAIN); }
 
     template <int TEAM> static void load(double* tile, const double* x, i64 n, i64 row0, int column0) {
         const int rows = min((i64)HEIGHT, n - row0);
@@ -41,47 +55,92 @@ struct Tile {
             for (int i = 0; i < HEIGHT; i += DOWN)
                 if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)PLAIN);
         }
-        if constexpr (COMPACT > 0) {
-            const Entry* table = (const Entry*)(x + n * PLAIN);
-            for (int i = threadIdx.x; i < HEIGHT * COMPACT; i += TEAM)
+        const Window window = {column0, PANEL, CURVED, COMPACT};
+        evaluate<TEAM>(tile, x, n, window, threadIdx.x, rows, [&](int i) { return row0 + i; });
+    }
+
+    // Writes the columns of a window that are not dense. Line i of the tile gets the design's `row_of(i)`.
+    template <int TEAM, class RowOf>
+    static void evaluate(double* tile, const double* x, i64 n, Window window, int thread, int rows, RowOf row_of) {
+        const Entry* table = table_of(x, n);
+        if constexpr (CURVED > 0) {
+            // A thread keeps to one column, so that a warp reads adjacent cubics.
+            const int from = max(PLAIN, window.first), end = table[CURVED - 1].first + table[CURVED - 1].width;
+            const int across = min(end, window.first + window.width) - from, down = max(TEAM / max(across, 1), 1);
+            for (int i = thread; i < across * down; i += TEAM) {
+                const int column = from + i % across;
+                trace(tile + column - window.first, (const char*)x, table, column, i / across, down, rows, row_of);
+            }
+        }
+        if constexpr (COMPACT > CURVED)
+            for (int i = HEIGHT * window.first_block + thread; i < HEIGHT * window.end_block; i += TEAM)
                 if (i % HEIGHT < rows)
-                    expand(tile + i % HEIGHT * STRIDE, (const char*)x, table, table[i / HEIGHT], row0 + i % HEIGHT,
-                           column0);
+                    expand(tile + i % HEIGHT * STRIDE, (const char*)x, table, table[i / HEIGHT], row_of(i % HEIGHT),
+                           window);
+    }
+
+    // Writes one curve in every `step`th line. Several lines go together, since each waits twice for memory.
+    template <class RowOf>
+    static void trace(double* out, const char* bytes, const Entry* table, int column, int line, int step, int rows,
+                      RowOf row_of) {
+        constexpr int TOGETHER_LINES = 4;
+        int own = 0;
+        #pragma unroll
+        for (int block = 1; block < CURVED; ++block) own += table[block].first <= column;
+        const Entry block = table[own];
+        for (; line < rows; line += TOGETHER_LINES * step) {
+            double values[TOGETHER_LINES];
+            #pragma unroll
+            for (int i = 0; i < TOGETHER_LINES; ++i) {
+                const i64 row = row_of(min(line + i * step, rows - 1));
+                const Piece piece(bytes + block.pieces, block.height, __ldg((const u32*)(bytes + block.index) + row));
+                values[i] = piece.at(column - block.first, __ldg((const double*)(bytes + block.values) + row));
+            }
+            #pragma unroll
+            for (int i = 0; i < TOGETHER_LINES; ++i)
+                if (line + i * step < rows) out[(line + i * step) * STRIDE] = values[i];
         }
     }
 
     // Writes one row of one block, zeros included.
-    static void expand(double* line, const char* bytes, const Entry* table, const Entry& block, i64 row, int column0) {
-        const int start = block.first - column0, from = max(start, 0), to = min(start + (int)block.width, PANEL);
+    static void expand(double* line, const char* bytes, const Entry* table, const Entry& block, i64 row,
+                       Window window) {
+        const int start = block.first - window.first, from = max(start, 0);
+        const int to = min(start + (int)block.width, window.width);
         if (from >= to) return;
-        const u32 index = !MULTIPLIED || block.index ? ((const u32*)(bytes + block.index))[row] : 0;
-        const double t = block.pieces ? ((const double*)(bytes + block.values))[row] : 0;
-        for (int column = from; column < to; ++column) line[column] = 0;
+        const u32 index = !MULTIPLIED || block.index ? __ldg((const u32*)(bytes + block.index) + row) : 0;
+        const double t = block.pieces ? __ldg((const double*)(bytes + block.values) + row) : 0;
+        // Lines four apart share their banks, so they start at different columns.
+        const int skewed = min(from + (int)threadIdx.x / 4 % 4, to);
+        for (int column = skewed; column < to; ++column) line[column] = 0;
+        for (int column = from; column < skewed; ++column) line[column] = 0;
         const auto put = [&](int column, double value) {
             if (from <= column && column < to) line[column] = value;
         };
-        const Piece& piece = ((const Piece*)(bytes + block.pieces))[index];
+        const int height = MULTIPLIED ? block.height : 4;
+        const Piece piece(bytes + block.pieces, height, index);
         // Each `choice` picks one non-zero from each of the other margins.
         for (int choice = 0; MULTIPLIED || choice == 0; ++choice) {
             int first = start, rest = choice;
             double factor = 1;
             for (i64 next = MULTIPLIED ? block.next : 0; next; next = table[next].next) {
                 const Entry& other = table[next];
-                const int height = other.height, j = rest % height;
+                const int count = other.height, j = rest % count;
                 const u32 own = other.index ? ((const u32*)(bytes + other.index))[row] : 0;
                 const double* values = (const double*)(bytes + other.values);
-                const Piece* pieces = (const Piece*)(bytes + other.pieces);
-                first += ((other.pieces ? pieces[own].first : own) + j) * other.stride;
-                factor *= other.pieces ? pieces[own].at(j, values[row]) : other.values ? values[row * height + j] : 1;
-                rest /= height;
+                const Piece cubics(bytes + other.pieces, count, own);
+                first += ((other.pieces ? cubics.first() : own) + j) * other.stride;
+                factor *= other.pieces ? cubics.at(j, values[row]) : other.values ? values[row * count + j] : 1;
+                rest /= count;
             }
             if (rest > 0) return;
             if (block.pieces) {
-                #pragma unroll
-                for (int j = 0; j < 4; ++j) put(first + piece.first + j, factor * piece.at(j, t));
+                first += piece.first();
+                #pragma unroll 4
+                for (int j = 0; j < height; ++j) put(first + j, factor * piece.at(j, t));
             } else if (MULTIPLIED && block.values) {
-                const double* values = (const double*)(bytes + block.values) + row * block.height;
-                for (int j = 0; j < block.height; ++j) put(first + j, factor * values[j]);
+                const double* values = (const double*)(bytes + block.values) + row * height;
+                for (int j = 0; j < height; ++j) put(first + j, factor * values[j]);
             } else {
                 put(first + index, factor);
             }

@@ -3,6 +3,14 @@
 #pragma once
 #include "prelude.cuh"
 
+// An operand in memory, with these strides. A lane's own offset is kept apart from the constants, since otherwise the
+// compiler gives each address a register.
+template <int BY_INDEX, int BY_TERM> auto strided(const double* corner) {
+    return [=](int i, int k) {
+        return (corner + i % 8 * BY_INDEX + k % 4 * BY_TERM)[i / 8 * 8 * BY_INDEX + k / 4 * 4 * BY_TERM];
+    };
+}
+
 template <int HEIGHT = 32, int WIDTH = 32> struct Block {
     static_assert(HEIGHT % 16 == 0 && WIDTH % 8 == 0);
     static constexpr int DOWN = HEIGHT / 8, ACROSS = WIDTH / 8;
@@ -10,29 +18,48 @@ template <int HEIGHT = 32, int WIDTH = 32> struct Block {
     // [i][j][e] is row 8i + lane / 4, and column 8j + 2 (lane % 4) + e.
     double sums[DOWN][ACROSS][2] = {};
 
-    // Adds left(row, k) right(column, k) for 8 terms k. With LOWER, the top right quarter may be skipped.
-    template <bool LOWER = false, class Left, class Right> void add(Left left, Right right) {
+    // Adds left(row, k) right(column, k) for 8 terms k, in the first USED columns. With LOWER, the top right quarter
+    // may be skipped.
+    template <bool LOWER = false, int USED = WIDTH, class Left, class Right> void add(Left left, Right right) {
 #if __CUDA_ARCH__ >= 800
-        const int lane = threadIdx.x % 32;
-        double a[DOWN][2], b[ACROSS][2];
-        #pragma unroll
-        for (int h = 0; h < 2; ++h) {
-            #pragma unroll
-            for (int i = 0; i < DOWN; ++i) a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
-            #pragma unroll
-            for (int j = 0; j < ACROSS; ++j) b[j][h] = right(8 * j + lane / 4, 4 * h + lane % 4);
-        }
-        #pragma unroll
-        for (int i = 0; i < DOWN; i += 2)
-            #pragma unroll
-            for (int j = 0; j < (LOWER ? i + 2 : ACROSS); ++j)
-                add_16x8(sums[i][j], sums[i + 1][j], a[i], a[i + 1], b[j]);
+        add_held<LOWER, USED>(hold(left), right);
 #else
         #pragma unroll 1
         for (int k = 0; k < 8; ++k)
             each([&](int row, int column, double& sum) { sum += left(row, k) * right(column, k); });
 #endif
     }
+
+#if __CUDA_ARCH__ >= 800
+    // A lane's part of a left operand, which can stay in registers for many products.
+    struct Held {
+        double a[DOWN][2];
+    };
+
+    template <class Left> static Held hold(Left left) {
+        const int lane = threadIdx.x % 32;
+        Held held;
+        #pragma unroll
+        for (int h = 0; h < 2; ++h)
+            #pragma unroll
+            for (int i = 0; i < DOWN; ++i) held.a[i][h] = left(8 * i + lane / 4, 4 * h + lane % 4);
+        return held;
+    }
+
+    template <bool LOWER = false, int USED = WIDTH, class Right> void add_held(const Held& left, Right right) {
+        const int lane = threadIdx.x % 32;
+        double b[ACROSS][2];
+        #pragma unroll
+        for (int h = 0; h < 2; ++h)
+            #pragma unroll
+            for (int j = 0; j < USED / 8; ++j) b[j][h] = right(8 * j + lane / 4, 4 * h + lane % 4);
+        #pragma unroll
+        for (int i = 0; i < DOWN; i += 2)
+            #pragma unroll
+            for (int j = 0; j < (LOWER ? i + 2 : USED / 8); ++j)
+                add_16x8(sums[i][j], sums[i + 1][j], left.a[i], left.a[i + 1], b[j]);
+    }
+#endif
 
     // Calls `visit` with the row, column and sum of each element that this lane holds.
     template <class Visit> void each(Visit visit) {

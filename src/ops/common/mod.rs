@@ -2,6 +2,7 @@
 
 pub mod chunks;
 pub mod gram;
+pub mod lockstep;
 pub mod matvec;
 pub mod sweep;
 
@@ -22,6 +23,9 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("design.cuh", include_str!("design.cuh")),
     ("mma.cuh", include_str!("mma.cuh")),
     ("sweep.cuh", include_str!("sweep.cuh")),
+    ("lockstep.cuh", include_str!("lockstep/lockstep.cuh")),
+    ("lockstep_sweep.cuh", include_str!("lockstep/sweep.cuh")),
+    ("jobs.cuh", include_str!("lockstep/jobs.cuh")),
     ("normal.cuh", include_str!("../family/normal.cuh")),
     ("family.cuh", include_str!("../family/family.cuh")),
 ];
@@ -38,6 +42,7 @@ pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> S
     source(name, text)
         .define("DENSE", x.dense_columns())
         .define("BLOCKS", x.blocks())
+        .define("CURVES", x.curves())
         .define("PRODUCTS", x.has_products().into())
         .define("Q", x.columns())
 }
@@ -69,9 +74,10 @@ pub const LINK_FLOPS: f64 = 120.0;
 /// multiplies each pair of a row's non-zeros.
 pub fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
     let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
-    let (dense, all) = (x.dense_columns() as f64, x.non_zeros() as f64);
+    let (dense, all) = (x.full_columns() as f64, x.non_zeros() as f64);
+    let evaluated = all - x.dense_columns() as f64;
     let [dense_pairs, all_pairs] = [dense, all].map(|count| if quadratic { count * count } else { 0.0 });
-    let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * (all - dense) + extra;
+    let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * evaluated + extra;
     let per_row = Cost { dense_flops: dense_pairs, scattered_flops: scattered, bytes: 8.0 } * n as f64;
     Cost { bytes: per_row.bytes + x.bytes() as f64, ..per_row } * fits as f64
 }

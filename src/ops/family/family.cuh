@@ -17,6 +17,17 @@ struct Row {
     }
 };
 
+// atanh(z) / z, for z² up to 1/9. Odd and even terms are summed apart, which halves the wait.
+inline double atanh_ratio(double square) {
+    double even = 0, odd = 0;
+    #pragma unroll
+    for (int term = 14; term >= 0; term -= 2) {
+        even = even * (square * square) + 1.0 / (2 * term + 1);
+        odd = odd * (square * square) + 1.0 / (2 * term + 3);
+    }
+    return even + square * odd;
+}
+
 inline void log_probabilities(double eta, Jet& yes, Jet& no) {
     if constexpr (FAMILY == PROBIT) {
         yes = log_normal_cdf(eta);
@@ -28,7 +39,10 @@ inline void log_probabilities(double eta, Jet& yes, Jet& no) {
         yes = {log(mu), first, second, second * (1 - t - 2 * first) - first * t};
         no = {-t, -t, -t, -t};
     } else {
-        const double small = exp(-fabs(eta)), log_sum = log1p(small), likelier = 1 / (1 + small);
+        // log(1 + small) is 2 atanh(z), whose series has no branches, and one division serves twice.
+        const double small = exp(-fabs(eta)), inverse = 1 / ((1 + small) * (2 + small));
+        const double likelier = (2 + small) * inverse, z = small * (1 + small) * inverse;
+        const double log_sum = 2 * z * atanh_ratio(z * z);
         const double mu = eta > 0 ? likelier : small * likelier, rest = eta > 0 ? small * likelier : likelier;
         const double second = -mu * rest, third = mu * rest * (mu - rest);
         yes = {fmin(eta, 0.0) - log_sum, rest, second, third};
@@ -112,15 +126,15 @@ struct Observation {
     }
 };
 
-// The response of this block's fit. Rows past the end have no weight.
+// The response of one fit. Rows past the end have no weight.
 struct Response {
     const double *y, *weights, *shape, *offset;
-    i64 n;
+    i64 n, fit = blockIdx.z;
 
-    Observation operator[](i64 row) const {
-        if (row >= n) return {};
-        const i64 i = blockIdx.z * n + row;
-        return {y[i], weights ? weights[i] : 1, offset ? offset[row] : 0,
-                FAMILY >= NEGBIN && shape ? shape[blockIdx.z] : FIXED_SHAPE};
+    Observation operator[](i64 row) const { return row < n ? at(row) : Observation{}; }
+
+    Observation at(i64 row) const {
+        return {(y + fit * n)[row], weights ? (weights + fit * n)[row] : 1, offset ? offset[row] : 0,
+                FAMILY >= NEGBIN && shape ? shape[fit] : FIXED_SHAPE};
     }
 };

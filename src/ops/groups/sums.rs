@@ -13,7 +13,9 @@ use crate::{
 pub struct Sums;
 
 /// The CPU's shares of the groups, which have about equal numbers of rows.
-const SHARES: usize = 64;
+fn shares(shapes: &Shapes) -> usize {
+    shapes.dims(["n"])[0].div_ceil(1024).clamp(1, 64)
+}
 
 impl Op for Sums {
     fn signature(&self) -> Signature {
@@ -36,7 +38,7 @@ impl Op for Sums {
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
-        SHARES * (Tile::scratch(&structure(shapes)) + 1)
+        shares(shapes) * (Tile::scratch(&structure(shapes)) + 1)
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
@@ -47,9 +49,10 @@ impl Op for Sums {
         let mut outputs = ["sums", "gram", "cross"]
             .map(|port| if call.has(port) { call.write::<f64>(port) } else { &mut [] });
         let sizes = outputs.each_ref().map(|output| output.len() / (fits * g).max(1));
+        let count = shares(&call);
         let edge = |share: usize| match share {
-            SHARES => g,
-            _ => starts.0[..g].partition_point(|&start| (start as usize) < share * n / SHARES),
+            _ if share == count => g,
+            _ => starts.0[..g].partition_point(|&start| (start as usize) < share * n / count),
         };
         for fit in call.active_fits() {
             let (scores, weights) = (
@@ -58,12 +61,12 @@ impl Op for Sums {
             );
             let mut rests =
                 Vec::from_iter(outputs.iter_mut().zip(sizes).map(|(all, size)| of_mut(all, fit, g * size)));
-            let shares = (0..SHARES).map(|share| edge(share)..edge(share + 1)).map(|groups| {
+            let shares = (0..count).map(|share| edge(share)..edge(share + 1)).map(|groups| {
                 let own = [0, 1, 2]
                     .map(|i| rests[i].split_off_mut(..groups.len() * sizes[i]).expect("they fill it"));
                 (groups, own)
             });
-            let scratch = workspace.par_chunks_mut(workspace.len() / SHARES);
+            let scratch = workspace.par_chunks_mut(workspace.len() / count);
             Vec::from_iter(shares).into_par_iter().zip(scratch).for_each(
                 |((groups, [sums, gram, cross]), scratch)| {
                     [&mut *sums, &mut *gram, &mut *cross].into_iter().for_each(|output| output.fill(0.0));

@@ -5,8 +5,10 @@ use serde::Deserialize;
 use super::{
     Family,
     common::{
-        LINK_FLOPS, THREADS,
+        LINK_FLOPS, Scratch, THREADS,
         chunks::{Chunks, predict},
+        gram::finish_vector,
+        lockstep::Lockstep,
         of, of_mut, row_cost,
         sweep::Sweep,
     },
@@ -70,7 +72,17 @@ impl Op for LogDetSlope {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+        let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+        if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+            let (parts, text) = (lockstep.sweep_blocks(), include_str!("lockstep.cu"));
+            let source = self.family.define(lockstep.sweep_source("log-det-slope-lockstep", text));
+            let (rows, partials) = (lockstep.sweep(&source, "slope_rows"), scratch.take(fits * parts * q));
+            return Some(scratch.kernels([
+                lockstep.enrol(),
+                rows.args(["y", "weights", "shape", "offset", "beta", "leverage"]).args([partials]),
+                finish_vector([partials, "active".into(), "slope".into()], [fits, parts, q]),
+            ]));
+        }
         let mut sweep =
             Sweep::new("log-det-slope", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
         sweep.source = self.family.define(sweep.source);

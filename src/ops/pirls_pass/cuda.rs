@@ -1,15 +1,16 @@
 //! Lays out the pass on a GPU. Up to 128 columns, one kernel reads X once. A wider design takes a
-//! sweep for the weights and the score, and then a tiled XᵀWX.
+//! sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
 //!
-//! Either way each block leaves partial sums, which a last kernel adds in a fixed order.
+//! Each block leaves partial sums, which a last kernel adds in a fixed order.
 
 use super::PirlsPass;
 use crate::{
     device::GpuSpec,
     graph::{Kernels, Shapes},
     ops::common::{
-        NULL, Scratch, design_source,
+        NULL, Scratch, THREADS, design_source,
         gram::{Cross, PANEL, Sums},
+        lockstep::{Jobs, Lockstep, Purpose},
         sweep::Sweep,
     },
 };
@@ -17,8 +18,35 @@ use crate::{
 const RESULTS: [&str; 3] = ["deviance", "score", "gram"];
 
 pub fn kernels(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let [q] = shapes.dims(["q"]);
-    if q <= PANEL { fused(pass, shapes, gpu) } else { wide(pass, shapes, gpu) }
+    let ([q], mut scratch) = (shapes.dims(["q"]), Scratch::default());
+    match Lockstep::new(shapes, gpu, &mut scratch) {
+        Some(lockstep) => together(pass, shapes, &lockstep, scratch),
+        None if q <= PANEL => fused(pass, shapes, gpu),
+        None => wide(pass, shapes, gpu),
+    }
+}
+
+fn together(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: Scratch) -> Kernels {
+    let ([fits, n, q], parts) = (shapes.dims(["fits", "n", "q"]), lockstep.sweep_blocks());
+    let jobs = Jobs::new(lockstep, Purpose::Gram, &mut scratch);
+    let [row_weights, partials] = [n, jobs.partials()].map(|count| lockstep.take(&mut scratch, count));
+    let vectors = scratch.take(fits * parts * (q + 1));
+
+    let rows = lockstep.sweep_source("pirls-pass-lockstep-rows", include_str!("lockstep_rows.cu"));
+    let weigh = lockstep.sweep(&pass.family.define(rows), "weigh_rows");
+    let weigh = weigh.args(["y", "weights", "shape", "offset", "beta"]).args([row_weights, vectors]);
+    let gram = jobs.source("pirls-pass-lockstep-gram", include_str!("lockstep_gram.cu"));
+    let scores = gram.launch("finish_scores", [(q + 1).div_ceil(32), 1, fits], THREADS);
+    scratch.kernels([
+        lockstep.enrol(),
+        weigh.args([pass.weighting as usize]),
+        scores.args([vectors]).args(["active", "deviance", "score"]).args([parts]),
+        jobs.sort(),
+        jobs.launch(&gram, "sum_products", jobs.tasks()).args([row_weights, partials]),
+        jobs.by_column(&gram, "finish_grams")
+            .args([partials, "gram".into()])
+            .args([jobs.chunks(), jobs.tasks()]),
+    ])
 }
 
 fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {

@@ -1,7 +1,9 @@
 //! η = Xβ + offset.
 
 use super::common::{
+    Scratch,
     chunks::{Chunks, predict},
+    lockstep::Lockstep,
     of, of_mut, row_cost,
     sweep::Sweep,
 };
@@ -42,7 +44,12 @@ impl Op for LinearPredictor {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let [fits, n] = shapes.dims(["fits", "n"]);
+        let ([fits, n], mut scratch) = (shapes.dims(["fits", "n"]), Scratch::default());
+        if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+            let source = lockstep.sweep_source("linear-predictor-lockstep", include_str!("lockstep.cu"));
+            let predict = lockstep.sweep(&source, "predict").args(["offset", "beta", "eta"]);
+            return Some(scratch.kernels([lockstep.enrol(), predict]));
+        }
         let sweep =
             Sweep::new("linear-predictor", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
         Some(sweep.launch("predict").args(["x", "offset", "beta", "active", "eta"]).args([n]).into())

@@ -16,7 +16,7 @@ constexpr int UNROLLED = STAGGERED ? 1 : 4;
 // A row of a slot holds two panels. After the rows come their weights.
 constexpr int STRIDE = FIRST_WIDTH + SECOND_WIDTH + 4, SLOT = ROWS * (STRIDE + WEIGHTS);
 using PanelA = Tile<ROWS, NARROW ? FIRST_WIDTH : 128, STRIDE>;
-using PanelB = Tile<ROWS, NARROW ? SECOND_WIDTH : 128, STRIDE, B_DENSE, B_BLOCKS, B_PRODUCTS>;
+using PanelB = Tile<ROWS, NARROW ? SECOND_WIDTH : 128, STRIDE, B_DENSE, B_BLOCKS, B_CURVES, B_PRODUCTS>;
 
 constexpr bool is_wanted(int kind) { return WANTED >> kind & 1; }
 constexpr int height_of(int kind) { return kind == BB ? B_Q : Q; }

@@ -70,6 +70,7 @@ impl Cross {
         let defines = [
             ("B_DENSE", b.dense_columns()),
             ("B_BLOCKS", b.blocks()),
+            ("B_CURVES", b.curves()),
             ("B_PRODUCTS", b.has_products().into()),
             ("B_Q", b.columns()),
             ("WANTED", (0..3).map(|kind| usize::from(wanted[kind]) << kind).sum()),
