@@ -83,11 +83,13 @@ impl Rates {
             && times.iter().all(|time| (0.0..1e3).contains(time))
     }
 
-    /// Those of a device on which every node takes so many times as long.
+    /// Those of a device on which every node and copy takes so many times as long.
     pub(crate) fn slowed(self, times: f64) -> Self {
         let [dense_flops, scattered_flops, bandwidth] =
             [self.dense_flops, self.scattered_flops, self.bandwidth].map(|rate| rate / times);
-        Self { dense_flops, scattered_flops, bandwidth, launch_seconds: self.launch_seconds * times, ..self }
+        let (launch_seconds, transfer) =
+            (self.launch_seconds * times, self.transfer.map(|rate| rate / times));
+        Self { dense_flops, scattered_flops, bandwidth, launch_seconds, transfer, ..self }
     }
 
     pub(crate) fn seconds(&self, cost: Cost, launches: usize) -> f64 {

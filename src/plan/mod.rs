@@ -221,8 +221,9 @@ impl Plan {
     }
 
     pub(crate) fn seconds_at(&self, rates: &Rates) -> f64 {
-        let whole = || streams::duration(&self.body, &self.nodes, rates);
-        self.split.as_ref().map_or_else(whole, |split| split.seconds(rates))
+        let Some(split) = &self.split else { return streams::duration(&self.body, &self.nodes, rates) };
+        let copies = self.body.iter().filter(|task| matches!(task.work, Work::Copy { .. }));
+        split.seconds(rates) + copies.map(|task| task.work.seconds(&self.nodes, rates)).sum::<f64>()
     }
 
     /// Each distinct CUDA source that its nodes launch.
