@@ -232,7 +232,16 @@ impl Value {
 
     /// All ones, which is a NaN.
     pub(crate) fn poisoned(layout: &Layout) -> Self {
-        Self::from_bytes(layout, &vec![0xFF; layout.bytes()])
+        fn of<T: Element>(shape: &[usize]) -> Value {
+            Array::from_elem(shape, bytemuck::pod_read_unaligned::<T>(&vec![0xFF; size_of::<T>()])).into()
+        }
+        match layout.dtype {
+            DType::F64 | DType::Design => of::<f64>(&layout.shape),
+            DType::I64 => of::<i64>(&layout.shape),
+            DType::I32 => of::<i32>(&layout.shape),
+            DType::U8 => of::<u8>(&layout.shape),
+            DType::Status => of::<Status>(&layout.shape),
+        }
     }
 
     pub(crate) fn from_bytes(layout: &Layout, bytes: &[u8]) -> Self {

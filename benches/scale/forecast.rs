@@ -1,13 +1,9 @@
 //! What `fitgraph plan` predicts, against the time that one GPU then takes.
 
-use fitgraph::{Engine, GpuMode, Value, design::Design};
+use fitgraph::{Engine, GpuMode, Inputs, Program, Value, design::Design};
 use ndarray::{Array1, Array2, Array3, s};
 
-use crate::{
-    pass, random, resident,
-    stream::splines,
-    support::{Result, median_ms},
-};
+use crate::{pass, random, resident, stream::splines, support::Result};
 
 const MOST_ERROR: f64 = 0.25;
 
@@ -24,15 +20,15 @@ pub async fn compare() -> Result<usize> {
         ("pass", "10,000,000 rows of 14 splines", || Ok(pass(splines(10_000_000)?))),
         ("pirls", "8,000,000 × 100", || Ok(pirls(8_000_000, 100))),
         ("arrow-schur", "2,000,000, 4, 128", || Ok(arrow([2_000_000, 4, 128]))),
-        ("cubic-cell-moments", "8,000,000", || Ok(cells(8_000_000))),
+        ("cubic-cell-moments", "4,000,000", || Ok(cells(4_000_000))),
     ];
     let mut missed = 0;
     for (name, size, values) in cases {
         let (graph, values) = (engine.library().graph(name)?.param("family", "binomial"), values()?);
         let inputs = || resident(&values);
         let forecast = engine.forecast(&graph, &inputs(), &[1, 2, 4, 8], None).await?;
-        let measured = median_ms(&engine.prepare(&graph, inputs(), 1).await?).await?;
-        let split = median_ms(&twins.prepare(&graph, inputs(), 1).await?).await?;
+        let measured = running_ms(&engine.prepare(&graph, inputs(), 1).await?).await?;
+        let split = running_ms(&twins.prepare(&graph, inputs(), 1).await?).await?;
         let [one, two, four, eight] = std::array::from_fn(|i| 1e3 * forecast.times[i].1);
         let error = one / measured - 1.0;
         println!(
@@ -42,6 +38,16 @@ pub async fn compare() -> Result<usize> {
         missed += usize::from(error.abs() > MOST_ERROR);
     }
     Ok(missed)
+}
+
+/// The median of five reports, after one to warm up.
+async fn running_ms(program: &Program) -> Result<f64> {
+    let mut times = Vec::new();
+    for _ in 0..6 {
+        times.push(1e3 * program.run(Inputs::new()).await?.report().running.as_secs_f64());
+    }
+    times[1..].sort_by(f64::total_cmp);
+    Ok(times[3])
 }
 
 fn pirls(n: usize, p: usize) -> Vec<(&'static str, Value)> {

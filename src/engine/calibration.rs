@@ -163,14 +163,9 @@ impl Engine {
     }
 
     /// The best of a few runs, and the cost of the graph's first node.
-    pub(super) async fn time(
-        &self,
-        on_gpu: bool,
-        graph: &Graph,
-        inputs: Inputs,
-    ) -> Result<(f64, Cost, Program)> {
+    async fn time(&self, on_gpu: bool, graph: &Graph, inputs: Inputs) -> Result<(f64, Cost, Program)> {
         let (plan, gpu) = self.plan_to_measure(on_gpu, graph, &inputs).await?;
-        let (cost, mut best) = (plan.nodes.first().map(|node| node.cost).unwrap_or_default(), f64::INFINITY);
+        let (cost, mut best) = (plan.nodes[0].cost, f64::INFINITY);
         // Its nodes are none of the user's work, so they are not traced.
         let program = Program::new(self, &Recorder::default(), plan, gpu, inputs, Instant::now()).await?;
         for _ in 0..4 {

@@ -1,30 +1,34 @@
 //! Predicts a graph's time on one GPU, and simulates it on several.
 //!
 //! The ops' costs rank plans well, but can miss a kernel's time by half, and know nothing of a loop's trips. So
-//! a GPU that is at hand first runs the graph on some of the rows, and its rates are corrected by what that took.
+//! a GPU that is at hand first runs the graph on two samples of the rows, and its rates are corrected by what those took.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
 
-use super::{Engine, Inputs, Resident};
+use super::{Engine, Inputs, Program, Resident};
 use crate::{
     Error, Result,
-    device::{GpuSpec, Rates},
+    device::{GpuSpec, Rates, cuda::Gpu},
     graph::Graph,
     plan::{
         Target,
         split::{Cut, cuts_of, local_starts},
     },
+    trace::Recorder,
     window::Window,
 };
 
-/// A sample has at least this part of the rows, and enough of them to keep a GPU busy for this long.
-const LEAST_PART: f64 = 1.0 / 16.0;
+/// The larger sample has at least this part of the rows, and enough of them to keep a GPU busy for this long.
+const LEAST_PART: f64 = 1.0 / 8.0;
 const LEAST_SECONDS: f64 = 5e-4;
 
 /// The memory of a simulated GPU.
 const NOMINAL_MEMORY: usize = 76 << 30;
 
-/// The time of one run on various numbers of GPUs. `Display` prints it.
+/// The [running time](super::Report::running) of one run on various numbers of GPUs. `Display` prints it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Forecast {
@@ -33,6 +37,12 @@ pub struct Forecast {
     /// For each number of GPUs, the seconds, and whether the rows would be streamed. Numbers above one are
     /// simulated, and are left out if the graph cannot be split.
     pub times: Vec<(usize, f64, bool)>,
+}
+
+struct Probe {
+    rows: usize,
+    seconds: f64,
+    kernels: f64,
 }
 
 impl Engine {
@@ -51,8 +61,7 @@ impl Engine {
             Some(spec) => (spec, NOMINAL_MEMORY, Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
             None => {
                 let (gpu, rates) = (engine.gpu().await?, engine.gpu_device().await?.rates);
-                let (rates, basis) =
-                    engine.corrected(graph, inputs, gpu.spec, rates, gpu.memory_bytes).await?;
+                let (rates, basis) = engine.corrected(graph, inputs, &gpu, rates).await?;
                 (gpu.spec, gpu.memory_bytes / 10 * 9, rates, basis)
             }
         };
@@ -78,39 +87,49 @@ impl Engine {
         self.compute_as("plan", predict).await
     }
 
-    /// The rates at which the estimate for a sample of the rows is the time that it took.
+    /// The rates at which the estimate is the time that two samples of the rows point to. Two are needed to tell
+    /// the work that grows with the rows from the work that does not.
     async fn corrected(
         &self,
         graph: &Graph,
         inputs: &Inputs,
-        spec: GpuSpec,
+        gpu: &Gpu,
         rates: Rates,
-        memory: usize,
     ) -> Result<(Rates, String)> {
-        let (engine, own, all) = (self.clone(), graph.clone(), inputs.clone());
-        let sample = self.compute_as("take a sample", move || {
-            let whole = engine.plan_whole(&own, &all, Target::Gpu(spec))?;
-            let room = engine.memory_limit().unwrap_or(memory).min(memory) as f64
-                / (whole.arena_bytes() + whole.resident_bytes()) as f64;
-            engine.sample(
-                &own,
-                &all,
-                (LEAST_SECONDS / whole.seconds_at(&rates)).clamp(LEAST_PART, 1.0).min(room / 2.0),
-            )
-        });
-        let name = self.gpu().await?.name();
-        let Some((sample, rows)) = sample.await? else {
-            return Ok((rates, format!("the measured rates of {name}")));
+        let whole = self.plan_apart(graph, inputs, Target::Gpu(gpu.spec)).await?;
+        let memory = self.memory_limit().unwrap_or(usize::MAX).min(gpu.memory_bytes);
+        let room = memory as f64 / whole.arena_bytes().saturating_add(whole.resident_bytes()) as f64;
+        let estimate = whole.seconds_at(&rates);
+        let part = (LEAST_SECONDS / estimate).clamp(LEAST_PART, 1.0).min(room / 2.0);
+        let (Some(small), Some(large)) =
+            (self.probe(graph, inputs, part / 4.0).await?, self.probe(graph, inputs, part).await?)
+        else {
+            return Ok((rates, format!("the measured rates of {}", gpu.name())));
         };
-        match self.time(true, graph, sample).await {
-            Ok((seconds, _, program)) => {
-                let factor =
-                    (seconds - rates.run_seconds).max(seconds / 10.0) / program.plan().seconds_at(&rates);
-                Ok((rates.slowed(factor), format!("a run of the first {rows} rows on {name}")))
-            }
-            Err(Error::Numerical { .. }) => Ok((rates, format!("the measured rates of {name}"))),
-            Err(error) => Err(error),
+        // A loop may make more trips in one than in the other.
+        let growth = large.seconds - small.seconds * large.kernels / small.kernels;
+        let seconds = large.seconds + growth.max(0.0) * (1.0 - part) / (0.75 * part);
+        let basis = format!("runs of up to {} rows on {}", large.rows, gpu.name());
+        Ok((rates.slowed((seconds - rates.run_seconds).max(seconds / 10.0) / estimate), basis))
+    }
+
+    /// The best of a few runs on the first `part` of the rows, unless those cannot be had, or cannot be solved.
+    async fn probe(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<Probe>> {
+        let (engine, own, all) = (self.clone(), graph.clone(), inputs.clone());
+        let sample = self.compute_as("take a sample", move || engine.sample(&own, &all, part)).await?;
+        let Some((sample, rows)) = sample else { return Ok(None) };
+        let (plan, gpu) = self.plan_to_measure(true, graph, &sample).await?;
+        let program = Program::new(self, &Recorder::default(), plan, gpu, sample, Instant::now()).await?;
+        let mut probe = Probe { rows, seconds: f64::INFINITY, kernels: 1.0 };
+        for _ in 0..6 {
+            let outputs = match program.run(Inputs::new()).await {
+                Err(Error::Numerical { .. }) => return Ok(None),
+                outputs => outputs?,
+            };
+            probe.seconds = probe.seconds.min(outputs.report.running.as_secs_f64());
+            probe.kernels = outputs.report.kernels.max(1) as f64;
         }
+        Ok(Some(probe))
     }
 
     /// The inputs for a `part` of the rows, and the number of those, if the graph can be cut so.

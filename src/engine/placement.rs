@@ -133,7 +133,7 @@ impl Engine {
     }
 
     /// Plans on the engine's threads, since a large graph takes too long for an async task.
-    async fn plan_apart(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
+    pub(super) async fn plan_apart(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
         self.compute_as("plan", move || engine.plan_whole(&graph, &inputs, target)).await
     }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use crate::{
     Engine, Report, Result, Value,
     device::cuda::{Context, Event, Gpu, Memory, Owned, Stream},
-    engine::{inputs::Home, lock},
+    engine::{
+        inputs::{Cell, Home},
+        lock,
+    },
     trace::{Kind, Label, Lane},
     value::Layout,
     window::{Window, parts},
@@ -141,6 +144,35 @@ impl Porter {
         road.gpu
             .run(async move |_: &Context| stores.iter().map(|cargo| fetch(cargo, &own.stream)).collect())
             .await
+    }
+
+    /// Reads one of its device's stores into a window of a value on the host.
+    pub async fn save(&self, store: Cargo, whole: Cell, window: Window, report: &mut Report) -> Result<()> {
+        let road = match self {
+            Self::Gpu(road) => road.clone(),
+            Self::Cpu(engine) => {
+                let paste = move || {
+                    lock(&whole)
+                        .iter_mut()
+                        .zip(store.from.value())
+                        .for_each(|(whole, part)| window.paste(&part, whole));
+                    Ok(())
+                };
+                return engine.compute_as("move rows", paste).await;
+            }
+        };
+        report.downloaded(&store.name, store.layout.bytes());
+        report.host_syncs += 1;
+        let gpu = road.gpu.clone();
+        let download = async move |_: &Context| {
+            for whole in lock(&whole).iter_mut() {
+                for (i, run) in window.runs(&whole.layout()).enumerate() {
+                    road.stream.download(memory(&store.from), i * run.len(), &mut whole.bytes_mut()[run])?;
+                }
+            }
+            Ok(())
+        };
+        gpu.run(download).await
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     engine::{
         Progress,
         control::Watcher,
-        inputs::{Home, Kind},
+        inputs::{Cell, Home, Kind},
         lock,
     },
     graph::{Role, Trips},
@@ -20,6 +20,7 @@ use crate::{
         Plan,
         split::{Cut, Phase, Split, Store},
     },
+    value::Layout,
     window::Window,
 };
 
@@ -74,11 +75,10 @@ impl<'a> Run<'a> {
             }
         }
         crew.holders[0].porter.deliver(loads, report).await?;
-        let written =
-            split.phases.stages.iter().flat_map(|stage| &stage.writes).filter(|_| split.tiling.streamed);
-        for &id in written.filter(|&&id| !split.cuts[id].is_led()) {
-            let poisoned = || Home::Cell(Arc::new(Some(Value::poisoned(&plan.buffers[id].layout)).into()));
-            hosted.entry(id).or_insert_with(poisoned);
+        for id in (0..plan.buffers.len()).filter(|&id| split.tiling.streamed && !split.cuts[id].is_led()) {
+            if split.phases.stages.iter().any(|stage| stage.writes.contains(&id)) {
+                hosted.insert(id, Home::Cell(poisoned(engine, &plan.buffers[id].layout).await?));
+            }
         }
 
         let watcher = watcher.map(|watcher| Arc::new(Counted(watcher, HashMap::default()).into()));
@@ -179,23 +179,27 @@ impl<'a> Run<'a> {
     /// All of this rank's rows of an output.
     async fn gather(&self, id: usize, axis: usize, report: &mut Report) -> Result<Value> {
         let (layout, tiling) = (&self.plan.buffers[id].layout, &self.split.tiling);
-        let streamed = self
-            .hosted
-            .get(&id)
-            .and_then(|home| if let Home::Cell(cell) = home { lock(cell).take() } else { None });
-        let mut whole = streamed.unwrap_or_else(|| Value::poisoned(layout));
-        for (tile, rows) in tiling.tiles.iter().enumerate() {
-            let window = Window { axis, range: rows.clone() };
-            if !tiling.streamed {
-                let part =
-                    self.crew.holders[1 + tile].porter.fetch(vec![self.worked(id, tile)], report).await?;
-                window.paste(&part[0], &mut whole);
-            }
-            for run in window.runs(layout).filter(|_| layout.dtype == DType::Status) {
+        let cell = match self.hosted.get(&id) {
+            Some(Home::Cell(cell)) => cell.clone(),
+            _ => poisoned(self.engine, layout).await?,
+        };
+        let window = |tile: usize| Window { axis, range: tiling.tiles[tile].clone() };
+        for (tile, holder) in self.crew.holders[1..].iter().enumerate().filter(|_| !tiling.streamed) {
+            holder.porter.save(self.worked(id, tile), cell.clone(), window(tile), report).await?;
+        }
+        let mut whole = lock(&cell).take().expect("nothing else takes it");
+        for window in (0..tiling.tiles.len()).filter(|_| layout.dtype == DType::Status).map(window) {
+            for run in window.runs(layout) {
                 let statuses: &mut [Status] = bytemuck::cast_slice_mut(&mut whole.bytes_mut()[run]);
-                statuses.iter_mut().for_each(|status| *status = status.behind(rows.start));
+                statuses.iter_mut().for_each(|status| *status = status.behind(window.range.start));
             }
         }
         Ok(whole)
     }
+}
+
+/// Room on the host for all the rows of a buffer.
+async fn poisoned(engine: &Engine, layout: &Layout) -> Result<Cell> {
+    let layout = layout.clone();
+    engine.compute_as("allocate", move || Ok(Arc::new(Some(Value::poisoned(&layout)).into()))).await
 }

@@ -130,6 +130,9 @@ impl Engine {
             Some((name, _)) => Err(format!("`{name}` is on one device already")),
             None => plan.split((graph, self.library()), &inputs.given(), &spread)?,
         };
+        if plan.split.as_ref().is_some_and(|split| split.tiling.streamed) {
+            plan.placement.reason += "; the rows do not fit, and are streamed";
+        }
         let Err(reason) = outcome else { return Ok(plan) };
 
         let ((limit, is_set), needed) =

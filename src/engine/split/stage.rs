@@ -8,7 +8,7 @@ use ndarray::array;
 use super::{porter::Cargo, run::Run};
 use crate::{
     Error, Inputs, Report, Result, Value,
-    engine::{inputs::Home, lock},
+    engine::inputs::Home,
     plan::split::{Cut, Store, groups_in, local_starts, place_layout},
     window::Window,
 };
@@ -89,9 +89,8 @@ impl Run<'_> {
 
         for &id in stage.writes.iter().filter(|_| split.tiling.streamed) {
             if let (Cut::Rows(axis), Some(Home::Cell(whole))) = (split.cuts[id], self.hosted.get(&id)) {
-                let part = holder.porter.fetch(vec![self.worked(id, tile)], &mut report).await?;
                 let window = Window { axis, range: split.tiling.tiles[tile].clone() };
-                lock(whole).iter_mut().for_each(|whole| window.paste(&part[0], whole));
+                holder.porter.save(self.worked(id, tile), whole.clone(), window, &mut report).await?;
             }
         }
         Ok(report)

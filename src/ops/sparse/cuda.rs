@@ -10,12 +10,12 @@ use crate::{
 /// The 64-bit words of a fixed-point sum.
 const LIMBS: usize = 4;
 
-/// The longest vector that eight blocks on a multiprocessor can each keep a copy of.
+/// The longest vector that is worth each block's while to copy.
 const SHORT: usize = 1280;
 
 pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let ([fits, n, p, entries], [vector, result]) = (shapes.dims(["fits", "n", "p", "entries"]), op.ports());
-    let source = source("sparse", include_str!("kernel.cu"));
+    let source = source("sparse", include_str!("kernel.cu")).define("SHORT", (p <= SHORT).into());
     let over_matrix = |entry, blocks| {
         let launch = source.launch(entry, [blocks, 1, fits], THREADS).args([
             "offsets",
@@ -29,12 +29,9 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     if op == Sparse::Product {
         // A block's rows then have about one run of entries between them.
         let lanes = (entries / n.max(1)).div_ceil(8).next_power_of_two().min(32);
-        let (launch, is_short) = (over_matrix("multiply", ((n + 1) * lanes).div_ceil(THREADS)), p <= SHORT);
-        return launch
-            .args([result])
-            .args([lanes, is_short.into()])
-            .shared_bytes(8 * p * usize::from(is_short))
-            .into();
+        let launch =
+            over_matrix("multiply", ((n + 1) * lanes).div_ceil(THREADS)).args([result]).args([lanes]);
+        return launch.shared_bytes(if p <= SHORT { 8 * p } else { 0 }).into();
     }
 
     let (gram, mut scratch) = (op == Sparse::Gram, Scratch::default());

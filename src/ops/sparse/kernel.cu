@@ -13,8 +13,8 @@ inline void check_offset(const i64* offsets, i64 row, i64 n, i64 count, u64* bad
 }
 
 // A block streams the entries of some adjacent rows through shared memory, where `lanes` threads sum each row.
-// A short vector is gathered from shared memory too, which serves more addresses at once than the cache does.
-KERNEL __launch_bounds__(THREADS) multiply(CSR, const double* __restrict__ vector, double* image, i64 lanes, i64 is_short) {
+// A SHORT vector is gathered from shared memory too, which serves more addresses at once than the cache does.
+KERNEL __launch_bounds__(THREADS, 5) multiply(CSR, const double* __restrict__ vector, double* image, i64 lanes) {
     extern __shared__ double copy[];
     constexpr int EACH = 8, RUN = EACH * THREADS;
     __shared__ double terms[RUN + RUN / 16];
@@ -22,33 +22,35 @@ KERNEL __launch_bounds__(THREADS) multiply(CSR, const double* __restrict__ vecto
     const auto term = [&](int i) -> double& { return terms[i + i / 16]; };
     if (masked(active, blockIdx.z)) return;
     vector += blockIdx.z * p;
-    for (int i = threadIdx.x; is_short && i < p; i += THREADS) copy[i] = vector[i];
+    for (int i = threadIdx.x; SHORT && i < p; i += THREADS) copy[i] = vector[i];
     const int shift = __ffs(lanes) - 1, lane = threadIdx.x & (lanes - 1);
     const i64 top = blockIdx.x * (i64)(THREADS >> shift), row = top + (threadIdx.x >> shift);
     const auto offset = [&](i64 row) { return min(max(offsets[min(row, n)], 0ll), count); };
     const i64 begin = offset(row), end = offset(row + 1), last = offset(top + (THREADS >> shift));
     if (row <= n && lane == 0) check_offset(offsets, row, n, count, bad_offset);
     const i64 start = offset(top);
-    if (is_short) __syncthreads();
+    const u32 width = min(p, 1ll << 31);
+    if (SHORT) __syncthreads();
 
     double sum = 0;
     for (i64 first = start; first < last; first += RUN) {
-        int column[EACH];
+        const int left = min(last - first, (i64)RUN) - threadIdx.x;
+        int column[EACH], bad = RUN;
         double value[EACH], own = 0;
         #pragma unroll
         for (int k = 0; k < EACH; ++k) {
-            const i64 entry = first + k * THREADS + threadIdx.x;
-            if (entry < last) column[k] = __ldcs(columns + entry), value[k] = __ldcs(values + entry);
+            column[k] = k * THREADS < left ? __ldcs(columns + first + threadIdx.x + k * THREADS) : -1;
+            value[k] = k * THREADS < left ? __ldcs(values + first + threadIdx.x + k * THREADS) : 0;
         }
         #pragma unroll
         for (int k = 0; k < EACH; ++k) {
-            const i64 entry = first + k * THREADS + threadIdx.x;
-            const bool sound = entry < last && (u64)column[k] < p;
-            if (entry < last && !sound) refuse(bad_column, entry);
-            value[k] = sound ? value[k] * (is_short ? copy[column[k]] : vector[column[k]]) : 0;
+            const bool sound = (u32)column[k] < width;
+            if (!sound) bad = min(bad, k * THREADS);
+            value[k] = sound ? value[k] * (SHORT ? copy[column[k]] : vector[column[k]]) : 0;
         }
         #pragma unroll
         for (int k = 0; k < EACH; ++k) own += term(k * THREADS + threadIdx.x) = value[k];
+        if (bad < left) refuse(bad_column, first + threadIdx.x + bad);
         const int from = max(min(begin - first, (i64)RUN), 0ll), to = max(min(end - first, (i64)RUN), 0ll);
         // A row that fills the whole run is summed by the whole block.
         if (__syncthreads_or(to - from == RUN)) {
