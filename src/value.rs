@@ -93,7 +93,10 @@ impl Status {
 
     /// The same status, of blocks that come after so many others.
     pub(crate) fn behind(self, blocks: usize) -> Self {
-        Self { block: self.block + if self.is_fine() { 0 } else { blocks as u64 }, ..self }
+        Self {
+            block: if self.is_fine() { self.block } else { self.block.wrapping_add(blocks as u64) },
+            ..self
+        }
     }
 
     /// The status of these blocks and of some later ones. A value that is not finite outranks a failed pivot,

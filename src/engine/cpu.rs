@@ -40,7 +40,7 @@ pub(super) fn settle(name: &str, resident: &Resident, reason: &str, recorder: &R
         home if home.is_for_a_gpu() => {
             Err(Error::input(name, "is resident on a GPU, and this program runs on the CPU"))
         }
-        Home::Split(_) => Err(Error::input(name, "is split among devices, and this program is not")),
+        Home::Split { .. } => Err(Error::input(name, "is split among devices, and this program is not")),
         home => Ok(home),
     }
 }
@@ -75,14 +75,14 @@ impl Instance {
             values[id] = match &inputs.named[&buffer.name].0 {
                 Kind::Host(value) => Some(value.clone()),
                 Kind::Resident(resident) => match settle(&buffer.name, resident, &report.reason, recorder)? {
-                    // It is taken for the run, so that writing it makes no copy.
-                    Home::Cell(cell) => {
-                        let value = lock(&cell)
-                            .take()
-                            .filter(|value| value.design().is_some() || value.layout() == buffer.layout);
+                    // One that is written is taken for the run, so that writing makes no copy. Others may be
+                    // reading the rest.
+                    Home::Cell(cell) if plan.writes(id) => {
+                        let value = lock(&cell).take().filter(|value| value.layout() == buffer.layout);
                         cells.push((id, cell));
                         value.or_else(|| Some(Value::poisoned(&buffer.layout)))
                     }
+                    Home::Cell(cell) => lock(&cell).clone().or_else(|| Some(Value::poisoned(&buffer.layout))),
                     home => home.value(),
                 },
             };

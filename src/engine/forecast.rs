@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Engine, Inputs, Program, Resident};
+use super::{Engine, Inputs, Program, Resident, split::usable};
 use crate::{
     Error, Result,
     device::{GpuSpec, Rates, cuda::Gpu},
@@ -24,9 +24,6 @@ use crate::{
 /// The larger sample has at least this part of the rows, and enough of them to keep a GPU busy for this long.
 const LEAST_PART: f64 = 1.0 / 8.0;
 const LEAST_SECONDS: f64 = 5e-4;
-
-/// The memory of a simulated GPU.
-const NOMINAL_MEMORY: usize = 76 << 30;
 
 /// The [running time](super::Report::running) of one run on various numbers of GPUs. `Display` prints it.
 #[derive(Clone, Debug)]
@@ -58,11 +55,11 @@ impl Engine {
     ) -> Result<Forecast> {
         let engine = &self.each_device()[0];
         let (spec, memory, rates, basis) = match simulated {
-            Some(spec) => (spec, NOMINAL_MEMORY, Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
+            Some(spec) => (spec, usable(None), Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
             None => {
                 let (gpu, rates) = (engine.gpu().await?, engine.gpu_device().await?.rates);
                 let (rates, basis) = engine.corrected(graph, inputs, &gpu, rates).await?;
-                (gpu.spec, gpu.memory_bytes / 10 * 9, rates, basis)
+                (gpu.spec, usable(Some(gpu.memory_bytes)), rates, basis)
             }
         };
         let (engine, graph, inputs, gpus) = (engine.clone(), graph.clone(), inputs.clone(), gpus.to_vec());

@@ -32,8 +32,12 @@ pub(super) enum Home {
     Host(Value, String, #[expect(dead_code, reason = "it is only dropped")] Arc<Held>),
     Device(Arc<Owned<Memory>>),
     Lent(Arc<Memory>),
-    /// Cut along an axis of rows, with a home for each tile.
-    Split(Arc<(Arc<Tiling>, usize, Vec<Home>)>),
+    /// Cut along an axis of rows.
+    Split {
+        tiling: Arc<Tiling>,
+        axis: usize,
+        tiles: Arc<[Home]>,
+    },
     /// On the host, whence tiles of it stream. It is pinned if they go to a GPU.
     Streamed(Value, Arc<Tiling>, Option<Arc<Owned<Registered>>>),
     /// A store of a split program on the CPU, which is empty until it is written.
@@ -48,14 +52,13 @@ impl Home {
         match self {
             Self::Unplaced(value) | Self::Host(value, ..) | Self::Streamed(value, ..) => Some(value.clone()),
             Self::Cell(cell) => lock(cell).clone(),
-            Self::Device(_) | Self::Lent(_) | Self::Split(_) => None,
+            Self::Device(_) | Self::Lent(_) | Self::Split { .. } => None,
         }
     }
 
     pub fn tiling(&self) -> Option<&Arc<Tiling>> {
         match self {
-            Self::Split(split) => Some(&split.0),
-            Self::Streamed(_, tiling, _) => Some(tiling),
+            Self::Split { tiling, .. } | Self::Streamed(_, tiling, _) => Some(tiling),
             _ => None,
         }
     }
@@ -64,7 +67,7 @@ impl Home {
     pub fn reason(&self) -> Option<&str> {
         match self {
             Self::Host(_, reason, _) => Some(reason),
-            Self::Split(split) => split.2[0].reason(),
+            Self::Split { tiles, .. } => tiles[0].reason(),
             _ => None,
         }
     }
@@ -72,7 +75,7 @@ impl Home {
     pub fn is_for_a_gpu(&self) -> bool {
         match self {
             Self::Device(_) | Self::Lent(_) | Self::Streamed(.., Some(_)) => true,
-            Self::Split(split) => split.2[0].is_for_a_gpu(),
+            Self::Split { tiles, .. } => tiles[0].is_for_a_gpu(),
             _ => false,
         }
     }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{CACHE_WORK, Device, Engine, GpuMode, Inputs, cuda};
+use super::{CACHE_WORK, Device, Engine, GpuMode, Inputs, cuda, split::usable};
 use crate::{
     Error, GpuError, Result,
     device::{GpuSpec, Rates, cuda::Gpu},
@@ -97,9 +97,20 @@ impl Engine {
         started: bool,
     ) -> Result<(bool, String)> {
         let spec = gpu.as_ref().and_then(|gpu| gpu.spec).unwrap_or(GpuSpec::new(90, 132));
+        let memory = usable(gpu.as_ref().and_then(|gpu| gpu.memory_bytes));
         let (name, rates) =
             gpu.map_or(("a typical GPU".into(), Rates::NOMINAL_GPU), |gpu| (gpu.name, gpu.rates));
-        let mut plan = self.plan_apart(graph, inputs, Target::Gpu(spec)).await?;
+        let (engine, graph, inputs, card) = (self.clone(), graph.clone(), inputs.clone(), name.clone());
+        let plan = self.compute_as("plan", move || {
+            let (target, count) = (Target::Gpu(spec), engine.each_device().len());
+            engine.split(
+                engine.plan_whole(&graph, &inputs, target)?,
+                &graph,
+                &inputs,
+                engine.alike(count, &card, target, memory),
+            )
+        });
+        let mut plan = plan.await?;
         plan.placement.rates = rates;
         let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
         let (engine, loading) = (self.clone(), plan.libraries().len() as f64 * LIBRARY_SECONDS);

@@ -249,6 +249,10 @@ impl Plan {
             .flat_map(|node| &node.launches)
     }
 
+    pub(crate) fn writes(&self, buffer: usize) -> bool {
+        self.nodes.iter().flat_map(|node| &node.ports).any(|port| port.2 == buffer && port.1 != Access::Read)
+    }
+
     /// The outputs that stay on the device, with their places.
     pub(crate) fn kept(&self) -> impl Iterator<Item = (&Buffer, Range<usize>)> {
         let outer = self.buffers.iter().take_while(|buffer| buffer.role != Role::Local);

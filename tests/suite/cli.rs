@@ -248,6 +248,28 @@ fn run_takes_a_users_graphs_and_parameters_and_writes_a_status() {
 }
 
 #[test]
+fn devices_and_a_memory_limit_leave_the_fit_as_it_was() {
+    let json = |more: &[&str]| -> Value {
+        let (code, stdout, stderr) =
+            fit(&[&[COHORT, "--formula", "y ~ sex + age + bmi + prs", "--gpu", "off", "--json"], more]
+                .concat());
+        assert_eq!(code, 0, "{stderr}");
+        serde_json::from_str(&stdout).unwrap()
+    };
+    let [whole, split, streamed] =
+        [&[][..], &["--devices", "0,0,0", "--shares", "3,0,1"], &["--memory-limit", "120kB"]].map(json);
+    assert_eq!(split["execution"]["devices"].as_array().unwrap().len(), 3);
+    assert!(streamed["execution"]["reason"].as_str().unwrap().ends_with("are streamed"));
+    for got in [split, streamed] {
+        assert_near("reml", got["reml"].as_f64().unwrap(), whole["reml"].as_f64().unwrap(), 1e-8);
+    }
+    for (limit, cause) in [("lots", "such as 500MB"), ("8", "`memory limit` is 8 bytes")] {
+        let (code, _, stderr) = fit_cohort(&["--gpu", "off", "--memory-limit", limit]);
+        assert!(code == 2 && stderr.contains(cause), "{stderr}");
+    }
+}
+
+#[test]
 fn plan_shows_each_nodes_place_and_cost() {
     let (folder, inputs) = system(2.0);
     let (code, table, _) = fitgraph(&["plan", "solve", "--inputs", &inputs]);
@@ -257,6 +279,7 @@ fn plan_shows_each_nodes_place_and_cost() {
         "Peak memory: ",
         "Stream  Estimate",
         "cholesky: solve/factor/cholesky",
+        "from an H100's nominal rates:\n  1 GPU ",
     ] {
         assert!(code == 0 && table.contains(part), "{part} is not in\n{table}");
     }

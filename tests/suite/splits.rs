@@ -228,6 +228,32 @@ async fn masks_loops_and_replays_hold_across_tiles(builder: Builder) {
     }
 }
 
+async fn a_finished_fit_keeps_its_rows_for_the_others_to_read(builder: Builder) {
+    let map =
+        |formula: &str, indices: &str| Step::op("map").with("formula", formula).with("indices", indices);
+    let body = [
+        map("a * b", "fn,f->fn").reads(["a = start", "b = left"]).writes(["out = scaled"]),
+        map("a * b", "fn,gn->fg").reads(["a = scaled", "b = scaled"]).writes(["out = cross"]),
+        map("out - 1", "->f").updates(["out = left"]),
+        map("a > 0", "i->i").reads(["a = left"]).writes(["out = going"]),
+    ];
+    let graph = Graph::new("pairs")
+        .input("start", "f64[fits, n]")
+        .input("trips", "f64[fits]")
+        .output("cross", "f64[fits, fits]");
+    let graph = graph.local("scaled", "f64[fits, n]").local("left", "f64[fits]").local("going", "u8[fits]");
+    let begin = [Step::op("copy").reads(["from = trips"]).writes(["to = left"]), body[3].clone()];
+    let graph =
+        begin.into_iter().chain([Step::repeat("going", 9, body).at_least_once()]).fold(graph, Graph::step);
+    let inputs = Inputs::new()
+        .with("start", random(&mut Rng::with_seed(4), (2, 40_000)))
+        .with("trips", array![1.0, 3.0]);
+    let want = builder.clone().build().unwrap().run(&graph, inputs.clone()).await.unwrap();
+    for split in splits(&builder).into_iter().chain([builder.clone().memory_limit(500_000)]) {
+        assert_same("pairs", &split.build().unwrap().run(&graph, inputs.clone()).await.unwrap(), &want);
+    }
+}
+
 async fn what_cannot_be_split_says_why(builder: Builder) {
     let product = Step::op("product").with("indices", "ij,j->i").reads(["a", "b"]).writes(["c"]);
     let graph =
@@ -264,6 +290,7 @@ on_every_executor!(masks_loops_and_replays_hold_across_tiles, failures_and_ridge
 cases!(every_shipped_graph_gives_the_same_when_split: cpu_builder(); on_gpu: gpu_builder());
 cases!(a_fit_is_the_same_on_any_devices_and_streamed: cpu_builder(); on_gpu: gpu_builder());
 cases!(kept_rows_stay_split_for_the_next_program: cpu_builder(); on_gpu: gpu_builder());
+cases!(a_finished_fit_keeps_its_rows_for_the_others_to_read: cpu_builder(); on_gpu: gpu_builder());
 cases!(what_cannot_be_split_says_why: cpu_builder(); on_gpu: gpu_builder());
 
 #[tokio::test]

@@ -75,8 +75,12 @@ impl Crew {
         let moved = crew.take_rows(engine, plan, split, inputs, report).await?;
 
         let mut programs = Vec::new();
-        let holders =
-            split.led.iter().chain(&split.merges).map(|_| 0).chain(split.tiled.keys().map(|key| 1 + key.1));
+        let holders = split
+            .led
+            .iter()
+            .chain(&split.merges)
+            .map(|_| 0)
+            .chain(split.tiled.keys().map(|key| 1 + key.worker));
         for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
             let (gpu, inputs) = (crew.holders[holder].porter.gpu(), crew.holders[holder].inputs(piece));
             let program =
@@ -142,11 +146,11 @@ impl Crew {
             }
             match &home {
                 Home::Streamed(..) if split.tiling.streamed => {}
-                Home::Split(own)
-                    if (&own.0, own.1) == (&split.tiling, axis)
+                Home::Split { tiling, axis: cut, tiles }
+                    if (tiling, *cut) == (&split.tiling, axis)
                         && home.is_for_a_gpu() == (report.path == Path::Gpu) =>
                 {
-                    for (holder, part) in self.holders[1..].iter_mut().zip(&own.2) {
+                    for (holder, part) in self.holders[1..].iter_mut().zip(&**tiles) {
                         holder.stores.insert(Store::Buffer(id), part.clone());
                     }
                 }
@@ -191,7 +195,7 @@ impl Crew {
         let fixed = |home: Home| {
             home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()))
         };
-        Ok(Home::Split(Arc::new((split.tiling.clone(), axis, homes.into_iter().map(fixed).collect()))))
+        Ok(Home::Split { tiling: split.tiling.clone(), axis, tiles: homes.into_iter().map(fixed).collect() })
     }
 }
 

@@ -12,6 +12,7 @@ use std::{sync::Arc, time::Instant};
 use crew::Crew;
 use futures_util::future::BoxFuture;
 use run::Run;
+pub(super) use spread::usable;
 use tokio::sync::Mutex;
 
 use super::{Engine, Inputs, Outputs, Report, control::Watcher, tape};

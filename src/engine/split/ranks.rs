@@ -48,7 +48,13 @@ impl Run<'_> {
             if ranks.rank() == 0 && rank > 0 {
                 let parts =
                     ids.iter().zip(totals).map(|(&id, total)| Cargo::of(&self.plan.buffers[id].name, total));
-                self.merge(stage, place(row, 0, false), parts.collect(), report).await?;
+                self.merge(
+                    [stage, self.split.phases.stages.len() + stage],
+                    place(row, 0, false),
+                    parts.collect(),
+                    report,
+                )
+                .await?;
             }
             row += rows;
         }

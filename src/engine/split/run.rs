@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::{crew::Crew, porter::Cargo};
 use crate::{
-    DType, Engine, Error, Inputs, Report, Resident, Result, Status, Value,
+    Engine, Error, Inputs, Report, Resident, Result, Value,
     engine::{
         Progress,
         control::Watcher,
@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
             let is_reachable =
                 |home: &Home| matches!(home, Home::Device(_)) && crew.holders[0].porter.gpu().is_some();
             match (split.cuts[id], input.home(), &input.0) {
-                (Cut::Rows(_), Home::Split(_), _) => {}
+                (Cut::Rows(_), Home::Split { .. }, _) => {}
                 (cut, home, _) if home.value().is_none() && !(cut.is_led() && is_reachable(&home)) => {
                     return Err(Error::input(
                         &buffer.name,
@@ -187,14 +187,7 @@ impl<'a> Run<'a> {
         for (tile, holder) in self.crew.holders[1..].iter().enumerate().filter(|_| !tiling.streamed) {
             holder.porter.save(self.worked(id, tile), cell.clone(), window(tile), report).await?;
         }
-        let mut whole = lock(&cell).take().expect("nothing else takes it");
-        for window in (0..tiling.tiles.len()).filter(|_| layout.dtype == DType::Status).map(window) {
-            for run in window.runs(layout) {
-                let statuses: &mut [Status] = bytemuck::cast_slice_mut(&mut whole.bytes_mut()[run]);
-                statuses.iter_mut().for_each(|status| *status = status.behind(window.range.start));
-            }
-        }
-        Ok(whole)
+        Ok(lock(&cell).take().expect("nothing else takes it"))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Decides whether a plan's rows are split, and describes the devices to the planner.
 
 use crate::{
-    Engine, Error, GpuError, GpuMode, Inputs, Result,
+    Engine, Error, GpuMode, Inputs, Result,
     engine::inputs::Home,
     graph::Graph,
     plan::{
@@ -10,8 +10,10 @@ use crate::{
     },
 };
 
-/// Of a GPU's memory, the tenths that plans may take. Its context and kernels need some of the rest.
-const USABLE_TENTHS: usize = 9;
+/// What plans may take of a GPU's memory, which by default is an H100's. Its context needs some of the rest.
+pub(in crate::engine) fn usable(memory: Option<usize>) -> usize {
+    memory.unwrap_or(80 << 30) / 10 * 9
+}
 
 impl Engine {
     /// Splits a plan among the devices of the kind that it was placed on.
@@ -33,7 +35,8 @@ impl Engine {
                     name: plan.placement.device.clone(),
                     target: Target::Cpu,
                     share: 1.0,
-                    limit: (usize::MAX, false),
+                    limit: usize::MAX,
+                    is_capped: false,
                 }]
             }
         };
@@ -62,7 +65,7 @@ impl Engine {
                 _ => 1.0,
             };
             let twins = settings.devices.iter().filter(|other| **other == settings.devices[i]).count();
-            let memory = gpu.memory_bytes / 10 * USABLE_TENTHS / twins;
+            let memory = usable(Some(gpu.memory_bytes)) / twins;
             members.push(self.member(i, gpu.name(), Target::Gpu(gpu.spec), speed / twins as f64, memory));
         }
         Ok(members)
@@ -82,18 +85,15 @@ impl Engine {
     }
 
     fn member(&self, index: usize, name: String, target: Target, speed: f64, memory: usize) -> Member {
-        let limit = self
-            .memory_limit()
-            .filter(|&limit| limit < memory)
-            .map_or((memory, false), |limit| (limit, true));
+        let limit = self.memory_limit().map_or(memory, |limit| limit.min(memory));
         let share = self.0.settings.shares.get(index).copied().unwrap_or(speed);
-        Member { name, target: self.with_libraries(target), share, limit }
+        Member { name, target: self.with_libraries(target), share, limit, is_capped: limit < memory }
     }
 
     fn wants_split(&self, plan: &Plan, inputs: &Inputs, members: &[Member]) -> bool {
         members.len() > 1
             || self.ranks().count() > 1
-            || plan.arena_bytes().saturating_add(plan.resident_bytes()) > members[0].limit.0
+            || plan.arena_bytes().saturating_add(plan.resident_bytes()) > members[0].limit
             || inputs.residents().any(|(_, resident)| resident.home().tiling().is_some())
     }
 
@@ -119,8 +119,8 @@ impl Engine {
             ));
         }
         let settled = settled.map(|(_, tiling)| tiling);
-        let ranks = [self.ranks().rank(), self.ranks().count()];
-        let spread = Spread { members, ranks, settled, streams: self.0.settings.streams };
+        let (rank, ranks) = (self.ranks().rank(), self.ranks().count());
+        let spread = Spread { members, rank, ranks, settled, streams: self.0.settings.streams };
         let with_rows = graph.with_rows();
         let is_fixed = |(name, home): &&(&str, Home)| match home {
             Home::Device(_) => with_rows.contains_key(name),
@@ -135,18 +135,11 @@ impl Engine {
         }
         let Err(reason) = outcome else { return Ok(plan) };
 
-        let ((limit, is_set), needed) =
-            (spread.members[0].limit, plan.arena_bytes().saturating_add(plan.resident_bytes()));
-        if spread.settled.is_some() || (ranks[1] > 1 && !with_rows.is_empty()) {
+        let (first, needed) = (&spread.members[0], plan.arena_bytes().saturating_add(plan.resident_bytes()));
+        if spread.settled.is_some() || (ranks > 1 && !with_rows.is_empty()) {
             Err(Error::graph(graph.name(), format!("its rows are split, but {reason}")))
-        } else if needed > limit && is_set {
-            let problem = format!(
-                "is {limit} bytes, but `{}` needs {needed} and cannot stream: {reason}",
-                graph.name()
-            );
-            Err(Error::input("memory limit", problem))
-        } else if needed > limit {
-            Err(GpuError::Memory { needed, free: limit }.into())
+        } else if needed > first.limit {
+            Err(first.too_small(needed, &format!(" and cannot stream, since {reason}")))
         } else {
             plan.placement.reason += &format!("; one device runs all of it, since {reason}");
             Ok(plan)

@@ -29,7 +29,7 @@ impl Run<'_> {
             report.add(&working.next().await.expect("each tile is started before its turn")?);
             let worker = &self.crew.holders[1 + tiling.worker(tile)];
             let place = Cargo::whole("place", worker.stores[&Store::Place].clone(), &place_layout());
-            self.merge(index, place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
+            self.merge([index; 2], place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
                 .await?;
             if tile + tiling.workers.len() < tiling.tiles.len() {
                 working.push_back(self.work(index, tile + tiling.workers.len()));
@@ -43,10 +43,10 @@ impl Run<'_> {
         self.split.phases.stages[stage].writes.iter().copied().filter(|&id| self.split.cuts[id].is_led())
     }
 
-    /// `parts` has one for each of the stage's sums.
+    /// Runs one of the merging pieces. `parts` has one for each of the stage's sums.
     pub async fn merge(
         &self,
-        stage: usize,
+        [stage, piece]: [usize; 2],
         place: Cargo,
         parts: Vec<Cargo>,
         report: &mut Report,
@@ -59,7 +59,7 @@ impl Run<'_> {
                 .chain([Store::Place])
                 .map(|store| leader.stores[&store].clone());
             leader.porter.deliver(parts.into_iter().chain([place]).zip(stores).collect(), report).await?;
-            report.add(self.crew.merges[stage].run(Inputs::new()).await?.report());
+            report.add(self.crew.merges[piece].run(Inputs::new()).await?.report());
         }
         Ok(())
     }

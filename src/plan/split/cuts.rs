@@ -60,6 +60,10 @@ pub(super) fn find(flat: &Flat) -> Result<(Vec<Cut>, Option<String>), String> {
         let is_used = || over_rows().flat_map(|node| &node.ports).any(|port| port.2 == id);
         match Vec::from_iter(buffer.dims.iter().enumerate().filter(divides))[..] {
             _ if starts == [id] => Ok(Cut::Starts),
+            // Each tile would count its blocks from its own first row.
+            [_] if buffer.dtype == DType::Status && buffer.role != Role::Local => {
+                Err(format!("`{}` is a status for each row", buffer.name))
+            }
             [(axis, Dim::Symbol(symbol))] if symbol != ROWS => Ok(Cut::Groups(axis)),
             [(axis, Dim::Symbol(_))] if axis == 0 || buffer.dtype != DType::Design => Ok(Cut::Rows(axis)),
             [] => Ok(Cut::Whole),

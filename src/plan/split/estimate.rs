@@ -29,7 +29,7 @@ impl Split {
         let (stage, link) = (&self.phases.stages[index], rates.transfer.map_or(rates.bandwidth, |_| LINK));
         let (mut busy, mut merging) = (vec![[0.0; 2]; self.devices.len()], 0.0);
         for key in (0..self.tiling.tiles.len()).map(|tile| self.key(index, tile)) {
-            let (piece, [work, copies]) = (&self.tiled[&key], &mut busy[self.tiling.workers[key.1]]);
+            let (piece, [work, copies]) = (&self.tiled[&key], &mut busy[self.tiling.workers[key.worker]]);
             *work += piece.seconds(rates);
             for (store, buffer) in piece.stores.iter().zip(&piece.plan.buffers) {
                 let Store::Buffer(id) = *store else { continue };

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use super::cuts::{Cut, has_rows};
-use crate::graph::{Access, Flat, Item, Role, Trips};
+use crate::graph::{Access, Flat, FlatNode, Item, Role, Trips};
 
 /// A region is a phase of its own only if it has rows inside.
 #[derive(Clone)]
@@ -69,13 +69,19 @@ impl Phases {
         let mut sorter = Sorter { flat, cuts, led: Vec::new(), stages: Vec::new() };
         let body = sorter.block(&flat.body);
 
-        // A masked node leaves old values, which only a node under the same mask is sure not to read.
+        // A masked node leaves old values. A node is sure not to read them only if it has the same mask, and
+        // does not pair each fit with others.
         let mut users = vec![IndexSet::new(); flat.buffers.len()];
         for (stage, node) in
             (0..).zip(&sorter.stages).flat_map(|(i, nodes)| nodes.iter().map(move |&id| (i, id)))
         {
-            let ports = &flat.nodes[node].ports;
-            ports.iter().for_each(|port| _ = users[port.2].insert((stage, mask(ports))));
+            let FlatNode { ports, symbols, .. } = &flat.nodes[node];
+            let fits = symbols.iter().find(|(name, _)| name == "fits").map(|(_, dim)| dim);
+            let pairs =
+                mask(ports).is_some() && symbols.iter().filter(|(_, dim)| Some(dim) == fits).count() > 1;
+            ports
+                .iter()
+                .for_each(|port| _ = users[port.2].insert((stage, mask(ports), pairs.then_some(node))));
         }
         let private =
             Vec::from_iter((0..users.len()).map(|id| {
