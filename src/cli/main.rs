@@ -40,6 +40,8 @@ impl From<Error> for Failure {
             Error::Graph { .. } | Error::Input { .. } | Error::Formula { .. } | Error::File { .. } => {
                 BAD_INPUT
             }
+            // One rank cannot start again on the CPU alone, so this may happen in any mode.
+            Error::Gpu(_) if ranks::all().count() > 1 => NO_GPU,
             Error::Gpu(_) => return Self(NO_GPU, format!("the GPU is required, but {error}")),
             Error::Numerical { .. } => NUMERICAL,
             Error::Rank { .. } => ELSEWHERE,

@@ -122,7 +122,9 @@ pub async fn fit(engine: &Engine, model: &Model, options: &Options) -> Result<Fi
     start::check(model, options)?;
     let mut runner = Runner::new(engine.clone(), model);
     let mut result = alone(&mut runner, options).instrument(tracing::info_span!("fit")).await;
-    if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode()) {
+    if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
+        && engine.ranks().is_alone()
+    {
         let (reason, lost) = (started_again(error), runner.report);
         runner = Runner::new(engine.without_gpu()?, model);
         result = alone(&mut runner, options).await.map(|mut fit| {

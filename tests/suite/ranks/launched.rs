@@ -149,7 +149,7 @@ mod mpi {
             2,
             "error: data.csv: line 3002 has 2 fields",
         );
-        assert_fails(fit([full; 3], &[&FIT[1..], &["--gpu", "required"]].concat()), 3, "the GPU is required");
+        assert_fails(fit([full; 3], &[&FIT[1..], &["--gpu", "required"]].concat()), 3, "no CUDA");
         assert_fails(fit([full; 3], &[&FIT[1..], &["--fitted", "/dev/full"]].concat()), 1, "No space left");
         assert_fails(fit([full; 3], &["/dev/stdin", "--formula", "y ~ sex"]), 2, "must be a plain file");
     }
