@@ -101,7 +101,7 @@ impl Default for Options {
 /// Fits a model, with smoothing parameters chosen by REML.
 ///
 /// A fit that does not converge is returned, marked as such. Under [`GpuMode::Auto`], a GPU that fails
-/// part-way is given up, and the fit starts again on the CPU.
+/// part-way is given up, and the fit starts again on the CPU, unless it is shared among ranks.
 ///
 /// ```
 /// use fitgraph::{Engine, GpuMode, fit, model::Model, table::Table};

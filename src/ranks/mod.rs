@@ -33,9 +33,11 @@ pub struct Ranks(Option<Arc<Connected>>);
 
 struct Connected {
     place: (usize, usize),
-    /// With the rank and the cause of a failure, after which there are no more meetings.
-    line: Mutex<(Box<dyn Transport>, Option<(usize, String)>)>,
+    line: Mutex<(Box<dyn Transport>, Option<Failure>)>,
 }
+
+/// A rank and its cause, after which there are no more meetings.
+type Failure = (usize, String);
 
 /// The topic of a rank that has failed.
 const FAILED: &str = "a failure";
