@@ -64,7 +64,7 @@ async fn measure(
     values: &[(&str, Value)],
     [fits, active]: [usize; 2],
 ) -> Result<(f64, f64)> {
-    let is_checked = |fit: usize| fit < active && (fit % 61 == 0 || fit + 1 == active);
+    let is_checked = |fit: usize| fit < active && (fit.is_multiple_of(61) || fit + 1 == active);
     let (mut resident, mut plain) = (Inputs::new(), Inputs::new());
     for (name, value) in values {
         (resident, plain) =

@@ -100,11 +100,23 @@ impl Margin {
         !self.pieces.is_empty() && self.height == self.width
     }
 
+    #[inline(always)]
+    fn piece(&self, row: usize) -> &[f64] {
+        let size = 4 * self.height + 1;
+        &self.pieces[self.index[row] as usize * size..][..size]
+    }
+
     /// One row of curves.
     #[inline(always)]
     pub(super) fn evaluate(&self, row: usize) -> impl Iterator<Item = f64> {
-        let (size, t) = (4 * self.height + 1, self.values[row]);
-        let piece = &self.pieces[self.index[row] as usize * size..][..size];
+        // The cubics overflow the nearer caches, and the processor cannot guess which come next.
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+            for line in self.piece((row + 8).min(self.rows - 1)).chunks(8) {
+                sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
+            }
+        }
+        let (piece, t) = (self.piece(row), self.values[row]);
         let power = |power: usize| &piece[power * self.height..][..self.height];
         let cubics = power(0).iter().zip(power(1)).zip(power(2)).zip(power(3));
         cubics.map(move |(((a, b), c), d)| a + t * (b + t * (c + t * d)))
@@ -113,11 +125,11 @@ impl Margin {
     /// The column and value of one of a row's non-zeros.
     #[inline(always)]
     pub(crate) fn entry(&self, row: usize, j: usize) -> (usize, f64) {
-        let index = self.index.get(row).map_or(0, |&index| index as usize);
         if self.pieces.is_empty() {
+            let index = self.index.get(row).map_or(0, |&index| index as usize);
             return (index + j, self.values.get(row * self.height + j).copied().unwrap_or(1.0));
         }
-        let (piece, t) = (&self.pieces[index * (4 * self.height + 1)..], self.values[row]);
+        let (piece, t) = (self.piece(row), self.values[row]);
         let (first, of) = (piece[4 * self.height].to_bits(), |power: usize| piece[power * self.height + j]);
         (first as usize + j, of(0) + t * (of(1) + t * (of(2) + t * of(3))))
     }

@@ -17,13 +17,17 @@ struct Row {
     }
 };
 
+// From a table they cost no instructions, and as literals two each.
+__constant__ double ODD_INVERSES[] = {1,        1.0 / 3,  1.0 / 5,  1.0 / 7,  1.0 / 9,  1.0 / 11, 1.0 / 13, 1.0 / 15,
+                                      1.0 / 17, 1.0 / 19, 1.0 / 21, 1.0 / 23, 1.0 / 25, 1.0 / 27, 1.0 / 29, 1.0 / 31};
+
 // atanh(z) / z, for z² up to 1/9. Odd and even terms are summed apart, which halves the wait.
 inline double atanh_ratio(double square) {
     double even = 0, odd = 0;
     #pragma unroll
     for (int term = 14; term >= 0; term -= 2) {
-        even = even * (square * square) + 1.0 / (2 * term + 1);
-        odd = odd * (square * square) + 1.0 / (2 * term + 3);
+        even = even * (square * square) + ODD_INVERSES[term];
+        odd = odd * (square * square) + ODD_INVERSES[term + 1];
     }
     return even + square * odd;
 }

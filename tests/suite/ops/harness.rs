@@ -58,7 +58,7 @@ impl Draw {
         all
     }
 
-    /// With a factor and a spline among its columns, and then products, if there are enough.
+    /// With curves, a factor and a spline among its columns, and then products, if there are enough.
     pub fn design(&mut self, n: usize, q: usize) -> Design {
         if q > 100 || q == 37 {
             let (design, products): (_, &[&[_]]) = (
@@ -66,6 +66,10 @@ impl Draw {
                 &[&[Part::Factor(2), Part::Spline(4), Part::Dense(1)], &[Part::Dense(3), Part::Dense(6)]],
             );
             products.iter().fold(design, |design, parts| with_product(&mut self.rng, design, parts).0)
+        } else if q > 10 && q % 2 == 1 {
+            let blocks = [Part::Curves(2), Part::Factor(3), Part::Spline(5)];
+            let dense = design(&mut self.rng, n, q - 10, &[], &[]);
+            blocks.into_iter().fold(dense, |design, part| with_product(&mut self.rng, design, &[part]).0)
         } else if q > 10 {
             design(&mut self.rng, n, q - 8, &[3], &[5])
         } else {

@@ -37,7 +37,6 @@ struct Chunk {
     }
 
     Span cell(int own, int cells) const { return order ? Span{starts[own], starts[own + 1]} : places.part(own, cells); }
-    u32 row(u32 place) const { return order ? order[place] : place; }
 };
 
 inline Window window_of(const Entry* table, int first, int width) {
@@ -60,11 +59,15 @@ inline int own_shift() { return threadIdx.x / (THREADS / 2); }
 template <class Work>
 void stream(const double* x, i64 n, const Group& group, const Job& job, int cell, const Chunk& chunk, Span places,
             const double* by_row, bool in_turns, Work work) {
+    // Those of this tile and the next two.
     __shared__ __align__(16) u32 rows[3][ROWS];
     const int total = places.end - places.begin, lane = threadIdx.x % 32;
     if (total <= 0) return;
-    const auto row_at = [&](int first) {
-        return chunk.row((u32)places.begin + min(first + (int)threadIdx.x % ROWS, total - 1));
+    const auto fetch_rows = [&](u32* to, int first) {
+        if (threadIdx.x >= ROWS || first >= total) return;
+        const u32 place = places.begin + min(first + (int)threadIdx.x, total - 1);
+        if (chunk.order) copy_word(to + threadIdx.x, chunk.order + place);
+        else to[threadIdx.x] = place;
     };
     const Window right = window_of(Lines::table_of(x, n), job.right, job.width);
     const Window left = window_of(Lines::table_of(x, n), job.left_in(cell), job.height);
@@ -93,11 +96,13 @@ void stream(const double* x, i64 n, const Group& group, const Job& job, int cell
     };
 
     __syncthreads();
-    if (threadIdx.x < ROWS) rows[0][threadIdx.x] = row_at(0);
+    fetch_rows(rows[0], 0);
+    commit_copies();
     for (int first = -ROWS, turn = 2, slot = SLOT; first < total; first += ROWS, slot = SLOT - slot) {
         await_copies<0>();
-        const u32 ahead = row_at(first + 2 * ROWS), *own_rows = rows[turn];
+        const u32* own_rows = rows[turn];
         turn = turn == 2 ? 0 : turn + 1;
+        fetch_rows(rows[turn == 2 ? 0 : turn + 1], first + 2 * ROWS);
         const bool has_next = first + ROWS < total;
         double* const next = slots + SLOT - slot;
         #pragma unroll 1
@@ -113,6 +118,5 @@ void stream(const double* x, i64 n, const Group& group, const Job& job, int cell
             if (first >= 0 && half < 2 && count > 0 && !(in_turns && half == own_shift()))
                 work(lines, lines + Lines::SIZE, own_rows + half * HALF, count);
         }
-        if (threadIdx.x < ROWS) rows[turn == 2 ? 0 : turn + 1][threadIdx.x] = ahead;
     }
 }

@@ -55,9 +55,9 @@ impl<'a> Jobs<'a> {
         let (mut list, sorted) = plan(x, purpose);
         let cells = list.iter().map(|job| job.cells).sum::<usize>().div_ceil(list.len());
         let chunks = (x.rows() / (1024 * cells)).clamp(1, 12);
-        // One group alone should fill the GPU.
+        // One group alone should fill the GPU, and no block should be much longer than the rest.
         let shares =
-            (4 * multiprocessors).div_ceil(list.len() * chunks).min(x.rows().div_ceil(1024 * chunks));
+            (3 * multiprocessors / (list.len() * chunks)).max(cells).min(x.rows().div_ceil(1024 * chunks));
         list.iter_mut().filter(|job| job.sort.is_none()).for_each(|job| job.cells = shares);
         let order = [x.rows(), chunks * (x.columns() + 1)]
             .map(|size| scratch.take((sorted.len() * size).div_ceil(2)));

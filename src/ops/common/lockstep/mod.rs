@@ -31,7 +31,7 @@ impl<'a> Lockstep<'a> {
     pub fn new(shapes: &'a Shapes, gpu: &'a GpuSpec, scratch: &mut Scratch) -> Option<Self> {
         let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
         // A group takes about as long as this many single fits, however small it is.
-        let least = if x.blocks() > 0 { 4 } else { 16 };
+        let least = if 2 * x.non_zeros() <= q { 5 } else { 16 };
         let suits = fits >= least
             && gpu.capability >= 80
             && (1..1 << 30).contains(&n)

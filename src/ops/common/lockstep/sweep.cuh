@@ -7,7 +7,7 @@
 
 constexpr int WIDTH = (Q + 15) / 16 * 16;
 // The sums take most of the registers, unless the design is narrow.
-constexpr int TOGETHER = WIDTH <= 96 ? 2 : 1;
+constexpr int TOGETHER = WIDTH <= 96 ? 2 : 1, UNROLLED = TOGETHER > 1 ? 2 : WIDTH / 8;
 
 inline int own_seat() { return threadIdx.x / 4; }
 
@@ -36,7 +36,7 @@ void sweep(const double* x, i64 n, const Group& group, const double* beta, doubl
 
         const double* tile = slots + slot;
         Block<ROWS, 8> products;
-        #pragma unroll
+        #pragma unroll UNROLLED
         for (int k = 0; k < Q; k += 8)
             products.add(strided<Rows::STRIDE, 1>(tile + k),
                          [&](int, int term) { return k + term < Q ? strided<0, 1>(beta + k)(0, term) : 0; });
