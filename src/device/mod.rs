@@ -57,6 +57,7 @@ impl Cpu {
     ) -> Result<T> {
         let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
         self.0.spawn(move || {
+            simd::leave_vectors();
             let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(job)));
             // The caller may have dropped its future.
             reply.send(result.unwrap_or_else(panicked)).ok();

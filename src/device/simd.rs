@@ -51,6 +51,15 @@ pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// For long scalar work that may follow a product of matrices. faer's kernels leave the upper halves of the vector
+/// registers in use, and until they are cleared some processors stall at each call of `exp` or `ln`.
+pub(crate) fn leave_vectors() {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        within(avx2, || avx2.avx._mm256_zeroupper());
+    }
+}
+
 #[inline(always)]
 pub(crate) fn within<T>(simd: impl pulp::Simd, work: impl FnOnce() -> T) -> T {
     simd.vectorize(work)

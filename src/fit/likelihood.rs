@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use rayon::prelude::*;
 
 use super::saturated::Saturated;
-use crate::{Family, Result, model::Response, ops::Weights};
+use crate::{Family, Result, device::simd::leave_vectors, model::Response, ops::Weights};
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
@@ -61,11 +61,18 @@ impl Likelihood {
 
 /// The deviance of the model with only an intercept and the offset.
 pub(super) fn null_deviance(response: &Response, family: Family) -> Result<f64> {
+    const CHUNK: usize = 8192;
     let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
     // In chunks of a fixed size, so that the bits do not depend on the number of threads.
     let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
-        let chunks = (0..response.y.len()).into_par_iter().map(|row| terms(response.observation(row)));
-        let chunks: Vec<_> = chunks.fold_chunks(8192, || [0.0; 3], add).collect();
+        let chunk = |first: usize| {
+            leave_vectors();
+            (first..response.y.len())
+                .take(CHUNK)
+                .map(|row| terms(response.observation(row)))
+                .fold([0.0; 3], add)
+        };
+        let chunks: Vec<_> = (0..response.y.len()).into_par_iter().step_by(CHUNK).map(chunk).collect();
         response.ranks().reduce("the null deviance", chunks.into_iter().fold([0.0; 3], add), add)
     };
     // One row of means has the same intercept if there is no offset, so then one pass is enough.
@@ -73,7 +80,12 @@ pub(super) fn null_deviance(response: &Response, family: Family) -> Result<f64> 
     let of_means = |eta| Ok(family.terms(Weights::Observed, y / weight, 1.0, eta));
     let start = minimise(family.guess(y / weight, 1.0), of_means)?.0 - offset / weight;
     Ok(minimise(start, |eta| {
-        total(&|[y, weight, offset]| family.terms(Weights::Observed, y, weight, eta + offset))
+        // Most rows of most traits are one of these.
+        let common = [0.0, 1.0].map(|y| family.terms(Weights::Observed, y, 1.0, eta));
+        total(&|[y, weight, offset]| match (y == 0.0) | (y == 1.0) && (weight, offset) == (1.0, 0.0) {
+            true => common[usize::from(y == 1.0)],
+            false => family.terms(Weights::Observed, y, weight, eta + offset),
+        })
     })?
     .1)
 }

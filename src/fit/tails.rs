@@ -5,6 +5,8 @@ use std::f64::consts::PI;
 use faer::c64;
 use statrs::function::{beta::checked_beta_reg, gamma::checked_gamma_ur};
 
+use crate::device::simd::leave_vectors;
+
 /// P(χ² > q) on `df` degrees of freedom or, if the scale was estimated, the like for F.
 pub(super) fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
     match residual_df {
@@ -27,6 +29,7 @@ pub(super) fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f6
     if !(q > 1e-200 * largest && q < 1e200 * largest) {
         return if q.is_nan() || largest == 0.0 { f64::NAN } else { f64::from(q < largest) };
     }
+    leave_vectors();
     // An estimated scale is one more χ², with a negative weight, in place of the constant q.
     let (q, scale) = (q / largest, residual_df.map(|df| df.round().max(1.0)));
     let own = terms.iter().map(|&(weight, df)| (weight / largest, df));
