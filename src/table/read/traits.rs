@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use glob::Pattern;
+use glob::{MatchOptions, Pattern};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
@@ -122,25 +122,27 @@ impl<'a> Names<'a> {
     }
 
     /// The places of the column with this name, or else of those that it matches as a pattern.
-    fn matching(&self, item: &str) -> Result<Vec<usize>> {
+    fn matching(&self, item: &str, case_sensitive: bool) -> Result<Vec<usize>> {
         if let Some(place) = self.all.get_index_of(item) {
             return Ok(vec![place]);
         }
         let pattern = Pattern::new(item).map_err(|error| {
             Error::input(item, format!("is neither a column nor a pattern ({})", error.msg))
         })?;
-        Ok(self
-            .all
-            .keys()
-            .enumerate()
-            .filter(|(_, name)| pattern.matches(name))
-            .map(|(place, _)| place)
-            .collect())
+        let (options, names) =
+            (MatchOptions { case_sensitive, ..MatchOptions::new() }, self.all.keys().enumerate());
+        Ok(names.filter(|(_, name)| pattern.matches_with(name, options)).map(|(place, _)| place).collect())
+    }
+
+    /// As with covariates, another case is taken only if nothing matches as written. Also says whether it was.
+    fn found(&self, item: &str) -> Result<(Vec<usize>, bool)> {
+        let exact = self.matching(item, true)?;
+        Ok(if exact.is_empty() { (self.matching(item, false)?, true) } else { (exact, false) })
     }
 
     fn choose(&mut self, item: &str) -> Result<()> {
-        let (free, taken): (Vec<_>, Vec<_>) =
-            self.matching(item)?.into_iter().partition(|&i| self.all[i].role.is_none());
+        let (found, is_respelt) = self.found(item)?;
+        let (free, taken): (Vec<_>, Vec<_>) = found.into_iter().partition(|&i| self.all[i].role.is_none());
         let name = |&place: &usize| *self.all.get_index(place).expect("it was found there").0;
         let listed = |places: &[usize]| {
             let more =
@@ -163,13 +165,12 @@ impl<'a> Names<'a> {
         };
         if let Some(problem) = problem {
             return Err(Error::input(item, problem));
-        } else if !taken.is_empty() {
-            let warning = format!(
-                "`{item}` matches {} too, but no covariate or ID is fitted as a trait",
-                listed(&taken)
-            );
-            self.warnings.push(warning);
         }
+        let respelt = is_respelt.then(|| format!("`{item}` is taken to mean {}", listed(&free)));
+        let left_out = (!taken.is_empty()).then(|| {
+            format!("`{item}` matches {} too, but no covariate or ID is fitted as a trait", listed(&taken))
+        });
+        self.warnings.extend(respelt.into_iter().chain(left_out));
         free.into_iter().for_each(|place| self.all[place].is_chosen = true);
         Ok(())
     }
@@ -193,10 +194,12 @@ impl<'a> Names<'a> {
         if unread.is_empty() {
             return Err(Error::input("traits", "must name a column"));
         }
-        // Codes that reach no column are left too, for the reader to refuse.
+        // A pattern that reaches no trait is left too, for the reader to refuse.
         let mut rest = Options { missing: Vec::new(), cases: Vec::new(), ..options.clone() };
-        let reach = |column: &str| self.matching(column).unwrap_or_default();
-        let is_pattern = |column: &str| !self.all.contains_key(column) && !reach(column).is_empty();
+        let reach = |column: &str| self.found(column).unwrap_or_default().0;
+        let is_pattern = |column: &str| {
+            !self.all.contains_key(column) && reach(column).iter().any(|&place| self.all[place].is_chosen)
+        };
         for missing in &options.missing {
             for place in missing.column.iter().flat_map(|column| reach(column)) {
                 if let Some(own) = unread.get_mut(&place) {

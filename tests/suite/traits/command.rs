@@ -154,6 +154,14 @@ fn each_trait_has_its_own_status_codes_and_warnings() {
 }
 
 #[test]
+fn another_case_is_taken_with_a_warning() {
+    let files = Files::new();
+    let (code, _, stderr) = files.traits("P1,D[01]", &["--case", "P1=2", "--na", "P1=-9"]);
+    assert!(code == 0 && stderr.contains("`D[01]` is taken to mean `d0`, `d1`"), "{stderr}");
+    assert_eq!(column(&files.results(), "trait"), ["d0", "d1", "p1"]);
+}
+
+#[test]
 fn a_column_that_cannot_be_read_fails_alone() {
     let files = Files::new();
     let text = fs::read_to_string(files.path("pheno.tsv")).unwrap();
@@ -249,7 +257,8 @@ fn bad_usage_exits_2_and_writes_nothing() {
     let (out, pheno) = (files.path("out.csv"), files.path("pheno.tsv"));
     for ((code, _, stderr), cause) in [
         (files.traits("d0,icd*", &[]), "`icd*` matches no column among `eid`"),
-        (files.traits("D1", &[]), "did you mean `d1`?"),
+        (files.traits("dd1", &[]), "did you mean `d1`?"),
+        (files.traits("d0", &["--na", "a*=-9"]), "no column `a*`"),
         (files.traits("d[", &[]), "is neither a column nor a pattern"),
         (files.traits(" , ", &[]), "must name a column"),
         (files.traits("d0,age", &[]), "`age` is used by the model"),
