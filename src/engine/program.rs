@@ -46,7 +46,7 @@ struct Shared {
 enum Backend {
     Cpu(Arc<Mutex<Vec<cpu::Instance>>>),
     Gpu(Arc<Owned<cuda::Pool>>),
-    Split(split::Runner),
+    Split(Box<split::Runner>),
 }
 
 impl Program {
@@ -71,7 +71,7 @@ impl Program {
             Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, log)) }
         });
         let backend = if plan.split.is_some() {
-            Backend::Split(split::Runner::new(engine, &plan, &inputs, &mut preparation).await?)
+            Backend::Split(split::Runner::new(engine, &plan, &inputs, &mut preparation).await?.into())
         } else if let Some(gpu) = gpu {
             let pool;
             (pool, preparation) =
