@@ -26,14 +26,13 @@ pub async fn passes() -> Result<usize> {
     println!(
         "| Design | GB | Error | Pinned upload, GB/s | Streamed pass, GB/s | Part |\n|---|---|---|---|---|---|"
     );
-    for (name, columns) in
-        [("8,000,000 × 64", 64), ("1,000,000 × 512", 512), ("20,000,000 rows of 14 splines", 0)]
-    {
-        let values = pass(if columns > 0 {
-            Design::new(random(1, (512_000_000 / columns, columns)))
-        } else {
-            splines(20_000_000)?
-        });
+    let designs: [(_, fn() -> Result<Design>); 3] = [
+        ("8,000,000 × 64", || Ok(Design::new(random(1, (8_000_000, 64))))),
+        ("1,000,000 × 512", || Ok(Design::new(random(1, (1_000_000, 512))))),
+        ("20,000,000 rows of 14 splines", || splines(20_000_000)),
+    ];
+    for (name, design) in designs {
+        let values = pass(design()?);
         let program = limited.prepare(&graph, resident(&values), 1).await?;
         let (got, want) = (program.run(Inputs::new()).await?, whole.run(&graph, resident(&values)).await?);
         let (got_gram, want_gram) = (got.slice::<f64>("gram")?, want.slice::<f64>("gram")?);

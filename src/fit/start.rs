@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
     error::nearest,
-    graph::Graph,
+    graph::{Graph, Step},
     model::{Groups, Model, Penalty, Subject},
     ops::{Distribution, Link},
 };
@@ -150,7 +150,9 @@ pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) 
         _ => 6,
     };
     let (graph, inputs) = rehearsal(runner, batch)?;
-    runner.prepare(&graph, inputs, runs * fits.div_ceil(batch.width)).await.map(drop)
+    // The graphs that finish a fit may need a little more for each row, and the rows cannot then be moved.
+    let graph = graph.output("spare", "f64[2, n]").step(Step::op("fill").writes(["to = spare"]));
+    runner.prepare(&graph, inputs.keeping(["spare"]), runs * fits.div_ceil(batch.width)).await.map(drop)
 }
 
 /// `reml.toml` for a batch, with stand-ins for what is not known yet.

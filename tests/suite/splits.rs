@@ -136,6 +136,20 @@ async fn a_fit_is_the_same_on_any_devices_and_streamed(builder: Builder) {
     }
 }
 
+/// The first graph decides where the rows live, so it must allow for the others.
+#[tokio::test]
+async fn a_fit_finishes_at_each_limit_around_the_one_where_its_rows_fit() {
+    let model =
+        model(&cohort("poisson", 12_000), "y ~ z + s(x, k=5, bs='cr') + s(id, bs='re')", "poisson", None)
+            .unwrap();
+    let mut streamed = Vec::new();
+    for limit in (0..8).map(|step| 1.5e6 * 0.85f64.powi(step)) {
+        let engine = cpu_builder().devices([0, 0]).memory_limit(limit as usize).build().unwrap();
+        streamed.push(fitted(&engine, &model).await.execution.reason.contains("streamed"));
+    }
+    assert!(streamed.is_sorted() && !streamed[0] && streamed[7], "{streamed:?}");
+}
+
 async fn failures_and_ridges_are_those_of_the_whole(builder: Builder) {
     let (whole, n) = (builder.clone().build().unwrap(), 6000);
     let graph = whole.library().graph("arrow-schur").unwrap();
