@@ -26,7 +26,7 @@ pub async fn passes() -> Result<usize> {
     println!(
         "| Design | GB | Error | Pinned upload, GB/s | Streamed pass, GB/s | Part |\n|---|---|---|---|---|---|"
     );
-    let designs: [(_, fn() -> Result<Design>); 3] = [
+    let designs: [(_, fn() -> _); 3] = [
         ("8,000,000 × 64", || Ok(Design::new(random(1, (8_000_000, 64))))),
         ("1,000,000 × 512", || Ok(Design::new(random(1, (1_000_000, 512))))),
         ("20,000,000 rows of 14 splines", || splines(20_000_000)),

@@ -21,6 +21,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{Failure, NUMERICAL, OTHER, print, progress, warn};
 
+/// The traits whose first warning is printed. The table has them all.
+const WARNINGS_SHOWN: usize = 5;
+
 /// All that the command line says of a run of traits.
 pub struct Job {
     pub data: PathBuf,
@@ -47,10 +50,13 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let names = Vec::from_iter(traits.names().map(String::from));
     traits.retain(|name| results.verdict(name).is_none());
     let (resumed, started, mut is_unwritten) = (names.len() - traits.len(), Instant::now(), false);
+    let mut warned = Vec::new();
     progress::count_traits(&bar, resumed, names.len());
     let finished = |name: &str, result: Result<fit::Fit>| {
         match &result {
-            Ok(fit) if fit.converged => {}
+            Ok(fit) if fit.converged => {
+                warned.extend(fit.warnings.first().map(|first| format!("the trait `{name}`: {first}")));
+            }
             Ok(_) => bar.suspend(|| warn(&[format!("the trait `{name}` did not converge")])),
             Err(error) => bar.suspend(|| warn(&[format!("the trait `{name}` failed: {error}")])),
         }
@@ -61,6 +67,10 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let report = fit::fit_traits(engine, &cohort, traits, &options, finished).await;
     let report = report.map_err(|error| if is_unwritten { unwritten(error) } else { error.into() })?;
     bar.finish_and_clear();
+    warn(&warned[..warned.len().min(WARNINGS_SHOWN)]);
+    if warned.len() > WARNINGS_SHOWN {
+        warn(&[format!("{} traits have warnings, which are in {}", warned.len(), path.display())]);
+    }
 
     let [converged, unconverged, failed] = [Verdict::Converged, Verdict::NotConverged, Verdict::Failed]
         .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
@@ -71,7 +81,8 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         let seconds = json!({ "read": read.as_secs_f64(), "design": design.as_secs_f64(), "fit": seconds });
         let all = json!({
             "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
-            "resumed": resumed, "rows": cohort.rows().len(), "warnings": cohort.warnings(),
+            "resumed": resumed, "with_warnings": warned.len(),
+            "rows": cohort.rows().len(), "warnings": cohort.warnings(),
             "execution": report, "seconds": seconds,
         });
         format!("{all:#}")
@@ -116,20 +127,22 @@ impl Job {
         };
         let (cohort, data) =
             rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
-        let (cohort, options, data) = (cohort?, self.settings()?, data?);
-        let results = Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)])?;
+        let (shared_codes, own_codes) = traits.codes();
+        let (cohort, options, data) = (cohort?, self.settings(shared_codes)?, data?);
+        let results =
+            Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)], own_codes)?;
         Ok((cohort, traits, results, [read, started.elapsed() - read]))
     }
 
     /// The options that can change a result, and not those that say where or how fast to find it.
-    fn settings(&self) -> Result<Vec<u8>> {
+    fn settings(&self, codes: &str) -> Result<Vec<u8>> {
         let mut reading = self.reading.clone();
-        // Files count by their contents, wherever they lie.
-        reading.join.clear();
+        // Files count by their contents, wherever they lie, and a trait's own codes only for its row.
+        (reading.join, reading.missing, reading.cases) = Default::default();
         let (references, sp) =
             (BTreeMap::from_iter(self.references.clone()), BTreeMap::from_iter(&self.options.sp));
         let start = digests(self.start.iter().collect())?;
-        Ok(format!("{:?}", (&self.weights, references, sp, start, reading)).into_bytes())
+        Ok(format!("{:?}", (&self.weights, references, sp, start, reading, codes)).into_bytes())
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Results {
     columns: Vec<Column>,
     /// A short digest of each setting.
     run: String,
+    /// That of each trait's own settings, by its name as it is read back.
+    own: HashMap<String, String>,
     /// By each trait's name as it is read back.
     verdicts: HashMap<String, Verdict>,
 }
@@ -57,19 +59,30 @@ impl Results {
     /// Makes the file, or opens one that an earlier run left, and drops any torn last line.
     ///
     /// `settings` names all else that the results rest on, such as `("data", its_digest)`. A file that was made
-    /// with another formula, family or setting is refused by that name, and left as it is.
-    pub fn open(path: &Path, cohort: &Cohort, settings: &[(&str, &[u8])]) -> Result<Self> {
+    /// with another formula, family or setting is refused by that name, and left as it is. `own` gives
+    /// whatever reaches only one trait, by its name.
+    pub fn open<'a>(
+        path: &Path,
+        cohort: &Cohort,
+        settings: &[(&str, &[u8])],
+        own: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> Result<Self> {
         let parts = &cohort.model().0;
         let (formula, family) = (cohort.template().to_string(), parts.response.family.to_string());
         let settings = [&[("formula", formula.as_bytes()), ("family", family.as_bytes())], settings].concat();
-        let digest = |bytes: &[u8]| {
-            String::from_iter(Sha256::digest(bytes)[..5].iter().map(|byte| format!("{byte:02x}")))
-        };
+        let own =
+            own.into_iter().map(|(name, own)| (Journal::as_read(name), digest(own.as_bytes()))).collect();
         let run = Vec::from_iter(settings.iter().map(|(_, bytes)| digest(bytes))).join("-");
 
         let (journal, text) = Journal::open(path).map_err(refusal(path))?;
-        let mut this =
-            Self { path: path.into(), journal, columns: columns(parts), run, verdicts: HashMap::default() };
+        let mut this = Self {
+            path: path.into(),
+            journal,
+            columns: columns(parts),
+            run,
+            own,
+            verdicts: HashMap::default(),
+        };
         this.resume(&text, &Vec::from_iter(settings.iter().map(|(name, _)| *name))).map_err(refusal(path))?;
         let kept = if this.verdicts.is_empty() { 0 } else { Journal::whole(&text).len() };
         this.journal.keep(kept);
@@ -96,13 +109,17 @@ impl Results {
         let warnings = result.as_ref().map_or(String::new(), |fit| fit.warnings.join(" | "));
         let first = [name, VERDICTS[verdict as usize].1, &message].map(Journal::field);
         let fields = first.into_iter().chain(self.columns.iter().map(number));
-        let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), self.run.clone()]));
+        // A spreadsheet may rewrite a name, such as 250.10, as another trait's. Its digest shows that.
+        let name = Journal::as_read(name);
+        let own = self.own.get(&name).map_or("", String::as_str);
+        let run = format!("{}-{own}-{}", self.run, digest(name.as_bytes()));
+        let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), run]));
         if self.verdicts.is_empty() {
             let header = Vec::from_iter(self.headings().map(Journal::field));
             self.journal.add(&header).map_err(refusal(&self.path))?;
         }
         self.journal.add(&fields).map_err(refusal(&self.path))?;
-        self.verdicts.insert(Journal::as_read(name), verdict);
+        self.verdicts.insert(name, verdict);
         Ok(())
     }
 
@@ -120,19 +137,23 @@ impl Results {
     fn resume(&mut self, text: &[u8], settings: &[&str]) -> Result<(), String> {
         let refused = |problem: &str| format!("{problem}: write these results to another file, or delete it");
         let (start, text) = (FIRST.join(","), text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
-        if !text.starts_with(start.as_bytes()) && !start.as_bytes().starts_with(text) {
+        let mut records = Journal::records(Journal::whole(text));
+        let header = records.next().and_then(Result::ok).unwrap_or_default();
+        let is_torn = text.starts_with(start.as_bytes()) || start.as_bytes().starts_with(text);
+        if !(header.iter().take(FIRST.len()).eq(FIRST) || header.is_empty() && is_torn) {
             return Err(refused("exists, and is not a table of traits' results"));
         }
-        let mut records = Journal::records(Journal::whole(text));
-        let header =
-            records.next().transpose().map_err(|error| refused(&error.to_string()))?.unwrap_or_default();
         let is_ours = header.iter().eq(Vec::from_iter(self.headings().map(Journal::as_read)).iter());
         for (record, line) in records.zip(2..) {
+            if record.as_ref().is_ok_and(|fields| fields.iter().all(str::is_empty)) {
+                continue;
+            }
             let damaged = || refused(&format!("line {line} is damaged"));
             let record = record.ok().filter(|own| own.len() == header.len()).ok_or_else(damaged)?;
             let (verdict, _) = VERDICTS.into_iter().find(|own| own.1 == &record[1]).ok_or_else(damaged)?;
-            let theirs = Vec::from_iter(record[record.len() - 1].split('-'));
-            let pairs = settings.iter().zip(self.run.split('-').zip(&theirs));
+            let (name, all) = (&record[0], Vec::from_iter(record[record.len() - 1].split('-')));
+            let (theirs, [own, named]) = all.split_last_chunk().ok_or_else(damaged)?;
+            let pairs = settings.iter().zip(self.run.split('-').zip(theirs));
             let changed =
                 Vec::from_iter(pairs.filter(|(_, (ours, theirs))| ours != *theirs).map(|(name, _)| *name));
             if theirs.len() == settings.len() && !changed.is_empty() {
@@ -142,11 +163,23 @@ impl Results {
                 )));
             } else if theirs.len() != settings.len() || !is_ours {
                 return Err(refused("has other columns than these results have"));
+            } else if *named != digest(name.as_bytes()) {
+                return Err(format!(
+                    "the trait in line {line} was not written as `{name}`: mend its name, or delete the line"
+                ));
+            } else if self.own.get(name).is_some_and(|ours| ours != own) {
+                return Err(format!(
+                    "has `{name}` from a run that differed in its options: delete line {line} to fit it again"
+                ));
             }
-            self.verdicts.insert(record[0].into(), verdict);
+            self.verdicts.insert(name.into(), verdict);
         }
         Ok(())
     }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    String::from_iter(Sha256::digest(bytes)[..5].iter().map(|byte| format!("{byte:02x}")))
 }
 
 fn refusal<E: Display>(path: &Path) -> impl Fn(E) -> Error {

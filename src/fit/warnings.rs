@@ -28,6 +28,9 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
                 format!("; its overlap with `{others}` makes the estimates and tests of each arbitrary"),
             ),
             true => ("an unpenalised part of ", String::new()),
+            false if !others.is_empty() => {
+                ("", format!("; that changes what the estimates of `{others}` mean"))
+            }
             false => ("", String::new()),
         };
         warnings.push(format!(

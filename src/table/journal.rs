@@ -41,7 +41,7 @@ impl Journal {
 
     /// The lines of some text that are whole, with their ends.
     pub fn whole(text: &[u8]) -> &[u8] {
-        &text[..text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)]
+        &text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(0, |end| end + 1)]
     }
 
     /// Their fields, one line at a time.

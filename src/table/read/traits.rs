@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use glob::{MatchOptions, Pattern};
@@ -30,6 +31,10 @@ pub struct Traits {
     unread: VecDeque<Unread>,
     read: VecDeque<Trait>,
     at_a_time: usize,
+    /// The codes that are no one trait's.
+    shared_codes: String,
+    /// Each file's length and last change, before anything was read.
+    stamps: Vec<(PathBuf, Option<(u64, SystemTime)>)>,
 }
 
 #[derive(Debug)]
@@ -59,6 +64,7 @@ impl Table {
         // These help to find the header.
         let named = columns.iter().copied().chain(traits.iter().flat_map(|list| items(list))).collect();
         let paths = [path].into_iter().chain(options.join.iter().map(AsRef::as_ref));
+        let stamps = paths.clone().map(|path| (path.into(), stamp(path))).collect();
         let files = paths.map(|path| open(path, &named, options)).collect::<Result<Vec<_>>>()?;
 
         let mut names = Names::new(&files, &columns, options);
@@ -79,8 +85,13 @@ impl Table {
         let id =
             if options.join.is_empty() && values == PARQUET_VALUES { Vec::new() } else { options.id.clone() };
         let options = Options { missing, cases: Vec::new(), id, repeated_ids: true, ..options };
-        Ok((table, Traits { path: path.into(), options, unread, read: VecDeque::new(), at_a_time }))
+        let (shared_codes, read) = (format!("{:?}", (&options.missing, &table.codes)), VecDeque::new());
+        Ok((table, Traits { path: path.into(), options, unread, read, at_a_time, shared_codes, stamps }))
     }
+}
+
+fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+    path.metadata().and_then(|own| Ok((own.len(), own.modified()?))).ok()
 }
 
 fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> {
@@ -232,6 +243,14 @@ impl Traits {
         self.read.iter().map(Trait::name).chain(self.unread.iter().map(|own| &*own.name))
     }
 
+    /// A text that stands for the codes of the covariates, and one for those of each trait that is still unread.
+    pub fn codes(&self) -> (&str, impl Iterator<Item = (&str, String)>) {
+        (
+            &self.shared_codes,
+            self.unread.iter().map(|own| (&*own.name, format!("{:?}", (&own.missing, &own.case)))),
+        )
+    }
+
     /// Keeps those whose name passes the test.
     pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
         self.read.retain(|own| is_wanted(own.name()));
@@ -277,7 +296,15 @@ impl Iterator for Traits {
     fn next(&mut self) -> Option<Self::Item> {
         if self.read.is_empty() && !self.unread.is_empty() {
             let some = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
-            if let Err(error) = self.read(&some) {
+            let read = self.read(&some);
+            // Rows of another version of a file would be fitted to the wrong people's covariates.
+            if let Some((path, _)) = self.stamps.iter().find(|(path, first)| stamp(path) != *first) {
+                self.read.clear();
+                return Some(Err(Error::File {
+                    path: path.clone(),
+                    problem: "has changed since the run began".into(),
+                }));
+            } else if let Err(error) = read {
                 return Some(Err(error));
             }
         }

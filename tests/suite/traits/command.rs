@@ -210,6 +210,32 @@ fn a_killed_run_goes_on_from_its_last_whole_line() {
 }
 
 #[test]
+fn a_table_that_was_saved_again_is_resumed_and_a_new_trait_may_have_its_own_codes() {
+    let files = Files::new();
+    let (code, _, stderr) = files.traits("d0,d4", &[]);
+    assert!(code == 0 && stderr.contains("the trait `d4`: in `d4`, `control` is counted as 1"), "{stderr}");
+    let first = fs::read_to_string(files.path("out.csv")).unwrap();
+    for saved in
+        [first.replace('\n', "\r"), first.replacen("trait,status", "\"trait\",\"status\"", 1) + ",,,\n"]
+    {
+        fs::write(files.path("out.csv"), &saved).unwrap();
+        assert_eq!(files.fit("~ age", &["--traits", "d0", "--results", &files.path("out.csv")]).0, 2);
+        let (code, stdout, stderr) = files.traits("d0,d4,p1", &["--na", "p1=-9", "--case", "p1=2"]);
+        assert!(code == 0 && stdout.contains("had finished 2 of the 3"), "{stdout}{stderr}");
+    }
+}
+
+#[test]
+fn traits_are_not_read_from_a_file_that_has_changed() {
+    let (files, options) = (Files::new(), fitgraph::table::Options::default());
+    let path = std::path::PathBuf::from(files.path("people.csv"));
+    let (_, mut traits) =
+        fitgraph::table::Table::read_with_traits(&path, ["age"], &["d0".into()], &options).unwrap();
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("female", "f")).unwrap();
+    assert!(traits.next().unwrap().unwrap_err().to_string().contains("has changed"));
+}
+
+#[test]
 fn results_of_another_run_are_refused_and_left_alone() {
     let (files, out) = (Files::new(), "out.csv");
     assert_eq!(files.traits("d0,d1", &[]).0, 0);
@@ -241,6 +267,7 @@ fn results_of_another_run_are_refused_and_left_alone() {
     for (text, cause) in [
         (results.replacen(",900,", ",", 1), "line 2 is damaged"),
         (results.replacen(",reml,", ",REML,", 1), "has other columns"),
+        (results.replacen("\nd0,", "\nd2,", 1), "was not written as `d2`"),
         ("my notes".into(), "is not a table of traits' results"),
     ] {
         fs::write(files.path(out), text).unwrap();
