@@ -1,6 +1,7 @@
 """Measure how a fit's time and peak memory grow with ten times the rows, the groups or the traits.
 
 Usage: python3 scaling.py FITGRAPH [rows] [groups] [traits] [peak] [--gpu MODE] [--threads N] [--repeats N]
+                           [--size N]
 Needs Linux, NumPy and PyArrow. Each figure is of the whole process, and the least of its repeats.
 Exits 1 if a ratio is above 11, or if the cohort model at 2,000,000 rows peaks at 1.5 GB or more on the CPU.
 """
@@ -91,6 +92,7 @@ def main() -> None:
     parser.add_argument("--gpu", default="off")
     parser.add_argument("--threads")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=int, help="the smaller number of rows, groups or traits")
     args, missed = parser.parse_args(), []
     if unknown := set(args.kinds) - {*SIZES, "peak"}:
         parser.error(f"cannot measure {', '.join(unknown)}")
@@ -100,7 +102,8 @@ def main() -> None:
         if kind == "peak":
             met = measure([*fit, "--gpu", "off"], "rows", PEAK_ROWS, 1).peak < MOST_BYTES
         else:
-            one, ten = (measure([*fit, "--gpu", args.gpu], kind, n * SIZES[kind], args.repeats) for n in (1, 10))
+            size = args.size or SIZES[kind]
+            one, ten = (measure([*fit, "--gpu", args.gpu], kind, n * size, args.repeats) for n in (1, 10))
             wall, cpu, peak = np.divide(ten, one)
             print(f"Ten times the {kind}: {wall:.1f} times the time, {cpu:.1f} the CPU time, {peak:.1f} the memory")
             met = max(wall, peak) <= MOST_RATIO

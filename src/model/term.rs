@@ -81,14 +81,21 @@ impl Rows<'_> {
 
     pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
         let all = variable.numbers(self.table)?;
-        let found = self.rows.par_iter().filter(|&&row| !all[row].is_finite()).min();
+        let values: Vec<f64> = self.rows.par_iter().map(|&row| all[row]).collect();
+        let found = self
+            .rows
+            .par_iter()
+            .zip(&values)
+            .filter(|(_, value)| !value.is_finite())
+            .map(|(row, _)| row)
+            .min();
         let found = found.map(|&row| (all[row], self.table.place(variable.columns()[0], row)));
         match self.ranks().first("a variable's values", found)? {
             Some((value, place)) => Err(Error::input(
                 variable.to_string(),
                 format!("is {value} in {place}, but values must be finite"),
             )),
-            None => Ok(self.rows.par_iter().map(|&row| all[row]).collect()),
+            None => Ok(values),
         }
     }
 

@@ -61,7 +61,7 @@ impl Column {
                 let codes = Vec::from_iter(rows.iter().filter_map(|&row| codes[row]));
                 let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;
                 let used = (0..levels.len()).filter(|&code| occurs[code]).collect();
-                Factor::new(codes, used, |a, b| levels[a].cmp(&levels[b]), |a| levels[a].to_string())
+                Factor::new(codes, used, |code| levels[code].clone(), Ord::cmp)
             }
             Self::Numbers(values) => {
                 // Adding zero makes −0 the same level as 0.
@@ -76,7 +76,7 @@ impl Column {
                     );
                 }
                 let (value, used) = (|code: usize| f64::from_bits(seen[code]), (0..seen.len()).collect());
-                Factor::new(codes, used, |a, b| value(a).total_cmp(&value(b)), |a| value(a).to_string())
+                Factor::new(codes, used, value, f64::total_cmp)
             }
         })
     }
@@ -92,8 +92,7 @@ pub(super) fn occurring(count: usize, codes: impl Iterator<Item = u32>, ranks: &
 impl Factor {
     /// Two levels that differ only in case, spacing, a final full stop, or the encoding of a letter.
     pub fn lookalikes(&self) -> Option<[&str; 2]> {
-        let mut seen = IndexMap::<_, _, RandomState>::default();
-        self.levels.iter().find_map(|level| {
+        let plain = |level: &String| {
             let (bare, is_letter) =
                 (level.trim_end_matches('.'), |c: &char| !c.is_whitespace() && !c.is_control());
             let letters: CompactString = if bare.is_ascii() {
@@ -101,22 +100,26 @@ impl Factor {
             } else {
                 bare.nfkc().filter(is_letter).collect()
             };
-            Some([seen.insert(letters.to_lowercase(), level.as_str())?, level])
-        })
+            letters.to_lowercase()
+        };
+        let mut seen = IndexMap::with_capacity_and_hasher(self.levels.len(), RandomState::default());
+        let mut pairs = Vec::from_iter(self.levels.iter().map(plain)).into_iter().zip(&self.levels);
+        pairs.find_map(|(plain, level)| Some([seen.insert(plain, level.as_str())?, level]))
     }
 
-    /// Numbers the `used` codes again, in their order.
-    fn new(
+    /// Numbers the `used` codes again, in the order of their levels.
+    fn new<T: ToString + Send>(
         mut codes: Vec<u32>,
-        mut used: Vec<usize>,
-        order: impl Fn(usize, usize) -> std::cmp::Ordering + Sync,
-        label: impl Fn(usize) -> String,
+        used: Vec<usize>,
+        level: impl Fn(usize) -> T,
+        order: impl Fn(&T, &T) -> std::cmp::Ordering + Sync,
     ) -> Self {
         let mut places = vec![0; used.last().map_or(0, |last| last + 1)];
-        used.par_sort_unstable_by(|&a, &b| order(a, b));
-        (0..).zip(&used).for_each(|(place, &code)| places[code] = place);
+        let mut used = Vec::from_iter(used.into_iter().map(|code| (level(code), code)));
+        used.par_sort_unstable_by(|a, b| order(&a.0, &b.0));
+        (0..).zip(&used).for_each(|(place, &(_, code))| places[code] = place);
         codes.iter_mut().for_each(|code| *code = places[*code as usize]);
-        Self { levels: used.into_iter().map(label).collect(), codes }
+        Self { levels: used.iter().map(|(level, _)| level.to_string()).collect(), codes }
     }
 }
 
@@ -136,6 +139,17 @@ impl Labels {
             self.levels.get_index_of(label).unwrap_or_else(|| self.levels.insert_full(label.into()).0)
         };
         self.codes.push(label.map(code).map(|code| code as u32));
+    }
+
+    /// The same for many. Looking them all up first lets the cache misses of a column of identifiers overlap.
+    pub(super) fn push_all(&mut self, labels: &[Option<&str>]) {
+        let known = Vec::from_iter(labels.iter().map(|&label| self.levels.get_index_of(label?)));
+        for (&label, known) in labels.iter().zip(known) {
+            match known {
+                Some(code) => self.codes.push(Some(code as u32)),
+                None => self.push(label),
+            }
+        }
     }
 
     /// Gives every rank the levels of all, in the order in which one process would have met them.

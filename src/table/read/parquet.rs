@@ -1,6 +1,7 @@
 //! Reads columns from Parquet, each on a thread of its own.
 
 use std::{
+    borrow::Cow,
     fs::File,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
@@ -211,11 +212,15 @@ impl Leaf<'_> {
                 // A column that cannot hold nulls has no levels.
                 levels.resize(count, 1);
                 let mut present = values.iter();
-                for level in levels.drain(..) {
-                    match (level > 0).then(|| present.next()).flatten() {
-                        Some(value) => cell(value)?.push_to(&mut column),
-                        None => column.push_missing(),
-                    }
+                let mut cells = levels.drain(..).map(|level| {
+                    (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
+                });
+                if let Column::Labels(labels) = &mut column {
+                    let texts = cells.map(|cell| cell.map(Cell::label)).collect::<Result<Vec<_>>>()?;
+                    labels.push_all(&Vec::from_iter(texts.iter().map(Option::as_deref)));
+                } else {
+                    cells.try_for_each(|cell| cell.map(|cell| cell.push_to(&mut column)))?;
+                    drop(cells);
                 }
                 values.clear();
             }
@@ -224,7 +229,15 @@ impl Leaf<'_> {
     }
 }
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
+    fn label(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Whole(whole) => Some(whole.to_string().into()),
+            Self::Real(real) => (!real.is_nan()).then(|| real.to_string().into()),
+            Self::Text(text) => Some(text.trim().into()).filter(|text: &Cow<str>| !text.is_empty()),
+        }
+    }
+
     #[inline]
     fn push_to(self, column: &mut Column) {
         match (self, column) {
@@ -232,13 +245,6 @@ impl Cell<'_> {
             (Self::Whole(whole), Column::Numbers(values)) => {
                 // The conversion from 128 bits is a slow call.
                 values.push(i64::try_from(whole).map_or_else(|_| whole as f64, |whole| whole as f64));
-            }
-            (Self::Whole(whole), Column::Labels(labels)) => labels.push(Some(&whole.to_string())),
-            (Self::Real(real), Column::Labels(labels)) if !real.is_nan() => {
-                labels.push(Some(&real.to_string()))
-            }
-            (Self::Text(text), Column::Labels(labels)) if !text.trim().is_empty() => {
-                labels.push(Some(text.trim()))
             }
             (_, column) => column.push_missing(),
         }
