@@ -106,9 +106,9 @@ impl Margin {
         &self.pieces[self.index[row] as usize * size..][..size]
     }
 
-    /// One row of curves.
+    /// A row's cubics, by power, and its place in them.
     #[inline(always)]
-    pub(super) fn evaluate(&self, row: usize) -> impl Iterator<Item = f64> {
+    fn cubics(&self, row: usize) -> ([&[f64]; 4], f64) {
         // The cubics overflow the nearer caches, and the processor cannot guess which come next.
         #[cfg(target_arch = "x86_64")]
         if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
@@ -116,10 +116,34 @@ impl Margin {
                 sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
             }
         }
-        let (piece, t) = (self.piece(row), self.values[row]);
-        let power = |power: usize| &piece[power * self.height..][..self.height];
-        let cubics = power(0).iter().zip(power(1)).zip(power(2)).zip(power(3));
-        cubics.map(move |(((a, b), c), d)| a + t * (b + t * (c + t * d)))
+        let piece = self.piece(row);
+        (std::array::from_fn(|power| &piece[power * self.height..][..self.height]), self.values[row])
+    }
+
+    /// One row of curves.
+    #[inline(always)]
+    fn evaluate(&self, row: usize) -> impl Iterator<Item = f64> {
+        let ([a, b, c, d], t) = self.cubics(row);
+        a.iter().zip(b).zip(c).zip(d).map(move |(((a, b), c), d)| a + t * (b + t * (c + t * d)))
+    }
+
+    /// Writes one to the start of `line`. It goes by whole vectors, of which the last may overlap the one before,
+    /// since the compiler leaves a loop this short to scalar code.
+    #[inline(always)]
+    pub(super) fn trace(&self, row: usize, line: &mut [f64]) {
+        let Some(last) = self.height.checked_sub(BAND) else {
+            return line.iter_mut().zip(self.evaluate(row)).for_each(|(to, value)| *to = value);
+        };
+        let (cubics, t) = self.cubics(row);
+        for run in 0..self.height.div_ceil(BAND) {
+            let first = (BAND * run).min(last);
+            let part = |power: usize| -> [f64; BAND] {
+                cubics[power][first..][..BAND].try_into().expect("it is a band")
+            };
+            let (a, b, c, d) = (part(0), part(1), part(2), part(3));
+            let values: [f64; BAND] = std::array::from_fn(|j| a[j] + t * (b[j] + t * (c[j] + t * d[j])));
+            line[first..][..BAND].copy_from_slice(&values);
+        }
     }
 
     /// The column and value of one of a row's non-zeros.

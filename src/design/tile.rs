@@ -240,10 +240,7 @@ impl Block {
     #[inline(always)]
     fn trace(&self, rows: Range<usize>, lines: &mut [f64], width: usize) {
         for (line, row) in lines.chunks_mut(width).zip(rows) {
-            line[self.first..]
-                .iter_mut()
-                .zip(self.margins[0].evaluate(row))
-                .for_each(|(to, value)| *to = value);
+            self.margins[0].trace(row, &mut line[self.first..]);
         }
     }
 
