@@ -141,17 +141,6 @@ impl Labels {
         self.codes.push(label.map(code).map(|code| code as u32));
     }
 
-    /// The same for many. Looking them all up first lets the cache misses of a column of identifiers overlap.
-    pub(super) fn push_all(&mut self, labels: &[Option<&str>]) {
-        let known = Vec::from_iter(labels.iter().map(|&label| self.levels.get_index_of(label?)));
-        for (&label, known) in labels.iter().zip(known) {
-            match known {
-                Some(code) => self.codes.push(Some(code as u32)),
-                None => self.push(label),
-            }
-        }
-    }
-
     /// Gives every rank the levels of all, in the order in which one process would have met them.
     pub(super) fn agree(&mut self, ranks: &Ranks) -> Result<()> {
         if !ranks.is_alone() {

@@ -79,6 +79,17 @@ impl Column {
 }
 
 impl Labels {
+    /// Appends many. Looking them all up first lets the cache misses of a column of identifiers overlap.
+    pub(super) fn push_all(&mut self, labels: &[Option<&str>]) {
+        let known = Vec::from_iter(labels.iter().map(|&label| self.levels.get_index_of(label?)));
+        for (&label, known) in labels.iter().zip(known) {
+            match known {
+                Some(code) => self.codes.push(Some(code as u32)),
+                None => self.push(label),
+            }
+        }
+    }
+
     /// Renames each level in turn. Those given one name merge, and those given none become missing.
     pub(super) fn rename(&mut self, name: impl FnMut(CompactString) -> Option<CompactString>) {
         let old = mem::take(self);
