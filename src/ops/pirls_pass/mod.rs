@@ -20,6 +20,9 @@ pub struct PirlsPass {
     family: Family,
     #[serde(default)]
     weighting: Weights,
+    /// Whether XᵀWX only steers a step, so that it may be summed in single precision.
+    #[serde(default)]
+    single: bool,
 }
 
 impl Op for PirlsPass {
