@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 
 import cohort
-from versus_mgcv import FORMULA, run
+from process import run
+from versus_mgcv import FORMULA
 
 MOST = 2
 MODELS = {

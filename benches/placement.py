@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 import cohort
-from versus_mgcv import FORMULA, run
+from process import run
+from versus_mgcv import FORMULA
 
 MODES = ("off", "required", "auto")
 ROWS = (1_000, 10_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 5_000_000)

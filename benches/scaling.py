@@ -1,23 +1,22 @@
-"""Measure how a fit's time and peak memory grow with ten times the rows, the groups or the traits.
+"""Measure how a fit's time and peak memory grow with ten times the rows, the groups or the traits, and with cores.
 
-Usage: python3 scaling.py FITGRAPH [rows] [groups] [traits] [peak] [--gpu MODE] [--threads N] [--repeats N]
-                           [--size N]
+Usage: python3 scaling.py FITGRAPH [rows] [groups] [traits] [peak] [cores] [--gpu MODE] [--threads N]
+                           [--repeats N] [--size N]
 Needs Linux, NumPy and PyArrow. Each figure is of the whole process, and the least of its repeats.
 Exits 1 if a ratio is above 11, or if the cohort model at 2,000,000 rows peaks at 1.5 GB or more on the CPU.
 """
 
 import argparse
-import json
-import subprocess
+import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import cohort
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from process import Cost, metered
 from versus_lme4 import FIXED, MODELS, visits
 from versus_mgcv import FORMULA
 
@@ -26,25 +25,6 @@ PEAK_ROWS, MOST_BYTES = 2_000_000, 1.5e9
 SIZES = {"rows": 200_000, "groups": 50_000, "traits": 8}
 VISITS = 10
 TRAIT_ROWS = 50_000
-
-# A child's peak starts from its parent's, so a small process stands between this one and the fit.
-METER = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps([time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024]))
-sys.exit(code)
-"""
-
-
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-    peak: float
-
-    def __str__(self) -> str:
-        return f"{self.wall:6.2f} s, {self.cpu:6.2f} s of CPU, {self.peak / 1e6:5.0f} MB"
 
 
 def with_traits(table: pa.Table, count: int) -> pa.Table:
@@ -76,10 +56,7 @@ def measure(fit: list[str], kind: str, size: int, repeats: int) -> Cost:
             # A run would resume from the results of the one before.
             for path in set(Path(folder).iterdir()) - {data}:
                 path.unlink()
-            done = subprocess.run([sys.executable, "-c", METER, *fit, data, *options], capture_output=True, text=True)
-            if done.returncode:
-                sys.exit(done.stderr)
-            costs.append(json.loads(done.stdout))
+            costs.append(metered(*fit, data, *options)[1])
     cost = Cost(*np.min(costs, axis=0))
     print(f"{size:9,} {kind:7}{cost}", flush=True)
     return cost
@@ -88,19 +65,26 @@ def measure(fit: list[str], kind: str, size: int, repeats: int) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("fitgraph")
-    parser.add_argument("kinds", nargs="*", default=[*SIZES, "peak"])
+    parser.add_argument("kinds", nargs="*", default=[*SIZES, "peak", "cores"])
     parser.add_argument("--gpu", default="off")
     parser.add_argument("--threads")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--size", type=int, help="the smaller number of rows, groups or traits")
     args, missed = parser.parse_args(), []
-    if unknown := set(args.kinds) - {*SIZES, "peak"}:
+    if unknown := set(args.kinds) - {*SIZES, "peak", "cores"}:
         parser.error(f"cannot measure {', '.join(unknown)}")
 
     fit = [args.fitgraph, "fit", *(["--threads", args.threads] if args.threads else [])]
     for kind in args.kinds:
         if kind == "peak":
             met = measure([*fit, "--gpu", "off"], "rows", PEAK_ROWS, 1).peak < MOST_BYTES
+        elif kind == "cores":
+            cores, met = len(os.sched_getaffinity(0)), True
+            for threads in sorted({1, min(2, cores), cores}):
+                print(f"{threads:3} threads:", end="")
+                measure(
+                    [args.fitgraph, "fit", "--gpu", "off", "--threads", str(threads)], "rows", 500_000, args.repeats
+                )
         else:
             size = args.size or SIZES[kind]
             one, ten = (measure([*fit, "--gpu", args.gpu], kind, n * size, args.repeats) for n in (1, 10))

@@ -15,7 +15,7 @@ from pathlib import Path
 import cohort
 import numpy as np
 import pyarrow as pa
-from versus_mgcv import run
+from process import run
 
 FLOOR = 10
 FIXED = "y ~ time + age + sex"

@@ -29,6 +29,7 @@ mod window;
 
 /// The version of cudarc whose streams and slices the engine accepts.
 pub use cudarc;
+pub use device::Precision;
 pub use engine::{Engine, GpuMode, Inputs, Outputs, Program, Report, Resident, block_on};
 pub use error::{Error, GpuError, Result};
 pub use ops::Family;

@@ -65,8 +65,9 @@ def design(table: pa.Table, factors: list[str], smooths: Mapping[str, int], devi
 
 def fit(y: Tensor, x: Tensor, penalties: Tensor, ranks: Tensor) -> Fit:
     """Newton's method in log lambda, with an exact gradient and the Hessian at fixed weights. NaN in y is missing."""
-    present = ~y.isnan()
-    x, y, passes = x[present], y[present], 0
+    present, passes = ~y.isnan(), 0
+    if not present.all():
+        x, y = x[present], y[present]
 
     def pirls(rho: Tensor, beta: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         nonlocal passes

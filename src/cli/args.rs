@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
-use fitgraph::{Engine, GpuMode, engine::Builder};
+use fitgraph::{Engine, GpuMode, Precision, engine::Builder};
 
 use crate::{
     ranks::{self, Launch},
@@ -118,6 +118,10 @@ pub struct Compute {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
 
+    /// auto, double, or mixed: whether Hessians that only steer a step may be summed in single precision.
+    #[arg(long, value_name = "POLICY", default_value = "auto")]
+    precision: Precision,
+
     /// The number of CPU threads [default: one for each core].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
@@ -138,6 +142,7 @@ impl Compute {
     pub fn settings(&self) -> Builder {
         let builder = Engine::builder(self.gpu)
             .threads(self.threads.map_or_else(ranks::threads, usize::from))
+            .precision(self.precision)
             .recorder(self.recording.recorder());
         if self.cache.is_some() { builder.cache(self.cache.clone()) } else { builder }
     }

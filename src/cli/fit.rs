@@ -13,6 +13,7 @@ use fitgraph::{
     ops::Distribution,
     table::{Ids, Table, write_csv},
 };
+use futures_util::future::join;
 use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
 
@@ -135,9 +136,14 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     options.progress = Some(progress::of_search(bar.clone()));
 
     let line = bar.clone();
-    let (model, ids, timings) =
-        engine.compute_as("load the model", move || load(&args, family, &line)).await?;
-    let fit = fit::fit(&engine, &model, &options).await?;
+    let loading = async {
+        (engine.compute_as("load the model", move || load(&args, family, &line)).await, Instant::now())
+    };
+    let ((loaded, at), ()) = join(loading, engine.warm_up()).await;
+    let ((model, ids, timings), waited) = (loaded?, at.elapsed());
+    let mut fit = fit::fit(&engine, &model, &options).await?;
+    fit.execution.starting += waited;
+    fit.elapsed += waited;
     bar.finish_and_clear();
     warn(&fit.warnings);
     let ranks = Accounts::gather(model.rows().len(), &fit.execution)?;

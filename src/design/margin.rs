@@ -1,6 +1,6 @@
 //! One factor of a block. A row's non-zeros in it are adjacent.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use bytemuck::cast_slice;
 use ndarray::{Array2, ArrayView3};
@@ -196,13 +196,32 @@ impl Margin {
         if self.height < BAND { (self.height, false) } else { (self.height.div_ceil(BAND), true) }
     }
 
-    /// A run's first column and its values. The last run may start early, with zeros.
+    /// Calls `put` with a slot, and with the first column and the values of one run, for each of some rows.
     #[inline(always)]
-    pub(super) fn run(&self, row: usize, run: usize) -> (usize, [f64; BAND]) {
+    pub(super) fn each_run<T>(
+        &self,
+        rows: Range<usize>,
+        run: usize,
+        slots: impl Iterator<Item = T>,
+        put: impl Fn(T, usize, [f64; BAND]),
+    ) {
         if !self.pieces.is_empty() && self.height == BAND {
-            let piece: &Piece = &cast_slice(&self.pieces)[self.index[row] as usize];
-            (piece.first as usize, piece.at(self.values[row]))
-        } else if self.height < BAND {
+            let pieces: &[Piece] = cast_slice(&self.pieces);
+            for (slot, (&index, &t)) in slots.zip(self.index[rows.clone()].iter().zip(&self.values[rows])) {
+                put(slot, pieces[index as usize].first as usize, pieces[index as usize].at(t));
+            }
+        } else {
+            for (slot, row) in slots.zip(rows) {
+                let (first, values) = self.run(row, run);
+                put(slot, first, values);
+            }
+        }
+    }
+
+    /// The last run may start early, with zeros.
+    #[inline(always)]
+    fn run(&self, row: usize, run: usize) -> (usize, [f64; BAND]) {
+        if self.height < BAND {
             let (column, value) = self.entry(row, run);
             (column, [value, 0.0, 0.0, 0.0])
         } else {

@@ -6,6 +6,7 @@
 
 mod margin;
 mod packed;
+pub(crate) mod pairs;
 mod rows;
 mod spline;
 pub(crate) mod tile;

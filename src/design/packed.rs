@@ -120,6 +120,12 @@ impl Structure {
         self.runs
     }
 
+    /// The columns up to the last that the CPU takes in bands.
+    pub(super) fn banded_columns(&self) -> usize {
+        let banded = self.table[self.curves..self.blocks].iter().rfind(|entry| entry.height >= BAND as u64);
+        banded.map_or(0, |entry| (entry.first + entry.width) as usize)
+    }
+
     pub(crate) fn bands(&self) -> impl Iterator<Item = Band> {
         let entries = self.table.iter().enumerate().take(self.blocks).skip(self.curves);
         let is_band = |entry: &Entry| {

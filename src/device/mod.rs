@@ -3,6 +3,7 @@
 mod cache;
 pub(crate) mod cuda;
 mod launch;
+mod precision;
 mod rates;
 mod routine;
 pub(crate) mod simd;
@@ -16,6 +17,7 @@ use std::{
 
 pub(crate) use cache::Cache;
 pub use launch::{Arg, GpuSpec, Launch, Source};
+pub use precision::Precision;
 pub use rates::{Cost, Rates};
 pub use routine::{Operand, Routine};
 use tokio::sync::oneshot;

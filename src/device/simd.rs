@@ -64,3 +64,22 @@ pub(crate) fn leave_vectors() {
 pub(crate) fn within<T>(simd: impl pulp::Simd, work: impl FnOnce() -> T) -> T {
     simd.vectorize(work)
 }
+
+/// Adds `factor` times some `terms`.
+#[inline(always)]
+pub(crate) fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
+    sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+/// Eight running sums, so that the loop can use vectors of any width and give the same bits.
+#[inline(always)]
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let count = a.len().min(b.len());
+    let ((a, a_rest), (b, b_rest), mut sums) =
+        (a[..count].as_chunks::<8>(), b[..count].as_chunks::<8>(), [0.0; 8]);
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|i| sums[i] += a[i] * b[i]);
+    }
+    let whole = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    a_rest.iter().zip(b_rest).fold(whole, |sum, (a, b)| sum + a * b)
+}

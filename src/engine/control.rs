@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::{Report, lock, tape::Tape};
 use crate::{
-    Error, Result,
+    Error, Precision, Result,
     device::cuda::Pinned,
     plan::{Plan, Task, Work},
 };
@@ -35,6 +35,7 @@ struct BlockContents {
     looping: Option<String>,
     ops: IndexMap<String, u64>,
     kernels: u64,
+    is_mixed: bool,
 }
 
 impl Contents {
@@ -49,6 +50,7 @@ impl Contents {
             if let Work::Node(node) = task.work {
                 *self.0[id].ops.entry(plan.nodes[node].op_name.clone()).or_default() += 1;
                 self.0[id].kernels += plan.nodes[node].launches.len() as u64;
+                self.0[id].is_mixed |= plan.precision(node) == Precision::Mixed;
             } else if let Work::While { body, .. } = &task.work {
                 self.0[body.id].looping = Some(plan.blocks[body.id].clone());
             }
@@ -143,6 +145,9 @@ impl Control {
             self.contents.0.iter().zip(&self.entries).rev().filter(|(_, entries)| **entries > 0)
         {
             report.kernels += entries * block.kernels;
+            if block.is_mixed {
+                report.precision = Precision::Mixed;
+            }
             block
                 .ops
                 .iter()

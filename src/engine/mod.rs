@@ -30,6 +30,7 @@ use std::{
 pub use calibration::Device;
 pub use control::Progress;
 pub use forecast::Forecast;
+use futures_util::future::join_all;
 pub use inputs::{Input, Inputs, Resident};
 pub use outputs::Outputs;
 pub use program::Program;
@@ -223,6 +224,14 @@ impl Engine {
             }
         };
         prepare.instrument(tracing::debug_span!("prepare", graph = graph.name())).await
+    }
+
+    /// Under [`GpuMode::Required`], creates the GPUs' contexts now, so that this can overlap other work. Any failure
+    /// is left for the first program to report.
+    pub async fn warm_up(&self) {
+        if self.mode() == GpuMode::Required {
+            join_all(self.each_device().iter().map(Self::gpu)).await;
+        }
     }
 
     /// Starts the first GPU on first use. A failure is remembered, so the driver is asked once.

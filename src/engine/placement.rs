@@ -40,14 +40,16 @@ impl Engine {
         inputs: &Inputs,
         runs: usize,
     ) -> Result<(Plan, Option<Arc<Gpu>>)> {
-        // This comes first, so that a bad graph is refused in the same words whatever hardware there is.
+        let required = || self.plan_for_gpu(graph, inputs, "the GPU is required".into());
+        if self.mode() == GpuMode::Required && matches!(self.each_device()[0].0.gpu.get(), Some(Ok(_))) {
+            return required().await;
+        }
+        // This comes first, so that a bad graph is refused in the same words whatever hardware is missing.
         let mut on_cpu = self.plan_for_cpu(graph, inputs, "the GPU is turned off".into()).await?;
         let settled = inputs.residents().find_map(|(_, resident)| resident.home().reason().map(String::from));
         on_cpu.placement.reason = match (self.mode(), settled) {
             (GpuMode::Off, _) => return Ok((on_cpu, None)),
-            (GpuMode::Required, _) => {
-                return self.plan_for_gpu(graph, inputs, "the GPU is required".into()).await;
-            }
+            (GpuMode::Required, _) => return required().await,
             (GpuMode::Auto, _) if inputs.are_on_a_gpu() => {
                 return self.plan_for_gpu(graph, inputs, "its resident data is on the GPU".into()).await;
             }

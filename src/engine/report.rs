@@ -5,6 +5,8 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use crate::Precision;
+
 /// Where the nodes ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +30,8 @@ pub struct Report {
     pub reason: String,
     /// The devices, by name.
     pub devices: Vec<String>,
+    /// [`Precision::Mixed`] if any node steered by sums in less than float64.
+    pub precision: Precision,
     /// Launches by the host. A CUDA graph is one, whatever it holds.
     pub launches: u64,
     /// The ops' kernels that ran.
@@ -102,6 +106,9 @@ impl Report {
             if !self.devices.contains(device) {
                 self.devices.push(device.clone());
             }
+        }
+        if other.precision == Precision::Mixed {
+            self.precision = Precision::Mixed;
         }
         self.launches += other.launches;
         self.kernels += other.kernels;

@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 
 use super::{Engine, Shared};
 use crate::{
-    Error, Result,
+    Error, Precision, Result,
     device::{Cache, Cpu},
     graph::Library,
     ranks::Ranks,
@@ -65,6 +65,7 @@ pub struct Builder {
     pub(super) stream: Option<Arc<CudaStream>>,
     pub(super) streams: usize,
     pub(super) executor: Executor,
+    pub(super) precision: Precision,
     pub(super) threads: Option<NonZero<usize>>,
     pub(super) capability: Option<u32>,
     pub(super) cuda_libraries: bool,
@@ -87,6 +88,7 @@ impl Engine {
             stream: None,
             streams: 8,
             executor: Executor::Graph,
+            precision: Precision::Auto,
             threads: None,
             capability: None,
             cuda_libraries: true,
@@ -138,6 +140,12 @@ impl Builder {
         Self { executor, ..self }
     }
 
+    /// Sets the precision of Hessians that only steer a step, which is [`Precision::Auto`] by default. A graph marks
+    /// those with `precision = "$precision"`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
     /// Sets the number of CPU threads. The default, and 0, mean one for each core.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: NonZero::new(threads), ..self }
@@ -176,7 +184,8 @@ impl Builder {
     }
 
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
-    pub fn build(self) -> Result<Engine> {
+    pub fn build(mut self) -> Result<Engine> {
+        self.library.precision = self.precision;
         let (count, shares) = (self.devices.len(), &self.shares);
         if !(1..=MOST_DEVICES).contains(&count) {
             return Err(Error::input("devices", format!("must name from 1 to {MOST_DEVICES}")));

@@ -6,12 +6,14 @@
 
 use std::ops::Range;
 
-use faer::{Col, Mat, MatRef};
+use faer::{Col, ColRef, Mat, MatRef};
 use indexmap::{IndexMap, IndexSet};
 use petgraph::unionfind::UnionFind;
 
+use super::products::times;
 use crate::{Error, Result, model::Penalty};
 
+#[derive(Clone)]
 pub(super) struct Basis {
     /// From working coefficients to the model's.
     pub rotation: Mat<f64>,
@@ -24,6 +26,7 @@ pub(super) struct Basis {
     pub groups: Vec<Group>,
 }
 
+#[derive(Clone)]
 pub(super) struct Group {
     pub penalties: Vec<usize>,
     /// The roots on the group's range, where together they have full column rank.
@@ -138,7 +141,18 @@ impl Basis {
     /// S = Σ λⱼSⱼ.
     pub fn penalty(&self, rho: &[f64]) -> Mat<f64> {
         let root = scaled(self.roots.as_ref(), &self.owners, rho);
-        root.transpose() * &root
+        times(root.transpose(), root.as_ref())
+    }
+
+    /// βᵀSβ.
+    pub fn size(&self, rho: &[f64], beta: &[f64]) -> f64 {
+        let parts = &self.roots * ColRef::from_slice(beta);
+        parts.iter().zip(&self.owners).map(|(part, &j)| rho[j].exp() * part * part).sum()
+    }
+
+    /// Whether no penalties overlap.
+    pub fn is_diagonal(&self) -> bool {
+        self.groups.iter().all(|group| group.penalties.len() == 1)
     }
 
     pub fn log_det(&self, rho: &[f64]) -> LogDet {
@@ -161,12 +175,12 @@ impl Group {
         let log_det = |root: MatRef<f64>| {
             root.diagonal().column_vector().iter().map(|x| 2.0 * x.abs().ln()).sum::<f64>()
         };
-        let root = scaled(self.roots.as_ref(), &self.owners, rho);
         if let [j] = self.penalties[..] {
-            total.value += log_det(root.as_ref());
-            total.gradient[j] = root.ncols() as f64;
+            total.gradient[j] = self.roots.ncols() as f64;
+            total.value += log_det(self.roots.as_ref()) + total.gradient[j] * rho[j];
             return;
         }
+        let root = scaled(self.roots.as_ref(), &self.owners, rho);
         // With its rows in decreasing order and its columns pivoted, a QR factorisation errs in each
         // row by that row's own rounding. So a small λ keeps its digits beside a large one.
         let mut order: Vec<_> = (0..root.nrows()).map(|row| (root.row(row).norm_max(), row)).collect();

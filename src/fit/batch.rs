@@ -75,11 +75,14 @@ impl Batch {
 
     /// Adds the inputs that have a value for each row, and the mask.
     pub fn with_rows(&self, runner: &Runner, inputs: Inputs) -> Inputs {
-        let active = Array1::from_shape_fn(self.width, |slot| u8::from(self.slots.contains(&slot)));
         let inputs = runner.with_design(inputs).with("y", &self.y);
         inputs
             .with_optional("weights", self.weights.as_ref())
-            .with_optional("active", (self.width > 1).then_some(active))
+            .with_optional("active", (self.width > 1).then(|| self.mask()))
+    }
+
+    pub fn mask(&self) -> Array1<u8> {
+        Array1::from_shape_fn(self.width, |slot| u8::from(self.slots.contains(&slot)))
     }
 
     /// Puts some values of each fit in its slot. Masked slots repeat the first fit's, so that they are sound.

@@ -1,24 +1,26 @@
 //! The REML criterion as a function of ρ: one run of `reml.toml`, and the terms that need no data.
 
-use std::sync::Arc;
-
 use faer::Mat;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
     batch::Share,
     likelihood::Likelihood,
-    lockstep::Ask,
+    lockstep::{Ask, Search},
     newton::{Objective, Point},
     start::Start,
 };
 use crate::{Engine, Error, Family, Result, Status};
 
-pub(super) struct Criterion {
-    pub engine: Engine,
+/// An expansion's error in the gradient is at least about this, for each standard error that β is from the pilot.
+const DOUBT: f64 = 1e-3;
+
+pub(super) struct Criterion<'a> {
+    pub engine: &'a Engine,
     pub family: Family,
-    pub start: Arc<Start>,
-    pub likelihood: Arc<Likelihood>,
+    pub search: &'a Search,
+    /// Whether it rests on an expansion of the deviance about a pilot.
+    pub is_approximate: bool,
     /// The line to what runs the graph for its batch.
     pub asks: mpsc::UnboundedSender<Ask>,
 }
@@ -32,30 +34,44 @@ pub(super) struct State {
     pub family: Family,
     pub scale: f64,
     pub rho: Vec<f64>,
+    /// If the criterion is approximate, the standard errors from the pilot to β.
+    pub moved: f64,
     /// ∂β/∂ρⱼ for each of the design's penalties, one after another.
     slopes: Vec<f64>,
     /// For each penalty, from 0 to 1, how far it has already shrunk the part of β that it reaches.
     shrinkage: Vec<f64>,
 }
 
-impl Objective for Criterion {
+impl Objective for Criterion<'_> {
     type State = State;
 
     async fn evaluate(&mut self, rho: &[f64], near: Option<&State>) -> Result<Point<State>> {
-        let start = self.start.clone();
-        let guesses =
-            near.map_or_else(|| start.guesses.clone(), |near| vec![near.predict(rho), near.beta.clone()]);
+        let Search { start, likelihood, guesses, .. } = self.search;
+        let nearby = |near: &State| {
+            [near.predict(rho), near.beta.clone()].into_iter().take(start.guesses.len()).collect()
+        };
         let mut result = Err(Error::Internal("there is no guess to start from".into()));
-        for guess in guesses.into_iter().take(start.guesses.len()) {
+        for guess in near.map_or_else(|| guesses.clone(), nearby) {
             let (reply, answer) = oneshot::channel();
             self.asks.send(Ask { rho: rho.to_vec(), guess, reply }).ok();
             let outputs = answer.await.map_err(|_| Error::Internal("the batch has stopped".into()))??;
-            let (family, start, likelihood, rho) =
-                (self.family, start.clone(), self.likelihood.clone(), rho.to_vec());
-            result = self
-                .engine
-                .compute_as("assemble REML", move || assemble(family, &start, &likelihood, rho, &outputs))
-                .await;
+            let (family, is_approximate, size) = (self.family, self.is_approximate, start.guesses[0].len());
+            let (start, likelihood, rho) = (start.clone(), likelihood.clone(), rho.to_vec());
+            let is_quick = size <= 1000
+                && family.has_known_scale()
+                && !family.lacks_shape()
+                && start.basis.is_diagonal();
+            let work = move || {
+                let mut point = assemble(family, &start, &likelihood, rho, &outputs)?;
+                if is_approximate {
+                    point.state.moved =
+                        (outputs.slice::<f64>("distance")?[0].abs() / point.state.scale).sqrt();
+                    point.doubt = DOUBT * point.state.moved;
+                }
+                Ok(point)
+            };
+            // Waking another thread can take longer than the work.
+            result = if is_quick { work() } else { self.engine.compute_as("assemble REML", work).await };
             if result.is_ok() {
                 break;
             }
@@ -117,8 +133,8 @@ fn assemble(
     let scalar = |name: &str| outputs.slice::<f64>(name).map(|values| values[0]);
     let (objective, log_det, beta) =
         (scalar("objective")?, scalar("log_det")?, outputs.slice::<f64>("beta")?);
-    let status =
-        if objective.is_finite() { outputs.slice::<Status>("status")?[0] } else { Status::not_finite(0) };
+    let status = outputs.slice::<Status>("status")?[0];
+    let status = if status.is_fine() && !objective.is_finite() { Status::not_finite(0) } else { status };
     if !status.is_fine() {
         return Err(Error::Numerical { node: "reml".into(), status });
     }
@@ -148,6 +164,7 @@ fn assemble(
         gradient: (0..m).map(|j| 0.5 * (size(j) + trace(j) + drift(j) - penalty.gradient[j])).collect(),
         hessian,
         freedom: (0..m).map(|j| penalty.gradient[j] - trace(j)).collect(),
+        doubt: 0.0,
         state: State {
             beta: beta.to_vec(),
             converged: outputs.slice::<u8>("converged")?[0] != 0,
@@ -155,6 +172,7 @@ fn assemble(
             scale: profile.scale,
             slopes: outputs.slice("beta_slopes")?.to_vec(),
             shrinkage: (0..start.penalties()).map(shrinkage).collect(),
+            moved: 0.0,
             rho,
         },
     };

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use faer::{ColRef, Mat};
+use faer::ColRef;
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use super::{
     Coefficient, Fit, Predictor, Smooth, array,
     batch::Share,
     estimates::Estimates,
     group_test,
-    likelihood::null_deviance,
-    lockstep::Found,
     posterior::Posterior,
+    products::sandwich,
+    search::Found,
     significance::{penalised_test, smooth_test},
     start::Start,
     tails::tail,
@@ -30,7 +31,13 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     let (posterior, family) = (Posterior::new(subject, start, state, outputs)?, state.family);
     let to_model = &start.to_model;
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
-    let covariance: Mat<f64> = to_model * posterior.inverse * to_model.transpose() * posterior.scale;
+    let ((covariance, estimates), smooths) = rayon::join(
+        || {
+            let covariance = || sandwich(posterior.inverse, to_model.transpose()) * posterior.scale;
+            rayon::join(covariance, || Estimates::new(&posterior, &start.basis.rotation))
+        },
+        || smooths(parts, start, &posterior),
+    );
     beta.extend(posterior.effects.iter().flat_map(|own| &own.estimates));
     let coefficient = |j: usize| {
         let se = if start.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
@@ -65,11 +72,11 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
         reml: optimum.point.value,
         aic: likelihood.minus_twice_log(family, deviance, likeliest) + 2.0 * parameters,
         deviance,
-        null_deviance: null_deviance(response, family)?,
+        null_deviance: likelihood.null_deviance(response, family)?,
         scale: posterior.scale,
         edf_total: posterior.edf_total,
         parametric: (0..parts.parametric).map(coefficient).collect(),
-        smooths: smooths(parts, start, &posterior),
+        smooths,
         variances: in_order(variances.collect()),
         sp,
         covariance: array(&covariance),
@@ -81,7 +88,6 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
         elapsed: Duration::ZERO,
     };
     fit.warnings = warnings::all(subject, start, optimum, &fit);
-    let estimates = Estimates::new(&posterior, &start.basis.rotation);
     fit.predictor =
         parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));
     Ok((fit, estimates))
@@ -96,7 +102,7 @@ fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
         let [reference_df, statistic, p] = test.unwrap_or([f64::NAN; 3]);
         Smooth { label: label.clone(), edf, reference_df, statistic, p }
     };
-    let in_design = parts.smooths.iter().map(|Span { label, columns, .. }| {
+    let in_design = parts.smooths.par_iter().map(|Span { label, columns, .. }| {
         let own = basis.working(columns);
         let test = if free.iter().any(|column| columns.contains(column)) {
             let [gram, inverse] =
@@ -111,7 +117,7 @@ fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
     let effects = parts.groups.iter().flat_map(|groups| &groups.effects).enumerate();
     let grouped =
         effects.map(|(a, own)| smooth(&own.label, posterior.effects[a].edf, group_test::test(posterior, a)));
-    let mut all = Vec::from_iter(in_design.chain(grouped));
+    let mut all = Vec::from_iter(in_design.collect::<Vec<_>>().into_iter().chain(grouped));
     all.sort_by_key(|smooth| parts.labels.get_index_of(&smooth.label));
     all
 }

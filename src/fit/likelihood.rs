@@ -9,9 +9,17 @@ use crate::{Family, Result, device::simd::leave_vectors, model::Response, ops::W
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
+    null_deviance: Option<f64>,
     rows: f64,
     /// The number of unpenalised coefficients.
     free: f64,
+}
+
+/// What is summed from the rows alone, which the host can do while the device works.
+pub(super) struct Totals {
+    saturated: Saturated,
+    /// Unless it depends on a θ that is yet to be found.
+    null_deviance: Option<f64>,
 }
 
 /// The terms of 2 reml that depend on φ, at the φ that minimises them.
@@ -22,9 +30,20 @@ pub(super) struct Profile {
     pub curvature: f64,
 }
 
+impl Totals {
+    pub fn new(response: &Response) -> Result<Self> {
+        let null = (!response.family.lacks_shape()).then(|| null_deviance(response, response.family));
+        Ok(Self { null_deviance: null.transpose()?, saturated: Saturated::new(response)? })
+    }
+}
+
 impl Likelihood {
-    pub fn new(response: &Response, free: usize) -> Result<Self> {
-        Ok(Self { saturated: Saturated::new(response)?, rows: response.count as f64, free: free as f64 })
+    pub fn new(Totals { saturated, null_deviance }: Totals, response: &Response, free: usize) -> Self {
+        Self { saturated, null_deviance, rows: response.count as f64, free: free as f64 }
+    }
+
+    pub fn null_deviance(&self, response: &Response, family: Family) -> Result<f64> {
+        self.null_deviance.map_or_else(|| null_deviance(response, family), Ok)
     }
 
     /// `objective` is the penalised deviance.
@@ -60,7 +79,7 @@ impl Likelihood {
 }
 
 /// The deviance of the model with only an intercept and the offset.
-pub(super) fn null_deviance(response: &Response, family: Family) -> Result<f64> {
+fn null_deviance(response: &Response, family: Family) -> Result<f64> {
     const CHUNK: usize = 8192;
     let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
     // In chunks of a fixed size, so that the bits do not depend on the number of threads.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{join_all, try_join};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -17,7 +17,19 @@ use super::{
     runner::Runner,
     start::Start,
 };
-use crate::{Error, Inputs, Program, Resident, Result, ops::Distribution};
+use crate::{Error, Inputs, Program, Result, ops::Distribution};
+
+/// One fit's search, and where it is to go on from.
+#[derive(Clone)]
+pub(super) struct Search {
+    pub start: Arc<Start>,
+    pub likelihood: Arc<Likelihood>,
+    pub rho: Vec<f64>,
+    /// For β, to be tried in turn.
+    pub guesses: Vec<Vec<f64>>,
+    /// Those taken so far.
+    pub steps: usize,
+}
 
 /// A search's request for one run.
 pub(super) struct Ask {
@@ -27,86 +39,72 @@ pub(super) struct Ask {
     pub reply: oneshot::Sender<Result<Share>>,
 }
 
-/// Where a search ended.
-pub(super) struct Found {
-    pub start: Arc<Start>,
-    pub likelihood: Arc<Likelihood>,
-    pub optimum: Optimum<State>,
+/// What gives searches their criterion.
+pub(super) struct Server {
+    /// What the graph is told, so that it need not read the rows for that.
+    pub known: Inputs,
+    /// Whether the criterion is exact only where that was found.
+    is_approximate: bool,
+    program: Option<Program>,
 }
 
-/// The fits must have the same aliased columns, since they share one map and one set of penalties.
-pub(super) async fn search(
-    runner: &mut Runner,
-    batch: &Batch,
-    starts: &[Arc<Start>],
-    options: &Options,
-) -> Result<Vec<Result<Found>>> {
-    let server = Server::new(runner, batch, starts).await?;
-    let (engine, recorder, family) = (runner.engine.clone(), runner.searches.clone(), runner.family);
-    let free = starts[0].basis.unpenalised().len();
-    let likelihoods = batch.subjects.iter().cloned();
-    let likelihoods = likelihoods.map(|own| engine.compute(move || Likelihood::new(own.response(), free)));
-    let likelihoods = try_join_all(likelihoods).await?;
-
-    let (lines, searches): (Vec<_>, Vec<_>) = starts
-        .iter()
-        .zip(likelihoods)
-        .map(|(start, likelihood)| {
-            let ((asks, line), recorder) = (mpsc::unbounded_channel(), &recorder);
-            let (engine, start, likelihood) = (engine.clone(), start.clone(), Arc::new(likelihood));
-            let mut criterion = Criterion { engine, family, start: start.clone(), likelihood, asks };
-            // Its line closes as it ends.
-            let search = async move {
-                let optimum =
-                    newton::minimise(&mut criterion, &start.rho, &start.bounds, options, recorder).await;
-                let Criterion { likelihood, .. } = { criterion };
-                optimum.map(|optimum| Found { start, likelihood, optimum })
-            };
-            (line, search)
-        })
-        .unzip();
-    let searches = async { Ok(join_all(searches).await) };
-    Ok(try_join(searches, server.serve(runner, lines)).await?.0)
+impl Search {
+    pub fn new(start: Arc<Start>, likelihood: Arc<Likelihood>) -> Self {
+        Self { rho: start.rho.clone(), guesses: start.guesses.clone(), steps: 0, start, likelihood }
+    }
 }
 
-struct Server<'a> {
-    batch: &'a Batch,
-    /// Any of the fits' starts, for what they share.
-    start: &'a Start,
-    program: Program,
-    /// What a Gaussian fit knows without reading the rows again.
-    known: Inputs,
-}
-
-impl<'a> Server<'a> {
-    async fn new(runner: &mut Runner, batch: &'a Batch, starts: &'a [Arc<Start>]) -> Result<Self> {
-        let (start, is_gaussian) = (&*starts[0], runner.family.distribution() == Distribution::Gaussian);
-        let mut known = Inputs::new();
-        if let Some(blocks) = start.blocks.as_ref().filter(|_| is_gaussian) {
-            for name in ["gram", "cross"] {
-                known = known.with(&format!("known_{name}"), &Resident::new(blocks.value(name)?.clone()));
-            }
-        } else if is_gaussian {
-            let beta = Resident::new(batch.stack(starts.iter().map(|own| &*own.pilot)));
-            let (graph, inputs) =
-                (runner.graph("pass")?, batch.with_rows(runner, Inputs::new().with("beta", &beta)));
-            known = known.with("pilot_beta", &beta);
-            for (name, value) in runner.run_for(("pilot", batch, 0), &graph, inputs).await?.iter() {
-                known = known.with(&format!("pilot_{name}"), &Resident::new(value.clone()));
-            }
-        }
-        let first = Vec::from_iter(starts.iter().map(|own| (&*own.rho, &*own.guesses[0])));
-        let (name, inputs) = inputs(runner, batch, start, &known, &first);
-        let mut graph = runner.graph(&name)?;
-        if is_gaussian && start.blocks.is_some() {
-            // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
-            graph = graph.set("tolerance", 0.9)?;
-        }
-        let program = runner.program(("reml", batch, start.basis.origins.len()), &graph, &inputs).await?;
-        Ok(Self { batch, start, program, known })
+impl Server {
+    pub fn exact(known: Inputs) -> Self {
+        Self { known, is_approximate: false, program: None }
     }
 
-    async fn serve(self, runner: &mut Runner, mut lines: Vec<mpsc::UnboundedReceiver<Ask>>) -> Result<()> {
+    pub fn approximate() -> Self {
+        Self { known: Inputs::new(), is_approximate: true, program: None }
+    }
+
+    /// The fits must have the same aliased columns, since they share one map and one set of penalties.
+    pub async fn minimise(
+        &mut self,
+        runner: &mut Runner,
+        batch: &Batch,
+        searches: &[Search],
+        options: &Options,
+    ) -> Result<Vec<Result<Optimum<State>>>> {
+        let Some(first) = searches.first() else { return Ok(Vec::new()) };
+        let (engine, recorder, family) = (runner.engine.clone(), runner.searches.clone(), runner.family);
+        let (lines, ends): (Vec<_>, Vec<_>) = searches
+            .iter()
+            .map(|search| {
+                let ((asks, line), is_approximate) = (mpsc::unbounded_channel(), self.is_approximate);
+                let criterion = Criterion { engine: &engine, family, search, is_approximate, asks };
+                let (bounds, recorder) = (&search.start.bounds, &recorder);
+                // Its line closes as it ends.
+                let end = async move {
+                    newton::minimise(
+                        &mut { criterion },
+                        (&search.rho, search.steps),
+                        bounds,
+                        options,
+                        recorder,
+                    )
+                    .await
+                };
+                (line, end)
+            })
+            .unzip();
+        let ends = async { Ok(join_all(ends).await) };
+        Ok(try_join(ends, self.serve(runner, batch, &first.start, lines)).await?.0)
+    }
+
+    /// `start` is any of the fits', for what they share.
+    async fn serve(
+        &mut self,
+        runner: &mut Runner,
+        batch: &Batch,
+        start: &Start,
+        mut lines: Vec<mpsc::UnboundedReceiver<Ask>>,
+    ) -> Result<()> {
         loop {
             let (mut places, mut asks) = (Vec::new(), Vec::new());
             for (place, line) in lines.iter_mut().enumerate() {
@@ -118,10 +116,9 @@ impl<'a> Server<'a> {
             if asks.is_empty() {
                 return Ok(());
             }
-            let (live, points) = (self.batch.only(places), asks.iter().map(|ask| (&*ask.rho, &*ask.guess)));
-            let (_, inputs) = inputs(runner, &live, self.start, &self.known, &Vec::from_iter(points));
-            let answers: Vec<_> = match runner.run(&self.program, inputs).await {
-                Ok(outputs) => live.shares(outputs).into_iter().map(Ok).collect(),
+            let live = batch.only(places);
+            let answers: Vec<_> = match self.answer(runner, &live, start, &asks).await {
+                Ok(shares) => shares.into_iter().map(Ok).collect(),
                 // Only the graphs that take one fit fail as a whole.
                 Err(error @ Error::Numerical { .. }) if asks.len() == 1 => vec![Err(error)],
                 Err(error) => return Err(error),
@@ -129,17 +126,32 @@ impl<'a> Server<'a> {
             asks.into_iter().zip(answers).for_each(|(ask, answer)| drop(ask.reply.send(answer)));
         }
     }
-}
 
-/// The graph's name and all its inputs, for each fit's ρ and first β.
-fn inputs(
-    runner: &Runner,
-    batch: &Batch,
-    start: &Start,
-    known: &Inputs,
-    points: &[(&[f64], &[f64])],
-) -> (String, Inputs) {
-    let inputs =
-        start.at(batch, batch.with_rows(runner, known.clone()), points.iter().map(|point| point.0), "theta");
-    runner.with_groups("reml", inputs.with("start", batch.stack(points.iter().map(|point| point.1))))
+    async fn answer(
+        &mut self,
+        runner: &mut Runner,
+        batch: &Batch,
+        start: &Start,
+        asks: &[Ask],
+    ) -> Result<Vec<Share>> {
+        let inputs = batch.with_rows(runner, self.known.clone());
+        let inputs = start.at(batch, inputs, asks.iter().map(|ask| &*ask.rho), "theta");
+        let (name, inputs) =
+            runner.with_groups("reml", inputs.with("start", batch.stack(asks.iter().map(|ask| &*ask.guess))));
+        let program = match &self.program {
+            Some(program) => program,
+            None => {
+                let mut graph = runner.graph(&name)?;
+                if runner.family.distribution() == Distribution::Gaussian && start.blocks.is_some() {
+                    // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
+                    graph = graph.set("tolerance", 0.9)?;
+                }
+                let purpose = if self.is_approximate { "approximate reml" } else { "reml" };
+                self.program.insert(
+                    runner.program((purpose, batch, start.basis.origins.len()), &graph, &inputs).await?,
+                )
+            }
+        };
+        Ok(batch.shares(runner.run(program, inputs).await?))
+    }
 }

@@ -1,12 +1,13 @@
 //! Fits a [`Model`] by REML. It runs the shipped graphs through the same API that an embedder has.
 //!
-//! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, and
-//! `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
+//! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, which for a large fit
+//! reads no rows, since a few passes between the steps serve them all. `covariance.toml` finishes. The rows are uploaded once, and only p × p results come back.
 //! With a random effect of many levels, the `mixed-` graphs take their places.
 //!
 //! Many traits go through the same steps as a batch, of which a single fit is the narrowest.
 
 mod aliasing;
+mod approach;
 mod basis;
 mod batch;
 mod criterion;
@@ -21,11 +22,13 @@ mod plot;
 mod posterior;
 mod predict;
 mod predictor;
+mod products;
 mod result;
 #[cfg(feature = "files")]
 mod results;
 mod runner;
 mod saturated;
+mod search;
 mod significance;
 mod start;
 mod summary;
@@ -37,9 +40,10 @@ use std::{num::NonZero, sync::Arc, time::Instant};
 
 use batch::Batch;
 use estimates::Estimates;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join, try_join_all};
 use indexmap::IndexMap;
-use lockstep::Found;
+use likelihood::{Likelihood, Totals};
+use lockstep::Search;
 use ndarray::{ArrayView1, Axis};
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
@@ -47,11 +51,12 @@ pub use result::{Coefficient, Fit, Fitted, Smooth};
 #[cfg(feature = "files")]
 pub use results::{Results, Verdict};
 use runner::Runner;
+use search::Found;
 use tracing::Instrument;
 pub use traits::fit_traits;
 
 use crate::{
-    Engine, Error, Family, GpuError, GpuMode, Inputs, Report, Result,
+    Engine, Error, Family, GpuError, GpuMode, Inputs, Outputs, Report, Result,
     model::{Model, Subject},
 };
 
@@ -152,28 +157,49 @@ async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Resu
     let mut results = Vec::new();
     // Those that keep the same columns can share a map.
     let mut alike = IndexMap::<_, Vec<_>>::new();
-    for (place, start) in start::find(runner, batch, options).await?.into_iter().enumerate() {
-        match start {
-            Ok(start) => alike.entry(start.basis.origins.clone()).or_default().push((place, Arc::new(start))),
+    for (place, search) in begin(runner, batch, options).await?.into_iter().enumerate() {
+        match search {
+            Ok(search) => alike.entry(search.start.basis.origins.clone()).or_default().push((place, search)),
             Err(error) => results.push((place, Err(error))),
         }
     }
     for members in alike.into_values() {
-        let (places, starts): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+        let (places, searches): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let batch = batch.only(places.iter().copied()).compacted(runner).await?;
-        let mut ended = Vec::new();
-        for (i, found) in lockstep::search(runner, &batch, &starts, options).await?.into_iter().enumerate() {
+        let ((all, expansion), mut ended) =
+            (search::search(runner, &batch, searches, options).await?, Vec::new());
+        for (i, found) in all.into_iter().enumerate() {
             match found {
                 Ok(found) => ended.push((i, found)),
                 Err(error) => results.push((places[i], Err(error))),
             }
         }
         let (kept, found): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
-        let fits = finish(runner, &batch.only(kept.iter().copied()), found, options).await?;
+        let fits = finish(runner, &batch.only(kept.iter().copied()), found, expansion, options).await?;
         results.extend(kept.into_iter().map(|i| places[i]).zip(fits));
     }
     results.sort_by_key(|(place, _)| *place);
     Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// The search of each of a batch's subjects, or why it has none.
+async fn begin(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<Vec<Result<Search>>> {
+    let engine = runner.engine.clone();
+    let boil = |own: Subject| engine.compute_as("sum the likelihood", move || Totals::new(own.response()));
+    let (totals, starts) =
+        (try_join_all(batch.subjects.iter().cloned().map(boil)), start::find(runner, batch, options));
+    // The host can work while the first pass runs, but ranks must make their calls one at a time.
+    let (totals, starts) = if engine.ranks().is_alone() {
+        try_join(totals, starts).await?
+    } else {
+        (totals.await?, starts.await?)
+    };
+    let search = |((start, totals), subject): ((Result<start::Start>, _), &Subject)| {
+        let start = start?;
+        let likelihood = Likelihood::new(totals, subject.response(), start.basis.unpenalised().len());
+        Ok(Search::new(Arc::new(start), Arc::new(likelihood)))
+    };
+    Ok(starts.into_iter().zip(totals).zip(&batch.subjects).map(search).collect())
 }
 
 /// Finds the covariances where the searches ended, and all that rests on them.
@@ -181,15 +207,26 @@ async fn finish(
     runner: &mut Runner,
     batch: &Batch,
     found: Vec<Found>,
+    expansion: Option<Arc<Outputs>>,
     options: &Options,
 ) -> Result<Vec<Result<Fit>>> {
     let Some(Found { start, .. }) = found.first() else { return Ok(Vec::new()) };
     let beta = batch.stack(found.iter().map(|own| &*own.optimum.point.state.beta));
     let inputs = batch.with_rows(runner, Inputs::new().with("beta", beta));
     let inputs = start.at(batch, inputs, found.iter().map(|own| &*own.optimum.rho), "shape");
+    let (purpose, inputs) = match expansion.filter(|_| runner.family.is_canonical()) {
+        Some(pass) => (
+            "covariance of an expansion",
+            inputs
+                .with("pilot_deviance", pass.value("deviance")?.clone())
+                .with("pilot_gram", pass.resident("gram")?),
+        ),
+        None => ("covariance", inputs),
+    };
     let ((name, inputs), key) =
-        (runner.with_groups("covariance", inputs), ("covariance", batch, start.basis.origins.len()));
-    let shares = batch.shares(runner.run_for(key, &runner.graph(&name)?, inputs).await?);
+        (runner.with_groups("covariance", inputs), (purpose, batch, start.basis.origins.len()));
+    let graph = runner.graph(&name)?.param("residuals", i64::from(!runner.family.has_known_scale()));
+    let shares = batch.shares(runner.run_for(key, &graph, inputs).await?);
     let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
         runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))
     });

@@ -24,6 +24,8 @@ pub(super) struct Point<S> {
     pub hessian: Mat<f64>,
     /// The effective degrees of freedom that each penalty could still take away.
     pub freedom: Vec<f64>,
+    /// How wrong the gradient may be. The search stops when it is no steeper than that.
+    pub doubt: f64,
     pub state: S,
 }
 
@@ -41,15 +43,16 @@ pub(super) struct Optimum<S> {
     pub converged: bool,
 }
 
+/// It goes on from a ρ that some steps have led to already.
 pub(super) async fn minimise<O: Objective>(
     objective: &mut O,
-    start: &[f64],
+    (start, mut iterations): (&[f64], usize),
     bounds: &[[f64; 2]],
     options: &Options,
     recorder: &Recorder,
 ) -> Result<Optimum<O::State>> {
-    let (mut rho, mut iterations) = (start.to_vec(), 0);
-    let band = recorder.band("REML", 0);
+    let mut rho = start.to_vec();
+    let band = recorder.band("REML", iterations);
     let mut point = objective.evaluate(&rho, None).await?;
     drop(band);
     // Rounding could otherwise send a ρ out along its tail and back for ever.
@@ -67,7 +70,9 @@ pub(super) async fn minimise<O: Objective>(
         if let Some(progress) = &options.progress {
             progress(Iteration { steps: iterations, reml: point.value, gradient: steepest });
         }
-        if (steepest <= TOLERANCE && stranded.is_empty()) || iterations == options.max_iterations {
+        if (steepest <= TOLERANCE.max(point.doubt) && stranded.is_empty())
+            || iterations == options.max_iterations
+        {
             return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
         }
 
@@ -220,6 +225,7 @@ mod tests {
                 gradient: terms().map(|(f, z)| -0.5 * f * (1.0 - z * (1.0 - f))).collect(),
                 hessian: Mat::from_fn(rho.len(), rho.len(), |j, k| if j == k { curvatures[j] } else { 0.0 }),
                 freedom,
+                doubt: 0.0,
                 state: (),
             })
         }
@@ -231,7 +237,7 @@ mod tests {
         (
             minimise(
                 &mut fake,
-                &start,
+                (&start, 0),
                 &bounds,
                 &Options { max_iterations: limit, ..Options::default() },
                 &Recorder::default(),
@@ -263,7 +269,7 @@ mod tests {
             let mut fake = RankOne { scores: vec![3.0, 9.0], fails_below: -30.0, bias, evaluations: 0 };
             let optimum = minimise(
                 &mut fake,
-                &[0.0; 2],
+                (&[0.0; 2], 0),
                 &[[-25.0, 25.0]; 2],
                 &Options::default(),
                 &Recorder::default(),

@@ -5,7 +5,7 @@ use faer::{
     Col, ColRef, Mat, Side,
     linalg::solvers::{Llt, Solve},
 };
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use indexmap::IndexMap;
 use ndarray::{Array1, Array2, s};
 
@@ -16,14 +16,15 @@ use super::{
     basis::{Basis, Group},
     batch::{Batch, Share},
     one_fit,
+    products::{sandwich, times},
     runner::Runner,
 };
 use crate::{
     Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
     error::nearest,
     graph::{Graph, Step},
-    model::{Groups, Model, Penalty, Subject},
-    ops::{Distribution, Link},
+    model::{Groups, Model, Penalty, Response, Subject},
+    ops::{Distribution, Link, Weights},
 };
 
 pub(super) struct Start {
@@ -37,15 +38,15 @@ pub(super) struct Start {
     pub guesses: Vec<Vec<f64>>,
     /// From working coefficients to the model's, with its columns no longer centred.
     pub to_model: Mat<f64>,
-    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients.
-    pub variances: Vec<f64>,
+    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
+    pub variances: Vec<(usize, f64)>,
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
     /// From working coefficients to the design's columns.
     map: Resident,
     roots: Resident,
     owners: Resident,
-    /// A weakly penalised fit, in the design's columns.
+    /// For a Gaussian response, a weakly penalised fit.
     pub pilot: Vec<f64>,
     /// What each of the groups' effects multiplies its λ by.
     scales: Vec<f64>,
@@ -102,7 +103,11 @@ pub(super) async fn find(
         Inputs::new().with_optional("shape", theta.map(|theta| Array1::from_elem(batch.width, theta)));
     let (rows, graph) = (batch.with_rows(runner, shapes), runner.graph("pass")?.set("weighting", "start")?);
     let inputs = rows.clone().with("beta", Array2::<f64>::zeros((batch.width, model.0.design.columns())));
-    let first = runner.run_for(("start", batch, 0), &graph, inputs.clone()).await?;
+    let (engine, own) = (runner.engine.clone(), model.clone());
+    let basis =
+        engine.compute_as("rotate the penalties", move || Basis::new(own.0.map.ncols(), &own.0.penalties));
+    let (first, basis) = join(runner.run_for(("start", batch, 0), &graph, inputs.clone()), basis).await;
+    let (first, basis) = (first?, basis?);
     let mut passes = Vec::from_iter(batch.shares(first).into_iter().map(|share| vec![share]));
     // The first guess may give a row a negative mean, and a fit to a constant will not.
     if family.link() == Link::Inverse {
@@ -112,8 +117,8 @@ pub(super) async fn find(
         passes.iter_mut().zip(batch.shares(flat)).for_each(|(own, share)| own.push(share));
     }
     let starts = batch.subjects.iter().cloned().zip(passes).map(|(subject, passes)| {
-        let given = options.clone();
-        runner.engine.compute_as("find a start", move || Start::new(&subject, &given, &passes))
+        let (given, basis) = (options.clone(), basis.clone());
+        engine.compute_as("find a start", move || Start::new(&subject, basis, &given, &passes))
     });
     let mut starts = join_all(starts).await;
 
@@ -173,19 +178,20 @@ pub(super) fn rehearsal(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs
 }
 
 impl Start {
-    fn new(subject: &Subject, options: &Options, passes: &[Share]) -> Result<Self> {
+    fn new(subject: &Subject, mut basis: Basis, options: &Options, passes: &[Share]) -> Result<Self> {
         let (parts, response, local_gram) = (&subject.model.0, subject.response(), passes[0].square("gram")?);
         if !local_gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
-        let model_gram = parts.map.transpose() * local_gram * &parts.map;
-        let mut basis = Basis::new(parts.map.ncols(), &parts.penalties)?;
-        let rotated = |basis: &Basis| basis.rotation.transpose() * &model_gram * &basis.rotation;
-        let (dropped, partners): (Vec<_>, Vec<_>) =
-            aliased(&rotated(&basis), &basis.unpenalised()).into_iter().unzip();
+        let model_gram = sandwich(local_gram, parts.map.as_ref());
+        let mut gram = sandwich(model_gram.as_ref(), basis.rotation.as_ref());
+        let (dropped, partners): (Vec<_>, Vec<_>) = aliased(&gram, &basis.unpenalised()).into_iter().unzip();
         let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| basis.origins[column]));
         let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
-        basis.remove(&dropped);
+        if !dropped.is_empty() {
+            basis.remove(&dropped);
+            gram = sandwich(model_gram.as_ref(), basis.rotation.as_ref());
+        }
         let (rows, free) = (response.count, basis.unpenalised().len());
         if rows <= free && (!dropped.is_empty() || !response.family.has_known_scale()) {
             let problem =
@@ -193,8 +199,8 @@ impl Start {
             return Err(Error::input("data", problem));
         }
 
-        let (map, gram, mut to_model) =
-            (&parts.map * &basis.rotation, rotated(&basis), basis.rotation.clone());
+        let (map, mut to_model) =
+            (times(parts.map.as_ref(), basis.rotation.as_ref()), basis.rotation.clone());
         for &(column, centre) in &parts.centres {
             (0..to_model.ncols()).for_each(|j| to_model[(0, j)] -= centre * basis.rotation[(column, j)]);
         }
@@ -239,15 +245,27 @@ impl Start {
             Ok(map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?))
         };
         let balanced = factor(&gram + &penalty)?;
-        start.guesses.push(listed(balanced.solve(score(&passes[0])?).as_ref()));
+        let (first_score, has_intercept) = (
+            score(&passes[0])?,
+            parts.names.first().is_some_and(|name| name == "(Intercept)") || !parts.centres.is_empty(),
+        );
+        start.guesses.push(listed(balanced.solve(&first_score).as_ref()));
+        if has_intercept {
+            recentre(&mut start.guesses[0], first_score[0] / gram[(0, 0)], response);
+        }
         for pass in &passes[1..] {
-            let flat = factor(map.transpose() * pass.square("gram")? * &map + &penalty)?;
+            let flat = factor(sandwich(pass.square("gram")?, map.as_ref()) + &penalty)?;
             start.guesses.push(listed(flat.solve(score(pass)?).as_ref()));
         }
-        let weak = factor(&gram + start.basis.penalty(&typicals) * 1e-4)?;
+        if response.family.distribution() == Distribution::Gaussian {
+            start.pilot =
+                listed(factor(&gram + start.basis.penalty(&typicals) * 1e-4)?.solve(&first_score).as_ref());
+        }
+        let free = Vec::from_iter(start.basis.unpenalised().into_iter().map(|j| start.basis.origins[j]));
+        let mut halves = Mat::from_fn(gram.nrows(), free.len(), |i, j| start.to_model[(free[j], i)]);
+        balanced.L().solve_lower_triangular_in_place(&mut halves);
         start.variances =
-            listed((&start.to_model * balanced.solve(start.to_model.transpose())).diagonal().column_vector());
-        start.pilot = listed((&map * weak.solve(score(&passes[0])?)).as_ref());
+            free.into_iter().zip(halves.col_iter().map(|half| half.squared_norm_l2())).collect();
         Ok(start)
     }
 
@@ -315,6 +333,24 @@ impl Start {
             .with_optional("precision", Some(Array2::from_diag(&precisions)).filter(|own| !own.is_empty()))
             .with_optional(theta, thetas)
     }
+}
+
+/// The first guess for cases and controls is a line through two working responses, which takes no account of how
+/// rare cases are. This moves it from its `mean` to the null model's η, and stretches it towards Newton's step from
+/// there. The whole step would overshoot for a small group at high risk.
+fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
+    let (family, [controls, cases]) = (response.family, response.outcomes);
+    let is_plain = response.weights.is_none() && response.offset.is_none();
+    if family.distribution() != Distribution::Binomial || !is_plain || controls.min(cases) < 1.0 {
+        return;
+    }
+    let [low, high] = [0.0, 1.0]
+        .map(|y| family.terms(Weights::Start, y, 1.0, 0.0))
+        .map(|[_, score, weight]| score / weight);
+    let null = family.guess(response.mean, controls + cases);
+    let stretch = (family.mean_slope(null) * (high - low)).recip().min(2.0);
+    guess.iter_mut().for_each(|beta| *beta *= stretch);
+    guess[0] += null - stretch * mean;
 }
 
 /// The ρ at which a penalty's diagonal balances that of XᵀWX: in the median column, which one in

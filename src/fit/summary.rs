@@ -4,6 +4,7 @@ use std::fmt::{self, Formatter};
 
 use super::Fit;
 use crate::{
+    Precision,
     model::Dropped,
     ops::{Distribution, Link},
 };
@@ -92,7 +93,9 @@ impl fmt::Display for Fit {
         let (devices, seconds) = (self.execution.devices.join(" and "), self.elapsed.as_secs_f64());
         let outcome = if self.converged { "Converged" } else { "Not converged" };
         writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
-        write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
+        let steering =
+            if self.execution.precision == Precision::Mixed { ", with mixed precision" } else { "" };
+        write!(f, "Fitted in {seconds:.2} s on {devices}{steering}: {}", self.execution.reason)
     }
 }
 

@@ -46,9 +46,9 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
                 .push(format!("other terms explain all that `{label}` could, so its variance means nothing"));
         }
     }
-    let free = start.basis.unpenalised().into_iter().map(|j| start.basis.origins[j]);
-    let runaway = free.filter(|&j| fit.covariance[[j, j]] > SEPARATED * fit.scale * start.variances[j]);
-    let runaway = Vec::from_iter(runaway.map(|j| parts.names[j].as_str()).collect::<IndexSet<_>>());
+    let runaway =
+        start.variances.iter().filter(|&&(j, first)| fit.covariance[[j, j]] > SEPARATED * fit.scale * first);
+    let runaway = Vec::from_iter(runaway.map(|&(j, _)| parts.names[j].as_str()).collect::<IndexSet<_>>());
     if !matches!(fit.family.distribution(), Distribution::Gaussian | Distribution::Gamma)
         && !runaway.is_empty()
     {

@@ -14,7 +14,7 @@ use super::{
 use crate::{DType, Error, Result, error::nearest};
 
 pub(super) struct Flattener<'a> {
-    library: &'a Library,
+    pub library: &'a Library,
     pub flat: Flat,
     /// The buffers that hold a value on every path to this point.
     pub written: HashSet<usize>,
@@ -62,12 +62,13 @@ impl Place<'_> {
     }
 
     /// A step's parameters, with each `$name` replaced.
-    pub fn params(&self, step: &Step) -> Result<toml::Table> {
+    pub fn params(&self, step: &Step, library: &Library) -> Result<toml::Table> {
         let resolve = |value: &toml::Value| match value.as_str().and_then(|text| text.strip_prefix('$')) {
             None => Ok(value.clone()),
             Some(name) => {
                 let unknown = || self.error(format!("parameter `{name}` is not declared"));
-                self.scope.params.get(name).cloned().ok_or_else(unknown)
+                let engines = || (name == "precision").then(|| library.precision.to_string().into());
+                self.scope.params.get(name).cloned().or_else(engines).ok_or_else(unknown)
             }
         };
         step.with.iter().map(|(key, value)| Ok((key.clone(), resolve(value)?))).collect()
@@ -221,7 +222,10 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn node(&mut self, op_name: &str, step: &Step, place: Place) -> Result<Item> {
-        let op = self.library.op(op_name, place.params(step)?).map_err(|problem| place.error(problem))?;
+        let op = self
+            .library
+            .op(op_name, place.params(step, self.library)?)
+            .map_err(|problem| place.error(problem))?;
         let signature = op.signature();
         let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
         let (mut ports, bindings) = self.bind(ports.collect(), step, place, true)?;
@@ -266,7 +270,7 @@ impl<'a> Flattener<'a> {
         }
         let callee = self.library.callee(name).map_err(|problem| place.error(problem))?;
         let mut params = callee.params.clone();
-        for (param, value) in place.params(step)? {
+        for (param, value) in place.params(step, self.library)? {
             require_param(callee, &param, place.path)?;
             params.insert(param, value);
         }

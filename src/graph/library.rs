@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
 use super::{Graph, Op};
-use crate::{Error, Result, error::nearest};
+use crate::{Error, Precision, Result, error::nearest};
 
 type Factory = dyn Fn(toml::Table) -> Result<Arc<dyn Op>, String> + Send + Sync;
 
@@ -15,11 +15,13 @@ type Factory = dyn Fn(toml::Table) -> Result<Arc<dyn Op>, String> + Send + Sync;
 pub struct Library {
     ops: IndexMap<String, Arc<Factory>>,
     graphs: IndexMap<String, Arc<Graph>>,
+    /// That of the engine that has it, which `$precision` stands for in a graph with no such parameter.
+    pub(crate) precision: Precision,
 }
 
 impl Library {
     pub(crate) fn empty() -> Self {
-        Self { ops: IndexMap::new(), graphs: IndexMap::new() }
+        Self { ops: IndexMap::new(), graphs: IndexMap::new(), precision: Precision::Auto }
     }
 
     /// Adds an op that takes no parameters.

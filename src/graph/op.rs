@@ -1,7 +1,7 @@
 //! The trait that every op implements, built in or not.
 
 use super::{CpuCall, Shapes};
-use crate::device::{Cost, GpuSpec, Launch};
+use crate::device::{Cost, GpuSpec, Launch, Precision};
 
 /// An operation, with a CPU form and perhaps a CUDA form.
 ///
@@ -27,6 +27,11 @@ pub trait Op: Send + Sync + 'static {
     /// The kernels that do the same on a GPU, if there are any.
     fn cuda(&self, _shapes: &Shapes, _gpu: &GpuSpec) -> Option<Kernels> {
         None
+    }
+
+    /// For reports: [`Precision::Mixed`] if it makes any sum in less than float64, on this GPU or else on the CPU.
+    fn precision(&self, _shapes: &Shapes, _gpu: Option<&GpuSpec>) -> Precision {
+        Precision::Double
     }
 }
 

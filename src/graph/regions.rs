@@ -105,7 +105,7 @@ impl Flattener<'_> {
         else {
             return Err(place.error("`retry` writes one port, `ridge`"));
         };
-        let mut policy = place.params(step)?;
+        let mut policy = place.params(step, self.library)?;
         let malformed = |param: &str, kind: &str| place.error(format!("parameter `{param}` must be {kind}"));
         let fatal = policy.remove("fatal").map_or(Some(true), |fatal| fatal.as_bool());
         let fatal = fatal.ok_or_else(|| malformed("fatal", "true or false"))?;

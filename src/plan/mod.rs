@@ -18,7 +18,7 @@ pub use view::{Entry, Kind, Use};
 
 use crate::{
     Result, Value,
-    device::{Cost, GpuSpec, Launch, Rates, Routine, Source},
+    device::{Cost, GpuSpec, Launch, Precision, Rates, Routine, Source},
     graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes, Trips},
     value::Layout,
 };
@@ -251,6 +251,11 @@ impl Plan {
 
     pub(crate) fn writes(&self, buffer: usize) -> bool {
         self.nodes.iter().flat_map(|node| &node.ports).any(|port| port.2 == buffer && port.1 != Access::Read)
+    }
+
+    pub(crate) fn precision(&self, node: usize) -> Precision {
+        let gpu = if let Target::Gpu(gpu) = &self.target { Some(gpu) } else { None };
+        self.nodes[node].op.precision(&self.nodes[node].shapes, gpu)
     }
 
     /// The outputs that stay on the device, with their places.

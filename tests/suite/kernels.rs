@@ -31,10 +31,13 @@ fn sources(capability: u32) -> HashSet<Source> {
         let start = inputs.clone().with("start", zeros((1, q)));
         let pilot = start.clone().with("pilot_beta", zeros((1, q))).with("pilot_score", zeros((1, q)));
         let pilot = pilot
+            .with("pilot_slope", zeros((1, q)))
             .with("pilot_deviance", Array1::<f64>::zeros(1))
             .with("pilot_gram", Array3::<f64>::zeros((1, q, q)));
+        let at_beta = inputs.with("beta", zeros((1, q)));
+        let steering = at_beta.clone().with("steering", ndarray::arr0(1u8));
         for (name, inputs) in
-            [("reml", start), ("reml", pilot), ("covariance", inputs.with("beta", zeros((1, q))))]
+            [("reml", start), ("reml", pilot), ("covariance", at_beta), ("expansion", steering)]
         {
             let graph = engine.library().graph(name).unwrap().set("family", family).unwrap();
             let plan = engine.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(capability, 100))).unwrap();

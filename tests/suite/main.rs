@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod approach;
 mod arrow;
 mod cells;
 #[cfg(feature = "cli")]

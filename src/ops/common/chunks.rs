@@ -25,7 +25,7 @@ impl Chunks {
     pub fn new(x: &Structure, sums: usize) -> Self {
         // Enough rows that clearing and adding a chunk's sums is a small part of its work, and for a
         // wide design few enough chunks that their sums take about 128 MB.
-        let least = (4 * ROWS).max(128 * sums / x.non_zeros().max(1).pow(2));
+        let least = (4 * ROWS).max(512 * sums / x.non_zeros().max(1).pow(2));
         let most = ((1 << 24) / sums.max(1)).clamp(8, 64);
         let rows = x.rows().div_ceil(most).max(least).next_multiple_of(ROWS);
         Self {
@@ -55,7 +55,7 @@ impl Chunks {
         add: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) -> &'w mut [f64] {
         workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, own)| {
-            let (sums, scratch) = own.split_at_mut(self.sums + self.room);
+            let (sums, scratch) = own.split_at_mut((self.sums + self.room).next_multiple_of(8));
             sums[..self.sums].fill(0.0);
             self.tiles(chunk).for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
         });
@@ -91,7 +91,7 @@ impl Chunks {
 
     /// Whole cache lines, so that no two threads share one.
     fn stride(&self) -> usize {
-        (self.sums + self.room + self.scratch + 1).next_multiple_of(8)
+        (self.sums + self.room).next_multiple_of(8) + (self.scratch + 1).next_multiple_of(8)
     }
 }
 

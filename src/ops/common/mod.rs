@@ -6,6 +6,7 @@ pub mod lockstep;
 pub mod matvec;
 pub mod sweep;
 
+pub(crate) use crate::device::simd::{add_scaled, dot};
 use crate::{
     design::Structure,
     device::{Arg, Cost, Launch, Source},
@@ -104,25 +105,6 @@ pub fn grain(work: usize) -> usize {
 
 pub fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {
     &mut buffer[fit * size..][..size]
-}
-
-/// Eight running sums, so that the loop can use vectors of any width and give the same bits.
-#[inline(always)]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let count = a.len().min(b.len());
-    let ((a, a_rest), (b, b_rest), mut sums) =
-        (a[..count].as_chunks::<8>(), b[..count].as_chunks::<8>(), [0.0; 8]);
-    for (a, b) in a.iter().zip(b) {
-        (0..8).for_each(|i| sums[i] += a[i] * b[i]);
-    }
-    let whole = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-    a_rest.iter().zip(b_rest).fold(whole, |sum, (a, b)| sum + a * b)
-}
-
-/// Adds `scale` times `from`.
-#[inline(always)]
-pub fn add_scaled(to: &mut [f64], scale: f64, from: &[f64]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to += scale * from);
 }
 
 /// Copies the lower triangle of a square matrix to the upper.

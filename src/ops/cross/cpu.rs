@@ -4,24 +4,37 @@ use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul};
 
 use super::{Cross, Window};
 use crate::{
-    design::tile::{ROWS, Tile},
+    design::{
+        pairs::Pairs,
+        tile::{ROWS, Tile},
+    },
     graph::{CpuCall, Shapes},
     ops::common::{chunks::Chunks, of, of_mut},
 };
 
-fn sizes(windows: [Option<Window>; 3]) -> [usize; 3] {
-    windows.map(|window| window.map_or(0, |window| window.shape[0] * window.shape[1]))
+/// Those of the symmetric products.
+fn pairs(op: Cross, shapes: &Shapes) -> [Option<Pairs>; 3] {
+    let [a, b] = op.structures(shapes).map(|x| Some(Pairs::new(&x)));
+    [a, None, b]
+}
+
+/// The sums for each product.
+fn sizes(op: Cross, shapes: &Shapes) -> [usize; 3] {
+    let (windows, pairs) = (op.windows(shapes), pairs(op, shapes));
+    let size =
+        |i: usize, window: Window| pairs[i].map_or(window.shape[0] * window.shape[1], |own| own.sums());
+    [0, 1, 2].map(|i| windows[i].map_or(0, |window| size(i, window)))
 }
 
 pub fn chunks(op: Cross, shapes: &Shapes) -> Chunks {
     let [a, b] = op.structures(shapes);
     let room = if op == Cross::Gram { 0 } else { ROWS * (a.columns() + 2 * b.columns()) + Tile::scratch(&b) };
-    Chunks::new(&a, sizes(op.windows(shapes)).iter().sum()).with_room(room)
+    Chunks::new(&a, sizes(op, shapes).iter().sum()).with_room(room)
 }
 
 pub fn run(op: Cross, mut call: CpuCall<'_>) {
     let ([n], windows, chunks) = (call.dims(["n"]), op.windows(&call), chunks(op, &call));
-    let ([a_width, b_width], [aa, ab, bb]) = (op.structures(&call).map(|x| x.columns()), sizes(windows));
+    let ([a_width, b_width], [aa, ab, bb]) = (op.structures(&call).map(|x| x.columns()), sizes(op, &call));
     let (a, b) = (call.design(op.operands()[0]), (op == Cross::Joint).then(|| call.design("x_b")));
     let (y, workspace) = (call.optional::<f64>("y").unwrap_or_default(), call.workspace());
     let mut outputs = ["gram", "cross", "hessian"]
@@ -58,12 +71,15 @@ pub fn run(op: Cross, mut call: CpuCall<'_>) {
             let sums = MatMut::from_row_major_slice_mut(&mut sums[aa..aa + ab], a_width, b_width);
             matmul(sums, Accum::Add, a.expand(a_room).transpose(), weighted.as_ref(), 1.0, Par::Seq);
         });
-        for (window, start) in
-            windows.into_iter().zip([0, aa, aa + ab]).filter_map(|(window, start)| Some((window?, start)))
-        {
+        for ((window, pairs), start) in windows.into_iter().zip(pairs(op, &call)).zip([0, aa, aa + ab]) {
+            let Some(window) = window else { continue };
+            let sums = match pairs {
+                Some(pairs) => pairs.fold(&mut totals[start..]),
+                None => &mut totals[start..],
+            };
             let output =
                 outputs.iter_mut().find(|(port, _)| *port == window.port).expect("a window is in an output");
-            place(&totals[start..], window, of_mut(output.1, fit, window.within[0] * window.within[1]));
+            place(sums, window, of_mut(output.1, fit, window.within[0] * window.within[1]));
         }
     }
 }

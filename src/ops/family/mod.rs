@@ -110,6 +110,12 @@ impl Family {
         }
     }
 
+    /// Whether its observed weights are Fisher's.
+    pub(crate) fn is_canonical(&self) -> bool {
+        matches!(self.link, Link::Identity | Link::Logit | Link::Inverse)
+            || self.distribution == Distribution::Poisson
+    }
+
     /// Whether the scale φ is fixed at 1.
     pub fn has_known_scale(&self) -> bool {
         matches!(self.distribution, Distribution::Binomial | Distribution::Poisson | Distribution::Negbin)

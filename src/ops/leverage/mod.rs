@@ -8,6 +8,7 @@ use super::common::{
     of, of_mut, row_cost,
 };
 use crate::{
+    design::pairs::Pairs,
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
@@ -37,16 +38,18 @@ impl Op for Leverage {
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
-        Chunks::new(shapes.structure("x"), 0).workspace()
+        Chunks::new(shapes.structure("x"), 0).workspace() + Pairs::new(shapes.structure("x")).lines()
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
-        let (leverage, workspace) = (call.write("leverage"), call.workspace());
+        let (leverage, pairs) = (call.write("leverage"), Pairs::new(call.structure("x")));
+        let (workspace, lines) = call.workspace().split_at_mut(chunks.workspace());
         for fit in call.active_fits() {
             let matrix = of(call.read("matrix"), fit, q * q);
+            pairs.unfold(matrix, lines);
             chunks.map(call.design("x"), workspace, of_mut(leverage, fit, n), |tile, _, forms| {
-                tile.quadratic_forms(matrix, forms);
+                tile.quadratic_forms(matrix, lines, forms);
             });
         }
     }

@@ -65,7 +65,7 @@ impl Op for LogDetSlope {
                         prior => prior * leverage[row] * family.row(y[row], prior, *value).slope,
                     };
                 }
-                tile.add_transposed(values, sums);
+                tile.add_transposed(values, &mut sums[..q]);
             });
             of_mut(slope, fit, q).copy_from_slice(totals);
         }

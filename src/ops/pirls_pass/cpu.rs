@@ -2,7 +2,7 @@
 
 use super::PirlsPass;
 use crate::{
-    design::tile::ROWS,
+    design::{pairs::Pairs, tile::ROWS},
     graph::{CpuCall, Shapes},
     ops::common::{
         chunks::{Chunks, predict},
@@ -10,13 +10,15 @@ use crate::{
     },
 };
 
-pub fn chunks(shapes: &Shapes) -> Chunks {
-    let [q] = shapes.dims(["q"]);
-    Chunks::new(shapes.structure("x"), q * q + q + 1)
+pub fn chunks(pass: &PirlsPass, shapes: &Shapes) -> Chunks {
+    let x = shapes.structure("x");
+    let room = if pass.is_single(shapes, None) { x.full_columns().pow(2).div_ceil(2) } else { 0 };
+    Chunks::new(x, Pairs::new(x).sums() + x.columns() + 1).with_room(room)
 }
 
 pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
-    let ([n, q], x, chunks) = (call.dims(["n", "q"]), call.design("x"), chunks(&call));
+    let ([n, q], x, chunks) = (call.dims(["n", "q"]), call.design("x"), chunks(pass, &call));
+    let (pairs, is_single) = (Pairs::new(call.structure("x")), pass.is_single(&call, None));
     let (deviance, score, gram) = (call.write::<f64>("deviance"), call.write("score"), call.write("gram"));
     let (offset, workspace) = (call.optional("offset"), call.workspace());
     for fit in call.active_fits() {
@@ -32,14 +34,18 @@ pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
                 let [deviance, score, weight] = family.terms(pass.weighting, y[row], prior, eta[i]);
                 (tile_deviance, scores[i], weights[i]) = (tile_deviance + deviance, score, weight);
             }
-            let (gram, rest) = sums.split_at_mut(q * q);
-            tile.add_gram(&weights[..count], gram);
+            let (gram, rest) = sums.split_at_mut(pairs.sums());
+            if is_single {
+                tile.add_single_gram(&weights[..count], gram, &mut rest[q + 1..]);
+            } else {
+                tile.add_gram(&weights[..count], gram);
+            }
             tile.add_transposed(&scores[..count], &mut rest[..q]);
             rest[q] += tile_deviance;
         });
-        mirror(totals, q);
-        of_mut(gram, fit, q * q).copy_from_slice(&totals[..q * q]);
-        of_mut(score, fit, q).copy_from_slice(&totals[q * q..][..q]);
-        deviance[fit] = totals[q * q + q];
+        of_mut(score, fit, q).copy_from_slice(&totals[pairs.sums()..][..q]);
+        deviance[fit] = totals[pairs.sums() + q];
+        of_mut(gram, fit, q * q).copy_from_slice(pairs.fold(totals));
+        mirror(of_mut(gram, fit, q * q), q);
     }
 }

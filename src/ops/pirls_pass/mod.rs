@@ -10,7 +10,7 @@ use super::{
     family::{Family, Weights},
 };
 use crate::{
-    device::{Cost, GpuSpec},
+    device::{Cost, GpuSpec, Precision},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
 };
 
@@ -20,9 +20,22 @@ pub struct PirlsPass {
     family: Family,
     #[serde(default)]
     weighting: Weights,
-    /// Whether XᵀWX only steers a step, so that it may be summed in single precision.
+    /// Of XᵀWX. The deviance and the score are always float64.
     #[serde(default)]
-    single: bool,
+    precision: Precision,
+}
+
+impl PirlsPass {
+    /// Whether to sum XᵀWX in single precision, on this GPU or else on the CPU.
+    fn is_single(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> bool {
+        // The CPU's sums of non-zeros are bound by their stores, which are no faster for being narrow.
+        let least = match self.precision {
+            Precision::Auto => 64,
+            Precision::Double => return false,
+            Precision::Mixed => 1,
+        };
+        gpu.is_none() && shapes.structure("x").full_columns() >= least
+    }
 }
 
 impl Op for PirlsPass {
@@ -42,7 +55,7 @@ impl Op for PirlsPass {
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
-        cpu::chunks(shapes).workspace()
+        cpu::chunks(self, shapes).workspace()
     }
 
     fn cpu(&self, call: CpuCall<'_>) {
@@ -51,5 +64,9 @@ impl Op for PirlsPass {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         Some(cuda::kernels(self, shapes, gpu))
+    }
+
+    fn precision(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> Precision {
+        if self.is_single(shapes, gpu) { Precision::Mixed } else { Precision::Double }
     }
 }

@@ -28,18 +28,21 @@ impl Matmul {
                 return vec![Matvec { batch, rows, columns: terms, strides }.row_products([a, b, NULL, c])];
             }
         }
-        let (entry, blocks) = if rows * columns <= 64 && terms <= 256 {
-            ("tiny_products", (batch * rows * columns).div_ceil(THREADS))
+        let short = [rows.div_ceil(16), columns.div_ceil(16), batch];
+        let (entry, grid) = if rows * columns <= 64 && terms <= 256 {
+            ("tiny_products", [(batch * rows * columns).div_ceil(THREADS), 1, 1])
         } else if is_large && gpu.libraries {
             let operands =
                 [0, 1].map(|i| Operand { transposed: by_columns[i], shared: own.strides[i][0] == 0 });
             return vec![
                 Routine::Product { batch, sizes: [rows, columns, terms], operands }.launch([a, b, c]),
             ];
+        } else if !is_large && gpu.capability >= 80 && (1..=2 * gpu.multiprocessors).contains(&tiles) {
+            ("short_product", short)
         } else {
-            ("product", tiles)
+            ("product", [tiles, 1, 1])
         };
-        let launch = source("product", include_str!("kernel.cu")).launch(entry, [blocks, 1, 1], THREADS);
+        let launch = source("product", include_str!("kernel.cu")).launch(entry, grid, THREADS);
         vec![
             launch
                 .args([a, b, c])

@@ -1,5 +1,5 @@
 // A batch of strided matrix products. Each c is in C order.
-#include "prelude.cuh"
+#include "mma.cuh"
 
 // Loads tile[i][k], with adjacent threads along whichever index is adjacent in memory.
 inline void load(double (&tile)[32][33], const double* corner, i64 count, i64 terms, i64 by_index, i64 by_term) {
@@ -22,6 +22,34 @@ KERNEL tiny_products(const double* a, const double* b, double* c, i64 batches, i
     #pragma unroll 4
     for (int k = 0; k < terms; ++k) sum += a[k * a_term] * b[k * b_term];
     c[own] = sum;
+}
+
+// For products too few to fill the GPU, where the wait for memory is all. A block makes a 16 × 16 tile, and its warps
+// share out the terms, so that nearly all of the loads are in flight at once.
+KERNEL __launch_bounds__(THREADS)
+    short_product(const double* a, const double* b, double* c, i64, i64 rows, i64 columns, i64 terms, i64 a_batch,
+                  i64 a_row, i64 a_term, i64 b_batch, i64 b_column, i64 b_term) {
+    constexpr int WARPS = THREADS / 32;
+    __shared__ double by_warp[WARPS][16 * 16];
+    const int top = 16 * blockIdx.x, left = 16 * blockIdx.y, warp = threadIdx.x / 32;
+    const auto operand = [&](const double* matrix, int first, int count, int by_index, int by_term, int start) {
+        return [=](int i, int k) {
+            return first + i < count && start + k < terms ? matrix[(first + i) * by_index + (start + k) * by_term] : 0;
+        };
+    };
+    Block<16, 16> block;
+    for (int start = 8 * warp; start < terms; start += 4 * 8 * WARPS)
+        #pragma unroll
+        for (int i = 0; i < 4; ++i)
+            block.add(operand(a + blockIdx.z * a_batch, top, rows, a_row, a_term, start + i * 8 * WARPS),
+                      operand(b + blockIdx.z * b_batch, left, columns, b_column, b_term, start + i * 8 * WARPS));
+    block.each([&](int i, int j, double sum) { by_warp[warp][16 * i + j] = sum; });
+    __syncthreads();
+    double sum = 0;
+    #pragma unroll
+    for (int other = 0; other < WARPS; ++other) sum += by_warp[other][threadIdx.x];
+    const int row = top + threadIdx.x / 16, column = left + threadIdx.x % 16;
+    if (row < rows && column < columns) c[(blockIdx.z * rows + row) * columns + column] = sum;
 }
 
 // A block makes a 32 × 32 tile, and a thread four of its elements.

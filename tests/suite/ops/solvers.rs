@@ -33,7 +33,9 @@ pub fn quadratic_pass(draw: &mut Draw) -> Vec<Case> {
     let deviance = &pilot_deviance - 2.0 * dots(&shift, &pilot_score) + dots(&shift, &bent);
     let case = Case::new("quadratic-pass")
         .writes("deviance", deviance)
+        .writes("distance", dots(&shift, &bent))
         .writes("score", &pilot_score - bent)
+        .writes("shift", shift)
         .reads("beta", beta);
     vec![
         case.reads("pilot_beta", pilot)

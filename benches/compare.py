@@ -1,0 +1,49 @@
+"""Rerun the comparisons of docs/performance.md, and list any that miss their targets.
+
+Usage: python3 benches/compare.py cpu|gpu
+Those on the CPU need R with mgcv, lme4, data.table and jsonlite. Those on a GPU need PyTorch, JAX, CuPy and SciPy.
+Both need NumPy and PyArrow.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SUITES = {
+    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py"],
+    "gpu": [
+        "fit",
+        "pass",
+        "batch",
+        "traits.py",
+        "arrow",
+        "cells",
+        "ops",
+        "engine",
+        "scale",
+        "startup.py",
+        "placement.py",
+    ],
+}
+
+
+def passes(name: str) -> bool:
+    script = [sys.executable, "-B", f"benches/{name}", "target/release/fitgraph"]
+    command = script if name.endswith(".py") else ["cargo", "bench", "--quiet", "--bench", name]
+    print(f"\n## {name}\n", flush=True)
+    return subprocess.run(command, cwd=ROOT).returncode == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=SUITES)
+    names = SUITES[parser.parse_args().suite]
+    subprocess.run(["cargo", "build", "--release"], cwd=ROOT, check=True)
+    missed = [name for name in names if not passes(name)]
+    sys.exit(f"missed or failed: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
