@@ -9,6 +9,7 @@
 //! and [`graph::Graph`]. To add an operation, implement [`graph::Op`]. To see where the time went, start at
 //! [`trace::Recorder`].
 
+mod bulk;
 pub mod design;
 pub mod device;
 pub mod engine;

@@ -1,0 +1,55 @@
+//! Work on long columns, shared among the threads of the current pool. No result depends on how many those are.
+
+mod deal;
+mod distinct;
+mod order;
+
+use std::ops::Range;
+
+pub(crate) use deal::Deal;
+pub(crate) use distinct::distinct;
+pub(crate) use order::{locate, sorted};
+use rayon::prelude::*;
+
+/// The rows that make a task worth handing to another thread.
+pub(crate) const GRAIN: usize = 1 << 14;
+
+/// Adds up the work on blocks of at `most` so many items, by halves. Few partial results exist at once.
+pub(crate) fn reduce<T: Send>(
+    items: Range<usize>,
+    most: usize,
+    work: &(impl Fn(Range<usize>) -> T + Sync),
+    add: &(impl Fn(T, T) -> T + Sync),
+) -> T {
+    if items.len() <= most {
+        return work(items);
+    }
+    let (middle, half) = (items.start.midpoint(items.end), |half| reduce(half, most, work, add));
+    let (first, second) = rayon::join(|| half(items.start..middle), || half(middle..items.end));
+    add(first, second)
+}
+
+/// A value for each index below `count`.
+pub(crate) fn tabulate<T: Send>(count: usize, value: impl Fn(usize) -> T + Send + Sync) -> Vec<T> {
+    (0..count).into_par_iter().with_min_len(GRAIN).map(value).collect()
+}
+
+/// A value for each item.
+pub(crate) fn map<T: Sync, U: Send>(items: &[T], value: impl Fn(&T) -> U + Send + Sync) -> Vec<U> {
+    items.par_iter().with_min_len(GRAIN).map(value).collect()
+}
+
+/// Whether the indices are 0, 1, 2 and so on.
+pub(crate) fn is_identity(indices: &[usize]) -> bool {
+    indices.par_chunks(GRAIN).enumerate().all(|(run, indices)| {
+        indices.iter().zip(run * GRAIN..).fold(0, |changed, (index, own)| changed | (index ^ own)) == 0
+    })
+}
+
+/// The first item that passes a test, which few are expected to.
+pub(crate) fn position<T: Sync>(items: &[T], test: impl Fn(&T) -> bool + Sync) -> Option<usize> {
+    // With no early exit, the compiler tests many items at a time.
+    let has_one = |run: &[T]| run.iter().fold(false, |any, item| any | test(item));
+    let first = GRAIN * items.par_chunks(GRAIN).position_first(has_one)?;
+    Some(first + items[first..].iter().position(test)?)
+}
