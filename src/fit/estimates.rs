@@ -1,7 +1,10 @@
 //! The coefficients and their covariance, as fitted values and predictions use them.
 
-use faer::{ColRef, Mat, MatRef};
+use std::ops::Range;
+
+use faer::{ColRef, Mat, MatMut, MatRef};
 use ndarray::{Array2, Array3};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{one_fit, posterior::Posterior};
@@ -22,22 +25,21 @@ impl Estimates {
     /// `rotation` takes the working coefficients to the model's.
     pub fn new(posterior: &Posterior, rotation: &Mat<f64>) -> Self {
         let (effects, scale) = (&posterior.effects, posterior.scale);
-        // Row i of each matrix in turn, and then row i + 1.
-        let interleaved = |matrices: Vec<Mat<f64>>| {
-            let rows = (0..matrices.first().map_or(0, Mat::nrows))
-                .flat_map(|i| matrices.iter().map(move |own| own.row(i)));
-            rows.flat_map(|row| row.iter()).copied().collect()
-        };
+        let (to_model, d) = (rotation.transpose() * scale, effects.len());
+        let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
+        let covariance = rotation * posterior.inverse * &to_model;
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
-            covariance: interleaved(vec![rotation * posterior.inverse * rotation.transpose() * scale]),
-            group_effects: interleaved(
-                effects.iter().map(|own| ColRef::from_slice(&own.estimates).as_mat().to_owned()).collect(),
-            ),
-            group_cross: interleaved(
-                effects.iter().map(|own| own.cross_inverse * rotation.transpose() * scale).collect(),
-            ),
-            group_covariance: interleaved(effects.iter().map(|own| own.block_inverse * scale).collect()),
+            covariance: covariance.row_iter().flat_map(|row| row.iter()).copied().collect(),
+            group_effects: interleaved([g, d, 1], |a, groups, mut rows| {
+                rows.copy_from(ColRef::from_slice(&effects[a].estimates[groups]).as_mat());
+            }),
+            group_cross: interleaved([g, d, p], |a, groups, mut rows| {
+                rows.copy_from(effects[a].cross_inverse.get(groups, ..) * &to_model);
+            }),
+            group_covariance: interleaved([g, d, d], |a, groups, mut rows| {
+                rows.copy_from(effects[a].block_inverse.get(groups, ..) * scale);
+            }),
         }
     }
 
@@ -73,4 +75,19 @@ impl Estimates {
             .get(place)
             .map_or([0.0; 2], |&effect| [effect, self.group_covariance[place * d + a].sqrt()])
     }
+}
+
+/// For each of g groups, a row of this width for each of its d effects. `fill` writes one effect's for some groups.
+fn interleaved(
+    [g, d, width]: [usize; 3],
+    fill: impl Fn(usize, Range<usize>, MatMut<f64>) + Sync,
+) -> Vec<f64> {
+    const BLOCK: usize = 1024;
+    let mut all = vec![0.0; g * d * width];
+    all.par_chunks_mut((BLOCK * d * width).max(1)).enumerate().for_each(|(block, values)| {
+        let groups = block * BLOCK..g.min((block + 1) * BLOCK);
+        let mut rows = MatMut::from_row_major_slice_mut(values, groups.len(), d * width);
+        (0..d).for_each(|a| fill(a, groups.clone(), rows.as_mut().subcols_mut(a * width, width)));
+    });
+    all
 }

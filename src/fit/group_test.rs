@@ -3,63 +3,107 @@
 //! Its two matrices are each a diagonal plus a few columns' worth. The eigenvalues of their product are taken from
 //! its diagonal part, then shifted and scaled so that the statistic's mean and variance are exact.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
-use faer::{Col, ColRef, Mat, Side, concat, linalg::solvers::Solve};
+use faer::{
+    Col, ColRef, Mat, MatRef, Side, concat,
+    linalg::solvers::{Llt, Solve},
+};
 
 use super::{
     posterior::Posterior,
     significance::{report, select},
     tails::weighted_tail,
 };
+use crate::{bulk, device::simd::leave_vectors};
 
-/// diag(`diagonal`) + `left` `right`ᵀ.
+/// The groups whose rows of the matrices exist at once on a thread.
+const BLOCK: usize = 1024;
+
+/// Some groups' rows of the parts of diag(`diagonal`) + `left` `right`ᵀ.
 struct NearlyDiagonal {
     diagonal: Col<f64>,
     left: Mat<f64>,
     right: Mat<f64>,
 }
 
-impl NearlyDiagonal {
-    fn apply(&self, matrix: faer::MatRef<f64>) -> Mat<f64> {
-        self.diagonal.as_diagonal() * matrix + &self.left * (self.right.transpose() * matrix)
-    }
+/// All that the test needs from the groups, for estimates b.
+///
+/// The precision P times the spread S is D + LKRᵀ. Here D is the product of their diagonals, L has P's left part
+/// and then S's, and R their right parts. K is the identity, with `inner` in its upper right corner.
+struct Sums {
+    /// bᵀ diag(P) b, and P's left and right parts times b.
+    form: (f64, Col<f64>, Col<f64>),
+    /// P's right part times S's left.
+    inner: Mat<f64>,
+    /// RᵀL and RᵀDL.
+    cores: [Mat<f64>; 2],
+    /// Of D and of its square.
+    traces: [f64; 2],
+    /// The sum and the number of D's elements that are within 1% of each other.
+    bins: BTreeMap<i64, (f64, f64)>,
+}
 
-    fn times(&self, other: &Self) -> Self {
-        Self {
-            diagonal: self.diagonal.as_diagonal() * &other.diagonal,
-            left: concat![[self.left, self.apply(other.left.as_ref())]],
-            right: concat![[other.diagonal.as_diagonal() * &self.right, other.right]],
+impl Sums {
+    fn new(precision: &NearlyDiagonal, spread: &NearlyDiagonal, b: ColRef<f64>) -> Self {
+        let (p, s) = (precision.diagonal.as_diagonal(), spread.diagonal.as_diagonal());
+        let diagonal = p * &spread.diagonal;
+        let (left, right) =
+            (concat![[precision.left, p * &spread.left]], concat![[s * &precision.right, spread.right]]);
+        let mut this = Self {
+            form: (b.transpose() * (p * b), precision.left.transpose() * b, precision.right.transpose() * b),
+            inner: precision.right.transpose() * &spread.left,
+            cores: [right.transpose() * &left, right.transpose() * (diagonal.as_diagonal() * &left)],
+            traces: [diagonal.sum(), diagonal.squared_norm_l2()],
+            bins: BTreeMap::new(),
+        };
+        leave_vectors();
+        for &weight in diagonal.iter().filter(|&&weight| weight > 0.0) {
+            this.bin((100.0 * weight.ln()) as i64, (weight, 1.0));
         }
+        this
     }
 
-    /// The diagonal of `left` `right`ᵀ.
-    fn rest(&self) -> Col<f64> {
-        let pairs = self.left.col_iter().zip(self.right.col_iter());
-        pairs.fold(Col::zeros(self.diagonal.nrows()), |sum, (left, right)| sum + left.as_diagonal() * right)
+    fn bin(&mut self, bin: i64, more: (f64, f64)) {
+        let (sum, count) = self.bins.entry(bin).or_default();
+        (*sum, *count) = (*sum + more.0, *count + more.1);
     }
 
-    /// Of the matrix and of its square.
-    fn traces(&self) -> [f64; 2] {
-        let (rest, core) = (self.rest(), self.right.transpose() * &self.left);
+    fn add(mut self, other: Self) -> Self {
+        self.form = (self.form.0 + other.form.0, self.form.1 + other.form.1, self.form.2 + other.form.2);
+        self.inner += other.inner;
+        for i in 0..2 {
+            self.cores[i] += &other.cores[i];
+            self.traces[i] += other.traces[i];
+        }
+        other.bins.into_iter().for_each(|(bin, more)| self.bin(bin, more));
+        self
+    }
+
+    /// Of the whole product and of its square.
+    fn whole_traces(&self) -> [f64; 2] {
+        let [core, weighted] = self.cores.each_ref().map(|core| {
+            let (mut whole, (upper, lower)) = (core.clone(), self.inner.shape());
+            let mut top = whole.subrows_mut(0, upper);
+            top += &self.inner * core.subrows(upper, lower);
+            whole
+        });
+        let trace = |matrix: &Mat<f64>| matrix.diagonal().column_vector().sum();
         let low: f64 = (0..core.nrows()).map(|j| core.row(j) * core.col(j)).sum();
-        [self.diagonal.sum() + rest.sum(), self.diagonal.transpose() * (&self.diagonal + rest * 2.0) + low]
+        [self.traces[0] + trace(&core), self.traces[1] + 2.0 * trace(&weighted) + low]
     }
 }
 
 pub(super) fn test(posterior: &Posterior, a: usize) -> Option<[f64; 3]> {
-    let (precision, estimates) =
-        (precision(posterior, a)?, ColRef::from_slice(&posterior.effects[a].estimates));
-    let statistic = estimates.transpose() * precision.apply(estimates.as_mat()).col(0) / posterior.scale;
-    let product = precision.times(&spread(posterior, a)?);
+    let (precision, spread) = (precision(posterior, a)?, spread(posterior, a)?);
+    let estimates = &posterior.effects[a].estimates;
+    let sums = |groups: Range<usize>| {
+        Sums::new(&precision(&groups), &spread(&groups), ColRef::from_slice(&estimates[groups]))
+    };
+    let sums = bulk::reduce(0..estimates.len(), BLOCK, &sums, &Sums::add);
+    let statistic = (sums.form.0 + sums.form.1.transpose() * &sums.form.2) / posterior.scale;
 
-    // Weights within 1% of each other are merged.
-    let mut bins = BTreeMap::<i64, (f64, f64)>::new();
-    for &weight in product.diagonal.iter().filter(|&&weight| weight > 0.0) {
-        let (sum, count) = bins.entry((100.0 * weight.ln()) as i64).or_default();
-        (*sum, *count) = (*sum + weight, *count + 1.0);
-    }
-    let [mean, squares] = product.traces();
+    let ([mean, squares], bins) = (sums.whole_traces(), sums.bins);
     let stretch = (squares / bins.values().map(|(sum, count)| sum * sum / count).sum::<f64>()).sqrt();
     let terms = Vec::from_iter(bins.values().map(|&(sum, count)| (stretch * sum / count, count)));
     let shift = mean - terms.iter().map(|(weight, count)| weight * count).sum::<f64>();
@@ -67,42 +111,63 @@ pub(super) fn test(posterior: &Posterior, a: usize) -> Option<[f64; 3]> {
     Some(report(terms.iter().map(|term| term.1).sum(), statistic, p, posterior.residual_df))
 }
 
-fn precision(posterior: &Posterior, a: usize) -> Option<NearlyDiagonal> {
+fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
     let ((random, fixed), own) = (posterior.others(&(0..0)), &posterior.effects[a]);
-    let (groups, columns) = (Vec::from_iter(0..own.estimates.len()), Vec::from_iter(0..posterior.beta.len()));
-    let noise = posterior.times_variances(own.cross, &random);
-    let (mut diagonal, mut cross) =
-        (own.block.col(a).to_owned(), own.cross + &noise * select(posterior.gram, &random, &columns));
-    for (c, other) in posterior.effects.iter().enumerate().filter(|(c, _)| *c != a) {
-        let ratio = own.block.col(c) / other.precision;
-        diagonal += ratio.as_diagonal() * own.block.col(c);
-        cross += ratio.as_diagonal() * other.cross;
-    }
-    let (cross, all) = (
-        select(cross.as_ref(), &groups, &fixed),
-        posterior.with_noise(&random, Some(a)) + &posterior.penalty,
-    );
-    let solved = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(cross.transpose());
-    Some(NearlyDiagonal {
-        diagonal,
-        left: concat![[noise, -solved.transpose()]],
-        right: concat![[select(own.cross, &groups, &random), cross]],
+    let random_rows = select(posterior.gram, &random, &Vec::from_iter(0..posterior.beta.len()));
+    let all = posterior.with_noise(&random, Some(a)) + &posterior.penalty;
+    let factor = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?;
+    Some(move |groups: &Range<usize>| {
+        let (block, own_cross) = (part(own.block, groups), part(own.cross, groups));
+        let noise = posterior.times_variances(own_cross.as_ref(), &random);
+        let (mut diagonal, mut cross) = (block.col(a).to_owned(), &own_cross + &noise * &random_rows);
+        for (c, other) in posterior.effects.iter().enumerate().filter(|(c, _)| *c != a) {
+            let ratio = block.col(c) / other.precision;
+            diagonal += ratio.as_diagonal() * block.col(c);
+            cross += ratio.as_diagonal() * part(other.cross, groups);
+        }
+        let every = Vec::from_iter(0..groups.len());
+        let cross = select(cross.as_ref(), &every, &fixed);
+        NearlyDiagonal {
+            diagonal,
+            left: concat![[noise, -divided(&cross, &factor)]],
+            right: concat![[select(own_cross.as_ref(), &every, &random), cross]],
+        }
     })
 }
 
 /// V − λV² − XSXᵀ, where V = Δ + LXᵀ is the effect's own part of H⁻¹, and X its part beside the border.
-fn spread(posterior: &Posterior, a: usize) -> Option<NearlyDiagonal> {
+fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
     let (own, mut penalty) = (&posterior.effects[a], posterior.penalty.clone());
     posterior.others(&(0..0)).0.into_iter().for_each(|j| penalty[(j, j)] = 0.0);
-    let (x, lambda) = (own.cross_inverse, own.precision);
-    let left = posterior.inverse.llt(Side::Lower).ok()?.solve(x.transpose()).transpose().to_owned();
-    let mut v = NearlyDiagonal { diagonal: own.block_inverse.col(a).to_owned(), left, right: x.to_owned() };
-    v.diagonal -= v.rest();
-    Some(NearlyDiagonal {
-        diagonal: &v.diagonal - v.diagonal.as_diagonal() * &v.diagonal * lambda,
-        left: concat![[&v.left - v.apply(v.left.as_ref()) * lambda - x * penalty, &v.left * -lambda]],
-        right: concat![[x, v.diagonal.as_diagonal() * x]],
+    let (factor, lambda) = (posterior.inverse.llt(Side::Lower).ok()?, own.precision);
+    let inner = |groups: Range<usize>| {
+        let x = part(own.cross_inverse, &groups);
+        x.transpose() * divided(&x, &factor)
+    };
+    let inner = bulk::reduce(0..own.estimates.len(), BLOCK, &inner, &|a, b| a + b);
+    Some(move |groups: &Range<usize>| {
+        let x = part(own.cross_inverse, groups);
+        let (l, mut delta) = (divided(&x, &factor), own.block_inverse.col(a).get(groups.clone()).to_owned());
+        l.col_iter().zip(x.col_iter()).for_each(|(l, x)| delta -= l.as_diagonal() * x);
+        let v_times_l = delta.as_diagonal() * &l + &l * &inner;
+        NearlyDiagonal {
+            diagonal: &delta - delta.as_diagonal() * &delta * lambda,
+            left: concat![[&l - v_times_l * lambda - &x * &penalty, &l * -lambda]],
+            right: concat![[x, delta.as_diagonal() * &x]],
+        }
     })
+}
+
+/// Some rows, laid out by columns, which are the longer.
+fn part(matrix: MatRef<f64>, rows: &Range<usize>) -> Mat<f64> {
+    Mat::from_fn(rows.len(), matrix.ncols(), |i, j| matrix[(rows.start + i, j)])
+}
+
+/// A matrix times the inverse of one that has been factored.
+fn divided(matrix: &Mat<f64>, factor: &Llt<f64>) -> Mat<f64> {
+    let mut quotient = matrix.clone();
+    factor.solve_in_place(quotient.as_mut().transpose_mut());
+    quotient
 }
 
 #[cfg(test)]
