@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 use ndarray::{Array2, ArrayView3};
 
 use super::{BAND, Spline, spline::Piece};
-use crate::{Error, Result};
+use crate::{Error, Result, bulk};
 
 /// Some columns of a design, to be [multiplied](super::Design::with_product) row by row with others.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub struct Margin {
 impl Margin {
     /// A column for each of `levels`, in which row i has a 1 at `codes[i]`.
     pub fn indicator(levels: usize, codes: Vec<u32>) -> Result<Self> {
-        if let Some(row) = codes.iter().position(|&code| code as usize >= levels) {
+        if let Some(row) = bulk::position(&codes, |&code| code as usize >= levels) {
             let problem = format!("has level {} in row {}, of only {levels} levels", codes[row], row + 1);
             return Err(Error::input("codes", problem));
         }
@@ -43,7 +43,7 @@ impl Margin {
     /// The basis of `spline`, evaluated at `covariate`.
     pub fn banded(spline: &Spline, covariate: &[f64]) -> Result<Self> {
         check(covariate)?;
-        let (index, values) = covariate.iter().map(|&x| spline.locate(x)).unzip();
+        let (index, values) = spline.locate(covariate);
         let (width, pieces) = (spline.columns(), cast_slice(spline.pieces()).into());
         Ok(Self { rows: covariate.len(), width, height: BAND, index, values, pieces })
     }
@@ -65,11 +65,7 @@ impl Margin {
                 "must have four powers for each piece, and one more piece than knots",
             ));
         }
-        let locate = |&x: &f64| {
-            let piece = knots.partition_point(|&knot| knot <= x);
-            (piece as u32, x - knots[piece.max(1) - 1])
-        };
-        let (index, values) = covariate.iter().map(locate).unzip();
+        let (index, values) = bulk::locate(knots, covariate, |piece, x| x - knots[piece.max(1) - 1]);
         let pieces = cubics.outer_iter().flat_map(|piece| piece.into_iter().copied().chain([0.0])).collect();
         Ok(Self { rows: covariate.len(), width, height: width, index, values, pieces })
     }
@@ -77,14 +73,16 @@ impl Margin {
     /// Plain columns.
     pub fn dense(columns: Array2<f64>) -> Self {
         let (rows, width) = columns.dim();
-        Self {
-            rows,
-            width,
-            height: width,
-            index: vec![],
-            values: columns.into_iter().collect(),
-            pieces: [].into(),
-        }
+        let values = match columns.is_standard_layout() {
+            true => {
+                let (mut all, first) = columns.into_raw_vec_and_offset();
+                all.drain(..first.unwrap_or(0));
+                all.truncate(rows * width);
+                all
+            }
+            false => columns.into_iter().collect(),
+        };
+        Self { rows, width, height: width, index: vec![], values, pieces: [].into() }
     }
 
     pub(crate) fn width(&self) -> usize {
@@ -217,7 +215,7 @@ impl Margin {
 }
 
 fn check(covariate: &[f64]) -> Result<()> {
-    match covariate.iter().position(|x| !x.is_finite()) {
+    match bulk::position(covariate, |x| !x.is_finite()) {
         Some(row) => Err(Error::input("covariate", format!("is not finite in row {}", row + 1))),
         None => Ok(()),
     }

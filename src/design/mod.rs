@@ -8,6 +8,7 @@ mod margin;
 mod packed;
 mod rows;
 mod spline;
+mod survey;
 pub(crate) mod tile;
 
 use ndarray::Array2;

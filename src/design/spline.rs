@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Error, Result};
+use crate::{Error, Result, bulk};
 
 /// The non-zeros in one row of a cubic basis.
 pub(crate) const BAND: usize = 4;
@@ -89,20 +89,22 @@ impl Spline {
     /// The first function that is not zero at `x`, and the values from there on.
     #[cfg(test)]
     fn at(&self, x: f64) -> (usize, [f64; BAND]) {
-        let (index, position) = self.locate(x);
-        let piece = &self.pieces[index as usize];
-        (piece.first as usize, piece.at(position))
+        let (index, position) = self.locate(&[x]);
+        let piece = &self.pieces[index[0] as usize];
+        (piece.first as usize, piece.at(position[0]))
     }
 
     pub(super) fn pieces(&self) -> &[Piece] {
         &self.pieces
     }
 
-    /// The piece that holds `x`, and the position in it. A tail shares its neighbour's coordinate.
-    pub(super) fn locate(&self, x: f64) -> (u32, f64) {
-        let index = self.knots.partition_point(|&knot| knot <= x);
-        let i = index.clamp(1, self.knots.len() - 1) - 1;
-        (index as u32, (x - self.knots[i]) / (self.knots[i + 1] - self.knots[i]))
+    /// The piece that holds each value, and the position in it. A tail shares its neighbour's coordinate.
+    pub(super) fn locate(&self, covariate: &[f64]) -> (Vec<u32>, Vec<f64>) {
+        let frames = Vec::from_iter((0..self.pieces.len()).map(|piece| {
+            let i = piece.clamp(1, self.knots.len() - 1) - 1;
+            (self.knots[i], self.knots[i + 1] - self.knots[i])
+        }));
+        bulk::locate(&self.knots, covariate, |piece, x| (x - frames[piece].0) / frames[piece].1)
     }
 }
 

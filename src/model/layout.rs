@@ -13,6 +13,9 @@ use crate::{
 /// A term with at most this many cells is kept dense, which is then the cheaper form.
 const FEW_CELLS: usize = 2;
 
+/// The rows of the dense columns that are filled together, a term at a time.
+const BLOCK: usize = 512;
+
 pub(crate) struct Layout {
     pub dense: Array2<f64>,
     /// The dense column of each parametric coefficient that has one.
@@ -24,6 +27,31 @@ pub(crate) struct Layout {
 
 fn width(margins: &[Margin]) -> usize {
     margins.iter().map(Margin::width).product()
+}
+
+/// The first so many columns of each product. Any others are a spare cell's.
+fn side_by_side(products: &[(&[Margin], usize)], rows: usize) -> Array2<f64> {
+    let whole = products.iter().map(|product| product.1).sum();
+    let mut matrix = Array2::zeros((rows, whole));
+    let blocks = matrix.as_slice_mut().expect("it is new").par_chunks_mut(BLOCK * whole.max(1));
+    blocks.enumerate().for_each(|(block, lines)| {
+        let mut first = 0;
+        for &(margins, width) in products {
+            for (row, line) in (block * BLOCK..).zip(lines.chunks_exact_mut(whole)) {
+                let own = &mut line[first..][..width];
+                let mut set =
+                    |column: usize, value| own.get_mut(column).into_iter().for_each(|own| *own = value);
+                // The general product is recursive, and so is not inlined.
+                match margins {
+                    [] => set(0, 1.0),
+                    [only] => only.each(row, set),
+                    _ => Margin::each_of_product(margins, row, &mut set),
+                }
+            }
+            first += width;
+        }
+    });
+    matrix
 }
 
 impl Layout {
@@ -73,19 +101,10 @@ impl Layout {
             }
             first += width;
         }
-        let mut matrix = Array2::zeros((rows, dense_width));
-        let lines =
-            matrix.as_slice_mut().expect("it is new").par_chunks_mut(dense_width.max(1)).with_min_len(1024);
-        lines.enumerate().for_each(|(row, mut line)| {
-            for ((.., margins), &width) in dense.iter().zip(&widths) {
-                let own = line.split_off_mut(..width).expect("the widths fill it");
-                Margin::each_of_product(margins, row, &mut |column, value| {
-                    own.get_mut(column).into_iter().for_each(|own| *own = value)
-                });
-            }
-        });
+        let dense =
+            Vec::from_iter(dense.iter().zip(widths).map(|((.., margins), width)| (&margins[..], width)));
         Ok(Self {
-            dense: matrix,
+            dense: side_by_side(&dense, rows),
             columns,
             map,
             blocks: compact.into_iter().map(|(.., margins)| margins).collect(),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use faer::{Mat, Side};
 use ndarray::{Array1, Array2, Axis};
+use rayon::prelude::*;
 
 use super::{Model, Parts, Penalty, Response, centre};
 use crate::{
-    Error, Family, Result,
+    Error, Family, Result, bulk,
     design::Design,
     ranks::{Ranks, Share},
 };
@@ -68,12 +69,12 @@ impl Model {
         let weights = weights.map(|weights| column("weights", weights)).transpose()?;
         let offset = offset.map(|offset| column("offset", offset)).transpose()?;
 
-        let any_in_row =
-            |row: usize, test: fn(f64) -> bool| x.row(row).fold(false, |any, &value| any | test(value));
+        // One look at X shows which rows need another.
+        let is_odd = bulk::tabulate(n, |row| x.row(row).fold(false, |any, value| any | !value.is_finite()));
         let is_missing = |row: usize| {
             y[row].is_nan()
                 || offset.as_ref().is_some_and(|offset| offset[row].is_nan())
-                || any_in_row(row, f64::is_nan)
+                || (is_odd[row] && x.row(row).iter().any(|value| value.is_nan()))
         };
         let mut response = Response::select(
             share.clone().into(),
@@ -82,7 +83,7 @@ impl Model {
             is_missing,
             weights.as_deref().map(|w| ("weights", w)),
         )?;
-        let infinite = response.rows.iter().find(|&&row| any_in_row(row, f64::is_infinite));
+        let infinite = response.rows.iter().find(|&&row| is_odd[row]);
         if let Some(row) = ranks.first("the values of X", infinite.map(|row| share.first + row))? {
             return Err(Error::input("X", format!("is infinite in row {}", row + 1)));
         }
@@ -98,8 +99,9 @@ impl Model {
             penalty_on(column).map_or(format!("X[:, {column}]"), |on| format!("the columns of {}", on.label))
         };
         let mut x = only_rows(x, &response.rows);
-        let intercept = penalty_on(0).is_none()
-            && !ranks.any("the intercept", x.column(0).iter().any(|&value| value != 1.0))?;
+        let has_other =
+            || (0..x.nrows()).into_par_iter().with_min_len(bulk::GRAIN).any(|row| x[[row, 0]] != 1.0);
+        let intercept = penalty_on(0).is_none() && !ranks.any("the intercept", has_other())?;
         let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
         let means = centre(&mut x, &centred, &response)?;
         Ok(Self(Arc::new(Parts {

@@ -3,6 +3,7 @@
 mod basis;
 mod bits;
 mod build;
+mod centre;
 #[cfg(feature = "files")]
 mod folder;
 mod formula;
@@ -19,6 +20,7 @@ mod traits;
 use std::{ops::Range, sync::Arc};
 
 pub(crate) use basis::Basis;
+use centre::centre;
 use faer::Mat;
 pub(crate) use formula::Variable;
 pub use formula::{Formula, Template};
@@ -137,28 +139,4 @@ impl Model {
             }
         }
     }
-}
-
-/// Takes the mean from some columns, and returns those means. A column that was constant but for
-/// rounding becomes exactly zero, so that it is dropped.
-fn centre(x: &mut ndarray::Array2<f64>, columns: &[usize], response: &Response) -> Result<Vec<f64>> {
-    let (ranks, topic) = (response.ranks(), "the centres");
-    let first = x.rows().into_iter().next().map(|row| Vec::from_iter(columns.iter().map(|&j| row[j])));
-    let first = ranks.first(topic, first)?.unwrap_or_default();
-    // Row by row, since X is in C order and may be far larger than any cache.
-    let (mut means, mut varies) = (vec![0.0; columns.len()], vec![false; columns.len()]);
-    for row in x.rows() {
-        for (k, &j) in columns.iter().enumerate() {
-            means[k] += row[j] / response.count as f64;
-            varies[k] |= (row[j] - first[k]).abs() > 1e-13 * row[j].abs();
-        }
-    }
-    let (means, varies) = (ranks.sums(topic, means)?, ranks.any_of_each(topic, varies)?);
-    for mut row in x.rows_mut() {
-        columns
-            .iter()
-            .enumerate()
-            .for_each(|(k, &j)| row[j] = if varies[k] { row[j] - means[k] } else { 0.0 });
-    }
-    Ok(means)
 }

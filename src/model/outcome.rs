@@ -15,13 +15,14 @@ pub(super) fn response(
     family: Family,
     weights: Option<&str>,
 ) -> Result<Response> {
-    let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+    let mut columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
     let filled = columns.iter().map(|column| column.has_values()).chain([table.rows() > 0]);
     if let [filled @ .., true] = &table.ranks().any_of_each("the empty columns", filled.collect())?[..]
         && let Some((name, _)) = formula.columns().zip(filled).find(|(_, filled)| !**filled)
     {
         return Err(Error::input(name, "is missing in every row"));
     }
+    columns.retain(|column| column.has_gaps());
     let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;

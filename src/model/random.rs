@@ -9,7 +9,10 @@ use super::{
     formula::smooth::Smooth,
     term::{Evaluated, Rows, Term},
 };
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    bulk::{self, Deal},
+};
 
 /// With more levels than this, the Arrow-Schur nodes are the faster.
 pub(super) const FEW_LEVELS: usize = 150;
@@ -54,7 +57,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
         let is_factor = has_labels || variable.is_factor(rows.table)?;
         let is_identifier = variables.len() == 1
             && !is_factor
-            && !rows.ranks().any("fractions", rows.numbers(variable)?.iter().any(|x| x.fract() != 0.0))?;
+            && !rows.ranks().any("fractions", rows.values(variable)?.iter().any(|x| x.fract() != 0.0))?;
         if is_identifier {
             warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
         }
@@ -132,10 +135,11 @@ impl Random {
     pub fn into_built(mut self, order: Option<&[usize]>) -> Built {
         let (Effect { label, precision, fixed }, count) = (self.effect, self.term.cells.len());
         if let Some(order) = order {
-            self.evaluated.places =
-                order.iter().filter_map(|&row| self.evaluated.places.get(row).copied()).collect();
-            self.evaluated.scale =
-                self.evaluated.scale.map(|scale| order.iter().map(|&row| scale[row]).collect());
+            let Evaluated { places, scale, .. } = &mut self.evaluated;
+            if !places.is_empty() {
+                *places = bulk::map(order, |&row| places[row]);
+            }
+            scale.iter_mut().for_each(|scale| *scale = bulk::map(order, |&row| scale[row]));
         }
         let root = Mat::<f64>::identity(count, count) * precision.sqrt();
         Built {
@@ -149,19 +153,39 @@ impl Random {
     }
 }
 
+/// The rows in order of their places, and where each place starts among them, with their number last.
+///
+/// It is a counting sort of each of some piles of neighbouring places.
+fn sort(places: &[u32], count: usize) -> (Vec<usize>, Vec<i64>) {
+    let span = count.div_ceil(Deal::piles_for(places.len())).next_power_of_two();
+    let deal = Deal::new(bulk::map(places, |&place| (place as usize >> span.ilog2()) as u8));
+    let mut dealt = deal.apply(|row| (row, places[row] as usize & (span - 1)));
+    let (mut order, mut starts) = (vec![0; places.len()], vec![0; count + 1]);
+    let piles = (deal.cut(&mut dealt), deal.cut(&mut order), starts[1..].par_chunks_mut(span));
+    piles.into_par_iter().for_each(|(dealt, order, sizes)| {
+        dealt.iter().for_each(|&(_, place)| sizes[place] += 1);
+        let firsts = sizes.iter().scan(0, |sum, &size| Some(std::mem::replace(sum, *sum + size as usize)));
+        let mut next = Vec::from_iter(firsts);
+        for &(row, place) in &*dealt {
+            order[next[place]] = row;
+            next[place] += 1;
+        }
+    });
+    (0..count).for_each(|group| starts[group + 1] += starts[group]);
+    (order, starts)
+}
+
 impl Groups {
     /// Sorts the rows of terms that have the same places, which are below `count`.
     pub fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> Self {
-        let (places, mut starts) = (&terms[0].places, vec![0; count + 1]);
-        places.iter().for_each(|&place| starts[place as usize + 1] += 1);
-        (0..count).for_each(|group| starts[group + 1] += starts[group]);
-        let (mut next, mut order) = (starts.clone(), vec![0; places.len()]);
-        for (row, &place) in places.iter().enumerate() {
-            order[next[place as usize] as usize] = row;
-            next[place as usize] += 1;
-        }
-        let z = Array2::from_shape_fn((order.len(), terms.len()), |(i, a)| {
-            terms[a].scale.as_ref().map_or(1.0, |z| z[order[i]])
+        let (order, starts) = sort(&terms[0].places, count);
+        let mut z = Array2::ones((order.len(), terms.len()));
+        let blocks = z.as_slice_mut().expect("it is new").par_chunks_mut(bulk::GRAIN * terms.len());
+        blocks.zip(order.par_chunks(bulk::GRAIN)).for_each(|(block, order)| {
+            for (a, scale) in terms.iter().enumerate().filter_map(|(a, term)| Some((a, term.scale.as_ref()?)))
+            {
+                block.chunks_exact_mut(terms.len()).zip(order).for_each(|(line, &row)| line[a] = scale[row]);
+            }
         });
         Self { effects, z, starts, order }
     }
@@ -175,5 +199,22 @@ impl Groups {
         let mut values = sorted.to_vec();
         self.order.iter().zip(sorted).for_each(|(&row, &value)| values[row] = value);
         values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn rows_are_sorted_stably_whatever_the_number_of_groups() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (rows, count) in [(0, 1), (5, 9), (70_000, 1), (70_000, 33), (70_000, 200_000), (1_100_000, 1025)]
+        {
+            let places = Vec::from_iter((0..rows).map(|_| rng.u32(..count)));
+            let ((order, starts), mut want) = (super::sort(&places, count as usize), Vec::from_iter(0..rows));
+            want.sort_by_key(|&row| places[row]);
+            assert_eq!(order, want);
+            let start = |group| want.partition_point(|&row| places[row] < group) as i64;
+            assert_eq!(starts, Vec::from_iter((0..=count).map(start)));
+        }
     }
 }

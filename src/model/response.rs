@@ -1,9 +1,11 @@
 //! The rows that a fit uses, and their response, checked against its family.
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::{
     Error, Family, Result,
+    bulk::{self, GRAIN},
     ops::Distribution,
     ranks::Ranks,
     table::{Origins, recoding_hint},
@@ -47,16 +49,19 @@ impl Response {
         origins: Origins,
         family: Family,
         count: usize,
-        is_missing: impl Fn(usize) -> bool,
+        is_missing: impl Fn(usize) -> bool + Sync,
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
         let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
-        let mut rows: Vec<_> = (0..count)
-            .filter(|&row| origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan())
-            .collect();
+        let is_complete =
+            bulk::tabulate(count, |row| origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan());
+        let mut rows = Vec::from_iter(0..count);
+        rows.retain(|&row| is_complete[row]);
         let complete = rows.len();
-        rows.retain(|&row| weight(row) != 0.0);
-        let unmatched = (0..count).filter(|&row| origins.is_unmatched(row)).count();
+        if let Some((_, weights)) = weights {
+            rows.retain(|&row| weights[row] != 0.0);
+        }
+        let unmatched = (0..count).filter(|&row| !is_complete[row] && origins.is_unmatched(row)).count();
         let own = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
         let totals = origins.share.ranks.sums("the rows used", own)?;
         let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
@@ -93,7 +98,7 @@ impl Response {
 
     /// A column's values in the rows used, which must be finite.
     pub(super) fn gather(&self, name: &str, column: &[f64]) -> Result<Vec<f64>> {
-        let values: Vec<_> = self.rows.iter().map(|&row| column[row]).collect();
+        let values = bulk::map(&self.rows, |&row| column[row]);
         self.require(name, &values, f64::is_finite, "values must be finite").map(|()| values)
     }
 
@@ -118,7 +123,7 @@ impl Response {
         };
         let ranks = &self.ranks().clone();
         let is_miscoded = distribution == Distribution::Binomial
-            && ranks.any("the response's range", !y.iter().all(|&y| allowed(y)))?;
+            && ranks.any("the response's range", bulk::position(&y, |&y| !allowed(y)).is_some())?;
         let hint = if is_miscoded { recoding_hint(name, &y, ranks)? } else { String::new() };
         self.require(name, &y, allowed, &format!("{rule}{hint}"))?;
         let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
@@ -132,7 +137,9 @@ impl Response {
         }
         let fractional = |count: f64| (count - count.round()).abs() > 1e-3;
         let trials = |row: usize| self.weights.as_ref().map_or(1.0, |weights| weights[row]);
-        let in_any_row = |test: &dyn Fn(usize) -> bool| ranks.any("fractions", (0..y.len()).any(test));
+        let in_any_row = |test: &(dyn Fn(usize) -> bool + Sync)| {
+            ranks.any("fractions", (0..y.len()).into_par_iter().with_min_len(GRAIN).any(test))
+        };
         if distribution == Distribution::Binomial && in_any_row(&|row| fractional(y[row] * trials(row)))? {
             self.warnings
                 .push(format!("`{name}` times its weight is not always a whole number of successes"));
@@ -155,9 +162,13 @@ impl Response {
             .into_iter()
             .flatten()
         {
-            *column = order.iter().map(|&row| column[row]).collect();
+            *column = bulk::map(order, |&row| column[row]);
         }
-        let rows = order.iter().map(|&row| self.rows[row]).collect();
+        let rows = if bulk::is_identity(&self.rows) {
+            order.into()
+        } else {
+            bulk::map(order, |&row| self.rows[row])
+        };
         std::mem::replace(&mut self.rows, rows)
     }
 
@@ -171,8 +182,14 @@ impl Response {
         (0..self.y.len()).map(|row| self.observation(row))
     }
 
-    fn require(&self, name: &str, values: &[f64], allowed: impl Fn(f64) -> bool, rule: &str) -> Result<()> {
-        let refusal = values.iter().position(|&value| !allowed(value)).map(|i| {
+    fn require(
+        &self,
+        name: &str,
+        values: &[f64],
+        allowed: impl Fn(f64) -> bool + Sync,
+        rule: &str,
+    ) -> Result<()> {
+        let refusal = bulk::position(values, |&value| !allowed(value)).map(|i| {
             let place = self.origins.place(name, self.rows[i]);
             Error::input(name, format!("is {} in {place}, but {rule}", values[i]))
         });

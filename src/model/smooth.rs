@@ -1,7 +1,6 @@
 //! Smooth terms: a product of margins, with mgcv's scaling of the penalties, its constraint, and `by`.
 
 use faer::{Col, Mat};
-use rayon::prelude::*;
 
 use super::{
     Built, MOST_COLUMNS, Penalty, Span,
@@ -76,7 +75,7 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
 }
 
 fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
-    let values = spec.variables.iter().map(|variable| rows.numbers(variable)).collect::<Result<Vec<_>>>()?;
+    let values = spec.variables.iter().map(|variable| rows.values(variable)).collect::<Result<Vec<_>>>()?;
     let (mut made, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
     drop(values);
     if form == Form::Ti {
@@ -99,35 +98,8 @@ fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, M
 
 /// The column sums of a product's local basis, and the largest absolute row sum of its basis.
 fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f64>, f64)> {
-    const CHUNK: usize = 1 << 14;
-    let (ranks, rows) = (rows.ranks(), rows.rows.len());
-    let (width, by_rows) = (
-        margins.iter().map(Margin::width).product(),
-        Vec::from_iter(bases.iter().map(|own| own.map.transpose().to_owned())),
-    );
-    let chunks = (0..rows.div_ceil(CHUNK)).into_par_iter().map(|chunk| {
-        let (mut sums, mut norm, mut line) = (Col::<f64>::zeros(width), 0.0f64, Vec::new());
-        for row in (chunk * CHUNK..rows).take(CHUNK) {
-            Margin::each_of_product(margins, row, &mut |column, value| sums[column] += value);
-            let mut size = |(margin, map): (&Margin, &Mat<f64>)| {
-                line.clear();
-                line.resize(map.nrows(), 0.0);
-                margin.each(row, |column, value| {
-                    line.iter_mut()
-                        .zip(map.col_as_slice(column))
-                        .for_each(|(sum, entry)| *sum += value * entry);
-                });
-                line.iter().map(|entry| entry.abs()).sum::<f64>()
-            };
-            norm = norm.max(margins.iter().zip(&by_rows).map(&mut size).product());
-        }
-        (sums, norm)
-    });
-    // In order, so that the bits do not depend on the number of threads.
-    let chunks: Vec<_> = chunks.collect();
-    let (sums, norm) = chunks
-        .into_iter()
-        .fold((Col::<f64>::zeros(width), 0.0), |(sums, norm), own| (sums + own.0, own.1.max(norm)));
-    let sums = ranks.sums("a basis's sums", sums.iter().copied().collect())?;
-    Ok((Col::from_iter(sums), ranks.reduce("a basis's norm", norm, f64::max)?))
+    let maps = Vec::from_iter(bases.iter().map(|own| own.map.as_ref()));
+    let (sums, norm) = (Margin::column_sums(margins), Margin::largest_row_sum(margins, &maps));
+    let sums = rows.ranks().sums("a basis's sums", sums.iter().copied().collect())?;
+    Ok((Col::from_iter(sums), rows.ranks().reduce("a basis's norm", norm, f64::max)?))
 }

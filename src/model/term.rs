@@ -1,14 +1,16 @@
 //! A term as a fit found it, with all that it takes to evaluate it on other rows.
 
+use std::borrow::Cow;
+
+use compact_str::CompactString;
 use faer::Mat;
 use foldhash::HashMap;
 use ndarray::{Array1, Axis};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{basis::Basis, formula::Variable};
 use crate::{
-    Error, Result,
+    Error, Result, bulk,
     design::Margin,
     ranks::Ranks,
     table::{Column, Table},
@@ -30,7 +32,7 @@ pub(crate) struct Term {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Factor {
     pub variable: Variable,
-    pub levels: Vec<String>,
+    pub levels: Vec<CompactString>,
     /// Whether its column held labels, so that `01` and `1` differ.
     pub text: bool,
 }
@@ -74,22 +76,24 @@ pub(crate) struct Evaluated {
     pub has_spare: bool,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
     pub fn ranks(&self) -> &Ranks {
         self.table.ranks()
     }
 
     pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
+        self.values(variable).map(Cow::into_owned)
+    }
+
+    /// The same, but a whole column is not copied.
+    pub fn values(&self, variable: &Variable) -> Result<Cow<'a, [f64]>> {
         let all = variable.numbers(self.table)?;
-        let values: Vec<f64> = self.rows.par_iter().map(|&row| all[row]).collect();
-        let found = self
-            .rows
-            .par_iter()
-            .zip(&values)
-            .filter(|(_, value)| !value.is_finite())
-            .map(|(row, _)| row)
-            .min();
-        let found = found.map(|&row| (all[row], self.table.place(variable.columns()[0], row)));
+        let is_whole = self.rows.len() == all.len() && bulk::is_identity(self.rows);
+        let values = if is_whole { all } else { bulk::map(self.rows, |&row| all[row]).into() };
+        let found = bulk::position(&values, |value| !value.is_finite()).and_then(|_| {
+            self.rows.iter().zip(&*values).filter(|(_, value)| !value.is_finite()).min_by_key(|(row, _)| *row)
+        });
+        let found = found.map(|(&row, &value)| (value, self.table.place(variable.columns()[0], row)));
         match self.ranks().first("a variable's values", found)? {
             Some((value, place)) => Err(Error::input(
                 variable.to_string(),
@@ -154,7 +158,7 @@ impl Term {
         let has_cells = self.cells.is_sorted_by(|a, b| a < b)
             && self.cells.last().is_some_and(|&last| Some(last) < count);
         let local =
-            |margin: &Marginal| Some(margin.basis.at(&vec![vec![]; margin.covariates.len()]).ok()?.width());
+            |margin: &Marginal| Some(margin.basis.at(&vec![[]; margin.covariates.len()]).ok()?.width());
         let fits = |smooth: &Smooth| {
             let width =
                 smooth.margins.iter().try_fold(1usize, |width, margin| width.checked_mul(local(margin)?));
@@ -188,7 +192,7 @@ impl Term {
             };
             self.factors.iter().zip(codes).rev().fold(0, add)
         };
-        (0..codes.first().map_or(0, Vec::len)).map(cell).collect()
+        bulk::tabulate(codes.first().map_or(0, Vec::len), cell)
     }
 
     /// At rows that lie in these cells, and without its smooth.
@@ -205,13 +209,13 @@ impl Term {
             true => (*cell).min(self.cells.len() as u64) as u32,
             false => self.cells.binary_search(cell).unwrap_or(self.cells.len()) as u32,
         };
-        cells.iter().map(place).collect()
+        bulk::map(cells, place)
     }
 
     pub fn evaluate(&self, rows: Rows) -> Result<Evaluated> {
         let codes = self.factors.iter().map(|factor| self.codes(factor, rows)).collect::<Result<Vec<_>>>()?;
         let at = |margin: &Marginal| {
-            let covariates = margin.covariates.iter().map(|covariate| rows.numbers(&covariate.variable));
+            let covariates = margin.covariates.iter().map(|covariate| rows.values(&covariate.variable));
             margin.basis.at(&covariates.collect::<Result<Vec<_>>>()?)
         };
         let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
@@ -221,14 +225,14 @@ impl Term {
     /// A new level is `u32::MAX`, if it is allowed.
     fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
         let (found, variable) = (factor.variable.factor(rows.table, rows.rows)?, &factor.variable);
-        let known: HashMap<&str, u32> = factor.levels.iter().map(String::as_str).zip(0..).collect();
+        let known: HashMap<&str, u32> = factor.levels.iter().map(CompactString::as_str).zip(0..).collect();
         // Levels that were numbers still are, even if a word among the new ones has made them all labels.
         let as_number = |level: &str| {
             level.parse::<f64>().ok().filter(|_| !factor.text).map(|own| (own + 0.0).to_string())
         };
         let code = |level: &str| known.get(level).or_else(|| known.get(&*as_number(level)?)).copied();
         let renamed = Vec::from_iter(found.levels.iter().map(|level| code(level).unwrap_or(u32::MAX)));
-        let codes = Vec::from_iter(found.codes.iter().map(|&code| renamed[code as usize]));
+        let codes = bulk::map(&found.codes, |&code| renamed[code as usize]);
         if let Some(i) = codes.iter().position(|&code| code == u32::MAX && !self.random) {
             let (level, place) = (
                 &found.levels[found.codes[i] as usize],

@@ -1,6 +1,6 @@
 //! The ways in which ranks agree on something. Each is a meeting, or several, and costs a lone process nothing.
 
-use std::{ops::Range, path::PathBuf};
+use std::{borrow::Cow, ops::Range, path::PathBuf};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -139,14 +139,17 @@ impl Ranks {
     }
 
     /// All ranks' values on rank 0, and none on the others.
-    pub(crate) fn on_first(&self, topic: &str, own: &[f64]) -> Result<Vec<f64>> {
+    pub(crate) fn on_first<'a>(&self, topic: &str, own: &'a [f64]) -> Result<Cow<'a, [f64]>> {
+        if self.is_alone() {
+            return Ok(own.into());
+        }
         let (count, mut all) = (self.sum(topic, own.len())?, Vec::new());
         all.reserve_exact(if self.rank() == 0 { count } else { 0 });
         self.funnel(topic, own.chunks(PIECE).map(Vec::from), |piece| {
             all.extend(piece);
             Ok::<_, Error>(())
         })?;
-        Ok(all)
+        Ok(all.into())
     }
 
     /// Puts each of this rank's `count` questions to every rank, and keeps the first answer that it gets.

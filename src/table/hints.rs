@@ -1,7 +1,9 @@
 //! Says what is wrong with a column that is not what a model needs, and how to put it right.
 
+use std::borrow::Cow;
+
 use super::{Labels, Table};
-use crate::{Result, ranks::Ranks};
+use crate::{Result, bulk, ranks::Ranks};
 
 /// What all the rows of a column of labels show.
 #[derive(Clone, Debug)]
@@ -14,15 +16,16 @@ pub(super) struct Verdict {
 impl Labels {
     /// Whether this is a numeric column with a typo or with units, more likely than a factor.
     pub fn are_spoilt_numbers(&self, ranks: &Ranks) -> Result<bool> {
-        let bare =
-            |label: &str| label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-");
-        let numeric: Vec<bool> = self.levels.iter().map(|label| is_number(&bare(label))).collect();
+        let judge = |label: &str| {
+            let bare = bare(label);
+            (is_number(&bare), is_number(bare.trim_end_matches(char::is_alphabetic)))
+        };
+        let (numeric, measured): (Vec<_>, Vec<_>) =
+            bulk::map(&self.levels, |label| judge(label)).into_iter().unzip();
         let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
         let votes: i64 = ranks.sum("the numbers among labels", votes.sum())?;
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
-        let measured =
-            self.levels.iter().filter(|label| is_number(bare(label).trim_end_matches(char::is_alphabetic)));
-        Ok(measured.count() > (self.levels.len() / 2).max(12)
+        Ok(measured.iter().filter(|&&own| own).count() > (self.levels.len() / 2).max(12)
             || (votes > 0 && !self.levels.iter().all(|label| is_number(label))))
     }
 }
@@ -65,6 +68,14 @@ pub(crate) fn recoding_hint(name: &str, values: &[f64], ranks: &Ranks) -> Result
         codes => format!(", with `--na {name}={codes}` if the rest are missing"),
     };
     Ok(format!("; if 2 is a case and 1 a control, pass `--case {name}=2`{missing}"))
+}
+
+/// A label without what people write in and around numbers.
+fn bare(label: &str) -> Cow<'_, str> {
+    if label.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return label.into();
+    }
+    label.replace([',', '%', '$', '£', '€', ' ', '\u{a0}', '\''], "").replace('−', "-").into()
 }
 
 pub(super) fn is_number(label: &str) -> bool {

@@ -2,9 +2,11 @@
 
 mod across;
 mod column;
+mod factor;
 mod hints;
 #[cfg(feature = "files")]
 mod journal;
+mod labels;
 mod origin;
 #[cfg(feature = "files")]
 mod read;
@@ -12,12 +14,14 @@ mod traits;
 #[cfg(feature = "files")]
 mod write;
 
-pub(crate) use column::{Column, Factor, Labels};
+pub(crate) use column::Column;
+pub(crate) use factor::Factor;
 use hints::Verdict;
 pub(crate) use hints::recoding_hint;
 use indexmap::IndexMap;
 #[cfg(feature = "files")]
 pub(crate) use journal::Journal;
+pub(crate) use labels::Labels;
 pub(crate) use origin::Origins;
 #[cfg(feature = "files")]
 pub use read::{Case, Decimal, Missing, Options, Traits};
@@ -65,6 +69,7 @@ impl Table {
     ) -> Result<Self> {
         let mut labels = Labels::default();
         values.into_iter().for_each(|label| labels.push(label.into()));
+        labels.merge();
         self.with(name, Column::Labels(labels))
     }
 
@@ -134,7 +139,7 @@ impl Table {
     /// Whether any row has this label, if the column holds labels.
     pub(crate) fn has_label(&self, name: &str, label: &str) -> Option<bool> {
         let Column::Labels(labels) = self.columns.get(name)? else { return None };
-        Some(labels.levels.contains(label))
+        Some(labels.code_of(label).is_some())
     }
 
     /// Refuses to let a numeric column with a stray word pass for a factor.

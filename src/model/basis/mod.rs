@@ -7,6 +7,8 @@ mod sample;
 mod splines;
 mod thin_plate;
 
+use std::borrow::Cow;
+
 use faer::{Col, Mat};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,7 @@ use thin_plate::ThinPlate;
 
 use super::{bits, formula::smooth};
 use crate::{
-    Error, Result,
+    Error, Result, bulk,
     design::{Margin, Spline},
     ranks::Ranks,
 };
@@ -54,7 +56,7 @@ impl Penalised {
     /// Rank 0 gathers the covariates to place the knots. That copy is gone before the rows are evaluated.
     pub fn new(
         spec: &smooth::Margin,
-        covariates: &[Vec<f64>],
+        covariates: &[Cow<[f64]>],
         ranks: &Ranks,
     ) -> Result<(Self, Margin, Vec<Vec<f64>>)> {
         let (k, name) = (spec.k, Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", "));
@@ -63,8 +65,7 @@ impl Penalised {
         let (mut made, quantiles) = ranks.lead("the knots", || Self::place(spec, &name, whole))?;
         let margin = ranks.check("a basis", made.basis.at(covariates).map_err(|_| crowded(&name)))?;
         if let Basis::ThinPlate(_) = made.basis {
-            let (rows, mut squares) = (covariates[0].len(), vec![0.0; k]);
-            (0..rows).for_each(|row| margin.each(row, |j, value| squares[j] += value * value));
+            let (rows, squares) = (covariates[0].len(), margin.column_squares().iter().copied().collect());
             let (rows, squares) = (ranks.sum("a basis", rows)?, ranks.sums("a basis", squares)?);
             let scales = Col::from_fn(k, |j| (rows as f64 / squares[j]).sqrt());
             if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
@@ -75,19 +76,20 @@ impl Penalised {
         Ok((made, margin, quantiles))
     }
 
-    /// It sorts the covariates where they lie, so nothing depends on the order of the rows.
+    /// It sorts the covariates first, so nothing depends on the order of the rows.
     fn place(
         spec: &smooth::Margin,
         name: &str,
-        mut distinct: Vec<Vec<f64>>,
+        covariates: Vec<Cow<[f64]>>,
     ) -> Result<(Self, Vec<Vec<f64>>)> {
-        let pairs = distinct.get(1).map(|second| {
-            let mut pairs = Vec::from_iter(distinct[0].iter().zip(second).map(|(a, b)| (a + 0.0, b + 0.0)));
+        let pairs = covariates.get(1).map(|second| {
+            let mut pairs =
+                Vec::from_iter(covariates[0].iter().zip(&**second).map(|(a, b)| (a + 0.0, b + 0.0)));
             pairs.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
             pairs.dedup();
             pairs
         });
-        distinct.iter_mut().for_each(|x| x.par_sort_unstable_by(f64::total_cmp));
+        let mut distinct = Vec::from_iter(covariates.into_iter().map(|x| bulk::sorted(&x)));
         let (k, kept) = (spec.k, distinct.iter().map(|x| quantiles(x, QUANTILES)).collect());
         let centre = distinct.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64).collect();
         match pairs {
@@ -126,8 +128,9 @@ impl Penalised {
 
 impl Basis {
     /// There must be as many covariates as it has dimensions.
-    pub fn at(&self, covariates: &[Vec<f64>]) -> Result<Margin> {
-        match (self, covariates) {
+    pub fn at(&self, covariates: &[impl AsRef<[f64]>]) -> Result<Margin> {
+        let covariates = Vec::from_iter(covariates.iter().map(AsRef::as_ref));
+        match (self, &covariates[..]) {
             (Self::Natural(knots), [x]) => Margin::banded(&Spline::natural(knots)?, x),
             (Self::BSplines(knots), [x]) => Margin::banded(&Spline::b_splines(knots)?, x),
             (Self::Periodic(knots), [x]) => {
@@ -135,9 +138,9 @@ impl Basis {
                 let wrap = |&x: &f64| {
                     if (low..=high).contains(&x) { x } else { low + (x - low).rem_euclid(high - low) }
                 };
-                Margin::banded(&spline, &Vec::from_iter(x.iter().map(wrap)))
+                Margin::banded(&spline, &bulk::map(x, wrap))
             }
-            (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => plate.at(covariates),
+            (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => plate.at(&covariates),
             _ => Err(Error::input("basis", "does not suit its variables")),
         }
     }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, orthogonal_to, sample};
-use crate::{Result, design::Margin};
+use crate::{Result, bulk, design::Margin};
 
 /// The rows that are evaluated together.
 const TILE: usize = 128;
@@ -72,7 +72,7 @@ impl ThinPlate {
             && self.knots.iter().chain(&self.weights).all(|list| list.len() == count)
     }
 
-    pub(super) fn at(&self, covariates: &[Vec<f64>]) -> Result<Margin> {
+    pub(super) fn at(&self, covariates: &[&[f64]]) -> Result<Margin> {
         match covariates {
             [x] => self.along(x),
             _ => Ok(Margin::dense(self.across(covariates))),
@@ -89,11 +89,11 @@ impl ThinPlate {
             let is_tail = piece == 0 || piece == knots.len();
             if is_tail && power > 1 { 0.0 } else { functions[j][piece.max(1) - 1][power] }
         });
-        Margin::curves(knots, table.view(), &Vec::from_iter(x.iter().map(|x| x - self.centre[0])))
+        Margin::curves(knots, table.view(), &bulk::map(x, |x| x - self.centre[0]))
     }
 
     /// In two.
-    fn across(&self, covariates: &[Vec<f64>]) -> Array2<f64> {
+    fn across(&self, covariates: &[&[f64]]) -> Array2<f64> {
         let (rank, width) = (self.weights.len(), self.weights.len() + 3);
         let (weights, mut all) = (self.weights.concat(), Array2::zeros((covariates[0].len(), width)));
         let weights = MatRef::from_column_major_slice(&weights, self.knots[0].len(), rank);

@@ -3,11 +3,13 @@
 use std::mem;
 
 use compact_str::CompactString;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
 use crate::{
     Result,
     ranks::Ranks,
-    table::{Column, Labels, column::occurring},
+    table::{Column, Labels, factor::occurring},
 };
 
 impl Column {
@@ -44,7 +46,7 @@ impl Column {
         if let (Self::Numbers(values), Self::Numbers(more)) = (&mut *self, &more) {
             values.extend(more);
         } else {
-            self.labels()?.append(mem::take(more.labels()?), Some);
+            self.labels()?.append(mem::take(more.labels()?));
         }
         Some(())
     }
@@ -79,26 +81,18 @@ impl Column {
 }
 
 impl Labels {
-    /// Appends many. Looking them all up first lets the cache misses of a column of identifiers overlap.
-    pub(super) fn push_all(&mut self, labels: &[Option<&str>]) {
-        let known = Vec::from_iter(labels.iter().map(|&label| self.levels.get_index_of(label?)));
-        for (&label, known) in labels.iter().zip(known) {
-            match known {
-                Some(code) => self.codes.push(Some(code as u32)),
-                None => self.push(label),
-            }
-        }
-    }
-
     /// Renames each level in turn. Those given one name merge, and those given none become missing.
-    pub(super) fn rename(&mut self, name: impl FnMut(CompactString) -> Option<CompactString>) {
-        let old = mem::take(self);
-        self.append(old, name);
+    pub(super) fn rename(&mut self, mut name: impl FnMut(CompactString) -> Option<CompactString>) {
+        let (old, mut levels) = (mem::take(self), IndexSet::<_, RandomState>::default());
+        let code = |level| Some(levels.insert_full(name(level)?).0 as u32);
+        let renamed = Vec::from_iter(old.levels.into_iter().map(code));
+        self.codes = old.codes.into_iter().map(|code| renamed[code? as usize]).collect();
+        self.levels = levels.into_iter().collect();
     }
 
-    fn append(&mut self, more: Self, name: impl FnMut(CompactString) -> Option<CompactString>) {
-        let code = |level: Option<CompactString>| Some(self.levels.insert_full(level?).0 as u32);
-        let codes: Vec<_> = more.levels.into_iter().map(name).map(code).collect();
-        self.codes.extend(more.codes.iter().map(|&code| codes[code? as usize]));
+    fn append(&mut self, mut more: Self) {
+        let first = self.levels.len() as u32;
+        self.levels.append(&mut more.levels);
+        self.codes.extend(more.codes.iter().map(|&code| Some(first + code?)));
     }
 }

@@ -64,10 +64,15 @@ fn mark_missing(column: &mut Column, codes: &[&str]) {
                     .for_each(|value| *value = f64::NAN);
             }
         }
-        Column::Labels(labels) => labels.rename(|label| {
-            let is_missing = codes.iter().any(|code| same(&label, code));
-            (!is_missing).then(|| if label.is_ascii() { label } else { label.nfc().collect() })
-        }),
+        Column::Labels(labels) => {
+            let is_missing = |label: &str| codes.iter().any(|code| same(label, code));
+            if labels.levels.iter().any(|label| !label.is_ascii() || is_missing(label)) {
+                labels.rename(|label| {
+                    (!is_missing(&label))
+                        .then(|| if label.is_ascii() { label } else { label.nfc().collect() })
+                });
+            }
+        }
     }
 }
 
@@ -76,8 +81,8 @@ fn pile(column: &Column, ranks: &Ranks) -> Result<Option<(f64, usize)>> {
     let values = match column {
         Column::Numbers(values) => values,
         Column::Labels(labels) => {
-            let Some(level) = labels.levels.get_index_of("-9") else { return Ok(None) };
-            let count = labels.codes.iter().filter(|&&code| code == Some(level as u32)).count();
+            let Some(level) = labels.code_of("-9") else { return Ok(None) };
+            let count = labels.codes.iter().filter(|&&code| code == Some(level)).count();
             return Ok(Some((-9.0, ranks.sum("a likely code", count)?)));
         }
     };
@@ -119,7 +124,7 @@ pub(super) fn cases(column: &Column, Case { column: name, value }: &Case, ranks:
     let factor = column.factor(&rows, ranks)?;
     let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();
     if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
-        let shown = factor.levels.iter().take(5).map(String::as_str).collect::<Vec<_>>().join("`, `");
+        let shown = factor.levels[..factor.levels.len().min(5)].join("`, `");
         let more = if factor.levels.len() > 5 { ", …" } else { "" };
         let problem = format!(
             "has the values `{shown}`{more}, but --case needs `{value}` and one other; \

@@ -10,6 +10,7 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indexmap::IndexSet;
+use rayon::prelude::*;
 
 use super::{Options, delimited::Delimited, parquet::Parquet};
 use crate::{
@@ -119,7 +120,7 @@ impl File {
 
     pub fn read(&self, requests: &[Request], options: &Options) -> Result<Loaded> {
         let ranks = &options.ranks;
-        let Contents { columns: all, rows, total, lines, warnings } = match &self.format {
+        let Contents { columns: mut all, rows, total, lines, warnings } = match &self.format {
             Format::Delimited(file) => file.read(&self.source, requests, options)?,
             Format::Parquet(file) => {
                 let own = file.read(self.path(), requests, ranks).map_err(|why| self.refuse(why));
@@ -129,6 +130,11 @@ impl File {
         if total == 0 {
             return Err(self.refuse("has a header, but no rows"));
         }
+        all.par_iter_mut().for_each(|column| {
+            if let Column::Labels(labels) = column {
+                labels.merge();
+            }
+        });
         let (mut ids, mut columns) = (Vec::new(), Vec::new());
         for (request, column) in requests.iter().zip(all) {
             match (request.role, column) {

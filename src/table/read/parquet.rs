@@ -1,4 +1,4 @@
-//! Reads columns from Parquet, each on a thread of its own.
+//! Reads columns from Parquet, each on a thread of its own. Labels are slower, so their row groups go side by side.
 
 use std::{
     borrow::Cow,
@@ -16,7 +16,7 @@ use parquet::{
     data_type::{self as stored, DataType},
     errors::{ParquetError, Result},
     file::{
-        metadata::{ParquetMetaData, ParquetMetaDataReader},
+        metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData},
         serialized_reader::SerializedPageReader,
     },
     record::Field,
@@ -53,14 +53,21 @@ enum Cell<'a> {
     Text(&'a str),
 }
 
-/// One column of one file.
+/// Some rows of a row group.
+struct Run<'a> {
+    group: &'a RowGroupMetaData,
+    skip: usize,
+    /// At most. It may be more than the group admits to.
+    take: usize,
+}
+
+/// Some rows of one column of one file.
 struct Leaf<'a> {
     file: Arc<File>,
-    metadata: &'a ParquetMetaData,
+    runs: &'a [Run<'a>],
     index: usize,
     descriptor: ColumnDescPtr,
     is_text: bool,
-    rows: Range<usize>,
 }
 
 impl Parquet {
@@ -75,7 +82,8 @@ impl Parquet {
         let rows = ranks.part_of(total);
         // The last rank reads on, to find any rows that the file does not admit to.
         let wanted = rows.start..if ranks.rank() + 1 == ranks.count() { usize::MAX } else { rows.end };
-        let columns: Vec<_> = requests.par_iter().map(|own| self.column(path, own, wanted.clone())).collect();
+        let runs = self.runs(wanted);
+        let columns: Vec<_> = requests.par_iter().map(|own| self.column(path, own, &runs)).collect();
         let columns = columns.into_iter().collect::<Result<Vec<_>, _>>()?;
         if columns.iter().any(|column| column.len() != rows.len()) {
             return Err(format!("is damaged: its columns do not all have its {total} rows"));
@@ -83,7 +91,20 @@ impl Parquet {
         Ok(Contents { columns, rows, total, ..Contents::default() })
     }
 
-    fn column(&self, path: &Path, request: &Request, rows: Range<usize>) -> Result<Column, String> {
+    fn runs(&self, rows: Range<usize>) -> Vec<Run<'_>> {
+        let (mut runs, mut end) = (Vec::new(), 0usize);
+        for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
+            let start = end;
+            end = start.saturating_add(group.num_rows() as usize);
+            let first = start.max(rows.start);
+            if first < end.min(rows.end) {
+                runs.push(Run { group, skip: first - start, take: rows.end - first });
+            }
+        }
+        runs
+    }
+
+    fn column(&self, path: &Path, request: &Request, runs: &[Run]) -> Result<Column, String> {
         let refused = |what: &str| {
             format!("column `{}` holds {what}, which cannot be used: make it numbers or text", request.name)
         };
@@ -99,9 +120,19 @@ impl Parquet {
         let holds_labels = matches!(descriptor.physical_type(), Type::BOOLEAN | Type::BYTE_ARRAY);
         let is_text = request.role != Role::Any || (holds_labels && meaning == Meaning::Plain);
         // Clones of one handle would share a position, so each thread opens its own.
-        guarded(|| {
+        let read = |runs| {
             let file = Arc::new(File::open(path)?);
-            Leaf { file, metadata: &self.metadata, index, descriptor, is_text, rows }.read(meaning)
+            Leaf { file, runs, index, descriptor: descriptor.clone(), is_text }.read(meaning)
+        };
+        guarded(|| {
+            if !is_text {
+                return read(runs);
+            }
+            let mut column = Column::empty(is_text);
+            for part in runs.par_chunks(1).map(read).collect::<Vec<_>>() {
+                column.append(part?);
+            }
+            Ok(column)
         })
         .map_err(|problem| format!("{problem}, in column `{}`", request.name))
     }
@@ -188,40 +219,30 @@ impl Leaf<'_> {
 
     fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
         let mut column = Column::empty(self.is_text);
-        let (mut levels, mut values, mut before) = (Vec::new(), Vec::new(), self.rows.start);
-        for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        for &Run { group, skip, mut take } in self.runs {
             let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
-            if before >= rows || column.len() == self.rows.len() {
-                before = before.saturating_sub(rows);
-                continue;
-            } else if chunk
-                .dictionary_page_offset()
-                .unwrap_or(chunk.data_page_offset())
-                .min(chunk.compressed_size())
+            if chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size())
                 < 0
             {
                 return Err(ParquetError::General("a negative offset or size".into()));
             }
             let pages = SerializedPageReader::new(self.file.clone(), chunk, rows, None)?;
             let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
-            reader.skip_records(std::mem::take(&mut before))?;
-            let batch = |column: &Column| BATCH.min(self.rows.len() - column.len());
+            reader.skip_records(skip)?;
             while let (count @ 1.., ..) =
-                reader.read_records(batch(&column), Some(&mut levels), None, &mut values)?
+                reader.read_records(BATCH.min(take), Some(&mut levels), None, &mut values)?
             {
-                // A column that cannot hold nulls has no levels.
-                levels.resize(count, 1);
-                let mut present = values.iter();
-                let mut cells = levels.drain(..).map(|level| {
-                    (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
-                });
-                if let Column::Labels(labels) = &mut column {
-                    let texts = cells.map(|cell| cell.map(Cell::label)).collect::<Result<Vec<_>>>()?;
-                    labels.push_all(&Vec::from_iter(texts.iter().map(Option::as_deref)));
+                if values.len() == count {
+                    column.extend(values.iter().map(&cell))?;
                 } else {
-                    cells.try_for_each(|cell| cell.map(|cell| cell.push_to(&mut column)))?;
-                    drop(cells);
+                    let mut present = values.iter();
+                    column.extend(levels.iter().map(|&level| {
+                        (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
+                    }))?;
                 }
+                take -= count;
+                levels.clear();
                 values.clear();
             }
         }
@@ -239,14 +260,30 @@ impl<'a> Cell<'a> {
     }
 
     #[inline]
-    fn push_to(self, column: &mut Column) {
-        match (self, column) {
-            (Self::Real(real), Column::Numbers(values)) => values.push(real),
-            (Self::Whole(whole), Column::Numbers(values)) => {
-                // The conversion from 128 bits is a slow call.
-                values.push(i64::try_from(whole).map_or_else(|_| whole as f64, |whole| whole as f64));
+    fn number(self) -> f64 {
+        match self {
+            Self::Real(real) => real,
+            // The conversion from 128 bits is a slow call.
+            Self::Whole(whole) => i64::try_from(whole).map_or_else(|_| whole as f64, |whole| whole as f64),
+            Self::Text(_) => f64::NAN,
+        }
+    }
+}
+
+impl Column {
+    fn extend<'a>(&mut self, mut cells: impl ExactSizeIterator<Item = Result<Cell<'a>>>) -> Result<()> {
+        match self {
+            Self::Labels(labels) => {
+                cells.try_for_each(|cell| cell.map(|cell| labels.push(cell.label().as_deref())))
             }
-            (_, column) => column.push_missing(),
+            Self::Numbers(values) => {
+                let first = values.len();
+                values.resize(first + cells.len(), f64::NAN);
+                values[first..]
+                    .iter_mut()
+                    .zip(cells)
+                    .try_for_each(|(own, cell)| cell.map(|cell| *own = cell.number()))
+            }
         }
     }
 }

@@ -1,0 +1,99 @@
+//! A column of text, as a code for each row.
+
+use std::{mem, sync::OnceLock};
+
+use compact_str::CompactString;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::IndexSet;
+use rayon::prelude::*;
+
+use super::hints::Verdict;
+use crate::{
+    Result,
+    bulk::{self, GRAIN},
+    ranks::Ranks,
+};
+
+/// The most levels that labels are looked up among as they come. A larger index would outgrow the cache.
+const INDEXED: usize = 1 << 14;
+
+/// While it is built a level may be listed several times, so building ends with [`merge`](Self::merge).
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Labels {
+    /// Every rank has those of all rows, in the same order, except for an ID.
+    pub(super) levels: Vec<CompactString>,
+    pub(super) codes: Vec<Option<u32>>,
+    index: HashMap<CompactString, u32>,
+    numbers: OnceLock<Option<Vec<f64>>>,
+    pub(super) verdict: OnceLock<Verdict>,
+}
+
+impl Labels {
+    pub(super) fn get(&self, row: usize) -> Option<&str> {
+        Some(&self.levels[self.codes[row]? as usize])
+    }
+
+    /// The first row whose label passes the test.
+    pub(super) fn find(&self, test: fn(&str) -> bool) -> Option<(usize, &str)> {
+        self.levels.iter().find(|label| test(label))?;
+        (0..self.codes.len()).find_map(|row| Some((row, self.get(row).filter(|label| test(label))?)))
+    }
+
+    pub(super) fn code_of(&self, label: &str) -> Option<u32> {
+        self.levels.iter().position(|level| level == label).map(|code| code as u32)
+    }
+
+    pub(super) fn push(&mut self, label: Option<&str>) {
+        let code = label.map(|label| {
+            let count = self.levels.len();
+            if count < INDEXED {
+                if let Some(&code) = self.index.get(label) {
+                    return code;
+                }
+                self.index.insert(label.into(), count as u32);
+            } else if self.levels[count - 1] == label {
+                return count as u32 - 1;
+            }
+            self.levels.push(label.into());
+            count as u32
+        });
+        self.codes.push(code);
+    }
+
+    /// Leaves one of each level.
+    pub(super) fn merge(&mut self) {
+        let Self { levels, mut codes, .. } = mem::take(self);
+        let (merged, levels) = bulk::distinct(levels.len(), |i| levels[i].clone());
+        codes
+            .par_iter_mut()
+            .with_min_len(GRAIN)
+            .for_each(|code| *code = code.map(|own| merged[own as usize]));
+        *self = Self { levels, codes, ..Self::default() };
+    }
+
+    /// Gives every rank the levels of all, in one order.
+    pub(super) fn agree(&mut self, ranks: &Ranks) -> Result<()> {
+        if !ranks.is_alone() {
+            let Self { levels, codes, .. } = mem::take(self);
+            let all = ranks.gather("the labels", levels.clone())?.into_iter().flatten();
+            let mut all = IndexSet::<_, RandomState>::from_iter(all);
+            let shared = Vec::from_iter(levels.into_iter().map(|own| all.insert_full(own).0 as u32));
+            self.codes = codes.into_iter().map(|code| Some(shared[code? as usize])).collect();
+            self.levels = all.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    /// The values, if every label is a number or a truth value.
+    pub(super) fn numbers(&self) -> Option<&[f64]> {
+        let truth = |label: &CompactString| label.to_lowercase().parse::<bool>().ok().map(f64::from);
+        let each = |read: fn(&CompactString) -> Option<f64>| {
+            self.levels.iter().map(read).collect::<Option<Vec<_>>>()
+        };
+        let values = self.numbers.get_or_init(|| {
+            let levels = each(|label| label.parse().ok()).or_else(|| each(truth))?;
+            Some(self.codes.iter().map(|code| code.map_or(f64::NAN, |code| levels[code as usize])).collect())
+        });
+        values.as_deref()
+    }
+}
