@@ -9,6 +9,7 @@ mod packed;
 pub(crate) mod pairs;
 mod rows;
 mod spline;
+mod survey;
 pub(crate) mod tile;
 
 use ndarray::Array2;
