@@ -103,7 +103,7 @@ pub(super) async fn approach(
                 }
                 Ok(end) => walkers.push(walker.moved_to(end)),
                 Err(Error::Numerical { .. }) if is_steering => {
-                    (has_stalled, walker.anchor) = (true, None);
+                    (has_stalled, walker.anchor, walker.slope) = (true, None, None);
                     walkers.push(walker);
                 }
                 Err(Error::Numerical { .. }) => {}
@@ -210,7 +210,7 @@ impl Walker {
     /// Whether a round ended where it began, and so on an exact evaluation.
     fn has_arrived(&self, end: &Optimum<State>, options: &Options) -> bool {
         let (State { moved, scale, .. }, deviance) =
-            (end.point.state, self.anchor.as_ref().map_or(0.0, |own| own.1));
+            (&end.point.state, self.anchor.as_ref().map_or(0.0, |own| own.1));
         let is_exact =
             (self.wants_slope() || !self.is_searching()) && moved * moved * scale <= TOLERANCE * deviance;
         is_exact

@@ -7,7 +7,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{one_fit, posterior::Posterior};
+use super::{one_fit, posterior::Posterior, products::sandwich};
 use crate::Inputs;
 
 /// Of the design's centred columns. Matrices are flat, in C order.
@@ -27,7 +27,7 @@ impl Estimates {
         let (effects, scale) = (&posterior.effects, posterior.scale);
         let (to_model, d) = (rotation.transpose() * scale, effects.len());
         let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
-        let covariance = rotation * posterior.inverse * &to_model;
+        let covariance = sandwich(posterior.inverse, rotation.transpose()) * scale;
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
             covariance: covariance.row_iter().flat_map(|row| row.iter()).copied().collect(),

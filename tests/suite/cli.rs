@@ -196,7 +196,7 @@ fn run_writes_each_output_or_none() {
         (&["solve", "--gpu", "required"], 3, "no CUDA"),
         (&["solve", "--set", "tries=3"], 2, "no parameter `tries`"),
         (&["solve", "--set", "tries"], 2, "NAME=VALUE"),
-        (&["slove"], 2, "did you mean `solve`?"),
+        (&["solev"], 2, "did you mean `solve`?"),
         (&["absent.toml"], 2, "absent.toml"),
         (&["pass"], 2, "x.npy"),
     ] {

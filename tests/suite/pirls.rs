@@ -227,10 +227,11 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
                 "owner" => inputs.with(port, array![0i64, 1, 0, 1, 1, 0, 0]),
                 "rho" => inputs.with(port, rho.slice(s![..fits, ..])),
                 "root" if name == "traces" => inputs.with(port, random(rng, (2, 7, P))),
-                "matrix" | "covariance" | "penalty" | "root" | "inverse" => {
+                "matrix" | "covariance" | "penalty" | "root" | "inverse" | "pilot_gram" => {
                     inputs.with(port, square.slice(s![..fits, .., ..]))
                 }
                 "theta" | "before" => inputs.with(port, array![0.7, 3.0]),
+                "pilot_deviance" => inputs.with(port, array![70.0, 30.0]),
                 "leverage" => inputs.with(port, random(rng, (2, n))),
                 "z" => inputs.with(port, random(rng, (n, 2))),
                 "starts" => inputs.with(port, array![0, 9, 50, n as i64]),

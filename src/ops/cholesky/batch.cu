@@ -1,14 +1,9 @@
 // Factors a batch of small matrices in one launch.
 #include "batch.cuh"
+#include "status.cuh"
 
 inline double ridged(double diagonal, const double* ridge, i64 fit) {
-    return ridge ? diagonal + ridge[fit] * (diagonal == 0 ? 1 : fabs(diagonal)) : diagonal;
-}
-
-inline Status verdict(i64 fit, bool stray, int pivot) {
-    return stray   ? Status{Status::NOT_FINITE, 0, fit, 0}
-           : pivot ? Status{Status::NOT_POSITIVE_DEFINITE, (u32)pivot, fit, 1}
-                   : Status{};
+    return ridge ? diagonal + ridge[fit] * unit_of(diagonal) : diagonal;
 }
 
 KERNEL __launch_bounds__(128) factor_batch(const double* matrix, const double* ridge, const u8* active, double* factor,

@@ -1,4 +1,4 @@
-//! Chooses a factorisation's kernels: one launch for a batch of small matrices, cuSOLVER for a few large ones,
+//! Chooses a factorisation's kernels: one launch if a matrix fits in shared memory, cuSOLVER for a few large ones,
 //! and otherwise a launch for each panel, which saves a small fit from loading cuSOLVER.
 
 use super::{Cholesky, LEAST_PIVOT};
@@ -31,6 +31,11 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
                 .shared_bytes(8 * p * (p | 1)),
         };
         return launch.args(ports).args(["log_det", "status"]).args([fits, p]).args([LEAST_PIVOT]).into();
+    }
+    let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
+    if gpu.capability >= 80 && !op.uniform && p <= THREADS && bytes + 4096 <= gpu.shared_bytes {
+        let launch = source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
+        return launch.shared_bytes(bytes).args(ports).args(["log_det", "status"]).args([p]).args([LEAST_PIVOT]).into();
     }
     let mut scratch = Scratch::default();
     let factor = factor(ports.map(Into::into), [fits, p], op.uniform, &mut scratch, gpu);

@@ -1,8 +1,7 @@
 // Left-looking Cholesky, one launch for each 32 columns. A pivot that fails becomes NaN, so that the
 // last kernel can find the first.
+#include "status.cuh"
 #include "transpose.cuh"
-
-inline double unit_of(double diagonal) { return diagonal == 0 ? 1 : fabs(diagonal); }
 
 // The largest diagonal entry if the ridge is `uniform`, and otherwise 0.
 inline double common_unit(const double* matrix, i64 p, bool uniform) {
@@ -123,14 +122,11 @@ KERNEL judge_factor(const double* matrix, double* factor, const u8* active, doub
         if (!(factor[i * p + i] > 0 && factor[i * p + i] < INFINITE)) sound = min(sound, i);
     }
     logs = block_sum(logs), sound = block_min(sound);
-    Status verdict = {};
-    if (sound < p) {
+    if (sound < p)
         for (i64 i = threadIdx.x; i < p * p; i += THREADS) {
             strays += i % p <= i / p && !isfinite(matrix[i]);
             factor[i] = NOT_A_NUMBER;
         }
-        verdict = block_sum(strays) > 0 ? Status{Status::NOT_FINITE, 0, fit, 0}
-                                        : Status{Status::NOT_POSITIVE_DEFINITE, (u32)sound + 1, fit, 1};
-    }
-    if (threadIdx.x == 0) log_det[fit] = logs, status[fit] = verdict;
+    strays = block_sum(strays);
+    if (threadIdx.x == 0) log_det[fit] = logs, status[fit] = verdict(fit, strays > 0, sound < p ? sound + 1 : 0);
 }

@@ -19,6 +19,7 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("substitute.cuh", include_str!("substitute.cuh")),
     ("batch.cuh", include_str!("batch.cuh")),
     ("transpose.cuh", include_str!("transpose.cuh")),
+    ("status.cuh", include_str!("../cholesky/status.cuh")),
     ("arrow.cuh", include_str!("../arrow/arrow.cuh")),
     ("scores.cuh", include_str!("../screen/scores.cuh")),
     ("design.cuh", include_str!("design.cuh")),
