@@ -3,13 +3,15 @@
 mod deal;
 mod distinct;
 mod order;
+mod sorting;
 
 use std::ops::Range;
 
 pub(crate) use deal::Deal;
 pub(crate) use distinct::distinct;
-pub(crate) use order::{locate, sorted};
+pub(crate) use order::{dedup, locate, sorted};
 use rayon::prelude::*;
+pub(crate) use sorting::Sorting;
 
 /// The rows that make a task worth handing to another thread.
 pub(crate) const GRAIN: usize = 1 << 14;

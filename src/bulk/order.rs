@@ -57,6 +57,17 @@ pub(crate) fn sorted(values: &[f64]) -> Vec<f64> {
     bytemuck::cast_vec(keys)
 }
 
+/// As [`Vec::dedup`], but with no branch, which would be guessed wrongly where some values repeat and some do not.
+pub(crate) fn dedup(sorted: &mut Vec<f64>) {
+    let (mut kept, mut last) = (0, f64::NAN);
+    for i in 0..sorted.len() {
+        let value = sorted[i];
+        sorted[kept] = value;
+        (kept, last) = (kept + usize::from(value != last), value);
+    }
+    sorted.truncate(kept);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,9 +91,12 @@ mod tests {
         for (count, share) in [(0, 0.0), (1, 0.0), (9, 0.5), (20_000, 1.0), (1_100_000, 0.1)] {
             let draw = |_| if rng.f64() < share { tied[rng.usize(..5)] } else { (rng.f64() - 0.5).recip() };
             let mut values = Vec::from_iter((0..count).map(draw));
-            let got = sorted(&values);
+            let mut got = sorted(&values);
             values.sort_by(f64::total_cmp);
-            assert!(got.into_iter().map(f64::to_bits).eq(values.into_iter().map(f64::to_bits)));
+            assert_eq!(bytemuck::cast_slice::<f64, u64>(&got), bytemuck::cast_slice::<f64, u64>(&values));
+            dedup(&mut got);
+            values.dedup();
+            assert_eq!(got, values);
         }
     }
 }

@@ -1,10 +1,23 @@
-//! A run of a design's rows, as a design of its own.
+//! A design's rows in another order, or a run of them as a design of its own.
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::{Block, Design, Margin};
+use crate::bulk::Sorting;
 
 impl Margin {
+    pub(crate) fn sort_rows(&mut self, sorting: &Sorting) {
+        sorting.rearrange(&mut self.index);
+        if self.values.len() <= self.rows {
+            return sorting.rearrange(&mut self.values);
+        }
+        let (unsorted, width) = (self.values.clone(), self.width);
+        let lines = self.values.par_chunks_mut(width).zip(sorting.apply(|row| row));
+        lines.for_each(|(line, row)| line.copy_from_slice(&unsorted[row * width..][..width]));
+    }
+
     /// Its parts of `index` and `values` for some rows.
     pub(super) fn of_rows(&self, rows: &Range<usize>) -> (&[u32], &[f64]) {
         let part = |all: usize| {

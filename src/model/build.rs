@@ -7,10 +7,10 @@ use indexmap::IndexSet;
 use super::{
     Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Response, Rows, Term, centre,
     outcome, parametric,
-    random::{self, FEW_LEVELS, Random},
+    random::{self, FEW_LEVELS, Factors, Random},
     smooth,
 };
-use crate::{Error, Family, Result, ops::Distribution, table::Table};
+use crate::{Error, Family, Result, bulk::Sorting, ops::Distribution, table::Table};
 
 /// Each term has copies of its variables while it is built, so those that are built at once have about this many
 /// rows between them. Two always may be, so that one's serial steps overlap the other's parallel ones.
@@ -47,11 +47,13 @@ impl Model {
         let mut response = outcome::response(table, formula, family, weights)?;
         check_references(table, formula)?;
 
-        // Random effects come first, since they may reorder the rows.
-        let rows = Rows { table, rows: &response.rows };
-        let mut randoms = each_term(&formula.smooths, rows, |spec| {
-            if spec.is_random() { random::build(spec, rows) } else { Ok(vec![]) }
-        })?;
+        let (rows, mut factors) = (Rows { table, rows: &response.rows }, Factors::default());
+        let randoms = formula
+            .smooths
+            .iter()
+            .map(|spec| if spec.is_random() { random::build(spec, rows, &mut factors) } else { Ok(vec![]) });
+        let mut randoms = randoms.collect::<Result<Vec<_>>>()?;
+        drop(factors);
         let random_labels = Vec::from_iter(
             randoms.iter().map(|own| Vec::from_iter(own.iter().map(|one| one.term.label.clone()))),
         );
@@ -59,10 +61,8 @@ impl Model {
             check_residual(&randoms, response.count)?;
         }
         let (grouped, groups, warnings) = take_groups(&mut randoms, few)?;
-        let order = groups.as_ref().map(|groups| &groups.order[..]);
-        let unsorted_rows = order.map(|order| response.reorder(order));
+        let (groups, sorting) = groups.unzip();
 
-        let rows = Rows { table, rows: &response.rows };
         let intercept =
             Built { names: vec!["(Intercept)".into()], ..Built::new(Term::new("(Intercept)".into())) };
         let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
@@ -79,8 +79,12 @@ impl Model {
                     .chain(smooth.iter().flat_map(|own| &own.penalties).map(|own| own.label.clone()))
                     .chain(random_labels),
             );
-            built.extend(smooth.into_iter().chain(randoms.into_iter().map(|own| own.into_built(order))));
+            built.extend(smooth.into_iter().chain(randoms.into_iter().map(Random::into_built)));
         }
+        let unsorted_rows = sorting.map(|sorting| {
+            built.iter_mut().for_each(|own| own.evaluated.sort_rows(&sorting));
+            response.sort_rows(&sorting)
+        });
         let warnings = built.iter().flat_map(|own| own.warnings.clone()).chain(warnings);
         response.warnings =
             IndexSet::<_>::from_iter(response.warnings.into_iter().chain(warnings)).into_iter().collect();
@@ -151,9 +155,11 @@ fn assemble(
     })
 }
 
+type Sorted = (Groups, Sorting);
+
 /// Takes out the random effects of the factor with the most levels, if those are more than a `few`.
 /// Returns their terms, their groups and their warnings.
-fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Option<Groups>, Vec<String>)> {
+fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Option<Sorted>, Vec<String>)> {
     let factors =
         |own: &Random| Vec::from_iter(own.term.factors.iter().map(|factor| factor.variable.clone()));
     let most = randoms.iter().flatten().rev().max_by_key(|own| own.term.cells.len());
@@ -173,7 +179,7 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
     let groups = grouped.first().map(|first| {
         let (evaluated, effects): (Vec<_>, _) =
             grouped.iter().map(|own| (&own.evaluated, own.effect.clone())).unzip();
-        Groups::new(&evaluated, first.term.cells.len(), effects)
+        Groups::with_sorting(&evaluated, first.term.cells.len(), effects)
     });
     let warnings = grouped.iter().flat_map(|own| own.warnings.clone()).collect();
     Ok((grouped.into_iter().map(|own| own.term).collect(), groups, warnings))

@@ -71,6 +71,6 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
         };
         label(&|variable| format!("{variable}{}", level(variable).map_or("", |(_, level)| level)))
     }));
-    built.evaluated = term.in_cells(&term.cells_of(&codes), rows)?;
+    built.evaluated = term.at_levels(&codes, rows)?;
     Ok(built)
 }

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::{
     Built, Penalty, Span,
-    formula::smooth::Smooth,
-    term::{Evaluated, Rows, Term},
+    formula::{Variable, smooth::Smooth},
+    term::{Evaluated, Factor, Rows, Term},
 };
 use crate::{
     Error, Result,
-    bulk::{self, Deal},
+    bulk::{self, Sorting},
 };
 
 /// With more levels than this, the Arrow-Schur nodes are the faster.
@@ -45,9 +45,27 @@ pub(super) struct Random {
     pub warnings: Vec<String>,
 }
 
+/// The factors that have been found at some rows, each with its codes and warnings. An intercept and its slopes
+/// share one, which may have millions of levels.
+#[derive(Default)]
+pub(super) struct Factors(Vec<(Factor, Vec<u32>, Vec<String>)>);
+
+impl Factors {
+    /// Its place in the list.
+    fn find(&mut self, variable: &Variable, rows: Rows) -> Result<usize> {
+        if let Some(place) = self.0.iter().position(|known| known.0.variable == *variable) {
+            return Ok(place);
+        }
+        let mut warnings = Vec::new();
+        let (factor, codes) = rows.factor(variable, &mut warnings)?;
+        self.0.push((factor, codes, warnings));
+        Ok(self.0.len() - 1)
+    }
+}
+
 /// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
-pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
-    let (mut term, mut codes, mut warnings) =
+pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<Vec<Random>> {
+    let (mut term, mut used, mut warnings) =
         (Term { random: true, ..Term::new(spec.label()) }, Vec::new(), Vec::new());
     let (variables, label) = (&spec.margins[0].variables, spec.label());
     for variable in variables {
@@ -62,9 +80,11 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
             warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
         }
         if is_factor || is_identifier {
-            let (factor, own) = rows.factor(variable, &mut warnings)?;
-            term.factors.push(factor);
-            codes.push(own);
+            let place = factors.find(variable, rows)?;
+            let (factor, _, own) = &factors.0[place];
+            term.factors.push(factor.clone());
+            warnings.extend_from_slice(own);
+            used.push(place);
         } else {
             term.numbers.push(variable.clone());
         }
@@ -82,7 +102,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
     {
         return Err(Error::input(label, "has too many combinations of levels"));
     }
-    let cells = term.cells_of(&codes);
+    let codes = Vec::from_iter(used.into_iter().map(|place| &factors.0[place].1));
     if let [only] = &term.factors[..] {
         term.cells = (0..only.levels.len() as u64).collect();
     } else if !term.factors.is_empty() {
@@ -91,10 +111,11 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
             cells.dedup();
             cells
         };
-        term.cells = distinct(rows.ranks().gather("the cells", distinct(cells.clone()))?.concat());
+        let own = distinct(bulk::tabulate(rows.rows.len(), |row| term.cell(&codes, row)));
+        term.cells = distinct(rows.ranks().gather("the cells", own)?.concat());
     }
-    let largest =
-        rows.product(&term.numbers)?.map_or(1.0, |z| z.iter().fold(0.0, |most, z| z.abs().max(most)));
+    let size = |z: Vec<f64>| z.par_iter().with_min_len(bulk::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
+    let largest = rows.product(&term.numbers)?.map_or(1.0, size);
     let largest = rows.ranks().reduce("the largest slope", largest, f64::max)?;
     if !(largest * largest).is_normal() {
         return Err(Error::input(label, "is zero in every row used, or is out of range"));
@@ -119,7 +140,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
             numbers: term.numbers.iter().cloned().chain(by).collect(),
             ..term.clone()
         };
-        let evaluated = term.in_cells(&cells, rows)?;
+        let evaluated = term.at_levels(&codes, rows)?;
         Ok(Random {
             term,
             evaluated,
@@ -131,16 +152,9 @@ pub(super) fn build(spec: &Smooth, rows: Rows) -> Result<Vec<Random>> {
 }
 
 impl Random {
-    /// As columns of the design, whose rows are in this `order` if one is given.
-    pub fn into_built(mut self, order: Option<&[usize]>) -> Built {
+    /// As columns of the design.
+    pub fn into_built(self) -> Built {
         let (Effect { label, precision, fixed }, count) = (self.effect, self.term.cells.len());
-        if let Some(order) = order {
-            let Evaluated { places, scale, .. } = &mut self.evaluated;
-            if !places.is_empty() {
-                *places = bulk::map(order, |&row| places[row]);
-            }
-            scale.iter_mut().for_each(|scale| *scale = bulk::map(order, |&row| scale[row]));
-        }
         let root = Mat::<f64>::identity(count, count) * precision.sqrt();
         Built {
             names: vec![label.clone(); count],
@@ -153,41 +167,23 @@ impl Random {
     }
 }
 
-/// The rows in order of their places, and where each place starts among them, with their number last.
-///
-/// It is a counting sort of each of some piles of neighbouring places.
-fn sort(places: &[u32], count: usize) -> (Vec<usize>, Vec<i64>) {
-    let span = count.div_ceil(Deal::piles_for(places.len())).next_power_of_two();
-    let deal = Deal::new(bulk::map(places, |&place| (place as usize >> span.ilog2()) as u8));
-    let mut dealt = deal.apply(|row| (row, places[row] as usize & (span - 1)));
-    let (mut order, mut starts) = (vec![0; places.len()], vec![0; count + 1]);
-    let piles = (deal.cut(&mut dealt), deal.cut(&mut order), starts[1..].par_chunks_mut(span));
-    piles.into_par_iter().for_each(|(dealt, order, sizes)| {
-        dealt.iter().for_each(|&(_, place)| sizes[place] += 1);
-        let firsts = sizes.iter().scan(0, |sum, &size| Some(std::mem::replace(sum, *sum + size as usize)));
-        let mut next = Vec::from_iter(firsts);
-        for &(row, place) in &*dealt {
-            order[next[place]] = row;
-            next[place] += 1;
-        }
-    });
-    (0..count).for_each(|group| starts[group + 1] += starts[group]);
-    (order, starts)
-}
-
 impl Groups {
     /// Sorts the rows of terms that have the same places, which are below `count`.
     pub fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> Self {
-        let (order, starts) = sort(&terms[0].places, count);
-        let mut z = Array2::ones((order.len(), terms.len()));
-        let blocks = z.as_slice_mut().expect("it is new").par_chunks_mut(bulk::GRAIN * terms.len());
-        blocks.zip(order.par_chunks(bulk::GRAIN)).for_each(|(block, order)| {
-            for (a, scale) in terms.iter().enumerate().filter_map(|(a, term)| Some((a, term.scale.as_ref()?)))
-            {
-                block.chunks_exact_mut(terms.len()).zip(order).for_each(|(line, &row)| line[a] = scale[row]);
-            }
-        });
-        Self { effects, z, starts, order }
+        Self::with_sorting(terms, count, effects).0
+    }
+
+    /// Also returns what sorts other columns in the same way.
+    pub(super) fn with_sorting(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> (Self, Sorting) {
+        let ((sorting, starts), d) = (Sorting::new(&terms[0].places, count), terms.len());
+        let (order, starts) = (sorting.apply(|row| row), bulk::map(&starts, |&start| start as i64));
+        let mut z = bulk::tabulate(order.len() * d, |_| 1.0);
+        for (a, scale) in terms.iter().enumerate().filter_map(|(a, term)| Some((a, term.scale.as_ref()?))) {
+            let lines = z.par_chunks_exact_mut(d).zip(sorting.apply(|row| scale[row]));
+            lines.with_min_len(bulk::GRAIN).for_each(|(line, value)| line[a] = value);
+        }
+        let z = Array2::from_shape_vec((order.len(), d), z).expect("it has that size");
+        (Self { effects, z, starts, order }, sorting)
     }
 
     pub fn count(&self) -> usize {
@@ -199,22 +195,5 @@ impl Groups {
         let mut values = sorted.to_vec();
         self.order.iter().zip(sorted).for_each(|(&row, &value)| values[row] = value);
         values
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn rows_are_sorted_stably_whatever_the_number_of_groups() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for (rows, count) in [(0, 1), (5, 9), (70_000, 1), (70_000, 33), (70_000, 200_000), (1_100_000, 1025)]
-        {
-            let places = Vec::from_iter((0..rows).map(|_| rng.u32(..count)));
-            let ((order, starts), mut want) = (super::sort(&places, count as usize), Vec::from_iter(0..rows));
-            want.sort_by_key(|&row| places[row]);
-            assert_eq!(order, want);
-            let start = |group| want.partition_point(|&row| places[row] < group) as i64;
-            assert_eq!(starts, Vec::from_iter((0..=count).map(start)));
-        }
     }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::{
     Error, Family, Result,
-    bulk::{self, GRAIN},
+    bulk::{self, GRAIN, Sorting},
     ops::Distribution,
     ranks::Ranks,
     table::{Origins, recoding_hint},
@@ -55,8 +55,10 @@ impl Response {
         let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
         let is_complete =
             bulk::tabulate(count, |row| origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan());
-        let mut rows = Vec::from_iter(0..count);
-        rows.retain(|&row| is_complete[row]);
+        let mut rows = bulk::tabulate(count, |row| row);
+        if bulk::position(&is_complete, |is_complete| !is_complete).is_some() {
+            rows.retain(|&row| is_complete[row]);
+        }
         let complete = rows.len();
         if let Some((_, weights)) = weights {
             rows.retain(|&row| weights[row] != 0.0);
@@ -156,19 +158,11 @@ impl Response {
         Ok(())
     }
 
-    /// Row i becomes what row `order[i]` was. Returns the rows in their old order.
-    pub(super) fn reorder(&mut self, order: &[usize]) -> Vec<usize> {
-        for column in [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()]
-            .into_iter()
-            .flatten()
-        {
-            *column = bulk::map(order, |&row| column[row]);
-        }
-        let rows = if bulk::is_identity(&self.rows) {
-            order.into()
-        } else {
-            bulk::map(order, |&row| self.rows[row])
-        };
+    /// Returns the rows in their old order.
+    pub(super) fn sort_rows(&mut self, sorting: &Sorting) -> Vec<usize> {
+        let columns = [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()];
+        columns.into_iter().flatten().for_each(|column| sorting.rearrange(column));
+        let rows = sorting.apply(|i| self.rows[i]);
         std::mem::replace(&mut self.rows, rows)
     }
 

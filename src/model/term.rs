@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{basis::Basis, formula::Variable};
 use crate::{
-    Error, Result, bulk,
+    Error, Result,
+    bulk::{self, Sorting},
     design::Margin,
     ranks::Ranks,
     table::{Column, Table},
@@ -82,7 +83,10 @@ impl<'a> Rows<'a> {
     }
 
     pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
-        self.values(variable).map(Cow::into_owned)
+        Ok(match self.values(variable)? {
+            Cow::Borrowed(column) => bulk::map(column, |&value| value),
+            Cow::Owned(values) => values,
+        })
     }
 
     /// The same, but a whole column is not copied.
@@ -183,33 +187,24 @@ impl Term {
         })
     }
 
-    /// Each row's cell, given its level of each factor.
-    pub fn cells_of(&self, codes: &[Vec<u32>]) -> Vec<u64> {
-        let cell = |row: usize| {
-            let add = |cell: u64, (factor, codes): (&Factor, &Vec<u32>)| match codes[row] {
-                u32::MAX => u64::MAX,
-                code => cell.saturating_mul(factor.levels.len() as u64).saturating_add(code.into()),
-            };
-            self.factors.iter().zip(codes).rev().fold(0, add)
-        };
-        bulk::tabulate(codes.first().map_or(0, Vec::len), cell)
+    /// A row's cell, given each row's level of each factor.
+    pub fn cell(&self, codes: &[impl AsRef<[u32]>], row: usize) -> u64 {
+        self.factors.iter().zip(codes).rev().fold(0, |cell, (factor, codes)| match codes.as_ref()[row] {
+            u32::MAX => u64::MAX,
+            code => cell.saturating_mul(factor.levels.len() as u64).saturating_add(code.into()),
+        })
     }
 
-    /// At rows that lie in these cells, and without its smooth.
-    pub fn in_cells(&self, cells: &[u64], rows: Rows) -> Result<Evaluated> {
-        let places = self.places_of(cells);
-        let has_spare =
-            rows.ranks().any("the rows in no cell", places.contains(&(self.cells.len() as u32)))?;
+    /// At rows that have these levels of each factor, and without its smooth.
+    pub fn at_levels(&self, codes: &[impl AsRef<[u32]> + Sync], rows: Rows) -> Result<Evaluated> {
+        let (count, spare) = (if codes.is_empty() { 0 } else { rows.rows.len() }, self.cells.len());
+        let is_unbroken = self.cells.last() == Some(&(spare as u64 - 1));
+        let places = bulk::tabulate(count, |row| match self.cell(codes, row) {
+            cell if is_unbroken => cell.min(spare as u64) as u32,
+            cell => self.cells.binary_search(&cell).unwrap_or(spare) as u32,
+        });
+        let has_spare = rows.ranks().any("the rows in no cell", places.contains(&(spare as u32)))?;
         Ok(Evaluated { places, scale: rows.product(&self.numbers)?, margins: vec![], has_spare })
-    }
-
-    fn places_of(&self, cells: &[u64]) -> Vec<u32> {
-        let is_unbroken = self.cells.last() == Some(&(self.cells.len() as u64 - 1));
-        let place = |cell: &u64| match is_unbroken {
-            true => (*cell).min(self.cells.len() as u64) as u32,
-            false => self.cells.binary_search(cell).unwrap_or(self.cells.len()) as u32,
-        };
-        bulk::map(cells, place)
     }
 
     pub fn evaluate(&self, rows: Rows) -> Result<Evaluated> {
@@ -219,7 +214,7 @@ impl Term {
             margin.basis.at(&covariates.collect::<Result<Vec<_>>>()?)
         };
         let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
-        Ok(Evaluated { margins, ..self.in_cells(&self.cells_of(&codes), rows)? })
+        Ok(Evaluated { margins, ..self.at_levels(&codes, rows)? })
     }
 
     /// A new level is `u32::MAX`, if it is allowed.
@@ -258,6 +253,12 @@ impl Smooth {
 }
 
 impl Evaluated {
+    pub fn sort_rows(&mut self, sorting: &Sorting) {
+        sorting.rearrange(&mut self.places);
+        self.scale.iter_mut().for_each(|scale| sorting.rearrange(scale));
+        self.margins.iter_mut().for_each(|margin| margin.sort_rows(sorting));
+    }
+
     /// The margins whose product is the term's columns. If a row has no cell, those end with a spare one's.
     pub fn into_margins(self, term: &Term) -> Result<Vec<Margin>> {
         let cells = term.cells.len() + usize::from(self.has_spare);

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use rayon::prelude::*;
+
 use super::{Labels, Table};
 use crate::{Result, bulk, ranks::Ranks};
 
@@ -22,7 +24,8 @@ impl Labels {
         };
         let (numeric, measured): (Vec<_>, Vec<_>) =
             bulk::map(&self.levels, |label| judge(label)).into_iter().unzip();
-        let votes = self.codes.iter().flatten().map(|&code| if numeric[code as usize] { 1 } else { -1 });
+        let vote = |code: &Option<u32>| code.map_or(0, |code| if numeric[code as usize] { 1 } else { -1 });
+        let votes = self.codes.par_iter().with_min_len(bulk::GRAIN).map(vote);
         let votes: i64 = ranks.sum("the numbers among labels", votes.sum())?;
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
         Ok(measured.iter().filter(|&&own| own).count() > (self.levels.len() / 2).max(12)

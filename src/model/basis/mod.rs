@@ -97,7 +97,7 @@ impl Penalised {
                 distinct.clear();
                 distinct.extend(<[_; 2]>::from(pairs.into_iter().unzip()));
             }
-            None => distinct[0].dedup(),
+            None => bulk::dedup(&mut distinct[0]),
         }
         let count = distinct[0].len();
         if count < if spec.basis == smooth::Basis::PSpline { 3 } else { k } {

@@ -5,9 +5,11 @@ use std::mem;
 use compact_str::CompactString;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use rayon::prelude::*;
 
 use crate::{
     Result,
+    bulk::GRAIN,
     ranks::Ranks,
     table::{Column, Labels, factor::occurring},
 };
@@ -23,6 +25,14 @@ impl Column {
             Self::Numbers(values) => values.resize(rows, f64::NAN),
             Self::Labels(labels) => labels.codes.resize(rows, None),
         }
+    }
+
+    /// Makes room for more rows, if there is the memory.
+    pub(super) fn reserve(&mut self, rows: usize) {
+        _ = match self {
+            Self::Numbers(values) => values.try_reserve_exact(rows),
+            Self::Labels(labels) => labels.codes.try_reserve_exact(rows),
+        };
     }
 
     pub(super) fn push_missing(&mut self) {
@@ -90,9 +100,18 @@ impl Labels {
         self.levels = levels.into_iter().collect();
     }
 
-    fn append(&mut self, mut more: Self) {
+    /// The rows of each part in turn.
+    pub(super) fn concat(parts: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        all.levels.reserve_exact(parts.iter().map(|part| part.levels.len()).sum());
+        all.codes.reserve_exact(parts.iter().map(|part| part.codes.len()).sum());
+        parts.into_iter().for_each(|part| all.append(part));
+        all
+    }
+
+    fn append(&mut self, more: Self) {
         let first = self.levels.len() as u32;
-        self.levels.append(&mut more.levels);
-        self.codes.extend(more.codes.iter().map(|&code| Some(first + code?)));
+        self.levels.par_extend(more.levels.into_par_iter().with_min_len(GRAIN));
+        self.codes.par_extend(more.codes.par_iter().with_min_len(GRAIN).map(|&code| Some(first + code?)));
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     fs::File,
+    mem,
     ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
@@ -25,10 +26,16 @@ use parquet::{
 use rayon::prelude::*;
 
 use super::file::{Contents, Request, Role};
-use crate::{ranks::Ranks, table::Column};
+use crate::{
+    ranks::Ranks,
+    table::{Column, Labels},
+};
 
 /// The rows decoded at a time, which should stay in the cache.
 const BATCH: usize = 4096;
+
+/// The most rows that room is made for on a file's word alone.
+const MOST_RESERVED: usize = 1 << 27;
 
 pub(super) struct Parquet {
     pub names: Vec<String>,
@@ -128,11 +135,10 @@ impl Parquet {
             if !is_text {
                 return read(runs);
             }
-            let mut column = Column::empty(is_text);
-            for part in runs.par_chunks(1).map(read).collect::<Vec<_>>() {
-                column.append(part?);
-            }
-            Ok(column)
+            let parts =
+                runs.par_chunks(1).map(|run| Ok(read(run)?.labels().map(mem::take).unwrap_or_default()));
+            let parts: Vec<Result<_>> = parts.collect();
+            Ok(Column::Labels(Labels::concat(parts.into_iter().collect::<Result<_>>()?)))
         })
         .map_err(|problem| format!("{problem}, in column `{}`", request.name))
     }
@@ -219,6 +225,8 @@ impl Leaf<'_> {
 
     fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
         let mut column = Column::empty(self.is_text);
+        let claimed = self.runs.iter().map(|run| run.take.min(run.group.num_rows() as usize - run.skip));
+        column.reserve(claimed.fold(0, usize::saturating_add).min(MOST_RESERVED));
         let (mut levels, mut values) = (Vec::new(), Vec::new());
         for &Run { group, skip, mut take } in self.runs {
             let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
