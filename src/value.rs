@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 use ndarray::{ArcArray, Array, ArrayView, ArrayViewD, Dimension, IxDyn};
+use smallvec::SmallVec;
 
 use crate::design::{Design, Structure};
 
@@ -312,13 +313,13 @@ impl From<Design> for Value {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Layout {
     pub dtype: DType,
-    pub shape: Vec<usize>,
+    pub shape: SmallVec<[usize; 4]>,
     pub structure: Option<Arc<Structure>>,
 }
 
 impl Layout {
     pub fn array(dtype: DType, shape: &[usize]) -> Self {
-        Self { dtype, shape: shape.to_vec(), structure: None }
+        Self { dtype, shape: SmallVec::from_slice(shape), structure: None }
     }
 
     /// The same, with another size along one axis. A design's can only be its rows.

@@ -6,6 +6,7 @@
 use std::{mem, ops::Deref};
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use compact_str::CompactString;
 
 use crate::{
     DType, Element,
@@ -16,7 +17,7 @@ use crate::{
 /// The sizes at one node.
 #[derive(Clone, Debug)]
 pub struct Shapes {
-    pub(crate) symbols: Vec<(String, usize)>,
+    pub(crate) symbols: Vec<(CompactString, usize)>,
     /// The ports that have a buffer.
     pub(crate) ports: Vec<(&'static str, Layout)>,
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
+
 use super::{Access, Dim, Op};
 use crate::{DType, Error};
 
@@ -47,7 +49,7 @@ pub(crate) struct Node {
     pub op: Arc<dyn Op>,
     /// The ports that have a buffer.
     pub ports: Vec<(&'static str, Access, usize)>,
-    pub symbols: Vec<(String, Dim)>,
+    pub symbols: Vec<(CompactString, Dim)>,
 }
 
 /// Nodes and flags are given by their index.

@@ -1,9 +1,11 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::hash_map::Entry, fmt::Write};
 
+use compact_str::CompactString;
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::{
     Access, Dim, Graph, Library, Step,
@@ -33,7 +35,7 @@ pub(super) struct Scope {
     pub params: toml::Table,
     pub bindings: Bindings,
     /// `None` is an optional input that was left out.
-    pub names: IndexMap<String, Option<usize>, RandomState>,
+    pub names: IndexMap<CompactString, Option<usize>, RandomState>,
     pub inputs: HashSet<String>,
     /// The caller's buffers that leave out `fits`, and that this graph sees with it.
     lifted: HashSet<String>,
@@ -56,7 +58,7 @@ impl Place<'_> {
     }
 
     pub fn lookup(&self, name: &str) -> Result<Option<usize>> {
-        let hint = || nearest(name, self.scope.names.keys().map(String::as_str));
+        let hint = || nearest(name, self.scope.names.keys().map(CompactString::as_str));
         let unknown = || self.error(format!("buffer `{name}` is not declared{}", hint()));
         self.scope.names.get(name).copied().ok_or_else(unknown)
     }
@@ -144,24 +146,36 @@ impl<'a> Flattener<'a> {
     ) -> Result<Vec<Item>> {
         let top = caller.is_none();
         scope.names =
-            graph.inputs.keys().map(|name| (name.clone(), bound.get(name.as_str()).copied())).collect();
+            graph.inputs.keys().map(|name| (name.into(), bound.get(name.as_str()).copied())).collect();
         scope.inputs = graph.inputs.keys().cloned().collect();
         let names = graph.inputs.keys().chain(graph.outputs.keys()).chain(graph.locals.keys());
         self.flat.slashed.extend(names.filter(|name| name.contains('/')).cloned());
-        for (name, of) in graph.outputs.iter().chain(&graph.locals) {
+        let count = graph.outputs.len() + graph.locals.len();
+        scope.names.reserve(count);
+        self.flat.buffers.reserve(count);
+        self.written.reserve(count);
+        // Many buffers share a few types.
+        let mut resolved = HashMap::<&str, (DType, Vec<Dim>)>::default();
+        for (i, (name, of)) in graph.outputs.iter().chain(&graph.locals).enumerate() {
             let refused = |problem: &str| Error::graph(path, format!("buffer `{name}` {problem}"));
-            let (dtype, dims, optional) = declared(path, name, of, &scope.params)?;
-            if optional || dtype == DType::Design {
-                return Err(refused("is not an input, so it cannot be optional or a design"));
-            }
-            let unbound = |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
-            let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unbound(dim)));
-            let dims = dims.collect::<Result<_>>()?;
-            let role = if top && graph.outputs.contains_key(name) { Role::Output } else { Role::Local };
+            let (dtype, dims) = match resolved.entry(of) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => {
+                    let (dtype, dims, optional) = declared(path, name, of, &scope.params)?;
+                    if optional || dtype == DType::Design {
+                        return Err(refused("is not an input, so it cannot be optional or a design"));
+                    }
+                    let unbound =
+                        |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
+                    let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unbound(dim)));
+                    new.insert((dtype, dims.collect::<Result<_>>()?)).clone()
+                }
+            };
+            let role = if top && i < graph.outputs.len() { Role::Output } else { Role::Local };
             let full_name = if top { name.clone() } else { format!("{path}/{name}") };
             let id = bound.get(name.as_str()).copied();
             let id = id.unwrap_or_else(|| self.add_buffer(full_name, dtype, dims, role));
-            if scope.names.insert(name.clone(), Some(id)).is_some() {
+            if scope.names.insert(name.into(), Some(id)).is_some() {
                 return Err(refused("is declared twice"));
             }
         }
@@ -175,7 +189,7 @@ impl<'a> Flattener<'a> {
         match graph
             .outputs
             .keys()
-            .find(|name| !scope.names[*name].is_some_and(|id| self.written.contains(&id)))
+            .find(|name| !scope.names[name.as_str()].is_some_and(|id| self.written.contains(&id)))
         {
             Some(name) => Err(Error::graph(path, format!("output `{name}` is not written on every path"))),
             None => Ok(items),
@@ -196,16 +210,18 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {
-        let (mut items, mut seen) = (Vec::new(), HashMap::<&str, usize>::default());
+        let (mut items, mut seen) = (Vec::with_capacity(steps.len()), HashMap::<&str, usize>::default());
+        let mut path = format!("{}/", place.path);
+        self.flat.nodes.reserve(steps.len());
         for (number, step) in (1..).zip(steps) {
             let (kind, subject) =
                 step.kind().map_err(|problem| place.error(format!("step {number}: {problem}")))?;
             let name = step.name.as_deref().unwrap_or(subject);
             self.flat.slashed.extend(name.contains('/').then(|| name.into()));
-            let path = match *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
-                1 => format!("{}/{name}", place.path),
-                count => format!("{}/{name}#{count}", place.path),
-            };
+            path.replace_range(place.path.len() + 1.., name);
+            if let count @ 2.. = *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
+                write!(path, "#{count}").expect("a string takes any text");
+            }
             let place = Place { path: &path, ..place };
             match kind {
                 Kind::Op => items.push(self.node(subject, step, place)?),
@@ -297,12 +313,12 @@ impl<'a> Flattener<'a> {
     #[allow(clippy::type_complexity)]
     fn bind<'p>(
         &mut self,
-        ports: Vec<(&'p str, &str, Access)>,
+        ports: SmallVec<[(&'p str, &str, Access); 16]>,
         step: &Step,
         place: Place,
         needs_outputs: bool,
     ) -> Result<(Vec<(&'p str, Access, usize)>, Bindings)> {
-        let mut named = IndexMap::<_, _, RandomState>::default();
+        let mut named = SmallVec::<[(&str, &str); 16]>::new();
         let lists =
             [(Access::Read, &step.reads), (Access::Write, &step.writes), (Access::Update, &step.updates)];
         for (access, (port, name)) in
@@ -318,22 +334,31 @@ impl<'a> Flattener<'a> {
                 Some(_) if access != Access::Read && place.scope.inputs.contains(name) => {
                     format!("buffer `{name}` is an input, and cannot be written")
                 }
-                Some(_) if named.insert(port, name).is_some() => format!("port `{port}` is bound twice"),
-                Some(_) => continue,
+                Some(_) if named.iter().any(|other| other.0 == port) => {
+                    format!("port `{port}` is bound twice")
+                }
+                Some(_) => {
+                    named.push((port, name));
+                    continue;
+                }
             };
             return Err(place.error(problem));
         }
 
-        let (mut bound, mut bindings) = (Vec::<(&str, Access, usize)>::new(), Bindings::default());
-        for (port, of, access) in ports {
-            if !self.types.contains_key(of) {
-                let parsed =
-                    of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
-                self.types.insert(of.into(), parsed);
-            }
-            let of = &self.types[of];
-            let (name, id) = match (named.get(port), place.mask) {
-                (Some(name), _) => (*name, place.lookup(name)?),
+        let (mut bound, mut bindings) =
+            (Vec::<(&str, Access, usize)>::with_capacity(named.len()), Bindings::default());
+        for &(port, of, access) in &ports {
+            let of = match self.types.get(of) {
+                Some(known) => known,
+                None => {
+                    let parsed =
+                        of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
+                    self.types.insert(of.into(), parsed);
+                    &self.types[of]
+                }
+            };
+            let (name, id) = match (named.iter().find(|own| own.0 == port), place.mask) {
+                (Some(&(_, name)), _) => (name, place.lookup(name)?),
                 (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),
                 (None, _) if of.optional || (access == Access::Write && !needs_outputs) => continue,
                 (None, _) => return Err(place.error(format!("port `{port}` is not bound"))),

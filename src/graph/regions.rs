@@ -121,7 +121,7 @@ impl Flattener<'_> {
         let mut scope = place.scope.clone();
         let mut hidden = |name: &str, dtype, extra: &[Dim], role| {
             let id = self.add_buffer(format!("{}/{name}", place.path), dtype, [&fits, extra].concat(), role);
-            scope.names.insert(format!("#{name}"), Some(id));
+            scope.names.insert(format!("#{name}").into(), Some(id));
             id
         };
         let again = hidden("again", DType::U8, &[], Role::Local);

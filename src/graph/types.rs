@@ -2,15 +2,17 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
+use compact_str::CompactString;
+
 use crate::DType;
 
 /// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Dim {
     Fixed(usize),
-    Symbol(String),
+    Symbol(CompactString),
     /// The symbols are sorted, so that equal sums compare equal.
-    Sum(Vec<String>, usize),
+    Sum(Vec<CompactString>, usize),
 }
 
 impl Dim {
@@ -46,7 +48,7 @@ impl Dim {
         }
     }
 
-    pub fn symbols(&self) -> &[String] {
+    pub fn symbols(&self) -> &[CompactString] {
         match self {
             Self::Fixed(_) => &[],
             Self::Symbol(name) => std::slice::from_ref(name),
@@ -166,15 +168,16 @@ pub(super) fn lacks_fits(port: &[Dim], buffer: &[Dim]) -> bool {
 /// What the symbols of one op or one called graph stand for. Open parts match alike in all its ports.
 #[derive(Clone, Default)]
 pub(super) struct Bindings {
-    pub symbols: Vec<(String, Dim)>,
+    pub symbols: Vec<(CompactString, Dim)>,
     dtype: Option<DType>,
     dims: Option<Vec<Dim>>,
 }
 
 impl Bindings {
     pub fn get(&self, dim: &Dim) -> Option<Dim> {
-        let symbol =
-            |name: &String| self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone());
+        let symbol = |name: &CompactString| {
+            self.symbols.iter().find(|(known, _)| known == name).map(|(_, dim)| dim.clone())
+        };
         match dim {
             Dim::Fixed(_) => Some(dim.clone()),
             Dim::Symbol(name) => symbol(name),

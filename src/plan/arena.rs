@@ -46,11 +46,12 @@ pub(super) fn lay_out(
         start = buffer.place.as_mut().map_or(start, |place| put(place, start));
     }
 
-    let (mut ends, mut born) = (vec![None::<Clock>; buffers.len()], vec![Vec::new(); body.len()]);
+    let (mut ends, mut births) = (vec![None::<Clock>; buffers.len()], Vec::with_capacity(buffers.len()));
+    let is_local = Vec::from_iter(buffers.iter().map(|buffer| buffer.role == Role::Local));
     for (position, task) in body.iter().enumerate() {
         task.work.accesses(nodes, &mut |id, _| {
-            if buffers[id].role == Role::Local {
-                born[position].extend(ends[id].is_none().then_some(id));
+            if is_local[id] {
+                births.extend(ends[id].is_none().then_some((position, id)));
                 ends[id].get_or_insert_default().pass(task.stream, position);
             }
         });
@@ -59,9 +60,10 @@ pub(super) fn lay_out(
         buffers.iter_mut().zip(&ends).filter(|(buffer, end)| buffer.role == Role::Local && end.is_none());
     unused.for_each(|(buffer, _)| buffer.place = None);
 
+    let mut births = births.into_iter().peekable();
     let mut heap = Heap { start, stretches: Vec::new(), resume: 0 };
     for (position, (task, now)) in body.iter().zip(clocks(body)).enumerate() {
-        for &id in &born[position] {
+        while let Some((_, id)) = births.next_if(|birth| birth.0 == position) {
             if let (Some(place), Some(end)) = (&mut buffers[id].place, ends[id].take()) {
                 put(place, heap.take(place.len(), &now, end));
             }
@@ -99,7 +101,10 @@ impl Heap {
         }
         let run = if found || run.end == count { run } else { count..count };
         let offset = start_of(run.start);
-        self.stretches.splice(run, [(end_from(offset), until)]);
+        match &mut self.stretches[run.clone()] {
+            [only] => *only = (end_from(offset), until),
+            _ => drop(self.stretches.splice(run, [(end_from(offset), until)])),
+        }
         offset
     }
 }

@@ -1,14 +1,16 @@
 //! Binds a graph's dimensions from its inputs, and asks each op what it needs at those sizes.
 
+use compact_str::CompactString;
 use foldhash::HashMap;
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::{Buffer, Given, Node, Target};
 use crate::{
     Error, GpuError, Result,
     device::{Arg, GpuSpec, Launch},
     error::nearest,
-    graph::{Check, Dim, Flat, FlatNode, Graph, Item, Ledger, Library, Role, Shapes},
+    graph::{Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Ledger, Library, Role, Shapes},
     value::Layout,
 };
 
@@ -60,9 +62,12 @@ pub(super) fn bind(
 ) -> Result<Bound> {
     let size = |dim: &Dim| dim.size(|name| sizes.get(name).copied()).expect("inputs bind every symbol");
     let buffers = flat.buffers.into_iter().map(|buffer| {
-        let (layout, in_arena) = match given.get(buffer.name.as_str()) {
+        let (layout, in_arena) = match given_for(&buffer, given) {
             Some(given) => (given.layout.clone(), !given.resident && target != Target::Cpu),
-            None => (Layout::array(buffer.dtype, &buffer.dims.iter().map(size).collect::<Vec<_>>()), true),
+            None => (
+                Layout::array(buffer.dtype, &SmallVec::<[_; 4]>::from_iter(buffer.dims.iter().map(size))),
+                true,
+            ),
         };
         let role = if kept.contains(&buffer.name) { Role::Kept } else { buffer.role };
         Buffer {
@@ -74,7 +79,8 @@ pub(super) fn bind(
         }
     });
     let buffers: Vec<_> = buffers.collect();
-    let nodes = flat.nodes.into_iter().map(|node| {
+    let mut nodes = Vec::with_capacity(flat.nodes.len());
+    for node in flat.nodes {
         let shapes = Shapes {
             symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
             ports: node.ports.iter().map(|&(port, _, id)| (port, buffers[id].layout.clone())).collect(),
@@ -94,10 +100,10 @@ pub(super) fn bind(
         };
         let (cost, workspace) = (node.op.cost(&shapes), 0..scratch.saturating_mul(size_of::<f64>()));
         let FlatNode { path, op_name, op, ports, .. } = node;
-        Ok(Node { path, op_name, op, shapes, ports, workspace, launches, cost })
-    });
+        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost });
+    }
     Ok(Bound {
-        nodes: nodes.collect::<Result<_>>()?,
+        nodes,
         buffers,
         body: flat.body,
         ledgers: flat.ledgers,
@@ -106,10 +112,15 @@ pub(super) fn bind(
     })
 }
 
+/// Nothing can be given for a local, and to say so is cheaper than to look up its name.
+fn given_for<'a>(buffer: &FlatBuffer, given: &'a IndexMap<&str, Given>) -> Option<&'a Given> {
+    (buffer.role != Role::Local).then(|| given.get(buffer.name.as_str()))?
+}
+
 /// Finds the size of each symbol from what is given, which must agree with its declarations.
 fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<Sizes> {
     let mut sizes = HashMap::<&str, (usize, &str)>::default();
-    let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given.get(&*buffer.name)?.layout)));
+    let given = || flat.buffers.iter().filter_map(|buffer| Some((buffer, &given_for(buffer, given)?.layout)));
     for (buffer, layout) in given().filter(|(buffer, layout)| layout.shape.len() == buffer.dims.len()) {
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
             if let Some((name, added)) = dim.sole_symbol() {
@@ -128,7 +139,7 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<Sizes> {
         for (dim, &size) in buffer.dims.iter().zip(&layout.shape) {
             // A symbol with no size is that of an input with the wrong rank, which is refused in its turn.
             if dim.size(|name| Some(sizes.get(name)?.0)).is_some_and(|wanted| wanted != size) {
-                let origin = |name: &String| {
+                let origin = |name: &CompactString| {
                     format!(", where `{1}` has {name} = {0}", sizes[&**name].0, sizes[&**name].1)
                 };
                 return Err(refused(dim.symbols().iter().map(origin).collect()));

@@ -13,6 +13,7 @@ mod view;
 use std::{ops::Range, sync::Arc};
 
 use indexmap::{IndexMap, IndexSet};
+use smallvec::SmallVec;
 pub(crate) use streams::{predecessors, width};
 pub use view::{Entry, Kind, Use};
 
@@ -94,14 +95,17 @@ pub(crate) struct Node {
     pub cost: Cost,
 }
 
+/// Some tasks of a block, of which there are mostly one or two.
+pub(crate) type Positions = SmallVec<[usize; 2]>;
+
 /// A piece of work in a block. Tasks on one stream run in the block's order.
 pub(crate) struct Task {
     pub work: Work,
     pub stream: usize,
     /// The earlier tasks that it depends on directly.
-    pub after: Vec<usize>,
+    pub after: Positions,
     /// Those of them that neither its stream nor another wait already puts first.
-    pub waits: Vec<usize>,
+    pub waits: Positions,
     /// Whether a later task waits for this one.
     pub awaited: bool,
 }

@@ -1,14 +1,13 @@
 //! Derives the edges of each block from its use of buffers, and orders the block by critical path.
 
 use fixedbitset::FixedBitSet;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use petgraph::{
     Direction,
     graph::{DiGraph, NodeIndex},
 };
-use smallvec::SmallVec;
 
-use super::{Block, Node, Task, Work, streams};
+use super::{Block, Node, Positions, Task, Work, streams};
 use crate::{
     device::Rates,
     graph::{Access, Item},
@@ -55,26 +54,23 @@ impl Scheduler<'_> {
             remaining[task.index()] +=
                 dag.neighbors(task).map(|next| remaining[next.index()]).fold(0.0, f64::max);
         }
-        let mut works: Vec<_> = works.into_iter().enumerate().collect();
-        works.sort_by(|a, b| remaining[b.0].total_cmp(&remaining[a.0]));
+        let mut order = Vec::from_iter(0..works.len());
+        order.sort_by(|&a, &b| remaining[b].total_cmp(&remaining[a]));
 
         let mut positions = vec![0; works.len()];
-        works.iter().enumerate().for_each(|(position, work)| positions[work.0] = position);
-        let mut streams = streams::Assignment::new(self.streams);
-        let tasks = works.into_iter().map(|(index, work)| {
+        order.iter().enumerate().for_each(|(position, &index)| positions[index] = position);
+        let mut streams = streams::Assignment::new(self.streams, works.len());
+        let (mut tasks, mut works) =
+            (Vec::<Task>::with_capacity(works.len()), Vec::from_iter(works.into_iter().map(Some)));
+        for index in order {
             let before = dag.neighbors_directed(NodeIndex::new(index), Direction::Incoming);
-            let mut after: Vec<_> = before.map(|task| positions[task.index()]).collect();
+            let mut after = Positions::from_iter(before.map(|task| positions[task.index()]));
             after.sort_unstable();
             let (stream, waits) = streams.add(&after, seconds[index]);
-            Task { work, stream, after, waits, awaited: false }
-        });
-        let mut tasks: Vec<_> = tasks.collect();
-        tasks
-            .iter()
-            .flat_map(|task| task.waits.clone())
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|i| tasks[i].awaited = true);
+            waits.iter().for_each(|&earlier| tasks[earlier].awaited = true);
+            let work = works[index].take().expect("each comes once");
+            tasks.push(Task { work, stream, after, waits, awaited: false });
+        }
         tasks
     }
 }
@@ -83,10 +79,10 @@ impl Scheduler<'_> {
 /// since. An edge that others imply is left out.
 fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     // By buffer, the last writer and the readers since.
-    let mut users = HashMap::<usize, (Option<usize>, SmallVec<[usize; 4]>)>::default();
+    let mut users = HashMap::<usize, (Option<usize>, Positions)>::with_capacity(works.len());
     let (mut conflicts, mut last_needed) = (Vec::with_capacity(works.len()), vec![0; works.len()]);
     for (task, work) in works.iter().enumerate() {
-        let mut own = SmallVec::<[usize; 4]>::new();
+        let mut own = Positions::new();
         work.accesses(nodes, &mut |buffer, access| {
             let (writer, readers) = users.entry(buffer).or_default();
             own.extend(*writer);
@@ -104,7 +100,8 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     }
 
     // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory.
-    let (mut dag, mut ancestors) = (DiGraph::new(), Vec::<FixedBitSet>::with_capacity(works.len()));
+    let (mut dag, mut ancestors) =
+        (DiGraph::with_capacity(works.len(), works.len()), Vec::<FixedBitSet>::with_capacity(works.len()));
     for conflicts in conflicts {
         let task = dag.add_node(());
         let mut own = FixedBitSet::with_capacity(task.index());

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Node, Task};
+use super::{Node, Positions, Task};
 use crate::device::Rates;
 
 /// What a wait for another stream is taken to cost, so that a chain stays on one.
@@ -10,27 +10,41 @@ const WAIT_SECONDS: f64 = 2e-6;
 
 /// For each stream, how far into the block it is known to have got: the position after a task of its
 /// own, or 0.
-#[derive(Clone, Default)]
-pub(super) struct Clock(SmallVec<[usize; 8]>);
+#[derive(Default)]
+pub(super) struct Clock(SmallVec<[u32; 8]>);
+
+/// A small vector clones its elements one by one.
+impl Clone for Clock {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Clock {
     pub fn pass(&mut self, stream: usize, position: usize) {
-        self.0.resize(self.0.len().max(stream + 1), 0);
-        self.0[stream] = self.0[stream].max(position + 1);
+        let reached = &mut self.spanning(stream + 1)[stream];
+        *reached = (*reached).max(position as u32 + 1);
     }
 
     /// Whether all that `other` has seen finish has finished by this clock too.
     pub fn covers(&self, other: &Self) -> bool {
-        other.0.iter().enumerate().all(|(stream, &reached)| reached <= self.reached(stream))
+        // A clock ends with a stream that has started.
+        self.0.len() >= other.0.len() && self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
     }
 
     fn reached(&self, stream: usize) -> usize {
-        self.0.get(stream).copied().unwrap_or(0)
+        self.0.get(stream).map_or(0, |&reached| reached as usize)
     }
 
     fn join(&mut self, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
+        self.spanning(other.0.len()).iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
+    }
+
+    fn spanning(&mut self, streams: usize) -> &mut [u32] {
+        if self.0.len() < streams {
+            self.0.resize(streams, 0);
+        }
+        &mut self.0
     }
 }
 
@@ -43,12 +57,12 @@ pub(super) struct Assignment {
 }
 
 impl Assignment {
-    pub fn new(streams: usize) -> Self {
-        Self { last: vec![None; streams], ends: Vec::new() }
+    pub fn new(streams: usize, tasks: usize) -> Self {
+        Self { last: vec![None; streams], ends: Vec::with_capacity(tasks) }
     }
 
     /// The next task's stream, and which of the tasks that it is `after` it must wait for.
-    pub fn add(&mut self, after: &[usize], seconds: f64) -> (usize, Vec<usize>) {
+    pub fn add(&mut self, after: &[usize], seconds: f64) -> (usize, Positions) {
         let start = |stream: usize| {
             let ready = |&task: &usize| {
                 self.ends[task].1 + if self.ends[task].0 == stream { 0.0 } else { WAIT_SECONDS }
@@ -59,7 +73,7 @@ impl Assignment {
         let (stream, start) =
             starts.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is at least one stream");
 
-        let (position, mut waits) = (self.ends.len(), Vec::new());
+        let (position, mut waits) = (self.ends.len(), Positions::new());
         let mut clock =
             self.last[stream].replace(position).map(|task| self.ends[task].2.clone()).unwrap_or_default();
         for &task in after.iter().rev() {
@@ -77,8 +91,8 @@ impl Assignment {
 /// The clock at the start of each task.
 pub(super) fn clocks(tasks: &[Task]) -> Vec<Clock> {
     let mut clocks: Vec<Clock> = Vec::with_capacity(tasks.len());
-    for before in predecessors(tasks) {
-        let mut clock = Clock::default();
+    for mut before in predecessors(tasks).map(Iterator::peekable) {
+        let mut clock = before.peek().map_or_else(Clock::default, |&first| clocks[first].clone());
         for task in before {
             clock.join(&clocks[task]);
             clock.pass(tasks[task].stream, task);

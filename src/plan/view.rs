@@ -93,8 +93,8 @@ impl Plan {
             name,
             kind,
             stream: task.stream,
-            after: task.after.clone(),
-            waits: task.waits.clone(),
+            after: task.after.to_vec(),
+            waits: task.waits.to_vec(),
             seconds: task.work.seconds(&self.nodes, &self.placement.rates),
             uses,
             blocks: task
