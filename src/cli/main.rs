@@ -24,6 +24,10 @@ use fitgraph::Error;
 use ranks::Work;
 use recording::traced;
 
+/// glibc maps each large array afresh, in small pages. This reuses memory, and asks for huge ones.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Why a command failed, and its exit code.
 struct Failure(u8, String);
 
