@@ -18,9 +18,9 @@ use super::{
     criterion::State,
     lockstep::{Search, Server},
     newton::Optimum,
-    runner::Runner,
+    runner::{Purpose, Runner},
 };
-use crate::{Error, Inputs, Outputs, Program, Result};
+use crate::{Error, Inputs, Outputs, Program, Result, ops::Distribution};
 
 /// With fewer rows than this, or than this for each coefficient, the weights change too much and passes cost little.
 const LEAST_ROWS: usize = 10_000;
@@ -120,9 +120,11 @@ pub(super) async fn approach(
     Ok(arrivals)
 }
 
-/// Whether a fit of so many rows has an approach. The quadratic has no part for θ or for groups.
-fn suits(runner: &Runner, rows: usize) -> bool {
-    let is_plain = !runner.family.lacks_shape() && runner.model.0.groups.is_none();
+/// Whether a fit of so many rows has an approach. A Gaussian one needs none, and the quadratic has no part for θ or
+/// for groups.
+pub(super) fn suits(runner: &Runner, rows: usize) -> bool {
+    let is_exact = runner.family.distribution() == Distribution::Gaussian;
+    let is_plain = !is_exact && !runner.family.lacks_shape() && runner.model.0.groups.is_none();
     is_plain && rows >= LEAST_ROWS.max(LEAST_ROWS_EACH * runner.model.coefficients())
 }
 
@@ -148,7 +150,8 @@ async fn expand(
     let program = match program {
         Some(program) => program,
         None => {
-            let (key, graph) = (("expansion", batch, start.basis.origins.len()), runner.graph("expansion")?);
+            let (key, graph) =
+                ((Purpose::Expansion, batch, start.basis.origins.len()), runner.graph("expansion")?);
             program.insert(runner.program(key, &graph, &inputs).await?)
         }
     };

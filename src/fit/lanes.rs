@@ -7,7 +7,7 @@ use std::num::NonZero;
 
 use futures_util::future::try_join_all;
 
-use super::{Options, batch::Batch, runner::Runner, start};
+use super::{Options, batch::Batch, rehearsal, runner::Runner};
 use crate::{
     Engine, GpuMode, Report, Result,
     engine::{Device, Path},
@@ -48,7 +48,7 @@ pub(super) async fn open(
 ) -> Result<(Vec<Runner>, Report)> {
     let mut devices = Vec::from_iter(engine.each_device().iter().map(|own| Runner::new(own.clone(), model)));
     let place = async |device: &mut Runner| {
-        start::place_rows(device, &Batch::stand_in(1, model.0.design.rows()), count).await
+        rehearsal::place_rows(device, &Batch::stand_in(1, model.0.design.rows()), count).await
     };
     try_join_all(devices.iter_mut().map(place)).await?;
 
@@ -93,7 +93,7 @@ fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> V
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
     let unit = |width: usize| {
         let batch = Batch::stand_in(width, rows);
-        let plan = start::rehearsal(device, &batch)
+        let plan = rehearsal::reml(device, &batch)
             .and_then(|(graph, inputs)| device.engine.plan(&graph, &inputs, target));
         Some(plan.ok()?.arena_bytes() + batch.bytes())
     };

@@ -14,7 +14,7 @@ use super::{
     criterion::{Criterion, State},
     likelihood::Likelihood,
     newton::{self, Optimum},
-    runner::Runner,
+    runner::{Purpose, Runner},
     start::Start,
 };
 use crate::{Error, Inputs, Program, Result, ops::Distribution};
@@ -146,7 +146,7 @@ impl Server {
                     // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
                     graph = graph.set("tolerance", 0.9)?;
                 }
-                let purpose = if self.is_approximate { "approximate reml" } else { "reml" };
+                let purpose = if self.is_approximate { Purpose::PilotReml } else { Purpose::Reml };
                 self.program.insert(
                     runner.program((purpose, batch, start.basis.origins.len()), &graph, &inputs).await?,
                 )

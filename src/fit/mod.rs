@@ -23,6 +23,7 @@ mod posterior;
 mod predict;
 mod predictor;
 mod products;
+mod rehearsal;
 mod result;
 #[cfg(feature = "files")]
 mod results;
@@ -50,7 +51,7 @@ pub use predictor::Predictor;
 pub use result::{Coefficient, Fit, Fitted, Smooth};
 #[cfg(feature = "files")]
 pub use results::{Results, Verdict};
-use runner::Runner;
+use runner::{Purpose, Runner};
 use search::Found;
 use tracing::Instrument;
 pub use traits::fit_traits;
@@ -148,7 +149,7 @@ fn started_again(error: &GpuError) -> String {
 
 async fn alone(runner: &mut Runner, options: &Options) -> Result<Fit> {
     let batch = Batch::new(runner, vec![Subject::new(&runner.model)]).await?;
-    start::place_rows(runner, &batch, 1).await?;
+    rehearsal::place_rows(runner, &batch, 1).await?;
     together(runner, &batch, options).await?.remove(0)
 }
 
@@ -216,17 +217,16 @@ async fn finish(
     let inputs = start.at(batch, inputs, found.iter().map(|own| &*own.optimum.rho), "shape");
     let (purpose, inputs) = match expansion.filter(|_| runner.family.is_canonical()) {
         Some(pass) => (
-            "covariance of an expansion",
+            Purpose::PilotCovariance,
             inputs
                 .with("pilot_deviance", pass.value("deviance")?.clone())
                 .with("pilot_gram", pass.resident("gram")?),
         ),
-        None => ("covariance", inputs),
+        None => (Purpose::Covariance, inputs),
     };
     let ((name, inputs), key) =
         (runner.with_groups("covariance", inputs), (purpose, batch, start.basis.origins.len()));
-    let graph = runner.graph(&name)?.param("residuals", i64::from(!runner.family.has_known_scale()));
-    let shares = batch.shares(runner.run_for(key, &graph, inputs).await?);
+    let shares = batch.shares(runner.run_for(key, &runner.graph(&name)?, inputs).await?);
     let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
         runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))
     });
@@ -250,7 +250,7 @@ async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &
         .iter()
         .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
     let (name, inputs) = runner.with_groups("fitted", inputs);
-    let outputs = runner.run_for(("fitted", batch, 0), &runner.graph(&name)?, inputs).await?;
+    let outputs = runner.run_for((Purpose::Fitted, batch, 0), &runner.graph(&name)?, inputs).await?;
     let arranged = move |values: &[f64]| {
         model.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
     };

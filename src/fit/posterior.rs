@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use faer::{Mat, MatRef};
 
-use super::{batch::Share, criterion::State, significance::select, start::Start};
+use super::{batch::Share, criterion::State, products::times, significance::select, start::Start};
 use crate::{Error, Result, Status, model::Subject};
 
 pub(super) struct Posterior<'a> {
@@ -64,8 +64,9 @@ impl<'a> Posterior<'a> {
             })
         };
         let effects = precisions.iter().enumerate().map(effect).collect::<Result<Vec<_>>>()?;
-        let influence =
-            effects.iter().fold(inverse * gram, |sum, own| sum + own.cross_inverse.transpose() * own.cross);
+        let influence = effects
+            .iter()
+            .fold(times(inverse, gram), |sum, own| sum + own.cross_inverse.transpose() * own.cross);
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|own| own.edf).sum::<f64>();
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 const STRIP: usize = 32;
 
 /// The multiply-adds that are worth waking another thread for.
-const GRAIN: usize = 1 << 21;
+const GRAIN: usize = 1 << 20;
 
 /// `matrix` × `blocks`. Each strip of the latter's columns counts only from its first non-zero row to its last.
 pub(super) fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {

@@ -12,6 +12,19 @@ use crate::{
 /// Enough for every graph, at a few widths and with a few sets of aliased columns.
 const MOST_KEPT: usize = 16;
 
+/// What a program is for. Those of one purpose have the same graph and the same inputs' names.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Start,
+    Blocks,
+    Expansion,
+    PilotReml,
+    Reml,
+    PilotCovariance,
+    Covariance,
+    Fitted,
+}
+
 pub(super) struct Runner {
     pub engine: Engine,
     pub report: Report,
@@ -29,11 +42,13 @@ pub(super) struct Runner {
     room: usize,
     /// From the least recently used.
     kept: Vec<Kept>,
+    /// Prepared ahead for a single fit, with every coefficient.
+    foreseen: Vec<(Purpose, Program)>,
 }
 
 struct Kept {
     /// Its purpose, the batch's width and whether that has weights, and the number of coefficients.
-    key: (&'static str, usize, bool, usize),
+    key: (Purpose, usize, bool, usize),
     program: Program,
     bytes: usize,
 }
@@ -57,6 +72,7 @@ impl Runner {
                 .as_ref()
                 .map(|own| [Resident::new(own.z.view()), Resident::new(ArrayView1::from(&own.starts))]),
             room: 0,
+            foreseen: Vec::new(),
             kept: Vec::new(),
         }
     }
@@ -74,8 +90,18 @@ impl Runner {
             offset: self.offset.clone(),
             groups: self.groups.clone(),
             room,
+            foreseen: Vec::new(),
             kept: Vec::new(),
         }
+    }
+
+    pub fn is_for_one_fit(&self) -> bool {
+        self.width == 1 && self.room == 0
+    }
+
+    pub fn adopt(&mut self, foreseen: Vec<(Purpose, Program)>) {
+        foreseen.iter().for_each(|(_, program)| self.report.add(program.preparation()));
+        self.foreseen = foreseen;
     }
 
     /// Adds the inputs that have a value for each row, and that all fits share.
@@ -91,9 +117,10 @@ impl Runner {
         }
     }
 
-    /// A shipped graph, set to the model's family if it has one.
+    /// A shipped graph, set to the model's family.
     pub fn graph(&self, name: &str) -> Result<Graph> {
-        Ok(self.engine.library().graph(name)?.param("family", self.family.to_string()))
+        let graph = self.engine.library().graph(name)?.param("family", self.family.to_string());
+        Ok(graph.param("residuals", i64::from(!self.family.has_known_scale())))
     }
 
     pub async fn prepare(&mut self, graph: &Graph, inputs: Inputs, runs: usize) -> Result<Program> {
@@ -105,10 +132,14 @@ impl Runner {
     /// The program that last served this purpose for a batch of this shape with `p` coefficients, or else a new one.
     pub async fn program(
         &mut self,
-        (purpose, batch, p): (&'static str, &Batch, usize),
+        (purpose, batch, p): (Purpose, &Batch, usize),
         graph: &Graph,
         inputs: &Inputs,
     ) -> Result<Program> {
+        let is_foreseen = |(own, _): &(Purpose, _)| *own == purpose && p == self.model.coefficients();
+        if let Some(place) = self.foreseen.iter().position(is_foreseen) {
+            return Ok(self.foreseen[place].1.clone());
+        }
         let key = (purpose, batch.width, batch.has_weights(), p);
         let kept = match self.kept.iter().position(|kept| kept.key == key) {
             Some(place) => self.kept.remove(place),
@@ -137,7 +168,7 @@ impl Runner {
     /// Runs a graph once for a batch, by the [`program`](Self::program) for that.
     pub async fn run_for(
         &mut self,
-        key: (&'static str, &Batch, usize),
+        key: (Purpose, &Batch, usize),
         graph: &Graph,
         inputs: Inputs,
     ) -> Result<Outputs> {

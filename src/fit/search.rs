@@ -12,7 +12,7 @@ use super::{
     likelihood::Likelihood,
     lockstep::{Search, Server},
     newton::Optimum,
-    runner::Runner,
+    runner::{Purpose, Runner},
     start::Start,
 };
 use crate::{Inputs, Outputs, Resident, Result, ops::Distribution};
@@ -57,7 +57,8 @@ async fn of_gaussian(runner: &mut Runner, batch: &Batch, searches: &[Search]) ->
     let beta = batch.stack(searches.iter().map(|own| &*own.start.pilot));
     let inputs = batch.with_rows(runner, Inputs::new().with("beta", beta.clone()).keeping(["gram"]));
     let inputs = start.at(batch, inputs, searches.iter().map(|own| &*own.rho), "theta");
-    let outputs =
-        runner.run_for(("expansion", batch, beta.ncols()), &runner.graph("expansion")?, inputs).await?;
+    let outputs = runner
+        .run_for((Purpose::Expansion, batch, beta.ncols()), &runner.graph("expansion")?, inputs)
+        .await?;
     pilot(&outputs, Array2::zeros(beta.dim()), beta)
 }

@@ -17,12 +17,12 @@ use super::{
     batch::{Batch, Share},
     one_fit,
     products::{sandwich, times},
-    runner::Runner,
+    rehearsal::foresee,
+    runner::{Purpose, Runner},
 };
 use crate::{
-    Error, GpuMode, Inputs, Outputs, Resident, Result, Status,
+    Error, Inputs, Outputs, Program, Resident, Result, Status,
     error::nearest,
-    graph::{Graph, Step},
     model::{Groups, Model, Penalty, Response, Subject},
     ops::{Distribution, Link, Weights},
 };
@@ -53,9 +53,6 @@ pub(super) struct Start {
     /// The groups' blocks at the starting weights.
     pub blocks: Option<Outputs>,
 }
-
-/// A design over this many bytes may not fit its device beside a fit's other buffers.
-const LARGE: usize = 1_000_000_000;
 
 /// Refuses options that do not suit the model.
 pub(super) fn check(model: &Model, options: &Options) -> Result<()> {
@@ -103,32 +100,20 @@ pub(super) async fn find(
         Inputs::new().with_optional("shape", theta.map(|theta| Array1::from_elem(batch.width, theta)));
     let (rows, graph) = (batch.with_rows(runner, shapes), runner.graph("pass")?.set("weighting", "start")?);
     let inputs = rows.clone().with("beta", Array2::<f64>::zeros((batch.width, model.0.design.columns())));
-    let (engine, own) = (runner.engine.clone(), model.clone());
-    let basis =
-        engine.compute_as("rotate the penalties", move || Basis::new(own.0.map.ncols(), &own.0.penalties));
-    let (first, basis) = join(runner.run_for(("start", batch, 0), &graph, inputs.clone()), basis).await;
-    let (first, basis) = (first?, basis?);
-    let mut passes = Vec::from_iter(batch.shares(first).into_iter().map(|share| vec![share]));
-    // The first guess may give a row a negative mean, and a fit to a constant will not.
-    if family.link() == Link::Inverse {
-        let means = batch.stack(batch.subjects.iter().map(|own| std::slice::from_ref(&own.response().mean)));
-        let y = Array2::from_shape_fn((batch.width, model.0.design.rows()), |(slot, _)| means[[slot, 0]]);
-        let flat = runner.run_for(("start", batch, 0), &graph, inputs.with("y", &Resident::new(y))).await?;
-        passes.iter_mut().zip(batch.shares(flat)).for_each(|(own, share)| own.push(share));
-    }
-    let starts = batch.subjects.iter().cloned().zip(passes).map(|(subject, passes)| {
-        let (given, basis) = (options.clone(), basis.clone());
-        engine.compute_as("find a start", move || Start::new(&subject, basis, &given, &passes))
-    });
-    let mut starts = join_all(starts).await;
+    let program = runner.program((Purpose::Start, batch, 0), &graph, &inputs).await?;
+    let foreseen = foresee(runner, batch);
+    let (starts, foreseen) = join(from_passes(runner, batch, program, inputs, options), foreseen).await;
+    runner.adopt(foreseen);
 
+    let mut starts = starts?;
     for (start, subject) in starts.iter_mut().zip(&batch.subjects) {
         let Ok(start) = start else { continue };
         if let Some(groups) = &model.0.groups {
             let inputs = rows.clone().with("map", &start.map).with("beta", one_fit(&start.guesses[0]));
             let (name, inputs) = runner.with_groups("blocks", inputs);
             let graph = runner.graph(&name)?.set("weighting", "start")?;
-            let blocks = runner.run_for(("blocks", batch, start.basis.origins.len()), &graph, inputs).await?;
+            let blocks =
+                runner.run_for((Purpose::Blocks, batch, start.basis.origins.len()), &graph, inputs).await?;
             start.add_groups(groups, blocks, options)?;
         }
         if let Some(theta) = theta {
@@ -140,41 +125,33 @@ pub(super) async fn find(
     Ok(starts)
 }
 
-/// The first program to use the rows decides where they live. So that the whole of these many fits is weighed,
-/// and not just a first pass, that program is `reml.toml`.
-pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) -> Result<()> {
-    let (engine, parts) = (&runner.engine, &runner.model.0);
-    let has_choice = engine.mode() == GpuMode::Auto || engine.each_device().len() > 1;
-    if !has_choice && engine.memory_limit().is_none() && parts.design.structure().bytes() <= LARGE {
-        return Ok(());
+/// `program` makes a pass at a guess from y.
+async fn from_passes(
+    runner: &mut Runner,
+    batch: &Batch,
+    program: Program,
+    inputs: Inputs,
+    options: &Options,
+) -> Result<Vec<Result<Start>>> {
+    let (engine, model) = (runner.engine.clone(), runner.model.clone());
+    let basis = move || Basis::new(model.0.map.ncols(), &model.0.penalties);
+    let (first, basis) =
+        join(runner.run(&program, inputs.clone()), engine.compute_as("rotate the penalties", basis)).await;
+    let (mut passes, basis) =
+        (Vec::from_iter(batch.shares(first?).into_iter().map(|share| vec![share])), basis?);
+    // The first guess may give a row a negative mean, and a fit to a constant will not.
+    if runner.family.link() == Link::Inverse {
+        let means = batch.stack(batch.subjects.iter().map(|own| std::slice::from_ref(&own.response().mean)));
+        let y =
+            Array2::from_shape_fn((batch.width, runner.model.0.design.rows()), |(slot, _)| means[[slot, 0]]);
+        let flat = runner.run(&program, inputs.with("y", &Resident::new(y))).await?;
+        passes.iter_mut().zip(batch.shares(flat)).for_each(|(own, share)| own.push(share));
     }
-    // An estimate takes each run to make four passes. A typical fit makes about this many times that.
-    let runs = match (runner.family.distribution(), parts.penalties.len(), &parts.groups) {
-        (Distribution::Gaussian, _, None) => 1,
-        (_, 0, None) => 2,
-        _ => 6,
-    };
-    let (graph, inputs) = rehearsal(runner, batch)?;
-    // The graphs that finish a fit may need a little more for each row, and the rows cannot then be moved.
-    let graph = graph.output("spare", "f64[2, n]").step(Step::op("fill").writes(["to = spare"]));
-    runner.prepare(&graph, inputs.keeping(["spare"]), runs * fits.div_ceil(batch.width)).await.map(drop)
-}
-
-/// `reml.toml` for a batch, with stand-ins for what is not known yet.
-pub(super) fn rehearsal(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
-    let (parts, zeros) = (&runner.model.0, Array2::<f64>::zeros);
-    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
-    let inputs = batch
-        .with_rows(runner, Inputs::new())
-        .with("map", zeros((q, p)))
-        .with("roots", zeros((r, p)))
-        .with("owner", Array1::<i64>::zeros(r))
-        .with("rho", zeros((batch.width, parts.penalties.len())))
-        .with("start", zeros((batch.width, runner.model.coefficients())))
-        .with_optional("precision", parts.groups.as_ref().map(|own| own.effects.len()).map(|d| zeros((d, d))))
-        .with_optional("theta", runner.family.lacks_shape().then(|| Array1::<f64>::ones(batch.width)));
-    let (name, inputs) = runner.with_groups("reml", inputs);
-    Ok((runner.graph(&name)?, inputs))
+    let starts = batch.subjects.iter().cloned().zip(passes).map(|(subject, passes)| {
+        let (given, basis) = (options.clone(), basis.clone());
+        engine.compute_as("find a start", move || Start::new(&subject, basis, &given, &passes))
+    });
+    Ok(join_all(starts).await)
 }
 
 impl Start {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use rayon::prelude::*;
 
 use super::{Model, Parts, Response, Rows, Template, outcome};
 use crate::{
@@ -158,9 +159,13 @@ impl Subject {
         self.write(all, 0.0, |i| self.response().weights.as_ref().map_or(1.0, |weights| weights[i]));
     }
 
-    fn write(&self, all: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64) {
+    fn write(&self, all: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64 + Sync) {
         let Some(own) = &self.own else {
-            return all.iter_mut().enumerate().for_each(|(i, place)| *place = value(i));
+            return all
+                .par_iter_mut()
+                .with_min_len(1 << 15)
+                .enumerate()
+                .for_each(|(i, place)| *place = value(i));
         };
         all.fill(lacking);
         own.response.rows.iter().enumerate().for_each(|(i, &row)| all[own.cohort.0.places[row]] = value(i));

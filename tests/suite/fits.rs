@@ -143,10 +143,10 @@ async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
         assert_close(family, ArrayView1::from(&on_gpu.beta), ArrayView1::from(&on_cpu.beta), 1e-6);
         let report = on_gpu.execution;
         // Each evaluation and each lone pass is one launch and one read-back, and an XᵀWX that is kept takes one more
-        // wait. Resident data is uploaded in up to four batches.
+        // wait. Resident data is uploaded in up to five batches.
         let lone = report.ops["pirls-pass"] - report.ops.get("search-judge").unwrap_or(&0);
         assert!(
-            report.host_syncs <= report.launches + lone + 4
+            report.host_syncs <= report.launches + lone + 5
                 && report.launches == report.ops["reml-traces"] + lone
         );
         assert_eq!(

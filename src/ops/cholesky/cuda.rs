@@ -34,8 +34,15 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     }
     let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
     if gpu.capability >= 80 && !op.uniform && p <= THREADS && bytes + 4096 <= gpu.shared_bytes {
-        let launch = source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
-        return launch.shared_bytes(bytes).args(ports).args(["log_det", "status"]).args([p]).args([LEAST_PIVOT]).into();
+        let launch =
+            source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
+        return launch
+            .shared_bytes(bytes)
+            .args(ports)
+            .args(["log_det", "status"])
+            .args([p])
+            .args([LEAST_PIVOT])
+            .into();
     }
     let mut scratch = Scratch::default();
     let factor = factor(ports.map(Into::into), [fits, p], op.uniform, &mut scratch, gpu);
