@@ -46,6 +46,8 @@ pub(crate) struct Band {
     pub block: usize,
     pub columns: Range<usize>,
     pub height: usize,
+    /// The `f64`s in all its pieces. An indicator has none.
+    pub cubics: usize,
 }
 
 impl Structure {
@@ -137,6 +139,7 @@ impl Structure {
             block,
             columns: entry.first as usize..(entry.first + entry.width) as usize,
             height: entry.height as usize,
+            cubics: self.sizes[block][2] / 8,
         })
     }
 

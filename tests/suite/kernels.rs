@@ -48,7 +48,8 @@ fn sources(capability: u32) -> HashSet<Source> {
         let plan = engine.plan(graph, &inputs, Target::Gpu(GpuSpec::new(capability, 100))).unwrap();
         sources.extend(plan.sources().into_iter().cloned());
     };
-    crate::ops::jobs().chain(crate::passes::shared_jobs()).for_each(|(graph, inputs)| add(&graph, inputs));
+    let passes = crate::passes::shared_jobs().chain(crate::passes::wide_jobs());
+    crate::ops::jobs().chain(passes).for_each(|(graph, inputs)| add(&graph, inputs));
     let arrow = engine.library().graph("arrow-schur").unwrap();
     for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {
         add(&arrow, System::new(shape).inputs(&arrow));

@@ -34,6 +34,11 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     designs.extend([sloped, wide]);
     let rng = &mut Rng::with_seed(1);
     designs.extend([curved(rng, 1777, 3, 9), curved(rng, 901, 0, 150)]);
+    // The widest triangle that one block holds, and then pairs of panels, with a last one that is narrow or not.
+    // The last is too wide for an older GPU to keep whole rows.
+    designs.extend(
+        [(9000, 207), (2113, 513), (2048, 610), (41, 1100)].map(|(n, p)| design(rng, n, p, &[], &[])),
+    );
     designs
 }
 
@@ -150,6 +155,36 @@ async fn the_gram_matrix_is_float64_throughout(engine: Engine) {
                 engine.run(&graph.clone().set("weighting", weighting).unwrap(), problem.inputs.clone()).await;
             let (outputs, want) = (outputs.unwrap(), problem.gram(problem.per_row(0, weight)));
             assert_close(weighting, outputs.array("gram").unwrap(), want.insert_axis(Axis(0)).view(), 1e-14);
+        }
+    }
+}
+
+/// Each form of the kernels, and for each a case in which a block has too many rows for one float32 sum.
+async fn single_precision_touches_only_the_gram_matrix(engine: Engine) {
+    let rng = &mut Rng::with_seed(6);
+    let dense = [(100_001, 73, 12), (9001, 189, 1), (5000, 300, 1), (60_001, 521, 1)];
+    let mut cases = Vec::from(dense.map(|(n, p, fits)| (design(rng, n, p, &[], &[]), fits)));
+    cases.push((design(rng, 60_001, 2, &[22], &[10, 20, 10, 20]), 1));
+    for (design, fits) in cases {
+        let (q, what) = (design.columns(), format!("{} × {}", design.rows(), design.columns()));
+        let problem = problem(rng, design, "gamma", fits);
+        let graph = engine.library().graph("pass").unwrap().set("family", "gamma").unwrap();
+        let graph = graph.set("precision", "mixed").unwrap();
+        let program = engine.prepare(&graph, problem.inputs.clone(), 2).await.unwrap();
+        let (outputs, again) =
+            (program.run(Inputs::new()).await.unwrap(), program.run(Inputs::new()).await.unwrap());
+        assert_eq!(outputs.slice::<f64>("gram").unwrap(), again.slice::<f64>("gram").unwrap(), "{what}");
+
+        let (fit, scores): (_, ArrayView2<f64>) = (fits - 1, outputs.array("score").unwrap());
+        let want = problem.per_row(fit, |y, eta| deviance("gamma", y, eta)).sum();
+        assert_near(&what, outputs.slice("deviance").unwrap()[fit], want, 1e-12 * want);
+        let want = problem.x.t().dot(&problem.per_row(fit, |y, eta| y / eta.exp() - 1.0));
+        assert_close(&what, scores.row(fit), want.view(), 1e-12);
+        let want = problem.gram(problem.per_row(fit, |y, eta| y / eta.exp()));
+        let got = &outputs.slice::<f64>("gram").unwrap()[fit * q * q..];
+        for ((i, j), &entry) in want.indexed_iter() {
+            assert_near(&what, got[i * q + j], entry, 1e-4 * (want[[i, i]] * want[[j, j]]).sqrt());
+            assert_eq!(got[i * q + j], got[j * q + i], "{what}");
         }
     }
 }
@@ -292,6 +327,18 @@ pub fn shared_jobs() -> impl Iterator<Item = (Graph, Inputs)> {
         })
 }
 
+/// For the kernels of wide designs to be compiled, in each precision.
+pub fn wide_jobs() -> impl Iterator<Item = (Graph, Inputs)> {
+    let pass = cpu().library().graph("pass").unwrap().set("precision", "mixed").unwrap();
+    [100, 521, 1801].into_iter().flat_map(move |q| {
+        let rng = &mut Rng::with_seed(5);
+        let x = design(rng, 10, q, &[], &[]);
+        let inputs = problem(rng, x, "gamma", 1).inputs;
+        let all = inputs.clone().with("matrix", Array3::<f64>::zeros((1, q, q)));
+        [(pass.clone(), inputs), (every_row_op(), all.with("active", array![1u8]))]
+    })
+}
+
 async fn residual_sums_skip_rows_without_weight(engine: Engine) {
     let repeated = |values: [f64; 3]| Array2::from_shape_fn((1, 30_000), |(_, i)| values[i % 3]);
     let inputs =
@@ -308,6 +355,7 @@ async fn residual_sums_skip_rows_without_weight(engine: Engine) {
 on_every_backend!(
     the_pass_matches_dense_arithmetic,
     the_gram_matrix_is_float64_throughout,
+    single_precision_touches_only_the_gram_matrix,
     predictors_leverages_and_slopes_match_dense_arithmetic,
     many_fits_match_dense_arithmetic_and_honour_their_mask,
     residual_sums_skip_rows_without_weight,

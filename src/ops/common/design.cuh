@@ -24,6 +24,12 @@ struct Piece {
     }
 };
 
+// Where a row lies in a margin.
+struct Place {
+    u32 piece;
+    double t;
+};
+
 // Some adjacent columns, and the blocks that may reach into them.
 struct Window {
     int first, width, first_block, end_block;
@@ -63,15 +69,12 @@ struct Tile {
     template <int TEAM, class RowOf>
     static void evaluate(double* tile, const double* x, i64 n, Window window, int thread, int rows, RowOf row_of) {
         const Entry* table = table_of(x, n);
-        if constexpr (CURVED > 0) {
-            // A thread keeps to one column, so that a warp reads adjacent cubics.
-            const int from = max(PLAIN, window.first), end = table[CURVED - 1].first + table[CURVED - 1].width;
-            const int across = min(end, window.first + window.width) - from, down = max(TEAM / max(across, 1), 1);
-            for (int i = thread; i < across * down; i += TEAM) {
-                const int column = from + i % across;
-                trace(tile + column - window.first, (const char*)x, table, column, i / across, down, rows, row_of);
-            }
-        }
+        if constexpr (CURVED > 0)
+            trace_all<TEAM>(tile, x, n, window, thread, rows, [&](int, const Entry& block, int line) {
+                const i64 row = row_of(line);
+                return Place{__ldg((const u32*)((const char*)x + block.index) + row),
+                             __ldg((const double*)((const char*)x + block.values) + row)};
+            });
         if constexpr (COMPACT > CURVED)
             for (int i = HEIGHT * window.first_block + thread; i < HEIGHT * window.end_block; i += TEAM)
                 if (i % HEIGHT < rows)
@@ -79,10 +82,23 @@ struct Tile {
                            window);
     }
 
-    // Writes one curve in every `step`th line. Several lines go together, since each waits twice for memory.
-    template <class RowOf>
+    // Writes the curves in a window. `locate(b, table[b], i)` gives the place of line i in block b.
+    template <int TEAM, class Locate>
+    static void trace_all(double* tile, const double* x, i64 n, Window window, int thread, int rows, Locate locate) {
+        // A thread keeps to one column, so that a warp reads adjacent cubics.
+        const Entry* table = table_of(x, n);
+        const int from = max(PLAIN, window.first), end = table[CURVED - 1].first + table[CURVED - 1].width;
+        const int across = min(end, window.first + window.width) - from, down = max(TEAM / max(across, 1), 1);
+        for (int i = thread; i < across * down; i += TEAM) {
+            const int column = from + i % across;
+            trace(tile + column - window.first, (const char*)x, table, column, i / across, down, rows, locate);
+        }
+    }
+
+    // Writes one curve in every `step`th line. Several lines go together, since each waits for memory.
+    template <class Locate>
     static void trace(double* out, const char* bytes, const Entry* table, int column, int line, int step, int rows,
-                      RowOf row_of) {
+                      Locate locate) {
         constexpr int TOGETHER_LINES = 4;
         int own = 0;
         #pragma unroll
@@ -92,9 +108,8 @@ struct Tile {
             double values[TOGETHER_LINES];
             #pragma unroll
             for (int i = 0; i < TOGETHER_LINES; ++i) {
-                const i64 row = row_of(min(line + i * step, rows - 1));
-                const Piece piece(bytes + block.pieces, block.height, __ldg((const u32*)(bytes + block.index) + row));
-                values[i] = piece.at(column - block.first, __ldg((const double*)(bytes + block.values) + row));
+                const Place place = locate(own, block, min(line + i * step, rows - 1));
+                values[i] = Piece(bytes + block.pieces, block.height, place.piece).at(column - block.first, place.t);
             }
             #pragma unroll
             for (int i = 0; i < TOGETHER_LINES; ++i)

@@ -3,6 +3,79 @@
 #pragma once
 #include "prelude.cuh"
 
+using Two = double[2];
+
+// Where 16 × 8 elements of a matrix start.
+struct Patch {
+    int top, left;
+};
+
+#if __CUDA_ARCH__ < 800
+struct Four {
+    Two top, bottom;
+};
+
+// Stands in for the tensor cores below. A kernel may have hundreds of calls, which would be slow to compile in line.
+static __noinline__ Four add_by_shuffles(Four sums, Four a, double b_first, double b_second) {
+    #pragma unroll 1
+    for (int k = 0; k < 4; ++k) {
+        const auto of = [&](double term, int index) { return __shfl_sync(WARP, term, 4 * index + k); };
+        #pragma unroll
+        for (int h = 0; h < 2; ++h) {
+            const double above = of(a.top[h], threadIdx.x % 32 / 4), below = of(a.bottom[h], threadIdx.x % 32 / 4);
+            #pragma unroll
+            for (int e = 0; e < 2; ++e) {
+                const double right = of(h ? b_second : b_first, threadIdx.x % 4 * 2 + e);
+                sums.top[e] += above * right, sums.bottom[e] += below * right;
+            }
+        }
+    }
+    return sums;
+}
+#endif
+
+// Adds the product of 16 × 8 and 8 × 8 matrices. A lane has rows lane / 4 (`top`) and 8 below that (`bottom`). Of the
+// operands it has terms lane % 4 and 4 after that, and of the sums columns 2 (lane % 4) and the next.
+inline void add_16x8(Two& top, Two& bottom, const Two& a_top, const Two& a_bottom, const Two& b) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
+        : "d"(a_top[0]), "d"(a_bottom[0]), "d"(a_top[1]), "d"(a_bottom[1]), "d"(b[0]), "d"(b[1]));
+#elif __CUDA_ARCH__ >= 800
+    const auto add_8x8 = [](Two& sum, double a, double b) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+d"(sum[0]), "+d"(sum[1])
+            : "d"(a), "d"(b));
+    };
+    #pragma unroll
+    for (int h = 0; h < 2; ++h) add_8x8(top, a_top[h], b[h]), add_8x8(bottom, a_bottom[h], b[h]);
+#else
+    const Four sums = add_by_shuffles({top[0], top[1], bottom[0], bottom[1]},
+                                      {a_top[0], a_top[1], a_bottom[0], a_bottom[1]}, b[0], b[1]);
+    top[0] = sums.top[0], top[1] = sums.top[1], bottom[0] = sums.bottom[0], bottom[1] = sums.bottom[1];
+#endif
+}
+
+#if __CUDA_ARCH__ >= 800
+// The nearest TF32, which has the range of a float and 11 bits. The tensor cores themselves would truncate.
+inline u32 to_tf32(float value) {
+    u32 bits;
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+    return bits;
+}
+
+inline void add_16x8(float (&top)[2], float (&bottom)[2], const u32 (&a_top)[2], const u32 (&a_bottom)[2],
+                     const u32 (&b)[2]) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(top[0]), "+f"(top[1]), "+f"(bottom[0]), "+f"(bottom[1])
+        : "r"(a_top[0]), "r"(a_bottom[0]), "r"(a_top[1]), "r"(a_bottom[1]), "r"(b[0]), "r"(b[1]));
+}
+#endif
+
 // An operand in memory, with these strides. A lane's own offset is kept apart from the constants, since otherwise the
 // compiler gives each address a register.
 template <int BY_INDEX, int BY_TERM> auto strided(const double* corner) {
@@ -70,24 +143,5 @@ template <int HEIGHT = 32, int WIDTH = 32> struct Block {
             for (int j = 0; j < ACROSS; ++j)
                 #pragma unroll
                 for (int e = 0; e < 2; ++e) visit(8 * i + lane / 4, 8 * j + 2 * (lane % 4) + e, sums[i][j][e]);
-    }
-
-  private:
-    using Pair = double[2];
-
-    static void add_16x8(Pair& top, Pair& bottom, const Pair& a_top, const Pair& a_bottom, const Pair& b) {
-#if __CUDA_ARCH__ >= 900
-        asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-            : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
-            : "d"(a_top[0]), "d"(a_bottom[0]), "d"(a_top[1]), "d"(a_bottom[1]), "d"(b[0]), "d"(b[1]));
-#elif __CUDA_ARCH__ >= 800
-        const auto add_8x8 = [](Pair& sum, double a, double b) {
-            asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
-                : "+d"(sum[0]), "+d"(sum[1])
-                : "d"(a), "d"(b));
-        };
-        #pragma unroll
-        for (int h = 0; h < 2; ++h) add_8x8(top, a_top[h], b[h]), add_8x8(bottom, a_bottom[h], b[h]);
-#endif
     }
 };

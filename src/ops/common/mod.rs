@@ -1,10 +1,12 @@
 //! What several ops share: the CUDA headers, and the splitting of rows on each kind of device.
 
 pub mod chunks;
+pub mod feed;
 pub mod gram;
 pub mod lockstep;
 pub mod matvec;
 pub mod sweep;
+pub mod triangle;
 
 pub(crate) use crate::device::simd::{add_scaled, dot};
 use crate::{
@@ -23,7 +25,13 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("scores.cuh", include_str!("../screen/scores.cuh")),
     ("design.cuh", include_str!("design.cuh")),
     ("mma.cuh", include_str!("mma.cuh")),
+    ("feed.cuh", include_str!("feed.cuh")),
+    ("triangle.cuh", include_str!("triangle.cuh")),
     ("sweep.cuh", include_str!("sweep.cuh")),
+    ("fed_sweep.cuh", include_str!("fed_sweep.cuh")),
+    ("panel_sweep.cuh", include_str!("panel_sweep.cuh")),
+    ("patches.cuh", include_str!("../pirls_pass/patches.cuh")),
+    ("panels.cuh", include_str!("../pirls_pass/panels.cuh")),
     ("lockstep.cuh", include_str!("lockstep/lockstep.cuh")),
     ("lockstep_sweep.cuh", include_str!("lockstep/sweep.cuh")),
     ("jobs.cuh", include_str!("lockstep/jobs.cuh")),

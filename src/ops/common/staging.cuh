@@ -27,6 +27,56 @@ inline void copy_word(u32* shared, const u32* global) {
 }
 #endif
 
+// Sixteen bytes, with zeros for any after the first `present`. That is a multiple of 4, and may be negative.
+inline void copy_padded(void* shared, const void* global, int present) {
+#if __CUDA_ARCH__ >= 800
+    const u32 address = __cvta_generic_to_shared(shared);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+                 "r"(max(min(present, 16), 0)));
+#else
+    if (present >= 16) *(uint4*)shared = *(const uint4*)global;
+    else
+        for (int i = 0; i < 4; ++i) ((u32*)shared)[i] = 4 * i < present ? ((const u32*)global)[i] : 0;
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+// A barrier in shared memory, which counts a fixed number of arrivals in each round and need not be waited at.
+struct Rounds {
+    u64 barrier;
+
+    u32 address() const { return __cvta_generic_to_shared(&barrier); }
+
+    void prepare(int arrivals) {
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+        asm volatile("fence.proxy.async;" ::: "memory");
+    }
+
+    // The round then also waits for copies of so many `bytes`.
+    void arrive(int bytes = 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+    }
+
+    // By the copy engine, which unlike the copies above never holds up the thread, however much is in flight.
+    // The addresses and the size are multiples of 16.
+    void copy(void* shared, const void* global, int bytes) {
+        const u32 to = __cvta_generic_to_shared(shared);
+        asm volatile(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+            "l"(global), "r"(bytes), "r"(address())
+            : "memory");
+    }
+
+    void await(int round) const {
+        for (u32 done = 0; !done;)
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                         : "=r"(done)
+                         : "r"(address()), "r"(round % 2)
+                         : "memory");
+    }
+};
+#endif
+
 inline void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;");

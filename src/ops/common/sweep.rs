@@ -1,6 +1,9 @@
-//! The grid of a kernel built on `sweep.cuh`.
+//! The form and the grid of a kernel built on `sweep.cuh`.
 
-use super::{THREADS, design_source};
+use super::{
+    THREADS, design_source,
+    feed::{Feed, Needs},
+};
 use crate::{
     design::Structure,
     device::{GpuSpec, Launch, Source},
@@ -10,22 +13,56 @@ pub struct Sweep {
     pub source: Source,
     /// The blocks for each fit. Each keeps its own partial sums.
     pub blocks: usize,
-    /// The columns of a tile.
+    /// The rows and the columns of a tile.
+    pub rows: usize,
     pub panel: usize,
     fits: usize,
+    shared_bytes: usize,
 }
 
 impl Sweep {
     pub fn new(name: &'static str, text: &'static str, x: &Structure, fits: usize, gpu: &GpuSpec) -> Self {
+        Self::fed(name, text, x, fits, gpu).unwrap_or_else(|| Self::by_panels(name, text, x, fits, gpu))
+    }
+
+    /// `None` unless whole rows fit in shared memory.
+    pub fn fed(
+        name: &'static str,
+        text: &'static str,
+        x: &Structure,
+        fits: usize,
+        gpu: &GpuSpec,
+    ) -> Option<Self> {
+        // Curves wait for global memory, so they gain more from a third block than from taller tiles.
+        let choices = [(3, if x.curves() > 0 { 32 } else { 128 }, 2), (2, 48, 2), (1, 8, 2), (1, 8, 1)];
+        let feed = choices.into_iter().find_map(|(together, least_rows, stages)| {
+            Feed::new(
+                x,
+                gpu,
+                Needs { together, unit: 8, least_rows, stages, row_bytes: [12, 0], last_bytes: 8 * THREADS },
+            )
+        })?;
+        let (source, blocks, shared_bytes) =
+            (feed.source(name, text), feed.blocks(fits), feed.shared_bytes());
+        Some(Self { source, blocks, rows: feed.rows, panel: x.columns(), fits, shared_bytes })
+    }
+
+    pub fn by_panels(
+        name: &'static str,
+        text: &'static str,
+        x: &Structure,
+        fits: usize,
+        gpu: &GpuSpec,
+    ) -> Self {
         // A tile of about 32 KB lets six blocks share a multiprocessor, and hide each other's waits.
         let panel = x.columns().clamp(1, THREADS).next_multiple_of(16);
         let rows = 1 << (4096 / panel).ilog2();
         let source = design_source(name, text, x).define("SWEEP_PANEL", panel).define("SWEEP_ROWS", rows);
         let blocks = (6 * gpu.multiprocessors).div_ceil(fits.max(1)).min(x.rows().div_ceil(rows)).max(1);
-        Self { source, blocks, panel, fits }
+        Self { source: source.define("TOGETHER", 3), blocks, rows, panel, fits, shared_bytes: 0 }
     }
 
     pub fn launch(&self, entry: &'static str) -> Launch {
-        self.source.launch(entry, [self.blocks, 1, self.fits], THREADS)
+        self.source.launch(entry, [self.blocks, 1, self.fits], THREADS).shared_bytes(self.shared_bytes)
     }
 }

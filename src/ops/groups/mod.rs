@@ -60,7 +60,7 @@ fn structure(shapes: &Shapes) -> Structure {
 }
 
 fn sweep(shapes: &Shapes, gpu: &GpuSpec) -> Sweep {
-    Sweep::new("groups", include_str!("kernel.cu"), &structure(shapes), shapes.dims(["fits"])[0], gpu)
+    Sweep::by_panels("groups", include_str!("kernel.cu"), &structure(shapes), shapes.dims(["fits"])[0], gpu)
 }
 
 /// Adds the arguments that every kernel starts with.

@@ -1,28 +1,52 @@
-//! Lays out the pass on a GPU. Up to 128 columns, one kernel reads X once. A wider design takes a
-//! sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
+//! Lays out the pass on a GPU. While a few blocks' registers can hold XᵀWX, one kernel reads X once. A wider design
+//! takes a sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
 //!
 //! Each block leaves partial sums, which a last kernel adds in a fixed order.
 
-use super::PirlsPass;
+use super::{PirlsPass, panels::Panels};
 use crate::{
-    device::GpuSpec,
+    device::{Arg, GpuSpec, Launch, Precision},
     graph::{Kernels, Shapes},
     ops::common::{
-        NULL, Scratch, THREADS, design_source,
-        gram::{Cross, PANEL, Sums},
+        NULL, Scratch, THREADS,
+        gram::{Cross, Sums},
         lockstep::{Jobs, Lockstep, Purpose},
         sweep::Sweep,
+        triangle::Triangle,
     },
 };
 
-const RESULTS: [&str; 3] = ["deviance", "score", "gram"];
+const READS: [&str; 7] = ["x", "y", "weights", "shape", "offset", "beta", "active"];
 
-pub fn kernels(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let ([q], mut scratch) = (shapes.dims(["q"]), Scratch::default());
-    match Lockstep::new(shapes, gpu, &mut scratch) {
-        Some(lockstep) => together(pass, shapes, &lockstep, scratch),
-        None if q <= PANEL => fused(pass, shapes, gpu),
-        None => wide(pass, shapes, gpu),
+/// Up to this width, even a float64 pass waits only for memory.
+const NARROW: usize = 72;
+
+/// The most that a rounded copy of a design may add to the memory that a pass needs.
+const MOST_COPIED_BYTES: usize = 4 << 30;
+
+pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
+    let mut scratch = Scratch::default();
+    if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+        together(pass, shapes, &lockstep, scratch)
+    } else if let Some(triangle) = Triangle::double(shapes.structure("x"), gpu) {
+        fused(pass, shapes, &triangle, ["pirls-pass", include_str!("fused.cu")])
+    } else {
+        wide(pass, shapes, gpu)
+    }
+}
+
+/// With XᵀWX in single precision, unless that is not asked for or would be no faster.
+pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let ([n, q], is_lockstep) =
+        (shapes.dims(["n", "q"]), Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some());
+    if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
+        return None;
+    }
+    match Triangle::single(shapes.structure("x"), gpu) {
+        Some(triangle) => {
+            Some(fused(pass, shapes, &triangle, ["pirls-pass-single", include_str!("fused_single.cu")]))
+        }
+        None => wide_single(pass, shapes, gpu),
     }
 }
 
@@ -49,51 +73,51 @@ fn together(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch:
     ])
 }
 
-fn fused(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
-    let side = q.div_ceil(32).max(1);
-    // The link's latency is the same for a tile of any height, so tiles are as tall as will fit, and
-    // where there is room two blocks hide each other's. `teams` of warps split a tile's rows, but few,
-    // since they compete with the link for the float64 pipe.
-    let (mut rows, teams) = (128, [4, 1, 1, 1][side - 1]);
-    let warps = 4 + teams * side * (side + 1) / 2;
-    let together = if side <= 2 && gpu.shared_bytes > 160 << 10 { 2 } else { 1 };
-    // The kernel also has up to 5 KB of static shared memory.
-    let room = gpu.shared_bytes / together - (5 << 10);
-    let stage = |rows: usize| 8 * rows * (32 * side + 4);
-    while 3 * stage(rows) > room {
-        rows /= 2;
-    }
-    let stages = (room / stage(rows)).min(5);
-
-    let blocks = (together * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(rows)).max(1);
-    let source = design_source("pirls-pass", include_str!("fused.cu"), shapes.structure("x"));
-    let source = pass.family.define(source).define("SIDE", side).define("ROWS", rows).define("TEAMS", teams);
-    let source = source.define("STAGES", stages).define("TOGETHER", together);
-    let mut scratch = Scratch::default();
-    let sums = Sums::new(&mut scratch, [fits, q], blocks, blocks);
-    let launch =
-        source.launch("fused_pass", [blocks, 1, fits], 32 * warps).shared_bytes(stages * stage(rows));
-    let launch = launch
-        .args(["x", "y", "weights", "shape", "offset", "beta", "active"])
-        .args([sums.grams, sums.vectors]);
-    scratch.kernels([
-        launch.args([n, pass.weighting as usize]),
-        sums.finish("active".into(), RESULTS.map(Into::into)),
-    ])
+fn fused(pass: &PirlsPass, shapes: &Shapes, triangle: &Triangle, [name, text]: [&'static str; 2]) -> Kernels {
+    let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+    let sums = Sums::new(&mut scratch, [fits, q], triangle.blocks(fits), triangle.blocks(fits));
+    let launch = triangle.launch(&pass.family.define(triangle.source(name, text)), "fused_pass", fits);
+    let launch = launch.args(READS).args([sums.grams, sums.vectors]).args([n, pass.weighting as usize]);
+    scratch.kernels([launch, finish(&sums)])
 }
 
 fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
-    let mut sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
+    let sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
+    let (mut scratch, even) = (Scratch::default(), n.next_multiple_of(2));
+    let weights = scratch.take(fits * even);
+    let mut sums = |parts| Sums::new(&mut scratch, [fits, q], parts, sweep.blocks);
+    let (stride, gram, sums) = if let Some(panels) = Panels::double(x, fits, gpu) {
+        let sums = sums(panels.shares);
+        (even, panels.launch.args(["x".into(), weights, "active".into(), sums.grams]).args([n]), sums)
+    } else {
+        let cross = Cross::gram(x, fits, true, gpu);
+        let sums = sums(cross.parts);
+        (n, cross.launch(["x".into(), NULL], [weights, NULL, NULL], ["active".into(), sums.grams], 0), sums)
+    };
+    scratch.kernels([weigh(pass, sweep, [weights, sums.vectors], n).args([stride]), gram, finish(&sums)])
+}
+
+fn wide_single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+    let mut sweep = Sweep::fed("pirls-pass-rows-single", include_str!("rows_single.cu"), x, fits, gpu)?;
+    let rows = n.next_multiple_of(sweep.rows);
+    let (panels, bytes) = (Panels::single([rows, q], gpu)?, Panels::copied_bytes([rows, q]));
+    (fits == 1 && bytes <= MOST_COPIED_BYTES).then(|| {
+        let mut scratch = Scratch::default();
+        let (copy, sums) =
+            (scratch.take(bytes / 8), Sums::new(&mut scratch, [1, q], panels.shares, sweep.blocks));
+        sweep.source = sweep.source.define("COPIED_ROWS", Panels::SINGLE_ROWS);
+        let gram = panels.launch.args([copy, "active".into(), sums.grams]).args([rows]);
+        scratch.kernels([weigh(pass, sweep, [copy, sums.vectors], n), gram, finish(&sums)])
+    })
+}
+
+fn weigh(pass: &PirlsPass, mut sweep: Sweep, writes: [Arg; 2], n: usize) -> Launch {
     sweep.source = pass.family.define(sweep.source);
+    sweep.launch("weigh_rows").args(READS).args(writes).args([n, pass.weighting as usize])
+}
 
-    let (mut scratch, gram) = (Scratch::default(), Cross::gram(x, fits, true, gpu));
-    let (sums, row_weights) =
-        (Sums::new(&mut scratch, [fits, q], gram.parts, sweep.blocks), scratch.take(fits * n));
-
-    let weigh = sweep.launch("weigh_rows").args(["x", "y", "weights", "shape", "offset", "beta", "active"]);
-    let weigh = weigh.args([row_weights, sums.vectors]).args([n, pass.weighting as usize]);
-    let gram = gram.launch(["x".into(), NULL], [row_weights, NULL, NULL], ["active".into(), sums.grams], 0);
-    scratch.kernels([weigh, gram, sums.finish("active".into(), RESULTS.map(Into::into))])
+fn finish(sums: &Sums) -> Launch {
+    sums.finish("active".into(), ["deviance", "score", "gram"].map(Into::into))
 }

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+mod panels;
 
 use serde::Deserialize;
 
@@ -34,7 +35,10 @@ impl PirlsPass {
             Precision::Double => return false,
             Precision::Mixed => 1,
         };
-        gpu.is_none() && shapes.structure("x").full_columns() >= least
+        match gpu {
+            Some(gpu) => cuda::single(self, shapes, gpu).is_some(),
+            None => shapes.structure("x").full_columns() >= least,
+        }
     }
 }
 
@@ -63,7 +67,7 @@ impl Op for PirlsPass {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        Some(cuda::kernels(self, shapes, gpu))
+        Some(cuda::single(self, shapes, gpu).unwrap_or_else(|| cuda::double(self, shapes, gpu)))
     }
 
     fn precision(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> Precision {

@@ -1,0 +1,97 @@
+//! The tiles and the grid of a kernel built on `feed.cuh`.
+
+use super::{THREADS, design_source};
+use crate::{
+    design::Structure,
+    device::{GpuSpec, Launch, Source},
+};
+
+/// What a kernel asks of its feed.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// The blocks that share a multiprocessor, and hide each other's waits.
+    pub together: usize,
+    /// A tile's rows are a multiple of this.
+    pub unit: usize,
+    pub least_rows: usize,
+    /// The tiles of a dense design that are in use or on their way.
+    pub stages: usize,
+    /// The bytes that it keeps for each row of a tile: in arrays of its own, and after the feed's in dynamic memory.
+    pub row_bytes: [usize; 2],
+    /// The bytes of the feed's memory that it takes over at the end.
+    pub last_bytes: usize,
+}
+
+pub struct Feed<'a> {
+    x: &'a Structure,
+    pub rows: usize,
+    stages: usize,
+    together: usize,
+    /// The blocks that the GPU runs at once.
+    resident: usize,
+    bytes: usize,
+    /// The block, the first column and the `f64`s of cubics of each band that is staged.
+    bands: Vec<[usize; 3]>,
+}
+
+impl<'a> Feed<'a> {
+    /// With the tallest tiles that fit, since the link's latency is the same for any height.
+    pub fn new(x: &'a Structure, gpu: &GpuSpec, needs: Needs) -> Option<Self> {
+        // Each block also costs its multiprocessor 1 KB.
+        let (q, room) = (x.columns(), (gpu.shared_bytes + 1024) / needs.together - 1024);
+        let (mut bands, mut cubics) = (Vec::new(), 0);
+        for band in x.bands() {
+            if 8 * (cubics + band.cubics) <= room / 3 && bands.len() < 128 {
+                cubics += band.cubics;
+                bands.push([band.block, band.columns.start, band.cubics]);
+            }
+        }
+        let staged = bands.len() + x.curves();
+        // A compact stage is free again as soon as it has been expanded.
+        let stages = if x.blocks() == 0 { needs.stages } else { 1 };
+        let skewed = |size: usize| (size + 3) / 8 * 8 + 4;
+        let dynamic = |rows: usize| {
+            let own = match x.blocks() {
+                0 => stages * 4 * skewed(rows / 4 * q),
+                _ => rows * (x.dense_columns() + 2 * staged + skewed(q)) + cubics,
+            };
+            (8 * (own + 18) + rows * needs.row_bytes[1]).max(needs.last_bytes)
+        };
+        let fixed = 64 * staged + 512;
+        // Whole lines of four rows for each warp are quicker than a few more rows.
+        let heights = (64..=THREADS).rev().step_by(32).chain((8..64).step_by(8).rev());
+        let rows = heights
+            .filter(|&rows| q > 0 && rows % needs.unit == 0 && rows >= needs.least_rows)
+            .find(|&rows| dynamic(rows) + fixed + rows * needs.row_bytes[0] <= room)?;
+        let (together, bytes) = (needs.together, dynamic(rows));
+        Some(Self { x, rows, stages, together, resident: together * gpu.multiprocessors, bytes, bands })
+    }
+
+    pub fn source(&self, name: &'static str, text: &'static str) -> Source {
+        let (mut bands, mut end) = (String::new(), 0);
+        for [block, first, cubics] in &self.bands {
+            bands += &format!("{{{block},{first},{end},{}}},", end + cubics);
+            end += cubics;
+        }
+        let others = (self.x.curves()..self.x.blocks())
+            .filter(|&block| self.bands.iter().all(|band| band[0] != block))
+            .map(|block| format!("{block},"));
+        let source =
+            design_source(name, text, self.x).define("ROWS", self.rows).define("STAGES", self.stages);
+        let source = source.define("TOGETHER", self.together).define("CUBIC_COUNT", end);
+        source.define_as("BANDS", bands).define_as("OTHERS", others.collect())
+    }
+
+    /// The blocks that split the rows, if there are so many `copies` of those. One wave has them all.
+    pub fn blocks(&self, copies: usize) -> usize {
+        (self.resident / copies.max(1)).min(self.x.rows().div_ceil(self.rows)).max(1)
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn launch(&self, source: &Source, entry: &'static str, [parts, fits]: [usize; 2]) -> Launch {
+        source.launch(entry, [self.blocks(parts * fits), parts, fits], THREADS).shared_bytes(self.bytes)
+    }
+}
