@@ -1,7 +1,7 @@
 //! One Arrow-Schur solve on the GPU, beside PyTorch and JAX: `cargo bench --bench arrow [NxDxK]…`.
 //!
 //! Each step is first verified by its residual. The time is then the median wall time of `Program::run` on
-//! resident inputs, up to having δβ on the host and δt on the device. It exits 1 if a shape misses its floor.
+//! resident inputs, up to having δβ on the host and δt on the device. It exits 1 if a shape misses its target.
 
 mod support;
 
@@ -14,13 +14,13 @@ use support::{Result, is_chosen, median_ms, peer_ms};
 
 /// n, d and k, and the least acceptable ratio to the faster peer.
 const SHAPES: [([usize; 3], f64); 8] = [
-    ([5_000, 16, 6], 3.0),
-    ([1_000_000, 2, 32], 4.0),
-    ([500_000, 4, 16], 4.0),
-    ([200_000, 16, 16], 2.0),
-    ([50_000, 32, 32], 2.0),
-    ([50_000, 8, 256], 1.5),
-    ([100_000, 2, 2000], 1.3),
+    ([5_000, 16, 6], 6.0),
+    ([1_000_000, 2, 32], 10.0),
+    ([500_000, 4, 16], 8.0),
+    ([200_000, 16, 16], 4.5),
+    ([50_000, 32, 32], 4.0),
+    ([50_000, 8, 256], 2.5),
+    ([100_000, 2, 2000], 2.3),
     // By conjugate gradients, while the peers form and factor the border.
     ([5_000, 2, 20_000], 1.0),
 ];
@@ -65,17 +65,17 @@ async fn main() -> Result<()> {
     }
 
     println!(
-        "| n, d, k | Residual | CG iterations | Peer, ms | fitgraph, ms | Ratio | Floor |\n|---|---|---|---|---|---|---|"
+        "| n, d, k | Residual | CG iterations | Peer, ms | fitgraph, ms | Ratio | Target |\n|---|---|---|---|---|---|---|"
     );
     let (peers, mut missed) = (peer_ms("arrow_schur.py", shapes.iter().map(name))?, 0);
-    for ((([n, d, k], floor), (residual, iterations, ours)), peer) in shapes.iter().zip(rows).zip(peers) {
+    for ((([n, d, k], target), (residual, iterations, ours)), peer) in shapes.iter().zip(rows).zip(peers) {
         println!(
-            "| {n}, {d}, {k} | {residual:.0e} | {iterations} | {peer:.3} | {ours:.3} | {:.2} | {floor} |",
+            "| {n}, {d}, {k} | {residual:.0e} | {iterations} | {peer:.3} | {ours:.3} | {:.2} | {target} |",
             peer / ours
         );
-        missed += usize::from(peer / ours < *floor);
+        missed += usize::from(peer / ours < *target);
     }
-    if missed == 0 { Ok(()) } else { Err(format!("{missed} shapes missed their floor").into()) }
+    if missed == 0 { Ok(()) } else { Err(format!("{missed} shapes missed their target").into()) }
 }
 
 /// The inputs in order. C is a tenth above a bound on YᵀY, so that eliminating the blocks matters.

@@ -2,7 +2,7 @@
 //! `cargo bench --bench cells [DEGREE]…`.
 //!
 //! The first 10,000 cells are verified against that rule. The time is the median wall time of `Program::run`
-//! on resident cells, up to having the moments on the device. It exits 1 if a degree misses its floor.
+//! on resident cells, up to having the moments on the device. It exits 1 if a degree misses its target.
 
 mod support;
 
@@ -16,7 +16,7 @@ use ndarray::{Array2, ArrayView2, s};
 use support::{Result, is_chosen, median_ms, peer_ms};
 
 /// The least acceptable ratio to the fixed rule.
-const FLOOR: f64 = 6.0;
+const TARGET: f64 = 12.0;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -32,7 +32,9 @@ async fn main() -> Result<()> {
     )?;
     let (resident, mut missed) = (Inputs::new().with("cells", &Resident::new(cells)), 0);
 
-    println!("| Degree | Error | Fixed rule, ms | fitgraph, ms | Ratio | Floor |\n|---|---|---|---|---|---|");
+    println!(
+        "| Degree | Error | Fixed rule, ms | fitgraph, ms | Ratio | Target |\n|---|---|---|---|---|---|"
+    );
     for (&degree, peer) in degrees.iter().zip(peers) {
         let graph = engine.library().graph("cubic-cell-moments")?.set("max_degree", degree)?;
         let got = engine.run(&graph, Inputs::new().with("cells", first.view())).await?;
@@ -43,10 +45,10 @@ async fn main() -> Result<()> {
         let call = Step::call("cubic-cell-moments").with("max_degree", degree).reads(["cells"]);
         let timed = Graph::new("timed").input("cells", "f64[n, 6]").step(call);
         let ours = median_ms(&engine.prepare(&timed, resident.clone(), 1).await?).await?;
-        println!("| {degree} | {error:.0e} | {peer:.3} | {ours:.3} | {:.2} | {FLOOR} |", peer / ours);
-        missed += usize::from(peer / ours < FLOOR);
+        println!("| {degree} | {error:.0e} | {peer:.3} | {ours:.3} | {:.2} | {TARGET} |", peer / ours);
+        missed += usize::from(peer / ours < TARGET);
     }
-    if missed == 0 { Ok(()) } else { Err(format!("{missed} degrees missed their floor").into()) }
+    if missed == 0 { Ok(()) } else { Err(format!("{missed} degrees missed their target").into()) }
 }
 
 fn simulate(n: usize) -> Array2<f64> {
