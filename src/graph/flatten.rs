@@ -1,6 +1,6 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
 
-use std::{borrow::Cow, collections::hash_map::Entry, fmt::Write};
+use std::{borrow::Cow, collections::hash_map::Entry, fmt::Write, sync::Arc};
 
 use compact_str::CompactString;
 use foldhash::{HashMap, HashSet, fast::RandomState};
@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::{
-    Access, Dim, Graph, Library, Step,
+    Access, Dim, Graph, Library, Op, Signature, Step,
     flat::{Buffer, Check, Flat, Item, Node, Role},
     step::{Kind, split},
     types::{Bindings, Type, lacks_fits, substitute},
@@ -27,6 +27,8 @@ pub(super) struct Flattener<'a> {
     pub sizes: HashMap<String, usize>,
     /// The types of ports, each of which is parsed once.
     types: HashMap<String, Type>,
+    /// The last op of each name, with its signature. One that takes no parameters is the same in every node.
+    signatures: HashMap<CompactString, (Arc<dyn Op>, Arc<Signature>)>,
 }
 
 /// The names of one graph.
@@ -79,9 +81,17 @@ impl Place<'_> {
 
 /// `given` has the shape of each input, which is empty if there are no data.
 pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
-    let (flat, written, sizes, types) = Default::default();
-    let mut this =
-        Flattener { library, flat, written, prologue: Vec::new(), callers: Vec::new(), sizes, types };
+    let (flat, written, sizes, types, signatures) = Default::default();
+    let mut this = Flattener {
+        library,
+        flat,
+        written,
+        prologue: Vec::new(),
+        callers: Vec::new(),
+        sizes,
+        types,
+        signatures,
+    };
     let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
     for (name, of) in &graph.inputs {
         let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
@@ -242,7 +252,14 @@ impl<'a> Flattener<'a> {
             .library
             .op(op_name, place.params(step, self.library)?)
             .map_err(|problem| place.error(problem))?;
-        let signature = op.signature();
+        let signature = match self.signatures.get(op_name) {
+            Some((known, signature)) if Arc::ptr_eq(known, &op) => signature.clone(),
+            _ => {
+                let signature = Arc::new(op.signature());
+                self.signatures.insert(op_name.into(), (op.clone(), signature.clone()));
+                signature
+            }
+        };
         let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
         let (mut ports, bindings) = self.bind(ports.collect(), step, place, true)?;
         for check in &signature.checks {
