@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{bulk, device::simd::leave_vectors};
 
-/// The groups whose rows of the matrices exist at once on a thread.
-const BLOCK: usize = 1024;
+/// The groups whose rows of the matrices exist at once on a thread. The test's few groups should span blocks too.
+const BLOCK: usize = if cfg!(test) { 32 } else { 1024 };
 
 /// Some groups' rows of the parts of diag(`diagonal`) + `left` `right`ᵀ.
 struct NearlyDiagonal {

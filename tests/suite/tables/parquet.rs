@@ -14,7 +14,7 @@ use parquet::{
     schema::parser::parse_message_type,
 };
 
-use super::{assert_says, read, values};
+use super::{assert_says, model, read, values};
 
 const SCHEMA: &str = "message cohort {
     optional group visit { optional int32 number; optional int32 place; }
@@ -109,4 +109,27 @@ fn other_types_and_damage_are_refused_by_name() {
         &read(&[&file[..file.len() - 9]], &["dose"], |_| {}).unwrap_err(),
         "cannot be read as Parquet",
     );
+}
+
+/// Too many to be looked up as they come, in runs and apart, and longer than a sort's key.
+#[test]
+fn many_labels_are_merged_across_row_groups_and_blocks_of_text() {
+    let label = |i: usize| format!("{}{}", ["", "a participant of the study, "][i / 2 % 2], i / 4 % 15_000);
+    let (all, file) = (Vec::from_iter((0..150_000).map(label)), tempfile::NamedTempFile::new().unwrap());
+    let schema = "message visits { required binary id (STRING); required double y; }";
+    let schema = Arc::new(parse_message_type(schema).unwrap());
+    let mut writer = SerializedFileWriter::new(file.reopen().unwrap(), schema, Default::default()).unwrap();
+    for labels in all.chunks(70_000) {
+        let mut group = writer.next_row_group().unwrap();
+        put::<ByteArrayType>(&mut group, &Vec::from_iter(labels.iter().map(|label| label.as_str().into())));
+        put::<DoubleType>(&mut group, &Vec::from_iter(labels.iter().map(|label| label.len() as f64)));
+        group.close().unwrap();
+    }
+    writer.close().unwrap();
+    let lines = all.iter().map(|label| format!("\"{label}\",{}\n", label.len()));
+    for bytes in [std::fs::read(file).unwrap(), format!("id,y\n{}", String::from_iter(lines)).into()] {
+        let table = read(&[bytes], &["id", "y"], |_| {}).unwrap();
+        assert!(table.labels("id").unwrap().eq(all.iter().map(|label| Some(label.as_str()))));
+        assert_eq!(model(&table, "y ~ s(id, bs='re')", "gaussian").unwrap().coefficients(), 1 + 30_000);
+    }
 }
