@@ -12,9 +12,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SUITES = {
-    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py"],
+    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py", "precision cpu"],
     "gpu": [
         "fit",
+        "precision",
         "pass",
         "batch",
         "traits.py",
@@ -31,7 +32,7 @@ SUITES = {
 
 def passes(name: str) -> bool:
     script = [sys.executable, "-B", f"benches/{name}", "target/release/fitgraph"]
-    command = script if name.endswith(".py") else ["cargo", "bench", "--quiet", "--bench", name]
+    command = script if name.endswith(".py") else ["cargo", "bench", "--quiet", "--bench", *name.split()]
     print(f"\n## {name}\n", flush=True)
     return subprocess.run(command, cwd=ROOT).returncode == 0
 

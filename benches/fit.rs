@@ -2,17 +2,19 @@
 //!
 //! The model is the simulated cohort's, as a formula and as the very matrices that PyTorch fits. Each time is the
 //! median of warm fits in one process. fitgraph's is all of `fit` but the upload of the rows, so unlike PyTorch's it
-//! includes planning, allocation and the tests of the terms. It exits 1 if the default precision misses the target.
+//! includes planning, allocation and the tests of the terms. It exits 1 if a fit misses the target.
 
+#[path = "support/fits.rs"]
+mod fits;
 #[expect(dead_code, reason = "it times fits, not programs")]
 mod support;
 
 use fitgraph::{
-    Engine, GpuMode, Precision,
-    fit::{self, Fit, Options},
+    Engine, GpuMode,
     model::{Formula, Matrices, Model},
     table::Table,
 };
+use fits::warm_ms;
 use support::{Result, is_chosen, peer_ms};
 
 const ROWS: [usize; 2] = [500_000, 2_000_000];
@@ -25,11 +27,9 @@ async fn main() -> Result<()> {
     let (formula, family): (Formula, _) =
         (format!("y ~ sex + centre{wide}{narrow}").parse()?, "binomial".parse()?);
 
-    println!(
-        "| Rows | Given as | PyTorch, ms | Its passes | Precision | fitgraph, ms | Its passes | Ratio |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    let mut missed = 0;
+    println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Ratio |");
+    println!("|---|---|---|---|---|---|---|");
+    let (engine, mut missed) = (Engine::new(GpuMode::Required)?, 0);
     for rows in ROWS.into_iter().filter(|rows| is_chosen(&rows.to_string())) {
         let folder = tempfile::tempdir()?;
         let answer = peer_ms("whole_fit.py", [folder.path().display().to_string(), rows.to_string()])?;
@@ -42,11 +42,8 @@ async fn main() -> Result<()> {
             ("a formula", Model::from_formula(&table, &formula, family, None)?),
             ("matrices", Model::from_matrices(Matrices::read(folder.path())?, family)?),
         ];
-        for ((name, model), precision) in
-            models.iter().flat_map(|own| [(own, Precision::Auto), (own, Precision::Double)])
-        {
-            let (ours, fit) =
-                warm_ms(&Engine::builder(GpuMode::Required).precision(precision).build()?, model).await?;
+        for (name, model) in &models {
+            let (ours, fit) = warm_ms(&engine, model, 7).await?;
             if !(fit.converged
                 && (fit.deviance - deviance).abs() < 0.02
                 && (fit.edf_total - edf).abs() < 0.01)
@@ -56,34 +53,11 @@ async fn main() -> Result<()> {
                 )
                 .into());
             }
-            let (report, ratio) = (&fit.execution, peer / ours);
-            let (used, passes) = (report.precision, report.ops["pirls-pass"] + report.ops["leverage"]);
-            println!(
-                "| {rows} | {name} | {peer:.1} | {peer_passes} | {used} | {ours:.1} | {passes} | {ratio:.2} |"
-            );
-            missed += usize::from(precision == Precision::Auto && ratio < TARGET);
+            let (passes, ratio) =
+                (fit.execution.ops["pirls-pass"] + fit.execution.ops["leverage"], peer / ours);
+            println!("| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {ratio:.2} |");
+            missed += usize::from(ratio < TARGET);
         }
-        if let Ok(out) = std::env::var("OUT") {
-            for (name, model) in &models {
-                let e =
-                    Engine::builder(GpuMode::Required).recorder(fitgraph::trace::Recorder::new()).build()?;
-                for _ in 0..3 {
-                    fit::fit(&e, model, &Options::default()).await?;
-                }
-                e.trace().await.write(format!("{out}/{}.json", name.len()))?;
-            }
-        } // TEMP
     }
     if missed == 0 { Ok(()) } else { Err(format!("{missed} fits missed the target").into()) }
-}
-
-/// The median of seven fits after one to warm up, and the last of them.
-async fn warm_ms(engine: &Engine, model: &Model) -> Result<(f64, Fit)> {
-    let (mut last, mut times) = (fit::fit(engine, model, &Options::default()).await?, Vec::new());
-    for _ in 0..7 {
-        last = fit::fit(engine, model, &Options::default()).await?;
-        times.push((last.elapsed - last.execution.uploading).as_secs_f64() * 1e3);
-    }
-    times.sort_by(f64::total_cmp);
-    Ok((times[3], last))
 }

@@ -77,7 +77,13 @@ def simulate(seed: int, number: int, folder: Path) -> Model:
         terms.append('s(g, bs="re")')
     columns = {"y": response(rng, kind, family, link, eta), "a": a, "b": b, "c": c, "g": [f"g{own}" for own in group]}
     cohort.write(pa.table(columns), str(folder / f"{number}.csv"))
-    return {"file": f"{number}.csv", "kind": kind, "family": family, "link": link, "formula": "y ~ " + " + ".join(terms)}
+    return {
+        "file": f"{number}.csv",
+        "kind": kind,
+        "family": family,
+        "link": link,
+        "formula": "y ~ " + " + ".join(terms),
+    }
 
 
 def judge(fitgraph: str, folder: Path, model: Model, theirs: float | None) -> list[str]:

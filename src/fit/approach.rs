@@ -151,7 +151,7 @@ async fn expand(
         Some(program) => program,
         None => {
             let (key, graph) =
-                ((Purpose::Expansion, batch, start.basis.origins.len()), runner.graph("expansion")?);
+                ((Purpose::Expansion, batch, start.coefficients()), runner.graph("expansion")?);
             program.insert(runner.program(key, &graph, &inputs).await?)
         }
     };
@@ -229,7 +229,8 @@ impl Walker {
     /// Takes a pass as its anchor, unless the penalised deviance is higher there than at the last.
     fn accepts(&mut self, pass: &Share) -> Result<bool> {
         let Search { start, rho, .. } = &self.search;
-        let before = self.anchor.as_ref().map(|(beta, deviance)| deviance + start.basis.size(rho, beta));
+        let before =
+            self.anchor.as_ref().map(|(beta, deviance)| deviance + start.frame.basis.size(rho, beta));
         let objective = pass.slice::<f64>("objective")?[0];
         if !objective.is_finite() || before.is_some_and(|before| objective > before + 1e-9 * before.abs()) {
             return Ok(false);

@@ -32,6 +32,8 @@ pub(super) struct Group {
     /// The roots on the group's range, where together they have full column rank.
     roots: Mat<f64>,
     owners: Vec<usize>,
+    /// The origin of each of those columns.
+    columns: Vec<usize>,
 }
 
 /// log|S|₊ with its derivatives in ρ.
@@ -113,13 +115,16 @@ impl Basis {
             }
         }
         self.owners.extend(&owners);
-        self.groups.push(Group { penalties: members, roots, owners });
+        let columns = columns.iter().copied().take(roots.ncols()).collect();
+        self.groups.push(Group { penalties: members, roots, owners, columns });
         Ok(())
     }
 
     /// The working coefficients that no penalty reaches.
     pub fn unpenalised(&self) -> Vec<usize> {
-        (0..self.origins.len()).filter(|&j| self.roots.col(j).iter().all(|&value| value == 0.0)).collect()
+        (0..self.origins.len())
+            .filter(|&j| self.roots.col_as_slice(j).iter().all(|&value| value == 0.0))
+            .collect()
     }
 
     /// The working coefficients of a term.
@@ -140,8 +145,19 @@ impl Basis {
 
     /// S = Σ λⱼSⱼ.
     pub fn penalty(&self, rho: &[f64]) -> Mat<f64> {
-        let root = scaled(self.roots.as_ref(), &self.owners, rho);
-        times(root.transpose(), root.as_ref())
+        let mut penalty = Mat::zeros(self.origins.len(), self.origins.len());
+        for group in &self.groups {
+            let root = scaled(group.roots.as_ref(), &group.owners, rho);
+            let (square, places) = (times(root.transpose(), root.as_ref()), group.columns.iter());
+            let places = Vec::from_iter(places.map(|&column| self.working(&(column..column)).start));
+            for (j, &column) in places.iter().enumerate() {
+                places
+                    .iter()
+                    .zip(square.col_as_slice(j))
+                    .for_each(|(&row, &entry)| penalty[(row, column)] = entry);
+            }
+        }
+        penalty
     }
 
     /// βᵀSβ.

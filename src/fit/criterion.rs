@@ -60,7 +60,7 @@ impl Objective for Criterion<'_> {
             let is_quick = size <= 1000
                 && family.has_known_scale()
                 && !family.lacks_shape()
-                && start.basis.is_diagonal();
+                && start.frame.basis.is_diagonal();
             let work = move || {
                 let mut point = assemble(family, &start, &likelihood, rho, &outputs)?;
                 if is_approximate {
@@ -142,9 +142,9 @@ fn assemble(
     let theta = rho.get(m).map(|log| log.exp());
     let family = theta.map_or(Ok(family), |theta| family.with_shape(theta))?;
     let (profile, mut penalty, precisions) =
-        (likelihood.profile(family, objective), start.basis.log_det(&rho), start.precisions(&rho));
+        (likelihood.profile(family, objective), start.frame.basis.log_det(&rho), start.precisions(&rho));
     for (j, precision) in (start.penalties()..).zip(&precisions) {
-        penalty.gradient[j] = ((beta.len() - start.basis.origins.len()) / precisions.len()) as f64;
+        penalty.gradient[j] = ((beta.len() - start.coefficients()) / precisions.len()) as f64;
         penalty.value += penalty.gradient[j] * precision.ln();
     }
     let (size, coupling) =

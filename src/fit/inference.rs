@@ -29,12 +29,12 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     let (Found { start, likelihood, optimum }, parts) = (found, &*subject.model.0);
     let (state, response) = (&optimum.point.state, subject.response());
     let (posterior, family) = (Posterior::new(subject, start, state, outputs)?, state.family);
-    let to_model = &start.to_model;
+    let to_model = &start.frame.to_model;
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let ((covariance, estimates), smooths) = rayon::join(
         || {
             let covariance = || sandwich(posterior.inverse, to_model.transpose()) * posterior.scale;
-            rayon::join(covariance, || Estimates::new(&posterior, &start.basis.rotation))
+            rayon::join(covariance, || Estimates::new(&posterior, &start.frame.basis.rotation))
         },
         || smooths(parts, start, &posterior),
     );
@@ -94,7 +94,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
 }
 
 fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
-    let (basis, ranks) = (&start.basis, posterior.reference_dfs());
+    let (basis, ranks) = (&start.frame.basis, posterior.reference_dfs());
     let free = Vec::from_iter(
         basis.unpenalised().into_iter().map(|j| basis.origins[j]).chain(start.aliased.keys().copied()),
     );

@@ -147,9 +147,8 @@ impl Server {
                     graph = graph.set("tolerance", 0.9)?;
                 }
                 let purpose = if self.is_approximate { Purpose::PilotReml } else { Purpose::Reml };
-                self.program.insert(
-                    runner.program((purpose, batch, start.basis.origins.len()), &graph, &inputs).await?,
-                )
+                self.program
+                    .insert(runner.program((purpose, batch, start.coefficients()), &graph, &inputs).await?)
             }
         };
         Ok(batch.shares(runner.run(program, inputs).await?))

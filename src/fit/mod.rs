@@ -12,6 +12,7 @@ mod basis;
 mod batch;
 mod criterion;
 mod estimates;
+mod frame;
 mod group_test;
 mod inference;
 mod lanes;
@@ -160,7 +161,9 @@ async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Resu
     let mut alike = IndexMap::<_, Vec<_>>::new();
     for (place, search) in begin(runner, batch, options).await?.into_iter().enumerate() {
         match search {
-            Ok(search) => alike.entry(search.start.basis.origins.clone()).or_default().push((place, search)),
+            Ok(search) => {
+                alike.entry(search.start.frame.basis.origins.clone()).or_default().push((place, search))
+            }
             Err(error) => results.push((place, Err(error))),
         }
     }
@@ -197,7 +200,7 @@ async fn begin(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<
     };
     let search = |((start, totals), subject): ((Result<start::Start>, _), &Subject)| {
         let start = start?;
-        let likelihood = Likelihood::new(totals, subject.response(), start.basis.unpenalised().len());
+        let likelihood = Likelihood::new(totals, subject.response(), start.frame.basis.unpenalised().len());
         Ok(Search::new(Arc::new(start), Arc::new(likelihood)))
     };
     Ok(starts.into_iter().zip(totals).zip(&batch.subjects).map(search).collect())
@@ -225,7 +228,7 @@ async fn finish(
         None => (Purpose::Covariance, inputs),
     };
     let ((name, inputs), key) =
-        (runner.with_groups("covariance", inputs), (purpose, batch, start.basis.origins.len()));
+        (runner.with_groups("covariance", inputs), (purpose, batch, start.coefficients()));
     let shares = batch.shares(runner.run_for(key, &runner.graph(&name)?, inputs).await?);
     let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
         runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))

@@ -75,8 +75,8 @@ impl<'a> Posterior<'a> {
         let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n).max(-0.9)));
         let random = subject.model.0.smooths.iter().filter(|span| span.precision.is_some());
         let (random, penalty) = (
-            random.flat_map(|span| start.basis.working(&span.columns)).collect(),
-            start.basis.penalty(&state.rho),
+            random.flat_map(|span| start.frame.basis.working(&span.columns)).collect(),
+            start.frame.basis.penalty(&state.rho),
         );
         Ok(Self { beta, gram, penalty, inverse, influence, edf_total, scale, residual_df, random, effects })
     }

@@ -1,33 +1,53 @@
 //! The host's products with maps and rotations, which are mostly zeros outside a block for each term.
 
+use std::ops::Range;
+
 use faer::{Accum, Mat, MatRef, Par, linalg::matmul::matmul};
 use rayon::prelude::*;
 
-/// The columns that are multiplied together. The split follows the shapes alone, and so do the bits.
-const STRIP: usize = 32;
+/// The most columns that are multiplied together, so that threads can share a large block.
+const WIDEST: usize = 96;
 
-/// The multiply-adds that are worth waking another thread for.
-const GRAIN: usize = 1 << 20;
+/// The multiply-adds that are worth waking other threads for.
+const GRAIN: usize = 1 << 24;
 
-/// `matrix` × `blocks`. Each strip of the latter's columns counts only from its first non-zero row to its last.
+/// `matrix` × `blocks`. How it is split follows `blocks` alone, and so do the bits.
 pub(super) fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
-    let mut product = Mat::zeros(matrix.nrows(), blocks.ncols());
-    let (mut rest, mut strips) = (product.as_mut(), Vec::new());
-    for first in (0..blocks.ncols()).step_by(STRIP) {
-        let (width, strip) = (STRIP.min(rest.ncols()), blocks.subcols(first, STRIP.min(rest.ncols())));
-        let (own, after) = rest.split_at_col_mut(width);
-        strips.push((own, strip));
-        rest = after;
+    let (mut product, mut strips, mut work) = (Mat::zeros(matrix.nrows(), blocks.ncols()), Vec::new(), 0);
+    let mut rest = product.as_mut();
+    for [rows, columns] in find(blocks) {
+        let (own, after) = rest.split_at_col_mut(columns.len());
+        (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
+        strips.push((own, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
     }
-    let least = GRAIN.div_ceil(STRIP * (matrix.nrows() * matrix.ncols()).max(1));
-    strips.into_par_iter().with_min_len(least).for_each(|(product, strip)| {
-        let is_used = |&row: &usize| strip.row(row).iter().any(|&value| value != 0.0);
-        if let Some((first, last)) = (0..strip.nrows()).find(is_used).zip((0..strip.nrows()).rfind(is_used)) {
-            let (left, right) = (matrix.get(.., first..last + 1), strip.get(first..last + 1, ..));
-            matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
-        }
-    });
+    let least = if work < GRAIN { strips.len() } else { 1 };
+    let multiply = |(product, left, right)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
+    strips.into_par_iter().with_min_len(least).for_each(multiply);
     product
+}
+
+/// The rows of a column from its first non-zero to its last.
+pub(super) fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
+    let is_set = |&row: &usize| matrix[(row, column)] != 0.0;
+    let first = (0..matrix.nrows()).find(is_set).unwrap_or(matrix.nrows());
+    first..(first..matrix.nrows()).rfind(is_set).map_or(first, |last| last + 1)
+}
+
+/// The rows and the columns of blocks that hold all the non-zeros, and between them have each column once.
+fn find(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
+    let mut blocks = Vec::<[Range<usize>; 2]>::new();
+    for (column, own) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
+        let joined = |rows: &Range<usize>| rows.start.min(own.start)..rows.end.max(own.end);
+        match blocks.last_mut() {
+            Some([rows, columns])
+                if columns.len() < WIDEST && joined(rows).len() <= 8 + 5 * own.len().min(rows.len()) / 4 =>
+            {
+                (*rows, columns.end) = (joined(rows), column + 1);
+            }
+            _ => blocks.push([own, column..column + 1]),
+        }
+    }
+    blocks
 }
 
 /// `blocks`ᵀ × `symmetric` × `blocks`.

@@ -6,6 +6,7 @@ use ndarray::{Array1, Array2, Array3, arr0};
 use super::{
     approach,
     batch::Batch,
+    frame::Frame,
     runner::{Purpose, Runner},
 };
 use crate::{
@@ -46,10 +47,14 @@ pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) 
 
 /// `reml.toml` for a batch.
 pub(super) fn reml(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
-    let (groups, zeros) = (runner.model.0.groups.as_ref(), Array2::<f64>::zeros);
-    let inputs = penalised(runner, batch)
+    let (parts, zeros) = (&runner.model.0, Array2::<f64>::zeros);
+    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
+    let inputs = common(runner, batch)
+        .with("map", zeros((q, p)))
+        .with("roots", zeros((r, p)))
+        .with("owner", Array1::<i64>::zeros(r))
         .with("start", zeros((batch.width, runner.model.coefficients())))
-        .with_optional("precision", groups.map(|own| own.effects.len()).map(|d| zeros((d, d))))
+        .with_optional("precision", parts.groups.as_ref().map(|own| own.effects.len()).map(|d| zeros((d, d))))
         .with_optional("theta", runner.family.lacks_shape().then(|| Array1::<f64>::ones(batch.width)));
     let (name, inputs) = runner.with_groups("reml", inputs);
     Ok((runner.graph(&name)?, inputs))
@@ -60,13 +65,14 @@ pub(super) fn reml(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
 pub(super) fn foresee(
     runner: &Runner,
     batch: &Batch,
+    frame: &Frame,
 ) -> impl Future<Output = Vec<(Purpose, Program)>> + use<> {
     let is_worthwhile = runner.report.path == Path::Gpu
         && runner.is_for_one_fit()
         && runner.engine.ranks().is_alone()
         && is_roomy(runner)
         && approach::suits(runner, runner.model.0.response.count);
-    let jobs = is_worthwhile.then(|| of_approach(runner, batch)).into_iter().flatten().map(
+    let jobs = is_worthwhile.then(|| of_approach(runner, batch, frame)).into_iter().flatten().map(
         |(purpose, name, inputs)| {
             let (engine, graph) = (runner.engine.clone(), runner.graph(name));
             async move { Some((purpose, engine.prepare(&graph.ok()?, inputs, 1).await.ok()?)) }
@@ -76,8 +82,8 @@ pub(super) fn foresee(
     async { programs.await.into_iter().flatten().collect() }
 }
 
-fn of_approach(runner: &Runner, batch: &Batch) -> [(Purpose, &'static str, Inputs); 3] {
-    let (inputs, p) = (penalised(runner, batch), runner.model.coefficients());
+fn of_approach(runner: &Runner, batch: &Batch, frame: &Frame) -> [(Purpose, &'static str, Inputs); 3] {
+    let (inputs, p) = (frame.with_all(common(runner, batch)), runner.model.coefficients());
     let with_vectors = |inputs: &Inputs, names: &[&str]| {
         names.iter().fold(inputs.clone(), |inputs, name| inputs.with(name, Array2::<f64>::zeros((1, p))))
     };
@@ -100,14 +106,9 @@ fn of_approach(runner: &Runner, batch: &Batch) -> [(Purpose, &'static str, Input
     ]
 }
 
-/// The rows, the map and the penalties.
-fn penalised(runner: &Runner, batch: &Batch) -> Inputs {
-    let (parts, zeros) = (&runner.model.0, Array2::<f64>::zeros);
-    let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
+/// The rows and ρ.
+fn common(runner: &Runner, batch: &Batch) -> Inputs {
     batch
         .with_rows(runner, Inputs::new())
-        .with("map", &Resident::new(zeros((q, p))))
-        .with("roots", &Resident::new(zeros((r, p))))
-        .with("owner", &Resident::new(Array1::<i64>::zeros(r)))
-        .with("rho", zeros((batch.width, parts.penalties.len())))
+        .with("rho", Array2::<f64>::zeros((batch.width, runner.model.0.penalties.len())))
 }

@@ -1,8 +1,10 @@
 //! Where the search starts. One pass at a guess from y gives a weighted least-squares problem, and
 //! that gives the columns to drop, the first ρ and its bounds, and the first β.
 
+use std::sync::Arc;
+
 use faer::{
-    Col, ColRef, Mat, Side,
+    Col, ColRef, Mat, MatRef, Side,
     linalg::solvers::{Llt, Solve},
 };
 use futures_util::future::{join, join_all};
@@ -12,11 +14,11 @@ use ndarray::{Array1, Array2, s};
 use super::{
     Options,
     aliasing::aliased,
-    array,
     basis::{Basis, Group},
     batch::{Batch, Share},
+    frame::Frame,
     one_fit,
-    products::{sandwich, times},
+    products::{reach, sandwich},
     rehearsal::foresee,
     runner::{Purpose, Runner},
 };
@@ -28,7 +30,8 @@ use crate::{
 };
 
 pub(super) struct Start {
-    pub basis: Basis,
+    /// Without the columns that were dropped.
+    pub frame: Arc<Frame>,
     /// Of the design's penalties, and then of the groups' effects.
     pub labels: Vec<String>,
     /// log λ for each of those, and then any log θ.
@@ -36,16 +39,10 @@ pub(super) struct Start {
     pub bounds: Vec<[f64; 2]>,
     /// With the groups' effects. Each is tried in turn, until one gives every row a mean that it can have.
     pub guesses: Vec<Vec<f64>>,
-    /// From working coefficients to the model's, with its columns no longer centred.
-    pub to_model: Mat<f64>,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
     pub variances: Vec<(usize, f64)>,
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
-    /// From working coefficients to the design's columns.
-    map: Resident,
-    roots: Resident,
-    owners: Resident,
     /// For a Gaussian response, a weakly penalised fit.
     pub pilot: Vec<f64>,
     /// What each of the groups' effects multiplies its λ by.
@@ -100,20 +97,25 @@ pub(super) async fn find(
         Inputs::new().with_optional("shape", theta.map(|theta| Array1::from_elem(batch.width, theta)));
     let (rows, graph) = (batch.with_rows(runner, shapes), runner.graph("pass")?.set("weighting", "start")?);
     let inputs = rows.clone().with("beta", Array2::<f64>::zeros((batch.width, model.0.design.columns())));
-    let program = runner.program((Purpose::Start, batch, 0), &graph, &inputs).await?;
-    let foreseen = foresee(runner, batch);
-    let (starts, foreseen) = join(from_passes(runner, batch, program, inputs, options), foreseen).await;
+    let (engine, parts) = (runner.engine.clone(), model.0.clone());
+    let frame = move || Ok(Arc::new(Frame::new(&parts, Basis::new(parts.map.ncols(), &parts.penalties)?)));
+    let program = runner.program((Purpose::Start, batch, 0), &graph, &inputs);
+    let (program, frame) = join(program, engine.compute_as("rotate the penalties", frame)).await;
+    let (program, frame) = (program?, frame?);
+    let foreseen = foresee(runner, batch, &frame);
+    let (starts, foreseen) =
+        join(from_passes(runner, batch, program, inputs, &frame, options), foreseen).await;
     runner.adopt(foreseen);
 
     let mut starts = starts?;
     for (start, subject) in starts.iter_mut().zip(&batch.subjects) {
         let Ok(start) = start else { continue };
         if let Some(groups) = &model.0.groups {
-            let inputs = rows.clone().with("map", &start.map).with("beta", one_fit(&start.guesses[0]));
+            let inputs = start.frame.with_map(rows.clone()).with("beta", one_fit(&start.guesses[0]));
             let (name, inputs) = runner.with_groups("blocks", inputs);
             let graph = runner.graph(&name)?.set("weighting", "start")?;
             let blocks =
-                runner.run_for((Purpose::Blocks, batch, start.basis.origins.len()), &graph, inputs).await?;
+                runner.run_for((Purpose::Blocks, batch, start.coefficients()), &graph, inputs).await?;
             start.add_groups(groups, blocks, options)?;
         }
         if let Some(theta) = theta {
@@ -131,14 +133,11 @@ async fn from_passes(
     batch: &Batch,
     program: Program,
     inputs: Inputs,
+    frame: &Arc<Frame>,
     options: &Options,
 ) -> Result<Vec<Result<Start>>> {
-    let (engine, model) = (runner.engine.clone(), runner.model.clone());
-    let basis = move || Basis::new(model.0.map.ncols(), &model.0.penalties);
-    let (first, basis) =
-        join(runner.run(&program, inputs.clone()), engine.compute_as("rotate the penalties", basis)).await;
-    let (mut passes, basis) =
-        (Vec::from_iter(batch.shares(first?).into_iter().map(|share| vec![share])), basis?);
+    let first = runner.run(&program, inputs.clone()).await?;
+    let mut passes = Vec::from_iter(batch.shares(first).into_iter().map(|share| vec![share]));
     // The first guess may give a row a negative mean, and a fit to a constant will not.
     if runner.family.link() == Link::Inverse {
         let means = batch.stack(batch.subjects.iter().map(|own| std::slice::from_ref(&own.response().mean)));
@@ -148,50 +147,42 @@ async fn from_passes(
         passes.iter_mut().zip(batch.shares(flat)).for_each(|(own, share)| own.push(share));
     }
     let starts = batch.subjects.iter().cloned().zip(passes).map(|(subject, passes)| {
-        let (given, basis) = (options.clone(), basis.clone());
-        engine.compute_as("find a start", move || Start::new(&subject, basis, &given, &passes))
+        let (given, frame) = (options.clone(), frame.clone());
+        runner.engine.compute_as("find a start", move || Start::new(&subject, frame, &given, &passes))
     });
     Ok(join_all(starts).await)
 }
 
 impl Start {
-    fn new(subject: &Subject, mut basis: Basis, options: &Options, passes: &[Share]) -> Result<Self> {
+    fn new(subject: &Subject, mut frame: Arc<Frame>, options: &Options, passes: &[Share]) -> Result<Self> {
         let (parts, response, local_gram) = (&subject.model.0, subject.response(), passes[0].square("gram")?);
         if !local_gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
-        let model_gram = sandwich(local_gram, parts.map.as_ref());
-        let mut gram = sandwich(model_gram.as_ref(), basis.rotation.as_ref());
-        let (dropped, partners): (Vec<_>, Vec<_>) = aliased(&gram, &basis.unpenalised()).into_iter().unzip();
-        let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| basis.origins[column]));
+        let (mut gram, whole) = (sandwich(local_gram, frame.map.as_ref()), &frame.basis);
+        let (dropped, partners): (Vec<_>, Vec<_>) = aliased(&gram, &whole.unpenalised()).into_iter().unzip();
+        let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| whole.origins[column]));
         let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
         if !dropped.is_empty() {
+            let mut basis = whole.clone();
             basis.remove(&dropped);
-            gram = sandwich(model_gram.as_ref(), basis.rotation.as_ref());
+            frame = Arc::new(Frame::new(parts, basis));
+            gram = sandwich(local_gram, frame.map.as_ref());
         }
-        let (rows, free) = (response.count, basis.unpenalised().len());
+        let (rows, free, map) = (response.count, frame.basis.unpenalised().len(), &frame.map);
         if rows <= free && (!dropped.is_empty() || !response.family.has_known_scale()) {
             let problem =
                 format!("has {rows} rows, too few for {} unpenalised coefficients", free + dropped.len());
             return Err(Error::input("data", problem));
         }
 
-        let (map, mut to_model) =
-            (times(parts.map.as_ref(), basis.rotation.as_ref()), basis.rotation.clone());
-        for &(column, centre) in &parts.centres {
-            (0..to_model.ncols()).for_each(|j| to_model[(0, j)] -= centre * basis.rotation[(column, j)]);
-        }
         let (labels, rho, bounds, guesses, variances, pilot, scales, blocks) = Default::default();
         let mut start = Self {
-            map: Resident::new(array(&map)),
-            roots: Resident::new(array(&basis.roots)),
-            owners: Resident::new(basis.owners.iter().map(|&j| j as i64).collect::<Array1<_>>()),
-            basis,
+            frame: frame.clone(),
             labels,
             rho,
             bounds,
             guesses,
-            to_model,
             variances,
             aliased,
             pilot,
@@ -200,11 +191,11 @@ impl Start {
         };
         let mut typicals = Vec::new();
         for (j, penalty) in parts.penalties.iter().enumerate() {
-            let [typical, overall] = balance(&model_gram, penalty);
+            let [typical, overall] = balance(local_gram, parts.map.as_ref(), penalty);
             // A lone penalty is diagonal, and may grow until its least eigenvalue swamps the data.
             // Overlapping ones stop before the rounding of one can swamp another.
             let spread =
-                start.basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(Group::spread);
+                frame.basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(Group::spread);
             let highest = overall + 22.0 + spread.map_or(0.0, f64::ln);
             typicals.push(typical.min(highest));
             start.add(
@@ -217,7 +208,7 @@ impl Start {
         }
 
         let (listed, penalty) =
-            (|column: ColRef<f64>| column.iter().copied().collect(), start.basis.penalty(&start.rho));
+            (|column: ColRef<f64>| column.iter().copied().collect(), frame.basis.penalty(&start.rho));
         let score = |pass: &Share| -> Result<Col<f64>> {
             Ok(map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?))
         };
@@ -236,10 +227,10 @@ impl Start {
         }
         if response.family.distribution() == Distribution::Gaussian {
             start.pilot =
-                listed(factor(&gram + start.basis.penalty(&typicals) * 1e-4)?.solve(&first_score).as_ref());
+                listed(factor(&gram + frame.basis.penalty(&typicals) * 1e-4)?.solve(&first_score).as_ref());
         }
-        let free = Vec::from_iter(start.basis.unpenalised().into_iter().map(|j| start.basis.origins[j]));
-        let mut halves = Mat::from_fn(gram.nrows(), free.len(), |i, j| start.to_model[(free[j], i)]);
+        let free = Vec::from_iter(frame.basis.unpenalised().into_iter().map(|j| frame.basis.origins[j]));
+        let mut halves = Mat::from_fn(gram.nrows(), free.len(), |i, j| frame.to_model[(free[j], i)]);
         balanced.L().solve_lower_triangular_in_place(&mut halves);
         start.variances =
             free.into_iter().zip(halves.col_iter().map(|half| half.squared_norm_l2())).collect();
@@ -280,6 +271,11 @@ impl Start {
         Ok(())
     }
 
+    /// The number of working coefficients, without the groups' effects.
+    pub fn coefficients(&self) -> usize {
+        self.frame.basis.origins.len()
+    }
+
     /// The number of the design's penalties.
     pub fn penalties(&self) -> usize {
         self.labels.len() - self.scales.len()
@@ -302,10 +298,8 @@ impl Start {
         // With groups there is only one fit.
         let precisions = Array1::from(self.precisions(&rho.row(0).to_vec()));
         let thetas = (rho.ncols() > self.labels.len()).then(|| rho.column(self.labels.len()).exp());
-        inputs
-            .with("map", &self.map)
-            .with("roots", &self.roots)
-            .with("owner", &self.owners)
+        self.frame
+            .with_all(inputs)
             .with("rho", rho.slice(s![.., ..self.penalties()]))
             .with_optional("precision", Some(Array2::from_diag(&precisions)).filter(|own| !own.is_empty()))
             .with_optional(theta, thetas)
@@ -332,22 +326,22 @@ fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
 
 /// The ρ at which a penalty's diagonal balances that of XᵀWX: in the median column, which one in
 /// large units cannot sway, and in their traces.
-fn balance(gram: &Mat<f64>, penalty: &Penalty) -> [f64; 2] {
-    let pairs = || {
-        penalty
-            .columns
-            .iter()
-            .zip(penalty.root.col_iter())
-            .map(|(&j, root)| (gram[(j, j)], root.squared_norm_l2()))
+fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> [f64; 2] {
+    let diagonal = |j: usize| {
+        let rows = reach(map, j);
+        let function = map.get(rows.clone(), j);
+        function.transpose() * (gram.get(rows.clone(), rows) * function)
     };
-    let mut ratios: Vec<f64> =
-        pairs().map(|(data, own)| (data / own).ln()).filter(|ratio| ratio.is_finite()).collect();
+    let columns = penalty.columns.iter().zip(penalty.root.col_iter());
+    let pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
+    let mut ratios =
+        Vec::from_iter(pairs.iter().map(|(data, own)| (data / own).ln()).filter(|ratio| ratio.is_finite()));
     if ratios.is_empty() {
         return [0.0; 2];
     }
     ratios.sort_by(f64::total_cmp);
     let median = ratios[(ratios.len() - 1) / 2].midpoint(ratios[ratios.len() / 2]);
-    [median, (pairs().map(|pair| pair.0).sum::<f64>() / penalty.root.squared_norm_l2()).ln()]
+    [median, (pairs.iter().map(|pair| pair.0).sum::<f64>() / penalty.root.squared_norm_l2()).ln()]
 }
 
 fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {
