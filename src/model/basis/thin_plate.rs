@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, orthogonal_to, sample};
-use crate::{Result, bulk, design::Margin};
+use crate::{Result, bulk, design::Margin, device::simd::leave_vectors};
 
 /// The rows that are evaluated together.
 const TILE: usize = 128;
@@ -115,6 +115,7 @@ impl ThinPlate {
 
     /// r² log(r) / 8π from each point in two dimensions to each knot.
     fn radial(&self, first: &[f64], second: &[f64]) -> Mat<f64> {
+        leave_vectors();
         Mat::from_fn(first.len(), self.knots[0].len(), |i, j| {
             let square = (first[i] - self.knots[0][j]).powi(2) + (second[i] - self.knots[1][j]).powi(2);
             if square == 0.0 { 0.0 } else { square * square.ln() * (1.0 / (16.0 * PI)) }
