@@ -49,22 +49,27 @@ impl Pairs {
     /// XᵀWX from those sums, as a lower triangle. What lies above its diagonal is meaningless.
     pub fn fold<'a>(&self, sums: &'a mut [f64]) -> &'a mut [f64] {
         let (lines, gram) = sums[..self.sums()].split_at_mut(self.lines());
-        self.places().zip(lines).for_each(|((row, column), sum)| gram[row * self.columns + column] += *sum);
+        for (first, j) in (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j))) {
+            let (line, row) = (&lines.as_chunks::<BAND>().0[line(first)..], first + j);
+            gram[row * self.columns..][..=row]
+                .iter_mut()
+                .zip(line)
+                .for_each(|(sum, vector)| *sum += vector[j]);
+        }
         gram
     }
 
     /// Writes the lines of a symmetric matrix, for [`Tile::quadratic_forms`].
     pub fn unfold(&self, matrix: &[f64], lines: &mut [f64]) {
-        for ((row, column), entry) in self.places().zip(lines) {
-            let copies = f64::from(column <= row) + f64::from(column < row);
-            *entry = copies * matrix[row * self.columns + column];
+        for (first, j) in (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j))) {
+            let (line, row) =
+                (&mut lines.as_chunks_mut::<BAND>().0[line(first)..][..first + BAND], first + j);
+            line.iter_mut()
+                .zip(&matrix[row * self.columns..])
+                .for_each(|(vector, entry)| vector[j] = 2.0 * entry);
+            line[row][j] *= 0.5;
+            line[row + 1..].iter_mut().for_each(|vector| vector[j] = 0.0);
         }
-    }
-
-    /// The row and the column of each element of the lines.
-    fn places(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let vectors = (0..self.lines).flat_map(|first| (0..first + BAND).map(move |column| (first, column)));
-        vectors.flat_map(|(first, column)| (first..first + BAND).map(move |row| (row, column)))
     }
 }
 

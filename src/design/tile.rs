@@ -136,8 +136,9 @@ impl<'a> Tile<'a> {
         vectorised!({
             for strip in self.strips() {
                 by_height!(strip, H => for ((first, values), lanes) in strip.rows().zip(&mut lanes) {
-                    let beta: [f64; H] = beta[first..first + H].try_into().expect("it is a run");
-                    *lanes = std::array::from_fn(|j| lanes[j] + values[j] * beta[j % H]);
+                    let (run, mut padded) = (&beta[first..first + H], [0.0; BAND]);
+                    padded[..H].copy_from_slice(run);
+                    *lanes = std::array::from_fn(|j| lanes[j] + values[j] * padded[j]);
                 });
             }
             eta.iter_mut().zip(&lanes).for_each(|(eta, [a, b, c, d])| *eta += (a + b) + (c + d));

@@ -3,6 +3,7 @@
 use std::{mem, ops::Range, time::Instant};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use rayon::prelude::*;
 
 use super::{
     Inputs, Outputs, Report, Resident,
@@ -50,14 +51,24 @@ pub(super) fn at_home(value: Value, reason: &str, recorder: &Recorder) -> Home {
     Home::Host(value, reason.into(), held.into())
 }
 
+/// Its memory and swap, if the system tells.
+fn machine_bytes() -> Option<usize> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |key: &str| text.split_once(key)?.1.split_whitespace().next()?.parse::<usize>().ok();
+    Some((kibibytes("MemTotal:")? + kibibytes("SwapTotal:")?) << 10)
+}
+
 impl Instance {
     pub fn new(plan: &Plan, recorder: &Recorder) -> Result<Self> {
         let _work = recorder.work("allocate");
         let (mut arena, bytes) = (Vec::new(), plan.arena_bytes());
         let lines = bytes.div_ceil(size_of::<CacheLine>());
-        arena.try_reserve_exact(lines).map_err(|_| Error::Memory { bytes })?;
+        // Some allocators grant any size, and the process is then killed as it fills the arena.
+        if machine_bytes().is_some_and(|all| bytes > all) || arena.try_reserve_exact(lines).is_err() {
+            return Err(Error::Memory { bytes });
+        }
         // All ones is a NaN, so an op that skips part of an output is soon found out.
-        arena.resize(lines, CacheLine([0xFF; 64]));
+        arena.par_extend(rayon::iter::repeat_n(CacheLine([0xFF; 64]), lines).with_min_len(1 << 15));
         Ok(Self { arena, _held: recorder.hold(0, bytes) })
     }
 

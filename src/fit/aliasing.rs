@@ -2,6 +2,8 @@
 
 use faer::Mat;
 
+use crate::device::simd::dot;
+
 /// A column is dropped if those before it leave less than this part of its sum of squares.
 const ALIASED: f64 = 1e-12;
 
@@ -13,8 +15,7 @@ pub(super) fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<(usize, Vec<
     for &column in candidates {
         let mut row = Vec::<f64>::with_capacity(kept.len() + 1);
         for (earlier, above) in &kept {
-            let known: f64 = row.iter().zip(above).map(|(a, b)| a * b).sum();
-            row.push((gram[(column, *earlier)] - known) / above[row.len()]);
+            row.push((gram[(*earlier, column)] - dot(&row, above)) / above[row.len()]);
         }
         let left = gram[(column, column)] - row.iter().map(|x| x * x).sum::<f64>();
         if left > ALIASED * gram[(column, column)].abs() {

@@ -10,7 +10,7 @@ use faer::{Col, ColRef, Mat, MatRef};
 use indexmap::{IndexMap, IndexSet};
 use petgraph::unionfind::UnionFind;
 
-use super::products::times;
+use super::products::{reach, times};
 use crate::{Error, Result, model::Penalty};
 
 #[derive(Clone)]
@@ -84,17 +84,24 @@ impl Basis {
                 .enumerate()
                 .for_each(|(own, place)| stacked[(i, place)] = penalties[j].root[(row, own)] / norms[j]);
         }
-        // A random effect's penalty is a multiple of the identity, and may be large.
-        let (size, identity) = (columns.len(), Mat::<f64>::identity(columns.len(), columns.len()));
-        let (values, vectors) = if stacked.nrows() == size && stacked == &identity * stacked[(0, 0)] {
-            (Col::from_fn(size, |_| stacked[(0, 0)].abs()), identity)
-        } else {
-            let refused = |_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite");
-            stacked
-                .svd()
-                .map(|svd| (svd.S().column_vector().to_owned(), svd.V().to_owned()))
-                .map_err(refused)?
+        // A ridge or a random effect's penalty is a multiple of the identity, and may be large.
+        let (size, length) = (columns.len(), stacked.col(0).norm_max());
+        let is_ridge = || {
+            (0..size).all(|j| reach(stacked.as_ref(), j).len() == 1 && stacked.col(j).norm_max() == length)
         };
+        let has_all_rows =
+            || IndexSet::<_>::from_iter((0..size).map(|j| reach(stacked.as_ref(), j).start)).len() == size;
+        let (values, vectors) =
+            if members.len() == 1 && stacked.nrows() == size && is_ridge() && has_all_rows() {
+                (Col::from_fn(size, |_| length), Mat::identity(size, size))
+            } else {
+                let refused =
+                    |_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite");
+                stacked
+                    .svd()
+                    .map(|svd| (svd.S().column_vector().to_owned(), svd.V().to_owned()))
+                    .map_err(refused)?
+            };
         let roots =
             if members.len() == 1 {
                 Mat::from_fn(owners.len(), owners.len(), |i, j| {

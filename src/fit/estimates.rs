@@ -7,7 +7,11 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{one_fit, posterior::Posterior, products::sandwich};
+use super::{
+    one_fit,
+    posterior::Posterior,
+    products::{sandwich, transposed},
+};
 use crate::Inputs;
 
 /// Of the design's centred columns. Matrices are flat, in C order.
@@ -25,17 +29,17 @@ impl Estimates {
     /// `rotation` takes the working coefficients to the model's.
     pub fn new(posterior: &Posterior, rotation: &Mat<f64>) -> Self {
         let (effects, scale) = (&posterior.effects, posterior.scale);
-        let (to_model, d) = (rotation.transpose() * scale, effects.len());
+        let d = effects.len();
         let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
-        let covariance = sandwich(posterior.inverse, rotation.transpose()) * scale;
+        let covariance = sandwich(posterior.inverse, transposed(rotation.as_ref()).as_ref()) * scale;
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
-            covariance: covariance.row_iter().flat_map(|row| row.iter()).copied().collect(),
+            covariance: Vec::from_iter((0..p).map(|j| covariance.col_as_slice(j))).concat(),
             group_effects: interleaved([g, d, 1], |a, groups, mut rows| {
                 rows.copy_from(ColRef::from_slice(&effects[a].estimates[groups]).as_mat());
             }),
             group_cross: interleaved([g, d, p], |a, groups, mut rows| {
-                rows.copy_from(effects[a].cross_inverse.get(groups, ..) * &to_model);
+                rows.copy_from(effects[a].cross_inverse.get(groups, ..) * rotation.transpose() * scale);
             }),
             group_covariance: interleaved([g, d, d], |a, groups, mut rows| {
                 rows.copy_from(effects[a].block_inverse.get(groups, ..) * scale);

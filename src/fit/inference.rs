@@ -12,7 +12,7 @@ use super::{
     estimates::Estimates,
     group_test,
     posterior::Posterior,
-    products::sandwich,
+    products::{sandwich, transposed},
     search::Found,
     significance::{penalised_test, smooth_test},
     start::Start,
@@ -33,7 +33,8 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let ((covariance, estimates), smooths) = rayon::join(
         || {
-            let covariance = || sandwich(posterior.inverse, to_model.transpose()) * posterior.scale;
+            let covariance =
+                || sandwich(posterior.inverse, transposed(to_model.as_ref()).as_ref()) * posterior.scale;
             rayon::join(covariance, || Estimates::new(&posterior, &start.frame.basis.rotation))
         },
         || smooths(parts, start, &posterior),

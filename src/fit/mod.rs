@@ -49,6 +49,7 @@ use lockstep::Search;
 use ndarray::{ArrayView1, Axis};
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
+use products::array;
 pub use result::{Coefficient, Fit, Fitted, Smooth};
 #[cfg(feature = "files")]
 pub use results::{Results, Verdict};
@@ -263,8 +264,4 @@ async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &
 /// The state of the only fit, along a leading `fits` dimension.
 fn one_fit(values: &[f64]) -> ndarray::ArrayView2<'_, f64> {
     ArrayView1::from(values).insert_axis(Axis(0))
-}
-
-fn array(matrix: &faer::Mat<f64>) -> ndarray::Array2<f64> {
-    ndarray::Array2::from_shape_fn(matrix.shape(), |index| matrix[index])
 }

@@ -4,7 +4,13 @@ use std::ops::Range;
 
 use faer::{Mat, MatRef};
 
-use super::{batch::Share, criterion::State, products::times, significance::select, start::Start};
+use super::{
+    batch::Share,
+    criterion::State,
+    products::{times, transposed},
+    significance::select,
+    start::Start,
+};
 use crate::{Error, Result, Status, model::Subject};
 
 pub(super) struct Posterior<'a> {
@@ -64,9 +70,9 @@ impl<'a> Posterior<'a> {
             })
         };
         let effects = precisions.iter().enumerate().map(effect).collect::<Result<Vec<_>>>()?;
-        let influence = effects
-            .iter()
-            .fold(times(inverse, gram), |sum, own| sum + own.cross_inverse.transpose() * own.cross);
+        let influence = effects.iter().fold(times(inverse.transpose(), gram.transpose()), |sum, own| {
+            sum + own.cross_inverse.transpose() * own.cross
+        });
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|own| own.edf).sum::<f64>();
 
@@ -89,8 +95,9 @@ impl<'a> Posterior<'a> {
     pub fn reference_dfs(&self) -> Vec<f64> {
         let through = |own: &Effect| own.cross_inverse.transpose() * own.cross_inverse * own.precision;
         let groups = self.effects.iter().map(through).reduce(|a, b| a + b);
+        let rows = transposed(self.influence.as_ref());
         let twice = |j: usize| {
-            self.influence.row(j) * self.influence.col(j)
+            rows.col(j).transpose() * self.influence.col(j)
                 + groups.as_ref().map_or(0.0, |own| own.row(j) * self.penalty.col(j))
         };
         (0..self.beta.len()).map(|j| 2.0 * self.influence[(j, j)] - twice(j)).collect()

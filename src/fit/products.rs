@@ -1,8 +1,9 @@
-//! The host's products with maps and rotations, which are mostly zeros outside a block for each term.
+//! The host's work on p × p matrices: copies, and products with maps and rotations, which are mostly zeros outside a block for each term.
 
 use std::ops::Range;
 
-use faer::{Accum, Mat, MatRef, Par, linalg::matmul::matmul};
+use faer::{Accum, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
+use ndarray::Array2;
 use rayon::prelude::*;
 
 /// The most columns that are multiplied together, so that threads can share a large block.
@@ -52,7 +53,41 @@ fn find(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
 
 /// `blocks`ᵀ × `symmetric` × `blocks`.
 pub(super) fn sandwich(symmetric: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
-    times(times(symmetric, blocks).transpose(), blocks)
+    // Matrices that lie by columns are the faster to read.
+    let symmetric = if symmetric.row_stride() == 1 { symmetric } else { symmetric.transpose() };
+    times(transposed(times(symmetric, blocks).as_ref()).as_ref(), blocks)
+}
+
+/// A copy of the transpose, that lies by columns.
+pub(super) fn transposed(matrix: MatRef<f64>) -> Mat<f64> {
+    let mut copy = Mat::zeros(matrix.ncols(), matrix.nrows());
+    copy_across(matrix.transpose(), copy.as_mut());
+    copy
+}
+
+/// A copy in C order.
+pub(super) fn array(matrix: &Mat<f64>) -> Array2<f64> {
+    let mut copy = Array2::zeros(matrix.shape());
+    let elements = copy.as_slice_mut().expect("it is new");
+    copy_across(matrix.as_ref(), MatMut::from_row_major_slice_mut(elements, matrix.nrows(), matrix.ncols()));
+    copy
+}
+
+/// From one order to the other. It halves the matrix until the parts stay in the cache.
+fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
+    let (rows, columns) = from.shape();
+    if rows.max(columns) <= 32 {
+        to.copy_from(from);
+    } else if columns > rows {
+        copy_across(from.transpose(), to.transpose_mut());
+    } else {
+        let ((top, bottom), (upper, lower)) = (from.split_at_row(rows / 2), to.split_at_row_mut(rows / 2));
+        if rows * columns < 1 << 17 {
+            (copy_across(top, upper), copy_across(bottom, lower))
+        } else {
+            rayon::join(|| copy_across(top, upper), || copy_across(bottom, lower))
+        };
+    }
 }
 
 #[cfg(test)]
@@ -67,6 +102,7 @@ mod tests {
             let blocks =
                 Mat::from_fn(rows, columns, |i, j| f64::from(is_set(i, j)) * ((i + 3 * j) as f64).cos());
             let want = blocks.transpose() * &full * &blocks;
+            assert_eq!(array(&blocks), Array2::from_shape_fn(blocks.shape(), |index| blocks[index]));
             assert!((sandwich(full.as_ref(), blocks.as_ref()) - want).norm_max() < 1e-12);
         }
     }

@@ -10,6 +10,7 @@ use faer::{
 use futures_util::future::{join, join_all};
 use indexmap::IndexMap;
 use ndarray::{Array1, Array2, s};
+use rayon::prelude::*;
 
 use super::{
     Options,
@@ -230,10 +231,12 @@ impl Start {
                 listed(factor(&gram + frame.basis.penalty(&typicals) * 1e-4)?.solve(&first_score).as_ref());
         }
         let free = Vec::from_iter(frame.basis.unpenalised().into_iter().map(|j| frame.basis.origins[j]));
-        let mut halves = Mat::from_fn(gram.nrows(), free.len(), |i, j| frame.to_model[(free[j], i)]);
-        balanced.L().solve_lower_triangular_in_place(&mut halves);
-        start.variances =
-            free.into_iter().zip(halves.col_iter().map(|half| half.squared_norm_l2())).collect();
+        let variances = |free: &[usize]| {
+            let mut halves = Mat::from_fn(free.len(), gram.nrows(), |i, j| frame.to_model[(free[i], j)]);
+            balanced.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
+            Vec::from_iter(free.iter().copied().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
+        };
+        start.variances = free.par_chunks(64).flat_map_iter(variances).collect();
         Ok(start)
     }
 

@@ -132,7 +132,7 @@ fn serve(context: &Context, queue: &Receiver<Job>) {
     let mut running: Vec<Running> = Vec::new();
     loop {
         let quiet = context.active.get().elapsed();
-        let job = if running.is_empty() && quiet > Duration::from_micros(100) {
+        let job = if running.is_empty() && quiet > Duration::from_millis(2) {
             let Ok(job) = queue.recv() else { return };
             Some(job)
         } else if quiet > Duration::from_millis(20) {

@@ -54,6 +54,9 @@ impl Images {
             Ok(sources)
         });
         let (missing, cache) = (missing.await?, engine.0.settings.cache.clone());
+        if missing.is_empty() {
+            return Ok(Self { images: Vec::new(), own, compiled: 0 });
+        }
         let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
         let recorder = engine.recorder().clone();
         let one = move |source: Source| -> Result<_> {

@@ -22,7 +22,7 @@ const READS: [&str; 7] = ["x", "y", "weights", "shape", "offset", "beta", "activ
 const NARROW: usize = 72;
 
 /// Up to this one, the few passes that steer save no more than their kernel costs to load.
-const NARROW_FIT: usize = 256;
+const NARROW_FIT: usize = 512;
 
 /// The most that a rounded copy of a design may add to the memory that a pass needs.
 const MOST_COPIED_BYTES: usize = 4 << 30;
