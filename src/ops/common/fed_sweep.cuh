@@ -6,7 +6,7 @@
 // lane of its own, which calls the row's function.
 namespace dots {
 constexpr int OWN = ROWS / WARPS, AT_ONCE = OWN % 4 == 0 ? 4 : OWN % 2 == 0 ? 2 : 1;
-constexpr int LANES = 32 / AT_ONCE, TURNS = OWN / AT_ONCE, WIDTH = (Q + LANES - 1) / LANES * LANES;
+constexpr int LANES = 32 / AT_ONCE, TURNS = OWN / AT_ONCE;
 static_assert(ROWS % WARPS == 0 && TURNS <= LANES);
 
 // The lanes of a slot are adjacent if they fill half a warp, and otherwise go as the tensor cores' do.
@@ -27,7 +27,8 @@ inline double own_product(const double* tile, const double* beta) {
             const int start =
                 AT_ONCE == 4 ? tile::start_of(slot_in(0)) + turn * tile::BY_LINE : tile::start_of(slot_in(turn));
             if (first + LANES <= Q || first + place() < Q)
-                sums[turn][first / LANES % CHAINS] += tile[start + first] * __ldg(beta + first);
+                sums[turn][first / LANES % CHAINS] +=
+                    tile[start + first] * (KEEPS_BETA ? beta[first] : __ldg(beta + first));
         }
     #pragma unroll
     for (int turn = 0; turn < TURNS; ++turn) {
@@ -46,11 +47,16 @@ inline int own_slot() { return dots::slot_in(dots::place()); }
 // Calls `use_tile(step, tile, v)` in the whole block, with v by slot. That must release the tile.
 template <class Read, class RowValue, class UseTile>
 __forceinline__ void each_tile(const Feed& feed, const double* beta, Read read, RowValue row_value, UseTile use_tile) {
-    __shared__ __align__(16) double v[ROWS];
+    __shared__ __align__(16) double v[ROWS], own_beta[KEEPS_BETA ? Q : 1];
     const bool has_row = dots::place() < dots::TURNS;
     // A row's data is read a step ahead, since it may queue behind a whole tile.
     decltype(read(0)) data = {};
     if (has_row) data = read(feed.row_at(0, own_slot()));
+    if constexpr (KEEPS_BETA) {
+        for (int j = threadIdx.x; j < Q; j += THREADS) own_beta[j] = beta[j];
+        __syncthreads();
+        beta = own_beta;
+    }
     for (int step = 0; feed.has(step); ++step) {
         const double* tile = feed.take(step);
         const double product = dots::own_product(tile, beta);

@@ -22,6 +22,12 @@ pub struct Needs {
     pub last_bytes: usize,
 }
 
+impl Default for Needs {
+    fn default() -> Self {
+        Self { together: 1, unit: 8, least_rows: 8, stages: 2, row_bytes: [0; 2], last_bytes: 0 }
+    }
+}
+
 pub struct Feed<'a> {
     x: &'a Structure,
     pub rows: usize,
@@ -30,6 +36,8 @@ pub struct Feed<'a> {
     /// The blocks that the GPU runs at once.
     resident: usize,
     bytes: usize,
+    /// Whether there is room for β too.
+    keeps_beta: bool,
     /// The block, the first column and the `f64`s of cubics of each band that is staged.
     bands: Vec<[usize; 3]>,
 }
@@ -57,14 +65,26 @@ impl<'a> Feed<'a> {
             };
             (8 * (own + 18) + rows * needs.row_bytes[1]).max(needs.last_bytes)
         };
-        let fixed = 64 * staged + 512;
+        let used = |rows: usize| dynamic(rows) + 64 * staged + 512 + rows * needs.row_bytes[0];
         // Whole lines of four rows for each warp are quicker than a few more rows.
         let heights = (64..=THREADS).rev().step_by(32).chain((8..64).step_by(8).rev());
+        // A short β may give way to more rows. A long one, read from global memory, would take too many registers.
+        let beta_bytes = if q <= THREADS { 0 } else { 8 * q };
         let rows = heights
             .filter(|&rows| q > 0 && rows % needs.unit == 0 && rows >= needs.least_rows)
-            .find(|&rows| dynamic(rows) + fixed + rows * needs.row_bytes[0] <= room)?;
+            .find(|&rows| used(rows) + beta_bytes <= room)?;
+        let keeps_beta = used(rows) + 8 * q <= room;
         let (together, bytes) = (needs.together, dynamic(rows));
-        Some(Self { x, rows, stages, together, resident: together * gpu.multiprocessors, bytes, bands })
+        Some(Self {
+            x,
+            rows,
+            stages,
+            together,
+            resident: together * gpu.multiprocessors,
+            bytes,
+            keeps_beta,
+            bands,
+        })
     }
 
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
@@ -79,6 +99,7 @@ impl<'a> Feed<'a> {
         let source =
             design_source(name, text, self.x).define("ROWS", self.rows).define("STAGES", self.stages);
         let source = source.define("TOGETHER", self.together).define("CUBIC_COUNT", end);
+        let source = source.define("KEEPS_BETA", self.keeps_beta.into());
         source.define_as("BANDS", bands).define_as("OTHERS", others.collect())
     }
 

@@ -33,15 +33,15 @@ impl Sweep {
         fits: usize,
         gpu: &GpuSpec,
     ) -> Option<Self> {
-        // Curves wait for global memory, so they gain more from a third block than from taller tiles.
-        let choices = [(3, if x.curves() > 0 { 32 } else { 128 }, 2), (2, 48, 2), (1, 8, 2), (1, 8, 1)];
-        let feed = choices.into_iter().find_map(|(together, least_rows, stages)| {
-            Feed::new(
-                x,
-                gpu,
-                Needs { together, unit: 8, least_rows, stages, row_bytes: [12, 0], last_bytes: 8 * THREADS },
-            )
-        })?;
+        let needs = Needs { row_bytes: [12, 0], last_bytes: 8 * THREADS, ..Needs::default() };
+        let choices = [
+            // Curves wait for global memory, so they gain more from a third block than from taller tiles.
+            Needs { together: 3, least_rows: if x.curves() > 0 { 32 } else { 128 }, ..needs },
+            Needs { together: 2, least_rows: 48, ..needs },
+            needs,
+            Needs { stages: 1, ..needs },
+        ];
+        let feed = choices.into_iter().find_map(|needs| Feed::new(x, gpu, needs))?;
         let (source, blocks, shared_bytes) =
             (feed.source(name, text), feed.blocks(fits), feed.shared_bytes());
         Some(Self { source, blocks, rows: feed.rows, panel: x.columns(), fits, shared_bytes })

@@ -33,48 +33,41 @@ impl<'a> Triangle<'a> {
         Self::in_float64(x, gpu, |teams| 16 * WARPS / teams)
     }
 
-    /// For sums in float32, from a rounded copy of each tile.
+    /// For sums in float32, from a rounded copy of each tile. A block holds about twice as many.
     pub fn single(x: &'a Structure, gpu: &GpuSpec) -> Option<Self> {
         let (q, patches) = (x.columns(), patches(x.columns()));
         let (parts, row_bytes) = (patches.div_ceil(34 * WARPS), [12, 4 * q.next_multiple_of(16)]);
-        let with = |together, least_rows| {
-            Feed::new(
-                x,
-                gpu,
-                Needs { together, unit: 8, least_rows, stages: 2, row_bytes, last_bytes: 8 * THREADS },
-            )
-        };
+        let needs = Needs { row_bytes, last_bytes: 8 * THREADS, ..Needs::default() };
+        let with = |together, least_rows| Feed::new(x, gpu, Needs { together, least_rows, ..needs });
         let shared = (patches <= 9 * WARPS).then(|| with(2, 32)).flatten();
         let feed = shared.or_else(|| with(1, if parts == 1 { 16 } else { 24 }))?;
         let strip = (patches.div_ceil(parts * WARPS) / 13 + 2).min(4);
         (parts <= MOST_PARTS / 2).then_some(Self { feed, parts, teams: 1, strip })
     }
 
+    /// `row_bytes` is what the kernel keeps for each row, with so many teams.
     fn in_float64(x: &'a Structure, gpu: &GpuSpec, row_bytes: impl Fn(usize) -> usize) -> Option<Self> {
         let (q, patches) = (x.columns(), patches(x.columns()));
         // A patch takes 8 of a thread's 255 registers. With 23 a few spill, which is worth it only to keep to one part.
         let parts = if patches <= 23 * WARPS { 1 } else { patches.div_ceil(20 * WARPS) };
-        // Blocks that share a multiprocessor have fewer registers. Teams have larger shares, so fewer operands to load.
-        let with = |together, most: usize, least_rows| {
-            let teams =
-                [8, 4, 2, 1].into_iter().filter(|teams| *teams == 1 || patches * teams <= most * WARPS);
-            teams.into_iter().find_map(|teams| {
-                let (row_bytes, last_bytes) =
-                    ([row_bytes(teams), 0], if teams > 1 { 4 * q * (q + 3) } else { 0 });
-                let feed = Feed::new(
-                    x,
-                    gpu,
-                    Needs { together, unit: 8 * teams, least_rows, stages: 2, row_bytes, last_bytes },
-                )?;
-                let strip = if together == 1 && patches <= 20 * WARPS { 1 } else { 2 };
-                Some(Self { feed, parts, teams, strip })
-            })
+        let with = |together, least_rows, teams| {
+            let (row_bytes, last_bytes) =
+                ([row_bytes(teams), 0], if teams > 1 { 4 * q * (q + 3) } else { 0 });
+            let needs =
+                Needs { together, unit: 8 * teams, least_rows, row_bytes, last_bytes, ..Needs::default() };
+            let strip = if together == 1 && patches <= 20 * WARPS { 1 } else { 2 };
+            Some(Self { feed: Feed::new(x, gpu, needs)?, parts, teams, strip })
         };
-        let shared =
-            [(3, 4, 4, 128), (2, 25, 5, 64)].into_iter().filter(|&(_, widest, ..)| patches <= widest);
-        shared
-            .chain((parts <= MOST_PARTS).then_some((1, patches, 18, if parts == 1 { 16 } else { 32 })))
-            .find_map(|(together, _, most, least_rows)| with(together, most, least_rows))
+        // Teams have larger shares, so fewer operands to load, up to the `most` patches that a warp has registers for.
+        let in_teams = |together, least_rows, most: usize| {
+            let mut teams =
+                [8, 4, 2, 1].into_iter().filter(|&teams| teams == 1 || patches * teams <= most * WARPS);
+            teams.find_map(|teams| with(together, least_rows, teams))
+        };
+        // A narrow design waits for the link, which other blocks on its multiprocessor can hide.
+        let three = (patches <= 4).then(|| in_teams(3, 128, 4)).flatten();
+        let shared = three.or_else(|| (patches <= 25).then(|| in_teams(2, 64, 5))?);
+        shared.or_else(|| (parts <= MOST_PARTS).then(|| in_teams(1, if parts == 1 { 16 } else { 32 }, 18))?)
     }
 
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
