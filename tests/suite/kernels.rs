@@ -69,7 +69,7 @@ fn sources(capability: u32) -> HashSet<Source> {
 
     // These are compiled as they stand.
     let others = [
-        ("test", include_str!("../../src/engine/cuda/test.cu")),
+        ("graph", include_str!("../../src/engine/cuda/graph.cu")),
         ("stamp", include_str!("../../src/engine/cuda/stamp.cu")),
         ("student", include_str!("../../examples/custom_family/student.cu")),
         ("doubling", include_str!("../../examples/ridge_policy/doubling.cu")),

@@ -13,10 +13,10 @@ use crate::{
     plan::{Block, Plan, Task, Work, predecessors},
 };
 
-/// The size of `struct State` in `test.cu`.
+/// The size of `struct State` in `graph.cu`.
 pub const STATE_BYTES: usize = 24;
 
-/// `test.cu` numbers these in the same order.
+/// `graph.cu` numbers these in the same order.
 #[derive(Clone, Copy)]
 enum When {
     AnySet,
@@ -26,15 +26,31 @@ enum When {
     Again,
 }
 
+/// Handing over to a copy engine and back takes 8 µs longer than one more kernel, so a kernel copies up to this many bytes.
+const SMALL_COPY: usize = 16 << 10;
+
 pub fn test() -> Launch {
-    Source::new("test", include_str!("test.cu")).launch("test", [1, 1, 1], 32)
+    source().launch("test", [1, 1, 1], 32)
+}
+
+pub fn copy() -> Launch {
+    source().launch("copy", [SMALL_COPY / (16 * 256), 1, 1], 256)
+}
+
+fn source() -> Source {
+    Source::new("graph", include_str!("graph.cu"))
+}
+
+pub struct OwnKernels {
+    pub test: Kernel,
+    pub copy: Kernel,
 }
 
 struct Lowering<'a> {
     builder: GraphBuilder<'a>,
     plan: &'a Plan,
     kernels: &'a [Vec<Kernel>],
-    test: Option<&'a Kernel>,
+    own: &'a OwnKernels,
     memory: &'a Places,
 }
 
@@ -42,10 +58,10 @@ pub fn build(
     context: &Context,
     plan: &Plan,
     kernels: &[Vec<Kernel>],
-    test: Option<&Kernel>,
+    own: &OwnKernels,
     memory: &Places,
 ) -> Result<Executable> {
-    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, test, memory };
+    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, own, memory };
     lowering.tasks(lowering.builder.top(), plan.blocks.len(), &plan.body)?;
     Ok(lowering.builder.instantiate()?)
 }
@@ -96,7 +112,13 @@ impl Lowering<'_> {
             Work::Copy { bytes: 0, .. } => {}
             Work::Copy { to_device, buffers, .. } => {
                 let (to, from, bytes) = self.memory.copy(self.plan, *to_device, buffers);
-                after = vec![builder.copy(scope, &after, to, from, bytes)?];
+                after = vec![if bytes <= SMALL_COPY {
+                    let mut kernel = self.own.copy.clone();
+                    kernel.args = vec![to, from, bytes as u64];
+                    builder.kernel(scope, &after, &kernel)?
+                } else {
+                    builder.copy(scope, &after, to, from, bytes)?
+                }];
             }
             Work::If { flag, body, otherwise } => {
                 // Both sides are decided before either runs, since one may change the flag.
@@ -136,7 +158,7 @@ impl Lowering<'_> {
         let state = self.memory.arena.address(start..start + STATE_BYTES);
         let [cancelled, entries] = [0, 1 + block.id].map(|i| self.memory.pinned.signals()[i].as_ptr() as u64);
         let (flags, count) = (self.memory.addresses[flag], self.plan.buffers[flag].layout.bytes() as u64);
-        let mut kernel = self.test.expect("a plan with regions has the kernel").clone();
+        let mut kernel = self.own.test.clone();
         kernel.args = vec![condition, when as u64, flags, count, cap.into(), state, entries, cancelled];
         kernel
     }

@@ -74,7 +74,7 @@ impl Instance {
             .map(|(traced, kernel)| Stamps::new(traced, kernel, bytes + state));
         let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
         let arena = Memory::new(context, end)?;
-        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.as_graph)?;
+        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
         let pinned = Arc::new(Pinned::new(context, plan.exchange_bytes + flag_bytes, 1 + plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
         lanes.first().fill(&arena, 0..bytes, 0xFF)?;
@@ -207,8 +207,11 @@ impl Instance {
         residents: Vec<(usize, u64)>,
     ) -> Result<()> {
         let _span = tracing::debug_span!("bind").entered();
-        let _work =
-            context.recorder.work(if kernels.as_graph { "build the CUDA graph" } else { "bind kernels" });
+        let _work = context.recorder.work(if kernels.for_graph.is_some() {
+            "build the CUDA graph"
+        } else {
+            "bind kernels"
+        });
         (self.residents, self.graph) = (None, None);
         residents.iter().for_each(|&(id, address)| self.memory.addresses[id] = address);
         for (node, kernels) in plan.nodes.iter().zip(&mut self.kernels) {
@@ -228,9 +231,8 @@ impl Instance {
                 kernel.bind(context, self.lanes.first(), launch.args.iter().map(bits).collect())?;
             }
         }
-        if kernels.as_graph {
-            self.graph =
-                Some(graph::build(context, plan, &self.kernels, kernels.test.as_ref(), &self.memory)?);
+        if let Some(own) = &kernels.for_graph {
+            self.graph = Some(graph::build(context, plan, &self.kernels, own, &self.memory)?);
         }
         self.residents = Some(residents);
         Ok(())

@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::graph::OwnKernels;
 use crate::{
     Engine, Result,
     device::{
@@ -15,8 +16,8 @@ use crate::{
 /// The sources that a GPU has yet to load.
 pub struct Images {
     images: Vec<(Source, Image)>,
-    /// The engine's `test` and `stamp`, where they are needed.
-    own: [Option<Launch>; 2],
+    /// The engine's `test`, `copy` and `stamp`, where they are needed.
+    own: [Option<Launch>; 3],
     /// How many were not in the cache.
     pub compiled: u64,
 }
@@ -25,10 +26,8 @@ pub struct Images {
 pub struct Kernels {
     /// By node, then by launch.
     pub nodes: Vec<Vec<Kernel>>,
-    /// Whether the plan runs as one CUDA graph.
-    pub as_graph: bool,
-    /// What then decides its regions, if it has any.
-    pub test: Option<Kernel>,
+    /// Only if the plan runs as one CUDA graph.
+    pub for_graph: Option<OwnKernels>,
     /// What times its tasks, if it is traced.
     pub stamp: Option<Kernel>,
 }
@@ -42,13 +41,15 @@ pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
 
 impl Images {
     /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
-    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, own: [Option<Launch>; 2]) -> Result<Self> {
+    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, own: [Option<Launch>; 3]) -> Result<Self> {
         let mut sources: Vec<Source> = plan
             .sources()
             .into_iter()
             .chain(own.iter().flatten().flat_map(Launch::source))
             .cloned()
             .collect();
+        // Two of the engine's own kernels have one source.
+        sources.dedup();
         let missing = gpu.run(async |context: &Context| {
             sources.retain(|source| !context.has_loaded(source));
             Ok(sources)
@@ -73,11 +74,13 @@ impl Images {
         Ok(Self { images, own, compiled: compiled.iter().sum() })
     }
 
-    pub fn load(self, context: &Context, plan: &Plan, as_graph: bool) -> Result<Kernels> {
+    pub fn load(self, context: &Context, plan: &Plan) -> Result<Kernels> {
         self.images.iter().try_for_each(|(source, image)| context.load(source, image))?;
         let nodes =
             plan.nodes.iter().map(|node| node.launches.iter().map(|launch| context.kernel(launch)).collect());
-        let [test, stamp] = self.own.map(|launch| launch.map(|launch| context.kernel(&launch)).transpose());
-        Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, as_graph, test: test?, stamp: stamp? })
+        let [test, copy, stamp] =
+            self.own.map(|launch| launch.map(|launch| context.kernel(&launch)).transpose());
+        let for_graph = test?.zip(copy?).map(|(test, copy)| OwnKernels { test, copy });
+        Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, for_graph, stamp: stamp? })
     }
 }

@@ -69,7 +69,8 @@ impl Pool {
             && gpu.driver >= 12040
             && plan.routines().all(Routine::is_capturable);
         let own = [
-            (as_graph && !plan.blocks.is_empty()).then(graph::test),
+            as_graph.then(graph::test),
+            as_graph.then(graph::copy),
             traced.as_ref().map(|_| stamps::launch()),
         ];
         let (images, owner) = (Images::find(engine, &gpu, &plan, own).await?, gpu.clone());
@@ -84,7 +85,7 @@ impl Pool {
                 return Err(GpuError::Memory { needed, free }.into());
             }
             let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
-            let kernels = images.load(context, &plan, as_graph)?;
+            let kernels = images.load(context, &plan)?;
             drop(loading);
             let instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
             drop(allocating);

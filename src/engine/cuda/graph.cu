@@ -1,4 +1,4 @@
-// Decides whether a conditional node runs its block, and counts the entry. One warp reads the flag.
+// The kernels that a CUDA graph needs besides its nodes'.
 using u64 = unsigned long long;
 
 extern "C" __device__ void cudaGraphSetConditional(u64 condition, unsigned value);
@@ -13,6 +13,7 @@ struct State {
 // loop. So a loop does so at most this often, and when it ends.
 constexpr u64 LOOK_NANOSECONDS = 100000;
 
+// Decides whether a conditional node runs its block, and counts the entry. One warp reads the flag.
 extern "C" __global__ void test(u64 condition, When when, const unsigned char* flags, u64 count, u64 cap, State* state,
                                 volatile u64* entries, const volatile u64* cancelled) {
     State own = *state;
@@ -35,4 +36,12 @@ extern "C" __global__ void test(u64 condition, When when, const unsigned char* f
     if (look || when != AGAIN || !go) *entries = own.entries;
     *state = own;
     cudaGraphSetConditional(condition, go);
+}
+
+// Copies between the device and pinned memory, with a thread for each 16 bytes. Buffers start on those.
+extern "C" __global__ void copy(unsigned char* to, const unsigned char* from, u64 bytes) {
+    const u64 first = 16 * (blockIdx.x * blockDim.x + threadIdx.x);
+    if (first + 16 <= bytes) *(uint4*)(to + first) = *(const uint4*)(from + first);
+    else
+        for (u64 i = first; i < bytes; ++i) to[i] = from[i];
 }
