@@ -1,6 +1,6 @@
 //! Whole logistic fits of dense designs, steered in mixed precision and in float64: `cargo bench --bench precision [cpu]`.
 //!
-//! It exits 1 if the two disagree, or if the default takes over 5% longer than float64 by choosing mixed precision.
+//! It exits 1 if the two disagree.
 
 #[path = "support/fits.rs"]
 mod fits;
@@ -21,26 +21,20 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let on_cpu = std::env::args().any(|arg| arg == "cpu");
     let (mode, rows) = if on_cpu { (GpuMode::Off, 25_000) } else { (GpuMode::Required, 200_000) };
     let engine = |precision| Engine::builder(mode).precision(precision).build();
-    let [double, mixed, auto] =
-        [engine(Precision::Double)?, engine(Precision::Mixed)?, engine(Precision::Auto)?];
+    let [double, mixed] = [engine(Precision::Double)?, engine(Precision::Mixed)?];
 
-    println!(
-        "| n × p | Float64, ms | Mixed, ms | Ratio | Largest difference in β | The default |\n|---|---|---|---|---|---|"
-    );
-    let mut is_slower = false;
+    println!("| n × p | Float64, ms | Mixed, ms | Ratio | Largest difference in β |\n|---|---|---|---|---|");
     for p in COLUMNS {
         let model = simulate(rows, p)?;
         let ((slow, want), (fast, got)) =
             (warm_ms(&double, &model, 3).await?, warm_ms(&mixed, &model, 3).await?);
-        let chosen = warm_ms(&auto, &model, 1).await?.1.execution.precision;
         let gap = got.beta.iter().zip(&want.beta).map(|(got, want)| (got - want).abs()).fold(0.0, f64::max);
         if !(got.converged && want.converged && gap < 1e-8) {
             return Err(format!("with {p} columns the fits differ by {gap:e}").into());
         }
-        println!("| {rows} × {p} | {slow:.1} | {fast:.1} | {:.2} | {gap:.0e} | {chosen} |", slow / fast);
-        is_slower |= chosen == Precision::Mixed && fast > 1.05 * slow;
+        println!("| {rows} × {p} | {slow:.1} | {fast:.1} | {:.2} | {gap:.0e} |", slow / fast);
     }
-    if is_slower { Err("the default chose the slower precision".into()) } else { Ok(()) }
+    Ok(())
 }
 
 /// Half of the columns have a ridge penalty.

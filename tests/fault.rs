@@ -5,23 +5,21 @@ use fitgraph::{
     device::{GpuSpec, Source},
     engine::Path,
     fit::{Options, fit},
-    graph::{CpuCall, Kernels, Library, Op, Shapes, Signature},
+    graph::{CpuCall, Kernels, Library, Op, Shapes, Signature, Step},
     model::Model,
     table::Table,
 };
 
-/// Stands in for `residual-sums`, whose result a binomial fit does not use.
-#[derive(serde::Deserialize)]
-struct Trap {}
+/// Does nothing on the CPU, and faults on a GPU.
+struct Trap;
 
 impl Op for Trap {
     fn signature(&self) -> Signature {
-        let rows = Signature::new().reads("y", "f64[fits, n]").reads("weights", "f64[fits, n]?");
-        rows.reads("shape", "f64[fits]?").reads("eta", "f64[fits, n]").writes("sums", "f64[fits, 2]")
+        Signature::new().writes("unused", "f64")
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        call.write::<f64>("sums").fill(0.0);
+        call.write::<f64>("unused").fill(0.0);
     }
 
     fn cuda(&self, _: &Shapes, _: &GpuSpec) -> Option<Kernels> {
@@ -44,9 +42,12 @@ async fn on_gpu_after_a_fault_auto_starts_again_and_required_fails() {
     let builder = |mode| {
         Engine::builder(mode).threads(1).cache(Some(concat!(env!("CARGO_TARGET_TMPDIR"), "/cache").into()))
     };
-    let [auto, required] = [GpuMode::Auto, GpuMode::Required].map(|mode| {
-        builder(mode).library(Library::standard().with_op_type::<Trap>("residual-sums")).build().unwrap()
-    });
+    // It goes at the end of a fit's last graph.
+    let last = Library::standard().graph("covariance").unwrap().local("unused", "f64");
+    let last = last.step(Step::op("trap").writes(["unused"]));
+    let library = Library::standard().with_op("trap", Trap).with_graph(last);
+    let [auto, required] = [GpuMode::Auto, GpuMode::Required]
+        .map(|mode| builder(mode).library(library.clone()).build().unwrap());
 
     // With the GPU started and the kernels compiled, `Auto` has every reason to choose it.
     let options = Options::default();

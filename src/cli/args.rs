@@ -118,8 +118,8 @@ pub struct Compute {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
 
-    /// auto, double, or mixed: whether Hessians that only steer a step may be summed in single precision.
-    #[arg(long, value_name = "POLICY", default_value = "auto")]
+    /// double, or mixed to sum the Hessians that only steer a step in single precision.
+    #[arg(long, value_name = "POLICY", default_value = "double")]
     precision: Precision,
 
     /// The number of CPU threads [default: one for each core].

@@ -11,8 +11,6 @@ use crate::{Error, Result};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Precision {
-    /// Mixed for the shapes and devices on which that measures faster. No report has it.
-    Auto,
     /// All sums are float64.
     #[default]
     Double,
@@ -30,7 +28,7 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let known = [Self::Auto, Self::Double, Self::Mixed].into_iter().find(|own| own.to_string() == text);
-        known.ok_or_else(|| Error::input(text, "is not a precision: use auto, double or mixed"))
+        let known = [Self::Double, Self::Mixed].into_iter().find(|own| own.to_string() == text);
+        known.ok_or_else(|| Error::input(text, "is not a precision: use double or mixed"))
     }
 }

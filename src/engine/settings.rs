@@ -88,7 +88,7 @@ impl Engine {
             stream: None,
             streams: 8,
             executor: Executor::Graph,
-            precision: Precision::Auto,
+            precision: Precision::Double,
             threads: None,
             capability: None,
             cuda_libraries: true,
@@ -140,7 +140,7 @@ impl Builder {
         Self { executor, ..self }
     }
 
-    /// Sets the precision of Hessians that only steer a step, which is [`Precision::Auto`] by default. A graph marks
+    /// Sets the precision of Hessians that only steer a step, which is [`Precision::Double`] by default. A graph marks
     /// those with `precision = "$precision"`.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision, ..self }

@@ -21,7 +21,7 @@ pub struct Library {
 
 impl Library {
     pub(crate) fn empty() -> Self {
-        Self { ops: IndexMap::new(), graphs: IndexMap::new(), precision: Precision::Auto }
+        Self { ops: IndexMap::new(), graphs: IndexMap::new(), precision: Precision::Double }
     }
 
     /// Adds an op that takes no parameters.

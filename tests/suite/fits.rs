@@ -142,13 +142,11 @@ async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
         assert_near(family, on_gpu.scale, on_cpu.scale, 1e-8);
         assert_close(family, ArrayView1::from(&on_gpu.beta), ArrayView1::from(&on_cpu.beta), 1e-6);
         let report = on_gpu.execution;
-        // Each evaluation and each lone pass is one launch and one read-back, and an XᵀWX that is kept takes one more
-        // wait. Resident data is uploaded in up to five batches.
+        // Each run is one launch and one read-back, and all but the first scale the roots once. A pass outside PIRLS may
+        // keep its XᵀWX, which takes one more wait. Resident data is uploaded in up to five batches.
         let lone = report.ops["pirls-pass"] - report.ops.get("search-judge").unwrap_or(&0);
-        assert!(
-            report.host_syncs <= report.launches + lone + 5
-                && report.launches == report.ops["reml-traces"] + lone
-        );
+        assert_eq!(report.launches, report.ops["scale-roots"] + 1, "{family}");
+        assert!(report.host_syncs <= report.launches + lone + 5, "{family}: {report:?}");
         assert_eq!(
             (report.path, report.transfers["x"].uploads, report.transfers["y"].uploads),
             (Path::Gpu, 1, 1)

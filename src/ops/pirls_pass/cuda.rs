@@ -21,9 +21,6 @@ const READS: [&str; 7] = ["x", "y", "weights", "shape", "offset", "beta", "activ
 /// Up to this width, even a float64 pass waits only for memory.
 const NARROW: usize = 72;
 
-/// Up to this one, the few passes that steer save no more than their kernel costs to load.
-const NARROW_FIT: usize = 512;
-
 /// The most that a rounded copy of a design may add to the memory that a pass needs.
 const MOST_COPIED_BYTES: usize = 4 << 30;
 
@@ -42,8 +39,7 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let ([n, q], is_lockstep) =
         (shapes.dims(["n", "q"]), Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some());
-    let narrow = if pass.precision == Precision::Auto { NARROW_FIT } else { NARROW };
-    if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= narrow || n == 0 {
+    if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
         return None;
     }
     match Triangle::single(shapes.structure("x"), gpu) {

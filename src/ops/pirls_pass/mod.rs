@@ -29,15 +29,10 @@ pub struct PirlsPass {
 impl PirlsPass {
     /// Whether to sum XᵀWX in single precision, on this GPU or else on the CPU.
     fn is_single(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> bool {
-        // The CPU's sums of non-zeros are bound by their stores, which are no faster for being narrow.
-        let least = match self.precision {
-            Precision::Auto => 64,
-            Precision::Double => return false,
-            Precision::Mixed => 1,
-        };
         match gpu {
             Some(gpu) => cuda::single(self, shapes, gpu).is_some(),
-            None => shapes.structure("x").full_columns() >= least,
+            // Sums of scattered non-zeros are bound by their stores, which are no faster for being narrow.
+            None => self.precision == Precision::Mixed && shapes.structure("x").full_columns() > 0,
         }
     }
 }

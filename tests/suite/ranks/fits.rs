@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use ndarray::{Array1, Array2, ArrayView1, s};
 
 use super::on_ranks;
-use crate::support::{assert_close, assert_near, cpu_builder, gpu_builder};
+use crate::support::{assert_close, assert_near, cpu_builder, gpu_builder, random, response};
 
 const ROWS: usize = 900;
 
@@ -192,6 +192,29 @@ fn every_kind_of_term_fits_as_in_one_process() {
 #[ignore = "needs a GPU"]
 fn ranks_fit_as_one_process_on_gpu() {
     assert_all_agree(&gpu_builder().threads(2), &[&FAMILIES[..], &TERMS].concat());
+}
+
+/// It has rows enough for the search on expansions, though no one rank does.
+#[test]
+fn a_large_fit_is_as_in_one_process() {
+    let (rng, cuts) = (&mut fastrand::Rng::with_seed(2), [0, 9000, 9000, 15_000]);
+    let x = random(rng, cuts[3]).to_vec();
+    let y = Vec::from_iter(x.iter().map(|x| response(rng, "binomial", (3.0 * x).sin())));
+    let of = |rows: Range<usize>, ranks: &Ranks| {
+        let table =
+            Table::new().with_numbers("x", x[rows.clone()].to_vec())?.with_numbers("y", y[rows].to_vec())?;
+        let model =
+            Model::from_formula(&table.across(ranks)?, &"y ~ s(x)".parse()?, "binomial".parse()?, None)?;
+        fitted(&cpu_builder(), ranks, &model)
+    };
+    let want = of(0..cuts[3], &Ranks::default()).unwrap();
+    for got in on_ranks(3, |ranks| of(cuts[ranks.rank()]..cuts[ranks.rank() + 1], ranks)) {
+        let got = got.unwrap();
+        assert!(got.converged && got.iterations == want.iterations);
+        assert_close("beta", ArrayView1::from(&got.beta), ArrayView1::from(&want.beta), 1e-8);
+        assert_close("covariance", got.covariance.view(), want.covariance.view(), 1e-8);
+    }
+    assert!(want.execution.ops.contains_key("quadratic-pass"));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use fitgraph::{
     Engine, Error, Family, GpuMode, Report, Result,
     engine::{Builder, Path},
     fit::{Fit, Options, fit_traits},
-    graph::{CpuCall, Library, Op, Signature},
+    graph::{CpuCall, Library, Op, Signature, Step},
     model::Cohort,
     ranks::{Ranks, Transport},
     table::Table,
@@ -394,18 +394,16 @@ async fn what_is_no_one_traits_fault_stops_them_all() {
     }
 }
 
-/// Stands in for `residual-sums`, whose result a binomial fit does not use.
-#[derive(serde::Deserialize)]
-struct CpuOnly {}
+/// Does nothing on the CPU, and cannot run on a GPU.
+struct CpuOnly;
 
 impl Op for CpuOnly {
     fn signature(&self) -> Signature {
-        let rows = Signature::new().reads("y", "f64[fits, n]").reads("weights", "f64[fits, n]?");
-        rows.reads("shape", "f64[fits]?").reads("eta", "f64[fits, n]").writes("sums", "f64[fits, 2]")
+        Signature::new().writes("unused", "f64")
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        call.write::<f64>("sums").fill(0.0);
+        call.write::<f64>("unused").fill(0.0);
     }
 }
 
@@ -417,7 +415,9 @@ async fn on_gpu_auto_weighs_all_the_traits_and_starts_again_if_the_gpu_fails() {
     let sound = people.together(&gpu_builder().build().unwrap(), model, None, 2).await;
     // With the kernels compiled and the GPU started, `Auto` has every reason to choose it.
     people.alone(&gpu_builder().build().unwrap(), "t0 ~ s(x, bs='cr')", "binomial", Some("w")).await;
-    let library = Library::standard().with_op_type::<CpuOnly>("residual-sums");
+    let last = Library::standard().graph("covariance").unwrap().local("unused", "f64");
+    let last = last.step(Step::op("cpu-only").writes(["unused"]));
+    let library = Library::standard().with_op("cpu-only", CpuOnly).with_graph(last);
     let auto = builder(GpuMode::Auto).threads(1).library(library).build().unwrap();
     auto.gpu_device().await.unwrap();
     let rescued = people.together(&auto, model, None, 2).await;
