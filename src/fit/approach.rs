@@ -49,7 +49,6 @@ pub(super) struct Arrivals {
 }
 
 /// One fit on its way.
-#[derive(Clone)]
 struct Walker {
     /// In the batch.
     place: usize,

@@ -1,4 +1,5 @@
-//! The host's work on p × p matrices: copies, and products with maps and rotations, which are mostly zeros outside a block for each term.
+//! The host's work on p × p matrices: copies, and products with maps and rotations, which are mostly zeros
+//! outside a block for each term.
 
 use std::ops::Range;
 

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::{Model, Parts, Response, Rows, Template, outcome};
 use crate::{
     Error, Family, Result,
+    bulk::GRAIN,
     ops::Distribution,
     table::{Table, Trait},
 };
@@ -163,7 +164,7 @@ impl Subject {
         let Some(own) = &self.own else {
             return all
                 .par_iter_mut()
-                .with_min_len(1 << 15)
+                .with_min_len(GRAIN)
                 .enumerate()
                 .for_each(|(i, place)| *place = value(i));
         };
