@@ -29,7 +29,7 @@ pub async fn compare() -> Result<usize> {
         let forecast = engine.forecast(&graph, &inputs(), &[1, 2, 4, 8], None).await?;
         let measured = running_ms(&engine.prepare(&graph, inputs(), 1).await?).await?;
         let split = running_ms(&twins.prepare(&graph, inputs(), 1).await?).await?;
-        let [one, two, four, eight] = std::array::from_fn(|i| 1e3 * forecast.times[i].1);
+        let [one, two, four, eight] = std::array::from_fn(|i| 1e3 * forecast.times[i].seconds);
         let error = one / measured - 1.0;
         println!(
             "| `{name}` | {size} | {measured:.2} | {one:.2} | {:+.0}% | {two:.2} | {four:.2} | {eight:.2} | {split:.2} |",

@@ -1,6 +1,6 @@
 //! The CPU back end: one arena in host memory, lent out to each node as disjoint slices.
 
-use std::{mem, ops::Range, time::Instant};
+use std::{mem, ops::Range, sync::LazyLock, time::Instant};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use rayon::prelude::*;
@@ -52,11 +52,11 @@ pub(super) fn at_home(value: Value, reason: &str, recorder: &Recorder) -> Home {
 }
 
 /// Its memory and swap, if the system tells.
-fn machine_bytes() -> Option<usize> {
+static MACHINE_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes = |key: &str| text.split_once(key)?.1.split_whitespace().next()?.parse::<usize>().ok();
     Some((kibibytes("MemTotal:")? + kibibytes("SwapTotal:")?) << 10)
-}
+});
 
 impl Instance {
     pub fn new(plan: &Plan, recorder: &Recorder) -> Result<Self> {
@@ -64,7 +64,7 @@ impl Instance {
         let (mut arena, bytes) = (Vec::new(), plan.arena_bytes());
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         // Some allocators grant any size, and the process is then killed as it fills the arena.
-        if machine_bytes().is_some_and(|all| bytes > all) || arena.try_reserve_exact(lines).is_err() {
+        if MACHINE_BYTES.is_some_and(|all| bytes > all) || arena.try_reserve_exact(lines).is_err() {
             return Err(Error::Memory { bytes });
         }
         // All ones is a NaN, so an op that skips part of an output is soon found out.

@@ -31,9 +31,20 @@ const LEAST_SECONDS: f64 = 5e-4;
 pub struct Forecast {
     /// What it rests on.
     pub basis: String,
-    /// For each number of GPUs, the seconds, and whether the rows would be streamed. Numbers above one are
-    /// simulated, and are left out if the graph cannot be split.
-    pub times: Vec<(usize, f64, bool)>,
+    /// Those on several GPUs are simulated, and are left out if the graph cannot be split.
+    pub times: Vec<Predicted>,
+}
+
+/// One line of a [`Forecast`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Predicted {
+    /// The number of GPUs.
+    pub gpus: usize,
+    /// The time of a run.
+    pub seconds: f64,
+    /// Whether the rows would be streamed.
+    pub streamed: bool,
 }
 
 struct Probe {
@@ -73,11 +84,9 @@ impl Engine {
                 let plan = engine.split(whole, &graph, &inputs, members)?;
                 let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
                 let seconds = plan.seconds_at(&rates) + rates.run_seconds;
-                times.extend((count == 1 || streamed.is_some()).then_some((
-                    count,
-                    seconds,
-                    streamed == Some(true),
-                )));
+                if count == 1 || streamed.is_some() {
+                    times.push(Predicted { gpus: count, seconds, streamed: streamed == Some(true) });
+                }
             }
             Ok(Forecast { basis, times })
         };
@@ -154,7 +163,7 @@ impl Engine {
 impl fmt::Display for Forecast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Predicted time of a run, from {}:", self.basis)?;
-        self.times.iter().try_for_each(|&(gpus, seconds, streamed)| {
+        self.times.iter().try_for_each(|&Predicted { gpus, seconds, streamed }| {
             let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
             let (gpus, note) =
                 if gpus == 1 { ("1 GPU".into(), "") } else { (format!("{gpus} GPUs"), ", simulated") };

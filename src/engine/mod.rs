@@ -8,6 +8,8 @@ mod ceiling;
 mod control;
 mod cpu;
 mod cuda;
+#[cfg(test)]
+mod faults;
 mod forecast;
 mod inputs;
 mod outputs;
@@ -29,7 +31,7 @@ use std::{
 
 pub use calibration::Device;
 pub use control::Progress;
-pub use forecast::Forecast;
+pub use forecast::{Forecast, Predicted};
 use futures_util::future::join_all;
 pub use inputs::{Input, Inputs, Resident};
 pub use outputs::Outputs;

@@ -328,7 +328,7 @@ async fn a_plan_keeps_within_its_limit_and_more_gpus_are_predicted_to_be_faster(
     let forecast = cpu().forecast(&graph, &inputs, &[1, 2, 4, 8], Some(spec)).await.unwrap();
     assert!(forecast.times.len() == 4 && forecast.to_string().matches("simulated").count() == 3);
     assert!(
-        forecast.times.windows(2).all(|pair| (0.5..0.9).contains(&(pair[1].1 / pair[0].1))),
+        forecast.times.windows(2).all(|pair| (0.5..0.9).contains(&(pair[1].seconds / pair[0].seconds))),
         "{forecast}"
     );
 }

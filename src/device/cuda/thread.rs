@@ -18,11 +18,11 @@ use cudarc::driver::CudaStream;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::Context;
+use super::{Context, Stream};
 use crate::{
     Error, Result,
     device::{GpuSpec, panicked, receive},
-    trace::{Kind, Label, Recorder},
+    trace::{Kind, Label, Recorder, Work},
 };
 
 type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
@@ -123,6 +123,25 @@ impl Gpu {
     fn send(&self, job: Job) {
         // If the thread is gone, dropping the job closes its reply, which tells the caller.
         self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok());
+    }
+}
+
+impl Context {
+    /// Waits for a stream, calling `meanwhile` as it does. The thread's other jobs go on.
+    pub async fn idle(&self, stream: &Stream, mut meanwhile: impl FnMut()) -> super::Result<()> {
+        let poll = |_: &mut task::Context| {
+            let idle = stream.is_idle();
+            meanwhile();
+            if matches!(idle, Ok(false)) { Poll::Pending } else { Poll::Ready(idle.map(drop)) }
+        };
+        let _wait = self.waiting();
+        poll_fn(poll).await.inspect(|()| self.active.set(Instant::now()))
+    }
+
+    /// Records a wait for the device, until this is dropped.
+    pub fn waiting(&self) -> Work {
+        self.recorder
+            .on_thread(|| Label { device: self.traced_as, ..Label::new(Kind::Wait, "wait for the GPU") })
     }
 }
 

@@ -230,6 +230,8 @@ impl Instance {
             for (kernel, launch) in kernels.iter_mut().zip(&node.launches) {
                 kernel.bind(context, self.lanes.first(), launch.args.iter().map(bits).collect())?;
             }
+            #[cfg(test)]
+            crate::engine::faults::give_body(node, kernels, &self.memory.addresses);
         }
         if let Some(own) = &kernels.for_graph {
             self.graph = Some(graph::build(context, plan, &self.kernels, own, &self.memory)?);

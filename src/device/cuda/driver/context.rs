@@ -6,9 +6,7 @@ use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::HashMap,
     ffi::{CString, c_void},
-    future::poll_fn,
     sync::Arc,
-    task::Poll,
     time::Instant,
 };
 
@@ -24,7 +22,7 @@ use super::{
 use crate::{
     GpuError,
     device::{GpuSpec, Launch, Source, launch::Code},
-    trace::{Kind, Label, Recorder, Work},
+    trace::{Kind, Label, Recorder},
 };
 
 /// A context, current on the thread that made it. Its raw handles keep it from leaving that thread.
@@ -37,9 +35,9 @@ pub(crate) struct Context {
     /// By the library's name.
     handles: RefCell<HashMap<&'static str, Arc<Handle>>>,
     /// Whether it had to be created.
-    pub(super) is_new: bool,
+    pub is_new: bool,
     /// When a job last made progress.
-    pub(super) active: Cell<Instant>,
+    pub active: Cell<Instant>,
     /// The engine's, and this GPU's number in it.
     pub recorder: Recorder,
     pub traced_as: u32,
@@ -70,11 +68,7 @@ pub(crate) fn device_count(ordinal: usize) -> Result<usize> {
 
 impl Context {
     /// The context of the caller's stream, or else the device's primary context.
-    pub(super) fn new(
-        place: [usize; 2],
-        caller: Option<Arc<CudaStream>>,
-        recorder: Recorder,
-    ) -> Result<Self> {
+    pub fn new(place: [usize; 2], caller: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
         let (ordinal, count) = (place[0], device_count(place[0])?);
         let (mut flags, mut active) = (0, 0);
         // SAFETY: the driver writes two integers, or fails on a device that it lacks.
@@ -93,7 +87,7 @@ impl Context {
     }
 
     /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
-    pub(super) fn identity(&self) -> Result<(String, usize, i32)> {
+    pub fn identity(&self) -> Result<(String, usize, i32)> {
         let mut version = 0;
         // SAFETY: the driver writes one integer.
         unsafe { sys::cuDriverGetVersion(&mut version) }.result().map_err(fault("reading its version"))?;
@@ -101,7 +95,7 @@ impl Context {
         Ok((self.raw.name().map_err(fault("reading its name"))?, memory, version))
     }
 
-    pub(super) fn spec(&self) -> Result<GpuSpec> {
+    pub fn spec(&self) -> Result<GpuSpec> {
         let read = |attribute| self.raw.attribute(attribute).map_err(fault("reading its attributes"));
         let (major, minor) = self.raw.compute_capability().map_err(fault("reading its capability"))?;
         Ok(GpuSpec {
@@ -140,23 +134,6 @@ impl Context {
         Ok(())
     }
 
-    /// Waits for a stream, calling `meanwhile` as it does. The thread's other jobs go on.
-    pub async fn idle(&self, stream: &Stream, mut meanwhile: impl FnMut()) -> Result<()> {
-        let poll = |_: &mut std::task::Context| {
-            let idle = stream.is_idle();
-            meanwhile();
-            if matches!(idle, Ok(false)) { Poll::Pending } else { Poll::Ready(idle.map(drop)) }
-        };
-        let _wait = self.waiting();
-        poll_fn(poll).await.inspect(|()| self.active.set(Instant::now()))
-    }
-
-    /// Records a wait for the device, until this is dropped.
-    pub fn waiting(&self) -> Work {
-        self.recorder
-            .on_thread(|| Label { device: self.traced_as, ..Label::new(Kind::Wait, "wait for the GPU") })
-    }
-
     pub fn has_loaded(&self, source: &Source) -> bool {
         self.modules.borrow().contains_key(source)
     }
@@ -164,7 +141,7 @@ impl Context {
     pub fn load(&self, source: &Source, image: &Image) -> Result<()> {
         if !self.has_loaded(source) {
             // SAFETY: an `Image` is NVRTC's whole output: a cubin, or PTX that ends in a NUL.
-            let module = unsafe { result::module::load_data(image.bytes().as_ptr().cast()) };
+            let module = unsafe { result::module::load_data(image.0.as_ptr().cast()) };
             let module = module.map_err(fault(&format!("loading `{}`", source.name)))?;
             self.modules.borrow_mut().insert(source.clone(), module);
         }

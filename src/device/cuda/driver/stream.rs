@@ -81,7 +81,7 @@ impl Stream {
     }
 
     /// Unlike a host callback, this reports a fault.
-    pub(super) fn is_idle(&self) -> Result<bool> {
+    pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the handle is live.
         match unsafe { sys::cuStreamQuery(self.1) } {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
