@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SUITES = {
-    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py", "precision cpu"],
+    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py", "precision cpu", "interrupt.py"],
     "gpu": [
         "fit",
         "precision",
@@ -26,13 +26,15 @@ SUITES = {
         "scale",
         "startup.py",
         "placement.py",
+        "interrupt.py --gpu required",
     ],
 }
 
 
 def passes(name: str) -> bool:
-    script = [sys.executable, "-B", f"benches/{name}", "target/release/fitgraph"]
-    command = script if name.endswith(".py") else ["cargo", "bench", "--quiet", "--bench", *name.split()]
+    first, *rest = name.split()
+    script = [sys.executable, "-B", f"benches/{first}", "target/release/fitgraph", *rest]
+    command = script if first.endswith(".py") else ["cargo", "bench", "--quiet", "--bench", first, *rest]
     print(f"\n## {name}\n", flush=True)
     return subprocess.run(command, cwd=ROOT).returncode == 0
 

@@ -39,4 +39,5 @@ pub use value::{DType, Element, Status, Value};
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]
+#[cfg_attr(feature = "mpi", doc = include_str!("../docs/mpi.md"))]
 struct Manual;

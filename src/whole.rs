@@ -1,23 +1,27 @@
 //! Writes a file whole or not at all.
 
 use std::{
-    fs::{self, File},
-    io,
+    fs::File,
+    io::{self, ErrorKind},
     path::Path,
 };
 
-/// Writes beside the file, and then takes its place. A pipe or a device is written to directly.
+use atomic_write_file::AtomicWriteFile;
+
+/// Writes a draft, which takes the file's place once it is on the disk. On Linux a draft has no name, so even a
+/// kill leaves nothing behind. A pipe or a device is written to directly, for as long as it is read.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let (path, permissions) = match File::options().append(true).open(path) {
-        Ok(mut old) if !old.metadata()?.is_file() => return write(&mut old),
-        Ok(old) => (path.canonicalize()?, Some(old.metadata()?.permissions())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => (std::path::absolute(path)?, None),
+    let path = match File::options().append(true).open(path) {
+        Ok(mut old) if !old.metadata()?.is_file() => {
+            return write(&mut old)
+                .or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) });
+        }
+        // A link stays, and its target is replaced.
+        Ok(_) => path.canonicalize()?,
+        Err(error) if error.kind() == ErrorKind::NotFound => path.into(),
         Err(error) => return Err(error),
     };
-    let folder = path.parent().unwrap_or(&path);
-    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    permissions.into_iter().try_for_each(|permissions| fs::set_permissions(new.path(), permissions))?;
-    write(new.as_file_mut())?;
-    new.persist(&path)?;
-    Ok(())
+    let mut draft = AtomicWriteFile::open(path)?;
+    write(draft.as_file_mut())?;
+    draft.commit()
 }

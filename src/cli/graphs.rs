@@ -9,7 +9,7 @@ use fitgraph::{
     plan::Target,
 };
 
-use crate::{Failure, args, print, tell};
+use crate::{Failure, OTHER, args, print, tell, unwritten};
 
 pub async fn run(args: args::Run) -> Result<(), Failure> {
     let (engine, graph, inputs) = load(&args.job)?;
@@ -88,20 +88,18 @@ fn read_graph(path: &Path) -> Result<Graph> {
 }
 
 /// Writes beside the folder's other files only once every output is whole.
-fn write(outputs: &Outputs, folder: &Path) -> Result<()> {
+fn write(outputs: &Outputs, folder: &Path) -> Result<(), Failure> {
     let names = outputs.iter().map(|(name, _)| file_name(name)).collect::<Result<Vec<_>>>()?;
     if let Some(path) = names.iter().map(|name| folder.join(name)).find(|path| path.is_dir()) {
-        return Err(refused(&path, "is a folder"));
+        return Err(refused(&path, "is a folder").into());
     }
     let drafts = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder));
     let drafts = drafts.map_err(|error| refused(folder, error.kind()))?;
-    outputs
-        .iter()
-        .zip(&names)
-        .try_for_each(|((_, value), name)| value.write_npy(&drafts.path().join(name)))?;
+    for ((_, value), name) in outputs.iter().zip(&names) {
+        value.write_npy(&drafts.path().join(name)).map_err(|error| Failure(OTHER, error.to_string()))?;
+    }
     let keep = |name: &String| {
-        fs::rename(drafts.path().join(name), folder.join(name))
-            .map_err(|error| refused(&folder.join(name), error))
+        fs::rename(drafts.path().join(name), folder.join(name)).map_err(unwritten(&folder.join(name)))
     };
     names.iter().try_for_each(keep)
 }

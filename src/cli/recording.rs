@@ -1,15 +1,13 @@
 //! `--trace`: records any command that computes, and writes the trace however the command ends.
 
 use std::{
-    env, fs,
-    future::poll_fn,
-    io,
+    env, fs, io,
     path::{Path, PathBuf},
+    pin::pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    task::Poll,
     thread,
     time::Duration,
 };
@@ -18,6 +16,7 @@ use fitgraph::{
     block_on,
     trace::{Format, Recorder},
 };
+use futures_util::future::{Either, select};
 use signal_hook::{
     consts::{SIGINT, SIGTERM},
     flag, low_level,
@@ -25,6 +24,9 @@ use signal_hook::{
 use tokio::sync::oneshot;
 
 use crate::{BAD_INPUT, Failure, NO_GPU, NUMERICAL, OTHER, args::Compute, ranks, tell};
+
+/// How long an interrupted command waits for its runs to stop, and for its devices to be measured.
+const GRACE: Duration = Duration::from_millis(400);
 
 #[derive(clap::Args, Clone)]
 pub struct Recording {
@@ -59,13 +61,13 @@ pub fn traced(compute: &Compute, command: impl Future<Output = Result<(), Failur
     check_output(path)?;
     // An engine of its own, since the command's may be busy with work that was cancelled.
     let engine = compute.settings().devices([compute.own_devices()[0]]).build()?;
-    let (mut signal, mut command) = (interruption()?, Box::pin(command));
-    let ending = block_on(poll_fn(move |task| match std::pin::Pin::new(&mut signal).poll(task) {
-        Poll::Ready(signal) => Poll::Ready(Err(signal.unwrap_or(SIGINT))),
-        Poll::Pending => command.as_mut().poll(task).map(Ok),
-    }));
+    let ending = block_on(unless(interruption()?, command)).map_err(|signal| signal.unwrap_or(SIGINT));
 
-    let mut trace = block_on(engine.trace());
+    let finished = match ending {
+        Ok(_) => Ok(block_on(engine.trace())),
+        Err(_) => block_on(unless(after(GRACE)?, engine.trace())),
+    };
+    let mut trace = finished.unwrap_or_else(|_| engine.recorder().trace());
     trace.header.title = command_line();
     // Other messages may quote the data.
     trace.header.failure = match &ending {
@@ -84,6 +86,23 @@ pub fn traced(compute: &Compute, command: impl Future<Output = Result<(), Failur
     }
     // Ending by the signal itself tells a shell's loop to stop too.
     ending.unwrap_or_else(|signal| Ok(low_level::emulate_default_handler(signal)?)).and(written)
+}
+
+/// The result of some work, which is dropped if the event comes first.
+async fn unless<T, E>(event: impl Future<Output = E>, work: impl Future<Output = T>) -> Result<T, E> {
+    match select(pin!(event), pin!(work)).await {
+        Either::Left((event, _)) => Err(event),
+        Either::Right((result, _)) => Ok(result),
+    }
+}
+
+fn after(delay: Duration) -> io::Result<oneshot::Receiver<()>> {
+    let (sender, receiver) = oneshot::channel();
+    thread::Builder::new().spawn(move || {
+        thread::sleep(delay);
+        sender.send(()).ok();
+    })?;
+    Ok(receiver)
 }
 
 /// The first Ctrl-C or SIGTERM. A second ends the process at once.

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use fitgraph::trace::Trace;
+use fitgraph::trace::{Format, Trace};
 
-use crate::{Failure, print};
+use crate::{Failure, OTHER, data::check_output, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let trace = Trace::read(&args.trace)?;
     let text = match (args.out, args.other) {
-        (Some(out), _) => return Ok(trace.write(out)?),
+        (Some(out), _) => {
+            Format::of(&out)?;
+            check_output("--out", &out, [])?;
+            return trace.write(out).map_err(|error| Failure(OTHER, error.to_string()));
+        }
         (_, Some(other)) => trace.analyse().compare(&Trace::read(other)?.analyse()).to_string(),
         _ if args.json => format!("{:#}", serde_json::json!(trace.analyse())),
         _ => trace.analyse().to_string(),

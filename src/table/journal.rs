@@ -87,9 +87,7 @@ impl Journal {
             return self.file.sync_all();
         };
         rows.sort_by(|a, b| a.0.cmp(&b.0));
-        write_whole(&self.path, |file| {
-            lines.iter().try_for_each(|(_, line)| file.write_all(line)).and_then(|()| file.sync_all())
-        })
+        write_whole(&self.path, |file| lines.iter().try_for_each(|(_, line)| file.write_all(line)))
     }
 }
 

@@ -190,8 +190,9 @@ impl Recorder {
         }
     }
 
-    /// Copies what has been recorded.
-    pub(crate) fn trace(&self) -> Trace {
+    /// Copies what has been recorded, at once. Unlike [`Engine::trace`](crate::Engine::trace), it lacks the nodes of
+    /// runs in flight, and the devices' ceilings.
+    pub fn trace(&self) -> Trace {
         let mut trace = Trace::default();
         trace.header.format = FORMAT;
         if let Some(log) = self.log() {

@@ -75,6 +75,7 @@ fn sources(capability: u32) -> HashSet<Source> {
         ("doubling", include_str!("../../examples/ridge_policy/doubling.cu")),
         ("bump", include_str!("../../benches/engine/bump.cu")),
         ("collatz", include_str!("collatz.cu")),
+        ("trap", include_str!("trap.cu")),
         ("random", include_str!("random.cu")),
     ];
     sources.extend(others.map(|(name, text)| Source::new(name, text)));

@@ -12,12 +12,17 @@ mod cells;
 mod cli;
 mod composition;
 mod engine;
+mod faults;
 mod fits;
 mod kernels;
 mod linear_algebra;
+#[cfg(all(feature = "cli", unix))]
+mod manual;
 mod marginal_slope;
 mod mixed;
 mod ops;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod outputs;
 mod passes;
 mod pirls;
 mod placement;

@@ -12,6 +12,19 @@ use ndarray::{Array, Array2, ArrayView, ArrayView2, Dimension, ShapeBuilder};
 pub const FAMILIES: [&str; 6] =
     ["gaussian", "binomial", "binomial(probit)", "binomial(cloglog)", "poisson", "gamma"];
 
+/// Settings that keep Open MPI to shared memory and loopback, and end a hang as a failure.
+#[cfg(feature = "cli")]
+pub const MPI_ON_ONE_MACHINE: [(&str, &str); 8] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,vader"),
+    ("OMPI_MCA_plm", "isolated"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("MPIEXEC_TIMEOUT", "300"),
+];
+
 /// A way to spoil an input, and what the error must then say.
 pub type Damage<T> = (fn(&mut T), &'static str);
 

@@ -155,34 +155,6 @@ fn a_trace_holds_no_value_of_any_row_even_when_the_error_quotes_one() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn an_interrupted_run_writes_its_trace_and_ends_by_the_signal() {
-    use std::os::unix::process::ExitStatusExt;
-
-    let folder = tempfile::tempdir().unwrap();
-    let endless = include_str!("../../benches/page/spans.toml").replace("cap = 25000", "cap = 4000000000");
-    fs::write(folder.path().join("endless.toml"), endless).unwrap();
-    for signal in [2, 15] {
-        let run = "run endless.toml --inputs . --outputs out --trace stopped.json --trace-limit 1000";
-        let mut child = command(folder.path(), run).stderr(std::process::Stdio::null()).spawn().unwrap();
-        // Only the loop can use half a second of CPU time.
-        let stat = format!("/proc/{}/stat", child.id());
-        while fs::read_to_string(&stat).unwrap().split(' ').nth(13).unwrap().parse::<u32>().unwrap() < 50 {
-            assert!(child.try_wait().unwrap().is_none());
-            std::thread::sleep(std::time::Duration::from_millis(20));
-        }
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
-        assert_eq!(child.wait().unwrap().signal(), Some(signal));
-        let text = fitgraph(folder.path(), "trace stopped.json", 0);
-        assert!(
-            ["it was interrupted", "dropped", "spans/trip/copy"].iter().all(|part| text.contains(part)),
-            "{text}"
-        );
-        fs::remove_file(folder.path().join("stopped.json")).unwrap();
-    }
-}
-
-#[test]
 fn a_bad_place_for_a_trace_is_refused_first_and_nothing_is_lost() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("folder.html")).unwrap();

@@ -15,12 +15,6 @@ template <int DOUBLES> void copy_async(double* shared, const double* global) {
 }
 
 #if __CUDA_ARCH__ >= 800
-// Two doubles, or else two zeros.
-inline void copy_or_clear(double* shared, const double* global, bool copy) {
-    const u32 address = __cvta_generic_to_shared(shared);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(copy ? 16 : 0));
-}
-
 inline void copy_word(u32* shared, const u32* global) {
     const u32 address = __cvta_generic_to_shared(shared);
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address), "l"(global));

@@ -52,17 +52,14 @@ mod mpi {
     use serde_json::Value;
 
     use super::*;
-    use crate::support::{assert_close, assert_near};
+    use crate::support::{MPI_ON_ONE_MACHINE, assert_close, assert_near};
 
     const FORMULA: &str = "y ~ sex + s(age) + s(bmi, bs='cr') + s(prs, bs='cr') + s(centre, bs='re')";
 
-    /// Starts a rank in each folder. They keep to shared memory and loopback, and a hang is ended as a failure.
+    /// Starts a rank in each folder.
     fn mpirun(program: &Path, folders: [&Path; 3], args: &[&str]) -> (i32, String, String) {
         let mut command = Command::new("mpirun");
-        command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--timeout", "300"]);
-        let settings =
-            [("pml", "ob1"), ("btl", "self,vader"), ("plm", "isolated"), ("oob_tcp_if_include", "lo")];
-        command.args(settings.into_iter().flat_map(|(name, value)| ["--mca", name, value]));
+        command.args(["--bind-to", "none"]).envs(MPI_ON_ONE_MACHINE);
         for (rank, folder) in folders.into_iter().enumerate() {
             command
                 .args((rank > 0).then_some(":"))

@@ -84,8 +84,8 @@ void stream(const double* x, i64 n, const Group& group, const Job& job, int cell
         if (by_row && 2 * lane < group.size)
             #pragma unroll
             for (int i = 0; i < EACH; ++i)
-                copy_or_clear(slot + (ROWS + i) * STRIDE + 2 * lane, by_row + 2 * lane + (u64)own[i] * (u32)group.seats,
-                              i < count - first);
+                copy_padded(slot + (ROWS + i) * STRIDE + 2 * lane, by_row + 2 * lane + (u64)own[i] * (u32)group.seats,
+                            i < count - first ? 16 : 0);
         #pragma unroll 1
         for (int j = lane; DENSE > 0 && j < dense; j += 32) {
             const double* column = x + (j < right_dense ? right.first + j : left.first + j - right_dense);
