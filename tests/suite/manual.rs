@@ -37,7 +37,8 @@ impl Page {
         for event in Parser::new_ext(&source, Options::ENABLE_TABLES) {
             match event {
                 Event::Start(Tag::Heading { .. }) => text.clear(),
-                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))) => {
+                Event::Start(Tag::CodeBlock(kind)) => {
+                    let language = if let CodeBlockKind::Fenced(named) = kind { named } else { "".into() };
                     page.blocks.push((language.to_string(), String::new()));
                     text.clear();
                 }

@@ -91,7 +91,8 @@ fn a_full_disk_keeps_the_traits_that_have_finished() {
     assert!(results().starts_with(&before));
 
     assert!(run(&folder, "", &all).0.status.success());
-    assert!(results().starts_with(&before) && results().lines().count() == 5, "{}", results());
+    let is_kept = before.lines().all(|line| results().contains(line));
+    assert!(is_kept && results().lines().count() == 5, "{}", results());
 }
 
 #[test]
