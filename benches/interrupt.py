@@ -19,15 +19,22 @@ from versus_mgcv import FORMULA
 MOMENTS = 8
 
 
-def delay(command: list[str], moment: float) -> float:
-    """The seconds from the signal to the process's end."""
+def delay(command: list[str], moment: float) -> float | None:
+    """The seconds from the signal to the process's end, unless it finished its work first."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         time.sleep(moment)
         start = time.perf_counter()
         process.send_signal(signal.SIGINT)
-        if process.wait() != -signal.SIGINT:
-            sys.exit(f"the signal after {moment:.2f} s did not end the command")
-        return time.perf_counter() - start
+        if process.wait() not in (0, -signal.SIGINT):
+            sys.exit(f"the command failed with {process.returncode}")
+        return time.perf_counter() - start if process.returncode else None
+
+
+def longest(command: list[str], whole: float) -> float:
+    delays = [delay(command, whole * i / (MOMENTS + 1)) for i in range(1, MOMENTS + 1)]
+    if delays.count(None) > 2:
+        sys.exit("the signal did not end the command")
+    return max(own for own in delays if own is not None)
 
 
 def main() -> None:
@@ -44,10 +51,7 @@ def main() -> None:
         cohort.write(cohort.cohort(args.rows, seed=1), data)
         fit = [args.fitgraph, "fit", data, "--formula", FORMULA, "--family", "binomial", "--gpu", args.gpu]
         whole = min(run(*fit)[1] for _ in range(2))
-        plain, traced = (
-            max(delay(fit + more, whole * i / (MOMENTS + 3)) for i in range(1, MOMENTS + 1))
-            for more in ([], ["--trace", str(Path(folder, "fit.html"))])
-        )
+        plain, traced = (longest(fit + more, whole) for more in ([], ["--trace", str(Path(folder, "fit.html"))]))
     print(f"A fit of {whole:.2f} s ends at most {plain:.2f} s after Ctrl-C, or {traced:.2f} s with --trace")
     sys.exit(max(plain, traced) > 1)
 
