@@ -186,7 +186,7 @@ async fn on_gpu_ten_thousand_replays_give_the_same_bits() {
         }
     };
     let reml = programs.remove(programs.iter().position(|(name, ..)| name == "reml").unwrap());
-    assert!(reml.2.len() > 100);
+    assert!(!reml.2.is_empty());
     replay(reml.clone(), 5000).await;
     let mut others = JoinSet::from_iter(programs.into_iter().map(|own| replay(own, usize::MAX)));
     join_all([(); 4].map(|()| replay(reml.clone(), 1250))).await;

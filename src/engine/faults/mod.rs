@@ -7,7 +7,7 @@ mod kernels;
 use std::{
     collections::BTreeMap,
     sync::{
-        Once,
+        LazyLock, Once,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -124,7 +124,10 @@ impl Sweep {
 
     /// Under `Auto`, it has started its GPU and takes that to be far the faster.
     async fn engine(&self, mode: GpuMode, card: &Card) -> Engine {
-        let builder = Engine::builder(mode).threads(1).cache(None).devices([card.ordinal]);
+        // Parsing the shipped graphs would take longer than a fit.
+        static BASE: LazyLock<Builder> =
+            LazyLock::new(|| Engine::builder(GpuMode::Off).threads(1).cache(None));
+        let builder = Builder { mode, ..BASE.clone() }.devices([card.ordinal]);
         let engine = (self.settings)(builder, card.ordinal).build().unwrap();
         let slow = Rates::nominal_cpu(1).slowed(1e6);
         let cpu = Device { name: "cpu".into(), memory_bytes: None, driver: None, spec: None, rates: slow };
@@ -185,7 +188,7 @@ impl Sweep {
         let dropped = Instant::now();
         while card.handles() > 0 {
             assert!(dropped.elapsed() < PATIENCE, "{at}: {} handles leaked", card.handles());
-            std::thread::yield_now();
+            std::thread::sleep(Duration::from_micros(100));
         }
         assert_eq!(PANICS.load(Relaxed), 0, "{at}");
         Some((failed?, outcome))
