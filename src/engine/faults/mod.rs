@@ -15,7 +15,7 @@ use std::{
 
 pub(super) use kernels::give_body;
 
-use super::{Builder, Device, Engine, Executor, GpuMode, Path, lock};
+use super::{Builder, Device, Engine, Executor, GpuMode, Path, Report, lock};
 use crate::{
     Error, Result,
     device::{
@@ -108,6 +108,8 @@ struct Sweep {
     settings: fn(Builder, usize) -> Builder,
     /// Whether the engine makes calls whose failure it can do without, or can make again.
     may_recover: bool,
+    /// Whether a sound fit took the way that the sweep is about.
+    is_meant: fn(&Report) -> bool,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +121,7 @@ enum Outcome {
 
 impl Sweep {
     fn new(job: Job) -> Self {
-        Self { job, settings: |builder, _| builder, may_recover: false }
+        Self { job, settings: |builder, _| builder, may_recover: false, is_meant: |_| true }
     }
 
     /// Under `Auto`, it has started its GPU and takes that to be far the faster.
@@ -159,6 +161,7 @@ impl Sweep {
             (Err(error), _) => panic!("{at}: {error}"),
             (Ok(fits), _) => {
                 assert_agree(fits, sound, &at);
+                assert!(card.failed().is_some() || (self.is_meant)(&fits[0].execution), "{at}");
                 let on_cpu = Vec::from_iter(fits.iter().filter(|fit| fit.execution.path != Path::Gpu));
                 for fit in &on_cpu {
                     assert_eq!(mode, GpuMode::Auto, "{at}: a node ran on the CPU");
@@ -252,7 +255,7 @@ async fn a_large_fit() {
 #[tokio::test]
 async fn a_traced_fit() {
     let settings = |builder: Builder, _| builder.recorder(Recorder::new());
-    Sweep { job: Job::linear(50), settings, may_recover: true }.run().await;
+    Sweep { settings, may_recover: true, ..Sweep::new(Job::linear(50)) }.run().await;
 }
 
 #[tokio::test]
@@ -262,16 +265,16 @@ async fn a_mixed_model() {
 
 #[tokio::test]
 async fn a_fit_on_two_devices() {
-    Sweep { settings: |builder, card| builder.devices([card; 2]), ..Sweep::new(Job::linear(600)) }
-        .run()
-        .await;
+    let settings = |builder: Builder, card| builder.devices([card; 2]);
+    let is_meant = |report: &Report| report.bytes_between_devices > 0;
+    Sweep { settings, is_meant, ..Sweep::new(Job::linear(600)) }.run().await;
 }
 
 #[tokio::test]
 async fn a_streamed_fit() {
-    Sweep { settings: |builder, _| builder.memory_limit(200_000), ..Sweep::new(Job::linear(6000)) }
-        .run()
-        .await;
+    let settings = |builder: Builder, _| builder.memory_limit(200_000);
+    let is_meant = |report: &Report| report.reason.contains("streamed");
+    Sweep { settings, is_meant, ..Sweep::new(Job::linear(6000)) }.run().await;
 }
 
 #[tokio::test]
