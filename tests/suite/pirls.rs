@@ -177,6 +177,13 @@ async fn on_gpu_the_three_executors_agree_on_every_shipped_graph() {
     .await;
 }
 
+/// `.ci/sanitize` runs this.
+async fn every_shipped_graph_repeats_itself(builder: fitgraph::engine::Builder) {
+    agree_on_every_shipped_graph([cpu_builder(), builder.clone(), builder]).await;
+}
+
+on_every_executor!(every_shipped_graph_repeats_itself);
+
 /// The last two must give the same bits.
 async fn agree_on_every_shipped_graph(builders: [fitgraph::engine::Builder; 3]) {
     let engines = builders.map(|builder| builder.build().unwrap());
