@@ -3,7 +3,6 @@
 
 use std::{
     future::poll_fn,
-    hint,
     ops::Deref,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::{Pin, pin},
@@ -157,7 +156,8 @@ fn serve(context: &Context, queue: &Receiver<Job>) {
         } else if quiet > Duration::from_millis(20) {
             queue.recv_timeout((quiet / 100).min(Duration::from_millis(2))).ok()
         } else {
-            hint::spin_loop();
+            // With few cores, the next job's sender may be waiting for this one.
+            thread::yield_now();
             queue.try_recv().ok()
         };
         let (arrived, before) = (job.is_some(), running.len());
