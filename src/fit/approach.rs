@@ -8,9 +8,9 @@
 //! The first rounds only steer, so their XᵀWX may have a lower precision. That ends when any of them stalls. A round
 //! that overshoots is halved. A fit that breaks down, or takes too many rounds, is left to the exact search.
 
-use std::{mem::take, sync::Arc};
+use std::mem::take;
 
-use ndarray::{Array2, arr0};
+use ndarray::{Array1, Array2, arr0};
 
 use super::{
     Options,
@@ -18,13 +18,11 @@ use super::{
     criterion::State,
     lockstep::{Search, Server},
     newton::Optimum,
+    pilot::Pilot,
+    route::Route,
     runner::{Purpose, Runner},
 };
-use crate::{Error, Inputs, Outputs, Program, Result, ops::Distribution};
-
-/// With fewer rows than this, or than this for each coefficient, the weights change too much and passes cost little.
-const LEAST_ROWS: usize = 10_000;
-const LEAST_ROWS_EACH: usize = 20;
+use crate::{Error, Inputs, Program, Result};
 
 const MOST_ROUNDS: usize = 12;
 const STEERING_ROUNDS: usize = 2;
@@ -34,9 +32,6 @@ const STEERING_ROUNDS: usize = 2;
 const NEAR: f64 = 15.0;
 const VERY_NEAR: f64 = 0.02;
 
-/// As in `pirls.toml`: β has converged when its step is worth less than this part of the deviance.
-const TOLERANCE: f64 = 1e-11;
-
 /// Within this many standard errors of β, a pass serves for its covariance.
 const SAME: f64 = 1e-6;
 
@@ -45,7 +40,7 @@ pub(super) struct Arrivals {
     /// For each fit, unless the exact search must go on with it.
     pub optima: Vec<Option<Optimum<State>>>,
     /// The last expansion, if it was made at the optimum of every fit.
-    pub expansion: Option<Arc<Outputs>>,
+    pub pilot: Option<Pilot>,
 }
 
 /// One fit on its way.
@@ -70,9 +65,11 @@ pub(super) async fn approach(
     options: &Options,
 ) -> Result<Arrivals> {
     let mut arrivals = Arrivals::none(searches.len());
-    let large = (0..searches.len()).filter(|&place| suits(runner, batch.subjects[place].response().count));
+    let large = (0..searches.len())
+        .filter(|&place| Route::of(runner, batch.subjects[place].response().count) == Route::Approach);
     let mut walkers = Vec::from_iter(large.map(|place| Walker::new(place, searches[place].clone())));
     let (mut program, mut server, mut has_stalled) = (None, Server::approximate(), false);
+    let tolerance = runner.engine.library().graph("pirls")?.number("tolerance")?;
     for round in 0..MOST_ROUNDS {
         if walkers.is_empty() {
             break;
@@ -92,11 +89,11 @@ pub(super) async fn approach(
             }
         }
 
-        let mut unmoved = 0;
-        let ends = explore(runner, batch, &accepted, &passes[0].all, &mut server, options).await?;
+        let (mut unmoved, pilot) = (0, Pilot::new(&passes[0].all)?);
+        let ends = explore(runner, batch, &accepted, &pilot, &mut server, options).await?;
         for (mut walker, end) in accepted.into_iter().zip(ends) {
             match end {
-                Ok(end) if !is_steering && walker.has_arrived(&end, options) => {
+                Ok(end) if !is_steering && walker.has_arrived(&end, tolerance, options) => {
                     unmoved += usize::from(end.point.state.moved < SAME);
                     arrivals.optima[walker.place] = Some(end);
                 }
@@ -109,7 +106,7 @@ pub(super) async fn approach(
                 Err(error) => return Err(error),
             }
         }
-        arrivals.expansion = (unmoved == searches.len()).then(|| passes[0].all.clone());
+        arrivals.pilot = (unmoved == searches.len()).then_some(pilot);
     }
     for Walker { place, mut search, anchor, .. } in walkers {
         // The last step may have left some row a mean that it cannot have.
@@ -119,12 +116,9 @@ pub(super) async fn approach(
     Ok(arrivals)
 }
 
-/// Whether a fit of so many rows has an approach. A Gaussian one needs none, and the quadratic has no part for θ or
-/// for groups.
-pub(super) fn suits(runner: &Runner, rows: usize) -> bool {
-    let is_exact = runner.family.distribution() == Distribution::Gaussian;
-    let is_plain = !is_exact && !runner.family.lacks_shape() && runner.model.0.groups.is_none();
-    is_plain && rows >= LEAST_ROWS.max(LEAST_ROWS_EACH * runner.model.coefficients())
+/// The inputs of a round's pass. `sloping` masks the fits that want the slope of log|H|.
+pub(super) fn request(beta: Array2<f64>, is_steering: bool, sloping: Array1<u8>) -> Inputs {
+    Pilot::request(beta).with("steering", arr0(u8::from(is_steering))).with("sloping", sloping)
 }
 
 /// One pass at each fit's β.
@@ -136,22 +130,14 @@ async fn expand(
     program: &mut Option<Program>,
 ) -> Result<Vec<Share>> {
     let (live, start) = (batch.only(walkers.iter().map(|own| own.place)), &walkers[0].search.start);
-    let inputs = Inputs::new()
-        .with("beta", live.stack(walkers.iter().map(Walker::beta)))
-        .with("steering", arr0(u8::from(is_steering)))
-        .with(
-            "sloping",
-            batch.only(walkers.iter().filter(|own| own.wants_slope()).map(|own| own.place)).mask(),
-        )
-        .keeping(["gram"]);
+    let sloping = batch.only(walkers.iter().filter(|own| own.wants_slope()).map(|own| own.place)).mask();
+    let inputs = request(live.stack(walkers.iter().map(Walker::beta)), is_steering, sloping);
     let inputs =
         start.at(&live, live.with_rows(runner, inputs), walkers.iter().map(|own| &*own.search.rho), "theta");
     let program = match program {
         Some(program) => program,
         None => {
-            let (key, graph) =
-                ((Purpose::Expansion, batch, start.coefficients()), runner.graph("expansion")?);
-            program.insert(runner.program(key, &graph, &inputs).await?)
+            program.insert(runner.program((Purpose::Expansion, batch, start.coefficients()), &inputs).await?)
         }
     };
     Ok(live.shares(runner.run(program, inputs).await?))
@@ -162,32 +148,22 @@ async fn explore(
     runner: &mut Runner,
     batch: &Batch,
     walkers: &[Walker],
-    expansion: &Outputs,
+    pilot: &Pilot,
     server: &mut Server,
     options: &Options,
 ) -> Result<Vec<Result<Optimum<State>>>> {
     let Some(first) = walkers.first() else { return Ok(Vec::new()) };
     let (live, flat) = (batch.only(walkers.iter().map(|own| own.place)), vec![0.0; first.beta().len()]);
     let slopes = live.stack(walkers.iter().map(|own| own.slope.as_deref().unwrap_or(&flat)));
-    server.known = pilot(expansion, slopes, live.stack(walkers.iter().map(Walker::beta)))?;
+    server.known = pilot.for_reml(live.stack(walkers.iter().map(Walker::beta)), slopes);
     server
         .minimise(runner, &live, &Vec::from_iter(walkers.iter().map(|own| own.search.clone())), options)
         .await
 }
 
-/// The inputs that tell `reml.toml` of an expansion at β.
-pub(super) fn pilot(expansion: &Outputs, slope: Array2<f64>, beta: Array2<f64>) -> Result<Inputs> {
-    Ok(Inputs::new()
-        .with("pilot_beta", beta)
-        .with("pilot_deviance", expansion.value("deviance")?.clone())
-        .with("pilot_score", expansion.value("score")?.clone())
-        .with("pilot_gram", expansion.resident("gram")?)
-        .with("pilot_slope", slope))
-}
-
 impl Arrivals {
     pub fn none(fits: usize) -> Self {
-        Self { optima: (0..fits).map(|_| None).collect(), expansion: None }
+        Self { optima: (0..fits).map(|_| None).collect(), pilot: None }
     }
 }
 
@@ -209,12 +185,12 @@ impl Walker {
         self.is_searching() && self.moved < if self.slope.is_some() { VERY_NEAR } else { NEAR }
     }
 
-    /// Whether a round ended where it began, and so on an exact evaluation.
-    fn has_arrived(&self, end: &Optimum<State>, options: &Options) -> bool {
+    /// Whether a round ended where it began, and so on an exact evaluation. The `tolerance` is that of PIRLS.
+    fn has_arrived(&self, end: &Optimum<State>, tolerance: f64, options: &Options) -> bool {
         let (State { moved, scale, .. }, deviance) =
             (&end.point.state, self.anchor.as_ref().map_or(0.0, |own| own.1));
         let is_exact =
-            (self.wants_slope() || !self.is_searching()) && moved * moved * scale <= TOLERANCE * deviance;
+            (self.wants_slope() || !self.is_searching()) && moved * moved * scale <= tolerance * deviance;
         is_exact
             && end.iterations == self.search.steps
             && (end.converged || end.iterations == options.max_iterations)

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use faer::{Col, ColRef, Mat, MatRef};
+use faer::{Col, ColRef, Mat, MatMut, MatRef, Side};
 use indexmap::{IndexMap, IndexSet};
 use petgraph::unionfind::UnionFind;
 
@@ -91,7 +91,7 @@ impl Basis {
         };
         let has_all_rows =
             || IndexSet::<_>::from_iter((0..size).map(|j| reach(stacked.as_ref(), j).start)).len() == size;
-        let (values, vectors) =
+        let (values, mut vectors) =
             if members.len() == 1 && stacked.nrows() == size && is_ridge() && has_all_rows() {
                 (Col::from_fn(size, |_| length), Mat::identity(size, size))
             } else {
@@ -112,6 +112,7 @@ impl Basis {
                 let rotated = &stacked * vectors.subcols(0, rank);
                 Mat::from_fn(owners.len(), rank, |i, j| rotated[(i, j)] * norms[owners[i]])
             };
+        settle(vectors.get_mut(.., roots.ncols()..));
         for (j, &column) in columns.iter().enumerate() {
             columns.iter().enumerate().for_each(|(i, &row)| self.rotation[(row, column)] = vectors[(i, j)]);
             if j < roots.ncols() {
@@ -173,9 +174,10 @@ impl Basis {
         parts.iter().zip(&self.owners).map(|(part, &j)| rho[j].exp() * part * part).sum()
     }
 
-    /// Whether no penalties overlap.
-    pub fn is_diagonal(&self) -> bool {
-        self.groups.iter().all(|group| group.penalties.len() == 1)
+    /// About how many operations [`log_det`](Self::log_det) takes.
+    pub fn cost(&self) -> usize {
+        let overlapping = self.groups.iter().filter(|group| group.penalties.len() > 1);
+        overlapping.map(|group| 4 * group.roots.nrows().pow(2) * group.roots.ncols()).sum()
     }
 
     pub fn log_det(&self, rho: &[f64]) -> LogDet {
@@ -217,6 +219,22 @@ impl Group {
             total.hessian[(owner(i), owner(i))] += projection[(i, i)];
             (0..order.len()).for_each(|l| total.hessian[(owner(i), owner(l))] -= projection[(l, i)].powi(2));
         }
+    }
+}
+
+/// Turns a null space to axes that depend on the space alone, and that go from its first coefficients to its last.
+/// A factorisation's own axes rest on rounding, and so would the one that is dropped if terms overlap.
+fn settle(mut null: MatMut<f64>) {
+    if null.ncols() < 2 {
+        return;
+    }
+    // With evenly spaced places, symmetric axes could tie.
+    let places = Col::from_fn(null.nrows(), |i| (i as f64).sqrt());
+    if let Ok(eigen) =
+        (null.as_ref().transpose() * (places.as_diagonal() * &null)).self_adjoint_eigen(Side::Lower)
+    {
+        let turned = &null * eigen.U();
+        null.copy_from(turned);
     }
 }
 

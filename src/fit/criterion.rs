@@ -15,6 +15,9 @@ use crate::{Engine, Error, Family, Result, Status};
 /// An expansion's error in the gradient is at least about this, for each standard error that β is from the pilot.
 const DOUBT: f64 = 1e-3;
 
+/// Up to this many operations, waking another thread takes longer than the work.
+const QUICK: usize = 1 << 17;
+
 pub(super) struct Criterion<'a> {
     pub engine: &'a Engine,
     pub family: Family,
@@ -50,17 +53,15 @@ impl Objective for Criterion<'_> {
         let nearby = |near: &State| {
             [near.predict(rho), near.beta.clone()].into_iter().take(start.guesses.len()).collect()
         };
+        let cost =
+            start.guesses[0].len() * rho.len() + start.frame.basis.cost() + likelihood.saturated.cost();
         let mut result = Err(Error::Internal("there is no guess to start from".into()));
         for guess in near.map_or_else(|| guesses.clone(), nearby) {
             let (reply, answer) = oneshot::channel();
             self.asks.send(Ask { rho: rho.to_vec(), guess, reply }).ok();
             let outputs = answer.await.map_err(|_| Error::Internal("the batch has stopped".into()))??;
-            let (family, is_approximate, size) = (self.family, self.is_approximate, start.guesses[0].len());
+            let (family, is_approximate) = (self.family, self.is_approximate);
             let (start, likelihood, rho) = (start.clone(), likelihood.clone(), rho.to_vec());
-            let is_quick = size <= 1000
-                && family.has_known_scale()
-                && !family.lacks_shape()
-                && start.frame.basis.is_diagonal();
             let work = move || {
                 let mut point = assemble(family, &start, &likelihood, rho, &outputs)?;
                 if is_approximate {
@@ -70,8 +71,7 @@ impl Objective for Criterion<'_> {
                 }
                 Ok(point)
             };
-            // Waking another thread can take longer than the work.
-            result = if is_quick { work() } else { self.engine.compute_as("assemble REML", work).await };
+            result = if cost <= QUICK { work() } else { self.engine.compute_as("assemble REML", work).await };
             if result.is_ok() {
                 break;
             }

@@ -7,11 +7,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    one_fit,
-    posterior::Posterior,
-    products::{sandwich, transposed},
-};
+use super::{posterior::Posterior, products::one_fit};
 use crate::Inputs;
 
 /// Of the design's centred columns. Matrices are flat, in C order.
@@ -31,7 +27,7 @@ impl Estimates {
         let (effects, scale) = (&posterior.effects, posterior.scale);
         let d = effects.len();
         let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
-        let covariance = sandwich(posterior.inverse, transposed(rotation.as_ref()).as_ref()) * scale;
+        let covariance = posterior.covariance(rotation);
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
             covariance: Vec::from_iter((0..p).map(|j| covariance.col_as_slice(j))).concat(),

@@ -3,7 +3,10 @@
 use faer::Mat;
 use ndarray::Array1;
 
-use super::{array, basis::Basis, products::times};
+use super::{
+    basis::Basis,
+    products::{array, times},
+};
 use crate::{Inputs, Resident, model::Parts};
 
 pub(super) struct Frame {

@@ -10,11 +10,7 @@ use faer::{
     linalg::solvers::{Llt, Solve},
 };
 
-use super::{
-    posterior::Posterior,
-    significance::{report, select},
-    tails::weighted_tail,
-};
+use super::{posterior::Posterior, products::select, significance::report, tails::weighted_tail};
 use crate::{bulk, device::simd::leave_vectors};
 
 /// The groups whose rows of the matrices exist at once on a thread. The test's few groups should span blocks too.

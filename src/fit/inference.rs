@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
-    Coefficient, Fit, Predictor, Smooth, array,
+    Coefficient, Fit, Predictor, Smooth,
     batch::Share,
     estimates::Estimates,
     group_test,
     posterior::Posterior,
-    products::{sandwich, transposed},
+    products::array,
     search::Found,
     significance::{penalised_test, smooth_test},
     start::Start,
@@ -33,9 +33,8 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let ((covariance, estimates), smooths) = rayon::join(
         || {
-            let covariance =
-                || sandwich(posterior.inverse, transposed(to_model.as_ref()).as_ref()) * posterior.scale;
-            rayon::join(covariance, || Estimates::new(&posterior, &start.frame.basis.rotation))
+            let estimates = || Estimates::new(&posterior, &start.frame.basis.rotation);
+            rayon::join(|| posterior.covariance(to_model), estimates)
         },
         || smooths(parts, start, &posterior),
     );

@@ -1,11 +1,9 @@
 //! The parts of the likelihood that do not depend on β: the scale φ, and the null deviance.
 
-use std::f64::consts::TAU;
-
-use rayon::prelude::*;
+use std::{f64::consts::TAU, ops::Range};
 
 use super::saturated::Saturated;
-use crate::{Family, Result, device::simd::leave_vectors, model::Response, ops::Weights};
+use crate::{Family, Result, bulk, device::simd::leave_vectors, model::Response, ops::Weights};
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
@@ -80,19 +78,14 @@ impl Likelihood {
 
 /// The deviance of the model with only an intercept and the offset.
 fn null_deviance(response: &Response, family: Family) -> Result<f64> {
-    const CHUNK: usize = 8192;
     let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
-    // In chunks of a fixed size, so that the bits do not depend on the number of threads.
     let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
-        let chunk = |first: usize| {
+        let sum = |rows: Range<usize>| {
             leave_vectors();
-            (first..response.y.len())
-                .take(CHUNK)
-                .map(|row| terms(response.observation(row)))
-                .fold([0.0; 3], add)
+            rows.map(|row| terms(response.observation(row))).fold([0.0; 3], add)
         };
-        let chunks: Vec<_> = (0..response.y.len()).into_par_iter().step_by(CHUNK).map(chunk).collect();
-        response.ranks().reduce("the null deviance", chunks.into_iter().fold([0.0; 3], add), add)
+        let own = bulk::reduce(0..response.y.len(), bulk::GRAIN, &sum, &add);
+        response.ranks().reduce("the null deviance", own, add)
     };
     // One row of means has the same intercept if there is no offset, so then one pass is enough.
     let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset])?;

@@ -17,7 +17,7 @@ use super::{
     runner::{Purpose, Runner},
     start::Start,
 };
-use crate::{Error, Inputs, Program, Result, ops::Distribution};
+use crate::{Error, Inputs, Program, Result};
 
 /// One fit's search, and where it is to go on from.
 #[derive(Clone)]
@@ -136,19 +136,12 @@ impl Server {
     ) -> Result<Vec<Share>> {
         let inputs = batch.with_rows(runner, self.known.clone());
         let inputs = start.at(batch, inputs, asks.iter().map(|ask| &*ask.rho), "theta");
-        let (name, inputs) =
-            runner.with_groups("reml", inputs.with("start", batch.stack(asks.iter().map(|ask| &*ask.guess))));
+        let inputs = inputs.with("start", batch.stack(asks.iter().map(|ask| &*ask.guess)));
+        let purpose = if self.is_approximate { Purpose::PilotReml } else { Purpose::Reml };
         let program = match &self.program {
             Some(program) => program,
             None => {
-                let mut graph = runner.graph(&name)?;
-                if runner.family.distribution() == Distribution::Gaussian && start.blocks.is_some() {
-                    // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
-                    graph = graph.set("tolerance", 0.9)?;
-                }
-                let purpose = if self.is_approximate { Purpose::PilotReml } else { Purpose::Reml };
-                self.program
-                    .insert(runner.program((purpose, batch, start.coefficients()), &graph, &inputs).await?)
+                self.program.insert(runner.program((purpose, batch, start.coefficients()), &inputs).await?)
             }
         };
         Ok(batch.shares(runner.run(program, inputs).await?))

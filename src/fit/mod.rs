@@ -20,6 +20,7 @@ mod lanes;
 mod likelihood;
 mod lockstep;
 mod newton;
+mod pilot;
 mod plot;
 mod posterior;
 mod predict;
@@ -29,6 +30,7 @@ mod rehearsal;
 mod result;
 #[cfg(feature = "files")]
 mod results;
+mod route;
 mod runner;
 mod saturated;
 mod search;
@@ -47,12 +49,13 @@ use futures_util::future::{join_all, try_join, try_join_all};
 use indexmap::IndexMap;
 use likelihood::{Likelihood, Totals};
 use lockstep::Search;
-use ndarray::{ArrayView1, Axis};
+use pilot::Pilot;
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
 use products::array;
 pub use result::{Coefficient, Fit, Fitted, Smooth};
 #[cfg(feature = "files")]
+#[doc(hidden)] // For the command line, which is another crate.
 pub use results::{Results, Verdict};
 use runner::{Purpose, Runner};
 use search::Found;
@@ -60,7 +63,7 @@ use tracing::Instrument;
 pub use traits::fit_traits;
 
 use crate::{
-    Engine, Error, Family, GpuError, GpuMode, Inputs, Outputs, Report, Result,
+    Engine, Error, Family, GpuError, GpuMode, Report, Result,
     model::{Model, Subject},
 };
 
@@ -172,7 +175,7 @@ async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Resu
     for members in alike.into_values() {
         let (places, searches): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let batch = batch.only(places.iter().copied()).compacted(runner).await?;
-        let ((all, expansion), mut ended) =
+        let ((all, pilot), mut ended) =
             (search::search(runner, &batch, searches, options).await?, Vec::new());
         for (i, found) in all.into_iter().enumerate() {
             match found {
@@ -181,7 +184,7 @@ async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Resu
             }
         }
         let (kept, found): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
-        let fits = finish(runner, &batch.only(kept.iter().copied()), found, expansion, options).await?;
+        let fits = finish(runner, &batch.only(kept.iter().copied()), found, pilot, options).await?;
         results.extend(kept.into_iter().map(|i| places[i]).zip(fits));
     }
     results.sort_by_key(|(place, _)| *place);
@@ -213,25 +216,15 @@ async fn finish(
     runner: &mut Runner,
     batch: &Batch,
     found: Vec<Found>,
-    expansion: Option<Arc<Outputs>>,
+    pilot: Option<Pilot>,
     options: &Options,
 ) -> Result<Vec<Result<Fit>>> {
     let Some(Found { start, .. }) = found.first() else { return Ok(Vec::new()) };
     let beta = batch.stack(found.iter().map(|own| &*own.optimum.point.state.beta));
-    let inputs = batch.with_rows(runner, Inputs::new().with("beta", beta));
+    let (purpose, known) = Pilot::for_covariance(pilot.as_ref(), runner.family);
+    let inputs = batch.with_rows(runner, known.with("beta", beta));
     let inputs = start.at(batch, inputs, found.iter().map(|own| &*own.optimum.rho), "shape");
-    let (purpose, inputs) = match expansion.filter(|_| runner.family.is_canonical()) {
-        Some(pass) => (
-            Purpose::PilotCovariance,
-            inputs
-                .with("pilot_deviance", pass.value("deviance")?.clone())
-                .with("pilot_gram", pass.resident("gram")?),
-        ),
-        None => (Purpose::Covariance, inputs),
-    };
-    let ((name, inputs), key) =
-        (runner.with_groups("covariance", inputs), (purpose, batch, start.coefficients()));
-    let shares = batch.shares(runner.run_for(key, &runner.graph(&name)?, inputs).await?);
+    let shares = batch.shares(runner.run_for((purpose, batch, start.coefficients()), inputs).await?);
     let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
         runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))
     });
@@ -254,15 +247,9 @@ async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &
         .groups
         .iter()
         .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
-    let (name, inputs) = runner.with_groups("fitted", inputs);
-    let outputs = runner.run_for((Purpose::Fitted, batch, 0), &runner.graph(&name)?, inputs).await?;
+    let outputs = runner.run_for((Purpose::Fitted, batch, 0), inputs).await?;
     let arranged = move |values: &[f64]| {
         model.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
     };
     runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await
-}
-
-/// The state of the only fit, along a leading `fits` dimension.
-fn one_fit(values: &[f64]) -> ndarray::ArrayView2<'_, f64> {
-    ArrayView1::from(values).insert_axis(Axis(0))
 }

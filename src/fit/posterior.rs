@@ -7,8 +7,7 @@ use faer::{Mat, MatRef};
 use super::{
     batch::Share,
     criterion::State,
-    products::{times, transposed},
-    significance::select,
+    products::{sandwich, select, times, transposed},
     start::Start,
 };
 use crate::{Error, Result, Status, model::Subject};
@@ -85,6 +84,11 @@ impl<'a> Posterior<'a> {
             start.frame.basis.penalty(&state.rho),
         );
         Ok(Self { beta, gram, penalty, inverse, influence, edf_total, scale, residual_df, random, effects })
+    }
+
+    /// The covariance of `map` times the working coefficients.
+    pub fn covariance(&self, map: &Mat<f64>) -> Mat<f64> {
+        sandwich(self.inverse, transposed(map.as_ref()).as_ref()) * self.scale
     }
 
     pub fn edf(&self, columns: Range<usize>) -> f64 {

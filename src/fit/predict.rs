@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use ndarray::Array1;
 
-use super::{Fitted, Predictor, array};
+use super::{Fitted, Predictor, products::array};
 use crate::{
     Engine, Inputs, Report, Result,
     model::{Basis, Evaluated, Groups, Layout, Rows, Term},

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use faer::{Accum, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 /// The most columns that are multiplied together, so that threads can share a large block.
@@ -66,12 +66,22 @@ pub(super) fn transposed(matrix: MatRef<f64>) -> Mat<f64> {
     copy
 }
 
+/// A copy of some rows and columns.
+pub(super) fn select(matrix: MatRef<f64>, rows: &[usize], columns: &[usize]) -> Mat<f64> {
+    Mat::from_fn(rows.len(), columns.len(), |i, j| matrix[(rows[i], columns[j])])
+}
+
 /// A copy in C order.
 pub(super) fn array(matrix: &Mat<f64>) -> Array2<f64> {
     let mut copy = Array2::zeros(matrix.shape());
     let elements = copy.as_slice_mut().expect("it is new");
     copy_across(matrix.as_ref(), MatMut::from_row_major_slice_mut(elements, matrix.nrows(), matrix.ncols()));
     copy
+}
+
+/// The state of the only fit, along a leading `fits` dimension.
+pub(super) fn one_fit(values: &[f64]) -> ArrayView2<'_, f64> {
+    ArrayView1::from(values).insert_axis(Axis(0))
 }
 
 /// From one order to the other. It halves the matrix until the parts stay in the cache.

@@ -1,19 +1,20 @@
 //! Programs that are planned before their inputs are known, with stand-ins of the right shapes.
 
 use futures_util::future::join_all;
-use ndarray::{Array1, Array2, Array3, arr0};
+use ndarray::{Array1, Array2};
 
 use super::{
     approach,
     batch::Batch,
     frame::Frame,
+    pilot::Pilot,
+    route::Route,
     runner::{Purpose, Runner},
 };
 use crate::{
-    GpuMode, Inputs, Program, Resident, Result,
+    GpuMode, Inputs, Program, Result,
     engine::Path,
     graph::{Graph, Step},
-    ops::Distribution,
 };
 
 /// A design over this many bytes may not fit its device beside a fit's other buffers.
@@ -33,10 +34,10 @@ pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) 
     }
     let parts = &runner.model.0;
     // An estimate takes each run to make four passes. A typical fit makes about this many times that.
-    let runs = match (runner.family.distribution(), parts.penalties.len(), &parts.groups) {
-        (Distribution::Gaussian, _, None) => 1,
-        (_, 0, None) => 2,
-        _ if approach::suits(runner, runner.model.0.response.count) => 2,
+    let runs = match (Route::of_all(runner), &parts.groups) {
+        (Route::Quadratic, None) => 1,
+        (Route::Approach, _) => 2,
+        (Route::Exact, None) if parts.penalties.is_empty() => 2,
         _ => 6,
     };
     let (graph, inputs) = reml(runner, batch)?;
@@ -49,15 +50,14 @@ pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) 
 pub(super) fn reml(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
     let (parts, zeros) = (&runner.model.0, Array2::<f64>::zeros);
     let ((q, p), r) = (parts.map.shape(), parts.penalties.iter().map(|penalty| penalty.root.nrows()).sum());
-    let inputs = common(runner, batch)
+    let inputs = with_common(runner, batch, Inputs::new())
         .with("map", zeros((q, p)))
         .with("roots", zeros((r, p)))
         .with("owner", Array1::<i64>::zeros(r))
         .with("start", zeros((batch.width, runner.model.coefficients())))
         .with_optional("precision", parts.groups.as_ref().map(|own| own.effects.len()).map(|d| zeros((d, d))))
         .with_optional("theta", runner.family.lacks_shape().then(|| Array1::<f64>::ones(batch.width)));
-    let (name, inputs) = runner.with_groups("reml", inputs);
-    Ok((runner.graph(&name)?, inputs))
+    runner.job(Purpose::Reml, inputs)
 }
 
 /// The programs that a lone fit's approach will ask for, unless it drops columns. Preparing them takes as long as a few
@@ -71,44 +71,35 @@ pub(super) fn foresee(
         && runner.is_for_one_fit()
         && runner.engine.ranks().is_alone()
         && is_roomy(runner)
-        && approach::suits(runner, runner.model.0.response.count);
+        && Route::of_all(runner) == Route::Approach;
     let jobs = is_worthwhile.then(|| of_approach(runner, batch, frame)).into_iter().flatten().map(
-        |(purpose, name, inputs)| {
-            let (engine, graph) = (runner.engine.clone(), runner.graph(name));
-            async move { Some((purpose, engine.prepare(&graph.ok()?, inputs, 1).await.ok()?)) }
+        |(purpose, inputs)| {
+            let (engine, job) = (runner.engine.clone(), runner.job(purpose, inputs));
+            async move {
+                let (graph, inputs) = job.ok()?;
+                Some((purpose, engine.prepare(&graph, inputs, 1).await.ok()?))
+            }
         },
     );
     let programs = join_all(jobs);
     async { programs.await.into_iter().flatten().collect() }
 }
 
-fn of_approach(runner: &Runner, batch: &Batch, frame: &Frame) -> [(Purpose, &'static str, Inputs); 3] {
-    let (inputs, p) = (frame.with_all(common(runner, batch)), runner.model.coefficients());
-    let with_vectors = |inputs: &Inputs, names: &[&str]| {
-        names.iter().fold(inputs.clone(), |inputs, name| inputs.with(name, Array2::<f64>::zeros((1, p))))
-    };
-    let gram = Resident::new(Array3::<f64>::zeros((1, p, p)));
-    let piloted = inputs.clone().with("pilot_deviance", Array1::<f64>::zeros(1)).with("pilot_gram", &gram);
-    let flagged = inputs.clone().with("steering", arr0(0u8)).with("sloping", Array1::<u8>::zeros(1));
-    let (last, known) = if runner.family.is_canonical() {
-        (Purpose::PilotCovariance, &piloted)
-    } else {
-        (Purpose::Covariance, &inputs)
-    };
-    [
-        (Purpose::Expansion, "expansion", with_vectors(&flagged, &["beta"]).keeping(["gram"])),
-        (
-            Purpose::PilotReml,
-            "reml",
-            with_vectors(&piloted, &["start", "pilot_beta", "pilot_score", "pilot_slope"]),
-        ),
-        (last, "covariance", with_vectors(known, &["beta"])),
-    ]
+fn of_approach(runner: &Runner, batch: &Batch, frame: &Frame) -> [(Purpose, Inputs); 3] {
+    let p = runner.model.coefficients();
+    let (pilot, beta) = (Pilot::stand_in(p), || Array2::<f64>::zeros((1, p)));
+    let (last, known) = Pilot::for_covariance(Some(&pilot), runner.family);
+    let own = [
+        (Purpose::Expansion, approach::request(beta(), false, batch.mask())),
+        (Purpose::PilotReml, pilot.for_reml(beta(), beta()).with("start", beta())),
+        (last, known.with("beta", beta())),
+    ];
+    own.map(|(purpose, inputs)| (purpose, frame.with_all(with_common(runner, batch, inputs))))
 }
 
-/// The rows and ρ.
-fn common(runner: &Runner, batch: &Batch) -> Inputs {
+/// Adds the rows and ρ.
+fn with_common(runner: &Runner, batch: &Batch, inputs: Inputs) -> Inputs {
     batch
-        .with_rows(runner, Inputs::new())
+        .with_rows(runner, inputs)
         .with("rho", Array2::<f64>::zeros((batch.width, runner.model.0.penalties.len())))
 }

@@ -6,7 +6,7 @@ use ndarray::ArrayView1;
 use super::batch::Batch;
 use crate::{
     Engine, Family, Inputs, Outputs, Program, Report, Resident, Result, graph::Graph, model::Model,
-    trace::Recorder,
+    ops::Distribution, trace::Recorder,
 };
 
 /// Enough for every graph, at a few widths and with a few sets of aliased columns.
@@ -109,18 +109,30 @@ impl Runner {
         inputs.with("x", &self.x).with_optional("offset", self.offset.as_ref())
     }
 
-    /// Adds any groups, and gives the name of the graph that then stands for this one.
-    pub fn with_groups(&self, name: &str, inputs: Inputs) -> (String, Inputs) {
-        match &self.groups {
-            Some([z, starts]) => (format!("mixed-{name}"), inputs.with("z", z).with("starts", starts)),
-            None => (name.into(), inputs),
+    /// The shipped graph for a purpose, set to the model's family, and its inputs with any groups that it reads.
+    pub fn job(&self, purpose: Purpose, mut inputs: Inputs) -> Result<(Graph, Inputs)> {
+        let mut name = String::from(match purpose {
+            Purpose::Start => "pass",
+            Purpose::Blocks => "blocks",
+            Purpose::Expansion => "expansion",
+            Purpose::PilotReml | Purpose::Reml => "reml",
+            Purpose::PilotCovariance | Purpose::Covariance => "covariance",
+            Purpose::Fitted => "fitted",
+        });
+        if let Some([z, starts]) = self.groups.as_ref().filter(|_| purpose != Purpose::Start) {
+            (name, inputs) = (format!("mixed-{name}"), inputs.with("z", z).with("starts", starts));
         }
-    }
-
-    /// A shipped graph, set to the model's family.
-    pub fn graph(&self, name: &str) -> Result<Graph> {
-        let graph = self.engine.library().graph(name)?.param("family", self.family.to_string());
-        Ok(graph.param("residuals", i64::from(!self.family.has_known_scale())))
+        let graph = self.engine.library().graph(&name)?.param("family", self.family.to_string());
+        let graph = graph.param("residuals", i64::from(!self.family.has_known_scale()));
+        let graph = match (purpose, self.family.distribution()) {
+            (Purpose::Start | Purpose::Blocks, _) => graph.set("weighting", "start")?,
+            // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
+            (Purpose::Reml, Distribution::Gaussian) if self.groups.is_some() => {
+                graph.set("tolerance", 0.9)?
+            }
+            _ => graph,
+        };
+        Ok((graph, inputs))
     }
 
     pub async fn prepare(&mut self, graph: &Graph, inputs: Inputs, runs: usize) -> Result<Program> {
@@ -133,7 +145,6 @@ impl Runner {
     pub async fn program(
         &mut self,
         (purpose, batch, p): (Purpose, &Batch, usize),
-        graph: &Graph,
         inputs: &Inputs,
     ) -> Result<Program> {
         let is_foreseen = |(own, _): &(Purpose, _)| *own == purpose && p == self.model.coefficients();
@@ -144,7 +155,8 @@ impl Runner {
         let kept = match self.kept.iter().position(|kept| kept.key == key) {
             Some(place) => self.kept.remove(place),
             None => {
-                let program = self.prepare(graph, inputs.clone(), 1).await?;
+                let (graph, inputs) = self.job(purpose, inputs.clone())?;
+                let program = self.prepare(&graph, inputs, 1).await?;
                 // It holds on to the responses that it was prepared with.
                 Kept { key, bytes: program.plan().arena_bytes() + batch.bytes(), program }
             }
@@ -166,13 +178,8 @@ impl Runner {
     }
 
     /// Runs a graph once for a batch, by the [`program`](Self::program) for that.
-    pub async fn run_for(
-        &mut self,
-        key: (Purpose, &Batch, usize),
-        graph: &Graph,
-        inputs: Inputs,
-    ) -> Result<Outputs> {
-        let program = self.program(key, graph, &inputs).await?;
+    pub async fn run_for(&mut self, key: (Purpose, &Batch, usize), inputs: Inputs) -> Result<Outputs> {
+        let program = self.program(key, &inputs).await?;
         self.run(&program, inputs).await
     }
 }

@@ -65,6 +65,11 @@ impl Saturated {
         Ok(Self { family, constant, nodes })
     }
 
+    /// About how many operations it takes to fit the parameter: a few rounds of special functions at each node.
+    pub fn cost(&self) -> usize {
+        2000 * self.nodes.len()
+    }
+
     /// The log likelihood, and its first two derivatives in the parameter's logarithm.
     pub fn at(&self, parameter: f64) -> [f64; 3] {
         let terms = |node: f64| match self.family.distribution() {

@@ -7,6 +7,7 @@ use faer::{ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
 
 use super::{
     posterior::Posterior,
+    products::select,
     tails::{tail, weighted_tail},
 };
 
@@ -70,8 +71,4 @@ pub(super) fn penalised_test(posterior: &Posterior, own: Range<usize>) -> Option
     let statistic = beta.transpose() * &precision * beta / posterior.scale;
     let p = weighted_tail(statistic, &terms, posterior.residual_df);
     Some(report(terms.len() as f64, statistic, p, posterior.residual_df))
-}
-
-pub(super) fn select(matrix: MatRef<f64>, rows: &[usize], columns: &[usize]) -> Mat<f64> {
-    Mat::from_fn(rows.len(), columns.len(), |i, j| matrix[(rows[i], columns[j])])
 }

@@ -18,8 +18,7 @@ use super::{
     basis::{Basis, Group},
     batch::{Batch, Share},
     frame::Frame,
-    one_fit,
-    products::{reach, sandwich},
+    products::{one_fit, reach, sandwich},
     rehearsal::foresee,
     runner::{Purpose, Runner},
 };
@@ -96,11 +95,11 @@ pub(super) async fn find(
     let theta = family.lacks_shape().then(|| earlier.and_then(|own| own.shape()).unwrap_or(1.0));
     let shapes =
         Inputs::new().with_optional("shape", theta.map(|theta| Array1::from_elem(batch.width, theta)));
-    let (rows, graph) = (batch.with_rows(runner, shapes), runner.graph("pass")?.set("weighting", "start")?);
+    let rows = batch.with_rows(runner, shapes);
     let inputs = rows.clone().with("beta", Array2::<f64>::zeros((batch.width, model.0.design.columns())));
     let (engine, parts) = (runner.engine.clone(), model.0.clone());
     let frame = move || Ok(Arc::new(Frame::new(&parts, Basis::new(parts.map.ncols(), &parts.penalties)?)));
-    let program = runner.program((Purpose::Start, batch, 0), &graph, &inputs);
+    let program = runner.program((Purpose::Start, batch, 0), &inputs);
     let (program, frame) = join(program, engine.compute_as("rotate the penalties", frame)).await;
     let (program, frame) = (program?, frame?);
     let foreseen = foresee(runner, batch, &frame);
@@ -113,10 +112,7 @@ pub(super) async fn find(
         let Ok(start) = start else { continue };
         if let Some(groups) = &model.0.groups {
             let inputs = start.frame.with_map(rows.clone()).with("beta", one_fit(&start.guesses[0]));
-            let (name, inputs) = runner.with_groups("blocks", inputs);
-            let graph = runner.graph(&name)?.set("weighting", "start")?;
-            let blocks =
-                runner.run_for((Purpose::Blocks, batch, start.coefficients()), &graph, inputs).await?;
+            let blocks = runner.run_for((Purpose::Blocks, batch, start.coefficients()), inputs).await?;
             start.add_groups(groups, blocks, options)?;
         }
         if let Some(theta) = theta {
@@ -214,12 +210,9 @@ impl Start {
             Ok(map.transpose() * ColRef::from_slice(pass.slice::<f64>("score")?))
         };
         let balanced = factor(&gram + &penalty)?;
-        let (first_score, has_intercept) = (
-            score(&passes[0])?,
-            parts.names.first().is_some_and(|name| name == "(Intercept)") || !parts.centres.is_empty(),
-        );
+        let first_score = score(&passes[0])?;
         start.guesses.push(listed(balanced.solve(&first_score).as_ref()));
-        if has_intercept {
+        if parts.has_intercept {
             recentre(&mut start.guesses[0], first_score[0] / gram[(0, 0)], response);
         }
         for pass in &passes[1..] {

@@ -16,11 +16,13 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
     let mut warnings = response.warnings.clone();
     let is_penalised =
         |column: usize| parts.penalties.iter().any(|penalty| penalty.columns.contains(&column));
+    let is_intercept = |column: usize| parts.has_intercept && column == 0;
     for (&column, partners) in &start.aliased {
         let others = partners
             .iter()
+            .filter(|&&j| !is_intercept(j))
             .map(|&j| &*parts.names[j])
-            .filter(|&name| name != parts.names[column] && name != "(Intercept)");
+            .filter(|&name| name != parts.names[column]);
         let others = Vec::from_iter(others.collect::<IndexSet<_>>().into_iter().take(8)).join("`, `");
         let (what, advice) = match is_penalised(column) {
             true if !others.is_empty() => (
@@ -48,13 +50,13 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
     }
     let runaway =
         start.variances.iter().filter(|&&(j, first)| fit.covariance[[j, j]] > SEPARATED * fit.scale * first);
+    let with_intercept = runaway.clone().any(|&(j, _)| is_intercept(j));
     let runaway = Vec::from_iter(runaway.map(|&(j, _)| parts.names[j].as_str()).collect::<IndexSet<_>>());
     if !matches!(fit.family.distribution(), Distribution::Gaussian | Distribution::Gamma)
         && !runaway.is_empty()
     {
         let (names, example) = (runaway.join("`, `"), "as by a level with no cases");
-        let is_first = runaway.len() > 1 && runaway[0] == "(Intercept)";
-        let advice = if is_first {
+        let advice = if with_intercept && runaway.len() > 1 && parts.parametric > 0 {
             "; if that is a factor's first level, choose another with --reference"
         } else {
             ""

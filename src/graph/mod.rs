@@ -155,6 +155,12 @@ impl Graph {
         self.inputs.iter().filter_map(|(name, of)| Some((name.as_str(), axis(of)?))).collect()
     }
 
+    /// The value of a parameter that is a real number.
+    pub(crate) fn number(&self, name: &str) -> Result<f64> {
+        let value = self.params.get(name).and_then(toml::Value::as_float);
+        value.ok_or_else(|| Error::input(name, format!("is not a real parameter of `{}`", self.name)))
+    }
+
     pub(crate) fn output_names(&self) -> impl Iterator<Item = &str> {
         self.outputs.keys().map(String::as_str)
     }

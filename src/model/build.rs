@@ -145,6 +145,7 @@ fn assemble(
         response,
         design: Arc::new(design),
         map,
+        has_intercept,
         centres,
         names,
         parametric,

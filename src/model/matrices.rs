@@ -112,6 +112,7 @@ impl Model {
             design: Arc::new(Design::new(x)),
             response,
             map: Mat::identity(p, p),
+            has_intercept: intercept,
             centres: centred.into_iter().zip(means).collect(),
             names: (0..p).map(name).collect(),
             parametric: 0,

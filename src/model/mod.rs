@@ -55,8 +55,9 @@ pub(crate) struct Parts {
     pub design: Arc<Design>,
     /// From the coefficients to the design's local columns.
     pub map: Mat<f64>,
-    /// The mean taken from each column to keep XᵀWX well conditioned. The intercept, which is
-    /// then coefficient 0, makes up for it.
+    /// Whether coefficient 0 is an intercept.
+    pub has_intercept: bool,
+    /// The mean taken from each column to keep XᵀWX well conditioned. The intercept makes up for it.
     pub centres: Vec<(usize, f64)>,
     /// For each coefficient, the name of its column or of its smooth.
     pub names: Vec<String>,
