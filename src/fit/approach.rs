@@ -193,7 +193,7 @@ impl Walker {
             (self.wants_slope() || !self.is_searching()) && moved * moved * scale <= tolerance * deviance;
         is_exact
             && end.iterations == self.search.steps
-            && (end.converged || end.iterations == options.max_iterations)
+            && (end.converged || end.is_unbounded || end.iterations == options.max_iterations)
     }
 
     fn moved_to(self, Optimum { rho, point, iterations, .. }: Optimum<State>) -> Self {

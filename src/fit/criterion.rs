@@ -33,6 +33,8 @@ pub(super) struct State {
     /// With the groups' effects.
     pub beta: Vec<f64>,
     pub converged: bool,
+    /// Whether β parts all the cases from all the controls.
+    pub is_separated: bool,
     /// With any θ.
     pub family: Family,
     pub scale: f64,
@@ -168,6 +170,7 @@ fn assemble(
         state: State {
             beta: beta.to_vec(),
             converged: outputs.slice::<u8>("converged")?[0] != 0,
+            is_separated: likelihood.is_separated(objective),
             family,
             scale: profile.scale,
             slopes: outputs.slice("beta_slopes")?.to_vec(),

@@ -44,6 +44,12 @@ impl Likelihood {
         self.null_deviance.map_or_else(|| null_deviance(response, family), Ok)
     }
 
+    /// Whether a binary response's penalised deviance is less than an average row's null deviance. With equal weights,
+    /// one row on the wrong side would cost more.
+    pub fn is_separated(&self, objective: f64) -> bool {
+        self.saturated.is_binary() && self.null_deviance.is_some_and(|null| objective < null / self.rows)
+    }
+
     /// `objective` is the penalised deviance.
     pub fn profile(&self, family: Family, objective: f64) -> Profile {
         // An exact fit would otherwise have a scale of zero.

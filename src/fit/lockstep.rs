@@ -13,7 +13,8 @@ use super::{
     batch::{Batch, Share},
     criterion::{Criterion, State},
     likelihood::Likelihood,
-    newton::{self, Optimum},
+    newton::{Newton, Optimum},
+    restart,
     runner::{Purpose, Runner},
     start::Start,
 };
@@ -29,6 +30,8 @@ pub(super) struct Search {
     pub guesses: Vec<Vec<f64>>,
     /// Those taken so far.
     pub steps: usize,
+    /// Whether it may go on to other starts.
+    pub may_restart: bool,
 }
 
 /// A search's request for one run.
@@ -49,8 +52,15 @@ pub(super) struct Server {
 }
 
 impl Search {
-    pub fn new(start: Arc<Start>, likelihood: Arc<Likelihood>) -> Self {
-        Self { rho: start.rho.clone(), guesses: start.guesses.clone(), steps: 0, start, likelihood }
+    pub fn new(start: Arc<Start>, likelihood: Arc<Likelihood>, may_restart: bool) -> Self {
+        Self {
+            rho: start.rho.clone(),
+            guesses: start.guesses.clone(),
+            steps: 0,
+            may_restart,
+            start,
+            likelihood,
+        }
     }
 }
 
@@ -78,19 +88,8 @@ impl Server {
             .map(|search| {
                 let ((asks, line), is_approximate) = (mpsc::unbounded_channel(), self.is_approximate);
                 let criterion = Criterion { engine: &engine, family, search, is_approximate, asks };
-                let (bounds, recorder) = (&search.start.bounds, &recorder);
                 // Its line closes as it ends.
-                let end = async move {
-                    newton::minimise(
-                        &mut { criterion },
-                        (&search.rho, search.steps),
-                        bounds,
-                        options,
-                        recorder,
-                    )
-                    .await
-                };
-                (line, end)
+                (line, restart::minimise(criterion, Newton::new(&search.start.bounds, options, &recorder)))
             })
             .unzip();
         let ends = async { Ok(join_all(ends).await) };

@@ -27,6 +27,7 @@ mod predict;
 mod predictor;
 mod products;
 mod rehearsal;
+mod restart;
 mod result;
 #[cfg(feature = "files")]
 mod results;
@@ -75,13 +76,13 @@ pub struct Options {
     pub fitted: bool,
     /// Smoothing parameters that are fixed, by the labels that [`Fit::sp`] has.
     pub sp: IndexMap<String, f64>,
-    /// An earlier fit, whose smoothing parameters and θ the search starts from.
+    /// An earlier fit, whose smoothing parameters and θ the search starts from. No other start is then tried.
     pub start: Option<Predictor>,
     /// The most Newton steps in the smoothing parameters. The default is 200.
     pub max_iterations: usize,
     /// For [`fit_traits`], the most traits in a batch. By default that depends on the device. Memory may allow fewer.
     pub batch: Option<NonZero<usize>>,
-    /// Called at the start of each search, and after each of its steps.
+    /// Called at the start of each search, and after each of its steps, but not while it tries other starts.
     pub progress: Option<Arc<dyn Fn(Iteration) + Send + Sync>>,
 }
 
@@ -203,10 +204,11 @@ async fn begin(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<
     } else {
         (totals.await?, starts.await?)
     };
+    let may_restart = options.start.is_none() && route::is_small(runner);
     let search = |((start, totals), subject): ((Result<start::Start>, _), &Subject)| {
         let start = start?;
         let likelihood = Likelihood::new(totals, subject.response(), start.frame.basis.unpenalised().len());
-        Ok(Search::new(Arc::new(start), Arc::new(likelihood)))
+        Ok(Search::new(Arc::new(start), Arc::new(likelihood), may_restart))
     };
     Ok(starts.into_iter().zip(totals).zip(&batch.subjects).map(search).collect())
 }

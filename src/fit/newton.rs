@@ -15,7 +15,7 @@ use crate::{Error, Result, trace::Recorder};
 const TOLERANCE: f64 = 1e-5;
 const LONGEST_STEP: f64 = 5.0;
 /// A penalty is on its tail once it leaves fewer effective degrees of freedom than this.
-const TAIL: f64 = 0.3;
+pub(super) const TAIL: f64 = 0.3;
 
 pub(super) struct Point<S> {
     pub value: f64,
@@ -41,56 +41,109 @@ pub(super) struct Optimum<S> {
     pub point: Point<S>,
     pub iterations: usize,
     pub converged: bool,
+    /// Whether the criterion was found to fall without limit, even if this is a local minimum.
+    pub is_unbounded: bool,
 }
 
-/// It goes on from a ρ that some steps have led to already.
-pub(super) async fn minimise<O: Objective>(
-    objective: &mut O,
-    (start, mut iterations): (&[f64], usize),
-    bounds: &[[f64; 2]],
-    options: &Options,
-    recorder: &Recorder,
-) -> Result<Optimum<O::State>> {
-    let mut rho = start.to_vec();
-    let band = recorder.band("REML", iterations);
-    let mut point = objective.evaluate(&rho, None).await?;
-    drop(band);
-    // Rounding could otherwise send a ρ out along its tail and back for ever.
-    let mut returns_left = vec![2; rho.len()];
-    let mut correction = Mat::zeros(rho.len(), rho.len());
-    loop {
-        let pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
-        let free: Vec<_> = (0..rho.len()).filter(|&j| !pressed(j)).collect();
-        let steepest = free.iter().map(|&j| point.steepness(j)).fold(0.0, f64::max);
-        let stranded: Vec<_> =
-            free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
-        tracing::debug!(iterations, reml = point.value, steepest, ?rho);
-        recorder.count("REML", point.value);
-        recorder.count("REML gradient", steepest);
-        if let Some(progress) = &options.progress {
-            progress(Iteration { steps: iterations, reml: point.value, gradient: steepest });
-        }
-        if (steepest <= TOLERANCE.max(point.doubt) && stranded.is_empty())
-            || iterations == options.max_iterations
-        {
-            return Ok(Optimum { converged: steepest <= TOLERANCE, rho, point, iterations });
-        }
+#[derive(Clone, Copy)]
+pub(super) struct Newton<'a> {
+    pub bounds: &'a [[f64; 2]],
+    pub longest_step: f64,
+    pub max_iterations: usize,
+    pub progress: Option<&'a (dyn Fn(Iteration) + Send + Sync)>,
+    pub recorder: &'a Recorder,
+}
 
-        let _band = recorder.band("REML", iterations + 1);
-        let mut step = point.step(&free, &correction);
-        for j in stranded {
-            returns_left[j] -= 1;
-            step[j] = (point.freedom[j] / point.wanted_freedom(j).min(TAIL)).ln();
-        }
-        match descend(objective, &rho, &point, &step, bounds, recorder).await? {
-            Some((next_rho, next)) => {
-                learn(&mut correction, &Col::from_fn(rho.len(), |j| next_rho[j] - rho[j]), &point, &next);
-                (rho, point) = (next_rho, next);
+impl<'a> Newton<'a> {
+    pub fn new(bounds: &'a [[f64; 2]], options: &'a Options, recorder: &'a Recorder) -> Self {
+        let (max_iterations, progress) = (options.max_iterations, options.progress.as_deref());
+        Self { bounds, longest_step: LONGEST_STEP, max_iterations, progress, recorder }
+    }
+
+    /// It goes on from a ρ that some `iterations` have led to already. `gives_up` sees each point with its steepest slope.
+    pub async fn minimise<O: Objective>(
+        &self,
+        objective: &mut O,
+        start: &[f64],
+        mut iterations: usize,
+        gives_up: impl Fn(&Point<O::State>, f64) -> bool,
+    ) -> Result<Optimum<O::State>> {
+        let Self { bounds, recorder, .. } = self;
+        let mut rho = start.to_vec();
+        let band = recorder.band("REML", iterations);
+        let mut point = objective.evaluate(&rho, None).await?;
+        drop(band);
+        // Rounding could otherwise send a ρ out along its tail and back for ever.
+        let mut returns_left = vec![2; rho.len()];
+        let mut correction = Mat::zeros(rho.len(), rho.len());
+        let converged = loop {
+            let pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
+            let free: Vec<_> = (0..rho.len()).filter(|&j| !pressed(j)).collect();
+            let steepest = free.iter().map(|&j| point.steepness(j)).fold(0.0, f64::max);
+            let stranded: Vec<_> =
+                free.iter().copied().filter(|&j| returns_left[j] > 0 && point.is_stranded(j)).collect();
+            tracing::debug!(iterations, reml = point.value, steepest, ?rho);
+            recorder.count("REML", point.value);
+            recorder.count("REML gradient", steepest);
+            if let Some(progress) = self.progress {
+                progress(Iteration { steps: iterations, reml: point.value, gradient: steepest });
             }
-            // No step is measurably better, so a gradient that is merely small is rounding error.
-            None => return Ok(Optimum { converged: steepest <= 100.0 * TOLERANCE, rho, point, iterations }),
+            if (steepest <= TOLERANCE.max(point.doubt) && stranded.is_empty())
+                || iterations == self.max_iterations
+            {
+                break steepest <= TOLERANCE;
+            } else if gives_up(&point, steepest) {
+                break false;
+            }
+
+            let _band = recorder.band("REML", iterations + 1);
+            let mut step = point.step(&free, &correction, self.longest_step);
+            for j in stranded {
+                returns_left[j] -= 1;
+                step[j] = (point.freedom[j] / point.wanted_freedom(j).min(TAIL)).ln();
+            }
+            match self.descend(objective, &rho, &point, &step).await? {
+                Some((next_rho, next)) => {
+                    learn(&mut correction, &Col::from_fn(rho.len(), |j| next_rho[j] - rho[j]), &point, &next);
+                    (rho, point) = (next_rho, next);
+                }
+                // No step is measurably better, so a gradient that is merely small is rounding error.
+                None => break steepest <= 100.0 * TOLERANCE,
+            }
+            iterations += 1;
+        };
+        Ok(Optimum { rho, point, iterations, converged, is_unbounded: false })
+    }
+
+    /// Halves a step until the criterion falls or, where it is too flat to tell, until its gradient does.
+    async fn descend<O: Objective>(
+        &self,
+        objective: &mut O,
+        rho: &[f64],
+        from: &Point<O::State>,
+        step: &[f64],
+    ) -> Result<Option<(Vec<f64>, Point<O::State>)>> {
+        let Self { bounds, recorder, .. } = self;
+        let rounding = 1e-8 + 1e-11 * from.value.abs();
+        let along =
+            |point: &Point<O::State>| point.gradient.iter().zip(step).map(|(g, step)| g * step).sum::<f64>();
+        for halvings in 0..20 {
+            let moved =
+                |j: usize| (rho[j] + step[j] * 0.5f64.powi(halvings)).clamp(bounds[j][0], bounds[j][1]);
+            let trial: Vec<f64> = (0..rho.len()).map(moved).collect();
+            match objective.evaluate(&trial, Some(&from.state)).await {
+                Ok(point) => {
+                    let rise = point.value - from.value;
+                    if rise < -rounding || (rise <= rounding && along(&point).abs() < along(from).abs()) {
+                        return Ok(Some((trial, point)));
+                    }
+                }
+                Err(Error::Numerical { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            recorder.mark("REML halving");
         }
-        iterations += 1;
+        Ok(None)
     }
 }
 
@@ -110,38 +163,8 @@ fn learn<S>(correction: &mut Mat<f64>, step: &Col<f64>, from: &Point<S>, to: &Po
     }
 }
 
-/// Halves a step until the criterion falls or, where it is too flat to tell, until its gradient does.
-async fn descend<O: Objective>(
-    objective: &mut O,
-    rho: &[f64],
-    from: &Point<O::State>,
-    step: &[f64],
-    bounds: &[[f64; 2]],
-    recorder: &Recorder,
-) -> Result<Option<(Vec<f64>, Point<O::State>)>> {
-    let rounding = 1e-8 + 1e-11 * from.value.abs();
-    let along =
-        |point: &Point<O::State>| point.gradient.iter().zip(step).map(|(g, step)| g * step).sum::<f64>();
-    for halvings in 0..20 {
-        let moved = |j: usize| (rho[j] + step[j] * 0.5f64.powi(halvings)).clamp(bounds[j][0], bounds[j][1]);
-        let trial: Vec<f64> = (0..rho.len()).map(moved).collect();
-        match objective.evaluate(&trial, Some(&from.state)).await {
-            Ok(point) => {
-                let rise = point.value - from.value;
-                if rise < -rounding || (rise <= rounding && along(&point).abs() < along(from).abs()) {
-                    return Ok(Some((trial, point)));
-                }
-            }
-            Err(Error::Numerical { .. }) => {}
-            Err(error) => return Err(error),
-        }
-        recorder.mark("REML halving");
-    }
-    Ok(None)
-}
-
 impl<S> Point<S> {
-    fn step(&self, free: &[usize], correction: &Mat<f64>) -> Vec<f64> {
+    fn step(&self, free: &[usize], correction: &Mat<f64>, limit: f64) -> Vec<f64> {
         let corrected = &self.hessian + correction;
         let (gradient, curvature) = (&self.gradient, |j: usize| corrected[(j, j)]);
         let is_flat = |j: usize| gradient[j].abs().max(curvature(j).abs()) < 0.5 * TOLERANCE;
@@ -161,10 +184,10 @@ impl<S> Point<S> {
         moving.iter().enumerate().for_each(|(i, &j)| newton[j] = scaled[i] / unit(i));
 
         // Clipping each ρ lets the others take full steps, but can turn the step uphill.
-        let mut step: Vec<f64> = newton.iter().map(|step| step.clamp(-LONGEST_STEP, LONGEST_STEP)).collect();
+        let mut step: Vec<f64> = newton.iter().map(|step| step.clamp(-limit, limit)).collect();
         if step.iter().zip(gradient).map(|(step, g)| step * g).sum::<f64>() >= 0.0 {
-            let longest = newton.iter().fold(LONGEST_STEP, |longest, step| longest.max(step.abs()));
-            step = newton.iter().map(|step| step * LONGEST_STEP / longest).collect();
+            let longest = newton.iter().fold(limit, |longest, step| longest.max(step.abs()));
+            step = newton.iter().map(|step| step * limit / longest).collect();
         }
         for j in moving {
             let decay = curvature(j) / -gradient[j];
@@ -231,21 +254,15 @@ mod tests {
         }
     }
 
+    async fn run(fake: &mut RankOne, start: f64, max_iterations: usize) -> Optimum<()> {
+        let (start, bounds) = (vec![start; fake.scores.len()], vec![[-25.0, 25.0]; fake.scores.len()]);
+        let (options, recorder) = (Options { max_iterations, ..Options::default() }, Recorder::default());
+        Newton::new(&bounds, &options, &recorder).minimise(fake, &start, 0, |_, _| false).await.unwrap()
+    }
+
     async fn search(scores: &[f64], start: f64, fails_below: f64, limit: usize) -> (Optimum<()>, usize) {
         let mut fake = RankOne { scores: scores.to_vec(), fails_below, bias: 1.0, evaluations: 0 };
-        let (start, bounds) = (vec![start; scores.len()], vec![[-25.0, 25.0]; scores.len()]);
-        (
-            minimise(
-                &mut fake,
-                (&start, 0),
-                &bounds,
-                &Options { max_iterations: limit, ..Options::default() },
-                &Recorder::default(),
-            )
-            .await
-            .unwrap(),
-            fake.evaluations,
-        )
+        (run(&mut fake, start, limit).await, fake.evaluations)
     }
 
     #[tokio::test]
@@ -267,15 +284,7 @@ mod tests {
     async fn a_wrong_hessian_is_corrected() {
         for bias in [0.02, 0.5, 20.0] {
             let mut fake = RankOne { scores: vec![3.0, 9.0], fails_below: -30.0, bias, evaluations: 0 };
-            let optimum = minimise(
-                &mut fake,
-                (&[0.0; 2], 0),
-                &[[-25.0, 25.0]; 2],
-                &Options::default(),
-                &Recorder::default(),
-            )
-            .await
-            .unwrap();
+            let optimum = run(&mut fake, 0.0, 200).await;
             assert!(optimum.converged && optimum.iterations <= 10, "{} steps", optimum.iterations);
         }
     }

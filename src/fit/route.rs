@@ -7,6 +7,14 @@ use crate::ops::Distribution;
 const LEAST_ROWS: usize = 10_000;
 const LEAST_ROWS_EACH: usize = 20;
 
+/// With more coefficients than this, a fit is slow however few its rows.
+const FEW_COEFFICIENTS: usize = 300;
+
+/// Whether a fit is quick enough to be tried from several starts. A pass reads even the rows that a trait lacks.
+pub(super) fn is_small(runner: &Runner) -> bool {
+    runner.model.0.response.count < LEAST_ROWS && runner.model.coefficients() <= FEW_COEFFICIENTS
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
     /// The deviance is quadratic in β, so its sums are made once.

@@ -65,6 +65,11 @@ impl Saturated {
         Ok(Self { family, constant, nodes })
     }
 
+    /// Whether each row is all successes or all failures, and so certain under the saturated model.
+    pub fn is_binary(&self) -> bool {
+        self.family.distribution() == Distribution::Binomial && self.constant == 0.0
+    }
+
     /// About how many operations it takes to fit the parameter: a few rounds of special functions at each node.
     pub fn cost(&self) -> usize {
         2000 * self.nodes.len()

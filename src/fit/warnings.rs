@@ -52,6 +52,20 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
         start.variances.iter().filter(|&&(j, first)| fit.covariance[[j, j]] > SEPARATED * fit.scale * first);
     let with_intercept = runaway.clone().any(|&(j, _)| is_intercept(j));
     let runaway = Vec::from_iter(runaway.map(|&(j, _)| parts.names[j].as_str()).collect::<IndexSet<_>>());
+    if optimum.is_unbounded {
+        let outcome = if fit.converged {
+            "this fit is a local minimum, and may be too smooth"
+        } else {
+            "no minimum was found, so lower k, drop a term or fix sp"
+        };
+        warnings.push(format!(
+            "the smooths can separate all cases from all controls, so REML falls without limit as sp nears 0: {outcome}"
+        ));
+        // The rest would only be its symptoms.
+        if !fit.converged {
+            return warnings;
+        }
+    }
     if !matches!(fit.family.distribution(), Distribution::Gaussian | Distribution::Gamma)
         && !runaway.is_empty()
     {

@@ -14,6 +14,7 @@ mod composition;
 mod engine;
 mod faults;
 mod fits;
+mod hard;
 mod kernels;
 mod linear_algebra;
 #[cfg(all(feature = "cli", unix))]

@@ -23,7 +23,7 @@ fn recording(builder: Builder) -> Engine {
     with_collatz(builder.recorder(Recorder::new()))
 }
 
-fn spans<'a>(trace: &'a Trace, kind: Kind, name: &str) -> Vec<&'a Span> {
+pub fn spans<'a>(trace: &'a Trace, kind: Kind, name: &str) -> Vec<&'a Span> {
     let is_wanted = |span: &&Span| trace.label(span).kind == kind && trace.label(span).name == name;
     trace.spans.iter().filter(is_wanted).collect()
 }

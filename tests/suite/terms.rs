@@ -52,7 +52,8 @@ const MGCV: [(&str, &str, [f64; 6]); 7] = [
     (
         "sbp ~ s(age) + s(bmi, centre, bs='re') + s(centre, sex, bs='re')",
         "gaussian",
-        [12789.0578, 28.015, 25568.08, 0.0000, 156.49182, 1.83259],
+        // With `in.out` at sp = 1 and `conv.tol = 1e-10`. From its own start, mgcv ends in a minimum of 12789.0578.
+        [12774.8110, 40.777, 25455.36, 0.8373, 157.83426, 1.85933],
     ),
 ];
 
