@@ -1,6 +1,6 @@
 //! Every way a call can fail. Each error names the node, buffer, term, line or column at fault.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::Status;
 
@@ -144,6 +144,10 @@ impl Error {
         Self::Graph { at: at.into(), problem: problem.into() }
     }
 
+    pub(crate) fn file(path: &Path, problem: impl ToString) -> Self {
+        Self::File { path: path.into(), problem: problem.to_string() }
+    }
+
     pub(crate) fn input(name: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Input { name: name.into(), problem: problem.into() }
     }
@@ -152,7 +156,9 @@ impl Error {
 /// A hint to append to a message about an unknown name, or nothing if no known name is near it.
 pub(crate) fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
-    let best = known.into_iter().min_by_key(|other| distance(other));
+    // A distance costs the product of two lengths, and nobody types a name of hundreds of letters.
+    let known = known.into_iter().filter(|other| name.len().max(other.len()) <= 256);
+    let best = known.min_by_key(|other| distance(other));
     best.filter(|other| distance(other) <= name.len().div_ceil(3).min(name.len().saturating_sub(1)))
         .map_or_else(String::new, |other| format!("; did you mean `{other}`?"))
 }

@@ -165,7 +165,8 @@ impl Results {
                 return Err(refused("has other columns than these results have"));
             } else if *named != digest(name.as_bytes()) {
                 return Err(format!(
-                    "the trait in line {line} was not written as `{name}`: mend its name, or delete the line"
+                    "the trait in line {line} was not written as `{}`: mend its name, or delete the line",
+                    name.escape_debug()
                 ));
             } else if self.own.get(name).is_some_and(|ours| ours != own) {
                 return Err(format!(
@@ -183,7 +184,7 @@ fn digest(bytes: &[u8]) -> String {
 }
 
 fn refusal<E: Display>(path: &Path) -> impl Fn(E) -> Error {
-    move |problem| Error::File { path: path.into(), problem: problem.to_string() }
+    move |problem| Error::file(path, problem)
 }
 
 /// The columns of numbers.

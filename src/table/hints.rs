@@ -20,7 +20,9 @@ impl Labels {
     pub fn are_spoilt_numbers(&self, ranks: &Ranks) -> Result<bool> {
         let judge = |label: &str| {
             let bare = bare(label);
-            (is_number(&bare), is_number(bare.trim_end_matches(char::is_alphabetic)))
+            // Accounts write a negative number as `(1.5)` or `1.5-`.
+            let amount = bare.trim_start_matches('(').trim_end_matches([')', '-']);
+            (is_number(&bare), is_number(amount.trim_end_matches(char::is_alphabetic)))
         };
         let (numeric, measured): (Vec<_>, Vec<_>) =
             bulk::map(&self.levels, |label| judge(label)).into_iter().unzip();

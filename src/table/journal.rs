@@ -44,9 +44,9 @@ impl Journal {
         &text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(0, |end| end + 1)]
     }
 
-    /// Their fields, one line at a time.
+    /// Their fields. Each line is parsed alone, so that a stray quote cannot join it to the next.
     pub fn records(whole: &[u8]) -> impl Iterator<Item = csv::Result<StringRecord>> {
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(whole).into_records()
+        lines(whole).filter_map(record)
     }
 
     /// Users' text as a field.
@@ -75,20 +75,29 @@ impl Journal {
     }
 
     /// Sorts the lines below the header by their first fields. The file is replaced whole or not at all.
+    ///
+    /// An editor may have changed its line ends or added empty rows, and that is undone too.
     pub fn sort<K: Ord>(mut self, key: impl Fn(&str) -> K) -> io::Result<()> {
         self.cut()?;
         let text = std::fs::read(&self.path)?;
-        let first = |line: &[u8]| Some(key(Self::records(line).next()?.ok()?.get(0)?));
-        let mut lines =
-            Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n').map(|line| (first(line), line)));
-        let Some((_, rows)) =
-            lines.split_first_mut().filter(|(_, rows)| !rows.is_sorted_by_key(|row| &row.0))
-        else {
-            return self.file.sync_all();
-        };
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
-        write_whole(&self.path, |file| lines.iter().try_for_each(|(_, line)| file.write_all(line)))
+        let fields = |line: &[u8]| record(line)?.ok().filter(|own| !own.as_slice().is_empty());
+        let mut lines = Vec::from_iter(lines(&text).filter_map(|line| Some((key(&fields(line)?[0]), line))));
+        lines.get_mut(1..).unwrap_or_default().sort_by(|a, b| a.0.cmp(&b.0));
+        let sorted = Vec::from_iter(lines.into_iter().flat_map(|(_, line)| [line, b"\n"])).concat();
+        if sorted == text {
+            self.file.sync_all()
+        } else {
+            write_whole(&self.path, |file| file.write_all(&sorted))
+        }
     }
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty())
+}
+
+fn record(line: &[u8]) -> Option<csv::Result<StringRecord>> {
+    csv::ReaderBuilder::new().has_headers(false).from_reader(line).into_records().next()
 }
 
 /// A run that ends before its first result leaves no file.

@@ -170,3 +170,15 @@ fn a_file_of_many_blocks_reads_the_same_on_any_number_of_threads() {
     let ragged = read(&[text + "1,2\r\n"], &["x"], |_| {}).unwrap_err();
     assert_says(&ragged, &format!("line {} has 2 fields", 3 + 2 * ROWS));
 }
+
+#[test]
+fn negative_numbers_as_accounts_write_them_do_not_pass_for_a_factor() {
+    for (before, after) in [("(", ")"), ("", "-")] {
+        let rows = (0..90).map(|i| {
+            if i % 3 == 0 { format!("{i},1.5\n") } else { format!("{i},{before}{}.5{after}\n", i % 30) }
+        });
+        let table = read(&[format!("y,x\n{}", String::from_iter(rows))], &["y", "x"], |_| {}).unwrap();
+        let want = format!("`x` looks numeric, but line 3 of … has `{before}1.5{after}`");
+        assert_says(&model(&table, "y ~ x", "gaussian").unwrap_err(), &want);
+    }
+}

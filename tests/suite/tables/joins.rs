@@ -84,3 +84,9 @@ fn a_join_that_cannot_be_right_is_refused_with_the_cause() {
     }
     assert_says(&read(&[PHENOTYPES; 2], &["y"], |_| {}).unwrap_err(), "needs --id");
 }
+
+#[test]
+fn a_joined_file_whose_fields_are_padded_with_nuls_is_text() {
+    let table = read(&["id,y\n1,5\n2,6\n", "id,site\n2,b\0\0\n1,a\0\n"], &["y", "site"], on("id")).unwrap();
+    assert_eq!(values(&table, "site"), "'a' 'b'");
+}

@@ -222,6 +222,9 @@ fn a_table_that_was_saved_again_is_resumed_and_a_new_trait_may_have_its_own_code
         assert_eq!(files.fit("~ age", &["--traits", "d0", "--results", &files.path("out.csv")]).0, 2);
         let (code, stdout, stderr) = files.traits("d0,d4,p1", &["--na", "p1=-9", "--case", "p1=2"]);
         assert!(code == 0 && stdout.contains("had finished 2 of the 3"), "{stdout}{stderr}");
+        let resumed = fs::read_to_string(files.path("out.csv")).unwrap();
+        let names = resumed.split_terminator('\n').skip(1).map(|line| line.split(',').next().unwrap());
+        assert_eq!(Vec::from_iter(names), ["d0", "d4", "p1"]);
     }
 }
 
@@ -268,6 +271,7 @@ fn results_of_another_run_are_refused_and_left_alone() {
         (results.replacen(",900,", ",", 1), "line 2 is damaged"),
         (results.replacen(",reml,", ",REML,", 1), "has other columns"),
         (results.replacen("\nd0,", "\nd2,", 1), "was not written as `d2`"),
+        (results.replacen("\nd0,", "\n\u{1b}[2Jd0,", 1), "was not written as `\\u{1b}[2Jd0`"),
         ("my notes".into(), "is not a table of traits' results"),
     ] {
         fs::write(files.path(out), text).unwrap();

@@ -67,8 +67,9 @@ pub(super) fn find(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> Resu
         }
     }
     let (merit, header) = best.ok_or("is empty")?;
-    if merit.columns + merit.ids < columns.len() + ids.len() && head.iter().take(1024).any(|&byte| byte == 0)
-    {
+    // Two names in one line are no chance, and a file that is joined to another need not have more.
+    let is_text = merit.columns + merit.ids >= (columns.len() + ids.len()).min(2);
+    if !is_text && head.iter().take(1024).any(|&byte| byte == 0) {
         return Err(
             "is neither text nor Parquet: save a workbook as \"CSV UTF-8\", and unpack any archive but gzip"
                 .into(),
