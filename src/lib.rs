@@ -16,12 +16,14 @@ pub mod engine;
 mod error;
 pub mod fit;
 pub mod graph;
+mod limits;
 pub mod model;
 #[cfg(feature = "files")]
 mod npy;
 pub mod ops;
 pub mod plan;
 pub mod ranks;
+mod saved;
 pub mod table;
 pub mod trace;
 mod value;

@@ -46,11 +46,11 @@ fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
     let _work = job.compute.recording.recorder().work("read the inputs");
     let mut library = Library::standard();
     for path in &job.with {
-        library = library.with_graph(read_graph(path)?);
+        library = library.with_graph(Graph::read(path)?);
     }
     let path = Path::new(&job.graph);
     let is_file = path.is_file() || path.extension().is_some() || path.components().count() > 1;
-    let mut graph = if is_file { read_graph(path)? } else { library.graph(&job.graph)? };
+    let mut graph = if is_file { Graph::read(path)? } else { library.graph(&job.graph)? };
     for setting in &job.set {
         let malformed =
             || Error::Input { name: setting.clone(), problem: "is not of the form NAME=VALUE".into() };
@@ -80,11 +80,6 @@ fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
         }
     }
     Ok((job.compute.builder().library(library).build()?, graph, inputs))
-}
-
-fn read_graph(path: &Path) -> Result<Graph> {
-    let text = fs::read_to_string(path).map_err(|error| refused(path, error))?;
-    text.parse().map_err(|error: Error| refused(path, error))
 }
 
 /// Writes beside the folder's other files only once every output is whole.

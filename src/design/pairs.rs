@@ -46,10 +46,15 @@ impl Pairs {
         self.lines() + self.columns * self.columns
     }
 
+    /// Each line with each lane of its vectors. Their sum is the row of the triangle that the lane stands for.
+    fn lanes(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j)))
+    }
+
     /// XᵀWX from those sums, as a lower triangle. What lies above its diagonal is meaningless.
     pub fn fold<'a>(&self, sums: &'a mut [f64]) -> &'a mut [f64] {
         let (lines, gram) = sums[..self.sums()].split_at_mut(self.lines());
-        for (first, j) in (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j))) {
+        for (first, j) in self.lanes() {
             let (line, row) = (&lines.as_chunks::<BAND>().0[line(first)..], first + j);
             gram[row * self.columns..][..=row]
                 .iter_mut()
@@ -61,7 +66,7 @@ impl Pairs {
 
     /// Writes the lines of a symmetric matrix, for [`Tile::quadratic_forms`].
     pub fn unfold(&self, matrix: &[f64], lines: &mut [f64]) {
-        for (first, j) in (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j))) {
+        for (first, j) in self.lanes() {
             let (line, row) =
                 (&mut lines.as_chunks_mut::<BAND>().0[line(first)..][..first + BAND], first + j);
             line.iter_mut()

@@ -65,7 +65,6 @@ pub struct Builder {
     pub(super) stream: Option<Arc<CudaStream>>,
     pub(super) streams: usize,
     pub(super) executor: Executor,
-    pub(super) precision: Precision,
     pub(super) threads: Option<NonZero<usize>>,
     pub(super) capability: Option<u32>,
     pub(super) cuda_libraries: bool,
@@ -88,7 +87,6 @@ impl Engine {
             stream: None,
             streams: 8,
             executor: Executor::Graph,
-            precision: Precision::Double,
             threads: None,
             capability: None,
             cuda_libraries: true,
@@ -142,8 +140,9 @@ impl Builder {
 
     /// Sets the precision of Hessians that only steer a step, which is [`Precision::Double`] by default. A graph marks
     /// those with `precision = "$precision"`.
-    pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.library.precision = precision;
+        self
     }
 
     /// Sets the number of CPU threads. The default, and 0, mean one for each core.
@@ -163,7 +162,8 @@ impl Builder {
     }
 
     /// Replaces the [standard](Library::standard) ops and graphs.
-    pub fn library(self, library: Library) -> Self {
+    pub fn library(self, mut library: Library) -> Self {
+        library.precision = self.library.precision;
         Self { library, ..self }
     }
 
@@ -184,8 +184,7 @@ impl Builder {
     }
 
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
-    pub fn build(mut self) -> Result<Engine> {
-        self.library.precision = self.precision;
+    pub fn build(self) -> Result<Engine> {
         let (count, shares) = (self.devices.len(), &self.shares);
         if !(1..=MOST_DEVICES).contains(&count) {
             return Err(Error::input("devices", format!("must name from 1 to {MOST_DEVICES}")));

@@ -144,7 +144,7 @@ impl Predictor {
         let groups = design
             .grouped
             .first()
-            .map(|term| Groups::new(&Vec::from_iter(&grouped), term.cells.len() + 1, vec![]));
+            .map(|term| Groups::new(&Vec::from_iter(&grouped), term.cells.len() + 1, vec![]).0);
         if let Some(groups) = &groups {
             rows = groups.order.iter().map(|&i| rows[i]).collect();
         }

@@ -1,7 +1,6 @@
 //! What is kept of a fit to predict from, and its file.
 
 use std::{
-    fs,
     io::{self, Write},
     path::Path,
     sync::Arc,
@@ -13,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::{Fit, estimates::Estimates};
 use crate::{
     Error, Family, Result,
+    limits::MOST_COEFFICIENTS,
     model::{Recipe, Term, Variable},
+    saved::read_saved,
     whole::write_whole,
 };
 
@@ -78,10 +79,8 @@ impl Predictor {
         struct Head {
             fitgraph_model: Option<u64>,
         }
-        let refused = |problem: String| Error::File { path: path.into(), problem };
-        let text = fs::read_to_string(path).map_err(|error| refused(error.to_string()))?;
-        // Some editors start a file with a byte order mark.
-        let text = text.trim_start_matches('\u{feff}');
+        let refused = |problem: String| Error::file(path, problem);
+        let text = &read_saved(path)?;
         let damaged = |error: serde_json::Error| refused(format!("is damaged, or is no model: {error}"));
         match serde_json::from_str::<Head>(text).map_err(damaged)?.fitgraph_model {
             Some(FORMAT) => {}
@@ -93,6 +92,12 @@ impl Predictor {
             None => return Err(refused("was not written by `fit --save`".into())),
         }
         let this = Self(Arc::new(serde_json::from_str(text).map_err(damaged)?));
+        let count = this.0.design.terms.iter().map(Term::coefficients).fold(0, usize::saturating_add);
+        if count > MOST_COEFFICIENTS {
+            return Err(refused(format!(
+                "has {count} coefficients, and a model can have {MOST_COEFFICIENTS}"
+            )));
+        }
         let unsound = this.terms().find(|term| !term.is_sound()).map(|term| term.label.clone());
         match unsound {
             Some(label) => Err(refused(format!("is damaged: the parts of `{label}` do not agree"))),

@@ -13,7 +13,11 @@ use super::{
     step::{Kind, split},
     types::{Bindings, Type, lacks_fits, substitute},
 };
-use crate::{DType, Error, Result, error::nearest};
+use crate::{
+    DType, Error, Result,
+    error::nearest,
+    limits::{MOST_BUFFERS, MOST_GRAPH_DEPTH, MOST_NAME_BYTES, MOST_STEPS, MOST_SYMBOLS},
+};
 
 pub(super) struct Flattener<'a> {
     pub library: &'a Library,
@@ -25,10 +29,21 @@ pub(super) struct Flattener<'a> {
     pub callers: Vec<&'a str>,
     /// The size of each of the top graph's symbols, unless there are no data.
     pub sizes: HashMap<String, usize>,
+    /// What has been expanded so far.
+    spent: Spent,
     /// The types of ports, each of which is parsed once.
     types: HashMap<String, Type>,
     /// The last op of each name, with its signature. One that takes no parameters is the same in every node.
     signatures: HashMap<CompactString, (Arc<dyn Op>, Arc<Signature>)>,
+}
+
+/// The counts that have limits.
+#[derive(Default)]
+struct Spent {
+    steps: usize,
+    buffers: usize,
+    /// The regions and calls around this point, and the top graph.
+    depth: usize,
 }
 
 /// The names of one graph.
@@ -89,6 +104,7 @@ pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[
         prologue: Vec::new(),
         callers: Vec::new(),
         sizes,
+        spent: Spent::default(),
         types,
         signatures,
     };
@@ -131,6 +147,15 @@ pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
     graph.params.get(name).map(drop).ok_or_else(unknown)
 }
 
+/// A name is always kept behind the path of its place.
+fn check_name(path: &str, name: &str) -> Result<()> {
+    if path.len() + 1 + name.len() > MOST_NAME_BYTES {
+        let problem = format!("the path to `{name:.40}` is over {MOST_NAME_BYTES} bytes long");
+        return Err(Error::graph(format!("{path:.MOST_NAME_BYTES$}"), problem));
+    }
+    Ok(())
+}
+
 /// The element type, dimensions and optionality in a buffer's declaration.
 fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, bool)> {
     let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
@@ -156,11 +181,17 @@ impl<'a> Flattener<'a> {
         caller: Option<(&Step, &Place)>,
     ) -> Result<Vec<Item>> {
         let top = caller.is_none();
+        let mut names = graph.inputs.keys().chain(graph.outputs.keys()).chain(graph.locals.keys());
+        self.spent.buffers += names.clone().count();
+        if self.spent.buffers > MOST_BUFFERS {
+            let problem = format!("with its calls expanded, the graph declares over {MOST_BUFFERS} buffers");
+            return Err(Error::graph(path, problem));
+        }
+        self.flat.slashed.extend(names.clone().filter(|name| name.contains('/')).cloned());
+        names.try_for_each(|name| check_name(path, name))?;
         scope.names =
             graph.inputs.keys().map(|name| (name.into(), bound.get(name.as_str()).copied())).collect();
         scope.inputs = graph.inputs.keys().cloned().collect();
-        let names = graph.inputs.keys().chain(graph.outputs.keys()).chain(graph.locals.keys());
-        self.flat.slashed.extend(names.filter(|name| name.contains('/')).cloned());
         let count = graph.outputs.len() + graph.locals.len();
         scope.names.reserve(count);
         self.flat.buffers.reserve(count);
@@ -179,7 +210,11 @@ impl<'a> Flattener<'a> {
                     let unbound =
                         |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
                     let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unbound(dim)));
-                    new.insert((dtype, dims.collect::<Result<_>>()?)).clone()
+                    let dims: Vec<_> = dims.collect::<Result<_>>()?;
+                    if dims.iter().flat_map(Dim::symbols).count() > MOST_SYMBOLS {
+                        return Err(refused(&format!("has over {MOST_SYMBOLS} symbols in its dimensions")));
+                    }
+                    new.insert((dtype, dims)).clone()
                 }
             };
             let role = if top && i < graph.outputs.len() { Role::Output } else { Role::Local };
@@ -221,6 +256,15 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {
+        self.spent.steps += steps.len();
+        if self.spent.steps > MOST_STEPS {
+            return Err(
+                place.error(format!("with its calls expanded, the graph has over {MOST_STEPS} steps"))
+            );
+        } else if self.spent.depth > MOST_GRAPH_DEPTH {
+            return Err(place.error(format!("regions and calls are over {MOST_GRAPH_DEPTH} levels deep")));
+        }
+        self.spent.depth += 1;
         let (mut items, mut seen) = (Vec::with_capacity(steps.len()), HashMap::<&str, usize>::default());
         let mut path = format!("{}/", place.path);
         self.flat.nodes.reserve(steps.len());
@@ -228,6 +272,8 @@ impl<'a> Flattener<'a> {
             let (kind, subject) =
                 step.kind().map_err(|problem| place.error(format!("step {number}: {problem}")))?;
             let name = step.name.as_deref().unwrap_or(subject);
+            let mut names = [Some(name), step.band.as_deref(), step.mark.as_deref()].into_iter().flatten();
+            names.try_for_each(|name| check_name(place.path, name))?;
             self.flat.slashed.extend(name.contains('/').then(|| name.into()));
             path.replace_range(place.path.len() + 1.., name);
             if let count @ 2.. = *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
@@ -244,6 +290,7 @@ impl<'a> Flattener<'a> {
                 Kind::Retry => items.extend(self.retry(subject, step, place)?),
             }
         }
+        self.spent.depth -= 1;
         Ok(items)
     }
 
@@ -331,7 +378,7 @@ impl<'a> Flattener<'a> {
     }
 
     /// Matches a step's bindings with the ports of its op or graph. A call may ignore outputs.
-    #[allow(clippy::type_complexity)]
+    #[allow(clippy::type_complexity, reason = "a node keeps its ports as these tuples")]
     fn bind<'p>(
         &mut self,
         ports: SmallVec<[(&'p str, &str, Access); 16]>,

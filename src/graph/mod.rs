@@ -12,12 +12,12 @@ mod regions;
 mod step;
 mod types;
 
-use std::str::FromStr;
+use std::{fs::File, io::Read, path::Path, str::FromStr};
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Shapes};
 pub(crate) use flat::{Buffer as FlatBuffer, Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 pub use library::Library;
 pub(crate) use op::{Access, InParts};
@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use step::Step;
 pub(crate) use types::Dim;
 
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, limits::MOST_GRAPH_BYTES};
 
 /// The version of the file format that this release writes, and the newest that it reads.
 const FORMAT: i64 = 1;
@@ -76,6 +76,22 @@ impl Graph {
     /// An empty graph.
     pub fn new(name: &str) -> Self {
         Self { format: FORMAT, name: name.into(), ..Self::default() }
+    }
+
+    /// Reads a file in the format that [`str::parse`] takes.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(MOST_GRAPH_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|error| Error::file(path, error))?;
+        let graph = check_length(&bytes).and_then(|()| match str::from_utf8(&bytes) {
+            Ok(text) => text.parse(),
+            Err(_) => Err(Error::graph("?", "is not UTF-8, as TOML must be")),
+        });
+        graph.map_err(|error| match error {
+            Error::Graph { problem, .. } => Error::file(path, problem),
+            other => other,
+        })
     }
 
     /// The name by which other graphs call it.
@@ -146,13 +162,11 @@ impl Graph {
         })
     }
 
-    /// The inputs that have rows, each with its axis of them.
-    pub(crate) fn with_rows(&self) -> IndexMap<&str, usize> {
-        let axis = |of: &str| {
-            let dims = types::substitute(of, &self.params).ok()?.parse::<types::Type>().ok()?.dims?;
-            dims.iter().position(|dim| dim.symbols().iter().any(|symbol| symbol == ROWS))
-        };
-        self.inputs.iter().filter_map(|(name, of)| Some((name.as_str(), axis(of)?))).collect()
+    /// The inputs that have rows.
+    pub(crate) fn with_rows(&self) -> HashSet<&str> {
+        let dims = |of: &str| types::substitute(of, &self.params).ok()?.parse::<types::Type>().ok()?.dims;
+        let has_rows = |of: &str| dims(of).iter().flatten().flat_map(Dim::symbols).any(|own| own == ROWS);
+        self.inputs.iter().filter(|(_, of)| has_rows(of)).map(|(name, _)| name.as_str()).collect()
     }
 
     /// The value of a parameter that is a real number.
@@ -171,6 +185,11 @@ impl Graph {
     }
 }
 
+fn check_length(text: &[u8]) -> Result<()> {
+    let refused = || Error::graph("?", format!("is over the limit of {} MiB", MOST_GRAPH_BYTES >> 20));
+    (text.len() <= MOST_GRAPH_BYTES).then_some(()).ok_or_else(refused)
+}
+
 impl FromStr for Graph {
     type Err = Error;
 
@@ -179,13 +198,15 @@ impl FromStr for Graph {
         #[derive(Deserialize)]
         struct Heading {
             format: i64,
-            name: String,
+            name: Option<toml::Value>,
         }
+        check_length(text.as_bytes())?;
         let malformed = |name: &str, error: toml::de::Error| Error::graph(name, error.to_string().trim_end());
         let Heading { format, name } = toml::from_str(text).map_err(|error| malformed("?", error))?;
+        let name = name.as_ref().and_then(toml::Value::as_str).unwrap_or("?");
         if !(1..=FORMAT).contains(&format) {
             return Err(Error::graph(name, format!("has format {format}, and this release reads {FORMAT}")));
         }
-        toml::from_str(text).map_err(|error| malformed(&name, error))
+        toml::from_str(text).map_err(|error| malformed(name, error))
     }
 }

@@ -181,14 +181,6 @@ impl Signature {
         self
     }
 
-    /// Each port that is written from the rows, with its rule.
-    pub fn row_rules(&self) -> impl Iterator<Item = (&'static str, Combine)> {
-        self.ports.iter().filter_map(|port| match port.in_parts? {
-            InParts::Combines(rule) => Some((port.name, rule)),
-            _ => None,
-        })
-    }
-
     pub(crate) fn in_parts(&self, name: &str) -> Option<InParts> {
         self.ports.iter().find(|port| port.name == name)?.in_parts
     }

@@ -4,7 +4,10 @@ use std::{borrow::Cow, fmt, str::FromStr};
 
 use compact_str::CompactString;
 
-use crate::DType;
+use crate::{
+    DType,
+    limits::{MOST_DIMENSIONS, MOST_NAME_BYTES},
+};
 
 /// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,12 +118,18 @@ impl FromStr for Type {
             "" => Some(Vec::new()),
             list => Some(list.split(',').map(Dim::parse).collect::<Option<_>>().ok_or_else(malformed)?),
         };
+        if let Some(count) = dims.as_ref().map(Vec::len).filter(|&count| count > MOST_DIMENSIONS) {
+            return Err(format!("it has {count} dimensions, and the limit is {MOST_DIMENSIONS}"));
+        }
         Ok(Self { dtype, dims, optional, number: element.trim() == "number" })
     }
 }
 
 /// Replaces each `$name` with that parameter, which must be a whole number.
 pub(super) fn substitute<'a>(text: &'a str, params: &toml::Table) -> Result<Cow<'a, str>, String> {
+    if text.len() > MOST_NAME_BYTES {
+        return Err(format!("`{text:.40}…` is over {MOST_NAME_BYTES} bytes long"));
+    }
     let Some((before, rest)) = text.split_once('$') else { return Ok(text.into()) };
     let (name, after) =
         rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));

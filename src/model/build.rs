@@ -5,12 +5,13 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::{
-    Built, Formula, Groups, Layout, MOST_COLUMNS, Model, Parts, Recipe, Response, Rows, Term, centre,
-    outcome, parametric,
+    Built, Formula, Groups, Layout, Model, Parts, Recipe, Response, Rows, Term, centre, outcome, parametric,
     random::{self, FEW_LEVELS, Factors, Random},
     smooth,
 };
-use crate::{Error, Family, Result, bulk::Sorting, ops::Distribution, table::Table};
+use crate::{
+    Error, Family, Result, bulk::Sorting, limits::MOST_COEFFICIENTS, ops::Distribution, table::Table,
+};
 
 /// Each term has copies of its variables while it is built, so those that are built at once have about this many
 /// rows between them. Two always may be, so that one's serial steps overlap the other's parallel ones.
@@ -66,10 +67,18 @@ impl Model {
         let intercept =
             Built { names: vec!["(Intercept)".into()], ..Built::new(Term::new("(Intercept)".into())) };
         let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
-        built.extend(each_term(0..formula.parametric.len(), rows, |i| parametric::build(formula, i, rows))?);
+        let mut tally = Tally(0);
+        tally.add(built.len() + randoms.iter().flatten().map(|own| own.term.cells.len()).sum::<usize>())?;
+        built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
+            parametric::build(formula, i, rows).map(|own| (own.names.len(), own))
+        })?);
         let parametric = built.iter().map(|own| own.names.len()).sum();
-        let smooths = each_term(&formula.smooths, rows, |spec| {
-            (!spec.is_random()).then(|| smooth::build(spec, rows)).transpose()
+        let smooths = tally.start(&formula.smooths, rows, |spec| match spec.is_random() {
+            true => Ok((0, None)),
+            false => smooth::start(spec, rows).map(|(own, count)| (count, Some(own))),
+        })?;
+        let smooths = each_term(formula.smooths.iter().zip(smooths), rows, |(spec, started)| {
+            started.map(|own| smooth::finish(spec, own, rows)).transpose()
         })?;
         let mut labels = IndexSet::new();
         for ((smooth, randoms), random_labels) in smooths.into_iter().zip(randoms).zip(random_labels) {
@@ -98,6 +107,40 @@ impl Model {
         };
         let parts = assemble(built, recipe, response, formula.intercept, parametric)?;
         Ok(Self(Arc::new(Parts { unsorted_rows, groups, labels, ..parts })))
+    }
+}
+
+/// The coefficients so far. Terms are counted as they are started, so that too many are refused before any basis is made.
+struct Tally(usize);
+
+impl Tally {
+    /// Each term may have thousands of names, so only this many are started between two checks.
+    const TERMS: usize = 64;
+
+    fn add(&mut self, count: usize) -> Result<()> {
+        self.0 += count;
+        if self.0 > MOST_COEFFICIENTS {
+            let problem =
+                format!("has {} coefficients or more, and a model can have {MOST_COEFFICIENTS}", self.0);
+            return Err(Error::input("formula", problem));
+        }
+        Ok(())
+    }
+
+    /// `start` gives a term's number of coefficients, and the term.
+    fn start<T: Sync, U: Send>(
+        &mut self,
+        terms: &[T],
+        rows: Rows,
+        start: impl Fn(&T) -> Result<(usize, U)> + Sync,
+    ) -> Result<Vec<U>> {
+        let mut all = Vec::new();
+        for some in terms.chunks(Self::TERMS) {
+            let started = each_term(some, rows, &start)?;
+            self.add(started.iter().map(|own| own.0).sum())?;
+            all.extend(started.into_iter().map(|own| own.1));
+        }
+        Ok(all)
     }
 }
 
@@ -170,9 +213,9 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
             .iter_mut()
             .flat_map(|own| Vec::from_iter(own.extract_if(.., |own| Some(factors(own)) == chosen))),
     );
-    if let Some(own) = randoms.iter().flatten().find(|own| own.term.cells.len() > MOST_COLUMNS) {
+    if let Some(own) = randoms.iter().flatten().find(|own| own.term.cells.len() > MOST_COEFFICIENTS) {
         let problem = format!(
-            "has {} levels, and only one factor's random effects can have over {MOST_COLUMNS}",
+            "has {} levels, and only one factor's random effects can have over {MOST_COEFFICIENTS}",
             own.term.cells.len()
         );
         return Err(Error::input(&own.term.label, problem));
@@ -180,7 +223,7 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
     let groups = grouped.first().map(|first| {
         let (evaluated, effects): (Vec<_>, _) =
             grouped.iter().map(|own| (&own.evaluated, own.effect.clone())).unzip();
-        Groups::with_sorting(&evaluated, first.term.cells.len(), effects)
+        Groups::new(&evaluated, first.term.cells.len(), effects)
     });
     let warnings = grouped.iter().flat_map(|own| own.warnings.clone()).collect();
     Ok((grouped.into_iter().map(|own| own.term).collect(), groups, warnings))
@@ -211,12 +254,6 @@ fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
 
 fn check_names(names: &[String], parametric: usize) -> Result<()> {
     let mut seen = IndexSet::new();
-    if names.len() > MOST_COLUMNS {
-        return Err(Error::input(
-            "formula",
-            format!("has {} coefficients, and a model can have {MOST_COLUMNS}", names.len()),
-        ));
-    }
     match names[..parametric].iter().find(|name| !seen.insert(*name)) {
         Some(name) => Err(Error::input(name, "would name two coefficients: rename a column or a level")),
         None => Ok(()),

@@ -3,15 +3,9 @@
 use std::{fs, path::Path};
 
 use ndarray::{Array1, Axis};
-use ndarray_npy::read_npy;
 
-use super::Matrices;
-use crate::{
-    Result,
-    npy::{check_length, part_of_floats, refused, shaped},
-    ranks::Ranks,
-    table::Ids,
-};
+use super::{Matrices, matrices::check_columns};
+use crate::{Error, Result, npy::Npy, ranks::Ranks, table::Ids};
 
 impl Matrices {
     /// Reads `X.npy`, `y.npy`, and any of `weights.npy`, `offset.npy` and `S0.npy`, `S1.npy`, ….
@@ -20,6 +14,7 @@ impl Matrices {
     }
 
     /// What [`write_csv`](crate::table::write_csv) needs to number the rows.
+    #[doc(hidden)]
     pub fn ids(&self) -> Ids {
         Ids::of_share(self.share.clone())
     }
@@ -27,14 +22,15 @@ impl Matrices {
     /// Reads a folder for ranks that each keep an even share of the rows, as if made by [`across`](Self::across).
     pub fn read_across(folder: &Path, ranks: &Ranks) -> Result<Self> {
         let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
-        let entries = entries.map_err(|error| refused(folder, error.to_string()))?;
+        let entries = entries.map_err(|error| Error::file(folder, error))?;
         let names: Vec<_> = entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect();
         let optional =
             |name: &str| names.iter().any(|known| known == name).then(|| vector(&folder.join(name), ranks));
 
         let x = folder.join("X.npy");
-        let mut matrices =
-            Self::new(shaped(&x, part_of_floats(&x, ranks)?)?, vector(&folder.join("y.npy"), ranks)?);
+        let x = Npy::open(&x)?;
+        x.shape().get(1).map_or(Ok(()), |&columns| check_columns(columns))?;
+        let mut matrices = Self::new(x.shaped(x.floats(ranks)?)?, vector(&folder.join("y.npy"), ranks)?);
         matrices.weights = optional("weights.npy").transpose()?;
         matrices.offset = optional("offset.npy").transpose()?;
         let numbers =
@@ -42,15 +38,17 @@ impl Matrices {
         for j in numbers.max().map(|last| 0..=last).into_iter().flatten() {
             let path = folder.join(format!("S{j}.npy"));
             if !path.exists() {
-                return Err(refused(
+                return Err(Error::file(
                     &path,
-                    "is missing, and penalties must be numbered from 0 with no gaps".into(),
+                    "is missing, and penalties must be numbered from 0 with no gaps",
                 ));
             }
-            check_length(&path)?;
-            let penalty =
-                read_npy(&path).map_err(|error| refused(&path, format!("must be float64: {error}")))?;
-            matrices.penalties.push(shaped(&path, penalty)?);
+            // Rounding to float32 would fill in a penalty's null space.
+            let penalty = Npy::open(&path)?;
+            if !penalty.holds::<f64>() {
+                return Err(penalty.refuse("must be float64"));
+            }
+            matrices.penalties.push(penalty.shaped(penalty.floats(&Ranks::default())?)?);
         }
         matrices.across(ranks)
     }
@@ -58,6 +56,7 @@ impl Matrices {
 
 /// A column may be saved as n × 1.
 fn vector(path: &Path, ranks: &Ranks) -> Result<Array1<f64>> {
-    let array = part_of_floats(path, ranks)?;
-    shaped(path, if array.shape().get(1) == Some(&1) { array.remove_axis(Axis(1)) } else { array })
+    let file = Npy::open(path)?;
+    let array = file.floats(ranks)?;
+    file.shaped(if array.shape().get(1) == Some(&1) { array.remove_axis(Axis(1)) } else { array })
 }

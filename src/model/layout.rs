@@ -6,8 +6,9 @@ use rayon::prelude::*;
 
 use super::term::{Evaluated, Term};
 use crate::{
-    Result,
+    Error, Result,
     design::{Design, Margin},
+    limits::MOST_LOCAL_COLUMNS,
 };
 
 /// A term with at most this many cells is kept dense, which is then the cheaper form.
@@ -84,7 +85,13 @@ impl Layout {
         let dense_width = widths.iter().sum();
         widths.extend(compact.iter().map(|(.., margins)| width(margins)));
 
-        let (mut map, mut first, mut columns) = (Mat::zeros(widths.iter().sum(), p), 0, Vec::new());
+        let local = widths.iter().sum();
+        if local > MOST_LOCAL_COLUMNS {
+            let problem =
+                format!("needs {local} columns in its design, and the limit is {MOST_LOCAL_COLUMNS}");
+            return Err(Error::input("formula", problem));
+        }
+        let (mut map, mut first, mut columns) = (Mat::zeros(local, p), 0, Vec::new());
         for (((term, start, _), own), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {
             for cell in 0..term.cells.len() {
                 map.submatrix_mut(

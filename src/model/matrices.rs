@@ -10,6 +10,7 @@ use super::{Model, Parts, Penalty, Response, centre};
 use crate::{
     Error, Family, Result, bulk,
     design::Design,
+    limits::MOST_COEFFICIENTS,
     ranks::{Ranks, Share},
 };
 
@@ -53,9 +54,8 @@ impl Model {
             format!("{family} on {p} columns, {} weights and {} an offset", has(&weights), has(&offset));
         if let Some((rank, [first, other])) = ranks.dissent("the model", asked)? {
             return Err(Error::input("model", format!("is {other} on rank {rank}, but {first} on rank 0")));
-        } else if p == 0 {
-            return Err(Error::input("X", "has no columns"));
         }
+        check_columns(p)?;
         let column = |name: &str, values: Array1<f64>| {
             let (own, all) = (vec![values.len(), n], ranks.sums("the rows", vec![values.len(), n])?);
             match [all, own].into_iter().find(|counts| counts[0] != counts[1]) {
@@ -119,6 +119,14 @@ impl Model {
             smooths: Vec::new(),
             penalties,
         })))
+    }
+}
+
+pub(super) fn check_columns(count: usize) -> Result<()> {
+    match count {
+        0 => Err(Error::input("X", "has no columns")),
+        1..=MOST_COEFFICIENTS => Ok(()),
+        _ => Err(Error::input("X", format!("has {count} columns, and a model can have {MOST_COEFFICIENTS}"))),
     }
 }
 

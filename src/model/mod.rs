@@ -37,9 +37,6 @@ pub(crate) use traits::Subject;
 
 use crate::{Error, Result, design::Design, ranks::Ranks, table::Codes};
 
-/// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
-const MOST_COLUMNS: usize = 5000;
-
 /// A response, a design and penalties, ready to fit. Clones share the data.
 ///
 /// It is made by [`from_formula`](Self::from_formula) or [`from_matrices`](Self::from_matrices).

@@ -1,11 +1,11 @@
 //! Parametric terms, with R's treatment contrasts and names.
 
 use super::{
-    Built, Formula, MOST_COLUMNS,
+    Built, Formula,
     formula::Variable,
     term::{Rows, Term},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, limits::MOST_COEFFICIENTS};
 
 /// The term at `index` in the formula.
 pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built> {
@@ -53,8 +53,9 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
     let (term, mut stride) = (&mut built.term, 1);
     for (count, first) in term.factors.iter().map(|factor| factor.levels.len() as u64).zip(firsts) {
         let total = term.cells.len() as u64 * (count - first);
-        if total > MOST_COLUMNS as u64 {
-            let problem = format!("would have {total} coefficients, and a model can have {MOST_COLUMNS}");
+        if total > MOST_COEFFICIENTS as u64 {
+            let problem =
+                format!("would have {total} coefficients, and a model can have {MOST_COEFFICIENTS}");
             return Err(Error::input(
                 &term.label,
                 problem + "; a random effect, s(…, bs=\"re\"), can have more",

@@ -168,13 +168,9 @@ impl Random {
 }
 
 impl Groups {
-    /// Sorts the rows of terms that have the same places, which are below `count`.
-    pub fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> Self {
-        Self::with_sorting(terms, count, effects).0
-    }
-
-    /// Also returns what sorts other columns in the same way.
-    pub(super) fn with_sorting(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> (Self, Sorting) {
+    /// Sorts the rows of terms that have the same places, which are below `count`. Also returns what sorts
+    /// other columns in the same way.
+    pub fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> (Self, Sorting) {
         let ((sorting, starts), d) = (Sorting::new(&terms[0].places, count), terms.len());
         let (order, starts) = (sorting.apply(|row| row), bulk::map(&starts, |&start| start as i64));
         let mut z = bulk::tabulate(order.len() * d, |_| 1.0);

@@ -3,14 +3,15 @@
 use faer::{Col, Mat};
 
 use super::{
-    Built, MOST_COLUMNS, Penalty, Span,
+    Built, Penalty, Span,
     basis::{Basis, Penalised, expanded, orthogonal_to, quantiles},
     formula::smooth::{self as spec, Form},
     term::{Covariate, Marginal, Rows, Smooth, Term},
 };
-use crate::{Error, Result, design::Margin};
+use crate::{Error, Result, design::Margin, limits::MOST_COEFFICIENTS};
 
-pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
+/// The term with only its `by`, which is cheap, and the number of coefficients that it will have.
+pub(super) fn start(spec: &spec::Smooth, rows: Rows) -> Result<(Built, usize)> {
     let mut built = Built::new(Term::new(spec.label()));
     match &spec.by {
         Some(by) if by.is_factor(rows.table)? => {
@@ -21,15 +22,22 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
         by => built.term.numbers.extend(by.clone()),
     }
     built.evaluated.scale = rows.product(&built.term.numbers)?;
-    let count =
-        spec.margins.iter().fold(built.term.cells.len(), |count, margin| count.saturating_mul(margin.k));
-    if count > MOST_COLUMNS {
+    let count = spec.coefficients(is_centred(spec, &built.term)).saturating_mul(built.term.cells.len());
+    if count > MOST_COEFFICIENTS {
         return Err(Error::input(
             spec.label(),
-            format!("would have {count} coefficients, and a model can have {MOST_COLUMNS}"),
+            format!("would have {count} coefficients, and a model can have {MOST_COEFFICIENTS}"),
         ));
     }
+    Ok((built, count))
+}
 
+fn is_centred(spec: &spec::Smooth, term: &Term) -> bool {
+    spec.is_centred(!term.factors.is_empty())
+}
+
+/// Adds the bases and the penalties.
+pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Result<Built> {
     let made =
         spec.margins.iter().map(|margin| marginal(margin, spec.form, rows)).collect::<Result<Vec<_>>>()?;
     let (bases, margins, covariates): (Vec<_>, Vec<_>, Vec<_>) = made.into_iter().collect();
@@ -41,7 +49,7 @@ pub(super) fn build(spec: &spec::Smooth, rows: Rows) -> Result<Built> {
             .fold(Mat::identity(1, 1), |product: Mat<f64>, (i, own)| product.kron(part(i, own)))
     };
     let map = kronecker(&|_, own| own.map.clone());
-    let constraint = match spec.form != Form::Ti && built.term.numbers.is_empty() {
+    let constraint = match is_centred(spec, &built.term) {
         true => orthogonal_to(map.transpose() * sums, 0),
         false => Mat::identity(map.ncols(), map.ncols()),
     };

@@ -81,8 +81,8 @@ impl Cohort {
         &self.0.model.0.response.warnings
     }
 
-    /// The formula that it was made with.
-    pub fn template(&self) -> &Template {
+    #[cfg(feature = "files")]
+    pub(crate) fn template(&self) -> &Template {
         &self.0.template
     }
 

@@ -11,6 +11,7 @@ use crate::{
     device::{Arg, GpuSpec, Launch},
     error::nearest,
     graph::{Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Ledger, Library, Role, Shapes},
+    limits::{MOST_ELEMENTS, is_too_large},
     value::Layout,
 };
 
@@ -79,6 +80,12 @@ pub(super) fn bind(
         }
     });
     let buffers: Vec<_> = buffers.collect();
+    if let Some(Buffer { name, layout, .. }) = buffers.iter().find(|own| is_too_large(&own.layout.shape)) {
+        return Err(Error::input(
+            name,
+            format!("would be {layout}, and the limit is {MOST_ELEMENTS} elements"),
+        ));
+    }
     let mut nodes = Vec::with_capacity(flat.nodes.len());
     for node in flat.nodes {
         let shapes = Shapes {

@@ -15,6 +15,7 @@ use std::{ops::Range, sync::Arc};
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 pub(crate) use streams::{predecessors, width};
+#[doc(hidden)]
 pub use view::{Entry, Kind, Use};
 
 use crate::{
@@ -231,12 +232,14 @@ impl Plan {
     }
 
     /// Each distinct CUDA source that its nodes launch.
+    #[doc(hidden)]
     pub fn sources(&self) -> Vec<&Source> {
         let sources = self.launches().filter_map(Launch::source);
         sources.collect::<IndexSet<_>>().into_iter().collect()
     }
 
     /// The CUDA libraries that it calls, beside NVRTC.
+    #[doc(hidden)]
     pub fn libraries(&self) -> Vec<&'static str> {
         self.routines().map(Routine::library).collect::<IndexSet<_>>().into_iter().collect()
     }

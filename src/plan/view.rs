@@ -1,4 +1,4 @@
-//! A plan's schedule as plain data, for tools and for checks.
+//! A plan's schedule as plain data, for printing it. It is public only for the tests, which check it for races.
 
 use std::ops::Range;
 
@@ -57,6 +57,7 @@ pub struct Use {
 
 impl Plan {
     /// The top-level block.
+    #[doc(hidden)]
     pub fn entries(&self) -> Vec<Entry> {
         self.body.iter().map(|task| self.entry(task)).collect()
     }

@@ -27,6 +27,7 @@ pub(crate) use origin::Origins;
 pub use read::{Case, Decimal, Missing, Options, Traits};
 pub use traits::Trait;
 #[cfg(feature = "files")]
+#[doc(hidden)]
 pub use write::{Ids, write_csv};
 
 use crate::{Error, Result, error::nearest, ranks::Ranks};
@@ -79,11 +80,13 @@ impl Table {
     }
 
     /// Where a value came from, such as `line 7 of cohort.csv`. `row` is counted from 0.
+    #[doc(hidden)]
     pub fn place(&self, column: &str, row: usize) -> String {
         self.origins.place(column, row)
     }
 
     /// Whether a row has an ID that one of the joined files lacks. Its values from there are missing.
+    #[doc(hidden)]
     pub fn is_unmatched(&self, row: usize) -> bool {
         self.origins.is_unmatched(row)
     }

@@ -1,4 +1,4 @@
-//! Writes results for a table's rows as CSV.
+//! Writes results for a table's rows as CSV. It is public only for the command.
 
 use std::{
     fmt::Write as _,
@@ -26,6 +26,7 @@ impl Ids {
 
 impl Table {
     /// Frees all but the columns named by [`Options::id`](super::Options::id).
+    #[doc(hidden)]
     pub fn into_ids(self) -> Ids {
         self.ids
     }

@@ -55,7 +55,7 @@ pub struct Share {
 #[non_exhaustive]
 pub struct Kernel {
     /// Its index in the trace's labels.
-    pub label: u32,
+    pub(super) label: u32,
     /// The node's path.
     pub name: String,
     /// Where it ran.

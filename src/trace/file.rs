@@ -1,15 +1,19 @@
 //! Reads and writes trace files. Either format holds the whole trace.
 
 use std::{
-    fs,
     io::{self, BufWriter, Write},
     path::Path,
 };
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Trace, chrome, page};
-use crate::{Error, Result, whole::write_whole};
+use super::{Header, Trace, chrome, page};
+use crate::{
+    Error, Result,
+    limits::{MOST_NAME_BYTES, MOST_TRACED_DEVICES},
+    saved::read_saved,
+    whole::write_whole,
+};
 
 /// The version of the file format that this release writes, and the newest that it reads.
 pub(super) const FORMAT: u32 = 1;
@@ -30,7 +34,7 @@ impl Format {
         match path.extension().map(|extension| extension.to_ascii_lowercase()) {
             Some(extension) if extension == "json" => Ok(Self::Json),
             Some(extension) if extension == "html" || extension == "htm" => Ok(Self::Html),
-            _ => Err(refused(path, "a trace's name must end in .html or .json")),
+            _ => Err(Error::file(path, "a trace's name must end in .html or .json")),
         }
     }
 }
@@ -39,11 +43,10 @@ impl Trace {
     /// Writes a `.html` or a `.json` file. One that is there already is replaced only by a whole trace.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
-        write_whole(path, |file| self.write_to(format, file)).map_err(|error| refused(path, error.kind()))
+        write_whole(path, |file| self.write_to(format, file)).map_err(|error| Error::file(path, error.kind()))
     }
 
-    /// Writes the same to any writer.
-    pub fn write_to(&self, format: Format, out: impl Write) -> io::Result<()> {
+    fn write_to(&self, format: Format, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::new(out);
         match format {
             Format::Json => chrome::write(self, &mut out)?,
@@ -55,13 +58,15 @@ impl Trace {
     /// Reads a file of either format.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = fs::read_to_string(path).map_err(|error| refused(path, error))?;
-        let trace = match text.trim_start_matches('\u{FEFF}').trim_start() {
+        let text = read_saved(path)?;
+        let trace = match text.trim_start() {
             "" => Err("is empty".into()),
-            html if html.starts_with('<') => page::embedded(html).and_then(parse),
-            _ => parse::<chrome::File>(text.trim_start_matches('\u{FEFF}')).and_then(Self::try_from),
+            html if html.starts_with('<') => {
+                page::embedded(html).and_then(parse::<page::File>).map(Self::from)
+            }
+            _ => parse::<chrome::File>(&text).and_then(Self::try_from),
         };
-        trace.and_then(Self::checked).map_err(|problem| refused(path, problem))
+        trace.and_then(Self::checked).map_err(|problem| Error::file(path, problem))
     }
 
     /// Everything else may then index without a test.
@@ -102,7 +107,19 @@ impl Trace {
                 return Err(format!("span {i} ends after the trace does"));
             }
         }
-        Ok(self.arranged())
+        self.check_limits().map(|()| self.arranged())
+    }
+
+    fn check_limits(&self) -> Result<(), String> {
+        let Header { devices, lanes, .. } = &self.header;
+        let mut names = devices.iter().map(|device| &device.name).chain(lanes.iter().map(|lane| &lane.name));
+        if devices.len() > MOST_TRACED_DEVICES {
+            Err(format!("has {} devices, and the limit is {MOST_TRACED_DEVICES}", devices.len()))
+        } else if names.any(|name| name.len() > MOST_NAME_BYTES) {
+            Err(format!("has a device or a lane whose name is over {MOST_NAME_BYTES} bytes long"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -125,8 +142,4 @@ fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
         Some(format) if format == u64::from(FORMAT) => serde_json::from_str(json).map_err(malformed),
         Some(format) => Err(format!("has trace format {format}, and this release reads {FORMAT}")),
     }
-}
-
-fn refused(path: &Path, problem: impl ToString) -> Error {
-    Error::File { path: path.into(), problem: problem.to_string() }
 }

@@ -4,6 +4,8 @@
 //! far. Every time is in nanoseconds since the recorder was made. A trace holds names, shapes, times and
 //! counters, and no value of any row.
 
+// A trace's parts refer to each other by index. Those that are hidden are public only for the command and the tests.
+
 mod analysis;
 mod chrome;
 mod compare;
@@ -16,6 +18,7 @@ mod recorder;
 mod text;
 
 pub use analysis::{Analysis, Kernel, Share};
+#[doc(hidden)]
 pub use file::Format;
 pub use idle::Idle;
 pub use recorder::{Band, Recorder, Work};
@@ -23,15 +26,17 @@ pub(crate) use recorder::{Held, Log};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-/// All that a [`Recorder`] has kept. Its parts refer to each other by index.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// All that a [`Recorder`] has kept, to be [analysed](Self::analyse) or [written](Self::write).
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trace {
-    /// What is true of the whole, and the tables that spans and samples refer to.
+    /// What is true of the whole.
     pub header: Header,
     /// Each comes after those that it depends on, and after the band that it is within.
+    #[doc(hidden)]
     pub spans: Vec<Span>,
     /// In order of time.
+    #[doc(hidden)]
     pub samples: Vec<Sample>,
 }
 
@@ -50,21 +55,22 @@ pub struct Header {
     /// The events that came after the recorder had filled.
     pub dropped: u64,
     /// The runs whose nodes are missing, because their GPU failed.
-    pub lost_runs: u64,
+    pub(crate) lost_runs: u64,
     /// The CPU, and then each GPU.
-    pub devices: Vec<Device>,
+    pub(crate) devices: Vec<Device>,
     /// In the order in which they are drawn.
-    pub lanes: Vec<Lane>,
+    pub(crate) lanes: Vec<Lane>,
     /// What spans, samples and tasks stand for.
+    #[doc(hidden)]
     pub labels: Vec<Label>,
     /// Each plan that was prepared.
+    #[doc(hidden)]
     pub graphs: Vec<Outline>,
 }
 
 /// A CPU or a GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Device {
+pub(crate) struct Device {
     /// As in reports.
     pub name: String,
     /// Unless it could not be measured.
@@ -73,8 +79,7 @@ pub struct Device {
 
 /// The most that a device was measured to do in a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Ceiling {
+pub(crate) struct Ceiling {
     /// In a large matrix product.
     pub flops: f64,
     /// In reading a large matrix.
@@ -83,8 +88,7 @@ pub struct Ceiling {
 
 /// A row of the timeline, in which no two spans overlap.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Lane {
+pub(crate) struct Lane {
     /// Bands and marks belong to no device.
     pub device: Option<u32>,
     /// A stream, a thread or a band. Spans that overlap there have further lanes of the same name.
@@ -94,6 +98,7 @@ pub struct Lane {
 /// What all the spans of one node, or of one piece of host work, have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Label {
     /// What it is called.
     pub name: String,
@@ -113,7 +118,7 @@ pub struct Label {
     pub details: Vec<(String, String)>,
 }
 
-/// What a [`Label`] stands for.
+/// What a part of a trace stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -134,7 +139,7 @@ pub enum Kind {
     Band,
     /// An instant, such as a step halving.
     Mark,
-    /// A loop or a branch of an [`Outline`].
+    /// A loop or a branch of a graph.
     Region,
     /// A number whose samples show how a fit converges.
     Counter,
@@ -148,6 +153,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Packed", into = "Packed")]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Span {
     /// Where it is drawn.
     pub lane: u32,
@@ -170,6 +176,7 @@ type Packed = (u32, u32, u64, u64, Option<u32>, Option<u32>, Vec<u32>);
 /// A counter's value from one time on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Sample {
     /// The counter.
     pub label: u32,
@@ -182,6 +189,7 @@ pub struct Sample {
 /// A plan, as much as is needed to draw it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Outline {
     /// The graph's name.
     pub name: String,
@@ -196,6 +204,7 @@ pub struct Outline {
 /// A node, a copy or a region of an [`Outline`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Task {
     /// What it is.
     pub label: u32,
@@ -209,6 +218,7 @@ pub struct Task {
 
 impl Trace {
     /// What a span stands for.
+    #[doc(hidden)]
     pub fn label(&self, span: &Span) -> &Label {
         &self.header.labels[span.label as usize]
     }

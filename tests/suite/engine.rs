@@ -180,9 +180,8 @@ async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
     let engine = with_collatz(cpu_builder());
     let error = engine.run(&sequence(9, "panics"), starts(&[4])).await.unwrap_err();
     assert!(matches!(error, Error::Internal(text) if text.contains("as asked")));
-    let huge = Graph::new("g")
-        .output("out", "f64[4000000000, 4000000000]")
-        .step(Step::op("fill").writes(["to = out"]));
+    let huge =
+        Graph::new("g").output("out", "f64[10000000, 10000000]").step(Step::op("fill").writes(["to = out"]));
     assert!(matches!(engine.run(&huge, Inputs::new()).await, Err(Error::Memory { .. })));
 
     let plan =

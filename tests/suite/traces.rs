@@ -58,7 +58,11 @@ fn invented(slow: u64) -> Trace {
     });
     let spans =
         spans.iter().enumerate().map(|(i, span)| json!([span.2, i, span.3, span.4, null, null, span.5]));
-    serde_json::from_value(json!({"header": header, "spans": Vec::from_iter(spans), "samples": []})).unwrap()
+    let trace = json!({"header": header, "spans": Vec::from_iter(spans), "samples": []});
+    let page = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&page, format!(r#"<script id="trace" type="application/json">{trace}</script></html>"#))
+        .unwrap();
+    Trace::read(&page).unwrap()
 }
 
 #[test]

@@ -123,7 +123,7 @@ impl Engine {
         let spread = Spread { members, rank, ranks, settled, streams: self.0.settings.streams };
         let with_rows = graph.with_rows();
         let is_fixed = |(name, home): &&(&str, Home)| match home {
-            Home::Device(_) => with_rows.contains_key(name),
+            Home::Device(_) => with_rows.contains(name),
             home => matches!(home, Home::Lent(_)),
         };
         let outcome = match homes.iter().find(is_fixed) {

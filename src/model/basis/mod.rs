@@ -11,6 +11,7 @@ use std::borrow::Cow;
 
 use faer::{Col, Mat};
 use rayon::prelude::*;
+pub(super) use sample::MOST_KNOTS;
 use serde::{Deserialize, Serialize};
 pub(super) use splines::quantiles;
 use thin_plate::ThinPlate;
@@ -111,9 +112,6 @@ impl Penalised {
             smooth::Basis::Cubic => splines::cubic(&distinct[0], k),
             smooth::Basis::Cyclic => splines::cyclic(&distinct[0], k),
             smooth::Basis::PSpline => Some(splines::p_spline(&distinct[0], k)),
-            _ if k > sample::MOST_KNOTS => {
-                return Err(Error::input(name, format!("cannot have k above {}", sample::MOST_KNOTS)));
-            }
             _ => ThinPlate::penalised(centre, &distinct, k),
         };
         let made = made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite());

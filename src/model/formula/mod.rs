@@ -5,7 +5,7 @@ mod syntax;
 mod template;
 mod variable;
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{cell::Cell, collections::BTreeSet, fmt, str::FromStr};
 
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
@@ -13,8 +13,10 @@ use syntax::{Expr, Kind};
 pub use template::Template;
 pub(crate) use variable::Variable;
 
-use super::MOST_COLUMNS;
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    limits::{MOST_COEFFICIENTS, MOST_EXPANDED_BYTES, MOST_EXPANSION_STEPS},
+};
 
 /// A formula such as `y ~ sex * treated + s(age, k=20) + offset(log(time))`, made by [`str::parse`].
 #[derive(Clone, Debug)]
@@ -77,9 +79,15 @@ impl FromStr for Formula {
             },
             _ => (Variable::new(left)?, None),
         };
-        let mut algebra = Algebra { atoms: IndexMap::new(), intercept: true };
+        let mut algebra = Algebra { atoms: IndexMap::new(), intercept: true, steps: Cell::new(0) };
         let mut terms = Vec::from_iter(algebra.expand(right, false)?);
         terms.sort_by_key(Product::len);
+        let texts = Vec::from_iter(algebra.atoms.keys());
+        if terms.iter().flatten().map(|&atom| texts[atom].len() + 1).sum::<usize>() > MOST_EXPANDED_BYTES {
+            return Err(
+                right.error(format!("its terms, written out, are over {MOST_EXPANDED_BYTES} bytes long"))
+            );
+        }
         let (parametric, smooths, offsets, references, is_open) = Default::default();
         let (text, intercept) = (text.trim().into(), algebra.intercept);
         let mut formula =
@@ -87,11 +95,20 @@ impl FromStr for Formula {
         // mgcv writes the sorted terms out again, and that is what orders the variables within each.
         let order: IndexSet<usize> = terms.iter().flatten().copied().collect();
         for term in &terms {
-            let atoms = order.iter().filter(|atom| term.contains(atom)).map(|&atom| algebra.atoms[atom]);
-            formula.add(&Vec::from_iter(atoms))?;
+            let mut atoms = Vec::from_iter(term);
+            atoms.sort_by_key(|&atom| order.get_index_of(atom));
+            formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom])))?;
         }
         if !intercept && formula.parametric.is_empty() && formula.smooths.is_empty() {
             return Err(right.error("there is nothing to fit"));
+        }
+        // Factors can only add to this, so it is refused before any data is read.
+        let smooths = formula.smooths.iter().map(|smooth| smooth.coefficients(smooth.is_centred(true)));
+        let least = smooths.fold(usize::from(intercept) + formula.parametric.len(), usize::saturating_add);
+        if least > MOST_COEFFICIENTS {
+            let problem =
+                format!("it has {least} coefficients or more, and a model can have {MOST_COEFFICIENTS}");
+            return Err(right.error(problem));
         }
         Ok(formula)
     }
@@ -140,14 +157,18 @@ impl Formula {
 /// The atoms that a term multiplies, each as its place among all.
 type Product = BTreeSet<usize>;
 
+type Sum = IndexSet<Product>;
+
 /// Expands `*`, `:`, `/`, `^` and brackets into a sum of products.
 struct Algebra<'a> {
     atoms: IndexMap<String, &'a Expr>,
     intercept: bool,
+    /// The atoms that have been multiplied so far.
+    steps: Cell<usize>,
 }
 
 impl<'a> Algebra<'a> {
-    fn expand(&mut self, expr: &'a Expr, removing: bool) -> Result<IndexSet<Product>> {
+    fn expand(&mut self, expr: &'a Expr, removing: bool) -> Result<Sum> {
         match &expr.kind {
             Kind::Number(value @ (0.0 | 1.0)) => {
                 self.intercept = (*value == 1.0) != removing;
@@ -167,35 +188,28 @@ impl<'a> Algebra<'a> {
         }
     }
 
-    fn combine(
-        &mut self,
-        mut left: IndexSet<Product>,
-        operator: &str,
-        right: &'a Expr,
-        removing: bool,
-    ) -> Result<IndexSet<Product>> {
-        let too_many = || right.error(format!("it has over {MOST_COLUMNS} terms"));
-        let cross = |left: &IndexSet<Product>, right: &IndexSet<Product>| {
-            let pairs = left.iter().flat_map(|a| right.iter().map(move |b| a | b));
-            (left.len() * right.len() <= 20 * MOST_COLUMNS)
-                .then(|| IndexSet::<_>::from_iter(pairs))
-                .ok_or_else(too_many)
-        };
-        let whole = |terms: &IndexSet<Product>| IndexSet::from([terms.iter().flatten().copied().collect()]);
+    fn combine(&mut self, mut left: Sum, operator: &str, right: &'a Expr, removing: bool) -> Result<Sum> {
         match (operator, &right.kind) {
             ("+", _) => left.extend(self.expand(right, removing)?),
             ("-", _) => self.expand(right, !removing)?.iter().for_each(|term| _ = left.shift_remove(term)),
-            (":", _) => left = cross(&left, &self.expand(right, removing)?)?,
-            ("%in%", _) => left = cross(&left, &whole(&self.expand(right, removing)?))?,
-            ("/", _) => left.extend(cross(&whole(&left), &self.expand(right, removing)?)?),
-            ("*", _) => {
-                let right = self.expand(right, removing)?;
-                let both = cross(&left, &right)?;
-                left.extend(right.into_iter().chain(both));
+            (":" | "%in%" | "/" | "*", _) => {
+                let terms = self.expand(right, removing)?;
+                match operator {
+                    ":" => left = self.cross(&left, &terms, right)?,
+                    "%in%" => left = self.cross(&left, &self.whole(&terms), right)?,
+                    "/" => left.extend(self.cross(&self.whole(&left), &terms, right)?),
+                    _ => {
+                        let both = self.cross(&left, &terms, right)?;
+                        left.extend(terms.into_iter().chain(both));
+                    }
+                }
             }
             ("^", &Kind::Number(power)) if power >= 1.0 && power.fract() == 0.0 => {
-                let base = left.clone();
-                left = (1..base.len().min(power as usize)).try_fold(left, |left, _| cross(&base, &left))?;
+                let mut powers = left.clone();
+                for _ in 1..left.len().min(power as usize) {
+                    powers = self.cross(&left, &powers, right)?;
+                }
+                left = powers;
             }
             ("^", _) => {
                 return Err(right.error("`^` needs a whole number; for a power of a variable, use I()"));
@@ -207,8 +221,34 @@ impl<'a> Algebra<'a> {
             }
             _ => return Err(right.error(format!("the operator `{operator}` is not supported outside I()"))),
         }
-        if left.len() > MOST_COLUMNS { Err(too_many()) } else { Ok(left) }
+        if left.len() > MOST_COEFFICIENTS { Err(too_many(right)) } else { Ok(left) }
     }
+
+    /// Each term of one sum times each of another. Any error is blamed on `at`.
+    fn cross(&self, left: &Sum, right: &Sum, at: &Expr) -> Result<Sum> {
+        if left.len() * right.len() > 20 * MOST_COEFFICIENTS {
+            return Err(too_many(at));
+        }
+        self.steps.update(|steps| steps + size(left) * right.len().max(1) + size(right) * left.len());
+        if self.steps.get() > MOST_EXPANSION_STEPS {
+            return Err(at.error(format!("it takes over {MOST_EXPANSION_STEPS} steps to expand")));
+        }
+        Ok(left.iter().flat_map(|a| right.iter().map(move |b| a | b)).collect())
+    }
+
+    /// The one product of all the atoms in a sum.
+    fn whole(&self, terms: &Sum) -> Sum {
+        self.steps.update(|steps| steps + size(terms));
+        [terms.iter().flatten().copied().collect()].into()
+    }
+}
+
+fn size(terms: &Sum) -> usize {
+    terms.iter().map(Product::len).sum()
+}
+
+fn too_many(at: &Expr) -> Error {
+    at.error(format!("it has over {MOST_COEFFICIENTS} terms"))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use super::{
     Variable,
     syntax::{Expr, Kind},
 };
-use crate::{Result, model::MOST_COLUMNS};
+use crate::{Result, limits::MOST_COEFFICIENTS, model::basis::MOST_KNOTS};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Smooth {
@@ -100,6 +100,22 @@ impl Smooth {
         format!("{}({}){by}", format!("{:?}", self.form).to_lowercase(), Vec::from_iter(names).join(","))
     }
 
+    /// Whether it loses a coefficient to sum to zero, given whether any `by` is a factor.
+    pub fn is_centred(&self, by_is_factor: bool) -> bool {
+        self.form != Form::Ti && (self.by.is_none() || by_is_factor)
+    }
+
+    /// Those in each level of any `by`. A random effect's depend on the data, and count as none.
+    pub fn coefficients(&self, is_centred: bool) -> usize {
+        if self.is_random() {
+            return 0;
+        }
+        let own = |margin: &Margin| {
+            margin.k - usize::from(margin.basis == Basis::Cyclic) - usize::from(self.form == Form::Ti)
+        };
+        self.margins.iter().map(own).fold(1, usize::saturating_mul) - usize::from(is_centred)
+    }
+
     pub fn is_random(&self) -> bool {
         self.margins[0].basis == Basis::Random
     }
@@ -156,14 +172,13 @@ impl Margin {
                 if matches!(basis, Basis::Cyclic | Basis::PSpline) { 4 } else { 3 },
             ),
         };
+        let most = if basis == Basis::ThinPlate { MOST_KNOTS } else { MOST_COEFFICIENTS };
         let k = match k.map(|k| (k, number(k))) {
             None | Some((_, Some(-1.0))) => usual,
-            Some((_, Some(k))) if k.fract() == 0.0 && (least as f64..=MOST_COLUMNS as f64).contains(&k) => {
-                k as usize
-            }
+            Some((_, Some(k))) if k.fract() == 0.0 && (least as f64..=most as f64).contains(&k) => k as usize,
             Some((k, _)) => {
                 return Err(k.error(format!(
-                    "`k` must be a whole number of {least} or more, up to {MOST_COLUMNS}, but is `{k}`"
+                    "`k` must be a whole number of {least} or more, up to {most}, but is `{k}`"
                 )));
             }
         };

@@ -2,12 +2,10 @@
 
 use std::{fmt, iter::Peekable, vec};
 
-use crate::{Error, Result};
-
-const MOST_LENGTH: usize = 100_000;
-
-/// This keeps every recursion over an expression well within a thread's stack.
-const MOST_NESTING: usize = 32;
+use crate::{
+    Error, Result,
+    limits::{MOST_FORMULA_BYTES, MOST_FORMULA_NESTING},
+};
 
 /// The binary operators, from the loosest to the tightest.
 const LEVELS: [&[&str]; 9] = [
@@ -21,6 +19,9 @@ const LEVELS: [&[&str]; 9] = [
     &[":"],
     &["^"],
 ];
+
+/// Each kind of quote. Word processors curl those of a formula that is pasted through them.
+const QUOTES: [&str; 3] = ["`", "\"“”", "'‘’"];
 
 #[derive(Clone, Debug)]
 pub struct Expr {
@@ -53,10 +54,10 @@ enum Token {
 
 impl Expr {
     pub fn parse(text: &str) -> Result<Self> {
-        if text.len() > MOST_LENGTH {
+        if text.len() > MOST_FORMULA_BYTES {
             return Err(Error::Formula {
                 position: 1,
-                problem: format!("it is over {MOST_LENGTH} bytes long"),
+                problem: format!("it is over {MOST_FORMULA_BYTES} bytes long"),
             });
         }
         let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), position: 1, depth: 0 };
@@ -101,6 +102,31 @@ fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '.' || c == '_'
 }
 
+/// The text before the first of some `closers`, and the bytes up to the end of that. As in R, a backslash makes a
+/// closer or another backslash plain.
+fn unquote(rest: &str, closers: &str) -> Option<(String, usize)> {
+    let (mut text, mut chars) = (String::new(), rest.char_indices().peekable());
+    loop {
+        match chars.next()? {
+            (end, c) if closers.contains(c) => return Some((text, end + c.len_utf8())),
+            (_, '\\') => {
+                text.push(chars.next_if(|&(_, c)| needs_escape(c, closers)).map_or('\\', |next| next.1))
+            }
+            (_, c) => text.push(c),
+        }
+    }
+}
+
+fn needs_escape(c: char, closers: &str) -> bool {
+    c == '\\' || closers.contains(c)
+}
+
+/// The inverse of [`unquote`]. A saved model holds its variables as text, whatever their labels have in them.
+fn quoted(text: &str, closers: &str) -> String {
+    let inside = text.chars().flat_map(|c| needs_escape(c, closers).then_some('\\').into_iter().chain([c]));
+    format!("{0}{1}{0}", &closers[..1], String::from_iter(inside))
+}
+
 /// Each token with its position.
 fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
     let (mut tokens, mut rest, mut position) = (Vec::new(), text, 1);
@@ -108,14 +134,15 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
         let refused = |problem: String| Error::Formula { position, problem };
         let word = |from: usize| rest[from..].find(|c| !in_word(c)).map_or(rest.len(), |end| from + end);
         let symbols = LEVELS.into_iter().flatten().chain(&["(", ")", ",", "=", "!"]);
-        // Word processors curl the quotes of a formula that is pasted through them, and lengthen its minus signs.
-        let closers = ["`", "\"“”", "'‘’"].into_iter().find(|quotes| quotes.contains(first));
+        let closers = QUOTES.into_iter().find(|quotes| quotes.contains(first));
         let (token, length) = if let Some(closers) = closers {
             let inside = &rest[first.len_utf8()..];
-            let closer = inside.char_indices().find(|&(_, c)| closers.contains(c));
-            let (end, closer) = closer.ok_or_else(|| refused("this quote is never closed".into()))?;
-            let token = if first == '`' { Token::Name } else { Token::Text };
-            (Some(token(inside[..end].into())), first.len_utf8() + end + closer.len_utf8())
+            let (text, length) =
+                unquote(inside, closers).ok_or_else(|| refused("this quote is never closed".into()))?;
+            (
+                Some(if first == '`' { Token::Name(text) } else { Token::Text(text) }),
+                first.len_utf8() + length,
+            )
         } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
             let has_sign = rest[..word(0)].ends_with(['e', 'E']) && rest[word(0)..].starts_with(['+', '-']);
             let number = &rest[..if has_sign { word(word(0) + 1) } else { word(0) }];
@@ -133,6 +160,7 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
         {
             (Some(Token::Symbol(symbol)), symbol.len())
         } else if first.is_whitespace() || "–−".contains(first) {
+            // Word processors lengthen minus signs.
             ((!first.is_whitespace()).then_some(Token::Symbol("-")), first.len_utf8())
         } else {
             return Err(refused(format!("`{}` is not supported", first.escape_debug())));
@@ -172,10 +200,10 @@ impl Parser {
 
     fn nested(&mut self, level: usize) -> Result<Expr> {
         self.depth += 1;
-        if self.depth > MOST_NESTING {
+        if self.depth > MOST_FORMULA_NESTING {
             return Err(Error::Formula {
                 position: self.position,
-                problem: format!("it is over {MOST_NESTING} levels deep"),
+                problem: format!("it is over {MOST_FORMULA_NESTING} levels deep"),
             });
         }
         self.level(level).inspect(|_| self.depth -= 1)
@@ -246,9 +274,8 @@ impl fmt::Display for Expr {
             Kind::Name(name) if tokens(name).is_ok_and(|all| all[0].1 == Token::Name(name.clone())) => {
                 f.write_str(name)
             }
-            Kind::Name(name) => write!(f, "`{name}`"),
-            Kind::Text(text) if text.contains(['"', '“', '”']) => write!(f, "'{text}'"),
-            Kind::Text(text) => write!(f, "\"{text}\""),
+            Kind::Name(name) => f.write_str(&quoted(name, QUOTES[0])),
+            Kind::Text(text) => f.write_str(&quoted(text, QUOTES[1])),
             Kind::Number(value) => {
                 let (plain, short) = (value.to_string(), format!("{value:e}"));
                 let (digits, power) = short.split_once('e').unwrap_or_default();

@@ -3,15 +3,13 @@
 use serde::Deserialize;
 use syn::{BinOp, Expr, Lit, UnOp};
 
+use crate::limits::{MOST_MAP_BYTES, MOST_MAP_NESTING};
+
 /// The operands' ports, in order. A formula can also read its own result, as `out`.
 pub const OPERANDS: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "out"];
 
 /// The values that the CPU works on at once.
 pub const RUN: usize = 256;
-
-/// These keep the parser's recursion well within a thread's stack.
-const MOST_LENGTH: usize = 1000;
-const MOST_NESTING: usize = 24;
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -106,14 +104,16 @@ impl TryFrom<String> for Formula {
             .map(|between| between.split_whitespace().map(str::len).sum());
         let parsed = if let Some(stray) = text.chars().find(|&c| !alphabet(c)) {
             Err(format!("`{stray}` is not an operator{}", if stray == '^' { "; use pow(x, y)" } else { "" }))
-        } else if text.len() > MOST_LENGTH || depths.chain(signs).any(|depth| depth > MOST_NESTING) {
-            Err(format!("it is over {MOST_LENGTH} characters long, or over {MOST_NESTING} levels deep"))
+        } else if text.len() > MOST_MAP_BYTES || depths.chain(signs).any(|depth| depth > MOST_MAP_NESTING) {
+            Err(format!(
+                "it is over {MOST_MAP_BYTES} characters long, or over {MOST_MAP_NESTING} levels deep"
+            ))
         } else if ["//", "/*", "**"].iter().any(|pair| text.contains(pair)) {
             Err("`//`, `/*` and `**` are not operators; use floor(x / y) or pow(x, y)".into())
         } else {
             syn::parse_str(&text).map_err(|error| error.to_string()).and_then(|parsed| Self::convert(&parsed))
         };
-        parsed.map_err(|problem| format!("cannot read `{text}`: {problem}"))
+        parsed.map_err(|problem| format!("cannot read `{text:.MOST_MAP_BYTES$}`: {problem}"))
     }
 }
 

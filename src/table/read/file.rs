@@ -79,7 +79,7 @@ pub(super) struct Loaded {
 impl File {
     /// The format is known by the first bytes, since names are not to be trusted.
     pub fn open(path: &Path, wanted: &IndexSet<&str>, options: &Options) -> Result<Self> {
-        let refused = |problem: String| Error::File { path: path.into(), problem };
+        let refused = |problem: String| Error::file(path, problem);
         let metadata = fs::metadata(path).map_err(|error| refused(error.to_string()))?;
         if !options.ranks.is_alone() && !metadata.is_file() {
             return Err(refused("must be a plain file, which every rank can read a part of".into()));
@@ -156,7 +156,7 @@ impl File {
 
 impl Source {
     pub fn refuse(&self, problem: String) -> Error {
-        Error::File { path: self.path.clone(), problem }
+        Error::file(&self.path, problem)
     }
 
     fn bytes(&self) -> io::Result<Box<dyn BufRead + Send + '_>> {

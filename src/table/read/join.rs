@@ -67,7 +67,7 @@ impl<'a> Join<'a> {
             let (ours, theirs) = (other.some_ids(ranks)?, main.some_ids(ranks)?);
             let problem =
                 format!("has no ID in common with {main_path} ({ours} against {theirs}){lookalikes}");
-            return Err(Error::File { path: other.origin.path.clone(), problem });
+            return Err(Error::file(&other.origin.path, problem));
         }
         if let Some(example) = example {
             warnings.push(format!(
@@ -151,7 +151,7 @@ impl Loaded {
                 if is_plink { "; if an IID is unique only in its family, pass `--id FID,IID`" } else { "" };
             let problem =
                 format!("{one} and {other} both have the ID {}: {advice}{families}", self.shown(row));
-            Error::File { path: self.origin.path.clone(), problem }
+            Error::file(&self.origin.path, problem)
         });
         ranks.check("IDs that recur", refusal.map_or(Ok(index), Err))
     }

@@ -96,8 +96,8 @@ fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
 
 fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> {
     if path.metadata().is_ok_and(|own| !own.is_file() && !own.is_dir()) {
-        let problem = "is a pipe, but traits are read in several passes: save it as a file".into();
-        return Err(Error::File { path: path.into(), problem });
+        let problem = "is a pipe, but traits are read in several passes: save it as a file";
+        return Err(Error::file(path, problem));
     }
     File::open(path, named, options)
 }
@@ -244,6 +244,7 @@ impl Traits {
     }
 
     /// A text that stands for the codes of the covariates, and one for those of each trait that is still unread.
+    #[doc(hidden)]
     pub fn codes(&self) -> (&str, impl Iterator<Item = (&str, String)>) {
         (
             &self.shared_codes,
@@ -300,10 +301,7 @@ impl Iterator for Traits {
             // Rows of another version of a file would be fitted to the wrong people's covariates.
             if let Some((path, _)) = self.stamps.iter().find(|(path, first)| stamp(path) != *first) {
                 self.read.clear();
-                return Some(Err(Error::File {
-                    path: path.clone(),
-                    problem: "has changed since the run began".into(),
-                }));
+                return Some(Err(Error::file(path, "has changed since the run began")));
             } else if let Err(error) = read {
                 return Some(Err(error));
             }

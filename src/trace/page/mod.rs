@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Analysis, Trace, critical, idle};
+use super::{Analysis, Header, Sample, Span, Trace, critical, idle};
 
 /// Each comes after those that it imports. They are joined into one module, so no two share a name.
 const SCRIPTS: [&str; 10] = [
@@ -21,6 +21,20 @@ const SCRIPTS: [&str; 10] = [
 ];
 
 const TRACE_TAG: &str = r#"<script id="trace" type="application/json">"#;
+
+/// A trace as a page holds it. [`Trace`] is not itself deserialised, since that would skip the checks of its indices.
+#[derive(Deserialize)]
+pub(super) struct File {
+    header: Header,
+    spans: Vec<Span>,
+    samples: Vec<Sample>,
+}
+
+impl From<File> for Trace {
+    fn from(File { header, spans, samples }: File) -> Self {
+        Self { header, spans, samples }
+    }
+}
 
 /// `Findings` in `types.d.ts` has the same shape.
 #[derive(Serialize)]

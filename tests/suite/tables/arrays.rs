@@ -1,8 +1,8 @@
-//! Folders of NumPy arrays.
+//! NumPy arrays, and folders of them.
 
 use std::fs;
 
-use fitgraph::model::Matrices;
+use fitgraph::{Value, model::Matrices};
 use ndarray::{Array1, Array2, array};
 use ndarray_npy::write_npy;
 
@@ -24,4 +24,17 @@ fn arrays_may_have_any_real_type_and_order() {
     assert!(Matrices::read(folder.path()).unwrap_err().to_string().contains("y.npy: is too short"));
     fs::write(path("y.npy"), "1,0,1").unwrap();
     assert!(Matrices::read(folder.path()).unwrap_err().to_string().contains("y.npy: "));
+}
+
+/// The second name shows that the old file is replaced, and never written over.
+#[test]
+fn an_array_is_written_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, old] = ["a.npy", "old.npy"].map(|name| folder.path().join(name));
+    Value::from(array![1.0, 2.0]).write_npy(&path).unwrap();
+    fs::hard_link(&path, &old).unwrap();
+    Value::from(array![3.0]).write_npy(&path).unwrap();
+    let read = [path, old].map(|path| ndarray_npy::read_npy::<_, Array1<f64>>(path).unwrap());
+    assert_eq!(read, [array![3.0], array![1.0, 2.0]]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }

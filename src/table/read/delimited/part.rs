@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Result,
+    limits::{MOST_LINE_BYTES, MOST_QUOTED_BYTES},
     ranks::Ranks,
     table::{Column, read::file::Source},
 };
@@ -80,7 +81,11 @@ impl<'a> Part<'a> {
             // A file that is cut short explains a ragged row, so its error comes first.
             let next = next?;
             for (text, mut block) in batch.iter().zip(parsed) {
-                if !all.extent.unfinished.is_empty() {
+                if all.extent.unfinished.len() > MOST_QUOTED_BYTES {
+                    let problem =
+                        format!("opens a quote that is not closed within {} MiB", MOST_QUOTED_BYTES >> 20);
+                    return Err(Stop::Line(all.extent.line, problem));
+                } else if !all.extent.unfinished.is_empty() {
                     block = parser.parse(&[&all.extent.unfinished[..], text].concat());
                 }
                 all.append(block.map_err(|stop| stop.below(all.extent.line))?)?;
@@ -100,6 +105,10 @@ pub(super) fn next_block(text: &mut impl BufRead, most: u64) -> io::Result<Vec<u
     while let Some(&byte) =
         text.fill_buf()?.first().filter(|&&byte| last != b'\n' && (last != b'\r' || byte == b'\n'))
     {
+        if block.len() > BLOCK as usize + MOST_LINE_BYTES {
+            let problem = format!("a line is over the limit of {} MiB", MOST_LINE_BYTES >> 20);
+            return Err(io::Error::other(problem));
+        }
         text.consume(1);
         block.push(byte);
         last = byte;

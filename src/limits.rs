@@ -1,0 +1,67 @@
+//! The most that any input may ask for. `docs/limits.md` lists the same.
+//!
+//! Each is checked before the work that it bounds. A release may raise one, but never lower it.
+
+/// Of a model's formula.
+pub const MOST_FORMULA_BYTES: usize = 100_000;
+
+/// This keeps every recursion over a model's formula well within a thread's stack.
+pub const MOST_FORMULA_NESTING: usize = 32;
+
+/// The variables that are multiplied in expanding `*`, `:`, `/` and `^`, with those of terms that cancel.
+pub const MOST_EXPANSION_STEPS: usize = 4_000_000;
+
+/// Of a formula's terms once they are written out, since each has a copy of its variables.
+pub const MOST_EXPANDED_BYTES: usize = 1_000_000;
+
+/// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
+pub const MOST_COEFFICIENTS: usize = 5000;
+
+/// A design's local basis has more columns than the model has coefficients, and a fit squares those too.
+pub const MOST_LOCAL_COLUMNS: usize = 4 * MOST_COEFFICIENTS;
+
+/// These keep the recursion of the parser of a `map`'s formula well within a thread's stack.
+pub const MOST_MAP_BYTES: usize = 1000;
+pub const MOST_MAP_NESTING: usize = 24;
+
+/// Of a graph's file.
+pub const MOST_GRAPH_BYTES: usize = 16 << 20;
+
+/// Once calls are expanded, which can double them at each level.
+pub const MOST_STEPS: usize = 100_000;
+pub const MOST_BUFFERS: usize = 100_000;
+
+/// Of regions and calls inside each other. Planning and the executors recurse over them.
+pub const MOST_GRAPH_DEPTH: usize = 64;
+
+/// Of a path or a type in a graph, and of a lane or a device in a trace. Those are copied many times.
+pub const MOST_NAME_BYTES: usize = 1000;
+
+/// The symbols in a buffer's dimensions. A sum that is passed down through calls can double at each.
+pub const MOST_SYMBOLS: usize = 64;
+
+/// Of an array or a buffer.
+pub const MOST_DIMENSIONS: usize = 32;
+pub const MOST_ELEMENTS: u64 = 1 << 48;
+
+/// Of a NumPy file's header. NumPy has the same limit on its length, and a plain array's has two brackets.
+#[cfg(feature = "files")]
+pub const MOST_HEADER_BYTES: usize = 10_000;
+#[cfg(feature = "files")]
+pub const MOST_HEADER_BRACKETS: usize = 8;
+
+/// Of a line of delimited text, which is held whole.
+#[cfg(feature = "files")]
+pub const MOST_LINE_BYTES: usize = 64 << 20;
+
+/// Of a row that has line ends inside quotes. It is parsed again with each block that it runs into.
+#[cfg(feature = "files")]
+pub const MOST_QUOTED_BYTES: usize = 8 << 20;
+
+/// A trace's analysis goes through all of its spans for each device.
+pub const MOST_TRACED_DEVICES: usize = 1000;
+
+/// Whether a shape has over [`MOST_ELEMENTS`]. An empty axis counts as 1, since the others still make strides.
+pub fn is_too_large(shape: &[usize]) -> bool {
+    shape.iter().fold(1u64, |count, &size| count.saturating_mul(size.max(1) as u64)) > MOST_ELEMENTS
+}
