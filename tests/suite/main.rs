@@ -14,8 +14,12 @@ mod composition;
 mod engine;
 mod faults;
 mod fits;
+#[cfg(feature = "cli")]
+mod formats;
 mod hard;
 mod kernels;
+#[cfg(feature = "cli")]
+mod limits;
 mod linear_algebra;
 #[cfg(all(feature = "cli", unix))]
 mod manual;
