@@ -11,6 +11,8 @@ mod cells;
 #[cfg(feature = "cli")]
 mod cli;
 mod composition;
+#[cfg(feature = "files")]
+mod damaged;
 mod engine;
 mod faults;
 mod fits;
@@ -28,6 +30,8 @@ mod mixed;
 mod ops;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod outputs;
+#[cfg(feature = "files")]
+mod parsers;
 mod passes;
 mod pirls;
 mod placement;
