@@ -35,6 +35,9 @@ const VERY_NEAR: f64 = 0.02;
 /// Within this many standard errors of β, a pass serves for its covariance.
 const SAME: f64 = 1e-6;
 
+/// With every λ fixed, only β's last move is left of the error. It may then change the deviance by no more than rounding.
+const ROUNDING: f64 = 1e-15;
+
 /// What the approach found.
 pub(super) struct Arrivals {
     /// For each fit, unless the exact search must go on with it.
@@ -189,8 +192,9 @@ impl Walker {
     fn has_arrived(&self, end: &Optimum<State>, tolerance: f64, options: &Options) -> bool {
         let (State { moved, scale, .. }, deviance) =
             (&end.point.state, self.anchor.as_ref().map_or(0.0, |own| own.1));
+        let fall = moved * moved * scale / deviance;
         let is_exact =
-            (self.wants_slope() || !self.is_searching()) && moved * moved * scale <= tolerance * deviance;
+            if self.is_searching() { self.wants_slope() && fall <= tolerance } else { fall <= ROUNDING };
         is_exact
             && end.iterations == self.search.steps
             && (end.converged || end.is_unbounded || end.iterations == options.max_iterations)

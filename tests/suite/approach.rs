@@ -6,7 +6,7 @@ use fastrand::Rng;
 use fitgraph::{
     Engine, Precision,
     engine::Builder,
-    fit::{Fit, Options, fit_traits},
+    fit::{Fit, Options, fit, fit_traits},
     model::{Cohort, Matrices, Model},
     table::Table,
 };
@@ -58,6 +58,21 @@ async fn an_approach_ends_where_the_exact_search_does_in_fewer_passes(engine: En
         assert!(passes(&got) < passes(&want), "{family} {effects:?}: {}, {}", passes(&got), passes(&want));
         assert_near(family, got.edf_total, want.edf_total, 1e-4);
         assert_close(family, eta(&got).slice(s![..FEW]), eta(&want), 1e-5);
+    }
+}
+
+/// Where the last round begins is a matter of chance, so there are many fits.
+async fn with_fixed_smoothing_copies_give_the_fit_of_weights(engine: Engine) {
+    let mut options = Options::default();
+    options.sp.extend([("s(x)".to_owned(), 30.0), ("s(z)".to_owned(), 200.0)]);
+    for base in (0..12).map(|k| -0.3 * f64::from(k)) {
+        let of = async |copies, weights| {
+            let model = model(&cohort("binomial", [base, 1.0], copies), FORMULA, "binomial", weights);
+            fit(&engine, &model.unwrap(), &options).await.unwrap()
+        };
+        let (got, want) = (of(4, None).await, of(1, Some("copies")).await);
+        assert_close("beta", ArrayView1::from(&got.beta), ArrayView1::from(&want.beta), 1e-8);
+        assert_close("covariance", got.covariance.view(), want.covariance.view(), 1e-8);
     }
 }
 
@@ -142,6 +157,7 @@ async fn large_traits_do_not_depend_on_their_batch(engine: Engine) {
 
 on_cpu_and_gpu!(
     an_approach_ends_where_the_exact_search_does_in_fewer_passes,
+    with_fixed_smoothing_copies_give_the_fit_of_weights,
     separation_is_still_found_in_a_large_fit,
     large_traits_do_not_depend_on_their_batch
 );
