@@ -1,4 +1,5 @@
 # Fits each model that a folder's models.json lists, for hard_models.py. A fit that fails has a null score.
+# A model is separated if the search fails to converge, at a point that puts every row of a binary response on its side.
 # Usage: Rscript hard_fits.R FOLDER
 suppressPackageStartupMessages(library(mgcv))
 
@@ -12,8 +13,12 @@ score <- function(model) {
     gamma = Gamma(link = "log"),
     negbin = nb()
   )
-  fit <- function() gam(as.formula(model$formula), family, data, method = "REML")
-  tryCatch(unname(suppressWarnings(fit())$gcv.ubre), error = function(error) NA_real_)
+  fit <- try(suppressWarnings(gam(as.formula(model$formula), family, data, method = "REML")), silent = TRUE)
+  if (inherits(fit, "try-error")) {
+    return(list(score = NA, separated = FALSE))
+  }
+  parts_all <- model$family == "binomial" && all(round(fitted(fit)) == data$y)
+  list(score = unname(fit$gcv.ubre), separated = parts_all && fit$outer.info$conv != "full convergence")
 }
 models <- jsonlite::read_json(file.path(folder, "models.json"))
-cat(jsonlite::toJSON(vapply(models, score, 0), digits = NA, na = "null"))
+cat(jsonlite::toJSON(lapply(models, score), auto_unbox = TRUE, digits = NA, na = "null"))

@@ -2,7 +2,8 @@
 
 Usage: python3 hard_models.py FITGRAPH [--models N] [--seed N] [--folder DIR]
 Needs NumPy, PyArrow, and R with mgcv and jsonlite. With --folder, the data and mgcv's scores are kept for the next run.
-Exits 1 unless 99% converge, and 99% come within 0.01 of mgcv's score or below it.
+A draw that mgcv finds to be wholly separated has no score to reach. It is counted apart, and another is drawn.
+Exits 1 unless 99% converge, 99% come within 0.01 of mgcv's score or below it, and each separated fit warns of that.
 """
 
 import argparse
@@ -86,17 +87,19 @@ def simulate(seed: int, number: int, folder: Path) -> Model:
     }
 
 
-def judge(fitgraph: str, folder: Path, model: Model, theirs: float | None) -> list[str]:
+def judge(fitgraph: str, folder: Path, model: Model, score: float | None, separated: bool) -> list[str]:
     """What is true of one fit. It prints any that falls short."""
     options = [f"--{name}={model[name]}" for name in ("formula", "family", "link")]
     command = [fitgraph, "fit", str(folder / model["file"]), *options, "--gpu=off", "--threads=1", "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
     ours = json.loads(done.stdout or '{"converged": false, "reml": Infinity}')
-    gap = 0 if theirs is None else ours["reml"] - theirs
+    gap = 0 if score is None else ours["reml"] - score
     if not ours["converged"] or gap > 0.01:
         print(*model.values(), f"{gap:+.3f}", done.stderr.strip().replace("\n", "; "), sep=" | ")
+    if separated:
+        return ["separated", "warned"] if "separat" in done.stderr else ["separated"]
     facts = {"models": True, "converged": ours["converged"], "as good": gap <= 0.01, "better": gap < -0.01}
-    return [name for name, holds in (facts | {"mgcv failed": theirs is None}).items() if holds]
+    return [name for name, holds in (facts | {"mgcv failed": score is None}).items() if holds]
 
 
 def main() -> None:
@@ -110,21 +113,25 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.folder or Path(temporary)) / f"{args.models}-{args.seed}"
         folder.mkdir(parents=True, exist_ok=True)
-        models, kept = [simulate(args.seed, number, folder) for number in range(args.models)], folder / "mgcv.json"
+        draws, kept = args.models + args.models // 20 + 5, folder / "mgcv.json"
+        models = [simulate(args.seed, number, folder) for number in range(draws)]
         (folder / "models.json").write_text(json.dumps(models))
         if not kept.exists():
             kept.write_text(run("Rscript", Path(__file__).with_name("hard_fits.R"), folder)[0])
         counts: dict[str, Counter[str]] = {kind: Counter() for kind in (*KINDS, "all")}
         for model, theirs in zip(models, json.loads(kept.read_text()), strict=True):
-            facts = judge(args.fitgraph, folder, model, theirs)
+            if counts["all"]["models"] == args.models:
+                break
+            facts = judge(args.fitgraph, folder, model, **theirs)
             counts[model["kind"]].update(facts)
             counts["all"].update(facts)
 
-    names = ("models", "converged", "as good", "better", "mgcv failed")
+    names = ("models", "converged", "as good", "better", "mgcv failed", "separated", "warned")
     print("| Kind |", " | ".join(names), "|")
     for kind, own in counts.items():
         print(f"| {kind} |", " | ".join(str(own[name]) for name in names), "|")
-    sys.exit(min(counts["all"]["converged"], counts["all"]["as good"]) < 0.99 * args.models)
+    total = counts["all"]
+    sys.exit(min(total["converged"], total["as good"]) < 0.99 * args.models or total["warned"] < total["separated"])
 
 
 if __name__ == "__main__":
