@@ -32,7 +32,7 @@ const STEERING_ROUNDS: usize = 2;
 const NEAR: f64 = 15.0;
 const VERY_NEAR: f64 = 0.02;
 
-/// Within this many standard errors of β, a pass serves for its covariance.
+/// Within this many standard errors of β, a pass serves for its covariance. The error is below what the search for λ leaves.
 const SAME: f64 = 1e-6;
 
 /// With every λ fixed, only β's last move is left of the error. It may then change the deviance by no more than rounding.
@@ -97,7 +97,7 @@ pub(super) async fn approach(
         for (mut walker, end) in accepted.into_iter().zip(ends) {
             match end {
                 Ok(end) if !is_steering && walker.has_arrived(&end, tolerance, options) => {
-                    unmoved += usize::from(end.point.state.moved < SAME);
+                    unmoved += usize::from(walker.is_searching() && end.point.state.moved < SAME);
                     arrivals.optima[walker.place] = Some(end);
                 }
                 Ok(end) => walkers.push(walker.moved_to(end)),
