@@ -3,7 +3,7 @@
 //! Everything here can be made again, so no failure is an error. An entry starts with a hash of its key
 //! and contents, and one that does not match is ignored.
 
-use std::{fs, io, io::Write, path::PathBuf};
+use std::{fmt::Display, fs, io, io::Write, path::PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -11,38 +11,38 @@ use sha2::{Digest, Sha256};
 pub(crate) struct Cache(pub Option<PathBuf>);
 
 impl Cache {
-    pub fn has(&self, key: &str) -> bool {
+    pub fn has(&self, key: impl Display) -> bool {
         self.path(key).is_some_and(|path| path.is_file())
     }
 
-    pub fn read(&self, key: &str) -> Option<Vec<u8>> {
-        let entry = fs::read(self.path(key)?).ok()?;
+    pub fn read(&self, key: impl Display) -> Option<Vec<u8>> {
+        let entry = fs::read(self.path(&key)?).ok()?;
         let (hash, contents) = entry.split_first_chunk::<32>()?;
         (*hash == digest(key, contents)).then(|| contents.to_vec())
     }
 
-    pub fn write(&self, key: &str, contents: &[u8]) {
-        let (Some(folder), Some(path)) = (&self.0, self.path(key)) else { return };
+    pub fn write(&self, key: impl Display, contents: &[u8]) {
+        let (Some(folder), Some(path)) = (&self.0, self.path(&key)) else { return };
         // By renaming, so that another process sees the whole entry or none.
         let write = || -> io::Result<()> {
             fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&[&digest(key, contents), contents].concat())?;
+            draft.write_all(&[&digest(&key, contents), contents].concat())?;
             Ok(draft.persist(path).map(drop)?)
         };
         write().unwrap_or_else(|error| tracing::debug!(%error, "the cache could not be written"));
     }
 
-    fn path(&self, key: &str) -> Option<PathBuf> {
-        let name = u128::from_be_bytes(*digest(key, &[]).first_chunk()?);
-        Some(self.0.as_ref()?.join(format!("{name:032x}")))
+    fn path(&self, key: impl Display) -> Option<PathBuf> {
+        let (folder, name) = (self.0.as_ref()?, u128::from_be_bytes(*digest(key, &[]).first_chunk()?));
+        Some(folder.join(format!("{name:032x}")))
     }
 }
 
 /// Another release may compile or measure differently, so the version is part of every key.
-fn digest(key: &str, contents: &[u8]) -> [u8; 32] {
+fn digest(key: impl Display, contents: &[u8]) -> [u8; 32] {
     Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"))
-        .chain_update(key)
+        .chain_update(key.to_string())
         .chain_update(contents)
         .finalize()
         .into()

@@ -1,5 +1,7 @@
 //! A compiled kernel, and its place in the cache.
 
+use std::fmt;
+
 use crate::device::{Cache, Source};
 
 /// Machine code for one capability, or PTX for the driver to finish.
@@ -8,19 +10,24 @@ pub(crate) struct Image(pub(super) Vec<u8>);
 impl Image {
     /// All that decides the code, but for NVRTC's version: finding that would mean loading NVRTC, and
     /// code from another version serves as well.
-    fn key(source: &Source, capability: u32, emulated: bool) -> String {
-        format!("kernel {capability} {emulated} {source:?}")
+    /// The texts are long, so they are not escaped, and are not written at all unless there is a cache.
+    fn key(source: &Source, capability: u32, emulated: bool) -> impl fmt::Display {
+        let Source { name, text, headers, defines, snippets } = source;
+        fmt::from_fn(move |key| {
+            write!(key, "kernel {capability} {emulated} {name} {defines:?} {snippets:?}\0{text}")?;
+            headers.iter().try_for_each(|(name, text)| write!(key, "\0{name}\0{text}"))
+        })
     }
 
     pub fn is_cached(cache: &Cache, source: &Source, capability: u32, emulated: bool) -> bool {
-        cache.has(&Self::key(source, capability, emulated))
+        cache.has(Self::key(source, capability, emulated))
     }
 
     pub fn cached(cache: &Cache, source: &Source, capability: u32, emulated: bool) -> Option<Self> {
-        cache.read(&Self::key(source, capability, emulated)).map(Self)
+        cache.read(Self::key(source, capability, emulated)).map(Self)
     }
 
     pub fn store(&self, cache: &Cache, source: &Source, capability: u32, emulated: bool) {
-        cache.write(&Self::key(source, capability, emulated), &self.0);
+        cache.write(Self::key(source, capability, emulated), &self.0);
     }
 }

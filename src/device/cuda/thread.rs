@@ -112,6 +112,8 @@ impl Gpu {
         poll_fn(|task| {
             let poll = answer.as_mut().poll(task);
             if poll.is_pending() && sent.elapsed() < Duration::from_millis(5) {
+                // With few cores, the job may be waiting for this one.
+                thread::yield_now();
                 task.waker().wake_by_ref();
             }
             poll
