@@ -95,7 +95,8 @@ impl Job {
                     assert!(fits.insert(name.to_owned(), fit.unwrap()).is_none(), "`{name}` finished twice");
                     Ok(())
                 };
-                fit_traits(engine, cohort, traits, &options, keep).await?;
+                let whole = fit_traits(engine, cohort, traits, &options, keep).await?;
+                fits.values_mut().for_each(|fit: &mut Fit| fit.execution.reason += &whole.reason);
                 Ok(fits.into_values().collect())
             }
         }
@@ -171,10 +172,9 @@ impl Sweep {
                         "{at}: {reason}"
                     );
                 }
-                assert!(
-                    !on_cpu.is_empty() || self.may_recover || card.failed().is_none(),
-                    "{at}: it went unseen"
-                );
+                // Another lane may take over the traits of one that failed.
+                let is_recorded = !on_cpu.is_empty() || fits[0].execution.reason.contains("was given up");
+                assert!(is_recorded || self.may_recover || card.failed().is_none(), "{at}: it went unseen");
                 if on_cpu.is_empty() { Outcome::Recovered } else { Outcome::FellBack }
             }
         };
