@@ -62,7 +62,11 @@ pub fn build(
     memory: &Places,
 ) -> Result<Executable> {
     let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, own, memory };
-    lowering.tasks(lowering.builder.top(), plan.blocks.len(), &plan.body)?;
+    let top = lowering.builder.top();
+    let ends = lowering.tasks(top, plan.blocks.len(), &plan.body)?;
+    if let Some(log) = memory.stamps.as_ref().and_then(|stamps| stamps.copy(memory)) {
+        lowering.copy(top, &ends, log)?;
+    }
     Ok(lowering.builder.instantiate()?)
 }
 
@@ -111,14 +115,7 @@ impl Lowering<'_> {
             }
             Work::Copy { bytes: 0, .. } => {}
             Work::Copy { to_device, buffers, .. } => {
-                let (to, from, bytes) = self.memory.copy(self.plan, *to_device, buffers);
-                after = vec![if bytes <= SMALL_COPY {
-                    let mut kernel = self.own.copy.clone();
-                    kernel.args = vec![to, from, bytes as u64];
-                    builder.kernel(scope, &after, &kernel)?
-                } else {
-                    builder.copy(scope, &after, to, from, bytes)?
-                }];
+                after = vec![self.copy(scope, &after, self.memory.copy(self.plan, *to_device, buffers))?];
             }
             Work::If { flag, body, otherwise } => {
                 // Both sides are decided before either runs, since one may change the flag.
@@ -151,6 +148,20 @@ impl Lowering<'_> {
             }
         }
         Ok(after)
+    }
+
+    fn copy(
+        &self,
+        scope: Scope,
+        after: &[GraphNode],
+        (to, from, bytes): (u64, u64, usize),
+    ) -> Result<GraphNode> {
+        if bytes > SMALL_COPY {
+            return Ok(self.builder.copy(scope, after, to, from, bytes)?);
+        }
+        let mut kernel = self.own.copy.clone();
+        kernel.args = vec![to, from, bytes as u64];
+        Ok(self.builder.kernel(scope, after, &kernel)?)
     }
 
     fn test(&self, condition: u64, flag: usize, block: &Block, when: When, cap: u32) -> Kernel {

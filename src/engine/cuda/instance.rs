@@ -38,8 +38,8 @@ pub struct Instance {
 pub struct Places {
     /// The plan's arena, then the state of its regions, and then any stamps.
     pub arena: Memory,
-    stamps: Option<Stamps>,
-    /// A twin of the start of the arena, and then room for a flag. Its signals are one to cancel, and
+    pub stamps: Option<Stamps>,
+    /// A twin of the start of the arena, room for a flag, and any stamps. Its signals are one to cancel, and
     /// then the entries to each block over all runs.
     pub pinned: Arc<Pinned>,
     /// By buffer.
@@ -69,13 +69,15 @@ impl Places {
 impl Instance {
     pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
         let (bytes, state) = (plan.arena_bytes(), plan.blocks.len() * graph::STATE_BYTES);
-        let stamps = traced
-            .zip(kernels.stamp.clone())
-            .map(|(traced, kernel)| Stamps::new(traced, kernel, bytes + state));
+        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
+        let exchanged = plan.exchange_bytes + flag_bytes;
+        let stamps = traced.zip(kernels.stamp.clone()).map(|(traced, kernel)| {
+            Stamps::new(traced, kernel, bytes + state, kernels.for_graph.as_ref().map(|_| exchanged))
+        });
         let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
         let arena = Memory::new(context, end)?;
-        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
-        let pinned = Arc::new(Pinned::new(context, plan.exchange_bytes + flag_bytes, 1 + plan.blocks.len())?);
+        let pinned_bytes = stamps.as_ref().and_then(Stamps::twin).map_or(exchanged, |twin| twin.end);
+        let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
         lanes.first().fill(&arena, 0..bytes, 0xFF)?;
         lanes.first().fill(&arena, bytes..end, 0)?;
@@ -136,7 +138,10 @@ impl Instance {
             if executed.is_err() {
                 self.lanes.drain();
             }
-            if stamps.read(self.stream(), &self.memory.arena, launched, tape).is_err() {
+            if stamps
+                .read((context, self.stream()), &self.memory, (launched, executed.is_err()), tape)
+                .is_err()
+            {
                 tape.recorder.log().iter_mut().for_each(|log| log.lost_runs += 1);
             }
         }

@@ -9,7 +9,7 @@ use crate::{
     Result,
     device::{
         Launch, Source,
-        cuda::{Kernel, Memory, Stream},
+        cuda::{Context, Kernel, Stream},
     },
     engine::{
         script::{Script, Stamp},
@@ -31,17 +31,32 @@ pub struct Stamps {
     kernel: Kernel,
     start: usize,
     room: usize,
+    /// Where in pinned memory a CUDA graph leaves the first copy, which saves the host a copy and a wait for each run.
+    twin: Option<usize>,
 }
 
 impl Stamps {
-    pub fn new(traced: &Traced, kernel: Kernel, after: usize) -> Self {
-        let start = after.next_multiple_of(size_of::<Stamp>());
-        Self { script: traced.script.clone(), kernel, start, room: traced.room() }
+    /// It comes after that many bytes of the arena and, for a CUDA graph, of pinned memory.
+    pub fn new(traced: &Traced, kernel: Kernel, after: usize, after_pinned: Option<usize>) -> Self {
+        let aligned = |bytes: usize| bytes.next_multiple_of(size_of::<Stamp>());
+        let (start, twin) = (aligned(after), after_pinned.map(aligned));
+        Self { script: traced.script.clone(), kernel, start, room: traced.room(), twin }
     }
 
     /// Its bytes in the arena.
     pub fn place(&self) -> Range<usize> {
         self.start..self.start + (1 + self.room) * size_of::<Stamp>()
+    }
+
+    /// Its bytes in pinned memory.
+    pub fn twin(&self) -> Option<Range<usize>> {
+        self.twin.map(|start| start..start + (1 + self.room.min(FIRST_COPY)) * size_of::<Stamp>())
+    }
+
+    /// The destination, source and size of the copy that ends a CUDA graph.
+    pub fn copy(&self, memory: &Places) -> Option<(u64, u64, usize)> {
+        let twin = self.twin()?;
+        Some((memory.pinned.address(twin.clone()), memory.arena.address(self.place()), twin.len()))
     }
 
     /// The kernels that stamp the entry to a block or, given its position, the end of one of its tasks.
@@ -63,11 +78,22 @@ impl Stamps {
         })
     }
 
-    /// Copies the log of a run that was `launched` then, and has just ended.
-    pub fn read(&self, stream: &Stream, arena: &Memory, launched: u64, tape: &mut Tape) -> Result<()> {
+    /// Copies the log of a run that was `launched` then, and has just ended. One that failed may have left no twin.
+    pub fn read(
+        &self,
+        (context, stream): (&Context, &Stream),
+        Places { arena, pinned, .. }: &Places,
+        (launched, has_failed): (u64, bool),
+        tape: &mut Tape,
+    ) -> Result<()> {
         let ended = tape.recorder.now();
         let mut log = vec![Stamp::default(); 1 + self.room.min(FIRST_COPY)];
-        stream.download(arena, self.start, cast_slice_mut(&mut log))?;
+        match self.twin().filter(|_| !has_failed) {
+            Some(twin) => {
+                pinned.with_bytes(context, twin, |own| cast_slice_mut(&mut log).copy_from_slice(own))
+            }
+            None => stream.download(arena, self.start, cast_slice_mut(&mut log))?,
+        }
         let ([count, last, ..], copied): ([u64; 4], _) = (cast(log[0]), log.len());
         log.resize(1 + self.room.min(count as usize), Stamp::default());
         if let Some(rest @ [_, ..]) = log.get_mut(copied..) {
