@@ -226,7 +226,7 @@ fn terms_that_cannot_be_built_are_refused_by_name() {
         ("y ~ s(sex)", "binomial", "`sex` must be numeric"),
         ("y ~ s(factor(age))", "binomial", "`factor(age)` must be numeric"),
         ("y ~ s(age, bmi, bs='re')", "binomial", "`s(age,bmi)` has only numeric variables"),
-        ("y ~ te(age, bmi, k=80)", "binomial", "it has 6400 coefficients or more"),
+        ("y ~ te(age, bmi, k=80)", "binomial", "in the formula, at character 5: it has 6400 coefficients"),
         ("y ~ factor(age):centre", "binomial", "`factor(age):centre` would have"),
         ("cbind(y, prs) ~ 1", "binomial", "`prs` is -"),
         ("cbind(y, age) ~ 1", "poisson", "`cbind()` needs the binomial"),
