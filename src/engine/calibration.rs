@@ -113,7 +113,7 @@ impl Engine {
         self.compute_as(CACHE_WORK, move || {
             keys.iter().for_each(|key| cache.write(key, text.as_bytes()));
             if remeasured {
-                cache.write(&ceiling::key(&device.name), b"");
+                cache.write(ceiling::key(&device.name), b"");
             }
             Ok(device)
         })

@@ -10,7 +10,7 @@ mod image;
 mod thread;
 
 #[cfg(test)]
-pub(crate) use driver::{Call, Card, Fault};
+pub(crate) use driver::{Body, Call, Card, Fault};
 pub(crate) use driver::{
     Context, Event, Executable, GraphBuilder, GraphNode, Kernel, Memory, Pinned, Registered, Scope, Stream,
     compile, device_count,

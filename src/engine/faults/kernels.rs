@@ -8,7 +8,7 @@ use crate::{
     design::Design,
     device::{
         Launch,
-        cuda::{Card, Kernel},
+        cuda::{Body, Card, Kernel},
     },
     engine::lock,
     graph::{Access, CpuCall, Slot},
@@ -72,7 +72,7 @@ pub fn give_body(node: &Node, kernels: &mut [Kernel], addresses: &[u64]) {
 }
 
 /// The kernels of `graph.cu`. `stamp` does nothing, so a traced run's log comes back empty.
-pub fn own(launch: &Launch) -> Option<Arc<dyn Fn(&Card, &[u64]) + Send + Sync>> {
+pub fn own(launch: &Launch) -> Option<Body> {
     match (launch.source()?.name(), launch.entry) {
         ("graph", "test") => Some(Arc::new(test)),
         ("graph", "copy") => Some(Arc::new(|card, args| card.copy(args[0], args[1], args[2] as usize))),

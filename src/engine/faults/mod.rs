@@ -63,7 +63,7 @@ const SMOOTH: &str = "~ s(x, bs='cr', k=5)";
 
 enum Job {
     One(Model),
-    Traits(Cohort, Table),
+    Traits(Cohort, Box<Table>),
 }
 
 impl Job {
@@ -282,5 +282,5 @@ async fn many_traits() {
     let table = table(100, 1);
     let cohort = Cohort::new(&table, &SMOOTH.parse().unwrap(), "gaussian".parse().unwrap(), None).unwrap();
     lock(&kernels::DESIGNS).push(cohort.model().0.design.clone());
-    Sweep::new(Job::Traits(cohort, table)).run().await;
+    Sweep::new(Job::Traits(cohort, table.into())).run().await;
 }

@@ -36,7 +36,7 @@ pub(crate) struct Context {
 }
 
 /// What a kernel does with its arguments.
-type Body = Arc<dyn Fn(&Card, &[u64]) + Send + Sync>;
+pub type Body = Arc<dyn Fn(&Card, &[u64]) + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Kernel {
