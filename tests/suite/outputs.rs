@@ -31,7 +31,9 @@ const WRITERS: [&str; 7] = [
 /// The shell does `first`, and then becomes the command.
 fn command(folder: &Path, first: &str, args: &str) -> Command {
     let (mut shell, args) = (Command::new("sh"), args.replace("FIT", FIT));
-    shell.args(["-c", &format!("{first}\nexec \"$0\" {args}"), env!("CARGO_BIN_EXE_fitgraph")]);
+    // A suite that runs as a background job inherits Ctrl-C as ignored.
+    let script = format!("{first}\nexec env --default-signal=INT \"$0\" {args}");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_fitgraph")]);
     shell.current_dir(folder).env("FITGRAPH_GPU", "off").env("FITGRAPH_CACHE", CACHE);
     shell.env("CUDA_VISIBLE_DEVICES", "");
     shell
