@@ -11,9 +11,9 @@ score <- function(model) {
     binomial = binomial(link = model$link),
     poisson = poisson(),
     gamma = Gamma(link = "log"),
-    negbin = nb()
+    negbin = mgcv::nb()
   )
-  fit <- try(suppressWarnings(gam(as.formula(model$formula), family, data, method = "REML")), silent = TRUE)
+  fit <- try(suppressWarnings(mgcv::gam(as.formula(model$formula), family, data, method = "REML")), silent = TRUE)
   if (inherits(fit, "try-error")) {
     return(list(score = NA, separated = FALSE))
   }
