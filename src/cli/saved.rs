@@ -72,6 +72,7 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     let counts = json!({
         "n": rows.len(),
         "missing": prediction.missing,
+        "unidentified": prediction.unidentified,
         "extrapolated": prediction.extrapolated,
         "new_levels": prediction.new_levels,
         "warnings": warnings,

@@ -98,14 +98,18 @@ impl Design {
     /// The whole matrix, for checks and small problems.
     pub fn to_dense(&self) -> Array2<f64> {
         let mut matrix = Array2::zeros((self.rows(), self.columns()));
-        matrix.slice_mut(ndarray::s![.., ..self.dense.ncols()]).assign(&self.dense);
-        for (block, row) in self.blocks.iter().flat_map(|block| (0..self.rows()).map(move |row| (block, row)))
-        {
+        (0..self.rows()).for_each(|row| self.each_in_row(row, |column, value| matrix[[row, column]] = value));
+        matrix
+    }
+
+    /// Calls `visit` with the column and the value of each entry that a row stores.
+    pub(crate) fn each_in_row(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
+        self.dense.row(row).iter().enumerate().for_each(|(column, &value)| visit(column, value));
+        for block in &self.blocks {
             Margin::each_of_product(&block.margins, row, &mut |column, value| {
-                matrix[[row, block.first + column]] = value
+                visit(block.first + column, value)
             });
         }
-        matrix
     }
 
     /// The curves that follow the dense columns, which the passes evaluate as more of those, and the other blocks.

@@ -7,7 +7,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{posterior::Posterior, products::one_fit};
+use super::{estimability::NullSpace, posterior::Posterior, products::one_fit};
 use crate::Inputs;
 
 /// Of the design's centred columns. Matrices are flat, in C order.
@@ -19,11 +19,13 @@ pub(super) struct Estimates {
     pub group_effects: Vec<f64>,
     pub group_cross: Vec<f64>,
     pub group_covariance: Vec<f64>,
+    #[serde(default, skip_serializing_if = "NullSpace::is_empty")]
+    pub null_space: NullSpace,
 }
 
 impl Estimates {
     /// `rotation` takes the working coefficients to the model's.
-    pub fn new(posterior: &Posterior, rotation: &Mat<f64>) -> Self {
+    pub fn new(posterior: &Posterior, rotation: &Mat<f64>, null_space: &NullSpace) -> Self {
         let (effects, scale) = (&posterior.effects, posterior.scale);
         let d = effects.len();
         let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
@@ -40,7 +42,15 @@ impl Estimates {
             group_covariance: interleaved([g, d, d], |a, groups, mut rows| {
                 rows.copy_from(effects[a].block_inverse.get(groups, ..) * scale);
             }),
+            null_space: null_space.clone(),
         }
+    }
+
+    /// Whether a parametric coefficient was fixed at 0, for being collinear with earlier ones.
+    pub fn is_dropped(&self, j: usize) -> bool {
+        // An exact fit leaves no coefficient a variance.
+        let is_fixed = |j: usize| self.covariance()[(j, j)] == 0.0;
+        self.coefficients[j] == 0.0 && is_fixed(j) && !(0..self.coefficients.len()).all(is_fixed)
     }
 
     pub fn covariance(&self) -> MatRef<'_, f64> {

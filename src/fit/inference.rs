@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::{
     Coefficient, Fit, Predictor, Smooth,
     batch::Share,
+    estimability::keep_shared_contrasts,
     estimates::Estimates,
     group_test,
     posterior::Posterior,
@@ -33,7 +34,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let ((covariance, estimates), smooths) = rayon::join(
         || {
-            let estimates = || Estimates::new(&posterior, &start.frame.basis.rotation);
+            let estimates = || Estimates::new(&posterior, &start.frame.basis.rotation, &start.null_space);
             rayon::join(|| posterior.covariance(to_model), estimates)
         },
         || smooths(parts, start, &posterior),
@@ -90,6 +91,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
     fit.warnings = warnings::all(subject, start, optimum, &fit);
     fit.predictor =
         parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));
+    keep_shared_contrasts(&mut fit, subject, &start.null_space)?;
     Ok((fit, estimates))
 }
 

@@ -12,6 +12,7 @@ mod approach;
 mod basis;
 mod batch;
 mod criterion;
+mod estimability;
 mod estimates;
 mod frame;
 mod group_test;
@@ -250,8 +251,11 @@ async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &
         .iter()
         .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
     let outputs = runner.run_for((Purpose::Fitted, batch, 0), inputs).await?;
+    // A trait has fitted values for the rows that it lacks too, which its own may not identify.
+    let null_space = batch.subjects[0].cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();
     let arranged = move |values: &[f64]| {
-        model.0.groups.as_ref().map_or_else(|| values.into(), |groups| groups.unsorted(values))
+        let values = null_space.mask(values, &model.0.design, model.0.map.as_ref());
+        model.0.groups.as_ref().map(|groups| groups.unsorted(&values)).unwrap_or(values)
     };
     runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use faer::Mat;
+use indexmap::{IndexMap, IndexSet};
 use ndarray::Array1;
 
 use super::{Fitted, Predictor, products::array};
 use crate::{
     Engine, Inputs, Report, Result,
+    design::Design,
     model::{Basis, Evaluated, Groups, Layout, Rows, Term},
     ops::Link,
     table::Table,
@@ -21,7 +23,7 @@ pub struct Wanted {
     pub terms: bool,
 }
 
-/// A value for each row of a table. It is NaN where a value that the model needs is missing or not finite.
+/// A value for each row of a table. It is NaN in the rows that are `missing` or `unidentified`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prediction {
@@ -29,8 +31,11 @@ pub struct Prediction {
     pub fitted: Fitted,
     /// If asked for, each term's part of η, and the standard error of that. The offset is no term.
     pub terms: IndexMap<String, [Vec<f64>; 2]>,
-    /// The rows that have no prediction.
+    /// The rows in which a value that the model needs is missing or not finite.
     pub missing: usize,
+    /// The other rows that have no prediction, because the fit's data cannot identify one: they are in a cell that was
+    /// empty, or they break a relation among columns that held in every row.
+    pub unidentified: usize,
     /// For each smooth, the rows beyond the range that was fitted, if there are any.
     pub extrapolated: IndexMap<String, usize>,
     /// For each random effect, the rows at a level that was not fitted, if there are any. There it is 0.
@@ -48,6 +53,8 @@ struct NewRows {
     terms: Vec<Evaluated>,
     groups: Option<Groups>,
     offset: Option<Array1<f64>>,
+    /// Places in `rows`.
+    unidentified: Vec<usize>,
 }
 
 impl Predictor {
@@ -59,13 +66,18 @@ impl Predictor {
         wanted: &Wanted,
     ) -> Result<Prediction> {
         let (this, table) = (self.clone(), table.into());
-        let (new, mut prediction) =
+        let (mut new, mut prediction) =
             engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
-        let (new, library) = (Arc::new(new), engine.library());
 
-        let (this, own, name) =
-            (self.clone(), new.clone(), if new.groups.is_some() { "mixed-fitted" } else { "fitted" });
-        let inputs = engine.compute_as("build the design", move || this.whole(&own)).await?;
+        let this = self.clone();
+        let build = move || {
+            let (design, map) = this.design(&new)?;
+            this.find_unidentified(&design, &map, &mut new, &mut prediction);
+            Ok((this.inputs(&new, design, &map), Arc::new(new), prediction))
+        };
+        let (inputs, new, mut prediction) = engine.compute_as("build the design", build).await?;
+        let library = engine.library();
+        let name = if new.groups.is_some() { "mixed-fitted" } else { "fitted" };
         let outputs = engine.run(&library.graph(name)?, inputs).await?;
         prediction.execution.add(outputs.report());
         let (family, own) = (self.0.family, new.clone());
@@ -83,7 +95,8 @@ impl Predictor {
             let part = move || {
                 let term = &this.0.design.terms[index];
                 let layout = Layout::new([(term, own.terms[index].clone())], own.rows.len())?;
-                with_design(this.0.estimates.inputs(first, term.coefficients()), layout)
+                let (design, map) = layout.finish()?;
+                Ok(with_design(this.0.estimates.inputs(first, term.coefficients()), design, &map))
             };
             let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
             prediction.execution.add(outputs.report());
@@ -189,37 +202,72 @@ impl Predictor {
             fitted,
             terms: IndexMap::new(),
             missing,
+            unidentified: 0,
             extrapolated,
             new_levels,
             warnings,
             execution,
         };
-        Ok((
-            NewRows { rows, count, terms, groups, offset: offsets.into_iter().reduce(|a, b| a + b) },
-            prediction,
-        ))
+        let offset = offsets.into_iter().reduce(|a, b| a + b);
+        Ok((NewRows { rows, count, terms, groups, offset, unidentified: Vec::new() }, prediction))
     }
 
-    fn whole(&self, new: &NewRows) -> Result<Inputs> {
-        let (estimates, mut layout) = (
-            &self.0.estimates,
-            Layout::new(self.0.design.terms.iter().zip(new.terms.clone()), new.rows.len())?,
-        );
+    /// The design of the new rows, centred as the fit's was, and the map to its columns.
+    fn design(&self, new: &NewRows) -> Result<(Design, Mat<f64>)> {
+        let mut layout = Layout::new(self.0.design.terms.iter().zip(new.terms.clone()), new.rows.len())?;
         for &(coefficient, centre) in &self.0.centres {
             if let Some(&(_, column)) = layout.columns.iter().find(|own| own.0 == coefficient) {
                 layout.dense.column_mut(column).map_inplace(|value| *value -= centre);
             }
         }
-        let inputs = with_design(estimates.inputs(0, estimates.coefficients.len()), layout)?
+        layout.finish()
+    }
+
+    fn find_unidentified(
+        &self,
+        design: &Design,
+        map: &Mat<f64>,
+        new: &mut NewRows,
+        prediction: &mut Prediction,
+    ) {
+        let (null_space, unknown) = self.null_space();
+        new.unidentified = null_space.unidentified_rows(design, map.as_ref());
+        prediction.unidentified = new.unidentified.len();
+        if let Some(first) = new.unidentified.iter().map(|&i| new.rows[i] + 1).min() {
+            let terms = self.labels_of(null_space.dropped());
+            prediction.warnings.push(format!(
+                "no prediction for {} of {} rows, such as row {first}, which the fit's data cannot identify: \
+                 they had no such combination of values for `{terms}`",
+                prediction.unidentified, new.count
+            ));
+        }
+        if !unknown.is_empty() {
+            prediction.warnings.push(format!(
+                "`{}` was collinear with earlier terms, but the model file does not say how, so rows that break \
+                 the relation cannot be found: fit and save the model again",
+                self.labels_of(unknown.into_iter())
+            ));
+        }
+    }
+
+    /// The labels of the terms that have these coefficients.
+    fn labels_of(&self, coefficients: impl Iterator<Item = usize>) -> String {
+        let label = |j: usize| Some(&*self.term_of(j)?.label);
+        Vec::from_iter(IndexSet::<_>::from_iter(coefficients.filter_map(label))).join("`, `")
+    }
+
+    fn inputs(&self, new: &NewRows, design: Design, map: &Mat<f64>) -> Inputs {
+        let estimates = &self.0.estimates;
+        let inputs = with_design(estimates.inputs(0, estimates.coefficients.len()), design, map)
             .with_optional("offset", new.offset.clone());
-        let Some(groups) = &new.groups else { return Ok(inputs) };
+        let Some(groups) = &new.groups else { return inputs };
         let inputs = inputs.with("z", groups.z.clone()).with("starts", Array1::from(groups.starts.clone()));
-        Ok(estimates.with_groups(inputs, [groups.count(), groups.z.ncols()]))
+        estimates.with_groups(inputs, [groups.count(), groups.z.ncols()])
     }
 }
 
-fn with_design(inputs: Inputs, layout: Layout) -> Result<Inputs> {
-    layout.finish().map(|(design, map)| inputs.with("x", design).with("map", array(&map)))
+fn with_design(inputs: Inputs, design: Design, map: &Mat<f64>) -> Inputs {
+    inputs.with("x", design).with("map", array(map))
 }
 
 impl NewRows {
@@ -227,6 +275,7 @@ impl NewRows {
     fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
         let mut all = vec![f64::NAN; self.count];
         self.rows.iter().enumerate().for_each(|(i, &row)| all[row] = value(i));
+        self.unidentified.iter().for_each(|&i| all[self.rows[i]] = f64::NAN);
         all
     }
 }

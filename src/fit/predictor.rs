@@ -9,7 +9,11 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Fit, estimates::Estimates};
+use super::{
+    Fit,
+    estimability::{NullSpace, recover},
+    estimates::Estimates,
+};
 use crate::{
     Error, Family, Result,
     limits::MOST_COEFFICIENTS,
@@ -120,7 +124,16 @@ impl Predictor {
         sizes == [p, p * p, g * d, g * d * p, g * d * d]
             && design.grouped.iter().all(is_effect)
             && centres.iter().all(|centre| centre.0 < p)
+            && all.null_space.is_sound(p)
             && !family.lacks_shape()
+    }
+
+    /// The null space, and any dropped coefficients whose null vectors the model's file does not show.
+    pub(super) fn null_space(&self) -> (NullSpace, Vec<usize>) {
+        match &self.0.estimates.null_space {
+            stored if stored.is_empty() => recover(&self.0),
+            stored => (stored.clone(), Vec::new()),
+        }
     }
 
     pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
@@ -134,6 +147,11 @@ impl Predictor {
             .terms
             .iter()
             .scan(0, |next, term| Some((term, std::mem::replace(next, *next + term.coefficients()))))
+    }
+
+    /// The term that has a coefficient.
+    pub(super) fn term_of(&self, coefficient: usize) -> Option<&Term> {
+        self.spans().take_while(|&(_, first)| first <= coefficient).last().map(|(term, _)| term)
     }
 
     fn variables(&self) -> impl Iterator<Item = &Variable> {

@@ -17,6 +17,7 @@ use super::{
     aliasing::aliased,
     basis::{Basis, Group},
     batch::{Batch, Share},
+    estimability::NullSpace,
     frame::Frame,
     products::{one_fit, reach, sandwich},
     rehearsal::foresee,
@@ -43,6 +44,8 @@ pub(super) struct Start {
     pub variances: Vec<(usize, f64)>,
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
+    /// The null vector of each of those columns.
+    pub null_space: NullSpace,
     /// For a Gaussian response, a weakly penalised fit.
     pub pilot: Vec<f64>,
     /// What each of the groups' effects multiplies its λ by.
@@ -157,7 +160,10 @@ impl Start {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
         let (mut gram, whole) = (sandwich(local_gram, frame.map.as_ref()), &frame.basis);
-        let (dropped, partners): (Vec<_>, Vec<_>) = aliased(&gram, &whole.unpenalised()).into_iter().unzip();
+        let aliases = aliased(&gram, &whole.unpenalised());
+        let null_space = NullSpace::new(subject, whole, &gram, &aliases);
+        let (dropped, partners): (Vec<_>, Vec<_>) =
+            aliases.iter().map(|alias| (alias.column, alias.partners(&gram))).unzip();
         let origins = |columns: &[usize]| Vec::from_iter(columns.iter().map(|&column| whole.origins[column]));
         let aliased = origins(&dropped).into_iter().zip(partners.iter().map(|own| origins(own))).collect();
         if !dropped.is_empty() {
@@ -182,6 +188,7 @@ impl Start {
             guesses,
             variances,
             aliased,
+            null_space,
             pilot,
             scales,
             blocks,

@@ -1,6 +1,6 @@
 //! One design for many responses, and each response on the rows where it is not missing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
@@ -32,6 +32,7 @@ struct Shared {
     places: Vec<usize>,
     /// The random intercepts that compete with a residual variance, with the level of each row of the design.
     intercepts: Vec<(String, Vec<u32>)>,
+    aliased_columns: OnceLock<Vec<usize>>,
 }
 
 /// What one fit is of: a model, with its own response or else a trait.
@@ -66,6 +67,7 @@ impl Cohort {
             beside: table.only(template.beside_each_trait().chain(weights))?,
             incomplete: (0..table.rows()).filter(is_incomplete).collect(),
             intercepts: if has_residual { intercepts(&model.0, table)? } else { Vec::new() },
+            aliased_columns: OnceLock::new(),
             places,
             model,
         })))
@@ -88,6 +90,16 @@ impl Cohort {
 
     pub(crate) fn model(&self) -> &Model {
         &self.0.model
+    }
+
+    /// The coefficients that the whole design cannot identify, which `find` gives the first time.
+    pub(crate) fn aliased_columns(&self, find: impl FnOnce() -> Result<Vec<usize>>) -> Result<&[usize]> {
+        // No lock is held meanwhile, since a thread that waits inside `find` may take up another trait.
+        if let Some(known) = self.0.aliased_columns.get() {
+            return Ok(known);
+        }
+        let found = find()?;
+        Ok(self.0.aliased_columns.get_or_init(|| found))
     }
 
     /// Checks a trait as a single fit checks its response.
@@ -132,6 +144,11 @@ fn intercepts(parts: &Parts, table: &Table) -> Result<Vec<(String, Vec<u32>)>> {
 impl Subject {
     pub fn new(model: &Model) -> Self {
         Self { model: model.clone(), own: None }
+    }
+
+    /// The cohort whose design it shares, if it is a trait.
+    pub fn cohort(&self) -> Option<&Cohort> {
+        self.own.as_ref().map(|own| &own.cohort)
     }
 
     /// On the rows that it uses, which may be fewer than the design's, and in another order.

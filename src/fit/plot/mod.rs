@@ -3,13 +3,15 @@
 mod svg;
 
 use std::{
+    collections::HashSet,
     io::{self, Write},
+    ops::Range,
     path::Path,
 };
 
 use faer::{ColRef, MatRef};
 
-use super::{Predictor, summary::number};
+use super::{Predictor, estimability::NullSpace, summary::number};
 use crate::{
     Result,
     model::{Evaluated, Layout, Term},
@@ -38,7 +40,9 @@ enum Content {
         ticks: Vec<f64>,
         curves: Vec<(String, Vec<Estimate>)>,
     },
-    Dots(Vec<(String, Estimate)>),
+    /// An estimate that the data cannot identify is `None`.
+    Dots(Vec<(String, Option<Estimate>)>),
+    Unidentified,
 }
 
 impl Predictor {
@@ -46,16 +50,21 @@ impl Predictor {
     pub fn plot(&self, path: &Path) -> io::Result<()> {
         let (estimates, grouped) = (&self.0.estimates, &self.0.design.grouped);
         let (mut panels, mut slopes) = (Vec::new(), Vec::new());
+        let (null_space, unknown) = self.null_space();
+        let confounded: HashSet<usize> = null_space.confounded().flatten().copied().chain(unknown).collect();
         for (term, first) in self.spans() {
             let own = |i: usize| {
-                [estimates.coefficients[first + i], estimates.covariance()[(first + i, first + i)].sqrt()]
+                let j = first + i;
+                (!confounded.contains(&j))
+                    .then(|| [estimates.coefficients[j], estimates.covariance()[(j, j)].sqrt()])
             };
             if term.smooth.is_some() {
                 for (place, &cell) in term.cells.iter().enumerate() {
-                    panels.push(
-                        self.smooth(term, term.label_in(cell), first + place * term.width())
-                            .map_err(io::Error::other)?,
-                    );
+                    let start = first + place * term.width();
+                    let mut panel =
+                        self.smooth(term, term.label_in(cell), start).map_err(io::Error::other)?;
+                    self.mark_confounded(&mut panel, term, start..start + term.width(), &null_space);
+                    panels.push(panel);
                 }
             } else if !term.factors.is_empty() {
                 panels.push(levels(term, own));
@@ -67,11 +76,12 @@ impl Predictor {
             grouped
                 .iter()
                 .enumerate()
-                .map(|(a, term)| levels(term, |group| estimates.effect(group, a, grouped.len()))),
+                .map(|(a, term)| levels(term, |group| Some(estimates.effect(group, a, grouped.len())))),
         );
         // Slopes have their own units, so only those of about one size share an axis.
-        let size =
-            |(_, [value, se]): &(String, Estimate)| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64;
+        let size = |(_, slope): &(String, Option<Estimate>)| {
+            slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
+        };
         slopes.sort_by_key(|slope| std::cmp::Reverse(size(slope)));
         let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MOST_NAMED));
         panels
@@ -80,6 +90,20 @@ impl Predictor {
         write_whole(path, |file| {
             file.write_all(svg::page(&self.0.design.formula, &subtitle, &panels).as_bytes())
         })
+    }
+
+    /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the
+    /// two add up to an effect that is identified. One that is confounded with anything else loses it.
+    fn mark_confounded(&self, panel: &mut Panel, term: &Term, columns: Range<usize>, null_space: &NullSpace) {
+        let shares_variable = |other: &&Term| other.numeric().any(|own| term.numeric().any(|its| its == own));
+        for set in null_space.confounded().filter(|set| set.iter().any(|j| columns.contains(j))) {
+            let mut others = set.iter().filter(|j| !columns.contains(j)).filter_map(|&j| self.term_of(j));
+            match others.find(shares_variable).map(|other| format!(", overlaps {}", other.label)) {
+                Some(note) if panel.title.contains(&note) => {}
+                Some(note) => panel.title += &note,
+                None => panel.content = Content::Unidentified,
+            }
+        }
     }
 
     /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
@@ -125,19 +149,24 @@ impl Predictor {
     }
 }
 
-fn levels(term: &Term, estimate: impl Fn(usize) -> Estimate) -> Panel {
+fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
     let (title, count) = (term.label.clone(), term.cells.len());
     if count <= MOST_NAMED {
         let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
         let reference = (term.factors.len() == 1 && term.cells[0] > 0)
-            .then(|| (format!("{} (reference)", name(0)), [0.0; 2]));
+            .then(|| (format!("{} (reference)", name(0)), Some([0.0; 2])));
         let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
         return Panel { title, content: Content::Dots(reference.into_iter().chain(others).collect()) };
     }
-    let mut all = Vec::from_iter((0..count).map(estimate));
+    let mut all = Vec::from_iter((0..count).filter_map(estimate));
+    let axis = match count - all.len() {
+        0 => format!("{count} levels, by rank"),
+        lost if all.len() > 1 => format!("{} levels, by rank; {lost} not identified", all.len()),
+        _ => return Panel { title, content: Content::Unidentified },
+    };
+    let count = all.len();
     all.sort_by(|a, b| a[0].total_cmp(&b[0]));
     let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
     let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, all[rank])).unzip();
-    let axis = format!("{count} levels, by rank");
     Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }
 }

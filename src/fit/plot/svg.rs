@@ -37,6 +37,11 @@ pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
         match &panel.content {
             Content::Curves { axis, x, ticks, curves: all } => curves(axis, x, ticks, all, &mut parts),
             Content::Dots(all) => dots(all, &mut parts),
+            Content::Unidentified => parts.push(text(
+                [WIDTH / 2.0, HEIGHT / 2.0],
+                r##"text-anchor="middle" fill="#666""##,
+                "not identified by the data",
+            )),
         }
         parts.push("</g>".into());
     }
@@ -90,24 +95,27 @@ fn curves(axis: &str, x: &[f64], ticks: &[f64], curves: &[(String, Vec<Estimate>
     }
 }
 
-fn dots(dots: &[(String, Estimate)], parts: &mut Vec<String>) {
+fn dots(dots: &[(String, Option<Estimate>)], parts: &mut Vec<String>) {
     // A separated level would squash the others, so its interval runs off the edges.
-    let least = dots.iter().map(|dot| dot.1[1]).filter(|&se| se > 0.0).fold(f64::INFINITY, f64::min);
-    let shown = dots.iter().filter(|dot| dot.1[1] < 500.0 * least);
-    let across = Scale::new(shown.flat_map(|dot| interval(&dot.1)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
+    let estimates = dots.iter().filter_map(|dot| dot.1);
+    let least = estimates.clone().map(|own| own[1]).filter(|&se| se > 0.0).fold(f64::INFINITY, f64::min);
+    let shown = estimates.filter(|own| own[1] < 500.0 * least);
+    let across = Scale::new(shown.flat_map(|own| interval(&own)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
     parts.push(line([across.at(0.0), FRAME[0]], [across.at(0.0), FRAME[1]], "#999", 1.0));
     bottom_axis(&across, "coefficient", parts);
     for (i, (name, own)) in dots.iter().enumerate() {
         let y = FRAME[0] + (FRAME[1] - FRAME[0]) * (i as f64 + 0.5) / dots.len() as f64;
-        let [low, high] = interval(own).map(|end| [across.at(end), y]);
         parts.push(text([across.to[0] - 6.0, y + 4.0], r#"text-anchor="end""#, &shortened(name, 20)));
+        let value = own.map_or("not identified".into(), |own| number(own[0], 3));
+        parts.push(text([WIDTH - 16.0, y + 4.0], r##"text-anchor="end" fill="#666""##, &value));
+        let Some(own) = own else { continue };
+        let [low, high] = interval(own).map(|end| [across.at(end), y]);
         parts.push(line(low, high, COLOURS[0], 2.0));
         parts.push(format!(
             r#"<circle cx="{:.1}" cy="{y:.1}" r="3.5" fill="{}"/>"#,
             across.at(own[0]),
             COLOURS[0]
         ));
-        parts.push(text([WIDTH - 16.0, y + 4.0], r##"text-anchor="end" fill="#666""##, &number(own[0], 3)));
     }
 }
 

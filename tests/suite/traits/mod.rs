@@ -210,14 +210,16 @@ fn with_empty_levels(family: &str) -> People {
     people
 }
 
-async fn a_trait_that_empties_a_level_drops_only_its_own_column(engine: Engine) {
+async fn a_trait_that_empties_a_level_loses_the_contrasts_that_need_it(engine: Engine) {
     for family in ["gaussian", "binomial"] {
         let people = with_empty_levels(family);
         let run = people.together(&engine, ["~ sex + site + z + x", family], None, 8).await;
-        let dropped = ["", "sited", "sitee", "sexm", "sexm", "sitee", ""];
+        // With no reference level, neither the intercept nor a comparison with that level has an estimate.
+        let no_first_site = "(Intercept)sitebsitecsitedsitee";
+        let dropped = ["", "sited", no_first_site, "sexm", "(Intercept)sexm", no_first_site, ""];
         for (name, dropped) in people.traits.iter().zip(dropped) {
             // Its own rows have fewer levels.
-            let terms = if dropped == "sexm" { "site + z + x" } else { "sex + site + z + x" };
+            let terms = if dropped.ends_with("sexm") { "site + z + x" } else { "sex + site + z + x" };
             let (got, want) =
                 (run.of(name), people.alone(&engine, &format!("{name} ~ {terms}"), family, None).await);
             assert_same_model(name, got, &want, 1e-7);
@@ -329,7 +331,7 @@ cases!(each_trait_of_each_family_equals_its_single_fit: cpu_builder().build().un
 on_cpu_and_gpu!(
     a_missing_row_counts_only_towards_the_bases,
     with_the_same_knots_a_trait_equals_the_fit_of_its_own_rows,
-    a_trait_that_empties_a_level_drops_only_its_own_column,
+    a_trait_that_empties_a_level_loses_the_contrasts_that_need_it,
     a_random_effect_of_many_levels_is_fitted_a_trait_at_a_time,
     a_failed_trait_leaves_the_others_as_they_were,
 );

@@ -1,0 +1,112 @@
+//! Keeps each coefficient the same contrast in every trait.
+//!
+//! A trait's own rows may leave a level or a cell empty. Another column is then dropped, and each coefficient in its
+//! null vector comes to mean something else: with no reference level, the others are compared with the last.
+
+use faer::Mat;
+use indexmap::IndexSet;
+
+use super::NullSpace;
+use crate::{
+    Result,
+    fit::{Fit, aliasing::aliased, basis::Basis},
+    model::{Parts, Subject},
+};
+
+/// The most names in the warning.
+const MAX_NAMED: usize = 8;
+
+/// Makes NaN of whatever the shared design identifies, but this trait's rows do not.
+pub(in crate::fit) fn keep_shared_contrasts(
+    fit: &mut Fit,
+    subject: &Subject,
+    null_space: &NullSpace,
+) -> Result<()> {
+    let parts = &*subject.model.0;
+    let Some(cohort) = subject.cohort().filter(|_| subject.response().rows.len() < parts.design.rows())
+    else {
+        return Ok(());
+    };
+    let mut lost = IndexSet::new();
+    if !null_space.is_empty() {
+        let shared = cohort.aliased_columns(|| aliased_in_all_rows(parts))?;
+        let own = null_space.0.iter().filter(|vector| !shared.contains(&vector.dropped));
+        lost.extend(own.flat_map(|vector| vector.confounded.iter().copied()));
+        lost.sort_unstable();
+    }
+    for (_, coefficient) in fit.parametric.iter_mut().enumerate().filter(|(j, _)| lost.contains(j)) {
+        coefficient.estimate = f64::NAN;
+        coefficient.se = f64::NAN;
+        coefficient.p = f64::NAN;
+    }
+    for span in &parts.smooths {
+        let Some(smooth) = fit.smooths.iter_mut().find(|own| own.label == span.label) else { continue };
+        // A smooth that is all penalised has no null vector even if it has no rows.
+        if smooth.edf == 0.0 || span.columns.clone().any(|j| lost.contains(&j)) {
+            smooth.edf = f64::NAN;
+            smooth.reference_df = f64::NAN;
+            smooth.statistic = f64::NAN;
+            smooth.p = f64::NAN;
+            for penalty in parts.penalties.iter().filter(|own| span.columns.contains(&own.columns[0])) {
+                let values = [fit.sp.get_mut(&penalty.label), fit.variances.get_mut(&penalty.label)];
+                values.into_iter().flatten().for_each(|value| *value = f64::NAN);
+            }
+            lost.insert(span.columns.start);
+        }
+    }
+    let names = IndexSet::<_>::from_iter(lost.iter().map(|&j| &*parts.names[j]));
+    if !names.is_empty() {
+        let more = if names.len() > MAX_NAMED {
+            format!(" and {} more", names.len() - MAX_NAMED)
+        } else {
+            "".into()
+        };
+        let shown = Vec::from_iter(names.into_iter().take(MAX_NAMED)).join("`, `");
+        fit.warnings.insert(0, format!("the trait's own rows cannot identify `{shown}`{more}, left as NA"));
+    }
+    Ok(())
+}
+
+/// The coefficients that are dropped when no row is missing. Few runs need them, so they are found on the host.
+fn aliased_in_all_rows(parts: &Parts) -> Result<Vec<usize>> {
+    let basis = Basis::new(parts.map.ncols(), &parts.penalties)?;
+    let free = basis.unpenalised();
+    // For each of the design's columns, the unpenalised coefficients that reach it, with their values there.
+    let mut by_column = vec![Vec::new(); parts.map.nrows()];
+    for (k, &j) in free.iter().enumerate() {
+        let mut local = vec![0.0; parts.map.nrows()];
+        for (i, &weight) in basis.rotation.col(j).iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
+            local.iter_mut().zip(parts.map.col(i).iter()).for_each(|(sum, value)| *sum += weight * value);
+        }
+        for (list, value) in by_column.iter_mut().zip(local).filter(|(_, value)| *value != 0.0) {
+            list.push((k, value));
+        }
+    }
+
+    // Sums over blocks keep the rounding error far below what counts as collinear.
+    const BLOCK: usize = 1 << 12;
+    let rows = parts.design.rows();
+    let mut gram = Mat::<f64>::zeros(free.len(), free.len());
+    let mut block = gram.clone();
+    let mut values = vec![0.0; free.len()];
+    let mut non_zeros = Vec::new();
+    for row in 0..rows {
+        values.fill(0.0);
+        parts.design.each_in_row(row, |column, x| {
+            by_column[column].iter().for_each(|&(k, value)| values[k] += x * value);
+        });
+        non_zeros.clear();
+        non_zeros.extend(values.iter().copied().enumerate().filter(|entry| entry.1 != 0.0));
+        // `aliased` reads only the upper triangle.
+        for (end, &(j, b)) in non_zeros.iter().enumerate() {
+            let column = block.col_as_slice_mut(j);
+            non_zeros[..=end].iter().for_each(|&(i, a)| column[i] += a * b);
+        }
+        if (row + 1) % BLOCK == 0 || row + 1 == rows {
+            gram += &block;
+            block.fill(0.0);
+        }
+    }
+    let aliases = aliased(&gram, &Vec::from_iter(0..free.len()));
+    Ok(aliases.iter().map(|alias| basis.origins[free[alias.column]]).collect())
+}
