@@ -10,8 +10,9 @@ score <- function(model) {
     gaussian = gaussian(),
     binomial = binomial(link = model$link),
     poisson = poisson(),
-    gamma = Gamma(link = "log"),
-    negbin = mgcv::nb()
+    gamma = Gamma(link = model$link),
+    negbin = mgcv::nb(),
+    tweedie = mgcv::Tweedie(1.5)
   )
   fit <- try(suppressWarnings(mgcv::gam(as.formula(model$formula), family, data, method = "REML")), silent = TRUE)
   if (inherits(fit, "try-error")) {
