@@ -58,6 +58,22 @@ pub const MOST_LINE_BYTES: usize = 64 << 20;
 #[cfg(feature = "files")]
 pub const MOST_QUOTED_BYTES: usize = 8 << 20;
 
+/// Of compressed text, which is streamed. gzip cannot reach it, but a few bytes of zstd can stand for gigabytes.
+#[cfg(feature = "files")]
+pub const MAX_COMPRESSION_RATIO: u64 = 2000;
+
+/// What any file may unpack to, however small it is.
+#[cfg(feature = "files")]
+pub const MAX_UNCHECKED_BYTES: u64 = 128 << 20;
+
+/// Of all that a zip archive or a workbook unpacks to, and of a sheet as text. They are held in memory.
+#[cfg(feature = "files")]
+pub const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
+
+/// The files and folders within a folder of Parquet parts. This also ends a loop of links.
+#[cfg(feature = "files")]
+pub const MAX_FOLDER_ENTRIES: usize = 100_000;
+
 /// A trace's analysis goes through all of its spans for each device.
 pub const MOST_TRACED_DEVICES: usize = 1000;
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fitgraph::table::{Case, Decimal, Missing, Options};
+use fitgraph::table::{Case, Decimal, Missing, Options, files_of};
 
 use crate::{BAD_INPUT, Failure, ranks};
 
@@ -15,6 +15,10 @@ pub struct Reading {
     /// More codes for a missing value, such as -9,unknown or, for one column, smoking=7,9.
     #[arg(long, value_name = "[COLUMN=]CODES", allow_hyphen_values = true)]
     na: Vec<Missing>,
+
+    /// Values that look like codes for a missing value but are real, such as -1,-3 or, for one column, region=NA.
+    #[arg(long, value_name = "[COLUMN=]VALUES", allow_hyphen_values = true)]
+    keep: Vec<Missing>,
 
     /// Read this value as 1 and the column's other value as 0, such as status=2 for cases coded 1/2.
     #[arg(long, value_name = "COLUMN=VALUE")]
@@ -27,6 +31,14 @@ pub struct Reading {
     /// The decimal mark, `.` or `,` [default: a point, or either with semicolons].
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
+
+    /// The encoding of text that is not UTF-8, such as windows-1252 or, for one file, sites.csv=latin1.
+    #[arg(long, value_name = "[FILE=]NAME")]
+    encoding: Vec<String>,
+
+    /// A workbook's sheet, by its name or its number [default: the only one that has the columns].
+    #[arg(long, value_name = "[FILE=]SHEET")]
+    sheet: Vec<String>,
 
     /// The column that identifies a row, which is copied to the results. Write FID,IID for a pair,
     /// and eid=IID for one that the files name differently.
@@ -53,6 +65,9 @@ impl Reading {
             (self.na.clone(), self.case.clone(), self.decimal);
         (options.id, options.join, options.text) = (self.id.clone(), self.join.clone(), self.text.clone());
         (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
+        options.kept = self.keep.clone();
+        options.encodings = self.encoding.clone();
+        options.sheets = self.sheet.clone();
         options.ranks = ranks::all();
         options
     }
@@ -68,7 +83,7 @@ pub fn check_output<'a>(
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     if !ranks::is_first() {
         Ok(())
-    } else if others.into_iter().any(|other| real(other) == real(path)) {
+    } else if others.into_iter().flat_map(|other| files_of(other)).any(|other| real(&other) == real(path)) {
         refused("would overwrite the data, or another file that the command uses")
     } else if path.is_dir() {
         refused("is a folder")

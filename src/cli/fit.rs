@@ -28,8 +28,8 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Parquet, or text with a header that is delimited by commas, tabs, semicolons, bars or spaces, and
-    /// perhaps gzipped.
+    /// Parquet or a folder of it, an .xlsx workbook, or text with a header that is delimited by commas, tabs,
+    /// semicolons, bars or spaces, and perhaps compressed.
     #[arg(required_unless_present = "matrices", requires = "formula")]
     data: Option<PathBuf>,
 
@@ -221,7 +221,8 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
             let with_reference =
                 |formula: Formula, (column, level): &(String, String)| formula.with_reference(column, level);
             let formula = args.reference.iter().fold(formula.parse()?, with_reference);
-            let table = Table::read(data, formula.columns().chain(weights), &args.reading.options())?;
+            let options = formula.reading(&args.reading.options());
+            let table = Table::read(data, formula.columns().chain(weights), &options)?;
             drop(reading);
             let (read, _work) = (started.elapsed(), recorder.work("build the design"));
             progress::reach(bar, progress::READ, "building the design");

@@ -115,7 +115,7 @@ impl Job {
             &self.data,
             template.columns().chain(weights),
             &self.traits,
-            &self.reading,
+            &template.reading(&self.reading),
         )?;
         drop(reading);
         let read = started.elapsed();
@@ -157,8 +157,13 @@ fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
         }
         Ok(digest.finalize().to_vec())
     };
-    let each = paths.into_par_iter().map(|path| {
-        digest(path).map_err(|error| Error::File { path: path.clone(), problem: error.to_string() })
+    let files =
+        paths.iter().flat_map(|&path| table::files_of(path).into_iter().map(move |file| (path, file)));
+    let each = Vec::from_iter(files).into_par_iter().map(|(path, file)| {
+        // A part's place in its folder holds the values of its partitions.
+        let place = file.strip_prefix(path).unwrap_or(&file).as_os_str().as_encoded_bytes();
+        let own = digest(&file).map(|own| [place, &own].concat());
+        own.map_err(|error| Error::File { path: file.clone(), problem: error.to_string() })
     });
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }

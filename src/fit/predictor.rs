@@ -65,7 +65,8 @@ impl Predictor {
     pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
         let (mut options, labelled) =
             (options.clone(), self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text));
-        options.text.extend(labelled.filter_map(|factor| factor.variable.column()).map(String::from));
+        let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
+        options.follow(self.0.design.profile.as_ref(), levels);
         for column in self.columns() {
             self.0.design.codes.get(column).into_iter().for_each(|codes| options.add_codes(column, codes));
         }

@@ -104,6 +104,7 @@ impl Model {
             grouped,
             offsets: formula.offsets.clone(),
             codes: table.codes.clone(),
+            profile: Some(table.profile.clone()),
         };
         let parts = assemble(built, recipe, response, formula.intercept, parametric)?;
         Ok(Self(Arc::new(Parts { unsorted_rows, groups, labels, ..parts })))

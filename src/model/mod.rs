@@ -35,7 +35,12 @@ pub(crate) use term::{Evaluated, Rows, Term};
 pub use traits::Cohort;
 pub(crate) use traits::Subject;
 
-use crate::{Error, Result, design::Design, ranks::Ranks, table::Codes};
+use crate::{
+    Error, Result,
+    design::Design,
+    ranks::Ranks,
+    table::{Codes, Profile},
+};
 
 /// A response, a design and penalties, ready to fit. Clones share the data.
 ///
@@ -77,6 +82,8 @@ pub(crate) struct Recipe {
     pub grouped: Vec<Term>,
     pub offsets: Vec<Variable>,
     pub codes: IndexMap<String, Codes>,
+    /// None in a model of release 0.1.0.
+    pub profile: Option<Profile>,
 }
 
 /// The coefficients of one smooth.

@@ -63,6 +63,17 @@ impl Factors {
     }
 }
 
+/// Whether numbers name groups: whole numbers do, and so does a column whose values recur, as plots 1.1 to 2.8 do.
+fn names_groups(variable: &Variable, rows: Rows, factors: &mut Factors) -> Result<bool> {
+    if !rows.ranks().any("fractions", rows.values(variable)?.iter().any(|x| x.fract() != 0.0))? {
+        return Ok(true);
+    } else if variable.column().is_none() {
+        return Ok(false);
+    }
+    let place = factors.find(variable, rows)?;
+    Ok(2 * factors.0[place].0.levels.len() <= rows.ranks().sum("the rows", rows.rows.len())?)
+}
+
 /// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
 pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<Vec<Random>> {
     let (mut term, mut used, mut warnings) =
@@ -73,11 +84,11 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         let has_labels =
             variables.len() == 1 && variable.column().is_some_and(|name| rows.table.labels(name).is_ok());
         let is_factor = has_labels || variable.is_factor(rows.table)?;
-        let is_identifier = variables.len() == 1
-            && !is_factor
-            && !rows.ranks().any("fractions", rows.values(variable)?.iter().any(|x| x.fract() != 0.0))?;
+        let is_identifier = variables.len() == 1 && !is_factor && names_groups(variable, rows, factors)?;
         if is_identifier {
-            warnings.push(format!("in `{label}`, the whole numbers of `{variable}` are taken for levels, as by factor({variable})"));
+            warnings.push(format!(
+                "in `{label}`, the numbers of `{variable}` are taken for levels, as by factor({variable})"
+            ));
         }
         if is_factor || is_identifier {
             let place = factors.find(variable, rows)?;

@@ -19,6 +19,8 @@ impl Table {
             return Err(Error::input("table", problem));
         }
         self.origins.share = ranks.share(self.rows())?;
+        // It is of this rank's rows alone.
+        self.profile.nonnegative.clear();
         #[cfg(feature = "files")]
         self.ids.1.clone_from(&self.origins.share);
         let warnings = ranks.gather("the warnings", self.warnings)?.into_iter().flatten();

@@ -4,18 +4,27 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use super::{Labels, Table};
+use super::{Labels, Table, dates};
 use crate::{Result, bulk, ranks::Ranks};
+
+const CODE_HINT: &str = " (--na names the codes for a missing value)";
 
 /// What all the rows of a column of labels show.
 #[derive(Clone, Debug)]
 pub(super) struct Verdict {
-    pub is_spoilt: bool,
+    /// Such as `numeric`, if that is what it looks like, though it is not quite.
+    pub looks: Option<&'static str>,
     /// Describes the first value that is not a number.
     pub stray: String,
 }
 
 impl Labels {
+    /// It goes by the first levels, since IDs can be millions.
+    fn are_mostly_dates(&self) -> bool {
+        let some = &self.levels[..self.levels.len().min(1000)];
+        2 * some.iter().filter(|label| dates::is_temporal(label)).count() > some.len()
+    }
+
     /// Whether this is a numeric column with a typo or with units, more likely than a factor.
     pub fn are_spoilt_numbers(&self, ranks: &Ranks) -> Result<bool> {
         let judge = |label: &str| {
@@ -41,22 +50,36 @@ impl Table {
         if let Some(verdict) = labels.verdict.get() {
             return Ok(verdict);
         }
-        let is_spoilt = labels.are_spoilt_numbers(self.ranks())?;
         let first = |is_stray: fn(&str) -> bool| {
             let found = labels.find(is_stray).map(|(row, label)| {
                 (format!("{} has `{:.60}`", self.place(name, row), printable(label)), label.to_owned())
             });
             self.ranks().first("the first word", found)
         };
+        if labels.are_mostly_dates() && labels.numbers().is_none() {
+            let stray = match first(|label| dates::days(label).is_none())? {
+                Some((found, label)) => match dates::ambiguity(&label) {
+                    Some(reason) => format!("{found}, which is ambiguous: {reason}"),
+                    None if label.contains(char::is_numeric) => found,
+                    None => found + CODE_HINT,
+                },
+                None => "it is ambiguous, as it mixes dates and durations, or times with and without a zone"
+                    .into(),
+            };
+            return Ok(labels
+                .verdict
+                .get_or_init(|| Verdict { looks: Some("like dates or durations"), stray }));
+        }
+        let is_spoilt = !labels.are_days && labels.are_spoilt_numbers(self.ranks())?;
         let stray = if let Some((found, label)) = first(|label| !is_number(&label.replace(',', ".")))? {
             let is_code = is_spoilt && !label.contains(char::is_numeric);
-            found + if is_code { " (--na names the codes for a missing value)" } else { "" }
+            found + if is_code { CODE_HINT } else { "" }
         } else if let Some((found, _)) = first(|label| !is_number(label))? {
             found + ", whose comma could mark decimals (pass `--decimal ,`) or thousands (remove it)"
         } else {
             "its numbers are stored as text".into()
         };
-        Ok(labels.verdict.get_or_init(|| Verdict { is_spoilt, stray }))
+        Ok(labels.verdict.get_or_init(|| Verdict { looks: is_spoilt.then_some("numeric"), stray }))
     }
 }
 

@@ -7,7 +7,7 @@ use foldhash::{HashMap, fast::RandomState};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::hints::Verdict;
+use super::{dates, hints::Verdict};
 use crate::{
     Result,
     bulk::{self, GRAIN},
@@ -26,6 +26,8 @@ pub(crate) struct Labels {
     index: HashMap<CompactString, u32>,
     numbers: OnceLock<Option<Vec<f64>>>,
     pub(super) verdict: OnceLock<Verdict>,
+    /// Whether they are dates or durations, which a formula takes for numbers unless it asks for levels.
+    pub(super) are_days: bool,
 }
 
 impl Labels {
@@ -74,7 +76,8 @@ impl Labels {
     /// Gives every rank the levels of all, in one order.
     pub(super) fn agree(&mut self, ranks: &Ranks) -> Result<()> {
         if !ranks.is_alone() {
-            let Self { levels, codes, .. } = mem::take(self);
+            let Self { levels, codes, are_days, .. } = mem::take(self);
+            self.are_days = ranks.any("the dates", are_days)?;
             let all = ranks.gather("the labels", levels.clone())?.into_iter().flatten();
             let mut all = IndexSet::<_, RandomState>::from_iter(all);
             let shared = Vec::from_iter(levels.into_iter().map(|own| all.insert_full(own).0 as u32));
@@ -84,14 +87,23 @@ impl Labels {
         Ok(())
     }
 
-    /// The values, if every label is a number or a truth value.
+    /// Makes them count as numbers, if they are all dates or all durations.
+    #[cfg(feature = "files")]
+    pub(super) fn count_as_days(&mut self) {
+        self.are_days =
+            self.levels.first().is_some_and(|first| dates::days(first).is_some()) && self.numbers().is_some();
+    }
+
+    /// The values, if every label is a number, a truth value, a date or a duration.
     pub(super) fn numbers(&self) -> Option<&[f64]> {
         let truth = |label: &CompactString| label.to_lowercase().parse::<bool>().ok().map(f64::from);
         let each = |read: fn(&CompactString) -> Option<f64>| {
             self.levels.iter().map(read).collect::<Option<Vec<_>>>()
         };
         let values = self.numbers.get_or_init(|| {
-            let levels = each(|label| label.parse().ok()).or_else(|| each(truth))?;
+            let levels = each(|label| label.parse().ok())
+                .or_else(|| each(truth))
+                .or_else(|| dates::all_days(&self.levels))?;
             Some(self.codes.iter().map(|code| code.map_or(f64::NAN, |code| levels[code as usize])).collect())
         });
         values.as_deref()

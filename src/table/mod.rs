@@ -2,6 +2,7 @@
 
 mod across;
 mod column;
+mod dates;
 mod factor;
 mod hints;
 #[cfg(feature = "files")]
@@ -24,6 +25,11 @@ pub(crate) use journal::Journal;
 pub(crate) use labels::Labels;
 pub(crate) use origin::Origins;
 #[cfg(feature = "files")]
+pub(crate) use read::LevelColumns;
+#[cfg(feature = "files")]
+#[doc(hidden)]
+pub use read::files_of;
+#[cfg(feature = "files")]
 pub use read::{Case, Decimal, Missing, Options, Traits};
 pub use traits::Trait;
 #[cfg(feature = "files")]
@@ -39,7 +45,10 @@ pub struct Table {
     pub(crate) origins: Origins,
     /// By column, those that it was read with, if there were any.
     pub(crate) codes: IndexMap<String, Codes>,
+    pub(crate) profile: Profile,
     warnings: Vec<String>,
+    /// By column, why a trait cannot be fitted.
+    refusals: IndexMap<String, String>,
     #[cfg(feature = "files")]
     ids: Ids,
 }
@@ -49,6 +58,15 @@ pub struct Table {
 pub(crate) struct Codes {
     pub missing: Vec<String>,
     pub case: Option<String>,
+}
+
+/// What a model keeps of its table, besides the [`Codes`], in order to read new rows.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Profile {
+    /// The numeric columns that had no negative value.
+    nonnegative: Vec<String>,
+    /// By column, the values that were said to be real.
+    kept: IndexMap<String, Vec<String>>,
 }
 
 impl Table {
@@ -120,7 +138,7 @@ impl Table {
             .ok_or_else(|| Error::input(name, format!("is not a column of the table{}", hint())))
     }
 
-    /// A column that must be numeric. As in R, `TRUE` and `FALSE` count as 1 and 0.
+    /// A column that must be numeric. As in R, `TRUE` and `FALSE` count as 1 and 0, and dates as days since 1970.
     pub fn numbers(&self, name: &str) -> Result<&[f64]> {
         match self.column(name)? {
             Column::Numbers(values) => Ok(values),
@@ -145,16 +163,17 @@ impl Table {
         Some(labels.code_of(label).is_some())
     }
 
-    /// Refuses to let a numeric column with a stray word pass for a factor.
-    pub(crate) fn refuse_spoilt_numbers(&self, name: &str) -> Result<()> {
+    /// Whether a column is a factor as it stands. Numbers or dates with a stray word must not pass for one.
+    pub(crate) fn is_factor(&self, name: &str) -> Result<bool> {
         match self.column(name)? {
-            Column::Labels(labels)
-                if let Verdict { is_spoilt: true, stray } = self.verdict(name, labels)? =>
-            {
-                let problem = format!("looks numeric, but {stray}; if it is a factor, write factor({name})");
-                Err(Error::input(name, problem))
-            }
-            _ => Ok(()),
+            Column::Labels(labels) if !labels.are_days => match self.verdict(name, labels)? {
+                Verdict { looks: Some(looks), stray } => Err(Error::input(
+                    name,
+                    format!("looks {looks}, but {stray}; if it is a factor, write factor({name})"),
+                )),
+                _ => Ok(true),
+            },
+            _ => Ok(false),
         }
     }
 }

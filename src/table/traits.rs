@@ -22,7 +22,8 @@ impl Table {
             warnings: self.warnings.extract_if(.., |warning| warning.starts_with(&subject)).collect(),
             ..Self::default()
         };
-        Ok(Trait { name: name.into(), table: Ok(table) })
+        let refusal = self.refusals.swap_remove(name).map(|problem| Error::input(name, problem));
+        Ok(Trait { name: name.into(), table: refusal.map_or(Ok(table), Err) })
     }
 
     /// A copy of some columns.

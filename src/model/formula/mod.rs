@@ -1,5 +1,7 @@
 //! The part of R's formula language that models use. Whatever else R allows is refused by name.
 
+#[cfg(feature = "files")]
+mod reading;
 pub(super) mod smooth;
 mod syntax;
 mod template;

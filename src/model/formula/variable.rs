@@ -78,6 +78,12 @@ impl Variable {
         name_of(self.values())
     }
 
+    /// Whether it is `factor()` of a column.
+    #[cfg(feature = "files")]
+    pub fn is_factor_of_column(&self) -> bool {
+        matches!(self.0.kind, Kind::Call(..)) && self.column().is_some()
+    }
+
     pub fn columns(&self) -> Vec<&str> {
         let (mut columns, mut left) = (Vec::new(), vec![&self.0]);
         while let Some(expr) = left.pop() {
@@ -109,9 +115,7 @@ impl Variable {
     /// Whether it is a column of labels, a `factor()` or a comparison.
     pub fn is_factor(&self, table: &Table) -> Result<bool> {
         match &self.0.kind {
-            Kind::Name(name) => {
-                table.refuse_spoilt_numbers(name).and(Ok(matches!(table.column(name)?, Column::Labels(_))))
-            }
+            Kind::Name(name) => table.is_factor(name),
             Kind::Call(name, _) if FACTORS.contains(&&**name) => Ok(true),
             _ => Ok(is_truth(&self.0)),
         }

@@ -80,10 +80,19 @@ impl Column {
             Self::Labels(labels) => {
                 labels.codes =
                     ranks.ask(topic, count, row, |row| *labels.codes.get(row.checked_sub(first)?)?)?;
-                // A level of rows that are left behind must not count against the column.
-                let codes = labels.codes.iter().flatten().copied();
-                let mut occurs = occurring(labels.levels.len(), codes, ranks)?.into_iter();
-                labels.rename(|level| occurs.next()?.then_some(level));
+                labels.drop_unused_levels(ranks)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes some of this rank's rows missing.
+    pub(super) fn blank(&mut self, rows: &[usize], ranks: &Ranks) -> Result<()> {
+        match self {
+            Self::Numbers(values) => rows.iter().for_each(|&row| values[row] = f64::NAN),
+            Self::Labels(labels) => {
+                rows.iter().for_each(|&row| labels.codes[row] = None);
+                labels.drop_unused_levels(ranks)?;
             }
         }
         Ok(())
@@ -91,6 +100,14 @@ impl Column {
 }
 
 impl Labels {
+    /// A level of rows that are left behind must not count against the column.
+    fn drop_unused_levels(&mut self, ranks: &Ranks) -> Result<()> {
+        let mut occurs =
+            occurring(self.levels.len(), self.codes.iter().flatten().copied(), ranks)?.into_iter();
+        self.rename(|level| occurs.next()?.then_some(level));
+        Ok(())
+    }
+
     /// Renames each level in turn. Those given one name merge, and those given none become missing.
     pub(super) fn rename(&mut self, mut name: impl FnMut(CompactString) -> Option<CompactString>) {
         let (old, mut levels) = (mem::take(self), IndexSet::<_, RandomState>::default());

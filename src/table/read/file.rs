@@ -1,18 +1,23 @@
-//! One file of either format: its names, and then the columns that are asked of it.
+//! One table of any format: its names, and then the columns that are asked of it.
 
 use std::{
+    collections::BTreeMap,
     fs,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::{Options, delimited::Delimited, parquet::Parquet};
+use super::{
+    Decimal, Options,
+    delimited::Delimited,
+    levels,
+    parquet::{Listing, Parquet},
+    source::{Signature, Source, archive::Archive, workbook},
+    totals,
+};
 use crate::{
     Error, Result,
     table::{
@@ -28,14 +33,9 @@ pub(super) struct File {
 
 enum Format {
     Delimited(Delimited),
+    /// A workbook's sheet as text and, by column, the first line with a formula that has no value.
+    Sheet(Delimited, BTreeMap<usize, usize>),
     Parquet(Parquet),
-}
-
-/// Bytes that can be read more than once.
-pub(super) struct Source {
-    path: PathBuf,
-    /// All that a pipe held.
-    piped: Option<Vec<u8>>,
 }
 
 /// A column to read.
@@ -46,12 +46,18 @@ pub(super) struct Request<'a> {
     pub role: Role,
     /// The user's codes for a missing value, which must not make a numeric column into labels.
     pub missing: Vec<&'a str>,
+    /// The values that are not missing, though they look it.
+    pub kept: Vec<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
     /// Numbers if it holds only numbers, and otherwise labels.
     Any,
+    /// The same, but two spellings of a number must not become one level unnoticed.
+    Factor,
+    /// The same, and two spellings of a number are two groups.
+    Group,
     Text,
     Id,
 }
@@ -64,6 +70,8 @@ pub(super) struct Contents {
     pub rows: Range<usize>,
     pub total: usize,
     pub lines: Lines,
+    /// Whether the last row starts with a word such as `Total`.
+    pub ends_in_total: bool,
     pub warnings: Vec<String>,
 }
 
@@ -76,24 +84,63 @@ pub(super) struct Loaded {
     pub warnings: Vec<String>,
 }
 
+/// The files that hold a table: the path itself or, if it is a folder, its Parquet parts.
+pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    match Listing::of(path) {
+        Ok(listing) => listing.parts.iter().map(|part| path.join(part)).collect(),
+        Err(_) => vec![path.into()],
+    }
+}
+
+impl Role {
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Id)
+    }
+}
+
+impl<'a> Request<'a> {
+    pub fn new(name: &'a str, position: usize, role: Role) -> Self {
+        Self { name, position, role, missing: Vec::new(), kept: Vec::new() }
+    }
+}
+
+impl Contents {
+    /// Such as `line 7`, for one of the file's rows.
+    pub fn place(&self, row: usize) -> String {
+        self.lines.of(row).map_or_else(|| format!("row {}", row + 1), |line| format!("line {line}"))
+    }
+}
+
 impl File {
-    /// The format is known by the first bytes, since names are not to be trusted.
     pub fn open(path: &Path, wanted: &IndexSet<&str>, options: &Options) -> Result<Self> {
         let refused = |problem: String| Error::file(path, problem);
-        let metadata = fs::metadata(path).map_err(|error| refused(error.to_string()))?;
-        if !options.ranks.is_alone() && !metadata.is_file() {
+        let unreadable = |error: std::io::Error| refused(error.to_string());
+        let metadata = fs::metadata(path).map_err(unreadable)?;
+        let is_pipe = !metadata.is_file() && !metadata.is_dir();
+        if is_pipe && !options.ranks.is_alone() {
             return Err(refused("must be a plain file, which every rank can read a part of".into()));
         }
-        if let Some((rank, [first, other])) = options.ranks.dissent("the size of a file", metadata.len())? {
-            return Err(refused(format!("has {other} bytes on rank {rank}, but {first} on rank 0")));
+        let mut source = Source::open(path, is_pipe, options.encoding_of(path)?).map_err(unreadable)?;
+        let must_agree = |count: u64, unit: &str| match options.ranks.dissent("the size of a file", count)? {
+            Some((rank, [first, other])) => {
+                Err(refused(format!("has {other} {unit} on rank {rank}, but {first} on rank 0")))
+            }
+            None => Ok(()),
+        };
+        if metadata.is_dir() {
+            let parts = Parquet::open_folder(path).map_err(refused)?;
+            must_agree(parts.total() as u64, "rows")?;
+            return Ok(Self { source, format: Format::Parquet(parts) });
         }
-        let piped = (!metadata.is_file()).then(|| fs::read(path)).transpose();
-        let source = Source { path: path.into(), piped: piped.map_err(|error| refused(error.to_string()))? };
-        let is_parquet = source.bytes().and_then(|mut bytes| Ok(bytes.fill_buf()?.starts_with(b"PAR1")));
-        let format = match is_parquet.map_err(|error| refused(error.to_string()))? {
-            true if source.piped.is_some() => Err("is Parquet, which cannot be read from a pipe".into()),
-            true => Parquet::open(path).map(Format::Parquet),
-            false => Delimited::open(&source, wanted, &options.id).map(Format::Delimited),
+        must_agree(metadata.len(), "bytes")?;
+        let format = match source.signature().map_err(unreadable)? {
+            Signature::Parquet if is_pipe => Err("is Parquet, which cannot be read from a pipe".into()),
+            Signature::Parquet => Parquet::open(path).map(Format::Parquet),
+            Signature::Zip => Format::of_archive(&mut source, wanted, options),
+            Signature::Unsupported(what) => Err(format!("is {what}")),
+            Signature::Text | Signature::Gzip | Signature::Zstd => {
+                Delimited::open(&source, wanted, &options.id).map(Format::Delimited)
+            }
         };
         Ok(Self { source, format: format.map_err(refused)? })
     }
@@ -104,14 +151,21 @@ impl File {
 
     pub fn names(&self) -> &[String] {
         match &self.format {
-            Format::Delimited(file) => &file.names,
+            Format::Delimited(file) | Format::Sheet(file, _) => &file.names,
             Format::Parquet(file) => &file.names,
         }
     }
 
     /// The line that the names are on.
     pub fn header_line(&self) -> Option<usize> {
-        if let Format::Delimited(file) = &self.format { Some(file.line) } else { None }
+        self.text().map(|file| file.line)
+    }
+
+    fn text(&self) -> Option<&Delimited> {
+        match &self.format {
+            Format::Delimited(file) | Format::Sheet(file, _) => Some(file),
+            Format::Parquet(_) => None,
+        }
     }
 
     pub fn refuse(&self, problem: impl Into<String>) -> Error {
@@ -119,82 +173,88 @@ impl File {
     }
 
     pub fn read(&self, requests: &[Request], options: &Options) -> Result<Loaded> {
-        let ranks = &options.ranks;
-        let Contents { columns: mut all, rows, total, lines, warnings } = match &self.format {
-            Format::Delimited(file) => file.read(&self.source, requests, options)?,
-            Format::Parquet(file) => {
-                let own = file.read(self.path(), requests, ranks).map_err(|why| self.refuse(why));
-                ranks.check("the rows of a file", own)?
-            }
-        };
-        if total == 0 {
-            return Err(self.refuse("has a header, but no rows"));
+        let mut contents = self.contents(requests, options)?;
+        let mut warnings = Vec::new();
+        for (request, column) in requests.iter().zip(&mut contents.columns) {
+            warnings.extend(levels::settle_nulls(column, request, options)?);
         }
-        all.par_iter_mut().for_each(|column| {
-            if let Column::Labels(labels) = column {
-                labels.merge();
+        let has_summaries =
+            options.is_for_fit() && totals::leave_out(self, requests, &mut contents, options)?;
+        if contents.ends_in_total && !has_summaries {
+            let place = contents.place(contents.total - 1);
+            contents.warnings.push(format!("{place} looks like a row of totals, but is read as data"));
+        }
+        // Parquet's strings are labels whatever they spell.
+        if let Some(text) = self.text() {
+            for (request, column) in requests.iter().zip(&mut contents.columns) {
+                // The word that starts a row of totals has made labels of its column's numbers.
+                let is_freed =
+                    has_summaries && request.role == Role::Any && !text.holds_labels(request.position);
+                if is_freed || matches!(request.role, Role::Factor | Role::Group) {
+                    warnings.extend(levels::settle_numbers(column, request, text.decimal(options))?);
+                }
             }
-        });
+        }
+
+        let Contents { columns: all, rows, total, lines, warnings: of_file, .. } = contents;
+        warnings.extend(of_file.iter().map(|warning| format!("{}: {warning}", self.path().display())));
         let (mut ids, mut columns) = (Vec::new(), Vec::new());
         for (request, column) in requests.iter().zip(all) {
             match (request.role, column) {
                 (Role::Id, Column::Labels(labels)) => ids.push((request.name.to_owned(), labels)),
-                (_, mut column) => {
-                    if let Column::Labels(labels) = &mut column {
-                        labels.agree(ranks)?;
-                    }
-                    columns.push((request.name.to_owned(), column));
-                }
+                (_, column) => columns.push((request.name.to_owned(), column)),
             }
         }
         let names = columns.iter().map(|(name, _)| name.clone()).collect();
         let origin = Origin { path: self.path().into(), rows, lines, columns: names, partners: None };
-        let warnings = warnings.iter().map(|warning| format!("{}: {warning}", self.path().display()));
-        Ok(Loaded { origin, total, ids, columns, warnings: warnings.collect() })
+        Ok(Loaded { origin, total, ids, columns, warnings })
+    }
+
+    /// The columns as they are stored. The ranks agree on all levels but those of IDs.
+    pub fn contents(&self, requests: &[Request], options: &Options) -> Result<Contents> {
+        let ranks = &options.ranks;
+        if let Format::Sheet(_, uncalculated) = &self.format
+            && let Some((request, line)) =
+                requests.iter().find_map(|own| Some((own, uncalculated.get(&own.position)?)))
+        {
+            let problem = "has a formula with no saved value: save the workbook from a spreadsheet";
+            return Err(self.refuse(format!("line {line} of `{}` {problem}", request.name)));
+        }
+        let mut contents = match &self.format {
+            Format::Delimited(file) | Format::Sheet(file, _) => file.read(&self.source, requests, options)?,
+            Format::Parquet(file) => ranks
+                .check("the rows of a file", file.read(requests, options).map_err(|why| self.refuse(why)))?,
+        };
+        if contents.total == 0 {
+            return Err(self.refuse("has a header, but no rows"));
+        }
+        contents.columns.par_iter_mut().for_each(|column| {
+            if let Column::Labels(labels) = column {
+                labels.merge();
+            }
+        });
+        for (request, column) in requests.iter().zip(&mut contents.columns) {
+            if let Column::Labels(labels) = column
+                && request.role != Role::Id
+            {
+                labels.agree(ranks)?;
+            }
+        }
+        Ok(contents)
     }
 }
 
-impl Source {
-    pub fn refuse(&self, problem: String) -> Error {
-        Error::file(&self.path, problem)
-    }
-
-    fn bytes(&self) -> io::Result<Box<dyn BufRead + Send + '_>> {
-        Ok(match &self.piped {
-            Some(bytes) => Box::new(&bytes[..]),
-            None => Box::new(BufReader::new(fs::File::open(&self.path)?)),
-        })
-    }
-
-    /// The bytes from the start, unpacked, with UTF-16 turned into UTF-8 and no byte-order mark.
-    pub fn text(&self) -> io::Result<impl BufRead + Send + '_> {
-        let mut bytes = self.bytes()?;
-        let is_gzip = bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-        // bgzip writes many gzip streams, one after another.
-        let plain: Box<dyn Read + Send> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { bytes };
-        Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
-    }
-
-    /// That text from a byte on.
-    pub fn text_from(&self, start: u64) -> io::Result<Box<dyn BufRead + Send + '_>> {
-        if self.is_plain()? {
-            let mut file = fs::File::open(&self.path)?;
-            return file.seek(SeekFrom::Start(start)).map(|_| Box::new(BufReader::new(file)) as _);
+impl Format {
+    /// Leaves the archive's text in `source`.
+    fn of_archive(source: &mut Source, wanted: &IndexSet<&str>, options: &Options) -> Result<Self, String> {
+        if let Archive::Text(text) = Archive::open(source)? {
+            source.held = Some(text);
+            return Delimited::open(source, wanted, &options.id).map(Self::Delimited);
         }
-        let mut text = self.text()?;
-        io::copy(&mut text.by_ref().take(start), &mut io::sink()).map(|_| Box::new(text) as _)
-    }
-
-    /// The bytes in that text.
-    pub fn text_length(&self) -> io::Result<u64> {
-        if self.is_plain()? {
-            return Ok(fs::metadata(&self.path)?.len());
-        }
-        io::copy(&mut self.text()?, &mut io::sink())
-    }
-
-    /// Whether the text is the file, byte for byte. No mark of gzip or of an encoding starts with a printable one.
-    fn is_plain(&self) -> io::Result<bool> {
-        Ok(self.piped.is_none() && self.bytes()?.fill_buf()?.first().is_some_and(u8::is_ascii_graphic))
+        let has_header = |head: &[u8]| Delimited::is_sheet_with(head, wanted, &options.id);
+        let decimal = options.decimal.unwrap_or(Decimal::Point);
+        let sheet = workbook::read(source, options.sheet_of(&source.path), decimal, has_header)?;
+        (source.held, source.encoding) = (Some(sheet.text), None);
+        Delimited::open_sheet(source, wanted, &options.id).map(|text| Self::Sheet(text, sheet.uncalculated))
     }
 }

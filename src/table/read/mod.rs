@@ -7,17 +7,23 @@ mod codes;
 mod delimited;
 mod file;
 mod join;
+mod levels;
 mod names;
 mod options;
 mod parquet;
+mod source;
+mod totals;
 mod traits;
 
 use std::path::Path;
 
+pub use file::files_of;
 use file::{File, Request};
 use indexmap::IndexSet;
 use join::Join;
 use names::Layout;
+pub(crate) use options::LevelColumns;
+use options::Purpose;
 pub use options::{Case, Decimal, Missing, Options};
 pub use traits::Traits;
 
@@ -25,8 +31,8 @@ use super::{Ids, Origins, Table};
 use crate::{Error, Result, ranks::Share};
 
 impl Table {
-    /// Reads the named columns from Parquet, or from text that is delimited by commas, tabs,
-    /// semicolons, bars or spaces, and perhaps compressed by gzip.
+    /// Reads the named columns from Parquet, a folder of Parquet parts, an .xlsx workbook, or text that is
+    /// delimited by commas, tabs, semicolons, bars or spaces, and perhaps compressed by gzip, zstd or zip.
     ///
     /// The table has a row for each of this file's rows, whatever is joined to it. The work is
     /// shared among the threads of the current rayon pool.
@@ -57,7 +63,7 @@ impl Table {
         let ids = Ids(std::mem::take(&mut loaded[0].ids), share.clone());
         let columns = loaded.iter_mut().flat_map(|file| file.columns.drain(..)).collect();
         let origins = Origins { files: loaded.into_iter().map(|file| file.origin).collect(), share };
-        let mut table = Self { columns, origins, codes: Default::default(), warnings, ids };
+        let mut table = Self { columns, origins, warnings, ids, ..Self::default() };
         table.columns.sort_by_cached_key(|name, _| wanted.get_index_of(name.as_str()));
         table.apply_codes(options)?;
         table.columns.keys().try_for_each(|name| table.judge(name)).map(|()| table)

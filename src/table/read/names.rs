@@ -12,6 +12,12 @@ use crate::{Error, Result, error::nearest, table::hints::printable};
 /// How many of a file's names a message lists.
 const SHOWN: usize = 20;
 
+pub(super) const ENCODING_ADVICE: &str =
+    "name the file's encoding, as in `--encoding windows-1252`, or save it as \"CSV UTF-8\"";
+
+/// What `--id` calls a first column with no heading. It is R's name for it.
+const ROW_NAMES: &str = "row.names";
+
 pub(super) struct Layout<'a> {
     /// For each file, its IDs and then the columns that it supplies.
     pub requests: Vec<Vec<Request<'a>>>,
@@ -52,8 +58,12 @@ impl<'a> Layout<'a> {
                 let path = files[file].path().display();
                 this.warnings.push(format!("`{name}` is read from the column `{own}` of {path}"));
             }
-            let role = if options.text.iter().any(|text| text == name) { Role::Text } else { Role::Any };
-            this.requests[file].push(Request { name, position, role, missing: options.missing_in(name) });
+            let request = Request::new(name, position, options.role_of(name));
+            this.requests[file].push(Request {
+                missing: options.missing_in(name),
+                kept: options.kept_in(name),
+                ..request
+            });
         }
 
         // An option may name a column that this model does not use, but a slip must not go unnoticed.
@@ -94,15 +104,11 @@ fn id<'a>(file: &'a File, names: &str) -> Result<Request<'a>> {
     let files = std::slice::from_ref(file);
     for name in names.split('=') {
         match spots(files, name, &IndexSet::new())[..] {
-            [] => {}
-            [(_, position)] => {
-                return Ok(Request {
-                    name: &file.names()[position],
-                    position,
-                    role: Role::Id,
-                    missing: vec![],
-                });
+            [] if name == ROW_NAMES && file.names().first().is_some_and(String::is_empty) => {
+                return Ok(Request::new(ROW_NAMES, 0, Role::Id));
             }
+            [] => {}
+            [(_, position)] => return Ok(Request::new(&file.names()[position], position, Role::Id)),
             _ => return Err(twice(file, name)),
         }
     }
@@ -130,7 +136,7 @@ fn listing(file: &File) -> String {
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{:.40}", printable(name))).collect();
     let more = if names.len() > SHOWN { ", …" } else { "" };
     let garbled = names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
-    let advice = if garbled { "; that is not UTF-8, so save the file as \"CSV UTF-8\"" } else { "" };
+    let advice = if garbled { format!("; that is not UTF-8, so {ENCODING_ADVICE}") } else { String::new() };
     let header = file.header_line().map_or("it".into(), |line| format!("line {line}"));
     format!("{header} has: {}{more}{advice}", shown.join(", "))
 }

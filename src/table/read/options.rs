@@ -1,11 +1,23 @@
 //! How to read a table.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
-use crate::{ranks::Ranks, table::Codes};
+use compact_str::CompactString;
+use encoding_rs::{Encoding, UTF_8};
+
+use super::{file::Role, levels::NULLS};
+use crate::{
+    Error,
+    ranks::Ranks,
+    table::{Codes, Profile},
+};
 
 /// How [`Table::read`](crate::table::Table::read) reads. The default takes one file as it comes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// Codes for a missing value, besides an empty field, `NA` and the like.
@@ -28,6 +40,57 @@ pub struct Options {
     /// Ranks that all read the same files, and each keep a share of the rows. The table is then as if made by
     /// [`across`](crate::table::Table::across).
     pub ranks: Ranks,
+    /// Values that look like codes for a missing value but are real, such as -1 or `NA`. Their column may be a
+    /// pattern, such as `icd_*`.
+    pub kept: Vec<Missing>,
+    /// The encoding of text that is not UTF-8, such as `windows-1252` or, for one file, `sites.csv=latin1`.
+    pub encodings: Vec<String>,
+    /// A workbook's sheet, by its name or its number from 1. For one file, write `visits.xlsx=2024`.
+    pub sheets: Vec<String>,
+    pub(crate) level_columns: LevelColumns,
+    pub(crate) purpose: Purpose,
+}
+
+/// The columns that a formula takes only levels from. Numbers in them must not merge because of how they are spelt.
+#[derive(Clone, Default)]
+pub(crate) struct LevelColumns {
+    /// Those that name a random effect's groups.
+    pub groups: Vec<String>,
+    pub factors: Vec<String>,
+}
+
+/// What the rows are read for.
+#[derive(Clone, Default)]
+pub(crate) enum Purpose {
+    #[default]
+    Fit,
+    /// A column with negative codes fails alone, when it is [taken](crate::table::Table::take_trait).
+    Traits,
+    /// With what the model saved of its columns. One of release 0.1.0 saved nothing.
+    Prediction(Option<Profile>),
+}
+
+/// A run of traits is known by a digest of this text, and must still be when a release adds an option. So later
+/// options appear only if they are set, and not at all if they cannot change a number.
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = f.debug_struct("Options");
+        text.field("missing", &self.missing).field("cases", &self.cases).field("decimal", &self.decimal);
+        text.field("text", &self.text).field("id", &self.id).field("join", &self.join);
+        text.field("loose_ids", &self.loose_ids).field("repeated_ids", &self.repeated_ids);
+        text.field("ranks", &self.ranks);
+        // Keeping a number only lifts a refusal.
+        let is_word = |code: &String| !code.parse().is_ok_and(f64::is_finite);
+        if self.kept.iter().flat_map(|own| &own.codes).any(is_word) {
+            text.field("kept", &self.kept);
+        }
+        for (name, values) in [("encodings", &self.encodings), ("sheets", &self.sheets)] {
+            if !values.is_empty() {
+                text.field(name, values);
+            }
+        }
+        text.finish()
+    }
 }
 
 /// Codes for a missing value, written as `-9,unknown` or, for one column, as `smoking=7,9`.
@@ -68,10 +131,76 @@ impl Options {
         }
     }
 
+    /// Reads new rows as a model's own were read. `levels` are those of each column that it read as labels.
+    pub(crate) fn follow<'a>(
+        &mut self,
+        profile: Option<&Profile>,
+        levels: impl Iterator<Item = (&'a str, &'a [CompactString])>,
+    ) {
+        let of = |column: &str, codes| Missing { column: Some(column.into()), codes };
+        for (column, levels) in levels {
+            let unseen = NULLS.into_iter().filter(|&null| levels.iter().all(|level| level != null));
+            self.missing.extend(profile.map(|_| of(column, unseen.map(String::from).collect())));
+            self.text.push(column.into());
+        }
+        let kept = profile.iter().flat_map(|profile| &profile.kept);
+        self.kept.extend(kept.map(|(column, codes)| of(column, codes.clone())));
+        self.purpose = Purpose::Prediction(profile.cloned());
+    }
+
+    pub(super) fn is_for_fit(&self) -> bool {
+        !matches!(self.purpose, Purpose::Prediction(_))
+    }
+
+    /// Whether it reads for a model of release 0.1.0, to which `null` was always missing, and a Parquet duration
+    /// was its stored integer.
+    pub(super) fn follows_first_release(&self) -> bool {
+        matches!(self.purpose, Purpose::Prediction(None))
+    }
+
+    pub(super) fn role_of(&self, column: &str) -> Role {
+        let LevelColumns { groups, factors } = &self.level_columns;
+        let roles = [(&self.text, Role::Text), (groups, Role::Group), (factors, Role::Factor)];
+        roles
+            .into_iter()
+            .find(|(names, _)| names.iter().any(|name| name == column))
+            .map_or(Role::Any, |own| own.1)
+    }
+
+    /// None for UTF-8.
+    pub(super) fn encoding_of(&self, path: &Path) -> crate::Result<Option<&'static Encoding>> {
+        let Some(name) = for_file(&self.encodings, path) else { return Ok(None) };
+        // Python's `latin-1` is the web's `latin1`.
+        let named = |name: &str| Encoding::for_label_no_replacement(name.as_bytes());
+        let encoding = named(name).or_else(|| named(&name.replace('-', ""))).ok_or_else(|| {
+            let known = "windows-1252, latin1, latin2, macintosh, shift_jis, gbk and utf-16le";
+            Error::input("--encoding", format!("does not know `{name}`: some that it knows are {known}"))
+        })?;
+        Ok(Some(encoding).filter(|&encoding| encoding != UTF_8))
+    }
+
+    pub(super) fn sheet_of(&self, path: &Path) -> Option<&str> {
+        for_file(&self.sheets, path)
+    }
+
+    pub(super) fn kept_in(&self, column: &str) -> Vec<&str> {
+        let names =
+            |own: &String| own == column || glob::Pattern::new(own).is_ok_and(|own| own.matches(column));
+        let apply = self.kept.iter().filter(|codes| codes.column.as_ref().is_none_or(names));
+        apply.flat_map(|kept| &kept.codes).map(String::as_str).filter(|code| !code.is_empty()).collect()
+    }
+
     pub(super) fn missing_in(&self, column: &str) -> Vec<&str> {
         let apply = self.missing.iter().filter(|codes| codes.column.as_ref().is_none_or(|own| own == column));
         apply.flat_map(|missing| &missing.codes).map(String::as_str).collect()
     }
+}
+
+/// The setting that is written as `FILE=VALUE` for this file, or else the last that names no file.
+fn for_file<'a>(settings: &'a [String], path: &Path) -> Option<&'a str> {
+    let own = settings.iter().filter_map(|own| own.split_once('=')).rfind(|(file, _)| path.ends_with(file));
+    own.map(|(_, value)| value)
+        .or_else(|| settings.iter().rfind(|own| !own.contains('=')).map(String::as_str))
 }
 
 impl FromStr for Missing {

@@ -10,7 +10,7 @@ use glob::{MatchOptions, Pattern};
 use indexmap::{IndexMap, IndexSet};
 use rayon::prelude::*;
 
-use super::{Case, Missing, Options, codes::cases, file::File, names::fold};
+use super::{Case, Missing, Options, Purpose, codes::cases, file::File, names::fold};
 use crate::{
     Error, Result,
     error::nearest,
@@ -91,7 +91,9 @@ impl Table {
 }
 
 fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
-    path.metadata().and_then(|own| Ok((own.len(), own.modified()?))).ok()
+    let of_file = |file: &PathBuf| file.metadata().and_then(|own| Ok((own.len(), own.modified()?))).ok();
+    let each = super::files_of(path).iter().map(of_file).collect::<Option<Vec<_>>>()?;
+    each.into_iter().reduce(|all, own| (all.0 + own.0, all.1.max(own.1)))
 }
 
 fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> {
@@ -259,7 +261,7 @@ impl Traits {
     }
 
     fn table(&self, some: &[Unread]) -> Result<Table> {
-        let mut options = self.options.clone();
+        let mut options = Options { purpose: Purpose::Traits, ..self.options.clone() };
         options.missing.extend(some.iter().flat_map(|own| own.missing.clone()));
         Table::read(&self.path, some.iter().map(|own| &*own.name), &options)
     }

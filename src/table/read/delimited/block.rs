@@ -1,8 +1,9 @@
 //! Parses one block of lines. Its rows and lines are counted from 0.
 
-use std::io;
+use std::{collections::BTreeSet, io};
 
 use csv::ByteRecord;
+use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,10 +11,18 @@ use super::{
     numbers::Marks,
     records::{Records, squeeze, trim},
 };
-use crate::table::{Column, Decimal, origin::Lines, read::file::Request};
+use crate::table::{
+    Column, Decimal,
+    origin::Lines,
+    read::{
+        file::{Request, Role},
+        levels::NULLS,
+        names::ENCODING_ADVICE,
+    },
+};
 
 /// How a spreadsheet's last row starts when it sums up the others.
-const TOTALS: [&[u8]; 5] = [b"total", b"totals", b"grand total", b"sum", b"mean"];
+const TOTALS: [&[u8]; 6] = [b"total", b"totals", b"grand total", b"sum", b"mean", b"average"];
 
 pub(super) struct Parser<'a> {
     pub file: &'a Delimited,
@@ -22,6 +31,10 @@ pub(super) struct Parser<'a> {
     pub is_text: Vec<bool>,
     /// None if it may be either.
     pub decimal: Option<Decimal>,
+    /// What the text was decoded from, if not UTF-8.
+    pub encoding: Option<&'static Encoding>,
+    /// Whether `null` is a label in a column of labels. Among numbers it is always missing.
+    pub null_is_label: bool,
 }
 
 pub(super) struct Block {
@@ -40,6 +53,8 @@ pub(super) struct Extent {
     /// The line at which `unfinished`, or else the next block, starts.
     pub line: usize,
     pub marks: Marks,
+    /// The requests in which a `null` was read as a missing number. If they turn out to be labels, it is lost.
+    pub nulls: BTreeSet<usize>,
     /// The last record, if the block ends inside its quotes.
     pub unfinished: Vec<u8>,
 }
@@ -72,7 +87,7 @@ impl Parser<'_> {
                 return Ok(Block { columns, extent });
             } else if !record.iter().all(is_blank) {
                 self.check_width(record, width).map_err(refused)?;
-                self.push_row(record, span.line, &mut columns, &mut extent.marks)?;
+                self.push_row(record, span.line, &mut columns, &mut extent)?;
                 extent.filled = extent.rows + 1;
                 extent.ends_in_total = TOTALS.iter().any(|word| record[0].eq_ignore_ascii_case(word));
             } else if record.len() > 1 || record[0].is_empty() {
@@ -92,39 +107,56 @@ impl Parser<'_> {
         record: &ByteRecord,
         line: usize,
         columns: &mut [Column],
-        marks: &mut Marks,
+        extent: &mut Extent,
     ) -> Result<(), Stop> {
         for (i, (request, column)) in self.requests.iter().zip(columns).enumerate() {
-            let Ok(field) = str::from_utf8(&record[request.position]) else {
-                let problem = format!("is not UTF-8 in `{}`: save the file as \"CSV UTF-8\"", request.name);
-                return Err(Stop::Line(line, problem));
+            let Ok(field) = str::from_utf8(record.get(request.position).unwrap_or_default()) else {
+                return Err(self.garbled(request, line));
+            };
+            // Only its spelling can show whether a number that names a level is another's namesake.
+            let mut number = |field: &str| {
+                let is_safe = request.role == Role::Any || is_plain_integer(field);
+                if is_safe { extent.marks.parse(field, self.decimal, line) } else { None }
             };
             // Most fields are bare numbers, which need no other look.
             if let Column::Numbers(values) = column
-                && let Some(number) = marks.parse(field, self.decimal, line)
+                && let Some(number) = number(field)
             {
                 values.push(number);
                 continue;
             }
-            match (trim(field), column) {
-                (field, column) if is_missing(field) || request.missing.contains(&field) => {
-                    column.push_missing()
+            let field = trim(field);
+            let is_null = NULLS.contains(&field);
+            let is_blank = (is_missing(field)
+                || (is_null && (!self.null_is_label || request.role == Role::Id)))
+                && !request.kept.contains(&field);
+            match column {
+                column if is_blank || request.missing.contains(&field) => column.push_missing(),
+                Column::Numbers(values) if is_null && !request.kept.contains(&field) => {
+                    values.push(f64::NAN);
+                    extent.nulls.insert(i);
                 }
-                (field, Column::Numbers(values))
-                    if let Some(number) = marks.parse(field, self.decimal, line) =>
-                {
-                    values.push(number);
+                Column::Numbers(values) if let Some(number) = number(field) => values.push(number),
+                _ if self.encoding.is_some() && field.contains(char::REPLACEMENT_CHARACTER) => {
+                    return Err(self.garbled(request, line));
                 }
-                (field, column) => column.labels().ok_or(Stop::Mixed(i))?.push(Some(field)),
+                column => column.labels().ok_or(Stop::Mixed(i))?.push(Some(field)),
             }
         }
         Ok(())
     }
 
+    fn garbled(&self, request: &Request, line: usize) -> Stop {
+        let (encoding, name) = (self.encoding.map_or("UTF-8", Encoding::name), request.name);
+        Stop::Line(line, format!("is not {encoding} in `{name}`: {ENCODING_ADVICE}"))
+    }
+
     /// `width` leaves out the unnamed columns at the header's end, which a row may have or not.
     fn check_width(&self, record: &ByteRecord, width: usize) -> Result<(), String> {
         let count = record.len();
-        if count >= width && (self.file.names.len()..count).all(|i| is_blank(&record[i])) {
+        if self.file.is_sheet
+            || count >= width && (self.file.names.len()..count).all(|i| is_blank(&record[i]))
+        {
             return Ok(());
         }
         let hint = match (count > width, self.file.delimiter) {
@@ -157,11 +189,16 @@ fn is_blank(field: &[u8]) -> bool {
     field.iter().all(u8::is_ascii_whitespace)
 }
 
-fn is_missing(field: &str) -> bool {
-    matches!(
-        field,
-        "" | "NA" | "NaN" | "nan" | "-nan" | "N/A" | "n/a" | "#N/A" | "<NA>" | "NULL" | "null" | "."
-    )
+pub(super) fn is_missing(field: &str) -> bool {
+    matches!(field, "" | "NA" | "NaN" | "nan" | "-nan" | "N/A" | "n/a" | "#N/A" | "<NA>" | ".")
+}
+
+/// Whether it is the usual spelling of a whole number that a float holds exactly.
+fn is_plain_integer(field: &str) -> bool {
+    let digits = field.strip_prefix('-').unwrap_or(field).as_bytes();
+    matches!(digits, [b'0'] | [b'1'..=b'9', ..])
+        && digits.len() <= 15
+        && digits.iter().all(u8::is_ascii_digit)
 }
 
 impl Block {
@@ -180,6 +217,7 @@ impl Extent {
         if later.filled > 0 {
             (self.filled, self.ends_in_total) = (self.rows + later.filled, later.ends_in_total);
         }
+        self.nulls.extend(later.nulls);
         self.marks.append(later.marks, self.line);
         self.rows += later.rows;
         self.line += later.line;

@@ -27,7 +27,13 @@ struct Merit {
     has_no_gaps: bool,
 }
 
-pub(super) fn find(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> Result<Delimited, String> {
+/// Also says whether it has enough of the names to be sure of.
+pub(super) fn find(
+    head: &[u8],
+    wanted: &IndexSet<&str>,
+    ids: &[String],
+    is_sheet: bool,
+) -> Result<(Delimited, bool), String> {
     let columns: Vec<_> = wanted.iter().map(|name| fold(name)).collect();
     let ids: Vec<Vec<_>> = ids.iter().map(|names| names.split('=').map(fold).collect()).collect();
     let mut best: Option<(Merit, Delimited)> = None;
@@ -43,8 +49,8 @@ pub(super) fn find(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> Resu
         if best.as_ref().is_some_and(|(merit, _)| mentions < merit.ids + merit.columns) {
             continue;
         }
-        for delimiter in DELIMITERS {
-            let (header, is_as_wide_as_next) = candidate(head, start, delimiter, wanted);
+        for &delimiter in if is_sheet { b",".as_slice() } else { &DELIMITERS } {
+            let (header, is_as_wide_as_next) = candidate(head, start, delimiter, wanted, is_sheet);
             let names: IndexSet<_> = header.names.iter().map(|name| fold(name)).collect();
             let merit = Merit {
                 ids: ids.iter().filter(|id| id.iter().any(|name| names.contains(name))).count(),
@@ -70,16 +76,19 @@ pub(super) fn find(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> Resu
     // Two names in one line are no chance, and a file that is joined to another need not have more.
     let is_text = merit.columns + merit.ids >= (columns.len() + ids.len()).min(2);
     if !is_text && head.iter().take(1024).any(|&byte| byte == 0) {
-        return Err(
-            "is neither text nor Parquet: save a workbook as \"CSV UTF-8\", and unpack any archive but gzip"
-                .into(),
-        );
+        return Err("is not text, Parquet or a workbook; if it is UTF-16, pass `--encoding utf-16le`".into());
     }
-    Ok(header)
+    Ok((header, is_text))
 }
 
 /// The header if it were at `start`, and whether the next row has as many fields.
-fn candidate(head: &[u8], start: usize, delimiter: u8, wanted: &IndexSet<&str>) -> (Delimited, bool) {
+fn candidate(
+    head: &[u8],
+    start: usize,
+    delimiter: u8,
+    wanted: &IndexSet<&str>,
+    is_sheet: bool,
+) -> (Delimited, bool) {
     let (mut names, length) = first_record(&head[start..], delimiter);
     let end = start + length;
     let below = &head[end..];
@@ -98,13 +107,16 @@ fn candidate(head: &[u8], start: usize, delimiter: u8, wanted: &IndexSet<&str>) 
     }
     // R's write.table numbers the rows, in quotes, and gives that column no heading.
     let is_numbered =
-        below.starts_with(b"\"") && next.first().is_some_and(|name| name.parse::<u64>().is_ok());
+        !is_sheet && below.starts_with(b"\"") && next.first().is_some_and(|name| name.parse::<u64>().is_ok());
     if is_numbered && next.len() == names.len() + 1 && next.last().is_some_and(|field| !field.is_empty()) {
         names.insert(0, String::new());
     }
     let line_at = |byte: usize| 1 + line_ends(&head[..byte]);
     let is_as_wide = next.len() == names.len();
-    (Delimited { names, line: line_at(start), delimiter, body: (end, line_at(end)) }, is_as_wide)
+    (
+        Delimited { is_sheet, ..Delimited::new(names, line_at(start), delimiter, (end, line_at(end))) },
+        is_as_wide,
+    )
 }
 
 /// The fields, and the bytes that they take up.

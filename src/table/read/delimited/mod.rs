@@ -5,6 +5,7 @@
 //! Ranks share the bytes evenly, and make the same guess about their parts.
 
 mod block;
+mod dialect;
 mod header;
 mod numbers;
 mod part;
@@ -17,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Decimal, Options,
-    file::{Contents, Request, Role, Source},
+    file::{Contents, Request, Role},
+    source::{Signature, Source},
 };
 use crate::{Result, table::Column};
 
@@ -30,6 +32,14 @@ pub(super) struct Delimited {
     delimiter: u8,
     /// The byte and the line at which the rows start.
     body: (usize, usize),
+    /// Whether it is a workbook's sheet, whose rows end at their last cell.
+    is_sheet: bool,
+    /// For each column, whether it holds labels even if they spell numbers.
+    labelled: Vec<bool>,
+    /// For each column, two of its values that suggest that it separates thousands.
+    thousands: Vec<Option<[String; 2]>>,
+    /// Whether some comma in the first rows, in any column, can only mark decimals.
+    has_decimal_commas: bool,
 }
 
 /// What a rank tells the others of its part.
@@ -44,17 +54,86 @@ struct Summary {
 }
 
 impl Delimited {
+    fn new(names: Vec<String>, line: usize, delimiter: u8, body: (usize, usize)) -> Self {
+        Self {
+            names,
+            line,
+            delimiter,
+            body,
+            is_sheet: false,
+            labelled: Vec::new(),
+            thousands: Vec::new(),
+            has_decimal_commas: false,
+        }
+    }
+
     pub fn open(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, String> {
-        let head = source.text().and_then(|mut text| next_block(&mut text, u64::MAX)).map_err(unreadable)?;
-        header::find(&head, wanted, ids)
+        let head = head(source)?;
+        match Signature::of(&head) {
+            Signature::Text => {}
+            Signature::Unsupported(what) => return Err(format!("is {what}")),
+            _ => return Err("is compressed, and does not hold plain text: unpack it".into()),
+        }
+        let found = || header::find(&head, wanted, ids, false).map(|(header, _)| header);
+        let mut this = Self::of_plink(&source.path, &head).map_or_else(found, Ok)?;
+        this.learn(&source.path, &head);
+        Ok(this)
+    }
+
+    pub fn open_sheet(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, String> {
+        let head = head(source)?;
+        let (mut this, _) = header::find(&head, wanted, ids, true)?;
+        this.learn(&source.path, &head);
+        Ok(this)
+    }
+
+    /// Whether the start of a sheet has a header with some of the names.
+    pub fn is_sheet_with(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> bool {
+        header::find(head, wanted, ids, true).is_ok_and(|(_, has_names)| has_names)
+    }
+
+    /// None if it may be either mark.
+    pub fn decimal(&self, options: &Options) -> Option<Decimal> {
+        options.decimal.or((self.delimiter != b';').then_some(Decimal::Point))
+    }
+
+    pub fn holds_labels(&self, position: usize) -> bool {
+        self.labelled[position]
+    }
+
+    fn refuse_thousands(&self, requests: &[Request], options: &Options) -> Result<(), String> {
+        let mut numeric = requests.iter().filter(|own| own.role == Role::Any && options.decimal.is_none());
+        let suspect = numeric.find_map(|request| {
+            let [bare, marked] = self.thousands[request.position].as_ref()?;
+            let is_code = request.missing.contains(&bare.as_str());
+            // Where a comma cannot mark decimals, the column holds labels, and is refused if it is used as numbers.
+            let (mark, sign) = if marked.contains(',') { ("comma", ',') } else { ("point", '.') };
+            (!is_code && (sign == '.' || self.delimiter == b';')).then(|| {
+                format!(
+                    "`{}` has `{bare}` beside `{marked}`, whose {mark} could mark decimals (pass `--decimal {sign}`) \
+                     or thousands (remove it)",
+                    request.name
+                )
+            })
+        });
+        suspect.map_or(Ok(()), Err)
     }
 
     pub fn read(&self, source: &Source, requests: &[Request], options: &Options) -> Result<Contents> {
         let (ranks, rank) = (&options.ranks, options.ranks.rank());
-        let decimal = options.decimal.or((self.delimiter != b';').then_some(Decimal::Point));
-        let known = Vec::from_iter(requests.iter().map(|request| request.role != Role::Any));
+        self.refuse_thousands(requests, options).map_err(|why| source.refuse(why))?;
+        let known =
+            Vec::from_iter(requests.iter().map(|own| own.role.is_text() || self.holds_labels(own.position)));
         let part = Part::new(source, self.body.0, ranks)?;
-        let read = |is_text, carried| part.read(Parser { file: self, requests, is_text, decimal }, carried);
+        let parser = |is_text| Parser {
+            file: self,
+            requests,
+            is_text,
+            decimal: self.decimal(options),
+            encoding: source.encoding,
+            null_is_label: !options.follows_first_release(),
+        };
+        let read = |is_text, carried| part.read(parser(is_text), carried);
         let (mut columns, mut own) = read(known.clone(), Vec::new());
         loop {
             let all = ranks.gather("the parts of a file", own.clone())?;
@@ -83,6 +162,7 @@ impl Delimited {
                 None => {
                     columns.iter_mut().zip(is_text).filter(|own| own.1).for_each(|own| _ = own.0.labels());
                     let rows = first..first + own.extent.map_or(0, |extent| extent.rows);
+                    whole.marks.commas_are_decimal |= self.has_decimal_commas;
                     return finish(Block { columns, extent: whole }, rows).map_err(|why| source.refuse(why));
                 }
             };
@@ -94,6 +174,10 @@ impl Delimited {
     }
 }
 
+fn head(source: &Source) -> Result<Vec<u8>, String> {
+    source.text().and_then(|mut text| next_block(&mut text, u64::MAX)).map_err(unreadable)
+}
+
 /// The columns have these `rows`, and the extent is the whole file's.
 fn finish(Block { mut columns, extent }: Block, rows: std::ops::Range<usize>) -> Result<Contents, String> {
     if !extent.unfinished.is_empty() {
@@ -101,12 +185,15 @@ fn finish(Block { mut columns, extent }: Block, rows: std::ops::Range<usize>) ->
     }
     extent.marks.check()?;
     // A row of empty fields keeps its number, as in R, unless only such rows follow it.
-    let (total, mut warnings) = (extent.filled, Vec::new());
+    let total = extent.filled;
     let rows = rows.start.min(total)..rows.end.min(total);
     columns.iter_mut().for_each(|column: &mut Column| column.resize(rows.len()));
-    if extent.ends_in_total {
-        let line = extent.lines.of(total - 1).unwrap_or_default();
-        warnings.push(format!("line {line} looks like a row of totals, but is read as data"));
-    }
-    Ok(Contents { columns, rows, total, lines: extent.lines, warnings })
+    Ok(Contents {
+        columns,
+        rows,
+        total,
+        lines: extent.lines,
+        ends_in_total: extent.ends_in_total,
+        warnings: vec![],
+    })
 }

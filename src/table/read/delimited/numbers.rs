@@ -12,6 +12,8 @@ pub(super) struct Marks {
     comma: Option<(usize, String)>,
     /// Whether some point cannot be separating thousands.
     points_are_decimal: bool,
+    /// Whether some comma cannot be, or the user has said that none is.
+    pub commas_are_decimal: bool,
 }
 
 impl Marks {
@@ -23,7 +25,10 @@ impl Marks {
             return field.parse().ok().filter(|number: &f64| !number.is_nan());
         };
         let (number, first) = if field.as_bytes()[at] == b',' {
-            (with_point(field, at)?, &mut self.comma)
+            let number = with_point(field, at)?;
+            self.commas_are_decimal =
+                self.commas_are_decimal || decimal.is_some() || !could_be_thousands(field, at);
+            (number, &mut self.comma)
         } else {
             let number = field.parse().ok()?;
             self.points_are_decimal |= decimal.is_none() && !could_be_thousands(field, at);
@@ -39,6 +44,7 @@ impl Marks {
         self.point = self.point.take().or(moved(later.point));
         self.comma = self.comma.take().or(moved(later.comma));
         self.points_are_decimal |= later.points_are_decimal;
+        self.commas_are_decimal |= later.commas_are_decimal;
     }
 
     /// A file must keep to one decimal mark, or else the other might separate thousands.
@@ -55,6 +61,10 @@ impl Marks {
                 "line {line} has `{number}`, whose point could mark decimals (pass `--decimal .`) or \
                  thousands (remove it)"
             )),
+            (None, Some((line, number))) if !self.commas_are_decimal => Err(format!(
+                "line {line} has `{number}`, whose comma could mark decimals (pass `--decimal ,`) or \
+                 thousands (remove it)"
+            )),
             _ => Ok(()),
         }
     }
@@ -68,10 +78,10 @@ fn with_point(field: &str, at: usize) -> Option<f64> {
 }
 
 /// As `1.234` could, but not `0.234` or `1.23`.
-fn could_be_thousands(field: &str, at: usize) -> bool {
+pub(super) fn could_be_thousands(field: &str, at: usize) -> bool {
     let (whole, fraction) = (field[..at].trim_start_matches(['+', '-']), &field[at + 1..]);
     (1..=3).contains(&whole.len())
         && !whole.starts_with('0')
         && fraction.len() == 3
-        && fraction.bytes().all(|byte| byte.is_ascii_digit())
+        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
 }

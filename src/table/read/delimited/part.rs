@@ -12,7 +12,7 @@ use crate::{
     Result,
     limits::{MOST_LINE_BYTES, MOST_QUOTED_BYTES},
     ranks::Ranks,
-    table::{Column, read::file::Source},
+    table::{Column, read::source::Source},
 };
 
 /// The least number of bytes in a block. The header must start in the first.
@@ -45,7 +45,15 @@ impl<'a> Part<'a> {
     pub fn read(&self, mut parser: Parser, carried: Vec<u8>) -> (Vec<Column>, Summary) {
         let (columns, extent) = loop {
             match self.pass(&parser, &carried) {
-                Ok(Block { columns, extent }) => break (columns, Ok(extent)),
+                Ok(Block { columns, extent }) => {
+                    let lost = Vec::from_iter(
+                        extent.nulls.iter().filter(|&&i| matches!(columns[i], Column::Labels(_))),
+                    );
+                    if lost.is_empty() {
+                        break (columns, Ok(extent));
+                    }
+                    lost.into_iter().for_each(|&column| parser.is_text[column] = true);
+                }
                 // Its numbers are labels too, and how they were typed is in the file alone.
                 Err(Stop::Mixed(column)) => parser.is_text[column] = true,
                 Err(Stop::Line(line, problem)) => break (parser.empty().columns, Err((Some(line), problem))),
@@ -54,8 +62,11 @@ impl<'a> Part<'a> {
                 }
             }
         };
-        let kind = |column: &Column| column.has_values().then_some(matches!(column, Column::Labels(_)));
-        let is_text = columns.iter().map(kind).collect();
+        let has_nulls = |i| extent.as_ref().is_ok_and(|extent| extent.nulls.contains(&i));
+        let kind = |(i, column): (usize, &Column)| {
+            (column.has_values() || has_nulls(i)).then_some(matches!(column, Column::Labels(_)))
+        };
+        let is_text = columns.iter().enumerate().map(kind).collect();
         (columns, Summary { carried, extent, is_text })
     }
 

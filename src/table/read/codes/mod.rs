@@ -1,0 +1,207 @@
+//! Applies the user's codes for missing values and for cases, and points out codes that were not named.
+
+mod negative;
+
+use negative::Negatives;
+use unicode_normalization::UnicodeNormalization;
+
+use super::{Case, Options, Purpose, file::Role};
+use crate::{
+    Error, Result,
+    ranks::Ranks,
+    table::{Column, Table, dates, recoding_hint},
+};
+
+/// The numbers that most often stand for a missing value.
+const SUSPECTS: [f64; 7] = [-9.0, -99.0, -999.0, -9999.0, 99.0, 999.0, 9999.0];
+
+/// What a column's values show, once its codes are applied.
+#[derive(Default)]
+struct Findings {
+    is_nonnegative: bool,
+    warning: Option<String>,
+    refusal: Option<String>,
+}
+
+impl Table {
+    pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
+        let own = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
+        self.codes = own.collect();
+        let ranks = &options.ranks;
+        let tidy = |(name, column): (&String, &mut Column)| {
+            mark_missing(column, &options.missing_in(name));
+            if let Column::Labels(labels) = column {
+                let is_truth =
+                    |label: &str| label.eq_ignore_ascii_case("true") || label.eq_ignore_ascii_case("false");
+                if labels.levels.iter().all(|label| is_truth(label)) {
+                    labels.rename(|label| Some(label.to_uppercase()));
+                } else if options.role_of(name) != Role::Text {
+                    labels.count_as_days();
+                }
+            }
+            examine(name, column, options)
+        };
+        let findings = ranks.in_order(&mut self.columns, usize::MAX, tidy)?;
+        for (i, case) in options.cases.iter().enumerate() {
+            if options.cases[..i].iter().any(|earlier| earlier.column == case.column) {
+                return Err(Error::input(&case.column, "is given to --case twice"));
+            }
+            if let Some(column) = self.columns.get_mut(&case.column) {
+                *column = Column::Numbers(cases(column, case, ranks)?);
+            }
+        }
+        for (name, Findings { is_nonnegative, warning, refusal }) in self.columns.keys().zip(findings) {
+            self.warnings.extend(warning);
+            self.profile.nonnegative.extend(is_nonnegative.then(|| name.clone()));
+            let kept = Vec::from_iter(options.kept_in(name).into_iter().map(String::from));
+            self.profile.kept.extend((!kept.is_empty()).then(|| (name.clone(), kept)));
+            match (refusal, &options.purpose) {
+                (Some(problem), Purpose::Traits) => _ = self.refusals.insert(name.clone(), problem),
+                (Some(problem), _) => return Err(Error::input(name, problem)),
+                (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
+    let ranks = &options.ranks;
+    let kept = Vec::from_iter(options.kept_in(name).into_iter().filter_map(|code| code.parse::<f64>().ok()));
+    let pile = pile(column, &kept, ranks)?;
+    let in_rows = |count: usize| format!("in {count} {}", if count == 1 { "row" } else { "rows" });
+    let warning = |(code, count): (f64, usize)| {
+        format!("`{name}` is {code} {}: if that means missing, pass `--na {name}={code}`", in_rows(count))
+    };
+    let Column::Numbers(values) = column else {
+        return Ok(Findings { warning: pile.map(warning), ..Findings::default() });
+    };
+    let negatives = negative::find(values, &kept, ranks)?;
+    let is_nonnegative = matches!(negatives, Negatives::None);
+    let codes = match (negatives, pile) {
+        (Negatives::Codes(codes, count), _) => Some((codes, count)),
+        // Among standard scores, -9 is not the only negative value, but it is alone so far out.
+        (_, Some((code, count @ 2..))) if code < 0.0 => {
+            let has_company = values.iter().any(|&value| value < code / 2.0 && !SUSPECTS.contains(&value));
+            (!ranks.any("a code's company", has_company)?).then(|| (vec![code], count))
+        }
+        _ => None,
+    };
+    // As a level or a case, a code is not fitted as a value. New rows may have what the model's own had.
+    let is_value = options.role_of(name) == Role::Any && options.cases.iter().all(|case| case.column != name);
+    let is_unexpected = match &options.purpose {
+        Purpose::Prediction(profile) => {
+            profile.iter().flat_map(|own| &own.nonnegative).any(|own| own == name)
+        }
+        Purpose::Fit | Purpose::Traits => true,
+    };
+    let Some((codes, count)) = codes else {
+        return Ok(Findings { is_nonnegative, warning: pile.map(warning), refusal: None });
+    };
+    let list = Vec::from_iter(codes.iter().map(f64::to_string)).join(",");
+    let found = format!("is {} {}", list.replace(',', " or "), in_rows(count));
+    if !(is_value && is_unexpected) {
+        let of_codes = format!("`{name}` {found}: if that means missing, pass `--na {name}={list}`");
+        let warning = is_unexpected.then_some(of_codes).or(pile.map(warning));
+        return Ok(Findings { warning, ..Findings::default() });
+    }
+    let present = Vec::from_iter(values.iter().copied().filter(|value| !value.is_nan()));
+    let refusal = format!(
+        "{found}, apart from its other values: pass `--na {name}={list}` if that means missing, or \
+         `--keep {name}={list}` if it is a real value{}",
+        recoding_hint(name, &present, ranks)?
+    );
+    Ok(Findings { refusal: Some(refusal), ..Findings::default() })
+}
+
+/// Numbers and dates are the same however they are spelt, and labels however their accents are encoded.
+fn same(label: &str, code: &str) -> bool {
+    label.nfc().eq(code.nfc())
+        || label.parse::<f64>().is_ok_and(|number| Ok(number) == code.parse())
+        || dates::days(code).is_some_and(|days| Some(days) == dates::days(label))
+}
+
+fn mark_missing(column: &mut Column, codes: &[&str]) {
+    match column {
+        Column::Numbers(values) => {
+            for code in codes.iter().filter_map(|code| code.parse::<f64>().ok()) {
+                // Parquet may hold the code in single precision.
+                let spellings = [code, super::parquet::widened(code as f32)];
+                values
+                    .iter_mut()
+                    .filter(|value| spellings.contains(value))
+                    .for_each(|value| *value = f64::NAN);
+            }
+        }
+        Column::Labels(labels) => {
+            let is_missing = |label: &str| codes.iter().any(|code| same(label, code));
+            if labels.levels.iter().any(|label| !label.is_ascii() || is_missing(label)) {
+                labels.rename(|label| {
+                    (!is_missing(&label))
+                        .then(|| if label.is_ascii() { label } else { label.nfc().collect() })
+                });
+            }
+        }
+    }
+}
+
+/// A likely code for a missing value, and how often it occurs.
+fn pile(column: &Column, kept: &[f64], ranks: &Ranks) -> Result<Option<(f64, usize)>> {
+    let values = match column {
+        Column::Numbers(values) => values,
+        Column::Labels(labels) => {
+            let Some(level) = labels.code_of("-9").filter(|_| !kept.contains(&-9.0)) else { return Ok(None) };
+            let count = labels.codes.iter().filter(|&&code| code == Some(level)).count();
+            return Ok(Some((-9.0, ranks.sum("a likely code", count)?)));
+        }
+    };
+    let mut counts = vec![0; SUSPECTS.len()];
+    for value in values.iter().filter(|value| matches!(value.abs(), 9.0 | 99.0 | 999.0 | 9999.0)) {
+        SUSPECTS.iter().position(|code| code == value).into_iter().for_each(|i| counts[i] += 1);
+    }
+    for (code, count) in SUSPECTS.into_iter().zip(ranks.sums("likely codes", counts)?) {
+        if count > 0 && !kept.contains(&code) && stands_out(values, code, count, ranks)? {
+            return Ok(Some((code, count)));
+        }
+    }
+    Ok(None)
+}
+
+/// A real measurement has neighbours about as common as itself, and if it is negative, many others are.
+fn stands_out(values: &[f64], code: f64, count: usize, ranks: &Ranks) -> Result<bool> {
+    const FEW: usize = 4;
+    let near = values.iter().filter(|&&value| (value - code).abs() <= 0.15 * code.abs()).count();
+    let near = ranks.sum("a code's neighbours", near)? - count;
+    let negatives = |values: &[f64]| {
+        let mut found = Vec::new();
+        for value in values.iter().filter(|&&value| value < 0.0) {
+            if found.len() > FEW {
+                break;
+            } else if !found.contains(value) {
+                found.push(*value);
+            }
+        }
+        found
+    };
+    let negatives = negatives(&ranks.gather("the negative values", negatives(values))?.concat());
+    Ok(count > 3 * near + 1 || (code < 0.0 && negatives.len() <= FEW))
+}
+
+/// 1 for a case, and 0 for the one other value.
+pub(super) fn cases(column: &Column, Case { column: name, value }: &Case, ranks: &Ranks) -> Result<Vec<f64>> {
+    let rows: Vec<_> = (0..column.len()).filter(|&row| !column.is_missing(row)).collect();
+    let factor = column.factor(&rows, ranks)?;
+    let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();
+    if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
+        let shown = factor.levels[..factor.levels.len().min(5)].join("`, `");
+        let more = if factor.levels.len() > 5 { ", …" } else { "" };
+        let problem = format!(
+            "has the values `{shown}`{more}, but --case needs `{value}` and one other; \
+             `--na {name}=CODES` names any that mean missing"
+        );
+        return Err(Error::input(name, problem));
+    }
+    let mut recoded = vec![f64::NAN; column.len()];
+    rows.iter().zip(factor.codes).for_each(|(&row, code)| recoded[row] = is_case[code as usize].into());
+    Ok(recoded)
+}

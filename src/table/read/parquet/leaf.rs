@@ -1,0 +1,126 @@
+//! Decodes some rows of one column of one file.
+
+use std::{fs::File, str, sync::Arc};
+
+use parquet::{
+    basic::Type,
+    column::reader::ColumnReaderImpl,
+    data_type::{self as stored, DataType},
+    errors::{ParquetError, Result},
+    file::{
+        metadata::{ColumnChunkMetaData, RowGroupMetaData},
+        serialized_reader::SerializedPageReader,
+    },
+    schema::types::ColumnDescPtr,
+};
+
+use super::meaning::{Cell, Meaning, int96, widened};
+use crate::table::Column;
+
+/// The rows decoded at a time, which should stay in the cache.
+const BATCH: usize = 4096;
+
+/// The most rows that room is made for on a file's word alone.
+const MAX_RESERVED: usize = 1 << 27;
+
+/// Some rows of a row group.
+pub(super) struct Run<'a> {
+    pub group: &'a RowGroupMetaData,
+    pub skip: usize,
+    /// At most. It may be more than the group admits to.
+    pub take: usize,
+}
+
+pub(super) struct Leaf<'a> {
+    pub file: Arc<File>,
+    pub runs: &'a [Run<'a>],
+    pub index: usize,
+    pub descriptor: ColumnDescPtr,
+    pub is_text: bool,
+}
+
+impl Leaf<'_> {
+    pub fn read(&self, meaning: Meaning) -> Result<Column> {
+        use Cell::{Real, Text, Whole};
+        match (self.descriptor.physical_type(), meaning) {
+            // These are R's names for them, and so mgcv's.
+            (Type::BOOLEAN, _) => {
+                self.cells::<stored::BoolType>(|&it| Ok(Text(if it { "TRUE" } else { "FALSE" })))
+            }
+            (Type::INT32, Meaning::Plain) => self.cells::<stored::Int32Type>(|&it| Ok(Whole(it.into()))),
+            (Type::INT64, Meaning::Plain) => self.cells::<stored::Int64Type>(|&it| Ok(Whole(it.into()))),
+            (Type::INT32, _) => {
+                self.cells::<stored::Int32Type>(|&it| meaning.whole(it.into(), (it as u32).into()))
+            }
+            (Type::INT64, _) => self.cells::<stored::Int64Type>(|&it| meaning.whole(it, it as u64)),
+            (Type::INT96, _) => self.cells::<stored::Int96Type>(int96),
+            (Type::FLOAT, _) => self.cells::<stored::FloatType>(|&it| Ok(Real(widened(it)))),
+            (Type::DOUBLE, _) => self.cells::<stored::DoubleType>(|&it| Ok(Real(it))),
+            (Type::BYTE_ARRAY, Meaning::Plain) => {
+                self.cells::<stored::ByteArrayType>(|it| Ok(Text(str::from_utf8(it.data())?)))
+            }
+            (Type::BYTE_ARRAY, _) => {
+                self.cells::<stored::ByteArrayType>(|it| meaning.bytes(it, &self.descriptor))
+            }
+            (Type::FIXED_LEN_BYTE_ARRAY, _) => {
+                self.cells::<stored::FixedLenByteArrayType>(|it| meaning.bytes(it, &self.descriptor))
+            }
+        }
+    }
+
+    fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
+        let mut column = Column::empty(self.is_text);
+        let claimed = self.runs.iter().map(|run| run.take.min(run.group.num_rows() as usize - run.skip));
+        column.reserve(claimed.fold(0, usize::saturating_add).min(MAX_RESERVED));
+        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        for &Run { group, skip, mut take } in self.runs {
+            let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
+            let pages = SerializedPageReader::new(self.file.clone(), &located(chunk)?, rows, None)?;
+            let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
+            reader.skip_records(skip)?;
+            while let (count @ 1.., ..) =
+                reader.read_records(BATCH.min(take), Some(&mut levels), None, &mut values)?
+            {
+                if values.len() == count {
+                    column.extend(values.iter().map(&cell))?;
+                } else {
+                    let mut present = values.iter();
+                    column.extend(levels.iter().map(|&level| {
+                        (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
+                    }))?;
+                }
+                take -= count;
+                levels.clear();
+                values.clear();
+            }
+        }
+        Ok(column)
+    }
+}
+
+/// A chunk whose first page can be found. Some writers give an offset of 0 for a dictionary that they do not locate.
+fn located(chunk: &ColumnChunkMetaData) -> Result<ColumnChunkMetaData> {
+    let dictionary = chunk.dictionary_page_offset().filter(|&offset| offset != 0);
+    if dictionary.unwrap_or(chunk.data_page_offset()).min(chunk.compressed_size()) < 0 {
+        return Err(ParquetError::General("a negative offset or size".into()));
+    }
+    chunk.clone().into_builder().set_dictionary_page_offset(dictionary).build()
+}
+
+impl Column {
+    fn extend<'a>(&mut self, mut cells: impl ExactSizeIterator<Item = Result<Cell<'a>>>) -> Result<()> {
+        match self {
+            Self::Labels(labels) => {
+                cells.try_for_each(|cell| cell.map(|cell| labels.push(cell.label().as_deref())))
+            }
+            Self::Numbers(values) => {
+                let first = values.len();
+                values.resize(first + cells.len(), f64::NAN);
+                values[first..]
+                    .iter_mut()
+                    .zip(cells)
+                    .try_for_each(|(own, cell)| cell.map(|cell| *own = cell.number()))
+            }
+        }
+    }
+}
