@@ -47,6 +47,7 @@ impl Model {
         }
         let mut response = outcome::response(table, formula, family, weights)?;
         check_references(table, formula)?;
+        formula.ambiguities.iter().try_for_each(|own| own.check(table))?;
 
         let (rows, mut factors) = (Rows { table, rows: &response.rows }, Factors::default());
         let randoms = formula

@@ -3,6 +3,7 @@
 mod basis;
 mod bits;
 mod build;
+mod case_labels;
 mod centre;
 #[cfg(feature = "files")]
 mod folder;

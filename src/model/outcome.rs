@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Formula, Response};
+use super::{Formula, Response, Variable, case_labels::find_case};
 use crate::{
     Error, Family, Result,
     ops::Distribution,
@@ -66,21 +66,29 @@ pub(super) fn response(
     let y = if let Some(proportions) = proportions {
         response.gather(&name, &proportions)?
     } else if is_binomial && variable.is_factor(table).unwrap_or(false) {
-        let Factor { levels, codes } = variable.factor(table, &response.rows)?;
-        let [failure, success] = &levels[..] else {
-            let some = levels.iter().take(5).cloned().collect::<Vec<_>>().join("`, `");
-            let problem = format!("has {} labels (`{some}`), but a binomial response needs 2", levels.len());
-            return Err(Error::input(name, problem));
-        };
-        if !["true", "t", "yes", "y"].contains(&success.to_lowercase().as_str()) {
-            response.warnings.push(format!(
-                "in `{name}`, `{success}` is counted as 1 and `{failure}` as 0; `--case {}=LABEL` chooses",
-                variable.columns()[0]
-            ));
-        }
-        codes.into_iter().map(f64::from).collect()
+        cases(variable, table, &response.rows)?
     } else {
         response.gather(&name, &variable.numbers(table)?)?
     };
     response.set(&name, y).map(|()| response)
+}
+
+/// 1 for the case and 0 for the control, in a response of two labels.
+fn cases(variable: &Variable, table: &Table, rows: &[usize]) -> Result<Vec<f64>> {
+    let Factor { levels, codes } = variable.factor(table, rows)?;
+    let [first, second] = &levels[..] else {
+        let some = levels.iter().take(5).cloned().collect::<Vec<_>>().join("`, `");
+        let problem = format!("has {} labels (`{some}`), but a binomial response needs 2", levels.len());
+        return Err(Error::input(variable.to_string(), problem));
+    };
+    let Some(case) = find_case([first, second]) else {
+        let hint = match variable.column() {
+            Some(column) => format!("pass `--case {column}={first}` or `--case {column}={second}`"),
+            None => format!("write {} or {}", variable.indicator(first), variable.indicator(second)),
+        };
+        let problem =
+            format!("has the labels `{first}` and `{second}`, and either could be the case: {hint}");
+        return Err(Error::input(variable.to_string(), problem));
+    };
+    Ok(codes.into_iter().map(|code| f64::from(code as usize == case)).collect())
 }

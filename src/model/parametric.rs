@@ -36,7 +36,7 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
                     format!("has no level `{level}` in the rows used, but has `{}`", some()),
                 )
             };
-            let place = factor.levels.iter().position(|own| own == level).ok_or_else(missing)? as u32;
+            let place = factor.place_of(level).ok_or_else(missing)? as u32;
             factor.levels[..=place as usize].rotate_right(1);
             own.iter_mut()
                 .for_each(|code| *code = if *code == place { 0 } else { *code + u32::from(*code < place) });

@@ -86,8 +86,9 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         let is_factor = has_labels || variable.is_factor(rows.table)?;
         let is_identifier = variables.len() == 1 && !is_factor && names_groups(variable, rows, factors)?;
         if is_identifier {
+            let quoted = String::from(variable.clone());
             warnings.push(format!(
-                "in `{label}`, the numbers of `{variable}` are taken for levels, as by factor({variable})"
+                "in `{label}`, the numbers of `{variable}` are taken for levels, as by factor({quoted})"
             ));
         }
         if is_factor || is_identifier {

@@ -7,6 +7,7 @@ use faer::Mat;
 use foldhash::HashMap;
 use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::{basis::Basis, formula::Variable};
 use crate::{
@@ -127,6 +128,23 @@ impl<'a> Rows<'a> {
                 .push(format!("`{variable}` has separate levels {one:?} and {other:?}, which look alike"));
         }
         Ok((Factor { variable: variable.clone(), levels: found.levels, text }, found.codes))
+    }
+}
+
+impl Factor {
+    /// The level that the user means by a text: the one spelt so, or else the only one that is the same number, truth
+    /// value or letters, as `1` is for `1.00`.
+    pub fn place_of(&self, typed: &str) -> Option<usize> {
+        let number = if self.text { typed.parse::<f64>() } else { typed.replace(',', ".").parse() };
+        let is_same = |level: &str| {
+            level.nfc().eq(typed.nfc())
+                || number.is_ok() && level.parse() == number
+                || ["TRUE", "FALSE"].contains(&level) && level.eq_ignore_ascii_case(typed)
+        };
+        self.levels.iter().position(|level| level == typed).or_else(|| {
+            let mut alike = (0..self.levels.len()).filter(|&place| is_same(&self.levels[place]));
+            alike.next().filter(|_| alike.next().is_none())
+        })
     }
 }
 

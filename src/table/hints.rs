@@ -98,6 +98,13 @@ pub(crate) fn recoding_hint(name: &str, values: &[f64], ranks: &Ranks) -> Result
     Ok(format!("; if 2 is a case and 1 a control, pass `--case {name}=2`{missing}"))
 }
 
+/// A column's name as a formula must have it.
+pub(super) fn in_formula(name: &str) -> String {
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._".contains(c))
+        && !name.trim_start_matches('.').starts_with(|c: char| c.is_ascii_digit());
+    if is_plain { name.into() } else { format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`")) }
+}
+
 /// A label without what people write in and around numbers.
 fn bare(label: &str) -> Cow<'_, str> {
     if label.bytes().all(|byte| byte.is_ascii_alphanumeric()) {

@@ -18,6 +18,7 @@ mod write;
 pub(crate) use column::Column;
 pub(crate) use factor::Factor;
 use hints::Verdict;
+use hints::in_formula;
 pub(crate) use hints::recoding_hint;
 use indexmap::IndexMap;
 #[cfg(feature = "files")]
@@ -169,7 +170,10 @@ impl Table {
             Column::Labels(labels) if !labels.are_days => match self.verdict(name, labels)? {
                 Verdict { looks: Some(looks), stray } => Err(Error::input(
                     name,
-                    format!("looks {looks}, but {stray}; if it is a factor, write factor({name})"),
+                    format!(
+                        "looks {looks}, but {stray}; if it is a factor, write factor({})",
+                        in_formula(name)
+                    ),
                 )),
                 _ => Ok(true),
             },

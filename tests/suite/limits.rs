@@ -41,13 +41,13 @@ fn a_formula_is_refused_by_its_text_alone() {
     let long = |bytes: usize| format!("y ~{}x", " ".repeat(bytes - 4));
     let deep = |levels: usize| format!("y ~ {}x{}", "(".repeat(levels), ")".repeat(levels));
     let names = |bytes: usize| format!("y ~ {}:({})", "z".repeat(bytes), sum("x", 1000));
-    let undone = |times: usize| format!("y ~ x{}", format!("-({})^2", sum("z", 90)).repeat(times));
+    let repeated = |times: usize| format!("y ~ x{}", format!("+({})^2", sum("z", 90)).repeat(times));
     let wide = |count: usize| format!("y ~ {}", sum("x", count));
     for (within, past, want) in [
         (long(100_000), long(100_001), "over 100000 bytes long"),
         (deep(32), deep(33), "over 32 levels deep"),
         (names(990), names(1000), "written out, are over 1000000 bytes"),
-        (undone(200), undone(250), "over 4000000 steps to expand"),
+        (repeated(200), repeated(250), "over 4000000 steps to expand"),
         (wide(4999), wide(5000), "5001 coefficients or more, and a model can have 5000"),
         (wide(4999), format!("y ~ ({})^40", sum("x", 40)), "over 5000 terms"),
         ("y ~ s(x, k=2000)".into(), "y ~ s(x, k=2001)".into(), "up to 2000, but is `2001`"),

@@ -14,11 +14,14 @@ mod composition;
 #[cfg(feature = "files")]
 mod damaged;
 mod engine;
+mod estimability;
 mod faults;
 mod fits;
 #[cfg(feature = "cli")]
 mod formats;
 mod hard;
+#[cfg(feature = "cli")]
+mod hints;
 mod kernels;
 #[cfg(feature = "cli")]
 mod limits;

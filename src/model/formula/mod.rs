@@ -1,5 +1,7 @@
 //! The part of R's formula language that models use. Whatever else R allows is refused by name.
 
+mod algebra;
+mod hints;
 #[cfg(feature = "files")]
 mod reading;
 pub(super) mod smooth;
@@ -7,8 +9,9 @@ mod syntax;
 mod template;
 mod variable;
 
-use std::{cell::Cell, collections::BTreeSet, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
+use algebra::{Algebra, Ambiguity};
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
 use syntax::{Expr, Kind};
@@ -17,7 +20,7 @@ pub(crate) use variable::Variable;
 
 use crate::{
     Error, Result,
-    limits::{MOST_COEFFICIENTS, MOST_EXPANDED_BYTES, MOST_EXPANSION_STEPS},
+    limits::{MOST_COEFFICIENTS, MOST_EXPANDED_BYTES},
 };
 
 /// A formula such as `y ~ sex * treated + s(age, k=20) + offset(log(time))`, made by [`str::parse`].
@@ -33,6 +36,8 @@ pub struct Formula {
     pub(super) smooths: Vec<Smooth>,
     pub(super) offsets: Vec<Variable>,
     pub(super) references: IndexMap<String, String>,
+    /// What only the types of the columns can settle.
+    pub(super) ambiguities: Vec<Ambiguity>,
     /// Whether it is the right side of a [`Template`], so that its response is no column.
     pub(super) is_open: bool,
 }
@@ -46,7 +51,9 @@ impl Formula {
     /// Makes `level` the one that a factor's others are compared with, in place of the first.
     pub fn with_reference(mut self, column: &str, level: &str) -> Self {
         let inside = column.split_once("factor(").and_then(|(_, rest)| rest.strip_suffix(')'));
-        self.references.insert(inside.unwrap_or(column).into(), level.into());
+        let column = inside.unwrap_or(column);
+        let unquoted = column.strip_prefix('`').and_then(|rest| rest.strip_suffix('`'));
+        self.references.insert(unquoted.unwrap_or(column).into(), level.into());
         self
     }
 
@@ -67,6 +74,12 @@ impl FromStr for Formula {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).map_err(|error| hints::with_backticks(error, text))
+    }
+}
+
+impl Formula {
+    fn parse(text: &str) -> Result<Self> {
         let whole = Expr::parse(text)?;
         let (left, right) = match &whole.kind {
             Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
@@ -81,19 +94,20 @@ impl FromStr for Formula {
             },
             _ => (Variable::new(left)?, None),
         };
-        let mut algebra = Algebra { atoms: IndexMap::new(), intercept: true, steps: Cell::new(0) };
-        let mut terms = Vec::from_iter(algebra.expand(right, false)?);
-        terms.sort_by_key(Product::len);
+        let mut algebra = Algebra::new();
+        let terms = algebra.terms(right)?;
         let texts = Vec::from_iter(algebra.atoms.keys());
         if terms.iter().flatten().map(|&atom| texts[atom].len() + 1).sum::<usize>() > MOST_EXPANDED_BYTES {
             return Err(
                 right.error(format!("its terms, written out, are over {MOST_EXPANDED_BYTES} bytes long"))
             );
         }
-        let (parametric, smooths, offsets, references, is_open) = Default::default();
-        let (text, intercept) = (text.trim().into(), algebra.intercept);
-        let mut formula =
-            Self { text, response, failures, intercept, parametric, smooths, offsets, references, is_open };
+        let intercept = algebra.intercept;
+        let mut formula = Self {
+            intercept,
+            ambiguities: algebra.ambiguities,
+            ..Self::without_terms(text.trim().into(), response, failures)
+        };
         // mgcv writes the sorted terms out again, and that is what orders the variables within each.
         let order: IndexSet<usize> = terms.iter().flatten().copied().collect();
         for term in &terms {
@@ -101,6 +115,7 @@ impl FromStr for Formula {
             atoms.sort_by_key(|&atom| order.get_index_of(atom));
             formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom])))?;
         }
+        hints::check_expressions(&whole)?;
         if !intercept && formula.parametric.is_empty() && formula.smooths.is_empty() {
             return Err(right.error("there is nothing to fit"));
         }
@@ -114,9 +129,22 @@ impl FromStr for Formula {
         }
         Ok(formula)
     }
-}
 
-impl Formula {
+    fn without_terms(text: String, response: Variable, failures: Option<Variable>) -> Self {
+        Self {
+            text,
+            response,
+            failures,
+            intercept: false,
+            parametric: Vec::new(),
+            smooths: Vec::new(),
+            offsets: Vec::new(),
+            references: IndexMap::new(),
+            ambiguities: Vec::new(),
+            is_open: false,
+        }
+    }
+
     fn add(&mut self, atoms: &[&Expr]) -> Result<()> {
         let mut variables = Vec::new();
         for &atom in atoms {
@@ -154,103 +182,6 @@ impl Formula {
             None => Ok(()),
         }
     }
-}
-
-/// The atoms that a term multiplies, each as its place among all.
-type Product = BTreeSet<usize>;
-
-type Sum = IndexSet<Product>;
-
-/// Expands `*`, `:`, `/`, `^` and brackets into a sum of products.
-struct Algebra<'a> {
-    atoms: IndexMap<String, &'a Expr>,
-    intercept: bool,
-    /// The atoms that have been multiplied so far.
-    steps: Cell<usize>,
-}
-
-impl<'a> Algebra<'a> {
-    fn expand(&mut self, expr: &'a Expr, removing: bool) -> Result<Sum> {
-        match &expr.kind {
-            Kind::Number(value @ (0.0 | 1.0)) => {
-                self.intercept = (*value == 1.0) != removing;
-                Ok(IndexSet::new())
-            }
-            Kind::Call(name, _) if name == "offset" && removing => {
-                Err(expr.error("an offset cannot be subtracted: put the minus sign inside offset()"))
-            }
-            Kind::Brackets(inner) | Kind::Unary("+", inner) => self.expand(inner, removing),
-            Kind::Unary("-", inner) => self.expand(inner, !removing).map(|_| IndexSet::new()),
-            Kind::Chain(first, rest) => {
-                let first = self.expand(first, removing)?;
-                rest.iter()
-                    .try_fold(first, |left, (operator, right)| self.combine(left, operator, right, removing))
-            }
-            _ => Ok([[self.atoms.insert_full(expr.to_string(), expr).0].into()].into()),
-        }
-    }
-
-    fn combine(&mut self, mut left: Sum, operator: &str, right: &'a Expr, removing: bool) -> Result<Sum> {
-        match (operator, &right.kind) {
-            ("+", _) => left.extend(self.expand(right, removing)?),
-            ("-", _) => self.expand(right, !removing)?.iter().for_each(|term| _ = left.shift_remove(term)),
-            (":" | "%in%" | "/" | "*", _) => {
-                let terms = self.expand(right, removing)?;
-                match operator {
-                    ":" => left = self.cross(&left, &terms, right)?,
-                    "%in%" => left = self.cross(&left, &self.whole(&terms), right)?,
-                    "/" => left.extend(self.cross(&self.whole(&left), &terms, right)?),
-                    _ => {
-                        let both = self.cross(&left, &terms, right)?;
-                        left.extend(terms.into_iter().chain(both));
-                    }
-                }
-            }
-            ("^", &Kind::Number(power)) if power >= 1.0 && power.fract() == 0.0 => {
-                let mut powers = left.clone();
-                for _ in 1..left.len().min(power as usize) {
-                    powers = self.cross(&left, &powers, right)?;
-                }
-                left = powers;
-            }
-            ("^", _) => {
-                return Err(right.error("`^` needs a whole number; for a power of a variable, use I()"));
-            }
-            ("|" | "||", _) => {
-                return Err(right.error(format!(
-                    "the operator `{operator}` is not supported: write s({right}, bs=\"re\")"
-                )));
-            }
-            _ => return Err(right.error(format!("the operator `{operator}` is not supported outside I()"))),
-        }
-        if left.len() > MOST_COEFFICIENTS { Err(too_many(right)) } else { Ok(left) }
-    }
-
-    /// Each term of one sum times each of another. Any error is blamed on `at`.
-    fn cross(&self, left: &Sum, right: &Sum, at: &Expr) -> Result<Sum> {
-        if left.len() * right.len() > 20 * MOST_COEFFICIENTS {
-            return Err(too_many(at));
-        }
-        self.steps.update(|steps| steps + size(left) * right.len().max(1) + size(right) * left.len());
-        if self.steps.get() > MOST_EXPANSION_STEPS {
-            return Err(at.error(format!("it takes over {MOST_EXPANSION_STEPS} steps to expand")));
-        }
-        Ok(left.iter().flat_map(|a| right.iter().map(move |b| a | b)).collect())
-    }
-
-    /// The one product of all the atoms in a sum.
-    fn whole(&self, terms: &Sum) -> Sum {
-        self.steps.update(|steps| steps + size(terms));
-        [terms.iter().flatten().copied().collect()].into()
-    }
-}
-
-fn size(terms: &Sum) -> usize {
-    terms.iter().map(Product::len).sum()
-}
-
-fn too_many(at: &Expr) -> Error {
-    at.error(format!("it has over {MOST_COEFFICIENTS} terms"))
 }
 
 #[cfg(test)]
@@ -315,6 +246,13 @@ mod tests {
             ("y ~ relevel(g, \"b\")", "--reference"),
             ("y ~ x + (1 | id)", "s(id, bs=\"re\")"),
             ("y ~ d$x", "`$`"),
+            ("y ~ . - x", "`.`"),
+            ("y ~ s(x)^2", "is not a power"),
+            ("y ~ s(x) * s(x) * z", "interaction"),
+            ("y ~ x - s(z)", "not one of those before it"),
+            ("y ~ x:1", "`1` names no column"),
+            ("y ~ g * x / 10", "arithmetic goes inside I()"),
+            ("y ~ (0 | g)", "a random effect is a term"),
             ("y ~ .", "`.`"),
             ("y ~ \"body mass\"", "backticks"),
             ("y ~ 2x", "`2x`"),

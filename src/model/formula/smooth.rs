@@ -1,7 +1,7 @@
 //! The arguments of `s()`, `te()` and `ti()`.
 
 use super::{
-    Variable,
+    Variable, hints,
     syntax::{Expr, Kind},
 };
 use crate::{Result, limits::MOST_COEFFICIENTS, model::basis::MOST_KNOTS};
@@ -50,6 +50,13 @@ impl Smooth {
             "t2" => return Err(expr.error("`t2()` is not supported: use te() or ti()")),
             _ => return Ok(None),
         };
+        let asks_for_random = |(key, value): &(Option<String>, Expr)| {
+            key.as_deref() == Some("bs")
+                && matches!(&value.kind, Kind::Text(bs) | Kind::Name(bs) if bs == "re")
+        };
+        if form == Form::S && arguments.iter().any(asks_for_random) {
+            hints::check_grouping(arguments)?;
+        }
         let (mut variables, mut named) =
             (Vec::new(), [("bs", None), ("k", None), ("sp", None), ("fx", None), ("by", None)]);
         for (key, value) in arguments {

@@ -21,7 +21,9 @@ const LEVELS: [&[&str]; 9] = [
 ];
 
 /// Each kind of quote. Word processors curl those of a formula that is pasted through them.
-const QUOTES: [&str; 3] = ["`", "\"“”", "'‘’"];
+pub const QUOTES: [&str; 3] = ["`", "\"“”", "'‘’"];
+
+pub const FACTORS: [&str; 2] = ["factor", "as.factor"];
 
 #[derive(Clone, Debug)]
 pub struct Expr {
@@ -83,6 +85,35 @@ impl Expr {
         }
     }
 
+    pub fn binary(left: &Self, operator: &'static str, right: &Self) -> Self {
+        Self {
+            position: left.position,
+            kind: Kind::Chain(left.clone().into(), vec![(operator, right.clone())]),
+        }
+    }
+
+    pub fn without_brackets(&self) -> &Self {
+        if let Kind::Brackets(inner) = &self.kind { inner.without_brackets() } else { self }
+    }
+
+    /// The argument, if this is a call of `factor()`.
+    pub fn inside_factor(&self) -> Option<&Self> {
+        match &self.kind {
+            Kind::Call(name, arguments)
+                if FACTORS.contains(&&**name)
+                    && let [(None, inside)] = &arguments[..] =>
+            {
+                Some(inside)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is made of numbers alone.
+    pub fn is_constant(&self) -> bool {
+        !matches!(self.kind, Kind::Name(_) | Kind::Text(_)) && self.parts().into_iter().all(Self::is_constant)
+    }
+
     /// Makes one column stand wherever another does.
     pub fn rename(&mut self, from: &str, to: &str) {
         match &mut self.kind {
@@ -100,6 +131,22 @@ impl Expr {
 
 fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '.' || c == '_'
+}
+
+/// Whether a formula can have it without backticks.
+pub fn is_plain_name(name: &str) -> bool {
+    tokens(name).is_ok_and(|all| all[0].1 == Token::Name(name.into()))
+}
+
+/// Whether a word and the text after it are UK Biobank's name of a column, `21003-0.0`, and not likely to be a
+/// subtraction such as `1000-0.5`.
+fn is_biobank_field(word: &str, after: &str) -> bool {
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let Some(suffix) = after.strip_prefix('-').and_then(|rest| rest.split(|c| !in_word(c)).next()) else {
+        return false;
+    };
+    let is_field = is_digits(word) && word.len() > 3 && !word.ends_with("00");
+    suffix == "0.0" || is_field && suffix.split_once('.').is_some_and(|(a, b)| is_digits(a) && is_digits(b))
 }
 
 /// The text before the first of some `closers`, and the bytes up to the end of that. As in R, a backslash makes a
@@ -143,13 +190,13 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
                 Some(if first == '`' { Token::Name(text) } else { Token::Text(text) }),
                 first.len_utf8() + length,
             )
+        } else if in_word(first) && is_biobank_field(&rest[..word(0)], &rest[word(0)..]) {
+            return Err(refused("a subtraction like this needs spaces round its minus sign".into()));
         } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
             let has_sign = rest[..word(0)].ends_with(['e', 'E']) && rest[word(0)..].starts_with(['+', '-']);
             let number = &rest[..if has_sign { word(word(0) + 1) } else { word(0) }];
             let value = number.trim_end_matches('L').parse().ok().filter(|value: &f64| value.is_finite());
-            let problem = || {
-                refused(format!("`{number}` is not a number (a column with an odd name goes in backticks)"))
-            };
+            let problem = || refused(format!("`{number}` is not a number"));
             (Some(Token::Number(value.ok_or_else(problem)?)), number.len())
         } else if in_word(first) {
             (Some(Token::Name(rest[..word(0)].into())), word(0))
@@ -271,9 +318,7 @@ impl Parser {
 impl fmt::Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
-            Kind::Name(name) if tokens(name).is_ok_and(|all| all[0].1 == Token::Name(name.clone())) => {
-                f.write_str(name)
-            }
+            Kind::Name(name) if is_plain_name(name) => f.write_str(name),
             Kind::Name(name) => f.write_str(&quoted(name, QUOTES[0])),
             Kind::Text(text) => f.write_str(&quoted(text, QUOTES[1])),
             Kind::Number(value) => {

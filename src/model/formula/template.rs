@@ -53,9 +53,8 @@ impl Template {
             Some(failures) => format!("cbind({}, {failures})", String::from(response.clone())),
             None => response.clone().into(),
         };
-        let (text, offsets) = (format!("{left} ~ {}", right.text), right.offsets.clone());
-        let (intercept, parametric, smooths, references, is_open) = Default::default();
-        Formula { text, response, failures, intercept, parametric, smooths, offsets, references, is_open }
+        let text = format!("{left} ~ {}", right.text);
+        Formula { offsets: right.offsets.clone(), ..Formula::without_terms(text, response, failures) }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{borrow::Cow, f64::consts::PI, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{Expr, Kind};
+use super::syntax::{Expr, FACTORS, Kind};
 use crate::{
     Error, Result,
     table::{Column, Factor, Table},
@@ -32,8 +32,6 @@ const FUNCTIONS: [(&str, Function); 13] = [
     ("round", f64::round_ties_even),
 ];
 
-const FACTORS: [&str; 2] = ["factor", "as.factor"];
-
 const CONSTANTS: [(&str, f64); 3] = [("pi", PI), ("TRUE", 1.0), ("FALSE", 0.0)];
 
 impl Variable {
@@ -41,7 +39,9 @@ impl Variable {
         let this = Self(expr.clone());
         check(this.values())?;
         if this.columns().is_empty() {
-            return Err(expr.error(format!("`{expr}` names no column")));
+            // Its first number may be the start of a column's name, as in `log(31-1.0)`.
+            let first = std::iter::successors(Some(expr), |own| own.parts().first().copied()).last();
+            return Err(first.unwrap_or(expr).error(format!("`{expr}` names no column")));
         }
         Ok(this)
     }
@@ -63,14 +63,7 @@ impl Variable {
 
     /// What is inside any `factor()`.
     fn values(&self) -> &Expr {
-        match &self.0.kind {
-            Kind::Call(name, arguments)
-                if FACTORS.contains(&&**name) && matches!(arguments[..], [(None, _)]) =>
-            {
-                &arguments[0].1
-            }
-            _ => &self.0,
-        }
+        self.0.inside_factor().unwrap_or(&self.0)
     }
 
     /// The column, if it is no more than that or its factor.

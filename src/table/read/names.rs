@@ -7,7 +7,11 @@ use super::{
     Options,
     file::{File, Request, Role},
 };
-use crate::{Error, Result, error::nearest, table::hints::printable};
+use crate::{
+    Error, Result,
+    error::nearest,
+    table::hints::{in_formula, printable},
+};
 
 /// How many of a file's names a message lists.
 const SHOWN: usize = 20;
@@ -124,7 +128,14 @@ fn twice(file: &File, name: &str) -> Error {
 }
 
 fn unknown(files: &[File], name: &str) -> Error {
-    let hint = nearest(name, files.iter().flat_map(File::names).map(String::as_str));
+    let all = files.iter().flat_map(File::names).map(String::as_str);
+    // A formula reads `IL-1` as `IL` with no intercept.
+    let is_longer =
+        |own: &&str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with(['-', '+', '/', ':']));
+    let hint = match all.clone().find(is_longer).map(|own| printable(&in_formula(own))) {
+        Some(whole) => format!("; in a formula, such a name needs backticks: write {whole}"),
+        None => nearest(name, all),
+    };
     let others =
         files[1..].iter().map(|file| format!(", nor has {} ({})", file.path().display(), listing(file)));
     let others: String = others.collect();

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     path::{Path, PathBuf},
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -24,8 +25,9 @@ const TEXT_VALUES: usize = 1 << 29;
 /// The traits in some files, which it reads as it is advanced. One that cannot be read fails when it is fitted.
 #[derive(Debug)]
 pub struct Traits {
+    /// The file whose rows the table has.
     path: PathBuf,
-    /// With no codes for a particular trait.
+    /// With no codes for a particular trait, and with only the joined files that every trait's rows must be in.
     options: Options,
     /// In the files' order, each with its own codes for a missing value and for a case.
     unread: VecDeque<Unread>,
@@ -43,6 +45,36 @@ struct Unread {
     missing: Vec<Missing>,
     case: Option<Case>,
     is_parquet: bool,
+    /// The file that has it.
+    path: PathBuf,
+}
+
+/// What a file does in a run of traits.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    /// It has a column of the model.
+    Covariates,
+    /// It has only IDs, and so lists the people to use.
+    Filter,
+    /// It has other columns, so a person whom it lacks is missing for those alone.
+    Traits,
+}
+
+impl Part {
+    fn of(file: &File, columns: &IndexSet<&str>, options: &Options) -> Self {
+        // PLINK's lists of people have both of its IDs, whichever is used.
+        let ids = options.id.iter().flat_map(|names| names.split('=')).chain(["", "FID", "IID"]);
+        let ids: IndexSet<_> = ids.map(fold).collect();
+        let others: IndexSet<_> =
+            file.names().iter().map(|name| fold(name)).filter(|name| !ids.contains(name)).collect();
+        if others.is_empty() {
+            Self::Filter
+        } else if columns.iter().any(|name| others.contains(&fold(name))) {
+            Self::Covariates
+        } else {
+            Self::Traits
+        }
+    }
 }
 
 impl Table {
@@ -50,6 +82,10 @@ impl Table {
     ///
     /// Each of `traits` lists names, or patterns such as `icd_*`, between commas or on lines. A pattern leaves out
     /// `columns` and the IDs, with a warning. The options' codes may name their traits by a pattern too.
+    ///
+    /// A file with none of `columns` drops no rows, unless it has only IDs: a person whom it lacks is missing for its
+    /// own traits. If the main file is such a one, and another has traits too, the table has the rows of the first
+    /// file that has any of `columns`.
     pub fn read_with_traits<'a>(
         path: &Path,
         columns: impl IntoIterator<Item = &'a str>,
@@ -74,9 +110,25 @@ impl Table {
                 .into_iter()
                 .try_for_each(|item| names.choose(item))?;
         }
-        let (unread, options) = names.with_codes(options)?;
+        let (unread, mut options) = names.with_codes(options)?;
+        let mut parts =
+            Vec::from_iter(files.iter().map(|file| (file.path(), Part::of(file, &columns, &options))));
+        // Repeated measures need the main file's rows, and so does a model that uses its ID.
+        let uses_id = |name: &str| columns.iter().any(|column| fold(column) == fold(name));
+        let may_repeat =
+            options.repeated_ids || options.id.iter().flat_map(|own| own.split('=')).any(uses_id);
+        if parts[0].1 == Part::Traits
+            && !may_repeat
+            && unread.iter().any(|own| own.path != path)
+            && let Some(first) = parts.iter().position(|own| own.1 == Part::Covariates)
+        {
+            parts[..=first].rotate_right(1);
+        }
+        let (path, joined) = (parts[0].0, &parts[1..]);
+        options.join = joined.iter().map(|own| own.0.into()).collect();
         let mut table = Self::read(path, columns.iter().copied(), &options)?;
         table.warnings.append(&mut names.warnings);
+        table.keep_rows_without_traits(joined, &unread)?;
 
         let values = if unread.iter().all(|own| own.is_parquet) { PARQUET_VALUES } else { TEXT_VALUES };
         let at_a_time = values.div_ceil(table.rows().max(1));
@@ -84,9 +136,32 @@ impl Table {
         let missing = options.missing.iter().filter(|own| own.column.is_none()).cloned().collect();
         let id =
             if options.join.is_empty() && values == PARQUET_VALUES { Vec::new() } else { options.id.clone() };
-        let options = Options { missing, cases: Vec::new(), id, repeated_ids: true, ..options };
+        let join = joined.iter().filter(|own| own.1 != Part::Traits).map(|own| own.0.into()).collect();
+        let options = Options { missing, cases: Vec::new(), id, join, repeated_ids: true, ..options };
         let (shared_codes, read) = (format!("{:?}", (&options.missing, &table.codes)), VecDeque::new());
         Ok((table, Traits { path: path.into(), options, unread, read, at_a_time, shared_codes, stamps }))
+    }
+
+    /// Forgets which rows the files of traits lack, now that reading the covariates has checked their IDs.
+    fn keep_rows_without_traits(
+        &mut self,
+        joined: &[(&Path, Part)],
+        traits: &VecDeque<Unread>,
+    ) -> Result<()> {
+        let origins = Arc::get_mut(&mut self.origins.files)
+            .ok_or_else(|| Error::Internal("a table that was just read shares its origins".into()))?;
+        for (origin, &(path, _)) in
+            origins[1..].iter_mut().zip(joined).filter(|(_, own)| own.1 == Part::Traits)
+        {
+            origin.partners = None;
+            if traits.iter().all(|own| own.path != path) {
+                self.warnings.push(format!(
+                    "{} has no covariate and none of these traits, so it drops no rows: only a file of IDs alone does",
+                    path.display()
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -202,7 +277,11 @@ impl<'a> Names<'a> {
                 return Err(Error::input(name, problem + ": rename one"));
             }
             let is_parquet = own.files[0].header_line().is_none();
-            unread.insert(place, Unread { name: name.into(), missing: Vec::new(), case: None, is_parquet });
+            let path = own.files[0].path().into();
+            unread.insert(
+                place,
+                Unread { name: name.into(), missing: Vec::new(), case: None, is_parquet, path },
+            );
         }
         if unread.is_empty() {
             return Err(Error::input("traits", "must name a column"));
@@ -260,15 +339,19 @@ impl Traits {
         self.unread.retain(|own| is_wanted(&own.name));
     }
 
-    fn table(&self, some: &[Unread]) -> Result<Table> {
+    /// Some traits of one file.
+    fn table(&self, path: &Path, some: &[Unread]) -> Result<Table> {
         let mut options = Options { purpose: Purpose::Traits, ..self.options.clone() };
+        if path != self.path && options.join.iter().all(|own| own != path) {
+            options.join.push(path.into());
+        }
         options.missing.extend(some.iter().flat_map(|own| own.missing.clone()));
         Table::read(&self.path, some.iter().map(|own| &*own.name), &options)
     }
 
     /// If they cannot be read together, halving finds the columns at fault.
     fn read(&mut self, some: &[Unread]) -> Result<()> {
-        match (self.table(some), some) {
+        match (self.table(&some[0].path, some), some) {
             (Ok(mut table), _) => {
                 let taken = some.iter().map(|own| table.take_trait(&own.name)).collect::<Result<Vec<_>>>()?;
                 self.read.par_extend(taken.into_par_iter().zip(some).map(|(Trait { name, table }, own)| {
@@ -277,7 +360,7 @@ impl Traits {
             }
             (Err(error), [only]) => {
                 // The fault may be the files', and then no trait is to be blamed for it.
-                self.table(&[])?;
+                self.table(&only.path, &[])?;
                 self.read.push_back(Trait { name: only.name.clone(), table: Err(error) });
             }
             (Err(_), _) => some.chunks(some.len().div_ceil(2)).try_for_each(|half| self.read(half))?,
@@ -299,7 +382,7 @@ impl Iterator for Traits {
     fn next(&mut self) -> Option<Self::Item> {
         if self.read.is_empty() && !self.unread.is_empty() {
             let some = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
-            let read = self.read(&some);
+            let read = some.chunk_by(|a, b| a.path == b.path).try_for_each(|own| self.read(own));
             // Rows of another version of a file would be fitted to the wrong people's covariates.
             if let Some((path, _)) = self.stamps.iter().find(|(path, first)| stamp(path) != *first) {
                 self.read.clear();

@@ -12,7 +12,7 @@ use crate::{
 
 const FORMULA: &str = "~ sex + s(age, bs='cr')";
 
-type Row = BTreeMap<String, String>;
+pub type Row = BTreeMap<String, String>;
 
 /// `people.csv` has the example's covariates and `d0`. `pheno.tsv` has more traits, in another order.
 struct Files(TempDir);
@@ -59,7 +59,7 @@ impl Files {
     }
 }
 
-fn table(path: &str) -> Vec<Row> {
+pub fn table(path: &str) -> Vec<Row> {
     csv::Reader::from_path(path).unwrap().deserialize().collect::<Result<_, _>>().unwrap()
 }
 
@@ -121,23 +121,25 @@ fn each_trait_has_its_own_status_codes_and_warnings() {
     assert_eq!(column(&rows, "trait"), ["d0", "d1", "d2", "d3", "d4", "'=d5, or \"so\"", "p1", "p2", "p3"]);
     for (i, field, part) in [
         (2, "warnings", "`sexmale` is collinear"),
+        (2, "warnings", "cannot identify `(Intercept)`, `sexmale`"),
+        (2, "(Intercept)_estimate", "NA"),
         (2, "sexmale_estimate", "NA"),
         (3, "message", "`d3` is 1 in every row used"),
         (3, "reml", "NA"),
-        (4, "warnings", "`control` is counted as 1"),
         (8, "message", "--case needs `2` and one other"),
         (8, "status", "failed"),
     ] {
         assert!(rows[i][field].contains(part), "{:?}", rows[i]);
     }
     let text = fs::read_to_string(files.path("pheno.tsv")).unwrap();
-    for (row, field) in [(6, 6), (7, 7)] {
+    for (row, field, [control, case]) in [(4, 4, ["control", "case"]), (6, 6, ["1", "2"]), (7, 7, ["1", "2"])]
+    {
         let count = |code: &str| {
             text.lines().filter(|line| line.split('\t').nth(field) == Some(code)).count().to_string()
         };
         assert_eq!(
             [&rows[row]["controls"], &rows[row]["cases"], &rows[row]["warnings"]],
-            [&count("1"), &count("2"), ""]
+            [&count(control), &count(case), ""]
         );
     }
 
@@ -213,7 +215,7 @@ fn a_killed_run_goes_on_from_its_last_whole_line() {
 fn a_table_that_was_saved_again_is_resumed_and_a_new_trait_may_have_its_own_codes() {
     let files = Files::new();
     let (code, _, stderr) = files.traits("d0,d4", &[]);
-    assert!(code == 0 && stderr.contains("the trait `d4`: in `d4`, `control` is counted as 1"), "{stderr}");
+    assert!(code == 0, "{stderr}");
     let first = fs::read_to_string(files.path("out.csv")).unwrap();
     for saved in
         [first.replace('\n', "\r"), first.replacen("trait,status", "\"trait\",\"status\"", 1) + ",,,\n"]
