@@ -27,11 +27,11 @@ class Cost(NamedTuple):
         return f"{self.wall:6.2f} s, {self.cpu:6.2f} s of CPU, {self.peak / 1e6:5.0f} MB"
 
 
-def run(*command: str | Path) -> tuple[str, float]:
-    """A command's output, and the seconds that it took."""
+def run(*command: str | Path, codes: tuple[int, ...] = (0,)) -> tuple[str, float]:
+    """A command's output, and the seconds that it took. It must exit with one of the codes."""
     start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode not in codes:
         sys.exit(done.stderr)
     return done.stdout, time.perf_counter() - start
 

@@ -241,10 +241,12 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
     let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
         fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
     };
-    let parametric = fit
-        .parametric
-        .iter()
-        .map(|term| (term.name.clone(), json!({ "estimate": term.estimate, "se": term.se, "p": term.p })));
+    let parametric = fit.parametric.iter().map(|term| {
+        (
+            term.name.clone(),
+            json!({ "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string() }),
+        )
+    });
     let shape_if = |owner: Distribution| fit.family.shape().filter(|_| fit.family.distribution() == owner);
     let (start, upload) = (fit.execution.starting, fit.execution.uploading);
     json!({
@@ -257,17 +259,20 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
         "n": fit.n,
         "cases": fit.outcomes.map(|[_, cases]| cases),
         "controls": fit.outcomes.map(|[controls, _]| controls),
+        "sampling_weights": fit.has_sampling_weights,
         "dropped": fit.dropped,
         "reml": fit.reml,
         "aic": fit.aic,
         "deviance_explained": 1.0 - fit.deviance / fit.null_deviance,
         "deviance": fit.deviance,
+        "residual_df": fit.residual_df(),
         "null_deviance": fit.null_deviance,
         "scale": fit.scale,
         "edf_total": fit.edf_total,
         "parametric": parametric.collect::<Map<_, _>>(),
         "edf": by_smooth(|smooth| smooth.edf),
         "smooth_p": by_smooth(|smooth| smooth.p),
+        "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
         "variances": fit.variances,
         "sp": fit.sp,
         "beta": fit.beta,

@@ -142,6 +142,11 @@ impl Basis {
         first..end
     }
 
+    /// The working coefficients that a group's penalties reach.
+    pub fn penalised(&self, group: &Group) -> Vec<usize> {
+        group.columns.iter().map(|&column| self.working(&(column..column)).start).collect()
+    }
+
     /// Fixes some unpenalised coefficients at zero.
     pub fn remove(&mut self, columns: &[usize]) {
         let kept: Vec<_> = (0..self.origins.len()).filter(|column| !columns.contains(column)).collect();
@@ -155,9 +160,7 @@ impl Basis {
     pub fn penalty(&self, rho: &[f64]) -> Mat<f64> {
         let mut penalty = Mat::zeros(self.origins.len(), self.origins.len());
         for group in &self.groups {
-            let root = scaled(group.roots.as_ref(), &group.owners, rho);
-            let (square, places) = (times(root.transpose(), root.as_ref()), group.columns.iter());
-            let places = Vec::from_iter(places.map(|&column| self.working(&(column..column)).start));
+            let (square, places) = (group.penalty(rho, |_| true), self.penalised(group));
             for (j, &column) in places.iter().enumerate() {
                 places
                     .iter()
@@ -194,6 +197,14 @@ impl Group {
         let rank = self.roots.ncols();
         let least = || self.roots[(rank - 1, rank - 1)].powi(2);
         (self.penalties.len() == 1).then(|| self.roots.squared_norm_l2() / rank as f64 / least())
+    }
+
+    /// Σ λⱼSⱼ on the group's range, over the penalties that are wanted.
+    pub fn penalty(&self, rho: &[f64], is_wanted: impl Fn(usize) -> bool) -> Mat<f64> {
+        let rho =
+            Vec::from_iter((0..rho.len()).map(|j| if is_wanted(j) { rho[j] } else { f64::NEG_INFINITY }));
+        let root = scaled(self.roots.as_ref(), &self.owners, &rho);
+        times(root.transpose(), root.as_ref())
     }
 
     fn add_log_det(&self, rho: &[f64], total: &mut LogDet) {

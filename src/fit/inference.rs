@@ -7,14 +7,13 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::{
-    Coefficient, Fit, Predictor, Smooth,
-    batch::Share,
+    Coefficient, Fit, Predictor, Smooth, Test,
     estimability::keep_shared_contrasts,
     estimates::Estimates,
     group_test,
+    optimize::Found,
     posterior::Posterior,
     products::array,
-    search::Found,
     significance::{penalised_test, smooth_test},
     start::Start,
     tails::tail,
@@ -26,24 +25,24 @@ use crate::{
     ops::Distribution,
 };
 
-pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Result<(Fit, Estimates)> {
-    let (Found { start, likelihood, optimum }, parts) = (found, &*subject.model.0);
+pub(super) fn summarise(subject: &Subject, found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
+    let (Found { start, likelihood, optimum, .. }, parts) = (found, &*subject.model.0);
     let (state, response) = (&optimum.point.state, subject.response());
-    let (posterior, family) = (Posterior::new(subject, start, state, outputs)?, state.family);
+    let family = state.family;
     let to_model = &start.frame.to_model;
     let mut beta: Vec<f64> = (to_model * ColRef::from_slice(posterior.beta)).iter().copied().collect();
     let ((covariance, estimates), smooths) = rayon::join(
         || {
-            let estimates = || Estimates::new(&posterior, &start.frame.basis.rotation, &start.null_space);
+            let estimates = || Estimates::new(posterior, &start.frame.basis.rotation, &start.null_space);
             rayon::join(|| posterior.covariance(to_model), estimates)
         },
-        || smooths(parts, start, &posterior),
+        || smooths(parts, start, posterior),
     );
     beta.extend(posterior.effects.iter().flat_map(|own| &own.estimates));
     let coefficient = |j: usize| {
         let se = if start.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
         let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
-        Coefficient { name: parts.names[j].clone(), estimate: beta[j], se, p }
+        Coefficient { name: parts.names[j].clone(), estimate: beta[j], se, p, test: Test::Wald }
     };
 
     let in_order = |mut all: IndexMap<String, f64>| {
@@ -58,7 +57,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
         .chain(grouped)
         .map(|(label, precision)| (label.clone(), state.scale / (sp[label] * precision)));
 
-    let (deviance, n) = (outputs.slice("deviance")?[0], response.count);
+    let (deviance, n) = (posterior.deviance, response.count);
     let likeliest =
         if family.distribution() == Distribution::Gaussian { deviance / n as f64 } else { state.scale };
     let parameters = posterior.edf_total + f64::from(!family.has_known_scale());
@@ -70,6 +69,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
         n,
         dropped: response.dropped,
         outcomes: (family.distribution() == Distribution::Binomial).then_some(response.outcomes),
+        has_sampling_weights: response.has_sampling_weights,
         reml: optimum.point.value,
         aic: likelihood.minus_twice_log(family, deviance, likeliest) + 2.0 * parameters,
         deviance,
@@ -88,7 +88,7 @@ pub(super) fn summarise(subject: &Subject, found: &Found, outputs: &Share) -> Re
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
-    fit.warnings = warnings::all(subject, start, optimum, &fit);
+    fit.warnings = warnings::all(subject, found, posterior, &fit);
     fit.predictor =
         parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));
     keep_shared_contrasts(&mut fit, subject, &start.null_space)?;
@@ -102,13 +102,13 @@ fn smooths(parts: &Parts, start: &Start, posterior: &Posterior) -> Vec<Smooth> {
     );
     let smooth = |label: &String, edf: f64, test: Option<[f64; 3]>| {
         let [reference_df, statistic, p] = test.unwrap_or([f64::NAN; 3]);
-        Smooth { label: label.clone(), edf, reference_df, statistic, p }
+        Smooth { label: label.clone(), edf, reference_df, statistic, p, test: Test::Wald }
     };
     let in_design = parts.smooths.par_iter().map(|Span { label, columns, .. }| {
         let own = basis.working(columns);
         let test = if free.iter().any(|column| columns.contains(column)) {
-            let [gram, inverse] =
-                [posterior.gram, posterior.inverse].map(|matrix| matrix.get(own.clone(), own.clone()));
+            let [gram, inverse] = [posterior.gram, posterior.unscaled_covariance()]
+                .map(|matrix| matrix.get(own.clone(), own.clone()));
             let (covariance, rank) = (inverse * posterior.scale, ranks[own.clone()].iter().sum());
             smooth_test(&posterior.beta[own.clone()], gram, covariance.as_ref(), rank, posterior.residual_df)
         } else {

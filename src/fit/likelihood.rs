@@ -1,4 +1,4 @@
-//! The parts of the likelihood that do not depend on β: the scale φ, and the null deviance.
+//! The parts of the likelihood that do not depend on β: the scale φ, and the null model.
 
 use std::{f64::consts::TAU, ops::Range};
 
@@ -7,7 +7,8 @@ use crate::{Family, Result, bulk, device::simd::leave_vectors, model::Response, 
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
-    null_deviance: Option<f64>,
+    /// At θ = 1, if θ is yet to be found.
+    pub null: NullModel,
     rows: f64,
     /// The number of unpenalised coefficients.
     free: f64,
@@ -16,8 +17,16 @@ pub(super) struct Likelihood {
 /// What is summed from the rows alone, which the host can do while the device works.
 pub(super) struct Totals {
     saturated: Saturated,
-    /// Unless it depends on a θ that is yet to be found.
-    null_deviance: Option<f64>,
+    null: NullModel,
+}
+
+/// The fit with only an intercept and the offset.
+#[derive(Clone, Copy)]
+pub(super) struct NullModel {
+    pub intercept: f64,
+    pub deviance: f64,
+    /// The sum of its rows' weights. For a rare binary or counted response it is about the number of events.
+    pub weight: f64,
 }
 
 /// The terms of 2 reml that depend on φ, at the φ that minimises them.
@@ -30,24 +39,25 @@ pub(super) struct Profile {
 
 impl Totals {
     pub fn new(response: &Response) -> Result<Self> {
-        let null = (!response.family.lacks_shape()).then(|| null_deviance(response, response.family));
-        Ok(Self { null_deviance: null.transpose()?, saturated: Saturated::new(response)? })
+        let family =
+            if response.family.lacks_shape() { response.family.with_shape(1.0)? } else { response.family };
+        Ok(Self { null: null_model(response, family)?, saturated: Saturated::new(response)? })
     }
 }
 
 impl Likelihood {
-    pub fn new(Totals { saturated, null_deviance }: Totals, response: &Response, free: usize) -> Self {
-        Self { saturated, null_deviance, rows: response.count as f64, free: free as f64 }
+    pub fn new(Totals { saturated, null }: Totals, response: &Response, free: usize) -> Self {
+        Self { saturated, null, rows: response.count as f64, free: free as f64 }
     }
 
     pub fn null_deviance(&self, response: &Response, family: Family) -> Result<f64> {
-        self.null_deviance.map_or_else(|| null_deviance(response, family), Ok)
+        Ok(if response.family.lacks_shape() { null_model(response, family)? } else { self.null }.deviance)
     }
 
     /// Whether a binary response's penalised deviance is less than an average row's null deviance. With equal weights,
     /// one row on the wrong side would cost more.
     pub fn is_separated(&self, objective: f64) -> bool {
-        self.saturated.is_binary() && self.null_deviance.is_some_and(|null| objective < null / self.rows)
+        self.saturated.is_binary() && objective < self.null.deviance / self.rows
     }
 
     /// `objective` is the penalised deviance.
@@ -82,8 +92,7 @@ impl Likelihood {
     }
 }
 
-/// The deviance of the model with only an intercept and the offset.
-fn null_deviance(response: &Response, family: Family) -> Result<f64> {
+fn null_model(response: &Response, family: Family) -> Result<NullModel> {
     let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
     let total = |terms: &(dyn Fn([f64; 3]) -> [f64; 3] + Sync)| {
         let sum = |rows: Range<usize>| {
@@ -96,31 +105,33 @@ fn null_deviance(response: &Response, family: Family) -> Result<f64> {
     // One row of means has the same intercept if there is no offset, so then one pass is enough.
     let [y, weight, offset] = total(&|[y, weight, offset]| [weight * y, weight, weight * offset])?;
     let of_means = |eta| Ok(family.terms(Weights::Observed, y / weight, 1.0, eta));
-    let start = minimise(family.guess(y / weight, 1.0), of_means)?.0 - offset / weight;
-    Ok(minimise(start, |eta| {
+    let start = minimise(family.guess(y / weight, 1.0), of_means)?.intercept - offset / weight;
+    minimise(start, |eta| {
         // Most rows of most traits are one of these.
         let common = [0.0, 1.0].map(|y| family.terms(Weights::Observed, y, 1.0, eta));
         total(&|[y, weight, offset]| match (y == 0.0) | (y == 1.0) && (weight, offset) == (1.0, 0.0) {
             true => common[usize::from(y == 1.0)],
             false => family.terms(Weights::Observed, y, weight, eta + offset),
         })
-    })?
-    .1)
+    })
 }
 
 /// Newton's method with step halving in one unknown, given the deviance, score and weight there.
-fn minimise(mut at: f64, terms: impl Fn(f64) -> Result<[f64; 3]>) -> Result<(f64, f64)> {
-    let (mut step, mut best) = (0.0, f64::INFINITY);
+fn minimise(mut at: f64, terms: impl Fn(f64) -> Result<[f64; 3]>) -> Result<NullModel> {
+    let mut step = 0.0;
+    let mut best = NullModel { intercept: at, deviance: f64::INFINITY, weight: 0.0 };
     for _ in 0..100 {
         let [deviance, score, weight] = terms(at + step)?;
-        if deviance <= best {
-            (at, step, best) = (at + step, score / weight, deviance);
+        if deviance <= best.deviance {
+            at += step;
+            step = score / weight;
+            best = NullModel { intercept: at, deviance, weight };
             if score * step <= 1e-8 * deviance {
-                return Ok((at + step, deviance - score * step));
+                return Ok(NullModel { intercept: at + step, deviance: deviance - score * step, weight });
             }
         } else {
             step *= 0.5;
         }
     }
-    Ok((at, best))
+    Ok(best)
 }

@@ -8,10 +8,9 @@
 //! Many traits go through the same steps as a batch, of which a single fit is the narrowest.
 
 mod aliasing;
-mod approach;
 mod basis;
 mod batch;
-mod criterion;
+mod calibration;
 mod estimability;
 mod estimates;
 mod frame;
@@ -19,8 +18,7 @@ mod group_test;
 mod inference;
 mod lanes;
 mod likelihood;
-mod lockstep;
-mod newton;
+mod optimize;
 mod pilot;
 mod plot;
 mod posterior;
@@ -28,15 +26,15 @@ mod predict;
 mod predictor;
 mod products;
 mod rehearsal;
-mod restart;
 mod result;
 #[cfg(feature = "files")]
 mod results;
 mod route;
 mod runner;
 mod saturated;
-mod search;
+mod separation;
 mod significance;
+mod solve;
 mod start;
 mod summary;
 mod tails;
@@ -46,26 +44,22 @@ mod warnings;
 use std::{num::NonZero, sync::Arc, time::Instant};
 
 use batch::Batch;
-use estimates::Estimates;
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{try_join, try_join_all};
 use indexmap::IndexMap;
 use likelihood::{Likelihood, Totals};
-use lockstep::Search;
-use pilot::Pilot;
+use optimize::Search;
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
-use products::array;
-pub use result::{Coefficient, Fit, Fitted, Smooth};
+pub use result::{Coefficient, Fit, Fitted, Smooth, Test};
 #[cfg(feature = "files")]
 #[doc(hidden)] // For the command line, which is another crate.
 pub use results::{Results, Verdict};
-use runner::{Purpose, Runner};
-use search::Found;
+use runner::Runner;
 use tracing::Instrument;
 pub use traits::fit_traits;
 
 use crate::{
-    Engine, Error, Family, GpuError, GpuMode, Report, Result,
+    Engine, Error, GpuError, GpuMode, Report, Result,
     model::{Model, Subject},
 };
 
@@ -164,6 +158,7 @@ async fn alone(runner: &mut Runner, options: &Options) -> Result<Fit> {
 /// The fit of each of a batch's subjects, or why it has none. The outer error is no one subject's.
 async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<Vec<Result<Fit>>> {
     let mut results = Vec::new();
+    runner.has_counts = batch.subjects.iter().any(|subject| subject.response().has_counts());
     // Those that keep the same columns can share a map.
     let mut alike = IndexMap::<_, Vec<_>>::new();
     for (place, search) in begin(runner, batch, options).await?.into_iter().enumerate() {
@@ -177,17 +172,7 @@ async fn together(runner: &mut Runner, batch: &Batch, options: &Options) -> Resu
     for members in alike.into_values() {
         let (places, searches): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let batch = batch.only(places.iter().copied()).compacted(runner).await?;
-        let ((all, pilot), mut ended) =
-            (search::search(runner, &batch, searches, options).await?, Vec::new());
-        for (i, found) in all.into_iter().enumerate() {
-            match found {
-                Ok(found) => ended.push((i, found)),
-                Err(error) => results.push((places[i], Err(error))),
-            }
-        }
-        let (kept, found): (Vec<_>, Vec<_>) = ended.into_iter().unzip();
-        let fits = finish(runner, &batch.only(kept.iter().copied()), found, pilot, options).await?;
-        results.extend(kept.into_iter().map(|i| places[i]).zip(fits));
+        results.extend(places.into_iter().zip(solve::solve(runner, &batch, &searches, options).await?));
     }
     results.sort_by_key(|(place, _)| *place);
     Ok(results.into_iter().map(|(_, result)| result).collect())
@@ -205,57 +190,10 @@ async fn begin(runner: &mut Runner, batch: &Batch, options: &Options) -> Result<
     } else {
         (totals.await?, starts.await?)
     };
-    let may_restart = options.start.is_none() && route::is_small(runner);
     let search = |((start, totals), subject): ((Result<start::Start>, _), &Subject)| {
         let start = start?;
         let likelihood = Likelihood::new(totals, subject.response(), start.frame.basis.unpenalised().len());
-        Ok(Search::new(Arc::new(start), Arc::new(likelihood), may_restart))
+        Ok(Search::new(subject, Arc::new(start), Arc::new(likelihood)))
     };
     Ok(starts.into_iter().zip(totals).zip(&batch.subjects).map(search).collect())
-}
-
-/// Finds the covariances where the searches ended, and all that rests on them.
-async fn finish(
-    runner: &mut Runner,
-    batch: &Batch,
-    found: Vec<Found>,
-    pilot: Option<Pilot>,
-    options: &Options,
-) -> Result<Vec<Result<Fit>>> {
-    let Some(Found { start, .. }) = found.first() else { return Ok(Vec::new()) };
-    let beta = batch.stack(found.iter().map(|own| &*own.optimum.point.state.beta));
-    let (purpose, known) = Pilot::for_covariance(pilot.as_ref(), runner.family);
-    let inputs = batch.with_rows(runner, known.with("beta", beta));
-    let inputs = start.at(batch, inputs, found.iter().map(|own| &*own.optimum.rho), "shape");
-    let shares = batch.shares(runner.run_for((purpose, batch, start.coefficients()), inputs).await?);
-    let summaries = batch.subjects.iter().cloned().zip(found).zip(shares).map(|((subject, found), share)| {
-        runner.engine.compute_as("inference", move || inference::summarise(&subject, &found, &share))
-    });
-    let mut fits = Vec::new();
-    for mut summary in join_all(summaries).await {
-        if let (Ok((fit, estimates)), true) = (&mut summary, options.fitted) {
-            fit.fitted = Some(fitted(runner, batch, fit.family, estimates).await?);
-        }
-        fits.push(summary.map(|(fit, _)| fit));
-    }
-    Ok(fits)
-}
-
-async fn fitted(runner: &mut Runner, batch: &Batch, family: Family, estimates: &Estimates) -> Result<Fitted> {
-    let model = runner.model.clone();
-    let inputs =
-        runner.with_design(estimates.inputs(0, model.0.map.ncols())).with("map", array(&model.0.map));
-    let inputs = model
-        .0
-        .groups
-        .iter()
-        .fold(inputs, |inputs, own| estimates.with_groups(inputs, [own.count(), own.effects.len()]));
-    let outputs = runner.run_for((Purpose::Fitted, batch, 0), inputs).await?;
-    // A trait has fitted values for the rows that it lacks too, which its own may not identify.
-    let null_space = batch.subjects[0].cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();
-    let arranged = move |values: &[f64]| {
-        let values = null_space.mask(values, &model.0.design, model.0.map.as_ref());
-        model.0.groups.as_ref().map(|groups| groups.unsorted(&values)).unwrap_or(values)
-    };
-    runner.engine.compute(move || Fitted::new(family, &outputs, arranged)).await
 }

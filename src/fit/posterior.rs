@@ -6,9 +6,8 @@ use faer::{Mat, MatRef};
 
 use super::{
     batch::Share,
-    criterion::State,
+    optimize::Found,
     products::{sandwich, select, times, transposed},
-    start::Start,
 };
 use crate::{Error, Result, Status, model::Subject};
 
@@ -20,8 +19,14 @@ pub(super) struct Posterior<'a> {
     pub inverse: MatRef<'a, f64>,
     /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
     pub influence: Mat<f64>,
+    /// Under sampling weights, what takes its place in the covariance: H⁻¹(Σ uuᵀ + S)H⁻¹, with u each row's score.
+    pub sandwich: Option<Mat<f64>>,
     pub edf_total: f64,
     pub scale: f64,
+    pub deviance: f64,
+    /// Pearson's statistic and Fletcher's estimate of the scale, which are 0 unless that is unknown or the response is counts.
+    pub pearson: f64,
+    pub dispersion: f64,
     /// If the scale was estimated.
     pub residual_df: Option<f64>,
     /// The random effects that are in the design.
@@ -44,7 +49,14 @@ pub(super) struct Effect<'a> {
 }
 
 impl<'a> Posterior<'a> {
-    pub fn new(subject: &Subject, start: &Start, state: &'a State, outputs: &'a Share) -> Result<Self> {
+    /// From the outputs of `covariance.toml`, and of `score-variance.toml` if that was run.
+    pub fn new(
+        subject: &Subject,
+        found: &'a Found,
+        outputs: &'a Share,
+        scores: Option<&Share>,
+    ) -> Result<Self> {
+        let (start, state) = (&found.start, &found.optimum.point.state);
         let status = outputs.slice::<Status>("status")?[0];
         if !status.is_fine() {
             return Err(Error::Numerical { node: "covariance".into(), status });
@@ -77,18 +89,43 @@ impl<'a> Posterior<'a> {
 
         let (n, sums) = (subject.response().count as f64, outputs.slice::<f64>("sums")?);
         let residual_df = (!state.family.has_known_scale()).then_some(n - edf_total);
-        let scale = residual_df.map_or(1.0, |df| sums[0] / df / (1.0 + (sums[1] / n).max(-0.9)));
+        let dispersion = sums[0] / (n - edf_total) / (1.0 + (sums[1] / n).max(-0.9));
+        let scale = residual_df.map_or(1.0, |_| dispersion);
         let random = subject.model.0.smooths.iter().filter(|span| span.precision.is_some());
         let (random, penalty) = (
             random.flat_map(|span| start.frame.basis.working(&span.columns)).collect(),
             start.frame.basis.penalty(&state.rho),
         );
-        Ok(Self { beta, gram, penalty, inverse, influence, edf_total, scale, residual_df, random, effects })
+        let variance =
+            scores.filter(|_| subject.response().has_sampling_weights).map(|share| share.square("variance"));
+        let sandwich = variance.transpose()?.map(|variance| inverse * (variance + &penalty) * inverse);
+        let (deviance, pearson) = (outputs.slice("deviance")?[0], sums[0]);
+        Ok(Self {
+            beta,
+            gram,
+            penalty,
+            inverse,
+            influence,
+            sandwich,
+            edf_total,
+            scale,
+            deviance,
+            pearson,
+            dispersion,
+            residual_df,
+            random,
+            effects,
+        })
+    }
+
+    /// The covariance of the working coefficients, over the scale.
+    pub fn unscaled_covariance(&self) -> MatRef<'_, f64> {
+        self.sandwich.as_ref().map_or(self.inverse, Mat::as_ref)
     }
 
     /// The covariance of `map` times the working coefficients.
     pub fn covariance(&self, map: &Mat<f64>) -> Mat<f64> {
-        sandwich(self.inverse, transposed(map.as_ref()).as_ref()) * self.scale
+        sandwich(self.unscaled_covariance(), transposed(map.as_ref()).as_ref()) * self.scale
     }
 
     pub fn edf(&self, columns: Range<usize>) -> f64 {

@@ -4,9 +4,9 @@ use futures_util::future::join_all;
 use ndarray::{Array1, Array2};
 
 use super::{
-    approach,
     batch::Batch,
     frame::Frame,
+    optimize,
     pilot::Pilot,
     route::Route,
     runner::{Purpose, Runner},
@@ -36,7 +36,7 @@ pub(super) async fn place_rows(runner: &mut Runner, batch: &Batch, fits: usize) 
     // An estimate takes each run to make four passes. A typical fit makes about this many times that.
     let runs = match (Route::of_all(runner), &parts.groups) {
         (Route::Quadratic, None) => 1,
-        (Route::Approach, _) => 2,
+        (Route::Surrogate, _) => 2,
         (Route::Exact, None) if parts.penalties.is_empty() => 2,
         _ => 6,
     };
@@ -60,7 +60,7 @@ pub(super) fn reml(runner: &Runner, batch: &Batch) -> Result<(Graph, Inputs)> {
     runner.job(Purpose::Reml, inputs)
 }
 
-/// The programs that a lone fit's approach will ask for, unless it drops columns. Preparing them takes as long as a few
+/// The programs that a lone fit's rounds will ask for, unless it drops columns. Preparing them takes as long as a few
 /// passes on a GPU, and can overlap the start. Any that fails is left to fail again when it is needed.
 pub(super) fn foresee(
     runner: &Runner,
@@ -71,8 +71,8 @@ pub(super) fn foresee(
         && runner.is_for_one_fit()
         && runner.engine.ranks().is_alone()
         && is_roomy(runner)
-        && Route::of_all(runner) == Route::Approach;
-    let jobs = is_worthwhile.then(|| of_approach(runner, batch, frame)).into_iter().flatten().map(
+        && Route::of_all(runner) == Route::Surrogate;
+    let jobs = is_worthwhile.then(|| of_rounds(runner, batch, frame)).into_iter().flatten().map(
         |(purpose, inputs)| {
             let (engine, job) = (runner.engine.clone(), runner.job(purpose, inputs));
             async move {
@@ -85,12 +85,12 @@ pub(super) fn foresee(
     async { programs.await.into_iter().flatten().collect() }
 }
 
-fn of_approach(runner: &Runner, batch: &Batch, frame: &Frame) -> [(Purpose, Inputs); 3] {
+fn of_rounds(runner: &Runner, batch: &Batch, frame: &Frame) -> [(Purpose, Inputs); 3] {
     let p = runner.model.coefficients();
     let (pilot, beta) = (Pilot::stand_in(p), || Array2::<f64>::zeros((1, p)));
     let (last, known) = Pilot::for_covariance(Some(&pilot), runner.family);
     let own = [
-        (Purpose::Expansion, approach::request(beta(), false, batch.mask())),
+        (Purpose::Expansion, optimize::request(beta(), false, batch.mask())),
         (Purpose::PilotReml, pilot.for_reml(beta(), beta()).with("start", beta())),
         (last, known.with("beta", beta())),
     ];

@@ -1,6 +1,6 @@
 //! What a fit returns. `summary` prints it.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use indexmap::IndexMap;
 use ndarray::Array2;
@@ -26,6 +26,9 @@ pub struct Fit {
     pub dropped: Dropped,
     /// For a binomial response, the numbers of failures and of successes.
     pub outcomes: Option<[f64; 2]>,
+    /// Whether the prior weights were taken as sampling weights. The covariance is then the sandwich, and `outcomes`
+    /// counts rows.
+    pub has_sampling_weights: bool,
     /// The criterion that was minimised, as mgcv reports it.
     pub reml: f64,
     /// The conditional AIC, with no allowance for the choice of smoothing parameters.
@@ -73,8 +76,10 @@ pub struct Coefficient {
     pub estimate: f64,
     /// Its standard error.
     pub se: f64,
-    /// The two-sided p-value, from z if the scale is known and from t if not.
+    /// The two-sided p-value.
     pub p: f64,
+    /// The test that gave it.
+    pub test: Test,
 }
 
 /// A smooth term, with the test that it is zero.
@@ -91,6 +96,34 @@ pub struct Smooth {
     pub statistic: f64,
     /// The approximate p-value.
     pub p: f64,
+    /// The test that gave it. The two fields before it are those of Wald's in any case.
+    pub test: Test,
+}
+
+/// The source of a p-value. It is written `wald` or `likelihood_ratio`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Test {
+    /// The estimates against their covariance, as in mgcv: z or t for a coefficient, and Wood's test for a smooth.
+    Wald,
+    /// The fit against one without the term. It takes over where too few events are behind Wald's test.
+    LikelihoodRatio,
+}
+
+impl fmt::Display for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Wald => "wald",
+            Self::LikelihoodRatio => "likelihood_ratio",
+        })
+    }
+}
+
+impl Fit {
+    /// The residual degrees of freedom: the rows, less the effective degrees of freedom.
+    pub fn residual_df(&self) -> f64 {
+        self.n as f64 - self.edf_total
+    }
 }
 
 /// A value for each of the model's [rows](crate::model::Model::rows).

@@ -5,10 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use csv::StringRecord;
 use foldhash::HashMap;
 use sha2::{Digest, Sha256};
 
-use super::{Coefficient, Fit, Smooth};
+use super::{Coefficient, Fit, Smooth, Test};
 use crate::{
     Error, Family, Result,
     model::{Cohort, Parts},
@@ -16,7 +17,7 @@ use crate::{
     table::Journal,
 };
 
-/// The columns before the numbers, and those after.
+/// The columns before the numbers, and those after the numbers and the tests.
 const FIRST: [&str; 3] = ["trait", "status", "message"];
 const LAST: [&str; 2] = ["warnings", "run"];
 
@@ -25,6 +26,8 @@ pub struct Results {
     path: PathBuf,
     journal: Journal,
     columns: Vec<Column>,
+    /// The terms that have a p-value, each of which also has a column that names its test.
+    terms: Vec<String>,
     /// A short digest of each setting.
     run: String,
     /// That of each trait's own settings, by its name as it is read back.
@@ -74,16 +77,20 @@ impl Results {
             own.into_iter().map(|(name, own)| (Journal::as_read(name), digest(own.as_bytes()))).collect();
         let run = Vec::from_iter(settings.iter().map(|(_, bytes)| digest(bytes))).join("-");
 
-        let (journal, text) = Journal::open(path).map_err(refusal(path))?;
+        let (journal, mut text) = Journal::open(path).map_err(refusal(path))?;
         let mut this = Self {
             path: path.into(),
             journal,
             columns: columns(parts),
+            terms: terms(parts),
             run,
             own,
             verdicts: HashMap::default(),
         };
         this.resume(&text, &Vec::from_iter(settings.iter().map(|(name, _)| *name))).map_err(refusal(path))?;
+        if let Some(records) = this.with_tests(&text).filter(|_| !this.verdicts.is_empty()) {
+            text = this.journal.replace(records.into_iter()).map_err(refusal(path))?;
+        }
         let kept = if this.verdicts.is_empty() { 0 } else { Journal::whole(&text).len() };
         this.journal.keep(kept);
         Ok(this)
@@ -108,14 +115,16 @@ impl Results {
         };
         let warnings = result.as_ref().map_or(String::new(), |fit| fit.warnings.join(" | "));
         let first = [name, VERDICTS[verdict as usize].1, &message].map(Journal::field);
-        let fields = first.into_iter().chain(self.columns.iter().map(number));
+        let tests = result.as_ref().map_or_else(|_| vec![None; self.terms.len()], tests);
+        let tests = tests.into_iter().map(|test| test.map_or("NA".into(), |test| test.to_string()));
+        let fields = first.into_iter().chain(self.columns.iter().map(number)).chain(tests);
         // A spreadsheet may rewrite a name, such as 250.10, as another trait's. Its digest shows that.
         let name = Journal::as_read(name);
         let own = self.own.get(&name).map_or("", String::as_str);
         let run = format!("{}-{own}-{}", self.run, digest(name.as_bytes()));
         let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), run]));
         if self.verdicts.is_empty() {
-            let header = Vec::from_iter(self.headings().map(Journal::field));
+            let header = Vec::from_iter(self.headings(&self.terms).iter().map(|name| Journal::field(name)));
             self.journal.add(&header).map_err(refusal(&self.path))?;
         }
         self.journal.add(&fields).map_err(refusal(&self.path))?;
@@ -129,21 +138,56 @@ impl Results {
         self.journal.sort(|name| places.get(name).copied()).map_err(refusal(&self.path))
     }
 
-    fn headings(&self) -> impl Iterator<Item = &str> {
-        FIRST.into_iter().chain(self.columns.iter().map(|(name, _)| &**name)).chain(LAST)
+    /// With a column for the test of each of these terms.
+    fn headings(&self, terms: &[String]) -> Vec<String> {
+        let numbers = self.columns.iter().map(|(name, _)| name.clone());
+        let tests = terms.iter().map(|term| format!("{term}_test"));
+        FIRST
+            .map(String::from)
+            .into_iter()
+            .chain(numbers)
+            .chain(tests)
+            .chain(LAST.map(String::from))
+            .collect()
+    }
+
+    fn has_headings(&self, header: &StringRecord, terms: &[String]) -> bool {
+        header
+            .iter()
+            .eq(Vec::from_iter(self.headings(terms).iter().map(|name| Journal::as_read(name))).iter())
+    }
+
+    /// The records of a table of the first release, which had only Wald's tests and no columns to say so, with those added.
+    fn with_tests(&self, text: &[u8]) -> Option<Vec<Vec<String>>> {
+        let mut records = Journal::records(Journal::whole(without_mark(text))).flatten();
+        let header =
+            records.next().filter(|header| !self.terms.is_empty() && self.has_headings(header, &[]))?;
+        let place =
+            |term: &String| header.iter().position(|name| name == Journal::as_read(&format!("{term}_p")));
+        let places = self.terms.iter().map(place).collect::<Option<Vec<_>>>()?;
+        let rows = records.filter(|record| !record.as_slice().is_empty()).map(|record| {
+            let mut fields = Vec::from_iter(record.iter().map(String::from));
+            let tests = places
+                .iter()
+                .map(|&place| if &record[place] == "NA" { "NA".into() } else { Test::Wald.to_string() });
+            let end = fields.len() - LAST.len();
+            fields.splice(end..end, tests);
+            fields
+        });
+        Some(std::iter::once(self.headings(&self.terms)).chain(rows).collect())
     }
 
     /// Takes note of the rows that the file has, if they are this run's.
     fn resume(&mut self, text: &[u8], settings: &[&str]) -> Result<(), String> {
         let refused = |problem: &str| format!("{problem}: write these results to another file, or delete it");
-        let (start, text) = (FIRST.join(","), text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+        let (start, text) = (FIRST.join(","), without_mark(text));
         let mut records = Journal::records(Journal::whole(text));
         let header = records.next().and_then(Result::ok).unwrap_or_default();
         let is_torn = text.starts_with(start.as_bytes()) || start.as_bytes().starts_with(text);
         if !(header.iter().take(FIRST.len()).eq(FIRST) || header.is_empty() && is_torn) {
             return Err(refused("exists, and is not a table of traits' results"));
         }
-        let is_ours = header.iter().eq(Vec::from_iter(self.headings().map(Journal::as_read)).iter());
+        let is_ours = self.has_headings(&header, &self.terms) || self.has_headings(&header, &[]);
         for (record, line) in records.zip(2..) {
             if record.as_ref().is_ok_and(|fields| fields.iter().all(str::is_empty)) {
                 continue;
@@ -177,6 +221,11 @@ impl Results {
         }
         Ok(())
     }
+}
+
+/// A spreadsheet may have added a byte-order mark.
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn digest(bytes: &[u8]) -> String {
@@ -222,6 +271,24 @@ fn columns(parts: &Parts) -> Vec<Column> {
         }
     }
     columns
+}
+
+/// The names of a fit's parametric coefficients and then of its smooths.
+fn terms(parts: &Parts) -> Vec<String> {
+    let grouped = parts.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &effect.label);
+    let mut smooths = Vec::from_iter(parts.smooths.iter().map(|span| &span.label).chain(grouped));
+    smooths.sort_by_key(|label| parts.labels.get_index_of(*label));
+    parts.names[..parts.parametric].iter().chain(smooths).cloned().collect()
+}
+
+/// The test of each of those, if it has a p-value.
+fn tests(fit: &Fit) -> Vec<Option<Test>> {
+    let all = fit
+        .parametric
+        .iter()
+        .map(|term| (term.p, term.test))
+        .chain(fit.smooths.iter().map(|term| (term.p, term.test)));
+    all.map(|(p, test)| (!p.is_nan()).then_some(test)).collect()
 }
 
 fn of_term(

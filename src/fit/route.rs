@@ -7,20 +7,12 @@ use crate::ops::Distribution;
 const LEAST_ROWS: usize = 10_000;
 const LEAST_ROWS_EACH: usize = 20;
 
-/// With more coefficients than this, a fit is slow however few its rows.
-const FEW_COEFFICIENTS: usize = 300;
-
-/// Whether a fit is quick enough to be tried from several starts. A pass reads even the rows that a trait lacks.
-pub(super) fn is_small(runner: &Runner) -> bool {
-    runner.model.0.response.count < LEAST_ROWS && runner.model.coefficients() <= FEW_COEFFICIENTS
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
     /// The deviance is quadratic in β, so its sums are made once.
     Quadratic,
     /// A few passes, each with a search over its expansion.
-    Approach,
+    Surrogate,
     /// PIRLS at each ρ.
     Exact,
 }
@@ -32,7 +24,7 @@ impl Route {
         if runner.family.distribution() == Distribution::Gaussian {
             Self::Quadratic
         } else if is_large && !runner.family.lacks_shape() && runner.model.0.groups.is_none() {
-            Self::Approach
+            Self::Surrogate
         } else {
             Self::Exact
         }

@@ -22,6 +22,8 @@ pub(super) enum Purpose {
     Reml,
     PilotCovariance,
     Covariance,
+    ScoreVariance,
+    Refit,
     Fitted,
 }
 
@@ -34,6 +36,8 @@ pub(super) struct Runner {
     pub searches: Recorder,
     /// The most fits in a batch.
     pub width: usize,
+    /// Whether the responses are counts, which are checked for overdispersion.
+    pub has_counts: bool,
     x: Resident,
     offset: Option<Resident>,
     /// `z` and `starts`.
@@ -64,6 +68,7 @@ impl Runner {
             model: model.clone(),
             family: response.family,
             width: 1,
+            has_counts: false,
             x: Resident::new(model.0.design.clone()),
             offset: response.offset.as_deref().map(|offset| Resident::new(ArrayView1::from(offset))),
             groups: model
@@ -86,6 +91,7 @@ impl Runner {
             family: self.family,
             searches: Recorder::default(),
             width,
+            has_counts: self.has_counts,
             x: self.x.clone(),
             offset: self.offset.clone(),
             groups: self.groups.clone(),
@@ -117,18 +123,24 @@ impl Runner {
             Purpose::Expansion => "expansion",
             Purpose::PilotReml | Purpose::Reml => "reml",
             Purpose::PilotCovariance | Purpose::Covariance => "covariance",
+            Purpose::ScoreVariance => "score-variance",
+            Purpose::Refit => "pirls",
             Purpose::Fitted => "fitted",
         });
         if let Some([z, starts]) = self.groups.as_ref().filter(|_| purpose != Purpose::Start) {
             (name, inputs) = (format!("mixed-{name}"), inputs.with("z", z).with("starts", starts));
         }
         let graph = self.engine.library().graph(&name)?.param("family", self.family.to_string());
-        let graph = graph.param("residuals", i64::from(!self.family.has_known_scale()));
+        let graph = graph.param("residuals", i64::from(self.has_counts || !self.family.has_known_scale()));
         let graph = match (purpose, self.family.distribution()) {
             (Purpose::Start | Purpose::Blocks, _) => graph.set("weighting", "start")?,
             // A Gaussian step is exact, so it needs no second look unless it cancels most of the objective.
             (Purpose::Reml, Distribution::Gaussian) if self.groups.is_some() => {
                 graph.set("tolerance", 0.9)?
+            }
+            // A likelihood ratio needs two decimals, and the deviance is of the order of the number of rows.
+            (Purpose::Refit, _) => {
+                graph.set("tolerance", (0.02 / self.model.0.response.count as f64).min(1e-6))?
             }
             _ => graph,
         };

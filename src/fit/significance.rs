@@ -61,7 +61,9 @@ pub(super) fn penalised_test(posterior: &Posterior, own: Range<usize>) -> Option
     let reach = [&own[..], &fixed].concat();
     let inverse = select(posterior.inverse, &reach, &own);
     let shrunk = inverse.transpose() * select(posterior.penalty.as_ref(), &reach, &reach) * &inverse;
-    let spread = (inverse.subrows(0, own.len()) - shrunk).self_adjoint_eigen(Side::Lower).ok()?;
+    let spread = (select(posterior.unscaled_covariance(), &own, &own) - shrunk)
+        .self_adjoint_eigen(Side::Lower)
+        .ok()?;
     let root = Mat::from_fn(own.len(), own.len(), |i, j| spread.U()[(i, j)] * spread.S()[j].max(0.0).sqrt());
     let values = (root.transpose() * &precision * &root).self_adjoint_eigenvalues(Side::Lower).ok()?;
     let least = f64::EPSILON.powf(0.8) * values.last()?;

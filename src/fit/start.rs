@@ -1,7 +1,7 @@
 //! Where the search starts. One pass at a guess from y gives a weighted least-squares problem, and
 //! that gives the columns to drop, the first ρ and its bounds, and the first β.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use faer::{
     Col, ColRef, Mat, MatRef, Side,
@@ -13,15 +13,17 @@ use ndarray::{Array1, Array2, s};
 use rayon::prelude::*;
 
 use super::{
-    Options,
+    Fit, Options,
     aliasing::aliased,
     basis::{Basis, Group},
     batch::{Batch, Share},
     estimability::NullSpace,
     frame::Frame,
+    likelihood::NullModel,
     products::{one_fit, reach, sandwich},
     rehearsal::foresee,
     runner::{Purpose, Runner},
+    separation::{self, Separation},
 };
 use crate::{
     Error, Inputs, Outputs, Program, Resident, Result, Status,
@@ -29,6 +31,18 @@ use crate::{
     model::{Groups, Model, Penalty, Response, Subject},
     ops::{Distribution, Link, Weights},
 };
+
+/// With more unpenalised coefficients than this, the test for separation can take as long as the fit. It is then put off
+/// until the fit gives cause for it, unless there are few events for each.
+const FEW_COEFFICIENTS: usize = 64;
+const FEW_EVENTS_EACH: f64 = 10.0;
+
+/// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
+const LOST: f64 = 1e3;
+
+/// How far ρ may fall below where its penalty balances XᵀWX, and rise above it.
+const BELOW: f64 = 60.0;
+const ABOVE: f64 = 22.0;
 
 pub(super) struct Start {
     /// Without the columns that were dropped.
@@ -38,10 +52,13 @@ pub(super) struct Start {
     /// log λ for each of those, and then any log θ.
     pub rho: Vec<f64>,
     pub bounds: Vec<[f64; 2]>,
-    /// With the groups' effects. Each is tried in turn, until one gives every row a mean that it can have.
-    pub guesses: Vec<Vec<f64>>,
+    /// For β, from y, with the groups' effects.
+    guesses: Vec<Vec<f64>>,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
-    pub variances: Vec<(usize, f64)>,
+    variances: Vec<(usize, f64)>,
+    /// The length of each working column, under the starting weights.
+    lengths: Vec<f64>,
+    separation: OnceLock<Option<Separation>>,
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
     /// The null vector of each of those columns.
@@ -156,7 +173,11 @@ async fn from_passes(
 impl Start {
     fn new(subject: &Subject, mut frame: Arc<Frame>, options: &Options, passes: &[Share]) -> Result<Self> {
         let (parts, response, local_gram) = (&subject.model.0, subject.response(), passes[0].square("gram")?);
-        if !local_gram.is_all_finite() {
+        if let (Some(groups), true) = (&parts.groups, response.has_sampling_weights) {
+            let problem = "has too many levels to be fitted with sampling weights, which weights on a 0/1 response \
+                are unless all are whole numbers";
+            return Err(Error::input(&groups.effects[0].label, problem));
+        } else if !local_gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
         let (mut gram, whole) = (sandwich(local_gram, frame.map.as_ref()), &frame.basis);
@@ -189,6 +210,8 @@ impl Start {
             variances,
             aliased,
             null_space,
+            lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
+            separation: OnceLock::new(),
             pilot,
             scales,
             blocks,
@@ -200,13 +223,13 @@ impl Start {
             // Overlapping ones stop before the rounding of one can swamp another.
             let spread =
                 frame.basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(Group::spread);
-            let highest = overall + 22.0 + spread.map_or(0.0, f64::ln);
+            let highest = overall + ABOVE + spread.map_or(0.0, f64::ln);
             typicals.push(typical.min(highest));
             start.add(
                 &penalty.label,
                 penalty.fixed,
                 typicals[j],
-                [typical.min(overall) - 25.0, highest],
+                [typical.min(overall) - BELOW, highest],
                 options,
             );
         }
@@ -236,8 +259,63 @@ impl Start {
             balanced.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
             Vec::from_iter(free.iter().copied().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
         };
-        start.variances = free.par_chunks(64).flat_map_iter(variances).collect();
-        Ok(start)
+        let events = if response.family.distribution() == Distribution::Binomial {
+            response.outcomes[0].min(response.outcomes[1])
+        } else {
+            response.outcomes[1]
+        };
+        let is_due = free.len() <= FEW_COEFFICIENTS || events < FEW_EVENTS_EACH * free.len() as f64;
+        let (variances, test) = rayon::join(
+            || free.par_chunks(64).flat_map_iter(variances).collect(),
+            || is_due.then(|| start.test_for_separation(subject)),
+        );
+        test.transpose()?;
+        Ok(Self { variances, ..start })
+    }
+
+    /// Whether the response is separated. Every rank must call it.
+    pub fn test_for_separation(&self, subject: &Subject) -> Result<bool> {
+        let found = separation::find(subject, &self.frame, &self.lengths)?;
+        Ok(self.separation.get_or_init(|| found).is_some())
+    }
+
+    pub fn is_tested_for_separation(&self) -> bool {
+        self.separation.get().is_some()
+    }
+
+    pub fn separation(&self) -> Option<&Separation> {
+        self.separation.get()?.as_ref()
+    }
+
+    pub fn is_wholly_separated(&self) -> bool {
+        self.separation().is_some_and(|separation| separation.is_complete)
+    }
+
+    /// Whether a fit knows far less of some unpenalised coefficient than the starting weights did.
+    pub fn has_lost_information(&self, fit: &Fit) -> bool {
+        self.variances.iter().any(|&(j, first)| fit.covariance[[j, j]] > LOST * fit.scale * first)
+    }
+
+    /// The β to start from. Each is tried in turn, until one gives every row a mean that it can have.
+    pub fn guesses(&self, subject: &Subject, null: &NullModel) -> Vec<Vec<f64>> {
+        let response = subject.response();
+        let mut guesses = self.guesses.clone();
+        if subject.model.0.has_intercept && separation::is_possible(response.family) {
+            let mut flat = vec![0.0; guesses[0].len()];
+            flat[0] = null.intercept;
+            // A guess from y takes each 0 for a tenth or so, which is far off if events are rare.
+            let is_better = response.mean < 0.05 && (response.mean < 0.005 || !is_recentred(response));
+            guesses.insert(if is_better { 0 } else { guesses.len() }, flat);
+        }
+        for (guess, separation) in guesses.iter_mut().zip(self.separation().into_iter().cycle()) {
+            guess.iter_mut().zip(&separation.shift).for_each(|(beta, shift)| *beta += shift);
+        }
+        guesses
+    }
+
+    /// Whether a penalty's λ is to be estimated.
+    pub fn is_free(&self, penalty: usize) -> bool {
+        self.bounds[penalty][0] < self.bounds[penalty][1]
     }
 
     /// Adds a ρ, which the formula or the options may fix, or an earlier fit suggest.
@@ -266,7 +344,7 @@ impl Start {
             let typical = Some((total / groups.count() as f64 / effect.precision).ln())
                 .filter(|own| own.is_finite())
                 .unwrap_or(0.0);
-            self.add(&effect.label, effect.fixed, typical, [typical - 25.0, typical + 22.0], options);
+            self.add(&effect.label, effect.fixed, typical, [typical - BELOW, typical + ABOVE], options);
             self.scales.push(effect.precision);
         }
         self.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + groups.count() * d, 0.0));
@@ -298,15 +376,25 @@ impl Start {
         theta: &str,
     ) -> Inputs {
         let rho = batch.stack(rho);
+        let inputs = self.frame.with_all(inputs).with("rho", rho.slice(s![.., ..self.penalties()]));
+        self.with_other_parameters(inputs, &rho, theta)
+    }
+
+    /// Adds what a batch's ρ hold beyond the design's penalties: the groups' precision, and θ under this name.
+    pub fn with_other_parameters(&self, inputs: Inputs, rho: &Array2<f64>, theta: &str) -> Inputs {
         // With groups there is only one fit.
         let precisions = Array1::from(self.precisions(&rho.row(0).to_vec()));
         let thetas = (rho.ncols() > self.labels.len()).then(|| rho.column(self.labels.len()).exp());
-        self.frame
-            .with_all(inputs)
-            .with("rho", rho.slice(s![.., ..self.penalties()]))
+        inputs
             .with_optional("precision", Some(Array2::from_diag(&precisions)).filter(|own| !own.is_empty()))
             .with_optional(theta, thetas)
     }
+}
+
+fn is_recentred(response: &Response) -> bool {
+    let is_plain = response.weights.is_none() && response.offset.is_none();
+    let [controls, cases] = response.outcomes;
+    response.family.distribution() == Distribution::Binomial && is_plain && controls.min(cases) >= 1.0
 }
 
 /// The first guess for cases and controls is a line through two working responses, which takes no account of how
@@ -314,8 +402,7 @@ impl Start {
 /// there. The whole step would overshoot for a small group at high risk.
 fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
     let (family, [controls, cases]) = (response.family, response.outcomes);
-    let is_plain = response.weights.is_none() && response.offset.is_none();
-    if family.distribution() != Distribution::Binomial || !is_plain || controls.min(cases) < 1.0 {
+    if !is_recentred(response) {
         return;
     }
     let [low, high] = [0.0, 1.0]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use super::Fit;
+use super::{Fit, Test};
 use crate::{
     Precision,
     model::Dropped,
@@ -34,7 +34,7 @@ impl fmt::Display for Fit {
         let letter = if known { 'z' } else { 't' };
         let rows = self.parametric.iter().map(|term| {
             let numbers = [number(term.estimate, 5), number(term.se, 4), fixed(term.estimate / term.se, 3)];
-            row(&term.name, numbers, term.p)
+            row(&term.name, numbers, term.p, term.test)
         });
         let headings = ["Estimate", "Std. Error", &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
         table(f, "Parametric coefficients", &headings, rows.collect())?;
@@ -43,12 +43,22 @@ impl fmt::Display for Fit {
                 &term.label,
                 [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)],
                 term.p,
+                term.test,
             )
         });
         let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
         table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
         if self.formula.is_some() {
-            writeln!(f, "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1\n")?;
+            writeln!(f, "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1")?;
+            let mut tests =
+                self.parametric.iter().map(|term| term.test).chain(self.smooths.iter().map(|term| term.test));
+            if tests.any(|test| test == Test::LikelihoodRatio) {
+                writeln!(
+                    f,
+                    "(LR): from a likelihood-ratio test, since too few events are behind the statistic beside it"
+                )?;
+            }
+            writeln!(f)?;
         } else {
             let rows = self.sp.iter().map(|(label, sp)| vec![label.clone(), number(*sp, 5), String::new()]);
             table(f, "Smoothing parameters", &["sp"], rows.collect())?;
@@ -67,6 +77,8 @@ impl fmt::Display for Fit {
             f,
             "Deviance explained = {explained}%   Total edf = {edf:.2} of {coefficients} coefficients"
         )?;
+        let (deviance, df) = (number(self.deviance, 6), self.residual_df());
+        writeln!(f, "Residual deviance = {deviance} on {df:.2} degrees of freedom")?;
         let scale = if known { "1".into() } else { number(self.scale, 5) };
         writeln!(
             f,
@@ -79,6 +91,12 @@ impl fmt::Display for Fit {
             self.outcomes.map(|counts| counts.map(|count| (count * 1e3).round() / 1e3))
         {
             writeln!(f, "Cases = {cases}   Controls = {controls}")?;
+        }
+        if self.has_sampling_weights {
+            writeln!(
+                f,
+                "The weights are sampling weights: their scale does not matter, and errors are by the sandwich"
+            )?;
         }
         let Dropped { unmatched, missing, zero_weight } = self.dropped;
         for (count, cause) in [
@@ -99,11 +117,13 @@ impl fmt::Display for Fit {
     }
 }
 
-fn row(name: &str, numbers: [String; 3], p: f64) -> Vec<String> {
+fn row(name: &str, numbers: [String; 3], p: f64, test: Test) -> Vec<String> {
     let stars =
         [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")].into_iter().find(|(level, _)| p < *level);
     let p = if p < 2e-16 { "<2e-16".into() } else { number(p, 3) };
-    [name.into()].into_iter().chain(numbers).chain([p, stars.map_or("", |(_, stars)| stars).into()]).collect()
+    let note = if test == Test::LikelihoodRatio { "(LR)" } else { "" };
+    let mark = format!("{:3} {note}", stars.map_or("", |(_, stars)| stars));
+    [name.into()].into_iter().chain(numbers).chain([p, mark]).collect()
 }
 
 /// Each row has a name, a number for each heading, and a mark. A table with no rows is left out.

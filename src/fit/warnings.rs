@@ -2,16 +2,18 @@
 
 use indexmap::IndexSet;
 
-use super::{Fit, criterion::State, newton::Optimum, start::Start};
+use super::{Fit, optimize::Found, posterior::Posterior, separation::Separation, tails::tail};
 use crate::{model::Subject, ops::Distribution};
 
-/// A variance that has grown this much since the start belongs to an estimate on its way to infinity.
-const SEPARATED: f64 = 1e6;
+/// Counts are overdispersed if their estimated scale is above the first, and Pearson's test has a p-value below the second.
+const OVERDISPERSED: f64 = 1.5;
+const CLEAR: f64 = 1e-3;
 
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
-pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fit: &Fit) -> Vec<String> {
+pub(super) fn all(subject: &Subject, found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<String> {
+    let Found { start, optimum, .. } = found;
     let (parts, response) = (&subject.model.0, subject.response());
     let mut warnings = response.warnings.clone();
     let is_penalised =
@@ -48,11 +50,7 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
                 .push(format!("other terms explain all that `{label}` could, so its variance means nothing"));
         }
     }
-    let runaway =
-        start.variances.iter().filter(|&&(j, first)| fit.covariance[[j, j]] > SEPARATED * fit.scale * first);
-    let with_intercept = runaway.clone().any(|&(j, _)| is_intercept(j));
-    let runaway = Vec::from_iter(runaway.map(|&(j, _)| parts.names[j].as_str()).collect::<IndexSet<_>>());
-    if optimum.is_unbounded {
+    if found.is_unbounded {
         let outcome = if fit.converged {
             "this fit is a local minimum, and may be too smooth"
         } else {
@@ -66,17 +64,37 @@ pub(super) fn all(subject: &Subject, start: &Start, optimum: &Optimum<State>, fi
             return warnings;
         }
     }
-    if !matches!(fit.family.distribution(), Distribution::Gaussian | Distribution::Gamma)
-        && !runaway.is_empty()
-    {
-        let (names, example) = (runaway.join("`, `"), "as by a level with no cases");
-        let advice = if with_intercept && runaway.len() > 1 && parts.parametric > 0 {
+    if let Some(Separation { coefficients, .. }) = start.separation() {
+        let names =
+            Vec::from_iter(coefficients.iter().map(|&j| parts.names[j].as_str()).collect::<IndexSet<_>>());
+        let advice = if is_intercept(coefficients[0]) && names.len() > 1 && parts.parametric > 0 {
             "; if that is a factor's first level, choose another with --reference"
         } else {
             ""
         };
+        let names = names.join("`, `");
+        if start.is_wholly_separated() {
+            warnings.push(format!(
+                "every row of the response is separated by `{names}`: no finite estimate exists"
+            ));
+            return warnings;
+        }
         warnings.push(format!(
-            "the response is separated by `{names}`, {example}: no finite estimate exists{advice}"
+            "the response is separated by `{names}`, as by a level with no cases: no finite estimate exists{advice}"
+        ));
+    }
+    if response.has_counts()
+        && posterior.dispersion > OVERDISPERSED
+        && tail(posterior.pearson, fit.residual_df(), None) < CLEAR
+    {
+        let remedy = match fit.family.distribution() {
+            Distribution::Poisson => "try --family negbin",
+            _ => "try a random effect with a level for each row",
+        };
+        warnings.push(format!(
+            "the counts are overdispersed: they vary {:.1} times as much as the family allows, so standard errors and \
+            p-values are too small; {remedy}",
+            posterior.dispersion
         ));
     }
     for span in

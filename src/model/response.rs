@@ -36,8 +36,12 @@ pub(crate) struct Response {
     /// The number of rows, and the mean of y. These and the fields below are of all ranks together.
     pub count: usize,
     pub mean: f64,
-    /// The weighted totals of 1 − y and of y.
+    /// The totals of 1 − y and of y, which are weighted unless the weights are sampling weights.
     pub outcomes: [f64; 2],
+    /// Whether every y is 0 or 1.
+    is_binary: bool,
+    /// Whether the weights count no trials, being fractions on a binary response.
+    pub has_sampling_weights: bool,
     pub dropped: Dropped,
     pub warnings: Vec<String>,
     origins: Origins,
@@ -82,6 +86,8 @@ impl Response {
             count,
             mean: 0.0,
             outcomes: [0.0; 2],
+            is_binary: false,
+            has_sampling_weights: false,
             dropped: Dropped { unmatched, missing, zero_weight },
             warnings: vec![],
             origins,
@@ -142,7 +148,16 @@ impl Response {
         let in_any_row = |test: &(dyn Fn(usize) -> bool + Sync)| {
             ranks.any("fractions", (0..y.len()).into_par_iter().with_min_len(GRAIN).any(test))
         };
-        if distribution == Distribution::Binomial && in_any_row(&|row| fractional(y[row] * trials(row)))? {
+        let is_binary = !in_any_row(&|row| y[row] != 0.0 && y[row] != 1.0)?;
+        // A weight that rounds to 0 counts no trials either.
+        let has_sampling_weights = distribution == Distribution::Binomial
+            && is_binary
+            && self.weights.is_some()
+            && in_any_row(&|row| fractional(trials(row)) || trials(row) < 0.5)?;
+        if distribution == Distribution::Binomial
+            && !is_binary
+            && in_any_row(&|row| fractional(y[row] * trials(row)))?
+        {
             self.warnings
                 .push(format!("`{name}` times its weight is not always a whole number of successes"));
         } else if matches!(distribution, Distribution::Poisson | Distribution::Negbin)
@@ -150,12 +165,39 @@ impl Response {
         {
             self.warnings.push(format!("`{name}` has counts that are not whole numbers"));
         }
-        let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| trials(row) * share(y[row])).sum();
+        let count = |row: usize| if has_sampling_weights { 1.0 } else { trials(row) };
+        let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| count(row) * share(y[row])).sum();
         let sums =
             ranks.sums("the response", vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y)])?;
         (self.mean, self.outcomes) = (sums[0] / self.count as f64, [sums[1], sums[2]]);
         self.y = y;
+        self.is_binary = is_binary;
+        self.has_sampling_weights = has_sampling_weights;
+        if has_sampling_weights { self.rescale_weights() } else { Ok(()) }
+    }
+
+    /// Scales sampling weights so that, under the null model, the information equals the variance of the score. The
+    /// likelihood then weighs against the penalties as that of so many independent rows would, whatever the weights' unit.
+    fn rescale_weights(&mut self) -> Result<()> {
+        // For the controls and for the cases, Σ w and Σ w².
+        let mut sums = vec![0.0; 4];
+        for [y, weight, _] in self.observations() {
+            sums[y as usize] += weight;
+            sums[2 + y as usize] += weight * weight;
+        }
+        let sums = self.ranks().sums("the sampling weights", sums)?;
+        let risk = sums[1] / (sums[0] + sums[1]);
+        let factor = sums[0] * risk / (sums[2] * risk.powi(2) + sums[3] * (1.0 - risk).powi(2));
+        // With an offset, every row may have one outcome.
+        let factor = if factor.is_normal() { factor } else { (sums[0] + sums[1]) / (sums[2] + sums[3]) };
+        self.weights.iter_mut().flatten().for_each(|weight| *weight *= factor);
         Ok(())
+    }
+
+    /// Whether it counts events or successes with no room for overdispersion. A binary response cannot show any.
+    pub fn has_counts(&self) -> bool {
+        matches!(self.family.distribution(), Distribution::Binomial | Distribution::Poisson)
+            && !self.is_binary
     }
 
     /// Returns the rows in their old order.

@@ -161,6 +161,11 @@ impl Subject {
         self.own.as_ref().map(|own| &own.formula).or(recipe.map(|recipe| &recipe.formula))
     }
 
+    /// The row of the design that a row of its response is in.
+    pub fn place(&self, row: usize) -> usize {
+        self.own.as_ref().map_or(row, |own| own.cohort.0.places[own.response.rows[row]])
+    }
+
     /// Whether any row of the design has a weight other than 1.
     pub fn has_weights(&self) -> bool {
         self.response().weights.is_some() || self.response().y.len() < self.model.0.design.rows()
@@ -186,6 +191,6 @@ impl Subject {
                 .for_each(|(i, place)| *place = value(i));
         };
         all.fill(lacking);
-        own.response.rows.iter().enumerate().for_each(|(i, &row)| all[own.cohort.0.places[row]] = value(i));
+        (0..own.response.rows.len()).for_each(|i| all[self.place(i)] = value(i));
     }
 }

@@ -33,8 +33,8 @@ mod sparse;
 mod spatial;
 
 pub(crate) use combine::{Merge, Rule};
-pub(crate) use family::Weights;
 pub use family::{Distribution, Family, Link};
+pub(crate) use family::{LEAST_WEIGHT, Weights};
 
 use crate::graph::{Graph, Library};
 
@@ -47,6 +47,7 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/quadratic.toml"),
     include_str!("../../graphs/slope.toml"),
     include_str!("../../graphs/covariance.toml"),
+    include_str!("../../graphs/score-variance.toml"),
     include_str!("../../graphs/fitted.toml"),
     include_str!("../../graphs/penalty.toml"),
     include_str!("../../graphs/solve.toml"),

@@ -70,6 +70,18 @@ impl Journal {
         self.file.write_all((fields.join(",") + "\n").as_bytes())
     }
 
+    /// Puts these records in place of all its lines, whole or not at all. Also gives all that it then holds.
+    pub fn replace(&mut self, records: impl Iterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
+        let lines = records
+            .map(|fields| Vec::from_iter(fields.iter().map(|field| Self::field(field))).join(",") + "\n");
+        let text = String::from_iter(lines);
+        write_whole(&self.path, |file| file.write_all(text.as_bytes()))?;
+        // The lock is on the file that was replaced.
+        let (journal, text) = Self::open(&self.path)?;
+        *self = journal;
+        Ok(text)
+    }
+
     fn cut(&mut self) -> io::Result<()> {
         self.kept.take().map_or(Ok(()), |bytes| self.file.set_len(bytes as u64))
     }

@@ -6,7 +6,7 @@ pub(super) use row::log_normal_cdf;
 
 use std::{fmt, str::FromStr};
 
-pub(crate) use row::Weights;
+pub(crate) use row::{LEAST_WEIGHT, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Distribution, Family, Link};
 
 /// Weights that can vanish stop here, so that separated data leave the Hessian definite.
-const LEAST_WEIGHT: f64 = 1e-10;
+pub const LEAST_WEIGHT: f64 = 1e-10;
 
 /// The weights W in XᵀWX. `family.cuh` numbers them in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

@@ -1,37 +1,25 @@
 //! The REML criterion as a function of ρ: one run of `reml.toml`, and the terms that need no data.
 
 use faer::Mat;
-use tokio::sync::{mpsc, oneshot};
 
-use super::{
-    batch::Share,
-    likelihood::Likelihood,
-    lockstep::{Ask, Search},
-    newton::{Objective, Point},
-    start::Start,
+use super::newton::Point;
+use crate::{
+    Error, Family, Result, Status,
+    fit::{batch::Share, likelihood::Likelihood, start::Start},
 };
-use crate::{Engine, Error, Family, Result, Status};
 
-/// An expansion's error in the gradient is at least about this, for each standard error that β is from the pilot.
-const DOUBT: f64 = 1e-3;
+/// A surrogate's error in the gradient is at least about this, for each standard error that β is from its pass.
+const SURROGATE_ERROR: f64 = 1e-3;
 
-/// Up to this many operations, waking another thread takes longer than the work.
-const QUICK: usize = 1 << 17;
-
-pub(super) struct Criterion<'a> {
-    pub engine: &'a Engine,
-    pub family: Family,
-    pub search: &'a Search,
-    /// Whether it rests on an expansion of the deviance about a pilot.
-    pub is_approximate: bool,
-    /// The line to what runs the graph for its batch.
-    pub asks: mpsc::UnboundedSender<Ask>,
-}
+/// A surrogate says nothing of ρ once β has moved η by this, in root mean square, since the weights change as much.
+const TRUST_RADIUS: f64 = 0.5;
 
 /// The fit at one ρ.
-pub(super) struct State {
+pub(in crate::fit) struct State {
     /// With the groups' effects.
     pub beta: Vec<f64>,
+    /// The penalised deviance.
+    pub objective: f64,
     pub converged: bool,
     /// Whether β parts all the cases from all the controls.
     pub is_separated: bool,
@@ -47,44 +35,9 @@ pub(super) struct State {
     shrinkage: Vec<f64>,
 }
 
-impl Objective for Criterion<'_> {
-    type State = State;
-
-    async fn evaluate(&mut self, rho: &[f64], near: Option<&State>) -> Result<Point<State>> {
-        let Search { start, likelihood, guesses, .. } = self.search;
-        let nearby = |near: &State| {
-            [near.predict(rho), near.beta.clone()].into_iter().take(start.guesses.len()).collect()
-        };
-        let cost =
-            start.guesses[0].len() * rho.len() + start.frame.basis.cost() + likelihood.saturated.cost();
-        let mut result = Err(Error::Internal("there is no guess to start from".into()));
-        for guess in near.map_or_else(|| guesses.clone(), nearby) {
-            let (reply, answer) = oneshot::channel();
-            self.asks.send(Ask { rho: rho.to_vec(), guess, reply }).ok();
-            let outputs = answer.await.map_err(|_| Error::Internal("the batch has stopped".into()))??;
-            let (family, is_approximate) = (self.family, self.is_approximate);
-            let (start, likelihood, rho) = (start.clone(), likelihood.clone(), rho.to_vec());
-            let work = move || {
-                let mut point = assemble(family, &start, &likelihood, rho, &outputs)?;
-                if is_approximate {
-                    point.state.moved =
-                        (outputs.slice::<f64>("distance")?[0].abs() / point.state.scale).sqrt();
-                    point.doubt = DOUBT * point.state.moved;
-                }
-                Ok(point)
-            };
-            result = if cost <= QUICK { work() } else { self.engine.compute_as("assemble REML", work).await };
-            if result.is_ok() {
-                break;
-            }
-        }
-        result
-    }
-}
-
 impl State {
     /// β at another ρ. It is exact for a penalty of rank one, however long the step.
-    fn predict(&self, rho: &[f64]) -> Vec<f64> {
+    pub(super) fn predict(&self, rho: &[f64]) -> Vec<f64> {
         let mut beta = self.beta.clone();
         for (j, slopes) in
             self.slopes.chunks((self.slopes.len() / self.shrinkage.len().max(1)).max(1)).enumerate()
@@ -125,12 +78,15 @@ impl Derivatives {
     }
 }
 
-fn assemble(
+/// The criterion at `rho`, from the outputs of `reml.toml` there. `is_surrogate` says that those rest on a quadratic
+/// that only approximates the deviance.
+pub(super) fn assemble(
     family: Family,
     start: &Start,
     likelihood: &Likelihood,
     rho: Vec<f64>,
     outputs: &Share,
+    is_surrogate: bool,
 ) -> Result<Point<State>> {
     let scalar = |name: &str| outputs.slice::<f64>(name).map(|values| values[0]);
     let (objective, log_det, beta) =
@@ -165,10 +121,11 @@ fn assemble(
         value: 0.5 * (profile.value + log_det - penalty.value),
         gradient: (0..m).map(|j| 0.5 * (size(j) + trace(j) + drift(j) - penalty.gradient[j])).collect(),
         hessian,
-        freedom: (0..m).map(|j| penalty.gradient[j] - trace(j)).collect(),
-        doubt: 0.0,
+        edf: (0..m).map(|j| penalty.gradient[j] - trace(j)).collect(),
+        gradient_error: 0.0,
         state: State {
             beta: beta.to_vec(),
+            objective,
             converged: outputs.slice::<u8>("converged")?[0] != 0,
             is_separated: likelihood.is_separated(objective),
             family,
@@ -184,7 +141,14 @@ fn assemble(
         let curvature = scalar("theta_curvature")? - curvature;
         point.gradient.push(scalar("theta_slope")? - slope);
         point.hessian.resize_with(m + 1, m + 1, |j, k| if j == k { curvature } else { 0.0 });
-        point.freedom.push(f64::INFINITY);
+        point.edf.push(f64::INFINITY);
+    }
+    if is_surrogate {
+        let distance = scalar("distance")?.abs();
+        point.state.moved = (distance / profile.scale).sqrt();
+        let radius = TRUST_RADIUS;
+        let is_trusted = distance < radius.powi(2) * likelihood.null.weight;
+        point.gradient_error = if is_trusted { SURROGATE_ERROR * point.state.moved } else { f64::INFINITY };
     }
     Ok(point)
 }

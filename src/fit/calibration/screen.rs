@@ -1,0 +1,217 @@
+//! Chooses the terms whose Wald tests cannot be trusted, at a cost that does not grow with the rows.
+//!
+//! Taking a term out moves each row's η by some f, which Wald's statistic prices at Σ w f². The next terms of the
+//! deviance's Taylor series, summed over a sample of the rows, say how wrong that is. If the sample accounts for little
+//! of Σ w f², the evidence lies in rows too few to be sampled, and that is no better.
+
+use std::ops::Range;
+
+use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
+
+use super::{NullDistribution, Refit, terms};
+use crate::{
+    Result, bulk,
+    device::simd::add_scaled,
+    fit::{Fit, optimize::Found, posterior::Posterior, products::select},
+    model::Subject,
+    ops::{Distribution, LEAST_WEIGHT},
+};
+
+/// A larger p-value does not matter enough to be tested again.
+const SMALL_COEFFICIENT: f64 = 0.1;
+const SMALL_SMOOTH: f64 = 0.02;
+
+const SAMPLED_ROWS: usize = 2048;
+
+/// The part of Σ w f² that the sample must account for.
+const LEAST_SHARE: f64 = 0.4;
+
+/// A test is trusted if its p-value is within this factor, or if its evidence is worth this many events.
+const TOLERATED: f64 = 1.5;
+const MANY_EVENTS: f64 = 100.0;
+
+/// Up to this many separated terms are all tested. Of more, only those are that could have a small p-value.
+const FEW_SEPARATED: usize = 2;
+
+/// A term, and the move in β that takes it out at the least cost if the deviance is quadratic.
+struct Removal {
+    term: usize,
+    /// Its working coefficients.
+    columns: Range<usize>,
+    shift: Col<f64>,
+    /// That cost.
+    wald: f64,
+    is_separated: bool,
+}
+
+/// The terms to be tested again. Every rank must call it.
+///
+/// A separated term's Wald test means nothing, so until then its p-value is set to 1.
+pub(in crate::fit) fn doubtful(
+    subject: &Subject,
+    found: &Found,
+    posterior: &Posterior,
+    fit: &mut Fit,
+) -> Result<Vec<Refit>> {
+    let parts = &*subject.model.0;
+    if fit.family.distribution() == Distribution::Gaussian {
+        return Ok(Vec::new());
+    }
+    let separated = found.start.separation().map_or(&[][..], |separation| &separation.coefficients);
+    let mut removals = Vec::new();
+    for (term, columns) in terms(parts).enumerate() {
+        let is_separated = separated.iter().any(|j| columns.contains(j));
+        let (p, small) = match term.checked_sub(parts.parametric) {
+            None => (Some(&mut fit.parametric[term].p), SMALL_COEFFICIENT),
+            Some(place) => {
+                let smooth = fit.smooths.iter_mut().find(|smooth| smooth.label == parts.smooths[place].label);
+                (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
+            }
+        };
+        let Some(p) = p.filter(|p| !p.is_nan()) else { continue };
+        if is_separated {
+            *p = 1.0;
+        }
+        // That the intercept is not 0 interests no one.
+        if (is_separated || *p < small) && fit.converged && !(term == 0 && parts.has_intercept) {
+            removals.extend(Removal::new(
+                term,
+                found.start.frame.basis.working(&columns),
+                is_separated,
+                posterior,
+            ));
+        }
+    }
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
+        removals.into_iter().partition(|removal| removal.is_separated);
+    let count = chosen.len();
+    chosen.retain(|removal| {
+        count <= FEW_SEPARATED || removal.could_stand_out(count, subject, found, posterior.scale)
+    });
+    let mut is_trusted = trusted(subject, found, posterior, &others)?.into_iter();
+    others.retain(|_| is_trusted.next() == Some(false));
+    Ok(chosen.into_iter().chain(others).filter_map(|removal| removal.refit(found, posterior)).collect())
+}
+
+/// Whether the deviance is near enough to quadratic along each removal.
+fn trusted(
+    subject: &Subject,
+    found: &Found,
+    posterior: &Posterior,
+    removals: &[Removal],
+) -> Result<Vec<bool>> {
+    if removals.is_empty() {
+        return Ok(Vec::new());
+    }
+    let response = subject.response();
+    let family = found.optimum.point.state.family;
+    // A column for each removal, and then β.
+    let width = removals.len() + 1;
+    let working = Mat::from_fn(posterior.beta.len(), width, |j, k| {
+        removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
+    });
+    let local = working.transpose() * found.start.frame.map.transpose();
+    // An odd stride does not keep step with rows that come in pairs.
+    let stride = (response.count / SAMPLED_ROWS) | 1;
+    // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴, with w′²/w for w″.
+    let moments = |places: Range<usize>| {
+        let mut sums = vec![0.0; 3 * removals.len()];
+        let mut products = vec![0.0; width];
+        for row in places.map(|place| place * stride) {
+            products.fill(0.0);
+            let add = |column, value| add_scaled(&mut products, value, local.col_as_slice(column));
+            subject.model.0.design.each_in_row(subject.place(row), add);
+            let [_, prior, offset] = response.observation(row);
+            let eta = products[removals.len()] + offset;
+            let terms = family.row(family.mean(eta), prior, eta);
+            let (weight, growth) = (stride as f64 * prior * terms.fisher, terms.slope / terms.fisher);
+            for (sums, f) in sums.chunks_mut(3).zip(&products) {
+                let second = weight * f * f;
+                add_scaled(sums, second, &[1.0, growth * f, (growth * f).powi(2)]);
+            }
+        }
+        sums
+    };
+    let add = |mut sums: Vec<f64>, more: Vec<f64>| {
+        add_scaled(&mut sums, 1.0, &more);
+        sums
+    };
+    let own = bulk::reduce(0..response.y.len().div_ceil(stride), SAMPLED_ROWS / 8, &moments, &add);
+    let sums = response.ranks().sums("the sampled moments", own)?;
+    let exact = posterior.gram * &working;
+    let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
+        let share = sums[0] / (exact.col(k).transpose() * working.col(k));
+        // The part of Wald's statistic that is error. With e events in all it is about √(statistic / e) / 3.
+        let error = (sums[1].abs() / 3.0 + sums[2] / 12.0) / sums[0];
+        let statistic = removal.wald / posterior.scale;
+        share > LEAST_SHARE
+            && (0.5 * error * statistic < TOLERATED.ln() || 3.0 * error < (statistic / MANY_EVENTS).sqrt())
+    };
+    Ok(removals.iter().zip(sums.chunks(3)).enumerate().map(is_trusted).collect())
+}
+
+impl Removal {
+    fn new(term: usize, columns: Range<usize>, is_separated: bool, posterior: &Posterior) -> Option<Self> {
+        let beta = ColRef::from_slice(&posterior.beta[columns.clone()]);
+        let pull = solve(posterior.inverse.get(columns.clone(), columns.clone()), beta)?;
+        let shift = posterior.inverse.get(.., columns.clone()) * &pull;
+        Some(Self { term, columns, shift, wald: beta.transpose() * pull, is_separated })
+    }
+
+    /// Whether a separated term could have a p-value that is small for one of `count`.
+    ///
+    /// Separated rows all have the least weight, and are all at least as deep, so Wald's statistic counts them. Rows
+    /// with no events each add about twice their weight under the null model to the likelihood ratio.
+    fn could_stand_out(&self, count: usize, subject: &Subject, found: &Found, scale: f64) -> bool {
+        let Some(separation) = found.start.separation() else { return false };
+        let rows = self.wald / (LEAST_WEIGHT * separation.depth.powi(2));
+        let each = 3.0 * found.likelihood.null.weight / subject.response().count as f64 / scale;
+        separation.has_cases || rows * each > 2.0 * (count as f64).ln()
+    }
+
+    fn refit(self, Found { start, optimum, .. }: &Found, posterior: &Posterior) -> Option<Refit> {
+        let mut guess = optimum.point.state.beta.clone();
+        guess.iter_mut().zip(self.shift.iter()).for_each(|(beta, shift)| *beta -= shift);
+        guess[self.columns.clone()].fill(0.0);
+
+        let basis = &start.frame.basis;
+        let groups = Vec::from_iter(
+            basis.groups.iter().filter(|group| self.columns.contains(&basis.penalised(group)[0])),
+        );
+        let penalised = Vec::from_iter(groups.iter().flat_map(|group| basis.penalised(group)));
+        let variances =
+            groups.iter().flat_map(|group| &group.penalties).filter(|&&j| start.is_free(j)).count();
+        let log_det = |matrix: MatRef<f64>| {
+            let factor = select(matrix, &penalised, &penalised).llt(Side::Lower).ok()?;
+            Some(2.0 * factor.L().diagonal().column_vector().iter().map(|pivot| pivot.ln()).sum::<f64>())
+        };
+        let (complexity, degrees_of_freedom) = match variances {
+            0 if !penalised.is_empty() => (0.0, posterior.edf(self.columns.clone())),
+            0 => (0.0, self.columns.len() as f64),
+            _ => {
+                let complexity = -log_det(posterior.inverse)? - log_det(posterior.penalty.as_ref())?;
+                (complexity, (self.columns.len() - penalised.len()) as f64)
+            }
+        };
+
+        // Under sampling weights the ratio is scaled as Wald's statistic is by the sandwich (Rao and Scott's correction).
+        let mut per_deviance = posterior.scale.recip();
+        if posterior.sandwich.is_some() && !self.is_separated {
+            let beta = ColRef::from_slice(&posterior.beta[self.columns.clone()]);
+            let covariance = posterior.unscaled_covariance().get(self.columns.clone(), self.columns.clone());
+            per_deviance *= beta.transpose() * solve(covariance, beta)? / self.wald;
+        }
+        let null = NullDistribution {
+            complexity,
+            degrees_of_freedom,
+            variances,
+            residual_df: posterior.residual_df,
+        };
+        let wald = self.wald / posterior.scale;
+        Some(Refit { term: self.term, guess, wald, is_separated: self.is_separated, per_deviance, null })
+    }
+}
+
+fn solve(matrix: MatRef<f64>, right: ColRef<f64>) -> Option<Col<f64>> {
+    Some(matrix.llt(Side::Lower).ok()?.solve(right))
+}

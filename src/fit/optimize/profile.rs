@@ -1,0 +1,243 @@
+//! Finds the other minima of the criterion's quadratic surrogate, without reading a row.
+//!
+//! Once the other coefficients are eliminated, a term's penalised coefficients have an information M and a score c, and
+//!
+//! ```text
+//! 2 reml = constant − cᵀ(M + S)⁻¹c / φ + log|M + S| − log|S|
+//! ```
+//!
+//! With some of the term's λ scaled by one factor, two eigenproblems give that for every factor at once. Of two
+//! concurve terms either can carry the curve, so each is also profiled with the other flat.
+
+use faer::{
+    Col, Mat, MatRef, Side,
+    linalg::solvers::{Llt, Solve},
+};
+use rayon::prelude::*;
+
+use super::{Found, newton::TAIL, restart::flattened};
+use crate::fit::{basis::Group, posterior::Posterior, products::select};
+
+/// The spacing of the grid in ρ, and how far it reaches on each side of the start.
+const SPACING: f64 = 0.5;
+const REACH: f64 = 22.0;
+
+/// A term with more columns than this is not profiled, since that would take longer than its fit.
+const MAX_COLUMNS: usize = 500;
+
+/// Two terms are concurve if their squared canonical correlations add up to this.
+const CONCURVE: f64 = 0.5;
+
+/// Another minimum of the surrogate.
+pub(super) struct Minimum {
+    /// Each ρ that differs from the optimum's, with its value.
+    pub changes: Vec<(usize, f64)>,
+    /// How much higher the surrogate is there.
+    pub excess: f64,
+}
+
+/// The penalties that share some columns, and those working columns.
+struct Term<'a> {
+    group: &'a Group,
+    columns: Vec<usize>,
+    /// The Cholesky factor of its block of XᵀWX.
+    root: Option<Llt<f64>>,
+}
+
+/// What the rows say of some coefficients, with all others eliminated.
+struct Marginal {
+    information: Mat<f64>,
+    /// Over the square root of the scale.
+    score: Col<f64>,
+}
+
+/// The surrogate while some of a term's λ are scaled together.
+struct Line {
+    /// At a factor of 1.
+    value: f64,
+    /// For each eigenvector of the penalty that is scaled against M + S: its eigenvalue, and its squared score.
+    posterior: Vec<(f64, f64)>,
+    /// That penalty's eigenvalues against S.
+    prior: Vec<f64>,
+}
+
+pub(super) fn other_minima(found: &Found, posterior: &Posterior) -> Vec<Minimum> {
+    let Found { start, optimum, .. } = found;
+    let basis = &start.frame.basis;
+    let terms = Vec::from_iter(basis.groups.iter().filter_map(|group| {
+        let columns = basis.penalised(group);
+        let is_free = group.penalties.iter().any(|&j| start.is_free(j));
+        let root = |columns: &[usize]| select(posterior.gram, columns, columns).llt(Side::Lower).ok();
+        (is_free && columns.len() <= MAX_COLUMNS).then(|| Term { group, root: root(&columns), columns })
+    }));
+    let is_curved = |term: &Term| term.group.penalties.iter().any(|&j| optimum.point.edf[j] >= TAIL);
+    let of_term = |(place, term): (usize, &Term)| {
+        let mut minima = term.minima(found, posterior);
+        for (_, other) in terms.iter().enumerate().filter(|(other, _)| *other != place && is_curved(term)) {
+            minima.extend(
+                term.is_concurve(other, posterior).then(|| term.handed_to(other, found, posterior)).flatten(),
+            );
+        }
+        minima
+    };
+    terms.par_iter().enumerate().flat_map_iter(of_term).collect()
+}
+
+impl Term<'_> {
+    /// The minima along each penalty, and along all together, but for the one that the search is in.
+    fn minima(&self, found: &Found, posterior: &Posterior) -> Vec<Minimum> {
+        let Some(marginal) = Marginal::new(posterior, &self.columns, found) else { return Vec::new() };
+        let free = self.free(found);
+        let mut minima = Vec::new();
+        for scaled in free.chunks(1).chain((free.len() > 1).then_some(&free[..])) {
+            let from = self.origin(found, scaled);
+            let Some(line) = Line::new(&marginal, self.group, &from, scaled) else { continue };
+            let here = (found.optimum.rho[scaled[0]] - from[scaled[0]]).clamp(-REACH, REACH);
+            let mut shifts = line.minima();
+            let distance = |i: &usize| (shifts[*i] - here).abs();
+            let nearest = (0..shifts.len()).min_by(|a, b| distance(a).total_cmp(&distance(b)));
+            let Some(nearest) = nearest.map(|i| shifts.remove(i)) else { continue };
+            let least = line.at(here).min(line.at(nearest));
+            minima.extend(shifts.into_iter().map(|shift| Minimum {
+                changes: shifted(found, &from, scaled, shift),
+                excess: line.at(shift) - least,
+            }));
+        }
+        minima
+    }
+
+    /// The best that another term can do with this one flat.
+    fn handed_to(&self, other: &Self, found: &Found, posterior: &Posterior) -> Option<Minimum> {
+        let columns = [&other.columns[..], &self.columns].concat();
+        let both = Marginal::new(posterior, &columns, found)?;
+        let now = both.value(select(posterior.penalty.as_ref(), &columns, &columns).as_ref())?;
+        let size = other.columns.len();
+        let marginal = Marginal {
+            information: both.information.get(..size, ..size).to_owned(),
+            score: both.score.get(..size).to_owned(),
+        };
+        let scaled = other.free(found);
+        let line = Line::new(&marginal, other.group, &found.start.rho, &scaled)?;
+        let shift = line.minima().into_iter().min_by(|a, b| line.at(*a).total_cmp(&line.at(*b)))?;
+        let mut changes = shifted(found, &found.start.rho, &scaled, shift);
+        changes.extend(self.free(found).into_iter().map(|j| (j, flattened(&found.start, j))));
+        Some(Minimum { changes, excess: line.at(shift) - now })
+    }
+
+    fn is_concurve(&self, other: &Self, posterior: &Posterior) -> bool {
+        // A block is singular if a term has fewer distinct values than columns, and then nothing rules concurvity out.
+        let (Some(left), Some(right)) = (&self.root, &other.root) else { return true };
+        let mut cross = select(posterior.gram, &self.columns, &other.columns);
+        left.L().solve_lower_triangular_in_place(cross.as_mut());
+        right.L().solve_lower_triangular_in_place(cross.as_mut().transpose_mut());
+        cross.squared_norm_l2() > CONCURVE
+    }
+
+    fn free(&self, found: &Found) -> Vec<usize> {
+        self.group.penalties.iter().copied().filter(|&j| found.start.is_free(j)).collect()
+    }
+
+    /// A point on the line through the optimum, with its λ near enough to the start's for M + S to keep M's digits.
+    fn origin(&self, Found { start, optimum, .. }: &Found, scaled: &[usize]) -> Vec<f64> {
+        let mut rho = optimum.rho.clone();
+        self.group.penalties.iter().for_each(|&j| rho[j] = rho[j].min(start.rho[j] + 0.7 * REACH));
+        let shift = scaled.iter().map(|&j| start.rho[j] - rho[j]).fold(f64::NEG_INFINITY, f64::max);
+        scaled.iter().for_each(|&j| rho[j] += shift);
+        rho
+    }
+}
+
+/// Some ρ moved along a line, but no further than to where a term is flat and can still recover.
+fn shifted(Found { start, .. }: &Found, from: &[f64], scaled: &[usize], shift: f64) -> Vec<(usize, f64)> {
+    scaled.iter().map(|&j| (j, (from[j] + shift).min(flattened(start, j)).max(start.bounds[j][0]))).collect()
+}
+
+impl Marginal {
+    /// With V the block of H⁻¹ and F that of H⁻¹XᵀWX, M = V⁻¹F. That loses no digits, as V⁻¹ − S would.
+    fn new(posterior: &Posterior, columns: &[usize], found: &Found) -> Option<Self> {
+        let factor = select(posterior.inverse, columns, columns).llt(Side::Lower).ok()?;
+        let information = factor.solve(select(posterior.influence.as_ref(), columns, columns));
+        let unit = found.optimum.point.state.scale.sqrt();
+        Some(Self {
+            information: (&information + information.transpose()) * 0.5,
+            score: factor.solve(Col::from_fn(columns.len(), |i| posterior.beta[columns[i]] / unit)),
+        })
+    }
+
+    /// The surrogate under a penalty, less its value with the coefficients at 0.
+    fn value(&self, penalty: MatRef<f64>) -> Option<f64> {
+        let hessian = (&self.information + penalty).llt(Side::Lower).ok()?;
+        let fall = self.score.transpose() * hessian.solve(&self.score);
+        Some(log_root(&hessian) - log_root(&penalty.llt(Side::Lower).ok()?) - 0.5 * fall)
+    }
+}
+
+impl Line {
+    fn new(marginal: &Marginal, group: &Group, rho: &[f64], scaled: &[usize]) -> Option<Self> {
+        let penalty = group.penalty(rho, |_| true);
+        let part = group.penalty(rho, |j| scaled.contains(&j));
+        let hessian = (&marginal.information + &penalty).llt(Side::Lower).ok()?;
+        let eigen = whitened(&part, &hessian).self_adjoint_eigen(Side::Lower).ok()?;
+        let mut score = marginal.score.clone();
+        hessian.L().solve_lower_triangular_in_place(score.as_mat_mut());
+        let scores = eigen.U().transpose() * score;
+        let prior = if scaled.len() == group.penalties.len() {
+            vec![1.0; part.nrows()]
+        } else {
+            whitened(&part, &penalty.llt(Side::Lower).ok()?).self_adjoint_eigenvalues(Side::Lower).ok()?
+        };
+        Some(Self {
+            value: marginal.value(penalty.as_ref())?,
+            posterior: (0..part.nrows()).map(|i| (eigen.S()[i].clamp(0.0, 1.0), scores[i].powi(2))).collect(),
+            prior: prior.into_iter().map(|share| share.clamp(0.0, 1.0)).collect(),
+        })
+    }
+
+    /// With the λ scaled by the exponential of `shift`.
+    fn at(&self, shift: f64) -> f64 {
+        let factor = shift.exp();
+        let stretch = |share: f64| 1.0 - share + share * factor;
+        let terms = self.posterior.iter().zip(&self.prior).map(|(&(share, score), &prior)| {
+            score * (1.0 - stretch(share).recip()) + (stretch(share) / stretch(prior)).ln()
+        });
+        self.value + 0.5 * terms.sum::<f64>()
+    }
+
+    /// The shifts at which it is least among its neighbours on the grid. The flat end counts as one.
+    fn minima(&self) -> Vec<f64> {
+        // Far out on the flat side only rounding changes, and would make minima of its own.
+        const RISE: f64 = 1e-4;
+        let mut minima = Vec::new();
+        let mut lowest = Some((f64::INFINITY, 0.0));
+        let mut highest = f64::NEG_INFINITY;
+        for shift in (0..=(2.0 * REACH / SPACING) as u32).map(|i| f64::from(i) * SPACING - REACH) {
+            let value = self.at(shift);
+            highest = highest.max(value);
+            match lowest {
+                Some((least, place)) if value > least + RISE => {
+                    minima.push(place);
+                    lowest = None;
+                    highest = value;
+                }
+                Some((least, _)) if value >= least => {}
+                None if value > highest - RISE => {}
+                _ => lowest = Some((value, shift)),
+            }
+        }
+        minima.extend(lowest.map(|(_, place)| place));
+        minima
+    }
+}
+
+/// L⁻¹AL⁻ᵀ.
+fn whitened(matrix: &Mat<f64>, factor: &Llt<f64>) -> Mat<f64> {
+    let mut whitened = matrix.clone();
+    factor.L().solve_lower_triangular_in_place(whitened.as_mut());
+    factor.L().solve_lower_triangular_in_place(whitened.as_mut().transpose_mut());
+    whitened
+}
+
+/// Half the logarithm of a determinant.
+fn log_root(factor: &Llt<f64>) -> f64 {
+    factor.L().diagonal().column_vector().iter().map(|pivot| pivot.ln()).sum()
+}

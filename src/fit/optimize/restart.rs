@@ -1,0 +1,190 @@
+//! Looks for a better minimum than the one that Newton's method reached first.
+//!
+//! The criterion's minima differ in which terms are flat. A lone term may do about as well flat as curved, and of two
+//! concurve terms either can carry the curve. The [surrogate](super::profile) shows such minima without reading a
+//! row, and each that may be the lower is a start. With few events the surrogate can miss one, so such a fit also tries
+//! its flat terms loosened. A start is given up if it is far worse than the best minimum, or is leading back to it.
+//!
+//! If the smooths can separate a binary response, the criterion falls without limit as λ → 0, because Laplace's
+//! approximation fails there. Any minimum is then a shallow one on the way, which long steps pass over. A fit
+//! that runs away tries again with short steps.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Found, Optimizer, Search,
+    criterion::State,
+    newton::{LONGEST_STEP, Optimum, Point, TAIL},
+    profile::other_minima,
+};
+use crate::{
+    Error, Result,
+    fit::{Options, batch::Batch, posterior::Posterior, runner::Runner, start::Start},
+    model::Subject,
+};
+
+/// A start is given up if it is this much worse than the best, for each penalty.
+const HOPELESS: f64 = 4.0;
+/// A search whose gradient is below this has little left to gain.
+const LEVEL: f64 = 5e-3;
+/// Two minima differ by more than this in some term's degrees of freedom.
+const DISTINCT: f64 = 0.5;
+/// Another minimum must be this much lower, so that rounding never chooses between two ends of the same one.
+const GAIN: f64 = 1e-3;
+/// A better minimum has other starts of its own.
+pub(in crate::fit) const MAX_ROUNDS: usize = 3;
+
+/// In ρ: from its upper bound to where a term is flat but can still recover, and from its start to where it is loose.
+const FLAT: f64 = 12.0;
+const LOOSE: f64 = 3.0;
+const SHORT_STEP: f64 = 1.0;
+
+/// The best end so far, which a search from another start has to beat.
+#[derive(Clone)]
+pub(super) struct Rival {
+    /// Infinite if that end is no minimum.
+    value: f64,
+    edf: Vec<f64>,
+}
+
+/// The searches that may lead to a better minimum, the likeliest first.
+pub(in crate::fit) fn starts(
+    subject: &Subject,
+    found: &Found,
+    posterior: &Posterior,
+    options: &Options,
+) -> Vec<Search> {
+    let Found { start, likelihood, optimum, .. } = found;
+    if options.start.is_some() || optimum.iterations >= options.max_iterations || start.is_wholly_separated()
+    {
+        return Vec::new();
+    }
+    let mut search = Search::new(subject, start.clone(), likelihood.clone());
+    search.steps = optimum.iterations;
+    let rhos = if is_minimum(optimum) {
+        search.guesses = vec![optimum.point.state.beta.clone()];
+        other_starts(found, posterior)
+    } else {
+        search.longest_step = if found.is_unbounded { SHORT_STEP } else { LONGEST_STEP };
+        smoother_starts(start)
+    };
+    rhos.into_iter().map(|rho| Search { rho, ..search.clone() }).collect()
+}
+
+/// Runs each fit's searches in turn, and returns the better minima that they found, each with its fit's place.
+pub(in crate::fit) async fn improve(
+    optimizer: &mut Optimizer,
+    runner: &mut Runner,
+    batch: &Batch,
+    fits: Vec<Option<(&Found, Vec<Search>)>>,
+    options: &Options,
+) -> Result<Vec<(usize, Found)>> {
+    let fits = Vec::from_iter(fits.into_iter().enumerate().filter_map(|(place, fit)| Some((place, fit?))));
+    let mut better = BTreeMap::<usize, Found>::new();
+    for turn in 0.. {
+        let (mut going, mut searches) = (Vec::new(), Vec::new());
+        for (place, (found, starts)) in fits.iter().filter(|(_, (_, starts))| turn < starts.len()) {
+            let rival = Rival::new(&better.get(place).unwrap_or(found).optimum);
+            going.push((*place, *found, rival.value));
+            searches.push(Search { rival: Some(rival), ..starts[turn].clone() });
+        }
+        if going.is_empty() {
+            break;
+        }
+        let _band = runner.searches.band("restart", turn + 1);
+        let live = batch.only(going.iter().map(|&(place, ..)| place));
+        let ends = optimizer.minimise(runner, &live, searches, options).await?;
+        for ((place, found, to_beat), end) in going.into_iter().zip(ends) {
+            match end {
+                Ok(optimum)
+                    if is_minimum(&optimum)
+                        && !optimum.point.state.is_separated
+                        && optimum.point.value < to_beat - GAIN =>
+                {
+                    better.insert(
+                        place,
+                        Found {
+                            optimum,
+                            start: found.start.clone(),
+                            likelihood: found.likelihood.clone(),
+                            ..*found
+                        },
+                    );
+                }
+                Ok(_) | Err(Error::Numerical { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(better.into_iter().collect())
+}
+
+impl Rival {
+    fn new(best: &Optimum<State>) -> Self {
+        let value = if is_minimum(best) { best.point.value } else { f64::INFINITY };
+        Self { value, edf: best.point.edf.clone() }
+    }
+
+    /// Whether a search that has come to a point is unlikely to end lower.
+    pub fn beats(&self, point: &Point<State>, steepest: f64) -> bool {
+        let excess = point.value - self.value;
+        let is_apart = point.edf.iter().zip(&self.edf).any(|(a, b)| (a - b).abs() > DISTINCT);
+        excess > -GAIN && (!is_apart || steepest < LEVEL || excess > HOPELESS * point.edf.len() as f64)
+    }
+}
+
+fn is_minimum(end: &Optimum<State>) -> bool {
+    end.converged && end.point.state.converged
+}
+
+/// Whether a search separated the rows by lowering some λ, until a bound or a breakdown stopped it.
+pub(super) fn ran_away(start: &Start, end: &Optimum<State>) -> bool {
+    end.point.state.is_separated && !is_minimum(end) && free(start).any(|j| end.rho[j] < start.rho[j] - LOOSE)
+}
+
+/// The penalties whose λ is not fixed.
+fn free(start: &Start) -> impl Iterator<Item = usize> {
+    (0..start.labels.len()).filter(|&j| start.is_free(j))
+}
+
+/// The ρ at which a penalty's term is flat, but can still recover.
+pub(super) fn flattened(start: &Start, penalty: usize) -> f64 {
+    start.bounds[penalty][1] - FLAT
+}
+
+fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
+    let Found { start, likelihood, optimum, .. } = found;
+    let events = likelihood.null.weight / optimum.point.state.scale;
+    let changed = |changes: &mut dyn Iterator<Item = (usize, f64)>| {
+        let mut rho = optimum.rho.clone();
+        changes.for_each(|(j, value)| rho[j] = value);
+        rho
+    };
+    let mut minima = other_minima(found, posterior);
+    minima.retain(|minimum| minimum.excess < 0.02 + 10.0 / events.sqrt());
+    minima.sort_by(|a, b| a.excess.total_cmp(&b.excess));
+    let mut starts =
+        Vec::from_iter(minima.iter().map(|minimum| changed(&mut minimum.changes.iter().copied())));
+
+    let (flat, curved): (Vec<_>, Vec<_>) = free(start).partition(|&j| optimum.point.edf[j] < TAIL);
+    let loosened = |by: f64| flat.iter().map(move |&j| (j, (start.rho[j] - by).max(start.bounds[j][0])));
+    if events < 300.0 && !flat.is_empty() {
+        starts.push(changed(&mut loosened(LOOSE)));
+    }
+    if events < 0.0 {
+        // To take over a term's curve, another must be about as loose as that one was.
+        starts.extend(curved.iter().map(|&j| {
+            changed(&mut loosened((start.rho[j] - optimum.rho[j]).max(0.0)).chain([(j, flattened(start, j))]))
+        }));
+    }
+    starts
+}
+
+fn smoother_starts(start: &Start) -> Vec<Vec<f64>> {
+    let without = free(start).map(|j| {
+        let mut rho = start.rho.clone();
+        rho[j] = flattened(start, j);
+        rho
+    });
+    std::iter::once(start.rho.clone()).chain(without).collect()
+}
