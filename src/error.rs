@@ -1,6 +1,9 @@
 //! Every way a call can fail. Each error names the node, buffer, term, line or column at fault.
 
-use std::path::{Path, PathBuf};
+use std::{
+    any::Any,
+    path::{Path, PathBuf},
+};
 
 use crate::Status;
 
@@ -68,7 +71,7 @@ pub enum Error {
         /// Its error.
         cause: String,
     },
-    /// An op panicked, or a thread could not be started.
+    /// An op or a job panicked, or a thread could not be started. An op is named, with its node.
     #[error("internal error: {0}")]
     Internal(String),
 }
@@ -151,6 +154,11 @@ impl Error {
     pub(crate) fn input(name: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Input { name: name.into(), problem: problem.into() }
     }
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 /// A hint to append to a message about an unknown name, or nothing if no known name is near it.

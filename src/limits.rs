@@ -34,6 +34,9 @@ pub const MOST_BUFFERS: usize = 100_000;
 /// Of regions and calls inside each other. Planning and the executors recurse over them.
 pub const MOST_GRAPH_DEPTH: usize = 64;
 
+/// Of ops and jobs that each wait for the next with `block_on`. Each level starts a pool of threads.
+pub const MAX_NESTED_WAITS: usize = 8;
+
 /// Of a path or a type in a graph, and of a lane or a device in a trace. Those are copied many times.
 pub const MOST_NAME_BYTES: usize = 1000;
 

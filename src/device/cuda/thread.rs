@@ -93,6 +93,12 @@ impl Gpu {
         &self,
         job: impl AsyncFnOnce(&Context) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if self.thread.as_ref().is_some_and(|own| own.thread().id() == thread::current().id()) {
+            return Err(Error::input(
+                "block_on",
+                "cannot wait for a GPU in a watcher, which holds up that GPU",
+            ));
+        }
         let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
         self.send(Box::new(move |context| {
             Box::pin(async move {
