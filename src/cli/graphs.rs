@@ -9,7 +9,7 @@ use fitgraph::{
     plan::Target,
 };
 
-use crate::{Failure, OTHER, args, print, tell, unwritten};
+use crate::{Failure, OTHER, args, print, tell, unwritten, warn};
 
 pub async fn run(args: args::Run) -> Result<(), Failure> {
     let (engine, graph, inputs) = load(&args.job)?;
@@ -17,6 +17,10 @@ pub async fn run(args: args::Run) -> Result<(), Failure> {
         return Err(refused(&args.outputs, "is not a folder").into());
     }
     let outputs = engine.run(&graph, inputs).await?;
+    for (region, &times) in &outputs.report().capped {
+        let how_often = if times > 1 { format!(" {times} times") } else { String::new() };
+        warn(&[format!("the loop `{region}` stopped at its cap{how_often}, with its flag still set")]);
+    }
     let _work = engine.recorder().work("write the outputs");
     write(&outputs, &args.outputs)?;
     Ok(print(&format!("{:#}", serde_json::json!(outputs.report())))?)

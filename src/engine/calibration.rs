@@ -162,10 +162,10 @@ impl Engine {
         Ok(rates)
     }
 
-    /// The best of a few runs, and the cost of the graph's first node.
+    /// The best of a few runs, and the cost of the graph's last node.
     async fn time(&self, on_gpu: bool, graph: &Graph, inputs: Inputs) -> Result<(f64, Cost, Program)> {
         let (plan, gpu) = self.plan_to_measure(on_gpu, graph, &inputs).await?;
-        let (cost, mut best) = (plan.nodes[0].cost, f64::INFINITY);
+        let (cost, mut best) = (plan.nodes.last().map(|node| node.cost).unwrap_or_default(), f64::INFINITY);
         // Its nodes are none of the user's work, so they are not traced.
         let program = Program::new(self, &Recorder::default(), plan, gpu, inputs, Instant::now()).await?;
         for _ in 0..4 {

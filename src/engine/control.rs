@@ -50,7 +50,7 @@ impl Contents {
             if let Work::Node(node) = task.work {
                 *self.0[id].ops.entry(plan.nodes[node].op_name.clone()).or_default() += 1;
                 self.0[id].kernels += plan.nodes[node].launches.len() as u64;
-                self.0[id].is_mixed |= plan.precision(node) == Precision::Mixed;
+                self.0[id].is_mixed |= plan.nodes[node].precision == Precision::Mixed;
             } else if let Work::While { body, .. } = &task.work {
                 self.0[body.id].looping = Some(plan.blocks[body.id].clone());
             }
@@ -82,6 +82,8 @@ pub(super) struct Control {
     contents: Arc<Contents>,
     /// By block.
     entries: Vec<u64>,
+    /// By block, the times that the cap stopped its loop.
+    capped: Vec<u64>,
     watcher: Option<Watcher>,
     /// If the run is traced.
     pub tape: Option<Tape>,
@@ -101,7 +103,8 @@ impl Control {
     pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, Leash) {
         let (flag, mut entries) = (Arc::<Flag>::default(), vec![0; contents.0.len() - 1]);
         entries.push(1);
-        (Self { flag: flag.clone(), contents, entries, watcher, tape: None }, Leash(flag))
+        let capped = vec![0; entries.len()];
+        (Self { flag: flag.clone(), contents, entries, capped, watcher, tape: None }, Leash(flag))
     }
 
     /// Nobody sees the error, since the run's future is gone.
@@ -135,6 +138,11 @@ impl Control {
         self.entries[block] = entries;
     }
 
+    /// Notes that the loop of this block ended at its cap, with its flag still set, so many more times.
+    pub fn hit_cap(&mut self, block: usize, times: u64) {
+        self.capped[block] += times;
+    }
+
     /// Notes for the trace that the run has ended well.
     pub fn succeed(&mut self) {
         self.tape.iter_mut().for_each(|tape| tape.fate = None);
@@ -152,6 +160,9 @@ impl Control {
                 .ops
                 .iter()
                 .for_each(|(op, count)| *report.ops.entry(op.clone()).or_default() += entries * count);
+        }
+        for (block, &times) in self.contents.0.iter().zip(&self.capped).filter(|(_, times)| **times > 0) {
+            block.looping.iter().for_each(|region| report.hit_cap(region, times));
         }
     }
 }

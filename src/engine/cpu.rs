@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, Result, Value,
-    graph::{Access, CpuCall, Role, Slot},
+    graph::{Access, CpuCall, Role, Slot, guarded},
     plan::{Block, Plan, Task, Work},
     trace::{Held, Recorder},
 };
@@ -119,7 +119,7 @@ impl Run<'_> {
         for (position, task) in tasks.iter().enumerate() {
             let issued = self.control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
             match &task.work {
-                Work::Node(index) => self.node(*index),
+                Work::Node(index) => self.node(*index)?,
                 Work::Copy { .. } => unreachable!("a plan for the CPU has no copies"),
                 Work::If { flag, body, otherwise } => {
                     self.enter(if self.flag(*flag) { body } else { otherwise })?
@@ -129,6 +129,9 @@ impl Run<'_> {
                     while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag)) {
                         self.enter(body)?;
                         trips += 1;
+                    }
+                    if trips == *cap && self.flag(*flag) {
+                        self.control.hit_cap(body.id, 1);
                     }
                 }
             }
@@ -156,7 +159,7 @@ impl Run<'_> {
         self.tasks(block.id, &block.tasks)
     }
 
-    fn node(&mut self, index: usize) {
+    fn node(&mut self, index: usize) -> Result<()> {
         let node = &self.plan.nodes[index];
         let _span = tracing::trace_span!("node", path = node.path).entered();
         let mut slots = Vec::with_capacity(node.ports.len());
@@ -198,8 +201,10 @@ impl Run<'_> {
                 Some((port, ..)) => slots.push((port, Slot::Write(bytes))),
             }
         }
-        node.op.cpu(CpuCall { shapes: &node.shapes, slots, workspace });
+        let call = CpuCall { shapes: &node.shapes, slots, workspace };
+        guarded(&node.op_name, &node.path, || node.op.cpu(call))?;
         written.into_iter().for_each(|(_, id, value)| self.inputs[id] = Some(value));
+        Ok(())
     }
 
     fn flag(&self, buffer: usize) -> bool {

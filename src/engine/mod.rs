@@ -20,6 +20,7 @@ mod script;
 mod settings;
 mod split;
 mod tape;
+mod wall_time;
 
 use std::{
     fmt,
@@ -82,6 +83,8 @@ struct Shared {
 }
 
 /// Waits for one of the crate's futures, in a program that has no async runtime.
+///
+/// It may be called inside an op or [`Engine::compute`] too. The work that it waits for there gets threads of its own.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(future)
 }

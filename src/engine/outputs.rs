@@ -38,7 +38,7 @@ impl Outputs {
     ) -> Result<Self> {
         for check in &plan.checks {
             if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(value(check.verdict).bytes()) {
-                return Err(check.broken(element as usize));
+                return Err(check.broken(element as usize, &plan.buffers[check.buffer].layout.shape));
             }
         }
         for ledger in &plan.ledgers {

@@ -84,7 +84,7 @@ impl Program {
             }
             Backend::Cpu(Arc::default())
         };
-        preparation.starting = started.elapsed().saturating_sub(preparation.uploading);
+        preparation.prepared_since(started);
         let contents = Arc::new(Contents::new(&plan));
         Ok(Self(Arc::new(Shared {
             engine: engine.clone(),

@@ -1,10 +1,11 @@
 //! An account of what really ran, counted as it happened.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::wall_time::Setup;
 use crate::Precision;
 
 /// Where the nodes ran.
@@ -52,15 +53,21 @@ pub struct Report {
     pub ops: IndexMap<String, u64>,
     /// Each `retry` region that raised its ridge.
     pub ridges: IndexMap<String, Ridge>,
-    /// The time spent choosing a device, creating a context and compiling kernels.
+    /// Each loop that its cap stopped while its flag was still set, and how often that happened.
+    pub capped: IndexMap<String, u64>,
+    /// The wall time spent choosing a device, creating a context and compiling kernels. Preparations that overlap count
+    /// once, and no instant counts both here and in `uploading`.
     #[serde(skip)]
     pub starting: Duration,
-    /// The time spent uploading resident data.
+    /// The wall time spent uploading resident data.
     #[serde(skip)]
     pub uploading: Duration,
     /// The time from a worker's taking up the run to its having the outputs on the host.
     #[serde(skip)]
     pub running: Duration,
+    /// The intervals that `starting` and `uploading` measure.
+    #[serde(skip)]
+    pub(crate) setup: Setup,
 }
 
 /// The copies of one buffer.
@@ -121,9 +128,29 @@ impl Report {
             .ridges
             .iter()
             .for_each(|(region, ridge)| self.ridges.entry(region.clone()).or_default().add(ridge));
-        self.starting += other.starting;
-        self.uploading += other.uploading;
+        other.capped.iter().for_each(|(region, &times)| self.hit_cap(region, times));
+        self.add_setup(&other.setup);
         self.running += other.running;
+    }
+
+    pub(super) fn hit_cap(&mut self, region: &str, times: u64) {
+        *self.capped.entry(region.into()).or_default() += times;
+    }
+
+    pub(super) fn prepared_since(&mut self, started: Instant) {
+        self.add_setup(&Setup::preparing(started..Instant::now()));
+    }
+
+    pub(super) fn uploaded_since(&mut self, started: Instant) {
+        self.add_setup(&Setup::uploading(started..Instant::now()));
+    }
+
+    fn add_setup(&mut self, more: &Setup) {
+        if !more.is_empty() {
+            self.setup.add(more);
+            self.starting = self.setup.start_time();
+            self.uploading = self.setup.upload_time();
+        }
     }
 
     pub(super) fn uploaded(&mut self, buffer: &str, bytes: usize) {

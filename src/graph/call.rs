@@ -1,13 +1,14 @@
 //! What an op is handed: its shapes when planning, and its buffers when it runs on the CPU.
 //!
-//! Asking for a port or a dimension that the signature lacks is a bug in the op. It panics, and the
-//! engine returns that as an error.
+//! Asking for a port or a dimension that the signature lacks, or for the wrong type of element, is a bug in the op.
+//! It panics, and the engine returns that as an error that names the op.
 
-use std::{mem, ops::Deref};
+use std::{mem, ops::Deref, sync::Arc};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use compact_str::CompactString;
 
+use super::Signature;
 use crate::{
     DType, Element,
     design::{Design, Structure},
@@ -20,6 +21,21 @@ pub struct Shapes {
     pub(crate) symbols: Vec<(CompactString, usize)>,
     /// The ports that have a buffer.
     pub(crate) ports: Vec<(&'static str, Layout)>,
+    pub(crate) signature: Arc<Signature>,
+    pub(crate) mask: Option<Mask>,
+}
+
+/// How the mask applies to a port that a signature [masks](Signature::masks). Element `i` of that port belongs to fit
+/// `i / stride % fits`.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Mask {
+    /// The port with a flag for each fit: `active`, or the masked port itself if the node writes its own mask.
+    pub flags: &'static str,
+    /// The number of flags.
+    pub fits: usize,
+    /// The elements from one fit to the next.
+    pub stride: usize,
 }
 
 impl Shapes {
@@ -34,6 +50,11 @@ impl Shapes {
     /// Whether an optional port has a buffer.
     pub fn has(&self, port: &str) -> bool {
         self.ports.iter().any(|(name, _)| *name == port)
+    }
+
+    /// For a signature that [masks](Signature::masks) a port, the mask, if one applies.
+    pub fn mask(&self) -> Option<Mask> {
+        self.mask
     }
 
     /// The type of a port's elements.
@@ -60,6 +81,14 @@ impl Shapes {
         self.ports.iter().fold(0, |sum, (_, layout)| sum.saturating_add(layout.bytes()))
     }
 
+    fn require_type<T: Element>(&self, port: &str) {
+        let (found, wanted) = (self.dtype(port), T::DTYPE);
+        assert!(
+            found == wanted || wanted == DType::U8,
+            "port `{port}` holds {found}, and was asked for as {wanted}"
+        );
+    }
+
     fn layout(&self, port: &str) -> &Layout {
         let known = self.ports.iter().find(|(name, _)| *name == port);
         &known.unwrap_or_else(|| panic!("port `{port}` has no buffer")).1
@@ -74,7 +103,8 @@ pub(crate) enum Slot<'a> {
 
 /// The buffers of one node on the CPU, each flat and in C order. It derefs to the node's [`Shapes`].
 ///
-/// A port of any type can be viewed as `u8`.
+/// A port is viewed as the type of its elements, or as bytes with `u8`. Any other type fails the run, as does a port
+/// that the signature lacks.
 pub struct CpuCall<'a> {
     pub(crate) shapes: &'a Shapes,
     pub(crate) slots: Vec<(&'static str, Slot<'a>)>,
@@ -89,16 +119,26 @@ impl<'a> CpuCall<'a> {
 
     /// An optional port that is only read.
     pub fn optional<T: Element>(&self, port: &str) -> Option<&'a [T]> {
-        self.slots.iter().find_map(|slot| match *slot {
-            (name, Slot::Read(bytes)) if name == port => Some(cast_slice(bytes)),
-            _ => None,
-        })
+        if !self.has(port) {
+            assert!(self.signature.has_port(port), "there is no port `{port}`");
+            return None;
+        }
+        match self.slots.iter().find(|slot| slot.0 == port) {
+            Some(&(_, Slot::Read(bytes))) => {
+                self.require_type::<T>(port);
+                Some(cast_slice(bytes))
+            }
+            _ => panic!("port `{port}` is written or holds a design, so it cannot be read as a slice"),
+        }
     }
 
     /// Takes a port that is written or updated.
     pub fn write<T: Element>(&mut self, port: &str) -> &'a mut [T] {
         match self.slots.iter().position(|slot| slot.0 == port).map(|i| self.slots.swap_remove(i)) {
-            Some((_, Slot::Write(bytes))) => cast_slice_mut(bytes),
+            Some((_, Slot::Write(bytes))) => {
+                self.require_type::<T>(port);
+                cast_slice_mut(bytes)
+            }
             _ => panic!("port `{port}` has no buffer to write"),
         }
     }
@@ -106,8 +146,11 @@ impl<'a> CpuCall<'a> {
     /// Reports the first element, if any, that breaks one of the op's [checks](super::Signature::checks).
     pub fn refuse(&mut self, verdict: &str, element: Option<usize>) {
         if let Some(element) = element {
-            let first = &mut self.write::<i64>(verdict)[0];
-            *first = first.cast_unsigned().min(element as u64).cast_signed();
+            let Some((_, Slot::Write(bytes))) = self.slots.iter_mut().find(|slot| slot.0 == verdict) else {
+                panic!("there is no verdict `{verdict}`");
+            };
+            let first = &mut cast_slice_mut::<u8, u64>(bytes)[0];
+            *first = (*first).min(element as u64);
         }
     }
 
@@ -126,7 +169,7 @@ impl<'a> CpuCall<'a> {
 
     /// Each index along `fits` that the port `active` does not mask.
     pub fn active_fits(&self) -> impl Iterator<Item = usize> + use<'a> {
-        let ([fits], mask) = (self.dims(["fits"]), self.optional::<u8>("active"));
+        let ([fits], mask) = (self.dims(["fits"]), self.has("active").then(|| self.read::<u8>("active")));
         (0..fits).filter(move |&fit| mask.is_none_or(|mask| mask[fit] != 0))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::{Access, Dim, Op};
+use super::{Access, Dim, Op, Signature};
 use crate::{DType, Error};
 
 #[derive(Default)]
@@ -47,9 +47,32 @@ pub(crate) struct Node {
     pub path: String,
     pub op_name: String,
     pub op: Arc<dyn Op>,
+    pub signature: Arc<Signature>,
     /// The ports that have a buffer.
     pub ports: Vec<(&'static str, Access, usize)>,
     pub symbols: Vec<(CompactString, Dim)>,
+    /// If its signature [masks](Signature::masks) a port, and the mask applies here.
+    pub masking: Option<Masking>,
+}
+
+/// How a mask applies to the buffer of a port that takes any shape.
+#[derive(Clone, Copy)]
+pub(crate) struct Masking {
+    /// `active`, or the masked port if its buffer is the mask itself.
+    pub flags: &'static str,
+    pub masked: &'static str,
+    /// The buffer's dimensions that follow the fits.
+    pub inner_dims: usize,
+}
+
+impl Node {
+    /// The elements of a port's buffer, of this shape, that lie between one fit and the next, if it has fits.
+    pub fn fit_stride(&self, port: &str, shape: &[usize]) -> Option<usize> {
+        let masking = self.masking.filter(|masking| masking.masked == port);
+        let inner =
+            masking.map(|masking| masking.inner_dims).or_else(|| self.signature.dims_after_fits(port))?;
+        Some(shape[shape.len() - inner..].iter().product())
+    }
 }
 
 /// Nodes and flags are given by their index.
@@ -105,12 +128,21 @@ pub(crate) struct Ledger {
 pub(crate) struct Check {
     /// The first element that broke it, or −1.
     pub verdict: usize,
+    /// The buffer that is checked, and its name.
+    pub buffer: usize,
     pub input: String,
     pub rule: &'static str,
+    /// Whether elements are counted row by row, through all the fits of each.
+    pub by_row: bool,
 }
 
 impl Check {
-    pub fn broken(&self, element: usize) -> Error {
-        Error::input(&self.input, format!("is wrong at element {element}: each must be {}", self.rule))
+    /// `shape` is the buffer's.
+    pub fn broken(&self, element: usize, shape: &[usize]) -> Error {
+        let place = match *shape {
+            [fits @ (2..), _] if self.by_row => format!("{} of fit {}", element / fits, element % fits),
+            _ => element.to_string(),
+        };
+        Error::input(&self.input, format!("is wrong at element {place}: each must be {}", self.rule))
     }
 }

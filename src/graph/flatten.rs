@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{
     Access, Dim, Graph, Library, Op, Signature, Step,
     flat::{Buffer, Check, Flat, Item, Node, Role},
+    guarded,
     step::{Kind, split},
     types::{Bindings, Type, lacks_fits, substitute},
 };
@@ -109,6 +110,7 @@ pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[
         signatures,
     };
     let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
+    require_distinct_names(graph, &graph.name)?;
     for (name, of) in &graph.inputs {
         let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
         if let Some(shape) = given.get(name.as_str()) {
@@ -145,6 +147,12 @@ pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
     let hint = || nearest(name, graph.params.keys().map(String::as_str));
     let unknown = || Error::graph(at, format!("`{}` has no parameter `{name}`{}", graph.name, hint()));
     graph.params.get(name).map(drop).ok_or_else(unknown)
+}
+
+/// The builder cannot fail, so it leaves this to validation.
+fn require_distinct_names(graph: &Graph, at: &str) -> Result<()> {
+    let refused = |name| Err(Error::graph(at, format!("buffer `{name}` is declared twice")));
+    graph.declared_twice.as_ref().map_or(Ok(()), refused)
 }
 
 /// A name is always kept behind the path of its place.
@@ -295,20 +303,24 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn node(&mut self, op_name: &str, step: &Step, place: Place) -> Result<Item> {
-        let op = self
-            .library
-            .op(op_name, place.params(step, self.library)?)
+        let params = place.params(step, self.library)?;
+        let op = guarded(op_name, place.path, || self.library.op(op_name, params))?
             .map_err(|problem| place.error(problem))?;
         let signature = match self.signatures.get(op_name) {
             Some((known, signature)) if Arc::ptr_eq(known, &op) => signature.clone(),
             _ => {
-                let signature = Arc::new(op.signature());
+                let signature = Arc::new(guarded(op_name, place.path, || op.signature())?);
+                if let Some(port) = signature.repeated_name() {
+                    return Err(place.error(format!("op `{op_name}` declares port `{port}` twice")));
+                }
                 self.signatures.insert(op_name.into(), (op.clone(), signature.clone()));
                 signature
             }
         };
         let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
-        let (mut ports, bindings) = self.bind(ports.collect(), step, place, true)?;
+        let mask = place.mask.filter(|_| signature.masked.is_none());
+        let (mut ports, bindings) = self.bind(ports.collect(), step, Place { mask, ..place }, true)?;
+        let masking = self.mask_port(&signature, &mut ports, step, place)?;
         for check in &signature.checks {
             let Some(&(.., id)) = ports.iter().find(|port| port.0 == check.port) else { continue };
             let verdict = self.add_buffer(
@@ -318,13 +330,27 @@ impl<'a> Flattener<'a> {
                 Role::Ledger,
             );
             self.clear(verdict, -1.0, place)?;
-            let (input, rule) = (self.flat.buffers[id].name.clone(), check.rule);
-            self.flat.checks.push(Check { verdict, input, rule });
+            let input = self.flat.buffers[id].name.clone();
+            self.flat.checks.push(Check {
+                verdict,
+                buffer: id,
+                input,
+                rule: check.rule,
+                by_row: check.by_row,
+            });
             ports.push((check.verdict, Access::Update, verdict));
         }
         self.written.extend(ports.iter().map(|port| port.2));
         let (path, op_name) = (place.path.into(), op_name.into());
-        self.flat.nodes.push(Node { path, op_name, op, ports, symbols: bindings.symbols });
+        self.flat.nodes.push(Node {
+            path,
+            op_name,
+            op,
+            signature,
+            ports,
+            symbols: bindings.symbols,
+            masking,
+        });
         Ok(Item::Node(self.flat.nodes.len() - 1))
     }
 
@@ -349,6 +375,7 @@ impl<'a> Flattener<'a> {
             return Err(place.error(format!("`{name}` calls itself: {} → {name}", self.callers.join(" → "))));
         }
         let callee = self.library.callee(name).map_err(|problem| place.error(problem))?;
+        require_distinct_names(callee, place.path)?;
         let mut params = callee.params.clone();
         for (param, value) in place.params(step, self.library)? {
             require_param(callee, &param, place.path)?;

@@ -7,6 +7,7 @@ mod call;
 mod flat;
 mod flatten;
 mod library;
+mod masks;
 mod op;
 mod regions;
 mod step;
@@ -15,12 +16,12 @@ mod types;
 use std::{fs::File, io::Read, path::Path, str::FromStr};
 
 pub(crate) use call::Slot;
-pub use call::{CpuCall, Shapes};
+pub use call::{CpuCall, Mask, Shapes};
 pub(crate) use flat::{Buffer as FlatBuffer, Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 pub use library::Library;
-pub(crate) use op::{Access, InParts};
+pub(crate) use op::{Access, InParts, guarded};
 pub use op::{Combine, Kernels, Op, Signature};
 use serde::{Deserialize, Serialize};
 pub use step::Step;
@@ -70,6 +71,9 @@ pub struct Graph {
     locals: IndexMap<String, String>,
     #[serde(default)]
     steps: Vec<Step>,
+    /// A buffer that the builder declared again. TOML cannot.
+    #[serde(skip)]
+    declared_twice: Option<String>,
 }
 
 impl Graph {
@@ -113,20 +117,24 @@ impl Graph {
 
     /// Declares an input, with a type such as `f64[fits, n]`. A final `?` makes it optional.
     pub fn input(mut self, name: &str, of: &str) -> Self {
-        self.inputs.insert(name.into(), of.into());
-        self
+        let earlier = self.inputs.insert(name.into(), of.into());
+        self.note_declaration(name, earlier.is_some())
     }
 
     /// Declares a buffer that a run returns.
     pub fn output(mut self, name: &str, of: &str) -> Self {
-        self.outputs.insert(name.into(), of.into());
-        self
+        let earlier = self.outputs.insert(name.into(), of.into());
+        self.note_declaration(name, earlier.is_some())
     }
 
     /// Declares a buffer that never leaves the device.
     pub fn local(mut self, name: &str, of: &str) -> Self {
-        self.locals.insert(name.into(), of.into());
-        self
+        let earlier = self.locals.insert(name.into(), of.into());
+        self.note_declaration(name, earlier.is_some())
+    }
+
+    fn note_declaration(self, name: &str, is_repeated: bool) -> Self {
+        Self { declared_twice: self.declared_twice.or_else(|| is_repeated.then(|| name.into())), ..self }
     }
 
     /// Makes a trace plot an `f64` or `f64[fits]` buffer each time that it is written: of many fits, the largest.

@@ -1,7 +1,13 @@
 //! The trait that every op implements, built in or not.
 
-use super::{CpuCall, Shapes};
-use crate::device::{Cost, GpuSpec, Launch, Precision};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::{CpuCall, Dim, Shapes, types::Type};
+use crate::{
+    Error, Result,
+    device::{Cost, GpuSpec, Launch, Precision},
+    error::panic_message,
+};
 
 /// An operation, with a CPU form and perhaps a CUDA form.
 ///
@@ -35,6 +41,13 @@ pub trait Op: Send + Sync + 'static {
     }
 }
 
+/// Calls an op's own code, and turns a panic there into an error that names the op and its node.
+pub(crate) fn guarded<T>(op: &str, node: &str, call: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        Error::Internal(format!("op `{op}` of node `{node}` panicked: {}", panic_message(&*panic)))
+    })
+}
+
 /// An op's CUDA form for given shapes.
 #[derive(Clone, Debug, Default)]
 pub struct Kernels {
@@ -46,6 +59,12 @@ impl Kernels {
     /// Launches to run in order, and the `f64`s of scratch that they share.
     pub fn new(launches: impl Into<Vec<Launch>>, workspace: usize) -> Self {
         Self { launches: launches.into(), workspace }
+    }
+
+    /// Adds a launch after the others.
+    pub fn then(mut self, launch: Launch) -> Self {
+        self.launches.push(launch);
+        self
     }
 }
 
@@ -114,6 +133,7 @@ pub(super) struct Rule {
     pub port: &'static str,
     pub verdict: &'static str,
     pub rule: &'static str,
+    pub by_row: bool,
 }
 
 /// An op's ports, each with a type such as `f64[fits, p]`.
@@ -126,6 +146,8 @@ pub(super) struct Rule {
 pub struct Signature {
     pub(super) ports: Vec<Port>,
     pub(super) checks: Vec<Rule>,
+    /// The port whose buffer decides whether there is a mask.
+    pub(super) masked: Option<&'static str>,
 }
 
 impl Signature {
@@ -177,8 +199,41 @@ impl Signature {
     /// The CPU form reports to `verdict` through [`CpuCall::refuse`]. To a kernel, `verdict` is a port with
     /// one `unsigned long long`, to `atomicMin` the element's index into. Either must then go on safely.
     pub fn checks(mut self, port: &'static str, verdict: &'static str, rule: &'static str) -> Self {
-        self.checks.push(Rule { port, verdict, rule });
+        self.checks.push(Rule { port, verdict, rule, by_row: false });
         self
+    }
+
+    /// The same for a port of `[fits, n]`, whose op reports `row * fits + fit`. The error then names the right row
+    /// and fit however the rows are split.
+    pub fn checks_rows(mut self, port: &'static str, verdict: &'static str, rule: &'static str) -> Self {
+        self.checks.push(Rule { port, verdict, rule, by_row: true });
+        self
+    }
+
+    /// Adds the port `active`, for an op that takes any shape and so cannot name the fits in the type of `port`.
+    ///
+    /// The op is masked if that port's buffer has the mask's dimension, and [`Shapes::mask`] then says how. It is not if
+    /// it reads the mask and writes a `u8`, since that is how an inner flag is made from an outer one.
+    pub fn masks(mut self, port: &'static str) -> Self {
+        self.masked = Some(port);
+        self.reads("active", "u8[fits]?")
+    }
+
+    /// A name that two of its ports or verdicts have.
+    pub(super) fn repeated_name(&self) -> Option<&'static str> {
+        let names =
+            self.ports.iter().map(|port| port.name).chain(self.checks.iter().map(|check| check.verdict));
+        names
+            .clone()
+            .enumerate()
+            .find(|&(i, name)| names.clone().take(i).any(|other| other == name))
+            .map(|own| own.1)
+    }
+
+    /// How many dimensions follow `fits` in the type of a port, if it has that one.
+    pub(crate) fn dims_after_fits(&self, name: &str) -> Option<usize> {
+        let of: Type = self.ports.iter().find(|port| port.name == name)?.of.parse().ok()?;
+        of.dims?.iter().rev().position(|dim| matches!(dim, Dim::Symbol(symbol) if symbol == "fits"))
     }
 
     pub(crate) fn in_parts(&self, name: &str) -> Option<InParts> {

@@ -36,6 +36,9 @@ pub struct Step {
     pub(super) r#else: Vec<Step>,
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub(super) parts: IndexMap<String, Vec<Step>>,
+    /// A part that the builder gave again. TOML cannot.
+    #[serde(skip)]
+    pub(super) given_twice: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +103,9 @@ impl Step {
 
     /// Gives a called graph the steps for one of its [parts](Self::part). They use the caller's buffers.
     pub fn with_part(mut self, name: &str, steps: impl Into<Vec<Step>>) -> Self {
-        self.parts.insert(name.into(), steps.into());
+        if self.parts.insert(name.into(), steps.into()).is_some() {
+            self.given_twice = Some(name.into());
+        }
         self
     }
 
@@ -165,6 +170,9 @@ impl Step {
                 "a step needs exactly one of `op`, `call`, `part`, `if`, `given`, `while` and `retry`".into(),
             );
         };
+        if let Some(part) = &self.given_twice {
+            return Err(format!("part `{part}` is given twice"));
+        }
         let extras: [(_, _, &[Kind]); 11] = [
             ("band", self.band.is_some(), &[While]),
             ("mark", self.mark.is_some(), &[While]),

@@ -6,6 +6,7 @@
 mod arrow;
 mod cells;
 mod cg;
+mod check_response;
 mod cholesky;
 mod combine;
 mod common;
@@ -106,6 +107,7 @@ impl Library {
             .with_op_type::<log_det_slope::LogDetSlope>("log-det-slope")
             .with_op_type::<residual_sums::ResidualSums>("residual-sums")
             .with_op_type::<row_terms::RowTerms>("row-terms")
+            .with_op_type::<check_response::CheckResponse>("check-response")
             .with_op("group-sums", groups::sums::Sums)
             .with_op("group-predictor", groups::rows::Predictor)
             .with_op("group-leverage", groups::rows::Leverage)

@@ -10,7 +10,10 @@ use crate::{
     Error, GpuError, Result,
     device::{Arg, GpuSpec, Launch},
     error::nearest,
-    graph::{Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Ledger, Library, Role, Shapes},
+    graph::{
+        Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, Role, Shapes,
+        guarded,
+    },
     limits::{MOST_ELEMENTS, is_too_large},
     value::Layout,
 };
@@ -91,23 +94,21 @@ pub(super) fn bind(
         let shapes = Shapes {
             symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
             ports: node.ports.iter().map(|&(port, _, id)| (port, buffers[id].layout.clone())).collect(),
+            signature: node.signature.clone(),
+            mask: mask(&node, &buffers),
         };
-        let (launches, scratch) = match target {
-            Target::Cpu => (Vec::new(), node.op.cpu_workspace(&shapes)),
-            Target::Gpu(gpu) => {
-                let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
-                let mut kernels = node.op.cuda(&shapes, &gpu).ok_or_else(refused)?;
-                kernels.launches.retain(|launch| !launch.grid.contains(&0));
-                kernels
-                    .launches
-                    .iter()
-                    .try_for_each(|launch| check(&node, launch, kernels.workspace, &gpu))?;
-                (kernels.launches, kernels.workspace)
-            }
+        let ask = || {
+            let gpu = if let Target::Gpu(gpu) = &target { Some(gpu) } else { None };
+            let kernels = match gpu {
+                None => Kernels::new([], node.op.cpu_workspace(&shapes)),
+                Some(gpu) => kernels(&node, &shapes, gpu)?,
+            };
+            Ok::<_, Error>((kernels, node.op.cost(&shapes), node.op.precision(&shapes, gpu)))
         };
-        let (cost, workspace) = (node.op.cost(&shapes), 0..scratch.saturating_mul(size_of::<f64>()));
+        let (Kernels { launches, workspace }, cost, precision) = guarded(&node.op_name, &node.path, ask)??;
+        let workspace = 0..workspace.saturating_mul(size_of::<f64>());
         let FlatNode { path, op_name, op, ports, .. } = node;
-        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost });
+        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost, precision });
     }
     Ok(Bound {
         nodes,
@@ -117,6 +118,21 @@ pub(super) fn bind(
         checks: flat.checks,
         slashed: flat.slashed,
     })
+}
+
+fn kernels(node: &FlatNode, shapes: &Shapes, gpu: &GpuSpec) -> Result<Kernels> {
+    let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
+    let mut kernels = node.op.cuda(shapes, gpu).ok_or_else(refused)?;
+    kernels.launches.retain(|launch| !launch.grid.contains(&0));
+    kernels.launches.iter().try_for_each(|launch| check(node, launch, kernels.workspace, gpu))?;
+    Ok(kernels)
+}
+
+fn mask(node: &FlatNode, buffers: &[Buffer]) -> Option<Mask> {
+    let masking = node.masking?;
+    let layout = |name: &str| Some(&buffers[node.ports.iter().find(|port| port.0 == name)?.2].layout);
+    let stride = node.fit_stride(masking.masked, &layout(masking.masked)?.shape)?;
+    Some(Mask { flags: masking.flags, fits: layout(masking.flags)?.bytes(), stride })
 }
 
 /// Nothing can be given for a local, and to say so is cheaper than to look up its name.
@@ -171,9 +187,7 @@ fn check(node: &FlatNode, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Res
         return Err(GpuError::TooLarge { node: node.path.clone(), launch }.into());
     }
     let stray = launch.args.iter().find(|arg| match **arg {
-        Arg::Port(port) => {
-            !node.ports.iter().any(|bound| bound.0 == port) && !node.op.signature().has_port(port)
-        }
+        Arg::Port(port) => !node.signature.has_port(port),
         Arg::Workspace(offset) => offset > scratch,
         Arg::Int(_) | Arg::Float(_) => false,
     });

@@ -94,6 +94,7 @@ pub(crate) struct Node {
     pub workspace: Range<usize>,
     pub launches: Vec<Launch>,
     pub cost: Cost,
+    pub precision: Precision,
 }
 
 /// Some tasks of a block, of which there are mostly one or two.
@@ -258,11 +259,6 @@ impl Plan {
 
     pub(crate) fn writes(&self, buffer: usize) -> bool {
         self.nodes.iter().flat_map(|node| &node.ports).any(|port| port.2 == buffer && port.1 != Access::Read)
-    }
-
-    pub(crate) fn precision(&self, node: usize) -> Precision {
-        let gpu = if let Target::Gpu(gpu) = &self.target { Some(gpu) } else { None };
-        self.nodes[node].op.precision(&self.nodes[node].shapes, gpu)
     }
 
     /// The outputs that stay on the device, with their places.

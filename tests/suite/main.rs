@@ -7,6 +7,7 @@ mod support;
 
 mod approach;
 mod arrow;
+mod caps;
 mod cells;
 #[cfg(feature = "cli")]
 mod cli;
@@ -53,4 +54,6 @@ mod terms;
 #[cfg(feature = "cli")]
 mod traces;
 mod traits;
+mod user_ops;
 mod validation;
+mod wall_time;

@@ -112,9 +112,10 @@ async fn reml_matches_dense_arithmetic_and_its_own_differences(engine: Engine) {
 async fn fits_in_lockstep_halve_fail_and_rest_apart(engine: Engine) {
     let mut problem = problem("poisson", 4);
     problem.y.row_mut(1).mapv_inplace(|y| 5000.0 * y);
-    problem.y[[2, 17]] = f64::NAN;
+    problem.rho[[2, 0]] = f64::NAN;
     let graph = shipped(&engine, "pirls", "poisson");
-    let inputs = problem.inputs.clone().with("y", problem.y.view()).with("active", array![1u8, 1, 1, 0]);
+    let inputs = problem.inputs.clone().with("y", problem.y.view()).with("rho", problem.rho.view());
+    let inputs = inputs.with("active", array![1u8, 1, 1, 0]);
     let together = engine.run(&graph, inputs).await.unwrap();
     assert_eq!(together.slice::<u8>("converged").unwrap()[..3], [1, 1, 0]);
     assert!(matrix(&together, "beta").row(3).iter().all(|beta| beta.is_nan()), "a masked fit was touched");

@@ -6,16 +6,16 @@ extern "C" __device__ void cudaGraphSetConditional(u64 condition, unsigned value
 enum When : u64 { ANY_SET, NONE_SET, ALWAYS, AGAIN };
 
 struct State {
-    u64 entries, trips, last_look;
+    u64 entries, trips, capped, last_look;
 };
 
-// `entries` and `cancelled` are in host memory, and to reach that takes as long as a whole trip of a light
+// `entries`, `capped` and `cancelled` are in host memory, and to reach that takes as long as a whole trip of a light
 // loop. So a loop does so at most this often, and when it ends.
 constexpr u64 LOOK_NANOSECONDS = 100000;
 
 // Decides whether a conditional node runs its block, and counts the entry. One warp reads the flag.
 extern "C" __global__ void test(u64 condition, When when, const unsigned char* flags, u64 count, u64 cap, State* state,
-                                volatile u64* entries, const volatile u64* cancelled) {
+                                volatile u64* entries, volatile u64* capped, const volatile u64* cancelled) {
     State own = *state;
     bool any = false;
     // Buffers start on 16 bytes, and a batch may have thousands of flags.
@@ -28,6 +28,7 @@ extern "C" __global__ void test(u64 condition, When when, const unsigned char* f
 
     if (when != AGAIN) own.trips = 0;
     bool go = own.trips < cap && (when == ALWAYS || any != (when == NONE_SET));
+    if (any && own.trips == cap) *capped = ++own.capped;
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     const bool look = now - own.last_look > LOOK_NANOSECONDS;

@@ -3,7 +3,7 @@
 //! Its edges are the plan's streams and waits, so memory is reused as safely as on real streams. A small
 //! kernel sets each condition: before the node, and again at the end of a loop's body.
 
-use super::instance::Places;
+use super::instance::{Counters, Places};
 use crate::{
     Result,
     device::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The size of `struct State` in `graph.cu`.
-pub const STATE_BYTES: usize = 24;
+pub const STATE_BYTES: usize = 32;
 
 /// `graph.cu` numbers these in the same order.
 #[derive(Clone, Copy)]
@@ -167,10 +167,13 @@ impl Lowering<'_> {
     fn test(&self, condition: u64, flag: usize, block: &Block, when: When, cap: u32) -> Kernel {
         let start = self.plan.arena_bytes() + block.id * STATE_BYTES;
         let state = self.memory.arena.address(start..start + STATE_BYTES);
-        let [cancelled, entries] = [0, 1 + block.id].map(|i| self.memory.pinned.signals()[i].as_ptr() as u64);
+        let Counters { entries, capped } = self.memory.counters(block.id);
+        let [entries, capped, cancelled] =
+            [entries, capped, &self.memory.pinned.signals()[0]].map(|signal| signal.as_ptr() as u64);
         let (flags, count) = (self.memory.addresses[flag], self.plan.buffers[flag].layout.bytes() as u64);
         let mut kernel = self.own.test.clone();
-        kernel.args = vec![condition, when as u64, flags, count, cap.into(), state, entries, cancelled];
+        kernel.args =
+            vec![condition, when as u64, flags, count, cap.into(), state, entries, capped, cancelled];
         kernel
     }
 }

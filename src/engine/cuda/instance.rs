@@ -1,7 +1,10 @@
 //! What one run needs to itself: an arena, pinned memory, streams, and kernels bound to their addresses.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -39,14 +42,26 @@ pub struct Places {
     /// The plan's arena, then the state of its regions, and then any stamps.
     pub arena: Memory,
     pub stamps: Option<Stamps>,
-    /// A twin of the start of the arena, room for a flag, and any stamps. Its signals are one to cancel, and
-    /// then the entries to each block over all runs.
+    /// A twin of the start of the arena, room for flags, and any stamps. Its signals are one to cancel, and
+    /// then the [`Counters`] of each block.
     pub pinned: Arc<Pinned>,
     /// By buffer.
     pub addresses: Vec<u64>,
 }
 
+/// What a CUDA graph has counted of one block, over all its runs.
+pub struct Counters<'a> {
+    pub entries: &'a AtomicU64,
+    /// The times that the cap stopped its loop.
+    pub capped: &'a AtomicU64,
+}
+
 impl Places {
+    pub fn counters(&self, block: usize) -> Counters<'_> {
+        let signals = &self.pinned.signals()[1 + 2 * block..];
+        Counters { entries: &signals[0], capped: &signals[1] }
+    }
+
     /// In a traced run, the kernels that stamp the entry to a block, or the end of one of its tasks.
     pub fn stamps<'a>(
         &'a self,
@@ -77,7 +92,7 @@ impl Instance {
         let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
         let arena = Memory::new(context, end)?;
         let pinned_bytes = stamps.as_ref().and_then(Stamps::twin).map_or(exchanged, |twin| twin.end);
-        let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + plan.blocks.len())?);
+        let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + 2 * plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
         lanes.first().fill(&arena, 0..bytes, 0xFF)?;
         lanes.first().fill(&arena, bytes..end, 0)?;
@@ -183,8 +198,11 @@ impl Instance {
         control: &mut Control,
     ) -> Result<()> {
         if let Some(graph) = &self.graph {
-            let entries = || self.memory.pinned.signals()[1..].iter().map(|entries| entries.load(Relaxed));
+            let counters = || (0..plan.blocks.len()).map(|block| self.memory.counters(block));
+            let entries = || counters().map(|block| block.entries.load(Relaxed));
+            let capped = || counters().map(|block| block.capped.load(Relaxed));
             let before: Vec<u64> = entries().collect();
+            let capped_before: Vec<u64> = capped().collect();
             control.signal(Some(self.memory.pinned.clone()));
             let launching = context.recorder.work("launch");
             graph.launch(self.stream())?;
@@ -197,6 +215,9 @@ impl Instance {
                     .for_each(|(block, (now, before))| control.reach(block, now - before))
             };
             context.idle(self.stream(), watch).await?;
+            for (block, (now, before)) in capped().zip(capped_before).enumerate() {
+                control.hit_cap(block, now - before);
+            }
             control.check()
         } else {
             self.lanes.run(context, plan, &self.kernels, &self.memory, report, control).await

@@ -61,7 +61,7 @@ pub fn settle(
         let _wait = context.waiting();
         stream.synchronize()?;
         report.host_syncs += 1;
-        report.uploading += started.elapsed();
+        report.uploaded_since(started);
     }
     for (resident, memory) in moved {
         resident.settle(|_| Home::Device(Arc::new(Owned::new(gpu.clone(), memory))));

@@ -3,6 +3,8 @@
 //! A block starts and ends on the first stream. A region waits for all of its block's streams, since the
 //! host has to stop there anyway.
 
+use std::ops::Range;
+
 use super::instance::Places;
 use crate::{
     Report, Result,
@@ -16,6 +18,8 @@ pub struct Lanes {
     streams: Vec<(Stream, Event)>,
     /// By position in a block. Blocks can share them, because a region leaves no wait outstanding.
     events: Vec<Option<Event>>,
+    /// By block, where the host receives the flag of its region.
+    flags: Vec<Range<usize>>,
 }
 
 struct Run<'a> {
@@ -26,12 +30,17 @@ struct Run<'a> {
     memory: &'a Places,
     report: &'a mut Report,
     control: &'a mut Control,
+    /// The blocks of loops that have made their last trip, and whose flags are on their way to the host. A loop can only
+    /// be entered again after a wait, so each is here at most once.
+    at_cap: Vec<usize>,
 }
 
 impl Lanes {
-    /// Also returns the size of the largest flag. A CUDA graph needs only one stream.
+    /// Also returns the pinned bytes that flags need. A CUDA graph needs only one stream.
     pub fn new(context: &Context, plan: &Plan, as_graph: bool) -> Result<(Self, usize)> {
-        let (mut lanes, mut flag_bytes) = (Self { streams: Vec::new(), events: Vec::new() }, 0);
+        let mut lanes =
+            Self { streams: Vec::new(), events: Vec::new(), flags: vec![0..0; plan.blocks.len()] };
+        let mut end = plan.exchange_bytes;
         let mut blocks = vec![if as_graph { &[][..] } else { &plan.body }];
         while let Some(tasks) = blocks.pop() {
             while lanes.streams.len() < width(tasks) {
@@ -42,13 +51,15 @@ impl Lanes {
                 if task.awaited && event.is_none() {
                     *event = Some(Event::new(context)?);
                 }
-                if let Work::If { flag, .. } | Work::While { flag, .. } = task.work {
-                    flag_bytes = flag_bytes.max(plan.buffers[flag].layout.bytes());
+                if let Work::If { flag, body, .. } | Work::While { flag, body, .. } = &task.work {
+                    let start = end;
+                    end += plan.buffers[*flag].layout.bytes();
+                    lanes.flags[body.id] = start..end;
                 }
                 blocks.extend(task.work.blocks().map(|block| &block.tasks[..]));
             }
         }
-        Ok((lanes, flag_bytes))
+        Ok((lanes, end - plan.exchange_bytes))
     }
 
     pub fn first(&self) -> &Stream {
@@ -69,10 +80,10 @@ impl Lanes {
         report: &mut Report,
         control: &mut Control,
     ) -> Result<()> {
-        Run { lanes: self, context, plan, kernels, memory, report, control }
-            .tasks(plan.blocks.len(), &plan.body)
-            .await?;
-        Ok(context.idle(self.first(), || ()).await?)
+        let mut run =
+            Run { lanes: self, context, plan, kernels, memory, report, control, at_cap: Vec::new() };
+        run.tasks(plan.blocks.len(), &plan.body).await?;
+        run.wait().await
     }
 
     fn fork(&self, width: usize) -> Result<()> {
@@ -133,13 +144,18 @@ impl Run<'_> {
 
     async fn region(&mut self, region: &Work) -> Result<()> {
         if let Work::If { flag, body, otherwise } = region {
-            let block = if self.flag(*flag).await? { body } else { otherwise };
+            let block = if self.flag(*flag, body).await? { body } else { otherwise };
             self.enter(block).await?;
         } else if let Work::While { flag, cap, at_least_once, body, .. } = region {
             let mut trips = 0;
-            while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag).await?) {
+            while trips < *cap && ((trips == 0 && *at_least_once) || self.flag(*flag, body).await?) {
                 self.enter(body).await?;
                 trips += 1;
+            }
+            // Only the report needs this value, so it is not worth a wait of its own.
+            if trips == *cap {
+                self.send_flag(*flag, body)?;
+                self.at_cap.push(body.id);
             }
         }
         Ok(())
@@ -150,13 +166,36 @@ impl Run<'_> {
         self.tasks(block.id, &block.tasks).await
     }
 
-    async fn flag(&mut self, id: usize) -> Result<bool> {
-        let (buffer, pinned) = (&self.plan.buffers[id], &self.memory.pinned);
-        let room = self.plan.exchange_bytes..self.plan.exchange_bytes + buffer.layout.bytes();
-        self.lanes.first().copy(pinned.address(room.clone()), self.memory.addresses[id], room.len())?;
-        self.context.idle(self.lanes.first(), || ()).await?;
-        self.report.downloaded(&buffer.name, room.len());
+    async fn flag(&mut self, id: usize, block: &Block) -> Result<bool> {
+        self.send_flag(id, block)?;
+        self.wait().await?;
         self.report.host_syncs += 1;
-        Ok(pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&set| set != 0)))
+        Ok(self.is_set(block.id))
+    }
+
+    /// Starts copying the flag of a block's region to the host.
+    fn send_flag(&mut self, id: usize, block: &Block) -> Result<()> {
+        let room = &self.lanes.flags[block.id];
+        self.lanes.first().copy(
+            self.memory.pinned.address(room.clone()),
+            self.memory.addresses[id],
+            room.len(),
+        )?;
+        self.report.downloaded(&self.plan.buffers[id].name, room.len());
+        Ok(())
+    }
+
+    /// Waits for the first stream, and so for every flag that was sent.
+    async fn wait(&mut self) -> Result<()> {
+        self.context.idle(self.lanes.first(), || ()).await?;
+        while let Some(block) = self.at_cap.pop() {
+            self.control.hit_cap(block, self.is_set(block).into());
+        }
+        Ok(())
+    }
+
+    fn is_set(&self, block: usize) -> bool {
+        let room = self.lanes.flags[block].clone();
+        self.memory.pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&set| set != 0))
     }
 }

@@ -81,7 +81,7 @@ pub fn own(launch: &Launch) -> Option<Body> {
 }
 
 fn test(card: &Card, args: &[u64]) {
-    let [condition, when, flags, count, cap, state, entries, cancelled] = args.try_into().unwrap();
+    let [condition, when, flags, count, cap, state, entries, capped, cancelled] = args.try_into().unwrap();
     let any = card.read(flags, count as usize).iter().any(|&set| set != 0);
     let [entered, trips]: [u64; 2] = bytemuck::pod_read_unaligned(&card.read(state, 16));
     let (trips, go) = match when {
@@ -91,6 +91,7 @@ fn test(card: &Card, args: &[u64]) {
         _ => (trips, any && card.signal(cancelled, |signal| signal.load(Relaxed)) == 0),
     };
     let go = go && trips < cap;
+    card.signal(capped, |signal| signal.fetch_add((any && trips == cap).into(), Relaxed));
     card.write(state, cast_slice(&[entered, trips].map(|count| count + u64::from(go))));
     card.signal(entries, |signal| signal.store(entered + u64::from(go), Relaxed));
     card.set_condition(condition, go);

@@ -15,7 +15,7 @@ use std::{
 
 pub(super) use kernels::give_body;
 
-use super::{Builder, Device, Engine, Executor, GpuMode, Path, Report, lock};
+use super::{Builder, Device, Engine, Executor, GpuMode, Inputs, Path, Report, lock};
 use crate::{
     Error, Result,
     device::{
@@ -23,6 +23,7 @@ use crate::{
         cuda::{Call, Card, Fault},
     },
     fit::{Fit, Options, fit, fit_traits},
+    graph::{Graph, Step},
     model::{Cohort, Model},
     table::Table,
     trace::Recorder,
@@ -243,6 +244,28 @@ async fn a_fit_on_streams() {
     Sweep { settings: |builder, _| builder.executor(Executor::Streams), ..Sweep::new(Job::linear(50)) }
         .run()
         .await;
+}
+
+/// The two executors count a loop's caps by other means than the CPU does.
+#[tokio::test]
+async fn a_capped_loop_is_reported_with_no_further_wait() {
+    let inner = Step::repeat("go", 2, []).named("inner").at_least_once();
+    let graph = Graph::new("g").input("go", "u8").step(Step::repeat("go", 3, [inner]).at_least_once());
+    for (executor, syncs) in [(Executor::Graph, 1), (Executor::Streams, 6)] {
+        let card = Card::new(None, kernels::own);
+        let engine =
+            Engine::builder(GpuMode::Required).devices([card.ordinal]).executor(executor).cache(None);
+        let inputs = |go: u8| Inputs::new().with("go", ndarray::arr0(go));
+        let program = engine.build().unwrap().prepare(&graph, inputs(1), 1).await.unwrap();
+        for _ in 0..2 {
+            let report = program.run(inputs(1)).await.unwrap().report;
+            assert_eq!(
+                [report.capped["g/go"], report.capped["g/go/inner"], report.host_syncs],
+                [1, 3, syncs]
+            );
+            assert!(program.run(inputs(0)).await.unwrap().report.capped.is_empty());
+        }
+    }
 }
 
 /// It prepares programs ahead, and prepares again any that failed.

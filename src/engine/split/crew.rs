@@ -163,7 +163,7 @@ impl Crew {
             }
         }
         if !moved.is_empty() {
-            report.uploading += started.elapsed();
+            report.uploaded_since(started);
         }
         Ok(moved)
     }

@@ -119,6 +119,9 @@ impl<'a> Run<'a> {
                             };
                             self.phases(body, report).await?;
                         }
+                        if trip == *cap && self.flag(*flag, report).await? {
+                            report.hit_cap(path, 1);
+                        }
                     }
                 }
             }

@@ -137,7 +137,7 @@ impl Run<'_> {
             let bad =
                 (0..starts.len()).find(|&i| !(least(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
             match (bad, self.plan.checks.iter().find(|check| check.input == *name)) {
-                (Some(element), Some(check)) => Err(check.broken(element)),
+                (Some(element), Some(check)) => Err(check.broken(element, &[starts.len()])),
                 (Some(element), None) => {
                     Err(Error::input(name, format!("is out of order at element {element}")))
                 }

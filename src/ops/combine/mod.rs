@@ -26,6 +26,8 @@ pub struct Merge {
     pub groups: Option<[usize; 3]>,
     /// For a verdict, the elements in a row of what was checked.
     pub stride: usize,
+    /// Under a mask, the total's elements from one fit to the next.
+    pub fit_stride: usize,
 }
 
 impl Merge {
@@ -51,7 +53,7 @@ impl Op for Merge {
         let ([parts, totals, window, all, each], mask) = (self.sizes(&call), call.optional::<u8>("active"));
         let [row, group, first] = std::array::from_fn(|i| call.read::<i64>("place")[i] as usize);
         let (group, first) = (self.groups.map_or(0, |_| group), first != 0);
-        let live = |i: &usize| is_active(mask, mask.map_or(0, |mask| i / (totals / mask.len())));
+        let live = |i: &usize| is_active(mask, mask.map_or(0, |mask| i / self.fit_stride % mask.len()));
         let places = (0..parts).map(|i| (i / (window * each) * all + group) * each + i % (window * each));
         let pairs = places.enumerate().filter(|(_, to)| live(to));
         match self.rule {
@@ -90,6 +92,10 @@ impl Op for Merge {
         let blocks = sizes[1].div_ceil(THREADS).min(8 * gpu.multiprocessors);
         let launch = source("combine", include_str!("kernel.cu")).launch("merge", [blocks, 1, 1], THREADS);
         let launch = launch.args(["part", "place", "active", "total"]).args(sizes);
-        Some(launch.args([fits, self.groups.is_some().into(), self.rule as usize, self.stride]).into())
+        Some(
+            launch
+                .args([fits, self.fit_stride, self.groups.is_some().into(), self.rule as usize, self.stride])
+                .into(),
+        )
     }
 }

@@ -5,6 +5,7 @@ pub mod feed;
 pub mod gram;
 pub mod lockstep;
 pub mod matvec;
+pub mod response;
 pub mod sweep;
 pub mod triangle;
 

@@ -36,7 +36,7 @@ pub fn run(op: Cross, mut call: CpuCall<'_>) {
     let ([n], windows, chunks) = (call.dims(["n"]), op.windows(&call), chunks(op, &call));
     let ([a_width, b_width], [aa, ab, bb]) = (op.structures(&call).map(|x| x.columns()), sizes(op, &call));
     let (a, b) = (call.design(op.operands()[0]), (op == Cross::Joint).then(|| call.design("x_b")));
-    let (y, workspace) = (call.optional::<f64>("y").unwrap_or_default(), call.workspace());
+    let (y, workspace) = (if op == Cross::Product { call.read::<f64>("y") } else { &[] }, call.workspace());
     let mut outputs = ["gram", "cross", "hessian"]
         .map(|port| (port, if call.has(port) { call.write::<f64>(port) } else { &mut [] }));
 

@@ -120,13 +120,15 @@ struct Observation {
 
     Row row(double eta) const { return row_at(y, prior, shape, eta); }
 
-    // A prior weight of zero drops the row, whatever its y.
+    // A prior weight of zero drops the row, whatever its y. A negative one makes the deviance NaN, so that
+    // `check_response` looks at the rows.
     Terms terms(Weights weights, double product) const {
         if (prior == 0) return {};
         const double eta = product + offset, at = weights == START ? guess(y, prior) : eta;
         const Row row = this->row(at);
         const double weight = weights == OBSERVED ? row.observed : row.fisher;
-        return {prior * row.deviance, prior * (row.score + weight * (at - eta)), prior * weight};
+        return {prior < 0 ? NOT_A_NUMBER : prior * row.deviance, prior * (row.score + weight * (at - eta)),
+                prior * weight};
     }
 };
 

@@ -9,7 +9,9 @@ use super::{
         chunks::{Chunks, predict},
         gram::finish_vector,
         lockstep::Lockstep,
-        of, of_mut, row_cost,
+        of, of_mut,
+        response::{self, Scan},
+        row_cost,
         sweep::Sweep,
     },
 };
@@ -31,8 +33,7 @@ fn chunks(shapes: &Shapes) -> Chunks {
 
 impl Op for LogDetSlope {
     fn signature(&self) -> Signature {
-        self.family
-            .response(Signature::new().reads("x", "design[n, q]"))
+        response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads("beta", "f64[fits, q]")
             .reads("leverage", "f64[fits, n]")
@@ -49,6 +50,7 @@ impl Op for LogDetSlope {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
+        response::check(&self.family, &mut call);
         let ([n, q], chunks) = (call.dims(["n", "q"]), chunks(&call));
         let (offset, slope, workspace) = (call.optional("offset"), call.write("slope"), call.workspace());
         for fit in call.active_fits() {
@@ -73,6 +75,7 @@ impl Op for LogDetSlope {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+        let check = response::launch(&self.family, Scan::Always, shapes, gpu);
         if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let (parts, text) = (lockstep.sweep_blocks(), include_str!("lockstep.cu"));
             let source = self.family.define(lockstep.sweep_source("log-det-slope-lockstep", text));
@@ -81,6 +84,7 @@ impl Op for LogDetSlope {
                 lockstep.enrol(),
                 rows.args(["y", "weights", "shape", "offset", "beta", "leverage"]).args([partials]),
                 finish_vector([partials, "active".into(), "slope".into()], [fits, parts, q]),
+                check,
             ]));
         }
         let mut sweep =
@@ -91,6 +95,6 @@ impl Op for LogDetSlope {
             .args(["x", "y", "weights", "shape", "offset", "beta", "leverage", "active"]);
         let total = sweep.source.launch("slope_total", [q.div_ceil(32), 1, fits], 4 * THREADS);
         let total = total.args([Arg::Workspace(0)]).args(["active", "slope"]).args([sweep.blocks]);
-        Some(Kernels::new([rows.args([Arg::Workspace(0)]).args([n]), total], fits * sweep.blocks * q))
+        Some(Kernels::new([rows.args([Arg::Workspace(0)]).args([n]), total, check], fits * sweep.blocks * q))
     }
 }

@@ -12,7 +12,6 @@ use super::{
 use crate::{
     DType,
     graph::{CpuCall, Shapes},
-    ops::common::is_active,
 };
 
 /// The values that make a task worth handing to another thread.
@@ -98,7 +97,7 @@ impl Operands<'_> {
 }
 
 pub fn run(map: &Map, mut call: CpuCall<'_>) {
-    let (sizes, dtype, active) = (map.sizes(&call), call.dtype("out"), call.optional::<u8>("active"));
+    let (sizes, dtype) = (map.sizes(&call), call.dtype("out"));
     let (counts @ [elements, _], out) = (map.counts(&sizes), call.write::<u8>("out"));
     if elements == 0 {
         return;
@@ -112,8 +111,14 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
             .for_each(|&letter| (strides[letter], stride) = (stride, stride * sizes[letter]));
         Some((call.dtype(OPERANDS[i]), call.read::<u8>(OPERANDS[i]), strides))
     });
-    let (per_fit, width) = (elements / active.map_or(1, <[u8]>::len), out.len() / elements);
-    let wanted = |element: usize| active.is_none() || is_active(active, element / per_fit);
+    let width = out.len() / elements;
+    // The flags are copied, since they may be what is written.
+    let mask = call.mask().map(|mask| {
+        (mask, if mask.flags == "out" { out.to_vec() } else { call.read::<u8>(mask.flags).to_vec() })
+    });
+    let wanted = |element: usize| {
+        mask.as_ref().is_none_or(|(mask, flags)| flags[element / mask.stride % mask.fits] != 0)
+    };
     let operands = Operands { sizes, kept: map.kept(), all };
     if map.reduces() {
         return write(dtype, out, 0, reduce(map, &operands, counts, call.workspace()), wanted);

@@ -42,8 +42,10 @@ pub fn kernels(map: &Map, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         .define_as("RESULT", c_type(shapes.dtype("out")).into())
         .define_as("VALUE", map.formula.to_cuda(&operand));
     let port = |port| if shapes.has(port) { Arg::Port(port) } else { NULL };
+    let mask =
+        shapes.mask().map_or([NULL; 3], |mask| [mask.flags.into(), mask.fits.into(), mask.stride.into()]);
     let launch = |entry, grid| {
-        let launch = source.launch(entry, grid, THREADS).args(OPERANDS.map(port)).args([port("active")]);
+        let launch = source.launch(entry, grid, THREADS).args(OPERANDS.map(port)).args(mask);
         launch.args(sizes.iter().copied()).args([elements, terms])
     };
     if !map.reduces() {
@@ -66,10 +68,6 @@ pub fn kernels(map: &Map, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         [if parts > 1 { elements.div_ceil(THREADS / 32) } else { 0 }, 1, 1],
         THREADS,
     );
-    let second = second.args([port("out"), port("active"), partials]).args([
-        elements,
-        elements / sizes[0].max(1),
-        parts,
-    ]);
+    let second = second.args([port("out")]).args(mask).args([partials]).args([elements, parts]);
     scratch.kernels([first, second])
 }

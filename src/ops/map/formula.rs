@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use syn::{BinOp, Expr, Lit, UnOp};
 
-use crate::limits::{MOST_MAP_BYTES, MOST_MAP_NESTING};
+use super::tails;
+use crate::{
+    limits::{MOST_MAP_BYTES, MOST_MAP_NESTING},
+    ops::family::log_normal_cdf,
+};
 
 /// The operands' ports, in order. A formula can also read its own result, as `out`.
 pub const OPERANDS: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "out"];
@@ -11,7 +15,7 @@ pub const OPERANDS: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "out"];
 /// The values that the CPU works on at once.
 pub const RUN: usize = 256;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Formula {
     Number(f64),
@@ -71,6 +75,7 @@ const FUNCTIONS: &[Function] = functions! {
     "tanh" "tanh(#)" |x| x.tanh();
     "lgamma" "lgamma(#)" |x| libm::lgamma(x);
     "normcdf" "normcdf(#)" |x| 0.5 * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2);
+    "log_normcdf" "log_normal_cdf(#).value" |x| log_normal_cdf(x)[0];
     "sigmoid" "(1 / (1 + exp(-#)))" |x| 1.0 / (1.0 + (-x).exp());
     "softplus" "softplus(#)" |x| x.max(0.0) + (-x.abs()).exp().ln_1p();
     "isfinite" "double(isfinite(#))" |x| x.is_finite();
@@ -165,7 +170,22 @@ impl Formula {
         if arguments.len() != function.arity {
             return Err(format!("`{name}` takes {} arguments, and has {}", function.arity, arguments.len()));
         }
-        Ok(Self::Apply(function, arguments))
+        let formula = Self::Apply(function, arguments);
+        Ok(tails::rewrite(&formula).unwrap_or(formula))
+    }
+
+    /// A built-in function of one argument.
+    pub(super) fn call(name: &str, argument: Self) -> Self {
+        let function = FUNCTIONS.iter().find(|known| known.name == name).expect("it is built in");
+        Self::Apply(function, vec![argument])
+    }
+
+    /// The function or operator that it applies last, and the arguments of that.
+    pub(super) fn as_call(&self) -> Option<(&'static str, &[Self])> {
+        match self {
+            Self::Apply(function, arguments) => Some((function.name, arguments)),
+            Self::Number(_) | Self::Operand(_) => None,
+        }
     }
 
     pub fn reads(&self, operand: usize) -> bool {

@@ -1,6 +1,6 @@
 // A formula's VALUE at each element, stored as a RESULT. Of its LETTERS, the first KEPT are the result's, and
 // the others are reduced as REDUCE says. Offsets fit in an INDEX.
-#include "prelude.cuh"
+#include "normal.cuh"
 
 enum { SUM, MAX, MIN };
 
@@ -19,10 +19,14 @@ inline void store(i64* to, double value) { *to = isnan(value) ? 0 : (i64)value; 
 inline void store(int* to, double value) { *to = isnan(value) ? 0 : (int)value; }
 inline void store(u8* to, double value) { *to = fmin(fmax(value, 0.0), 255.0); }
 
+// An element belongs to the fit `element / stride % fits`. `active` may be `out` itself, so whichever thread writes an
+// element does so after every other has read its flag.
+#define MASK const u8 *active, i64 fits, i64 stride
+#define IS_MASKED(element) (active && !active[(INDEX)(element) / (INDEX)stride % (INDEX)fits])
+
 #define OPERANDS                                                                                                       \
     const void *a, const void *b, const void *c, const void *d, const void *e, const void *f, const void *g,           \
-        const void *h, RESULT *out, const u8 *active, i64 size0, i64 size1, i64 size2, i64 size3, i64 elements,        \
-        i64 terms
+        const void *h, RESULT *out, MASK, i64 size0, i64 size1, i64 size2, i64 size3, i64 elements, i64 terms
 
 // The value at an element and a term. The compiler drops the indices that no operand needs.
 #define VALUE_AT                                                                                                       \
@@ -41,20 +45,17 @@ template <int FIRST, int END> void split(INDEX index, const INDEX* size, INDEX* 
     }
 }
 
-inline bool is_masked(const u8* active, INDEX element, INDEX per_fit) { return active && !active[element / per_fit]; }
-
 #if KEPT == LETTERS
 KERNEL __launch_bounds__(THREADS) map_elements(OPERANDS) {
     constexpr int EACH = 4;
     const auto value_at = VALUE_AT;
-    const INDEX first = blockIdx.x * (INDEX)(EACH * THREADS) + threadIdx.x,
-                per_fit = active ? size1 * size2 * size3 : 1;
+    const INDEX first = blockIdx.x * (INDEX)(EACH * THREADS) + threadIdx.x;
     double values[EACH];
     #pragma unroll
     for (int k = 0; k < EACH; ++k) values[k] = value_at(min(first + k * THREADS, (INDEX)(elements - 1)), 0);
     #pragma unroll
     for (int k = 0; k < EACH; ++k)
-        if (first + k * THREADS < elements && !is_masked(active, first + k * THREADS, per_fit))
+        if (first + k * THREADS < elements && !IS_MASKED(first + k * THREADS))
             store(out + first + k * THREADS, values[k]);
 }
 #else
@@ -64,7 +65,7 @@ KERNEL __launch_bounds__(THREADS) reduce_terms(OPERANDS, double* partials, i64 d
     const auto value_at = VALUE_AT;
     const u32 width = THREADS / (u32)depth, level = threadIdx.x / (u32)apart % (u32)depth;
     const INDEX element = blockIdx.x * (INDEX)width + (apart == 1 ? threadIdx.x / (u32)depth : threadIdx.x % width);
-    const bool working = element < elements && !is_masked(active, element, active ? elements / size0 : 1);
+    const bool working = element < elements && !IS_MASKED(element);
     double total = identity();
     const INDEX step = gridDim.y * depth, end = working ? terms : 0;
     INDEX term = blockIdx.y * depth + level;
@@ -85,9 +86,9 @@ KERNEL __launch_bounds__(THREADS) reduce_terms(OPERANDS, double* partials, i64 d
 }
 
 // A warp for each element.
-KERNEL reduce_parts(RESULT* out, const u8* active, const double* partials, i64 elements, i64 per_fit, i64 parts) {
+KERNEL reduce_parts(RESULT* out, MASK, const double* partials, i64 elements, i64 parts) {
     const i64 element = thread_in_grid() / 32;
-    if (element >= elements || is_masked(active, element, per_fit)) return;
+    if (element >= elements || IS_MASKED(element)) return;
     double total = identity();
     #pragma unroll 8
     for (i64 part = threadIdx.x % 32; part < parts; part += 32)

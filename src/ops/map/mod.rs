@@ -7,6 +7,7 @@
 mod cpu;
 mod cuda;
 mod formula;
+mod tails;
 
 use formula::{Formula, OPERANDS};
 use serde::Deserialize;
@@ -122,10 +123,6 @@ impl Map {
         self.letters.len() > self.kept()
     }
 
-    fn is_masked(&self) -> bool {
-        self.kept() > 0 && self.letters[0] == 'f'
-    }
-
     fn symbol(letter: char) -> String {
         match letter {
             ' ' => "..".into(),
@@ -183,7 +180,7 @@ impl Op for Map {
             (_, Reduce::Max) => operands.combines("out", out, Combine::Max),
             (_, Reduce::Min) => operands.combines("out", out, Combine::Min),
         };
-        if self.is_masked() { all.reads("active", "u8[fits]?") } else { all }
+        all.masks("out")
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {

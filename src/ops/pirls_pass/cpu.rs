@@ -7,6 +7,7 @@ use crate::{
     ops::common::{
         chunks::{Chunks, predict},
         mirror, of, of_mut,
+        response::{self, Scan},
     },
 };
 
@@ -32,6 +33,8 @@ pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
             for (i, row) in rows.enumerate() {
                 let prior = priors.map_or(1.0, |priors| priors[row]);
                 let [deviance, score, weight] = family.terms(pass.weighting, y[row], prior, eta[i]);
+                // So that the check of the response looks at this fit's rows.
+                let deviance = if prior < 0.0 { f64::NAN } else { deviance };
                 (tile_deviance, scores[i], weights[i]) = (tile_deviance + deviance, score, weight);
             }
             let (gram, rest) = sums.split_at_mut(pairs.sums());
@@ -47,5 +50,7 @@ pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
         deviance[fit] = totals[pairs.sums() + q];
         of_mut(gram, fit, q * q).copy_from_slice(pairs.fold(totals));
         mirror(of_mut(gram, fit, q * q), q);
+        let reads_rows = Scan::after_deviance(&family) == Scan::Always || !deviance[fit].is_finite();
+        response::check_fit(&family, &mut call, fit, reads_rows);
     }
 }

@@ -7,7 +7,11 @@ mod panels;
 use serde::Deserialize;
 
 use super::{
-    common::{LINK_FLOPS, row_cost},
+    common::{
+        LINK_FLOPS,
+        response::{self, Scan},
+        row_cost,
+    },
     family::{Family, Weights},
 };
 use crate::{
@@ -39,8 +43,7 @@ impl PirlsPass {
 
 impl Op for PirlsPass {
     fn signature(&self) -> Signature {
-        self.family
-            .response(Signature::new().reads("x", "design[n, q]"))
+        response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads("beta", "f64[fits, q]")
             .reads("active", "u8[fits]?")
@@ -62,7 +65,8 @@ impl Op for PirlsPass {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        Some(cuda::single(self, shapes, gpu).unwrap_or_else(|| cuda::double(self, shapes, gpu)))
+        let pass = cuda::single(self, shapes, gpu).unwrap_or_else(|| cuda::double(self, shapes, gpu));
+        Some(pass.then(response::launch(&self.family, Scan::after_deviance(&self.family), shapes, gpu)))
     }
 
     fn precision(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> Precision {

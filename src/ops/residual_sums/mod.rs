@@ -6,7 +6,11 @@ use serde::Deserialize;
 
 use super::{
     Family,
-    common::{THREADS, of, of_mut, source},
+    common::{
+        THREADS, of, of_mut,
+        response::{self, Scan},
+        source,
+    },
 };
 use crate::{
     device::{Arg, GpuSpec},
@@ -24,8 +28,7 @@ pub struct ResidualSums {
 
 impl Op for ResidualSums {
     fn signature(&self) -> Signature {
-        self.family
-            .response(Signature::new())
+        response::ports(&self.family, Signature::new())
             .reads("eta", "f64[fits, n]")
             .reads("active", "u8[fits]?")
             .combines("sums", "f64[fits, 2]", Combine::Sum)
@@ -36,6 +39,7 @@ impl Op for ResidualSums {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
+        response::check(&self.family, &mut call);
         let ([n], sums, partials) =
             (call.dims(["n"]), call.write("sums"), call.workspace().as_chunks_mut().0);
         let add = |a: [f64; 2], b: [f64; 2]| [a[0] + b[0], a[1] + b[1]];
@@ -57,7 +61,7 @@ impl Op for ResidualSums {
         }
     }
 
-    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits, n] = shapes.dims(["fits", "n"]);
         let (source, parts) =
             (self.family.define(source("residual-sums", include_str!("kernel.cu"))), n.div_ceil(CHUNK));
@@ -67,6 +71,11 @@ impl Op for ResidualSums {
         let total = source.launch("residual_total", [1, 1, fits], THREADS).args([Arg::Workspace(0)]);
         let launches =
             [rows.args([Arg::Workspace(0)]).args([n]), total.args(["active", "sums"]).args([parts])];
-        Some(Kernels::new(launches, 2 * fits * parts))
+        Some(Kernels::new(launches, 2 * fits * parts).then(response::launch(
+            &self.family,
+            Scan::Always,
+            shapes,
+            gpu,
+        )))
     }
 }

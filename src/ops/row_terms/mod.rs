@@ -4,7 +4,11 @@ use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::{
-    common::{LINK_FLOPS, THREADS, of, of_mut, source},
+    common::{
+        LINK_FLOPS, THREADS, of, of_mut,
+        response::{self, Scan},
+        source,
+    },
     family::{Family, Weights},
 };
 use crate::{
@@ -27,8 +31,9 @@ pub struct RowTerms {
 
 impl Op for RowTerms {
     fn signature(&self) -> Signature {
-        let reads =
-            self.family.response(Signature::new()).reads("eta", "f64[fits, n]").reads("active", "u8[fits]?");
+        let reads = response::ports(&self.family, Signature::new())
+            .reads("eta", "f64[fits, n]")
+            .reads("active", "u8[fits]?");
         RESULTS.iter().fold(reads, |all, port| all.combines(port, "f64[fits, n]?", Combine::PerRow))
     }
 
@@ -37,6 +42,7 @@ impl Op for RowTerms {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
+        response::check(&self.family, &mut call);
         let ([n], mut outputs) =
             (call.dims(["n"]), RESULTS.map(|port| call.has(port).then(|| call.write::<f64>(port))));
         for fit in call.active_fits() {
@@ -70,11 +76,16 @@ impl Op for RowTerms {
         }
     }
 
-    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let ([fits, n], source) =
             (shapes.dims(["fits", "n"]), source("row-terms", include_str!("kernel.cu")));
         let launch = self.family.define(source).launch("row_terms", [n.div_ceil(THREADS), 1, fits], THREADS);
         let launch = launch.args(["y", "weights", "shape", "eta", "active"]).args(RESULTS);
-        Some(launch.args([n, self.weighting as usize]).into())
+        Some(Kernels::from(launch.args([n, self.weighting as usize])).then(response::launch(
+            &self.family,
+            Scan::Always,
+            shapes,
+            gpu,
+        )))
     }
 }

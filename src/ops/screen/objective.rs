@@ -9,7 +9,12 @@ use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     ops::{
-        common::{LINK_FLOPS, Scratch, THREADS, chunks::Chunks, dot, of, of_mut},
+        common::{
+            LINK_FLOPS, Scratch, THREADS,
+            chunks::Chunks,
+            dot, of, of_mut,
+            response::{self, Scan},
+        },
         family::{Family, Weights},
     },
 };
@@ -36,9 +41,7 @@ fn chunks(shapes: &Shapes) -> Chunks {
 
 impl<const STEPS: bool> Op for Objective<STEPS> {
     fn signature(&self) -> Signature {
-        let rows = self
-            .family
-            .response(Signature::new().reads("x", "design[n, q]"))
+        let rows = response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
             .reads("offset", "f64[n]?")
             .reads_once("penalty", "f64[fits, q, q]?")
             .reads("active", "u8[fits]?");
@@ -65,6 +68,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
+        response::check(&self.family, &mut call);
         let ([n, q, c], x, chunks) = (call.dims(["n", "q", "c"]), call.design("x"), chunks(&call));
         let (objectives, offset) = (call.write::<f64>("objective"), call.optional::<f64>("offset"));
         let (workspace, candidates) = call.workspace().split_at_mut(chunks.workspace());
@@ -154,6 +158,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
                     .args([candidates, partials])
                     .args([n, c]),
                 finish.args([candidates, partials, parts.into()]),
+                response::launch(&self.family, Scan::Always, shapes, gpu),
             ]),
         )
     }

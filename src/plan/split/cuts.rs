@@ -82,15 +82,14 @@ pub(super) fn find(flat: &Flat) -> Result<(Vec<Cut>, Option<String>), String> {
 }
 
 fn starts_of(node: &FlatNode) -> Option<usize> {
-    let signature = node.op.signature();
-    node.ports.iter().find(|port| signature.in_parts(port.0) == Some(InParts::Starts)).map(|port| port.2)
+    node.ports.iter().find(|port| node.signature.in_parts(port.0) == Some(InParts::Starts)).map(|port| port.2)
 }
 
 fn divides(flat: &Flat, cuts: &[Cut], node: &FlatNode) -> bool {
     if !has_rows(flat, node) {
         return node.ports.iter().all(|port| cuts[port.2] != Cut::Starts);
     }
-    let (signature, is_grouped) = (node.op.signature(), starts_of(node).is_some());
+    let (signature, is_grouped) = (&node.signature, starts_of(node).is_some());
     let suits = |&(port, access, id): &(&str, Access, usize)| match (cuts[id], signature.in_parts(port)) {
         (Cut::Starts, rule) => rule == Some(InParts::Starts),
         (Cut::Groups(_), _) if !is_grouped => false,
@@ -103,7 +102,7 @@ fn divides(flat: &Flat, cuts: &[Cut], node: &FlatNode) -> bool {
 
 /// How the runs' results make a buffer that has no rows.
 pub(super) fn rule(flat: &Flat, cuts: &[Cut], node: &FlatNode, port: &str, id: usize) -> Option<Rule> {
-    let Some(InParts::Combines(combine)) = node.op.signature().in_parts(port) else {
+    let Some(InParts::Combines(combine)) = node.signature.in_parts(port) else {
         return flat.checks.iter().any(|check| check.verdict == id).then_some(Rule::Verdict);
     };
     match (combine, flat.buffers[id].dtype, cuts[id]) {

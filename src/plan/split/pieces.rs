@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::{Cut, Member, Phases, Stage, cuts, phases::mask};
 use crate::{
     DType, Result,
-    graph::{Access, Flat, FlatBuffer, FlatNode, InParts, Item, ROWS, Role},
+    graph::{Access, Check, Flat, FlatBuffer, FlatNode, InParts, Item, Op, ROWS, Role},
     ops::Merge,
     plan::{Given, Plan, bind},
     value::Layout,
@@ -77,17 +77,17 @@ impl Cutter<'_> {
         let mut nodes =
             Vec::from_iter(clears.chain(stage.nodes.iter().map(|&node| &self.flat.nodes[node])).cloned());
         for node in nodes.iter_mut().filter(|_| !first) {
-            let signature = node.op.signature();
-            node.ports.retain(|port| signature.in_parts(port.0) != Some(InParts::ReadOnce));
+            node.ports.retain(|port| node.signature.in_parts(port.0) != Some(InParts::ReadOnce));
         }
         let body = (0..nodes.len()).map(Item::Node).collect();
         self.piece("rows", nodes, body, Some(rows), member)
     }
 
     pub fn reads_once(&self, stage: &Stage) -> bool {
-        let mut nodes =
-            stage.nodes.iter().map(|&node| (&self.flat.nodes[node], self.flat.nodes[node].op.signature()));
-        nodes.any(|(node, own)| node.ports.iter().any(|port| own.in_parts(port.0) == Some(InParts::ReadOnce)))
+        let mut nodes = stage.nodes.iter().map(|&node| &self.flat.nodes[node]);
+        nodes.any(|node| {
+            node.ports.iter().any(|port| node.signature.in_parts(port.0) == Some(InParts::ReadOnce))
+        })
     }
 
     /// Merges one tile's results of a stage into their buffers.
@@ -103,30 +103,40 @@ impl Cutter<'_> {
                     _ => None,
                 };
                 let check = self.flat.checks.iter().find(|check| check.verdict == id);
-                let checked =
-                    check.and_then(|check| self.flat.buffers.iter().position(|own| own.name == check.input));
-                let checked = checked.filter(|&id| self.cuts[id] == Cut::Rows(0));
-                let stride =
-                    checked.map_or(0, |id| self.whole.buffers[id].layout.shape[1..].iter().product());
+                let stride = check.map_or(0, |check| self.row_stride(check));
                 let rule = cuts::rule(self.flat, self.cuts, node, port, id).expect("the graph can be split");
                 let ports = [
                     ("part", Access::Read, count + id),
                     ("place", Access::Read, 2 * count),
                     ("total", Access::Update, id),
                 ];
-                let active =
-                    mask(&node.ports).filter(|_| check.is_none()).map(|mask| ("active", Access::Read, mask));
+                let fit_stride = node.fit_stride(port, shape);
+                let active = mask(&node.ports)
+                    .filter(|_| fit_stride.is_some())
+                    .map(|mask| ("active", Access::Read, mask));
+                let op = Merge { rule, groups, stride, fit_stride: fit_stride.unwrap_or(1) };
                 nodes.push(FlatNode {
                     path: format!("{}/combine {port}", node.path),
                     op_name: "combine".into(),
-                    op: Arc::new(Merge { rule, groups, stride }),
+                    signature: Arc::new(op.signature()),
+                    op: Arc::new(op),
                     ports: ports.into_iter().chain(active).collect(),
                     symbols: Vec::new(),
+                    masking: None,
                 });
             }
         }
         let body = (0..nodes.len()).map(Item::Node).collect();
         self.piece("combine", nodes, body, None, member)
+    }
+
+    /// What each earlier row adds to the element that a check reports.
+    fn row_stride(&self, check: &Check) -> usize {
+        match (self.cuts[check.buffer], &self.whole.buffers[check.buffer].layout.shape[..]) {
+            (Cut::Rows(0), [_, rest @ ..]) => rest.iter().product(),
+            (Cut::Rows(1), &[fits, _]) if check.by_row || fits == 1 => fits,
+            _ => 0,
+        }
     }
 
     /// A part and the place are numbered after the graph's own buffers.

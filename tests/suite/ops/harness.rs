@@ -6,7 +6,7 @@ use fitgraph::{
     design::Design,
     graph::{Graph, Step},
 };
-use ndarray::{Array, Array3, ArrayD, Dimension, IxDyn, ShapeBuilder, Slice};
+use ndarray::{Array, Array1, Array3, ArrayD, Dimension, IxDyn, ShapeBuilder, Slice};
 
 use crate::support::*;
 
@@ -139,6 +139,8 @@ pub struct Case {
     step: Step,
     inputs: [Inputs; 3],
     wanted: Vec<(&'static str, Value)>,
+    /// What each updated port starts with.
+    updated: Vec<(&'static str, Value)>,
     /// As a part of each output's largest element.
     tolerance: f64,
 }
@@ -150,6 +152,7 @@ impl Case {
             step: Step::op(op),
             inputs: Default::default(),
             wanted: Vec::new(),
+            updated: Vec::new(),
             tolerance: 1e-12,
         }
     }
@@ -193,12 +196,52 @@ impl Case {
     ) -> Self {
         let (name, step) = (format!("{port}_before"), self.step.clone().updates([port]));
         let copy = Step::op("copy").reads([&*format!("from = {name}")]).writes([&*format!("to = {port}")]);
-        let case = self.input(&name, before).output(port, after);
+        let mut case = self.input(&name, before.clone()).output(port, after);
+        case.updated.push((port, before.into()));
         Self { graph: case.graph.step(copy), step, ..case }
     }
 
     pub fn job(&self) -> (Graph, Inputs) {
         (self.graph.clone().step(self.step.clone()), self.inputs[0].clone())
+    }
+
+    /// The same with every other fit masked from the first, unless it takes no mask or names one already. Returns the
+    /// ports that then differ from the unmasked results in an active fit, or from what they held in a masked one.
+    pub async fn under_a_mask(&self, engine: &Engine) -> Option<Vec<String>> {
+        let with_mask = |fits: usize| {
+            let (graph, inputs) =
+                self.clone().reads("active", Array1::from_shape_fn(fits, |fit| fit as u8 % 2)).job();
+            graph.validate(engine.library()).ok().map(|()| (fits, graph, inputs))
+        };
+        // A case for one fit may leave out that dimension.
+        let leading = shape(&self.wanted.first()?.1).first().copied();
+        let (fits, graph, inputs) = leading.and_then(with_mask).or_else(|| with_mask(1))?;
+        let masked = engine.run(&graph, inputs.clone()).await.unwrap();
+        let whole = engine.run(&graph, inputs.with("active", Array1::<u8>::ones(fits))).await.unwrap();
+        let mut problems = Vec::new();
+        for (port, value) in masked.iter() {
+            let before = self.updated.iter().find(|own| own.0 == port).map(|own| bytes(&own.1));
+            let [got, unmasked] = [value, whole.value(port).unwrap()].map(bytes);
+            let size = got.len() / fits;
+            let is_right = |fit: usize| {
+                let own = fit * size..(fit + 1) * size;
+                match (fit % 2, &before) {
+                    (0, Some(before)) => got[own.clone()] == before[own],
+                    (0, None) => got[own].iter().all(|&byte| byte == 0xFF),
+                    _ if value.view::<f64>().is_some() => {
+                        let [got, want] = [&got, &unmasked]
+                            .map(|all| bytemuck::pod_collect_to_vec::<u8, f64>(&all[own.clone()]));
+                        let allowed = 1e-9 * want.iter().fold(0.0, |largest, value| value.abs().max(largest));
+                        got.iter().zip(&want).all(|(got, want)| {
+                            got.to_bits() == want.to_bits() || (got - want).abs() <= allowed
+                        })
+                    }
+                    _ => got[own.clone()] == unmasked[own],
+                }
+            };
+            problems.extend((!(0..fits).all(is_right)).then(|| port.to_owned()));
+        }
+        Some(problems)
     }
 
     /// A new program's arena is all ones, which is NaN, so an element that the op skips is a mismatch.
@@ -221,6 +264,23 @@ impl Case {
         }
         Ok(())
     }
+}
+
+/// An array's shape, and its bytes in C order.
+fn contents(value: &Value) -> (Vec<usize>, Vec<u8>) {
+    fn of<T: Element>(value: &Value) -> Option<(Vec<usize>, Vec<u8>)> {
+        let array = value.view::<T>()?;
+        Some((array.shape().into(), array.iter().flat_map(bytemuck::bytes_of).copied().collect()))
+    }
+    [of::<f64>, of::<i64>, of::<i32>, of::<u8>, of::<Status>].iter().find_map(|of| of(value)).unwrap()
+}
+
+fn shape(value: &Value) -> Vec<usize> {
+    contents(value).0
+}
+
+fn bytes(value: &Value) -> Vec<u8> {
+    contents(value).1
 }
 
 /// NaN matches only where it is wanted.

@@ -4,9 +4,12 @@ mod algebra;
 mod families;
 mod groups;
 mod harness;
+mod masks;
 mod misuse;
+mod responses;
 mod rows;
 mod solvers;
+mod tails;
 
 use fitgraph::{
     Engine,
@@ -45,6 +48,7 @@ const TABLE: &[Entry] = &[
     ("log-det-slope", rows::log_det_slope),
     ("residual-sums", rows::residual_sums),
     ("row-terms", groups::row_terms),
+    ("check-response", responses::check_response),
     ("group-sums", groups::sums),
     ("group-predictor", groups::predictor),
     ("group-leverage", groups::leverage),
