@@ -67,7 +67,7 @@ pub const MAX_COMPRESSION_RATIO: u64 = 2000;
 
 /// What any file may unpack to, however small it is.
 #[cfg(feature = "files")]
-pub const MAX_UNCHECKED_BYTES: u64 = 128 << 20;
+pub const MAX_UNCHECKED_BYTES: u64 = 64 << 20;
 
 /// Of all that a zip archive or a workbook unpacks to, and of a sheet as text. They are held in memory.
 #[cfg(feature = "files")]

@@ -84,6 +84,7 @@ pub(crate) struct Recipe {
     pub offsets: Vec<Variable>,
     pub codes: IndexMap<String, Codes>,
     /// None in a model of release 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
 }
 

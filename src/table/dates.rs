@@ -26,6 +26,11 @@ pub(super) fn days(label: &str) -> Option<f64> {
     parse(label).map(|(days, _)| days)
 }
 
+#[cfg(feature = "files")]
+pub(super) fn is_duration(label: &str) -> bool {
+    duration(label).is_some()
+}
+
 /// The days of every label, if they all count from the same origin.
 pub(super) fn all_days(labels: &[impl AsRef<str> + Sync]) -> Option<Vec<f64>> {
     parse(labels.first()?.as_ref())?;

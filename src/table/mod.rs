@@ -66,6 +66,8 @@ pub(crate) struct Codes {
 pub(crate) struct Profile {
     /// The numeric columns that had no negative value.
     nonnegative: Vec<String>,
+    /// The columns of dates or timestamps that counted as days.
+    dates: Vec<String>,
     /// By column, the values that were said to be real.
     kept: IndexMap<String, Vec<String>>,
 }

@@ -251,9 +251,9 @@ impl Format {
             source.held = Some(text);
             return Delimited::open(source, wanted, &options.id).map(Self::Delimited);
         }
-        let has_header = |head: &[u8]| Delimited::is_sheet_with(head, wanted, &options.id);
+        let merit = |head: &[u8]| Delimited::merit_of_sheet(head, wanted, &options.id);
         let decimal = options.decimal.unwrap_or(Decimal::Point);
-        let sheet = workbook::read(source, options.sheet_of(&source.path), decimal, has_header)?;
+        let sheet = workbook::read(source, options.sheet_of(&source.path), decimal, merit)?;
         (source.held, source.encoding) = (Some(sheet.text), None);
         Delimited::open_sheet(source, wanted, &options.id).map(|text| Self::Sheet(text, sheet.uncalculated))
     }

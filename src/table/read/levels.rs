@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     Error, Result,
-    table::{Column, dates, hints::is_number},
+    table::{
+        Column, dates,
+        hints::{in_formula, is_number},
+    },
 };
 
 /// How databases write a missing value, and geneticists a knocked-out allele.
@@ -78,7 +81,8 @@ pub(super) fn settle_numbers(
             name,
             format!(
                 "has both `{one}` and `{other}`, which spell the same number: pass `--text {name}` if they are \
-                 two levels, or write factor(as.numeric({name})) if they are one"
+                 two levels, or write factor(as.numeric({})) if they are one",
+                in_formula(name)
             ),
         )),
         _ => {

@@ -78,7 +78,9 @@ pub(super) fn leave_out(
         candidates.retain(|own| own.has_total || own.mismatches < 3);
     }
     // A real row can be near the means, so it must be at them in every column that is used.
-    candidates.retain(|own| own.chance < SUSPICIOUS.min(own.prior) && (own.has_total || own.mismatches == 0));
+    candidates.retain(|own| own.chance < own.prior && (own.has_total || own.mismatches == 0));
+    let matching = candidates.clone();
+    candidates.retain(|own| own.chance < SUSPICIOUS);
     if candidates.is_empty() {
         return Ok(false);
     }
@@ -91,10 +93,12 @@ pub(super) fn leave_out(
         );
     }
 
-    let rows = BTreeSet::from_iter(candidates.iter().map(|own| own.row));
+    let mut rows = BTreeSet::from_iter(candidates.iter().map(|own| own.row));
     let longest_table =
         |&row: &usize| candidates.iter().filter(|own| own.row == row).map(|own| own.end).max();
     let end = rows.iter().filter_map(longest_table).min().unwrap_or(total);
+    // Once the table is known to end, any agreement with it is enough.
+    rows.extend(matching.iter().filter(|own| own.end == end && end < total).map(|own| own.row));
     let others = Vec::from_iter((end..total).filter(|row| !rows.contains(row)));
     let has_value = |row: &usize| used.iter().any(|values| values.get(*row).is_some());
     if let Some(other) = ranks.first("a row below the totals", others.into_iter().find(has_value))? {

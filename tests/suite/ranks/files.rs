@@ -73,7 +73,7 @@ fn assert_read_alike(files: &[&[u8]], columns: &[&str], choose: Choice, sign: &s
 
 #[test]
 fn text_reads_as_in_one_process() {
-    let cases: [(&str, Choice, &str); 17] = [
+    let cases: [(&str, Choice, &str); 22] = [
         ("x,z\n1,a\n2,b\n\n3,c\n4,a\n5,d\n6,b", |_| {}, "6 in line 8"),
         ("A title\r\nx,z\r\n1,a\r\n2,b\r\n,\r\n4,a\r\n,\r\n,\r\n,\r\n", |_| {}, "NaN in line 5"),
         ("x,z\r1,a\r2,b\r3,c\r4,a\r", |_| {}, "4 in line 5"),
@@ -90,7 +90,12 @@ fn text_reads_as_in_one_process() {
         ("x;z\n1,5;1\n2;2\n3;3\n4;4\n5.5;5\n", |_| {}, "the other decimal mark"),
         ("x;z\n1.250;1\n2;2\n3;3\n4;4\n5.5;5\n", |_| {}, "1.25 in"),
         ("x;z\n1;1\n2;2\n3;3\n4.500;4\n", |_| {}, "line 5 has `4.500`"),
-        ("x,z\n-9,999\n2,2\n3,999\n4,4\n-9,5\n", |_| {}, "is 999 in 2 rows"),
+        ("x,z\n1,999\n2,2\n3,999\n4,4\n9,5\n", |_| {}, "is 999 in 2 rows"),
+        ("x,z\n-9,1\n2,2\n3,9\n4,4\n-9,5\n", |_| {}, "--keep x=-9"),
+        ("x,z\nnull,null\nnull,null\nnull,null\n4,wt\n5,null\n", |_| {}, "`null` in 4 rows"),
+        ("x,z\n2024-01-01,a\nNA,b\n2024-01-09,a\n01/02/2024,b\n", |_| {}, "ambiguous"),
+        ("n,x,z\na,11.5,20\nb,12.25,31\nc,14,25\nd,13,27\ne,12,22\n,62.75,125\n", |_| {}, "is left out"),
+        ("ID_1 x z\n0 C D\na 1.5 1\nb 2.5 2\nc 0.5 1\n", |_| {}, "1.5 in line 3"),
         ("x,z\n-9,1\n-1,2\n-2,3\n-3,4\n-4,5\n", |_| {}, "\"[];"),
         ("x,z\n1,1\n1,2\n1,3\n2,4\n2,5\n", |own| own.cases.push("x=2".parse().unwrap()), "0 in line 2"),
         ("x,z\n1,1\n1,2\n2,3\n2,4\n3,5\n", |own| own.cases.push("x=2".parse().unwrap()), "`1`, `2`, `3`"),
@@ -142,7 +147,35 @@ fn large_and_compressed_files_are_shared_evenly() {
 fn parquet_reads_as_in_one_process() {
     let (file, columns) = (crate::tables::parquet::cohort(), ["small", "dose", "ill", "site"]);
     assert_read_alike(&[&file], &columns, |own| own.id.push("id".into()), "in row 6 of");
-    assert_read_alike(&[&file], &["born"], |_| {}, "holds dates");
+    assert_read_alike(&[&file], &["visit"], |_| {}, "holds lists");
+    assert_read_alike(&[&crate::tables::parquet::durations()], &["ns", "stamp"], |_| {}, "1970-01-11");
+}
+
+#[test]
+fn workbooks_and_encoded_text_read_as_in_one_process() {
+    assert_read_alike(
+        &[&crate::tables::workbooks::cohort()],
+        &["site", "x", "seen"],
+        |_| {},
+        "0.1 in line 4",
+    );
+    let packed = zstd::encode_all(&b"x,z\n1,\xe9\xe9\n2,b\n3,\xe9\n4,b\n"[..], 1).unwrap();
+    assert_read_alike(&[&packed], &["x", "z"], |own| own.encodings.push("latin1".into()), "\u{e9}\u{e9}");
+}
+
+#[test]
+fn a_folder_reads_as_in_one_process() {
+    let folder = tempfile::tempdir().unwrap();
+    crate::tables::folders::write_cohort(&folder.path().join("a"));
+    let read = |ranks: &Ranks| {
+        let mut options = Options::default();
+        options.ranks = ranks.clone();
+        described(folder.path(), &["y", "site", "wave"], &options).map(|(rows, _)| rows)
+    };
+    let want = read(&Ranks::default()).unwrap();
+    for count in [2, 4, 11] {
+        assert_eq!(Vec::from_iter(on_ranks(count, read).into_iter().flat_map(Result::unwrap)), want);
+    }
 }
 
 #[test]

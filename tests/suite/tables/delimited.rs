@@ -89,9 +89,9 @@ fn a_damaged_file_is_refused_with_the_cause() {
         (spaced.replace('\n', "\r"), "line 7 has 5 fields"),
     ];
     let others = [
-        ([CLEAN.as_bytes(), b"4,0,s\xfcd,1\n"].concat(), "line 5 is not UTF-8 in `site`"),
+        ([CLEAN.as_bytes(), b"4,0,s\xfcd,1\n"].concat(), "line 5 is not UTF-8 in `site`…--encoding"),
         (b"y,site,d\xf6se\n1,a,1\n".into(), "no column `dose`…not UTF-8"),
-        (b"PK\x03\x04\x14\0\0\0xl/workbook.xml".into(), "save a workbook as"),
+        (b"PK\x03\x04\x14\0\0\0xl/workbook.xml".into(), "cannot be read as a workbook"),
         (gzip(CLEAN)[..40].into(), "cannot be read to its end"),
     ];
     for (bytes, want) in texts.map(|(text, want)| (text.into_bytes(), want)).into_iter().chain(others) {
@@ -102,10 +102,21 @@ fn a_damaged_file_is_refused_with_the_cause() {
 #[test]
 fn a_mark_that_could_separate_thousands_is_never_guessed_at() {
     let (points, commas) = ("y;x\n1;987\n2;1.250\n", "y\tx\n1\t987\n2\t1,250\n");
-    assert_says(&read(&[points], &["x"], |_| {}).unwrap_err(), "line 3 has `1.250`…--decimal .");
+    assert_says(&read(&[points], &["x"], |_| {}).unwrap_err(), "`1.250`…--decimal .");
     let table = read(&[commas], &["y", "x"], |_| {}).unwrap();
     assert_says(&model(&table, "y ~ x", "gaussian").unwrap_err(), "line 3 of …has `1,250`…--decimal ,");
-    for (text, mark) in [(points, Decimal::Point), (commas, Decimal::Comma)] {
+    let (semicolons, tabs) = (commas.replace('\t', ";"), points.replace(';', "\t"));
+    for (text, want) in [
+        (&*semicolons, "`987` beside `1,250`…`--decimal ,`"),
+        (&tabs, "`987` beside `1.250`…`--decimal .`"),
+        ("y;x\n0,5;987\n2;1,250\n", "`987` beside `1,250`"),
+        ("y;x\n1;12,345\n2;1,251\n", "line 2 has `12,345`…`--decimal ,`"),
+    ] {
+        assert_says(&read(&[text], &["x"], |_| {}).unwrap_err(), want);
+    }
+    let shown_by_another = read(&["y;x\n0,5;12,345\n2;1,251\n"], &["x"], |_| {}).unwrap();
+    assert_eq!(values(&shown_by_another, "x"), "12.345 1.251");
+    for (text, mark) in [(points, Decimal::Point), (commas, Decimal::Comma), (&semicolons, Decimal::Comma)] {
         let table = read(&[text], &["x"], |options| options.decimal = Some(mark)).unwrap();
         assert_eq!(values(&table, "x"), "987 1.25");
     }
@@ -126,6 +137,7 @@ fn labels_are_kept_as_typed_but_for_the_encoding_of_accents() {
     let table =
         read(&[text], &["code", "site", "ill"], |options| options.text = vec!["code".into()]).unwrap();
     assert_eq!([values(&table, "code"), values(&table, "site")], ["'01' '1' '1.0'", "'Liège' 'Liège' NA"]);
+    assert_eq!(values(&read(&["site\nLa\u{a0}Paz\n"], &["site"], |_| {}).unwrap(), "site"), "'La Paz'");
     assert_eq!(values(&read(&["name\nNan\nAnn\n"], &["name"], |_| {}).unwrap(), "name"), "'Nan' 'Ann'");
     assert_eq!(format!("{:?}", table.numbers("ill").unwrap()), "[1.0, 0.0, NaN]");
 }

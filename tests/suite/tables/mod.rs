@@ -2,10 +2,19 @@
 
 mod arrays;
 mod codes;
+mod dates;
 mod delimited;
+mod dialects;
+pub mod folders;
 mod joins;
+mod levels;
+mod packed;
 pub mod parquet;
+#[cfg(feature = "cli")]
+mod predicting;
 mod results;
+mod totals;
+pub mod workbooks;
 
 use std::fs;
 

@@ -148,7 +148,7 @@ fn each_trait_has_its_own_status_codes_and_warnings() {
     assert_eq!(files.traits("p1, p2", &["--traits", "=d5, or \"so\""]).0, 4);
     let rows = files.results();
     assert!(
-        rows[1]["message"].contains("of ") && rows[1]["message"].contains("--case p1=2"),
+        rows[1]["message"].contains("--na p1=-9") && rows[1]["message"].contains("--case p1=2"),
         "{:?}",
         rows[1]
     );

@@ -15,6 +15,9 @@ use crate::{
 /// The numbers that most often stand for a missing value.
 const SUSPECTS: [f64; 7] = [-9.0, -99.0, -999.0, -9999.0, 99.0, 999.0, 9999.0];
 
+/// Text that is copied from a web page has these where it shows spaces.
+const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
+
 /// What a column's values show, once its codes are applied.
 #[derive(Default)]
 struct Findings {
@@ -31,6 +34,11 @@ impl Table {
         let tidy = |(name, column): (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));
             if let Column::Labels(labels) = column {
+                if !options.follows_first_release()
+                    && labels.levels.iter().any(|label| label.contains(NO_BREAK_SPACES))
+                {
+                    labels.rename(|label| Some(label.replace(NO_BREAK_SPACES, " ").into()));
+                }
                 let is_truth =
                     |label: &str| label.eq_ignore_ascii_case("true") || label.eq_ignore_ascii_case("false");
                 if labels.levels.iter().all(|label| is_truth(label)) {
@@ -42,6 +50,7 @@ impl Table {
             examine(name, column, options)
         };
         let findings = ranks.in_order(&mut self.columns, usize::MAX, tidy)?;
+        self.settle_dates(options)?;
         for (i, case) in options.cases.iter().enumerate() {
             if options.cases[..i].iter().any(|earlier| earlier.column == case.column) {
                 return Err(Error::input(&case.column, "is given to --case twice"));
@@ -59,6 +68,30 @@ impl Table {
                 (Some(problem), Purpose::Traits) => _ = self.refusals.insert(name.clone(), problem),
                 (Some(problem), _) => return Err(Error::input(name, problem)),
                 (None, _) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the columns of dates. A number that stands for a date may count from any day, as a spreadsheet's does
+    /// from 1900, so new rows must have dates where the model's own had them, and only there.
+    fn settle_dates(&mut self, options: &Options) -> Result<()> {
+        for (name, column) in &self.columns {
+            let has_dates =
+                matches!(column, Column::Labels(own) if own.are_days && !dates::is_duration(&own.levels[0]));
+            self.profile.dates.extend(has_dates.then(|| name.clone()));
+            let Purpose::Prediction(Some(fitted)) = &options.purpose else { continue };
+            let has_numbers = matches!(column, Column::Numbers(_)) && column.has_values();
+            if fitted.dates.contains(name) && options.ranks.any("numbers for dates", has_numbers)? {
+                return Err(Error::input(
+                    name,
+                    "holds numbers, but held dates in the fit: write them as YYYY-MM-DD",
+                ));
+            } else if fitted.nonnegative.contains(name) && has_dates {
+                return Err(Error::input(
+                    name,
+                    "holds dates, but held numbers in the fit: write them as it did",
+                ));
             }
         }
         Ok(())

@@ -3,6 +3,8 @@
 //! Honest negative values either are many and varied, or carry on the steps of the values above them, as in
 //! -1, 0, 1. Codes are a few whole numbers, with a gap above them that chance would not leave.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, ranks::Ranks};
@@ -71,41 +73,83 @@ pub(super) fn find(values: &[f64], kept: &[f64], ranks: &Ranks) -> Result<Negati
     if lowest.is_empty() || positives.eq(negatives.iter().rev().map(|own| own.0)) {
         return Ok(Negatives::Values);
     }
+    let scale = Scale { negatives: &negatives, lowest: &lowest, values, ranks };
+    let mut is_coded = scale.has_shelf() && !kept.contains(&-1.0);
     let above = negatives.iter().skip(1).chain(&lowest);
     for (&code, &above) in negatives.iter().zip(above).filter(|(code, _)| !kept.contains(&code.0)) {
-        if stands_apart(code, above, &lowest, values, ranks)? {
-            let count = codes.iter().map(|own| own.1).sum();
-            return Ok(Negatives::Codes(codes.iter().map(|own| own.0).collect(), count));
-        }
+        is_coded = is_coded || scale.is_heap_apart(code, above.0) || scale.is_stray(code, above)?;
     }
-    Ok(Negatives::Values)
+    let count = codes.iter().map(|own| own.1).sum();
+    Ok(if is_coded {
+        Negatives::Codes(codes.iter().map(|own| own.0).collect(), count)
+    } else {
+        Negatives::Values
+    })
 }
 
-/// `above` is the next value up, with its count.
-fn stands_apart(
-    (code, count): (f64, usize),
-    (above, count_above): (f64, usize),
-    lowest: &[(f64, usize)],
-    values: &[f64],
-    ranks: &Ranks,
-) -> Result<bool> {
-    let steps = Vec::from_iter(lowest.windows(2).take(4).map(|pair| pair[1].0 - pair[0].0));
-    let widest = steps.iter().copied().reduce(f64::max).unwrap_or(1.0);
-    let narrowest = steps.iter().copied().reduce(f64::min).unwrap_or(1.0);
-    let gap = above - code;
-    // As -1 is below 0, 5, 10, 15 and so on, or where it is far commoner than 0.
-    let is_off_scale = lowest.len() == LOWEST
-        && (gap < narrowest / 2.0 || (code == -1.0 && above == 0.0 && count > 3 * count_above + 10));
-    if (count >= 5 && (gap > 1.5 * widest || is_off_scale)) || (count >= 3 && gap > 3.0 * widest) {
-        return Ok(true);
+/// The low end of a column. Each value comes with its count.
+struct Scale<'a> {
+    negatives: &'a [(f64, usize)],
+    lowest: &'a [(f64, usize)],
+    values: &'a [f64],
+    ranks: &'a Ranks,
+}
+
+impl Scale<'_> {
+    /// The widest step between the first few values that are not negative.
+    fn step(&self) -> f64 {
+        self.lowest.windows(2).take(4).map(|pair| pair[1].0 - pair[0].0).reduce(f64::max).unwrap_or(1.0)
     }
-    // One or two rows could be the end of a tail, but a tail is thin on the other side of the gap too.
-    let is_usual =
-        code >= -10.0 || ["99", "88", "77"].iter().any(|digits| code.to_string()[1..].starts_with(digits));
-    let within = |range: std::ops::Range<f64>| values.iter().filter(|value| range.contains(value)).count();
-    let own = vec![within(above..above + gap), within(0.0..f64::INFINITY)];
-    let counts = ranks.sums("the values beside a gap", own)?;
-    let (beside, all) = (counts[0], counts[1]);
-    let is_cliff = (beside >= 20 && 4 * beside >= all) || (beside >= all && code <= -9.0);
-    Ok(is_usual && gap >= 3.0 * widest.min(1.0) && is_cliff)
+
+    /// Whether a value recurs below a gap, or off the steps of the others, as -1 is off 0, 5, 10.
+    fn is_heap_apart(&self, (code, count): (f64, usize), above: f64) -> bool {
+        let gap = (above - code) / self.step();
+        let is_off_steps =
+            |step: f64| code % step != 0.0 && self.lowest.iter().all(|own| own.0 % step == 0.0);
+        let is_off_scale =
+            is_usual(code) && self.lowest.len() >= 3 && [5.0, 7.0].into_iter().any(is_off_steps);
+        count >= 3 && (is_off_scale || gap > if count >= 5 || is_usual(code) { 1.5 } else { 3.0 })
+    }
+
+    /// Whether a usual code in a row or two is no end of a tail, which would be thin on both sides of the gap.
+    fn is_stray(&self, (code, count): (f64, usize), (above, count_above): (f64, usize)) -> Result<bool> {
+        if count >= 5 || !is_usual(code) {
+            return Ok(false);
+        }
+        let gap = above - code;
+        let (least, last) = (self.lowest[0], self.lowest[self.lowest.len() - 1]);
+        let negatives: usize = self.negatives.iter().map(|own| own.1).sum();
+        let is_below_cliff =
+            (count > 1 || above >= 0.0) && gap > 1.5 * self.step() && least.1 >= (4 * negatives).max(12);
+        let is_far = self.lowest.len() == LOWEST && gap > (2.0 * (last.0 - least.0)).max(8.0);
+        if is_below_cliff || is_far || gap < 3.0 * self.step().min(1.0) {
+            return Ok(is_below_cliff || is_far);
+        }
+        let within = |range: Range<f64>| self.values.iter().filter(|value| range.contains(value)).count();
+        let own = vec![within(above..above + gap), within(0.0..f64::INFINITY)];
+        let counts = self.ranks.sums("the values beside a gap", own)?;
+        let (beside, all) = (counts[0], counts[1]);
+        let is_unlike =
+            code <= -9.0 || count_above >= 5 || self.lowest.iter().any(|own| own.0.fract() != 0.0);
+        Ok((is_unlike && beside >= 20 && 4 * beside >= all) || (beside >= all && code <= -9.0))
+    }
+
+    /// Whether the values that run on from 0 to -1 and below do not thin out as a tail does. Either -1 is far
+    /// commoner than 0, or there is a sheer drop to it and then none.
+    fn has_shelf(&self) -> bool {
+        let ([.., (-1.0, first)], [(0.0, zeros), (_, ones), _, _, _, ..]) = (self.negatives, self.lowest)
+        else {
+            return false;
+        };
+        match self.negatives {
+            [_] => *first > 3 * zeros + 10,
+            all => 3 * first < *zeros.min(ones) && all[0].1 >= (first / 2).max(5),
+        }
+    }
+}
+
+/// -1, -3 and -9, and the likes of -99, -888 and -997.
+fn is_usual(code: f64) -> bool {
+    [-1.0, -3.0, -9.0].contains(&code)
+        || ["-99", "-88", "-77"].iter().any(|start| code.to_string().starts_with(start))
 }

@@ -49,6 +49,7 @@ impl Delimited {
         }
         if self.has_row_names(head, &rows) {
             self.names.insert(0, String::new());
+            self.has_bare_row_names = !self.starts_with_quote(head);
         }
         self.labelled = vec![false; self.names.len()];
         if self.has_types_row(path, &rows) {
@@ -117,9 +118,8 @@ impl Delimited {
         {
             return false;
         }
-        let is_quoted = head[self.body.0..].trim_ascii_start().starts_with(b"\"");
-        let numbers = Vec::from_iter(rows.iter().map_while(|row| row[0].parse::<u64>().ok()));
-        let are_numbered = numbers.len() == rows.len() && numbers.is_sorted();
+        let is_quoted = self.starts_with_quote(head);
+        let are_numbered = rows.iter().all(|row| row[0].parse::<u64>().is_ok());
         let are_named = rows.iter().all(|row| !is_number(&row[0]));
         let heading = self.names[0].to_lowercase();
         let is_id_heading = ["id", "name", "sample", "subject"].iter().any(|word| heading.ends_with(word));
@@ -129,6 +129,10 @@ impl Delimited {
         // With commas, the extra field could as well come from a decimal comma.
         (is_quoted || are_named || (are_numbered && self.delimiter != b','))
             && (!is_id_heading || has_second_id)
+    }
+
+    fn starts_with_quote(&self, head: &[u8]) -> bool {
+        head[self.body.0..].trim_ascii_start().starts_with(b"\"")
     }
 
     /// Below its header, an Oxford .sample file has 0 for each ID, and then D for a discrete column, C and P for

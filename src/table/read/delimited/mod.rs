@@ -11,6 +11,8 @@ mod numbers;
 mod part;
 mod records;
 
+use std::ops::Range;
+
 use block::{Block, Extent, Parser};
 use indexmap::IndexSet;
 use part::{Part, next_block, unreadable};
@@ -40,6 +42,8 @@ pub(super) struct Delimited {
     thousands: Vec<Option<[String; 2]>>,
     /// Whether some comma in the first rows, in any column, can only mark decimals.
     has_decimal_commas: bool,
+    /// Whether its rows start with names that have neither a heading nor R's quotes to mark them.
+    has_bare_row_names: bool,
 }
 
 /// What a rank tells the others of its part.
@@ -64,6 +68,7 @@ impl Delimited {
             labelled: Vec::new(),
             thousands: Vec::new(),
             has_decimal_commas: false,
+            has_bare_row_names: false,
         }
     }
 
@@ -87,9 +92,13 @@ impl Delimited {
         Ok(this)
     }
 
-    /// Whether the start of a sheet has a header with some of the names.
-    pub fn is_sheet_with(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> bool {
-        header::find(head, wanted, ids, true).is_ok_and(|(_, has_names)| has_names)
+    /// 2 if the start of a sheet has a header with some of the names, 1 if with only the IDs, and otherwise 0.
+    pub fn merit_of_sheet(head: &[u8], wanted: &IndexSet<&str>, ids: &[String]) -> u8 {
+        let none = IndexSet::new();
+        let has = |wanted: &IndexSet<&str>| {
+            header::find(head, wanted, ids, true).is_ok_and(|(_, has_names)| has_names)
+        };
+        if has(wanted) { 2 } else { u8::from(!ids.is_empty() && has(&none)) }
     }
 
     /// None if it may be either mark.
@@ -163,7 +172,9 @@ impl Delimited {
                     columns.iter_mut().zip(is_text).filter(|own| own.1).for_each(|own| _ = own.0.labels());
                     let rows = first..first + own.extent.map_or(0, |extent| extent.rows);
                     whole.marks.commas_are_decimal |= self.has_decimal_commas;
-                    return finish(Block { columns, extent: whole }, rows).map_err(|why| source.refuse(why));
+                    return self
+                        .finish(Block { columns, extent: whole }, rows)
+                        .map_err(|why| source.refuse(why));
                 }
             };
             if let Some((is_text, carried)) = again {
@@ -172,28 +183,30 @@ impl Delimited {
             }
         }
     }
+
+    /// The columns have these `rows`, and the extent is the whole file's.
+    fn finish(&self, Block { mut columns, extent }: Block, rows: Range<usize>) -> Result<Contents, String> {
+        if !extent.unfinished.is_empty() {
+            return Err(format!("line {} opens a quote that is never closed", extent.line));
+        }
+        extent.marks.check()?;
+        // A row of empty fields keeps its number, as in R, unless only such rows follow it.
+        let total = extent.filled;
+        let rows = rows.start.min(total)..rows.end.min(total);
+        columns.iter_mut().for_each(|column: &mut Column| column.resize(rows.len()));
+        let row_names = "the header is one name short, so the first field of each row is taken for its name";
+        let warnings = Vec::from_iter(self.has_bare_row_names.then(|| row_names.into()));
+        Ok(Contents {
+            columns,
+            rows,
+            total,
+            lines: extent.lines,
+            ends_in_total: extent.ends_in_total,
+            warnings,
+        })
+    }
 }
 
 fn head(source: &Source) -> Result<Vec<u8>, String> {
     source.text().and_then(|mut text| next_block(&mut text, u64::MAX)).map_err(unreadable)
-}
-
-/// The columns have these `rows`, and the extent is the whole file's.
-fn finish(Block { mut columns, extent }: Block, rows: std::ops::Range<usize>) -> Result<Contents, String> {
-    if !extent.unfinished.is_empty() {
-        return Err(format!("line {} opens a quote that is never closed", extent.line));
-    }
-    extent.marks.check()?;
-    // A row of empty fields keeps its number, as in R, unless only such rows follow it.
-    let total = extent.filled;
-    let rows = rows.start.min(total)..rows.end.min(total);
-    columns.iter_mut().for_each(|column: &mut Column| column.resize(rows.len()));
-    Ok(Contents {
-        columns,
-        rows,
-        total,
-        lines: extent.lines,
-        ends_in_total: extent.ends_in_total,
-        warnings: vec![],
-    })
 }

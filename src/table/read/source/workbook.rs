@@ -44,19 +44,19 @@ struct Grid {
     merged: BTreeMap<usize, (String, u32)>,
 }
 
-/// The sheet with this name or number. With none, it is the only one whose start passes `has_header`.
+/// The sheet with this name or number. With none, it is the one whose start has the most `merit`, if not 0.
 pub(in crate::table::read) fn read(
     source: &Source,
     name: Option<&str>,
     decimal: Decimal,
-    has_header: impl Fn(&[u8]) -> bool,
+    merit: impl Fn(&[u8]) -> u8,
 ) -> Result<Sheet, String> {
     let read = || {
         let book = Xlsx::new(source.bytes().map_err(damaged)?).map_err(damaged)?;
         let mut workbook = Workbook { book, decimal };
         let name = match name {
             Some(name) => workbook.named(name)?,
-            None => workbook.only(has_header)?,
+            None => workbook.best(merit)?,
         };
         // A label that is merged over several rows is stored in the first alone.
         let regions = workbook.book.merge_cells_by_sheet_name(&name).map_err(damaged)?;
@@ -75,7 +75,7 @@ impl Workbook<'_> {
         found.ok_or_else(|| format!("has no sheet `{name}` (it has: {})", listed(&names)))
     }
 
-    fn only(&mut self, has_header: impl Fn(&[u8]) -> bool) -> Result<String, String> {
+    fn best(&mut self, merit: impl Fn(&[u8]) -> u8) -> Result<String, String> {
         let sheets = self.book.sheets_metadata().iter();
         let shown =
             sheets.filter(|own| own.typ == SheetType::WorkSheet && own.visible == SheetVisible::Visible);
@@ -83,12 +83,13 @@ impl Workbook<'_> {
         if let [only] = &names[..] {
             return Ok(only.clone());
         }
-        let mut fitting = Vec::new();
+        let mut merits = Vec::new();
         for name in &names {
-            if has_header(&self.sheet(name, HEAD_ROWS, &HashMap::new())?.text) {
-                fitting.push(name.clone());
-            }
+            merits.push(merit(&self.sheet(name, HEAD_ROWS, &HashMap::new())?.text));
         }
+        let most = merits.iter().copied().fold(1, u8::max);
+        let fitting =
+            Vec::from_iter(names.iter().zip(merits).filter(|own| own.1 == most).map(|own| own.0.clone()));
         match &fitting[..] {
             [only] => Ok(only.clone()),
             [] => Err(format!(
