@@ -1,13 +1,14 @@
 //! Which of a binomial response's two labels is the case. Their order cannot say, since `case` sorts before `control`.
 
 /// Words for a case, and the words for a control that go with them.
-const PAIRS: [(&[&str], &[&str]); 8] = [
+const PAIRS: [(&[&str], &[&str]); 9] = [
     (&["1", "true", "t", "yes", "y"], &["0", "false", "f", "no", "n"]),
     (&["positive", "pos", "+"], &["negative", "neg", "-"]),
     (&["present", "presence"], &["absent", "absence"]),
     (&["success"], &["failure", "fail"]),
     (&["dead", "died", "death", "deceased"], &["alive", "living", "censored"]),
     (&["event"], &["censored", "none"]),
+    (&["sick", "ill"], &["well"]),
     (&["malignant"], &["benign"]),
     (&["abnormal", "disease", "diseased", "case", "affected"], &["normal"]),
 ];

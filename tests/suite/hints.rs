@@ -375,3 +375,34 @@ fn the_options_that_a_join_asks_for_match_the_right_rows() {
         assert_same_fit(hint, &data.fit("y ~ rank", &[&["--join", file], followed].concat()), &want);
     }
 }
+
+#[test]
+fn each_way_to_read_a_doubtful_column_gives_its_own_values() {
+    let data = Schools::new();
+    // The mean of x, which is the intercept of `x ~ 1`.
+    let mean = |more: &[&str]| data.fit("x ~ 1", more)["beta"][0].as_f64().unwrap();
+    let positive = String::from_iter((0..40).map(|i| format!("{},a\n", 40 + i * 7 % 40)));
+    for (text, option, want) in [
+        ("x;g\n1,250;a\n2,750;b\n918;a\n".into(), ["--decimal", ","], 922.0 / 3.0),
+        ("x;g\n1.250;a\n2.750;b\n918;a\n".into(), ["--decimal", "."], 922.0 / 3.0),
+        (format!("x,g\n{positive}-3,a\n-3,a\n"), ["--na", "x=-3"], 59.5),
+        (format!("x,g\n{positive}-3,a\n-3,a\n"), ["--keep", "x=-3"], (40.0 * 59.5 - 6.0) / 42.0),
+    ] {
+        data.write("data.csv", &text);
+        let message = data.refusal("x ~ 1", &[]);
+        assert!(options_in(&message).windows(2).any(|pair| pair == option), "{message}");
+        assert_near(option[1], mean(&option), want, 1e-9);
+    }
+
+    data.write("data.csv", "y,g\n1,1.1\n2,1.1\n4,1.10\n6,1.10\n8,2\n9,2\n");
+    let levels = |fit: Value| fit["beta"].as_array().unwrap().len();
+    let message = data.refusal("y ~ factor(g)", &[]);
+    assert_eq!(levels(data.fit("y ~ factor(g)", &options_in(&message))), 3);
+    assert_eq!(levels(data.fit(&format!("y ~ {}", between(&message, "write ", &[' '])), &[])), 2);
+
+    let families = data.write("families.csv", "FID,IID,x\n2,1,3\n1,1,1\n1,2,2\n");
+    data.write("data.csv", "FID,IID,y\n1,1,10\n1,2,21\n2,1,30\n");
+    let message = data.refusal("y ~ x", &["--join", &families, "--id", "IID"]);
+    let fit = data.fit("y ~ x", &[&["--join", &families][..], &options_in(&message)].concat());
+    assert_near("the slope", fit["beta"][1].as_f64().unwrap(), 10.0, 1e-9);
+}

@@ -5,7 +5,7 @@
 //! it to be a combination of kept columns, that is its null vector. This finds empty cells, but not a relation among
 //! numeric columns, of which the file has no trace.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use faer::{
     Col, Mat, MatRef, Side,
@@ -35,6 +35,10 @@ impl<'a> Monomial<'a> {
         Self { levels: factors.zip(term.levels(cell)).collect(), numbers }
     }
 
+    fn variables(&self) -> impl Iterator<Item = &String> {
+        self.levels.keys().chain(&self.numbers)
+    }
+
     /// None if it is 0 in every row, because the two ask for different levels of a factor.
     fn times(&self, other: &Self) -> Option<Self> {
         if other.levels.iter().any(|(factor, level)| self.levels.get(factor).is_some_and(|own| own != level))
@@ -61,9 +65,14 @@ pub(in crate::fit) fn recover(model: &Saved) -> (NullSpace, Vec<usize>) {
     let Some(gram) = uncentred_gram(model, columns.len(), &kept) else {
         return (NullSpace::default(), dropped);
     };
+    // Only a pair that shares a variable with a dropped column can stand for a product with it.
+    let wanted: HashSet<_> = dropped.iter().flat_map(|&j| columns[j].variables()).collect();
+    let is_wanted =
+        Vec::from_iter(columns.iter().map(|own| own.variables().any(|name| wanted.contains(name))));
     let mut pairs = HashMap::new();
     for (end, &j) in kept.iter().enumerate() {
-        pairs.extend(kept[..=end].iter().filter_map(|&i| Some((columns[i].times(&columns[j])?, (i, j)))));
+        let others = kept[..=end].iter().filter(|&&i| is_wanted[i] || is_wanted[j]);
+        pairs.extend(others.filter_map(|&i| Some((columns[i].times(&columns[j])?, (i, j)))));
     }
     let sums = Sums { columns, kept, gram, pairs };
 

@@ -16,6 +16,9 @@ use crate::{
 /// The most names in the warning.
 const MAX_NAMED: usize = 8;
 
+/// Effective degrees of freedom below this are rounding error.
+const NO_EDF: f64 = 1e-9;
+
 /// Makes NaN of whatever the shared design identifies, but this trait's rows do not.
 pub(in crate::fit) fn keep_shared_contrasts(
     fit: &mut Fit,
@@ -39,22 +42,25 @@ pub(in crate::fit) fn keep_shared_contrasts(
         coefficient.se = f64::NAN;
         coefficient.p = f64::NAN;
     }
-    for span in &parts.smooths {
-        let Some(smooth) = fit.smooths.iter_mut().find(|own| own.label == span.label) else { continue };
-        // A smooth that is all penalised has no null vector even if it has no rows.
-        if smooth.edf == 0.0 || span.columns.clone().any(|j| lost.contains(&j)) {
+    let mut names = IndexSet::<_>::from_iter(lost.iter().map(|&j| parts.names[j].clone()));
+    for smooth in &mut fit.smooths {
+        let span = parts.smooths.iter().find(|span| span.label == smooth.label);
+        let has_column = |j: &usize| span.is_some_and(|span| span.columns.contains(j));
+        // A term that is all penalised has no null vector even if it has no rows.
+        let has_no_rows = smooth.edf.abs() < NO_EDF && !smooth.p.is_finite() || smooth.edf == 0.0;
+        if has_no_rows || lost.iter().any(has_column) {
             smooth.edf = f64::NAN;
             smooth.reference_df = f64::NAN;
             smooth.statistic = f64::NAN;
             smooth.p = f64::NAN;
-            for penalty in parts.penalties.iter().filter(|own| span.columns.contains(&own.columns[0])) {
-                let values = [fit.sp.get_mut(&penalty.label), fit.variances.get_mut(&penalty.label)];
+            let penalties = parts.penalties.iter().filter(|own| has_column(&own.columns[0]));
+            for label in penalties.map(|own| &own.label).chain([&smooth.label]) {
+                let values = [fit.sp.get_mut(label), fit.variances.get_mut(label)];
                 values.into_iter().flatten().for_each(|value| *value = f64::NAN);
             }
-            lost.insert(span.columns.start);
+            names.insert(smooth.label.clone());
         }
     }
-    let names = IndexSet::<_>::from_iter(lost.iter().map(|&j| &*parts.names[j]));
     if !names.is_empty() {
         let more = if names.len() > MAX_NAMED {
             format!(" and {} more", names.len() - MAX_NAMED)

@@ -252,6 +252,8 @@ async fn a_coefficient_is_the_same_contrast_in_every_trait_or_is_nan() {
         ("~ 0 + sex + x", &[("t1", "sexm"), ("t2", "sexf")]),
         ("~ sex + s(x, by=sex)", &[("t1", "sexm s(x):sexm"), ("t2", "(Intercept) sexm s(x):sexf")]),
         ("~ s(x, by=sex, bs='cc')", &[("t1", "s(x):sexm")]),
+        ("~ s(site, by=sex, bs='re')", &[("t1", "s(site):sexm")]),
+        ("~ s(factor(id), by=sex, bs='re')", &[("t1", "s(factor(id)):sexm")]),
         ("~ x + total", &[("t0", ""), ("t3", "x total")]),
         ("~ x + s(total)", &[("t3", "(Intercept) x s(total)")]),
         // What is collinear for everyone means the same in every trait.
