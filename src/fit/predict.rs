@@ -231,10 +231,11 @@ impl Predictor {
         prediction: &mut Prediction,
     ) {
         let (null_space, unknown) = self.null_space();
-        new.unidentified = null_space.unidentified_rows(design, map.as_ref());
+        let needed: Vec<_>;
+        (new.unidentified, needed) = null_space.unidentified_rows(design, map.as_ref()).into_iter().unzip();
         prediction.unidentified = new.unidentified.len();
         if let Some(first) = new.unidentified.iter().map(|&i| new.rows[i] + 1).min() {
-            let terms = self.labels_of(null_space.dropped());
+            let terms = self.labels_of(needed.into_iter());
             prediction.warnings.push(format!(
                 "no prediction for {} of {} rows, such as row {first}, which the fit's data cannot identify: \
                  they had no such combination of values for `{terms}`",

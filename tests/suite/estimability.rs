@@ -219,3 +219,13 @@ async fn a_null_space_beyond_the_coefficients_is_refused() {
     let damaged = saved(&model, |json| json["estimates"]["null_space"][0]["entries"][0][0] = 99.into());
     assert!(damaged.unwrap_err().to_string().contains("is damaged"));
 }
+
+#[tokio::test]
+async fn a_file_with_no_null_space_shows_empty_cells_that_have_no_main_effects() {
+    let people = cohort(["b", "high"]);
+    for formula in ["y ~ group:arm", "y ~ arm/group"] {
+        let old = without_null_space(&predictor(&people, formula, &[]).await);
+        assert_eq!(unidentified(&predict(&old, &each_cell()).await), [2], "{formula}");
+        assert_eq!(unidentified(&predict(&old, &people).await), [0; 0], "{formula}");
+    }
+}

@@ -88,11 +88,6 @@ impl NullSpace {
         })
     }
 
-    /// The coefficients that were fixed at 0.
-    pub fn dropped(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|vector| vector.dropped)
-    }
-
     /// Each set of coefficients that the data cannot tell apart.
     pub fn confounded(&self) -> impl Iterator<Item = &[usize]> {
         self.0.iter().map(|vector| &*vector.confounded)
@@ -101,12 +96,13 @@ impl NullSpace {
     /// A value for each row, with NaN in the [unidentified](Self::unidentified_rows) ones.
     pub fn mask(&self, values: &[f64], design: &Design, map: MatRef<f64>) -> Vec<f64> {
         let mut values = values.to_vec();
-        self.unidentified_rows(design, map).into_iter().for_each(|row| values[row] = f64::NAN);
+        self.unidentified_rows(design, map).into_iter().for_each(|(row, _)| values[row] = f64::NAN);
         values
     }
 
-    /// The rows whose linear predictor is not estimable. `map` takes the coefficients to the design's columns.
-    pub fn unidentified_rows(&self, design: &Design, map: MatRef<f64>) -> Vec<usize> {
+    /// The rows whose linear predictor is not estimable, each with a dropped coefficient that it would need. `map`
+    /// takes the coefficients to the design's columns.
+    pub fn unidentified_rows(&self, design: &Design, map: MatRef<f64>) -> Vec<(usize, usize)> {
         if self.is_empty() {
             return Vec::new();
         }
@@ -127,10 +123,10 @@ impl NullSpace {
                     products[k].magnitude += (x * value).abs();
                 }
             });
-            let breaks = |(product, vector): (&Product, &NullVector)| {
+            let breaks = |(product, vector): &(&Product, &NullVector)| {
                 product.sum.abs() > vector.tolerance + ROUNDING * product.magnitude
             };
-            products.iter().zip(&self.0).any(breaks).then_some(row)
+            products.iter().zip(&self.0).find(breaks).map(|(_, vector)| (row, vector.dropped))
         };
         let scratch = || vec![Product::default(); self.0.len()];
         (0..design.rows()).into_par_iter().map_init(scratch, test).flatten_iter().collect()

@@ -82,6 +82,7 @@ pub(in crate::fit) fn recover(model: &Saved) -> (NullSpace, Vec<usize>) {
         // An indicator whose mean is 0 has no rows.
         let is_empty = sums.columns[column].numbers.is_empty() && model.centres.contains(&(column, 0.0));
         let found = if is_empty { Some(Vec::new()) } else { sums.combination(column) };
+        let found = found.or_else(|| sums.must_be_zero(column).then(Vec::new));
         match found {
             Some(multiples) => vectors.push(null_vector(model, column, &multiples)),
             None => unknown.push(column),
@@ -100,6 +101,24 @@ struct Sums<'a> {
 }
 
 impl Sums<'_> {
+    fn kept_before(&self, column: usize) -> &[usize] {
+        &self.kept[..self.kept.partition_point(|&j| j < column)]
+    }
+
+    /// A dropped column is a combination of earlier ones, and is orthogonal to those of other cells. It is 0 if no
+    /// other combination is orthogonal to them all.
+    fn must_be_zero(&self, dropped: usize) -> bool {
+        let earlier = self.kept_before(dropped);
+        let is_disjoint = |&&j: &&usize| self.columns[dropped].times(&self.columns[j]).is_none();
+        let disjoint = Vec::from_iter(self.kept.iter().filter(is_disjoint).copied());
+        let cosines = Mat::from_fn(disjoint.len(), earlier.len(), |i, j| {
+            let (i, j) = (disjoint[i], earlier[j]);
+            self.gram[(i, j)] / (self.gram[(i, i)] * self.gram[(j, j)]).sqrt()
+        });
+        (1..=disjoint.len()).contains(&earlier.len())
+            && cosines.singular_values().is_ok_and(|values| values.iter().all(|&value| value > TAKES_PART))
+    }
+
     /// The multiples of earlier columns that make a dropped one, if the sums show them.
     fn combination(&self, dropped: usize) -> Option<Vec<(usize, f64)>> {
         let column = &self.columns[dropped];
@@ -107,7 +126,7 @@ impl Sums<'_> {
             Some(product) => self.pairs.get(&product).map(|&pair| self.gram[pair]),
             None => Some(0.0),
         };
-        let earlier = &self.kept[..self.kept.partition_point(|&j| j < dropped)];
+        let earlier = self.kept_before(dropped);
         let (known, sums): (Vec<_>, Vec<_>) = earlier.iter().filter_map(|&j| Some((j, sum_with(j)?))).unzip();
         let sums = Col::from_iter(sums);
         let multiples = select(self.gram.as_ref(), &known, &known).llt(Side::Lower).ok()?.solve(&sums);
