@@ -16,10 +16,11 @@ score <- function(model) {
   )
   fit <- try(suppressWarnings(mgcv::gam(as.formula(model$formula), family, data, method = "REML")), silent = TRUE)
   if (inherits(fit, "try-error")) {
-    return(list(score = NA, separated = FALSE))
+    return(list(score = NA, sp = NA, separated = FALSE))
   }
   parts_all <- model$family == "binomial" && all(round(fitted(fit)) == data$y)
-  list(score = unname(fit$gcv.ubre), separated = parts_all && fit$outer.info$conv != "full convergence")
+  separated <- parts_all && fit$outer.info$conv != "full convergence"
+  list(score = unname(fit$gcv.ubre), sp = as.list(fit$sp), separated = separated)
 }
 models <- jsonlite::read_json(file.path(folder, "models.json"))
 cat(jsonlite::toJSON(lapply(models, score), auto_unbox = TRUE, digits = NA, na = "null"))

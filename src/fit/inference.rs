@@ -88,6 +88,11 @@ pub(super) fn summarise(subject: &Subject, found: &Found, posterior: &Posterior)
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
+    // Such a fit has a peak at each event, and its tests would call those significant.
+    if found.runaway.is_some() && !fit.converged {
+        fit.parametric.iter_mut().for_each(|term| term.p = f64::NAN);
+        fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
+    }
     fit.warnings = warnings::all(subject, found, posterior, &fit);
     fit.predictor =
         parts.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &parts.centres, estimates.clone()));

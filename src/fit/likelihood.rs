@@ -1,6 +1,9 @@
 //! The parts of the likelihood that do not depend on β: the scale φ, and the null model.
 
-use std::{f64::consts::TAU, ops::Range};
+use std::{
+    f64::consts::{LN_2, TAU},
+    ops::Range,
+};
 
 use super::saturated::Saturated;
 use crate::{Family, Result, bulk, device::simd::leave_vectors, model::Response, ops::Weights};
@@ -10,6 +13,7 @@ pub(super) struct Likelihood {
     /// At θ = 1, if θ is yet to be found.
     pub null: NullModel,
     rows: f64,
+    events: f64,
     /// The number of unpenalised coefficients.
     free: f64,
 }
@@ -18,6 +22,15 @@ pub(super) struct Likelihood {
 pub(super) struct Totals {
     saturated: Saturated,
     null: NullModel,
+}
+
+/// A sign that the criterion falls without limit as λ → 0, since Laplace's approximation fails where weights vanish.
+#[derive(Clone, Copy)]
+pub(super) enum Runaway {
+    /// The fit parts all the cases from all the controls.
+    Separation,
+    /// It has a peak for each event, at two degrees of freedom each.
+    FewEvents,
 }
 
 /// The fit with only an intercept and the offset.
@@ -47,17 +60,27 @@ impl Totals {
 
 impl Likelihood {
     pub fn new(Totals { saturated, null }: Totals, response: &Response, free: usize) -> Self {
-        Self { saturated, null, rows: response.count as f64, free: free as f64 }
+        Self { saturated, null, rows: response.count as f64, events: response.events, free: free as f64 }
     }
 
     pub fn null_deviance(&self, response: &Response, family: Family) -> Result<f64> {
         Ok(if response.family.lacks_shape() { null_model(response, family)? } else { self.null }.deviance)
     }
 
-    /// Whether a binary response's penalised deviance is less than an average row's null deviance. With equal weights,
-    /// one row on the wrong side would cost more.
-    pub fn is_separated(&self, objective: f64) -> bool {
-        self.saturated.is_binary() && objective < self.null.deviance / self.rows
+    /// What a fit shows of a criterion with no minimum, given its penalised deviance and the edf of its penalised part.
+    pub fn runaway(&self, objective: f64, edf: f64) -> Option<Runaway> {
+        // One row on the wrong side would cost more.
+        let least = f64::max(2.0 * LN_2, self.null.deviance / self.rows);
+        if self.saturated.is_binary() && objective < least {
+            Some(Runaway::Separation)
+        } else {
+            (edf > 2.0 * (self.events + 1.0)).then_some(Runaway::FewEvents)
+        }
+    }
+
+    /// Whether there are as many events as unpenalised coefficients.
+    pub fn has_an_event_for_each(&self) -> bool {
+        self.events >= self.free
     }
 
     /// `objective` is the penalised deviance.

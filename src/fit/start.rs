@@ -259,12 +259,7 @@ impl Start {
             balanced.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
             Vec::from_iter(free.iter().copied().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
         };
-        let events = if response.family.distribution() == Distribution::Binomial {
-            response.outcomes[0].min(response.outcomes[1])
-        } else {
-            response.outcomes[1]
-        };
-        let is_due = free.len() <= FEW_COEFFICIENTS || events < FEW_EVENTS_EACH * free.len() as f64;
+        let is_due = free.len() <= FEW_COEFFICIENTS || response.events < FEW_EVENTS_EACH * free.len() as f64;
         let (variances, test) = rayon::join(
             || free.par_chunks(64).flat_map_iter(variances).collect(),
             || is_due.then(|| start.test_for_separation(subject)),
@@ -311,6 +306,12 @@ impl Start {
             guess.iter_mut().zip(&separation.shift).for_each(|(beta, shift)| *beta += shift);
         }
         guesses
+    }
+
+    /// About the ρ at which a penalty balances XᵀWX, or its own ρ if that is fixed.
+    pub fn balance(&self, penalty: usize) -> f64 {
+        let [low, high] = self.bounds[penalty];
+        high.min(low + BELOW)
     }
 
     /// Whether a penalty's λ is to be estimated.

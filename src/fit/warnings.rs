@@ -2,7 +2,14 @@
 
 use indexmap::IndexSet;
 
-use super::{Fit, optimize::Found, posterior::Posterior, separation::Separation, tails::tail};
+use super::{
+    Fit,
+    likelihood::Runaway,
+    optimize::{Found, MAX_ROUNDING},
+    posterior::Posterior,
+    separation::Separation,
+    tails::tail,
+};
 use crate::{model::Subject, ops::Distribution};
 
 /// Counts are overdispersed if their estimated scale is above the first, and Pearson's test has a p-value below the second.
@@ -50,15 +57,18 @@ pub(super) fn all(subject: &Subject, found: &Found, posterior: &Posterior, fit: 
                 .push(format!("other terms explain all that `{label}` could, so its variance means nothing"));
         }
     }
-    if found.is_unbounded {
+    if let Some(runaway) = found.runaway {
+        let cause = match runaway {
+            Runaway::Separation => "separate all cases from all controls".into(),
+            Runaway::FewEvents => format!("single out each of only {} events", response.events),
+        };
         let outcome = if fit.converged {
             "this fit is a local minimum, and may be too smooth"
         } else {
             "no minimum was found, so lower k, drop a term or fix sp"
         };
-        warnings.push(format!(
-            "the smooths can separate all cases from all controls, so REML falls without limit as sp nears 0: {outcome}"
-        ));
+        warnings
+            .push(format!("the smooths can {cause}, so REML falls without limit as sp nears 0: {outcome}"));
         // The rest would only be its symptoms.
         if !fit.converged {
             return warnings;
@@ -121,6 +131,14 @@ pub(super) fn all(subject: &Subject, found: &Found, posterior: &Posterior, fit: 
     }
     if !optimum.point.state.converged {
         warnings.push("the coefficients did not converge".into());
+    } else if optimum.point.rounding > MAX_ROUNDING {
+        let below = |j: &usize| start.balance(*j) - optimum.rho[*j];
+        let least = (0..start.labels.len()).max_by(|a, b| below(a).total_cmp(&below(b))).unwrap_or(0);
+        warnings.push(format!(
+            "the sp of `{}` is too near 0 to be found in double precision, since the residuals are under about a \
+            millionth of its effects: make it a fixed term",
+            start.labels[least]
+        ));
     } else if !optimum.converged {
         warnings.push(format!("the smoothing parameters did not converge in {} steps", optimum.iterations));
     }

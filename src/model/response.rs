@@ -38,6 +38,8 @@ pub(crate) struct Response {
     pub mean: f64,
     /// The totals of 1 − y and of y, which are weighted unless the weights are sampling weights.
     pub outcomes: [f64; 2],
+    /// The rarer outcome's total or, for counts and Tweedie's amounts, the rows above 0. A continuous response has no limit.
+    pub events: f64,
     /// Whether every y is 0 or 1.
     is_binary: bool,
     /// Whether the weights count no trials, being fractions on a binary response.
@@ -86,6 +88,7 @@ impl Response {
             count,
             mean: 0.0,
             outcomes: [0.0; 2],
+            events: 0.0,
             is_binary: false,
             has_sampling_weights: false,
             dropped: Dropped { unmatched, missing, zero_weight },
@@ -167,8 +170,16 @@ impl Response {
         }
         let count = |row: usize| if has_sampling_weights { 1.0 } else { trials(row) };
         let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| count(row) * share(y[row])).sum();
-        let sums =
-            ranks.sums("the response", vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y)])?;
+        let positive = y.iter().filter(|&&y| y > 0.0).count() as f64;
+        let sums = ranks.sums(
+            "the response",
+            vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y), positive],
+        )?;
+        self.events = match distribution {
+            Distribution::Binomial => sums[1].min(sums[2]),
+            Distribution::Poisson | Distribution::Negbin | Distribution::Tweedie => sums[3],
+            Distribution::Gaussian | Distribution::Gamma => f64::INFINITY,
+        };
         (self.mean, self.outcomes) = (sums[0] / self.count as f64, [sums[1], sums[2]]);
         self.y = y;
         self.is_binary = is_binary;

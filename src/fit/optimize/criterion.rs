@@ -5,7 +5,11 @@ use faer::Mat;
 use super::newton::Point;
 use crate::{
     Error, Family, Result, Status,
-    fit::{batch::Share, likelihood::Likelihood, start::Start},
+    fit::{
+        batch::Share,
+        likelihood::{Likelihood, Runaway},
+        start::Start,
+    },
 };
 
 /// A surrogate's error in the gradient is at least about this, for each standard error that β is from its pass.
@@ -21,8 +25,8 @@ pub(in crate::fit) struct State {
     /// The penalised deviance.
     pub objective: f64,
     pub converged: bool,
-    /// Whether β parts all the cases from all the controls.
-    pub is_separated: bool,
+    /// Whether the smooths have come to fit the events one by one.
+    pub runaway: Option<Runaway>,
     /// With any θ.
     pub family: Family,
     pub scale: f64,
@@ -108,6 +112,7 @@ pub(super) fn assemble(
     let (size, coupling) =
         (|j: usize| first[j][0] / profile.scale, |j: usize, k: usize| second[0][(j, k)] / profile.scale);
     let (trace, drift) = (|j: usize| first[j][1], |j: usize| first[j][2]);
+    let edf = |j: usize| penalty.gradient[j] - trace(j);
     let shrinkage = |j: usize| if size(j) > 0.0 { (coupling(j, j) / size(j)).clamp(0.0, 1.0) } else { 0.0 };
 
     // The gradient is exact. The Hessian holds the weights fixed, except that each penalty's drift
@@ -121,13 +126,15 @@ pub(super) fn assemble(
         value: 0.5 * (profile.value + log_det - penalty.value),
         gradient: (0..m).map(|j| 0.5 * (size(j) + trace(j) + drift(j) - penalty.gradient[j])).collect(),
         hessian,
-        edf: (0..m).map(|j| penalty.gradient[j] - trace(j)).collect(),
+        edf: (0..m).map(edf).collect(),
         gradient_error: 0.0,
+        // A direction that only a penalty pins down has that penalty added to entries of XᵀWX, which round it.
+        rounding: (0..m).map(|j| f64::EPSILON * trace(j).abs() * (start.balance(j) - rho[j]).exp()).sum(),
         state: State {
             beta: beta.to_vec(),
             objective,
             converged: outputs.slice::<u8>("converged")?[0] != 0,
-            is_separated: likelihood.is_separated(objective),
+            runaway: likelihood.runaway(objective, (0..start.penalties()).map(edf).sum()),
             family,
             scale: profile.scale,
             slopes: outputs.slice("beta_slopes")?.to_vec(),
@@ -142,6 +149,9 @@ pub(super) fn assemble(
         point.gradient.push(scalar("theta_slope")? - slope);
         point.hessian.resize_with(m + 1, m + 1, |j, k| if j == k { curvature } else { 0.0 });
         point.edf.push(f64::INFINITY);
+    }
+    if !point.gradient.iter().chain([&point.value]).all(|value| value.is_finite()) {
+        return Err(Error::Numerical { node: "reml".into(), status: Status::not_finite(0) });
     }
     if is_surrogate {
         let distance = scalar("distance")?.abs();

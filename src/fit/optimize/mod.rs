@@ -9,11 +9,11 @@ mod surrogate;
 
 use std::sync::Arc;
 
-pub(super) use criterion::State;
+use criterion::State;
 use evaluator::Evaluator;
 use ndarray::Array2;
-pub(super) use newton::Optimum;
 use newton::{LONGEST_STEP, Point};
+pub(super) use newton::{MAX_ROUNDING, Optimum};
 use restart::Rival;
 pub(super) use surrogate::request;
 use surrogate::{Arrivals, Surrogate};
@@ -21,13 +21,16 @@ use surrogate::{Arrivals, Surrogate};
 use super::{
     Options,
     batch::Batch,
-    likelihood::Likelihood,
+    likelihood::{Likelihood, Runaway},
     pilot::Pilot,
     route::Route,
     runner::{Purpose, Runner},
     start::Start,
 };
 use crate::{Inputs, Resident, Result, model::Subject};
+
+/// In the sum of the gradient. A criterion with no minimum falls by about ½ for each unpenalised coefficient.
+const STEEP: f64 = 0.5;
 
 /// One fit's search, and where it is to go on from.
 #[derive(Clone)]
@@ -49,8 +52,8 @@ pub(super) struct Found {
     pub start: Arc<Start>,
     pub likelihood: Arc<Likelihood>,
     pub optimum: Optimum<State>,
-    /// Whether the criterion was found to fall without limit, even if this is a local minimum.
-    pub is_unbounded: bool,
+    /// Why the first search was taken to fall without limit, if it was. This may still be a local minimum.
+    pub runaway: Option<Runaway>,
 }
 
 /// Runs the searches of one batch, whose fits must have the same aliased columns.
@@ -85,7 +88,11 @@ impl Search {
     }
 
     fn gives_up(&self, point: &Point<State>, steepest: f64) -> bool {
-        self.rival.as_ref().is_some_and(|rival| point.state.is_separated || rival.beats(point, steepest))
+        // A minimum can lie just past the first sign of a runaway, but not while the criterion falls steeply.
+        let fall: f64 =
+            (0..self.start.penalties()).filter(|&j| self.start.is_free(j)).map(|j| point.gradient[j]).sum();
+        let is_running_away = point.state.runaway.is_some() && (self.is_restart() || fall > STEEP);
+        is_running_away || self.rival.as_ref().is_some_and(|rival| rival.beats(point, steepest))
     }
 }
 
@@ -133,9 +140,13 @@ impl Optimizer {
 
 impl Found {
     fn new(Search { start, likelihood, .. }: &Search, mut optimum: Optimum<State>) -> Self {
-        let is_unbounded = restart::ran_away(start, &optimum);
-        optimum.converged &= !is_unbounded && !start.is_wholly_separated();
-        Self { start: start.clone(), likelihood: likelihood.clone(), optimum, is_unbounded }
+        let runaway = optimum
+            .point
+            .state
+            .runaway
+            .filter(|_| !restart::is_minimum(&optimum) && !start.is_wholly_separated());
+        optimum.converged &= !start.is_wholly_separated();
+        Self { start: start.clone(), likelihood: likelihood.clone(), optimum, runaway }
     }
 }
 

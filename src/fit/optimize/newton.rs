@@ -21,7 +21,11 @@ use crate::{
 /// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
 const TOLERANCE: f64 = 1e-5;
 pub(super) const LONGEST_STEP: f64 = 5.0;
+/// Of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: i32 = 20;
+const MAX_HALVINGS_IN_ALL: i32 = 60;
+/// With more rounding error than this in the criterion, no minimum can be vouched for.
+pub(in crate::fit) const MAX_ROUNDING: f64 = 0.02;
 /// A penalty is on its tail once it leaves fewer effective degrees of freedom than this.
 pub(super) const TAIL: f64 = 0.3;
 
@@ -34,6 +38,8 @@ pub(in crate::fit) struct Point<S> {
     pub edf: Vec<f64>,
     /// How wrong the gradient may be. The search stops when it is no steeper than that.
     pub gradient_error: f64,
+    /// The error in the value and the gradient that comes of an ill-conditioned H.
+    pub rounding: f64,
     pub state: S,
 }
 
@@ -64,6 +70,7 @@ pub(super) struct Newton<'a, S> {
     iterations: usize,
     /// Rounding could otherwise send a ρ out along its tail and back for ever.
     returns_left: Vec<u8>,
+    halvings: i32,
     /// What the secant updates add to each point's Hessian.
     correction: Mat<f64>,
     band: Option<Band>,
@@ -87,6 +94,7 @@ impl<'a, S> Newton<'a, S> {
             line: None,
             iterations,
             returns_left: vec![2; rho.len()],
+            halvings: 0,
             correction: Mat::zeros(rho.len(), rho.len()),
             band: Some(settings.recorder.band("REML", iterations)),
         }
@@ -144,9 +152,10 @@ impl<'a, S> Newton<'a, S> {
         if let Some(progress) = self.settings.progress {
             progress(Iteration { steps: self.iterations, reml: point.value, gradient: steepest });
         }
-        let is_level = steepest <= TOLERANCE.max(point.gradient_error) && stranded.is_empty();
-        if is_level || self.iterations == self.settings.max_iterations {
-            return Some(self.end(rho, point, steepest <= TOLERANCE));
+        let tolerance = TOLERANCE.max(point.rounding.min(MAX_ROUNDING));
+        let is_level = steepest <= tolerance.max(point.gradient_error) && stranded.is_empty();
+        if is_level || point.gradient_error.is_infinite() || self.iterations == self.settings.max_iterations {
+            return Some(self.end(rho, point, steepest <= tolerance));
         } else if gives_up(&point, steepest) {
             return Some(self.end(rho, point, false));
         }
@@ -163,7 +172,8 @@ impl<'a, S> Newton<'a, S> {
 
     fn halve(&mut self, line: LineSearch<S>) -> Option<Optimum<S>> {
         self.settings.recorder.mark("REML halving");
-        if line.halvings + 1 == MAX_HALVINGS {
+        self.halvings += 1;
+        if line.halvings + 1 == MAX_HALVINGS || self.halvings == MAX_HALVINGS_IN_ALL {
             // No step is measurably better, so a gradient that is merely small is rounding error.
             return Some(self.end(line.rho, line.point, line.steepest <= 100.0 * TOLERANCE));
         }
@@ -184,14 +194,15 @@ impl<'a, S> Newton<'a, S> {
         let is_held_back = self.settings.bounds.iter().enumerate().any(|(j, &[low, high])| {
             low < high && rho[j] == low && point.gradient[j] > 0.0 && point.steepness(j) > 100.0 * TOLERANCE
         });
-        Optimum { rho, point, iterations: self.iterations, converged: is_level && !is_held_back }
+        let converged = is_level && !is_held_back && point.rounding <= MAX_ROUNDING;
+        Optimum { rho, point, iterations: self.iterations, converged }
     }
 }
 
 impl<S> LineSearch<S> {
     /// Whether the criterion has fallen or, where it is too flat to tell, its gradient has.
     fn is_improved_by(&self, trial: &Point<S>) -> bool {
-        let rounding = 1e-8 + 1e-11 * self.point.value.abs();
+        let rounding = 1e-8 + 1e-11 * self.point.value.abs() + self.point.rounding.min(MAX_ROUNDING);
         let along = |point: &Point<S>| dot(&point.gradient, &self.step).abs();
         let rise = trial.value - self.point.value;
         rise < -rounding || (rise <= rounding && along(trial) < along(&self.point))
@@ -299,6 +310,7 @@ mod tests {
                 hessian: Mat::from_fn(rho.len(), rho.len(), |j, k| if j == k { curvatures[j] } else { 0.0 }),
                 edf: freedom,
                 gradient_error: 0.0,
+                rounding: 0.0,
                 state: (),
             })
         }

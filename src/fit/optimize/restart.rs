@@ -7,14 +7,14 @@
 //!
 //! If the smooths can separate a binary response, the criterion falls without limit as λ → 0, because Laplace's
 //! approximation fails there. Any minimum is then a shallow one on the way, which long steps pass over. A fit
-//! that runs away tries again with short steps.
+//! that runs away or stalls tries again with short steps, unless it has fewer events than unpenalised coefficients.
 
 use std::collections::BTreeMap;
 
 use super::{
     Found, Optimizer, Search,
     criterion::State,
-    newton::{LONGEST_STEP, Optimum, Point, TAIL},
+    newton::{Optimum, Point, TAIL},
     profile::other_minima,
 };
 use crate::{
@@ -38,6 +38,7 @@ pub(in crate::fit) const MAX_ROUNDS: usize = 3;
 const FLAT: f64 = 12.0;
 const LOOSE: f64 = 3.0;
 const SHORT_STEP: f64 = 1.0;
+const FEW_PENALTIES: usize = 4;
 
 /// The best end so far, which a search from another start has to beat.
 #[derive(Clone)]
@@ -64,9 +65,11 @@ pub(in crate::fit) fn starts(
     let rhos = if is_minimum(optimum) {
         search.guesses = vec![optimum.point.state.beta.clone()];
         other_starts(found, posterior)
-    } else {
-        search.longest_step = if found.is_unbounded { SHORT_STEP } else { LONGEST_STEP };
+    } else if likelihood.has_an_event_for_each() && optimum.point.rounding <= super::MAX_ROUNDING {
+        search.longest_step = SHORT_STEP;
         smoother_starts(start)
+    } else {
+        Vec::new()
     };
     rhos.into_iter().map(|rho| Search { rho, ..search.clone() }).collect()
 }
@@ -98,7 +101,7 @@ pub(in crate::fit) async fn improve(
             match end {
                 Ok(optimum)
                     if is_minimum(&optimum)
-                        && !optimum.point.state.is_separated
+                        && optimum.point.state.runaway.is_none()
                         && optimum.point.value < to_beat - GAIN =>
                 {
                     better.insert(
@@ -133,13 +136,8 @@ impl Rival {
     }
 }
 
-fn is_minimum(end: &Optimum<State>) -> bool {
+pub(super) fn is_minimum(end: &Optimum<State>) -> bool {
     end.converged && end.point.state.converged
-}
-
-/// Whether a search separated the rows by lowering some λ, until a bound or a breakdown stopped it.
-pub(super) fn ran_away(start: &Start, end: &Optimum<State>) -> bool {
-    end.point.state.is_separated && !is_minimum(end) && free(start).any(|j| end.rho[j] < start.rho[j] - LOOSE)
 }
 
 /// The penalties whose λ is not fixed.
@@ -180,11 +178,14 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     starts
 }
 
+/// With every term flat, with each flat in turn if there are few, and with none.
 fn smoother_starts(start: &Start) -> Vec<Vec<f64>> {
-    let without = free(start).map(|j| {
+    let without = |penalties: &[usize]| {
         let mut rho = start.rho.clone();
-        rho[j] = flattened(start, j);
+        penalties.iter().for_each(|&j| rho[j] = flattened(start, j));
         rho
-    });
-    std::iter::once(start.rho.clone()).chain(without).collect()
+    };
+    let all = Vec::from_iter(free(start));
+    let each = all.chunks(1).filter(|_| (2..=FEW_PENALTIES).contains(&all.len()));
+    [&all[..], &[]].into_iter().filter(|_| !all.is_empty()).chain(each).map(without).collect()
 }

@@ -113,7 +113,7 @@ impl Surrogate {
             for (mut fit, pass) in take(&mut going).into_iter().zip(&passes) {
                 if fit.accepts(pass)? {
                     accepted.push(fit);
-                } else if fit.retreat() {
+                } else if fit.retreat(pass.slice("objective")?[0]) {
                     runner.searches.mark("step halving");
                     has_stalled = true;
                     going.push(fit);
@@ -240,11 +240,13 @@ impl SurrogateSearch {
             && (end.converged || end.iterations == options.max_iterations)
     }
 
-    /// Whether a restart is to be given up, on a criterion that is near enough to its pass to be believed.
+    /// Whether it runs away or cannot beat its rival, on a criterion that is near enough to its pass to be believed.
     fn is_abandoned(&self, end: &Optimum<State>) -> bool {
-        self.search.is_restart()
-            && end.point.state.moved < 0.5
-            && self.search.gives_up(&end.point, if end.point.state.moved < 0.1 { 0.0 } else { 1.0 })
+        let State { moved, runaway, .. } = end.point.state;
+        // The surrogate is level at the end of every round, so how far β moved stands for the steepness.
+        let is_beaten = || self.search.gives_up(&end.point, 0.05 * moved);
+        (runaway.is_some() && moved < NEAR && self.is_searching() && self.slope.is_some())
+            || (moved < 0.5 && is_beaten())
     }
 
     fn moved_to(self, Optimum { rho, point, iterations, .. }: Optimum<State>) -> Self {
@@ -274,15 +276,18 @@ impl SurrogateSearch {
         Ok(true)
     }
 
-    /// Goes half the way back to its anchor or, before it has one, on to its next guess.
-    fn retreat(&mut self) -> bool {
+    /// Goes back towards its anchor from a pass with this `objective` or, before it has one, on to its next guess.
+    fn retreat(&mut self, objective: f64) -> bool {
         let guesses = &mut self.search.guesses;
         match &self.anchor {
             Some(anchor) => {
+                // Under a log link the deviance grows exponentially along the step.
+                let overshoot = (objective / anchor.deviance).ln();
+                let kept = if overshoot.is_finite() { 0.5 / (0.25 * overshoot).max(1.0) } else { 0.25 };
                 guesses[0]
                     .iter_mut()
                     .zip(&anchor.beta)
-                    .for_each(|(beta, anchor)| *beta = beta.midpoint(*anchor));
+                    .for_each(|(beta, anchor)| *beta = anchor + kept * (*beta - anchor));
             }
             None => drop(guesses.remove(0)),
         }

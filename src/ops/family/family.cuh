@@ -12,8 +12,13 @@ struct Row {
 
     Row floored(double prior) const {
         const double least = prior > 1 ? LEAST_WEIGHT / prior : LEAST_WEIGHT;
-        const bool low = observed < least;
-        return {deviance, score, low ? least : observed, fisher < least ? least : fisher, low ? 0 : slope};
+        if (!(observed < 2 * least || fisher < 2 * least)) return *this;
+        const double rate = 0.5 / LEAST_WEIGHT * fmax(prior, 1.0);
+        const auto bend = [&](double weight) { return fmin(fmax(weight * rate, 0.0), 1.0); };
+        const auto lifted = [&](double weight) {
+            return weight < 2 * least ? least * (1 + bend(weight) * bend(weight)) : weight;
+        };
+        return {deviance, score, lifted(observed), lifted(fisher), slope * bend(observed)};
     }
 };
 
@@ -71,7 +76,8 @@ inline Row row_at(double y, double prior, double shape, double eta) {
         return Row{2 * (own - (y + shape) * log_ratio), shape * gap, observed, shape * share, observed * (rest - share)}
             .floored(prior);
     } else if constexpr (FAMILY == TWEEDIE) {
-        const double down = 1 - shape, up = 2 - shape, falling = y * exp(down * eta), rising = exp(up * eta);
+        const double down = 1 - shape, up = 2 - shape, rising = exp(up * eta);
+        const double falling = y == 0 ? 0 : y * exp(down * eta);
         const double log_y = log(y), z = eta - log_y;
         const double half = y == 0 ? rising / up : exp(up * log_y) * (expm1(up * z) / up - expm1(down * z) / down);
         return Row{2 * half, falling - rising, up * rising - down * falling, rising,

@@ -110,7 +110,9 @@ impl Family {
             }
             Distribution::Tweedie => {
                 let [down, up] = [1.0, 2.0].map(|whole| whole - self.shape.unwrap_or(f64::NAN));
-                let (falling, rising, z) = (y * (down * eta).exp(), (up * eta).exp(), eta - y.ln());
+                // The exponential overflows where a row of 0 is nearly separated.
+                let falling = if y == 0.0 { 0.0 } else { y * (down * eta).exp() };
+                let (rising, z) = ((up * eta).exp(), eta - y.ln());
                 let half = match y {
                     0.0 => rising / up,
                     _ => y.powf(up) * ((up * z).exp_m1() / up - (down * z).exp_m1() / down),
@@ -201,8 +203,14 @@ impl Row {
     fn floored(self, prior: f64) -> Self {
         // A tiny rate with a huge exposure as its prior weight is not separation.
         let least = LEAST_WEIGHT / prior.max(1.0);
-        let floor = |weight: f64| if weight < least { least } else { weight };
-        let slope = if self.observed < least { 0.0 } else { self.slope };
+        if !(self.observed < 2.0 * least || self.fisher < 2.0 * least) {
+            return self;
+        }
+        // A parabola joins the floor to the weight, since a search would stall at a corner.
+        let bend = |weight: f64| (0.5 * weight / least).clamp(0.0, 1.0);
+        let floor =
+            |weight: f64| if weight < 2.0 * least { least * (1.0 + bend(weight).powi(2)) } else { weight };
+        let slope = self.slope * bend(self.observed);
         Self { observed: floor(self.observed), fisher: floor(self.fisher), slope, ..self }
     }
 }
@@ -263,6 +271,29 @@ mod tests {
             let row = family.row(family.mean(0.7), 1.0, 0.7);
             assert!(row.deviance.abs() < 1e-14 && row.score.abs() < 1e-14, "{family}");
             assert!((row.observed - row.fisher).abs() < 1e-14, "{family}");
+        }
+    }
+
+    #[test]
+    fn a_count_of_0_stays_finite_however_low_its_mean() {
+        for family in
+            families().filter(|family| family.link == Link::Log && family.distribution != Distribution::Gamma)
+        {
+            let row = family.row(0.0, 1.0, -1e5);
+            assert_eq!(
+                [row.deviance, row.score, row.observed, row.slope],
+                [0.0, 0.0, LEAST_WEIGHT, 0.0],
+                "{family}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_slope_is_that_of_the_floored_weight() {
+        let family: Family = "poisson".parse().unwrap();
+        for eta in [-26.0, -23.1, -22.4, -22.2] {
+            let [below, at, above] = [-1e-5, 0.0, 1e-5].map(|step| family.row(0.0, 1.0, eta + step));
+            assert!(((above.observed - below.observed) / 2e-5 / at.slope - 1.0).abs() < 1e-6, "{eta}");
         }
     }
 
