@@ -72,8 +72,10 @@ impl Journal {
 
     /// Puts these records in place of all its lines, whole or not at all. Also gives all that it then holds.
     pub fn replace(&mut self, records: impl Iterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
-        let lines = records
-            .map(|fields| Vec::from_iter(fields.iter().map(|field| Self::field(field))).join(",") + "\n");
+        // A negative number is not text that a spreadsheet would take for a formula.
+        let written =
+            |field: &String| if field.parse::<f64>().is_ok() { field.clone() } else { Self::field(field) };
+        let lines = records.map(|fields| Vec::from_iter(fields.iter().map(written)).join(",") + "\n");
         let text = String::from_iter(lines);
         write_whole(&self.path, |file| file.write_all(text.as_bytes()))?;
         // The lock is on the file that was replaced.
