@@ -6,7 +6,12 @@ use std::{
 };
 
 use super::saturated::Saturated;
-use crate::{Family, Result, bulk, device::simd::leave_vectors, model::Response, ops::Weights};
+use crate::{
+    Family, Result, bulk,
+    device::simd::leave_vectors,
+    model::Response,
+    ops::{LEAST_WEIGHT, Weights},
+};
 
 pub(super) struct Likelihood {
     pub saturated: Saturated,
@@ -76,6 +81,11 @@ impl Likelihood {
         } else {
             (edf > 2.0 * (self.events + 1.0)).then_some(Runaway::FewEvents)
         }
+    }
+
+    /// The floor on a row's weight over a typical starting weight, or 0 if the family has no floor.
+    pub fn least_weight_ratio(&self) -> f64 {
+        if self.events.is_finite() { LEAST_WEIGHT / (self.null.weight / self.rows).max(0.1) } else { 0.0 }
     }
 
     /// Whether there are as many events as unpenalised coefficients.

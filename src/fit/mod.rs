@@ -1,7 +1,8 @@
 //! Fits a [`Model`] by REML. It runs the shipped graphs through the same API that an embedder has.
 //!
 //! One pass gives a start. Then each Newton step in ρ = log λ is one run of `reml.toml`, which for a large fit
-//! reads no rows, since a few passes between the steps serve them all. `covariance.toml` finishes. The rows are
+//! reads no rows, since a few passes between the steps serve them all. `covariance.toml` finishes, unless it shows another minimum to try, or a
+//! term to test by a fit without it. The rows are
 //! uploaded once, and only p × p results come back. With a random effect of many levels, the `mixed-` graphs
 //! take their places.
 //!

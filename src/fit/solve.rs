@@ -76,7 +76,11 @@ pub(super) async fn solve(
             fit.fitted = Some(fitted(runner, &batch.only([place]), fit.family, estimates).await?);
         }
     }
-    Ok(solutions.into_iter().map(|solution| Ok(solution?.fit)).collect())
+    let fit = |(solution, search): (Result<Solution>, &Search)| match (solution, search.start.separation()) {
+        (Err(Error::Numerical { .. }), Some(separation)) => Err(separation.refusal(&runner.model)),
+        (solution, _) => Ok(solution?.fit),
+    };
+    Ok(solutions.into_iter().zip(searches).map(fit).collect())
 }
 
 /// Finds the covariances where some searches ended, and all that rests on them.

@@ -40,6 +40,9 @@ const FEW_EVENTS_EACH: f64 = 10.0;
 /// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
 const LOST: f64 = 1e3;
 
+/// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
+const RARE: f64 = 0.05;
+
 /// How far ρ may fall below where its penalty balances XᵀWX, and rise above it.
 const BELOW: f64 = 60.0;
 const ABOVE: f64 = 22.0;
@@ -299,7 +302,7 @@ impl Start {
             let mut flat = vec![0.0; guesses[0].len()];
             flat[0] = null.intercept;
             // A guess from y takes each 0 for a tenth or so, which is far off if events are rare.
-            let is_better = response.mean < 0.05 && (response.mean < 0.005 || !is_recentred(response));
+            let is_better = response.mean < if is_recentred(response) { 0.1 * RARE } else { RARE };
             guesses.insert(if is_better { 0 } else { guesses.len() }, flat);
         }
         for (guess, separation) in guesses.iter_mut().zip(self.separation().into_iter().cycle()) {
@@ -312,6 +315,11 @@ impl Start {
     pub fn balance(&self, penalty: usize) -> f64 {
         let [low, high] = self.bounds[penalty];
         high.min(low + BELOW)
+    }
+
+    /// The logarithm of the weights in an XᵀWX over the starting weights, in the first column.
+    pub fn log_weight_ratio(&self, gram: MatRef<f64>) -> f64 {
+        (gram[(0, 0)] / self.lengths[0].powi(2)).ln()
     }
 
     /// Whether a penalty's λ is to be estimated.

@@ -16,6 +16,9 @@ use crate::{model::Subject, ops::Distribution};
 const OVERDISPERSED: f64 = 1.5;
 const CLEAR: f64 = 1e-3;
 
+/// A penalty that is no more than 100 times the floor on the weights is held up by that floor.
+const FLOORED: f64 = 0.01;
+
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
@@ -91,6 +94,13 @@ pub(super) fn all(subject: &Subject, found: &Found, posterior: &Posterior, fit: 
         }
         warnings.push(format!(
             "the response is separated by `{names}`, as by a level with no cases: no finite estimate exists{advice}"
+        ));
+    }
+    let floors = start.labels.iter().zip(&optimum.point.state.floor_shares).enumerate();
+    for (_, (label, _)) in floors.filter(|&(j, (_, &share))| share > FLOORED && start.is_free(j)) {
+        warnings.push(format!(
+            "the response is separated by the curve of `{label}`, which singles out its few events: its sp and its \
+            estimates mean nothing"
         ));
     }
     if response.has_counts()

@@ -34,7 +34,7 @@ fn cohort(family: &str, [base, exposure]: [f64; 2], copies: usize) -> Table {
         .fold(Table::new(), |table, (name, values)| table.with_numbers(name, values.repeat(copies)).unwrap())
 }
 
-fn passes(fit: &Fit) -> u64 {
+pub fn passes(fit: &Fit) -> u64 {
     fit.execution.ops["pirls-pass"] + fit.execution.ops["leverage"]
 }
 

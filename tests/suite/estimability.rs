@@ -40,7 +40,8 @@ impl Person {
 
 fn table(people: &[Person]) -> Table {
     let rng = &mut Rng::with_seed(2);
-    let numbers: [(&str, fn(&Person) -> f64); 5] = [
+    type Column = (&'static str, fn(&Person) -> f64);
+    let numbers: [Column; 5] = [
         ("x", |own| own.x),
         ("z", |own| own.z),
         ("total", |own| own.total),

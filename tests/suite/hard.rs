@@ -10,9 +10,10 @@ use fitgraph::{
     table::Table,
     trace::{Kind, Recorder},
 };
-use ndarray::{Array1, ArrayView1};
+use ndarray::{Array1, ArrayView1, Axis};
 
 use crate::{
+    approach::passes,
     fits::{fitted, model},
     recording::spans,
     support::*,
@@ -20,7 +21,7 @@ use crate::{
 
 const UNBOUNDED: &str = "the smooths can separate all cases from all controls";
 
-fn table<'a>(columns: impl IntoIterator<Item = (&'a str, &'a [f64])>) -> Table {
+pub fn table<'a>(columns: impl IntoIterator<Item = (&'a str, &'a [f64])>) -> Table {
     columns
         .into_iter()
         .fold(Table::new(), |table, (name, own)| table.with_numbers(name, own.to_vec()).unwrap())
@@ -112,7 +113,87 @@ async fn separable_rows_with_no_minimum_do_not_converge(engine: Engine) {
     assert!(fit.warnings[0].starts_with(UNBOUNDED) && fit.warnings[0].contains("no minimum"));
 }
 
+/// Two skewed covariates that are nearly the same, and a response with a curve in them.
+fn concurve(seed: u64, rows: usize, family: &str) -> Table {
+    let rng = &mut Rng::with_seed(seed);
+    let a = random(rng, rows).map(|u| (2.5 * u).exp());
+    let b = &a + 0.003 * random(rng, rows);
+    let y = a.map(|a| response(rng, family, 0.6 * (1.5 * a.ln()).sin() - 1.0));
+    table([("a", &*a.to_vec()), ("b", &b.to_vec()), ("y", &y.to_vec())])
+}
+
+async fn a_large_fit_reaches_the_better_of_two_concurve_minima(engine: Engine) {
+    for seed in 0..6 {
+        let family = ["binomial(probit)", "poisson", "gaussian"][seed as usize % 3];
+        let model = model(&concurve(seed, 10_000, family), "y ~ s(a, bs='cr') + s(b, bs='cr')", family, None)
+            .unwrap();
+        let got = fitted(&engine, &model).await.reml;
+        for sp in [[1e12, f64::NAN], [f64::NAN, 1e12]] {
+            let other = held(&engine, &model, sp).await;
+            assert!(got < other + 2e-3, "seed {seed}: {got} is above {other}");
+        }
+    }
+}
+
+/// Far out on the covariate's tail, the means of the rows of 0 underflow.
+async fn rare_amounts_and_skewed_counts_converge(engine: Engine) {
+    let rng = &mut Rng::with_seed(5);
+    let [a, b] = [0; 2].map(|_| random(rng, 10_000).map(|u| (2.0 * (0.999 * u).atanh()).exp()).to_vec());
+    let amounts =
+        Vec::from_iter(a.iter().map(|a| f64::from(rng.f64() < 0.006 * (-a).exp()) * 3000.0 * rng.f64()));
+    let counts =
+        Vec::from_iter(a.iter().map(|a| (-(4.0 + 3.0 * a.min(9.0).sin()).exp() * rng.f64().ln()).floor()));
+    let table = table([("a", &*a), ("b", &b), ("amounts", &amounts), ("counts", &counts)]);
+    for (response, family) in [("amounts", "tweedie(1.5)"), ("counts", "negbin")] {
+        let formula = format!("{response} ~ s(a, bs='ps') + s(b, bs='ps')");
+        let model = model(&table, &formula, family, None).unwrap();
+        let got = fitted(&engine, &model).await.reml;
+        assert!(got < held(&engine, &model, [1e3; 2]).await + 2e-3, "{family}");
+    }
+}
+
+/// With balanced groups, REML gives the variances of the analysis of variance.
+async fn a_huge_variance_is_found_or_else_is_not_called_converged(engine: Engine) {
+    let rng = &mut Rng::with_seed(8);
+    let (effects, noise) = (random(rng, (12, 1)), random(rng, (12, 10)));
+    for (size, converges) in [(1e3, true), (1e6, true), (1e10, false)] {
+        let y = &noise + size * &effects;
+        let table = Table::new().with_numbers("y", y.iter().copied()).unwrap();
+        let table = table.with_labels(
+            "g",
+            (0..120).map(|row| ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"][row / 10]),
+        );
+        let model = model(&table.unwrap(), "y ~ s(g, bs='re')", "gaussian", None).unwrap();
+        let fit = fit(&engine, &model, &Options::default()).await.unwrap();
+        assert_eq!(fit.converged, converges, "{size}: {:?}", fit.warnings);
+        if converges {
+            let within = noise.var_axis(Axis(1), 1.0).mean().unwrap();
+            let between = y.mean_axis(Axis(1)).unwrap().var(1.0) - within / 10.0;
+            assert_near("the variance", fit.variances["s(g)"] / between, 1.0, 1e-2);
+            assert_near("the scale", fit.scale / within, 1.0, 1e-2);
+        }
+    }
+}
+
+async fn three_cases_take_few_more_passes_than_many_and_get_no_small_p(engine: Engine) {
+    let (rng, names) = (&mut Rng::with_seed(2), ["a", "b", "c", "d", "e", "f", "g", "h"]);
+    let covariates = names.map(|_| random(rng, 12_000).to_vec());
+    let formula = format!("y ~ {}", names.map(|name| format!("s({name}, bs='cr')")).join(" + "));
+    let with = async |cases: usize| {
+        let y = Vec::from_iter((0..12_000).map(|row| f64::from(row < cases)));
+        let table = table(names.into_iter().zip(covariates.iter().map(Vec::as_slice)).chain([("y", &*y)]));
+        fit(&engine, &model(&table, &formula, "binomial", None).unwrap(), &Options::default()).await.unwrap()
+    };
+    let (rare, ordinary) = (with(3).await, with(1000).await);
+    assert!(passes(&rare) <= 3 * passes(&ordinary), "{} against {}", passes(&rare), passes(&ordinary));
+    assert!(!rare.smooths.iter().any(|smooth| smooth.p < 1e-3), "{:?}", rare.smooths);
+}
+
 on_cpu_and_gpu!(
+    a_large_fit_reaches_the_better_of_two_concurve_minima,
+    rare_amounts_and_skewed_counts_converge,
+    a_huge_variance_is_found_or_else_is_not_called_converged,
+    three_cases_take_few_more_passes_than_many_and_get_no_small_p,
     concurve_smooths_reach_the_better_minimum_alone_and_in_a_batch,
     a_curve_in_few_rows_is_found_beyond_a_flat_minimum,
     separable_rows_get_a_local_minimum_that_says_so,
@@ -120,18 +201,16 @@ on_cpu_and_gpu!(
 );
 
 #[tokio::test]
-async fn only_a_small_fit_that_is_given_no_start_tries_others() {
+async fn a_fit_of_any_size_tries_other_starts_unless_it_is_given_one() {
     let mut options = Options::default();
-    for (rows, has_start, restarts) in [(9_999, false, true), (9_999, true, false), (10_000, false, false)] {
-        let (engine, rng) =
-            (cpu_builder().recorder(Recorder::new()).build().unwrap(), &mut Rng::with_seed(3));
-        let a = random(rng, rows);
-        let y = (3.0 * &a).sin() + random(rng, rows);
-        let table = table([("a", &*a.to_vec()), ("y", &y.to_vec())]);
-        let model = model(&table, "y ~ s(a, bs='cr')", "gaussian", None).unwrap();
+    for (rows, has_start) in [(9_999, false), (9_999, true), (10_000, false), (10_000, true)] {
+        let engine = cpu_builder().recorder(Recorder::new()).build().unwrap();
+        let model =
+            model(&concurve(3, rows, "gaussian"), "y ~ s(a, bs='cr') + s(b, bs='cr')", "gaussian", None)
+                .unwrap();
         options.start = options.start.filter(|_| has_start);
         options.start = fit(&engine, &model, &options).await.unwrap().predictor;
-        assert_eq!(!spans(&engine.trace().await, Kind::Band, "restart").is_empty(), restarts, "{rows} rows");
+        assert_eq!(spans(&engine.trace().await, Kind::Band, "restart").is_empty(), has_start, "{rows} rows");
     }
 }
 

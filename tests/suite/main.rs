@@ -7,6 +7,7 @@ mod support;
 
 mod approach;
 mod arrow;
+mod calibration;
 mod caps;
 mod cells;
 #[cfg(feature = "cli")]
@@ -46,6 +47,7 @@ mod residency;
 #[cfg(feature = "cli")]
 mod saved;
 mod schedules;
+mod separation;
 mod splits;
 #[cfg(feature = "files")]
 mod tables;
@@ -57,3 +59,4 @@ mod traits;
 mod user_ops;
 mod validation;
 mod wall_time;
+mod weights;

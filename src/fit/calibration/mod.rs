@@ -26,7 +26,8 @@ use crate::{Error, Inputs, Resident, Result, model::Parts};
 /// The log λ of a penalty that holds a term at 0, and minus that of one that leaves it alone.
 const HELD: f64 = 300.0;
 
-/// A smooth keeps Wood's p-value unless that is below `SMALL`, or is off by more than a factor of `GROSS`.
+/// A smooth keeps Wood's p-value unless the quadratic makes that too small: at all if it is below `SMALL`, and
+/// otherwise by a factor of `GROSS`.
 const SMALL: f64 = 1e-3;
 const GROSS: f64 = 5.0;
 

@@ -10,6 +10,7 @@ use crate::{
         likelihood::{Likelihood, Runaway},
         start::Start,
     },
+    ops::LEAST_WEIGHT,
 };
 
 /// A surrogate's error in the gradient is at least about this, for each standard error that β is from its pass.
@@ -33,6 +34,8 @@ pub(in crate::fit) struct State {
     pub rho: Vec<f64>,
     /// If the criterion is approximate, the standard errors from the pilot to β.
     pub moved: f64,
+    /// For each penalty, about the ratio to it of the floor on the rows' weights, where only those two pin β down.
+    pub floor_shares: Vec<f64>,
     /// ∂β/∂ρⱼ for each of the design's penalties, one after another.
     slopes: Vec<f64>,
     /// For each penalty, from 0 to 1, how far it has already shrunk the part of β that it reaches.
@@ -113,6 +116,9 @@ pub(super) fn assemble(
         (|j: usize| first[j][0] / profile.scale, |j: usize, k: usize| second[0][(j, k)] / profile.scale);
     let (trace, drift) = (|j: usize| first[j][1], |j: usize| first[j][2]);
     let edf = |j: usize| penalty.gradient[j] - trace(j);
+    // How much larger XᵀWX is than the penalty, in the directions that only the penalty pins down.
+    let conditioning = |j: usize| trace(j).abs() * (start.balance(j) - rho[j]).exp();
+    let floor_shares = Vec::from_iter((0..m).map(|j| likelihood.least_weight_ratio() * conditioning(j)));
     let shrinkage = |j: usize| if size(j) > 0.0 { (coupling(j, j) / size(j)).clamp(0.0, 1.0) } else { 0.0 };
 
     // The gradient is exact. The Hessian holds the weights fixed, except that each penalty's drift
@@ -128,8 +134,10 @@ pub(super) fn assemble(
         hessian,
         edf: (0..m).map(edf).collect(),
         gradient_error: 0.0,
-        // A direction that only a penalty pins down has that penalty added to entries of XᵀWX, which round it.
-        rounding: (0..m).map(|j| f64::EPSILON * trace(j).abs() * (start.balance(j) - rho[j]).exp()).sum(),
+        rounding: (0..m).map(|j| f64::EPSILON * conditioning(j)).sum(),
+        // A separated direction has only the least weights, beside the rounding of all the others.
+        value_error: start.separation().map_or(0.0, |_| f64::EPSILON * likelihood.null.weight / LEAST_WEIGHT),
+        stall_error: floor_shares.iter().sum(),
         state: State {
             beta: beta.to_vec(),
             objective,
@@ -140,6 +148,7 @@ pub(super) fn assemble(
             slopes: outputs.slice("beta_slopes")?.to_vec(),
             shrinkage: (0..start.penalties()).map(shrinkage).collect(),
             moved: 0.0,
+            floor_shares,
             rho,
         },
     };
@@ -156,8 +165,7 @@ pub(super) fn assemble(
     if is_surrogate {
         let distance = scalar("distance")?.abs();
         point.state.moved = (distance / profile.scale).sqrt();
-        let radius = TRUST_RADIUS;
-        let is_trusted = distance < radius.powi(2) * likelihood.null.weight;
+        let is_trusted = distance < TRUST_RADIUS.powi(2) * likelihood.null.weight;
         point.gradient_error = if is_trusted { SURROGATE_ERROR * point.state.moved } else { f64::INFINITY };
     }
     Ok(point)

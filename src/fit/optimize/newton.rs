@@ -24,6 +24,9 @@ pub(super) const LONGEST_STEP: f64 = 5.0;
 /// Of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: i32 = 20;
 const MAX_HALVINGS_IN_ALL: i32 = 60;
+/// A step along a gradient that may be all error gets fewer. No larger gradient than this is put down to error.
+const FEW_HALVINGS: i32 = 6;
+const MAX_STALL_ERROR: f64 = 0.25;
 /// With more rounding error than this in the criterion, no minimum can be vouched for.
 pub(in crate::fit) const MAX_ROUNDING: f64 = 0.02;
 /// A penalty is on its tail once it leaves fewer effective degrees of freedom than this.
@@ -40,6 +43,10 @@ pub(in crate::fit) struct Point<S> {
     pub gradient_error: f64,
     /// The error in the value and the gradient that comes of an ill-conditioned H.
     pub rounding: f64,
+    /// Any further error in the value alone.
+    pub value_error: f64,
+    /// How wrong the gradient may be, if it turns out that no step along it helps.
+    pub stall_error: f64,
     pub state: S,
 }
 
@@ -173,9 +180,11 @@ impl<'a, S> Newton<'a, S> {
     fn halve(&mut self, line: LineSearch<S>) -> Option<Optimum<S>> {
         self.settings.recorder.mark("REML halving");
         self.halvings += 1;
-        if line.halvings + 1 == MAX_HALVINGS || self.halvings == MAX_HALVINGS_IN_ALL {
+        let error = line.point.stall_error.min(MAX_STALL_ERROR);
+        let most = if line.steepest <= error { FEW_HALVINGS } else { MAX_HALVINGS };
+        if line.halvings + 1 >= most || self.halvings == MAX_HALVINGS_IN_ALL {
             // No step is measurably better, so a gradient that is merely small is rounding error.
-            return Some(self.end(line.rho, line.point, line.steepest <= 100.0 * TOLERANCE));
+            return Some(self.end(line.rho, line.point, line.steepest <= error.max(100.0 * TOLERANCE)));
         }
         self.try_along(LineSearch { halvings: line.halvings + 1, ..line });
         None
@@ -202,7 +211,9 @@ impl<'a, S> Newton<'a, S> {
 impl<S> LineSearch<S> {
     /// Whether the criterion has fallen or, where it is too flat to tell, its gradient has.
     fn is_improved_by(&self, trial: &Point<S>) -> bool {
-        let rounding = 1e-8 + 1e-11 * self.point.value.abs() + self.point.rounding.min(MAX_ROUNDING);
+        let rounding = 1e-8
+            + 1e-11 * self.point.value.abs()
+            + (self.point.rounding + self.point.value_error).min(MAX_ROUNDING);
         let along = |point: &Point<S>| dot(&point.gradient, &self.step).abs();
         let rise = trial.value - self.point.value;
         rise < -rounding || (rise <= rounding && along(trial) < along(&self.point))
@@ -311,6 +322,8 @@ mod tests {
                 edf: freedom,
                 gradient_error: 0.0,
                 rounding: 0.0,
+                value_error: 0.0,
+                stall_error: 0.0,
                 state: (),
             })
         }

@@ -7,20 +7,23 @@
 //!
 //! If the smooths can separate a binary response, the criterion falls without limit as λ → 0, because Laplace's
 //! approximation fails there. Any minimum is then a shallow one on the way, which long steps pass over. A fit
-//! that runs away or stalls tries again with short steps, unless it has fewer events than unpenalised coefficients.
+//! that runs away or stalls tries again with short steps.
+//!
+//! A fit with fewer events than unpenalised coefficients tries no other start, since any lower end would be of that kind.
 
 use std::collections::BTreeMap;
 
 use super::{
     Found, Optimizer, Search,
     criterion::State,
-    newton::{Optimum, Point, TAIL},
+    newton::{MAX_ROUNDING, Optimum, Point, TAIL},
     profile::other_minima,
 };
 use crate::{
     Error, Result,
     fit::{Options, batch::Batch, posterior::Posterior, runner::Runner, start::Start},
     model::Subject,
+    ops::Distribution,
 };
 
 /// A start is given up if it is this much worse than the best, for each penalty.
@@ -33,6 +36,14 @@ const DISTINCT: f64 = 0.5;
 const GAIN: f64 = 1e-3;
 /// A better minimum has other starts of its own.
 pub(in crate::fit) const MAX_ROUNDS: usize = 3;
+
+/// A minimum of the surrogate is tried if it is at most this much higher: the first, and the second over the root of
+/// the number of events. Only the lowest few are.
+const LEAST_MARGIN: f64 = 0.02;
+const MARGIN: f64 = 10.0;
+const MAX_MINIMA: usize = 3;
+/// With fewer events than this, the surrogate can miss a minimum.
+const FEW_EVENTS: f64 = 300.0;
 
 /// In ρ: from its upper bound to where a term is flat but can still recover, and from its start to where it is loose.
 const FLAT: f64 = 12.0;
@@ -56,8 +67,10 @@ pub(in crate::fit) fn starts(
     options: &Options,
 ) -> Vec<Search> {
     let Found { start, likelihood, optimum, .. } = found;
-    if options.start.is_some() || optimum.iterations >= options.max_iterations || start.is_wholly_separated()
-    {
+    let is_hopeless = start.is_wholly_separated()
+        || !likelihood.has_an_event_for_each()
+        || optimum.point.rounding > MAX_ROUNDING;
+    if is_hopeless || options.start.is_some() || optimum.iterations >= options.max_iterations {
         return Vec::new();
     }
     let mut search = Search::new(subject, start.clone(), likelihood.clone());
@@ -65,11 +78,9 @@ pub(in crate::fit) fn starts(
     let rhos = if is_minimum(optimum) {
         search.guesses = vec![optimum.point.state.beta.clone()];
         other_starts(found, posterior)
-    } else if likelihood.has_an_event_for_each() && optimum.point.rounding <= super::MAX_ROUNDING {
+    } else {
         search.longest_step = SHORT_STEP;
         smoother_starts(start)
-    } else {
-        Vec::new()
     };
     rhos.into_iter().map(|rho| Search { rho, ..search.clone() }).collect()
 }
@@ -152,28 +163,29 @@ pub(super) fn flattened(start: &Start, penalty: usize) -> f64 {
 
 fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     let Found { start, likelihood, optimum, .. } = found;
-    let events = likelihood.null.weight / optimum.point.state.scale;
-    let changed = |changes: &mut dyn Iterator<Item = (usize, f64)>| {
+    // A Gaussian surrogate errs only in holding the scale fixed, which matters as rows are few.
+    let is_gaussian = optimum.point.state.family.distribution() == Distribution::Gaussian;
+    let events = posterior
+        .residual_df
+        .filter(|_| is_gaussian)
+        .unwrap_or(likelihood.null.weight / optimum.point.state.scale);
+    let changed = |changes: &[(usize, f64)]| {
         let mut rho = optimum.rho.clone();
-        changes.for_each(|(j, value)| rho[j] = value);
+        changes.iter().for_each(|&(j, value)| rho[j] = value);
         rho
     };
     let mut minima = other_minima(found, posterior);
-    minima.retain(|minimum| minimum.excess < 0.02 + 10.0 / events.sqrt());
+    minima.retain(|minimum| minimum.excess < LEAST_MARGIN + MARGIN / events.sqrt());
     minima.sort_by(|a, b| a.excess.total_cmp(&b.excess));
-    let mut starts =
-        Vec::from_iter(minima.iter().map(|minimum| changed(&mut minimum.changes.iter().copied())));
+    minima.truncate(MAX_MINIMA);
+    let mut starts = Vec::from_iter(minima.iter().map(|minimum| changed(&minimum.changes)));
 
-    let (flat, curved): (Vec<_>, Vec<_>) = free(start).partition(|&j| optimum.point.edf[j] < TAIL);
-    let loosened = |by: f64| flat.iter().map(move |&j| (j, (start.rho[j] - by).max(start.bounds[j][0])));
-    if events < 300.0 && !flat.is_empty() {
-        starts.push(changed(&mut loosened(LOOSE)));
-    }
-    if events < 0.0 {
-        // To take over a term's curve, another must be about as loose as that one was.
-        starts.extend(curved.iter().map(|&j| {
-            changed(&mut loosened((start.rho[j] - optimum.rho[j]).max(0.0)).chain([(j, flattened(start, j))]))
-        }));
+    // The starting weights are far above those of rare events, and so are the λ that balance them.
+    let shift = start.log_weight_ratio(posterior.gram).min(-LOOSE);
+    let flat = free(start).filter(|&j| optimum.point.edf[j] < TAIL);
+    let loosened = Vec::from_iter(flat.map(|j| (j, (start.rho[j] + shift).max(start.bounds[j][0]))));
+    if events < FEW_EVENTS && !loosened.is_empty() {
+        starts.push(changed(&loosened));
     }
     starts
 }

@@ -92,10 +92,8 @@ impl Surrogate {
         options: &Options,
     ) -> Result<Arrivals> {
         let mut arrivals = Arrivals::none(searches.len());
-        let suits = |&place: &usize| {
-            Route::of(runner, batch.subjects[place].response().count) == Route::Surrogate
-                && searches[place].likelihood.null.weight >= 0.0
-        };
+        let suits =
+            |&place: &usize| Route::of(runner, batch.subjects[place].response().count) == Route::Surrogate;
         let places = (0..searches.len()).filter(suits);
         let mut going =
             Vec::from_iter(places.map(|place| SurrogateSearch::new(place, searches[place].clone())));
@@ -245,8 +243,7 @@ impl SurrogateSearch {
         let State { moved, runaway, .. } = end.point.state;
         // The surrogate is level at the end of every round, so how far β moved stands for the steepness.
         let is_beaten = || self.search.gives_up(&end.point, 0.05 * moved);
-        (runaway.is_some() && moved < NEAR && self.is_searching() && self.slope.is_some())
-            || (moved < 0.5 && is_beaten())
+        (runaway.is_some() && moved < NEAR && self.slope.is_some()) || (moved < 0.5 && is_beaten())
     }
 
     fn moved_to(self, Optimum { rho, point, iterations, .. }: Optimum<State>) -> Self {

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
 use crate::{
-    Family, Result, bulk,
-    model::Subject,
+    Error, Family, Result, bulk,
+    model::{Model, Subject},
     ops::{Distribution, Link},
 };
 
@@ -156,6 +156,18 @@ fn coefficients(subject: &Subject, frame: &Frame, direction: &[f64]) -> Vec<usiz
     let has_intercept = subject.model.0.has_intercept;
     let moves = |&j: &usize| if j == 0 && has_intercept { moves_intercept } else { direction[j] != 0.0 };
     (0..direction.len()).filter(moves).map(|j| frame.basis.origins[j]).collect()
+}
+
+impl Separation {
+    /// Why a fit broke down. The least weights that hold a separated direction can be lost in the rounding of large
+    /// counts, unless the direction is one column's own.
+    pub fn refusal(&self, model: &Model) -> Error {
+        let name = &model.0.names[self.coefficients[self.coefficients.len() - 1]];
+        let problem = "has no finite estimate, since the response is separated, and the other rows' counts are too \
+            large to be fitted beside that: if a factor's first level has no events choose another with --reference, \
+            or else leave out the level that has none";
+        Error::input(name, problem)
+    }
 }
 
 impl Cone {

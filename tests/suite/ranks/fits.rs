@@ -217,6 +217,29 @@ fn a_large_fit_is_as_in_one_process() {
     assert!(want.execution.ops.contains_key("quadratic-pass"));
 }
 
+/// Each rank has a level with no cases, but only one level has none on any.
+#[test]
+fn separation_and_calibrated_tests_are_as_in_one_process() {
+    let cuts = [0, 1500, 1500, 3000];
+    let of = |rows: Range<usize>, ranks: &Ranks| {
+        let level = |row: usize| ["a", "a", "a", "a", "a", "a", "a", "b", "c", "d"][row % 10];
+        let is_case = |row: usize| row.is_multiple_of(70) || row == 7 || row == 2998;
+        let table = Table::new().with_labels("g", rows.clone().map(level))?;
+        let table = table.with_numbers("y", rows.map(|row| f64::from(is_case(row))))?;
+        let model = Model::from_formula(&table.across(ranks)?, &"y ~ g".parse()?, "binomial".parse()?, None)?;
+        fitted(&cpu_builder(), ranks, &model)
+    };
+    let want = of(0..cuts[3], &Ranks::default()).unwrap();
+    assert!(want.warnings[0].contains("separated by `gd`,") && want.parametric[3].p < 0.01, "{want}");
+    for got in on_ranks(3, |ranks| of(cuts[ranks.rank()]..cuts[ranks.rank() + 1], ranks)) {
+        let got = got.unwrap();
+        assert_eq!(got.warnings, want.warnings);
+        for (got, want) in got.parametric.iter().zip(&want.parametric) {
+            assert!(got.test == want.test && (got.p - want.p).abs() <= 1e-4 * want.p, "{got:?}, {want:?}");
+        }
+    }
+}
+
 #[test]
 fn matrices_fit_as_in_one_process() {
     let Data { numbers, .. } = Data::new();

@@ -24,7 +24,7 @@ impl Saved {
     }
 
     /// Takes out what release 0.1.0 did not save.
-    fn as_first_release(self) -> Self {
+    fn into_first_release(self) -> Self {
         let mut model: Value = serde_json::from_slice(&fs::read(self.path("model.json")).unwrap()).unwrap();
         model["design"].as_object_mut().unwrap().remove("profile").unwrap();
         fs::write(self.path("model.json"), model.to_string()).unwrap();
@@ -49,7 +49,7 @@ impl Saved {
 fn a_duration_predicts_alike_in_any_unit_and_as_its_integer_for_an_old_model() {
     let model = Saved::fit("y,s\n1,P1D\n3,P1D\n19,P10D\n21,P10D\n", "y ~ s", &[]);
     assert_eq!(model.predict(durations()).unwrap(), "3.0 20.0 60.0");
-    assert_eq!(model.as_first_release().predict(durations()).unwrap(), "259200.0 1728000.0 5184000.0");
+    assert_eq!(model.into_first_release().predict(durations()).unwrap(), "259200.0 1728000.0 5184000.0");
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn dates_are_days_or_levels_as_they_were_in_the_fit() {
     assert_says(&model.predict("t\n45297\n").unwrap_err(), "`t` holds numbers, but held dates");
     let of_serial_numbers = Saved::fit("y,t\n1,45292\n3,45292\n11,45302\n", "y ~ t", &[]);
     assert_says(&of_serial_numbers.predict(data).unwrap_err(), "`t` holds dates, but held numbers");
-    let of_levels = Saved::fit(data, "y ~ t", &["--text", "t"]).as_first_release();
+    let of_levels = Saved::fit(data, "y ~ t", &["--text", "t"]).into_first_release();
     assert_eq!(of_levels.predict("t\n2024-01-11\n").unwrap(), "12.0");
 }
 
@@ -70,7 +70,7 @@ fn null_is_a_level_only_if_it_was_one() {
     assert_eq!(Saved::fit(data, "y ~ g", &[]).predict("g\nnull\n").unwrap(), "8.0");
     let without = data.replace("null", "NA");
     assert_eq!(Saved::fit(&without, "y ~ g", &[]).predict("g\nnull\nwt\n").unwrap(), "NA 2.0");
-    let old = Saved::fit(&without, "y ~ I(g == 'wt')", &[]).as_first_release();
+    let old = Saved::fit(&without, "y ~ I(g == 'wt')", &[]).into_first_release();
     assert_eq!(old.predict("g\nnull\nwt\n").unwrap(), "NA 2.0");
 }
 
@@ -79,7 +79,7 @@ fn negative_codes_are_refused_in_new_rows_only_if_the_fit_had_no_negative_values
     let (data, new) = ("y,x\n0,1\n2,1\n2,3\n4,3\n", "x\n1\n2\n-9\n");
     let model = Saved::fit(data, "y ~ x", &[]);
     assert_says(&model.predict(new).unwrap_err(), "`--na x=-9`…`--keep x=-9`");
-    assert_eq!(model.as_first_release().predict(new).unwrap(), "1.0 2.0 -9.0");
+    assert_eq!(model.into_first_release().predict(new).unwrap(), "1.0 2.0 -9.0");
     let kept = Saved::fit(format!("{data}-9,-9\n"), "y ~ x", &["--keep", "-9"]);
     assert_eq!(kept.predict(new).unwrap(), "1.0 2.0 -9.0");
 }

@@ -160,13 +160,22 @@ async fn each_trait_of_each_family_equals_its_single_fit(engine: Engine) {
     }
 }
 
-/// A single fit keeps a row of negligible weight, and so has the same bases.
+/// A single fit keeps a row of negligible weight, and so has the same bases. Its y is ½, or that would be a sampling weight.
 async fn a_missing_row_counts_only_towards_the_bases(engine: Engine) {
     let (mut people, lacks) = (People::new(2000), |k: usize, i: usize| k > 0 && (i * 7 + k) % 11 < k);
     (0..4).for_each(|k| people.add("binomial", |i| lacks(k, i)));
     let run = people.together(&engine, [&format!("y ~ {TERMS}"), "binomial"], None, 4).await;
     for (k, name) in people.traits.clone().iter().enumerate() {
-        people.set("filled", people.table.numbers(name).unwrap().to_vec().into_iter().map(|y| y.max(0.0)));
+        people.set(
+            "filled",
+            people
+                .table
+                .numbers(name)
+                .unwrap()
+                .to_vec()
+                .into_iter()
+                .map(|y| if y.is_nan() { 0.5 } else { y }),
+        );
         people.set("kept", (0..2000).map(|i| if lacks(k, i) { 1e-30 } else { 1.0 }));
         let want = people.alone(&engine, &format!("filled ~ {TERMS}"), "binomial", Some("kept")).await;
         assert_same(name, run.of(name), &want);
