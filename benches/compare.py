@@ -12,7 +12,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SUITES = {
-    "cpu": ["versus_mgcv.py", "versus_lme4.py", "bases.py", "scaling.py", "precision cpu", "interrupt.py", "rare_traits.py", "null_traits.py"],
+    "cpu": [
+        "versus_mgcv.py",
+        "versus_lme4.py",
+        "bases.py",
+        "scaling.py",
+        "precision cpu",
+        "interrupt.py",
+        "rare_traits.py",
+        "null_traits.py",
+    ],
     "gpu": [
         "fit",
         "precision",

@@ -96,7 +96,9 @@ def simulate(seed: int, number: int, is_large: bool, folder: Path) -> Model:
     skewed = {"skewed covariates": 1.0, "tiny n": 0.0}.get(kind, 0.4)
     (a, u), (b, v), (c, _) = (covariate(rng, n, rng.random() < skewed) for _ in range(3))
     if kind == "concurvity":
-        b = (a if rng.random() < 0.5 else np.sin(rng.uniform(1, 3) * u)) + 10 ** rng.uniform(-3, -1) * rng.normal(size=n)
+        b = (a if rng.random() < 0.5 else np.sin(rng.uniform(1, 3) * u)) + 10 ** rng.uniform(-3, -1) * rng.normal(
+            size=n
+        )
         v = np.tanh(b)
     group = rng.integers(6, size=n)
     level = rng.choice(3, n, p=[0.8, 0.19, 0.01] if is_large else [0.5, 0.3, 0.2])

@@ -1,7 +1,7 @@
 """Time simulated traits with very few cases against ordinary ones, by the cohort model on the CPU.
 
 Usage: python3 rare_traits.py FITGRAPH [--rows N] [--traits K] [--seed N]
-Each line is a run of K traits with no signal, on one thread. Exits 1 if those with 3 cases take over three times as long.
+Each line is a run of K traits with no signal, on one thread. Exits 1 if 3 cases take over three times as long.
 """
 
 import argparse

@@ -176,7 +176,8 @@ async fn a_huge_variance_is_found_or_else_is_not_called_converged(engine: Engine
 }
 
 async fn three_cases_take_few_more_passes_than_many_and_get_no_small_p(engine: Engine) {
-    let (rng, names) = (&mut Rng::with_seed(2), ["a", "b", "c", "d", "e", "f", "g", "h"]);
+    let (rng, names) =
+        (&mut Rng::with_seed(2), ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n"]);
     let covariates = names.map(|_| random(rng, 12_000).to_vec());
     let formula = format!("y ~ {}", names.map(|name| format!("s({name}, bs='cr')")).join(" + "));
     let with = async |cases: usize| {
@@ -205,9 +206,10 @@ async fn a_fit_of_any_size_tries_other_starts_unless_it_is_given_one() {
     let mut options = Options::default();
     for (rows, has_start) in [(9_999, false), (9_999, true), (10_000, false), (10_000, true)] {
         let engine = cpu_builder().recorder(Recorder::new()).build().unwrap();
-        let model =
-            model(&concurve(3, rows, "gaussian"), "y ~ s(a, bs='cr') + s(b, bs='cr')", "gaussian", None)
-                .unwrap();
+        // The cases are spread evenly, so the smooth is flat.
+        let a = Array1::linspace(0.0, 1.0, rows).to_vec();
+        let y = Vec::from_iter((0..rows).map(|row| f64::from(row % 100 == 50)));
+        let model = model(&table([("a", &*a), ("y", &y)]), "y ~ s(a, bs='cr')", "binomial", None).unwrap();
         options.start = options.start.filter(|_| has_start);
         options.start = fit(&engine, &model, &options).await.unwrap().predictor;
         assert_eq!(spans(&engine.trace().await, Kind::Band, "restart").is_empty(), has_start, "{rows} rows");

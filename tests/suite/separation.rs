@@ -97,15 +97,12 @@ async fn large_counts_with_a_random_effect_are_not_separated() {
 }
 
 #[tokio::test]
-async fn an_empty_first_level_beside_huge_counts_is_refused_with_a_remedy_that_works() {
-    let table = Table::new().with_labels("g", (0..300).map(|row| ["a", "b", "c"][row % 3])).unwrap();
-    let table =
-        table.with_numbers("y", (0..300).map(|row| f64::from(row % 3) * (1e7 + f64::from(row)))).unwrap();
-    let with = async |reference| {
-        let formula = "y ~ g".parse::<fitgraph::model::Formula>().unwrap().with_reference("g", reference);
-        let model = fitgraph::model::Model::from_formula(&table, &formula, "poisson".parse().unwrap(), None);
-        fit(&cpu(), &model.unwrap(), &Options::default()).await
+async fn an_empty_level_beside_huge_counts_is_refused_by_name() {
+    let table = Table::new().with_labels("g", (0..300).map(|row| ["a", "b"][row % 2])).unwrap();
+    let with = async |count: f64| {
+        let table = table.clone().with_numbers("y", (0..300).map(|row| f64::from(row % 2) * count)).unwrap();
+        fit(&cpu(), &model(&table, "y ~ g", "poisson", None).unwrap(), &Options::default()).await
     };
-    assert!(with("a").await.unwrap_err().to_string().contains("--reference"));
-    assert_eq!(separated_by(&with("b").await.unwrap()), Some("`ga`"));
+    assert!(with(1e7).await.unwrap_err().to_string().starts_with("`gb` separates the response"));
+    assert_eq!(separated_by(&with(500.0).await.unwrap()), Some("`(Intercept)`, `gb`"));
 }

@@ -113,7 +113,7 @@ fn trusted(
     let local = working.transpose() * found.start.frame.map.transpose();
     // An odd stride does not keep step with rows that come in pairs.
     let stride = (response.count / SAMPLED_ROWS) | 1;
-    // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴, with w′²/w for w″.
+    // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴.
     let moments = |places: Range<usize>| {
         let mut sums = vec![0.0; 3 * removals.len()];
         let mut products = vec![0.0; width];
@@ -123,11 +123,16 @@ fn trusted(
             subject.model.0.design.each_in_row(subject.place(row), add);
             let [_, prior, offset] = response.observation(row);
             let eta = products[removals.len()] + offset;
-            let terms = family.row(family.mean(eta), prior, eta);
-            let (weight, growth) = (stride as f64 * prior * terms.fisher, terms.slope / terms.fisher);
+            let nudge = 1e-6 * eta.abs().max(1e-6);
+            let mean = family.mean(eta);
+            let [at, beside] = [eta, eta + nudge].map(|eta| family.row(mean, prior, eta));
+            let curvature = (beside.slope - at.slope) / nudge;
             for (sums, f) in sums.chunks_mut(3).zip(&products) {
-                let second = weight * f * f;
-                add_scaled(sums, second, &[1.0, growth * f, (growth * f).powi(2)]);
+                add_scaled(
+                    sums,
+                    stride as f64 * prior * f * f,
+                    &[at.fisher, at.slope * f, curvature.abs() * f * f],
+                );
             }
         }
         sums
@@ -141,11 +146,12 @@ fn trusted(
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = sums[0] / (exact.col(k).transpose() * working.col(k));
-        // The part of Wald's statistic that is error. With e events in all it is about √(statistic / e) / 3.
-        let error = (sums[1].abs() / 3.0 + sums[2] / 12.0) / sums[0];
+        let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];
         let statistic = removal.wald / posterior.scale;
-        share > LEAST_SHARE
-            && (0.5 * error * statistic < TOLERATED.ln() || 3.0 * error < (statistic / MANY_EVENTS).sqrt())
+        let log_error = 0.5 * statistic * (cubic / 3.0 + quartic / 12.0);
+        // So many events, each moved by the same f, would give that statistic and those terms.
+        let events = statistic / cubic.powi(2).max(0.5 * quartic);
+        share > LEAST_SHARE && (log_error < TOLERATED.ln() || events > MANY_EVENTS)
     };
     Ok(removals.iter().zip(sums.chunks(3)).enumerate().map(is_trusted).collect())
 }

@@ -6,7 +6,7 @@
 //! the surrogate is exact, so a round in which nothing moves has passed the exact search's own test.
 //!
 //! The first rounds only steer, so their XᵀWX may have a lower precision. That ends when any of them stalls. A round
-//! that overshoots is halved. A fit that breaks down, or takes too many rounds, is left to the exact search.
+//! that overshoots is shortened. A fit that breaks down, or takes too many rounds, is left to the exact search.
 
 use std::mem::take;
 
@@ -32,8 +32,12 @@ const STEERING_ROUNDS: usize = 2;
 const NEAR: f64 = 15.0;
 const VERY_NEAR: f64 = 0.02;
 
-/// With fewer events than this for each penalised degree of freedom, that slope changes with each move.
-const FEW_EVENTS: f64 = 50.0;
+/// With fewer events than this, that slope changes with each move.
+const FEW_EVENTS: f64 = 1000.0;
+
+/// With fewer events than unpenalised coefficients the rounds converge slowly, and on estimates that mean little. They
+/// stop at a move of this many standard errors.
+const ROUGH: f64 = 0.01;
 
 /// A first guess is kept unless its penalised deviance is this many times the null deviance.
 const NULL_SLACK: f64 = 1.2;
@@ -230,6 +234,13 @@ impl SurrogateSearch {
     /// Whether a round ended where it began, and so on an exact evaluation. The `tolerance` is that of PIRLS.
     fn has_arrived(&self, end: &Optimum<State>, tolerance: f64, options: &Options) -> bool {
         let State { moved, scale, .. } = end.point.state;
+        if self.wants_slope()
+            && !self.search.likelihood.has_an_event_for_each()
+            && moved < ROUGH
+            && end.converged
+        {
+            return true;
+        }
         let fall = moved * moved * scale / self.anchor.as_ref().map_or(0.0, |anchor| anchor.deviance);
         let is_exact =
             if self.is_searching() { self.wants_slope() && fall <= tolerance } else { fall <= ROUNDING };
@@ -247,8 +258,7 @@ impl SurrogateSearch {
     }
 
     fn moved_to(self, Optimum { rho, point, iterations, .. }: Optimum<State>) -> Self {
-        let edf = point.edf.iter().sum::<f64>().max(1.0);
-        let has_few_events = self.search.likelihood.null.weight / point.state.scale < FEW_EVENTS * edf;
+        let has_few_events = self.search.likelihood.null.weight / point.state.scale < FEW_EVENTS;
         let search = Search { rho, guesses: vec![point.state.beta], steps: iterations, ..self.search };
         Self { search, moved: point.state.moved, has_few_events, ..self }
     }

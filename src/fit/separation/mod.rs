@@ -160,12 +160,11 @@ fn coefficients(subject: &Subject, frame: &Frame, direction: &[f64]) -> Vec<usiz
 
 impl Separation {
     /// Why a fit broke down. The least weights that hold a separated direction can be lost in the rounding of large
-    /// counts, unless the direction is one column's own.
+    /// counts.
     pub fn refusal(&self, model: &Model) -> Error {
         let name = &model.0.names[self.coefficients[self.coefficients.len() - 1]];
-        let problem = "has no finite estimate, since the response is separated, and the other rows' counts are too \
-            large to be fitted beside that: if a factor's first level has no events choose another with --reference, \
-            or else leave out the level that has none";
+        let problem = "separates the response, and the other rows' counts are too large to be fitted beside that: \
+            leave out the level that has no events, as with --na COLUMN=LEVEL";
         Error::input(name, problem)
     }
 }
