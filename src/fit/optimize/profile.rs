@@ -9,6 +9,8 @@
 //! With some of the term's λ scaled by one factor, two eigenproblems give that for every factor at once. Of two
 //! concurve terms either can carry the curve, so each is also profiled with the other flat.
 
+use std::ops::RangeInclusive;
+
 use faer::{
     Col, Mat, MatRef, Side,
     linalg::solvers::{Llt, Solve},
@@ -24,6 +26,10 @@ const REACH: f64 = 22.0;
 
 /// A term with more columns than this is not profiled, since that would take longer than its fit.
 const MAX_COLUMNS: usize = 500;
+
+/// A tensor product of up to so many columns has the plane of its λ searched too, by lines at these shifts from the start.
+const MAX_PLANE_COLUMNS: usize = 150;
+const PLANE: RangeInclusive<i32> = -12..=15;
 
 /// Two terms are concurve if their squared canonical correlations add up to this.
 const CONCURVE: f64 = 0.5;
@@ -103,7 +109,45 @@ impl Term<'_> {
                 excess: line.at(shift) - least,
             }));
         }
+        if free.len() > 1 && self.columns.len() <= MAX_PLANE_COLUMNS {
+            minima.extend(free.iter().filter_map(|&j| self.valleys(j, &marginal, found)).flatten());
+        }
         minima
+    }
+
+    /// The minima as the term's other λ move together, with this one at its best, but for the one that the search is in.
+    fn valleys(&self, penalty: usize, marginal: &Marginal, found: &Found) -> Option<Vec<Minimum>> {
+        let Found { start, optimum, .. } = found;
+        let others = Vec::from_iter(self.free(found).into_iter().filter(|&j| j != penalty));
+        let now = marginal.value(self.group.penalty(&self.origin(found, &[]), |_| true).as_ref())?;
+        let best_at = |across: i32| {
+            let mut rho = start.rho.clone();
+            others.iter().for_each(|&j| rho[j] += f64::from(across));
+            let line = Line::new(marginal, self.group, &rho, &[penalty])?;
+            let along = line.least()?;
+            let changes =
+                [shifted(found, &rho, &[penalty], along), shifted(found, &rho, &others, 0.0)].concat();
+            Some(Minimum { changes, excess: line.at(along) - now })
+        };
+        let floor = PLANE.into_par_iter().filter_map(best_at).collect::<Vec<_>>();
+        let mut places = local_minima(floor.iter().map(|minimum| minimum.excess));
+        let distance = |place: usize| {
+            let gaps = floor[place]
+                .changes
+                .iter()
+                .map(|&(j, rho)| (rho - optimum.rho[j].min(flattened(start, j))).abs());
+            gaps.fold(0.0, f64::max)
+        };
+        // The search's own valley may be level for a long way, and then a point in it has the same value.
+        places.retain(|&place| distance(place) > 1.0 && floor[place].excess.abs() > 1e-3);
+        Some(
+            floor
+                .into_iter()
+                .enumerate()
+                .filter(|(place, _)| places.contains(place))
+                .map(|(_, minimum)| minimum)
+                .collect(),
+        )
     }
 
     /// The best that another term can do with this one flat.
@@ -118,7 +162,7 @@ impl Term<'_> {
         };
         let scaled = other.free(found);
         let line = Line::new(&marginal, other.group, &found.start.rho, &scaled)?;
-        let shift = line.minima().into_iter().min_by(|a, b| line.at(*a).total_cmp(&line.at(*b)))?;
+        let shift = line.least()?;
         let mut changes = shifted(found, &found.start.rho, &scaled, shift);
         changes.extend(self.free(found).into_iter().map(|j| (j, flattened(&found.start, j))));
         Some(Minimum { changes, excess: line.at(shift) - now })
@@ -203,30 +247,40 @@ impl Line {
         self.value + 0.5 * terms.sum::<f64>()
     }
 
-    /// The shifts at which it is least among its neighbours on the grid. The flat end counts as one.
+    /// The shifts at which it is least among its neighbours on the grid.
     fn minima(&self) -> Vec<f64> {
-        // Far out on the flat side only rounding changes, and would make minima of its own.
-        const RISE: f64 = 1e-4;
-        let mut minima = Vec::new();
-        let mut lowest = Some((f64::INFINITY, 0.0));
-        let mut highest = f64::NEG_INFINITY;
-        for shift in (0..=(2.0 * REACH / SPACING) as u32).map(|i| f64::from(i) * SPACING - REACH) {
-            let value = self.at(shift);
-            highest = highest.max(value);
-            match lowest {
-                Some((least, place)) if value > least + RISE => {
-                    minima.push(place);
-                    lowest = None;
-                    highest = value;
-                }
-                Some((least, _)) if value >= least => {}
-                None if value > highest - RISE => {}
-                _ => lowest = Some((value, shift)),
-            }
-        }
-        minima.extend(lowest.map(|(_, place)| place));
-        minima
+        let shifts =
+            Vec::from_iter((0..=(2.0 * REACH / SPACING) as u32).map(|i| f64::from(i) * SPACING - REACH));
+        local_minima(shifts.iter().map(|&shift| self.at(shift))).into_iter().map(|i| shifts[i]).collect()
     }
+
+    fn least(&self) -> Option<f64> {
+        self.minima().into_iter().min_by(|a, b| self.at(*a).total_cmp(&self.at(*b)))
+    }
+}
+
+/// Their places. Either end may be one.
+fn local_minima(values: impl Iterator<Item = f64>) -> Vec<usize> {
+    // Far out on the flat side only rounding changes, and would make minima of its own.
+    const RISE: f64 = 1e-4;
+    let mut minima = Vec::new();
+    let mut lowest = Some((f64::INFINITY, 0));
+    let mut highest = f64::NEG_INFINITY;
+    for (i, value) in values.enumerate() {
+        highest = highest.max(value);
+        match lowest {
+            Some((least, place)) if value > least + RISE => {
+                minima.push(place);
+                lowest = None;
+                highest = value;
+            }
+            Some((least, _)) if value >= least => {}
+            None if value > highest - RISE => {}
+            _ => lowest = Some((value, i)),
+        }
+    }
+    minima.extend(lowest.filter(|(least, _)| least.is_finite()).map(|(_, place)| place));
+    minima
 }
 
 /// L⁻¹AL⁻ᵀ.

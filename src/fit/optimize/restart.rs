@@ -177,6 +177,10 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     let mut minima = other_minima(found, posterior);
     minima.retain(|minimum| minimum.excess < LEAST_MARGIN + MARGIN / events.sqrt());
     minima.sort_by(|a, b| a.excess.total_cmp(&b.excess));
+    // Two lines can show the same minimum.
+    minima.dedup_by(|a, b| {
+        changed(&a.changes).iter().zip(changed(&b.changes)).all(|(a, b)| (a - b).abs() < 1.0)
+    });
     minima.truncate(MAX_MINIMA);
     let mut starts = Vec::from_iter(minima.iter().map(|minimum| changed(&minimum.changes)));
 
