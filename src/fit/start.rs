@@ -32,13 +32,14 @@ use crate::{
     ops::{Distribution, Link, Weights},
 };
 
-/// With more unpenalised coefficients than this, the test for separation can take as long as the fit. It is then put off
-/// until the fit gives cause for it, unless there are few events for each.
+/// With so many events for each unpenalised coefficient, separation is unusual, and its test is put off until the fit
+/// gives cause for it. With more than a few coefficients the test can take as long as the fit, so fewer events will do.
+const MANY_EVENTS_EACH: f64 = 100.0;
 const FEW_COEFFICIENTS: usize = 64;
-const FEW_EVENTS_EACH: f64 = 10.0;
+const SOME_EVENTS_EACH: f64 = 10.0;
 
 /// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
-const LOST: f64 = 1e3;
+const LOST: f64 = 200.0;
 
 /// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
 const RARE: f64 = 0.05;
@@ -262,7 +263,8 @@ impl Start {
             balanced.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
             Vec::from_iter(free.iter().copied().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
         };
-        let is_due = free.len() <= FEW_COEFFICIENTS || response.events < FEW_EVENTS_EACH * free.len() as f64;
+        let enough = if free.len() <= FEW_COEFFICIENTS { MANY_EVENTS_EACH } else { SOME_EVENTS_EACH };
+        let is_due = response.events < enough * free.len() as f64;
         let (variances, test) = rayon::join(
             || free.par_chunks(64).flat_map_iter(variances).collect(),
             || is_due.then(|| start.test_for_separation(subject)),

@@ -59,7 +59,7 @@ async fn the_other_rows_get_the_fit_that_they_have_alone(engine: Engine) {
     }
 }
 
-/// It has too many coefficients to be tested before its search.
+/// It has too many events to be tested before its search.
 async fn a_factor_of_many_levels_is_tested_too(engine: Engine) {
     let rng = &mut Rng::with_seed(2);
     let y = Vec::from_iter((0..16_000).map(|row| f64::from(row % 80 != 33 && rng.f64() < 0.3)));

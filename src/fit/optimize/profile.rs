@@ -31,6 +31,9 @@ const MAX_COLUMNS: usize = 500;
 const MAX_PLANE_COLUMNS: usize = 150;
 const PLANE: RangeInclusive<i32> = -12..=15;
 
+/// A term has taken over another's curve only if changing its λ then gains this much.
+const TAKEN_OVER: f64 = 0.02;
+
 /// Two terms are concurve if their squared canonical correlations add up to this.
 const CONCURVE: f64 = 0.5;
 
@@ -150,7 +153,7 @@ impl Term<'_> {
         )
     }
 
-    /// The best that another term can do with this one flat.
+    /// The best that another term can do with this one flat, if it takes over the curve.
     fn handed_to(&self, other: &Self, found: &Found, posterior: &Posterior) -> Option<Minimum> {
         let columns = [&other.columns[..], &self.columns].concat();
         let both = Marginal::new(posterior, &columns, found)?;
@@ -163,6 +166,10 @@ impl Term<'_> {
         let scaled = other.free(found);
         let line = Line::new(&marginal, other.group, &found.start.rho, &scaled)?;
         let shift = line.least()?;
+        let here = (found.optimum.rho[scaled[0]] - found.start.rho[scaled[0]]).clamp(-REACH, REACH);
+        if line.at(here) - line.at(shift) < TAKEN_OVER {
+            return None;
+        }
         let mut changes = shifted(found, &found.start.rho, &scaled, shift);
         changes.extend(self.free(found).into_iter().map(|j| (j, flattened(&found.start, j))));
         Some(Minimum { changes, excess: line.at(shift) - now })

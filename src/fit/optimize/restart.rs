@@ -175,7 +175,9 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
         rho
     };
     let mut minima = other_minima(found, posterior);
-    minima.retain(|minimum| minimum.excess < LEAST_MARGIN + MARGIN / events.sqrt());
+    // The profiles use Fisher's weights, which differ from the criterion's unless the link is canonical.
+    let margin = if optimum.point.state.family.is_canonical() { MARGIN } else { 3.0 * MARGIN };
+    minima.retain(|minimum| minimum.excess < LEAST_MARGIN + margin / events.sqrt());
     minima.sort_by(|a, b| a.excess.total_cmp(&b.excess));
     // Two lines can show the same minimum.
     minima.dedup_by(|a, b| {
