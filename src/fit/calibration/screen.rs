@@ -11,7 +11,7 @@ use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
 use super::{NullDistribution, Refit, terms};
 use crate::{
     Result, bulk,
-    device::simd::add_scaled,
+    device::simd::{add_scaled, leave_vectors},
     fit::{Fit, optimize::Found, posterior::Posterior, products::select},
     model::Subject,
     ops::{Distribution, LEAST_WEIGHT},
@@ -21,7 +21,9 @@ use crate::{
 const SMALL_COEFFICIENT: f64 = 0.1;
 const SMALL_SMOOTH: f64 = 0.02;
 
+/// They are taken in runs, which share their lines of the cache.
 const SAMPLED_ROWS: usize = 2048;
+const RUN: usize = 8;
 
 /// The part of Σ w f² that the sample must account for.
 const LEAST_SHARE: f64 = 0.4;
@@ -111,13 +113,15 @@ fn trusted(
         removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
     });
     let local = working.transpose() * found.start.frame.map.transpose();
-    // An odd stride does not keep step with rows that come in pairs.
+    // An odd stride does not keep step with rows that come in regular groups.
     let stride = (response.count / SAMPLED_ROWS) | 1;
+    let rows = response.y.len();
     // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴.
     let moments = |places: Range<usize>| {
         let mut sums = vec![0.0; 3 * removals.len()];
         let mut products = vec![0.0; width];
-        for row in places.map(|place| place * stride) {
+        leave_vectors();
+        for row in places.map(|place| place * stride * RUN).flat_map(|first| first..rows.min(first + RUN)) {
             products.fill(0.0);
             let add = |column, value| add_scaled(&mut products, value, local.col_as_slice(column));
             subject.model.0.design.each_in_row(subject.place(row), add);
@@ -141,7 +145,7 @@ fn trusted(
         add_scaled(&mut sums, 1.0, &more);
         sums
     };
-    let own = bulk::reduce(0..response.y.len().div_ceil(stride), SAMPLED_ROWS / 8, &moments, &add);
+    let own = bulk::reduce(0..rows.div_ceil(stride * RUN), SAMPLED_ROWS / RUN / 8, &moments, &add);
     let sums = response.ranks().sums("the sampled moments", own)?;
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {

@@ -18,7 +18,10 @@ use faer::{
 use rayon::prelude::*;
 
 use super::{Found, newton::TAIL, restart::flattened};
-use crate::fit::{basis::Group, posterior::Posterior, products::select};
+use crate::{
+    device::simd::leave_vectors,
+    fit::{basis::Group, posterior::Posterior, products::select},
+};
 
 /// The spacing of the grid in ρ, and how far it reaches on each side of the start.
 const SPACING: f64 = 0.5;
@@ -256,6 +259,7 @@ impl Line {
 
     /// The shifts at which it is least among its neighbours on the grid.
     fn minima(&self) -> Vec<f64> {
+        leave_vectors();
         let shifts =
             Vec::from_iter((0..=(2.0 * REACH / SPACING) as u32).map(|i| f64::from(i) * SPACING - REACH));
         local_minima(shifts.iter().map(|&shift| self.at(shift))).into_iter().map(|i| shifts[i]).collect()
