@@ -51,6 +51,8 @@ pub(super) async fn solve(
         }
     }
 
+    let runs_others =
+        solutions.iter().flatten().any(|own| !own.restarts.is_empty() || !own.refits.is_empty());
     for _ in 0..restart::MAX_ROUNDS {
         let restarts = solutions.iter_mut().map(|solution| {
             solution.as_mut().ok().map(|solution| (&*solution.found, std::mem::take(&mut solution.restarts)))
@@ -71,6 +73,10 @@ pub(super) async fn solve(
         .flatten()
         .map(|solution| (&*solution.found, &mut solution.fit, &*solution.refits));
     calibration::calibrate(runner, &live, tests.collect()).await?;
+    // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
+    for solution in solutions.iter().flatten().filter(|_| runs_others) {
+        runner.searches.count("deviance", solution.fit.deviance);
+    }
     for (place, solution) in solutions.iter_mut().enumerate().filter(|_| options.fitted) {
         if let Ok(Solution { fit, estimates, .. }) = solution {
             fit.fitted = Some(fitted(runner, &batch.only([place]), fit.family, estimates).await?);

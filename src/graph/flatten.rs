@@ -329,7 +329,13 @@ impl<'a> Flattener<'a> {
                 vec![],
                 Role::Ledger,
             );
-            self.clear(verdict, -1.0, place)?;
+            // Beside the op and not within it, so that a search of a trace for the op finds only its runs.
+            let parent = place.path.rsplit_once('/').map_or(place.path, |(parent, _)| parent);
+            self.fill_first(
+                verdict,
+                -1.0,
+                Place { path: &format!("{parent}/{}-clear", check.verdict), ..place },
+            )?;
             let input = self.flat.buffers[id].name.clone();
             self.flat.checks.push(Check {
                 verdict,
@@ -356,10 +362,15 @@ impl<'a> Flattener<'a> {
 
     /// Fills a buffer once, before all else runs.
     pub fn clear(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
-        let scope = Scope { names: IndexMap::from_iter([("to".into(), Some(id))]), ..Scope::default() };
         let path = format!("{}-clear", self.flat.buffers[id].name);
+        self.fill_first(id, value, Place { path: &path, ..place })
+    }
+
+    /// The same, by a node at this place's path.
+    fn fill_first(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
+        let scope = Scope { names: IndexMap::from_iter([("to".into(), Some(id))]), ..Scope::default() };
         let fill = Step::op("fill").with("value", value).writes(["to"]);
-        let fill = self.node("fill", &fill, Place { scope: &scope, path: &path, ..place })?;
+        let fill = self.node("fill", &fill, Place { scope: &scope, ..place })?;
         self.prologue.push(fill);
         Ok(())
     }
