@@ -139,7 +139,7 @@ test("the tables, curves and graph agree with the fit", () =>
     await page.locator("#graph .task", { hasText: "newton-test" }).click();
     assert.match(await page.textContent("#matches"), new RegExp(` of ${fit.execution.ops["newton-test"]}$`));
     await page.locator("#graphs").getByText("pass").click();
-    assert.deepEqual(await page.locator("#graph .name").allTextContents(), ["pirls-pass"]);
+    assert.deepEqual(await page.locator("#graph .name").allTextContents(), ["bad_y-clear", "pirls-pass"]);
   }));
 
 test("it follows the system's theme, and the button overrides that", () =>
