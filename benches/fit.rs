@@ -10,7 +10,7 @@ mod fits;
 mod support;
 
 use fitgraph::{
-    Engine, GpuMode,
+    Engine, Family, GpuMode,
     model::{Formula, Matrices, Model},
     table::Table,
 };
@@ -24,7 +24,7 @@ const TARGET: f64 = 5.0;
 async fn main() -> Result<()> {
     let wide = ["age", "bmi", "sbp", "prs"].map(|name| format!(" + s({name}, bs='cr', k=20)")).concat();
     let narrow: String = (1..=10).map(|j| format!(" + s(pc{j}, bs='cr', k=10)")).collect();
-    let (formula, family): (Formula, _) =
+    let (formula, family): (Formula, Family) =
         (format!("y ~ sex + centre{wide}{narrow}").parse()?, "binomial".parse()?);
 
     println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Ratio |");
@@ -39,8 +39,8 @@ async fn main() -> Result<()> {
         let table =
             Table::read(&folder.path().join("cohort.parquet"), formula.columns(), &Default::default())?;
         let models = [
-            ("a formula", Model::from_formula(&table, &formula, family, None)?),
-            ("matrices", Model::from_matrices(Matrices::read(folder.path())?, family)?),
+            ("a formula", Model::from_formula(&table, &formula, family.clone(), None)?),
+            ("matrices", Model::from_matrices(Matrices::read(folder.path())?, family.clone())?),
         ];
         for (name, model) in &models {
             let (ours, fit) = warm_ms(&engine, model, 7).await?;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::Status;
+use crate::{Message, Status, message::message};
 
 /// The result of a fallible call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -28,7 +28,7 @@ pub enum Error {
         /// The input, column or option.
         name: String,
         /// What is wrong with it.
-        problem: String,
+        problem: Message,
     },
     /// A formula is malformed, or asks for something unsupported.
     #[error("in the formula, at character {position}: {problem}")]
@@ -36,7 +36,7 @@ pub enum Error {
         /// Counted from 1.
         position: usize,
         /// What is wrong there.
-        problem: String,
+        problem: Message,
     },
     /// A file cannot be read, or does not hold what it should.
     #[error("{}: {problem}", path.display())]
@@ -44,7 +44,7 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// The cause, with its line where there is one.
-        problem: String,
+        problem: Message,
     },
     /// The GPU could not be used.
     #[error(transparent)]
@@ -143,16 +143,33 @@ impl From<Error> for std::io::Error {
 }
 
 impl Error {
+    /// All that it says, with any remedies as data.
+    pub fn message(&self) -> Message {
+        let whole = self.to_string();
+        match self {
+            Self::Input { problem, .. } | Self::Formula { problem, .. } | Self::File { problem, .. } => {
+                message![&whole[..whole.len() - problem.len()], problem.clone()]
+            }
+            _ => whole.into(),
+        }
+    }
+
     pub(crate) fn graph(at: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Graph { at: at.into(), problem: problem.into() }
     }
 
-    pub(crate) fn file(path: &Path, problem: impl ToString) -> Self {
-        Self::File { path: path.into(), problem: problem.to_string() }
+    pub(crate) fn file(path: &Path, problem: impl Into<Message>) -> Self {
+        Self::File { path: path.into(), problem: problem.into() }
     }
 
-    pub(crate) fn input(name: impl Into<String>, problem: impl Into<String>) -> Self {
+    pub(crate) fn input(name: impl Into<String>, problem: impl Into<Message>) -> Self {
         Self::Input { name: name.into(), problem: problem.into() }
+    }
+}
+
+impl From<std::io::Error> for Message {
+    fn from(error: std::io::Error) -> Self {
+        error.to_string().into()
     }
 }
 

@@ -33,17 +33,22 @@ pub async fn copies() -> Result<usize> {
             Err(_) => many.with_labels(name, Vec::from_iter(one.labels(name)?.flatten()).repeat(COPIES))?,
         };
     }
-    let (weights, family) = (repeat_n(COPIES as f64, one.rows()), "binomial".parse()?);
-    let one = Model::from_formula(&one.with_numbers("weight", weights)?, &formula, family, Some("weight"))?;
+    let weights = repeat_n(COPIES as f64, one.rows());
+    let one = Model::from_formula(
+        &one.with_numbers("weight", weights)?,
+        &formula,
+        "binomial".parse()?,
+        Some("weight"),
+    )?;
     let started = Instant::now();
-    let many = Model::from_formula(&{ many }, &formula, family, None)?;
+    let many = Model::from_formula(&{ many }, &formula, "binomial".parse()?, None)?;
     println!("The design of {COPIES} cohorts took {:.1?} to build.", started.elapsed());
     compare("cohort", &one, &many).await
 }
 
 /// A number of rows that divides no power of two, so that an offset that wraps finds other rows.
 pub async fn dense() -> Result<usize> {
-    let (n, p, family) = (200_003, 120, "binomial".parse()?);
+    let [n, p] = [200_003, 120];
     let (x, noise) = (random(1, (n, p)), random(2, (n, 1)));
     let y = Array1::from_shape_fn(n, |i| f64::from(0.3 * x[[i, 0]] - 0.2 * x[[i, p - 1]] > noise[[i, 0]]));
     let mut all = Array2::zeros((COPIES * n, p));
@@ -54,7 +59,12 @@ pub async fn dense() -> Result<usize> {
     one.penalties.push(Array2::from_diag(&Array1::from_shape_fn(p, |j| f64::from(j % (p - 1) > 0))));
     many.penalties = one.penalties.clone();
     let name = format!("dense, {:.2} × 2³¹ elements", (COPIES * n * p) as f64 / 2f64.powi(31));
-    compare(&name, &Model::from_matrices(one, family)?, &Model::from_matrices(many, family)?).await
+    compare(
+        &name,
+        &Model::from_matrices(one, "binomial".parse()?)?,
+        &Model::from_matrices(many, "binomial".parse()?)?,
+    )
+    .await
 }
 
 /// First at the one copy's smoothing parameters, and then with a search of its own.

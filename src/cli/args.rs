@@ -118,7 +118,7 @@ pub struct Compute {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
 
-    /// double, or mixed to sum the Hessians that only steer a step in single precision.
+    /// For `run` and `plan`: double or mixed, which a graph reads as $precision. A fit is always in double.
     #[arg(long, value_name = "POLICY", default_value = "double")]
     precision: Precision,
 

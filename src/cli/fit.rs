@@ -10,7 +10,6 @@ use fitgraph::{
     Error, Family, Result,
     fit::{self, Fit, Predictor},
     model::{Formula, Matrices, Model},
-    ops::Distribution,
     table::{Ids, Table, write_csv},
 };
 use futures_util::future::join;
@@ -23,7 +22,7 @@ use crate::{
     data::{Reading, check_output},
     print, progress,
     ranks::{self, Accounts},
-    traits, unwritten, warn,
+    traits, unwritten, warn, wording,
 };
 
 #[derive(clap::Args)]
@@ -130,7 +129,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     (options.fitted, options.sp) = (fitted.is_some(), args.sp.iter().cloned().collect());
     options.start = args.start.as_deref().map(Predictor::load).transpose()?;
     options.batch = args.batch;
-    if let Some(job) = args.traits(family, &options) {
+    if let Some(job) = args.traits(family.clone(), &options) {
         return traits::run(&engine, job, bar).await;
     }
     options.progress = Some(progress::of_search(bar.clone()));
@@ -145,7 +144,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     fit.execution.starting += waited;
     fit.elapsed += waited;
     bar.finish_and_clear();
-    warn(&fit.warnings);
+    warn(&wording::warnings(&fit.warnings));
     let ranks = Accounts::gather(model.rows().len(), &fit.execution)?;
     print(&if as_json { format!("{:#}", to_json(&fit, &ranks, timings)) } else { format!("{fit}{ranks}") })?;
     let write = move || {
@@ -169,13 +168,13 @@ impl Args {
             .as_ref()
             .map_or(self.family.clone(), |link| format!("{}({link})", self.family))
             .parse()?;
-        let shapes =
-            [("--theta", self.theta, Distribution::Negbin), ("--power", self.power, Distribution::Tweedie)];
-        shapes.into_iter().try_fold(family, |family, (flag, shape, owner)| match shape {
-            Some(shape) if family.distribution() == owner => family.with_shape(shape),
-            Some(_) => {
-                Err(Error::Input { name: flag.into(), problem: format!("is only for --family {owner}") })
-            }
+        let given = [("theta", self.theta, "negbin"), ("power", self.power, "tweedie")];
+        given.into_iter().try_fold(family, |family, (name, value, owner)| match value {
+            Some(value) if family.name() == owner => family.with_shape(value),
+            Some(_) => Err(Error::Input {
+                name: format!("--{name}"),
+                problem: format!("is only for --family {owner}").into(),
+            }),
             None => Ok(family),
         })
     }
@@ -228,7 +227,7 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
             progress::reach(bar, progress::READ, "building the design");
             // No fit will carry the table's warnings, and they may explain the refusal.
             let model = Model::from_formula(&table, &formula, family, weights)
-                .inspect_err(|_| bar.suspend(|| warn(table.warnings())))?;
+                .inspect_err(|_| bar.suspend(|| warn(&wording::warnings(table.warnings()))))?;
             (read, model, table.into_ids())
         }
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
@@ -247,15 +246,16 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
             json!({ "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string() }),
         )
     });
-    let shape_if = |owner: Distribution| fit.family.shape().filter(|_| fit.family.distribution() == owner);
+    let parameter =
+        |name: &str| fit.family.parameters().find(|(other, _)| *other == name).map(|(_, value)| value);
     let (start, upload) = (fit.execution.starting, fit.execution.uploading);
     json!({
         "converged": fit.converged,
         "iterations": fit.iterations,
-        "family": fit.family.distribution().to_string(),
-        "link": fit.family.link().to_string(),
-        "theta": shape_if(Distribution::Negbin),
-        "power": shape_if(Distribution::Tweedie),
+        "family": fit.family.name(),
+        "link": fit.family.link(),
+        "theta": parameter("theta"),
+        "power": parameter("power"),
         "n": fit.n,
         "cases": fit.outcomes.map(|[_, cases]| cases),
         "controls": fit.outcomes.map(|[controls, _]| controls),
@@ -276,7 +276,7 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
         "variances": fit.variances,
         "sp": fit.sp,
         "beta": fit.beta,
-        "warnings": fit.warnings,
+        "warnings": wording::warnings(&fit.warnings),
         "execution": fit.execution,
         "ranks": ranks,
         "seconds": {

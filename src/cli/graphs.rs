@@ -112,5 +112,5 @@ fn file_name(buffer: &str) -> Result<String> {
 }
 
 fn refused(path: &Path, problem: impl ToString) -> Error {
-    Error::File { path: path.into(), problem: problem.to_string() }
+    Error::File { path: path.into(), problem: problem.to_string().into() }
 }

@@ -11,6 +11,7 @@ mod recording;
 mod saved;
 mod trace;
 mod traits;
+mod wording;
 
 use std::{
     io::{self, Write},
@@ -51,7 +52,7 @@ impl From<Error> for Failure {
             Error::Rank { .. } => ELSEWHERE,
             _ => OTHER,
         };
-        Self(code, error.to_string())
+        Self(code, wording::message(&error.message()))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     Failure,
     args::Compute,
     data::{Reading, check_output},
-    print, progress, unwritten, warn,
+    print, progress, unwritten, warn, wording,
 };
 
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     let mut wanted = Wanted::default();
     wanted.terms = args.terms;
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
-    let (rows, warnings) = (Vec::from_iter(0..table.rows()), prediction.warnings.clone());
+    let (rows, warnings) = (Vec::from_iter(0..table.rows()), wording::warnings(&prediction.warnings));
     let counts = json!({
         "n": rows.len(),
         "missing": prediction.missing,

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Failure, NUMERICAL, OTHER, print, progress, warn};
+use crate::{Failure, NUMERICAL, OTHER, print, progress, warn, wording};
 
 /// The traits whose first warning is printed. The table has them all.
 const WARNINGS_SHOWN: usize = 5;
@@ -45,7 +45,7 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let (own, line) = (engine.clone(), bar.clone());
     let (cohort, mut traits, mut results, [read, design]) =
         engine.compute_as("load the model", move || job.load(&own, &line)).await?;
-    bar.suspend(|| warn(cohort.warnings()));
+    bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));
     traits.retain(|name| results.verdict(name).is_none());
@@ -55,13 +55,19 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let finished = |name: &str, result: Result<fit::Fit>| {
         match &result {
             Ok(fit) if fit.converged => {
-                warned.extend(fit.warnings.first().map(|first| format!("the trait `{name}`: {first}")));
+                warned.extend(
+                    fit.warnings
+                        .first()
+                        .map(|first| format!("the trait `{name}`: {}", wording::message(&first.message))),
+                );
             }
             Ok(_) => bar.suspend(|| warn(&[format!("the trait `{name}` did not converge")])),
-            Err(error) => bar.suspend(|| warn(&[format!("the trait `{name}` failed: {error}")])),
+            Err(error) => bar.suspend(|| {
+                warn(&[format!("the trait `{name}` failed: {}", wording::message(&error.message()))])
+            }),
         }
         bar.inc(1);
-        results.add(name, &result).inspect_err(|_| is_unwritten = true)
+        results.add(name, &result, wording::remedy).inspect_err(|_| is_unwritten = true)
     };
     let unwritten = |error: Error| Failure(OTHER, error.to_string());
     let report = fit::fit_traits(engine, &cohort, traits, &options, finished).await;
@@ -82,7 +88,7 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         let all = json!({
             "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
             "resumed": resumed, "with_warnings": warned.len(),
-            "rows": cohort.rows().len(), "warnings": cohort.warnings(),
+            "rows": cohort.rows().len(), "warnings": wording::warnings(cohort.warnings()),
             "execution": report, "seconds": seconds,
         });
         format!("{all:#}")
@@ -122,8 +128,8 @@ impl Job {
         progress::reach(bar, progress::READ, "building the design");
         let build = || {
             let _work = engine.recorder().work("build the design");
-            Cohort::new(&table, &template, self.family, weights)
-                .inspect_err(|_| bar.suspend(|| warn(table.warnings())))
+            Cohort::new(&table, &template, self.family.clone(), weights)
+                .inspect_err(|_| bar.suspend(|| warn(&wording::warnings(table.warnings()))))
         };
         let (cohort, data) =
             rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
@@ -163,7 +169,7 @@ fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
         // A part's place in its folder holds the values of its partitions.
         let place = file.strip_prefix(path).unwrap_or(&file).as_os_str().as_encoded_bytes();
         let own = digest(&file).map(|own| [place, &own].concat());
-        own.map_err(|error| Error::File { path: file.clone(), problem: error.to_string() })
+        own.map_err(|error| Error::File { path: file.clone(), problem: error.into() })
     });
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }

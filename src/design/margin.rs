@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 use ndarray::{Array2, ArrayView3};
 
 use super::{BAND, Spline, spline::Piece};
-use crate::{Error, Result, bulk};
+use crate::{Error, Result, util::parallel};
 
 /// Some columns of a design, to be [multiplied](super::Design::with_product) row by row with others.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub struct Margin {
 impl Margin {
     /// A column for each of `levels`, in which row i has a 1 at `codes[i]`.
     pub fn indicator(levels: usize, codes: Vec<u32>) -> Result<Self> {
-        if let Some(row) = bulk::position(&codes, |&code| code as usize >= levels) {
+        if let Some(row) = parallel::position(&codes, |&code| code as usize >= levels) {
             let problem = format!("has level {} in row {}, of only {levels} levels", codes[row], row + 1);
             return Err(Error::input("codes", problem));
         }
@@ -65,7 +65,7 @@ impl Margin {
                 "must have four powers for each piece, and one more piece than knots",
             ));
         }
-        let (index, values) = bulk::locate(knots, covariate, |piece, x| x - knots[piece.max(1) - 1]);
+        let (index, values) = parallel::locate(knots, covariate, |piece, x| x - knots[piece.max(1) - 1]);
         let pieces = cubics.outer_iter().flat_map(|piece| piece.into_iter().copied().chain([0.0])).collect();
         Ok(Self { rows: covariate.len(), width, height: width, index, values, pieces })
     }
@@ -234,7 +234,7 @@ impl Margin {
 }
 
 fn check(covariate: &[f64]) -> Result<()> {
-    match bulk::position(covariate, |x| !x.is_finite()) {
+    match parallel::position(covariate, |x| !x.is_finite()) {
         Some(row) => Err(Error::input("covariate", format!("is not finite in row {}", row + 1))),
         None => Ok(()),
     }

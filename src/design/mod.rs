@@ -10,9 +10,9 @@ pub(crate) mod pairs;
 mod rows;
 mod spline;
 mod survey;
-pub(crate) mod tile;
+pub mod tile;
 
-use ndarray::Array2;
+use ndarray::{ArcArray2, Array2};
 
 pub use margin::Margin;
 pub use packed::Structure;
@@ -36,7 +36,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Design {
-    dense: Array2<f64>,
+    dense: ArcArray2<f64>,
     blocks: Vec<Block>,
 }
 
@@ -52,6 +52,11 @@ impl Design {
     /// A design of dense columns, of which there may be none.
     pub fn new(dense: Array2<f64>) -> Self {
         let dense = if dense.is_standard_layout() { dense } else { dense.as_standard_layout().into_owned() };
+        Self::sharing(dense.into_shared())
+    }
+
+    /// The matrix must be in C order.
+    pub(crate) fn sharing(dense: ArcArray2<f64>) -> Self {
         Self { dense, blocks: Vec::new() }
     }
 
@@ -103,7 +108,7 @@ impl Design {
     }
 
     /// Calls `visit` with the column and the value of each entry that a row stores.
-    pub(crate) fn each_in_row(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
+    pub fn each_in_row(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
         self.dense.row(row).iter().enumerate().for_each(|(column, &value)| visit(column, value));
         for block in &self.blocks {
             Margin::each_of_product(&block.margins, row, &mut |column, value| {

@@ -168,7 +168,8 @@ impl Design {
         lasts.clone().chain(lasts.flat_map(|(b, last)| (0..last).map(move |m| (b, m)))).collect()
     }
 
-    pub(crate) fn structure(&self) -> Structure {
+    /// Its sizes and its blocks, without their values.
+    pub fn structure(&self) -> Structure {
         let margins = self.margins();
         let sizes = margins.iter().map(|&(b, m)| self.blocks[b].margins[m].parts(&(0..1)).map(<[u8]>::len));
         let table = margins.iter().map(|&(b, m)| {

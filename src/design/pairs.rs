@@ -14,7 +14,7 @@ use super::{
     BAND, Structure,
     tile::{ROWS, Strip, Tile, by_height},
 };
-use crate::device::simd::{add_scaled, dot, vectorised};
+use crate::linalg::simd::{add_scaled, dot, vectorised};
 
 type Vector = [f64; BAND];
 
@@ -80,7 +80,7 @@ impl Pairs {
 
 impl Tile<'_> {
     /// Adds XᵀWX to some [sums](Pairs::sums).
-    pub fn add_gram(&mut self, w: &[f64], sums: &mut [f64]) {
+    pub(crate) fn add_gram(&mut self, w: &[f64], sums: &mut [f64]) {
         let (q, d) = (self.columns(), self.width);
         let (lines, gram) = sums.split_at_mut(sums.len() - q * q);
         let scaled = &mut self.spare[..self.dense.len()];
@@ -95,7 +95,7 @@ impl Tile<'_> {
     }
 
     /// The same, with the products of the dense columns in single precision. `room` can hold their square in that.
-    pub fn add_single_gram(&mut self, w: &[f64], sums: &mut [f64], room: &mut [f64]) {
+    pub(crate) fn add_single_gram(&mut self, w: &[f64], sums: &mut [f64], room: &mut [f64]) {
         let (q, d) = (self.columns(), self.width);
         let (lines, gram) = sums.split_at_mut(sums.len() - q * q);
         let both: &mut [f32] = bytemuck::cast_slice_mut(&mut self.spare[..self.dense.len()]);
@@ -152,7 +152,7 @@ impl Tile<'_> {
     }
 
     /// Writes xᵀVx for each row x, given a symmetric V and its [lines](Pairs::unfold).
-    pub fn quadratic_forms(&mut self, v: &[f64], lines: &[f64], forms: &mut [f64]) {
+    pub(crate) fn quadratic_forms(&mut self, v: &[f64], lines: &[f64], forms: &mut [f64]) {
         let (x, q, d, lines) = (self.dense(), self.columns(), self.width, bytemuck::cast_slice(lines));
         let below = &mut self.spare[..self.dense.len()];
         matmul(

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{Block, Design, Margin};
-use crate::bulk::Sorting;
+use crate::util::parallel::Sorting;
 
 impl Margin {
     pub(crate) fn sort_rows(&mut self, sorting: &Sorting) {
@@ -43,7 +43,7 @@ impl Design {
         };
         let block = |block: &Block| Block { margins: block.margins.iter().map(margin).collect(), ..*block };
         Self {
-            dense: self.dense.slice(ndarray::s![rows.clone(), ..]).to_owned(),
+            dense: self.dense.slice(ndarray::s![rows.clone(), ..]).to_shared(),
             blocks: self.blocks.iter().map(block).collect(),
         }
     }

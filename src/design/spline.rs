@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Error, Result, bulk};
+use crate::{Error, Result, util::parallel};
 
 /// The non-zeros in one row of a cubic basis.
 pub(crate) const BAND: usize = 4;
@@ -104,7 +104,7 @@ impl Spline {
             let i = piece.clamp(1, self.knots.len() - 1) - 1;
             (self.knots[i], self.knots[i + 1] - self.knots[i])
         }));
-        bulk::locate(&self.knots, covariate, |piece, x| (x - frames[piece].0) / frames[piece].1)
+        parallel::locate(&self.knots, covariate, |piece, x| (x - frames[piece].0) / frames[piece].1)
     }
 }
 

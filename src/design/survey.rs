@@ -6,8 +6,8 @@ use faer::{Col, MatRef};
 
 use super::{BAND, Margin};
 use crate::{
-    bulk::{self, GRAIN},
-    device::simd::vectorised,
+    linalg::simd::vectorised,
+    util::parallel::{self, GRAIN},
 };
 
 impl Margin {
@@ -39,7 +39,7 @@ impl Margin {
             mapped.iter().for_each(|own| own.scale_by_row_sums(rows.clone(), &mut sums));
             sums.into_iter().fold(0.0, f64::max)
         };
-        bulk::reduce(0..margins[0].rows, GRAIN, &largest, &f64::max)
+        parallel::reduce(0..margins[0].rows, GRAIN, &largest, &f64::max)
     }
 
     fn by_rows(margins: &[Self], term: impl Fn(f64) -> f64 + Sync) -> Col<f64> {
@@ -48,7 +48,7 @@ impl Margin {
             rows.for_each(|row| Self::each_of_product(margins, row, &mut |j, value| sums[j] += term(value)));
             sums
         };
-        bulk::reduce(0..margins[0].rows, GRAIN, &sums, &|a, b| a + b)
+        parallel::reduce(0..margins[0].rows, GRAIN, &sums, &|a, b| a + b)
     }
 
     /// Sums a polynomial `term` that is made from each cubic. The rows give only the powers of their places.
@@ -69,7 +69,7 @@ impl Margin {
             sums
         };
         let (moments, mut sums) =
-            (bulk::reduce(0..self.rows, 4 * GRAIN, &moments, &add), Col::zeros(self.width));
+            (parallel::reduce(0..self.rows, 4 * GRAIN, &moments, &add), Col::zeros(self.width));
         for ((first, cubics), moments) in self.each_piece().zip(moments) {
             for j in 0..self.height {
                 let term = term(std::array::from_fn(|power| cubics[(power, j)]));

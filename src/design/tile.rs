@@ -6,7 +6,7 @@ use std::{iter::repeat_n, ops::Range};
 use faer::{Accum, ColMut, ColRef, MatRef, Par, linalg::matmul::matmul};
 
 use super::{BAND, Block, Design, Structure};
-use crate::device::simd::{add_scaled, vectorised};
+use crate::linalg::simd::{add_scaled, vectorised};
 
 /// Few enough rows that two blocks' bands stay in the first-level cache.
 pub const ROWS: usize = 256;
@@ -56,7 +56,7 @@ impl<'a> Tile<'a> {
             + BAND * structure.columns()
     }
 
-    /// Loads at most [`ROWS`] rows.
+    /// Loads at most [`ROWS`] rows. `scratch` must have the length that [`scratch`](Self::scratch) gives.
     pub fn load(design: &'a Design, rows: Range<usize>, scratch: &'a mut [f64]) -> Self {
         let (curves, blocks) = design.split();
         let strips: usize = blocks.iter().map(|block| block.runs().0).sum();

@@ -11,8 +11,8 @@ use std::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 
-use super::{panicked, receive, simd};
-use crate::{Error, Result, limits::MAX_NESTED_WAITS};
+use super::{panicked, receive};
+use crate::{Error, Result, linalg::simd, util::limits::MAX_NESTED_WAITS};
 
 thread_local! {
     /// How many jobs are waiting for any job that this thread asks for: 0 unless it is an engine's worker.

@@ -44,6 +44,7 @@ pub struct Source {
     pub(crate) name: &'static str,
     pub(crate) text: &'static str,
     pub(crate) headers: &'static [(&'static str, &'static str)],
+    pub(crate) generated: Vec<(&'static str, String)>,
     pub(crate) defines: Vec<(&'static str, usize)>,
     pub(crate) snippets: Vec<(&'static str, String)>,
 }
@@ -58,7 +59,7 @@ impl Hash for Source {
 impl Source {
     /// `name` stands for the text in the compiler's messages.
     pub fn new(name: &'static str, text: &'static str) -> Self {
-        Self { name, text, headers: &[], defines: Vec::new(), snippets: Vec::new() }
+        Self { name, text, headers: &[], generated: Vec::new(), defines: Vec::new(), snippets: Vec::new() }
     }
 
     /// The name that it was given.
@@ -69,6 +70,17 @@ impl Source {
     /// Gives the name and text of each file that it can `#include`.
     pub fn headers(self, headers: &'static [(&'static str, &'static str)]) -> Self {
         Self { headers, ..self }
+    }
+
+    /// Adds one more file that it can `#include`, whose text is made at run time.
+    pub fn with_header(mut self, name: &'static str, text: String) -> Self {
+        self.generated.push((name, text));
+        self
+    }
+
+    /// The name and the text of each file that it can `#include`.
+    pub(crate) fn all_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.headers.iter().copied().chain(self.generated.iter().map(|(name, text)| (*name, text.as_str())))
     }
 
     /// Defines a macro.

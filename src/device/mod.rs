@@ -7,7 +7,6 @@ mod launch;
 mod precision;
 mod rates;
 mod routine;
-pub(crate) mod simd;
 
 use std::any::Any;
 

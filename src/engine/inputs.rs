@@ -10,8 +10,7 @@ use indexmap::IndexMap;
 
 use super::lock;
 use crate::{
-    DType, Element, Error, Result, Value,
-    design::Structure,
+    Element, Error, Result, Value,
     device::cuda::{Memory, Owned, Registered},
     plan::{Given, split::Tiling},
     trace::Held,
@@ -97,8 +96,7 @@ impl Resident {
 
     /// Uses a caller's device buffer where it lies, as a dense design in C order.
     pub fn design_on_device(slice: Arc<CudaSlice<f64>>, rows: usize, columns: usize) -> Result<Self> {
-        let structure = Some(Arc::new(Structure::dense(rows, columns)));
-        Self::lent(slice, Layout { structure, ..Layout::array(DType::Design, &[rows, columns]) })
+        Self::lent(slice, Layout::dense_design(rows, columns))
     }
 
     fn lent<T: Element>(slice: Arc<CudaSlice<T>>, layout: Layout) -> Result<Self> {
@@ -151,6 +149,7 @@ pub struct Input(pub(super) Kind);
 pub(super) enum Kind {
     Host(Value),
     Resident(Resident),
+    Shape { layout: Layout, is_resident: bool },
 }
 
 impl<T: Into<Value>> From<T> for Input {
@@ -166,6 +165,17 @@ impl From<&Resident> for Input {
 }
 
 impl Input {
+    /// An array that has a shape but no elements yet. It serves to plan, to upload and to prepare, and each run then gives
+    /// a host value in its place.
+    pub fn shape<T: Element>(shape: &[usize]) -> Self {
+        Self(Kind::Shape { layout: Layout::array(T::DTYPE, shape), is_resident: false })
+    }
+
+    /// The same, for one that each run gives as a [`Resident`].
+    pub fn resident_shape<T: Element>(shape: &[usize]) -> Self {
+        Self(Kind::Shape { layout: Layout::array(T::DTYPE, shape), is_resident: true })
+    }
+
     pub(super) fn given(&self) -> Given {
         match &self.0 {
             Kind::Host(value) => {
@@ -174,13 +184,18 @@ impl Input {
             Kind::Resident(resident) => {
                 Given { layout: resident.0.0.clone(), resident: true, value: resident.home().value() }
             }
+            Kind::Shape { layout, is_resident } => {
+                Given { layout: layout.clone(), resident: *is_resident, value: None }
+            }
         }
     }
 
+    /// It must have a value.
     pub(super) fn home(&self) -> Home {
         match &self.0 {
             Kind::Host(value) => Home::Unplaced(value.clone()),
             Kind::Resident(resident) => resident.home(),
+            Kind::Shape { .. } => unreachable!("a run refuses an input that is only a shape"),
         }
     }
 }
@@ -209,6 +224,13 @@ impl Inputs {
         input.into_iter().fold(self, |inputs, input| inputs.with(name, input))
     }
 
+    /// Adds or replaces all of some other inputs, and keeps what they keep.
+    pub fn and(mut self, others: &Self) -> Self {
+        self.named.extend(others.named.iter().map(|(name, input)| (name.clone(), input.clone())));
+        self.kept.extend_from_slice(&others.kept);
+        self
+    }
+
     /// Leaves these outputs on their device, for later runs to read. Each run returns them anew, through
     /// [`Outputs::resident`](super::Outputs::resident).
     pub fn keeping<'a>(mut self, outputs: impl IntoIterator<Item = &'a str>) -> Self {
@@ -227,7 +249,7 @@ impl Inputs {
     pub(super) fn residents(&self) -> impl Iterator<Item = (&str, &Resident)> {
         self.named.iter().filter_map(|(name, input)| match &input.0 {
             Kind::Resident(resident) => Some((name.as_str(), resident)),
-            Kind::Host(_) => None,
+            Kind::Host(_) | Kind::Shape { .. } => None,
         })
     }
 }

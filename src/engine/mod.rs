@@ -2,25 +2,18 @@
 //!
 //! All work happens on the engine's own threads, so its futures are `Send`, never block, and need
 //! no particular runtime. Dropping one stops its run before the next trip of a loop, on a device too.
+//!
+//! The large futures are boxed. An `async fn` is compiled again by every crate that awaits it.
 
-mod calibration;
-mod ceiling;
-mod control;
-mod cpu;
-mod cuda;
+mod backend;
 #[cfg(test)]
 mod faults;
-mod forecast;
 mod inputs;
 mod outputs;
 mod placement;
+mod profile;
 mod program;
-mod report;
-mod script;
 mod settings;
-mod split;
-mod tape;
-mod wall_time;
 
 use std::{
     fmt,
@@ -28,16 +21,16 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
-pub use calibration::Device;
-pub use control::Progress;
-pub use forecast::{Forecast, Predicted};
-use futures_util::future::join_all;
+pub use backend::control::Progress;
+use futures_util::future::{BoxFuture, join_all};
 pub use inputs::{Input, Inputs, Resident};
 pub use outputs::Outputs;
+pub use placement::{Device, Forecast, Predicted};
+pub use profile::report::{Path, Report, Ridge, Transfers};
 pub use program::Program;
-pub use report::{Path, Report, Ridge, Transfers};
 pub use settings::{Builder, Executor, GpuMode};
 use tokio::sync::OnceCell;
 use tracing::Instrument;
@@ -81,6 +74,9 @@ struct Shared {
     /// If it has several devices, an engine for each.
     members: Vec<Engine>,
 }
+
+/// What is done with a plan once it has a device: the engine, the plan, any GPU, the inputs, and when planning began.
+type Placed<T> = for<'a> fn(&'a Engine, Plan, Option<Arc<Gpu>>, Inputs, Instant) -> BoxFuture<'a, Result<T>>;
 
 /// Waits for one of the crate's futures, in a program that has no async runtime.
 ///
@@ -179,12 +175,19 @@ impl Engine {
     }
 
     /// The plan that [`prepare`](Self::prepare) would choose, with its reason and with measured rates.
-    pub async fn explain(&self, graph: &Graph, inputs: &Inputs, runs: usize) -> Result<Plan> {
-        let (plan, gpu) = self.place(graph, inputs, runs).await?;
-        let mut plan = self.spread(plan, gpu.is_some(), graph, inputs).await?;
-        plan.placement.rates =
-            if gpu.is_some() { self.gpu_device().await? } else { self.cpu_device().await? }.rates;
-        Ok(plan)
+    pub fn explain<'a>(
+        &'a self,
+        graph: &'a Graph,
+        inputs: &'a Inputs,
+        runs: usize,
+    ) -> BoxFuture<'a, Result<Plan>> {
+        Box::pin(async move {
+            let (plan, gpu) = self.place(graph, inputs, runs).await?;
+            let mut plan = self.spread(plan, gpu.is_some(), graph, inputs).await?;
+            plan.placement.rates =
+                if gpu.is_some() { self.gpu_device().await? } else { self.cpu_device().await? }.rates;
+            Ok(plan)
+        })
     }
 
     /// Prepares a graph and runs it once.
@@ -198,10 +201,37 @@ impl Engine {
     /// Chooses a device for a graph, plans it, compiles its kernels and uploads its resident inputs.
     ///
     /// `Auto` weighs the cost of starting a GPU against the `runs` that the caller expects to make.
-    pub async fn prepare(&self, graph: &Graph, inputs: Inputs, runs: usize) -> Result<Program> {
-        let prepare = async {
-            let started = std::time::Instant::now();
-            let _band = tape::program_band(self.recorder(), "prepare", graph.name());
+    pub fn prepare<'a>(
+        &'a self,
+        graph: &'a Graph,
+        inputs: Inputs,
+        runs: usize,
+    ) -> BoxFuture<'a, Result<Program>> {
+        let bind: Placed<Program> = |engine, plan, gpu, inputs, started| {
+            Box::pin(Program::new(engine, engine.recorder(), plan, gpu, inputs, started))
+        };
+        Box::pin(self.place_for(graph, inputs, runs, bind))
+    }
+
+    /// Moves the resident inputs to where [`prepare`](Self::prepare) would, and compiles nothing. Later programs follow
+    /// them there, so this lets the graph that does most of a job choose the device for all of it.
+    pub fn upload<'a>(
+        &'a self,
+        graph: &'a Graph,
+        inputs: Inputs,
+        runs: usize,
+    ) -> BoxFuture<'a, Result<Report>> {
+        let upload: Placed<Report> = |engine, plan, gpu, inputs, started| {
+            Box::pin(program::upload(engine, plan, gpu, inputs, started))
+        };
+        Box::pin(self.place_for(graph, inputs, runs, upload))
+    }
+
+    /// Gives `work` a plan for the best device and then, if that fails in a way that the mode allows, for the next best.
+    async fn place_for<T>(&self, graph: &Graph, inputs: Inputs, runs: usize, work: Placed<T>) -> Result<T> {
+        let attempts = async {
+            let started = Instant::now();
+            let _band = profile::tape::program_band(self.recorder(), "prepare", graph.name());
             let result = loop {
                 let (plan, gpu) = self.place(graph, &inputs, runs).await?;
                 let plan = match self.spread(plan, gpu.is_some(), graph, &inputs).await {
@@ -209,7 +239,7 @@ impl Engine {
                     Err(error) => break Err(error),
                 };
                 let (libraries, preferred) = (plan.libraries(), self.0.cuda_libraries.load(Relaxed));
-                match Program::new(self, self.recorder(), plan, gpu, inputs.clone(), started).await {
+                match work(self, plan, gpu, inputs.clone(), started).await {
                     Err(Error::Gpu(GpuError::NoLibrary(missing)))
                         if preferred && libraries.contains(&missing) =>
                     {
@@ -223,20 +253,22 @@ impl Engine {
                 Err(Error::Gpu(error)) if self.mode() == GpuMode::Auto && !inputs.are_on_a_gpu() => {
                     let plan = self.plan_for_cpu(graph, &inputs, placement::unusable(&error)).await?;
                     let plan = self.spread(plan, false, graph, &inputs).await?;
-                    Program::new(self, self.recorder(), plan, None, inputs, started).await
+                    work(self, plan, None, inputs, started).await
                 }
                 result => result,
             }
         };
-        prepare.instrument(tracing::debug_span!("prepare", graph = graph.name())).await
+        attempts.instrument(tracing::debug_span!("prepare", graph = graph.name())).await
     }
 
     /// Under [`GpuMode::Required`], creates the GPUs' contexts now, so that this can overlap other work. Any failure
     /// is left for the first program to report.
-    pub async fn warm_up(&self) {
-        if self.mode() == GpuMode::Required {
-            join_all(self.each_device().iter().map(Self::gpu)).await;
-        }
+    pub fn warm_up(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if self.mode() == GpuMode::Required {
+                join_all(self.each_device().iter().map(Self::gpu)).await;
+            }
+        })
     }
 
     /// Starts the first GPU on first use. A failure is remembered, so the driver is asked once.

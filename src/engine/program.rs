@@ -6,17 +6,21 @@ use std::{
     time::Instant,
 };
 
+use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use super::{
     Engine, Inputs, Outputs, Path, Progress, Report,
-    control::{Contents, Control, Watcher},
-    cpu, cuda,
-    inputs::Home,
+    backend::{
+        control::{Contents, Control, Watcher},
+        cpu, cuda, split,
+    },
+    inputs::{Home, Kind},
     lock,
-    script::Script,
-    split,
-    tape::{Tape, Traced},
+    profile::{
+        script::Script,
+        tape::{Tape, Traced},
+    },
 };
 use crate::{
     Error, Result,
@@ -61,9 +65,7 @@ impl Program {
     ) -> Result<Self> {
         let plan = plan.into();
         check_lent_outputs(&plan, &inputs)?;
-        let (reason, devices) = (plan.placement.reason.clone(), vec![plan.placement.device.clone()]);
-        let path = if gpu.is_some() { Path::Gpu } else { Path::Cpu };
-        let mut preparation = Report { path, reason, devices, ..Report::default() };
+        let mut preparation = placement_report(&plan, gpu.is_some());
         let traced = recorder.log().filter(|_| plan.split.is_none()).map(|mut log| {
             let device = gpu.as_ref().map_or(0, |gpu| log.gpu(gpu.name()));
             // A full recorder only counts what it drops, and must not grow by this plan's labels.
@@ -79,9 +81,7 @@ impl Program {
                     .await?;
             Backend::Gpu(Arc::new(pool))
         } else {
-            for (name, resident) in inputs.residents() {
-                cpu::settle(name, resident, &preparation.reason, engine.recorder())?;
-            }
+            settle_on_host(engine, &inputs, &preparation)?;
             Backend::Cpu(Arc::default())
         };
         preparation.prepared_since(started);
@@ -124,7 +124,11 @@ impl Program {
         self.start(changes, Some(Box::new(watcher))).await
     }
 
-    pub(super) async fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
+    pub(super) fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> BoxFuture<'_, Result<Outputs>> {
+        Box::pin(self.execute(changes, watcher))
+    }
+
+    async fn execute(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
         let (inputs, plan) = (self.changed(changes)?, self.0.plan.clone());
         let Report { path, reason, devices, .. } = &self.0.preparation;
         let report =
@@ -176,8 +180,49 @@ impl Program {
             }
             *input = change;
         }
+        if let Some((name, _)) = inputs.named.iter().find(|(_, input)| matches!(input.0, Kind::Shape { .. }))
+        {
+            return Err(Error::input(
+                name,
+                "was only a shape when the program was prepared, so each run must give it",
+            ));
+        }
         check_lent_outputs(&self.0.plan, &inputs).map(|()| inputs)
     }
+}
+
+/// Moves a plan's resident inputs to where it needs them. `started` is when the choice of a device began.
+pub(super) async fn upload(
+    engine: &Engine,
+    plan: Plan,
+    gpu: Option<Arc<Gpu>>,
+    inputs: Inputs,
+    started: Instant,
+) -> Result<Report> {
+    let mut report = placement_report(&plan, gpu.is_some());
+    if plan.split.is_some() {
+        split::Runner::upload(engine, &plan, &inputs, &mut report).await?;
+    } else if let Some(gpu) = gpu {
+        report = cuda::upload(engine, gpu, plan, inputs, report).await?;
+    } else {
+        settle_on_host(engine, &inputs, &report)?;
+    }
+    report.prepared_since(started);
+    Ok(report)
+}
+
+fn placement_report(plan: &Plan, is_on_gpu: bool) -> Report {
+    Report {
+        path: if is_on_gpu { Path::Gpu } else { Path::Cpu },
+        reason: plan.placement.reason.clone(),
+        devices: vec![plan.placement.device.clone()],
+        ..Report::default()
+    }
+}
+
+fn settle_on_host(engine: &Engine, inputs: &Inputs, report: &Report) -> Result<()> {
+    let settle = |(name, resident)| cpu::settle(name, resident, &report.reason, engine.recorder()).map(drop);
+    inputs.residents().try_for_each(settle)
 }
 
 /// The engine's own resident data is shared and never written, and a plan assumes that no two buffers overlap.

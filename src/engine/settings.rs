@@ -50,7 +50,7 @@ pub enum Executor {
 }
 
 /// Each logical device has a thread.
-const MOST_DEVICES: usize = 64;
+const MAX_DEVICES: usize = 64;
 
 /// The settings of an [`Engine`].
 #[derive(Clone, Debug)]
@@ -186,8 +186,8 @@ impl Builder {
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
     pub fn build(self) -> Result<Engine> {
         let (count, shares) = (self.devices.len(), &self.shares);
-        if !(1..=MOST_DEVICES).contains(&count) {
-            return Err(Error::input("devices", format!("must name from 1 to {MOST_DEVICES}")));
+        if !(1..=MAX_DEVICES).contains(&count) {
+            return Err(Error::input("devices", format!("must name from 1 to {MAX_DEVICES}")));
         }
         let are_sound = shares.iter().all(|&share| share >= 0.0) && shares.iter().sum::<f64>().is_normal();
         if !shares.is_empty() && (shares.len() != count || !are_sound) {

@@ -131,7 +131,7 @@ pub(crate) struct Check {
     /// The buffer that is checked, and its name.
     pub buffer: usize,
     pub input: String,
-    pub rule: &'static str,
+    pub rule: String,
     /// Whether elements are counted row by row, through all the fits of each.
     pub by_row: bool,
 }

@@ -1,27 +1,31 @@
-//! Validates a graph while expanding it: its buffers, nodes and calls. `regions` does the rest.
+//! Validates a graph while expanding it: its buffers, nodes and calls. `bind` and `regions` do the rest.
 
 use std::{borrow::Cow, collections::hash_map::Entry, fmt::Write, sync::Arc};
 
 use compact_str::CompactString;
-use foldhash::{HashMap, HashSet, fast::RandomState};
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-use smallvec::SmallVec;
 
 use super::{
-    Access, Dim, Graph, Library, Op, Signature, Step,
+    Access, Dim, Graph, Library, Op, Params, Signature, Step,
+    bind::Callee,
     flat::{Buffer, Check, Flat, Item, Node, Role},
     guarded,
-    step::{Kind, split},
-    types::{Bindings, Type, lacks_fits, substitute},
+    library::Attached,
+    scope::{Place, Scope},
+    step::Kind,
+    types::{Type, lacks_fits, substitute},
 };
 use crate::{
     DType, Error, Result,
     error::nearest,
-    limits::{MOST_BUFFERS, MOST_GRAPH_DEPTH, MOST_NAME_BYTES, MOST_STEPS, MOST_SYMBOLS},
+    util::limits::{MAX_BUFFERS, MAX_GRAPH_DEPTH, MAX_NAME_BYTES, MAX_STEPS, MAX_SYMBOLS},
+    value::Layout,
 };
 
 pub(super) struct Flattener<'a> {
     pub library: &'a Library,
+    attached: &'a Attached,
     pub flat: Flat,
     /// The buffers that hold a value on every path to this point.
     pub written: HashSet<usize>,
@@ -30,10 +34,12 @@ pub(super) struct Flattener<'a> {
     pub callers: Vec<&'a str>,
     /// The size of each of the top graph's symbols, unless there are no data.
     pub sizes: HashMap<String, usize>,
+    /// By each design that has compact blocks, the buffer that holds it as a matrix, once a port has needed that.
+    pub expansions: HashMap<usize, Option<usize>>,
     /// What has been expanded so far.
     spent: Spent,
     /// The types of ports, each of which is parsed once.
-    types: HashMap<String, Type>,
+    pub types: HashMap<String, Type>,
     /// The last op of each name, with its signature. One that takes no parameters is the same in every node.
     signatures: HashMap<CompactString, (Arc<dyn Op>, Arc<Signature>)>,
 }
@@ -47,97 +53,28 @@ struct Spent {
     depth: usize,
 }
 
-/// The names of one graph.
-#[derive(Clone, Default)]
-pub(super) struct Scope {
-    pub params: toml::Table,
-    pub bindings: Bindings,
-    /// `None` is an optional input that was left out.
-    pub names: IndexMap<CompactString, Option<usize>, RandomState>,
-    pub inputs: HashSet<String>,
-    /// The caller's buffers that leave out `fits`, and that this graph sees with it.
-    lifted: HashSet<String>,
-}
-
-/// Where a step stands.
-#[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
-    pub scope: &'a Scope,
-    pub path: &'a str,
-    /// The fits that are active here.
-    pub mask: Option<usize>,
-    /// The step that called this graph, and its place.
-    pub caller: Option<(&'a Step, &'a Place<'a>)>,
-}
-
-impl Place<'_> {
-    pub fn error(&self, problem: impl Into<String>) -> Error {
-        Error::graph(self.path, problem)
-    }
-
-    pub fn lookup(&self, name: &str) -> Result<Option<usize>> {
-        let hint = || nearest(name, self.scope.names.keys().map(CompactString::as_str));
-        let unknown = || self.error(format!("buffer `{name}` is not declared{}", hint()));
-        self.scope.names.get(name).copied().ok_or_else(unknown)
-    }
-
-    /// A step's parameters, with each `$name` replaced.
-    pub fn params(&self, step: &Step, library: &Library) -> Result<toml::Table> {
-        let resolve = |value: &toml::Value| match value.as_str().and_then(|text| text.strip_prefix('$')) {
-            None => Ok(value.clone()),
-            Some(name) => {
-                let unknown = || self.error(format!("parameter `{name}` is not declared"));
-                let engines = || (name == "precision").then(|| library.precision.to_string().into());
-                self.scope.params.get(name).cloned().or_else(engines).ok_or_else(unknown)
-            }
-        };
-        step.with.iter().map(|(key, value)| Ok((key.clone(), resolve(value)?))).collect()
-    }
-}
-
-/// `given` has the shape of each input, which is empty if there are no data.
-pub(super) fn flatten(graph: &Graph, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
-    let (flat, written, sizes, types, signatures) = Default::default();
+/// `given` has the layout of each input that is given, unless there are no data.
+pub(super) fn flatten(
+    graph: &Graph,
+    library: &Library,
+    given: &HashMap<&str, Option<&Layout>>,
+) -> Result<Flat> {
     let mut this = Flattener {
         library,
-        flat,
-        written,
+        attached: &graph.attached,
+        flat: Flat::default(),
+        written: HashSet::default(),
         prologue: Vec::new(),
         callers: Vec::new(),
-        sizes,
+        sizes: HashMap::default(),
+        expansions: HashMap::default(),
         spent: Spent::default(),
-        types,
-        signatures,
+        types: HashMap::default(),
+        signatures: HashMap::default(),
     };
-    let (mut bound, mut bindings) = (IndexMap::new(), Bindings::default());
     require_distinct_names(graph, &graph.name)?;
-    for (name, of) in &graph.inputs {
-        let (dtype, dims, optional) = declared(&graph.name, name, of, &graph.params)?;
-        if let Some(shape) = given.get(name.as_str()) {
-            for (i, (symbol, added)) in
-                dims.iter().enumerate().filter_map(|(i, dim)| Some((i, dim.sole_symbol()?)))
-            {
-                bindings.symbols.push((symbol.into(), Dim::Symbol(symbol.into())));
-                shape
-                    .get(i)
-                    .map(|size| this.sizes.entry(symbol.into()).or_insert(size.saturating_sub(added)));
-            }
-            let id = this.add_buffer(name.clone(), dtype, dims, Role::Input);
-            this.written.insert(id);
-            bound.insert(name.as_str(), id);
-        } else if !optional {
-            return Err(Error::input(
-                name,
-                format!("is an input of graph `{}`, and was not given", graph.name),
-            ));
-        }
-    }
-    let mut dims = this.flat.buffers.iter().flat_map(|input| input.dims.iter().map(|dim| (&input.name, dim)));
-    if let Some((name, dim)) = dims.find(|(_, dim)| bindings.get(dim).is_none()) {
-        let problem = format!("buffer `{name}` has dimension `{dim}`, whose symbols no given input settles");
-        return Err(Error::graph(&graph.name, problem));
-    }
-    let scope = Scope { params: graph.params.clone(), bindings, ..Scope::default() };
+    let mut scope = Scope { params: graph.params.clone(), ..Scope::default() };
+    let bound = this.add_inputs(graph, given, &mut scope)?;
     let body = this.expand(graph, scope, &bound, &graph.name, None)?;
     this.prologue.extend(body);
     Ok(Flat { body: this.prologue, ..this.flat })
@@ -156,20 +93,21 @@ fn require_distinct_names(graph: &Graph, at: &str) -> Result<()> {
 }
 
 /// A name is always kept behind the path of its place.
-fn check_name(path: &str, name: &str) -> Result<()> {
-    if path.len() + 1 + name.len() > MOST_NAME_BYTES {
-        let problem = format!("the path to `{name:.40}` is over {MOST_NAME_BYTES} bytes long");
-        return Err(Error::graph(format!("{path:.MOST_NAME_BYTES$}"), problem));
+pub(super) fn check_name(path: &str, name: &str) -> Result<()> {
+    if path.len() + 1 + name.len() > MAX_NAME_BYTES {
+        let problem = format!("the path to `{name:.40}` is over {MAX_NAME_BYTES} bytes long");
+        return Err(Error::graph(format!("{path:.MAX_NAME_BYTES$}"), problem));
     }
     Ok(())
 }
 
-/// The element type, dimensions and optionality in a buffer's declaration.
-fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, bool)> {
+/// The element type and the dimensions in a buffer's declaration, and the whole of that.
+fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, Type)> {
     let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
-    match substitute(of, params).and_then(|of| of.parse()).map_err(refused)? {
-        Type { dtype: Some(dtype), dims: Some(dims), optional, .. } => Ok((dtype, dims, optional)),
-        open => Err(refused(format!("only a port can have the open type `{open}`"))),
+    let of: Type = substitute(of, params).and_then(|of| of.parse()).map_err(refused)?;
+    match (of.dtype, of.dims.clone()) {
+        (Some(dtype), Some(dims)) => Ok((dtype, dims, of)),
+        _ => Err(refused(format!("only a port can have the open type `{of}`"))),
     }
 }
 
@@ -179,22 +117,95 @@ impl<'a> Flattener<'a> {
         self.flat.buffers.len() - 1
     }
 
+    /// Counts some more buffers against the limit.
+    pub fn spend_buffers(&mut self, count: usize, path: &str) -> Result<()> {
+        self.spent.buffers += count;
+        let problem = || format!("with its calls expanded, the graph declares over {MAX_BUFFERS} buffers");
+        (self.spent.buffers <= MAX_BUFFERS).then_some(()).ok_or_else(|| Error::graph(path, problem()))
+    }
+
+    /// Makes a buffer of each of the top graph's inputs that is given, and binds their symbols.
+    fn add_inputs(
+        &mut self,
+        graph: &'a Graph,
+        given: &HashMap<&str, Option<&Layout>>,
+        scope: &mut Scope,
+    ) -> Result<IndexMap<&'a str, usize>> {
+        let mut inputs = Vec::new();
+        for (name, of) in &graph.inputs {
+            let (dtype, mut dims, of) = declared(&graph.name, name, of, &graph.params)?;
+            let Some(&layout) = given.get(name.as_str()) else {
+                if of.optional {
+                    continue;
+                }
+                return Err(Error::input(
+                    name,
+                    format!("is an input of graph `{}`, and was not given", graph.name),
+                ));
+            };
+            if layout.is_some_and(|layout| lacks_fits(&dims, layout.shape.len())) {
+                dims.remove(0);
+                scope.lifted.extend((!of.shared).then(|| name.clone()));
+            }
+            let stands_in = |layout: &&Layout| of.view(layout.dtype, layout.shape.len()) == dtype;
+            inputs.push((name, layout.filter(stands_in).map_or(dtype, |layout| layout.dtype), dims, layout));
+        }
+        if !scope.lifted.is_empty() {
+            scope.bindings.symbols.push(("fits".into(), Dim::Fixed(1)));
+        }
+        for (_, _, dims, layout) in &inputs {
+            for (i, (symbol, added)) in
+                dims.iter().enumerate().filter_map(|(i, dim)| Some((i, dim.sole_symbol()?)))
+            {
+                scope.bindings.symbols.push((symbol.into(), Dim::Symbol(symbol.into())));
+                if let Some(size) = layout.and_then(|layout| layout.shape.get(i)) {
+                    self.sizes.entry(symbol.into()).or_insert(size.saturating_sub(added));
+                }
+            }
+        }
+        let mut bound = IndexMap::new();
+        for (name, dtype, dims, layout) in inputs {
+            let unsettled = |dim: &Dim| {
+                let problem =
+                    format!("buffer `{name}` has dimension `{dim}`, whose symbols no given input settles");
+                Error::graph(&graph.name, problem)
+            };
+            let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unsettled(dim)));
+            let id = self.add_buffer(name.clone(), dtype, dims.collect::<Result<_>>()?, Role::Input);
+            if layout.and_then(|layout| layout.structure.as_ref()).is_some_and(|design| design.blocks() > 0) {
+                self.expansions.insert(id, None);
+            }
+            self.written.insert(id);
+            bound.insert(name.as_str(), id);
+        }
+        // A graph that needs a caller's steps may take the sizes of its outputs from that caller too.
+        if graph.steps.iter().any(Step::needs_caller) {
+            for (name, of) in &graph.outputs {
+                let dims = declared(&graph.name, name, of, &graph.params)?.1;
+                let symbols = dims.iter().flat_map(Dim::symbols);
+                scope
+                    .bindings
+                    .symbols
+                    .extend(symbols.map(|symbol| (symbol.clone(), Dim::Symbol(symbol.clone()))));
+            }
+        }
+        Ok(bound)
+    }
+
     /// Expands a graph, some of whose inputs and outputs are `bound` to existing buffers.
     fn expand(
         &mut self,
         graph: &'a Graph,
-        mut scope: Scope,
+        scope: Scope<'a>,
         bound: &IndexMap<&str, usize>,
         path: &str,
         caller: Option<(&Step, &Place)>,
     ) -> Result<Vec<Item>> {
         let top = caller.is_none();
+        let mut scope =
+            Scope { steps: &graph.steps, prefix: if top { "".into() } else { format!("{path}/") }, ..scope };
         let mut names = graph.inputs.keys().chain(graph.outputs.keys()).chain(graph.locals.keys());
-        self.spent.buffers += names.clone().count();
-        if self.spent.buffers > MOST_BUFFERS {
-            let problem = format!("with its calls expanded, the graph declares over {MOST_BUFFERS} buffers");
-            return Err(Error::graph(path, problem));
-        }
+        self.spend_buffers(names.clone().count(), path)?;
         self.flat.slashed.extend(names.clone().filter(|name| name.contains('/')).cloned());
         names.try_for_each(|name| check_name(path, name))?;
         scope.names =
@@ -211,22 +222,22 @@ impl<'a> Flattener<'a> {
             let (dtype, dims) = match resolved.entry(of) {
                 Entry::Occupied(known) => known.get().clone(),
                 Entry::Vacant(new) => {
-                    let (dtype, dims, optional) = declared(path, name, of, &scope.params)?;
-                    if optional || dtype == DType::Design {
+                    let (dtype, dims, of) = declared(path, name, of, &scope.params)?;
+                    if of.optional || of.shared || dtype == DType::Design {
                         return Err(refused("is not an input, so it cannot be optional or a design"));
                     }
                     let unbound =
                         |dim: &Dim| refused(&format!("has dimension `{dim}`, which no given input has"));
                     let dims = dims.iter().map(|dim| scope.bindings.get(dim).ok_or_else(|| unbound(dim)));
                     let dims: Vec<_> = dims.collect::<Result<_>>()?;
-                    if dims.iter().flat_map(Dim::symbols).count() > MOST_SYMBOLS {
-                        return Err(refused(&format!("has over {MOST_SYMBOLS} symbols in its dimensions")));
+                    if dims.iter().flat_map(Dim::symbols).count() > MAX_SYMBOLS {
+                        return Err(refused(&format!("has over {MAX_SYMBOLS} symbols in its dimensions")));
                     }
                     new.insert((dtype, dims)).clone()
                 }
             };
             let role = if top && i < graph.outputs.len() { Role::Output } else { Role::Local };
-            let full_name = if top { name.clone() } else { format!("{path}/{name}") };
+            let full_name = format!("{}{name}", scope.prefix);
             let id = bound.get(name.as_str()).copied();
             let id = id.unwrap_or_else(|| self.add_buffer(full_name, dtype, dims, role));
             if scope.names.insert(name.into(), Some(id)).is_some() {
@@ -265,12 +276,10 @@ impl<'a> Flattener<'a> {
 
     pub fn steps(&mut self, steps: &[Step], place: Place) -> Result<Vec<Item>> {
         self.spent.steps += steps.len();
-        if self.spent.steps > MOST_STEPS {
-            return Err(
-                place.error(format!("with its calls expanded, the graph has over {MOST_STEPS} steps"))
-            );
-        } else if self.spent.depth > MOST_GRAPH_DEPTH {
-            return Err(place.error(format!("regions and calls are over {MOST_GRAPH_DEPTH} levels deep")));
+        if self.spent.steps > MAX_STEPS {
+            return Err(place.error(format!("with its calls expanded, the graph has over {MAX_STEPS} steps")));
+        } else if self.spent.depth > MAX_GRAPH_DEPTH {
+            return Err(place.error(format!("regions and calls are over {MAX_GRAPH_DEPTH} levels deep")));
         }
         self.spent.depth += 1;
         let (mut items, mut seen) = (Vec::with_capacity(steps.len()), HashMap::<&str, usize>::default());
@@ -303,7 +312,7 @@ impl<'a> Flattener<'a> {
     }
 
     pub fn node(&mut self, op_name: &str, step: &Step, place: Place) -> Result<Item> {
-        let params = place.params(step, self.library)?;
+        let params = Params { table: place.params(step, self.library)?, attached: self.attached };
         let op = guarded(op_name, place.path, || self.library.op(op_name, params))?
             .map_err(|problem| place.error(problem))?;
         let signature = match self.signatures.get(op_name) {
@@ -319,7 +328,7 @@ impl<'a> Flattener<'a> {
         };
         let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
         let mask = place.mask.filter(|_| signature.masked.is_none());
-        let (mut ports, bindings) = self.bind(ports.collect(), step, Place { mask, ..place }, true)?;
+        let (mut ports, bindings) = self.bind(ports.collect(), step, Place { mask, ..place }, Callee::Op)?;
         let masking = self.mask_port(&signature, &mut ports, step, place)?;
         for check in &signature.checks {
             let Some(&(.., id)) = ports.iter().find(|port| port.0 == check.port) else { continue };
@@ -341,7 +350,7 @@ impl<'a> Flattener<'a> {
                 verdict,
                 buffer: id,
                 input,
-                rule: check.rule,
+                rule: check.rule.clone(),
                 by_row: check.by_row,
             });
             ports.push((check.verdict, Access::Update, verdict));
@@ -368,10 +377,16 @@ impl<'a> Flattener<'a> {
 
     /// The same, by a node at this place's path.
     fn fill_first(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
-        let scope = Scope { names: IndexMap::from_iter([("to".into(), Some(id))]), ..Scope::default() };
-        let fill = Step::op("fill").with("value", value).writes(["to"]);
-        let fill = self.node("fill", &fill, Place { scope: &scope, ..place })?;
-        self.prologue.push(fill);
+        self.run_first(&Step::op("fill").with("value", value).writes(["to"]), &[("to", id)], place)
+    }
+
+    /// Runs an op once, before all else, on buffers that have the names of its ports.
+    pub fn run_first(&mut self, step: &Step, buffers: &[(&str, usize)], place: Place) -> Result<()> {
+        let names = buffers.iter().map(|&(name, id)| (name.into(), Some(id))).collect();
+        let scope = Scope { names, ..Scope::default() };
+        let op = step.op.as_deref().unwrap_or_default();
+        let node = self.node(op, step, Place { scope: &scope, mask: None, ..place })?;
+        self.prologue.push(node);
         Ok(())
     }
 
@@ -403,96 +418,15 @@ impl<'a> Flattener<'a> {
         let types = types.map(|(name, of, access)| Ok((name.as_str(), substitute(of, &params)?, access)));
         let types: Vec<_> = types.collect::<Result<_, String>>().map_err(|problem| place.error(problem))?;
         let ports = types.iter().map(|(name, of, access)| (*name, of.as_ref(), *access));
-        let (ports, bindings) = self.bind(ports.collect(), step, place, false)?;
+        let (ports, bindings) = self.bind(ports.collect(), step, place, Callee::Graph)?;
         let bound: IndexMap<_, _> = ports.iter().map(|&(port, _, id)| (port, id)).collect();
         let lifted = types.iter().filter_map(|(name, of, _)| {
-            let (dims, id) = (of.parse::<Type>().ok()?.dims?, *bound.get(name)?);
-            lacks_fits(&dims, &self.flat.buffers[id].dims).then(|| name.to_string())
+            let dims = of.parse::<Type>().ok().filter(|of| !of.shared)?.dims?;
+            lacks_fits(&dims, self.flat.buffers[*bound.get(name)?].dims.len()).then(|| name.to_string())
         });
         let scope = Scope { lifted: lifted.collect(), params, bindings, ..Scope::default() };
         // The callee must write its outputs itself, whatever they held before.
         ports.iter().filter(|port| port.1 == Access::Write).for_each(|port| _ = self.written.remove(&port.2));
         self.expand(callee, scope, &bound, place.path, Some((step, &place)))
-    }
-
-    /// Matches a step's bindings with the ports of its op or graph. A call may ignore outputs.
-    #[allow(clippy::type_complexity, reason = "a node keeps its ports as these tuples")]
-    fn bind<'p>(
-        &mut self,
-        ports: SmallVec<[(&'p str, &str, Access); 16]>,
-        step: &Step,
-        place: Place,
-        needs_outputs: bool,
-    ) -> Result<(Vec<(&'p str, Access, usize)>, Bindings)> {
-        let mut named = SmallVec::<[(&str, &str); 16]>::new();
-        let lists =
-            [(Access::Read, &step.reads), (Access::Write, &step.writes), (Access::Update, &step.updates)];
-        for (access, (port, name)) in
-            lists.iter().flat_map(|(access, list)| list.iter().map(|b| (*access, split(b))))
-        {
-            let problem = match ports.iter().find(|known| known.0 == port) {
-                None => {
-                    format!("there is no port `{port}`{}", nearest(port, ports.iter().map(|known| known.0)))
-                }
-                Some(known) if known.2 != access => {
-                    format!("port `{port}` belongs under `{}`", known.2.key())
-                }
-                Some(_) if access != Access::Read && place.scope.inputs.contains(name) => {
-                    format!("buffer `{name}` is an input, and cannot be written")
-                }
-                Some(_) if named.iter().any(|other| other.0 == port) => {
-                    format!("port `{port}` is bound twice")
-                }
-                Some(_) => {
-                    named.push((port, name));
-                    continue;
-                }
-            };
-            return Err(place.error(problem));
-        }
-
-        let (mut bound, mut bindings) =
-            (Vec::<(&str, Access, usize)>::with_capacity(named.len()), Bindings::default());
-        for &(port, of, access) in &ports {
-            let of = match self.types.get(of) {
-                Some(known) => known,
-                None => {
-                    let parsed =
-                        of.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
-                    self.types.insert(of.into(), parsed);
-                    &self.types[of]
-                }
-            };
-            let (name, id) = match (named.iter().find(|own| own.0 == port), place.mask) {
-                (Some(&(_, name)), _) => (name, place.lookup(name)?),
-                (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),
-                (None, _) if of.optional || (access == Access::Write && !needs_outputs) => continue,
-                (None, _) => return Err(place.error(format!("port `{port}` is not bound"))),
-            };
-            let refused = |problem: String| place.error(format!("buffer `{name}` {problem}"));
-            let Some(id) = id else {
-                if of.optional {
-                    continue;
-                }
-                return Err(refused(format!("was not given, but port `{port}` needs it")));
-            };
-            let (dtype, dims) = (self.flat.buffers[id].dtype, self.dims(name, id, place));
-            bindings.unify(of, dtype, &dims).map_err(|needed| {
-                let found =
-                    Type { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false, number: false };
-                refused(format!("is {found}, but port `{port}` needs {needed}"))
-            })?;
-            if access != Access::Write && !self.written.contains(&id) {
-                return Err(refused("is read before it is written".into()));
-            }
-            let clashes = |other: &&(_, Access, usize)| {
-                other.2 == id && (other.1, access) != (Access::Read, Access::Read)
-            };
-            if let Some((other, ..)) = bound.iter().find(clashes) {
-                return Err(refused(format!("is written, so ports `{other}` and `{port}` cannot share it")));
-            }
-            bound.push((port, access, id));
-        }
-        Ok((bound, bindings))
     }
 }

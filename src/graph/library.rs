@@ -1,6 +1,6 @@
 //! The ops and graphs that a graph can name.
 
-use std::{fmt, sync::Arc};
+use std::{any::Any, fmt, sync::Arc};
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
@@ -8,7 +8,43 @@ use serde::de::DeserializeOwned;
 use super::{Graph, Op};
 use crate::{Error, Precision, Result, error::nearest};
 
-type Factory = dyn Fn(toml::Table) -> Result<Arc<dyn Op>, String> + Send + Sync;
+type Factory = dyn Fn(Params) -> Result<Arc<dyn Op>, String> + Send + Sync;
+
+/// The parameters of one node, for the factory of its op.
+pub struct Params<'a> {
+    pub(super) table: toml::Table,
+    pub(super) attached: &'a Attached,
+}
+
+/// What a graph has been [given](Graph::attach) that TOML cannot hold.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Attached(pub IndexMap<String, Arc<dyn Any + Send + Sync>>);
+
+impl Params<'_> {
+    /// Removes a parameter. One that the factory leaves is refused.
+    pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, String> {
+        let parse = |value: toml::Value| {
+            value.try_into().map_err(|error| format!("{} in `{name}`", one_line(&error)))
+        };
+        self.table.remove(name).map(parse).transpose()
+    }
+
+    /// What was [attached](Graph::attach) under this name to the graph that is being planned.
+    pub fn attached<T: Any>(&self, name: &str) -> Option<&T> {
+        self.attached.0.get(name)?.downcast_ref()
+    }
+}
+
+fn one_line(error: &toml::de::Error) -> String {
+    error.to_string().trim_end().replace('\n', " ")
+}
+
+/// Only the names can be compared.
+impl PartialEq for Attached {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.keys().eq(other.0.keys())
+    }
+}
 
 /// Ops and graphs by name. Adding a name again replaces it, so a caller can swap any built-in part.
 #[derive(Clone)]
@@ -27,7 +63,7 @@ impl Library {
     /// Adds an op that takes no parameters.
     pub fn with_op(mut self, name: &str, op: impl Op) -> Self {
         let op: Arc<dyn Op> = Arc::new(op);
-        let factory = move |params: toml::Table| match params.keys().next() {
+        let factory = move |params: Params| match params.table.keys().next() {
             Some(param) => Err(format!("it takes no parameters, but was given `{param}`")),
             None => Ok(op.clone()),
         };
@@ -36,10 +72,24 @@ impl Library {
     }
 
     /// Adds an op that is deserialised, for each node, from that node's parameters.
-    pub fn with_op_type<T: Op + DeserializeOwned>(mut self, name: &str) -> Self {
-        let factory = |params: toml::Table| match params.try_into::<T>() {
-            Ok(op) => Ok(Arc::new(op) as Arc<dyn Op>),
-            Err(error) => Err(error.to_string().trim_end().replace('\n', " ")),
+    pub fn with_op_type<T: Op + DeserializeOwned>(self, name: &str) -> Self {
+        self.with_op_factory(name, |params| {
+            std::mem::take(&mut params.table).try_into::<T>().map_err(|error| one_line(&error))
+        })
+    }
+
+    /// Adds an op that a function makes for each node, or says what is wrong with that node's parameters.
+    pub fn with_op_factory<T: Op>(
+        mut self,
+        name: &str,
+        make: impl Fn(&mut Params) -> Result<T, String> + Send + Sync + 'static,
+    ) -> Self {
+        let factory = move |mut params: Params| {
+            let op = make(&mut params)?;
+            match params.table.keys().next() {
+                Some(param) => Err(format!("unknown field `{param}`")),
+                None => Ok(Arc::new(op) as Arc<dyn Op>),
+            }
         };
         self.ops.insert(name.into(), Arc::new(factory));
         self
@@ -71,7 +121,7 @@ impl Library {
         self.graphs.get(name).map(Arc::as_ref).ok_or_else(unknown)
     }
 
-    pub(super) fn op(&self, name: &str, params: toml::Table) -> Result<Arc<dyn Op>, String> {
+    pub(super) fn op(&self, name: &str, params: Params) -> Result<Arc<dyn Op>, String> {
         let unknown = || format!("there is no op `{name}`{}", nearest(name, self.ops()));
         self.ops.get(name).ok_or_else(unknown)?(params).map_err(|problem| format!("op `{name}`: {problem}"))
     }

@@ -3,7 +3,8 @@
 use super::{
     Access, Dim, Signature,
     flat::Masking,
-    flatten::{Flattener, Place},
+    flatten::Flattener,
+    scope::Place,
     step::{Step, split},
 };
 use crate::{DType, Result};

@@ -3,34 +3,35 @@
 //! A [`Graph`] is built in Rust or parsed from TOML; `docs/graphs.md` describes both. A [`Library`]
 //! resolves the names of its ops and of the graphs it calls.
 
+mod bind;
 mod call;
+mod file;
 mod flat;
 mod flatten;
 mod library;
 mod masks;
 mod op;
 mod regions;
+mod scope;
 mod step;
 mod types;
 
-use std::{fs::File, io::Read, path::Path, str::FromStr};
+use std::{any::Any, sync::Arc};
 
 pub(crate) use call::Slot;
 pub use call::{CpuCall, Mask, Shapes};
 pub(crate) use flat::{Buffer as FlatBuffer, Check, Flat, Item, Ledger, Node as FlatNode, Role, Trips};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
-pub use library::Library;
+use library::Attached;
+pub use library::{Library, Params};
 pub(crate) use op::{Access, InParts, guarded};
 pub use op::{Combine, Kernels, Op, Signature};
 use serde::{Deserialize, Serialize};
 pub use step::Step;
 pub(crate) use types::Dim;
 
-use crate::{DType, Error, Result, limits::MOST_GRAPH_BYTES};
-
-/// The version of the file format that this release writes, and the newest that it reads.
-const FORMAT: i64 = 1;
+use crate::{DType, Result, value::Layout};
 
 /// The symbol for the rows, in a graph and in an op.
 pub(crate) const ROWS: &str = "n";
@@ -74,28 +75,14 @@ pub struct Graph {
     /// A buffer that the builder declared again. TOML cannot.
     #[serde(skip)]
     declared_twice: Option<String>,
+    #[serde(skip)]
+    attached: Attached,
 }
 
 impl Graph {
     /// An empty graph.
     pub fn new(name: &str) -> Self {
-        Self { format: FORMAT, name: name.into(), ..Self::default() }
-    }
-
-    /// Reads a file in the format that [`str::parse`] takes.
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MOST_GRAPH_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|error| Error::file(path, error))?;
-        let graph = check_length(&bytes).and_then(|()| match str::from_utf8(&bytes) {
-            Ok(text) => text.parse(),
-            Err(_) => Err(Error::graph("?", "is not UTF-8, as TOML must be")),
-        });
-        graph.map_err(|error| match error {
-            Error::Graph { problem, .. } => Error::file(path, problem),
-            other => other,
-        })
+        Self { format: file::FORMAT, name: name.into(), ..Self::default() }
     }
 
     /// The name by which other graphs call it.
@@ -109,10 +96,22 @@ impl Graph {
         self
     }
 
+    /// The value of a parameter that the graph declares.
+    pub fn get(&self, name: &str) -> Option<&toml::Value> {
+        self.params.get(name)
+    }
+
     /// Changes a parameter that the graph declares.
     pub fn set(self, name: &str, value: impl Into<toml::Value>) -> Result<Self> {
         flatten::require_param(&self, name, &self.name)?;
         Ok(self.param(name, value))
+    }
+
+    /// Gives the [factories](Library::with_op_factory) of its ops, and of those of the graphs that it calls, a value that
+    /// TOML cannot hold. A parameter can name it.
+    pub fn attach(mut self, name: &str, value: impl Any + Send + Sync) -> Self {
+        self.attached.0.insert(name.into(), Arc::new(value));
+        self
     }
 
     /// Declares an input, with a type such as `f64[fits, n]`. A final `?` makes it optional.
@@ -127,7 +126,7 @@ impl Graph {
         self.note_declaration(name, earlier.is_some())
     }
 
-    /// Declares a buffer that never leaves the device.
+    /// Declares a buffer that never leaves the device. That is needless if the step that first writes it decides its type.
     pub fn local(mut self, name: &str, of: &str) -> Self {
         let earlier = self.locals.insert(name.into(), of.into());
         self.note_declaration(name, earlier.is_some())
@@ -153,13 +152,8 @@ impl Graph {
     /// with those that are given.
     pub fn validate(&self, library: &Library) -> Result<()> {
         let required = self.inputs.iter().filter(|(_, of)| !of.trim_end().ends_with('?'));
-        self.flatten(library, &self.inputs.keys().map(|name| (name.as_str(), &[][..])).collect())?;
-        self.flatten(library, &required.map(|(name, _)| (name.as_str(), &[][..])).collect()).map(drop)
-    }
-
-    /// The graph in the file format, which [`str::parse`] reads.
-    pub fn to_toml(&self) -> String {
-        toml::to_string(self).expect("a graph holds only TOML values")
+        self.flatten(library, &self.inputs.keys().map(|name| (name.as_str(), None)).collect())?;
+        self.flatten(library, &required.map(|(name, _)| (name.as_str(), None)).collect()).map(drop)
     }
 
     /// The name of each input, its element type if that is well formed, and whether it is optional.
@@ -177,44 +171,12 @@ impl Graph {
         self.inputs.iter().filter(|(_, of)| has_rows(of)).map(|(name, _)| name.as_str()).collect()
     }
 
-    /// The value of a parameter that is a real number.
-    pub(crate) fn number(&self, name: &str) -> Result<f64> {
-        let value = self.params.get(name).and_then(toml::Value::as_float);
-        value.ok_or_else(|| Error::input(name, format!("is not a real parameter of `{}`", self.name)))
-    }
-
     pub(crate) fn output_names(&self) -> impl Iterator<Item = &str> {
         self.outputs.keys().map(String::as_str)
     }
 
     /// Validates the graph, and expands its calls.
-    pub(crate) fn flatten(&self, library: &Library, given: &HashMap<&str, &[usize]>) -> Result<Flat> {
+    pub(crate) fn flatten(&self, library: &Library, given: &HashMap<&str, Option<&Layout>>) -> Result<Flat> {
         flatten::flatten(self, library, given)
-    }
-}
-
-fn check_length(text: &[u8]) -> Result<()> {
-    let refused = || Error::graph("?", format!("is over the limit of {} MiB", MOST_GRAPH_BYTES >> 20));
-    (text.len() <= MOST_GRAPH_BYTES).then_some(()).ok_or_else(refused)
-}
-
-impl FromStr for Graph {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        // The version is read first, so that a newer file is not blamed for its new keys.
-        #[derive(Deserialize)]
-        struct Heading {
-            format: i64,
-            name: Option<toml::Value>,
-        }
-        check_length(text.as_bytes())?;
-        let malformed = |name: &str, error: toml::de::Error| Error::graph(name, error.to_string().trim_end());
-        let Heading { format, name } = toml::from_str(text).map_err(|error| malformed("?", error))?;
-        let name = name.as_ref().and_then(toml::Value::as_str).unwrap_or("?");
-        if !(1..=FORMAT).contains(&format) {
-            return Err(Error::graph(name, format!("has format {format}, and this release reads {FORMAT}")));
-        }
-        toml::from_str(text).map_err(|error| malformed(name, error))
     }
 }

@@ -132,7 +132,7 @@ pub(super) struct Port {
 pub(super) struct Rule {
     pub port: &'static str,
     pub verdict: &'static str,
-    pub rule: &'static str,
+    pub rule: String,
     pub by_row: bool,
 }
 
@@ -141,7 +141,7 @@ pub(super) struct Rule {
 /// The symbols are the op's own. A final `?` makes a port optional. `any` stands for one element
 /// type and `[..]` for one shape, the same in each port that uses them. `number` is any
 /// numeric type, for that port alone. A sum of several symbols comes after
-/// the ports that settle them.
+/// the ports that settle them. `[fits?, n]` also takes an `[n]` that all fits share.
 #[derive(Clone, Debug, Default)]
 pub struct Signature {
     pub(super) ports: Vec<Port>,
@@ -198,15 +198,15 @@ impl Signature {
     ///
     /// The CPU form reports to `verdict` through [`CpuCall::refuse`]. To a kernel, `verdict` is a port with
     /// one `unsigned long long`, to `atomicMin` the element's index into. Either must then go on safely.
-    pub fn checks(mut self, port: &'static str, verdict: &'static str, rule: &'static str) -> Self {
-        self.checks.push(Rule { port, verdict, rule, by_row: false });
+    pub fn checks(mut self, port: &'static str, verdict: &'static str, rule: &str) -> Self {
+        self.checks.push(Rule { port, verdict, rule: rule.into(), by_row: false });
         self
     }
 
     /// The same for a port of `[fits, n]`, whose op reports `row * fits + fit`. The error then names the right row
     /// and fit however the rows are split.
-    pub fn checks_rows(mut self, port: &'static str, verdict: &'static str, rule: &'static str) -> Self {
-        self.checks.push(Rule { port, verdict, rule, by_row: true });
+    pub fn checks_rows(mut self, port: &'static str, verdict: &'static str, rule: &str) -> Self {
+        self.checks.push(Rule { port, verdict, rule: rule.into(), by_row: true });
         self
     }
 
@@ -233,7 +233,15 @@ impl Signature {
     /// How many dimensions follow `fits` in the type of a port, if it has that one.
     pub(crate) fn dims_after_fits(&self, name: &str) -> Option<usize> {
         let of: Type = self.ports.iter().find(|port| port.name == name)?.of.parse().ok()?;
-        of.dims?.iter().rev().position(|dim| matches!(dim, Dim::Symbol(symbol) if symbol == "fits"))
+        of.dims
+            .filter(|_| !of.shared)?
+            .iter()
+            .rev()
+            .position(|dim| matches!(dim, Dim::Symbol(symbol) if symbol == "fits"))
+    }
+
+    pub(crate) fn takes_design(&self, name: &str) -> bool {
+        self.ports.iter().any(|port| port.name == name && port.of.trim_start().starts_with("design"))
     }
 
     pub(crate) fn in_parts(&self, name: &str) -> Option<InParts> {

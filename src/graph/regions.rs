@@ -5,7 +5,8 @@ use std::mem;
 use super::{
     Dim, Step,
     flat::{Item, Ledger, Role, Trips},
-    flatten::{Flattener, Place},
+    flatten::{Flattener, check_name},
+    scope::Place,
     step::split,
     types::substitute,
 };
@@ -94,7 +95,11 @@ impl Flattener<'_> {
         let trips = match (&step.band, &step.mark) {
             (Some(_), Some(_)) => return Err(place.error("a loop takes a `band` or a `mark`, and not both")),
             (None, Some(mark)) => Trips::Marks(mark.clone()),
-            (band, None) => Trips::Bands(band.as_deref().or(step.name.as_deref()).unwrap_or(name).into()),
+            (Some(band), None) => {
+                check_name(place.path, place.label(band))?;
+                Trips::Bands(place.label(band).into())
+            }
+            (None, None) => Trips::Bands(step.name.as_deref().unwrap_or(name).into()),
         };
         Ok(Item::While { path: place.path.into(), flag, cap, at_least_once: step.at_least_once, trips, body })
     }

@@ -147,9 +147,27 @@ impl Step {
         Self { mark: Some(name.into()), ..self }
     }
 
+    fn inner(&self) -> impl Iterator<Item = &Self> {
+        self.body.iter().chain(&self.r#else).chain(self.parts.values().flatten())
+    }
+
     pub(super) fn runs_part(&self, name: &str) -> bool {
-        let mut inner = self.body.iter().chain(&self.r#else).chain(self.parts.values().flatten());
-        self.part.as_deref() == Some(name) || inner.any(|step| step.runs_part(name))
+        self.part.as_deref() == Some(name) || self.inner().any(|step| step.runs_part(name))
+    }
+
+    /// Whether it runs a part that has no default.
+    pub(super) fn needs_caller(&self) -> bool {
+        self.part.is_some() && self.body.is_empty() || self.inner().any(Self::needs_caller)
+    }
+
+    /// Calls `visit` with each buffer that it names, or that a step inside it does.
+    pub(super) fn each_name(&self, visit: &mut impl FnMut(&str)) {
+        let bound =
+            self.reads.iter().chain(&self.writes).chain(&self.updates).map(|binding| split(binding).1);
+        bound
+            .chain([&self.r#if, &self.r#while].into_iter().flatten().map(String::as_str))
+            .for_each(&mut *visit);
+        self.inner().for_each(|step| step.each_name(visit));
     }
 
     /// What the step is, with the op, graph or buffer that it names.

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 
 use crate::{
     DType,
-    limits::{MOST_DIMENSIONS, MOST_NAME_BYTES},
+    util::limits::{MAX_DIMENSIONS, MAX_NAME_BYTES},
 };
 
 /// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those.
@@ -99,6 +99,23 @@ pub(super) struct Type {
     pub optional: bool,
     /// Whether an open element type is any number, chosen for this port alone.
     pub number: bool,
+    /// Whether it is written `[fits?, …]`, so that a buffer which leaves out the fits serves them all.
+    pub shared: bool,
+}
+
+impl Type {
+    pub fn of(dtype: DType, dims: &[Dim]) -> Self {
+        Self { dtype: Some(dtype), dims: Some(dims.to_vec()), optional: false, number: false, shared: false }
+    }
+
+    /// The element type that this port sees in a buffer. A matrix and a design stand for each other.
+    pub fn view(&self, dtype: DType, rank: usize) -> DType {
+        match (self.dtype == Some(DType::Design), dtype) {
+            (true, DType::F64) if rank == 2 => DType::Design,
+            (false, DType::Design) => DType::F64,
+            _ => dtype,
+        }
+    }
 }
 
 impl FromStr for Type {
@@ -113,22 +130,24 @@ impl FromStr for Type {
         if dtype.is_none() && !["any", "number"].contains(&element.trim()) {
             return Err(malformed());
         }
-        let dims = match dims.strip_suffix(']').ok_or_else(malformed)?.trim() {
+        let dims = dims.strip_suffix(']').ok_or_else(malformed)?.trim();
+        let shared = dims.starts_with("fits?");
+        let dims = match &*dims.replacen("fits?", "fits", shared.into()) {
             ".." => None,
             "" => Some(Vec::new()),
             list => Some(list.split(',').map(Dim::parse).collect::<Option<_>>().ok_or_else(malformed)?),
         };
-        if let Some(count) = dims.as_ref().map(Vec::len).filter(|&count| count > MOST_DIMENSIONS) {
-            return Err(format!("it has {count} dimensions, and the limit is {MOST_DIMENSIONS}"));
+        if let Some(count) = dims.as_ref().map(Vec::len).filter(|&count| count > MAX_DIMENSIONS) {
+            return Err(format!("it has {count} dimensions, and the limit is {MAX_DIMENSIONS}"));
         }
-        Ok(Self { dtype, dims, optional, number: element.trim() == "number" })
+        Ok(Self { dtype, dims, optional, number: element.trim() == "number", shared })
     }
 }
 
 /// Replaces each `$name` with that parameter, which must be a whole number.
 pub(super) fn substitute<'a>(text: &'a str, params: &toml::Table) -> Result<Cow<'a, str>, String> {
-    if text.len() > MOST_NAME_BYTES {
-        return Err(format!("`{text:.40}…` is over {MOST_NAME_BYTES} bytes long"));
+    if text.len() > MAX_NAME_BYTES {
+        return Err(format!("`{text:.40}…` is over {MAX_NAME_BYTES} bytes long"));
     }
     let Some((before, rest)) = text.split_once('$') else { return Ok(text.into()) };
     let (name, after) =
@@ -170,8 +189,8 @@ impl fmt::Display for Type {
 }
 
 /// Whether a buffer leaves out a port's leading `fits`, which makes it a buffer for one fit.
-pub(super) fn lacks_fits(port: &[Dim], buffer: &[Dim]) -> bool {
-    port.len() == buffer.len() + 1 && matches!(&port[0], Dim::Symbol(name) if name == "fits")
+pub(super) fn lacks_fits(port: &[Dim], rank: usize) -> bool {
+    port.len() == rank + 1 && matches!(&port[0], Dim::Symbol(name) if name == "fits")
 }
 
 /// What the symbols of one op or one called graph stand for. Open parts match alike in all its ports.
@@ -203,22 +222,32 @@ impl Bindings {
             dtype != DType::Status
         } else {
             dtype == port.dtype.unwrap_or_else(|| *self.dtype.get_or_insert(dtype))
-        } && (port.dtype.is_some() || dtype != DType::Design)
-            && match &port.dims {
-                None => self.dims.get_or_insert_with(|| dims.to_vec()) == dims,
-                Some(own) => {
-                    let one_fit = lacks_fits(own, dims).then_some(Dim::Fixed(1));
-                    own.len() == dims.len() + one_fit.iter().len()
-                        && own.iter().zip(one_fit.iter().chain(dims)).all(|(own, dim)| self.bind(own, dim))
-                }
-            };
+        } && match &port.dims {
+            None => self.dims.get_or_insert_with(|| dims.to_vec()) == dims,
+            Some(own) => {
+                let own = &own[usize::from(port.shared && lacks_fits(own, dims.len()))..];
+                let one_fit = lacks_fits(own, dims.len()).then_some(Dim::Fixed(1));
+                own.len() == dims.len() + one_fit.iter().len()
+                    && own.iter().zip(one_fit.iter().chain(dims)).all(|(own, dim)| self.bind(own, dim))
+            }
+        };
         let settled = |own: &Vec<Dim>| own.iter().map(|dim| self.get(dim).unwrap_or(dim.clone())).collect();
         fits.then_some(()).ok_or_else(|| Type {
-            dtype: port.dtype.or(self.dtype.filter(|&dtype| dtype != DType::Design && !port.number)),
+            dtype: port.dtype.or(self.dtype.filter(|_| !port.number)),
             dims: port.dims.as_ref().map(settled).or(self.dims.clone()),
             optional: false,
-            number: port.number,
+            ..*port
         })
+    }
+
+    /// The type of a port, if the ports so far decide it. Of all numbers, it is `f64`.
+    pub fn infer(&self, port: &Type) -> Option<(DType, Vec<Dim>)> {
+        let dtype = port.dtype.or(if port.number { Some(DType::F64) } else { self.dtype })?;
+        let dims = port
+            .dims
+            .as_ref()
+            .map_or(self.dims.clone(), |dims| dims.iter().map(|dim| self.get(dim)).collect());
+        Some((dtype, dims?))
     }
 
     fn bind(&mut self, own: &Dim, dim: &Dim) -> bool {

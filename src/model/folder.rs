@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use ndarray::{Array1, Axis};
 
 use super::{Matrices, matrices::check_columns};
-use crate::{Error, Result, npy::Npy, ranks::Ranks, table::Ids};
+use crate::{Error, Result, ranks::Ranks, table::Ids, value::npy::Npy};
 
 impl Matrices {
     /// Reads `X.npy`, `y.npy`, and any of `weights.npy`, `offset.npy` and `S0.npy`, `S1.npy`, ….

@@ -6,12 +6,12 @@ use faer::{Mat, Side};
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Model, Parts, Penalty, Response, centre};
+use super::{Model, Penalty, Response, Terms, terms::centre::centre};
 use crate::{
-    Error, Family, Result, bulk,
+    Error, Family, Result,
     design::Design,
-    limits::MOST_COEFFICIENTS,
     ranks::{Ranks, Share},
+    util::{limits::MAX_COEFFICIENTS, parallel},
 };
 
 /// A model given as arrays. In the rows, NaN is a missing value.
@@ -70,7 +70,8 @@ impl Model {
         let offset = offset.map(|offset| column("offset", offset)).transpose()?;
 
         // One look at X shows which rows need another.
-        let is_odd = bulk::tabulate(n, |row| x.row(row).fold(false, |any, value| any | !value.is_finite()));
+        let is_odd =
+            parallel::tabulate(n, |row| x.row(row).fold(false, |any, value| any | !value.is_finite()));
         let is_missing = |row: usize| {
             y[row].is_nan()
                 || offset.as_ref().is_some_and(|offset| offset[row].is_nan())
@@ -78,7 +79,7 @@ impl Model {
         };
         let mut response = Response::select(
             share.clone().into(),
-            family,
+            &family,
             n,
             is_missing,
             weights.as_deref().map(|w| ("weights", w)),
@@ -100,17 +101,15 @@ impl Model {
         };
         let mut x = only_rows(x, &response.rows);
         let has_other =
-            || (0..x.nrows()).into_par_iter().with_min_len(bulk::GRAIN).any(|row| x[[row, 0]] != 1.0);
+            || (0..x.nrows()).into_par_iter().with_min_len(parallel::GRAIN).any(|row| x[[row, 0]] != 1.0);
         let intercept = penalty_on(0).is_none() && !ranks.any("the intercept", has_other())?;
         let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
         let means = centre(&mut x, &centred, &response)?;
-        Ok(Self(Arc::new(Parts {
+        let terms = Terms {
             recipe: None,
-            unsorted_rows: None,
             groups: None,
             labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),
-            response,
             map: Mat::identity(p, p),
             has_intercept: intercept,
             centres: centred.into_iter().zip(means).collect(),
@@ -118,15 +117,16 @@ impl Model {
             parametric: 0,
             smooths: Vec::new(),
             penalties,
-        })))
+        };
+        Ok(Self { terms: Arc::new(terms), response: Arc::new(response) })
     }
 }
 
 pub(super) fn check_columns(count: usize) -> Result<()> {
     match count {
         0 => Err(Error::input("X", "has no columns")),
-        1..=MOST_COEFFICIENTS => Ok(()),
-        _ => Err(Error::input("X", format!("has {count} columns, and a model can have {MOST_COEFFICIENTS}"))),
+        1..=MAX_COEFFICIENTS => Ok(()),
+        _ => Err(Error::input("X", format!("has {count} columns, and a model can have {MAX_COEFFICIENTS}"))),
     }
 }
 

@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 
 use super::{Buffer, Given, Node, Target};
 use crate::{
-    Error, GpuError, Result,
+    DType, Error, GpuError, Result,
     device::{Arg, GpuSpec, Launch},
     error::nearest,
     graph::{
         Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, Role, Shapes,
         guarded,
     },
-    limits::{MOST_ELEMENTS, is_too_large},
+    util::limits::{MAX_ELEMENTS, is_too_large},
     value::Layout,
 };
 
@@ -50,8 +50,8 @@ pub(super) fn flatten(
             format!("cannot be kept: graph `{}` returns no such output", graph.name()),
         ));
     }
-    let flat = graph
-        .flatten(library, &given.iter().map(|(name, given)| (*name, &given.layout.shape[..])).collect())?;
+    let flat =
+        graph.flatten(library, &given.iter().map(|(name, given)| (*name, Some(&given.layout))).collect())?;
     if let Some(error) = flat.incomplete {
         return Err(error);
     }
@@ -86,14 +86,18 @@ pub(super) fn bind(
     if let Some(Buffer { name, layout, .. }) = buffers.iter().find(|own| is_too_large(&own.layout.shape)) {
         return Err(Error::input(
             name,
-            format!("would be {layout}, and the limit is {MOST_ELEMENTS} elements"),
+            format!("would be {layout}, and the limit is {MAX_ELEMENTS} elements"),
         ));
     }
     let mut nodes = Vec::with_capacity(flat.nodes.len());
     for node in flat.nodes {
         let shapes = Shapes {
             symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
-            ports: node.ports.iter().map(|&(port, _, id)| (port, buffers[id].layout.clone())).collect(),
+            ports: node
+                .ports
+                .iter()
+                .map(|&(port, _, id)| (port, view(&node, port, &buffers[id].layout)))
+                .collect(),
             signature: node.signature.clone(),
             mask: mask(&node, &buffers),
         };
@@ -118,6 +122,17 @@ pub(super) fn bind(
         checks: flat.checks,
         slashed: flat.slashed,
     })
+}
+
+/// A buffer as a port sees it. A matrix and a design with no compact blocks have the same bytes.
+fn view(node: &FlatNode, port: &str, layout: &Layout) -> Layout {
+    match (layout.dtype, &layout.shape[..]) {
+        (DType::F64, &[rows, columns]) if node.signature.takes_design(port) => {
+            Layout::dense_design(rows, columns)
+        }
+        (DType::Design, shape) if !node.signature.takes_design(port) => Layout::array(DType::F64, shape),
+        _ => layout.clone(),
+    }
 }
 
 fn kernels(node: &FlatNode, shapes: &Shapes, gpu: &GpuSpec) -> Result<Kernels> {

@@ -6,15 +6,15 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Ranks;
-use crate::{Error, Result};
+use crate::{Error, Message, Result};
 
 /// The most values in one meeting, where there is one for each row. No rank then holds the others' rows.
 const PIECE: usize = 1 << 16;
 
 /// What can be sent to another rank.
-pub(crate) trait Message: Serialize + DeserializeOwned {}
+pub(crate) trait Sendable: Serialize + DeserializeOwned {}
 
-impl<T: Serialize + DeserializeOwned> Message for T {}
+impl<T: Serialize + DeserializeOwned> Sendable for T {}
 
 /// Where this rank's rows lie among all. The default is that of a lone process.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +27,8 @@ pub(crate) struct Share {
 /// An error that is the data's fault, and so no one rank's.
 #[derive(Serialize, Deserialize)]
 enum Refusal {
-    Input(String, String),
-    File(PathBuf, String),
+    Input(String, Message),
+    File(PathBuf, Message),
 }
 
 impl Ranks {
@@ -59,16 +59,16 @@ impl Ranks {
     }
 
     /// Combines the ranks' values in order, so that all get the same bits.
-    pub(crate) fn reduce<T: Message>(&self, topic: &str, own: T, add: impl FnMut(T, T) -> T) -> Result<T> {
+    pub(crate) fn reduce<T: Sendable>(&self, topic: &str, own: T, add: impl FnMut(T, T) -> T) -> Result<T> {
         Ok(self.gather(topic, own)?.into_iter().reduce(add).expect("there is a rank"))
     }
 
-    pub(crate) fn sum<T: Message + std::iter::Sum>(&self, topic: &str, own: T) -> Result<T> {
+    pub(crate) fn sum<T: Sendable + std::iter::Sum>(&self, topic: &str, own: T) -> Result<T> {
         Ok(self.gather(topic, own)?.into_iter().sum())
     }
 
     /// The sums of lists of one length.
-    pub(crate) fn sums<T: Message + std::ops::AddAssign>(&self, topic: &str, own: Vec<T>) -> Result<Vec<T>> {
+    pub(crate) fn sums<T: Sendable + std::ops::AddAssign>(&self, topic: &str, own: Vec<T>) -> Result<Vec<T>> {
         self.reduce(topic, own, |mut sums, more| {
             sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
             sums
@@ -85,12 +85,12 @@ impl Ranks {
     }
 
     /// The value of the first rank that has one, which is the first in the order of the rows.
-    pub(crate) fn first<T: Message>(&self, topic: &str, own: Option<T>) -> Result<Option<T>> {
+    pub(crate) fn first<T: Sendable>(&self, topic: &str, own: Option<T>) -> Result<Option<T>> {
         self.reduce(topic, own, Option::or)
     }
 
     /// The first rank whose value is not rank 0's, with both.
-    pub(crate) fn dissent<T: Message + PartialEq>(
+    pub(crate) fn dissent<T: Sendable + PartialEq>(
         &self,
         topic: &str,
         own: T,
@@ -116,13 +116,13 @@ impl Ranks {
     }
 
     /// What rank 0 alone works out. Another processor might round differently, or turn an eigenvector.
-    pub(crate) fn lead<T: Message>(&self, topic: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn lead<T: Sendable>(&self, topic: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let own = self.check(topic, (self.rank() == 0).then(work).transpose())?;
         Ok(self.first(topic, own)?.expect("rank 0 has it"))
     }
 
     /// Hands `take`, on rank 0 only, each piece of each rank in turn.
-    pub(crate) fn funnel<T: Message, E: From<Error>>(
+    pub(crate) fn funnel<T: Sendable, E: From<Error>>(
         &self,
         topic: &str,
         mut pieces: impl Iterator<Item = T>,
@@ -154,7 +154,7 @@ impl Ranks {
 
     /// Puts each of this rank's `count` questions to every rank, and keeps the first answer that it gets.
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
-    pub(crate) fn ask<Q: Message + Send + Sync, A: Message + Send>(
+    pub(crate) fn ask<Q: Sendable + Send + Sync, A: Sendable + Send>(
         &self,
         topic: &str,
         count: usize,

@@ -1,7 +1,7 @@
 //! One column, of either kind.
 
 use super::Labels;
-use crate::bulk;
+use crate::util::parallel;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Column {
@@ -33,8 +33,8 @@ impl Column {
     /// Whether it lacks a value in any of them.
     pub fn has_gaps(&self) -> bool {
         match self {
-            Self::Numbers(values) => bulk::position(values, |value| value.is_nan()).is_some(),
-            Self::Labels(labels) => bulk::position(&labels.codes, Option::is_none).is_some(),
+            Self::Numbers(values) => parallel::position(values, |value| value.is_nan()).is_some(),
+            Self::Labels(labels) => parallel::position(&labels.codes, Option::is_none).is_some(),
         }
     }
 }

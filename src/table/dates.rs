@@ -34,7 +34,7 @@ pub(super) fn is_duration(label: &str) -> bool {
 /// The days of every label, if they all count from the same origin.
 pub(super) fn all_days(labels: &[impl AsRef<str> + Sync]) -> Option<Vec<f64>> {
     parse(labels.first()?.as_ref())?;
-    let parsed = crate::bulk::map(labels, |label| parse(label.as_ref()));
+    let parsed = crate::util::parallel::map(labels, |label| parse(label.as_ref()));
     let (days, kinds): (Vec<_>, Vec<_>) = parsed.into_iter().collect::<Option<_>>()?;
     let has = |kind| kinds.contains(&kind);
     let is_mixed = (has(Kind::Local) && has(Kind::Zoned))

@@ -11,8 +11,8 @@ use unicode_normalization::UnicodeNormalization;
 use super::{Column, Labels};
 use crate::{
     Result,
-    bulk::{self, GRAIN},
     ranks::Ranks,
+    util::parallel::{self, GRAIN},
 };
 
 /// A column on the rows used, with only the levels that occur there, in order.
@@ -26,16 +26,16 @@ impl Column {
     pub fn factor(&self, rows: &[usize], ranks: &Ranks) -> Result<Factor> {
         Ok(match self {
             Self::Labels(Labels { levels, codes, .. }) => {
-                let codes = bulk::map(rows, |&row| codes[row].expect("no row used is missing"));
+                let codes = parallel::map(rows, |&row| codes[row].expect("no row used is missing"));
                 let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;
                 let used = (0..levels.len()).filter(|&code| occurs[code]);
                 let mut used = Vec::from_iter(used.map(|code| (head(&levels[code]), code)));
                 used.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| levels[a.1].cmp(&levels[b.1])));
-                Factor::new(codes, &bulk::map(&used, |own| own.1), |code| levels[code].clone())
+                Factor::new(codes, &parallel::map(&used, |own| own.1), |code| levels[code].clone())
             }
             Self::Numbers(values) => {
                 // Adding zero makes −0 the same level as 0.
-                let (codes, mut seen) = bulk::distinct(rows.len(), |i| (values[rows[i]] + 0.0).to_bits());
+                let (codes, mut seen) = parallel::distinct(rows.len(), |i| (values[rows[i]] + 0.0).to_bits());
                 if !ranks.is_alone() {
                     let all = ranks.gather("the levels", seen.clone())?.into_iter().flatten();
                     seen = Vec::from_iter(IndexSet::<_, RandomState>::from_iter(seen.into_iter().chain(all)));
@@ -43,7 +43,7 @@ impl Column {
                 let mut used = Vec::from_iter(seen.iter().copied().map(f64::from_bits).zip(0..));
                 used.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
                 let level = |code: usize| format_compact!("{}", f64::from_bits(seen[code]));
-                Factor::new(codes, &bulk::map(&used, |own| own.1), level)
+                Factor::new(codes, &parallel::map(&used, |own| own.1), level)
             }
         })
     }
@@ -69,14 +69,14 @@ impl Factor {
         let mut places = vec![0; used.iter().max().map_or(0, |last| last + 1)];
         (0..).zip(used).for_each(|(place, &code)| places[code] = place);
         codes.par_iter_mut().with_min_len(GRAIN).for_each(|code| *code = places[*code as usize]);
-        Self { levels: bulk::map(used, |&code| level(code)), codes }
+        Self { levels: parallel::map(used, |&code| level(code)), codes }
     }
 
     /// Two levels that differ only in case, spacing, a final full stop, or the encoding of a letter.
     pub fn lookalikes(&self) -> Option<[&str; 2]> {
         // Mostly there are none, which sorted hashes show sooner than a table of all the levels would.
         let hasher = RandomState::default();
-        let mut hashes = bulk::map(&self.levels, |level| hasher.hash_one(plain(level)));
+        let mut hashes = parallel::map(&self.levels, |level| hasher.hash_one(plain(level)));
         hashes.sort_unstable();
         hashes.windows(2).find(|pair| pair[0] == pair[1])?;
         let mut seen = HashMap::default();

@@ -5,9 +5,12 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 
 use super::{Labels, Table, dates};
-use crate::{Result, bulk, ranks::Ranks};
+use crate::{Message, Result, Setting, message::message, ranks::Ranks, util::parallel};
 
-const CODE_HINT: &str = " (--na names the codes for a missing value)";
+/// Says that a word may be a code for a missing value.
+fn with_code_hint(found: String) -> Message {
+    message![found, " (", Setting::Missing, " names the codes for a missing value)"]
+}
 
 /// What all the rows of a column of labels show.
 #[derive(Clone, Debug)]
@@ -15,7 +18,7 @@ pub(super) struct Verdict {
     /// Such as `numeric`, if that is what it looks like, though it is not quite.
     pub looks: Option<&'static str>,
     /// Describes the first value that is not a number.
-    pub stray: String,
+    pub stray: Message,
 }
 
 impl Labels {
@@ -34,9 +37,9 @@ impl Labels {
             (is_number(&bare), is_number(amount.trim_end_matches(char::is_alphabetic)))
         };
         let (numeric, measured): (Vec<_>, Vec<_>) =
-            bulk::map(&self.levels, |label| judge(label)).into_iter().unzip();
+            parallel::map(&self.levels, |label| judge(label)).into_iter().unzip();
         let vote = |code: &Option<u32>| code.map_or(0, |code| if numeric[code as usize] { 1 } else { -1 });
-        let votes = self.codes.par_iter().with_min_len(bulk::GRAIN).map(vote);
+        let votes = self.codes.par_iter().with_min_len(parallel::GRAIN).map(vote);
         let votes: i64 = ranks.sum("the numbers among labels", votes.sum())?;
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
         Ok(measured.iter().filter(|&&own| own).count() > (self.levels.len() / 2).max(12)
@@ -59,9 +62,9 @@ impl Table {
         if labels.are_mostly_dates() && labels.numbers().is_none() {
             let stray = match first(|label| dates::days(label).is_none())? {
                 Some((found, label)) => match dates::ambiguity(&label) {
-                    Some(reason) => format!("{found}, which is ambiguous: {reason}"),
-                    None if label.contains(char::is_numeric) => found,
-                    None => found + CODE_HINT,
+                    Some(reason) => format!("{found}, which is ambiguous: {reason}").into(),
+                    None if label.contains(char::is_numeric) => found.into(),
+                    None => with_code_hint(found),
                 },
                 None => "it is ambiguous, as it mixes dates and durations, or times with and without a zone"
                     .into(),
@@ -73,9 +76,9 @@ impl Table {
         let is_spoilt = !labels.are_days && labels.are_spoilt_numbers(self.ranks())?;
         let stray = if let Some((found, label)) = first(|label| !is_number(&label.replace(',', ".")))? {
             let is_code = is_spoilt && !label.contains(char::is_numeric);
-            found + if is_code { CODE_HINT } else { "" }
+            if is_code { with_code_hint(found) } else { found.into() }
         } else if let Some((found, _)) = first(|label| !is_number(label))? {
-            found + ", whose comma could mark decimals (pass `--decimal ,`) or thousands (remove it)"
+            message![found, ", ", decimal_or_thousands(',')]
         } else {
             "its numbers are stored as text".into()
         };
@@ -84,18 +87,28 @@ impl Table {
 }
 
 /// A hint to append to a refusal of a binomial response, or nothing if it is not coded as PLINK's are.
-pub(crate) fn recoding_hint(name: &str, values: &[f64], ranks: &Ranks) -> Result<String> {
+pub(crate) fn recoding_hint(name: &str, values: &[f64], ranks: &Ranks) -> Result<Message> {
     let is_other = values.iter().any(|value| ![1.0, 2.0, 0.0, -9.0].contains(value));
     let occur = [2.0, 0.0, -9.0].iter().map(|code| values.contains(code)).chain([is_other]);
     let [true, zero, nine, false] = ranks.any_of_each("the codes of cases", occur.collect())?[..] else {
-        return Ok(String::new());
+        return Ok(Message::default());
     };
     let codes = Vec::from_iter([zero.then_some("0"), nine.then_some("-9")].into_iter().flatten());
     let missing = match codes.join(",") {
-        codes if codes.is_empty() => codes,
-        codes => format!(", with `--na {name}={codes}` if the rest are missing"),
+        codes if codes.is_empty() => Message::default(),
+        codes => message![", with ", Setting::Missing.of(name, codes), " if the rest are missing"],
     };
-    Ok(format!("; if 2 is a case and 1 a control, pass `--case {name}=2`{missing}"))
+    Ok(message!["; if 2 is a case and 1 a control, pass ", Setting::Case.of(name, 2), missing])
+}
+
+/// Describes a number whose mark, a comma or a point, is ambiguous.
+pub(super) fn decimal_or_thousands(mark: char) -> Message {
+    let name = if mark == ',' { "comma" } else { "point" };
+    message![
+        format!("whose {name} could mark decimals (pass "),
+        Setting::Decimal.to(mark),
+        ") or thousands (remove it)"
+    ]
 }
 
 /// A column's name as a formula must have it.

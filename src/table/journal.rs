@@ -11,7 +11,7 @@ use std::{
 use csv::StringRecord;
 
 use super::{hints::printable, write};
-use crate::whole::write_whole;
+use crate::util::atomic_file::write_atomically;
 
 pub(crate) struct Journal {
     path: PathBuf,
@@ -77,7 +77,7 @@ impl Journal {
             |field: &String| if field.parse::<f64>().is_ok() { field.clone() } else { Self::field(field) };
         let lines = records.map(|fields| Vec::from_iter(fields.iter().map(written)).join(",") + "\n");
         let text = String::from_iter(lines);
-        write_whole(&self.path, |file| file.write_all(text.as_bytes()))?;
+        write_atomically(&self.path, |file| file.write_all(text.as_bytes()))?;
         // The lock is on the file that was replaced.
         let (journal, text) = Self::open(&self.path)?;
         *self = journal;
@@ -101,7 +101,7 @@ impl Journal {
         if sorted == text {
             self.file.sync_all()
         } else {
-            write_whole(&self.path, |file| file.write_all(&sorted))
+            write_atomically(&self.path, |file| file.write_all(&sorted))
         }
     }
 }

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use super::{dates, hints::Verdict};
 use crate::{
     Result,
-    bulk::{self, GRAIN},
     ranks::Ranks,
+    util::parallel::{self, GRAIN},
 };
 
 /// The most levels that labels are looked up among as they come. A larger index would outgrow the cache.
@@ -65,7 +65,7 @@ impl Labels {
     /// Leaves one of each level.
     pub(super) fn merge(&mut self) {
         let Self { levels, mut codes, .. } = mem::take(self);
-        let (merged, levels) = bulk::distinct(levels.len(), |i| levels[i].clone());
+        let (merged, levels) = parallel::distinct(levels.len(), |i| levels[i].clone());
         codes
             .par_iter_mut()
             .with_min_len(GRAIN)

@@ -37,7 +37,7 @@ pub use traits::Trait;
 #[doc(hidden)]
 pub use write::{Ids, write_csv};
 
-use crate::{Error, Result, error::nearest, ranks::Ranks};
+use crate::{Error, Message, Result, Warning, error::nearest, message::message, ranks::Ranks};
 
 /// The columns that a formula draws on.
 #[derive(Clone, Debug, Default)]
@@ -47,9 +47,9 @@ pub struct Table {
     /// By column, those that it was read with, if there were any.
     pub(crate) codes: IndexMap<String, Codes>,
     pub(crate) profile: Profile,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     /// By column, why a trait cannot be fitted.
-    refusals: IndexMap<String, String>,
+    refusals: IndexMap<String, Message>,
     #[cfg(feature = "files")]
     ids: Ids,
 }
@@ -113,7 +113,7 @@ impl Table {
     }
 
     /// What the user should know about the files that were read.
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
@@ -146,9 +146,10 @@ impl Table {
         match self.column(name)? {
             Column::Numbers(values) => Ok(values),
             Column::Labels(labels) if let Some(values) = labels.numbers() => Ok(values),
-            Column::Labels(labels) => {
-                Err(Error::input(name, format!("must be numeric, but {}", self.verdict(name, labels)?.stray)))
-            }
+            Column::Labels(labels) => Err(Error::input(
+                name,
+                message!["must be numeric, but ", self.verdict(name, labels)?.stray.clone()],
+            )),
         }
     }
 
@@ -172,10 +173,11 @@ impl Table {
             Column::Labels(labels) if !labels.are_days => match self.verdict(name, labels)? {
                 Verdict { looks: Some(looks), stray } => Err(Error::input(
                     name,
-                    format!(
-                        "looks {looks}, but {stray}; if it is a factor, write factor({})",
-                        in_formula(name)
-                    ),
+                    message![
+                        format!("looks {looks}, but "),
+                        stray.clone(),
+                        format!("; if it is a factor, write factor({})", in_formula(name))
+                    ],
                 )),
                 _ => Ok(true),
             },

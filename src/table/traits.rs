@@ -15,11 +15,10 @@ impl Table {
     /// Takes a column out, with the warnings that are about it.
     pub fn take_trait(&mut self, name: &str) -> Result<Trait> {
         self.column(name)?;
-        let subject = format!("`{name}` ");
         let table = Self {
             columns: self.columns.shift_remove_entry(name).into_iter().collect(),
             origins: self.origins.clone(),
-            warnings: self.warnings.extract_if(.., |warning| warning.starts_with(&subject)).collect(),
+            warnings: self.warnings.extract_if(.., |warning| warning.subjects == [name]).collect(),
             ..Self::default()
         };
         let refusal = self.refusals.swap_remove(name).map(|problem| Error::input(name, problem));
@@ -43,7 +42,7 @@ impl Trait {
     /// Batches go side by side, and ranks must make their calls one at a time.
     pub(crate) fn refuse(ranks: &Ranks) -> Result<()> {
         let problem = "cannot be shared among several ranks: give each process traits and results of its own";
-        if ranks.count() > 1 { Err(Error::input("--traits", problem)) } else { Ok(()) }
+        if ranks.count() > 1 { Err(Error::input("traits", problem)) } else { Ok(()) }
     }
 
     /// A table of it and some `others`, which have this many rows. It is made missing in those `left_out`.

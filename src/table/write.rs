@@ -9,7 +9,7 @@ use std::{
 use rayon::prelude::*;
 
 use super::{Labels, Table};
-use crate::{ranks::Share, whole::write_whole};
+use crate::{ranks::Share, util::atomic_file::write_atomically};
 
 /// The rows that one thread formats at a time.
 const PIECE: usize = 2048;
@@ -77,7 +77,7 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
             file.write_all(lines.ok_or_else(|| io::Error::other("a value cannot be formatted"))?.as_bytes())
         })
     };
-    if ids.1.ranks.rank() == 0 { write_whole(path, |file| send(file)) } else { send(&mut io::sink()) }
+    if ids.1.ranks.rank() == 0 { write_atomically(path, |file| send(file)) } else { send(&mut io::sink()) }
 }
 
 /// Users' text, made safe from a spreadsheet. A negative ID is no formula, and must still match its source.

@@ -10,9 +10,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{Header, Trace, chrome, page};
 use crate::{
     Error, Result,
-    limits::{MOST_NAME_BYTES, MOST_TRACED_DEVICES},
-    saved::read_saved,
-    whole::write_whole,
+    util::{
+        atomic_file::write_atomically,
+        limits::{MAX_NAME_BYTES, MAX_TRACED_DEVICES},
+        saved::read_saved,
+    },
 };
 
 /// The version of the file format that this release writes, and the newest that it reads.
@@ -43,7 +45,8 @@ impl Trace {
     /// Writes a `.html` or a `.json` file. One that is there already is replaced only by a whole trace.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
-        write_whole(path, |file| self.write_to(format, file)).map_err(|error| Error::file(path, error.kind()))
+        write_atomically(path, |file| self.write_to(format, file))
+            .map_err(|error| Error::file(path, error.kind().to_string()))
     }
 
     fn write_to(&self, format: Format, out: impl Write) -> io::Result<()> {
@@ -113,10 +116,10 @@ impl Trace {
     fn check_limits(&self) -> Result<(), String> {
         let Header { devices, lanes, .. } = &self.header;
         let mut names = devices.iter().map(|device| &device.name).chain(lanes.iter().map(|lane| &lane.name));
-        if devices.len() > MOST_TRACED_DEVICES {
-            Err(format!("has {} devices, and the limit is {MOST_TRACED_DEVICES}", devices.len()))
-        } else if names.any(|name| name.len() > MOST_NAME_BYTES) {
-            Err(format!("has a device or a lane whose name is over {MOST_NAME_BYTES} bytes long"))
+        if devices.len() > MAX_TRACED_DEVICES {
+            Err(format!("has {} devices, and the limit is {MAX_TRACED_DEVICES}", devices.len()))
+        } else if names.any(|name| name.len() > MAX_NAME_BYTES) {
+            Err(format!("has a device or a lane whose name is over {MAX_NAME_BYTES} bytes long"))
         } else {
             Ok(())
         }

@@ -222,7 +222,7 @@ async fn awkward_scales_do_not_mislead_the_search() {
         "gaussian".parse().unwrap(),
     );
     assert_eq!(
-        fitted(&cpu(), &years.unwrap()).await.warnings,
+        crate::wording::warnings(&fitted(&cpu(), &years.unwrap()).await.warnings),
         ["`X[:, 3]` is collinear with earlier terms, and is fixed at 0"]
     );
 

@@ -13,10 +13,10 @@ use fitgraph::{
 use ndarray::{Array1, ArrayView1, Axis};
 
 use crate::{
-    approach::passes,
     fits::{fitted, model},
     recording::spans,
     support::*,
+    surrogate::passes,
 };
 
 const UNBOUNDED: &str = "the smooths can separate all cases from all controls";

@@ -17,7 +17,9 @@ use crate::{arrow::System, support::*};
 /// The sources of the shipped graphs for each family, and for a design that takes each form of the pass.
 /// Then those of every op's cases.
 fn sources(capability: u32) -> HashSet<Source> {
-    let (engine, rng, mut sources) = (cpu(), &mut Rng::with_seed(1), HashSet::new());
+    let engine = cpu_builder().library(crate::seams::library()).build().unwrap();
+    let rng = &mut Rng::with_seed(1);
+    let mut sources = HashSet::new();
     let shapes: [(usize, &[usize]); 6] =
         [(7, &[]), (30, &[10]), (0, &[40, 40]), (128, &[]), (130, &[]), (3, &[300])];
     for (family, (dense, knots)) in FAMILIES.into_iter().zip(shapes) {
@@ -35,9 +37,8 @@ fn sources(capability: u32) -> HashSet<Source> {
             .with("pilot_deviance", Array1::<f64>::zeros(1))
             .with("pilot_gram", Array3::<f64>::zeros((1, q, q)));
         let at_beta = inputs.with("beta", zeros((1, q)));
-        let steering = at_beta.clone().with("steering", ndarray::arr0(1u8));
         for (name, inputs) in
-            [("reml", start), ("reml", pilot), ("covariance", at_beta), ("expansion", steering)]
+            [("reml", start), ("reml", pilot), ("covariance", at_beta.clone()), ("expansion", at_beta)]
         {
             let graph = engine.library().graph(name).unwrap().set("family", family).unwrap();
             let plan = engine.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(capability, 100))).unwrap();
@@ -49,7 +50,10 @@ fn sources(capability: u32) -> HashSet<Source> {
         sources.extend(plan.sources().into_iter().cloned());
     };
     let passes = crate::passes::shared_jobs().chain(crate::passes::wide_jobs());
-    crate::ops::jobs().chain(passes).for_each(|(graph, inputs)| add(&graph, inputs));
+    crate::ops::jobs()
+        .chain(passes)
+        .chain(crate::seams::jobs())
+        .for_each(|(graph, inputs)| add(&graph, inputs));
     let arrow = engine.library().graph("arrow-schur").unwrap();
     for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {
         add(&arrow, System::new(shape).inputs(&arrow));
@@ -69,8 +73,8 @@ fn sources(capability: u32) -> HashSet<Source> {
 
     // These are compiled as they stand.
     let others = [
-        ("graph", include_str!("../../src/engine/cuda/graph.cu")),
-        ("stamp", include_str!("../../src/engine/cuda/stamp.cu")),
+        ("graph", include_str!("../../src/engine/backend/cuda/graph.cu")),
+        ("stamp", include_str!("../../src/engine/backend/cuda/stamp.cu")),
         ("student", include_str!("../../examples/custom_family/student.cu")),
         ("doubling", include_str!("../../examples/ridge_policy/doubling.cu")),
         ("bump", include_str!("../../benches/engine/bump.cu")),

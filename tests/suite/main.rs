@@ -5,7 +5,6 @@
 #[macro_use]
 mod support;
 
-mod approach;
 mod arrow;
 mod calibration;
 mod caps;
@@ -47,8 +46,10 @@ mod residency;
 #[cfg(feature = "cli")]
 mod saved;
 mod schedules;
+mod seams;
 mod separation;
 mod splits;
+mod surrogate;
 #[cfg(feature = "files")]
 mod tables;
 #[cfg(feature = "cli")]
@@ -60,3 +61,6 @@ mod user_ops;
 mod validation;
 mod wall_time;
 mod weights;
+/// So that a test of the library can check a remedy in the flags that the manual gives.
+#[path = "../../src/cli/wording.rs"]
+mod wording;

@@ -93,7 +93,7 @@ async fn large_counts_with_a_random_effect_are_not_separated() {
     let groups = Vec::from_iter((0..60).map(|row| f64::from(row / 5)));
     let model =
         model(&table([("y", &*y), ("g", &groups)]), "y ~ s(factor(g), bs='re')", "poisson", None).unwrap();
-    assert_eq!(fitted(&cpu(), &model).await.warnings, [""; 0]);
+    assert_eq!(fitted(&cpu(), &model).await.warnings, []);
 }
 
 #[tokio::test]

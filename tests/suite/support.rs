@@ -25,6 +25,17 @@ pub const MPI_ON_ONE_MACHINE: [(&str, &str); 8] = [
     ("MPIEXEC_TIMEOUT", "300"),
 ];
 
+/// An error as the command line prints it.
+pub fn worded(error: fitgraph::Error) -> String {
+    crate::wording::message(&error.message())
+}
+
+/// A table's warnings as the command line prints them, one on each line.
+#[cfg(feature = "files")]
+pub fn warnings(table: &fitgraph::table::Table) -> String {
+    crate::wording::warnings(table.warnings()).join("\n")
+}
+
 /// A way to spoil an input, and what the error must then say.
 pub type Damage<T> = (fn(&mut T), &'static str);
 

@@ -84,7 +84,7 @@ async fn fits_and_predictions_are_mgcvs(engine: Engine) {
         assert_near(formula, new.eta_se[0], new_se, 1e-5 + 2e-3 * new_se);
 
         let again = predictor.predict(&engine, table.clone(), &wanted).await.unwrap();
-        assert_eq!(again.warnings, [""; 0]);
+        assert_eq!(again.warnings, []);
         for ((name, got), (_, want)) in
             again.fitted.columns().into_iter().zip(fit.fitted.as_ref().unwrap().columns())
         {

@@ -12,10 +12,10 @@ impl Image {
     /// code from another version serves as well.
     /// The texts are long, so they are not escaped, and are not written at all unless there is a cache.
     fn key(source: &Source, capability: u32, emulated: bool) -> impl fmt::Display {
-        let Source { name, text, headers, defines, snippets } = source;
+        let Source { name, text, defines, snippets, .. } = source;
         fmt::from_fn(move |key| {
             write!(key, "kernel {capability} {emulated} {name} {defines:?} {snippets:?}\0{text}")?;
-            headers.iter().try_for_each(|(name, text)| write!(key, "\0{name}\0{text}"))
+            source.all_headers().try_for_each(|(name, text)| write!(key, "\0{name}\0{text}"))
         })
     }
 

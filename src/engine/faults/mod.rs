@@ -22,7 +22,8 @@ use crate::{
         Rates,
         cuda::{Call, Card, Fault},
     },
-    fit::{Fit, Options, fit, fit_traits},
+    fit::{Options, fit, fit_traits},
+    fitted::Fit,
     graph::{Graph, Step},
     model::{Cohort, Model},
     table::Table,
@@ -71,7 +72,7 @@ impl Job {
     fn one(table: &Table, formula: &str, family: &str) -> Self {
         let model =
             Model::from_formula(table, &formula.parse().unwrap(), family.parse().unwrap(), None).unwrap();
-        lock(&kernels::DESIGNS).push(model.0.design.clone());
+        lock(&kernels::DESIGNS).push(model.terms.design.clone());
         Self::One(model)
     }
 
@@ -304,6 +305,6 @@ async fn a_streamed_fit() {
 async fn many_traits() {
     let table = table(100, 1);
     let cohort = Cohort::new(&table, &SMOOTH.parse().unwrap(), "gaussian".parse().unwrap(), None).unwrap();
-    lock(&kernels::DESIGNS).push(cohort.model().0.design.clone());
+    lock(&kernels::DESIGNS).push(cohort.model().terms.design.clone());
     Sweep::new(Job::Traits(cohort, table.into())).run().await;
 }

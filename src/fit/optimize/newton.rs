@@ -13,14 +13,14 @@ use faer::{Col, Mat, Side};
 
 use crate::{
     Error, Result,
-    device::simd::dot,
-    fit::Iteration,
+    fit::{Iteration, evaluate::Point, problem::Bounds},
+    linalg::simd::dot,
     trace::{Band, Recorder},
 };
 
 /// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
 const TOLERANCE: f64 = 1e-5;
-pub(super) const LONGEST_STEP: f64 = 5.0;
+pub const LONGEST_STEP: f64 = 5.0;
 /// Of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: i32 = 20;
 const MAX_HALVINGS_IN_ALL: i32 = 60;
@@ -28,30 +28,12 @@ const MAX_HALVINGS_IN_ALL: i32 = 60;
 const FEW_HALVINGS: i32 = 6;
 const MAX_STALL_ERROR: f64 = 0.25;
 /// With more rounding error than this in the criterion, no minimum can be vouched for.
-pub(in crate::fit) const MAX_ROUNDING: f64 = 0.02;
+pub const MAX_ROUNDING: f64 = 0.02;
 /// A penalty is on its tail once it leaves fewer effective degrees of freedom than this.
-pub(super) const TAIL: f64 = 0.3;
-
-pub(in crate::fit) struct Point<S> {
-    pub value: f64,
-    pub gradient: Vec<f64>,
-    /// It need only be approximate.
-    pub hessian: Mat<f64>,
-    /// The effective degrees of freedom that each penalty could still take away.
-    pub edf: Vec<f64>,
-    /// How wrong the gradient may be. The search stops when it is no steeper than that.
-    pub gradient_error: f64,
-    /// The error in the value and the gradient that comes of an ill-conditioned H.
-    pub rounding: f64,
-    /// Any further error in the value alone.
-    pub value_error: f64,
-    /// How wrong the gradient may be, if it turns out that no step along it helps.
-    pub stall_error: f64,
-    pub state: S,
-}
+pub const TAIL: f64 = 0.3;
 
 /// Where a search ended, which is a minimum only if it `converged`.
-pub(in crate::fit) struct Optimum<S> {
+pub struct Optimum<S> {
     pub rho: Vec<f64>,
     pub point: Point<S>,
     pub iterations: usize,
@@ -59,8 +41,8 @@ pub(in crate::fit) struct Optimum<S> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Settings<'a> {
-    pub bounds: &'a [[f64; 2]],
+pub struct Settings<'a> {
+    pub bounds: &'a [Bounds],
     pub longest_step: f64,
     pub max_iterations: usize,
     pub progress: Option<&'a (dyn Fn(Iteration) + Send + Sync)>,
@@ -68,7 +50,7 @@ pub(super) struct Settings<'a> {
 }
 
 /// One search, between two values of the criterion.
-pub(super) struct Newton<'a, S> {
+pub struct Newton<'a, S> {
     settings: Settings<'a>,
     /// Where the criterion is wanted next.
     trial: Vec<f64>,
@@ -148,7 +130,8 @@ impl<'a, S> Newton<'a, S> {
         self.band = None;
         let Settings { bounds, recorder, .. } = self.settings;
         let rho = self.trial.clone();
-        let is_pressed = |j: usize| rho[j] == bounds[j][usize::from(point.gradient[j] < 0.0)];
+        let is_pressed =
+            |j: usize| rho[j] == if point.gradient[j] < 0.0 { bounds[j].high } else { bounds[j].low };
         let free = Vec::from_iter((0..rho.len()).filter(|&j| !is_pressed(j)));
         let steepest = free.iter().map(|&j| point.steepness(j)).fold(0.0, f64::max);
         let stranded =
@@ -192,16 +175,19 @@ impl<'a, S> Newton<'a, S> {
 
     fn try_along(&mut self, line: LineSearch<S>) {
         let length = 0.5f64.powi(line.halvings);
-        for (j, [low, high]) in self.settings.bounds.iter().enumerate() {
-            self.trial[j] = (line.rho[j] + line.step[j] * length).clamp(*low, *high);
+        for (j, bounds) in self.settings.bounds.iter().enumerate() {
+            self.trial[j] = bounds.clamp(line.rho[j] + line.step[j] * length);
         }
         self.line = Some(line);
     }
 
     /// An upper bound stands for λ = ∞. A lower bound stands for nothing, so one that holds a ρ back is no minimum.
     fn end(&self, rho: Vec<f64>, point: Point<S>, is_level: bool) -> Optimum<S> {
-        let is_held_back = self.settings.bounds.iter().enumerate().any(|(j, &[low, high])| {
-            low < high && rho[j] == low && point.gradient[j] > 0.0 && point.steepness(j) > 100.0 * TOLERANCE
+        let is_held_back = self.settings.bounds.iter().enumerate().any(|(j, bounds)| {
+            bounds.is_free()
+                && rho[j] == bounds.low
+                && point.gradient[j] > 0.0
+                && point.steepness(j) > 100.0 * TOLERANCE
         });
         let converged = is_level && !is_held_back && point.rounding <= MAX_ROUNDING;
         Optimum { rho, point, iterations: self.iterations, converged }
@@ -310,8 +296,8 @@ mod tests {
             if rho.iter().any(|&rho| rho < self.fails_below) {
                 return Err(Error::Numerical { node: "fake".into(), status: Status::not_finite(0) });
             }
-            let freedom: Vec<f64> = rho.iter().map(|rho| 1.0 / (1.0 + rho.exp())).collect();
-            let terms = || freedom.iter().zip(&self.scores);
+            let edf: Vec<f64> = rho.iter().map(|rho| 1.0 / (1.0 + rho.exp())).collect();
+            let terms = || edf.iter().zip(&self.scores);
             let mut curvatures: Vec<_> =
                 terms().map(|(f, z)| 0.5 * f * (1.0 - f) * (1.0 - z * (1.0 - 2.0 * f))).collect();
             curvatures[0] *= self.bias;
@@ -319,7 +305,7 @@ mod tests {
                 value: terms().map(|(f, z)| -0.5 * (z * f + (-f).ln_1p())).sum(),
                 gradient: terms().map(|(f, z)| -0.5 * f * (1.0 - z * (1.0 - f))).collect(),
                 hessian: Mat::from_fn(rho.len(), rho.len(), |j, k| if j == k { curvatures[j] } else { 0.0 }),
-                edf: freedom,
+                edf,
                 gradient_error: 0.0,
                 rounding: 0.0,
                 value_error: 0.0,
@@ -330,7 +316,7 @@ mod tests {
     }
 
     fn run(fake: &mut RankOne, start: f64, max_iterations: usize) -> Optimum<()> {
-        let bounds = &vec![[-25.0, 25.0]; fake.scores.len()];
+        let bounds = &vec![Bounds { low: -25.0, high: 25.0 }; fake.scores.len()];
         let recorder = &Recorder::default();
         let settings =
             Settings { bounds, longest_step: LONGEST_STEP, max_iterations, progress: None, recorder };
@@ -354,11 +340,8 @@ mod tests {
         for start in [-8.0, 0.0, 15.0] {
             let (optimum, evaluations) = search(&scores, start, -30.0, 200);
             assert!(optimum.converged && evaluations <= 14, "{evaluations} evaluations from {start}");
-            for (freedom, z) in optimum.point.edf.iter().zip(scores) {
-                assert!(
-                    (freedom - (1.0 - 1.0 / z).max(0.0)).abs() < 1e-3,
-                    "z² = {z} from {start}: {freedom}"
-                );
+            for (edf, z) in optimum.point.edf.iter().zip(scores) {
+                assert!((edf - (1.0 - 1.0 / z).max(0.0)).abs() < 1e-3, "z² = {z} from {start}: {edf}");
             }
         }
     }

@@ -17,10 +17,12 @@ use faer::{
 };
 use rayon::prelude::*;
 
-use super::{Found, newton::TAIL, restart::flattened};
+use super::{Found, newton::TAIL};
 use crate::{
-    device::simd::leave_vectors,
-    fit::{basis::Group, posterior::Posterior, products::select},
+    fit::problem::Hyperparameters,
+    inference::posterior::Posterior,
+    linalg::{products::select, simd::leave_vectors},
+    model::PenaltyGroup,
 };
 
 /// The spacing of the grid in ρ, and how far it reaches on each side of the start.
@@ -40,8 +42,11 @@ const TAKEN_OVER: f64 = 0.02;
 /// Two terms are concurve if their squared canonical correlations add up to this.
 const CONCURVE: f64 = 0.5;
 
+/// In ρ, from its upper bound to where a term is flat but can still recover.
+const FLAT: f64 = 12.0;
+
 /// Another minimum of the surrogate.
-pub(super) struct Minimum {
+pub struct Minimum {
     /// Each ρ that differs from the optimum's, with its value.
     pub changes: Vec<(usize, f64)>,
     /// How much higher the surrogate is there.
@@ -50,7 +55,7 @@ pub(super) struct Minimum {
 
 /// The penalties that share some columns, and those working columns.
 struct Term<'a> {
-    group: &'a Group,
+    group: &'a PenaltyGroup,
     columns: Vec<usize>,
     /// The Cholesky factor of its block of XᵀWX.
     root: Option<Llt<f64>>,
@@ -73,12 +78,12 @@ struct Line {
     prior: Vec<f64>,
 }
 
-pub(super) fn other_minima(found: &Found, posterior: &Posterior) -> Vec<Minimum> {
-    let Found { start, optimum, .. } = found;
-    let basis = &start.frame.basis;
+pub fn other_minima(found: &Found, posterior: &Posterior) -> Vec<Minimum> {
+    let Found { problem, optimum, .. } = found;
+    let basis = &problem.basis;
     let terms = Vec::from_iter(basis.groups.iter().filter_map(|group| {
         let columns = basis.penalised(group);
-        let is_free = group.penalties.iter().any(|&j| start.is_free(j));
+        let is_free = group.penalties.iter().any(|&j| problem.hyperparameters.is_free(j));
         let root = |columns: &[usize]| select(posterior.gram, columns, columns).llt(Side::Lower).ok();
         (is_free && columns.len() <= MAX_COLUMNS).then(|| Term { group, root: root(&columns), columns })
     }));
@@ -123,11 +128,11 @@ impl Term<'_> {
 
     /// The minima as the term's other λ move together, with this one at its best, but for the one that the search is in.
     fn valleys(&self, penalty: usize, marginal: &Marginal, found: &Found) -> Option<Vec<Minimum>> {
-        let Found { start, optimum, .. } = found;
+        let Found { problem, optimum, .. } = found;
         let others = Vec::from_iter(self.free(found).into_iter().filter(|&j| j != penalty));
         let now = marginal.value(self.group.penalty(&self.origin(found, &[]), |_| true).as_ref())?;
         let best_at = |across: i32| {
-            let mut rho = start.rho.clone();
+            let mut rho = problem.hyperparameters.start();
             others.iter().for_each(|&j| rho[j] += f64::from(across));
             let line = Line::new(marginal, self.group, &rho, &[penalty])?;
             let along = line.least()?;
@@ -141,7 +146,7 @@ impl Term<'_> {
             let gaps = floor[place]
                 .changes
                 .iter()
-                .map(|&(j, rho)| (rho - optimum.rho[j].min(flattened(start, j))).abs());
+                .map(|&(j, rho)| (rho - optimum.rho[j].min(flattened(&problem.hyperparameters, j))).abs());
             gaps.fold(0.0, f64::max)
         };
         // The search's own valley may be level for a long way, and then a point in it has the same value.
@@ -167,14 +172,16 @@ impl Term<'_> {
             score: both.score.get(..size).to_owned(),
         };
         let scaled = other.free(found);
-        let line = Line::new(&marginal, other.group, &found.start.rho, &scaled)?;
+        let line = Line::new(&marginal, other.group, &found.problem.hyperparameters.start(), &scaled)?;
         let shift = line.least()?;
-        let here = (found.optimum.rho[scaled[0]] - found.start.rho[scaled[0]]).clamp(-REACH, REACH);
+        let here = (found.optimum.rho[scaled[0]] - found.problem.hyperparameters[scaled[0]].start)
+            .clamp(-REACH, REACH);
         if line.at(here) - line.at(shift) < TAKEN_OVER {
             return None;
         }
-        let mut changes = shifted(found, &found.start.rho, &scaled, shift);
-        changes.extend(self.free(found).into_iter().map(|j| (j, flattened(&found.start, j))));
+        let mut changes = shifted(found, &found.problem.hyperparameters.start(), &scaled, shift);
+        changes
+            .extend(self.free(found).into_iter().map(|j| (j, flattened(&found.problem.hyperparameters, j))));
         Some(Minimum { changes, excess: line.at(shift) - now })
     }
 
@@ -188,22 +195,43 @@ impl Term<'_> {
     }
 
     fn free(&self, found: &Found) -> Vec<usize> {
-        self.group.penalties.iter().copied().filter(|&j| found.start.is_free(j)).collect()
+        self.group.penalties.iter().copied().filter(|&j| found.problem.hyperparameters.is_free(j)).collect()
     }
 
     /// A point on the line through the optimum, with its λ near enough to the start's for M + S to keep M's digits.
-    fn origin(&self, Found { start, optimum, .. }: &Found, scaled: &[usize]) -> Vec<f64> {
+    fn origin(&self, Found { problem, optimum, .. }: &Found, scaled: &[usize]) -> Vec<f64> {
         let mut rho = optimum.rho.clone();
-        self.group.penalties.iter().for_each(|&j| rho[j] = rho[j].min(start.rho[j] + 0.7 * REACH));
-        let shift = scaled.iter().map(|&j| start.rho[j] - rho[j]).fold(f64::NEG_INFINITY, f64::max);
+        self.group
+            .penalties
+            .iter()
+            .for_each(|&j| rho[j] = rho[j].min(problem.hyperparameters[j].start + 0.7 * REACH));
+        let shift = scaled
+            .iter()
+            .map(|&j| problem.hyperparameters[j].start - rho[j])
+            .fold(f64::NEG_INFINITY, f64::max);
         scaled.iter().for_each(|&j| rho[j] += shift);
         rho
     }
 }
 
+/// The ρ at which a penalty's term is flat, but can still recover.
+pub fn flattened(hyperparameters: &Hyperparameters, penalty: usize) -> f64 {
+    hyperparameters[penalty].bounds.high - FLAT
+}
+
 /// Some ρ moved along a line, but no further than to where a term is flat and can still recover.
-fn shifted(Found { start, .. }: &Found, from: &[f64], scaled: &[usize], shift: f64) -> Vec<(usize, f64)> {
-    scaled.iter().map(|&j| (j, (from[j] + shift).min(flattened(start, j)).max(start.bounds[j][0]))).collect()
+fn shifted(Found { problem, .. }: &Found, from: &[f64], scaled: &[usize], shift: f64) -> Vec<(usize, f64)> {
+    scaled
+        .iter()
+        .map(|&j| {
+            (
+                j,
+                (from[j] + shift)
+                    .min(flattened(&problem.hyperparameters, j))
+                    .max(problem.hyperparameters[j].bounds.low),
+            )
+        })
+        .collect()
 }
 
 impl Marginal {
@@ -227,7 +255,7 @@ impl Marginal {
 }
 
 impl Line {
-    fn new(marginal: &Marginal, group: &Group, rho: &[f64], scaled: &[usize]) -> Option<Self> {
+    fn new(marginal: &Marginal, group: &PenaltyGroup, rho: &[f64], scaled: &[usize]) -> Option<Self> {
         let penalty = group.penalty(rho, |_| true);
         let part = group.penalty(rho, |j| scaled.contains(&j));
         let hessian = (&marginal.information + &penalty).llt(Side::Lower).ok()?;

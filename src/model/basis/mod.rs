@@ -11,28 +11,32 @@ use std::borrow::Cow;
 
 use faer::{Col, Mat};
 use rayon::prelude::*;
-pub(super) use sample::MOST_KNOTS;
+pub(super) use sample::MAX_KNOTS;
 use serde::{Deserialize, Serialize};
 pub(super) use splines::quantiles;
-use thin_plate::ThinPlate;
+pub use thin_plate::ThinPlate;
 
-use super::{bits, formula::smooth};
+use super::formula::smooth;
 use crate::{
-    Error, Result, bulk,
+    Error, Result,
     design::{Margin, Spline},
+    linalg::bits,
     ranks::Ranks,
+    util::parallel,
 };
 
 /// All that it takes to evaluate a local basis.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Basis {
+#[non_exhaustive]
+pub enum Basis {
     /// The knots of [`Spline::natural`].
     Natural(Vec<f64>),
     /// The knots of [`Spline::b_splines`].
     BSplines(Vec<f64>),
     /// The same, with the covariate wrapped to lie between the fourth knots from each end.
     Periodic(Vec<f64>),
+    /// A thin plate in one or two variables.
     ThinPlate(ThinPlate),
 }
 
@@ -90,7 +94,7 @@ impl Penalised {
             pairs.dedup();
             pairs
         });
-        let mut distinct = Vec::from_iter(covariates.into_iter().map(|x| bulk::sorted(&x)));
+        let mut distinct = Vec::from_iter(covariates.into_iter().map(|x| parallel::sorted(&x)));
         let (k, kept) = (spec.k, distinct.iter().map(|x| quantiles(x, QUANTILES)).collect());
         let centre = distinct.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64).collect();
         match pairs {
@@ -98,7 +102,7 @@ impl Penalised {
                 distinct.clear();
                 distinct.extend(<[_; 2]>::from(pairs.into_iter().unzip()));
             }
-            None => bulk::dedup(&mut distinct[0]),
+            None => parallel::dedup(&mut distinct[0]),
         }
         let count = distinct[0].len();
         if count < if spec.basis == smooth::Basis::PSpline { 3 } else { k } {
@@ -112,7 +116,8 @@ impl Penalised {
             smooth::Basis::Cubic => splines::cubic(&distinct[0], k),
             smooth::Basis::Cyclic => splines::cyclic(&distinct[0], k),
             smooth::Basis::PSpline => Some(splines::p_spline(&distinct[0], k)),
-            _ => ThinPlate::penalised(centre, &distinct, k),
+            smooth::Basis::ThinPlate => ThinPlate::penalised(centre, &distinct, k),
+            smooth::Basis::Random => unreachable!("a random effect is built as a factor"),
         };
         let made = made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite());
         Ok((made.ok_or_else(|| crowded(name))?, kept))
@@ -125,7 +130,7 @@ impl Penalised {
 }
 
 impl Basis {
-    /// There must be as many covariates as it has dimensions.
+    /// Its local functions at some rows. There must be as many covariates as it has dimensions.
     pub fn at(&self, covariates: &[impl AsRef<[f64]>]) -> Result<Margin> {
         let covariates = Vec::from_iter(covariates.iter().map(AsRef::as_ref));
         match (self, &covariates[..]) {
@@ -136,10 +141,12 @@ impl Basis {
                 let wrap = |&x: &f64| {
                     if (low..=high).contains(&x) { x } else { low + (x - low).rem_euclid(high - low) }
                 };
-                Margin::banded(&spline, &bulk::map(x, wrap))
+                Margin::banded(&spline, &parallel::map(x, wrap))
             }
             (Self::ThinPlate(plate), _) if plate.takes(covariates.len()) => plate.at(&covariates),
-            _ => Err(Error::input("basis", "does not suit its variables")),
+            (Self::Natural(_) | Self::BSplines(_) | Self::Periodic(_) | Self::ThinPlate(_), _) => {
+                Err(Error::input("basis", "does not suit its variables"))
+            }
         }
     }
 }

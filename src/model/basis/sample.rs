@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-pub const MOST_KNOTS: usize = 2000;
+pub const MAX_KNOTS: usize = 2000;
 
 const WORDS: usize = 624;
 
@@ -49,13 +49,13 @@ impl Twister {
     }
 }
 
-/// All the places below `count`, or [`MOST_KNOTS`] of them in the order drawn.
+/// All the places below `count`, or [`MAX_KNOTS`] of them in the order drawn.
 pub fn places(count: usize) -> Vec<usize> {
-    if count <= MOST_KNOTS {
+    if count <= MAX_KNOTS {
         return (0..count).collect();
     }
     let (mut twister, mut drawn, mut moved) = (Twister::new(), IndexSet::new(), HashMap::new());
-    while drawn.len() < MOST_KNOTS {
+    while drawn.len() < MAX_KNOTS {
         // R skips repeats in a long list. In a short one, the last entry takes the place of the one drawn.
         if count > 10_000_000 {
             drawn.insert(twister.below(count));

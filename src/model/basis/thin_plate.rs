@@ -11,14 +11,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, orthogonal_to, sample};
-use crate::{Result, bulk, design::Margin, device::simd::leave_vectors};
+use crate::{Result, design::Margin, linalg::simd::leave_vectors, util::parallel};
 
 /// The rows that are evaluated together.
 const TILE: usize = 128;
 
 /// Some sums of radial functions, followed by 1 and each centred covariate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ThinPlate {
+pub struct ThinPlate {
     centre: Vec<f64>,
     /// By dimension. They are centred, and in order.
     knots: Vec<Vec<f64>>,
@@ -89,7 +89,7 @@ impl ThinPlate {
             let is_tail = piece == 0 || piece == knots.len();
             if is_tail && power > 1 { 0.0 } else { functions[j][piece.max(1) - 1][power] }
         });
-        Margin::curves(knots, table.view(), &bulk::map(x, |x| x - self.centre[0]))
+        Margin::curves(knots, table.view(), &parallel::map(x, |x| x - self.centre[0]))
     }
 
     /// In two.

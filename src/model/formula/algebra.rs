@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Error, Result,
-    limits::{MOST_COEFFICIENTS, MOST_EXPANSION_STEPS},
     table::Table,
+    util::limits::{MAX_COEFFICIENTS, MAX_EXPANSION_STEPS},
 };
 
 /// The atoms that a term multiplies, each as its place among all.
@@ -45,7 +45,7 @@ impl Ambiguity {
         if self.variables.iter().any(|variable| variable.is_factor(table).unwrap_or(true)) {
             return Ok(());
         }
-        Err(Error::Formula { position: self.position, problem: self.problem.clone() })
+        Err(Error::Formula { position: self.position, problem: self.problem.clone().into() })
     }
 }
 
@@ -198,12 +198,12 @@ impl<'a> Algebra<'a> {
 
     /// Each term of one sum times each of another. Any error is blamed on `at`.
     fn cross(&self, left: &Sum, right: &Sum, at: &Expr) -> Result<Sum> {
-        if left.len() * right.len() > 20 * MOST_COEFFICIENTS {
+        if left.len() * right.len() > 20 * MAX_COEFFICIENTS {
             return Err(too_many(at));
         }
         self.steps.update(|steps| steps + size(left) * right.len().max(1) + size(right) * left.len());
-        if self.steps.get() > MOST_EXPANSION_STEPS {
-            return Err(at.error(format!("it takes over {MOST_EXPANSION_STEPS} steps to expand")));
+        if self.steps.get() > MAX_EXPANSION_STEPS {
+            return Err(at.error(format!("it takes over {MAX_EXPANSION_STEPS} steps to expand")));
         }
         Ok(left.iter().flat_map(|a| right.iter().map(move |b| a | b)).collect())
     }
@@ -226,9 +226,9 @@ fn size(terms: &Sum) -> usize {
 }
 
 fn check_count(terms: &Sum, at: &Expr) -> Result<()> {
-    if terms.len() > MOST_COEFFICIENTS { Err(too_many(at)) } else { Ok(()) }
+    if terms.len() > MAX_COEFFICIENTS { Err(too_many(at)) } else { Ok(()) }
 }
 
 fn too_many(at: &Expr) -> Error {
-    at.error(format!("it has over {MOST_COEFFICIENTS} terms"))
+    at.error(format!("it has over {MAX_COEFFICIENTS} terms"))
 }

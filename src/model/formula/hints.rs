@@ -144,7 +144,7 @@ pub(super) fn with_backticks(error: Error, text: &str) -> Error {
     match error {
         Error::Formula { position, problem } if let Some(name) = odd_name(text, position) => {
             let problem =
-                format!("{problem}; if this is a column's name, it needs backticks: write `{name}`");
+                problem.then(format!("; if this is a column's name, it needs backticks: write `{name}`"));
             Error::Formula { position, problem }
         }
         other => other,

@@ -20,7 +20,7 @@ pub(crate) use variable::Variable;
 
 use crate::{
     Error, Result,
-    limits::{MOST_COEFFICIENTS, MOST_EXPANDED_BYTES},
+    util::limits::{MAX_COEFFICIENTS, MAX_EXPANDED_BYTES},
 };
 
 /// A formula such as `y ~ sex * treated + s(age, k=20) + offset(log(time))`, made by [`str::parse`].
@@ -97,9 +97,9 @@ impl Formula {
         let mut algebra = Algebra::new();
         let terms = algebra.terms(right)?;
         let texts = Vec::from_iter(algebra.atoms.keys());
-        if terms.iter().flatten().map(|&atom| texts[atom].len() + 1).sum::<usize>() > MOST_EXPANDED_BYTES {
+        if terms.iter().flatten().map(|&atom| texts[atom].len() + 1).sum::<usize>() > MAX_EXPANDED_BYTES {
             return Err(
-                right.error(format!("its terms, written out, are over {MOST_EXPANDED_BYTES} bytes long"))
+                right.error(format!("its terms, written out, are over {MAX_EXPANDED_BYTES} bytes long"))
             );
         }
         let intercept = algebra.intercept;
@@ -122,9 +122,9 @@ impl Formula {
         // Factors can only add to this, so it is refused before any data is read.
         let smooths = formula.smooths.iter().map(|smooth| smooth.coefficients(smooth.is_centred(true)));
         let least = smooths.fold(usize::from(intercept) + formula.parametric.len(), usize::saturating_add);
-        if least > MOST_COEFFICIENTS {
+        if least > MAX_COEFFICIENTS {
             let problem =
-                format!("it has {least} coefficients or more, and a model can have {MOST_COEFFICIENTS}");
+                format!("it has {least} coefficients or more, and a model can have {MAX_COEFFICIENTS}");
             return Err(right.error(problem));
         }
         Ok(formula)
@@ -243,7 +243,7 @@ mod tests {
             ("y ~ poly(x, 2)", "`poly()`"),
             ("y ~ log(x, base=2)", "`base`"),
             ("y ~ factor(g, levels=l)", "`levels`"),
-            ("y ~ relevel(g, \"b\")", "--reference"),
+            ("y ~ relevel(g, \"b\")", "with_reference"),
             ("y ~ x + (1 | id)", "s(id, bs=\"re\")"),
             ("y ~ d$x", "`$`"),
             ("y ~ . - x", "`.`"),

@@ -4,7 +4,7 @@ use super::{
     Variable, hints,
     syntax::{Expr, Kind},
 };
-use crate::{Result, limits::MOST_COEFFICIENTS, model::basis::MOST_KNOTS};
+use crate::{Result, model::basis::MAX_KNOTS, util::limits::MAX_COEFFICIENTS};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Smooth {
@@ -179,7 +179,7 @@ impl Margin {
                 if matches!(basis, Basis::Cyclic | Basis::PSpline) { 4 } else { 3 },
             ),
         };
-        let most = if basis == Basis::ThinPlate { MOST_KNOTS } else { MOST_COEFFICIENTS };
+        let most = if basis == Basis::ThinPlate { MAX_KNOTS } else { MAX_COEFFICIENTS };
         let k = match k.map(|k| (k, number(k))) {
             None | Some((_, Some(-1.0))) => usual,
             Some((_, Some(k))) if k.fract() == 0.0 && (least as f64..=most as f64).contains(&k) => k as usize,

@@ -3,8 +3,8 @@
 use std::{fmt, iter::Peekable, vec};
 
 use crate::{
-    Error, Result,
-    limits::{MOST_FORMULA_BYTES, MOST_FORMULA_NESTING},
+    Error, Message, Result,
+    util::limits::{MAX_FORMULA_BYTES, MAX_FORMULA_NESTING},
 };
 
 /// The binary operators, from the loosest to the tightest.
@@ -56,10 +56,10 @@ enum Token {
 
 impl Expr {
     pub fn parse(text: &str) -> Result<Self> {
-        if text.len() > MOST_FORMULA_BYTES {
+        if text.len() > MAX_FORMULA_BYTES {
             return Err(Error::Formula {
                 position: 1,
-                problem: format!("it is over {MOST_FORMULA_BYTES} bytes long"),
+                problem: format!("it is over {MAX_FORMULA_BYTES} bytes long").into(),
             });
         }
         let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), position: 1, depth: 0 };
@@ -70,7 +70,7 @@ impl Expr {
         }
     }
 
-    pub fn error(&self, problem: impl Into<String>) -> Error {
+    pub fn error(&self, problem: impl Into<Message>) -> Error {
         Error::Formula { position: self.position, problem: problem.into() }
     }
 
@@ -178,7 +178,7 @@ fn quoted(text: &str, closers: &str) -> String {
 fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
     let (mut tokens, mut rest, mut position) = (Vec::new(), text, 1);
     while let Some(first) = rest.chars().next() {
-        let refused = |problem: String| Error::Formula { position, problem };
+        let refused = |problem: String| Error::Formula { position, problem: problem.into() };
         let word = |from: usize| rest[from..].find(|c| !in_word(c)).map_or(rest.len(), |end| from + end);
         let symbols = LEVELS.into_iter().flatten().chain(&["(", ")", ",", "=", "!"]);
         let closers = QUOTES.into_iter().find(|quotes| quotes.contains(first));
@@ -247,10 +247,10 @@ impl Parser {
 
     fn nested(&mut self, level: usize) -> Result<Expr> {
         self.depth += 1;
-        if self.depth > MOST_FORMULA_NESTING {
+        if self.depth > MAX_FORMULA_NESTING {
             return Err(Error::Formula {
                 position: self.position,
-                problem: format!("it is over {MOST_FORMULA_NESTING} levels deep"),
+                problem: format!("it is over {MAX_FORMULA_NESTING} levels deep").into(),
             });
         }
         self.level(level).inspect(|_| self.depth -= 1)
@@ -311,7 +311,10 @@ impl Parser {
             Token::Symbol(symbol) => format!("`{symbol}`"),
             Token::End => "the end".into(),
         };
-        Error::Formula { position: self.position, problem: format!("expected {wanted}, but found {found}") }
+        Error::Formula {
+            position: self.position,
+            problem: format!("expected {wanted}, but found {found}").into(),
+        }
     }
 }
 

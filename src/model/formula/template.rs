@@ -80,7 +80,8 @@ impl FromStr for Template {
             }
             other => other,
         })?;
-        let (failures, refused) = (right.failures.take(), |problem| Error::Formula { position: 1, problem });
+        let failures = right.failures.take();
+        let refused = |problem: String| Error::Formula { position: 1, problem: problem.into() };
         let left: IndexSet<_> =
             [&right.response].into_iter().chain(&failures).flat_map(Variable::columns).collect();
         let placeholder: String = match left.first() {

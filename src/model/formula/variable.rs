@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::syntax::{Expr, FACTORS, Kind};
 use crate::{
-    Error, Result,
+    Concern, Error, Message, Result, Setting, Warning,
+    message::message,
     table::{Column, Factor, Table},
 };
 
@@ -91,14 +92,18 @@ impl Variable {
     }
 
     /// A warning for each label that it tests for, but that its column never holds.
-    pub fn absent_labels(&self, table: &Table) -> Vec<String> {
+    pub fn absent_labels(&self, table: &Table) -> Vec<Warning> {
         let (mut warnings, mut left) = (Vec::new(), vec![&self.0]);
         while let Some(expr) = left.pop() {
             if let Some((own, label, _)) = label_test(expr)
                 && let Some(name) = name_of(own)
                 && table.has_label(name, label).map_or(label.parse::<f64>().is_err(), |has| !has)
             {
-                warnings.push(format!("in `{self}`, `{name}` is never {label:?}"));
+                warnings.push(Warning::new(
+                    Concern::Levels,
+                    [name],
+                    format!("in `{self}`, `{name}` is never {label:?}"),
+                ));
             }
             left.extend(expr.parts());
         }
@@ -137,11 +142,14 @@ impl Variable {
             let found = found.map(|&row| (values[row], table.place(self.columns()[0], row)));
             if let Some((value, place)) = table.ranks().first("a factor's numbers", found)? {
                 let advice = if value.is_finite() {
-                    ", too long a number to tell from others: read it with --text"
+                    message![", too long a number to tell from others: read it with ", Setting::Text]
                 } else {
-                    ""
+                    Message::default()
                 };
-                return Err(Error::input(self.to_string(), format!("is {value} in {place}{advice}")));
+                return Err(Error::input(
+                    self.to_string(),
+                    message![format!("is {value} in {place}"), advice],
+                ));
             }
         }
         let mut factor = column.factor(rows, table.ranks())?;
@@ -194,7 +202,8 @@ fn check(expr: &Expr) -> Result<()> {
             "\"{text}\" can only be tested for, with == or !=; a column with an odd name goes in backticks"
         ),
         Kind::Call(name, _) if name == "relevel" => {
-            "`relevel()` is not supported: use --reference COLUMN=LEVEL".into()
+            let remedy = Setting::Reference.of("COLUMN", "LEVEL");
+            return Err(expr.error(message!["`relevel()` is not supported: use ", remedy]));
         }
         Kind::Call(name, arguments) if FACTORS.contains(&&**name) && arguments.len() == 1 => {
             format!("`{name}()` cannot be inside an expression")

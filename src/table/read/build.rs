@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use crate::{
     Result,
-    bulk::GRAIN,
     ranks::Ranks,
     table::{Column, Labels, factor::occurring},
+    util::parallel::GRAIN,
 };
 
 impl Column {

@@ -19,7 +19,8 @@ use super::{
     totals,
 };
 use crate::{
-    Error, Result,
+    Concern, Error, Message, Result, Warning,
+    message::message,
     table::{
         Column, Labels,
         origin::{Lines, Origin},
@@ -72,7 +73,7 @@ pub(super) struct Contents {
     pub lines: Lines,
     /// Whether the last row starts with a word such as `Total`.
     pub ends_in_total: bool,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 pub(super) struct Loaded {
@@ -81,7 +82,7 @@ pub(super) struct Loaded {
     pub total: usize,
     pub ids: Vec<(String, Labels)>,
     pub columns: Vec<(String, Column)>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// The files that hold a table: the path itself or, if it is a folder, its Parquet parts.
@@ -135,14 +136,14 @@ impl File {
         must_agree(metadata.len(), "bytes")?;
         let format = match source.signature().map_err(unreadable)? {
             Signature::Parquet if is_pipe => Err("is Parquet, which cannot be read from a pipe".into()),
-            Signature::Parquet => Parquet::open(path).map(Format::Parquet),
+            Signature::Parquet => Parquet::open(path).map(Format::Parquet).map_err(Message::from),
             Signature::Zip => Format::of_archive(&mut source, wanted, options),
-            Signature::Unsupported(what) => Err(format!("is {what}")),
+            Signature::Unsupported(what) => Err(format!("is {what}").into()),
             Signature::Text | Signature::Gzip | Signature::Zstd => {
                 Delimited::open(&source, wanted, &options.id).map(Format::Delimited)
             }
         };
-        Ok(Self { source, format: format.map_err(refused)? })
+        Ok(Self { source, format: format.map_err(|problem| Error::file(path, problem))? })
     }
 
     pub fn path(&self) -> &Path {
@@ -168,8 +169,8 @@ impl File {
         }
     }
 
-    pub fn refuse(&self, problem: impl Into<String>) -> Error {
-        self.source.refuse(problem.into())
+    pub fn refuse(&self, problem: impl Into<Message>) -> Error {
+        self.source.refuse(problem)
     }
 
     pub fn read(&self, requests: &[Request], options: &Options) -> Result<Loaded> {
@@ -182,7 +183,8 @@ impl File {
             options.is_for_fit() && totals::leave_out(self, requests, &mut contents, options)?;
         if contents.ends_in_total && !has_summaries {
             let place = contents.place(contents.total - 1);
-            contents.warnings.push(format!("{place} looks like a row of totals, but is read as data"));
+            let text = format!("{place} looks like a row of totals, but is read as data");
+            contents.warnings.push(Warning::general(Concern::TotalsRow, text));
         }
         // Parquet's strings are labels whatever they spell.
         if let Some(text) = self.text() {
@@ -197,7 +199,11 @@ impl File {
         }
 
         let Contents { columns: all, rows, total, lines, warnings: of_file, .. } = contents;
-        warnings.extend(of_file.iter().map(|warning| format!("{}: {warning}", self.path().display())));
+        let with_path = |warning: Warning| Warning {
+            message: message![format!("{}: ", self.path().display()), warning.message],
+            ..warning
+        };
+        warnings.extend(of_file.into_iter().map(with_path));
         let (mut ids, mut columns) = (Vec::new(), Vec::new());
         for (request, column) in requests.iter().zip(all) {
             match (request.role, column) {
@@ -246,7 +252,7 @@ impl File {
 
 impl Format {
     /// Leaves the archive's text in `source`.
-    fn of_archive(source: &mut Source, wanted: &IndexSet<&str>, options: &Options) -> Result<Self, String> {
+    fn of_archive(source: &mut Source, wanted: &IndexSet<&str>, options: &Options) -> Result<Self, Message> {
         if let Archive::Text(text) = Archive::open(source)? {
             source.held = Some(text);
             return Delimited::open(source, wanted, &options.id).map(Self::Delimited);

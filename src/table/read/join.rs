@@ -14,7 +14,8 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::{Options, file::Loaded};
 use crate::{
-    Error, Result,
+    Concern, Error, Message, Result, Setting, Warning,
+    message::message,
     ranks::Ranks,
     table::{
         Column,
@@ -36,15 +37,17 @@ impl<'a> Join<'a> {
         let is_distinct =
             options.ranks.is_alone() && main.ids.iter().any(|(_, id)| id.levels.len() == main.total);
         if !options.repeated_ids && !id_is_used && (options.loose_ids || !is_distinct) {
-            main.index(options, "if these are repeated measures, pass --repeated-ids")?;
+            main.index(options, message!["if these are repeated measures, pass ", Setting::RepeatedIds])?;
         }
         Ok(Self { main, options })
     }
 
-    pub fn align(&self, other: &mut Loaded, warnings: &mut Vec<String>) -> Result<()> {
+    pub fn align(&self, other: &mut Loaded, warnings: &mut Vec<Warning>) -> Result<()> {
         let (main, Options { ranks, loose_ids, .. }) = (self.main, self.options);
-        let (index, first) =
-            (other.index(self.options, "a joined file needs one row for each ID")?, other.origin.rows.start);
+        let (index, first) = (
+            other.index(self.options, "a joined file needs one row for each ID".into())?,
+            other.origin.rows.start,
+        );
         let is_taken = Vec::from_iter(other.origin.rows.clone().map(|_| AtomicBool::new(false)));
         let take = |key: &Key| {
             index.get(&**key).copied().inspect(|&row| is_taken[row as usize - first].store(true, Relaxed))
@@ -65,16 +68,19 @@ impl<'a> Join<'a> {
         let (main_path, path) = (main.origin.path.display(), other.origin.path.display());
         if !ranks.any("the rows with a partner", found.iter().any(Option::is_some))? {
             let (ours, theirs) = (other.some_ids(ranks)?, main.some_ids(ranks)?);
-            let problem =
-                format!("has no ID in common with {main_path} ({ours} against {theirs}){lookalikes}");
+            let problem = message![
+                format!("has no ID in common with {main_path} ({ours} against {theirs})"),
+                lookalikes
+            ];
             return Err(Error::file(&other.origin.path, problem));
         }
         if let Some(example) = example {
-            warnings.push(format!(
-                "{path} has no partner for {} of the {} rows of {main_path}, such as {example}{lookalikes}",
+            let finding = format!(
+                "{path} has no partner for {} of the {} rows of {main_path}, such as {example}",
                 ranks.sum("the rows with no partner", unmatched.len())?,
                 main.total,
-            ));
+            );
+            warnings.push(Warning::general(Concern::UnmatchedRows, message![finding, lookalikes]));
         }
 
         for (name, column) in &mut other.columns {
@@ -86,8 +92,8 @@ impl<'a> Join<'a> {
             {
                 *column = Column::Numbers(numbers.to_vec());
                 let place = other.origin.place(row);
-                warnings
-                    .push(format!("`{name}` is read as numbers, since `{word}` in {place} has no partner"));
+                let text = format!("`{name}` is read as numbers, since `{word}` in {place} has no partner");
+                warnings.push(Warning::new(Concern::Reading, [name], text));
             }
         }
         other.origin.partners = Some(partners);
@@ -100,15 +106,19 @@ impl<'a> Join<'a> {
         unmatched: &[usize],
         other: &Loaded,
         spare: impl DoubleEndedIterator<Item = usize>,
-    ) -> Result<String> {
+    ) -> Result<Message> {
         let (main, ranks, topic) = (self.main, &self.options.ranks, "IDs that look alike");
         let spare: HashMap<_, _> = spare.rev().filter_map(|row| Some((other.key(row, true)?, row))).collect();
         let shown = |key: &Key| Some(other.shown(*spare.get(&**key)?));
         let found = ranks.ask(topic, unmatched.len(), |i| main.key(unmatched[i], true), shown)?;
         let count = ranks.sum(topic, found.iter().flatten().count())?;
         let example = unmatched.iter().zip(found).find_map(|(&row, own)| Some([own?, main.shown(row)]));
-        Ok(ranks.first(topic, example)?.map_or_else(String::new, |[theirs, ours]| {
-            format!("; --loose-ids would match {count} more, by taking {ours} for {theirs}")
+        Ok(ranks.first(topic, example)?.map_or_else(Message::default, |[theirs, ours]| {
+            message![
+                "; ",
+                Setting::LooseIds,
+                format!(" would match {count} more, by taking {ours} for {theirs}")
+            ]
         }))
     }
 }
@@ -128,7 +138,7 @@ impl Loaded {
     }
 
     /// The file's row for each ID on this rank. No ID may recur on any.
-    fn index(&self, options: &Options, advice: &str) -> Result<HashMap<Key<'_>, u32>> {
+    fn index(&self, options: &Options, advice: Message) -> Result<HashMap<Key<'_>, u32>> {
         let (ranks, key) = (&options.ranks, |row| self.key(row, options.loose_ids));
         let (mut index, first) = (HashMap::with_capacity(self.len()), self.origin.rows.start);
         let mut repeat = (0..self.len()).find_map(|row| {
@@ -147,10 +157,17 @@ impl Loaded {
                 None => format!("row {}", row + 1),
             });
             let is_plink = matches!(&self.ids[..], [(name, _)] if name == "IID");
-            let families =
-                if is_plink { "; if an IID is unique only in its family, pass `--id FID,IID`" } else { "" };
-            let problem =
-                format!("{one} and {other} both have the ID {}: {advice}{families}", self.shown(row));
+            let families = match is_plink {
+                true => {
+                    message!["; if an IID is unique only in its family, pass ", Setting::Id.to("FID,IID")]
+                }
+                false => Message::default(),
+            };
+            let problem = message![
+                format!("{one} and {other} both have the ID {}: ", self.shown(row)),
+                advice,
+                families
+            ];
             Error::file(&self.origin.path, problem)
         });
         ranks.check("IDs that recur", refusal.map_or(Ok(index), Err))

@@ -7,7 +7,8 @@ use super::{
     file::{Request, Role},
 };
 use crate::{
-    Error, Result,
+    Concern, Error, Result, Setting, Warning,
+    message::message,
     table::{
         Column, dates,
         hints::{in_formula, is_number},
@@ -17,12 +18,19 @@ use crate::{
 /// How databases write a missing value, and geneticists a knocked-out allele.
 pub(super) const NULLS: [&str; 2] = ["null", "NULL"];
 
+/// Warns that a column's value may be a code for a missing one.
+pub(super) fn may_be_missing(name: &str, found: &str, code: impl ToString) -> Warning {
+    let text =
+        message![format!("`{name}` {found}: if that means missing, pass "), Setting::Missing.of(name, code)];
+    Warning::new(Concern::MissingCode, [name], text)
+}
+
 /// Makes `null` missing among numbers, dates and truth values. Among other labels it is one, with a warning.
 pub(super) fn settle_nulls(
     column: &mut Column,
     request: &Request,
     options: &Options,
-) -> Result<Option<String>> {
+) -> Result<Option<Warning>> {
     let Column::Labels(labels) = column else { return Ok(None) };
     let is_null = |label: &str| {
         NULLS.contains(&label) && !request.kept.contains(&label) && !request.missing.contains(&label)
@@ -45,9 +53,7 @@ pub(super) fn settle_nulls(
     let code = labels.code_of(&null);
     let count = options.ranks.sum("the nulls", labels.codes.iter().filter(|&&own| own == code).count())?;
     let (name, rows) = (request.name, if count == 1 { "row" } else { "rows" });
-    Ok(Some(format!(
-        "`{name}` has the label `{null}` in {count} {rows}: if that means missing, pass `--na {name}={null}`"
-    )))
+    Ok(Some(may_be_missing(name, &format!("has the label `{null}` in {count} {rows}"), &null)))
 }
 
 /// Makes numbers of labels that all spell one, unless that would merge levels that are written apart.
@@ -55,7 +61,7 @@ pub(super) fn settle_numbers(
     column: &mut Column,
     request: &Request,
     decimal: Option<Decimal>,
-) -> Result<Option<String>> {
+) -> Result<Option<Warning>> {
     let Column::Labels(labels) = &*column else { return Ok(None) };
     let parse = |label: &str| match decimal {
         Some(Decimal::Point) => label.parse().ok(),
@@ -74,16 +80,21 @@ pub(super) fn settle_numbers(
     });
     let name = request.name;
     match (clash, request.role) {
-        (Some((one, other)), Role::Group) => Ok(Some(format!(
-            "`{name}` has separate groups `{one}` and `{other}`, which spell the same number"
-        ))),
+        (Some((one, other)), Role::Group) => {
+            let text =
+                format!("`{name}` has separate groups `{one}` and `{other}`, which spell the same number");
+            Ok(Some(Warning::new(Concern::Levels, [name], text)))
+        }
         (Some((one, other)), Role::Factor) => Err(Error::input(
             name,
-            format!(
-                "has both `{one}` and `{other}`, which spell the same number: pass `--text {name}` if they are \
-                 two levels, or write factor(as.numeric({})) if they are one",
-                in_formula(name)
-            ),
+            message![
+                format!("has both `{one}` and `{other}`, which spell the same number: pass "),
+                Setting::Text.to(name),
+                format!(
+                    " if they are two levels, or write factor(as.numeric({})) if they are one",
+                    in_formula(name)
+                ),
+            ],
         )),
         _ => {
             let values = labels.codes.iter().map(|code| code.map_or(f64::NAN, |code| numbers[code as usize]));

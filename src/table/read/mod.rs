@@ -28,7 +28,7 @@ pub use options::{Case, Decimal, Missing, Options};
 pub use traits::Traits;
 
 use super::{Ids, Origins, Table};
-use crate::{Error, Result, ranks::Share};
+use crate::{Error, Result, Setting, message::message, ranks::Share};
 
 impl Table {
     /// Reads the named columns from Parquet, a folder of Parquet parts, an .xlsx workbook, or text that is
@@ -42,7 +42,8 @@ impl Table {
         options: &Options,
     ) -> Result<Self> {
         if options.id.is_empty() && !options.join.is_empty() {
-            return Err(Error::input("--join", "needs --id, to name the column that the files share"));
+            let problem = message!["needs ", Setting::Id, ", to name the column that the files share"];
+            return Err(Error::input("join", problem));
         }
         let wanted: IndexSet<&str> = columns.into_iter().collect();
         let paths = [path].into_iter().chain(options.join.iter().map(AsRef::as_ref));

@@ -8,26 +8,32 @@ use super::{
     file::{File, Request, Role},
 };
 use crate::{
-    Error, Result,
+    Concern, Error, Message, Result, Setting, Warning,
     error::nearest,
+    message::message,
     table::hints::{in_formula, printable},
 };
 
 /// How many of a file's names a message lists.
 const SHOWN: usize = 20;
 
-pub(super) const ENCODING_ADVICE: &str =
-    "name the file's encoding, as in `--encoding windows-1252`, or save it as \"CSV UTF-8\"";
-
-/// What `--id` calls a first column with no heading. It is R's name for it.
+/// What an ID option calls a first column with no heading. It is R's name for it.
 const ROW_NAMES: &str = "row.names";
+
+pub(super) fn encoding_advice() -> Message {
+    message![
+        "name the file's encoding, as in ",
+        Setting::Encoding.to("windows-1252"),
+        ", or save it as \"CSV UTF-8\""
+    ]
+}
 
 pub(super) struct Layout<'a> {
     /// For each file, its IDs and then the columns that it supplies.
     pub requests: Vec<Vec<Request<'a>>>,
     /// Whether a column of the main file's ID is also wanted for itself.
     pub id_is_used: bool,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A file, and a position among its names.
@@ -60,7 +66,8 @@ impl<'a> Layout<'a> {
             let own = &files[file].names()[position];
             if !own.nfc().eq(name.nfc()) {
                 let path = files[file].path().display();
-                this.warnings.push(format!("`{name}` is read from the column `{own}` of {path}"));
+                let text = format!("`{name}` is read from the column `{own}` of {path}");
+                this.warnings.push(Warning::new(Concern::Reading, [name], text));
             }
             let request = Request::new(name, position, options.role_of(name));
             this.requests[file].push(Request {
@@ -117,10 +124,12 @@ fn id<'a>(file: &'a File, names: &str) -> Result<Request<'a>> {
         }
     }
     let hint = match nearest(names, file.names().iter().map(String::as_str)) {
-        hint if hint.is_empty() => "; if the files name it differently, write it as in `--id eid=IID`".into(),
-        hint => hint,
+        hint if hint.is_empty() => {
+            message!["; if the files name it differently, write it as in ", Setting::Id.to("eid=IID")]
+        }
+        hint => hint.into(),
     };
-    Err(file.refuse(format!("has no ID column `{names}` ({}){hint}", listing(file))))
+    Err(file.refuse(message![format!("has no ID column `{names}` ("), listing(file), ")", hint]))
 }
 
 fn twice(file: &File, name: &str) -> Error {
@@ -136,18 +145,20 @@ fn unknown(files: &[File], name: &str) -> Error {
         Some(whole) => format!("; in a formula, such a name needs backticks: write {whole}"),
         None => nearest(name, all),
     };
-    let others =
-        files[1..].iter().map(|file| format!(", nor has {} ({})", file.path().display(), listing(file)));
-    let others: String = others.collect();
-    files[0].refuse(format!("has no column `{name}` ({}){others}{hint}", listing(&files[0])))
+    let others = files[1..]
+        .iter()
+        .map(|file| message![format!(", nor has {} (", file.path().display()), listing(file), ")"]);
+    let others = others.fold(Message::default(), Message::then);
+    files[0].refuse(message![format!("has no column `{name}` ("), listing(&files[0]), ")", others, hint])
 }
 
-fn listing(file: &File) -> String {
+fn listing(file: &File) -> Message {
     let names = file.names();
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{:.40}", printable(name))).collect();
     let more = if names.len() > SHOWN { ", …" } else { "" };
     let garbled = names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
-    let advice = if garbled { format!("; that is not UTF-8, so {ENCODING_ADVICE}") } else { String::new() };
+    let advice =
+        if garbled { message!["; that is not UTF-8, so ", encoding_advice()] } else { Message::default() };
     let header = file.header_line().map_or("it".into(), |line| format!("line {line}"));
-    format!("{header} has: {}{more}{advice}", shown.join(", "))
+    message![format!("{header} has: {}{more}", shown.join(", ")), advice]
 }

@@ -11,7 +11,8 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::{file::Role, levels::NULLS};
 use crate::{
-    Error,
+    Error, Setting,
+    message::message,
     ranks::Ranks,
     table::{Codes, Profile},
 };
@@ -174,7 +175,14 @@ impl Options {
         let named = |name: &str| Encoding::for_label_no_replacement(name.as_bytes());
         let encoding = named(name).or_else(|| named(&name.replace('-', ""))).ok_or_else(|| {
             let known = "windows-1252, latin1, latin2, macintosh, shift_jis, gbk and utf-16le";
-            Error::input("--encoding", format!("does not know `{name}`: some that it knows are {known}"))
+            Error::input(
+                name,
+                message![
+                    "is not a name that ",
+                    Setting::Encoding,
+                    format!(" knows: some that it does are {known}")
+                ],
+            )
         })?;
         Ok(Some(encoding).filter(|&encoding| encoding != UTF_8))
     }

@@ -13,7 +13,7 @@ use super::{
     file::{Contents, File, Request, Role},
 };
 use crate::{
-    Error, Result,
+    Concern, Error, Result, Warning,
     ranks::Ranks,
     table::{Column, Labels, hints::is_number},
 };
@@ -29,7 +29,7 @@ const DECISIVE: f64 = 2e-5;
 /// What a column that is neither summed nor averaged multiplies the chance by.
 const MISMATCH: f64 = 100.0;
 /// The least that a column's mean multiplies it by, however many digits agree. A real row can hold an imputed mean.
-const LEAST_FOR_MEAN: f64 = 0.003;
+const MIN_FOR_MEAN: f64 = 0.003;
 
 #[derive(Clone)]
 struct Candidate {
@@ -111,9 +111,8 @@ pub(super) fn leave_out(
     }
     for &row in &rows {
         let place = contents.place(row);
-        contents
-            .warnings
-            .push(format!("{place} holds the totals or the means of the other rows, and is left out"));
+        let text = format!("{place} holds the totals or the means of the other rows, and is left out");
+        contents.warnings.push(Warning::general(Concern::TotalsRow, text));
     }
     if !rows.is_empty() {
         let own = Vec::from_iter(rows.range(contents.rows.clone()).map(|row| row - contents.rows.start));
@@ -276,7 +275,7 @@ impl Values<'_> {
             let ties = self.ranks.sum("the values like it", ties)? as f64 - 1.0;
             // The centre point of a designed experiment is at the mean of every factor.
             let is_centre = (2.0 * value - table.min - table.max).abs() <= 1e-9 * largest;
-            let chance = (rounding / sd).max(ties / table.count).clamp(LEAST_FOR_MEAN, 1.0);
+            let chance = (rounding / sd).max(ties / table.count).clamp(MIN_FOR_MEAN, 1.0);
             candidate.chance *= if is_centre { 1.0 } else { chance };
         } else {
             candidate.chance *= MISMATCH;

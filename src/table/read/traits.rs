@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::{Case, Missing, Options, Purpose, codes::cases, file::File, names::fold};
 use crate::{
-    Error, Result,
+    Concern, Error, Result, Warning,
     error::nearest,
     table::{Column, Table, Trait},
 };
@@ -155,10 +155,11 @@ impl Table {
         {
             origin.partners = None;
             if traits.iter().all(|own| own.path != path) {
-                self.warnings.push(format!(
+                let text = format!(
                     "{} has no covariate and none of these traits, so it drops no rows: only a file of IDs alone does",
                     path.display()
-                ));
+                );
+                self.warnings.push(Warning::general(Concern::Reading, text));
             }
         }
         Ok(())
@@ -181,7 +182,7 @@ fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> 
 
 struct Names<'a> {
     all: IndexMap<&'a str, Name<'a>>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 #[derive(Default)]
@@ -258,7 +259,8 @@ impl<'a> Names<'a> {
         let left_out = (!taken.is_empty()).then(|| {
             format!("`{item}` matches {} too, but no covariate or ID is fitted as a trait", listed(&taken))
         });
-        self.warnings.extend(respelt.into_iter().chain(left_out));
+        self.warnings
+            .extend(respelt.into_iter().chain(left_out).map(|text| Warning::general(Concern::Reading, text)));
         free.into_iter().for_each(|place| self.all[place].is_chosen = true);
         Ok(())
     }

@@ -26,6 +26,7 @@ type Entry = (&'static str, fn(&mut Draw) -> Vec<Case>);
 const TABLE: &[Entry] = &[
     ("fill", algebra::fill),
     ("copy", algebra::copy),
+    ("expand-design", rows::expand_design),
     ("map", algebra::map),
     ("product", algebra::product),
     ("cholesky", algebra::cholesky),
@@ -47,6 +48,7 @@ const TABLE: &[Entry] = &[
     ("leverage", rows::leverage),
     ("log-det-slope", rows::log_det_slope),
     ("residual-sums", rows::residual_sums),
+    ("parameter-slope", rows::parameter_slope),
     ("row-terms", groups::row_terms),
     ("check-response", responses::check_response),
     ("group-sums", groups::sums),

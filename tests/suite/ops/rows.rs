@@ -301,3 +301,38 @@ pub fn residual_sums(draw: &mut Draw) -> Vec<Case> {
         .reads("weights", rows.weights);
     vec![case.reads("eta", means.ln()).writes("sums", sums)]
 }
+
+pub fn expand_design(draw: &mut Draw) -> Vec<Case> {
+    let [n, q] = draw.dims([(77, 3001), (37, 301)]);
+    let x = draw.design(n, q);
+    vec![Case::new("expand-design").writes("matrix", x.to_dense()).reads("x", x)]
+}
+
+/// By differences in log θ of a negative binomial's textbook deviance, score and observed weight.
+pub fn parameter_slope(draw: &mut Draw) -> Vec<Case> {
+    let rows = Rows::new(draw, "");
+    let means = rows.means();
+    let [leverage, pull] = [0; 2].map(|_| draw.values(means.dim()));
+    let at = |steps: f64| {
+        let theta = 2.5 * (2e-3 * steps).exp();
+        let entropy = rows.y.mapv(|y| if y == 0.0 { 0.0 } else { y * y.ln() }) - &rows.y * means.ln();
+        let ratio = (&rows.y + theta) / (&means + theta);
+        let deviance = entropy - (&rows.y + theta) * ratio.ln();
+        let score = theta * (&rows.y - &means) / (&means + theta);
+        let observed = ratio * &means * theta / (&means + theta);
+        let all = &deviance + 0.5 * (&leverage * observed + &pull * score);
+        [all, deviance].map(|terms| (terms * &rows.weights).sum_axis(Axis(1)))
+    };
+    let [far_below, below, here, above, far_above] = [-2.0, -1.0, 0.0, 1.0, 2.0].map(at);
+    let slope = (8.0 * (&above[0] - &below[0]) - (&far_above[0] - &far_below[0])) / 24e-3;
+    let curvature =
+        (16.0 * (&above[1] + &below[1]) - (&far_above[1] + &far_below[1]) - 30.0 * &here[1]) / 48e-6;
+    let case = Case::new("parameter-slope").with("family", "negbin(2.5)").within(1e-7);
+    let case = case.reads("y", rows.y).reads("weights", rows.weights).reads("eta", means.ln());
+    vec![
+        case.reads("leverage", leverage)
+            .reads("pull", pull)
+            .writes("slope", slope)
+            .writes("curvature", curvature),
+    ]
+}

@@ -209,7 +209,9 @@ pub fn results(bytes: &[u8]) -> bool {
         assert_eq!(fs::read(&path).unwrap(), bytes);
         return false;
     };
-    results.add("new", &Err(Error::Input { name: "new".into(), problem: "failed".into() })).unwrap();
+    results
+        .add("new", &Err(Error::Input { name: "new".into(), problem: "failed".into() }), ToString::to_string)
+        .unwrap();
     results.finish(["new", "y"]).unwrap();
     assert!(open().unwrap().verdict("new").is_some());
     true

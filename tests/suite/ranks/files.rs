@@ -14,6 +14,8 @@ use ndarray_npy::write_npy;
 
 use super::on_ranks;
 
+use crate::support::worded;
+
 type Choice = fn(&mut Options);
 
 /// Each row in full, and all that is said of the table as a whole.
@@ -44,7 +46,7 @@ fn assert_read_alike(files: &[&[u8]], columns: &[&str], choose: Choice, sign: &s
     files.iter().zip(["a", "b"]).for_each(|(bytes, name)| fs::write(folder.join(name), bytes).unwrap());
     options.join.extend((files.len() > 1).then(|| folder.join("b")));
     choose(&mut options);
-    let want = described(folder, columns, &options).map_err(|error| error.to_string());
+    let want = described(folder, columns, &options).map_err(worded);
     assert!(format!("{want:?}").contains(sign), "{sign:?} is not in {want:?}");
     let counts: &[usize] = if files[0].len() < 10_000 { &[2, 3, 4, 5, 7, 11] } else { &[3] };
     for &count in counts {

@@ -15,7 +15,10 @@ use indexmap::IndexMap;
 use ndarray::{Array1, Array2, ArrayView1, s};
 
 use super::on_ranks;
-use crate::support::{assert_close, assert_near, cpu_builder, gpu_builder, random, response};
+use crate::{
+    support::worded,
+    support::{assert_close, assert_near, cpu_builder, gpu_builder, random, response},
+};
 
 const ROWS: usize = 900;
 
@@ -305,7 +308,7 @@ fn bad_rows_are_refused_by_all_as_by_one_process() {
     for (spoil, case, sign) in cases {
         let mut data = Data::new();
         spoil(&mut data);
-        let want = data.model(0..ROWS, &Ranks::default(), case).unwrap_err().to_string();
+        let want = worded(data.model(0..ROWS, &Ranks::default(), case).unwrap_err());
         assert!(want.contains(sign), "{want}");
         for result in
             CUTS.into_iter().flat_map(|cuts| on_ranks(3, |ranks| data.model(rows(cuts, ranks), ranks, case)))

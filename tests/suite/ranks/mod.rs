@@ -16,6 +16,8 @@ use fitgraph::{
     ranks::{Ranks, Transport},
 };
 
+use crate::support::worded;
+
 /// A channel to each rank, and one from each. A rank that leaves without a word makes the others panic.
 struct Threads {
     rank: usize,
@@ -46,7 +48,7 @@ fn on_ranks<T: Send>(count: usize, work: impl Fn(&Ranks) -> Result<T> + Sync) ->
         // A rank waits on a thread of its pool, so ranks cannot share one.
         let (ranks, pool) =
             (Ranks::new(own), rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap());
-        pool.install(|| ranks.finish(work(&ranks))).map_err(|error| error.to_string())
+        pool.install(|| ranks.finish(work(&ranks))).map_err(worded)
     };
     thread::scope(|scope| {
         let threads = Vec::from_iter(all.into_iter().map(|own| scope.spawn(|| run(own))));

@@ -4,6 +4,8 @@ use fitgraph::table::{Missing, Table};
 
 use super::{assert_says, model, read, values};
 
+use crate::support::warnings;
+
 const CODED: &str =
     "status,age,smokes,dx,other\n2,-9.0,9,case,1\n1,refused,1,control,1\n-9,9,0,-9,1\n0,61,7,case,1\n";
 
@@ -50,7 +52,7 @@ fn a_pile_of_a_code_gets_a_warning_and_a_real_value_does_not() {
     let warnings = |real: fn(i32) -> f64, code: &str, count: usize| {
         let text: String = (0..400).map(|i| format!("{}\n", real(i))).collect();
         let text = format!("x\n{text}{}", format!("{code}\n").repeat(count));
-        read(&[text], &["x"], |_| {}).unwrap().warnings().join("\n")
+        warnings(&read(&[text], &["x"], |_| {}).unwrap())
     };
     let age = |i| f64::from(40 + i % 30);
     let (change, pressure) = (|i| f64::from(i % 41 - 20), |i| f64::from(80 + i % 90));
@@ -91,7 +93,7 @@ fn negative_codes_that_stand_apart_are_refused_with_both_remedies() {
         let option = || vec![format!("x={list}").parse::<Missing>().unwrap()];
         let [rows, coded] = [real, codes].map(|counts| counts.iter().map(|own| own.1).sum::<usize>());
         let present = |table: Table| {
-            assert_eq!(table.warnings(), [""; 0], "{list}");
+            assert_eq!(table.warnings(), [], "{list}");
             table.numbers("x").unwrap().iter().filter(|value| !value.is_nan()).count()
         };
         assert_eq!(present(read(&[&text], &["x"], |own| own.missing = option()).unwrap()), rows);
@@ -124,5 +126,5 @@ fn a_code_that_is_one_of_a_factors_levels_gets_only_a_warning() {
     let formula: fitgraph::model::Formula = "y ~ factor(x)".parse().unwrap();
     let text = tallied(&[(0.0, 50), (1.0, 50), (-3.0, 9)]);
     let table = read(&[text], &["x"], |options| *options = formula.reading(options)).unwrap();
-    assert_says(&table.warnings().join(""), "`x` is -3 in 9 rows: …`--na x=-3`");
+    assert_says(&warnings(&table), "`x` is -3 in 9 rows: …`--na x=-3`");
 }

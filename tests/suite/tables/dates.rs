@@ -2,6 +2,8 @@
 
 use super::{assert_says, model, read, values};
 
+use crate::support::worded;
+
 fn column(labels: &[&str]) -> String {
     format!(
         "y,t\n{}",
@@ -25,10 +27,7 @@ fn every_clear_spelling_is_read_as_days() {
         (14.0, &["P2W", "14 days"]),
     ] {
         let table = read(&[column(spellings)], &["t"], |_| {}).unwrap();
-        assert_eq!(
-            table.numbers("t").map_err(|error| error.to_string()),
-            Ok(&vec![want; spellings.len()][..])
-        );
+        assert_eq!(table.numbers("t").map_err(worded), Ok(&vec![want; spellings.len()][..]));
     }
 }
 

@@ -7,6 +7,8 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::{assert_says, model, read, values};
 
+use crate::support::warnings;
+
 const CLEAN: &str = "id,y,site,dose\n1,0,north,1.5\n2,1,south,NA\n3,1,north,-2.25\n";
 const COLUMNS: [&str; 3] = ["y", "site", "dose"];
 const VALUES: [&str; 3] = ["0 1 1", "'north' 'south' 'north'", "1.5 NA -2.25"];
@@ -146,10 +148,7 @@ fn labels_are_kept_as_typed_but_for_the_encoding_of_accents() {
 fn what_may_not_be_meant_gets_a_warning() {
     let table =
         read(&[format!("{}Total,2,,-0.75\n", CLEAN.replace("dose", "Dose"))], &COLUMNS, |_| {}).unwrap();
-    assert_says(
-        &table.warnings().join("\n"),
-        "`dose` is read from the column `Dose`…line 5 looks like a row of totals",
-    );
+    assert_says(&warnings(&table), "`dose` is read from the column `Dose`…line 5 looks like a row of totals");
     assert!(read(&[CLEAN], &COLUMNS, |_| {}).unwrap().warnings().is_empty());
 }
 

@@ -6,6 +6,8 @@ use fitgraph::table::{Options, Table};
 
 use super::{assert_says, read, values};
 
+use crate::support::warnings;
+
 #[test]
 fn each_tools_file_gives_the_same_columns() {
     for text in [
@@ -34,7 +36,7 @@ fn a_header_that_may_lack_its_last_name_is_not_shifted_unnoticed() {
         assert_says(&read(&[text], &["x"], |_| {}).unwrap_err(), "line 2 has 3 fields, but the header has 2");
     }
     let table = read(&["x y\n1 0.5 7\n2 1.5 8\n"], &["x"], |_| {}).unwrap();
-    assert_says(&table.warnings().join(""), "the header is one name short");
+    assert_says(&warnings(&table), "the header is one name short");
 }
 
 #[test]

@@ -11,6 +11,8 @@ use super::{
     values,
 };
 
+use crate::{support::warnings, support::worded};
+
 fn write(folder: &Path, path: &str, bytes: &[u8]) {
     let path = folder.join(path);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -32,7 +34,7 @@ pub fn write_cohort(folder: &Path) {
 }
 
 fn read(folder: &Path, columns: &[&str]) -> Result<Table, String> {
-    Table::read(folder, columns.iter().copied(), &Options::default()).map_err(|error| error.to_string())
+    Table::read(folder, columns.iter().copied(), &Options::default()).map_err(worded)
 }
 
 #[test]
@@ -48,7 +50,7 @@ fn parts_are_read_in_order_with_their_partitions() {
     assert!(table.warnings().is_empty());
 
     write(folder.path(), "README.md", b"A cohort");
-    assert_says(&read(folder.path(), &["y"]).unwrap().warnings().join(""), "left out…README.md");
+    assert_says(&warnings(&read(folder.path(), &["y"]).unwrap()), "left out…README.md");
 }
 
 #[test]

@@ -1,17 +1,15 @@
 //! Files joined on an ID.
 
-use fitgraph::table::{Options, Table};
+use fitgraph::table::Options;
 
 use super::{assert_says, model, read, values};
+
+use crate::support::warnings;
 
 const PHENOTYPES: &str = "#FID IID y\nf 1 1.5\nf 2 2.5\ng 3 0.5\ng NA 4\nh 5 3\n";
 
 fn on(id: &str) -> impl FnOnce(&mut Options) {
     move |options| options.id = id.split(',').map(Into::into).collect()
-}
-
-fn warnings(table: &Table) -> String {
-    table.warnings().join("\n")
 }
 
 #[test]

@@ -4,6 +4,8 @@ use fitgraph::{model::Formula, table::Table};
 
 use super::{assert_says, model, read, values};
 
+use crate::support::warnings;
+
 /// Each label is in three rows of `g`. It is read as the command reads it for this formula.
 fn grouped(labels: &[&str], formula: &str) -> Result<Table, String> {
     let rows = labels.iter().cycle().take(3 * labels.len()).enumerate();
@@ -64,7 +66,7 @@ fn null_is_a_label_among_labels_and_missing_among_values() {
     let table = read(&[text], &["g", "x", "ill", "dose"], |own| own.text = vec!["dose".into()]).unwrap();
     let want = ["'null' 'wt' 'NULL'", "NA 1.5 NA", "NA 'TRUE' 'FALSE'", "'null' '1' '2'"];
     assert_eq!(["g", "x", "ill", "dose"].map(|name| values(&table, name)), want);
-    assert_says(&table.warnings().join(""), "`g` has the label `null` in 1 row…`--na g=null`");
+    assert_says(&warnings(&table), "`g` has the label `null` in 1 row…`--na g=null`");
     let table = read(&[text], &["g"], |own| own.missing = vec!["null,NULL".parse().unwrap()]).unwrap();
     assert_eq!((values(&table, "g").as_str(), table.warnings()), ("NA 'wt' NA", &[][..]));
 }

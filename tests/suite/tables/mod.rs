@@ -23,6 +23,8 @@ use fitgraph::{
     table::{Options, Table},
 };
 
+use crate::support::worded;
+
 /// Reads the first file with the others joined to it. In messages they are `a`, `b` and `c`.
 fn read<B: AsRef<[u8]>>(
     files: &[B],
@@ -35,7 +37,7 @@ fn read<B: AsRef<[u8]>>(
     let mut options = Options::default();
     options.join = paths[1..].to_vec();
     choose(&mut options);
-    Table::read(&paths[0], columns.iter().copied(), &options).map_err(|error| error.to_string())
+    Table::read(&paths[0], columns.iter().copied(), &options).map_err(worded)
 }
 
 /// Every value of a column, with labels in quotes.
@@ -53,8 +55,7 @@ fn values(table: &Table, column: &str) -> String {
 }
 
 fn model(table: &Table, formula: &str, family: &str) -> Result<Model, String> {
-    Model::from_formula(table, &formula.parse().unwrap(), family.parse().unwrap(), None)
-        .map_err(|error| error.to_string())
+    Model::from_formula(table, &formula.parse().unwrap(), family.parse().unwrap(), None).map_err(worded)
 }
 
 /// The parts of `want` between its `…` must be in the message, in order.

@@ -4,6 +4,8 @@ use fitgraph::table::Table;
 
 use super::{assert_says, read};
 
+use crate::support::warnings;
+
 const ROWS: usize = 60;
 
 /// The lines of people, and their sums of `age` and of `y`.
@@ -47,7 +49,7 @@ fn a_summary_is_left_out_whatever_it_is_called_and_wherever_it_is() {
             let table = with_lines(place, &extra, columns).expect(&extra);
             assert_eq!(present(&table, "y"), ROWS, "{extra} in {columns:?}");
             assert_says(
-                &table.warnings().join(""),
+                &warnings(&table),
                 "holds the totals or the means of the other rows, and is left out",
             );
         }

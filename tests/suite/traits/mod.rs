@@ -329,7 +329,7 @@ async fn a_batch_shares_its_runs_and_every_batch_the_design(builder: Builder) {
     }
 }
 
-async fn a_random_effect_of_many_levels_is_fitted_a_trait_at_a_time(engine: Engine) {
+async fn a_random_effect_of_many_levels_is_fitted_in_batches(engine: Engine) {
     for family in ["gaussian", "binomial"] {
         let (mut people, terms) = (People::new(1500), "sex + z + x + s(factor(id), bs='re')");
         let lacking: [fn(usize) -> bool; 3] = [|_| false, |i| i % 211 < 20, |i| i % 3 == 0];
@@ -343,6 +343,8 @@ async fn a_random_effect_of_many_levels_is_fitted_a_trait_at_a_time(engine: Engi
             assert_near(name, got.reml, want.reml, 1e-6);
             assert_near(name, got.variances[0], want.variances[0], 1e-3 * want.variances[0]);
         }
+        // Each fit has its batch's report, which is the whole run's only if there was one batch.
+        assert_eq!(run.of("t0").execution.ops["arrow-forward"], run.report.ops["arrow-forward"]);
         let refusal = run.fits["t3"].as_ref().err().map(Error::to_string).unwrap_or_default();
         assert_eq!(refusal.contains("cannot be told from the residual"), family == "gaussian", "{refusal}");
     }
@@ -383,7 +385,7 @@ on_cpu_and_gpu!(
     a_missing_row_counts_only_towards_the_bases,
     with_the_same_knots_a_trait_equals_the_fit_of_its_own_rows,
     a_trait_that_empties_a_level_loses_the_contrasts_that_need_it,
-    a_random_effect_of_many_levels_is_fitted_a_trait_at_a_time,
+    a_random_effect_of_many_levels_is_fitted_in_batches,
     a_failed_trait_leaves_the_others_as_they_were,
 );
 on_every_executor!(

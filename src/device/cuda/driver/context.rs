@@ -210,10 +210,10 @@ impl Kernel {
 
     /// Lends the launch in the driver's form.
     pub(super) fn with_params<T>(&self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
-        const MOST_ARGS: usize = 64;
-        assert!(self.args.len() <= MOST_ARGS, "`{}` has over {MOST_ARGS} arguments", self.entry);
+        const MAX_ARGS: usize = 64;
+        assert!(self.args.len() <= MAX_ARGS, "`{}` has over {MAX_ARGS} arguments", self.entry);
         // The driver reads a pointer for each of the kernel's parameters, so any that an op left out are zero.
-        let mut pointers: [*mut c_void; MOST_ARGS] =
+        let mut pointers: [*mut c_void; MAX_ARGS] =
             std::array::from_fn(|i| std::ptr::from_ref(self.args.get(i).unwrap_or(&0)).cast_mut().cast());
         call(&sys::CUDA_KERNEL_NODE_PARAMS {
             func: std::ptr::with_exposed_provenance_mut(self.function),

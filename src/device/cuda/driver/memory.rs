@@ -12,7 +12,7 @@ use std::{
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
 
 use super::{Context, Result, fault};
-use crate::{GpuError, Value, trace::Held, window::parts};
+use crate::{GpuError, Value, trace::Held, value::window::parts};
 
 /// An allocation of the engine's, or a caller's.
 pub(crate) struct Memory {

@@ -22,7 +22,7 @@ impl Drop for Program {
     }
 }
 
-fn require() -> Result<(), GpuError> {
+pub(crate) fn require_compiler() -> Result<(), GpuError> {
     // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
     static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
     PRESENT.then_some(()).ok_or(GpuError::NoLibrary("libnvrtc"))
@@ -30,13 +30,13 @@ fn require() -> Result<(), GpuError> {
 
 /// Compiles to machine code for `capability` or, if `emulated`, to PTX that newer GPUs can run too.
 pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Result<Image, GpuError> {
-    require()?;
+    require_compiler()?;
     let _span = tracing::debug_span!("compile", source = source.name).entered();
     let failed = |log: String| GpuError::Compile { name: source.name.into(), log };
     let refused = |error: result::NvrtcError| failed(format!("{:?}", error.0));
     let c = |text: &str| CString::new(text).map_err(|error| failed(error.to_string()));
     let (text, name) = (c(source.text)?, c(source.name)?);
-    let headers = source.headers.iter().map(|(name, text)| Ok((c(name)?, c(text)?)));
+    let headers = source.all_headers().map(|(name, text)| Ok((c(name)?, c(text)?)));
     let headers = headers.collect::<Result<Vec<_>, GpuError>>()?;
     let (names, texts): (Vec<_>, Vec<_>) =
         headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();

@@ -5,9 +5,10 @@ mod negative;
 use negative::Negatives;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Case, Options, Purpose, file::Role};
+use super::{Case, Options, Purpose, file::Role, levels::may_be_missing};
 use crate::{
-    Error, Result,
+    Error, Message, Result, Setting, Warning,
+    message::message,
     ranks::Ranks,
     table::{Column, Table, dates, recoding_hint},
 };
@@ -22,8 +23,8 @@ const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 #[derive(Default)]
 struct Findings {
     is_nonnegative: bool,
-    warning: Option<String>,
-    refusal: Option<String>,
+    warning: Option<Warning>,
+    refusal: Option<Message>,
 }
 
 impl Table {
@@ -53,7 +54,7 @@ impl Table {
         self.settle_dates(options)?;
         for (i, case) in options.cases.iter().enumerate() {
             if options.cases[..i].iter().any(|earlier| earlier.column == case.column) {
-                return Err(Error::input(&case.column, "is given to --case twice"));
+                return Err(Error::input(&case.column, message!["is given to ", Setting::Case, " twice"]));
             }
             if let Some(column) = self.columns.get_mut(&case.column) {
                 *column = Column::Numbers(cases(column, case, ranks)?);
@@ -103,9 +104,8 @@ fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
     let kept = Vec::from_iter(options.kept_in(name).into_iter().filter_map(|code| code.parse::<f64>().ok()));
     let pile = pile(column, &kept, ranks)?;
     let in_rows = |count: usize| format!("in {count} {}", if count == 1 { "row" } else { "rows" });
-    let warning = |(code, count): (f64, usize)| {
-        format!("`{name}` is {code} {}: if that means missing, pass `--na {name}={code}`", in_rows(count))
-    };
+    let warning =
+        |(code, count): (f64, usize)| may_be_missing(name, &format!("is {code} {}", in_rows(count)), code);
     let Column::Numbers(values) = column else {
         return Ok(Findings { warning: pile.map(warning), ..Findings::default() });
     };
@@ -134,16 +134,19 @@ fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
     let list = Vec::from_iter(codes.iter().map(f64::to_string)).join(",");
     let found = format!("is {} {}", list.replace(',', " or "), in_rows(count));
     if !(is_value && is_unexpected) {
-        let of_codes = format!("`{name}` {found}: if that means missing, pass `--na {name}={list}`");
+        let of_codes = may_be_missing(name, &found, &list);
         let warning = is_unexpected.then_some(of_codes).or(pile.map(warning));
         return Ok(Findings { warning, ..Findings::default() });
     }
     let present = Vec::from_iter(values.iter().copied().filter(|value| !value.is_nan()));
-    let refusal = format!(
-        "{found}, apart from its other values: pass `--na {name}={list}` if that means missing, or \
-         `--keep {name}={list}` if it is a real value{}",
-        recoding_hint(name, &present, ranks)?
-    );
+    let refusal = message![
+        format!("{found}, apart from its other values: pass "),
+        Setting::Missing.of(name, &list),
+        " if that means missing, or ",
+        Setting::Kept.of(name, &list),
+        " if it is a real value",
+        recoding_hint(name, &present, ranks)?,
+    ];
     Ok(Findings { refusal: Some(refusal), ..Findings::default() })
 }
 
@@ -228,10 +231,13 @@ pub(super) fn cases(column: &Column, Case { column: name, value }: &Case, ranks:
     if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
         let shown = factor.levels[..factor.levels.len().min(5)].join("`, `");
         let more = if factor.levels.len() > 5 { ", …" } else { "" };
-        let problem = format!(
-            "has the values `{shown}`{more}, but --case needs `{value}` and one other; \
-             `--na {name}=CODES` names any that mean missing"
-        );
+        let problem = message![
+            format!("has the values `{shown}`{more}, but "),
+            Setting::Case,
+            format!(" needs `{value}` and one other; "),
+            Setting::Missing.of(name, "CODES"),
+            " names any that mean missing",
+        ];
         return Err(Error::input(name, problem));
     }
     let mut recoded = vec![f64::NAN; column.len()];

@@ -11,13 +11,17 @@ use super::{
     numbers::Marks,
     records::{Records, squeeze, trim},
 };
-use crate::table::{
-    Column, Decimal,
-    origin::Lines,
-    read::{
-        file::{Request, Role},
-        levels::NULLS,
-        names::ENCODING_ADVICE,
+use crate::{
+    Message,
+    message::message,
+    table::{
+        Column, Decimal,
+        origin::Lines,
+        read::{
+            file::{Request, Role},
+            levels::NULLS,
+            names::encoding_advice,
+        },
     },
 };
 
@@ -63,7 +67,7 @@ pub(super) struct Extent {
 pub(super) enum Stop {
     /// This request has both numbers and words.
     Mixed(usize),
-    Line(usize, String),
+    Line(usize, Message),
     Unreadable(io::Error),
 }
 
@@ -79,7 +83,8 @@ impl Parser<'_> {
         let text = squeeze(text, self.file.delimiter);
         let mut records = Records::new(&text, self.file.delimiter);
         while let Some(span) = records.advance() {
-            let (record, refused) = (&records.record, |problem| Stop::Line(span.line, problem));
+            let (record, refused) =
+                (&records.record, |problem: String| Stop::Line(span.line, problem.into()));
             if span.is_multiline && self.swallows_rows(record, width) {
                 return Err(refused("opens a quote that runs on through the rows below it".into()));
             } else if span.is_open {
@@ -148,7 +153,7 @@ impl Parser<'_> {
 
     fn garbled(&self, request: &Request, line: usize) -> Stop {
         let (encoding, name) = (self.encoding.map_or("UTF-8", Encoding::name), request.name);
-        Stop::Line(line, format!("is not {encoding} in `{name}`: {ENCODING_ADVICE}"))
+        Stop::Line(line, message![format!("is not {encoding} in `{name}`: "), encoding_advice()])
     }
 
     /// `width` leaves out the unnamed columns at the header's end, which a row may have or not.

@@ -9,7 +9,7 @@ use super::{
     Delimited,
     records::{Records, line_ends, squeeze, trim},
 };
-use crate::table::read::names::fold;
+use crate::{Message, Setting, message::message, table::read::names::fold};
 
 const DELIMITERS: [u8; 5] = *b",\t;| ";
 /// How far down the header may be, not counting empty lines.
@@ -33,7 +33,7 @@ pub(super) fn find(
     wanted: &IndexSet<&str>,
     ids: &[String],
     is_sheet: bool,
-) -> Result<(Delimited, bool), String> {
+) -> Result<(Delimited, bool), Message> {
     let columns: Vec<_> = wanted.iter().map(|name| fold(name)).collect();
     let ids: Vec<Vec<_>> = ids.iter().map(|names| names.split('=').map(fold).collect()).collect();
     let mut best: Option<(Merit, Delimited)> = None;
@@ -76,7 +76,10 @@ pub(super) fn find(
     // Two names in one line are no chance, and a file that is joined to another need not have more.
     let is_text = merit.columns + merit.ids >= (columns.len() + ids.len()).min(2);
     if !is_text && head.iter().take(1024).any(|&byte| byte == 0) {
-        return Err("is not text, Parquet or a workbook; if it is UTF-16, pass `--encoding utf-16le`".into());
+        return Err(message![
+            "is not text, Parquet or a workbook; if it is UTF-16, pass ",
+            Setting::Encoding.to("utf-16le")
+        ]);
     }
     Ok((header, is_text))
 }

@@ -23,7 +23,11 @@ use super::{
     file::{Contents, Request, Role},
     source::{Signature, Source},
 };
-use crate::{Result, table::Column};
+use crate::{
+    Concern, Message, Result, Warning,
+    message::message,
+    table::{Column, hints::decimal_or_thousands},
+};
 
 /// What the header says about a file.
 pub(super) struct Delimited {
@@ -52,7 +56,7 @@ struct Summary {
     /// The record that it took earlier ranks to have left unfinished.
     carried: Vec<u8>,
     /// Or else what is wrong, and at which of its lines if at one.
-    extent: Result<Extent, (Option<usize>, String)>,
+    extent: Result<Extent, (Option<usize>, Message)>,
     /// For each request, whether it found labels or numbers, if it found either.
     is_text: Vec<Option<bool>>,
 }
@@ -72,11 +76,11 @@ impl Delimited {
         }
     }
 
-    pub fn open(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, String> {
+    pub fn open(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, Message> {
         let head = head(source)?;
         match Signature::of(&head) {
             Signature::Text => {}
-            Signature::Unsupported(what) => return Err(format!("is {what}")),
+            Signature::Unsupported(what) => return Err(format!("is {what}").into()),
             _ => return Err("is compressed, and does not hold plain text: unpack it".into()),
         }
         let found = || header::find(&head, wanted, ids, false).map(|(header, _)| header);
@@ -85,7 +89,7 @@ impl Delimited {
         Ok(this)
     }
 
-    pub fn open_sheet(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, String> {
+    pub fn open_sheet(source: &Source, wanted: &IndexSet<&str>, ids: &[String]) -> Result<Self, Message> {
         let head = head(source)?;
         let (mut this, _) = header::find(&head, wanted, ids, true)?;
         this.learn(&source.path, &head);
@@ -110,19 +114,18 @@ impl Delimited {
         self.labelled[position]
     }
 
-    fn refuse_thousands(&self, requests: &[Request], options: &Options) -> Result<(), String> {
+    fn refuse_thousands(&self, requests: &[Request], options: &Options) -> Result<(), Message> {
         let mut numeric = requests.iter().filter(|own| own.role == Role::Any && options.decimal.is_none());
         let suspect = numeric.find_map(|request| {
             let [bare, marked] = self.thousands[request.position].as_ref()?;
             let is_code = request.missing.contains(&bare.as_str());
             // Where a comma cannot mark decimals, the column holds labels, and is refused if it is used as numbers.
-            let (mark, sign) = if marked.contains(',') { ("comma", ',') } else { ("point", '.') };
+            let sign = if marked.contains(',') { ',' } else { '.' };
             (!is_code && (sign == '.' || self.delimiter == b';')).then(|| {
-                format!(
-                    "`{}` has `{bare}` beside `{marked}`, whose {mark} could mark decimals (pass `--decimal {sign}`) \
-                     or thousands (remove it)",
-                    request.name
-                )
+                message![
+                    format!("`{}` has `{bare}` beside `{marked}`, ", request.name),
+                    decimal_or_thousands(sign)
+                ]
             })
         });
         suspect.map_or(Ok(()), Err)
@@ -157,7 +160,7 @@ impl Delimited {
                 first = if other == rank { whole.rows } else { first };
                 whole.append(extent.clone().map_err(|(line, problem)| {
                     let place = line.map_or_else(String::new, |line| format!("line {} ", whole.line + line));
-                    source.refuse(place + &problem)
+                    source.refuse(message![place, problem])
                 })?);
             }
             let is_text = Vec::from_iter(
@@ -185,9 +188,9 @@ impl Delimited {
     }
 
     /// The columns have these `rows`, and the extent is the whole file's.
-    fn finish(&self, Block { mut columns, extent }: Block, rows: Range<usize>) -> Result<Contents, String> {
+    fn finish(&self, Block { mut columns, extent }: Block, rows: Range<usize>) -> Result<Contents, Message> {
         if !extent.unfinished.is_empty() {
-            return Err(format!("line {} opens a quote that is never closed", extent.line));
+            return Err(format!("line {} opens a quote that is never closed", extent.line).into());
         }
         extent.marks.check()?;
         // A row of empty fields keeps its number, as in R, unless only such rows follow it.
@@ -195,7 +198,8 @@ impl Delimited {
         let rows = rows.start.min(total)..rows.end.min(total);
         columns.iter_mut().for_each(|column: &mut Column| column.resize(rows.len()));
         let row_names = "the header is one name short, so the first field of each row is taken for its name";
-        let warnings = Vec::from_iter(self.has_bare_row_names.then(|| row_names.into()));
+        let warnings =
+            Vec::from_iter(self.has_bare_row_names.then(|| Warning::general(Concern::Reading, row_names)));
         Ok(Contents {
             columns,
             rows,

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::table::Decimal;
+use crate::{
+    Message,
+    message::message,
+    table::{Decimal, hints::decimal_or_thousands},
+};
 
 /// The decimal marks that were met in a file that might use either.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -48,23 +52,22 @@ impl Marks {
     }
 
     /// A file must keep to one decimal mark, or else the other might separate thousands.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Message> {
         match (&self.point, &self.comma) {
             (Some(point), Some(comma)) => {
                 let ((line, number), (earlier, other)) = (point.max(comma), point.min(comma));
                 Err(format!(
                     "line {line} has `{number}`, but line {earlier} has `{other}`, with the other decimal \
                      mark: keep to one, and remove any thousands separators"
-                ))
+                )
+                .into())
             }
-            (Some((line, number)), None) if !self.points_are_decimal => Err(format!(
-                "line {line} has `{number}`, whose point could mark decimals (pass `--decimal .`) or \
-                 thousands (remove it)"
-            )),
-            (None, Some((line, number))) if !self.commas_are_decimal => Err(format!(
-                "line {line} has `{number}`, whose comma could mark decimals (pass `--decimal ,`) or \
-                 thousands (remove it)"
-            )),
+            (Some((line, number)), None) if !self.points_are_decimal => {
+                Err(message![format!("line {line} has `{number}`, "), decimal_or_thousands('.')])
+            }
+            (None, Some((line, number))) if !self.commas_are_decimal => {
+                Err(message![format!("line {line} has `{number}`, "), decimal_or_thousands(',')])
+            }
             _ => Ok(()),
         }
     }

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     Result,
-    limits::{MOST_LINE_BYTES, MOST_QUOTED_BYTES},
     ranks::Ranks,
     table::{Column, read::source::Source},
+    util::limits::{MAX_LINE_BYTES, MAX_QUOTED_BYTES},
 };
 
 /// The least number of bytes in a block. The header must start in the first.
@@ -58,7 +58,7 @@ impl<'a> Part<'a> {
                 Err(Stop::Mixed(column)) => parser.is_text[column] = true,
                 Err(Stop::Line(line, problem)) => break (parser.empty().columns, Err((Some(line), problem))),
                 Err(Stop::Unreadable(error)) => {
-                    break (parser.empty().columns, Err((None, unreadable(error))));
+                    break (parser.empty().columns, Err((None, unreadable(error).into())));
                 }
             }
         };
@@ -92,10 +92,10 @@ impl<'a> Part<'a> {
             // A file that is cut short explains a ragged row, so its error comes first.
             let next = next?;
             for (text, mut block) in batch.iter().zip(parsed) {
-                if all.extent.unfinished.len() > MOST_QUOTED_BYTES {
+                if all.extent.unfinished.len() > MAX_QUOTED_BYTES {
                     let problem =
-                        format!("opens a quote that is not closed within {} MiB", MOST_QUOTED_BYTES >> 20);
-                    return Err(Stop::Line(all.extent.line, problem));
+                        format!("opens a quote that is not closed within {} MiB", MAX_QUOTED_BYTES >> 20);
+                    return Err(Stop::Line(all.extent.line, problem.into()));
                 } else if !all.extent.unfinished.is_empty() {
                     block = parser.parse(&[&all.extent.unfinished[..], text].concat());
                 }
@@ -116,8 +116,8 @@ pub(super) fn next_block(text: &mut impl BufRead, most: u64) -> io::Result<Vec<u
     while let Some(&byte) =
         text.fill_buf()?.first().filter(|&&byte| last != b'\n' && (last != b'\r' || byte == b'\n'))
     {
-        if block.len() > BLOCK as usize + MOST_LINE_BYTES {
-            let problem = format!("a line is over the limit of {} MiB", MOST_LINE_BYTES >> 20);
+        if block.len() > BLOCK as usize + MAX_LINE_BYTES {
+            let problem = format!("a line is over the limit of {} MiB", MAX_LINE_BYTES >> 20);
             return Err(io::Error::other(problem));
         }
         text.consume(1);

@@ -8,7 +8,7 @@ use std::{
 
 use percent_encoding::percent_decode_str;
 
-use crate::limits::MAX_FOLDER_ENTRIES;
+use crate::util::limits::MAX_FOLDER_ENTRIES;
 
 /// Paths are relative to the folder.
 #[derive(Default)]

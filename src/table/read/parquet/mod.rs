@@ -32,7 +32,10 @@ use super::{
     Options,
     file::{Contents, Request},
 };
-use crate::table::{Column, Labels};
+use crate::{
+    Concern, Warning,
+    table::{Column, Labels},
+};
 
 pub(super) struct Parquet {
     /// The columns of all parts, and then their partitions.
@@ -103,11 +106,12 @@ impl Parquet {
         let rows = options.ranks.part_of(total);
         let columns = in_order(requests.par_iter().map(|request| self.column(request, &rows, has_units)))?;
         let mut warnings = Vec::from_iter(self.others.first().map(|first| {
-            format!(
+            let text = format!(
                 "what is not Parquet is left out: {} of its files, such as {}",
                 self.others.len(),
                 first.display()
-            )
+            );
+            Warning::general(Concern::Reading, text)
         }));
         let is_time = |request: &&Request| {
             let meaning = |has_units| match self.parts[0].field(&self.names, request, has_units) {
@@ -117,10 +121,11 @@ impl Parquet {
             !has_units && meaning(true) != meaning(false)
         };
         warnings.extend(requests.iter().filter(is_time).map(|request| {
-            format!(
+            let text = format!(
                 "`{}` is read in its stored unit, as when the model was fitted: fit it again for days",
                 request.name
-            )
+            );
+            Warning::new(Concern::Reading, [request.name], text)
         }));
         Ok(Contents { columns, rows, total, warnings, ..Contents::default() })
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use zip::ZipArchive;
 
 use super::{Bytes, Signature, Source};
-use crate::{limits::MAX_ARCHIVE_BYTES, table::hints::printable};
+use crate::{table::hints::printable, util::limits::MAX_ARCHIVE_BYTES};
 
 pub(in crate::table::read) enum Archive {
     /// One whose parts are all within the limit.

@@ -14,8 +14,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::{
-    Error,
-    limits::{MAX_COMPRESSION_RATIO, MAX_UNCHECKED_BYTES},
+    Error, Message,
+    util::limits::{MAX_COMPRESSION_RATIO, MAX_UNCHECKED_BYTES},
 };
 
 pub(super) struct Source {
@@ -69,7 +69,7 @@ impl Source {
         Ok(Self { path: path.into(), held: is_pipe.then(|| fs::read(path)).transpose()?, encoding })
     }
 
-    pub fn refuse(&self, problem: String) -> Error {
+    pub fn refuse(&self, problem: impl Into<Message>) -> Error {
         Error::file(&self.path, problem)
     }
 

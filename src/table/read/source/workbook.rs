@@ -11,8 +11,10 @@ use calamine::{DataRef, ExcelDateTime, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::{Bytes, Source, archive::over_limit};
 use crate::{
-    limits::MAX_ARCHIVE_BYTES,
+    Message, Setting,
+    message::message,
     table::{Decimal, hints::printable},
+    util::limits::MAX_ARCHIVE_BYTES,
 };
 
 /// The size of Excel's grid.
@@ -50,7 +52,7 @@ pub(in crate::table::read) fn read(
     name: Option<&str>,
     decimal: Decimal,
     merit: impl Fn(&[u8]) -> u8,
-) -> Result<Sheet, String> {
+) -> Result<Sheet, Message> {
     let read = || {
         let book = Xlsx::new(source.bytes().map_err(damaged)?).map_err(damaged)?;
         let mut workbook = Workbook { book, decimal };
@@ -61,7 +63,7 @@ pub(in crate::table::read) fn read(
         // A label that is merged over several rows is stored in the first alone.
         let regions = workbook.book.merge_cells_by_sheet_name(&name).map_err(damaged)?;
         let tall = regions.iter().filter(|region| region.end.0 > region.start.0);
-        workbook.sheet(&name, MAX_ROWS, &tall.map(|region| (region.start, region.end.0)).collect())
+        Ok(workbook.sheet(&name, MAX_ROWS, &tall.map(|region| (region.start, region.end.0)).collect())?)
     };
     catch_unwind(AssertUnwindSafe(read)).map_err(|_| "is a damaged workbook")?
 }
@@ -75,7 +77,7 @@ impl Workbook<'_> {
         found.ok_or_else(|| format!("has no sheet `{name}` (it has: {})", listed(&names)))
     }
 
-    fn best(&mut self, merit: impl Fn(&[u8]) -> u8) -> Result<String, String> {
+    fn best(&mut self, merit: impl Fn(&[u8]) -> u8) -> Result<String, Message> {
         let sheets = self.book.sheets_metadata().iter();
         let shown =
             sheets.filter(|own| own.typ == SheetType::WorkSheet && own.visible == SheetVisible::Visible);
@@ -92,14 +94,14 @@ impl Workbook<'_> {
             Vec::from_iter(names.iter().zip(merits).filter(|own| own.1 == most).map(|own| own.0.clone()));
         match &fitting[..] {
             [only] => Ok(only.clone()),
-            [] => Err(format!(
-                "has the columns in none of its sheets ({}): name one with --sheet",
-                listed(&names)
-            )),
-            _ => Err(format!(
-                "has the columns in several sheets ({}): name one with --sheet",
-                listed(&fitting)
-            )),
+            [] => Err(message![
+                format!("has the columns in none of its sheets ({}): name one with ", listed(&names)),
+                Setting::Sheet
+            ]),
+            _ => Err(message![
+                format!("has the columns in several sheets ({}): name one with ", listed(&fitting)),
+                Setting::Sheet
+            ]),
         }
     }
 

@@ -1,0 +1,276 @@
+//! What one run needs to itself: an arena, pinned memory, streams, and kernels bound to their addresses.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use indexmap::IndexMap;
+
+use super::{Pool, graph, kernels::Kernels, residents, stamps::Stamps, streams::Lanes};
+use crate::{
+    Inputs, Outputs, Report, Resident, Result,
+    device::{
+        Arg,
+        cuda::{Context, Executable, Kernel, Memory, Owned, Pinned, Stream},
+    },
+    engine::{
+        backend::control::Control,
+        inputs::{Home, Kind},
+        profile::tape::Traced,
+    },
+    graph::Role,
+    plan::Plan,
+    value::window::parts,
+};
+
+pub struct Instance {
+    lanes: Lanes,
+    memory: Places,
+    /// The addresses of the resident data that `kernels` and `graph` were made for.
+    residents: Option<Vec<(usize, u64)>>,
+    /// By node, then by launch.
+    kernels: Vec<Vec<Kernel>>,
+    graph: Option<Executable>,
+    in_flight: bool,
+}
+
+pub struct Places {
+    /// The plan's arena, then the state of its regions, and then any stamps.
+    pub arena: Memory,
+    pub stamps: Option<Stamps>,
+    /// A twin of the start of the arena, room for flags, and any stamps. Its signals are one to cancel, and
+    /// then the [`Counters`] of each block.
+    pub pinned: Arc<Pinned>,
+    /// By buffer.
+    pub addresses: Vec<u64>,
+}
+
+/// What a CUDA graph has counted of one block, over all its runs.
+pub struct Counters<'a> {
+    pub entries: &'a AtomicU64,
+    /// The times that the cap stopped its loop.
+    pub capped: &'a AtomicU64,
+}
+
+impl Places {
+    pub fn counters(&self, block: usize) -> Counters<'_> {
+        let signals = &self.pinned.signals()[1 + 2 * block..];
+        Counters { entries: &signals[0], capped: &signals[1] }
+    }
+
+    /// In a traced run, the kernels that stamp the entry to a block, or the end of one of its tasks.
+    pub fn stamps<'a>(
+        &'a self,
+        plan: &'a Plan,
+        block: usize,
+        task: Option<usize>,
+        issued: u64,
+    ) -> impl Iterator<Item = Kernel> {
+        self.stamps.iter().flat_map(move |stamps| stamps.kernels((plan, self), block, task, issued))
+    }
+
+    /// The destination, source and size of one of the plan's copies.
+    pub fn copy(&self, plan: &Plan, to_device: bool, buffers: &[usize]) -> (u64, u64, usize) {
+        let span = plan.span(buffers);
+        let (device, host) = (self.arena.address(span.clone()), self.pinned.address(span.clone()));
+        if to_device { (device, host, span.len()) } else { (host, device, span.len()) }
+    }
+}
+
+impl Instance {
+    pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
+        let (bytes, state) = (plan.arena_bytes(), plan.blocks.len() * graph::STATE_BYTES);
+        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
+        let exchanged = plan.exchange_bytes + flag_bytes;
+        let stamps = traced.zip(kernels.stamp.clone()).map(|(traced, kernel)| {
+            Stamps::new(traced, kernel, bytes + state, kernels.for_graph.as_ref().map(|_| exchanged))
+        });
+        let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
+        let arena = Memory::new(context, end)?;
+        let pinned_bytes = stamps.as_ref().and_then(Stamps::twin).map_or(exchanged, |twin| twin.end);
+        let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + 2 * plan.blocks.len())?);
+        // All ones is a NaN, so a kernel that skips part of an output is soon found out.
+        lanes.first().fill(&arena, 0..bytes, 0xFF)?;
+        lanes.first().fill(&arena, bytes..end, 0)?;
+        let addresses =
+            plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
+        let memory = Places { addresses: addresses.collect(), arena, stamps, pinned };
+        Ok(Self {
+            lanes,
+            memory,
+            residents: None,
+            kernels: kernels.nodes.clone(),
+            graph: None,
+            in_flight: false,
+        })
+    }
+
+    pub fn stream(&self) -> &Stream {
+        self.lanes.first()
+    }
+
+    pub async fn run(
+        &mut self,
+        context: &Context,
+        pool: &Owned<Pool>,
+        inputs: &Inputs,
+        mut report: Report,
+        control: &mut Control,
+    ) -> Result<Outputs> {
+        let Pool { plan, kernels, .. } = &**pool;
+        let (started, mut residents) = (Instant::now(), Vec::new());
+        for (id, buffer) in
+            plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
+        {
+            match (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place) {
+                (Some(Kind::Resident(resident)), _) => {
+                    residents.push((id, residents::address(context, &buffer.name, resident)?))
+                }
+                (Some(Kind::Host(value)), Some(place)) => {
+                    self.memory.pinned.with_bytes(context, place.clone(), |staging| {
+                        for (offset, bytes) in parts(value, None) {
+                            staging[offset..][..bytes.len()].copy_from_slice(&bytes);
+                        }
+                        report.uploaded(&buffer.name, place.len());
+                    })
+                }
+                _ => {}
+            }
+        }
+        if self.residents.as_ref() != Some(&residents) {
+            self.bind(context, plan, kernels, residents)?;
+        }
+
+        self.in_flight = true;
+        context.follow_caller(self.stream(), &residents::lent(inputs))?;
+        let launched = control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
+        let executed = self.execute(context, plan, &mut report, control).await;
+        if let (Some(stamps), Some(tape)) = (&self.memory.stamps, &mut control.tape) {
+            if executed.is_err() {
+                self.lanes.drain();
+            }
+            if stamps
+                .read((context, self.stream()), &self.memory, (launched, executed.is_err()), tape)
+                .is_err()
+            {
+                tape.recorder.log().iter_mut().for_each(|log| log.lost_runs += 1);
+            }
+        }
+        executed?;
+        let mut kept = IndexMap::new();
+        for (buffer, place) in plan.kept() {
+            let memory = Memory::new(context, place.len())?;
+            self.stream().copy(
+                memory.address(0..0),
+                self.memory.arena.address(place.clone()),
+                place.len(),
+            )?;
+            let home = Home::Device(Arc::new(Owned::new(pool.gpu.clone(), memory)));
+            kept.insert(buffer.name.clone(), Resident::at(buffer.layout.clone(), home));
+        }
+        if !kept.is_empty() {
+            context.idle(self.stream(), || ()).await?;
+            report.host_syncs += 1;
+        }
+        self.in_flight = false;
+
+        report.host_syncs += 1;
+        control.count(&mut report);
+        for &id in &plan.results {
+            report.downloaded(&plan.buffers[id].name, plan.buffers[id].layout.bytes());
+        }
+        report.running = started.elapsed();
+        self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
+            Outputs::from_arena(plan, results, kept, report)
+        })
+    }
+
+    /// Launches the plan, and waits for it.
+    async fn execute(
+        &self,
+        context: &Context,
+        plan: &Plan,
+        report: &mut Report,
+        control: &mut Control,
+    ) -> Result<()> {
+        if let Some(graph) = &self.graph {
+            let counters = || (0..plan.blocks.len()).map(|block| self.memory.counters(block));
+            let entries = || counters().map(|block| block.entries.load(Relaxed));
+            let capped = || counters().map(|block| block.capped.load(Relaxed));
+            let before: Vec<u64> = entries().collect();
+            let capped_before: Vec<u64> = capped().collect();
+            control.signal(Some(self.memory.pinned.clone()));
+            let launching = context.recorder.work("launch");
+            graph.launch(self.stream())?;
+            drop(launching);
+            report.launches += 1;
+            let watch = || {
+                entries()
+                    .zip(&before)
+                    .enumerate()
+                    .for_each(|(block, (now, before))| control.reach(block, now - before))
+            };
+            context.idle(self.stream(), watch).await?;
+            for (block, (now, before)) in capped().zip(capped_before).enumerate() {
+                control.hit_cap(block, now - before);
+            }
+            control.check()
+        } else {
+            self.lanes.run(context, plan, &self.kernels, &self.memory, report, control).await
+        }
+    }
+
+    /// Gives each kernel its arguments, and builds the graph.
+    fn bind(
+        &mut self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &Kernels,
+        residents: Vec<(usize, u64)>,
+    ) -> Result<()> {
+        let _span = tracing::debug_span!("bind").entered();
+        let _work = context.recorder.work(if kernels.for_graph.is_some() {
+            "build the CUDA graph"
+        } else {
+            "bind kernels"
+        });
+        (self.residents, self.graph) = (None, None);
+        residents.iter().for_each(|&(id, address)| self.memory.addresses[id] = address);
+        for (node, kernels) in plan.nodes.iter().zip(&mut self.kernels) {
+            let bits = |arg: &Arg| match *arg {
+                Arg::Port(name) => node
+                    .ports
+                    .iter()
+                    .find(|port| port.0 == name)
+                    .map_or(0, |port| self.memory.addresses[port.2]),
+                Arg::Workspace(offset) => {
+                    self.memory.arena.address(node.workspace.start + 8 * offset..node.workspace.end)
+                }
+                Arg::Int(value) => value as u64,
+                Arg::Float(value) => value.to_bits(),
+            };
+            for (kernel, launch) in kernels.iter_mut().zip(&node.launches) {
+                kernel.bind(context, self.lanes.first(), launch.args.iter().map(bits).collect())?;
+            }
+            #[cfg(test)]
+            crate::engine::faults::give_body(node, kernels, &self.memory.addresses);
+        }
+        if let Some(own) = &kernels.for_graph {
+            self.graph = Some(graph::build(context, plan, &self.kernels, own, &self.memory)?);
+        }
+        self.residents = Some(residents);
+        Ok(())
+    }
+
+    /// Stops a run that ended in an error, so that nothing still uses the instance's memory.
+    pub fn halt(&mut self) {
+        if std::mem::take(&mut self.in_flight) {
+            self.memory.pinned.signals()[0].store(1, Relaxed);
+            self.lanes.drain();
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The CUDA back end. A program has a pool of instances, each with its own arena and streams, and each
+//! run in flight borrows one.
+
+mod graph;
+mod instance;
+mod kernels;
+mod residents;
+mod stamps;
+mod streams;
+
+use std::{
+    future::poll_fn,
+    sync::{Arc, Mutex},
+    task::Poll,
+};
+
+use instance::Instance;
+pub(in crate::engine) use kernels::uncompiled;
+use kernels::{Images, Kernels};
+use tokio::sync::Semaphore;
+
+use super::control::Control;
+use crate::{
+    Error, GpuError, Result,
+    device::{
+        Routine,
+        cuda::{Context, Gpu, Owned, Stream, require_compiler},
+    },
+    engine::{
+        CACHE_WORK, Engine, Executor, Inputs, Outputs, Report, lock,
+        profile::tape::{Tape, Traced},
+    },
+    graph::Role,
+    plan::Plan,
+    trace::{Kind, Label},
+};
+
+/// A GPU runs no more than about this many streams at once, so more instances would only take memory.
+const MAX_IN_FLIGHT: usize = 32;
+
+pub(in crate::engine) struct Pool {
+    plan: Arc<Plan>,
+    kernels: Kernels,
+    traced: Option<Traced>,
+    /// There is always at least one instance, here or in flight.
+    idle: Mutex<Vec<Instance>>,
+    places: Arc<Semaphore>,
+}
+
+/// Returns an instance to its pool however its run ends.
+struct Loan<'a> {
+    pool: &'a Pool,
+    instance: Option<Instance>,
+    control: Control,
+}
+
+/// Moves a plan's resident inputs to a GPU, once it is sure that the plan can be compiled and has room.
+pub(in crate::engine) async fn upload(
+    engine: &Engine,
+    gpu: Arc<Gpu>,
+    plan: Plan,
+    inputs: Inputs,
+    mut report: Report,
+) -> Result<Report> {
+    let (arena_bytes, cache_engine, spec) = (plan.arena_bytes(), engine.clone(), gpu.spec);
+    let check = move || match uncompiled(&cache_engine, &plan, spec) {
+        0 => Ok(()),
+        _ => Ok(require_compiler()?),
+    };
+    engine.compute_as(CACHE_WORK, check).await?;
+    let owner = gpu.clone();
+    let upload = async move |context: &Context| {
+        require_room(context, arena_bytes, &inputs)?;
+        residents::settle(context, &owner, &Stream::new(context)?, &inputs, &mut report).map(|()| report)
+    };
+    gpu.run(upload).await
+}
+
+fn require_room(context: &Context, arena_bytes: usize, inputs: &Inputs) -> Result<()> {
+    let needed = arena_bytes.saturating_add(residents::unplaced_bytes(inputs));
+    let free = context.free_bytes()?;
+    if needed > free { Err(GpuError::Memory { needed, free }.into()) } else { Ok(()) }
+}
+
+impl Pool {
+    /// Compiles, loads and uploads.
+    pub async fn new(
+        engine: &Engine,
+        gpu: Arc<Gpu>,
+        plan: Arc<Plan>,
+        inputs: Inputs,
+        traced: Option<Traced>,
+        mut report: Report,
+    ) -> Result<(Owned<Self>, Report)> {
+        let as_graph = engine.0.settings.executor == Executor::Graph
+            && gpu.driver >= 12040
+            && plan.routines().all(Routine::is_capturable);
+        let own = [
+            as_graph.then(graph::test),
+            as_graph.then(graph::copy),
+            traced.as_ref().map(|_| stamps::launch()),
+        ];
+        let (images, owner) = (Images::find(engine, &gpu, &plan, own).await?, gpu.clone());
+        report.compiles = images.compiled;
+        let prepare = async move |context: &Context| {
+            let allocating = context.recorder.work("allocate");
+            require_room(context, plan.arena_bytes(), &inputs)?;
+            let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
+            let kernels = images.load(context, &plan)?;
+            drop(loading);
+            let instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
+            drop(allocating);
+            // Runs that write to a caller's buffer take turns. Otherwise a cancelled one, which the caller
+            // cannot wait for, could write after the next.
+            let lent =
+                plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
+            let most = if lent { 1 } else { MAX_IN_FLIGHT };
+            // Last, since after this there is no host copy to fall back on.
+            residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
+            let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(most)));
+            Ok((Owned::new(owner, Self { plan, kernels, traced, idle, places }), report))
+        };
+        gpu.run(prepare).await
+    }
+
+    pub async fn run(
+        pool: &Arc<Owned<Self>>,
+        inputs: Inputs,
+        mut report: Report,
+        mut control: Control,
+    ) -> Result<Outputs> {
+        let (place, own) = (pool.places.clone().acquire_owned().await, pool.clone());
+        control.tape = Tape::begin(pool.traced.as_ref()).await;
+        let run = async move |context: &Context| {
+            let _place = place;
+            let mut loan = Loan { pool: &own, instance: None, control };
+            loan.control.check()?;
+            let instance = loan.instance.insert(own.borrow(context).await?);
+            residents::settle(context, &own.gpu, instance.stream(), &inputs, &mut report)?;
+            let outputs = instance.run(context, &own, &inputs, report, &mut loan.control).await;
+            outputs.inspect(|_| loan.control.succeed())
+        };
+        pool.gpu.run(run).await
+    }
+
+    /// An idle instance, or a new one. If there is no room for another, it waits for one in flight.
+    async fn borrow(&self, context: &Context) -> Result<Instance> {
+        let take = || lock(&self.idle).pop();
+        match take()
+            .map_or_else(|| Instance::new(context, &self.plan, &self.kernels, self.traced.as_ref()), Ok)
+        {
+            Err(Error::Gpu(GpuError::Memory { .. })) => {
+                Ok(poll_fn(|_| take().map_or(Poll::Pending, Poll::Ready)).await)
+            }
+            result => result,
+        }
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.control.signal(None);
+        if let Some(mut instance) = self.instance.take() {
+            instance.halt();
+            lock(&self.pool.idle).push(instance);
+        }
+    }
+}

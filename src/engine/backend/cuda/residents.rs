@@ -1,0 +1,83 @@
+//! Moves resident data to a GPU, and finds it there.
+
+use std::{sync::Arc, time::Instant};
+
+use crate::{
+    Error, Inputs, Report, Resident, Result, Value,
+    device::cuda::{Context, Gpu, Memory, Owned, Stream},
+    engine::inputs::Home,
+    trace::{Kind, Label, Lane},
+    value::window::parts,
+};
+
+/// Those with no home yet, once each.
+fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
+    let mut found: Vec<(_, &Resident, _)> = Vec::new();
+    for (name, resident) in inputs.residents() {
+        if let Home::Unplaced(value) = resident.home()
+            && !found.iter().any(|other| other.1.is(resident))
+        {
+            found.push((name, resident, value));
+        }
+    }
+    found
+}
+
+pub fn unplaced_bytes(inputs: &Inputs) -> usize {
+    unplaced(inputs).iter().map(|(_, _, value)| value.layout().bytes()).sum()
+}
+
+/// Uploads those with no home yet: all of them or, on an error, none.
+pub fn settle(
+    context: &Context,
+    gpu: &Arc<Gpu>,
+    stream: &Stream,
+    inputs: &Inputs,
+    report: &mut Report,
+) -> Result<()> {
+    for (name, resident) in
+        inputs.residents().filter(|(_, resident)| !matches!(resident.home(), Home::Unplaced(_)))
+    {
+        address(context, name, resident)?;
+    }
+    let (started, mut moved) = (Instant::now(), Vec::new());
+    for (name, resident, value) in unplaced(inputs) {
+        let _span = tracing::debug_span!("upload", buffer = name).entered();
+        let allocating = context.recorder.work("allocate");
+        let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value, None));
+        drop(allocating);
+        let (device, bytes) = (context.traced_as, parts.iter().map(|(_, bytes)| bytes.len()).sum());
+        let _copy = context.recorder.open(|| {
+            let label =
+                Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };
+            (Lane { device: Some(device), name: "uploads".into() }, label)
+        });
+        parts.iter().try_for_each(|(offset, bytes)| stream.upload(&memory, *offset, bytes))?;
+        report.uploaded(name, bytes);
+        moved.push((resident, memory));
+    }
+    if !moved.is_empty() {
+        // Other runs may use the data at once, on other streams.
+        let _wait = context.waiting();
+        stream.synchronize()?;
+        report.host_syncs += 1;
+        report.uploaded_since(started);
+    }
+    for (resident, memory) in moved {
+        resident.settle(|_| Home::Device(Arc::new(Owned::new(gpu.clone(), memory))));
+    }
+    Ok(())
+}
+
+pub fn address(context: &Context, name: &str, resident: &Resident) -> Result<u64> {
+    match resident.home() {
+        Home::Device(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
+        Home::Lent(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
+        _ => Err(Error::input(name, "is resident on another device than the GPU that this program runs on")),
+    }
+}
+
+pub fn lent(inputs: &Inputs) -> Vec<Arc<Memory>> {
+    let homes = inputs.residents().map(|(_, resident)| resident.home());
+    homes.filter_map(|home| if let Home::Lent(memory) = home { Some(memory) } else { None }).collect()
+}

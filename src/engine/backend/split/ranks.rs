@@ -1,0 +1,87 @@
+//! What crosses between ranks. Rank 0 is to the others as a first device is to its workers.
+
+use super::{run::Run, stage::place, transfer::Payload};
+use crate::{Report, Result, Value};
+
+impl Run<'_> {
+    /// Rank 0's values of some buffers with no rows.
+    pub async fn agreed(&self, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
+        let (ranks, transfer) = (self.engine.ranks(), &self.workers.holders[0].transfer);
+        let own = transfer
+            .fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report)
+            .await?;
+        if ranks.count() == 1 {
+            return Ok(own);
+        }
+        Ok(self.exchange(ids, &own).await?.swap_remove(0).1)
+    }
+
+    /// Gives the other ranks what a stage needs, and the verdicts that they add to.
+    pub async fn announce(&self, stage: usize, report: &mut Report) -> Result<()> {
+        if self.engine.ranks().count() > 1 {
+            let needs = self.split.phases.stages[stage]
+                .needs
+                .iter()
+                .copied()
+                .filter(|&id| self.split.cuts[id].is_led());
+            let verdicts =
+                self.sums(stage).filter(|&id| self.plan.checks.iter().any(|check| check.verdict == id));
+            let (ids, leader) = (Vec::from_iter(needs.chain(verdicts)), &self.workers.holders[0]);
+            let values =
+                ids.iter().zip(self.agreed(&ids, report).await?).filter(|_| self.engine.ranks().rank() > 0);
+            let loads = values
+                .map(|(&id, value)| (Payload::of(&self.plan.buffers[id].name, value), leader.buffer(id)));
+            leader.transfer.deliver(loads.collect(), report).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the other ranks' totals to rank 0's.
+    pub async fn merge_ranks(&self, stage: usize, report: &mut Report) -> Result<()> {
+        let (ranks, ids, mut row) = (self.engine.ranks(), Vec::from_iter(self.sums(stage)), 0);
+        if ranks.count() == 1 || ids.is_empty() {
+            return Ok(());
+        }
+        let totals = ids.iter().filter(|_| ranks.rank() > 0).map(|&id| self.led(id)).collect();
+        let totals = self.workers.holders[0].transfer.fetch(totals, report).await?;
+        for (rank, (rows, totals)) in self.exchange(&ids, &totals).await?.into_iter().enumerate() {
+            if ranks.rank() == 0 && rank > 0 {
+                let parts = ids
+                    .iter()
+                    .zip(totals)
+                    .map(|(&id, total)| Payload::of(&self.plan.buffers[id].name, total));
+                self.merge(
+                    [stage, self.split.phases.stages.len() + stage],
+                    place(row, 0, false),
+                    parts.collect(),
+                    report,
+                )
+                .await?;
+            }
+            row += rows;
+        }
+        Ok(())
+    }
+
+    /// Each rank's number of rows, and its values of some buffers if it gave them.
+    async fn exchange(&self, ids: &[usize], own: &[Value]) -> Result<Vec<(usize, Vec<Value>)>> {
+        let buffers = Vec::from_iter(ids.iter().map(|&id| &self.plan.buffers[id]));
+        // The shapes are part of the topic, so ranks that disagree on them are told so.
+        let names =
+            Vec::from_iter(buffers.iter().map(|buffer| format!("{}: {}", buffer.name, buffer.layout)));
+        let (topic, ranks) =
+            (format!("[{}] of `{}`", names.join(", "), self.plan.name), self.engine.ranks().clone());
+        let mut message = self.split.rows.to_le_bytes().to_vec();
+        own.iter().for_each(|value| message.extend(value.bytes()));
+        let messages =
+            self.engine.compute_as("meet the other ranks", move || ranks.exchange(&topic, &message)).await?;
+        let read = |message: &Vec<u8>| {
+            let (rows, mut rest) = message.split_first_chunk().expect("it starts with the rows");
+            let values = buffers.iter().map_while(|buffer| {
+                Some(Value::from_bytes(&buffer.layout, rest.split_off(..buffer.layout.bytes())?))
+            });
+            (usize::from_le_bytes(*rows), values.collect())
+        };
+        Ok(messages.iter().map(read).collect())
+    }
+}

@@ -1,0 +1,163 @@
+//! Takes every tile through a stage, and merges their results in order.
+
+use std::ops::Range;
+
+use futures_util::{StreamExt, stream::FuturesOrdered};
+use ndarray::array;
+
+use super::{run::Run, transfer::Payload};
+use crate::{
+    Error, Inputs, Report, Result, Value,
+    engine::inputs::Home,
+    plan::split::{Cut, Store, groups_in, local_starts, place_layout},
+    value::window::Window,
+};
+
+/// What a tile's [`Store::Place`] holds.
+pub fn place(row: usize, group: usize, is_first: bool) -> Payload {
+    Payload::of("place", array![row as i64, group as i64, is_first.into()].into())
+}
+
+impl Run<'_> {
+    pub async fn stage(&self, index: usize, report: &mut Report) -> Result<()> {
+        self.announce(index, report).await?;
+        let (tiling, mut working) = (&self.split.tiling, FuturesOrdered::new());
+        for tile in 0..tiling.workers.len() {
+            working.push_back(self.work(index, tile));
+        }
+        for tile in 0..tiling.tiles.len() {
+            report.add(&working.next().await.expect("each tile is started before its turn")?);
+            let worker = &self.workers.holders[1 + tiling.worker(tile)];
+            let place = Payload::whole("place", worker.stores[&Store::Place].clone(), &place_layout());
+            self.merge([index; 2], place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
+                .await?;
+            if tile + tiling.workers.len() < tiling.tiles.len() {
+                working.push_back(self.work(index, tile + tiling.workers.len()));
+            }
+        }
+        self.merge_ranks(index, report).await
+    }
+
+    /// The buffers with no rows that a stage writes.
+    pub fn sums(&self, stage: usize) -> impl Iterator<Item = usize> {
+        self.split.phases.stages[stage].writes.iter().copied().filter(|&id| self.split.cuts[id].is_led())
+    }
+
+    /// Runs one of the merging pieces. `parts` has one for each of the stage's sums.
+    pub async fn merge(
+        &self,
+        [stage, piece]: [usize; 2],
+        place: Payload,
+        parts: Vec<Payload>,
+        report: &mut Report,
+    ) -> Result<()> {
+        if !parts.is_empty() {
+            let leader = &self.workers.holders[0];
+            let stores = self
+                .sums(stage)
+                .map(Store::Part)
+                .chain([Store::Place])
+                .map(|store| leader.stores[&store].clone());
+            leader.transfer.deliver(parts.into_iter().chain([place]).zip(stores).collect(), report).await?;
+            report.add(self.workers.merges[piece].run(Inputs::new()).await?.report());
+        }
+        Ok(())
+    }
+
+    async fn work(&self, index: usize, tile: usize) -> Result<Report> {
+        let (split, mut report) = (self.split, Report::default());
+        let (stage, key, worker) =
+            (&split.phases.stages[index], split.key(index, tile), split.tiling.worker(tile));
+        let (holder, piece) = (&self.workers.holders[1 + worker], &split.tiled[&key]);
+        let is_used = |id: &usize| piece.stores.contains(&Store::Buffer(*id));
+        let (led, rows): (Vec<_>, Vec<_>) =
+            stage.needs.iter().copied().filter(is_used).partition(|&id| split.cuts[id].is_led());
+        let mut loads = if split.tiling.streamed { self.rows(tile, rows) } else { Vec::new() };
+        for id in led {
+            let window = if let Cut::Groups(axis) = split.cuts[id] {
+                Some(Window { axis, range: self.groups(tile) })
+            } else {
+                None
+            };
+            // The rest are still there from the worker's last tile.
+            if window.is_some() || tile == worker {
+                loads.push((Payload { window, ..self.led(id) }, holder.buffer(id)));
+            }
+        }
+        holder.transfer.deliver(loads, &mut report).await?;
+        report.add(self.workers.tiled[&key].run(holder.inputs(piece)).await?.report());
+
+        for &id in stage.writes.iter().filter(|_| split.tiling.streamed) {
+            if let (Cut::Rows(axis), Some(Home::Cell(whole))) = (split.cuts[id], self.hosted.get(&id)) {
+                let window = Window { axis, range: split.tiling.tiles[tile].clone() };
+                holder.transfer.save(self.worked(id, tile), whole.clone(), window, &mut report).await?;
+            }
+        }
+        Ok(report)
+    }
+
+    /// The loads that give a tile's worker its place, and its part of some buffers that the host has.
+    pub fn rows(&self, tile: usize, ids: Vec<usize>) -> Vec<(Payload, Home)> {
+        let (holder, rows) =
+            (&self.workers.holders[1 + self.split.tiling.worker(tile)], &self.split.tiling.tiles[tile]);
+        let groups = self.groups(tile);
+        let payload = |id: usize| {
+            let (name, layout) = (&self.plan.buffers[id].name, &self.plan.buffers[id].layout);
+            match self.split.cuts[id] {
+                Cut::Rows(axis) => Payload {
+                    window: Some(Window { axis, range: rows.clone() }),
+                    ..Payload::whole(name, self.hosted[&id].clone(), layout)
+                },
+                _ => {
+                    let own = self.with_starts(|_, all| local_starts(&all[groups.start..=groups.end], rows));
+                    Payload::of(name, own.expect("only starts are neither led nor rows"))
+                }
+            }
+        };
+        let place = (place(rows.start, groups.start, tile == 0), holder.stores[&Store::Place].clone());
+        [place].into_iter().chain(ids.into_iter().map(|id| (payload(id), holder.buffer(id)))).collect()
+    }
+
+    /// The groups that a tile sees. There are as many for each, so some may have none of its rows.
+    fn groups(&self, tile: usize) -> Range<usize> {
+        let first = |_, starts: &[i64]| {
+            groups_in(starts, &self.split.tiling.tiles[tile]).start.min(starts.len() - 1 - self.split.window)
+        };
+        let first = self.with_starts(first).unwrap_or(0);
+        first..first + self.split.window
+    }
+
+    /// A tile's starts are clamped to its rows, which would hide their faults from the ops.
+    pub fn check_starts(&self) -> Result<()> {
+        let check = |id: usize, starts: &[i64]| {
+            let (name, rows) = (&self.plan.buffers[id].name, self.split.rows as i64);
+            let least = |i: usize| {
+                if i + 1 == starts.len() { rows } else { i.checked_sub(1).map_or(0, |before| starts[before]) }
+            };
+            let bad =
+                (0..starts.len()).find(|&i| !(least(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
+            match (bad, self.plan.checks.iter().find(|check| check.input == *name)) {
+                (Some(element), Some(check)) => Err(check.broken(element, &[starts.len()])),
+                (Some(element), None) => {
+                    Err(Error::input(name, format!("is out of order at element {element}")))
+                }
+                _ if self
+                    .split
+                    .tiling
+                    .tiles
+                    .iter()
+                    .all(|tile| groups_in(starts, tile).len() <= self.split.window) =>
+                {
+                    Ok(())
+                }
+                _ => Err(Error::input(name, "had other groups when the program was prepared")),
+            }
+        };
+        self.with_starts(check).unwrap_or(Ok(()))
+    }
+
+    fn with_starts<T>(&self, visit: impl FnOnce(usize, &[i64]) -> T) -> Option<T> {
+        let (&id, home) = self.hosted.iter().find(|own| self.split.cuts[*own.0] == Cut::Starts)?;
+        Some(visit(id, bytemuck::cast_slice(Value::bytes(&home.value()?))))
+    }
+}

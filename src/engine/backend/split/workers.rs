@@ -1,0 +1,220 @@
+//! All that a split plan needs to run: its stores, a program for each piece, and homes for its resident rows.
+
+use std::{sync::Arc, time::Instant};
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::transfer::{Payload, Transfer};
+use crate::{
+    Engine, Error, Inputs, Program, Report, Resident, Result,
+    device::cuda::{Context, Owned, Registered},
+    engine::{
+        Input, Path,
+        backend::cpu,
+        inputs::{Home, Kind},
+    },
+    graph::Role,
+    plan::{
+        Plan,
+        split::{Cut, Key, Piece, Split, Store},
+    },
+    value::{Layout, window::Window},
+};
+
+pub struct Workers {
+    /// The first device, and then each worker.
+    pub holders: Vec<Holder>,
+    pub led: Vec<Program>,
+    pub merges: Vec<Program>,
+    pub tiled: IndexMap<Key, Program>,
+    /// By buffer, the resident input that the first device has a copy of.
+    pub copied: HashMap<usize, Resident>,
+}
+
+pub struct Holder {
+    pub transfer: Transfer,
+    pub stores: HashMap<Store, Home>,
+}
+
+impl Holder {
+    /// The stores that a piece works on.
+    pub fn inputs(&self, piece: &Piece) -> Inputs {
+        piece.stores.iter().zip(&piece.plan.buffers).fold(Inputs::new(), |inputs, (store, buffer)| {
+            let layout = buffer.layout.clone();
+            // Resident rows that are only a shape have no store until a run gives them.
+            let input = match self.stores.get(store) {
+                Some(home) => Kind::Resident(Resident::at(layout, home.clone())),
+                None => Kind::Shape { layout, is_resident: true },
+            };
+            inputs.with(&buffer.name, Input(input))
+        })
+    }
+
+    pub fn buffer(&self, id: usize) -> Home {
+        self.stores[&Store::Buffer(id)].clone()
+    }
+}
+
+impl Workers {
+    /// With their stores, but no programs.
+    pub async fn allocate(engine: &Engine, split: &Split, path: Path) -> Result<Self> {
+        let (devices, mut holders) =
+            (Vec::from_iter([0].iter().chain(&split.tiling.workers).copied()), Vec::<Holder>::new());
+        for (&device, layouts) in devices.iter().zip(&split.stores) {
+            let gpu = if path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
+            let beside = holders
+                .iter()
+                .zip(&devices)
+                .skip(1)
+                .find(|other| *other.1 == device)
+                .map(|other| &other.0.transfer);
+            let transfer = Transfer::new(engine, gpu, beside, holders.len()).await?;
+            let stores = transfer.allocate(layouts.values().map(Layout::bytes).collect()).await?;
+            holders.push(Holder { transfer, stores: layouts.keys().copied().zip(stores).collect() });
+        }
+        let (led, merges, tiled, copied) = Default::default();
+        Ok(Self { holders, led, merges, tiled, copied })
+    }
+
+    pub async fn new(
+        engine: &Engine,
+        plan: &Plan,
+        split: &Split,
+        inputs: &Inputs,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let mut workers = Self::allocate(engine, split, report.path).await?;
+        let moved = workers.take_rows(engine, plan, split, inputs, report).await?;
+
+        let mut programs = Vec::new();
+        let holders = split
+            .led
+            .iter()
+            .chain(&split.merges)
+            .map(|_| 0)
+            .chain(split.tiled.keys().map(|key| 1 + key.worker));
+        for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
+            let (gpu, inputs) =
+                (workers.holders[holder].transfer.gpu(), workers.holders[holder].inputs(piece));
+            let program =
+                Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now())
+                    .await?;
+            report.add(program.preparation());
+            programs.push(program);
+        }
+        let mut programs = programs.into_iter();
+        workers.led.extend(programs.by_ref().take(split.led.len()));
+        workers.merges.extend(programs.by_ref().take(split.merges.len()));
+        workers.tiled.extend(split.tiled.keys().copied().zip(programs));
+        // Last, since after this there is no host copy to fall back on.
+        settle(moved);
+        Ok(workers)
+    }
+
+    /// Makes each worker's tile of the resident rows its store. Returns the homes of those that had none.
+    pub async fn take_rows(
+        &mut self,
+        engine: &Engine,
+        plan: &Plan,
+        split: &Split,
+        inputs: &Inputs,
+        report: &mut Report,
+    ) -> Result<Vec<(Resident, Home)>> {
+        let (started, mut moved) = (Instant::now(), Vec::<(Resident, Home)>::new());
+        for (name, resident) in Vec::from_iter(inputs.residents()) {
+            let id = plan.buffers.iter().position(|buffer| buffer.role == Role::Input && buffer.name == name);
+            let Some((id, Cut::Rows(axis))) = id.map(|id| (id, split.cuts[id])) else { continue };
+            let mut home = moved
+                .iter()
+                .find(|other| other.0.is(resident))
+                .map_or(resident.home(), |other| other.1.clone());
+            if let Home::Unplaced(value) | Home::Host(value, ..) = &home {
+                let payload = |range| Payload {
+                    window: Some(Window { axis, range }),
+                    ..Payload::of(name, value.clone())
+                };
+                home = match self.holders[0].transfer.gpu() {
+                    _ if !split.tiling.streamed => {
+                        self.keep(
+                            engine,
+                            split,
+                            axis,
+                            split.tiling.tiles.iter().cloned().map(payload).collect(),
+                            report,
+                        )
+                        .await?
+                    }
+                    Some(gpu) => {
+                        let own = value.clone();
+                        let pinned = gpu
+                            .run(async move |context: &Context| Ok(Registered::new(context, &own)))
+                            .await?;
+                        Home::Streamed(
+                            value.clone(),
+                            split.tiling.clone(),
+                            Some(Arc::new(Owned::new(gpu, pinned))),
+                        )
+                    }
+                    None => Home::Streamed(value.clone(), split.tiling.clone(), None),
+                };
+                moved.push((resident.clone(), home.clone()));
+            }
+            match &home {
+                Home::Streamed(..) if split.tiling.streamed => {}
+                Home::Split { tiling, axis: cut, tiles }
+                    if (tiling, *cut) == (&split.tiling, axis)
+                        && home.is_for_a_gpu() == (report.path == Path::Gpu) =>
+                {
+                    for (holder, part) in self.holders[1..].iter_mut().zip(&**tiles) {
+                        holder.stores.insert(Store::Buffer(id), part.clone());
+                    }
+                }
+                _ => {
+                    return Err(Error::input(
+                        name,
+                        "is resident already, and not where this program needs its rows",
+                    ));
+                }
+            }
+        }
+        if !moved.is_empty() {
+            report.uploaded_since(started);
+        }
+        Ok(moved)
+    }
+
+    /// Gives each worker's tile of some rows a home of its own there.
+    pub async fn keep(
+        &self,
+        engine: &Engine,
+        split: &Split,
+        axis: usize,
+        tiles: Vec<Payload>,
+        report: &mut Report,
+    ) -> Result<Home> {
+        let (mut homes, mut uploads) = (Vec::new(), Vec::new());
+        for (i, payload) in tiles.into_iter().enumerate() {
+            let transfer = &self.holders[1 + i].transfer;
+            homes.extend(
+                transfer
+                    .allocate(vec![payload.layout.resized(axis, split.tiling.tiles[i].len()).bytes()])
+                    .await?,
+            );
+            let load = (payload, homes[i].clone());
+            uploads.push(async move {
+                let mut own = Report::default();
+                transfer.deliver(vec![load], &mut own).await.map(|()| own)
+            });
+        }
+        futures_util::future::try_join_all(uploads).await?.iter().for_each(|own| report.add(own));
+        let fixed = |home: Home| {
+            home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()))
+        };
+        Ok(Home::Split { tiling: split.tiling.clone(), axis, tiles: homes.into_iter().map(fixed).collect() })
+    }
+}
+
+pub fn settle(moved: Vec<(Resident, Home)>) {
+    moved.into_iter().for_each(|(resident, home)| drop(resident.settle(|_| home)));
+}

@@ -1,0 +1,153 @@
+//! A d × d block for each of g groups, with the design's coefficients as their border, factored by Arrow-Schur.
+
+use faer::MatRef;
+use ndarray::{Array2, Array3};
+
+use super::{Job, Structure, Task};
+use crate::{
+    Input, Inputs, Resident, Result,
+    fit::{
+        Options,
+        evaluate::{
+            Share,
+            criterion::{PenaltyTraces, Traces},
+        },
+        problem::Problem,
+    },
+    graph::{Graph, Library},
+    inference::posterior::Effect,
+    model::{Groups, Model},
+};
+
+pub struct Arrow {
+    /// `z` and `starts`.
+    rows: Inputs,
+    g: usize,
+    d: usize,
+    /// The design's local columns.
+    q: usize,
+    /// Whether the weights are constant, so that the first blocks serve for the whole search.
+    has_constant_blocks: bool,
+}
+
+impl Arrow {
+    pub fn new(model: &Model, groups: &Groups) -> Self {
+        let family = model.family();
+        Self {
+            rows: Inputs::new()
+                .with("z", &Resident::new(groups.z()))
+                .with("starts", &Resident::new(groups.starts())),
+            g: groups.count(),
+            d: groups.z().ncols(),
+            q: model.terms().design.columns(),
+            has_constant_blocks: family.is_quadratic() && !family.has_free_parameters(),
+        }
+    }
+}
+
+impl Structure for Arrow {
+    fn graph(&self, library: &Library, Job { task, fits, p, .. }: Job) -> Result<(Graph, Inputs)> {
+        let Self { g, d, .. } = *self;
+        let penalised = self.rows().with("precision", Input::shape::<f64>(&[fits, d, d]));
+        Ok(match task {
+            Task::Blocks => (library.graph("mixed-blocks")?, self.rows().keeping(["scores", "cross"])),
+            // A step on a quadratic is exact, so it needs no second look unless it cancels most of the objective.
+            Task::Criterion(_) if self.has_constant_blocks => (
+                library.graph("mixed-reml")?.set("tolerance", 0.9)?,
+                penalised
+                    .with("known_gram", Input::resident_shape::<f64>(&[fits, g, d, d]))
+                    .with("known_cross", Input::resident_shape::<f64>(&[fits, g, d, p])),
+            ),
+            Task::Criterion(_) => (library.graph("mixed-reml")?, penalised),
+            Task::Covariance { .. } => (library.graph("mixed-covariance")?, penalised),
+            Task::Refit { .. } => {
+                (library.graph("mixed-pirls")?, penalised.keeping(["all", "g_t", "d_blocks", "b_blocks"]))
+            }
+            Task::FirstPass | Task::Expansion { .. } | Task::ScoreVariance => {
+                unreachable!("a fit with groups has no such task of its own")
+            }
+        })
+    }
+
+    fn can_expand(&self) -> bool {
+        false
+    }
+
+    fn rows(&self) -> Inputs {
+        self.rows.clone()
+    }
+
+    /// Two sets of blocks come back for the covariance, through pinned memory, and the estimates keep a third.
+    fn host_bytes(&self) -> usize {
+        5 * size_of::<f64>() * self.g * self.d * (self.q + self.d)
+    }
+
+    fn first_task(&self) -> Option<Task> {
+        Some(Task::Blocks)
+    }
+
+    fn begin(&self, problems: &mut [Problem], outputs: &[Share], options: &Options) -> Result<Inputs> {
+        let Self { g, d, .. } = *self;
+        for (problem, share) in problems.iter_mut().zip(outputs) {
+            let blocks = share.slice::<f64>("gram")?;
+            let mean = |a: usize| blocks[a * (d + 1)..].iter().step_by(d * d).sum::<f64>() / g as f64;
+            problem.add_groups(&Vec::from_iter((0..d).map(mean)), options);
+        }
+        let all = &outputs[0].all;
+        let known = Inputs::new()
+            .with("known_gram", &Resident::new(all.value("gram")?.clone()))
+            .with("known_cross", all.resident("cross")?);
+        Ok(if self.has_constant_blocks { known } else { Inputs::new() })
+    }
+
+    fn at(&self, precisions: Array2<f64>) -> Inputs {
+        let entry = |(fit, a, c): (usize, usize, usize)| if a == c { precisions[[fit, a]] } else { 0.0 };
+        Inputs::new().with("precision", Array3::from_shape_fn((precisions.nrows(), self.d, self.d), entry))
+    }
+
+    fn add_traces(&self, outputs: &Share, precisions: &[f64], traces: &mut Traces) -> Result<()> {
+        let [sizes, drifts] = [outputs.slice::<f64>("sizes")?, outputs.slice("drifts")?];
+        let [variances, couplings, squares] =
+            [outputs.square("variances")?, outputs.square("couplings")?, outputs.square("squares")?];
+        let first = traces.each.len();
+        for (a, precision) in precisions.iter().enumerate() {
+            traces.each.push(PenaltyTraces {
+                size: precision * sizes[a],
+                trace: precision * variances[(a, a)],
+                drift: precision * drifts[a],
+            });
+            for (c, other) in precisions.iter().enumerate() {
+                traces.couplings[(first + a, first + c)] = other * (precision * couplings[(a, c)]);
+                traces.squares[(first + a, first + c)] = other * (precision * squares[(a, c)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn effects<'a>(
+        &self,
+        outputs: &'a Share,
+        unknowns: &[f64],
+        precisions: &[f64],
+    ) -> Result<Vec<Effect<'a>>> {
+        let Self { g, d, .. } = *self;
+        let effect = |(a, &precision): (usize, &f64)| {
+            let rows = |name: &str| -> Result<MatRef<'a, f64>> {
+                let all = outputs.slice(name)?;
+                let width = all.len() / (g * d);
+                Ok(MatRef::from_row_major_slice(all, g, d * width).subcols(a * width, width))
+            };
+            let block_inverse = rows("block_inverse")?;
+            Ok(Effect {
+                precision,
+                estimates: unknowns[a..].iter().step_by(d).copied().collect(),
+                block: rows("d_blocks")?,
+                block_inverse,
+                cross: rows("b_blocks")?,
+                cross_inverse: rows("cross_inverse")?,
+                edf: block_inverse.col(a).iter().map(|variance| 1.0 - precision * variance).sum(),
+            })
+        };
+        precisions.iter().enumerate().map(effect).collect()
+    }
+}

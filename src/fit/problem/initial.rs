@@ -1,0 +1,273 @@
+//! Where the search starts. One pass at a guess from y gives a weighted least-squares problem, and
+//! that gives the columns to drop, the first ρ and its bounds, and the first β.
+
+use std::sync::{Arc, OnceLock};
+
+use faer::{
+    Col, ColRef, Mat, MatRef, Side,
+    linalg::solvers::{Llt, LltError, Solve},
+};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+
+use super::Hyperparameters;
+use crate::{
+    Error, Family, Result, Status,
+    fit::Options,
+    fitted::Fit,
+    inference::{
+        estimability::NullSpace,
+        separation::{self, Separation},
+    },
+    likelihood::{Support, Weighting},
+    linalg::{
+        aliasing::aliased,
+        products::{reach, sandwich},
+    },
+    model::{Outcome, Penalty, PenaltyGroup, Response, WorkingBasis},
+};
+
+/// With so many events for each unpenalised coefficient, separation is unusual, and its test is put off until the fit
+/// gives cause for it. With more than a few coefficients the test can take as long as the fit, so fewer events will do.
+const MANY_EVENTS_EACH: f64 = 100.0;
+const FEW_COEFFICIENTS: usize = 64;
+const SOME_EVENTS_EACH: f64 = 10.0;
+
+/// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
+const LOST: f64 = 200.0;
+
+/// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
+const RARE: f64 = 0.05;
+
+/// The sums of a pass at a guess from y, in the design's own columns.
+pub struct FirstPass<'a> {
+    pub gram: MatRef<'a, f64>,
+    pub score: &'a [f64],
+}
+
+/// What the first pass gives a [`Problem`](super::Problem).
+pub struct Start {
+    pub basis: Arc<WorkingBasis>,
+    pub hyperparameters: Hyperparameters,
+    pub initial: InitialFit,
+}
+
+/// The weighted least-squares fit to a guess from y.
+pub struct InitialFit {
+    /// With any free parameters at their starting values.
+    family: Family,
+    /// For β, from y.
+    pub(super) guesses: Vec<Vec<f64>>,
+    /// If the deviance is quadratic, a weakly penalised fit, which it is expanded about.
+    pub centre: Vec<f64>,
+    /// The number of coefficients that no penalty reaches.
+    pub unpenalised: usize,
+    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for those.
+    variances: Vec<(usize, f64)>,
+    /// The length of each working column, under the starting weights.
+    lengths: Vec<f64>,
+    separation: OnceLock<Option<Separation>>,
+    /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
+    pub aliased: IndexMap<usize, Vec<usize>>,
+    /// The null vector of each of those columns.
+    pub null_space: NullSpace,
+}
+
+impl Start {
+    /// Any pass after the first is for a further guess.
+    pub fn new(
+        outcome: &Outcome,
+        mut basis: Arc<WorkingBasis>,
+        passes: &[FirstPass],
+        options: &Options,
+    ) -> Result<Self> {
+        let terms = outcome.terms();
+        let response = outcome.response();
+        let family = options.starting(&response.family);
+        if let (Some(groups), true) = (&terms.groups, response.has_sampling_weights) {
+            let problem = "has too many levels to be fitted with sampling weights, which weights on a 0/1 response \
+                are unless all are whole numbers";
+            return Err(Error::input(&groups.effects[0].label, problem));
+        } else if !passes[0].gram.is_all_finite() {
+            return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
+        }
+
+        let mut gram = sandwich(passes[0].gram, basis.map.as_ref());
+        let aliases = aliased(&gram, &basis.unpenalised());
+        let null_space = NullSpace::new(outcome, &family, &basis, &gram, &aliases);
+        let origins = |columns: Vec<usize>| columns.into_iter().map(|column| basis.origins[column]).collect();
+        let aliased = aliases
+            .iter()
+            .map(|alias| (basis.origins[alias.column], origins(alias.partners(&gram))))
+            .collect();
+        if !aliases.is_empty() {
+            basis = Arc::new(basis.without(&Vec::from_iter(aliases.iter().map(|alias| alias.column)), terms));
+            gram = sandwich(passes[0].gram, basis.map.as_ref());
+        }
+        let unpenalised = basis.unpenalised();
+        if response.count <= unpenalised.len() && (!aliases.is_empty() || !family.has_known_scale()) {
+            let count = unpenalised.len() + aliases.len();
+            let problem =
+                format!("has {} rows, too few for {count} unpenalised coefficients", response.count);
+            return Err(Error::input("data", problem));
+        }
+
+        let mut hyperparameters = Hyperparameters::default();
+        let typical = Vec::from_iter(terms.penalties.iter().enumerate().map(|(j, penalty)| {
+            let spread =
+                basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(PenaltyGroup::spread);
+            let balance = balance(passes[0].gram, terms.map.as_ref(), penalty);
+            hyperparameters.add_smoothing((&penalty.label, penalty.fixed), balance, spread, options)
+        }));
+        let penalty = basis.penalty(&hyperparameters.start());
+        hyperparameters.add_parameters(response, &family);
+
+        let score = |pass: &FirstPass| basis.map.transpose() * ColRef::from_slice(pass.score);
+        let solve = |factor: &Llt<f64>, score: &Col<f64>| Vec::from_iter(factor.solve(score).iter().copied());
+        let balanced = factor(&gram + &penalty)?;
+        let first_score = score(&passes[0]);
+        let mut guesses = vec![solve(&balanced, &first_score)];
+        if terms.has_intercept {
+            recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
+        }
+        for pass in &passes[1..] {
+            guesses.push(solve(&factor(sandwich(pass.gram, basis.map.as_ref()) + &penalty)?, &score(pass)));
+        }
+        let centre = match family.is_quadratic() {
+            true => solve(&factor(&gram + basis.penalty(&typical) * 1e-4)?, &first_score),
+            false => Vec::new(),
+        };
+        let mut initial = InitialFit {
+            family,
+            guesses,
+            centre,
+            unpenalised: unpenalised.len(),
+            variances: Vec::new(),
+            lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
+            separation: OnceLock::new(),
+            aliased,
+            null_space,
+        };
+
+        let enough = if unpenalised.len() <= FEW_COEFFICIENTS { MANY_EVENTS_EACH } else { SOME_EVENTS_EACH };
+        let is_due = response.events < enough * unpenalised.len() as f64;
+        let (variances, test) = rayon::join(
+            || variances(&basis, &balanced, &unpenalised),
+            || is_due.then(|| initial.test_for_separation(outcome, &basis)),
+        );
+        test.transpose()?;
+        initial.variances = variances;
+        Ok(Self { basis, hyperparameters, initial })
+    }
+}
+
+impl InitialFit {
+    /// The β of the least-squares fit.
+    pub fn first_guess(&self) -> &[f64] {
+        &self.guesses[0]
+    }
+
+    pub(super) fn test_for_separation(&self, outcome: &Outcome, basis: &WorkingBasis) -> Result<bool> {
+        let found = separation::find(outcome, &self.family, basis, &self.lengths)?;
+        Ok(self.separation.get_or_init(|| found).is_some())
+    }
+
+    pub fn is_tested_for_separation(&self) -> bool {
+        self.separation.get().is_some()
+    }
+
+    pub fn separation(&self) -> Option<&Separation> {
+        self.separation.get()?.as_ref()
+    }
+
+    pub fn is_wholly_separated(&self) -> bool {
+        self.separation().is_some_and(|separation| separation.is_complete)
+    }
+
+    /// Whether a fit knows far less of some unpenalised coefficient than the starting weights did.
+    pub fn has_lost_information(&self, fit: &Fit) -> bool {
+        self.variances.iter().any(|&(j, first)| fit.covariance[[j, j]] > LOST * fit.scale * first)
+    }
+
+    pub(super) fn guesses(&self, outcome: &Outcome, null_intercept: f64) -> Vec<Vec<f64>> {
+        let response = outcome.response();
+        let mut guesses = self.guesses.clone();
+        if outcome.terms().has_intercept && response.family.support().has_edge() {
+            let mut flat = vec![0.0; guesses[0].len()];
+            flat[0] = null_intercept;
+            // A guess from y takes each 0 for a tenth or so, which is far off if events are rare.
+            let is_better = response.mean < if is_recentred(response) { 0.1 * RARE } else { RARE };
+            guesses.insert(if is_better { 0 } else { guesses.len() }, flat);
+        }
+        for (guess, separation) in guesses.iter_mut().zip(self.separation().into_iter().cycle()) {
+            guess.iter_mut().zip(&separation.shift).for_each(|(beta, shift)| *beta += shift);
+        }
+        guesses
+    }
+
+    /// The logarithm of the weights in an XᵀWX over the starting weights, in the first column.
+    pub fn log_weight_ratio(&self, gram: MatRef<f64>) -> f64 {
+        (gram[(0, 0)] / self.lengths[0].powi(2)).ln()
+    }
+}
+
+/// The variance under a factored Hessian of the model coefficient that stands for each of some working ones.
+fn variances(basis: &WorkingBasis, hessian: &Llt<f64>, working: &[usize]) -> Vec<(usize, f64)> {
+    let of_some = |working: &[usize]| {
+        let origins = Vec::from_iter(working.iter().map(|&j| basis.origins[j]));
+        let mut halves = Mat::from_fn(origins.len(), basis.size(), |i, j| basis.to_reported[(origins[i], j)]);
+        hessian.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
+        Vec::from_iter(origins.into_iter().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
+    };
+    working.par_chunks(64).flat_map_iter(of_some).collect()
+}
+
+fn is_recentred(response: &Response) -> bool {
+    let is_plain = response.weights.is_none() && response.offset.is_none();
+    let [controls, cases] = response.outcomes;
+    response.family.support() == Support::Proportion && is_plain && controls.min(cases) >= 1.0
+}
+
+/// The first guess for cases and controls is a line through two working responses, which takes no account of how
+/// rare cases are. This moves it from its `mean` to the null model's η, and stretches it towards Newton's step from
+/// there. The whole step would overshoot for a small group at high risk.
+fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
+    let (family, [controls, cases]) = (&response.family, response.outcomes);
+    if !is_recentred(response) {
+        return;
+    }
+    let [low, high] = [0.0, 1.0]
+        .map(|y| family.terms(Weighting::Start, y, 1.0, 0.0))
+        .map(|terms| terms.score / terms.weight);
+    let null = family.start(response.mean, controls + cases);
+    let stretch = (family.mean_and_slope(null).1 * (high - low)).recip().min(2.0);
+    guess.iter_mut().for_each(|beta| *beta *= stretch);
+    guess[0] += null - stretch * mean;
+}
+
+/// The ρ at which a penalty's diagonal balances that of XᵀWX: in the median column, which one in
+/// large units cannot sway, and in their traces.
+fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64) {
+    let diagonal = |j: usize| {
+        let rows = reach(map, j);
+        let function = map.get(rows.clone(), j);
+        function.transpose() * (gram.get(rows.clone(), rows) * function)
+    };
+    let columns = penalty.columns.iter().zip(penalty.root.col_iter());
+    let pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
+    let mut ratios =
+        Vec::from_iter(pairs.iter().map(|(data, own)| (data / own).ln()).filter(|ratio| ratio.is_finite()));
+    if ratios.is_empty() {
+        return (0.0, 0.0);
+    }
+    ratios.sort_by(f64::total_cmp);
+    let median = ratios[(ratios.len() - 1) / 2].midpoint(ratios[ratios.len() / 2]);
+    (median, (pairs.iter().map(|pair| pair.0).sum::<f64>() / penalty.root.squared_norm_l2()).ln())
+}
+
+fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {
+    hessian.llt(Side::Lower).map_err(|LltError::NonPositivePivot { index }| Error::Numerical {
+        node: "start".into(),
+        status: Status::not_positive_definite(0, index + 1, 1.0),
+    })
+}

@@ -1,0 +1,102 @@
+//! What the host sums from the response alone, while the device makes the first pass.
+
+use std::ops::Range;
+
+use crate::{
+    Family, Result,
+    likelihood::{Saturated, Terms, Weighting},
+    linalg::simd::leave_vectors,
+    model::Response,
+    util::parallel,
+};
+
+pub struct Totals {
+    pub saturated: Saturated,
+    /// With any free parameters at their starting values.
+    pub null: NullModel,
+}
+
+/// The fit with only an intercept and the offset.
+#[derive(Clone, Copy)]
+pub struct NullModel {
+    pub intercept: f64,
+    pub deviance: f64,
+    /// The sum of its rows' weights. For a rare binary or counted response it is about the number of events.
+    pub weight: f64,
+}
+
+impl Totals {
+    pub fn new(response: &Response, starting: &Family) -> Result<Self> {
+        let null = NullModel::new(response, starting)?;
+        let saturated = response.family.likelihood().saturated(response.observations());
+        Ok(Self {
+            null,
+            saturated: response.ranks().reduce("the saturated likelihood", saturated, Saturated::merge)?,
+        })
+    }
+
+    /// At the parameters that a fit ended with.
+    pub fn null_deviance(&self, response: &Response, family: &Family) -> Result<f64> {
+        Ok(if response.family.has_free_parameters() { NullModel::new(response, family)? } else { self.null }
+            .deviance)
+    }
+}
+
+impl NullModel {
+    fn new(response: &Response, family: &Family) -> Result<Self> {
+        let [y, weight, offset] = sum(response, &|row| {
+            let prior = response.prior(row);
+            [prior * response.y[row], prior, prior * response.offset(row)]
+        })?;
+        // One row of means has the same intercept if there is no offset, so then one pass is enough.
+        let of_means = |eta| Ok(family.terms(Weighting::Observed, y / weight, 1.0, eta));
+        let start = Self::minimise(family.start(y / weight, 1.0), of_means)?.intercept - offset / weight;
+        Self::minimise(start, |eta| {
+            // Most rows of most traits are one of these.
+            let common = [0.0, 1.0].map(|y| family.terms(Weighting::Observed, y, 1.0, eta));
+            let [deviance, score, weight] = sum(response, &|row| {
+                let y = response.y[row];
+                let prior = response.prior(row);
+                let offset = response.offset(row);
+                let terms = match (y == 0.0) | (y == 1.0) && (prior, offset) == (1.0, 0.0) {
+                    true => common[usize::from(y == 1.0)],
+                    false => family.terms(Weighting::Observed, y, prior, eta + offset),
+                };
+                [terms.deviance, terms.score, terms.weight]
+            })?;
+            Ok(Terms { deviance, score, weight })
+        })
+    }
+
+    /// Newton's method with step halving in the intercept.
+    fn minimise(mut at: f64, terms: impl Fn(f64) -> Result<Terms>) -> Result<Self> {
+        let mut step = 0.0;
+        let mut best = Self { intercept: at, deviance: f64::INFINITY, weight: 0.0 };
+        for _ in 0..100 {
+            let Terms { deviance, score, weight } = terms(at + step)?;
+            if deviance <= best.deviance {
+                at += step;
+                // Where the deviance is not convex, the step must still go downhill.
+                step = score / weight.abs();
+                best = Self { intercept: at, deviance, weight: weight.abs() };
+                if score * step <= 1e-8 * deviance {
+                    return Ok(Self { intercept: at + step, deviance: deviance - score * step, ..best });
+                }
+            } else {
+                step *= 0.5;
+            }
+        }
+        Ok(best)
+    }
+}
+
+/// Three sums over the rows of all ranks.
+fn sum(response: &Response, terms: &(dyn Fn(usize) -> [f64; 3] + Sync)) -> Result<[f64; 3]> {
+    let add = |sums: [f64; 3], terms: [f64; 3]| std::array::from_fn(|i| sums[i] + terms[i]);
+    let block = |rows: Range<usize>| {
+        leave_vectors();
+        rows.map(terms).fold([0.0; 3], add)
+    };
+    let sums = parallel::reduce(0..response.y.len(), parallel::GRAIN, &block, &add);
+    response.ranks().reduce("the null deviance", sums, add)
+}

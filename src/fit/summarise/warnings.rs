@@ -1,0 +1,199 @@
+//! What a user should know before trusting a fit. Each warning names its term.
+
+use indexmap::IndexSet;
+
+use crate::{
+    Concern, Message, Setting, Warning,
+    fit::{
+        optimize::{Found, MAX_ROUNDING},
+        problem::{Problem, Runaway},
+    },
+    fitted::Fit,
+    inference::posterior::Posterior,
+    likelihood::Dispersion,
+    message::message,
+    model::Terms,
+    stats::tail,
+};
+
+/// Counts are overdispersed if their estimated scale is above the first, and Pearson's test has a p-value below the second.
+const OVERDISPERSED: f64 = 1.5;
+const CLEAR: f64 = 1e-3;
+
+/// A penalty that is no more than 100 times the floor on the weights is held up by that floor.
+const FLOORED: f64 = 0.01;
+
+/// A smooth that uses this much of its basis may want more.
+const NEARLY_FULL: f64 = 0.9;
+
+pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
+    let problem = &*found.problem;
+    let mut warnings = problem.outcome.response().warnings.clone();
+    warnings.extend(collinear(problem).chain(idle_variances(found, fit)).chain(runaway(found, fit)));
+    // After either of these two, the rest would only be symptoms.
+    if found.runaway.is_some() && !fit.converged {
+        return warnings;
+    }
+    warnings.extend(separation(problem));
+    if problem.initial.is_wholly_separated() {
+        return warnings;
+    }
+    warnings.extend(
+        separated_curves(found)
+            .chain(overdispersion(posterior, fit))
+            .chain(small_bases(problem.outcome.terms(), fit)),
+    );
+    let response = problem.outcome.response();
+    if response.family.has_free_parameters()
+        && let Some(meaning) = fit.family.likelihood().limit(fit.family.values(), response.mean)
+    {
+        warnings.push(Warning::new(
+            Concern::ParameterAtLimit,
+            fit.family.parameters().map(|(name, _)| name),
+            meaning,
+        ));
+    }
+    if fit.deviance <= 1e-20 * fit.null_deviance && !fit.family.has_known_scale() {
+        let text = "the response is fitted exactly, so the scale and all that rests on it are rounding error";
+        warnings.push(Warning::general(Concern::ExactFit, text));
+    }
+    warnings.extend(not_converged(found));
+    warnings
+}
+
+fn is_penalised(terms: &Terms, column: usize) -> bool {
+    terms.penalties.iter().any(|penalty| penalty.columns.contains(&column))
+}
+
+fn collinear(problem: &Problem) -> impl Iterator<Item = Warning> {
+    let terms = problem.outcome.terms();
+    problem.initial.aliased.iter().map(|(&column, partners)| {
+        let name = &*terms.names[column];
+        let partners = partners.iter().filter(|&&j| j > 0 || !terms.has_intercept).map(|&j| &*terms.names[j]);
+        let partners = IndexSet::<_>::from_iter(partners.filter(|&other| other != name));
+        let others = Vec::from_iter(partners.iter().copied().take(8)).join("`, `");
+        let is_penalised = is_penalised(terms, column);
+        let what = if is_penalised { "an unpenalised part of " } else { "" };
+        let advice = match is_penalised {
+            _ if others.is_empty() => String::new(),
+            true => format!("; its overlap with `{others}` makes the estimates and tests of each arbitrary"),
+            false => format!("; that changes what the estimates of `{others}` mean"),
+        };
+        let text = format!("{what}`{name}` is collinear with earlier terms, and is fixed at 0{advice}");
+        Warning::new(Concern::Collinear, [name].into_iter().chain(partners), text)
+    })
+}
+
+fn idle_variances<'a>(
+    Found { problem, optimum, .. }: &'a Found,
+    fit: &'a Fit,
+) -> impl Iterator<Item = Warning> + 'a {
+    problem.hyperparameters.lambdas().filter_map(|j| {
+        let label = &problem.hyperparameters[j].label;
+        let is_idle = fit.variances.contains_key(label)
+            && fit.smooths.iter().any(|smooth| smooth.label == *label && smooth.edf < 1e-7)
+            && optimum.rho[j] < problem.hyperparameters[j].bounds.high - 15.0;
+        let text = || format!("other terms explain all that `{label}` could, so its variance means nothing");
+        is_idle.then(|| Warning::new(Concern::Collinear, [label], text()))
+    })
+}
+
+fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {
+    let cause = match found.runaway? {
+        Runaway::Separation => "separate all cases from all controls".into(),
+        Runaway::FewEvents => {
+            format!("single out each of only {} events", found.problem.outcome.response().events)
+        }
+    };
+    let outcome = if fit.converged {
+        "this fit is a local minimum, and may be too smooth"
+    } else {
+        "no minimum was found, so lower k, drop a term or fix sp"
+    };
+    let text = format!("the smooths can {cause}, so REML falls without limit as sp nears 0: {outcome}");
+    Some(Warning::new(Concern::Separation, fit.smooths.iter().map(|smooth| &smooth.label), text))
+}
+
+fn separation(problem: &Problem) -> Option<Warning> {
+    let terms = problem.outcome.terms();
+    let separation = problem.initial.separation()?;
+    let names = IndexSet::<_>::from_iter(separation.coefficients.iter().map(|&j| terms.names[j].as_str()));
+    let list = Vec::from_iter(names.iter().copied()).join("`, `");
+    let moves_intercept = terms.has_intercept && separation.coefficients[0] == 0;
+    let advice = match moves_intercept && names.len() > 1 && terms.parametric > 0 {
+        true => message!["; if that is a factor's first level, choose another with ", Setting::Reference],
+        false => Message::default(),
+    };
+    let text = match separation.is_complete {
+        true => {
+            format!("every row of the response is separated by `{list}`: no finite estimate exists").into()
+        }
+        false => message![
+            format!(
+                "the response is separated by `{list}`, as by a level with no cases: no finite estimate exists"
+            ),
+            advice
+        ],
+    };
+    Some(Warning::new(Concern::Separation, names, text))
+}
+
+fn separated_curves(Found { problem, optimum, .. }: &Found) -> impl Iterator<Item = Warning> {
+    let is_floored =
+        |&j: &usize| optimum.point.state.floor_shares[j] > FLOORED && problem.hyperparameters.is_free(j);
+    problem.hyperparameters.lambdas().filter(is_floored).map(|j| {
+        let label = &problem.hyperparameters[j].label;
+        let text = format!(
+            "the response is separated by the curve of `{label}`, which singles out its few events: its sp and its \
+            estimates mean nothing"
+        );
+        Warning::new(Concern::Separation, [label], text)
+    })
+}
+
+fn overdispersion(posterior: &Posterior, fit: &Fit) -> Option<Warning> {
+    let Dispersion::Checked { alternative } = fit.family.description().dispersion else { return None };
+    let is_clear = posterior.mode.outcome.response().has_counts()
+        && posterior.dispersion > OVERDISPERSED
+        && tail(posterior.pearson, fit.residual_df(), None) < CLEAR;
+    let finding = format!(
+        "the counts are overdispersed: they vary {:.1} times as much as the family allows, so standard errors and \
+        p-values are too small; try ",
+        posterior.dispersion
+    );
+    let remedy: Message = alternative
+        .map_or("a random effect with a level for each row".into(), |name| Setting::Family.to(name).into());
+    is_clear.then(|| Warning::general(Concern::Overdispersion, message![finding, remedy]))
+}
+
+fn small_bases<'a>(terms: &'a Terms, fit: &'a Fit) -> impl Iterator<Item = Warning> + 'a {
+    let curves = terms
+        .smooths
+        .iter()
+        .filter(|span| span.precision.is_none() && is_penalised(terms, span.columns.start));
+    curves.filter_map(|span| {
+        let label = &span.label;
+        let size = span.columns.len();
+        let edf = fit.smooths.iter().find(|smooth| smooth.label == *label)?.edf;
+        let text = || format!("`{label}` uses {edf:.1} of its {size} degrees of freedom, so its basis may be too small: try a larger k");
+        (edf > NEARLY_FULL * size as f64).then(|| Warning::new(Concern::SmallBasis, [label], text()))
+    })
+}
+
+fn not_converged(Found { problem, optimum, .. }: &Found) -> Option<Warning> {
+    if !optimum.point.state.converged {
+        Some(Warning::general(Concern::NotConverged, "the coefficients did not converge"))
+    } else if optimum.point.rounding > MAX_ROUNDING {
+        let below = |j: &usize| problem.hyperparameters[*j].balance() - optimum.rho[*j];
+        let least = problem.hyperparameters.lambdas().max_by(|a, b| below(a).total_cmp(&below(b)))?;
+        let label = &problem.hyperparameters[least].label;
+        let text = format!(
+            "the sp of `{label}` is too near 0 to be found in double precision, since the residuals are under about a \
+            millionth of its effects: make it a fixed term"
+        );
+        Some(Warning::new(Concern::NotConverged, [label], text))
+    } else {
+        let text = || format!("the smoothing parameters did not converge in {} steps", optimum.iterations);
+        (!optimum.converged).then(|| Warning::general(Concern::NotConverged, text()))
+    }
+}

@@ -1,0 +1,106 @@
+//! How many batches of traits each device works on at once, and how wide they are.
+//!
+//! A runner works on one batch at a time. While it reads, uploads or summarises, or has few fits left unmasked, the
+//! other runners keep the device busy. The sizes follow only the shapes, the options and the device's total memory.
+
+use std::num::NonZero;
+
+use futures_util::future::try_join_all;
+
+use crate::{
+    Engine, GpuMode, Report, Result,
+    engine::{Device, Path},
+    fit::{Options, evaluate::Runner, optimize::Strategy},
+    model::Model,
+    plan::Target,
+};
+
+/// A GPU's passes share the design among this many fits.
+const GPU_WIDTH: usize = 64;
+const GPU_RUNNERS: usize = 4;
+
+/// The CPU's passes take the fits one after another, so it gains from runners and not from width.
+const CPU_WIDTH: usize = 4;
+
+/// What the CPU's programs may take beside the design.
+const CPU_BYTES: usize = 4_000_000_000;
+
+/// What the responses of each device's runners may take on the host.
+const HOST_BYTES: usize = 8_000_000_000;
+
+/// What the host holds for a row of a fit: its number, y and the weight, and those two again for the device.
+const ROW_BYTES: usize = 40;
+
+/// The rest of a GPU's memory is left to the driver and to kernels.
+const GPU_SHARE: f64 = 0.8;
+
+/// In units of the largest program with its batch: what a runner needs for the programs that it keeps, and what
+/// for a new one and the current batch.
+const KEPT: usize = 3;
+const PASSING: usize = 2;
+
+/// The runners for this many traits, with each device's first before any second, and what placing the design took.
+pub async fn open(
+    engine: &Engine,
+    model: &Model,
+    count: usize,
+    options: &Options,
+) -> Result<(Vec<Runner>, Report)> {
+    let mut devices = Vec::from_iter(engine.each_device().iter().map(|own| Runner::new(own.clone(), model)));
+    let place =
+        async |device: &mut Runner| device.upload(None, Strategy::expected_runs(device) * count).await;
+    try_join_all(devices.iter_mut().map(place)).await?;
+
+    // Under `Auto`, a device that fell back to the CPU would only hold the GPUs up.
+    let is_gpu = |own: &Runner| engine.mode() == GpuMode::Required || own.report.path == Path::Gpu;
+    let (mut report, any_gpu) = (Report::default(), devices.iter().any(is_gpu));
+    let unused = Vec::from_iter(devices.extract_if(.., |own| any_gpu && !is_gpu(own)));
+    let mut gpus = Vec::new();
+    for device in &devices {
+        report.add(&device.report);
+        gpus.push(if any_gpu { Some(device.engine.gpu_device().await?) } else { None });
+    }
+    unused
+        .iter()
+        .for_each(|own| report.reason += &format!("; one device was left out: {}", own.report.reason));
+
+    let (mut runners, each) = (Vec::new(), count.div_ceil(devices.len()));
+    for (device, gpu) in devices.into_iter().zip(&gpus) {
+        // Logical devices share their card.
+        let name = |gpu: &Option<Device>| gpu.as_ref().map(|gpu| gpu.name.clone());
+        let (twins, gpu) = (gpus.iter().filter(|other| name(other) == name(gpu)).count(), gpu.clone());
+        let usual = if gpu.is_some() { GPU_WIDTH } else { CPU_WIDTH };
+        let widest = options.batch.map_or(usual, NonZero::get).min(each);
+        let own =
+            engine.compute_as("size the batches", move || Ok(sized(&device, gpu, twins, widest))).await?;
+        runners.extend(own.into_iter().enumerate());
+    }
+    runners.sort_by_key(|(number, _)| *number);
+    Ok((runners.into_iter().map(|(_, runner)| runner).collect(), report))
+}
+
+/// One device's runners: the widest of which two fit, and as many of those as are of use.
+fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> Vec<Runner> {
+    let design = &device.model.terms.design;
+    let (rows, fixed) = (design.rows(), design.structure().bytes());
+    let (target, most, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
+        Some((spec, bytes)) => (Target::Gpu(spec), GPU_RUNNERS, (GPU_SHARE * bytes as f64) as usize / twins),
+        None => (Target::Cpu, rayon::current_num_threads().div_ceil(twins), fixed + CPU_BYTES / twins),
+    };
+    let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
+    // A batch's responses and weights lie beside its program.
+    let unit =
+        |width: usize| Some(device.arena_bytes(width, target).ok()? + 2 * size_of::<f64>() * width * rows);
+    let runners = |width: usize| {
+        let on_host = Some(HOST_BYTES / ((ROW_BYTES * rows + device.structure.host_bytes()) * width).max(1))
+            .filter(|&runners| runners > 0)?;
+        let unit = unit(width)?;
+        let count = (spare / ((KEPT + PASSING) * unit)).min(on_host).min(most);
+        let room = || (spare / count - PASSING * unit).min(2 * KEPT * unit);
+        (count >= most.min(width).min(2))
+            .then(|| (0..count).map(|_| device.for_batches(width, room())).collect())
+    };
+    let mut widths = std::iter::successors(Some(widest), |&width| (width > 1).then(|| width.div_ceil(2)));
+    // With too little memory for that, each trait takes no more than a single fit would.
+    widths.find_map(runners).unwrap_or_else(|| vec![device.for_batches(1, 0)])
+}

@@ -1,0 +1,116 @@
+//! The coefficients and their covariance, as fitted values and predictions use them.
+
+use std::ops::Range;
+
+use faer::{ColRef, MatMut, MatRef};
+use ndarray::{Array2, Array3};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Inputs,
+    inference::{estimability::NullSpace, posterior::Posterior},
+    linalg::products::one_fit,
+    model::Groups,
+};
+
+/// Of the design's centred columns. Matrices are flat, in C order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Estimates {
+    pub coefficients: Vec<f64>,
+    pub covariance: Vec<f64>,
+    /// By group, its random effects, their covariance with the coefficients, and their own.
+    pub group_effects: Vec<f64>,
+    pub group_cross: Vec<f64>,
+    pub group_covariance: Vec<f64>,
+    #[serde(default, skip_serializing_if = "NullSpace::is_empty")]
+    pub null_space: NullSpace,
+}
+
+impl Estimates {
+    pub fn new(posterior: &Posterior, null_space: &NullSpace) -> Self {
+        let rotation = &posterior.mode.basis.rotation;
+        let (effects, scale) = (&posterior.effects, posterior.scale);
+        let d = effects.len();
+        let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
+        let covariance = posterior.covariance(rotation);
+        Self {
+            coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
+            covariance: Vec::from_iter((0..p).map(|j| covariance.col_as_slice(j))).concat(),
+            group_effects: interleaved([g, d, 1], |a, groups, mut rows| {
+                rows.copy_from(ColRef::from_slice(&effects[a].estimates[groups]).as_mat());
+            }),
+            group_cross: interleaved([g, d, p], |a, groups, mut rows| {
+                rows.copy_from(effects[a].cross_inverse.get(groups, ..) * rotation.transpose() * scale);
+            }),
+            group_covariance: interleaved([g, d, d], |a, groups, mut rows| {
+                rows.copy_from(effects[a].block_inverse.get(groups, ..) * scale);
+            }),
+            null_space: null_space.clone(),
+        }
+    }
+
+    /// Whether a parametric coefficient was fixed at 0, for being collinear with earlier ones.
+    pub fn is_dropped(&self, j: usize) -> bool {
+        // An exact fit leaves no coefficient a variance.
+        let is_fixed = |j: usize| self.covariance()[(j, j)] == 0.0;
+        self.coefficients[j] == 0.0 && is_fixed(j) && !(0..self.coefficients.len()).all(is_fixed)
+    }
+
+    pub fn covariance(&self) -> MatRef<'_, f64> {
+        MatRef::from_row_major_slice(&self.covariance, self.coefficients.len(), self.coefficients.len())
+    }
+
+    /// Some of the coefficients, as inputs of `fitted.toml`.
+    pub fn inputs(&self, first: usize, count: usize) -> Inputs {
+        let covariance =
+            Array3::from_shape_fn((1, count, count), |(_, i, j)| self.covariance()[(first + i, first + j)]);
+        Inputs::new()
+            .with("beta", one_fit(&self.coefficients[first..][..count]))
+            .with("covariance", covariance)
+    }
+
+    /// The graph that gives fitted values, and its inputs but for those that have a value for each row.
+    pub fn job(&self, groups: Option<&Groups>) -> (&'static str, Inputs) {
+        let inputs = self.inputs(0, self.coefficients.len());
+        match groups {
+            Some(groups) => ("mixed-fitted", self.with_groups(inputs, groups.count(), groups.z.ncols())),
+            None => ("fitted", inputs),
+        }
+    }
+
+    /// Groups beyond those of the fit have no effects.
+    fn with_groups(&self, inputs: Inputs, g: usize, d: usize) -> Inputs {
+        let at = |all: &[f64], i: usize| all.get(i).copied().unwrap_or(0.0);
+        let padded = |all: &[f64], width: usize| {
+            Array3::from_shape_fn((g, d, width), |(i, a, j)| at(all, (i * d + a) * width + j))
+        };
+        inputs
+            .with("effects", Array2::from_shape_fn((g, d), |(i, a)| at(&self.group_effects, i * d + a)))
+            .with("cross", padded(&self.group_cross, self.coefficients.len()))
+            .with("blocks", padded(&self.group_covariance, d))
+    }
+
+    /// Effect `a` of `d` in a group, and its standard error.
+    pub fn effect(&self, group: usize, a: usize, d: usize) -> [f64; 2] {
+        let place = group * d + a;
+        self.group_effects
+            .get(place)
+            .map_or([0.0; 2], |&effect| [effect, self.group_covariance[place * d + a].sqrt()])
+    }
+}
+
+/// For each of g groups, a row of this width for each of its d effects. `fill` writes one effect's for some groups.
+fn interleaved(
+    [g, d, width]: [usize; 3],
+    fill: impl Fn(usize, Range<usize>, MatMut<f64>) + Sync,
+) -> Vec<f64> {
+    const BLOCK: usize = 1024;
+    let mut all = vec![0.0; g * d * width];
+    all.par_chunks_mut((BLOCK * d * width).max(1)).enumerate().for_each(|(block, values)| {
+        let groups = block * BLOCK..g.min((block + 1) * BLOCK);
+        let mut rows = MatMut::from_row_major_slice_mut(values, groups.len(), d * width);
+        (0..d).for_each(|a| fill(a, groups.clone(), rows.as_mut().subcols_mut(a * width, width)));
+    });
+    all
+}

@@ -1,0 +1,173 @@
+//! Each effect of a fitted model on the scale of η, with its 95% interval.
+
+mod svg;
+
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+    ops::Range,
+    path::Path,
+};
+
+use faer::{ColRef, MatRef};
+
+use super::{Predictor, summary::number};
+use crate::{
+    Result,
+    inference::estimability::NullSpace,
+    model::{Evaluated, Layout, Term},
+    util::atomic_file::write_atomically,
+};
+
+/// The points along a curve.
+const POINTS: usize = 120;
+
+/// Beyond so many levels, they are drawn by rank and without their names.
+const MAX_NAMED: usize = 16;
+
+/// An estimate and its standard error.
+type Estimate = [f64; 2];
+
+struct Panel {
+    title: String,
+    content: Content,
+}
+
+enum Content {
+    /// `ticks` mark the quantiles of the data.
+    Curves {
+        axis: String,
+        x: Vec<f64>,
+        ticks: Vec<f64>,
+        curves: Vec<(String, Vec<Estimate>)>,
+    },
+    /// An estimate that the data cannot identify is `None`.
+    Dots(Vec<(String, Option<Estimate>)>),
+    Unidentified,
+}
+
+impl Predictor {
+    /// Writes an SVG file with a panel for each effect.
+    pub fn plot(&self, path: &Path) -> io::Result<()> {
+        let (estimates, grouped) = (&self.saved.estimates, &self.saved.design.grouped);
+        let (mut panels, mut slopes) = (Vec::new(), Vec::new());
+        let (null_space, unknown) = self.null_space();
+        let confounded: HashSet<usize> = null_space.confounded().flatten().copied().chain(unknown).collect();
+        for (term, first) in self.spans() {
+            let own = |i: usize| {
+                let j = first + i;
+                (!confounded.contains(&j))
+                    .then(|| [estimates.coefficients[j], estimates.covariance()[(j, j)].sqrt()])
+            };
+            if term.smooth.is_some() {
+                for (place, &cell) in term.cells.iter().enumerate() {
+                    let start = first + place * term.width();
+                    let mut panel =
+                        self.smooth(term, term.label_in(cell), start).map_err(io::Error::other)?;
+                    self.mark_confounded(&mut panel, term, start..start + term.width(), &null_space);
+                    panels.push(panel);
+                }
+            } else if !term.factors.is_empty() {
+                panels.push(levels(term, own));
+            } else if !term.numbers.is_empty() {
+                slopes.push((term.label.clone(), own(0)));
+            }
+        }
+        panels.extend(
+            grouped
+                .iter()
+                .enumerate()
+                .map(|(a, term)| levels(term, |group| Some(estimates.effect(group, a, grouped.len())))),
+        );
+        // Slopes have their own units, so only those of about one size share an axis.
+        let size = |(_, slope): &(String, Option<Estimate>)| {
+            slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
+        };
+        slopes.sort_by_key(|slope| std::cmp::Reverse(size(slope)));
+        let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MAX_NAMED));
+        panels
+            .extend(alike.map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }));
+        let subtitle = format!("Effects on the {} scale, with 95% intervals", self.family.link());
+        write_atomically(path, |file| {
+            file.write_all(svg::page(&self.saved.design.formula, &subtitle, &panels).as_bytes())
+        })
+    }
+
+    /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the
+    /// two add up to an effect that is identified. One that is confounded with anything else loses it.
+    fn mark_confounded(&self, panel: &mut Panel, term: &Term, columns: Range<usize>, null_space: &NullSpace) {
+        let shares_variable = |other: &&Term| other.numeric().any(|own| term.numeric().any(|its| its == own));
+        for set in null_space.confounded().filter(|set| set.iter().any(|j| columns.contains(j))) {
+            let mut others = set.iter().filter(|j| !columns.contains(j)).filter_map(|&j| self.term_of(j));
+            match others.find(shares_variable).map(|other| format!(", overlaps {}", other.label)) {
+                Some(note) if panel.title.contains(&note) => {}
+                Some(note) => panel.title += &note,
+                None => panel.content = Content::Unidentified,
+            }
+        }
+    }
+
+    /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
+    /// others at their medians.
+    fn smooth(&self, term: &Term, label: String, first: usize) -> Result<Panel> {
+        let covariates = Vec::from_iter(term.covariates().map(|(covariate, _)| covariate));
+        let quantile = |i: usize, share: f64| {
+            covariates[i].quantiles[(share * (covariates[i].quantiles.len() - 1) as f64) as usize]
+        };
+        let (low, high) = (quantile(0, 0.0), quantile(0, 1.0));
+        let x = Vec::from_iter((0..POINTS).map(|i| low + (high - low) * i as f64 / (POINTS - 1) as f64));
+        let (estimates, width) = (&self.saved.estimates, term.width());
+        let bare = Term { smooth: term.smooth.clone(), ..Term::new(String::new()) };
+
+        let curve = |&share: &f64| {
+            let mut values = (0..covariates.len()).map(|i| {
+                if i == 0 { x.clone() } else { vec![quantile(i, if i == 1 { share } else { 0.5 }); POINTS] }
+            });
+            let margins = bare.smooth.iter().flat_map(|smooth| &smooth.margins);
+            let margins = margins.map(|margin| {
+                margin.basis.at(&Vec::from_iter(values.by_ref().take(margin.covariates.len())))
+            });
+            let evaluated = Evaluated { margins: margins.collect::<Result<_>>()?, ..Evaluated::default() };
+            let (design, map) = Layout::new([(&bare, evaluated)], POINTS)?.finish()?;
+            let basis =
+                MatRef::from_row_major_slice(&Vec::from_iter(design.to_dense()), POINTS, map.nrows()) * map;
+            let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
+            let point = |i: usize| {
+                let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
+                [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
+            };
+            let name = covariates.get(1).map_or(String::new(), |second| {
+                format!("{} = {}", second.variable, number(quantile(1, share), 3))
+            });
+            Ok((name, (0..POINTS).map(point).collect()))
+        };
+        let mut shares = if covariates.len() > 1 { vec![0.1, 0.5, 0.9] } else { vec![0.5] };
+        shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
+        let curves = shares.iter().map(curve).collect::<Result<_>>()?;
+        let title = self.saved.edf.get(&label).map_or(label.clone(), |edf| format!("{label}, edf {edf:.2}"));
+        let (axis, ticks) = (covariates[0].variable.to_string(), covariates[0].quantiles.clone());
+        Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })
+    }
+}
+
+fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
+    let (title, count) = (term.label.clone(), term.cells.len());
+    if count <= MAX_NAMED {
+        let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
+        let reference = (term.factors.len() == 1 && term.cells[0] > 0)
+            .then(|| (format!("{} (reference)", name(0)), Some([0.0; 2])));
+        let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
+        return Panel { title, content: Content::Dots(reference.into_iter().chain(others).collect()) };
+    }
+    let mut all = Vec::from_iter((0..count).filter_map(estimate));
+    let axis = match count - all.len() {
+        0 => format!("{count} levels, by rank"),
+        lost if all.len() > 1 => format!("{} levels, by rank; {lost} not identified", all.len()),
+        _ => return Panel { title, content: Content::Unidentified },
+    };
+    let count = all.len();
+    all.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
+    let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, all[rank])).unzip();
+    Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }
+}

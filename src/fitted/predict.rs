@@ -1,0 +1,313 @@
+//! Predictions for new rows. They run `fitted.toml`, as a fit's own fitted values do.
+
+use std::sync::Arc;
+
+use faer::Mat;
+use futures_util::future::BoxFuture;
+use indexmap::{IndexMap, IndexSet};
+use ndarray::Array1;
+
+use super::{Fitted, Predictor};
+use crate::{
+    Concern, Engine, Inputs, Report, Result, Warning,
+    design::Design,
+    linalg::products::array,
+    model::{Basis, Evaluated, Groups, Layout, Rows, Term},
+    table::Table,
+};
+
+/// What a prediction should give beyond the defaults.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Wanted {
+    /// Whether to give each term's part of η. The default is not to.
+    pub terms: bool,
+}
+
+/// A value for each row of a table. It is NaN in the rows that are `missing` or `unidentified`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The linear predictor and the mean.
+    pub fitted: Fitted,
+    /// If asked for, each term's part of η, and the standard error of that. The offset is no term.
+    pub terms: IndexMap<String, [Vec<f64>; 2]>,
+    /// The rows in which a value that the model needs is missing or not finite.
+    pub missing: usize,
+    /// The other rows that have no prediction, because the fit's data cannot identify one: they are in a cell that was
+    /// empty, or they break a relation among columns that held in every row.
+    pub unidentified: usize,
+    /// For each smooth, the rows beyond the range that was fitted, if there are any.
+    pub extrapolated: IndexMap<String, usize>,
+    /// For each random effect, the rows at a level that was not fitted, if there are any. There it is 0.
+    pub new_levels: IndexMap<String, usize>,
+    /// Those counts in words, and whatever else the user should know.
+    pub warnings: Vec<Warning>,
+    /// What ran, where, and why.
+    pub execution: Report,
+}
+
+/// The terms at a table's complete rows, which are sorted by group.
+struct NewRows {
+    rows: Vec<usize>,
+    count: usize,
+    terms: Vec<Evaluated>,
+    groups: Option<Groups>,
+    offset: Option<Array1<f64>>,
+    /// Places in `rows`.
+    unidentified: Vec<usize>,
+}
+
+impl Predictor {
+    /// Predicts for each row of a table. A level that a fixed factor did not have in the fit is an error.
+    pub fn predict<'a>(
+        &'a self,
+        engine: &'a Engine,
+        table: impl Into<Arc<Table>>,
+        wanted: &'a Wanted,
+    ) -> BoxFuture<'a, Result<Prediction>> {
+        self.boxed(engine, table.into(), wanted)
+    }
+
+    /// It is not generic, so that the future is compiled here and not in each caller.
+    fn boxed<'a>(
+        &'a self,
+        engine: &'a Engine,
+        table: Arc<Table>,
+        wanted: &'a Wanted,
+    ) -> BoxFuture<'a, Result<Prediction>> {
+        Box::pin(self.run(engine, table, wanted))
+    }
+
+    async fn run(&self, engine: &Engine, table: Arc<Table>, wanted: &Wanted) -> Result<Prediction> {
+        let this = self.clone();
+        let (mut new, mut prediction) =
+            engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
+
+        let this = self.clone();
+        let build = move || {
+            let (design, map) =
+                this.saved.design.design(new.terms.clone(), new.rows.len(), &this.saved.centres)?;
+            this.find_unidentified(&design, &map, &mut new, &mut prediction);
+            Ok((this.job(&new, design, &map), Arc::new(new), prediction))
+        };
+        let ((name, inputs), new, mut prediction) = engine.compute_as("build the design", build).await?;
+        let library = engine.library();
+        let outputs = engine.run(&library.graph(name)?, inputs).await?;
+        prediction.execution.add(outputs.report());
+        let (family, own) = (self.family.clone(), new.clone());
+        prediction.fitted = engine
+            .compute(move || Fitted::new(&family, &outputs, |values| own.spread(|i| values[i])))
+            .await?;
+
+        let allowed = self.family.description().eta.range();
+        let outside =
+            prediction.fitted.eta.iter().filter(|eta| eta.is_finite() && !allowed.contains(eta)).count();
+        if outside > 0 {
+            let link = self.family.link();
+            let text = format!(
+                "the {link} link gives a mean that the family cannot have in {outside} of {} rows",
+                new.count
+            );
+            prediction.warnings.push(Warning::general(Concern::Extrapolation, text));
+        }
+
+        for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
+            let (this, own) = (self.clone(), new.clone());
+            let part = move || {
+                let term = &this.saved.design.terms[index];
+                let layout = Layout::new([(term, own.terms[index].clone())], own.rows.len())?;
+                let (design, map) = layout.finish()?;
+                Ok(with_design(this.saved.estimates.inputs(first, term.coefficients()), design, &map))
+            };
+            let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
+            prediction.execution.add(outputs.report());
+            let (eta, variance) = (outputs.slice::<f64>("eta")?, outputs.slice::<f64>("variance")?);
+            let (is_split, places) =
+                (term.smooth.is_some() && !term.factors.is_empty(), &new.terms[index].places);
+            for (place, &cell) in (0..).zip(&term.cells).take(if is_split { usize::MAX } else { 1 }) {
+                let own = |i: usize, value: f64| if is_split && places[i] != place { 0.0 } else { value };
+                let columns =
+                    [new.spread(|i| own(i, eta[i])), new.spread(|i| own(i, variance[i].abs().sqrt()))];
+                prediction.terms.insert(term.label_in(cell), columns);
+            }
+        }
+        if wanted.terms {
+            self.finish_terms(&new, &mut prediction.terms);
+        }
+        Ok(prediction)
+    }
+
+    /// Undoes the centring in the intercept, and adds the groups' effects.
+    fn finish_terms(&self, new: &NewRows, terms: &mut IndexMap<String, [Vec<f64>; 2]>) {
+        let (estimates, grouped) = (&self.saved.estimates, &self.saved.design.grouped);
+        if let Some(intercept) = terms.get_mut("(Intercept)") {
+            let weights =
+                Vec::from_iter(self.saved.centres.iter().map(|&(j, centre)| (j, -centre)).chain([(0, 1.0)]));
+            let sum = |term: &dyn Fn(usize) -> f64| {
+                weights.iter().map(|&(j, weight)| weight * term(j)).sum::<f64>()
+            };
+            let variance = sum(&|i| sum(&|j| estimates.covariance()[(i, j)]));
+            *intercept =
+                [sum(&|j| estimates.coefficients[j]), variance.sqrt()].map(|value| new.spread(|_| value));
+        }
+        let Some(groups) = &new.groups else { return };
+        let group = |i: usize| groups.starts.partition_point(|&start| start <= i as i64) - 1;
+        for (a, term) in grouped.iter().enumerate() {
+            let part =
+                |i: usize| estimates.effect(group(i), a, grouped.len()).map(|value| value * groups.z[[i, a]]);
+            terms.insert(term.label.clone(), [new.spread(|i| part(i)[0]), new.spread(|i| part(i)[1].abs())]);
+        }
+    }
+
+    /// Also starts the prediction, with its counts.
+    fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
+        let (design, mut rows) = (&self.saved.design, Vec::from_iter(0..table.rows()));
+        for name in self.columns() {
+            let column = table.column(name)?;
+            rows.retain(|&row| !column.is_missing(row));
+        }
+        for variable in self.terms().flat_map(Term::numeric).chain(&design.offsets) {
+            let values = variable.numbers(table)?;
+            rows.retain(|&row| values[row].is_finite());
+        }
+        let at = |terms: &[Term], rows: &[usize]| {
+            terms.iter().map(|term| term.evaluate(Rows { table, rows })).collect::<Result<Vec<_>>>()
+        };
+        // One more group takes the rows at new levels.
+        let grouped = at(&design.grouped, &rows)?;
+        let groups = design
+            .grouped
+            .first()
+            .map(|term| Groups::new(&Vec::from_iter(&grouped), term.cells.len() + 1, vec![]).0);
+        if let Some(groups) = &groups {
+            rows = groups.order.iter().map(|&i| rows[i]).collect();
+        }
+        let (terms, used) = (at(&design.terms, &rows)?, Rows { table, rows: &rows });
+        let offsets = design
+            .offsets
+            .iter()
+            .map(|offset| used.numbers(offset).map(Array1::from))
+            .collect::<Result<Vec<_>>>()?;
+
+        let (mut extrapolated, mut new_levels) = (IndexMap::new(), IndexMap::new());
+        for (term, evaluated) in self.terms().zip(terms.iter().chain(&grouped)) {
+            let unseen =
+                evaluated.places.iter().filter(|&&place| term.random && place as usize == term.cells.len());
+            new_levels.insert(term.label.clone(), unseen.count());
+            let mut beyond = vec![false; rows.len()];
+            for (covariate, _) in term.covariates().filter(|(_, basis)| !matches!(basis, Basis::Periodic(_)))
+            {
+                let range = covariate.quantiles[0]..=covariate.quantiles[covariate.quantiles.len() - 1];
+                beyond
+                    .iter_mut()
+                    .zip(used.numbers(&covariate.variable)?)
+                    .for_each(|(beyond, x)| *beyond |= !range.contains(&x));
+            }
+            extrapolated.insert(term.label.clone(), beyond.into_iter().filter(|&beyond| beyond).count());
+        }
+        [&mut extrapolated, &mut new_levels]
+            .into_iter()
+            .for_each(|counts| counts.retain(|_, count| *count > 0));
+        let (count, missing) = (table.rows(), table.rows() - rows.len());
+        let mut warnings = table.warnings().to_vec();
+        if !self.saved.converged {
+            warnings.push(Warning::general(Concern::NotConverged, "the model's fit had not converged"));
+        }
+        if missing > 0 {
+            let text = format!(
+                "no prediction for {missing} of {count} rows, which have a value that is missing or not finite"
+            );
+            warnings.push(Warning::general(Concern::MissingValues, text));
+        }
+        warnings.extend(extrapolated.iter().map(|(label, own)| {
+            let text =
+                format!("`{label}` is continued beyond the range that was fitted, in {own} of {count} rows");
+            Warning::new(Concern::Extrapolation, [label], text)
+        }));
+        warnings.extend(new_levels.iter().map(|(label, own)| {
+            let text =
+                format!("`{label}` has a new level, and so the population's value, in {own} of {count} rows");
+            Warning::new(Concern::NewLevel, [label], text)
+        }));
+        let (fitted, execution) = Default::default();
+        let prediction = Prediction {
+            fitted,
+            terms: IndexMap::new(),
+            missing,
+            unidentified: 0,
+            extrapolated,
+            new_levels,
+            warnings,
+            execution,
+        };
+        let offset = offsets.into_iter().reduce(|a, b| a + b);
+        Ok((NewRows { rows, count, terms, groups, offset, unidentified: Vec::new() }, prediction))
+    }
+
+    fn find_unidentified(
+        &self,
+        design: &Design,
+        map: &Mat<f64>,
+        new: &mut NewRows,
+        prediction: &mut Prediction,
+    ) {
+        let (null_space, unknown) = self.null_space();
+        let needed: Vec<_>;
+        (new.unidentified, needed) = null_space.unidentified_rows(design, map.as_ref()).into_iter().unzip();
+        prediction.unidentified = new.unidentified.len();
+        if let Some(first) = new.unidentified.iter().map(|&i| new.rows[i] + 1).min() {
+            let labels = self.labels_of(needed);
+            let text = format!(
+                "no prediction for {} of {} rows, such as row {first}, which the fit's data cannot identify: \
+                 they had no such combination of values for `{}`",
+                prediction.unidentified,
+                new.count,
+                labels.join("`, `")
+            );
+            prediction.warnings.push(Warning::new(Concern::Unidentified, labels, text));
+        }
+        if !unknown.is_empty() {
+            let labels = self.labels_of(unknown);
+            let text = format!(
+                "`{}` was collinear with earlier terms, but the model file does not say how, so rows that break \
+                 the relation cannot be found: fit and save the model again",
+                labels.join("`, `")
+            );
+            prediction.warnings.push(Warning::new(Concern::Collinear, labels, text));
+        }
+    }
+
+    /// The labels of the terms that have these coefficients.
+    fn labels_of(&self, coefficients: Vec<usize>) -> Vec<&str> {
+        let label = |j: usize| Some(&*self.term_of(j)?.label);
+        Vec::from_iter(IndexSet::<_>::from_iter(coefficients.into_iter().filter_map(label)))
+    }
+
+    /// The graph that gives η for the new rows, and its inputs.
+    fn job(&self, new: &NewRows, design: Design, map: &Mat<f64>) -> (&'static str, Inputs) {
+        let groups = new.groups.as_ref();
+        let (name, inputs) = self.saved.estimates.job(groups);
+        let inputs = with_design(inputs, design, map).with_optional("offset", new.offset.clone());
+        (
+            name,
+            inputs
+                .with_optional("z", groups.map(Groups::z))
+                .with_optional("starts", groups.map(Groups::starts)),
+        )
+    }
+}
+
+fn with_design(inputs: Inputs, design: Design, map: &Mat<f64>) -> Inputs {
+    inputs.with("x", design).with("map", array(map))
+}
+
+impl NewRows {
+    /// From a value for each complete row to one for each of the table's.
+    fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut all = vec![f64::NAN; self.count];
+        self.rows.iter().enumerate().for_each(|(i, &row)| all[row] = value(i));
+        self.unidentified.iter().for_each(|&i| all[self.rows[i]] = f64::NAN);
+        all
+    }
+}

@@ -1,0 +1,192 @@
+//! What is kept of a fit to predict from, and its file.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{Fit, estimates::Estimates, recover::recover};
+use crate::{
+    Error, Family, Result,
+    inference::estimability::NullSpace,
+    model::{Recipe, Term, Variable},
+    util::{atomic_file::write_atomically, limits::MAX_COEFFICIENTS, saved::read_saved},
+};
+
+const FORMAT: u64 = 1;
+
+/// A fitted formula, which can be saved, and evaluated on other rows. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Predictor {
+    pub(crate) saved: Arc<Saved>,
+    pub(crate) family: Family,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    fitgraph_model: u64,
+    family: String,
+    pub converged: bool,
+    pub edf: IndexMap<String, f64>,
+    pub sp: IndexMap<String, f64>,
+    pub design: Recipe,
+    /// Coefficients whose columns have this taken from them.
+    pub centres: Vec<(usize, f64)>,
+    pub estimates: Estimates,
+}
+
+impl Predictor {
+    pub(crate) fn new(fit: &Fit, recipe: &Recipe, centres: &[(usize, f64)], estimates: Estimates) -> Self {
+        let saved = Saved {
+            fitgraph_model: FORMAT,
+            family: fit.family.to_string(),
+            converged: fit.converged,
+            edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
+            sp: fit.sp.clone(),
+            design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe.clone() },
+            centres: centres.into(),
+            estimates,
+        };
+        Self { saved: Arc::new(saved), family: fit.family.clone() }
+    }
+
+    /// The columns that a prediction needs.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.variables().flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
+    }
+
+    /// Reads those columns as the fit did: with its codes for missing values and cases, and its labels as text.
+    #[cfg(feature = "files")]
+    pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
+        let (mut options, labelled) =
+            (options.clone(), self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text));
+        let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
+        options.follow(self.saved.design.profile.as_ref(), levels);
+        for column in self.columns() {
+            self.saved
+                .design
+                .codes
+                .get(column)
+                .into_iter()
+                .for_each(|codes| options.add_codes(column, codes));
+        }
+        crate::table::Table::read(path, self.columns(), &options)
+    }
+
+    /// Writes a model file. One that is there already is replaced only by a whole one.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        write_atomically(path, |file| file.write_all(&serde_json::to_vec(&*self.saved)?))
+    }
+
+    /// Reads what [`save`](Self::save) wrote, in this release or an earlier one.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::read_file(path, None)
+    }
+
+    /// The same, for a model that may have this family, which is not built in.
+    pub fn load_with(path: &Path, family: &Family) -> Result<Self> {
+        Self::read_file(path, Some(family))
+    }
+
+    fn read_file(path: &Path, family: Option<&Family>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            fitgraph_model: Option<u64>,
+        }
+        let refused = |problem: String| Error::file(path, problem);
+        let text = &read_saved(path)?;
+        let damaged = |error: serde_json::Error| refused(format!("is damaged, or is no model: {error}"));
+        match serde_json::from_str::<Head>(text).map_err(damaged)?.fitgraph_model {
+            Some(FORMAT) => {}
+            Some(format) => {
+                return Err(refused(format!(
+                    "has format {format}, and this release reads only format {FORMAT}"
+                )));
+            }
+            None => return Err(refused("is not a saved model".into())),
+        }
+        Self::checked(serde_json::from_str(text).map_err(damaged)?, family).map_err(refused)
+    }
+
+    /// What comes from outside may have been damaged in any way.
+    fn checked(saved: Saved, family: Option<&Family>) -> Result<Self, String> {
+        let family =
+            family.and_then(|family| family.as_named(&saved.family)).unwrap_or_else(|| saved.family.parse());
+        let family =
+            family.map_err(|error| format!("is damaged, or needs a family that is not built in: {error}"))?;
+        let this = Self { saved: Arc::new(saved), family };
+        let count = this.saved.design.terms.iter().map(Term::coefficients).fold(0, usize::saturating_add);
+        if count > MAX_COEFFICIENTS {
+            return Err(format!("has {count} coefficients, and a model can have {MAX_COEFFICIENTS}"));
+        }
+        let unsound = this.terms().find(|term| !term.is_sound()).map(|term| term.label.clone());
+        match unsound {
+            Some(label) => Err(format!("is damaged: the parts of `{label}` do not agree")),
+            None if !this.sizes_agree() => Err("is damaged: its estimates do not match its terms".into()),
+            None => Ok(this),
+        }
+    }
+
+    fn sizes_agree(&self) -> bool {
+        let Saved { design, estimates: all, centres, .. } = &*self.saved;
+        let (p, d) = (design.terms.iter().map(Term::coefficients).sum::<usize>(), design.grouped.len());
+        let g = design.grouped.first().map_or(0, |term| term.cells.len());
+        let sizes =
+            [&all.coefficients, &all.covariance, &all.group_effects, &all.group_cross, &all.group_covariance]
+                .map(Vec::len);
+        let is_effect =
+            |term: &Term| term.cells.len() == g && term.smooth.is_none() && !term.factors.is_empty();
+        sizes == [p, p * p, g * d, g * d * p, g * d * d]
+            && design.grouped.iter().all(is_effect)
+            && centres.iter().all(|centre| centre.0 < p)
+            && all.null_space.is_sound(p)
+            && !self.family.has_free_parameters()
+    }
+
+    /// The null space, and any dropped coefficients whose null vectors the model's file does not show.
+    pub(super) fn null_space(&self) -> (NullSpace, Vec<usize>) {
+        match &self.saved.estimates.null_space {
+            stored if stored.is_empty() => recover(&self.saved),
+            stored => (stored.clone(), Vec::new()),
+        }
+    }
+
+    pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.saved.design.terms.iter().chain(&self.saved.design.grouped)
+    }
+
+    /// Each term of the design, with its first coefficient.
+    pub(super) fn spans(&self) -> impl Iterator<Item = (&Term, usize)> {
+        self.saved.design.spans().map(|(term, columns)| (term, columns.start))
+    }
+
+    /// The term that has a coefficient.
+    pub(super) fn term_of(&self, coefficient: usize) -> Option<&Term> {
+        self.spans().take_while(|&(_, first)| first <= coefficient).last().map(|(term, _)| term)
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let own = self
+            .terms()
+            .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
+        own.chain(&self.saved.design.offsets)
+    }
+}
+
+/// As its file has it.
+impl Serialize for Predictor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.saved.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Predictor {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let saved = Saved::deserialize(deserializer)?;
+        Self::checked(saved, None).map_err(|problem| de::Error::custom(format!("the model {problem}")))
+    }
+}

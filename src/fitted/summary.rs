@@ -1,0 +1,148 @@
+//! A fit as text, laid out like mgcv's `summary.gam`.
+
+use std::fmt::{self, Formatter};
+
+use super::Fit;
+use crate::{inference::Test, model::Dropped};
+
+impl fmt::Display for Fit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.converged {
+            writeln!(f, "NOT CONVERGED: these are the values at which the search stopped.\n")?;
+        }
+        let parameters =
+            self.family.parameters().map(|(name, value)| format!(", with {name} = {}", number(value, 5)));
+        let note = match self.family.description().note {
+            "" => String::new(),
+            note => format!(" ({note})"),
+        };
+        writeln!(f, "Family: {}{}", self.family.name(), String::from_iter(parameters))?;
+        writeln!(f, "Link function: {}{note}\n", self.family.link())?;
+        let known = self.family.has_known_scale();
+        if let Some(formula) = &self.formula {
+            writeln!(f, "Formula:\n{formula}\n")?;
+        }
+
+        let letter = if known { 'z' } else { 't' };
+        let rows = self.parametric.iter().map(|term| {
+            let numbers = [number(term.estimate, 5), number(term.se, 4), fixed(term.estimate / term.se, 3)];
+            row(&term.name, numbers, term.p, term.test)
+        });
+        let headings = ["Estimate", "Std. Error", &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
+        table(f, "Parametric coefficients", &headings, rows.collect())?;
+        let rows = self.smooths.iter().map(|term| {
+            row(
+                &term.label,
+                [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)],
+                term.p,
+                term.test,
+            )
+        });
+        let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
+        table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
+        if self.formula.is_some() {
+            writeln!(f, "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1")?;
+            let mut tests =
+                self.parametric.iter().map(|term| term.test).chain(self.smooths.iter().map(|term| term.test));
+            if tests.any(|test| test == Test::LikelihoodRatio) {
+                writeln!(
+                    f,
+                    "(LR): from a likelihood-ratio test, since too few events are behind the statistic beside it"
+                )?;
+            }
+            writeln!(f)?;
+        } else {
+            let rows = self.sp.iter().map(|(label, sp)| vec![label.clone(), number(*sp, 5), String::new()]);
+            table(f, "Smoothing parameters", &["sp"], rows.collect())?;
+        }
+
+        let residual =
+            (!self.variances.is_empty() && self.family.is_linear_model()).then_some(("Residual", self.scale));
+        let rows = self.variances.iter().map(|(label, variance)| (&**label, *variance)).chain(residual);
+        let rows =
+            rows.map(|(label, own)| vec![label.into(), number(own, 5), number(own.sqrt(), 5), String::new()]);
+        table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
+
+        let explained = fixed(100.0 * (1.0 - self.deviance / self.null_deviance), 1);
+        let (edf, coefficients) = (self.edf_total, self.beta.len());
+        writeln!(
+            f,
+            "Deviance explained = {explained}%   Total edf = {edf:.2} of {coefficients} coefficients"
+        )?;
+        let (deviance, df) = (number(self.deviance, 6), self.residual_df());
+        writeln!(f, "Residual deviance = {deviance} on {df:.2} degrees of freedom")?;
+        let scale = if known { "1".into() } else { number(self.scale, 5) };
+        writeln!(
+            f,
+            "-REML = {:.3}   AIC = {}   Scale est. = {scale}   n = {}",
+            self.reml,
+            fixed(self.aic, 2),
+            self.n
+        )?;
+        if let Some([controls, cases]) =
+            self.outcomes.map(|counts| counts.map(|count| (count * 1e3).round() / 1e3))
+        {
+            writeln!(f, "Cases = {cases}   Controls = {controls}")?;
+        }
+        if self.has_sampling_weights {
+            writeln!(
+                f,
+                "The weights are sampling weights: their scale does not matter, and errors are by the sandwich"
+            )?;
+        }
+        let Dropped { unmatched, missing, zero_weight } = self.dropped;
+        for (count, cause) in [
+            (unmatched, "an ID that a joined file lacks"),
+            (missing, "a missing value"),
+            (zero_weight, "a zero weight"),
+        ] {
+            if count > 0 {
+                writeln!(f, "Rows dropped for {cause}: {count}")?;
+            }
+        }
+        let (devices, seconds) = (self.execution.devices.join(" and "), self.elapsed.as_secs_f64());
+        let outcome = if self.converged { "Converged" } else { "Not converged" };
+        writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
+
+        write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
+    }
+}
+
+fn row(name: &str, numbers: [String; 3], p: f64, test: Test) -> Vec<String> {
+    let stars =
+        [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")].into_iter().find(|(level, _)| p < *level);
+    let p = if p < 2e-16 { "<2e-16".into() } else { number(p, 3) };
+    let note = if test == Test::LikelihoodRatio { "(LR)" } else { "" };
+    let mark = format!("{:3} {note}", stars.map_or("", |(_, stars)| stars));
+    [name.into()].into_iter().chain(numbers).chain([p, mark]).collect()
+}
+
+/// Each row has a name, a number for each heading, and a mark. A table with no rows is left out.
+fn table(f: &mut Formatter<'_>, title: &str, headings: &[&str], mut rows: Vec<Vec<String>>) -> fmt::Result {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    rows.insert(0, [&[""], headings, &[""]].concat().into_iter().map(Into::into).collect());
+    let widths: Vec<_> = (0..=headings.len())
+        .map(|j| rows.iter().map(|row| row[j].chars().count()).fold(0, usize::max))
+        .collect();
+    writeln!(f, "{title}:")?;
+    for row in &rows {
+        let numbers: String = (1..widths.len()).map(|j| format!("  {:>1$}", row[j], widths[j])).collect();
+        writeln!(f, "{}", format!("{:1$}{numbers} {2}", row[0], widths[0], row[widths.len()]).trim_end())?;
+    }
+    writeln!(f)
+}
+
+fn fixed(value: f64, decimals: usize) -> String {
+    if value.is_finite() { format!("{value:.decimals$}") } else { "NA".into() }
+}
+
+/// To so many significant digits.
+pub(super) fn number(value: f64, digits: usize) -> String {
+    match value.abs().log10().floor() {
+        _ if value == 0.0 || !value.is_finite() => fixed(value, 0),
+        power @ -3.0..=6.0 => fixed(value, (digits as f64 - 1.0 - power).max(0.0) as usize),
+        _ => format!("{value:.0$e}", digits - 1),
+    }
+}

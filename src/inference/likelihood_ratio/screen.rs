@@ -1,0 +1,221 @@
+//! Chooses the terms whose Wald tests cannot be trusted, at a cost that does not grow with the rows.
+//!
+//! Taking a term out moves each row's η by some f, which Wald's statistic prices at Σ w f². The next terms of the
+//! deviance's Taylor series, summed over a sample of the rows, say how wrong that is. If the sample accounts for little
+//! of Σ w f², the evidence lies in rows too few to be sampled, and that is no better.
+
+use std::ops::Range;
+
+use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
+
+use super::{NullDistribution, Refit, testable};
+use crate::{
+    Result,
+    inference::{
+        Tests,
+        posterior::{Mode, Posterior},
+    },
+    likelihood::MIN_WEIGHT,
+    linalg::{
+        products::select,
+        simd::{add_scaled, leave_vectors},
+    },
+    util::parallel,
+};
+
+/// A larger p-value does not matter enough to be tested again.
+const SMALL_COEFFICIENT: f64 = 0.1;
+const SMALL_SMOOTH: f64 = 0.02;
+
+/// They are taken in runs, which share their lines of the cache.
+const SAMPLED_ROWS: usize = 2048;
+const RUN: usize = 8;
+
+/// The part of Σ w f² that the sample must account for.
+const MIN_SHARE: f64 = 0.4;
+
+/// A test is trusted if its p-value is within this factor, or if its evidence is worth this many events.
+const TOLERATED: f64 = 1.5;
+const MANY_EVENTS: f64 = 100.0;
+
+/// Up to this many separated terms are all tested. Of more, only those are that could have a small p-value.
+const FEW_SEPARATED: usize = 2;
+
+/// A term, and the move in β that takes it out at the least cost if the deviance is quadratic.
+struct Removal {
+    term: usize,
+    /// Its working coefficients.
+    columns: Range<usize>,
+    shift: Col<f64>,
+    /// That cost.
+    wald: f64,
+    is_separated: bool,
+}
+
+/// The terms to be tested again. Every rank must call it.
+///
+/// A separated term's Wald test means nothing, so until then its p-value is set to 1.
+pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) -> Result<Vec<Refit>> {
+    let mode = &posterior.mode;
+    let terms = mode.outcome.terms();
+    if mode.family.is_quadratic() {
+        return Ok(Vec::new());
+    }
+    let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
+    let mut removals = Vec::new();
+    for (term, columns) in testable(terms).enumerate() {
+        let is_separated = separated.iter().any(|j| columns.contains(j));
+        let (p, small) = match term.checked_sub(terms.parametric) {
+            None => (Some(&mut tests.parametric[term].p), SMALL_COEFFICIENT),
+            Some(place) => {
+                let smooth =
+                    tests.smooths.iter_mut().find(|smooth| smooth.label == terms.smooths[place].label);
+                (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
+            }
+        };
+        let Some(p) = p.filter(|p| !p.is_nan()) else { continue };
+        if is_separated {
+            *p = 1.0;
+        }
+        // That the intercept is not 0 interests no one.
+        if (is_separated || *p < small) && is_converged && !(term == 0 && terms.has_intercept) {
+            removals.extend(Removal::new(term, mode.basis.working(&columns), is_separated, posterior));
+        }
+    }
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
+        removals.into_iter().partition(|removal| removal.is_separated);
+    let count = chosen.len();
+    chosen.retain(|removal| count <= FEW_SEPARATED || removal.could_stand_out(count, posterior));
+    let mut is_trusted = trusted(posterior, &others)?.into_iter();
+    others.retain(|_| is_trusted.next() == Some(false));
+    Ok(chosen.into_iter().chain(others).filter_map(|removal| removal.refit(posterior)).collect())
+}
+
+/// Whether the deviance is near enough to quadratic along each removal.
+fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
+    if removals.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Mode { outcome, family, basis, .. } = posterior.mode;
+    let response = outcome.response();
+    // A column for each removal, and then β.
+    let width = removals.len() + 1;
+    let working = Mat::from_fn(posterior.beta.len(), width, |j, k| {
+        removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
+    });
+    let local = working.transpose() * basis.map.transpose();
+    // An odd stride does not keep step with rows that come in regular groups.
+    let stride = (response.count / SAMPLED_ROWS) | 1;
+    let rows = response.y.len();
+    // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴.
+    let moments = |places: Range<usize>| {
+        let mut sums = vec![0.0; 3 * removals.len()];
+        let mut products = vec![0.0; width];
+        leave_vectors();
+        for row in places.map(|place| place * stride * RUN).flat_map(|first| first..rows.min(first + RUN)) {
+            products.fill(0.0);
+            let add = |column, value| add_scaled(&mut products, value, local.col_as_slice(column));
+            outcome.model.terms.design.each_in_row(outcome.place(row), add);
+            let prior = response.prior(row);
+            let eta = products[removals.len()] + response.offset(row);
+            let nudge = 1e-6 * eta.abs().max(1e-6);
+            let mean = family.mean(eta);
+            let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
+            let curvature = (beside.slope - at.slope) / nudge;
+            for (sums, f) in sums.chunks_mut(3).zip(&products) {
+                add_scaled(
+                    sums,
+                    stride as f64 * prior * f * f,
+                    &[at.expected, at.slope * f, curvature.abs() * f * f],
+                );
+            }
+        }
+        sums
+    };
+    let add = |mut sums: Vec<f64>, more: Vec<f64>| {
+        add_scaled(&mut sums, 1.0, &more);
+        sums
+    };
+    let own = parallel::reduce(0..rows.div_ceil(stride * RUN), SAMPLED_ROWS / RUN / 8, &moments, &add);
+    let sums = response.ranks().sums("the sampled moments", own)?;
+    let exact = posterior.gram * &working;
+    let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
+        let share = sums[0] / (exact.col(k).transpose() * working.col(k));
+        let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];
+        let statistic = removal.wald / posterior.scale;
+        let log_error = 0.5 * statistic * (cubic / 3.0 + quartic / 12.0);
+        // So many events, each moved by the same f, would give that statistic and those terms.
+        let events = statistic / cubic.powi(2).max(0.5 * quartic);
+        share > MIN_SHARE && (log_error < TOLERATED.ln() || events > MANY_EVENTS)
+    };
+    Ok(removals.iter().zip(sums.chunks(3)).enumerate().map(is_trusted).collect())
+}
+
+impl Removal {
+    fn new(term: usize, columns: Range<usize>, is_separated: bool, posterior: &Posterior) -> Option<Self> {
+        let beta = ColRef::from_slice(&posterior.beta[columns.clone()]);
+        let pull = solve(posterior.inverse.get(columns.clone(), columns.clone()), beta)?;
+        let shift = posterior.inverse.get(.., columns.clone()) * &pull;
+        Some(Self { term, columns, shift, wald: beta.transpose() * pull, is_separated })
+    }
+
+    /// Whether a separated term could have a p-value that is small for one of `count`.
+    ///
+    /// Separated rows all have the least weight, and are all at least as deep, so Wald's statistic counts them. Rows
+    /// with no events each add about twice their weight under the null model to the likelihood ratio.
+    fn could_stand_out(&self, count: usize, Posterior { mode, scale, .. }: &Posterior) -> bool {
+        let Some(separation) = mode.separation else { return false };
+        let rows = self.wald / (MIN_WEIGHT * separation.depth.powi(2));
+        let each = 3.0 * mode.null_weight / mode.outcome.response().count as f64 / scale;
+        separation.has_cases || rows * each > 2.0 * (count as f64).ln()
+    }
+
+    fn refit(self, posterior: &Posterior) -> Option<Refit> {
+        let mut guess = posterior.mode.beta.to_vec();
+        guess.iter_mut().zip(self.shift.iter()).for_each(|(beta, shift)| *beta -= shift);
+        guess[self.columns.clone()].fill(0.0);
+
+        let basis = posterior.mode.basis;
+        let groups = Vec::from_iter(
+            basis.groups.iter().filter(|group| self.columns.contains(&basis.penalised(group)[0])),
+        );
+        let penalised = Vec::from_iter(groups.iter().flat_map(|group| basis.penalised(group)));
+        let variances = groups
+            .iter()
+            .flat_map(|group| &group.penalties)
+            .filter(|&&j| posterior.mode.is_estimated[j])
+            .count();
+        let log_det = |matrix: MatRef<f64>| {
+            let factor = select(matrix, &penalised, &penalised).llt(Side::Lower).ok()?;
+            Some(2.0 * factor.L().diagonal().column_vector().iter().map(|pivot| pivot.ln()).sum::<f64>())
+        };
+        let (complexity, degrees_of_freedom) = match variances {
+            0 if !penalised.is_empty() => (0.0, posterior.edf(self.columns.clone())),
+            0 => (0.0, self.columns.len() as f64),
+            _ => {
+                let complexity = -log_det(posterior.inverse)? - log_det(posterior.penalty.as_ref())?;
+                (complexity, (self.columns.len() - penalised.len()) as f64)
+            }
+        };
+
+        // Under sampling weights the ratio is scaled as Wald's statistic is by the sandwich (Rao and Scott's correction).
+        let mut per_deviance = posterior.scale.recip();
+        if posterior.sandwich.is_some() && !self.is_separated {
+            let beta = ColRef::from_slice(&posterior.beta[self.columns.clone()]);
+            let covariance = posterior.unscaled_covariance().get(self.columns.clone(), self.columns.clone());
+            per_deviance *= beta.transpose() * solve(covariance, beta)? / self.wald;
+        }
+        let null = NullDistribution {
+            complexity,
+            degrees_of_freedom,
+            variances,
+            residual_df: posterior.residual_df,
+        };
+        let wald = self.wald / posterior.scale;
+        Some(Refit { term: self.term, guess, wald, is_separated: self.is_separated, per_deviance, null })
+    }
+}
+
+fn solve(matrix: MatRef<f64>, right: ColRef<f64>) -> Option<Col<f64>> {
+    Some(matrix.llt(Side::Lower).ok()?.solve(right))
+}

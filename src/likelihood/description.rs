@@ -1,0 +1,133 @@
+//! What a fit needs to know of a likelihood, beyond its values.
+
+use std::{fmt, ops::RangeInclusive};
+
+/// What a likelihood takes, and how a fit should treat it. Start from [`Description::new`], whose defaults are safe.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// Such as `binomial`.
+    pub name: String,
+    /// The name of each predictor's link, such as `logit`. There are K.
+    pub links: Vec<String>,
+    /// The values that each column of a row's data can take.
+    pub data: Vec<Support>,
+    /// Those that all rows share, other than the scale.
+    pub parameters: Vec<Parameter>,
+    /// What is known of the scale φ.
+    pub dispersion: Dispersion,
+    /// How the weights depend on the data.
+    pub curvature: Curvature,
+    /// The values of η at which the likelihood exists.
+    pub eta: Support,
+    /// Whether data outside their support always make the deviance NaN or infinite, so that sound data need no check.
+    pub deviance_shows_bad_data: bool,
+    /// What a summary says after the link.
+    pub note: &'static str,
+}
+
+/// A set of real numbers. For a response, it also says what the numbers mean.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Support {
+    /// Any finite number.
+    Real,
+    /// A number above 0.
+    Positive,
+    /// A number above the first and below the second.
+    Between(f64, f64),
+    /// An amount that may be exactly 0.
+    NonNegative,
+    /// A count. A fit warns of one that is not whole.
+    Count,
+    /// A case, a control, or the proportion of successes in as many trials as the prior weight.
+    Proportion,
+}
+
+/// A number that all rows share, such as a negative binomial's θ.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    /// Such as `theta`.
+    pub name: String,
+    /// The values that it can take.
+    pub support: Support,
+    /// Where a fit starts to search for it, on a log scale. With `None`, it must be given.
+    pub start: Option<f64>,
+}
+
+/// What is known of the scale φ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dispersion {
+    /// It is 1.
+    Known,
+    /// It is taken to be 1, and a fit warns if the data vary more than that.
+    Checked {
+        /// A family that allows for more.
+        alternative: Option<&'static str>,
+    },
+    /// It is estimated with the smoothing parameters.
+    Estimated,
+}
+
+/// How the observed weights depend on the data. Each case spares a fit some passes that the one before needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Curvature {
+    /// In any way.
+    General,
+    /// They equal Fisher's, as under a canonical link.
+    Canonical,
+    /// They are constant, so the deviance is quadratic.
+    Constant,
+}
+
+impl Description {
+    /// One predictor and one column of data, with no parameter and a known scale.
+    pub fn new(name: &str, link: &str, response: Support) -> Self {
+        Self {
+            name: name.into(),
+            links: vec![link.into()],
+            data: vec![response],
+            parameters: Vec::new(),
+            dispersion: Dispersion::Known,
+            curvature: Curvature::General,
+            eta: Support::Real,
+            deviance_shows_bad_data: false,
+            note: "",
+        }
+    }
+}
+
+impl Support {
+    /// From its least member to its greatest.
+    pub fn range(self) -> RangeInclusive<f64> {
+        match self {
+            Self::Real => f64::MIN..=f64::MAX,
+            Self::Positive => 0f64.next_up()..=f64::MAX,
+            Self::Between(low, high) => low.next_up()..=high.next_down(),
+            Self::NonNegative | Self::Count => 0.0..=f64::MAX,
+            Self::Proportion => 0.0..=1.0,
+        }
+    }
+
+    /// Whether it has a value, such as a count of 0, that fits ever better as η goes to infinity.
+    pub(crate) fn has_edge(self) -> bool {
+        match self {
+            Self::Real | Self::Positive | Self::Between(..) => false,
+            Self::NonNegative | Self::Count | Self::Proportion => true,
+        }
+    }
+}
+
+/// Completes "it must be".
+impl fmt::Display for Support {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Real => write!(f, "finite"),
+            Self::Positive => write!(f, "finite and above 0"),
+            Self::Between(low, high) => write!(f, "above {low} and below {high}"),
+            Self::NonNegative | Self::Count => write!(f, "finite and at least 0"),
+            Self::Proportion => write!(f, "from 0 to 1"),
+        }
+    }
+}

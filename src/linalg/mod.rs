@@ -1,0 +1,7 @@
+//! Small dense algebra on the host, beyond what faer has.
+
+pub mod aliasing;
+pub mod bits;
+pub mod cone;
+pub mod products;
+pub mod simd;

@@ -1,0 +1,120 @@
+//! The host's work on p × p matrices: copies, and products with maps and rotations, which are mostly zeros
+//! outside a block for each term.
+
+use std::ops::Range;
+
+use faer::{Accum, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
+use rayon::prelude::*;
+
+/// The most columns that are multiplied together, so that threads can share a large block.
+const WIDEST: usize = 96;
+
+/// The multiply-adds that are worth waking other threads for.
+const GRAIN: usize = 1 << 24;
+
+/// `matrix` × `blocks`. How it is split follows `blocks` alone, and so do the bits.
+pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
+    let (mut product, mut strips, mut work) = (Mat::zeros(matrix.nrows(), blocks.ncols()), Vec::new(), 0);
+    let mut rest = product.as_mut();
+    for [rows, columns] in find(blocks) {
+        let (own, after) = rest.split_at_col_mut(columns.len());
+        (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
+        strips.push((own, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
+    }
+    let least = if work < GRAIN { strips.len() } else { 1 };
+    let multiply = |(product, left, right)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
+    strips.into_par_iter().with_min_len(least).for_each(multiply);
+    product
+}
+
+/// The rows of a column from its first non-zero to its last.
+pub fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
+    let is_set = |&row: &usize| matrix[(row, column)] != 0.0;
+    let first = (0..matrix.nrows()).find(is_set).unwrap_or(matrix.nrows());
+    first..(first..matrix.nrows()).rfind(is_set).map_or(first, |last| last + 1)
+}
+
+/// The rows and the columns of blocks that hold all the non-zeros, and between them have each column once.
+fn find(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
+    let mut blocks = Vec::<[Range<usize>; 2]>::new();
+    for (column, own) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
+        let joined = |rows: &Range<usize>| rows.start.min(own.start)..rows.end.max(own.end);
+        match blocks.last_mut() {
+            Some([rows, columns])
+                if columns.len() < WIDEST && joined(rows).len() <= 8 + 5 * own.len().min(rows.len()) / 4 =>
+            {
+                (*rows, columns.end) = (joined(rows), column + 1);
+            }
+            _ => blocks.push([own, column..column + 1]),
+        }
+    }
+    blocks
+}
+
+/// `blocks`ᵀ × `symmetric` × `blocks`.
+pub fn sandwich(symmetric: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
+    // Matrices that lie by columns are the faster to read.
+    let symmetric = if symmetric.row_stride() == 1 { symmetric } else { symmetric.transpose() };
+    times(transposed(times(symmetric, blocks).as_ref()).as_ref(), blocks)
+}
+
+/// A copy of the transpose, that lies by columns.
+pub fn transposed(matrix: MatRef<f64>) -> Mat<f64> {
+    let mut copy = Mat::zeros(matrix.ncols(), matrix.nrows());
+    copy_across(matrix.transpose(), copy.as_mut());
+    copy
+}
+
+/// A copy of some rows and columns.
+pub fn select(matrix: MatRef<f64>, rows: &[usize], columns: &[usize]) -> Mat<f64> {
+    Mat::from_fn(rows.len(), columns.len(), |i, j| matrix[(rows[i], columns[j])])
+}
+
+/// A copy in C order.
+pub fn array(matrix: &Mat<f64>) -> Array2<f64> {
+    let mut copy = Array2::zeros(matrix.shape());
+    let elements = copy.as_slice_mut().expect("it is new");
+    copy_across(matrix.as_ref(), MatMut::from_row_major_slice_mut(elements, matrix.nrows(), matrix.ncols()));
+    copy
+}
+
+/// The state of the only fit, along a leading `fits` dimension.
+pub fn one_fit(values: &[f64]) -> ArrayView2<'_, f64> {
+    ArrayView1::from(values).insert_axis(Axis(0))
+}
+
+/// From one order to the other. It halves the matrix until the parts stay in the cache.
+fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
+    let (rows, columns) = from.shape();
+    if rows.max(columns) <= 32 {
+        to.copy_from(from);
+    } else if columns > rows {
+        copy_across(from.transpose(), to.transpose_mut());
+    } else {
+        let ((top, bottom), (upper, lower)) = (from.split_at_row(rows / 2), to.split_at_row_mut(rows / 2));
+        if rows * columns < 1 << 17 {
+            (copy_across(top, upper), copy_across(bottom, lower))
+        } else {
+            rayon::join(|| copy_across(top, upper), || copy_across(bottom, lower))
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipping_zeros_changes_no_product() {
+        for (rows, columns) in [(0, 0), (1, 1), (40, 33), (150, 131)] {
+            let full = Mat::from_fn(rows, rows, |i, j| ((i * j + i + j) as f64).sin());
+            let is_set = |i: usize, j: usize| i / 20 == j / 17 && !(32..64).contains(&j);
+            let blocks =
+                Mat::from_fn(rows, columns, |i, j| f64::from(is_set(i, j)) * ((i + 3 * j) as f64).cos());
+            let want = blocks.transpose() * &full * &blocks;
+            assert_eq!(array(&blocks), Array2::from_shape_fn(blocks.shape(), |index| blocks[index]));
+            assert!((sandwich(full.as_ref(), blocks.as_ref()) - want).norm_max() < 1e-12);
+        }
+    }
+}

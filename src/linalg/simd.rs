@@ -1,0 +1,85 @@
+//! The CPU's vector instructions, chosen at run time.
+
+/// Compiles `$work` with and without vector instructions, and runs the form that suits this processor. As
+/// `simd => $work`, it names the widest [`pulp::Simd`], for code that the compiler cannot vectorise.
+macro_rules! vectorised {
+    ($simd:ident => $work:expr) => {{
+        use pulp::Arch;
+        use $crate::linalg::simd::within;
+        match Arch::new() {
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Arch::V3($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            Arch::Neon($simd) => within(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            _ => {
+                let $simd = pulp::Scalar;
+                within($simd, || $work)
+            }
+        }
+    }};
+    ($work:expr) => {
+        $crate::linalg::simd::dispatch(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use vectorised;
+
+/// The bound makes the closure `FnOnce` only. Any other is called through a shim, which is not inlined.
+#[inline(always)]
+pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
+    // These loops are short, and with AVX-512 the compiler leaves more of each to scalar code.
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return within(avx2, work);
+    }
+    work()
+}
+
+/// For long scalar work that may follow a product of matrices. faer's kernels leave the upper halves of the vector
+/// registers in use, and until they are cleared some processors stall at each call of `exp` or `ln`.
+pub(crate) fn leave_vectors() {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        within(avx2, || avx2.avx._mm256_zeroupper());
+    }
+}
+
+#[inline(always)]
+pub(crate) fn within<T>(simd: impl pulp::Simd, work: impl FnOnce() -> T) -> T {
+    simd.vectorize(work)
+}
+
+/// Adds `factor` times some `terms`.
+#[inline(always)]
+pub(crate) fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
+    sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+/// Eight running sums, so that the loop can use vectors of any width and give the same bits.
+#[inline(always)]
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let count = a.len().min(b.len());
+    let ((a, a_rest), (b, b_rest), mut sums) =
+        (a[..count].as_chunks::<8>(), b[..count].as_chunks::<8>(), [0.0; 8]);
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|i| sums[i] += a[i] * b[i]);
+    }
+    let whole = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    a_rest.iter().zip(b_rest).fold(whole, |sum, (a, b)| sum + a * b)
+}

@@ -1,0 +1,264 @@
+//! The rows that a fit uses, and their response, checked against its family.
+
+mod case_labels;
+pub(super) mod left_side;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Concern, Error, Family, Message, Result, Warning,
+    likelihood::{Dispersion, Observation, Observations, Support},
+    message::message,
+    ranks::Ranks,
+    table::{Origins, recoding_hint},
+    util::parallel::{self, GRAIN, Sorting},
+};
+
+/// The rows that were left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Those whose ID is not in a joined file.
+    pub unmatched: usize,
+    /// The others with a missing value in a column that the model uses.
+    pub missing: usize,
+    /// The others with a prior weight of zero.
+    pub zero_weight: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Response {
+    pub family: Family,
+    /// Indices into the data. The columns below hold these rows only.
+    pub rows: Vec<usize>,
+    /// The same in the order of the data, if groups gave them another.
+    pub unsorted_rows: Option<Vec<usize>>,
+    pub y: Vec<f64>,
+    pub weights: Option<Vec<f64>>,
+    pub offset: Option<Vec<f64>>,
+    /// With `cbind()`, the weights as given, before they were multiplied by the trials.
+    pub copies: Option<Vec<f64>>,
+    /// The number of rows, and the mean of y. These and the fields below are of all ranks together.
+    pub count: usize,
+    pub mean: f64,
+    /// The totals of 1 − y and of y, which are weighted unless the weights are sampling weights.
+    pub outcomes: [f64; 2],
+    /// The rarer outcome's total or, for counts and Tweedie's amounts, the rows above 0. A continuous response has no limit.
+    pub events: f64,
+    /// Whether every y is 0 or 1.
+    pub is_binary: bool,
+    /// Whether the weights count no trials, being fractions on a binary response.
+    pub has_sampling_weights: bool,
+    pub dropped: Dropped,
+    pub warnings: Vec<Warning>,
+    origins: Origins,
+}
+
+impl Response {
+    /// Chooses the rows. `weights` has its column's name.
+    pub(in crate::model) fn select(
+        origins: Origins,
+        family: &Family,
+        count: usize,
+        is_missing: impl Fn(usize) -> bool + Sync,
+        weights: Option<(&str, &[f64])>,
+    ) -> Result<Self> {
+        if !family.is_scalar() {
+            let problem = "cannot be a model's family, which has one predictor, one column of data and at most one parameter";
+            return Err(Error::input(family.name(), problem));
+        }
+        let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
+        let is_complete = parallel::tabulate(count, |row| {
+            origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan()
+        });
+        let mut rows = parallel::tabulate(count, |row| row);
+        if parallel::position(&is_complete, |is_complete| !is_complete).is_some() {
+            rows.retain(|&row| is_complete[row]);
+        }
+        let complete = rows.len();
+        if let Some((_, weights)) = weights {
+            rows.retain(|&row| weights[row] != 0.0);
+        }
+        let unmatched = (0..count).filter(|&row| !is_complete[row] && origins.is_unmatched(row)).count();
+        let own = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
+        let totals = origins.share.ranks.sums("the rows used", own)?;
+        let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
+        if count == 0 {
+            let problem =
+                format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
+            return Err(Error::input("data", problem));
+        }
+        let mut this = Self {
+            family: family.clone(),
+            rows,
+            unsorted_rows: None,
+            y: vec![],
+            weights: None,
+            offset: None,
+            copies: None,
+            count,
+            mean: 0.0,
+            outcomes: [0.0; 2],
+            events: 0.0,
+            is_binary: false,
+            has_sampling_weights: false,
+            dropped: Dropped { unmatched, missing, zero_weight },
+            warnings: vec![],
+            origins,
+        };
+        if let Some((name, weights)) = weights {
+            let weights = this.gather(name, weights)?;
+            this.require(name, &weights, |weight| weight > 0.0, "a weight cannot be negative")?;
+            this.weights = Some(weights);
+        }
+        Ok(this)
+    }
+
+    pub fn ranks(&self) -> &Ranks {
+        &self.origins.share.ranks
+    }
+
+    /// A column's values in the rows used, which must be finite.
+    pub(in crate::model) fn gather(&self, name: &str, column: &[f64]) -> Result<Vec<f64>> {
+        let values = parallel::map(&self.rows, |&row| column[row]);
+        self.require(name, &values, f64::is_finite, "values must be finite").map(|()| values)
+    }
+
+    pub(in crate::model) fn add_offset(&mut self, name: &str, column: &[f64]) -> Result<()> {
+        let values = self.gather(name, column)?;
+        let total = self.offset.get_or_insert_with(|| vec![0.0; values.len()]);
+        total.iter_mut().zip(values).for_each(|(total, value)| *total += value);
+        Ok(())
+    }
+
+    /// Sets the response, after any offsets.
+    pub(in crate::model) fn set(&mut self, name: &str, y: Vec<f64>) -> Result<()> {
+        let support = self.family.support();
+        let family = self.family.name();
+        let rule = match support {
+            Support::Proportion => format!("a {family} response is 0 or 1, or a proportion between them"),
+            Support::Count => "a count cannot be negative".into(),
+            Support::NonNegative => format!("a {family} response cannot be negative"),
+            Support::Positive => format!("a {family} response must be above 0"),
+            Support::Real | Support::Between(..) => format!("a {family} response must be {support}"),
+        };
+        let range = support.range();
+        let allowed = |y: f64| range.contains(&y);
+        let ranks = &self.ranks().clone();
+        let is_miscoded = support == Support::Proportion
+            && ranks.any("the response's range", parallel::position(&y, |&y| !allowed(y)).is_some())?;
+        let hint = if is_miscoded { recoding_hint(name, &y, ranks)? } else { Message::default() };
+        self.require(name, &y, allowed, message![rule, hint])?;
+        let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
+        if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
+            && self.offset.is_none()
+        {
+            return Err(Error::input(
+                name,
+                format!("is {first} in every row used, so there is nothing to fit"),
+            ));
+        }
+        let fractional = |count: f64| (count - count.round()).abs() > 1e-3;
+        let trials = |row: usize| self.weights.as_ref().map_or(1.0, |weights| weights[row]);
+        let in_any_row = |test: &(dyn Fn(usize) -> bool + Sync)| {
+            ranks.any("fractions", (0..y.len()).into_par_iter().with_min_len(GRAIN).any(test))
+        };
+        let is_binary = !in_any_row(&|row| y[row] != 0.0 && y[row] != 1.0)?;
+        // A weight that rounds to 0 counts no trials either.
+        let has_sampling_weights = support == Support::Proportion
+            && is_binary
+            && self.weights.is_some()
+            && in_any_row(&|row| fractional(trials(row)) || trials(row) < 0.5)?;
+        if support == Support::Proportion
+            && !is_binary
+            && in_any_row(&|row| fractional(y[row] * trials(row)))?
+        {
+            let text = format!("`{name}` times its weight is not always a whole number of successes");
+            self.warnings.push(Warning::new(Concern::FractionalCounts, [name], text));
+        } else if support == Support::Count
+            && in_any_row(&|row| fractional(y[row]) && fractional(y[row] * trials(row)))?
+        {
+            let text = format!("`{name}` has counts that are not whole numbers");
+            self.warnings.push(Warning::new(Concern::FractionalCounts, [name], text));
+        }
+        let count = |row: usize| if has_sampling_weights { 1.0 } else { trials(row) };
+        let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| count(row) * share(y[row])).sum();
+        let positive = y.iter().filter(|&&y| y > 0.0).count() as f64;
+        let sums = ranks.sums(
+            "the response",
+            vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y), positive],
+        )?;
+        self.events = match support {
+            Support::Proportion => sums[1].min(sums[2]),
+            Support::Count | Support::NonNegative => sums[3],
+            Support::Real | Support::Positive | Support::Between(..) => f64::INFINITY,
+        };
+        (self.mean, self.outcomes) = (sums[0] / self.count as f64, [sums[1], sums[2]]);
+        self.y = y;
+        self.is_binary = is_binary;
+        self.has_sampling_weights = has_sampling_weights;
+        if has_sampling_weights { self.rescale_weights() } else { Ok(()) }
+    }
+
+    /// Scales sampling weights so that, under the null model, the information equals the variance of the score. The
+    /// likelihood then weighs against the penalties as that of so many independent rows would, whatever the weights' unit.
+    fn rescale_weights(&mut self) -> Result<()> {
+        // For the controls and for the cases, Σ w and Σ w².
+        let mut sums = vec![0.0; 4];
+        for Observation { y, prior: weight, .. } in self.observations().iter() {
+            sums[y as usize] += weight;
+            sums[2 + y as usize] += weight * weight;
+        }
+        let sums = self.ranks().sums("the sampling weights", sums)?;
+        let risk = sums[1] / (sums[0] + sums[1]);
+        let factor = sums[0] * risk / (sums[2] * risk.powi(2) + sums[3] * (1.0 - risk).powi(2));
+        // With an offset, every row may have one outcome.
+        let factor = if factor.is_normal() { factor } else { (sums[0] + sums[1]) / (sums[2] + sums[3]) };
+        self.weights.iter_mut().flatten().for_each(|weight| *weight *= factor);
+        Ok(())
+    }
+
+    /// Whether it counts events or successes with no room for overdispersion. A binary response cannot show any.
+    pub fn has_counts(&self) -> bool {
+        matches!(self.family.description().dispersion, Dispersion::Checked { .. }) && !self.is_binary
+    }
+
+    pub(in crate::model) fn sort_rows(&mut self, sorting: &Sorting) {
+        let columns = [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()];
+        columns.into_iter().flatten().for_each(|column| sorting.rearrange(column));
+        let rows = sorting.apply(|i| self.rows[i]);
+        self.unsorted_rows = Some(std::mem::replace(&mut self.rows, rows));
+    }
+
+    pub fn prior(&self, row: usize) -> f64 {
+        self.weights.as_ref().map_or(1.0, |weights| weights[row])
+    }
+
+    pub fn offset(&self, row: usize) -> f64 {
+        self.offset.as_ref().map_or(0.0, |offset| offset[row])
+    }
+
+    pub fn observations(&self) -> Observations<'_> {
+        Observations {
+            y: &self.y,
+            priors: self.weights.as_deref(),
+            copies: self.copies.as_deref(),
+            parameters: self.family.values(),
+        }
+    }
+
+    fn require(
+        &self,
+        name: &str,
+        values: &[f64],
+        allowed: impl Fn(f64) -> bool + Sync,
+        rule: impl Into<Message>,
+    ) -> Result<()> {
+        let refusal = parallel::position(values, |&value| !allowed(value)).map(|i| {
+            let place = self.origins.place(name, self.rows[i]);
+            Error::input(name, message![format!("is {} in {place}, but ", values[i]), rule])
+        });
+        self.ranks().check("a column's values", refusal.map_or(Ok(()), Err))
+    }
+}

@@ -1,0 +1,79 @@
+//! Parametric terms, with R's treatment contrasts and names.
+
+use super::{
+    Built,
+    term::{Rows, Term},
+};
+use crate::{
+    Error, Result,
+    model::{Formula, formula::Variable},
+    util::limits::MAX_COEFFICIENTS,
+};
+
+/// The term at `index` in the formula.
+pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built> {
+    let (variables, earlier) = (&formula.parametric[index], &formula.parametric[..index]);
+    let label = |part: &dyn Fn(&Variable) -> String| Vec::from_iter(variables.iter().map(part)).join(":");
+    let (mut built, mut codes, mut firsts) =
+        (Built::new(Term::new(label(&Variable::to_string))), Vec::new(), Vec::new());
+    // With no intercept, the first factor of all keeps every level.
+    let mut stands_in = !formula.intercept
+        && !earlier.iter().flatten().any(|variable| variable.is_factor(rows.table).unwrap_or(false));
+    for variable in variables {
+        if !variable.is_factor(rows.table)? {
+            built.term.numbers.push(variable.clone());
+            continue;
+        }
+        let (mut factor, mut own) = rows.factor(variable, &mut built.warnings)?;
+        if let [only] = &factor.levels[..] {
+            return Err(Error::input(
+                variable.to_string(),
+                format!("is `{only}` in every row used, and a factor needs two levels"),
+            ));
+        }
+        if let Some(level) = variable.column().and_then(|column| formula.references.get(column)) {
+            let some = || factor.levels[..factor.levels.len().min(8)].join("`, `");
+            let missing = || {
+                Error::input(
+                    variable.to_string(),
+                    format!("has no level `{level}` in the rows used, but has `{}`", some()),
+                )
+            };
+            let place = factor.place_of(level).ok_or_else(missing)? as u32;
+            factor.levels[..=place as usize].rotate_right(1);
+            own.iter_mut()
+                .for_each(|code| *code = if *code == place { 0 } else { *code + u32::from(*code < place) });
+        }
+        // A factor loses its first level if an earlier term holds the rest of this one.
+        let holds_rest =
+            |term: &Vec<Variable>| variables.iter().all(|other| other == variable || term.contains(other));
+        firsts.push(u64::from((variables.len() == 1 || earlier.iter().any(holds_rest)) && !stands_in));
+        stands_in = false;
+        built.term.factors.push(factor);
+        codes.push(own);
+    }
+
+    let (term, mut stride) = (&mut built.term, 1);
+    for (count, first) in term.factors.iter().map(|factor| factor.levels.len() as u64).zip(firsts) {
+        let total = term.cells.len() as u64 * (count - first);
+        if total > MAX_COEFFICIENTS as u64 {
+            let problem = format!("would have {total} coefficients, and a model can have {MAX_COEFFICIENTS}");
+            return Err(Error::input(
+                &term.label,
+                problem + "; a random effect, s(…, bs=\"re\"), can have more",
+            ));
+        }
+        term.cells = (first..count)
+            .flat_map(|level| term.cells.iter().map(move |cell| cell + level * stride))
+            .collect();
+        stride = stride.saturating_mul(count);
+    }
+    built.names.extend(term.cells.iter().map(|&cell| {
+        let level = |variable: &Variable| {
+            term.factors.iter().zip(term.levels(cell)).find(|(factor, _)| factor.variable == *variable)
+        };
+        label(&|variable| format!("{variable}{}", level(variable).map_or("", |(_, level)| level)))
+    }));
+    built.evaluated = term.at_levels(&codes, rows)?;
+    Ok(built)
+}

@@ -1,0 +1,231 @@
+//! Random effects. Those of the factor with the most levels may leave the design, to be solved group by group.
+
+use faer::Mat;
+use ndarray::{Array2, ArrayView1, ArrayView2};
+use rayon::prelude::*;
+
+use super::{
+    Built,
+    term::{Evaluated, Factor, Rows, Term},
+};
+use crate::{
+    Concern, Error, Result, Warning,
+    model::{
+        Penalty, Span,
+        formula::{Variable, smooth::Smooth},
+    },
+    util::parallel::{self, Sorting},
+};
+
+/// With more levels than this, the Arrow-Schur nodes are the faster.
+pub(super) const FEW_LEVELS: usize = 150;
+
+/// One variance, with its effects.
+#[derive(Clone, Debug)]
+pub(crate) struct Effect {
+    pub label: String,
+    /// What mgcv multiplies the identity by, to make its penalty.
+    pub precision: f64,
+    pub fixed: Option<f64>,
+}
+
+/// The random effects of one factor, over rows that are sorted by it.
+#[derive(Debug)]
+pub struct Groups {
+    /// For each column of `z`.
+    pub(crate) effects: Vec<Effect>,
+    pub(crate) z: Array2<f64>,
+    pub(crate) starts: Vec<i64>,
+    pub(crate) order: Vec<usize>,
+}
+
+pub(super) struct Random {
+    pub term: Term,
+    pub evaluated: Evaluated,
+    pub effect: Effect,
+    pub warnings: Vec<Warning>,
+}
+
+/// The factors that have been found at some rows, each with its codes and warnings. An intercept and its slopes
+/// share one, which may have millions of levels.
+#[derive(Default)]
+pub(super) struct Factors(Vec<(Factor, Vec<u32>, Vec<Warning>)>);
+
+impl Factors {
+    /// Its place in the list.
+    fn find(&mut self, variable: &Variable, rows: Rows) -> Result<usize> {
+        if let Some(place) = self.0.iter().position(|known| known.0.variable == *variable) {
+            return Ok(place);
+        }
+        let mut warnings = Vec::new();
+        let (factor, codes) = rows.factor(variable, &mut warnings)?;
+        self.0.push((factor, codes, warnings));
+        Ok(self.0.len() - 1)
+    }
+}
+
+/// Whether numbers name groups: whole numbers do, and so does a column whose values recur, as plots 1.1 to 2.8 do.
+fn names_groups(variable: &Variable, rows: Rows, factors: &mut Factors) -> Result<bool> {
+    if !rows.ranks().any("fractions", rows.values(variable)?.iter().any(|x| x.fract() != 0.0))? {
+        return Ok(true);
+    } else if variable.column().is_none() {
+        return Ok(false);
+    }
+    let place = factors.find(variable, rows)?;
+    Ok(2 * factors.0[place].0.levels.len() <= rows.ranks().sum("the rows", rows.rows.len())?)
+}
+
+/// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
+pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<Vec<Random>> {
+    let (mut term, mut used, mut warnings) =
+        (Term { random: true, ..Term::new(spec.label()) }, Vec::new(), Vec::new());
+    let (variables, label) = (&spec.margins[0].variables, spec.label());
+    for variable in variables {
+        // An identifier may be made of digits, and is no less one for that.
+        let has_labels =
+            variables.len() == 1 && variable.column().is_some_and(|name| rows.table.labels(name).is_ok());
+        let is_factor = has_labels || variable.is_factor(rows.table)?;
+        let is_identifier = variables.len() == 1 && !is_factor && names_groups(variable, rows, factors)?;
+        if is_identifier {
+            let quoted = String::from(variable.clone());
+            let text = format!(
+                "in `{label}`, the numbers of `{variable}` are taken for levels, as by factor({quoted})"
+            );
+            warnings.push(Warning::new(Concern::Levels, [variable], text));
+        }
+        if is_factor || is_identifier {
+            let place = factors.find(variable, rows)?;
+            let (factor, _, own) = &factors.0[place];
+            term.factors.push(factor.clone());
+            warnings.extend_from_slice(own);
+            used.push(place);
+        } else {
+            term.numbers.push(variable.clone());
+        }
+    }
+    if term.factors.is_empty() && variables.len() > 1 {
+        return Err(Error::input(
+            label,
+            "has only numeric variables: put the one that names the groups in factor()",
+        ));
+    } else if term
+        .factors
+        .iter()
+        .try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64))
+        .is_none()
+    {
+        return Err(Error::input(label, "has too many combinations of levels"));
+    }
+    let codes = Vec::from_iter(used.into_iter().map(|place| &factors.0[place].1));
+    if let [only] = &term.factors[..] {
+        term.cells = (0..only.levels.len() as u64).collect();
+    } else if !term.factors.is_empty() {
+        let distinct = |mut cells: Vec<u64>| {
+            cells.par_sort_unstable();
+            cells.dedup();
+            cells
+        };
+        let own = distinct(parallel::tabulate(rows.rows.len(), |row| term.cell(&codes, row)));
+        term.cells = distinct(rows.ranks().gather("the cells", own)?.concat());
+    }
+    let size =
+        |z: Vec<f64>| z.par_iter().with_min_len(parallel::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
+    let largest = rows.product(&term.numbers)?.map_or(1.0, size);
+    let largest = rows.ranks().reduce("the largest slope", largest, f64::max)?;
+    if !(largest * largest).is_normal() {
+        return Err(Error::input(label, "is zero in every row used, or is out of range"));
+    }
+
+    let copies = match &spec.by {
+        Some(by) if by.is_factor(rows.table)? => {
+            let levels = rows.factor(by, &mut warnings)?.0.levels;
+            if levels.len() > FEW_LEVELS {
+                return Err(Error::input(
+                    label,
+                    format!("would have {} variances, and can have {FEW_LEVELS}", levels.len()),
+                ));
+            }
+            levels.iter().map(|level| (format!("{label}{level}"), Some(by.indicator(level)))).collect()
+        }
+        by => vec![(label, by.clone())],
+    };
+    let copy = |(label, by): (String, Option<_>)| {
+        let term = Term {
+            label: label.clone(),
+            numbers: term.numbers.iter().cloned().chain(by).collect(),
+            ..term.clone()
+        };
+        let evaluated = term.at_levels(&codes, rows)?;
+        Ok(Random {
+            term,
+            evaluated,
+            effect: Effect { label, precision: largest * largest, fixed: spec.sp[0] },
+            warnings: warnings.clone(),
+        })
+    };
+    copies.into_iter().map(copy).collect()
+}
+
+impl Random {
+    /// As columns of the design.
+    pub fn into_built(self) -> Built {
+        let (Effect { label, precision, fixed }, count) = (self.effect, self.term.cells.len());
+        let root = Mat::<f64>::identity(count, count) * precision.sqrt();
+        Built {
+            names: vec![label.clone(); count],
+            penalties: vec![Penalty { label: label.clone(), columns: (0..count).collect(), root, fixed }],
+            spans: vec![Span { label, columns: 0..count, precision: Some(precision) }],
+            evaluated: self.evaluated,
+            warnings: self.warnings,
+            term: self.term,
+        }
+    }
+}
+
+impl Groups {
+    /// Sorts the rows of terms that have the same places, which are below `count`. Also returns what sorts
+    /// other columns in the same way.
+    pub(crate) fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> (Self, Sorting) {
+        let ((sorting, starts), d) = (Sorting::new(&terms[0].places, count), terms.len());
+        let (order, starts) = (sorting.apply(|row| row), parallel::map(&starts, |&start| start as i64));
+        let mut z = parallel::tabulate(order.len() * d, |_| 1.0);
+        for (a, scale) in terms.iter().enumerate().filter_map(|(a, term)| Some((a, term.scale.as_ref()?))) {
+            let lines = z.par_chunks_exact_mut(d).zip(sorting.apply(|row| scale[row]));
+            lines.with_min_len(parallel::GRAIN).for_each(|(line, value)| line[a] = value);
+        }
+        let z = Array2::from_shape_vec((order.len(), d), z).expect("it has that size");
+        (Self { effects, z, starts, order }, sorting)
+    }
+
+    /// The number of groups.
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of all their effects.
+    pub fn unknowns(&self) -> usize {
+        self.count() * self.z.ncols()
+    }
+
+    /// What each of a group's effects multiplies, in each row.
+    pub fn z(&self) -> ArrayView2<'_, f64> {
+        self.z.view()
+    }
+
+    /// Each group's first row, and then the number of rows.
+    pub fn starts(&self) -> ArrayView1<'_, i64> {
+        ArrayView1::from(&self.starts)
+    }
+
+    /// For each row of the design, its place among the model's [rows](crate::model::Model::rows).
+    pub fn order(&self) -> &[usize] {
+        &self.order
+    }
+
+    /// Puts a value for each sorted row back in the first order.
+    pub(crate) fn unsorted<T: Copy>(&self, sorted: &[T]) -> Vec<T> {
+        let mut values = sorted.to_vec();
+        self.order.iter().zip(sorted).for_each(|(&row, &value)| values[row] = value);
+        values
+    }
+}

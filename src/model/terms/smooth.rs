@@ -1,0 +1,120 @@
+//! Smooth terms: a product of margins, with mgcv's scaling of the penalties, its constraint, and `by`.
+
+use faer::{Col, Mat};
+
+use super::{
+    Built,
+    term::{Covariate, Marginal, Rows, Smooth, Term},
+};
+use crate::{
+    Error, Result,
+    design::Margin,
+    model::{
+        Penalty, Span,
+        basis::{Basis, Penalised, expanded, orthogonal_to, quantiles},
+        formula::smooth::{self as spec, Form},
+    },
+    util::limits::MAX_COEFFICIENTS,
+};
+
+/// The term with only its `by`, which is cheap, and the number of coefficients that it will have.
+pub(super) fn start(spec: &spec::Smooth, rows: Rows) -> Result<(Built, usize)> {
+    let mut built = Built::new(Term::new(spec.label()));
+    match &spec.by {
+        Some(by) if by.is_factor(rows.table)? => {
+            let (factor, codes) = rows.factor(by, &mut built.warnings)?;
+            (built.term.cells, built.evaluated.places) = ((0..factor.levels.len() as u64).collect(), codes);
+            built.term.factors.push(factor);
+        }
+        by => built.term.numbers.extend(by.clone()),
+    }
+    built.evaluated.scale = rows.product(&built.term.numbers)?;
+    let count = spec.coefficients(is_centred(spec, &built.term)).saturating_mul(built.term.cells.len());
+    if count > MAX_COEFFICIENTS {
+        return Err(Error::input(
+            spec.label(),
+            format!("would have {count} coefficients, and a model can have {MAX_COEFFICIENTS}"),
+        ));
+    }
+    Ok((built, count))
+}
+
+fn is_centred(spec: &spec::Smooth, term: &Term) -> bool {
+    spec.is_centred(!term.factors.is_empty())
+}
+
+/// Adds the bases and the penalties.
+pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Result<Built> {
+    let made =
+        spec.margins.iter().map(|margin| marginal(margin, spec.form, rows)).collect::<Result<Vec<_>>>()?;
+    let (bases, margins, covariates): (Vec<_>, Vec<_>, Vec<_>) = made.into_iter().collect();
+    let (sums, norm) = survey(&margins, &bases, rows)?;
+    let kronecker = |part: &dyn Fn(usize, &Penalised) -> Mat<f64>| {
+        bases
+            .iter()
+            .enumerate()
+            .fold(Mat::identity(1, 1), |product: Mat<f64>, (i, own)| product.kron(part(i, own)))
+    };
+    let map = kronecker(&|_, own| own.map.clone());
+    let constraint = match is_centred(spec, &built.term) {
+        true => orthogonal_to(map.transpose() * sums, 0),
+        false => Mat::identity(map.ncols(), map.ncols()),
+    };
+    let roots = Vec::from_iter(bases.iter().enumerate().map(|(j, Penalised { root, .. })| {
+        let size = (root.transpose() * root).col_iter().map(|column| column.norm_l1()).fold(0.0, f64::max);
+        let whole = kronecker(&|i, own| {
+            if i == j { root.clone() } else { Mat::identity(own.map.ncols(), own.map.ncols()) }
+        });
+        whole * &constraint * (norm / size.sqrt())
+    }));
+
+    let (map, term) = (map * constraint, &mut built.term);
+    let kept =
+        bases.into_iter().zip(covariates).map(|(own, covariates)| Marginal { covariates, basis: own.basis });
+    let functions = || Ok((0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect());
+    let functions = rows.ranks().lead("a smooth's functions", functions)?;
+    (term.smooth, built.evaluated.margins) = (Some(Smooth { margins: kept.collect(), functions }), margins);
+    for (place, &cell) in term.cells.iter().enumerate() {
+        let label = term.label_in(cell);
+        let columns = place * map.ncols()..(place + 1) * map.ncols();
+        built.names.extend(columns.clone().map(|_| label.clone()));
+        let penalised = roots.iter().zip(&spec.sp).enumerate().filter(|(_, (_, fixed))| **fixed != Some(0.0));
+        built.penalties.extend(penalised.map(|(j, (root, &fixed))| {
+            let label = if roots.len() > 1 { format!("{label}{}", j + 1) } else { label.clone() };
+            Penalty { label, columns: columns.clone().collect(), root: root.clone(), fixed }
+        }));
+        built.spans.push(Span { label, columns, precision: None });
+    }
+    built.penalties = rows.ranks().lead("a smooth's penalties", || Ok(built.penalties))?;
+    Ok(built)
+}
+
+fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
+    let values = spec.variables.iter().map(|variable| rows.values(variable)).collect::<Result<Vec<_>>>()?;
+    let (mut made, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
+    drop(values);
+    if form == Form::Ti {
+        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&made), rows)?;
+        made.transform(&orthogonal_to(made.map.transpose() * sums, 0));
+    }
+    // In a product the coefficients must be values of the function, for the other margins' penalties to mean anything.
+    if form != Form::S && matches!(made.basis, Basis::BSplines(_) | Basis::ThinPlate(_)) {
+        let points = quantiles(&[kept[0][0], kept[0][kept[0].len() - 1]], made.map.ncols());
+        let at_points = expanded(&made.basis.at(&[points])?, made.map.ncols()) * &made.map;
+        if let Ok(svd) = at_points.svd()
+            && svd.S()[made.map.ncols() - 1] > 1e-10 * svd.S()[0]
+        {
+            made.transform(&svd.pseudoinverse());
+        }
+    }
+    let covariates = spec.variables.iter().cloned().zip(kept);
+    Ok((made, margin, covariates.map(|(variable, quantiles)| Covariate { variable, quantiles }).collect()))
+}
+
+/// The column sums of a product's local basis, and the largest absolute row sum of its basis.
+fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f64>, f64)> {
+    let maps = Vec::from_iter(bases.iter().map(|own| own.map.as_ref()));
+    let (sums, norm) = (Margin::column_sums(margins), Margin::largest_row_sum(margins, &maps));
+    let sums = rows.ranks().sums("a basis's sums", sums.iter().copied().collect())?;
+    Ok((Col::from_iter(sums), rows.ranks().reduce("a basis's norm", norm, f64::max)?))
+}

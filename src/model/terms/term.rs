@@ -1,0 +1,303 @@
+//! A term as a fit found it, with all that it takes to evaluate it on other rows.
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use faer::Mat;
+use foldhash::HashMap;
+use ndarray::{Array1, Axis};
+use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::{
+    Concern, Error, Result, Warning,
+    design::Margin,
+    model::{basis::Basis, formula::Variable},
+    ranks::Ranks,
+    table::{Column, Table},
+    util::parallel::{self, Sorting},
+};
+
+/// A smooth or else 1, times some numbers, with its own coefficients in each of some cells.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Term {
+    pub(crate) label: String,
+    pub(crate) factors: Vec<Factor>,
+    /// Combinations of the factors' levels, in order, with the first varying fastest. It is zero in any other.
+    pub(crate) cells: Vec<u64>,
+    pub(crate) numbers: Vec<Variable>,
+    pub(crate) smooth: Option<Smooth>,
+    /// Whether it is a random effect, and so zero at a new level too.
+    pub(crate) random: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Factor {
+    pub variable: Variable,
+    pub levels: Vec<CompactString>,
+    /// Whether its column held labels, so that `01` and `1` differ.
+    pub text: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Smooth {
+    pub margins: Vec<Marginal>,
+    /// For each coefficient, its function in the product of the margins' local bases.
+    pub functions: Vec<Vec<f64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Marginal {
+    pub covariates: Vec<Covariate>,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Covariate {
+    pub variable: Variable,
+    /// At even steps from its least value in the fit to its greatest.
+    pub quantiles: Vec<f64>,
+}
+
+/// Some rows of a table, which have no missing values.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub table: &'a Table,
+    pub rows: &'a [usize],
+}
+
+/// A term at some rows.
+#[derive(Clone, Default)]
+pub(crate) struct Evaluated {
+    /// Each row's place among the term's cells, which is past the last if it has none. Empty if it has no factors.
+    pub places: Vec<u32>,
+    /// The product of its numbers, if it has any.
+    pub scale: Option<Vec<f64>>,
+    pub margins: Vec<Margin>,
+    /// Whether any row has no cell. Every rank's design must then have columns for a spare one.
+    pub has_spare: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub fn ranks(&self) -> &Ranks {
+        self.table.ranks()
+    }
+
+    pub fn numbers(&self, variable: &Variable) -> Result<Vec<f64>> {
+        Ok(match self.values(variable)? {
+            Cow::Borrowed(column) => parallel::map(column, |&value| value),
+            Cow::Owned(values) => values,
+        })
+    }
+
+    /// The same, but a whole column is not copied.
+    pub fn values(&self, variable: &Variable) -> Result<Cow<'a, [f64]>> {
+        let all = variable.numbers(self.table)?;
+        let is_whole = self.rows.len() == all.len() && parallel::is_identity(self.rows);
+        let values = if is_whole { all } else { parallel::map(self.rows, |&row| all[row]).into() };
+        let found = parallel::position(&values, |value| !value.is_finite()).and_then(|_| {
+            self.rows.iter().zip(&*values).filter(|(_, value)| !value.is_finite()).min_by_key(|(row, _)| *row)
+        });
+        let found = found.map(|(&row, &value)| (value, self.table.place(variable.columns()[0], row)));
+        match self.ranks().first("a variable's values", found)? {
+            Some((value, place)) => Err(Error::input(
+                variable.to_string(),
+                format!("is {value} in {place}, but values must be finite"),
+            )),
+            None => Ok(values),
+        }
+    }
+
+    pub fn product(&self, variables: &[Variable]) -> Result<Option<Vec<f64>>> {
+        let times = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a * b).collect();
+        Ok(variables
+            .iter()
+            .map(|variable| self.numbers(variable))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .reduce(times))
+    }
+
+    /// The levels that occur, and each row's. A look-alike pair of them adds a warning.
+    pub fn factor(&self, variable: &Variable, warnings: &mut Vec<Warning>) -> Result<(Factor, Vec<u32>)> {
+        let found = variable.factor(self.table, self.rows)?;
+        let text =
+            variable.column().is_some_and(|name| matches!(self.table.column(name), Ok(Column::Labels(_))));
+        if let Some([one, other]) = text.then(|| found.lookalikes()).flatten() {
+            let text = format!("`{variable}` has separate levels {one:?} and {other:?}, which look alike");
+            warnings.push(Warning::new(Concern::Levels, [variable], text));
+        }
+        Ok((Factor { variable: variable.clone(), levels: found.levels, text }, found.codes))
+    }
+}
+
+impl Factor {
+    /// The level that the user means by a text: the one spelt so, or else the only one that is the same number, truth
+    /// value or letters, as `1` is for `1.00`.
+    pub fn place_of(&self, typed: &str) -> Option<usize> {
+        let number = if self.text { typed.parse::<f64>() } else { typed.replace(',', ".").parse() };
+        let is_same = |level: &str| {
+            level.nfc().eq(typed.nfc())
+                || number.is_ok() && level.parse() == number
+                || ["TRUE", "FALSE"].contains(&level) && level.eq_ignore_ascii_case(typed)
+        };
+        self.levels.iter().position(|level| level == typed).or_else(|| {
+            let mut alike = (0..self.levels.len()).filter(|&place| is_same(&self.levels[place]));
+            alike.next().filter(|_| alike.next().is_none())
+        })
+    }
+}
+
+impl Term {
+    /// Such as `sex` or `s(age)`.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// Whether it is a random effect.
+    pub fn is_random(&self) -> bool {
+        self.random
+    }
+
+    /// The basis of each margin, if it is a smooth.
+    pub fn bases(&self) -> impl Iterator<Item = &Basis> {
+        self.smooth.iter().flat_map(|smooth| &smooth.margins).map(|margin| &margin.basis)
+    }
+
+    /// A column of ones, which the other fields can multiply.
+    pub(crate) fn new(label: String) -> Self {
+        Self { label, factors: vec![], cells: vec![0], numbers: vec![], smooth: None, random: false }
+    }
+
+    /// The coefficients in each cell.
+    pub(crate) fn width(&self) -> usize {
+        self.smooth.as_ref().map_or(1, |smooth| smooth.functions.len())
+    }
+
+    pub(crate) fn coefficients(&self) -> usize {
+        self.cells.len() * self.width()
+    }
+
+    pub(crate) fn covariates(&self) -> impl Iterator<Item = (&Covariate, &Basis)> {
+        let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins);
+        margins.flat_map(|margin| margin.covariates.iter().map(move |covariate| (covariate, &margin.basis)))
+    }
+
+    /// Those that must be numeric.
+    pub(crate) fn numeric(&self) -> impl Iterator<Item = &Variable> {
+        self.numbers.iter().chain(self.covariates().map(|(covariate, _)| &covariate.variable))
+    }
+
+    /// Whether it can be evaluated. One from a file may not.
+    pub(crate) fn is_sound(&self) -> bool {
+        let count =
+            self.factors.iter().try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64));
+        let has_cells = self.cells.is_sorted_by(|a, b| a < b)
+            && self.cells.last().is_some_and(|&last| Some(last) < count);
+        let local =
+            |margin: &Marginal| Some(margin.basis.at(&vec![[]; margin.covariates.len()]).ok()?.width());
+        let fits = |smooth: &Smooth| {
+            let width =
+                smooth.margins.iter().try_fold(1usize, |width, margin| width.checked_mul(local(margin)?));
+            !smooth.margins.is_empty()
+                && self.width() > 0
+                && smooth.functions.iter().all(|own| Some(own.len()) == width)
+        };
+        has_cells && self.smooth.iter().all(fits) && self.covariates().all(|(own, _)| own.quantiles.len() > 1)
+    }
+
+    /// The label of its part in a cell. Only a smooth has several parts.
+    pub(crate) fn label_in(&self, cell: u64) -> String {
+        self.label.clone() + self.levels(cell).next().filter(|_| self.smooth.is_some()).unwrap_or("")
+    }
+
+    /// Each factor's level in a cell.
+    pub(crate) fn levels(&self, mut cell: u64) -> impl Iterator<Item = &str> {
+        self.factors.iter().map(move |factor| {
+            let level = &factor.levels[(cell % factor.levels.len() as u64) as usize];
+            cell /= factor.levels.len() as u64;
+            &**level
+        })
+    }
+
+    /// A row's cell, given each row's level of each factor.
+    pub(crate) fn cell(&self, codes: &[impl AsRef<[u32]>], row: usize) -> u64 {
+        self.factors.iter().zip(codes).rev().fold(0, |cell, (factor, codes)| match codes.as_ref()[row] {
+            u32::MAX => u64::MAX,
+            code => cell.saturating_mul(factor.levels.len() as u64).saturating_add(code.into()),
+        })
+    }
+
+    /// At rows that have these levels of each factor, and without its smooth.
+    pub(crate) fn at_levels(&self, codes: &[impl AsRef<[u32]> + Sync], rows: Rows) -> Result<Evaluated> {
+        let (count, spare) = (if codes.is_empty() { 0 } else { rows.rows.len() }, self.cells.len());
+        let is_unbroken = self.cells.last() == Some(&(spare as u64 - 1));
+        let places = parallel::tabulate(count, |row| match self.cell(codes, row) {
+            cell if is_unbroken => cell.min(spare as u64) as u32,
+            cell => self.cells.binary_search(&cell).unwrap_or(spare) as u32,
+        });
+        let has_spare = rows.ranks().any("the rows in no cell", places.contains(&(spare as u32)))?;
+        Ok(Evaluated { places, scale: rows.product(&self.numbers)?, margins: vec![], has_spare })
+    }
+
+    pub(crate) fn evaluate(&self, rows: Rows) -> Result<Evaluated> {
+        let codes = self.factors.iter().map(|factor| self.codes(factor, rows)).collect::<Result<Vec<_>>>()?;
+        let at = |margin: &Marginal| {
+            let covariates = margin.covariates.iter().map(|covariate| rows.values(&covariate.variable));
+            margin.basis.at(&covariates.collect::<Result<Vec<_>>>()?)
+        };
+        let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
+        Ok(Evaluated { margins, ..self.at_levels(&codes, rows)? })
+    }
+
+    /// A new level is `u32::MAX`, if it is allowed.
+    fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
+        let (found, variable) = (factor.variable.factor(rows.table, rows.rows)?, &factor.variable);
+        let known: HashMap<&str, u32> = factor.levels.iter().map(CompactString::as_str).zip(0..).collect();
+        // Levels that were numbers still are, even if a word among the new ones has made them all labels.
+        let as_number = |level: &str| {
+            level.parse::<f64>().ok().filter(|_| !factor.text).map(|own| (own + 0.0).to_string())
+        };
+        let code = |level: &str| known.get(level).or_else(|| known.get(&*as_number(level)?)).copied();
+        let renamed = Vec::from_iter(found.levels.iter().map(|level| code(level).unwrap_or(u32::MAX)));
+        let codes = parallel::map(&found.codes, |&code| renamed[code as usize]);
+        if let Some(i) = codes.iter().position(|&code| code == u32::MAX && !self.random) {
+            let (level, place) = (
+                &found.levels[found.codes[i] as usize],
+                rows.table.place(variable.columns()[0], rows.rows[i]),
+            );
+            let some =
+                Vec::from_iter(factor.levels.iter().take(8).map(|level| format!("{level:?}"))).join(", ");
+            let more = if factor.levels.len() > 8 { ", …" } else { "" };
+            let problem = format!("has the level {level:?} in {place}, but the fit saw only {some}{more}");
+            return Err(Error::input(variable.to_string(), problem));
+        }
+        Ok(codes)
+    }
+}
+
+impl Smooth {
+    /// From one cell's coefficients to the local basis.
+    pub fn map(&self) -> Mat<f64> {
+        Mat::from_fn(self.functions.first().map_or(0, Vec::len), self.functions.len(), |i, j| {
+            self.functions[j][i]
+        })
+    }
+}
+
+impl Evaluated {
+    pub fn sort_rows(&mut self, sorting: &Sorting) {
+        sorting.rearrange(&mut self.places);
+        self.scale.iter_mut().for_each(|scale| sorting.rearrange(scale));
+        self.margins.iter_mut().for_each(|margin| margin.sort_rows(sorting));
+    }
+
+    /// The margins whose product is the term's columns. If a row has no cell, those end with a spare one's.
+    pub fn into_margins(self, term: &Term) -> Result<Vec<Margin>> {
+        let cells = term.cells.len() + usize::from(self.has_spare);
+        let indicator =
+            (!term.factors.is_empty()).then(|| Margin::indicator(cells, self.places)).transpose()?;
+        let scale = self.scale.map(|scale| Margin::dense(Array1::from(scale).insert_axis(Axis(1))));
+        Ok(indicator.into_iter().chain(scale).chain(self.margins).collect())
+    }
+}

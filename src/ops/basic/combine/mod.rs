@@ -1,0 +1,101 @@
+//! Merges one run of rows' result into the total of the runs before it. The planner adds these nodes when it
+//! splits the rows, so no graph names them.
+
+use crate::{
+    Status,
+    device::GpuSpec,
+    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    ops::support::{THREADS, is_active, source},
+};
+
+/// `kernel.cu` numbers these in the same order.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rule {
+    Sum,
+    Max,
+    Min,
+    Same,
+    FirstFailure,
+    /// The first element to break a check, or −1.
+    Verdict,
+}
+
+pub struct Merge {
+    pub rule: Rule,
+    /// If the part has only some of the groups: how many it has, how many the total has, and the elements of each.
+    pub groups: Option<[usize; 3]>,
+    /// For a verdict, the elements in a row of what was checked.
+    pub stride: usize,
+    /// Under a mask, the total's elements from one fit to the next.
+    pub fit_stride: usize,
+}
+
+impl Merge {
+    /// The elements of the part and of the total, and then `groups`.
+    fn sizes(&self, shapes: &Shapes) -> [usize; 5] {
+        let [part, total] = ["part", "total"].map(|port| shapes.elements(port));
+        let [window, all, each] = self.groups.unwrap_or([1; 3]);
+        [part, total, window, all, each]
+    }
+}
+
+impl Op for Merge {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("part", "any[..]")
+            // The run's first row and first group, and whether it is the first run.
+            .reads("place", "i64[3]")
+            .reads("active", "u8[fits]?")
+            .updates("total", "any[..]")
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([parts, totals, window, all, each], mask) = (self.sizes(&call), call.optional::<u8>("active"));
+        let [row, group, first] = std::array::from_fn(|i| call.read::<i64>("place")[i] as usize);
+        let (group, first) = (self.groups.map_or(0, |_| group), first != 0);
+        let live = |i: &usize| is_active(mask, mask.map_or(0, |mask| i / self.fit_stride % mask.len()));
+        let places = (0..parts).map(|i| (i / (window * each) * all + group) * each + i % (window * each));
+        let pairs = places.enumerate().filter(|(_, to)| live(to));
+        match self.rule {
+            Rule::Verdict => {
+                let element = usize::try_from(call.read::<i64>("part")[0]).ok();
+                call.refuse("total", element.map(|element| element + row * self.stride));
+            }
+            Rule::FirstFailure => {
+                let (part, total) = (call.read::<Status>("part"), call.write::<Status>("total"));
+                for (from, to) in pairs {
+                    total[to] = if first { Status::FINE } else { total[to] }.then(part[from].behind(row));
+                }
+            }
+            rule => {
+                let (part, total) = (call.read::<f64>("part"), call.write::<f64>("total"));
+                if first && parts < totals {
+                    (0..totals).filter(live).for_each(|i| total[i] = 0.0);
+                }
+                for (from, to) in pairs {
+                    let (new, old) = (part[from], total[to]);
+                    total[to] = match rule {
+                        _ if first => new,
+                        Rule::Sum => old + new,
+                        Rule::Max if new > old || new.is_nan() => new,
+                        Rule::Min if new < old || new.is_nan() => new,
+                        _ => old,
+                    };
+                }
+            }
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let (sizes, fits) =
+            (self.sizes(shapes), if shapes.has("active") { shapes.elements("active") } else { 1 });
+        let blocks = sizes[1].div_ceil(THREADS).min(8 * gpu.multiprocessors);
+        let launch = source("combine", include_str!("kernel.cu")).launch("merge", [blocks, 1, 1], THREADS);
+        let launch = launch.args(["part", "place", "active", "total"]).args(sizes);
+        Some(
+            launch
+                .args([fits, self.fit_stride, self.groups.is_some().into(), self.rule as usize, self.stride])
+                .into(),
+        )
+    }
+}

@@ -1,0 +1,199 @@
+//! A map on the CPU. The formula is applied to a run of values at a time, which hides the cost of walking it.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use rayon::prelude::*;
+
+use super::{
+    MAX_LETTERS, Map, OUT, Reduce,
+    formula::{OPERANDS, RUN, larger, smaller},
+};
+use crate::{
+    DType,
+    graph::{CpuCall, Shapes},
+};
+
+/// The values that make a task worth handing to another thread.
+const GRAIN: usize = 1 << 14;
+
+/// A small result can only be shared out by splitting its terms into parts.
+fn parts([elements, terms]: [usize; 2]) -> usize {
+    (terms / 64).min(elements.saturating_mul(terms) / GRAIN).min((1 << 16) / elements.max(1)).clamp(1, 64)
+}
+
+pub fn workspace(map: &Map, shapes: &Shapes) -> usize {
+    let counts = map.counts(&map.sizes(shapes));
+    if map.reduces() { parts(counts) * counts[0] } else { 0 }
+}
+
+fn read(dtype: DType, bytes: &[u8], first: usize, stride: usize, values: &mut [f64]) {
+    fn convert<T: bytemuck::Pod>(
+        bytes: &[u8],
+        first: usize,
+        stride: usize,
+        values: &mut [f64],
+        to: impl Fn(T) -> f64,
+    ) {
+        let from = &cast_slice(bytes)[first..];
+        match stride {
+            1 => values.iter_mut().zip(from).for_each(|(value, &own)| *value = to(own)),
+            _ => values.iter_mut().enumerate().for_each(|(i, value)| *value = to(from[i * stride])),
+        }
+    }
+    match dtype {
+        DType::F64 => convert(bytes, first, stride, values, |own: f64| own),
+        DType::I64 => convert(bytes, first, stride, values, |own: i64| own as f64),
+        DType::I32 => convert::<i32>(bytes, first, stride, values, f64::from),
+        _ => convert::<u8>(bytes, first, stride, values, f64::from),
+    }
+}
+
+fn write(dtype: DType, bytes: &mut [u8], first: usize, values: &[f64], wanted: impl Fn(usize) -> bool) {
+    let values = (first..).zip(values).filter(|(i, _)| wanted(*i));
+    match dtype {
+        DType::F64 => values.for_each(|(i, &value)| cast_slice_mut(bytes)[i] = value),
+        DType::I64 => values.for_each(|(i, &value)| cast_slice_mut(bytes)[i] = value as i64),
+        DType::I32 => values.for_each(|(i, &value)| cast_slice_mut(bytes)[i] = value as i32),
+        _ => values.for_each(|(i, &value)| bytes[i] = value as u8),
+    }
+}
+
+/// An operand's elements, with its stride along each letter.
+type Operand<'a> = (DType, &'a [u8], [usize; MAX_LETTERS]);
+
+struct Operands<'a> {
+    sizes: Vec<usize>,
+    kept: usize,
+    all: [Option<Operand<'a>>; OUT],
+}
+
+impl Operands<'_> {
+    /// Loads a run that starts `at` an element and a term, and goes along the first of those or the second.
+    fn load(&self, operand: usize, mut at: [usize; 2], along: usize, mut values: &mut [f64]) {
+        let (dtype, bytes, strides) = self.all[operand].expect("the formula's operands are bound");
+        let groups = [0..self.kept, self.kept..self.sizes.len()];
+        // The last letters make one stretch, for as long as each carries on where the next leaves off.
+        let (mut size, mut stride) = (1, 0);
+        for letter in groups[along].clone().rev().filter(|&letter| self.sizes[letter] > 1) {
+            stride = if size == 1 { strides[letter] } else { stride };
+            if strides[letter] != size * stride {
+                break;
+            }
+            size *= self.sizes[letter];
+        }
+        while !values.is_empty() {
+            let offset = |(letters, index): (&Range<usize>, usize)| {
+                let step = |(sum, rest): (usize, usize), i: usize| {
+                    (sum + rest % self.sizes[i] * strides[i], rest / self.sizes[i])
+                };
+                letters.clone().rev().fold((0, index), step).0
+            };
+            let (stretch, rest) = values.split_at_mut(values.len().min(size - at[along] % size));
+            read(dtype, bytes, groups.iter().zip(at).map(offset).sum(), stride, stretch);
+            (at[along], values) = (at[along] + stretch.len(), rest);
+        }
+    }
+}
+
+pub fn run(map: &Map, mut call: CpuCall<'_>) {
+    let (sizes, dtype) = (map.sizes(&call), call.dtype("out"));
+    let (counts @ [elements, _], out) = (map.counts(&sizes), call.write::<u8>("out"));
+    if elements == 0 {
+        return;
+    }
+    let all = std::array::from_fn(|i| {
+        let (mut strides, mut stride) = ([0; MAX_LETTERS], 1);
+        map.operands[i]
+            .as_ref()?
+            .iter()
+            .rev()
+            .for_each(|&letter| (strides[letter], stride) = (stride, stride * sizes[letter]));
+        Some((call.dtype(OPERANDS[i]), call.read::<u8>(OPERANDS[i]), strides))
+    });
+    let width = out.len() / elements;
+    // The flags are copied, since they may be what is written.
+    let mask = call.mask().map(|mask| {
+        (mask, if mask.flags == "out" { out.to_vec() } else { call.read::<u8>(mask.flags).to_vec() })
+    });
+    let wanted = |element: usize| {
+        mask.as_ref().is_none_or(|(mask, flags)| flags[element / mask.stride % mask.fits] != 0)
+    };
+    let operands = Operands { sizes, kept: map.kept(), all };
+    if map.reduces() {
+        return write(dtype, out, 0, reduce(map, &operands, counts, call.workspace()), wanted);
+    }
+    out.par_chunks_mut(GRAIN * width).enumerate().for_each(|(chunk, out)| {
+        let (mut values, mut scratch, count) =
+            ([0.0; RUN], vec![[0.0; RUN]; map.formula.depth()], out.len() / width);
+        for first in (0..count).step_by(RUN) {
+            let values = &mut values[..RUN.min(count - first)];
+            map.formula.evaluate(values, &mut scratch, &|operand, values| match operand {
+                OUT => read(dtype, out, first, 1, values),
+                _ => operands.load(operand, [chunk * GRAIN + first, 0], 0, values),
+            });
+            write(dtype, out, first, values, |i| wanted(chunk * GRAIN + i));
+        }
+    });
+}
+
+fn reduce<'w>(
+    map: &Map,
+    operands: &Operands,
+    counts @ [elements, terms]: [usize; 2],
+    partials: &'w mut [f64],
+) -> &'w [f64] {
+    let combine = |total: f64, value: f64| match map.reduce {
+        Reduce::Sum => total + value,
+        Reduce::Max => larger(total, value),
+        Reduce::Min => smaller(total, value),
+    };
+    // Runs go the way that memory does, unless they would be too short.
+    let along_terms = elements < 16 || (terms >= 16 && map.terms_are_adjacent(&operands.sizes));
+    let share = terms.div_ceil(parts(counts));
+    let group = if along_terms { GRAIN.div_ceil(share.max(1)) } else { RUN };
+    partials.par_chunks_mut(elements).enumerate().for_each(|(part, totals)| {
+        totals.par_chunks_mut(group).enumerate().for_each(|(chunk, totals)| {
+            totals.fill(map.reduce.identity());
+            let (mut values, mut scratch) = ([0.0; RUN], vec![[0.0; RUN]; map.formula.depth()]);
+            let mut evaluate = |values: &mut [f64], at: [usize; 2]| {
+                map.formula.evaluate(values, &mut scratch, &|operand, values| {
+                    operands.load(operand, at, along_terms.into(), values)
+                });
+            };
+            let own = part * share..terms.min((part + 1) * share);
+            if along_terms {
+                for (element, total) in (chunk * group..).zip(totals) {
+                    for term in own.clone().step_by(RUN) {
+                        let values = &mut values[..RUN.min(own.end - term)];
+                        evaluate(values, [element, term]);
+                        *total = combine(*total, values.iter().copied().fold(map.reduce.identity(), combine));
+                    }
+                }
+            } else {
+                for term in own {
+                    evaluate(&mut values[..totals.len()], [chunk * group, term]);
+                    totals
+                        .iter_mut()
+                        .zip(&values)
+                        .for_each(|(total, &value)| *total = combine(*total, value));
+                }
+            }
+        });
+    });
+    let (totals, others) = partials.split_at_mut(elements);
+    others.chunks(elements).for_each(|other| {
+        totals.iter_mut().zip(other).for_each(|(total, &more)| *total = combine(*total, more))
+    });
+    totals
+}
+
+impl Reduce {
+    fn identity(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The glue between other ops.
+
+pub mod combine;
+mod expand;
+mod fill;
+mod map;
+
+use crate::graph::Library;
+
+pub(super) fn register(library: Library) -> Library {
+    library
+        .with_op_type::<fill::Fill>("fill")
+        .with_op("copy", fill::Duplicate)
+        .with_op_type::<map::Map>("map")
+        .with_op("expand-design", expand::Expand)
+}

@@ -1,0 +1,140 @@
+//! Lays out the pass on a GPU. While a few blocks' registers can hold XᵀWX, one kernel reads X once. A wider design
+//! takes a sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
+//!
+//! Each block leaves partial sums, which a last kernel adds in a fixed order.
+
+use super::{PirlsPass, panels::Panels};
+use crate::{
+    device::{Arg, GpuSpec, Launch, Precision},
+    graph::{Kernels, Shapes},
+    ops::{
+        glm::response::compiled,
+        support::{
+            NULL, Scratch, THREADS,
+            gram::{Cross, Sums},
+            lockstep::{Jobs, Lockstep, Purpose},
+            sweep::Sweep,
+            triangle::Triangle,
+        },
+    },
+};
+
+const READS: [&str; 7] = ["x", "y", "weights", "shape", "offset", "beta", "active"];
+
+/// Up to this width, even a float64 pass waits only for memory.
+const NARROW: usize = 72;
+
+/// The most that a rounded copy of a design may add to the memory that a pass needs.
+const MAX_COPIED_BYTES: usize = 4 << 30;
+
+pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let mut scratch = Scratch::default();
+    if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+        batched(pass, shapes, &lockstep, scratch)
+    } else if let Some(triangle) = Triangle::double(shapes.structure("x"), gpu) {
+        fused(pass, shapes, &triangle, ["pirls-pass", include_str!("fused.cu")])
+    } else {
+        wide(pass, shapes, gpu)
+    }
+}
+
+/// With XᵀWX in single precision, unless that is not asked for or would be no faster.
+pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let ([n, q], is_lockstep) =
+        (shapes.dims(["n", "q"]), Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some());
+    if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
+        return None;
+    }
+    match Triangle::single(shapes.structure("x"), gpu) {
+        Some(triangle) => {
+            fused(pass, shapes, &triangle, ["pirls-pass-single", include_str!("fused_single.cu")])
+        }
+        None => wide_single(pass, shapes, gpu),
+    }
+}
+
+fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: Scratch) -> Option<Kernels> {
+    let ([fits, n, q], parts) = (shapes.dims(["fits", "n", "q"]), lockstep.sweep_blocks());
+    let jobs = Jobs::new(lockstep, Purpose::Gram, &mut scratch);
+    let [row_weights, partials] = [n, jobs.partials()].map(|count| lockstep.take(&mut scratch, count));
+    let vectors = scratch.take(fits * parts * (q + 1));
+
+    let rows = lockstep.sweep_source("pirls-pass-lockstep-rows", include_str!("lockstep_rows.cu"));
+    let weigh = lockstep.sweep(&compiled(&pass.family, rows, shapes)?, "weigh_rows");
+    let weigh = weigh.args(["y", "weights", "shape", "offset", "beta"]).args([row_weights, vectors]);
+    let gram = jobs.source("pirls-pass-lockstep-gram", include_str!("lockstep_gram.cu"));
+    let scores = gram.launch("finish_scores", [(q + 1).div_ceil(32), 1, fits], THREADS);
+    Some(
+        scratch.kernels([
+            lockstep.enrol(),
+            weigh.args([pass.weighting as usize]),
+            scores.args([vectors]).args(["active", "deviance", "score"]).args([parts]),
+            jobs.sort(),
+            jobs.launch(&gram, "sum_products", jobs.tasks()).args([row_weights, partials]),
+            jobs.by_column(&gram, "finish_grams")
+                .args([partials, "gram".into()])
+                .args([jobs.chunks(), jobs.tasks()]),
+        ]),
+    )
+}
+
+fn fused(
+    pass: &PirlsPass,
+    shapes: &Shapes,
+    triangle: &Triangle,
+    [name, text]: [&'static str; 2],
+) -> Option<Kernels> {
+    let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+    let sums = Sums::new(&mut scratch, [fits, q], triangle.blocks(fits), triangle.blocks(fits));
+    let launch =
+        triangle.launch(&compiled(&pass.family, triangle.source(name, text), shapes)?, "fused_pass", fits);
+    let launch = launch.args(READS).args([sums.grams, sums.vectors]).args([n, pass.weighting as usize]);
+    Some(scratch.kernels([launch, finish(&sums)]))
+}
+
+fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+    let sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
+    let (mut scratch, even) = (Scratch::default(), n.next_multiple_of(2));
+    let weights = scratch.take(fits * even);
+    let mut sums = |parts| Sums::new(&mut scratch, [fits, q], parts, sweep.blocks);
+    let (stride, gram, sums) = if let Some(panels) = Panels::double(x, fits, gpu) {
+        let sums = sums(panels.shares);
+        (even, panels.launch.args(["x".into(), weights, "active".into(), sums.grams]).args([n]), sums)
+    } else {
+        let cross = Cross::gram(x, fits, true, gpu);
+        let sums = sums(cross.parts);
+        (n, cross.launch(["x".into(), NULL], [weights, NULL, NULL], ["active".into(), sums.grams], 0), sums)
+    };
+    Some(scratch.kernels([
+        weigh(pass, sweep, [weights, sums.vectors], shapes)?.args([stride]),
+        gram,
+        finish(&sums),
+    ]))
+}
+
+fn wide_single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+    let mut sweep = Sweep::fed("pirls-pass-rows-single", include_str!("rows_single.cu"), x, fits, gpu)?;
+    let rows = n.next_multiple_of(sweep.rows);
+    let (panels, bytes) = (Panels::single([rows, q], gpu)?, Panels::copied_bytes([rows, q]));
+    if fits != 1 || bytes > MAX_COPIED_BYTES {
+        return None;
+    }
+    let mut scratch = Scratch::default();
+    let (copy, sums) =
+        (scratch.take(bytes / 8), Sums::new(&mut scratch, [1, q], panels.shares, sweep.blocks));
+    sweep.source = sweep.source.define("COPIED_ROWS", Panels::SINGLE_ROWS);
+    let gram = panels.launch.args([copy, "active".into(), sums.grams]).args([rows]);
+    Some(scratch.kernels([weigh(pass, sweep, [copy, sums.vectors], shapes)?, gram, finish(&sums)]))
+}
+
+fn weigh(pass: &PirlsPass, mut sweep: Sweep, writes: [Arg; 2], shapes: &Shapes) -> Option<Launch> {
+    sweep.source = compiled(&pass.family, sweep.source, shapes)?;
+    let launch = sweep.launch("weigh_rows").args(READS).args(writes);
+    Some(launch.args(shapes.dims(["n"])).args([pass.weighting as usize]))
+}
+
+fn finish(sums: &Sums) -> Launch {
+    sums.finish("active".into(), ["deviance", "score", "gram"].map(Into::into))
+}

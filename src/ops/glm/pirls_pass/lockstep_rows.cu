@@ -1,0 +1,25 @@
+// The first half of a pass for many fits: each row's weights, and partial sums of the scores and the deviances.
+#include "family.cuh"
+#include "lockstep_sweep.cuh"
+
+KERNEL __launch_bounds__(THREADS, TOGETHER)
+    weigh_rows(const double* x, const int* roster, i64 n, i64 fits, const double* y, const double* weights,
+               const double* shape, const double* offset, const double* beta, double* row_weights, double* vectors,
+               Weighting weighting) {
+    const Group group(roster, fits);
+    if (group.is_empty()) return;
+    const Response response{y, weights, shape, offset, n, group.fit(own_seat())};
+    row_weights = group.part(row_weights, n) + own_seat();
+    double deviance = 0;
+    sweep<Q + 1>(
+        x, n, group, beta, vectors, [&](int row) { return response.at(row); },
+        [&](int row, Observation observation, double product) {
+            const Terms terms = observation.terms(weighting, product);
+            row_weights[row * (i64)group.seats] = terms.weight;
+            deviance += terms.deviance;
+            return terms.score;
+        });
+    deviance = lane_sum<4>(deviance);
+    if (threadIdx.x % 4 == 0 && own_seat() < group.size)
+        vectors[(response.fit * gridDim.x + blockIdx.x) * (Q + 1) + Q] = deviance;
+}

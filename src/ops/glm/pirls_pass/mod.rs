@@ -1,0 +1,73 @@
+//! One pass over the rows: η = Xβ + offset, then the deviance, the score and XᵀWX.
+
+mod cpu;
+mod cuda;
+mod panels;
+
+use super::response::{self, Scan};
+use crate::{
+    Family,
+    device::{Cost, GpuSpec, Precision},
+    graph::{Combine, CpuCall, Kernels, Op, Params, Shapes, Signature},
+    likelihood::Weighting,
+    ops::support::{LINK_FLOPS, row_cost},
+};
+
+pub struct PirlsPass {
+    family: Family,
+    weighting: Weighting,
+    /// Of XᵀWX. The deviance and the score are always float64.
+    precision: Precision,
+}
+
+impl PirlsPass {
+    pub fn new(params: &mut Params) -> Result<Self, String> {
+        Ok(Self {
+            family: response::scalar_family(params)?,
+            weighting: params.take("weighting")?.unwrap_or_default(),
+            precision: params.take("precision")?.unwrap_or_default(),
+        })
+    }
+
+    /// Whether to sum XᵀWX in single precision, on this GPU or else on the CPU.
+    fn is_single(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> bool {
+        match gpu {
+            Some(gpu) => cuda::single(self, shapes, gpu).is_some(),
+            // Sums of scattered non-zeros are bound by their stores, which are no faster for being narrow.
+            None => self.precision == Precision::Mixed && shapes.structure("x").full_columns() > 0,
+        }
+    }
+}
+
+impl Op for PirlsPass {
+    fn signature(&self) -> Signature {
+        response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
+            .reads("offset", "f64[fits?, n]?")
+            .reads("beta", "f64[fits, q]")
+            .reads("active", "u8[fits]?")
+            .combines("deviance", "f64[fits]", Combine::Sum)
+            .combines("score", "f64[fits, q]", Combine::Sum)
+            .combines("gram", "f64[fits, q, q]", Combine::Sum)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        row_cost(shapes, true, LINK_FLOPS)
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        cpu::chunks(self, shapes).workspace()
+    }
+
+    fn cpu(&self, call: CpuCall<'_>) {
+        cpu::run(self, call);
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let pass = cuda::single(self, shapes, gpu).or_else(|| cuda::double(self, shapes, gpu))?;
+        Some(response::checked(pass, &self.family, Scan::after_deviance(&self.family), shapes, gpu))
+    }
+
+    fn precision(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> Precision {
+        if self.is_single(shapes, gpu) { Precision::Mixed } else { Precision::Double }
+    }
+}

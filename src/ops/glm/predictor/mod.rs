@@ -1,0 +1,67 @@
+//! η = Xβ + offset.
+
+use crate::{
+    device::{Cost, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+    ops::support::{
+        Scratch,
+        chunks::{Chunks, predict},
+        has_offset_by_fit,
+        lockstep::Lockstep,
+        of, of_mut, offset_of, row_cost,
+        sweep::Sweep,
+    },
+};
+
+pub struct LinearPredictor;
+
+impl Op for LinearPredictor {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("x", "design[n, q]")
+            .reads("offset", "f64[fits?, n]?")
+            .reads("beta", "f64[fits, q]")
+            .reads("active", "u8[fits]?")
+            .combines("eta", "f64[fits, n]", Combine::PerRow)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        row_cost(shapes, false, 0.0)
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        Chunks::new(shapes.structure("x"), 0).workspace()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
+        let (eta, workspace) = (call.write("eta"), call.workspace());
+        for fit in call.active_fits() {
+            let beta = of(call.read("beta"), fit, q);
+            let offset = offset_of(&call, fit);
+            chunks.map(call.design("x"), workspace, of_mut(eta, fit, n), |tile, rows, eta| {
+                predict(tile, rows, beta, offset, eta);
+            });
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let ([fits, n], mut scratch) = (shapes.dims(["fits", "n"]), Scratch::default());
+        let offset_stride = if has_offset_by_fit(shapes) { n } else { 0 };
+        if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+            let source = lockstep.sweep_source("linear-predictor-lockstep", include_str!("lockstep.cu"));
+            let predict =
+                lockstep.sweep(&source, "predict").args(["offset", "beta", "eta"]).args([offset_stride]);
+            return Some(scratch.kernels([lockstep.enrol(), predict]));
+        }
+        let sweep =
+            Sweep::new("linear-predictor", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
+        Some(
+            sweep
+                .launch("predict")
+                .args(["x", "offset", "beta", "active", "eta"])
+                .args([n, offset_stride])
+                .into(),
+        )
+    }
+}

@@ -1,0 +1,86 @@
+//! Chooses a factorisation's kernels: one launch if a matrix fits in shared memory, cuSOLVER for a few large ones,
+//! and otherwise a launch for each panel, which saves a small fit from loading cuSOLVER.
+
+use super::{Cholesky, MIN_PIVOT};
+use crate::{
+    device::{Arg, GpuSpec, Launch, Routine, Source},
+    graph::{Kernels, Shapes},
+    ops::support::{Scratch, THREADS, source},
+};
+
+/// From this many matrices on, a solver is chosen for its throughput and not for its latency.
+pub const BATCH: usize = 16;
+
+/// Above this size, a library is worth loading for one matrix.
+pub const LARGE: usize = 256;
+
+fn kernels() -> Source {
+    source("cholesky", include_str!("kernel.cu"))
+}
+
+pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
+    let ([fits, p], ports) = (shapes.dims(["fits", "p"]), ["matrix", "ridge", "active", "factor"]);
+    if fits >= BATCH && p <= 80 && !op.uniform {
+        let small = (1..=32).contains(&p);
+        let source =
+            source("cholesky-batch", include_str!("batch.cu")).define("D", if small { p } else { 0 });
+        let launch = match small {
+            true => source.launch("factor_batch", [(fits * p.next_power_of_two()).div_ceil(128), 1, 1], 128),
+            false => source
+                .launch("factor_batch", [fits, 1, 1], p.next_multiple_of(32).max(32))
+                .shared_bytes(8 * p * (p | 1)),
+        };
+        return launch.args(ports).args(["log_det", "status"]).args([fits, p]).args([MIN_PIVOT]).into();
+    }
+    let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
+    if gpu.capability >= 80 && !op.uniform && p <= THREADS && bytes + 4096 <= gpu.shared_bytes {
+        let launch =
+            source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
+        return launch
+            .shared_bytes(bytes)
+            .args(ports)
+            .args(["log_det", "status"])
+            .args([p])
+            .args([MIN_PIVOT])
+            .into();
+    }
+    let mut scratch = Scratch::default();
+    let factor = factor(ports.map(Into::into), [fits, p], op.uniform, &mut scratch, gpu);
+    let judge = kernels().launch("judge_factor", [1, 1, fits], THREADS);
+    scratch.kernels(
+        factor.into_iter().chain([judge.args(["matrix", "factor", "active", "log_det", "status"]).args([p])]),
+    )
+}
+
+/// The launches that factor. A pivot that fails is left NaN.
+pub fn factor(
+    args @ [matrix, ridge, active, factor]: [Arg; 4],
+    [fits, p]: [usize; 2],
+    uniform: bool,
+    scratch: &mut Scratch,
+    gpu: &GpuSpec,
+) -> Vec<Launch> {
+    // cuSOLVER takes the matrices one at a time.
+    if gpu.libraries && p > LARGE && p > 64 * fits {
+        let [upper, failed] = [fits * p * p, fits].map(|count| scratch.take(count));
+        let by_tile = |entry| kernels().launch(entry, [fits * p.div_ceil(32).pow(2), 1, 1], THREADS);
+        return vec![
+            by_tile("stage_matrix").args([matrix, ridge, active, upper]).args([p, uniform.into()]),
+            Routine::Cholesky { batch: fits, size: p }.launch([upper, failed]),
+            by_tile("collect_factor").args([
+                matrix,
+                active,
+                factor,
+                upper,
+                failed,
+                p.into(),
+                MIN_PIVOT.into(),
+            ]),
+        ];
+    }
+    let panel = |first: usize| {
+        let launch = kernels().launch("factor_panel", [(p - first).div_ceil(32), 1, fits], THREADS);
+        launch.args(args).args([p, first, uniform.into()]).args([MIN_PIVOT])
+    };
+    (0..p).step_by(32).map(panel).collect()
+}

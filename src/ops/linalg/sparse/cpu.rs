@@ -1,0 +1,85 @@
+//! The sparse products on the CPU. Those that scatter give each share of the rows its own sums.
+
+use rayon::prelude::*;
+
+use super::Sparse;
+use crate::{
+    graph::{CpuCall, Shapes},
+    linalg::simd::add_scaled,
+    ops::support::{grain, mirror, of, of_mut},
+};
+
+/// The number of shares, and the sums in each.
+fn shares(op: Sparse, shapes: &Shapes) -> [usize; 2] {
+    let [n, p, entries] = shapes.dims(["n", "p", "entries"]);
+    let (size, terms) =
+        if op == Sparse::Gram { (p.saturating_mul(p), entries / n.max(1) * entries) } else { (p, entries) };
+    [(terms / (2 * size).max(1 << 15)).min((1 << 24) / size.max(1)).clamp(1, 32), size]
+}
+
+pub fn workspace(op: Sparse, shapes: &Shapes) -> usize {
+    let [count, size] = shares(op, shapes);
+    if op == Sparse::Product { 0 } else { (count - 1) * size }
+}
+
+pub fn run(op: Sparse, mut call: CpuCall<'_>) {
+    let ([n, p, entries], [vectors, results]) = (call.dims(["n", "p", "entries"]), op.ports());
+    let (offsets, columns, values) =
+        (call.read::<i64>("offsets"), call.read::<i32>("columns"), call.read::<f64>("values"));
+    let (vectors, results, partials) =
+        (call.read::<f64>(vectors), call.write::<f64>(results), call.workspace());
+
+    let is_sound = |row: usize| {
+        let (own, least, most) = (offsets[row], offsets[row.saturating_sub(1)], entries as i64);
+        (least..=most).contains(&own) && (row > 0 || own == 0) && (row < n || own == most)
+    };
+    let bad_offset = (0..n + 1).into_par_iter().with_min_len(1 << 15).position_first(|row| !is_sound(row));
+    let is_stray = |&column: &i32| column as usize >= p;
+    let bad_run = columns
+        .par_chunks(1 << 15)
+        .position_first(|run| run.iter().fold(false, |any, column| any | is_stray(column)));
+    call.refuse("bad_offset", bad_offset);
+    call.refuse("bad_column", bad_run.and_then(|_| columns.iter().position(is_stray)));
+    if bad_offset.or(bad_run).is_some() {
+        return results.fill(f64::NAN);
+    }
+
+    let row = |i: usize| {
+        (offsets[i] as usize..offsets[i + 1] as usize).map(|entry| (columns[entry] as usize, values[entry]))
+    };
+    for fit in call.active_fits() {
+        if op == Sparse::Product {
+            let (vector, image) = (of(vectors, fit, p), of_mut(results, fit, n).par_iter_mut());
+            let image = image.with_min_len(grain(entries / n.max(1))).enumerate();
+            image.for_each(|(i, image)| {
+                *image = row(i).fold(0.0, |sum, (column, value)| sum + value * vector[column])
+            });
+            continue;
+        }
+        let ([count, size], vector) = (shares(op, &call), of(vectors, fit, n));
+        let total = of_mut(results, fit, size);
+        rayon::iter::once(&mut *total).chain(partials.par_chunks_mut(size.max(1))).enumerate().for_each(
+            |(share, sums)| {
+                sums.fill(0.0);
+                for (i, factor) in
+                    vector.iter().enumerate().skip(share * n.div_ceil(count)).take(n.div_ceil(count))
+                {
+                    for (column, value) in row(i) {
+                        if op == Sparse::Transposed {
+                            sums[column] += factor * value;
+                        } else {
+                            let (line, term) = (&mut sums[column * p..][..p], factor * value);
+                            row(i).for_each(|(other, value)| line[other] += term * value);
+                        }
+                    }
+                }
+            },
+        );
+        partials.chunks(size.max(1)).for_each(|sums| add_scaled(total, 1.0, sums));
+        if !total.iter().chain(vector).all(|x| x.is_finite()) {
+            total.fill(f64::NAN);
+        } else if op == Sparse::Gram {
+            mirror(total, p);
+        }
+    }
+}

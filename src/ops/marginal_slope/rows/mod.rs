@@ -1,0 +1,137 @@
+//! Each row's part of the marginal-slope model: P(y = 1 | z) = Φ(η), with η = a + bz + b·h(z) + g(a + bz),
+//! where the intercept a makes Φ(η) average to Φ(q) over a standard normal z.
+//!
+//! `splines` holds h and g, `cells` cuts a row where η changes from one cubic to another, `intercept` finds
+//! a, and `derivatives` differentiates the loss through it. `kernel.cu` does the same with a thread a row.
+
+mod cells;
+mod derivatives;
+mod intercept;
+mod splines;
+
+use bytemuck::cast_slice_mut;
+use cells::Row;
+use rayon::prelude::*;
+use splines::Span;
+
+use super::cell_source;
+use crate::{
+    device::{Cost, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+    linalg::simd::vectorised,
+    ops::support::Scratch,
+};
+
+/// Beyond this |q|, Φ(q) or its complement underflows.
+const MAX_Q: f64 = 37.0;
+
+const KNOT_RULE: &str = "finite, and above the one before";
+
+pub struct Rows;
+
+/// A row's status, when that is not 0.
+enum Refusal {
+    BadInput = 1,
+    NoRoot,
+}
+
+/// The `f64`s in the table of a spline with so many coefficients.
+fn table(coefficients: usize) -> usize {
+    splines::spans(coefficients) * size_of::<Span>() / 8
+}
+
+impl Op for Rows {
+    fn signature(&self) -> Signature {
+        let rows =
+            ["q", "b", "z", "y"].into_iter().fold(Signature::new(), |rows, port| rows.reads(port, "f64[n]"));
+        rows.reads("warp", "f64[j]")
+            .reads("link", "f64[l]")
+            .reads("warp_knots", "f64[j + 4]")
+            .reads("link_knots", "f64[l + 4]")
+            .checks("y", "bad_y", "0 or 1")
+            .checks("warp_knots", "bad_warp_knot", KNOT_RULE)
+            .checks("link_knots", "bad_link_knot", KNOT_RULE)
+            .combines("intercept", "f64[n]", Combine::PerRow)
+            .combines("loss", "f64[n]", Combine::PerRow)
+            .combines("gradient", "f64[n, j + l + 2]", Combine::PerRow)
+            .combines("hessian", "f64[n, j + l + 2, j + l + 2]", Combine::PerRow)
+            .combines("status", "u8[n]", Combine::PerRow)
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        let [n, j, l] = shapes.dims(["n", "j", "l"]).map(|size| size as f64);
+        let (cells, entries) = (j + l + 12.0, (j + l + 2.0).powi(2));
+        Cost { dense_flops: 0.0, scattered_flops: 3000.0 * cells + 20.0 * entries, bytes: 16.0 * entries } * n
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        shapes.dims(["j", "l"]).map(table).iter().sum()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([j, l], [q, b, z, y]) =
+            (call.dims(["j", "l"]), ["q", "b", "z", "y"].map(|port| call.read::<f64>(port)));
+        call.refuse("bad_y", y.iter().position(|&y| y != 0.0 && y != 1.0));
+        let (warp, link) = cast_slice_mut::<f64, Span>(call.workspace()).split_at_mut(splines::spans(j));
+        let ports = [["warp", "warp_knots", "bad_warp_knot"], ["link", "link_knots", "bad_link_knot"]];
+        let mut heights = [0.0; 2];
+        for ((spans, height), [coefficients, knots, verdict]) in
+            [&mut *warp, link].into_iter().zip(&mut heights).zip(ports)
+        {
+            call.refuse(verdict, splines::first_bad_knot(call.read(knots)));
+            *height = splines::tabulate(call.read(knots), call.read(coefficients), spans);
+        }
+
+        let (r, [intercept, loss, gradient, hessian]) =
+            (j + l + 2, ["intercept", "loss", "gradient", "hessian"].map(|port| call.write::<f64>(port)));
+        let rows = (
+            intercept,
+            loss,
+            gradient.par_chunks_mut(r),
+            hessian.par_chunks_mut(r * r),
+            call.write::<u8>("status"),
+        );
+        let rows = rows.into_par_iter().with_min_len(16).enumerate();
+        rows.for_each_init(
+            || vec![0.0; derivatives::VECTORS * r],
+            |scratch, (i, (intercept, loss, gradient, hessian, status))| {
+                let (row, reach) =
+                    (Row { q: q[i], b: b[i], warp, link }, b[i].abs() * heights[0] + heights[1]);
+                let result = if q[i].abs() <= MAX_Q && (b[i] * b[i] + z[i] + reach).is_finite() {
+                    let found = vectorised!(simd => intercept::solve(simd, &row, reach));
+                    let loss =
+                        |a| vectorised!(simd => derivatives::loss(simd, &row, a, [z[i], y[i]], gradient, hessian, scratch));
+                    found.zip(found.and_then(loss)).ok_or(Refusal::NoRoot)
+                } else {
+                    Err(Refusal::BadInput)
+                };
+                ((*intercept, *loss), *status) = match result {
+                    Ok(found) => (found, 0),
+                    Err(refusal) => {
+                        gradient.iter_mut().chain(hessian).for_each(|entry| *entry = f64::NAN);
+                        ((f64::NAN, f64::NAN), refusal as u8)
+                    }
+                };
+            },
+        );
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let ([n, j, l], mut scratch) = (shapes.dims(["n", "j", "l"]), Scratch::default());
+        let (r, blocks) = (j + l + 2, n.div_ceil(64).min(4 * gpu.multiprocessors));
+        let [warp, link, heights] = [table(j), table(l), 2].map(|count| scratch.take(count));
+        let sums = scratch.take(64 * blocks * (r * (r + 1) / 2 + derivatives::VECTORS * r));
+        let source = cell_source("marginal-slope-rows", include_str!("kernel.cu"));
+        let tabulate = source.launch("tabulate", [2, 1, 1], 32).args([warp, link, heights]).args([j, l]);
+        let tabulate =
+            tabulate.args(["warp", "link", "warp_knots", "link_knots", "bad_warp_knot", "bad_link_knot"]);
+        let by_row = |entry, blocks| {
+            let launch = source.launch(entry, [blocks, 1, 1], 64).args([warp, link]).args([j, l, n]);
+            launch.args(["q", "b", "z", "y", "intercept", "status"])
+        };
+        let intercepts = by_row("find_intercepts", n.div_ceil(64)).args(["bad_y".into(), heights]);
+        let derivatives =
+            by_row("differentiate_rows", blocks).args(["loss", "gradient", "hessian"]).args([sums]);
+        Some(scratch.kernels([tabulate, intercepts, derivatives]))
+    }
+}

@@ -1,0 +1,23 @@
+//! The steps of Newton's method, in the coefficients and in the smoothing parameters. None reads a row.
+
+mod penalty;
+mod quadratic_pass;
+mod reml_traces;
+mod ridge;
+mod search;
+
+use crate::graph::Library;
+
+pub(super) fn register(library: Library) -> Library {
+    library
+        .with_op("ridge-reset", ridge::Reset)
+        .with_op_type::<ridge::Escalate>("ridge-escalate")
+        .with_op("quadratic-pass", quadratic_pass::QuadraticPass)
+        .with_op("scale-roots", penalty::ScaleRoots)
+        .with_op("penalise", penalty::Penalise)
+        .with_op("search-begin", search::Begin)
+        .with_op("search-try", search::Try)
+        .with_op("search-judge", search::Judge)
+        .with_op_type::<search::NewtonTest>("newton-test")
+        .with_op("reml-traces", reml_traces::RemlTraces)
+}

@@ -1,0 +1,96 @@
+//! Forms S, factors it and solves.
+//!
+//! S is a difference, so a pivot is judged beside C's diagonal: its own may be all rounding error.
+//! Such an entry counts as zero in the ridge's scale too.
+
+use faer::{MatMut, MatRef, Par, dyn_stack::MemStack, linalg::cholesky::llt::solve::solve_in_place};
+
+use super::{SYSTEM, kernels, right_hand_side, system};
+use crate::{
+    Status,
+    device::{Cost, GpuSpec},
+    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    ops::{
+        linalg::cholesky::{self, MIN_PIVOT, first_ridge_scale},
+        random_effects::arrow::ridge,
+        support::{NULL, Scratch, THREADS, of, of_mut},
+    },
+};
+
+pub struct Border;
+
+impl Op for Border {
+    fn signature(&self) -> Signature {
+        system("f64[fits, k, k]")
+            .reads("blocks_log_det", "f64[fits]")
+            .writes("factor", "f64[fits, k, k]")
+            .writes("delta_beta", "f64[fits, k]")
+            .writes("log_det", "f64[fits]")
+            .writes("status", "status[fits]")
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        let [fits, k] = shapes.dims(["fits", "k"]).map(|size| size as f64);
+        Cost { dense_flops: k.powi(3) / 3.0, scattered_flops: 24.0 * k * k, bytes: 48.0 * k * k } * fits
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let ([k], status) = (call.dims(["k"]), call.write("status"));
+        let [factors, steps, log_det, ridge_used] =
+            ["factor", "delta_beta", "log_det", "ridge_used"].map(|port| call.write::<f64>(port));
+        for fit in call.active_fits() {
+            let [c, gram] = ["c", "gram"].map(|port| of(call.read::<f64>(port), fit, k * k));
+            let (lower, step, ridge) =
+                (of_mut(factors, fit, k * k), of_mut(steps, fit, k), ridge(&call, fit));
+            let schur =
+                |i: usize, j: usize| (c[i * k + j] - gram[i * k + j]) + if i == j { ridge } else { 0.0 };
+            (0..k).for_each(|i| (0..k).for_each(|j| lower[i * k + j] = schur(i, j)));
+            right_hand_side(&call, fit, step);
+
+            let unit = |i: usize| schur(i, i).abs().max((c[i * k + i] + ridge).abs());
+            status[fit] = if !lower.iter().chain(&*step).all(|x| x.is_finite()) {
+                Status::not_finite(fit)
+            } else if let Some(pivot) = cholesky::factor_in_place(lower, k, unit) {
+                let diagonal = (0..k).map(|i| (schur(i, i).abs(), MIN_PIVOT * unit(i)));
+                let diagonal =
+                    diagonal.filter(|(entry, noise)| entry > noise).fold(0.0, |most, own| own.0.max(most));
+                let below = (0..k).flat_map(|i| (0..i).map(move |j| schur(i, j)));
+                Status::not_positive_definite(fit, pivot + 1, first_ridge_scale(diagonal, below))
+            } else {
+                Status::FINE
+            };
+            if !status[fit].is_fine() {
+                (0..k).for_each(|i| lower[i * k + i] = f64::NAN);
+            }
+            let (factor, right) =
+                (MatRef::from_row_major_slice(lower, k, k), MatMut::from_column_major_slice_mut(step, k, 1));
+            solve_in_place(factor, right, Par::Seq, MemStack::new(&mut []));
+            let logs: f64 = (0..k).map(|i| 2.0 * lower[i * k + i].ln()).sum();
+            (log_det[fit], ridge_used[fit]) = (call.read::<f64>("blocks_log_det")[fit] + logs, ridge);
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let ([fits, k], mut scratch) = (shapes.dims(["fits", "k"]), Scratch::default());
+        let schur = scratch.take(fits * k * k);
+        let form = kernels().launch("form_border", [k, 1, fits], k.next_multiple_of(32).min(THREADS));
+        let form = form.args(SYSTEM).args(["delta_beta".into(), schur, k.into()]);
+        let panels = cholesky::cuda::factor(
+            [schur, NULL, "active".into(), "factor".into()],
+            [fits, k],
+            false,
+            &mut scratch,
+            gpu,
+        );
+        let solve = kernels().launch("solve_border", [1, 1, fits], THREADS).args([
+            "c",
+            "ridge",
+            "bump",
+            "blocks_log_det",
+            "active",
+        ]);
+        let solve = solve.args(["factor", "delta_beta", "log_det", "ridge_used", "status"]);
+        let solve = solve.args([schur, k.into(), MIN_PIVOT.into()]);
+        Some(scratch.kernels([form].into_iter().chain(panels).chain([solve])))
+    }
+}

@@ -1,0 +1,69 @@
+//! Random effects over rows that are sorted by group. Group i has the rows from `starts[i]` to `starts[i + 1]`,
+//! and its d effects multiply the columns of `z` there.
+//!
+//! A group is never split between tasks, so its sums need no atomics and no second stage.
+
+pub mod rows;
+pub mod split;
+pub mod sums;
+
+use std::ops::Range;
+
+use crate::{
+    design::Structure,
+    device::{GpuSpec, Launch},
+    graph::{CpuCall, Shapes, Signature},
+    ops::support::sweep::Sweep,
+};
+
+fn grouped() -> Signature {
+    Signature::new()
+        .reads("z", "f64[n, d]")
+        .reads_starts("starts", "i64[g + 1]")
+        .reads("active", "u8[fits]?")
+        .checks(
+            "starts",
+            "bad_start",
+            "at least the one before, from 0 at the first to the number of rows at the last",
+        )
+}
+
+#[derive(Clone, Copy)]
+struct Starts<'a>(&'a [i64]);
+
+impl<'a> Starts<'a> {
+    /// Refuses them if they are malformed.
+    fn checked(call: &mut CpuCall<'a>) -> Option<Self> {
+        let ([n, g], starts) = (call.dims(["n", "g"]).map(|size| size as i64), call.read::<i64>("starts"));
+        let bad = starts.iter().enumerate().position(|(i, &own)| {
+            own > n || if i == 0 { own != 0 } else { own < starts[i - 1] } || (i as i64 == g && own != n)
+        });
+        call.refuse("bad_start", bad);
+        bad.is_none().then_some(Self(starts))
+    }
+
+    /// The group of each of some rows.
+    fn of(self, rows: Range<usize>) -> impl Iterator<Item = usize> + use<'a> {
+        let mut group = self.0.partition_point(|&start| start <= rows.start as i64).saturating_sub(1);
+        rows.map(move |row| {
+            while self.0[group + 1] <= row as i64 {
+                group += 1;
+            }
+            group
+        })
+    }
+}
+
+/// The design, which may be left out.
+fn structure(shapes: &Shapes) -> Structure {
+    if shapes.has("x") { shapes.structure("x").clone() } else { Structure::dense(shapes.dims(["n"])[0], 0) }
+}
+
+fn sweep(shapes: &Shapes, gpu: &GpuSpec) -> Sweep {
+    Sweep::by_panels("groups", include_str!("kernel.cu"), &structure(shapes), shapes.dims(["fits"])[0], gpu)
+}
+
+/// Adds the arguments that every kernel starts with.
+fn with_groups(launch: Launch, shapes: &Shapes) -> Launch {
+    launch.args(["starts", "bad_start", "z", "active"]).args(shapes.dims(["n", "g", "d"]))
+}

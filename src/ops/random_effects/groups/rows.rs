@@ -1,0 +1,102 @@
+//! What a group's effects add to each of its rows.
+
+use rayon::prelude::*;
+
+use super::{Starts, grouped, sweep, with_groups};
+use crate::{
+    design::tile::ROWS,
+    device::{Cost, GpuSpec},
+    graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+    linalg::simd::{dot, vectorised},
+    ops::support::{THREADS, chunks::Chunks, of, of_mut, row_cost},
+};
+
+/// η = zᵀb + offset, for the group's effects b.
+pub struct Predictor;
+
+/// Adds 2zᵀCx + zᵀVz to a leverage, where C and V are the group's parts of an arrow-shaped inverse.
+pub struct Leverage;
+
+/// The rows that make a task worth handing to another thread.
+const GRAIN: usize = 1 << 14;
+
+impl Op for Predictor {
+    fn signature(&self) -> Signature {
+        grouped().reads("effects", "f64[fits, g, d]").reads("offset", "f64[n]?").combines(
+            "eta",
+            "f64[fits, n]",
+            Combine::PerRow,
+        )
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let Some(starts) = Starts::checked(&mut call) else { return };
+        let ([n, g, d], z, offset) =
+            (call.dims(["n", "g", "d"]), call.read("z"), call.optional::<f64>("offset"));
+        let etas = call.write::<f64>("eta");
+        for fit in call.active_fits() {
+            let effects = of(call.read("effects"), fit, g * d);
+            of_mut(etas, fit, n).par_chunks_mut(GRAIN).enumerate().for_each(|(chunk, etas)| {
+                let rows = chunk * GRAIN..chunk * GRAIN + etas.len();
+                for ((eta, group), row) in etas.iter_mut().zip(starts.of(rows.clone())).zip(rows) {
+                    let terms = of::<f64>(z, row, d).iter().zip(of::<f64>(effects, group, d));
+                    *eta = terms
+                        .fold(offset.map_or(0.0, |offset| offset[row]), |sum, (z, effect)| sum + z * effect);
+                }
+            });
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let [fits, n] = shapes.dims(["fits", "n"]);
+        let launch = sweep(shapes, gpu).source.launch("add_effects", [n / THREADS + 1, 1, fits], THREADS);
+        Some(with_groups(launch, shapes).args(["effects", "offset", "eta"]).into())
+    }
+}
+
+impl Op for Leverage {
+    fn signature(&self) -> Signature {
+        grouped()
+            .reads("x", "design[n, q]")
+            .reads("cross", "f64[fits, g, d, q]")
+            .reads("blocks", "f64[fits, g, d, d]")
+            .updates_rows("leverage", "f64[fits, n]")
+    }
+
+    fn cost(&self, shapes: &Shapes) -> Cost {
+        row_cost(shapes, false, 0.0) * shapes.dims(["d"])[0] as f64
+    }
+
+    fn cpu_workspace(&self, shapes: &Shapes) -> usize {
+        Chunks::new(shapes.structure("x"), 0).workspace()
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let Some(starts) = Starts::checked(&mut call) else { return };
+        let ([n, g, d, q], z, x) = (call.dims(["n", "g", "d", "q"]), call.read::<f64>("z"), call.design("x"));
+        let (chunks, leverages, workspace) =
+            (Chunks::new(call.structure("x"), 0), call.write("leverage"), call.workspace());
+        for fit in call.active_fits() {
+            let (cross, blocks) =
+                (of(call.read("cross"), fit, g * d * q), of(call.read("blocks"), fit, g * d * d));
+            chunks.map(x, workspace, of_mut(leverages, fit, n), |tile, rows, leverages| {
+                let (mut groups, z) = ([0; ROWS], |i: usize| of(z, rows.start + i, d));
+                for (i, group) in starts.of(rows.clone()).enumerate() {
+                    groups[i] = group;
+                    leverages[i] +=
+                        (0..d).map(|a| z(i)[a] * dot(of(blocks, group * d + a, d), z(i))).sum::<f64>();
+                }
+                vectorised!(tile.each_run(|i, column, values| {
+                    for (a, own) in z(i).iter().enumerate() {
+                        leverages[i] += 2.0 * own * dot(values, &cross[(groups[i] * d + a) * q + column..]);
+                    }
+                }));
+            });
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+        let launch = with_groups(sweep(shapes, gpu).launch("add_leverages"), shapes);
+        Some(launch.args(["x", "cross", "blocks", "leverage"]).into())
+    }
+}

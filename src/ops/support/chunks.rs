@@ -1,0 +1,113 @@
+//! Splits rows among CPU threads. The split follows the shapes alone, and the chunks' sums are added
+//! in order, so the bits do not depend on the number of threads.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::design::{
+    Design, Structure,
+    tile::{ROWS, Tile},
+};
+
+/// The runs of rows that the CPU's threads take. An op asks for its [`workspace`](Self::workspace).
+#[derive(Clone, Copy)]
+pub struct Chunks {
+    n: usize,
+    rows: usize,
+    count: usize,
+    sums: usize,
+    scratch: usize,
+    room: usize,
+}
+
+impl Chunks {
+    /// Each chunk keeps `sums` running totals.
+    pub fn new(x: &Structure, sums: usize) -> Self {
+        // Enough rows that clearing and adding a chunk's sums is a small part of its work, and for a
+        // wide design few enough chunks that their sums take about 128 MB.
+        let least = (4 * ROWS).max(512 * sums / x.non_zeros().max(1).pow(2));
+        let most = ((1 << 24) / sums.max(1)).clamp(8, 64);
+        let rows = x.rows().div_ceil(most).max(least).next_multiple_of(ROWS);
+        Self {
+            n: x.rows(),
+            rows,
+            count: x.rows().div_ceil(rows).max(1),
+            sums,
+            scratch: Tile::scratch(x),
+            room: 0,
+        }
+    }
+
+    /// Gives each chunk this much scratch of the caller's, after its totals.
+    pub fn with_room(self, room: usize) -> Self {
+        Self { room, ..self }
+    }
+
+    /// The `f64`s of scratch that it needs.
+    pub fn workspace(&self) -> usize {
+        self.count * self.stride()
+    }
+
+    /// Calls `add` on each tile with its chunk's totals, and returns the totals of all.
+    pub fn sum<'w>(
+        &self,
+        x: &Design,
+        workspace: &'w mut [f64],
+        add: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
+    ) -> &'w mut [f64] {
+        workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, own)| {
+            let (sums, scratch) = own.split_at_mut((self.sums + self.room).next_multiple_of(8));
+            sums[..self.sums].fill(0.0);
+            self.tiles(chunk).for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
+        });
+        let (first, others) = workspace.split_at_mut(self.stride());
+        first[..self.sums].par_chunks_mut(4096).enumerate().for_each(|(part, totals)| {
+            for other in others.chunks(self.stride()) {
+                totals.iter_mut().zip(&other[part * 4096..]).for_each(|(total, term)| *total += term);
+            }
+        });
+        &mut first[..self.sums]
+    }
+
+    /// Calls `write` on each tile with its part of `column`.
+    pub fn map(
+        &self,
+        x: &Design,
+        workspace: &mut [f64],
+        column: &mut [f64],
+        write: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
+    ) {
+        let chunks = workspace.par_chunks_mut(self.stride()).zip(column.par_chunks_mut(self.rows));
+        chunks.with_max_len(1).enumerate().for_each(|(chunk, (scratch, column))| {
+            for (rows, part) in self.tiles(chunk).zip(column.chunks_mut(ROWS)) {
+                write(&mut Tile::load(x, rows.clone(), scratch), rows, part);
+            }
+        });
+    }
+
+    fn tiles(&self, chunk: usize) -> impl Iterator<Item = Range<usize>> {
+        let end = self.n.min((chunk + 1) * self.rows);
+        (chunk * self.rows..end).step_by(ROWS).map(move |start| start..end.min(start + ROWS))
+    }
+
+    /// Whole cache lines, so that no two threads share one.
+    fn stride(&self) -> usize {
+        (self.sums + self.room).next_multiple_of(8) + (self.scratch + 1).next_multiple_of(8)
+    }
+}
+
+/// η for a tile's rows.
+pub(crate) fn predict(
+    tile: &Tile,
+    rows: Range<usize>,
+    beta: &[f64],
+    offset: Option<&[f64]>,
+    eta: &mut [f64],
+) {
+    match offset {
+        Some(offset) => eta.copy_from_slice(&offset[rows]),
+        None => eta.fill(0.0),
+    }
+    tile.add_product(beta, eta);
+}

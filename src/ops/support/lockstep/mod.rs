@@ -1,0 +1,93 @@
+//! Passes for many fits of one design on a GPU. The active fits go in groups, each of which shares every tile that it
+//! expands, and is one side of a product on the tensor cores.
+
+mod jobs;
+
+pub use jobs::{Jobs, Purpose};
+
+use super::{Scratch, THREADS, design_source, source};
+use crate::{
+    design::Structure,
+    device::{Arg, GpuSpec, Launch, Source},
+    graph::Shapes,
+};
+
+/// The fits in a group. `lockstep.cuh` has the same constant.
+const GROUP: usize = 64;
+
+/// A sweep keeps a sum for every column in registers.
+const MAX_COLUMNS: usize = 512;
+
+pub struct Lockstep<'a> {
+    x: &'a Structure,
+    gpu: &'a GpuSpec,
+    fits: usize,
+    /// The number of active fits, and then those.
+    pub roster: Arg,
+}
+
+impl<'a> Lockstep<'a> {
+    /// `None` if the fits are better taken one by one.
+    pub fn new(shapes: &'a Shapes, gpu: &'a GpuSpec, scratch: &mut Scratch) -> Option<Self> {
+        let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+        // A group takes about as long as this many single fits, however small it is.
+        let least = if 2 * x.non_zeros() <= q { 5 } else { 16 };
+        let suits = fits >= least
+            && gpu.capability >= 80
+            && (1..1 << 30).contains(&n)
+            && (1..=MAX_COLUMNS).contains(&q)
+            && sweep_bytes(q, 16) <= gpu.shared_bytes;
+        suits.then(|| Self { x, gpu, fits, roster: scratch.take(fits / 2 + 1) })
+    }
+
+    /// The launch that must come first.
+    pub fn enrol(&self) -> Launch {
+        let launch = source("lockstep-roster", include_str!("roster.cu")).launch("enrol", [1, 1, 1], 32);
+        launch.args(["active".into(), self.roster]).args([self.fits])
+    }
+
+    /// Room for `count` values of each fit, which are by group, by value and then by fit.
+    pub fn take(&self, scratch: &mut Scratch, count: usize) -> Arg {
+        scratch.take(self.groups() * count * self.fits.next_multiple_of(8).min(GROUP))
+    }
+
+    /// A source built on `lockstep_sweep.cuh`.
+    pub fn sweep_source(&self, name: &'static str, text: &'static str) -> Source {
+        design_source(name, text, self.x).define("ROWS", self.sweep_rows())
+    }
+
+    /// The blocks for each group. Each keeps its own partial sums.
+    pub fn sweep_blocks(&self) -> usize {
+        (2 * self.gpu.multiprocessors).min(self.x.rows().div_ceil(4 * self.sweep_rows()))
+    }
+
+    /// Its first arguments are the design and the roster, its rows and the fits.
+    pub fn sweep(&self, source: &Source, entry: &'static str) -> Launch {
+        let launch = self.launch(source, entry, [self.sweep_blocks(), 1]);
+        launch.shared_bytes(sweep_bytes(self.x.columns(), self.sweep_rows()))
+    }
+
+    fn sweep_rows(&self) -> usize {
+        let bytes = |rows: usize| sweep_bytes(self.x.columns(), rows);
+        match self.gpu.shared_bytes {
+            // Two blocks should share a multiprocessor.
+            room if 2 * (bytes(64) + 1024) <= room => 64,
+            room if bytes(32) <= room => 32,
+            _ => 16,
+        }
+    }
+
+    fn launch(&self, source: &Source, entry: &'static str, [across, down]: [usize; 2]) -> Launch {
+        let launch = source.launch(entry, [across, down, self.groups()], THREADS);
+        launch.args(["x".into(), self.roster]).args([self.x.rows(), self.fits])
+    }
+
+    fn groups(&self) -> usize {
+        self.fits.div_ceil(GROUP)
+    }
+}
+
+/// Two tiles, and a value for each of their rows in each fit.
+fn sweep_bytes(columns: usize, rows: usize) -> usize {
+    8 * (2 * rows * (columns.next_multiple_of(16) + 4) + GROUP * (rows + 4))
+}

@@ -1,0 +1,140 @@
+//! What ops share, built in or not: the CUDA headers, and the reading of a design by tiles on each kind of device.
+//!
+//! On the CPU, [`Chunks`] hands an op each [`Tile`](crate::design::tile::Tile). On a GPU, a [`Sweep`] lays out a kernel
+//! that is built on `sweep.cuh`. `docs/embedding.md` has an example.
+
+pub(crate) mod chunks;
+pub(crate) mod feed;
+pub(crate) mod gram;
+pub(crate) mod lockstep;
+pub(crate) mod matvec;
+pub(crate) mod sweep;
+pub(crate) mod triangle;
+
+pub use chunks::Chunks;
+pub use sweep::Sweep;
+
+use crate::{
+    design::Structure,
+    device::{Arg, Cost, Launch, Source},
+    graph::{CpuCall, Kernels, Shapes},
+};
+
+pub(crate) const HEADERS: &[(&str, &str)] = &[
+    ("prelude.cuh", include_str!("headers/prelude.cuh")),
+    ("staging.cuh", include_str!("headers/staging.cuh")),
+    ("substitute.cuh", include_str!("headers/substitute.cuh")),
+    ("batch.cuh", include_str!("headers/batch.cuh")),
+    ("transpose.cuh", include_str!("headers/transpose.cuh")),
+    ("status.cuh", include_str!("../linalg/cholesky/status.cuh")),
+    ("arrow.cuh", include_str!("../random_effects/arrow/arrow.cuh")),
+    ("scores.cuh", include_str!("../glm/screen/scores.cuh")),
+    ("design.cuh", include_str!("headers/design.cuh")),
+    ("mma.cuh", include_str!("headers/mma.cuh")),
+    ("feed.cuh", include_str!("feed/feed.cuh")),
+    ("triangle.cuh", include_str!("triangle/triangle.cuh")),
+    ("sweep.cuh", include_str!("sweep/sweep.cuh")),
+    ("fed_sweep.cuh", include_str!("sweep/fed_sweep.cuh")),
+    ("panel_sweep.cuh", include_str!("sweep/panel_sweep.cuh")),
+    ("patches.cuh", include_str!("../glm/pirls_pass/patches.cuh")),
+    ("panels.cuh", include_str!("../glm/pirls_pass/panels.cuh")),
+    ("lockstep.cuh", include_str!("lockstep/lockstep.cuh")),
+    ("lockstep_sweep.cuh", include_str!("lockstep/sweep.cuh")),
+    ("jobs.cuh", include_str!("lockstep/jobs.cuh")),
+    ("normal.cuh", include_str!("headers/normal.cuh")),
+    ("family.cuh", include_str!("../glm/family.cuh")),
+];
+
+/// The threads in a block, unless a kernel says otherwise. `prelude.cuh` has the same constant.
+pub const THREADS: usize = 256;
+
+/// A source that can include the built-in headers, such as `prelude.cuh`.
+pub fn source(name: &'static str, text: &'static str) -> Source {
+    Source::new(name, text).headers(HEADERS)
+}
+
+/// A source that includes `design.cuh`, which is compiled for the widths of one design.
+pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> Source {
+    source(name, text)
+        .define("DENSE", x.dense_columns())
+        .define("BLOCKS", x.blocks())
+        .define("CURVES", x.curves())
+        .define("PRODUCTS", x.has_products().into())
+        .define("Q", x.columns())
+}
+
+/// A null pointer, for a kernel's optional argument.
+pub(crate) const NULL: Arg = Arg::Int(0);
+
+/// Deals out a node's workspace on a GPU.
+#[derive(Default)]
+pub(crate) struct Scratch(usize);
+
+impl Scratch {
+    /// Room for `count` `f64`s, aligned for any load.
+    pub fn take(&mut self, count: usize) -> Arg {
+        let start = self.0;
+        self.0 = start.saturating_add(count).saturating_add(7) & !7;
+        Arg::Workspace(start)
+    }
+
+    pub fn kernels(self, launches: impl IntoIterator<Item = Launch>) -> Kernels {
+        Kernels::new(Vec::from_iter(launches), self.0)
+    }
+}
+
+/// What one row's exponential and logarithm cost.
+pub(crate) const LINK_FLOPS: f64 = 120.0;
+
+/// The cost of reading the design `x` for each fit, with `extra` work a row. A `quadratic` op
+/// multiplies each pair of a row's non-zeros.
+pub(crate) fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
+    let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
+    let (dense, all) = (x.full_columns() as f64, x.non_zeros() as f64);
+    let evaluated = all - x.dense_columns() as f64;
+    let [dense_pairs, all_pairs] = [dense, all].map(|count| if quadratic { count * count } else { 0.0 });
+    let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * evaluated + extra;
+    let per_row = Cost { dense_flops: dense_pairs, scattered_flops: scattered, bytes: 8.0 } * n as f64;
+    Cost { bytes: per_row.bytes + x.bytes() as f64, ..per_row } * fits as f64
+}
+
+/// The part of a flat buffer that belongs to one fit.
+pub(crate) fn of<T>(buffer: &[T], fit: usize, size: usize) -> &[T] {
+    &buffer[fit * size..][..size]
+}
+
+/// The port `offset` of one fit, whether the fits share it or not.
+pub(crate) fn offset_of<'a>(call: &CpuCall<'a>, fit: usize) -> Option<&'a [f64]> {
+    let own = if has_offset_by_fit(call) { fit } else { 0 };
+    call.optional("offset").map(|offsets| of(offsets, own, call.dims(["n"])[0]))
+}
+
+pub(crate) fn has_offset_by_fit(shapes: &Shapes) -> bool {
+    shapes.has("offset") && shapes.elements("offset") > shapes.dims(["n"])[0]
+}
+
+pub(crate) fn is_active(mask: Option<&[u8]>, fit: usize) -> bool {
+    mask.is_none_or(|mask| mask[fit] != 0)
+}
+
+/// Each fit's part, even if those are empty.
+pub(crate) fn split_mut<T>(buffer: &mut [T], fits: usize) -> Vec<&mut [T]> {
+    let (size, mut rest) = (buffer.len() / fits.max(1), buffer);
+    (0..fits).map(|_| rest.split_off_mut(..size).expect("the parts fill the buffer")).collect()
+}
+
+/// The items that make a task worth handing to another thread, if each takes `work`.
+pub(crate) fn grain(work: usize) -> usize {
+    (1usize << 15).div_ceil(work.max(8))
+}
+
+pub(crate) fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {
+    &mut buffer[fit * size..][..size]
+}
+
+/// Copies the lower triangle of a square matrix to the upper.
+pub(crate) fn mirror(matrix: &mut [f64], size: usize) {
+    for i in 0..size {
+        (0..i).for_each(|j| matrix[j * size + i] = matrix[i * size + j]);
+    }
+}

@@ -1,0 +1,109 @@
+//! Upper tails of χ² variables and of their weighted sums. Small ones keep their relative accuracy.
+
+use std::f64::consts::PI;
+
+use faer::c64;
+use statrs::function::{beta::checked_beta_reg, gamma::checked_gamma_ur};
+
+use crate::linalg::simd::leave_vectors;
+
+/// P(χ² > q) on `df` degrees of freedom or, if the scale was estimated, the like for F.
+pub fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
+    match residual_df {
+        _ if q.is_nan() => f64::NAN,
+        _ if q <= 0.0 => 1.0,
+        _ if q.is_infinite() => 0.0,
+        None => checked_gamma_ur(df / 2.0, q / 2.0).unwrap_or(f64::NAN),
+        Some(residual) => {
+            checked_beta_reg(residual / 2.0, df / 2.0, residual / (residual + q)).unwrap_or(f64::NAN)
+        }
+    }
+}
+
+/// The same for a sum of independent χ², each given as its weight and its degrees of freedom.
+///
+/// It inverts the moment generating function, along a hyperbola through the integrand's saddle point. There
+/// the integrand neither oscillates nor lingers, so the trapezoid rule converges at once.
+pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> f64 {
+    let largest = terms.iter().fold(0.0, |most, term| term.0.max(most));
+    if !(q > 1e-200 * largest && q < 1e200 * largest) {
+        return if q.is_nan() || largest == 0.0 { f64::NAN } else { f64::from(q < largest) };
+    }
+    leave_vectors();
+    // An estimated scale is one more χ², with a negative weight, in place of the constant q.
+    let (q, scale) = (q / largest, residual_df.map(|df| df.round().max(1.0)));
+    let own = terms.iter().map(|&(weight, df)| (weight / largest, df));
+    let (all, constant) = (
+        Vec::from_iter(own.clone().chain(scale.map(|df| (-q / df, df)))),
+        if scale.is_some() { 0.0 } else { q },
+    );
+    let sum = |term: &dyn Fn(f64, f64) -> f64| all.iter().map(|&(weight, df)| term(weight, df)).sum::<f64>();
+
+    // Below the mean, the path passes left of the pole at 0, and gives the tail less 1.
+    let is_upper = sum(&|weight, df| weight * df) <= constant;
+    let reach = scale.unwrap_or(own.map(|term| term.1).sum::<f64>() + 2.0) / (2.0 * q);
+    let [mut low, mut high] = if is_upper { [0.0, 0.5] } else { [-reach, 0.0] };
+    while high - low > 1e-9 * (high.abs() + low.abs()) {
+        let s = low.midpoint(high);
+        let slope = sum(&|weight, df| df * weight / (1.0 - 2.0 * weight * s)) - constant - s.recip();
+        *(if slope > 0.0 { &mut high } else { &mut low }) = s;
+    }
+    let saddle = if is_upper { low } else { high };
+    let width = (sum(&|weight, df| 2.0 * df * (weight / (1.0 - 2.0 * weight * saddle)).powi(2))
+        + saddle.powi(-2))
+    .sqrt()
+    .recip();
+
+    // A path is given up if the integrand grows along it. On the straight one it cannot, but it may oscillate.
+    let integral = |(bend, step): (f64, f64)| {
+        let (mut total, mut first) = (0.0, None);
+        for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
+            let s = saddle + width * c64::new(bend * (t.cosh() - 1.0), t.sinh());
+            let exponent: c64 =
+                all.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
+            let height = (exponent - constant * s).exp() / s;
+            let term = height * width * c64::new(bend * t.sinh(), t.cosh());
+            total += term.im;
+            if height.norm() > 1.5 * *first.get_or_insert(height.norm()) {
+                return None;
+            } else if term.norm() <= 1e-13 * f64::abs(total) {
+                return Some(total * step / PI);
+            }
+        }
+        None
+    };
+    let found = [(0.5, 0.05), (-0.5, 0.05), (0.0, 0.002)].into_iter().find_map(integral);
+    found.map_or(f64::NAN, |part| (f64::from(!is_upper) + part).clamp(0.0, 1.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_weights_give_the_plain_tails() {
+        for (df, residual_df) in [1.0, 2.0, 7.0, 3000.0]
+            .into_iter()
+            .flat_map(|df| [None, Some(1.0), Some(40.0), Some(1e6)].map(|own| (df, own)))
+        {
+            for q in [1e-6, 0.5, 0.98, 1.0, 1.2, 3.0, 60.0].map(|ratio| ratio * df) {
+                let (got, want) =
+                    (weighted_tail(3.0 * q, &[(3.0, df)], residual_df), tail(q, df, residual_df));
+                assert!(
+                    (got - want).abs() <= 1e-6 * want + 1e-290,
+                    "{q} on {df} and {residual_df:?}: {got}, {want}"
+                );
+            }
+        }
+        assert!((tail(1.959964f64.powi(2), 1.0, None) - 0.05).abs() < 1e-7);
+        assert!((tail(2.228139f64.powi(2), 1.0, Some(10.0)) - 0.05).abs() < 1e-7);
+    }
+
+    #[test]
+    fn two_exponentials_have_their_known_tail() {
+        for q in [0.1, 5.0, 400.0f64] {
+            let want = (3.0 * (-q / 6.0).exp() - 0.01 * (-q / 0.02).exp()) / 2.99;
+            assert!((weighted_tail(q, &[(3.0, 2.0), (0.01, 2.0)], None) / want - 1.0).abs() < 1e-8);
+        }
+    }
+}

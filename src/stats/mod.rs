@@ -1,0 +1,9 @@
+//! Distributions and special functions, accurate in their tails.
+
+mod chi_squared;
+mod normal;
+mod stirling;
+
+pub use chi_squared::{tail, weighted_tail};
+pub use normal::{Jet, log_normal_cdf};
+pub use stirling::{stirling_remainder, stirling_remainder_slopes};
