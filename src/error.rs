@@ -17,7 +17,7 @@ pub enum Error {
     /// A graph is malformed.
     #[error("graph `{at}`: {problem}")]
     Graph {
-        /// The path of the step at fault, such as `pirls/newton/solve`, or else the graph's name.
+        /// The path of the step at fault, such as `pirls/newton/search-begin`, or else the graph's name.
         at: String,
         /// What is wrong there.
         problem: String,

@@ -5,7 +5,8 @@ use std::{num::NonZero, sync::Arc};
 use indexmap::IndexMap;
 
 use crate::{
-    Error, Family, Result, Setting, error::nearest, fitted::Predictor, message::message, model::Model,
+    Error, Family, Result, Setting, error::nearest, fitted::Predictor, likelihood::Support, message::message,
+    model::Model,
 };
 
 /// What a fit should do beyond the defaults.
@@ -60,10 +61,14 @@ impl Options {
         if let Some(parameter) =
             parameters.find(|parameter| parameter.start.is_none() || !family.has_known_scale())
         {
-            let remedy = Setting::Parameter(parameter.name.clone());
+            let setting = Setting::Parameter(parameter.name.clone());
+            let example = match parameter.support {
+                Support::Between(low, high) => low.midpoint(high),
+                _ => parameter.start.unwrap_or(1.0),
+            };
             let problem = message![
                 format!("needs a fixed {}, {}, as from ", parameter.name, parameter.support),
-                remedy
+                setting.to(example)
             ];
             return Err(Error::input(family.name(), problem));
         }

@@ -54,7 +54,7 @@ impl System {
             "d_blocks" => inputs.with(name, self.d.view()),
             "b_blocks" => inputs.with(name, self.b.view()),
             "g_t" => inputs.with(name, self.g_t.view()),
-            "c" => inputs.with(name, self.c.view()),
+            "c" | "hessian" => inputs.with(name, self.c.view()),
             "g_beta" => inputs.with(name, self.g_beta.view()),
             "ridge_t" => inputs.with(name, self.ridges[0]),
             "ridge_beta" => inputs.with(name, self.ridges[1]),

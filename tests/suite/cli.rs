@@ -187,7 +187,7 @@ fn run_writes_each_output_or_none() {
     assert_eq!((code, &serde_json::from_str::<Value>(&report).unwrap()["ops"]["cholesky"]), (0, &1.into()));
     let solution: Array2<f64> = read_npy(format!("{outputs}/solution.npy")).unwrap();
     solution.iter().for_each(|&value| assert_near("the solution", value, 1.0, 1e-14));
-    assert_eq!(fs::read_dir(&outputs).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(&outputs).unwrap().count(), 3);
 
     let (_folder, inputs) = system(f64::NAN);
     let outputs = format!("{inputs}/outputs");

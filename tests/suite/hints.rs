@@ -282,7 +282,7 @@ fn a_hint_in_words_leads_to_a_fit() {
     assert!(data.refusal("y ~ z - offset(x)", &[]).contains("minus sign inside offset()"));
     assert_same_fit("an offset", &data.fit("y ~ z + offset(-x)", &[]), &data.fit("I(y + x) ~ z", &[]));
     let message = data.refusal("y ~ x", &["--family", "tweedie"]);
-    let power = between(&message, "--power ", &['\n']);
+    let power = between(&message, "--power ", &['`']);
     assert_eq!(data.fit("y ~ x", &["--family", "tweedie", "--power", power])["power"], 1.5);
 }
 

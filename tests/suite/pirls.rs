@@ -137,7 +137,7 @@ async fn a_ridge_damps_pirls_but_never_enters_the_determinant(engine: Engine) {
     let repeated = Array2::from_shape_fn((12, P), |(i, j)| f64::from(i == j % 8));
     let inputs = problem.inputs.with("map", repeated).with("roots", Array2::<f64>::zeros((7, P)));
     let outputs = engine.run(&shipped(&engine, "reml", "binomial"), inputs).await.unwrap();
-    assert!(outputs.report().ridges["reml/pirls/newton/factor"].escalations > 0);
+    assert!(outputs.report().ridges["reml/pirls/newton/iterate/solve/dense/factor"].escalations > 0);
     assert!(matrix(&outputs, "beta").iter().all(|beta| beta.is_finite()));
     assert!(outputs.slice::<Status>("status").unwrap()[0].pivot().is_some());
     assert!(outputs.slice::<f64>("log_det").unwrap()[0].is_nan());
@@ -220,12 +220,13 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
     let (system, library) = (System::new([rows / 8, 3, 9]), engine.library());
     let factor = library.graph("arrow-factor").unwrap();
     let factors = engine.run(&factor, system.inputs(&factor)).await.unwrap();
-    for name in library.graphs() {
-        // `cg` runs only for a caller that gives it an operator.
+    // `newton` runs only within a caller that gives it its parts, as `pirls` does. So does `cg`.
+    for name in library.graphs().filter(|&name| name != "newton") {
+        let family = if name == "theta" { "negbin" } else { "gamma" };
         let graph =
-            if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", "gamma") };
-        let (is_mixed, n) = (name.starts_with("mixed"), design.rows());
-        let (fits, unknowns) = (if is_mixed { 1 } else { 2 }, P + 3 * 2);
+            if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", family) };
+        let n = design.rows();
+        let fits = if name == "mixed-fitted" { 1 } else { 2 };
         let mut of_pirls = || {
             graph.inputs().filter(|input| !input.2).fold(Inputs::new(), |inputs, (port, ..)| match port {
                 "x" => inputs.with(port, design.clone()),
@@ -243,20 +244,22 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
                 "leverage" => inputs.with(port, random(rng, (2, n))),
                 "z" => inputs.with(port, random(rng, (n, 2))),
                 "starts" => inputs.with(port, array![0, 9, 50, n as i64]),
-                "precision" => inputs.with(port, definite(rng, 2)),
+                "precision" => {
+                    inputs.with(port, ndarray::stack![Axis(0), definite(rng, 2), definite(rng, 2)])
+                }
                 "effects" => inputs.with(port, random(rng, (3, 2))),
                 "cross" | "blocks" => {
                     inputs.with(port, random(rng, (3, 2, if port == "cross" { P } else { 2 })))
                 }
-                "start" | "beta" if is_mixed && graph.inputs().any(|input| input.0 == "precision") => {
-                    inputs.with(port, 0.1 * random(rng, (1, unknowns)))
+                "start" | "beta" if graph.inputs().any(|input| input.0 == "precision") => {
+                    inputs.with(port, 0.1 * random(rng, (fits, P + 3 * 2)))
                 }
                 _ => inputs.with(port, 0.1 * random(rng, (fits, if name == "pass" { 12 } else { P }))),
             })
         };
         let with_factor = |inputs: Inputs, name| inputs.with(name, factors.value(name).unwrap().clone());
         let inputs = match name {
-            "arrow-schur" | "arrow-factor" => system.inputs(&graph),
+            "arrow-schur" | "arrow-factor" | "mixed-inverse" => system.inputs(&graph),
             "arrow-solve" | "arrow-inverse" => {
                 ["factors", "border_factor"].into_iter().fold(system.inputs(&graph), with_factor)
             }

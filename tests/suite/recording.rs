@@ -128,7 +128,8 @@ async fn a_fit_has_its_iterations_curves_and_rates(builder: Builder) {
     assert!(analysis.peak_memory[&fit.execution.devices[0]] > 2000 * 16);
     assert_eq!(analysis.transfers.iter().any(|copy| copy.name == "upload x"), on_gpu);
     assert_eq!(spans(&trace, Kind::Wait, "wait for the GPU").len() as u64, fit.execution.host_syncs);
-    let pass = analysis.kernels.iter().find(|kernel| kernel.name.ends_with("halve/objective/pirls-pass"));
+    let pass =
+        analysis.kernels.iter().find(|kernel| kernel.name.ends_with("halve/objective/dense/pirls-pass"));
     assert!(pass.unwrap().of_ceiling.unwrap().iter().all(|part| part.is_finite() && *part > 0.0));
 }
 

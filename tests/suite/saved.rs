@@ -111,7 +111,7 @@ fn a_model_that_cannot_be_used_is_refused_with_the_cause() {
         (whole.replace("\"natural\":[", "\"natural\":[1,"), "the parts of `s(age)`"),
         (whole.replace("\"cells\":[1,", "\"cells\":[99,"), "the parts of `centre`"),
         (whole.replace("\"covariance\":[", "\"covariance\":[1,"), "do not match"),
-        ("{\"reml\": 1}".into(), "not written by `fit --save`"),
+        ("{\"reml\": 1}".into(), "is not a saved model"),
     ] {
         folder.write("model.json", &text);
         let (code, _, message) = folder.predict(COHORT, &[]);

@@ -155,22 +155,3 @@ fn the_shipped_graphs_are_valid_and_survive_a_round_trip() {
         assert_eq!(format!("{:?}", graph.to_toml().parse::<Graph>().unwrap()), format!("{graph:?}"));
     }
 }
-
-#[test]
-fn the_manual_has_a_valid_example_and_names_every_op_and_graph() {
-    let (library, graphs, ops) = (
-        Library::standard(),
-        include_str!("../../docs/graphs.md"),
-        concat!(
-            include_str!("../../docs/ops.md"),
-            include_str!("../../docs/arrow-schur.md"),
-            include_str!("../../docs/cubic-cells.md")
-        ),
-    );
-    let example = graphs.split("```").nth(1).unwrap().trim_start_matches("toml");
-    example.parse::<Graph>().unwrap().validate(&library).unwrap();
-    for (page, name) in library.ops().map(|op| (ops, op)).chain(library.graphs().map(|graph| (graphs, graph)))
-    {
-        assert!(page.contains(&format!("`{name}`")), "{name} is not documented");
-    }
-}

@@ -18,7 +18,7 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Progress<'a> {
-    /// The loop's path, such as `pirls/newton`.
+    /// The loop's path, such as `pirls/newton/iterate`.
     pub region: &'a str,
     /// Counted from 1, over the whole run.
     pub trip: u64,

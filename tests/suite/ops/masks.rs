@@ -41,6 +41,7 @@ async fn every_op_that_takes_a_mask_honours_it(engine: Engine) {
     let takes_no_mask = [
         "fill",
         "copy",
+        "expand-design",
         "product",
         "triangular-solve",
         "best-atoms",

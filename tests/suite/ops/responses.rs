@@ -128,8 +128,7 @@ async fn every_shipped_graph_refuses_a_bad_y(engine: Engine) {
     for (graph, inputs) in shipped_jobs(ROWS).await {
         // The marginal-slope graphs have a test of their own.
         if graph.inputs().any(|input| input.0 == "y") && !graph.name().starts_with("marginal-slope") {
-            let fits = if graph.name().starts_with("mixed") { 1 } else { 2 };
-            let result = engine.run(&graph, inputs.with("y", spoilt(fits, -1.0))).await;
+            let result = engine.run(&graph, inputs.with("y", spoilt(2, -1.0))).await;
             assert_refused(result.map(|_| graph.name()), "y", "element 2500");
             tried += 1;
         }

@@ -48,7 +48,7 @@ fn an_encoding_is_named_and_never_guessed() {
     assert_eq!(sites(format!("\u{feff}{TEXT}").as_bytes(), Some("latin1")).unwrap(), SITES);
     assert_eq!(sites(TEXT.as_bytes(), Some("another.csv=latin1")).unwrap(), SITES);
     assert_says(&sites(WINDOWS, Some("shift_jis")).unwrap_err(), "is not Shift_JIS in `site`");
-    assert_says(&sites(WINDOWS, Some("ansi")).unwrap_err(), "does not know `ansi`");
+    assert_says(&sites(WINDOWS, Some("ansi")).unwrap_err(), "`ansi` is not a name that --encoding knows");
 }
 
 /// The archive of one file, which claims to unpack to this many bytes.
