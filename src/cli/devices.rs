@@ -5,7 +5,8 @@ use fitgraph::{Error, GpuError, GpuMode, engine::Device};
 use crate::{Failure, args, print, tell};
 
 pub async fn run(args: args::Devices) -> Result<(), Failure> {
-    let (compute, listed) = (&args.compute, &args.compute.devices);
+    let compute = &args.compute;
+    let listed = &args.compute.devices;
     let settings = || if args.remeasure { compute.settings().remeasure() } else { compute.settings() };
     let mut devices = vec![settings().build()?.cpu_device().await?];
     let ordinals = (0..).map_while(|i| if listed.is_empty() { Some(i) } else { listed.get(i).copied() });

@@ -117,15 +117,20 @@ fn smoothing(text: &str) -> Result<(String, f64), &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let (family, engine) = (args.family()?, args.compute.builder().build()?);
-    let (as_json, fitted, save, inputs) = (args.json, args.fitted.clone(), args.save.clone(), args.inputs());
+    let family = args.family()?;
+    let engine = args.compute.builder().build()?;
+    let as_json = args.json;
+    let fitted = args.fitted.clone();
+    let save = args.save.clone();
+    let inputs = args.inputs();
     // A refit may replace the model that it starts from.
     fitted.iter().try_for_each(|path| check_output("--fitted", path, inputs.iter().chain(&args.start)))?;
     save.iter().try_for_each(|path| check_output("--save", path, inputs.iter().chain(&fitted)))?;
     args.results
         .iter()
         .try_for_each(|path| check_output("--results", path, inputs.iter().chain(&args.start)))?;
-    let (mut options, bar) = (fit::Options::default(), progress::start());
+    let mut options = fit::Options::default();
+    let bar = progress::start();
     (options.fitted, options.sp) = (fitted.is_some(), args.sp.iter().cloned().collect());
     options.start = args.start.as_deref().map(Predictor::load).transpose()?;
     options.batch = args.batch;
@@ -139,7 +144,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         (engine.compute_as("load the model", move || load(&args, family, &line)).await, Instant::now())
     };
     let ((loaded, at), ()) = join(loading, engine.warm_up()).await;
-    let ((model, ids, timings), waited) = (loaded?, at.elapsed());
+    let (model, ids, timings) = loaded?;
+    let waited = at.elapsed();
     let mut fit = fit::fit(&engine, &model, &options).await?;
     fit.execution.starting += waited;
     fit.elapsed += waited;
@@ -206,14 +212,16 @@ impl Args {
 
 /// The model and its rows' IDs, with the times taken to read its data and to build its design.
 fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
-    let (started, weights) = (Instant::now(), args.weights.as_deref());
+    let started = Instant::now();
+    let weights = args.weights.as_deref();
     let recorder = args.compute.recording.recorder();
     let reading = recorder.work("read the data");
     let (read, model, ids) = match (&args.matrices, &args.data, &args.formula) {
         (Some(folder), ..) => {
             let matrices = Matrices::read_across(folder, &ranks::all())?;
             drop(reading);
-            let (_work, ids) = (recorder.work("build the design"), matrices.ids());
+            let _work = recorder.work("build the design");
+            let ids = matrices.ids();
             (started.elapsed(), Model::from_matrices(matrices, family)?, ids)
         }
         (None, Some(data), Some(formula)) => {
@@ -223,7 +231,8 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(weights), &options)?;
             drop(reading);
-            let (read, _work) = (started.elapsed(), recorder.work("build the design"));
+            let read = started.elapsed();
+            let _work = recorder.work("build the design");
             progress::reach(bar, progress::READ, "building the design");
             // No fit will carry the table's warnings, and they may explain the refusal.
             let model = Model::from_formula(&table, &formula, family, weights)
@@ -248,7 +257,8 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
     });
     let parameter =
         |name: &str| fit.family.parameters().find(|(other, _)| *other == name).map(|(_, value)| value);
-    let (start, upload) = (fit.execution.starting, fit.execution.uploading);
+    let start = fit.execution.starting;
+    let upload = fit.execution.uploading;
     json!({
         "converged": fit.converged,
         "iterations": fit.iterations,

@@ -189,7 +189,8 @@ struct Account {
 impl Accounts {
     pub fn gather(rows: usize, report: &Report) -> Result<Self> {
         let gather = |Job { ranks, seats }: &Job| {
-            let (host, devices) = (seats[ranks.rank()].0.clone(), report.devices.clone());
+            let host = seats[ranks.rank()].0.clone();
+            let devices = report.devices.clone();
             ranks.gather("the reports", Account { host, rows, devices, reason: report.reason.clone() })
         };
         JOB.get().map(gather).transpose().map(Self)

@@ -107,8 +107,9 @@ fn after(delay: Duration) -> io::Result<oneshot::Receiver<()>> {
 
 /// The first Ctrl-C or SIGTERM. A second ends the process at once.
 fn interruption() -> io::Result<oneshot::Receiver<i32>> {
-    let (caught, again, (sender, receiver)) =
-        (Arc::<AtomicUsize>::default(), Arc::default(), oneshot::channel());
+    let caught = Arc::<AtomicUsize>::default();
+    let again = Arc::default();
+    let (sender, receiver) = oneshot::channel();
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_default(signal, Arc::clone(&again))?;
         flag::register(signal, Arc::clone(&again))?;

@@ -54,7 +54,8 @@ pub struct Plot {
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
     let Predict { model, data, out, .. } = args;
-    let (engine, options) = (args.compute.builder().build()?, args.reading.options());
+    let engine = args.compute.builder().build()?;
+    let options = args.reading.options();
     check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
     let bar = progress::start();
     let read = move || {
@@ -68,7 +69,8 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     let mut wanted = Wanted::default();
     wanted.terms = args.terms;
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
-    let (rows, warnings) = (Vec::from_iter(0..table.rows()), wording::warnings(&prediction.warnings));
+    let rows = Vec::from_iter(0..table.rows());
+    let warnings = wording::warnings(&prediction.warnings);
     let counts = json!({
         "n": rows.len(),
         "missing": prediction.missing,

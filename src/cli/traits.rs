@@ -41,15 +41,20 @@ pub struct Job {
 }
 
 pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Failure> {
-    let (options, path, as_json) = (job.options.clone(), job.results.clone(), job.as_json);
-    let (own, line) = (engine.clone(), bar.clone());
+    let options = job.options.clone();
+    let path = job.results.clone();
+    let as_json = job.as_json;
+    let own = engine.clone();
+    let line = bar.clone();
     let (cohort, mut traits, mut results, [read, design]) =
         engine.compute_as("load the model", move || job.load(&own, &line)).await?;
     bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));
     traits.retain(|name| results.verdict(name).is_none());
-    let (resumed, started, mut is_unwritten) = (names.len() - traits.len(), Instant::now(), false);
+    let resumed = names.len() - traits.len();
+    let started = Instant::now();
+    let mut is_unwritten = false;
     let mut warned = Vec::new();
     progress::count_traits(&bar, resumed, names.len());
     let finished = |name: &str, result: Result<fit::Fit>| {
@@ -80,7 +85,8 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
 
     let [converged, unconverged, failed] = [Verdict::Converged, Verdict::NotConverged, Verdict::Failed]
         .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
-    let (count, seconds) = (names.len(), started.elapsed().as_secs_f64());
+    let count = names.len();
+    let seconds = started.elapsed().as_secs_f64();
     let close = move || results.finish(names.iter().map(String::as_str));
     engine.compute_as("write the results", close).await.map_err(unwritten)?;
     print(&if as_json {
@@ -112,7 +118,8 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
 impl Job {
     /// With the times taken to read the covariates and to build the design.
     fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Cohort, Traits, Results, [Duration; 2])> {
-        let (started, weights) = (Instant::now(), self.weights.as_deref());
+        let started = Instant::now();
+        let weights = self.weights.as_deref();
         let with_reference =
             |own: Template, (column, level): &(String, String)| own.with_reference(column, level);
         let template = self.references.iter().fold(self.formula.parse()?, with_reference);
@@ -134,7 +141,9 @@ impl Job {
         let (cohort, data) =
             rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
         let (shared_codes, own_codes) = traits.codes();
-        let (cohort, options, data) = (cohort?, self.settings(shared_codes)?, data?);
+        let cohort = cohort?;
+        let options = self.settings(shared_codes)?;
+        let data = data?;
         let results =
             Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)], own_codes)?;
         Ok((cohort, traits, results, [read, started.elapsed() - read]))
@@ -145,8 +154,8 @@ impl Job {
         let mut reading = self.reading.clone();
         // Files count by their contents, wherever they lie, and a trait's own codes only for its row.
         (reading.join, reading.missing, reading.cases) = Default::default();
-        let (references, sp) =
-            (BTreeMap::from_iter(self.references.clone()), BTreeMap::from_iter(&self.options.sp));
+        let references = BTreeMap::from_iter(self.references.clone());
+        let sp = BTreeMap::from_iter(&self.options.sp);
         let start = digests(self.start.iter().collect())?;
         Ok(format!("{:?}", (&self.weights, references, sp, start, reading, codes)).into_bytes())
     }
@@ -155,7 +164,8 @@ impl Job {
 /// Those of some files' contents, one after another.
 fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
     let digest = |path: &Path| -> io::Result<Vec<u8>> {
-        let (mut file, mut digest) = (BufReader::with_capacity(1 << 20, File::open(path)?), Sha256::new());
+        let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+        let mut digest = Sha256::new();
         while let bytes @ [_, ..] = file.fill_buf()? {
             let count = bytes.len();
             digest.update(bytes);

@@ -44,7 +44,8 @@ impl Margin {
     pub fn banded(spline: &Spline, covariate: &[f64]) -> Result<Self> {
         check(covariate)?;
         let (index, values) = spline.locate(covariate);
-        let (width, pieces) = (spline.columns(), cast_slice(spline.pieces()).into());
+        let width = spline.columns();
+        let pieces = cast_slice(spline.pieces()).into();
         Ok(Self { rows: covariate.len(), width, height: BAND, index, values, pieces })
     }
 
@@ -138,7 +139,10 @@ impl Margin {
             let part = |power: usize| -> [f64; BAND] {
                 cubics[power][first..][..BAND].try_into().expect("it is a band")
             };
-            let (a, b, c, d) = (part(0), part(1), part(2), part(3));
+            let a = part(0);
+            let b = part(1);
+            let c = part(2);
+            let d = part(3);
             let values: [f64; BAND] = std::array::from_fn(|j| a[j] + t * (b[j] + t * (c[j] + t * d[j])));
             line[first..][..BAND].copy_from_slice(&values);
         }
@@ -151,8 +155,10 @@ impl Margin {
             let index = self.index.get(row).map_or(0, |&index| index as usize);
             return (index + j, self.values.get(row * self.height + j).copied().unwrap_or(1.0));
         }
-        let (piece, t) = (self.piece(row), self.values[row]);
-        let (first, of) = (piece[4 * self.height].to_bits(), |power: usize| piece[power * self.height + j]);
+        let piece = self.piece(row);
+        let t = self.values[row];
+        let first = piece[4 * self.height].to_bits();
+        let of = |power: usize| piece[power * self.height + j];
         (first as usize + j, of(0) + t * (of(1) + t * (of(2) + t * of(3))))
     }
 
@@ -178,7 +184,8 @@ impl Margin {
         ) {
             let Some((margin, rest)) = margins.split_first() else { return visit(column, product) };
             margin.each(row, |own, value| {
-                let (column, product) = (column * margin.width + own, product * value);
+                let column = column * margin.width + own;
+                let product = product * value;
                 if rest.is_empty() {
                     visit(column, product)
                 } else {

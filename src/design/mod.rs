@@ -142,7 +142,8 @@ impl Block {
 
     /// Its runs in each row, and whether those are bands.
     fn runs(&self) -> (usize, bool) {
-        let ((runs, banded), others) = (self.split().0.runs(), self.split().1);
+        let (runs, banded) = self.split().0.runs();
+        let others = self.split().1;
         (others.fold(runs, |runs, margin| runs * margin.height), banded)
     }
 }

@@ -204,7 +204,8 @@ impl Design {
 
     /// Each part of some rows, with its byte offset in a design of only those.
     pub(crate) fn parts(&self, rows: &Range<usize>) -> Vec<(usize, Cow<'_, [u8]>)> {
-        let (table, width) = (self.structure().with_rows(rows.len()).table, self.dense.ncols());
+        let table = self.structure().with_rows(rows.len()).table;
+        let width = self.dense.ncols();
         let dense: &[u8] = cast_slice(&self.dense()[rows.start * width..rows.end * width]);
         let mut parts = vec![(0, dense.into()), (dense.len(), cast_slice::<_, u8>(&table).to_vec().into())];
         for (entry, (b, m)) in table.iter().zip(self.margins()) {

@@ -55,7 +55,8 @@ impl Pairs {
     pub fn fold<'a>(&self, sums: &'a mut [f64]) -> &'a mut [f64] {
         let (lines, gram) = sums[..self.sums()].split_at_mut(self.lines());
         for (first, j) in self.lanes() {
-            let (line, row) = (&lines.as_chunks::<BAND>().0[line(first)..], first + j);
+            let line = &lines.as_chunks::<BAND>().0[line(first)..];
+            let row = first + j;
             gram[row * self.columns..][..=row]
                 .iter_mut()
                 .zip(line)
@@ -67,8 +68,8 @@ impl Pairs {
     /// Writes the lines of a symmetric matrix, for [`Tile::quadratic_forms`].
     pub fn unfold(&self, matrix: &[f64], lines: &mut [f64]) {
         for (first, j) in self.lanes() {
-            let (line, row) =
-                (&mut lines.as_chunks_mut::<BAND>().0[line(first)..][..first + BAND], first + j);
+            let line = &mut lines.as_chunks_mut::<BAND>().0[line(first)..][..first + BAND];
+            let row = first + j;
             line.iter_mut()
                 .zip(&matrix[row * self.columns..])
                 .for_each(|(vector, entry)| vector[j] = 2.0 * entry);
@@ -81,7 +82,8 @@ impl Pairs {
 impl Tile<'_> {
     /// Adds XᵀWX to some [sums](Pairs::sums).
     pub(crate) fn add_gram(&mut self, w: &[f64], sums: &mut [f64]) {
-        let (q, d) = (self.columns(), self.width);
+        let q = self.columns();
+        let d = self.width;
         let (lines, gram) = sums.split_at_mut(sums.len() - q * q);
         let scaled = &mut self.spare[..self.dense.len()];
         // Weights can be negative, so one side takes w, not both its root.
@@ -96,7 +98,8 @@ impl Tile<'_> {
 
     /// The same, with the products of the dense columns in single precision. `room` can hold their square in that.
     pub(crate) fn add_single_gram(&mut self, w: &[f64], sums: &mut [f64], room: &mut [f64]) {
-        let (q, d) = (self.columns(), self.width);
+        let q = self.columns();
+        let d = self.width;
         let (lines, gram) = sums.split_at_mut(sums.len() - q * q);
         let both: &mut [f32] = bytemuck::cast_slice_mut(&mut self.spare[..self.dense.len()]);
         let (scaled, plain) = both.split_at_mut(self.dense.len());
@@ -121,8 +124,10 @@ impl Tile<'_> {
 
     /// Adds the products of each strip with the dense columns, with the strips before it and with itself.
     fn add_strips(&self, w: &[f64], lines: &mut [Vector], gram: &mut [f64]) {
-        let (q, d) = (self.columns(), self.width);
-        let (mut weighted, mut starts) = ([[0.0; BAND]; ROWS], [0; ROWS]);
+        let q = self.columns();
+        let d = self.width;
+        let mut weighted = [[0.0; BAND]; ROWS];
+        let mut starts = [0; ROWS];
         vectorised!(for (b, down) in self.strips().enumerate() {
             for (((weighted, start), (first, values)), w) in
                 weighted.iter_mut().zip(&mut starts).zip(down.rows()).zip(w)
@@ -153,7 +158,10 @@ impl Tile<'_> {
 
     /// Writes xᵀVx for each row x, given a symmetric V and its [lines](Pairs::unfold).
     pub(crate) fn quadratic_forms(&mut self, v: &[f64], lines: &[f64], forms: &mut [f64]) {
-        let (x, q, d, lines) = (self.dense(), self.columns(), self.width, bytemuck::cast_slice(lines));
+        let x = self.dense();
+        let q = self.columns();
+        let d = self.width;
+        let lines = bytemuck::cast_slice(lines);
         let below = &mut self.spare[..self.dense.len()];
         matmul(
             MatMut::from_row_major_slice_mut(below, self.rows, d),
@@ -184,7 +192,9 @@ impl Tile<'_> {
 
     #[inline(always)]
     fn add_band_forms(&self, place: usize, down: Strip, lines: &[Vector], forms: &mut [f64]) {
-        let (mut sums, mut starts, d) = ([[0.0; BAND]; ROWS], [0; ROWS], self.width);
+        let mut sums = [[0.0; BAND]; ROWS];
+        let mut starts = [0; ROWS];
+        let d = self.width;
         starts.iter_mut().zip(down.rows()).for_each(|(start, (first, _))| *start = line(first));
         for ((sum, &start), dense) in sums.iter_mut().zip(&starts).zip(self.dense.chunks_exact(d.max(1))) {
             for (lines, dense) in lines[start..][..d].chunks(BAND).zip(dense.chunks(BAND)) {
@@ -203,7 +213,8 @@ impl Tile<'_> {
 
     #[inline(always)]
     fn add_single_forms(&self, place: usize, down: Strip, v: &[f64], forms: &mut [f64]) {
-        let (q, d) = (self.columns(), self.width);
+        let q = self.columns();
+        let d = self.width;
         for (i, (form, (row, &[left, ..]))) in forms.iter_mut().zip(down.rows()).enumerate() {
             *form +=
                 left * (left * v[row * q + row] + 2.0 * dot(&v[row * q..][..d], &self.dense[i * d..][..d]));
@@ -219,7 +230,8 @@ impl Tile<'_> {
 /// The lower triangle of aᵀb, for two matrices of so many rows.
 fn lower_product<T: RealField>(product: MatMut<T>, accumulation: Accum, operands: [&[T]; 2], rows: usize) {
     let [a, b] = operands.map(|operand| MatRef::from_row_major_slice(operand, rows, product.nrows()));
-    let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    let lower = BlockStructure::TriangularLower;
+    let whole = BlockStructure::Rectangular;
     matmul(product, lower, accumulation, a.transpose(), whole, b, whole, T::one_impl(), Par::Seq);
 }
 

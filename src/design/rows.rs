@@ -13,7 +13,8 @@ impl Margin {
         if self.values.len() <= self.rows {
             return sorting.rearrange(&mut self.values);
         }
-        let (unsorted, width) = (self.values.clone(), self.width);
+        let unsorted = self.values.clone();
+        let width = self.width;
         let lines = self.values.par_chunks_mut(width).zip(sorting.apply(|row| row));
         lines.for_each(|(line, row)| line.copy_from_slice(&unsorted[row * width..][..width]));
     }

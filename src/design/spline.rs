@@ -123,7 +123,8 @@ fn b_splines(knots: &[f64]) -> [[f64; 4]; BAND] {
     for degree in 1..4 {
         let mut next = [[0.0; 4]; BAND];
         for (j, cubic) in cubics.iter().enumerate().take(degree) {
-            let (low, high) = (knot((j + 1) as isize - degree as isize), knot(j as isize + 1));
+            let low = knot((j + 1) as isize - degree as isize);
+            let high = knot(j as isize + 1);
             for power in 0..degree {
                 let term = cubic[power] / (high - low);
                 next[j][power] += high * term;

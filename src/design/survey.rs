@@ -54,8 +54,8 @@ impl Margin {
     /// Sums a polynomial `term` that is made from each cubic. The rows give only the powers of their places.
     fn by_moments<const N: usize>(&self, term: impl Fn([f64; 4]) -> [f64; N]) -> Col<f64> {
         let moments = |rows: Range<usize>| {
-            let (mut moments, (pieces, places)) =
-                (vec![[0.0; N]; self.each_piece().len()], self.of_rows(&rows));
+            let mut moments = vec![[0.0; N]; self.each_piece().len()];
+            let (pieces, places) = self.of_rows(&rows);
             for (&piece, &t) in pieces.iter().zip(places) {
                 let mut power = 1.0;
                 for moment in &mut moments[piece as usize] {
@@ -68,8 +68,8 @@ impl Margin {
             sums.as_flattened_mut().iter_mut().zip(more.as_flattened()).for_each(|(sum, more)| *sum += more);
             sums
         };
-        let (moments, mut sums) =
-            (parallel::reduce(0..self.rows, 4 * GRAIN, &moments, &add), Col::zeros(self.width));
+        let moments = parallel::reduce(0..self.rows, 4 * GRAIN, &moments, &add);
+        let mut sums = Col::zeros(self.width);
         for ((first, cubics), moments) in self.each_piece().zip(moments) {
             for j in 0..self.height {
                 let term = term(std::array::from_fn(|power| cubics[(power, j)]));
@@ -111,7 +111,8 @@ impl<'a> Mapped<'a> {
 
     /// Multiplies a number for each row by the sum of that row's absolute values.
     fn scale_by_row_sums(&self, rows: Range<usize>, products: &mut [f64]) {
-        let ((pieces, values), bands) = (self.margin.of_rows(&rows), self.map.ncols().div_ceil(BAND));
+        let (pieces, values) = self.margin.of_rows(&rows);
+        let bands = self.map.ncols().div_ceil(BAND);
         if self.cubics.is_empty() {
             let mapped = MatRef::from_row_major_slice(values, rows.len(), self.margin.width) * self.map;
             return products.iter_mut().zip(mapped.row_iter()).for_each(|(own, row)| *own *= row.norm_l1());
@@ -136,7 +137,9 @@ mod tests {
 
     #[test]
     fn the_sums_equal_those_of_the_plain_matrix() {
-        let (rows, knots, mut rng) = (70_000, [0.1, 0.2, 0.45, 0.5, 0.8, 0.9], fastrand::Rng::with_seed(1));
+        let rows = 70_000;
+        let knots = [0.1, 0.2, 0.45, 0.5, 0.8, 0.9];
+        let mut rng = fastrand::Rng::with_seed(1);
         let x = Vec::from_iter((0..rows).map(|_| rng.f64()));
         let all = [
             Margin::banded(&Spline::natural(&knots).unwrap(), &x).unwrap(),
@@ -150,9 +153,11 @@ mod tests {
         };
         let is_close = |got: f64, want: f64| (got / want - 1.0).abs() < 1e-11;
         for margins in [&all[..1], &all[1..2], &all[2..], &all[..2]] {
-            let (matrix, sums) = (plain(margins), Margin::column_sums(margins));
+            let matrix = plain(margins);
+            let sums = Margin::column_sums(margins);
             assert!(sums.iter().zip(matrix.col_iter()).all(|(&got, column)| is_close(got, column.sum())));
-            let (first, squares) = (plain(&margins[..1]), margins[0].column_squares());
+            let first = plain(&margins[..1]);
+            let squares = margins[0].column_squares();
             assert!(
                 squares.iter().zip(first.col_iter()).all(|(&got, own)| is_close(got, own.squared_norm_l2()))
             );

@@ -69,7 +69,8 @@ impl<'a> Tile<'a> {
             vectorised!(block.load(rows.clone(), &mut firsts[start..], &mut values[start..]));
             start += ROWS * block.runs().0;
         }
-        let (d, width) = (design.dense.ncols(), design.full_columns());
+        let d = design.dense.ncols();
+        let width = design.full_columns();
         let (spare, rest) = spare.split_at_mut(ROWS * width + BAND * design.columns());
         let mut dense = &design.dense()[rows.start * d..rows.end * d];
         if !curves.is_empty() {
@@ -108,7 +109,8 @@ impl<'a> Tile<'a> {
     where
         'a: 'b,
     {
-        let (d, q) = (self.width, self.design.columns());
+        let d = self.width;
+        let q = self.design.columns();
         if d == q {
             return self.dense();
         }
@@ -127,7 +129,8 @@ impl<'a> Tile<'a> {
 
     /// Adds Xβ to `eta`.
     pub fn add_product(&self, beta: &[f64], eta: &mut [f64]) {
-        let (x, sum) = (self.dense(), ColMut::from_slice_mut(eta));
+        let x = self.dense();
+        let sum = ColMut::from_slice_mut(eta);
         matmul(sum, Accum::Add, x, ColRef::from_slice(&beta[..x.ncols()]), 1.0, Par::Seq);
         if self.firsts.is_empty() {
             return;
@@ -136,7 +139,8 @@ impl<'a> Tile<'a> {
         vectorised!({
             for strip in self.strips() {
                 by_height!(strip, H => for ((first, values), lanes) in strip.rows().zip(&mut lanes) {
-                    let (run, mut padded) = (&beta[first..first + H], [0.0; BAND]);
+                    let run = &beta[first..first + H];
+                    let mut padded = [0.0; BAND];
                     padded[..H].copy_from_slice(run);
                     *lanes = std::array::from_fn(|j| lanes[j] + values[j] * padded[j]);
                 });
@@ -151,7 +155,8 @@ impl<'a> Tile<'a> {
         let dense_sum = ColMut::from_slice_mut(&mut sum[..x.ncols()]);
         matmul(dense_sum, Accum::Add, x.transpose(), ColRef::from_slice(v), 1.0, Par::Seq);
         // By first column, since sums of overlapping bands would wait for each other.
-        let (strips, d) = (self.strips(), self.width);
+        let strips = self.strips();
+        let d = self.width;
         let runs = &mut self.spare.as_chunks_mut::<BAND>().0[..sum.len() - d];
         vectorised!({
             runs.fill([0.0; BAND]);
@@ -192,7 +197,8 @@ impl Block {
     #[inline(always)]
     fn load(&self, rows: Range<usize>, firsts: &mut [u32], values: &mut [[f64; BAND]]) {
         let (last, others) = self.split();
-        let (mut count, mut stride) = (last.runs().0, last.width);
+        let mut count = last.runs().0;
+        let mut stride = last.width;
         for run in 0..count {
             let slots = firsts[run * ROWS..].iter_mut().zip(&mut values[run * ROWS..]);
             last.each_run(rows.clone(), run, slots, |(first, value), column, own| {

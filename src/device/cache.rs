@@ -34,7 +34,8 @@ impl Cache {
     }
 
     fn path(&self, key: impl Display) -> Option<PathBuf> {
-        let (folder, name) = (self.0.as_ref()?, u128::from_be_bytes(*digest(key, &[]).first_chunk()?));
+        let folder = self.0.as_ref()?;
+        let name = u128::from_be_bytes(*digest(key, &[]).first_chunk()?);
         Some(folder.join(format!("{name:032x}")))
     }
 }
@@ -58,7 +59,8 @@ mod tests {
         let cache = Cache(Some(folder.path().join("new")));
         cache.write("key", b"contents");
         assert_eq!((cache.read("key").unwrap(), cache.read("other")), (b"contents".to_vec(), None));
-        let (path, whole) = (cache.path("key").unwrap(), fs::read(cache.path("key").unwrap()).unwrap());
+        let path = cache.path("key").unwrap();
+        let whole = fs::read(cache.path("key").unwrap()).unwrap();
         for damaged in [&[][..], &whole[..whole.len() - 1], &[&whole[..35], b"X", &whole[36..]].concat()] {
             fs::write(&path, damaged).unwrap();
             assert_eq!(cache.read("key"), None);

@@ -87,8 +87,8 @@ impl Rates {
     pub(crate) fn slowed(self, times: f64) -> Self {
         let [dense_flops, scattered_flops, bandwidth] =
             [self.dense_flops, self.scattered_flops, self.bandwidth].map(|rate| rate / times);
-        let (launch_seconds, transfer) =
-            (self.launch_seconds * times, self.transfer.map(|rate| rate / times));
+        let launch_seconds = self.launch_seconds * times;
+        let transfer = self.transfer.map(|rate| rate / times);
         Self { dense_flops, scattered_flops, bandwidth, launch_seconds, transfer, ..self }
     }
 

@@ -123,7 +123,9 @@ impl Engine {
 
     /// An engine with the same settings, but [`GpuMode::Off`]: somewhere to start again after a fault.
     pub fn without_gpu(&self) -> Result<Self> {
-        let (mode, devices, shares) = (GpuMode::Off, vec![0], Vec::new());
+        let mode = GpuMode::Off;
+        let devices = vec![0];
+        let shares = Vec::new();
         Builder { mode, devices, shares, memory_limit: None, ..self.0.settings.clone() }.build()
     }
 
@@ -160,7 +162,8 @@ impl Engine {
     }
 
     fn plan_whole(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
-        let (target, streams) = (self.with_libraries(target), self.0.settings.streams);
+        let target = self.with_libraries(target);
+        let streams = self.0.settings.streams;
         Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams)
     }
 
@@ -238,7 +241,8 @@ impl Engine {
                     Ok(plan) => plan,
                     Err(error) => break Err(error),
                 };
-                let (libraries, preferred) = (plan.libraries(), self.0.cuda_libraries.load(Relaxed));
+                let libraries = plan.libraries();
+                let preferred = self.0.cuda_libraries.load(Relaxed);
                 match work(self, plan, gpu, inputs.clone(), started).await {
                     Err(Error::Gpu(GpuError::NoLibrary(missing)))
                         if preferred && libraries.contains(&missing) =>

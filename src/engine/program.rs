@@ -129,7 +129,8 @@ impl Program {
     }
 
     async fn execute(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
-        let (inputs, plan) = (self.changed(changes)?, self.0.plan.clone());
+        let inputs = self.changed(changes)?;
+        let plan = self.0.plan.clone();
         let Report { path, reason, devices, .. } = &self.0.preparation;
         let report =
             Report { path: *path, reason: reason.clone(), devices: devices.clone(), ..Report::default() };
@@ -138,7 +139,8 @@ impl Program {
         match &self.0.backend {
             Backend::Cpu(idle) => {
                 let (mut control, _leash) = control(watcher);
-                let (idle, recorder) = (idle.clone(), self.0.engine.recorder().clone());
+                let idle = idle.clone();
+                let recorder = self.0.engine.recorder().clone();
                 control.tape = Tape::begin(self.0.traced.as_ref()).await;
                 let run = self.0.engine.0.cpu.run(move || {
                     let spare = lock(&idle).pop();
@@ -166,7 +168,8 @@ impl Program {
             let refused =
                 |problem: &str| Error::input(&name, format!("{problem} when the program was prepared"));
             let input = inputs.named.get_mut(&name).ok_or_else(|| refused("was not given"))?;
-            let (old, new) = (input.given(), change.given());
+            let old = input.given();
+            let new = change.given();
             if (old.layout.dtype, &old.layout.shape) != (new.layout.dtype, &new.layout.shape) {
                 return Err(refused(&format!("is {}, but was {}", new.layout, old.layout)));
             } else if old.layout != new.layout {

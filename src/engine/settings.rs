@@ -185,7 +185,8 @@ impl Builder {
 
     /// Starts the CPU threads. The CUDA driver is not loaded until a plan needs it.
     pub fn build(self) -> Result<Engine> {
-        let (count, shares) = (self.devices.len(), &self.shares);
+        let count = self.devices.len();
+        let shares = &self.shares;
         if !(1..=MAX_DEVICES).contains(&count) {
             return Err(Error::input("devices", format!("must name from 1 to {MAX_DEVICES}")));
         }

@@ -30,9 +30,11 @@ pub(crate) struct Estimates {
 impl Estimates {
     pub fn new(posterior: &Posterior, null_space: &NullSpace) -> Self {
         let rotation = &posterior.mode.basis.rotation;
-        let (effects, scale) = (&posterior.effects, posterior.scale);
+        let effects = &posterior.effects;
+        let scale = posterior.scale;
         let d = effects.len();
-        let (g, p) = (effects.first().map_or(0, |own| own.estimates.len()), rotation.nrows());
+        let g = effects.first().map_or(0, |own| own.estimates.len());
+        let p = rotation.nrows();
         let covariance = posterior.covariance(rotation);
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),

@@ -95,7 +95,8 @@ impl Predictor {
         let library = engine.library();
         let outputs = engine.run(&library.graph(name)?, inputs).await?;
         prediction.execution.add(outputs.report());
-        let (family, own) = (self.family.clone(), new.clone());
+        let family = self.family.clone();
+        let own = new.clone();
         prediction.fitted = engine
             .compute(move || Fitted::new(&family, &outputs, |values| own.spread(|i| values[i])))
             .await?;
@@ -113,7 +114,8 @@ impl Predictor {
         }
 
         for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
-            let (this, own) = (self.clone(), new.clone());
+            let this = self.clone();
+            let own = new.clone();
             let part = move || {
                 let term = &this.saved.design.terms[index];
                 let layout = Layout::new([(term, own.terms[index].clone())], own.rows.len())?;
@@ -122,9 +124,10 @@ impl Predictor {
             };
             let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
             prediction.execution.add(outputs.report());
-            let (eta, variance) = (outputs.slice::<f64>("eta")?, outputs.slice::<f64>("variance")?);
-            let (is_split, places) =
-                (term.smooth.is_some() && !term.factors.is_empty(), &new.terms[index].places);
+            let eta = outputs.slice::<f64>("eta")?;
+            let variance = outputs.slice::<f64>("variance")?;
+            let is_split = term.smooth.is_some() && !term.factors.is_empty();
+            let places = &new.terms[index].places;
             for (place, &cell) in (0..).zip(&term.cells).take(if is_split { usize::MAX } else { 1 }) {
                 let own = |i: usize, value: f64| if is_split && places[i] != place { 0.0 } else { value };
                 let columns =
@@ -140,7 +143,8 @@ impl Predictor {
 
     /// Undoes the centring in the intercept, and adds the groups' effects.
     fn finish_terms(&self, new: &NewRows, terms: &mut IndexMap<String, [Vec<f64>; 2]>) {
-        let (estimates, grouped) = (&self.saved.estimates, &self.saved.design.grouped);
+        let estimates = &self.saved.estimates;
+        let grouped = &self.saved.design.grouped;
         if let Some(intercept) = terms.get_mut("(Intercept)") {
             let weights =
                 Vec::from_iter(self.saved.centres.iter().map(|&(j, centre)| (j, -centre)).chain([(0, 1.0)]));
@@ -162,7 +166,8 @@ impl Predictor {
 
     /// Also starts the prediction, with its counts.
     fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
-        let (design, mut rows) = (&self.saved.design, Vec::from_iter(0..table.rows()));
+        let design = &self.saved.design;
+        let mut rows = Vec::from_iter(0..table.rows());
         for name in self.columns() {
             let column = table.column(name)?;
             rows.retain(|&row| !column.is_missing(row));
@@ -183,14 +188,16 @@ impl Predictor {
         if let Some(groups) = &groups {
             rows = groups.order.iter().map(|&i| rows[i]).collect();
         }
-        let (terms, used) = (at(&design.terms, &rows)?, Rows { table, rows: &rows });
+        let terms = at(&design.terms, &rows)?;
+        let used = Rows { table, rows: &rows };
         let offsets = design
             .offsets
             .iter()
             .map(|offset| used.numbers(offset).map(Array1::from))
             .collect::<Result<Vec<_>>>()?;
 
-        let (mut extrapolated, mut new_levels) = (IndexMap::new(), IndexMap::new());
+        let mut extrapolated = IndexMap::new();
+        let mut new_levels = IndexMap::new();
         for (term, evaluated) in self.terms().zip(terms.iter().chain(&grouped)) {
             let unseen =
                 evaluated.places.iter().filter(|&&place| term.random && place as usize == term.cells.len());
@@ -209,7 +216,8 @@ impl Predictor {
         [&mut extrapolated, &mut new_levels]
             .into_iter()
             .for_each(|counts| counts.retain(|_, count| *count > 0));
-        let (count, missing) = (table.rows(), table.rows() - rows.len());
+        let count = table.rows();
+        let missing = table.rows() - rows.len();
         let mut warnings = table.warnings().to_vec();
         if !self.saved.converged {
             warnings.push(Warning::general(Concern::NotConverged, "the model's fit had not converged"));

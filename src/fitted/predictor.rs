@@ -62,8 +62,8 @@ impl Predictor {
     /// Reads those columns as the fit did: with its codes for missing values and cases, and its labels as text.
     #[cfg(feature = "files")]
     pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
-        let (mut options, labelled) =
-            (options.clone(), self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text));
+        let mut options = options.clone();
+        let labelled = self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text);
         let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
         options.follow(self.saved.design.profile.as_ref(), levels);
         for column in self.columns() {
@@ -133,7 +133,8 @@ impl Predictor {
 
     fn sizes_agree(&self) -> bool {
         let Saved { design, estimates: all, centres, .. } = &*self.saved;
-        let (p, d) = (design.terms.iter().map(Term::coefficients).sum::<usize>(), design.grouped.len());
+        let p = design.terms.iter().map(Term::coefficients).sum::<usize>();
+        let d = design.grouped.len();
         let g = design.grouped.first().map_or(0, |term| term.cells.len());
         let sizes =
             [&all.coefficients, &all.covariance, &all.group_effects, &all.group_cross, &all.group_covariance]

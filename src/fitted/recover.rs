@@ -113,7 +113,8 @@ impl Sums<'_> {
         let is_disjoint = |&&j: &&usize| self.columns[dropped].times(&self.columns[j]).is_none();
         let disjoint = Vec::from_iter(self.kept.iter().filter(is_disjoint).copied());
         let cosines = Mat::from_fn(disjoint.len(), earlier.len(), |i, j| {
-            let (i, j) = (disjoint[i], earlier[j]);
+            let i = disjoint[i];
+            let j = earlier[j];
             self.gram[(i, j)] / (self.gram[(i, i)] * self.gram[(j, j)]).sqrt()
         });
         (1..=disjoint.len()).contains(&earlier.len())
@@ -192,7 +193,8 @@ fn uncentred_gram(model: &Saved, count: usize, kept: &[usize]) -> Option<Mat<f64
 fn explained_by_groups(model: &Saved, columns: &[usize], precision: MatRef<f64>) -> Option<Mat<f64>> {
     let estimates = &model.estimates;
     let effects = Vec::from_iter(0..model.design.grouped.len());
-    let (d, p) = (effects.len(), estimates.coefficients.len());
+    let d = effects.len();
+    let p = estimates.coefficients.len();
     let mut total = Mat::zeros(columns.len(), columns.len());
     if d > 0 && p > 0 {
         for (cross, own) in estimates.group_cross.chunks(d * p).zip(estimates.group_covariance.chunks(d * d))

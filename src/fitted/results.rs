@@ -186,7 +186,8 @@ impl Results {
     /// Takes note of the rows that the file has, if they are this run's.
     fn resume(&mut self, text: &[u8], settings: &[&str]) -> Result<(), String> {
         let refused = |problem: &str| format!("{problem}: write these results to another file, or delete it");
-        let (start, text) = (FIRST.join(","), without_mark(text));
+        let start = FIRST.join(",");
+        let text = without_mark(text);
         let mut records = Journal::records(Journal::whole(text));
         let header = records.next().and_then(Result::ok).unwrap_or_default();
         let is_torn = text.starts_with(start.as_bytes()) || start.as_bytes().starts_with(text);
@@ -201,7 +202,8 @@ impl Results {
             let damaged = || refused(&format!("line {line} is damaged"));
             let record = record.ok().filter(|own| own.len() == header.len()).ok_or_else(damaged)?;
             let (verdict, _) = VERDICTS.into_iter().find(|own| own.1 == &record[1]).ok_or_else(damaged)?;
-            let (name, all) = (&record[0], Vec::from_iter(record[record.len() - 1].split('-')));
+            let name = &record[0];
+            let all = Vec::from_iter(record[record.len() - 1].split('-'));
             let (theirs, [own, named]) = all.split_last_chunk().ok_or_else(damaged)?;
             let pairs = settings.iter().zip(self.run.split('-').zip(theirs));
             let changed =

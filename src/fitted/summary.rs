@@ -64,12 +64,14 @@ impl fmt::Display for Fit {
         table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
 
         let explained = fixed(100.0 * (1.0 - self.deviance / self.null_deviance), 1);
-        let (edf, coefficients) = (self.edf_total, self.beta.len());
+        let edf = self.edf_total;
+        let coefficients = self.beta.len();
         writeln!(
             f,
             "Deviance explained = {explained}%   Total edf = {edf:.2} of {coefficients} coefficients"
         )?;
-        let (deviance, df) = (number(self.deviance, 6), self.residual_df());
+        let deviance = number(self.deviance, 6);
+        let df = self.residual_df();
         writeln!(f, "Residual deviance = {deviance} on {df:.2} degrees of freedom")?;
         let scale = if known { "1".into() } else { number(self.scale, 5) };
         writeln!(
@@ -100,7 +102,8 @@ impl fmt::Display for Fit {
                 writeln!(f, "Rows dropped for {cause}: {count}")?;
             }
         }
-        let (devices, seconds) = (self.execution.devices.join(" and "), self.elapsed.as_secs_f64());
+        let devices = self.execution.devices.join(" and ");
+        let seconds = self.elapsed.as_secs_f64();
         let outcome = if self.converged { "Converged" } else { "Not converged" };
         writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
 

@@ -82,7 +82,8 @@ impl Shapes {
     }
 
     fn require_type<T: Element>(&self, port: &str) {
-        let (found, wanted) = (self.dtype(port), T::DTYPE);
+        let found = self.dtype(port);
+        let wanted = T::DTYPE;
         assert!(
             found == wanted || wanted == DType::U8,
             "port `{port}` holds {found}, and was asked for as {wanted}"
@@ -169,7 +170,8 @@ impl<'a> CpuCall<'a> {
 
     /// Each index along `fits` that the port `active` does not mask.
     pub fn active_fits(&self) -> impl Iterator<Item = usize> + use<'a> {
-        let ([fits], mask) = (self.dims(["fits"]), self.has("active").then(|| self.read::<u8>("active")));
+        let [fits] = self.dims(["fits"]);
+        let mask = self.has("active").then(|| self.read::<u8>("active"));
         (0..fits).filter(move |&fit| mask.is_none_or(|mask| mask[fit] != 0))
     }
 }

@@ -263,7 +263,8 @@ impl<'a> Flattener<'a> {
 
     /// Only a number for each fit can be watched, so that no row's value can reach a trace.
     fn watch(&mut self, graph: &Graph, name: &str, place: Place) -> Result<()> {
-        let (id, of) = (place.lookup(name)?, graph.outputs.get(name).or(graph.locals.get(name)));
+        let id = place.lookup(name)?;
+        let of = graph.outputs.get(name).or(graph.locals.get(name));
         match (id, of.map(|of| of.replace(' ', "")).as_deref()) {
             (Some(id), Some("f64" | "f64[fits]")) => self.flat.buffers[id].counter = Some(name.into()),
             _ => {
@@ -282,7 +283,8 @@ impl<'a> Flattener<'a> {
             return Err(place.error(format!("regions and calls are over {MAX_GRAPH_DEPTH} levels deep")));
         }
         self.spent.depth += 1;
-        let (mut items, mut seen) = (Vec::with_capacity(steps.len()), HashMap::<&str, usize>::default());
+        let mut items = Vec::with_capacity(steps.len());
+        let mut seen = HashMap::<&str, usize>::default();
         let mut path = format!("{}/", place.path);
         self.flat.nodes.reserve(steps.len());
         for (number, step) in (1..).zip(steps) {
@@ -356,7 +358,8 @@ impl<'a> Flattener<'a> {
             ports.push((check.verdict, Access::Update, verdict));
         }
         self.written.extend(ports.iter().map(|port| port.2));
-        let (path, op_name) = (place.path.into(), op_name.into());
+        let path = place.path.into();
+        let op_name = op_name.into();
         self.flat.nodes.push(Node {
             path,
             op_name,

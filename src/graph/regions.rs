@@ -136,7 +136,8 @@ impl Flattener<'_> {
         self.flat.ledgers.push(Ledger { path: place.path.into(), ridges, failure, fatal });
 
         place.lookup(ridge)?.iter().for_each(|&id| self.flat.buffers[id].counter = Some(ridge.into()));
-        let (own, ridge) = (Place { scope: &scope, ..place }, format!("ridge = {ridge}"));
+        let own = Place { scope: &scope, ..place };
+        let ridge = format!("ridge = {ridge}");
         [ridges, failure].into_iter().try_for_each(|id| self.clear(id, 0.0, place))?;
         let state = [ridge.as_str(), "tries = #tries", "again = #again"];
         let mut items = self.steps(&[Step::op("ridge-reset").writes(state)], own)?;
@@ -146,7 +147,8 @@ impl Flattener<'_> {
             .updates(state)
             .updates(["ridges = #ridges", "failure = #failure"]);
         body.extend(self.steps(&[escalate], own)?);
-        let (path, cap) = (place.path.into(), u32::from(tries) + 1);
+        let path = place.path.into();
+        let cap = u32::from(tries) + 1;
         let trips = Trips::Marks("ridge escalation".into());
         items.push(Item::While { path, flag: again, cap, at_least_once: true, trips, body });
         Ok(items)

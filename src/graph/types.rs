@@ -20,7 +20,8 @@ pub(crate) enum Dim {
 
 impl Dim {
     fn sum(terms: impl IntoIterator<Item = Self>) -> Self {
-        let (mut symbols, mut constant) = (Vec::new(), 0usize);
+        let mut symbols = Vec::new();
+        let mut constant = 0usize;
         for term in terms {
             let (more, size) = match term {
                 Self::Fixed(size) => (Vec::new(), size),

@@ -46,10 +46,11 @@ struct Sums {
 
 impl Sums {
     fn new(precision: &NearlyDiagonal, spread: &NearlyDiagonal, b: ColRef<f64>) -> Self {
-        let (p, s) = (precision.diagonal.as_diagonal(), spread.diagonal.as_diagonal());
+        let p = precision.diagonal.as_diagonal();
+        let s = spread.diagonal.as_diagonal();
         let diagonal = p * &spread.diagonal;
-        let (left, right) =
-            (concat![[precision.left, p * &spread.left]], concat![[s * &precision.right, spread.right]]);
+        let left = concat![[precision.left, p * &spread.left]];
+        let right = concat![[s * &precision.right, spread.right]];
         let mut this = Self {
             form: (b.transpose() * (p * b), precision.left.transpose() * b, precision.right.transpose() * b),
             inner: precision.right.transpose() * &spread.left,
@@ -83,7 +84,8 @@ impl Sums {
     /// Of the whole product and of its square.
     fn whole_traces(&self) -> [f64; 2] {
         let [core, weighted] = self.cores.each_ref().map(|core| {
-            let (mut whole, (upper, lower)) = (core.clone(), self.inner.shape());
+            let mut whole = core.clone();
+            let (upper, lower) = self.inner.shape();
             let mut top = whole.subrows_mut(0, upper);
             top += &self.inner * core.subrows(upper, lower);
             whole
@@ -95,7 +97,8 @@ impl Sums {
 }
 
 pub fn test(posterior: &Posterior, a: usize) -> Option<Verdict> {
-    let (precision, spread) = (precision(posterior, a)?, spread(posterior, a)?);
+    let precision = precision(posterior, a)?;
+    let spread = spread(posterior, a)?;
     let estimates = &posterior.effects[a].estimates;
     let sums = |groups: Range<usize>| {
         Sums::new(&precision(&groups), &spread(&groups), ColRef::from_slice(&estimates[groups]))
@@ -103,7 +106,8 @@ pub fn test(posterior: &Posterior, a: usize) -> Option<Verdict> {
     let sums = parallel::reduce(0..estimates.len(), BLOCK, &sums, &Sums::add);
     let statistic = (sums.form.0 + sums.form.1.transpose() * &sums.form.2) / posterior.scale;
 
-    let ([mean, squares], bins) = (sums.whole_traces(), sums.bins);
+    let [mean, squares] = sums.whole_traces();
+    let bins = sums.bins;
     let stretch = (squares / bins.values().map(|(sum, count)| sum * sum / count).sum::<f64>()).sqrt();
     let terms = Vec::from_iter(bins.values().map(|&(sum, count)| (stretch * sum / count, count)));
     let shift = mean - terms.iter().map(|(weight, count)| weight * count).sum::<f64>();
@@ -112,14 +116,17 @@ pub fn test(posterior: &Posterior, a: usize) -> Option<Verdict> {
 }
 
 fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
-    let ((random, fixed), own) = (posterior.others(&(0..0)), &posterior.effects[a]);
+    let (random, fixed) = posterior.others(&(0..0));
+    let own = &posterior.effects[a];
     let random_rows = select(posterior.gram, &random, &Vec::from_iter(0..posterior.beta.len()));
     let all = posterior.with_noise(&random, Some(a)) + &posterior.penalty;
     let factor = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?;
     Some(move |groups: &Range<usize>| {
-        let (block, own_cross) = (part(own.block, groups), part(own.cross, groups));
+        let block = part(own.block, groups);
+        let own_cross = part(own.cross, groups);
         let noise = posterior.times_variances(own_cross.as_ref(), &random);
-        let (mut diagonal, mut cross) = (block.col(a).to_owned(), &own_cross + &noise * &random_rows);
+        let mut diagonal = block.col(a).to_owned();
+        let mut cross = &own_cross + &noise * &random_rows;
         for (c, other) in posterior.effects.iter().enumerate().filter(|(c, _)| *c != a) {
             let ratio = block.col(c) / other.precision;
             diagonal += ratio.as_diagonal() * block.col(c);
@@ -137,9 +144,11 @@ fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -
 
 /// V − λV² − XSXᵀ, where V = Δ + LXᵀ is the effect's own part of H⁻¹, and X its part beside the border.
 fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
-    let (own, mut penalty) = (&posterior.effects[a], posterior.penalty.clone());
+    let own = &posterior.effects[a];
+    let mut penalty = posterior.penalty.clone();
     posterior.others(&(0..0)).0.into_iter().for_each(|j| penalty[(j, j)] = 0.0);
-    let (factor, lambda) = (posterior.inverse.llt(Side::Lower).ok()?, own.precision);
+    let factor = posterior.inverse.llt(Side::Lower).ok()?;
+    let lambda = own.precision;
     let inner = |groups: Range<usize>| {
         let x = part(own.cross_inverse, &groups);
         x.transpose() * divided(&x, &factor)
@@ -147,7 +156,8 @@ fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> N
     let inner = parallel::reduce(0..own.estimates.len(), BLOCK, &inner, &|a, b| a + b);
     Some(move |groups: &Range<usize>| {
         let x = part(own.cross_inverse, groups);
-        let (l, mut delta) = (divided(&x, &factor), own.block_inverse.col(a).get(groups.clone()).to_owned());
+        let l = divided(&x, &factor);
+        let mut delta = own.block_inverse.col(a).get(groups.clone()).to_owned();
         l.col_iter().zip(x.col_iter()).for_each(|(l, x)| delta -= l.as_diagonal() * x);
         let v_times_l = delta.as_diagonal() * &l + &l * &inner;
         NearlyDiagonal {
@@ -177,10 +187,13 @@ mod tests {
     /// With weak effects, so that the p-values are not all zero, and with a random effect in the border too.
     #[tokio::test]
     async fn every_test_agrees_with_the_dense_one() {
-        let (rng, rows) = (&mut fastrand::Rng::with_seed(4), 0..1200);
+        let rng = &mut fastrand::Rng::with_seed(4);
+        let rows = 0..1200;
         let mut draw = |count: usize| Vec::from_iter((0..count).map(|_| 2.0 * rng.f64() - 1.0));
-        let ([x, t, noise], effects) = ([1200; 3].map(&mut draw), draw(400));
-        let (id, site) = (|i: usize| if i < 200 { 0 } else { i % 190 }, |i: usize| i % 7);
+        let [x, t, noise] = [1200; 3].map(&mut draw);
+        let effects = draw(400);
+        let id = |i: usize| if i < 200 { 0 } else { i % 190 };
+        let site = |i: usize| i % 7;
         let y = |i: usize| {
             0.1 * (3.0 * x[i]).sin()
                 + 0.2 * effects[id(i)]
@@ -207,7 +220,8 @@ mod tests {
                 Model::with_groups_above(few, &table, &formula, "gaussian".parse().unwrap(), None).unwrap();
             fit::fit(&Engine::new(GpuMode::Off).unwrap(), &model, &fit::Options::default()).await.unwrap()
         };
-        let (grouped, dense) = (with(100).await, with(1000).await);
+        let grouped = with(100).await;
+        let dense = with(1000).await;
         assert_eq!((grouped.covariance.nrows(), dense.covariance.nrows()), (17, 397));
         for (got, want) in grouped.smooths.iter().zip(&dense.smooths) {
             let is_close = (got.edf - want.edf).abs() < 2e-3 && (got.p / want.p).ln().abs() < 0.02;

@@ -37,17 +37,20 @@ pub fn smooth_test(
     rank: f64,
     residual_df: Option<f64>,
 ) -> Option<Verdict> {
-    let (size, own) = (beta.len(), gram.self_adjoint_eigen(Side::Lower).ok()?);
+    let size = beta.len();
+    let own = gram.self_adjoint_eigen(Side::Lower).ok()?;
     let root = Mat::from_fn(size, size, |i, j| own.S()[i].max(0.0).sqrt() * own.U()[(j, i)]);
     let eigen = (&root * covariance * root.transpose()).self_adjoint_eigen(Side::Lower).ok()?;
-    let (values, parts) =
-        (eigen.S().column_vector(), eigen.U().transpose() * (&root * ColRef::from_slice(beta)));
+    let values = eigen.S().column_vector();
+    let parts = eigen.U().transpose() * (&root * ColRef::from_slice(beta));
     let sound = (0..size).rev().take_while(|&i| values[i] > f64::EPSILON.powf(0.9) * values[size - 1]);
     let z: Vec<f64> = sound.map(|i| parts[i] / values[i].sqrt()).collect();
 
     let rank = rank.max(1.0).min(z.len() as f64);
-    let (whole, fraction) = (rank as usize, rank.fract());
-    let (last, next) = (*z.get(whole.checked_sub(1)?)?, z.get(whole).copied().unwrap_or(0.0));
+    let whole = rank as usize;
+    let fraction = rank.fract();
+    let last = *z.get(whole.checked_sub(1)?)?;
+    let next = z.get(whole).copied().unwrap_or(0.0);
     let sum = z[..whole].iter().map(|z| z * z).sum::<f64>() + fraction * next * next;
     let cross = (2.0 * fraction * (1.0 - fraction)).sqrt() * last * next;
     let p = if fraction == 0.0 {
@@ -66,7 +69,8 @@ pub fn smooth_test(
 /// The test of a term that is wholly penalised. Other random effects are taken as noise.
 pub fn penalised_test(posterior: &Posterior, own: Range<usize>) -> Option<Verdict> {
     let (random, fixed) = posterior.others(&own);
-    let (own, all) = (Vec::from_iter(own), posterior.with_noise(&random, None) + &posterior.penalty);
+    let own = Vec::from_iter(own);
+    let all = posterior.with_noise(&random, None) + &posterior.penalty;
     let across = select(all.as_ref(), &fixed, &own);
     let solved = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(&across);
     let precision = select(all.as_ref(), &own, &own) - across.transpose() * solved;

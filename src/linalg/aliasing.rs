@@ -34,7 +34,8 @@ impl Alias {
 /// down the rest.
 pub fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<Alias> {
     // The rows of a Cholesky factor of the columns kept.
-    let (mut kept, mut dropped) = (Vec::<(usize, Vec<f64>)>::new(), Vec::new());
+    let mut kept = Vec::<(usize, Vec<f64>)>::new();
+    let mut dropped = Vec::new();
     for &column in candidates {
         let mut row = Vec::<f64>::with_capacity(kept.len() + 1);
         for (earlier, above) in &kept {

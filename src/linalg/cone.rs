@@ -98,7 +98,8 @@ fn step_length(shortfalls: &Col<f64>, moves: &Col<f64>) -> f64 {
             .map(|(shortfall, moved)| moved * (shortfall - length * moved).max(0.0));
         pulls.sum::<f64>() > 0.0
     };
-    let (mut low, mut high) = (0.0, 1.0);
+    let mut low = 0.0;
+    let mut high = 1.0;
     while high - low > 1e-3 * high && high > 1e-15 {
         let middle = f64::midpoint(low, high);
         *(if is_falling(middle) { &mut low } else { &mut high }) = middle;
@@ -117,9 +118,11 @@ mod tests {
         for _ in 0..200 {
             let size = rng.usize(2..9);
             let free = rng.usize(0..size);
-            let (held, movable) = (20 * size, if free == 0 { 0 } else { rng.usize(1..60) });
+            let held = 20 * size;
+            let movable = if free == 0 { 0 } else { rng.usize(1..60) };
             let mut draw = |rows: usize| Mat::from_fn(rows, size, |_, _| rng.f64() - 0.5);
-            let (values, hidden) = (draw(held + movable), draw(size).qr().compute_Q());
+            let values = draw(held + movable);
+            let hidden = draw(size).qr().compute_Q();
             let rows = Mat::from_fn(held + movable, size, |i, j| match i < held {
                 true => f64::from(j >= free) * values[(i / 2, j)] * if i % 2 == 0 { 1.0 } else { -1.0 },
                 false if j == 0 => values[(i, j)].abs() + 1e-3,

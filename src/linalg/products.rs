@@ -15,7 +15,9 @@ const GRAIN: usize = 1 << 24;
 
 /// `matrix` × `blocks`. How it is split follows `blocks` alone, and so do the bits.
 pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
-    let (mut product, mut strips, mut work) = (Mat::zeros(matrix.nrows(), blocks.ncols()), Vec::new(), 0);
+    let mut product = Mat::zeros(matrix.nrows(), blocks.ncols());
+    let mut strips = Vec::new();
+    let mut work = 0;
     let mut rest = product.as_mut();
     for [rows, columns] in find(blocks) {
         let (own, after) = rest.split_at_col_mut(columns.len());
@@ -92,7 +94,8 @@ fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
     } else if columns > rows {
         copy_across(from.transpose(), to.transpose_mut());
     } else {
-        let ((top, bottom), (upper, lower)) = (from.split_at_row(rows / 2), to.split_at_row_mut(rows / 2));
+        let (top, bottom) = from.split_at_row(rows / 2);
+        let (upper, lower) = to.split_at_row_mut(rows / 2);
         if rows * columns < 1 << 17 {
             (copy_across(top, upper), copy_across(bottom, lower))
         } else {

@@ -75,8 +75,9 @@ pub(crate) fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
 #[inline(always)]
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     let count = a.len().min(b.len());
-    let ((a, a_rest), (b, b_rest), mut sums) =
-        (a[..count].as_chunks::<8>(), b[..count].as_chunks::<8>(), [0.0; 8]);
+    let (a, a_rest) = a[..count].as_chunks::<8>();
+    let (b, b_rest) = b[..count].as_chunks::<8>();
+    let mut sums = [0.0; 8];
     for (a, b) in a.iter().zip(b) {
         (0..8).for_each(|i| sums[i] += a[i] * b[i]);
     }

@@ -108,12 +108,13 @@ impl Cohort {
 
     /// Checks a trait as a single fit checks its response.
     pub(crate) fn outcome(&self, values: Trait) -> Result<Outcome> {
-        let (own, name) = (&self.0, values.name().to_owned());
+        let own = &self.0;
+        let name = values.name().to_owned();
         if own.template.columns().chain(own.weights.as_deref()).any(|column| column == name) {
             return Err(Error::input(name, "is used by the model, and cannot be a trait too"));
         }
-        let (table, formula) =
-            (values.beside(&own.beside, own.places.len(), &own.incomplete)?, own.template.of(&name));
+        let table = values.beside(&own.beside, own.places.len(), &own.incomplete)?;
+        let formula = own.template.of(&name);
         let response = left_side::response(&table, &formula, own.model.family(), own.weights.as_deref())?;
         if response.rows.iter().any(|&row| own.places[row] == usize::MAX) {
             return Err(Error::input(name, "was not read from the same files as the covariates"));

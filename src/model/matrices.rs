@@ -48,7 +48,8 @@ impl Model {
     /// Checks the arrays, and drops rows with a missing value or a zero weight.
     pub fn from_matrices(matrices: Matrices, family: Family) -> Result<Self> {
         let Matrices { x, y, weights, offset, penalties, share } = matrices;
-        let ((n, p), ranks) = (x.dim(), &share.ranks);
+        let (n, p) = x.dim();
+        let ranks = &share.ranks;
         let has = |own: &Option<_>| if own.is_some() { "with" } else { "without" };
         let asked =
             format!("{family} on {p} columns, {} weights and {} an offset", has(&weights), has(&offset));
@@ -57,7 +58,8 @@ impl Model {
         }
         check_columns(p)?;
         let column = |name: &str, values: Array1<f64>| {
-            let (own, all) = (vec![values.len(), n], ranks.sums("the rows", vec![values.len(), n])?);
+            let own = vec![values.len(), n];
+            let all = ranks.sums("the rows", vec![values.len(), n])?;
             match [all, own].into_iter().find(|counts| counts[0] != counts[1]) {
                 Some(counts) => {
                     Err(Error::input(name, format!("has {} rows, but X has {}", counts[0], counts[1])))
@@ -154,12 +156,15 @@ fn penalty(label: String, matrix: &Array2<f64>, p: usize) -> Result<Penalty> {
         return Err(refused("is not symmetric"));
     }
     let columns: Vec<_> = (0..p).filter(|&j| matrix.row(j).iter().any(|&value| value != 0.0)).collect();
-    let (width, entry) = (columns.len(), |i: usize, j: usize| matrix[[columns[i], columns[j]]] / largest);
+    let width = columns.len();
+    let entry = |i: usize, j: usize| matrix[[columns[i], columns[j]]] / largest;
     let eigen =
         Mat::from_fn(width, width, |i, j| 0.5 * (entry(i, j) + entry(j, i))).self_adjoint_eigen(Side::Lower);
     let eigen = eigen.map_err(|_| refused("has no eigendecomposition"))?;
-    let (values, vectors) = (eigen.S().column_vector(), eigen.U());
-    let (least, most) = (values[0], values[width - 1]);
+    let values = eigen.S().column_vector();
+    let vectors = eigen.U();
+    let least = values[0];
+    let most = values[width - 1];
     if least < -1e-6 * most {
         return Err(refused("is not positive semi-definite"));
     }

@@ -75,7 +75,8 @@ impl WorkingBasis {
             .for_each(|j| members.entry(sets.find(penalties[j].columns[0])).or_default().push(j));
 
         let rows = penalties.iter().map(|penalty| penalty.root.nrows()).sum();
-        let (rotation, roots) = (Mat::identity(p, p), Mat::zeros(rows, p));
+        let rotation = Mat::identity(p, p);
+        let roots = Mat::zeros(rows, p);
         let mut basis = Self {
             rotation,
             map: Mat::new(),
@@ -113,7 +114,8 @@ impl WorkingBasis {
                 .for_each(|(own, place)| stacked[(i, place)] = penalties[j].root[(row, own)] / norms[j]);
         }
         // A ridge or a random effect's penalty is a multiple of the identity, and may be large.
-        let (size, length) = (columns.len(), stacked.col(0).norm_max());
+        let size = columns.len();
+        let length = stacked.col(0).norm_max();
         let is_ridge = || {
             (0..size).all(|j| reach(stacked.as_ref(), j).len() == 1 && stacked.col(j).norm_max() == length)
         };
@@ -201,7 +203,8 @@ impl WorkingBasis {
     pub fn penalty(&self, rho: &[f64]) -> Mat<f64> {
         let mut penalty = Mat::zeros(self.origins.len(), self.origins.len());
         for group in &self.groups {
-            let (square, places) = (group.penalty(rho, |_| true), self.penalised(group));
+            let square = group.penalty(rho, |_| true);
+            let places = self.penalised(group);
             for (j, &column) in places.iter().enumerate() {
                 places
                     .iter()
@@ -265,7 +268,8 @@ impl PenaltyGroup {
         let qr = Mat::from_fn(root.nrows(), root.ncols(), |i, j| root[(order[i].1, j)]).col_piv_qr();
         total.value += log_det(qr.thin_R());
         let q = qr.compute_thin_Q();
-        let (projection, owner) = (&q * q.transpose(), |i: usize| self.owners[order[i].1]);
+        let projection = &q * q.transpose();
+        let owner = |i: usize| self.owners[order[i].1];
         for i in 0..order.len() {
             total.gradient[owner(i)] += projection[(i, i)];
             total.hessian[(owner(i), owner(i))] += projection[(i, i)];
@@ -312,7 +316,8 @@ mod tests {
         let basis = WorkingBasis::rotated(5, &[penalty(0), penalty(1)]).unwrap();
         assert_eq!(basis.unpenalised().len(), 1);
         for rho in [[0.0, 1.0], [20.0, -20.0], [-25.0, 15.0f64]] {
-            let (found, both) = (basis.log_det(&rho), rho[0].exp() + rho[1].exp());
+            let found = basis.log_det(&rho);
+            let both = rho[0].exp() + rho[1].exp();
             let share = rho[0].exp() / both;
             assert!((found.value - (rho[0] + rho[1] + 2.0 * both.ln())).abs() < 1e-10);
             assert!((found.gradient[0] - (1.0 + 2.0 * share)).abs() < 1e-10);

@@ -46,7 +46,8 @@ pub(super) fn lay_out(
         start = buffer.place.as_mut().map_or(start, |place| put(place, start));
     }
 
-    let (mut ends, mut births) = (vec![None::<Clock>; buffers.len()], Vec::with_capacity(buffers.len()));
+    let mut ends = vec![None::<Clock>; buffers.len()];
+    let mut births = Vec::with_capacity(buffers.len());
     let is_local = Vec::from_iter(buffers.iter().map(|buffer| buffer.role == Role::Local));
     for (position, task) in body.iter().enumerate() {
         task.work.accesses(nodes, &mut |id, _| {
@@ -82,10 +83,12 @@ impl Heap {
         if bytes == 0 {
             return 0;
         }
-        let (count, end_from) = (self.stretches.len(), |offset: usize| aligned(offset.saturating_add(bytes)));
+        let count = self.stretches.len();
+        let end_from = |offset: usize| aligned(offset.saturating_add(bytes));
         let start_of = |i: usize| i.checked_sub(1).map_or(self.start, |before| self.stretches[before].0);
         let first = if count <= SEARCHED || self.resume >= count { 0 } else { self.resume };
-        let (mut run, mut found) = (first..first, false);
+        let mut run = first..first;
+        let mut found = false;
         for (i, (end, free_by)) in self.stretches.iter().enumerate().skip(first).take(SEARCHED) {
             self.resume = i + 1;
             if !now.covers(free_by) {

@@ -181,7 +181,8 @@ impl Plan {
 
         let blocks = scheduler.blocks;
         let (exchange_bytes, arena_bytes) = arena::lay_out(&mut buffers, &exchanged, &mut nodes, &body);
-        let (name, placement) = (name.into(), Placement { device, reason: "as asked".into(), rates });
+        let name = name.into();
+        let placement = Placement { device, reason: "as asked".into(), rates };
         Self {
             name,
             target,

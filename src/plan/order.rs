@@ -60,8 +60,8 @@ impl Scheduler<'_> {
         let mut positions = vec![0; works.len()];
         order.iter().enumerate().for_each(|(position, &index)| positions[index] = position);
         let mut streams = streams::Assignment::new(self.streams, works.len());
-        let (mut tasks, mut works) =
-            (Vec::<Task>::with_capacity(works.len()), Vec::from_iter(works.into_iter().map(Some)));
+        let mut tasks = Vec::<Task>::with_capacity(works.len());
+        let mut works = Vec::from_iter(works.into_iter().map(Some));
         for index in order {
             let before = dag.neighbors_directed(NodeIndex::new(index), Direction::Incoming);
             let mut after = Positions::from_iter(before.map(|task| positions[task.index()]));
@@ -80,7 +80,8 @@ impl Scheduler<'_> {
 fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     // By buffer, the last writer and the readers since.
     let mut users = HashMap::<usize, (Option<usize>, Positions)>::with_capacity(works.len());
-    let (mut conflicts, mut last_needed) = (Vec::with_capacity(works.len()), vec![0; works.len()]);
+    let mut conflicts = Vec::with_capacity(works.len());
+    let mut last_needed = vec![0; works.len()];
     for (task, work) in works.iter().enumerate() {
         let mut own = Positions::new();
         work.accesses(nodes, &mut |buffer, access| {
@@ -100,8 +101,8 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     }
 
     // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory.
-    let (mut dag, mut ancestors) =
-        (DiGraph::with_capacity(works.len(), works.len()), Vec::<FixedBitSet>::with_capacity(works.len()));
+    let mut dag = DiGraph::with_capacity(works.len(), works.len());
+    let mut ancestors = Vec::<FixedBitSet>::with_capacity(works.len());
     for conflicts in conflicts {
         let task = dag.add_node(());
         let mut own = FixedBitSet::with_capacity(task.index());

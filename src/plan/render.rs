@@ -18,8 +18,9 @@ impl Plan {
 
     fn draw(&self, dot: &mut String, entries: &[Entry], prefix: &str) -> fmt::Result {
         for (i, entry) in entries.iter().enumerate() {
-            let (id, Entry { name, stream, .. }, device) =
-                (format!("{prefix}{i}"), entry, self.short_device());
+            let id = format!("{prefix}{i}");
+            let Entry { name, stream, .. } = entry;
+            let device = self.short_device();
             let label = quoted(&format!(
                 "{name}\n{}\n{device}, stream {stream}, {}",
                 action(entry),
@@ -50,11 +51,15 @@ impl Plan {
     }
 
     fn heading(&self) -> String {
-        let (arena, resident) = (self.arena_bytes(), self.resident_bytes());
+        let arena = self.arena_bytes();
+        let resident = self.resident_bytes();
         let memory =
             format!("{} bytes: {arena} of arena and {resident} of data", arena.saturating_add(resident));
-        let (name, nodes, time) = (&self.name, self.nodes.len(), time(self.seconds()));
-        let (device, reason) = (&self.placement.device, &self.placement.reason);
+        let name = &self.name;
+        let nodes = self.nodes.len();
+        let time = time(self.seconds());
+        let device = &self.placement.device;
+        let reason = &self.placement.reason;
         let split = self.split.as_ref().map(ToString::to_string).unwrap_or_default();
         format!(
             "{name}: {nodes} nodes, about {time} a run\nDevice: {device}\nReason: {reason}\nPeak memory: {memory}{split}"
@@ -69,7 +74,8 @@ impl Plan {
     fn list(&self, rows: &mut Vec<[String; 6]>, entries: &[Entry], prefix: &str) {
         for (i, entry) in entries.iter().enumerate() {
             let after: Vec<_> = entry.after.iter().map(|before| format!("{prefix}{before}")).collect();
-            let (what, device) = (format!("{}: {}", action(entry), entry.name), self.short_device().into());
+            let what = format!("{}: {}", action(entry), entry.name);
+            let device = self.short_device().into();
             rows.push([
                 format!("{prefix}{i}"),
                 device,

@@ -73,7 +73,8 @@ impl Assignment {
         let (stream, start) =
             starts.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there is at least one stream");
 
-        let (position, mut waits) = (self.ends.len(), Positions::new());
+        let position = self.ends.len();
+        let mut waits = Positions::new();
         let mut clock =
             self.last[stream].replace(position).map(|task| self.ends[task].2.clone()).unwrap_or_default();
         for &task in after.iter().rev() {
@@ -104,7 +105,8 @@ pub(super) fn clocks(tasks: &[Task]) -> Vec<Clock> {
 
 /// An estimate of a block's time. Streams overlap their latencies, but share the device's throughput.
 pub(super) fn duration(tasks: &[Task], nodes: &[Node], rates: &Rates) -> f64 {
-    let (mut ends, mut busy) = (Vec::<f64>::with_capacity(tasks.len()), 0.0);
+    let mut ends = Vec::<f64>::with_capacity(tasks.len());
+    let mut busy = 0.0;
     for (task, before) in tasks.iter().zip(predecessors(tasks)) {
         let seconds = task.work.seconds(nodes, rates);
         ends.push(seconds + before.map(|task| ends[task]).fold(0.0, f64::max));

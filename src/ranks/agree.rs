@@ -143,7 +143,8 @@ impl Ranks {
         if self.is_alone() {
             return Ok(own.into());
         }
-        let (count, mut all) = (self.sum(topic, own.len())?, Vec::new());
+        let count = self.sum(topic, own.len())?;
+        let mut all = Vec::new();
         all.reserve_exact(if self.rank() == 0 { count } else { 0 });
         self.funnel(topic, own.chunks(PIECE).map(Vec::from), |piece| {
             all.extend(piece);
@@ -164,7 +165,8 @@ impl Ranks {
         if self.is_alone() {
             return Ok((0..count).into_par_iter().map(|i| answer(&question(i)?)).collect());
         }
-        let (mut answers, step) = (Vec::from_iter((0..count).map(|_| None)), PIECE.div_ceil(self.count()));
+        let mut answers = Vec::from_iter((0..count).map(|_| None));
+        let step = PIECE.div_ceil(self.count());
         for first in (0..self.reduce(topic, count, usize::max)?).step_by(step) {
             let asked = self.gather(topic, Vec::from_iter((first..count).take(step).map(&question)))?;
             let replies = asked.iter().map(|questions| -> Vec<(usize, A)> {
@@ -191,7 +193,8 @@ impl Ranks {
         at_once: usize,
         work: impl Fn(T) -> Result<U> + Sync,
     ) -> Result<Vec<U>> {
-        let (mut items, mut done) = (items.into_iter().peekable(), Vec::new());
+        let mut items = items.into_iter().peekable();
+        let mut done = Vec::new();
         while items.peek().is_some() {
             let batch = Vec::from_iter(items.by_ref().take(if self.is_alone() { at_once.max(1) } else { 1 }));
             for result in batch.into_par_iter().map(&work).collect::<Vec<_>>() {

@@ -54,11 +54,13 @@ impl Transport for World {
     }
 
     fn all_gather(&mut self, message: &[u8]) -> Vec<Vec<u8>> {
-        let (world, (_, count)) = (SimpleCommunicator::world(), self.place());
-        let (mut lengths, piece) = (vec![0usize; count], PIECE.min(Count::MAX as usize / count));
+        let world = SimpleCommunicator::world();
+        let (_, count) = self.place();
+        let mut lengths = vec![0usize; count];
+        let piece = PIECE.min(Count::MAX as usize / count);
         world.all_gather_into(&message.len(), &mut lengths[..]);
-        let (mut all, mut buffer) =
-            (Vec::from_iter(lengths.iter().copied().map(Vec::with_capacity)), Vec::new());
+        let mut all = Vec::from_iter(lengths.iter().copied().map(Vec::with_capacity));
+        let mut buffer = Vec::new();
         for first in (0..lengths.iter().copied().fold(0, usize::max)).step_by(piece) {
             let part = |length: usize| first.min(length)..(first + piece).min(length);
             let counts = Vec::from_iter(lengths.iter().map(|&length| part(length).len() as Count));

@@ -31,12 +31,11 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
     }
     leave_vectors();
     // An estimated scale is one more χ², with a negative weight, in place of the constant q.
-    let (q, scale) = (q / largest, residual_df.map(|df| df.round().max(1.0)));
+    let q = q / largest;
+    let scale = residual_df.map(|df| df.round().max(1.0));
     let own = terms.iter().map(|&(weight, df)| (weight / largest, df));
-    let (all, constant) = (
-        Vec::from_iter(own.clone().chain(scale.map(|df| (-q / df, df)))),
-        if scale.is_some() { 0.0 } else { q },
-    );
+    let all = Vec::from_iter(own.clone().chain(scale.map(|df| (-q / df, df))));
+    let constant = if scale.is_some() { 0.0 } else { q };
     let sum = |term: &dyn Fn(f64, f64) -> f64| all.iter().map(|&(weight, df)| term(weight, df)).sum::<f64>();
 
     // Below the mean, the path passes left of the pole at 0, and gives the tail less 1.
@@ -56,7 +55,8 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
 
     // A path is given up if the integrand grows along it. On the straight one it cannot, but it may oscillate.
     let integral = |(bend, step): (f64, f64)| {
-        let (mut total, mut first) = (0.0, None);
+        let mut total = 0.0;
+        let mut first = None;
         for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
             let s = saddle + width * c64::new(bend * (t.cosh() - 1.0), t.sinh());
             let exponent: c64 =
@@ -87,8 +87,8 @@ mod tests {
             .flat_map(|df| [None, Some(1.0), Some(40.0), Some(1e6)].map(|own| (df, own)))
         {
             for q in [1e-6, 0.5, 0.98, 1.0, 1.2, 3.0, 60.0].map(|ratio| ratio * df) {
-                let (got, want) =
-                    (weighted_tail(3.0 * q, &[(3.0, df)], residual_df), tail(q, df, residual_df));
+                let got = weighted_tail(3.0 * q, &[(3.0, df)], residual_df);
+                let want = tail(q, df, residual_df);
                 assert!(
                     (got - want).abs() <= 1e-6 * want + 1e-290,
                     "{q} on {df} and {residual_df:?}: {got}, {want}"

@@ -19,7 +19,8 @@ pub fn stirling_remainder(a: f64) -> f64 {
 
 /// The remainder's first two derivatives in the logarithm of a `part` of a.
 pub fn stirling_remainder_slopes(a: f64, part: f64) -> (f64, f64) {
-    let (mut large, mut second) = (a, 0.0);
+    let mut large = a;
+    let mut second = 0.0;
     while large < STIRLING {
         second += 0.5 / (large * (large + 1.0)).powi(2);
         large += 1.0;

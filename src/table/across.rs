@@ -30,7 +30,8 @@ impl Table {
 
     /// Settles what a column holds, and its levels.
     pub(super) fn agree_on(&mut self, name: &str) -> Result<()> {
-        let (ranks, rows) = (self.ranks().clone(), self.rows());
+        let ranks = self.ranks().clone();
+        let rows = self.rows();
         if ranks.is_alone() {
             return Ok(());
         }

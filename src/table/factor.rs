@@ -85,7 +85,8 @@ impl Factor {
 }
 
 fn plain(level: &str) -> CompactString {
-    let (bare, is_letter) = (level.trim_end_matches('.'), |c: &char| !c.is_whitespace() && !c.is_control());
+    let bare = level.trim_end_matches('.');
+    let is_letter = |c: &char| !c.is_whitespace() && !c.is_control();
     if bare.bytes().all(|byte| byte.is_ascii_graphic()) {
         let mut letters = CompactString::new(bare);
         letters.make_ascii_lowercase();

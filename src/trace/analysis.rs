@@ -80,8 +80,10 @@ const GAPS: &str = "between spans";
 impl Trace {
     /// Finds where its time went.
     pub fn analyse(&self) -> Analysis {
-        let (header, critical_path) = (&self.header, self.critical_shares());
-        let (kernels, transfers) = (self.kernels(Kind::Node), self.kernels(Kind::Transfer));
+        let header = &self.header;
+        let critical_path = self.critical_shares();
+        let kernels = self.kernels(Kind::Node);
+        let transfers = self.kernels(Kind::Transfer);
         let idle: Vec<_> = self.working_devices().map(|device| Idle::new(self, device)).collect();
         let of_kind = |kind| self.spans.iter().filter(move |span| self.label(span).kind == kind);
         let iterations = of_kind(Kind::Band).chain(of_kind(Kind::Mark));
@@ -114,7 +116,8 @@ impl Trace {
     }
 
     fn critical_shares(&self) -> Vec<Share> {
-        let (path, mut seen) = (critical::path(self), vec![false; self.spans.len()]);
+        let path = critical::path(self);
+        let mut seen = vec![false; self.spans.len()];
         let mut shares = shares(path.iter().map(|piece| {
             let is_new = !std::mem::replace(&mut seen[piece.span], true);
             (self.label(&self.spans[piece.span]), is_new.into(), piece.end - piece.start)
@@ -155,7 +158,9 @@ impl Trace {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let (end, dropped, lost) = (duration(self.header.end), self.header.dropped, self.header.lost_runs);
+        let end = duration(self.header.end);
+        let dropped = self.header.dropped;
+        let lost = self.header.lost_runs;
         let warnings = [
             self.header.failure.as_ref().map(|failure| format!("The run did not succeed: {failure}.")),
             (dropped > 0).then(|| {
@@ -171,7 +176,8 @@ impl Trace {
 fn shares<'a>(spans: impl Iterator<Item = (&'a Label, u64, u64)>) -> Vec<Share> {
     let mut shares = IndexMap::<_, Share>::new();
     for (label, count, time) in spans {
-        let (name, kind) = (label.op.as_ref().unwrap_or(&label.name), label.kind);
+        let name = label.op.as_ref().unwrap_or(&label.name);
+        let kind = label.kind;
         let share = shares.entry((name, kind)).or_insert_with(|| Share {
             name: name.clone(),
             kind,

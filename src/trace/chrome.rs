@@ -51,7 +51,8 @@ fn microseconds(nanoseconds: u64) -> f64 {
 
 /// The events come first, because Perfetto stops reading at a key that it does not know.
 pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
-    let (header, mut separator) = (&trace.header, r#"{"traceEvents":["#);
+    let header = &trace.header;
+    let mut separator = r#"{"traceEvents":["#;
     let mut emit = |event: Value| writeln!(out, "{}{event}", std::mem::replace(&mut separator, ","));
     let devices = (0..).zip(&header.devices).map(|(id, device)| (Some(id), device.name.as_str()));
     for (device, name) in [(None, "Iterations")].into_iter().chain(devices) {
@@ -64,7 +65,8 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
     let track = |span: &Span| (process(header.lanes[span.lane as usize].device), span.lane + 1);
     let mut flows = 1..;
     for (id, span) in trace.spans.iter().enumerate() {
-        let (label, (pid, tid)) = (trace.label(span), track(span));
+        let label = trace.label(span);
+        let (pid, tid) = track(span);
         let name = span.number.map_or(label.name.clone(), |number| format!("{} {number}", label.name));
         let (ph, extent) = if label.kind == Kind::Mark {
             ("i", ("s", json!("t")))
@@ -78,7 +80,8 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
         for (&before, flow) in span.after.iter().zip(&mut flows) {
             // Spans touch, so an arrow's ends are put in their middles, where there is no doubt whose they are.
             for (ph, end) in [("s", &trace.spans[before as usize]), ("f", span)] {
-                let ((pid, tid), ts) = (track(end), microseconds(end.start.midpoint(end.end)));
+                let (pid, tid) = track(end);
+                let ts = microseconds(end.start.midpoint(end.end));
                 emit(json!({
                     "ph": ph, "name": "after", "cat": "dependency", "id": flow, "bp": "e", "pid": pid, "tid": tid, "ts": ts,
                 }))?;

@@ -24,7 +24,9 @@ impl Analysis {
                 writeln!(f, "{side}: {}", plain(&analysis.title))?;
                 analysis.warnings.iter().try_for_each(|warning| writeln!(f, "   {}", plain(warning)))?;
             }
-            let (a, b, ratio) = (duration(self.time), duration(after.time), ratio(self.time, after.time));
+            let a = duration(self.time);
+            let b = duration(after.time);
+            let ratio = ratio(self.time, after.time);
             write!(f, "A took {a}, and B {b}: {ratio}.")?;
             changes(f, "Critical path", both.map(|side| shares(&side.critical_path)))?;
             let causes = |side: &'a Self| {

@@ -18,17 +18,19 @@ pub(super) struct Piece {
 pub(super) fn path(trace: &Trace) -> Vec<Piece> {
     let mut pieces = own_time(trace);
     pieces.sort_by_key(|piece| (piece.end, piece.span));
-    let (mut of_span, mut last_in_lane) =
-        (vec![None; trace.spans.len()], vec![None; trace.header.lanes.len()]);
+    let mut of_span = vec![None; trace.spans.len()];
+    let mut last_in_lane = vec![None; trace.header.lanes.len()];
     let mut before_in_lane = Vec::with_capacity(pieces.len());
     for (i, piece) in pieces.iter().enumerate() {
         of_span[piece.span] = Some(i);
         before_in_lane.push(last_in_lane[trace.spans[piece.span].lane as usize].replace(i));
     }
 
-    let (mut path, mut next) = (Vec::new(), pieces.len().checked_sub(1));
+    let mut path = Vec::new();
+    let mut next = pieces.len().checked_sub(1);
     while let Some(i) = next {
-        let (piece, after) = (pieces[i], &trace.spans[pieces[i].span].after);
+        let piece = pieces[i];
+        let after = &trace.spans[pieces[i].span].after;
         let ended = pieces[..i].partition_point(|earlier| earlier.end <= piece.start);
         let needed = after.iter().filter_map(|&span| of_span[span as usize]).filter(|&j| j < ended).max();
         next = needed.map_or(ended.checked_sub(1), |j| Some(j).max(before_in_lane[i].filter(|&j| j < ended)));
@@ -40,7 +42,8 @@ pub(super) fn path(trace: &Trace) -> Vec<Piece> {
 
 /// All work, with each host span cut down to the time that no span inside it takes.
 fn own_time(trace: &Trace) -> Vec<Piece> {
-    let (mut pieces, mut threads) = (Vec::new(), HashMap::<&Lane, Vec<Piece>>::new());
+    let mut pieces = Vec::new();
+    let mut threads = HashMap::<&Lane, Vec<Piece>>::new();
     for id in trace.in_order_of_start() {
         let span = &trace.spans[id];
         let piece = Piece { span: id, start: span.start, end: span.end };

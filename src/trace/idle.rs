@@ -43,7 +43,9 @@ pub(super) fn stretches(trace: &Trace, device: u32) -> Vec<(u64, u64, usize)> {
     }
     edges.sort_unstable();
 
-    let (mut stretches, mut open, mut since) = (Vec::<(u64, u64, usize)>::new(), [0, 0, 0, 0, 0, 1], 0);
+    let mut stretches = Vec::<(u64, u64, usize)>::new();
+    let mut open = [0, 0, 0, 0, 0, 1];
+    let mut since = 0;
     for (time, cause, change) in edges {
         if let Some(blamed) = open.iter().position(|&spans| spans > 0).filter(|_| time > since) {
             match stretches.last_mut().filter(|last| last.2 == blamed) {

@@ -129,7 +129,8 @@ impl Recorder {
         if log.room() == 0 {
             return log.drop_events(1, now);
         }
-        let ((lane, label), within) = (log.marks(name), log.band());
+        let (lane, label) = log.marks(name);
+        let within = log.band();
         log.add(Span { lane, label, start: now, end: now, within, ..Span::default() });
     }
 
@@ -163,7 +164,9 @@ impl Recorder {
             return Band(Self(None), None);
         };
         log.room_for_waits -= usize::from(label.kind == Kind::Wait);
-        let (lane, label, within) = (log.lane(lane), log.label(label), log.band());
+        let lane = log.lane(lane);
+        let label = log.label(label);
+        let within = log.band();
         Band(self.clone(), log.add(Span { lane, label, start, end: u64::MAX, within, ..Span::default() }))
     }
 
@@ -305,7 +308,8 @@ impl Log {
 
     /// The innermost open band. Two of one name are concurrent loops, and then nothing tells which.
     fn band(&self) -> Option<u32> {
-        let ((&last, others), label) = (self.bands.split_last()?, |id: u32| self.spans[id as usize].label);
+        let (&last, others) = self.bands.split_last()?;
+        let label = |id: u32| self.spans[id as usize].label;
         others.iter().all(|&other| label(other) != label(last)).then_some(last)
     }
 }

@@ -71,7 +71,8 @@ impl Analysis {
                 Some(parts) => format!("{} ({:>4})", figures(per_second / 1e9), fraction(parts[j])),
                 None => figures(per_second / 1e9),
             };
-            let (time, each) = (duration(kernel.time), duration(kernel.time / kernel.count));
+            let time = duration(kernel.time);
+            let each = duration(kernel.time / kernel.count);
             let rates = (rate(kernel.bytes_per_second, 0), rate(kernel.flops_per_second, 1));
             [time, kernel.count.to_string(), each, rates.0, rates.1, kernel.name.clone()]
         };

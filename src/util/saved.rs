@@ -12,7 +12,8 @@ use crate::{Error, Result};
 /// such as a biobank that was given by mistake, only the start is returned.
 pub fn read_saved(path: &Path) -> Result<String> {
     let read = || {
-        let (mut file, mut text) = (BufReader::new(File::open(path)?), String::new());
+        let mut file = BufReader::new(File::open(path)?);
+        let mut text = String::new();
         if file.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
             file.consume(3);
         }

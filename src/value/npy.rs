@@ -23,7 +23,8 @@ impl Value {
     /// Reads an array of any of NumPy's usual real types, if its values suit `dtype`. A matrix can be
     /// read as a dense design.
     pub fn read_npy(path: &Path, dtype: DType) -> Result<Self> {
-        let (file, alone) = (Npy::open(path)?, Ranks::default());
+        let file = Npy::open(path)?;
+        let alone = Ranks::default();
         let whole = |low: f64, high: f64| {
             let array = file.floats(&alone)?;
             let stray =
@@ -86,7 +87,8 @@ impl<'a> Npy<'a> {
         if !metadata.is_file() {
             return Err(refused("must be a plain file".into()));
         }
-        let (file, mut head) = (File::open(path).map_err(|error| Error::file(path, error))?, Vec::new());
+        let file = File::open(path).map_err(|error| Error::file(path, error))?;
+        let mut head = Vec::new();
         (&file)
             .take(12 + MAX_HEADER_BYTES as u64)
             .read_to_end(&mut head)
@@ -134,7 +136,8 @@ impl<'a> Npy<'a> {
 
     /// This rank's part of the first axis. The file must [hold](Self::holds) `T`.
     fn part<T: ReadableElement>(&self, ranks: &Ranks) -> Result<ArrayD<T>> {
-        let (Header { type_descriptor, layout, shape }, mut file) = (&self.header, &self.file);
+        let Header { type_descriptor, layout, shape } = &self.header;
+        let mut file = &self.file;
         // The reader allocates whatever it is asked for, before it finds the file's end.
         let (count, bytes) = (shape.iter().product(), |count: usize| (count * size_of::<T>()) as u64);
         if self.length != bytes(count) {
@@ -149,7 +152,9 @@ impl<'a> Npy<'a> {
         let mut shape = shape.clone();
         let values = match shape.split_first_mut() {
             Some((rows, others)) if !ranks.is_alone() => {
-                let (all, own, across) = (*rows, ranks.part_of(*rows), others.iter().product());
+                let all = *rows;
+                let own = ranks.part_of(*rows);
+                let across = others.iter().product();
                 *rows = own.len();
                 // In Fortran order, each column has a run of the rank's rows.
                 let (runs, width) = if layout.is_fortran() && count > 0 { (across, 1) } else { (1, across) };

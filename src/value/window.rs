@@ -15,7 +15,8 @@ impl Window {
     /// The bytes that it takes of an array, in order.
     pub fn runs(&self, whole: &Layout) -> impl Iterator<Item = Range<usize>> + use<> {
         let step = Layout::array(whole.dtype, &whole.shape[self.axis + 1..]).bytes();
-        let (line, Range { start, end }) = (step * whole.shape[self.axis], self.range.clone());
+        let line = step * whole.shape[self.axis];
+        let Range { start, end } = self.range.clone();
         let lines = 0..whole.shape[..self.axis].iter().product();
         lines.map(move |i| i * line + start * step..i * line + end * step)
     }

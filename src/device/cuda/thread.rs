@@ -52,8 +52,9 @@ impl Gpu {
         capability: Option<u32>,
         recorder: Recorder,
     ) -> Result<Arc<Self>> {
-        let ((jobs, queue), (reply, answer), started) =
-            (crossbeam_channel::unbounded(), oneshot::channel(), Instant::now());
+        let (jobs, queue) = crossbeam_channel::unbounded();
+        let (reply, answer) = oneshot::channel();
+        let started = Instant::now();
         let create = move || {
             let _work = recorder.on_thread(|| Label::new(Kind::StartUp, "start the GPU"));
             Context::new(place, caller, recorder)
@@ -75,7 +76,9 @@ impl Gpu {
         let older = capability.filter(|&capability| capability < native.capability);
         let spec = older.map(|capability| GpuSpec::new(capability, native.multiprocessors)).unwrap_or(native);
         let spec = GpuSpec { shared_bytes: spec.shared_bytes.min(native.shared_bytes), ..spec };
-        let (emulated, started_in, jobs) = (older.is_some(), is_new.then(|| started.elapsed()), Some(jobs));
+        let emulated = older.is_some();
+        let started_in = is_new.then(|| started.elapsed());
+        let jobs = Some(jobs);
         Ok(Arc::new(Self { place, model, memory_bytes, driver, spec, emulated, started_in, jobs, thread }))
     }
 
@@ -99,7 +102,8 @@ impl Gpu {
                 "cannot wait for a GPU in a watcher, which holds up that GPU",
             ));
         }
-        let ((reply, answer), span) = (oneshot::channel(), tracing::Span::current());
+        let (reply, answer) = oneshot::channel();
+        let span = tracing::Span::current();
         self.send(Box::new(move |context| {
             Box::pin(async move {
                 let mut job = Box::pin(job(context).instrument(span));
@@ -114,7 +118,8 @@ impl Gpu {
         }));
         // Waking a sleeping executor takes longer than a small pass. So at first the future asks to be
         // polled again, which lets other tasks run meanwhile.
-        let (mut answer, sent) = (pin!(receive(answer)), Instant::now());
+        let mut answer = pin!(receive(answer));
+        let sent = Instant::now();
         poll_fn(|task| {
             let poll = answer.as_mut().poll(task);
             if poll.is_pending() && sent.elapsed() < Duration::from_millis(5) {
@@ -168,7 +173,8 @@ fn serve(context: &Context, queue: &Receiver<Job>) {
             thread::yield_now();
             queue.try_recv().ok()
         };
-        let (arrived, before) = (job.is_some(), running.len());
+        let arrived = job.is_some();
+        let before = running.len();
         running.extend(job.map(|job| job(context)));
         running
             .retain_mut(|job| job.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_pending());

@@ -101,7 +101,8 @@ impl Drop for Control {
 
 impl Control {
     pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, Leash) {
-        let (flag, mut entries) = (Arc::<Flag>::default(), vec![0; contents.0.len() - 1]);
+        let flag = Arc::<Flag>::default();
+        let mut entries = vec![0; contents.0.len() - 1];
         entries.push(1);
         let capped = vec![0; entries.len()];
         (Self { flag: flag.clone(), contents, entries, capped, watcher, tape: None }, Leash(flag))

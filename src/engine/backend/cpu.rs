@@ -67,7 +67,8 @@ static MACHINE_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
 impl Instance {
     pub fn new(plan: &Plan, recorder: &Recorder) -> Result<Self> {
         let _work = recorder.work("allocate");
-        let (mut arena, bytes) = (Vec::new(), plan.arena_bytes());
+        let mut arena = Vec::new();
+        let bytes = plan.arena_bytes();
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         // Some allocators grant any size, and the process is then killed as it fills the arena.
         if MACHINE_BYTES.is_some_and(|all| bytes > all) || arena.try_reserve_exact(lines).is_err() {
@@ -87,7 +88,8 @@ impl Instance {
         recorder: &Recorder,
     ) -> Result<Outputs> {
         let started = Instant::now();
-        let (mut values, mut cells) = (vec![None; plan.buffers.len()], Vec::new());
+        let mut values = vec![None; plan.buffers.len()];
+        let mut cells = Vec::new();
         for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
             values[id] = match &inputs.named[&buffer.name].0 {
                 Kind::Host(value) => Some(value.clone()),
@@ -191,7 +193,9 @@ impl Run<'_> {
         parts.dedup();
 
         // Cutting the arena from left to right proves that the plan keeps these parts apart.
-        let (mut rest, mut passed, mut workspace) = (&mut *self.arena, 0, &mut [][..]);
+        let mut rest = &mut *self.arena;
+        let mut passed = 0;
+        let mut workspace = &mut [][..];
         for (range, id) in parts {
             let bytes = if range.is_empty() {
                 cast_slice_mut::<CacheLine, u8>(&mut [])

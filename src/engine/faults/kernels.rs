@@ -20,7 +20,8 @@ use crate::{
 pub static DESIGNS: Mutex<Vec<Arc<Design>>> = Mutex::new(Vec::new());
 
 fn design_at(card: &Card, address: u64, layout: &Layout) -> Arc<Design> {
-    let (packed, rows) = (card.read(address, layout.bytes()), layout.shape[0]);
+    let packed = card.read(address, layout.bytes());
+    let rows = layout.shape[0];
     let is_at = |design: &Design, first: usize| {
         let is_there = |(offset, part): &(usize, std::borrow::Cow<[u8]>)| {
             packed.get(*offset..).is_some_and(|rest| rest.starts_with(part))
@@ -41,7 +42,8 @@ fn design_at(card: &Card, address: u64, layout: &Layout) -> Arc<Design> {
 /// `addresses` are by buffer.
 pub fn give_body(node: &Node, kernels: &mut [Kernel], addresses: &[u64]) {
     let Some(last) = kernels.last_mut() else { return };
-    let (op, shapes) = (node.op.clone(), node.shapes.clone());
+    let op = node.op.clone();
+    let shapes = node.shapes.clone();
     let ports = Vec::from_iter(node.ports.iter().map(|&(port, access, id)| {
         let layout = shapes.ports.iter().find(|own| own.0 == port).expect("a bound port has a layout");
         (port, access, addresses[id], layout.1.clone())

@@ -90,7 +90,8 @@ impl Job {
                 Ok(vec![fit(engine, model, &Options { fitted: true, ..Options::default() }).await?])
             }
             Self::Traits(cohort, table) => {
-                let (mut table, mut fits) = (table.clone(), BTreeMap::new());
+                let mut table = table.clone();
+                let mut fits = BTreeMap::new();
                 let traits = ["u", "v", "w"].map(|name| table.take_trait(name)).into_iter();
                 let options = Options { batch: 2.try_into().ok(), ..Options::default() };
                 let keep = |name: &str, fit: Result<Fit>| {
@@ -139,7 +140,9 @@ impl Sweep {
         for own in engine.0.members.iter().chain([&engine]) {
             own.0.measured[0].set(cpu.clone()).unwrap();
             if let Ok(gpu) = own.gpu().await {
-                let (memory_bytes, driver, spec) = (Some(gpu.memory_bytes), Some(gpu.driver), Some(gpu.spec));
+                let memory_bytes = Some(gpu.memory_bytes);
+                let driver = Some(gpu.driver);
+                let spec = Some(gpu.spec);
                 let device =
                     Device { name: gpu.card(), memory_bytes, driver, spec, rates: Rates::NOMINAL_GPU };
                 own.0.measured[1].set(device).unwrap();
@@ -202,7 +205,8 @@ impl Sweep {
     async fn run(self) {
         count_panics();
         let sound = self.fits(&Engine::builder(GpuMode::Off).threads(1).build().unwrap()).await.unwrap();
-        let (mut calls, mut outcomes) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+        let mut calls = BTreeMap::<_, usize>::new();
+        let mut outcomes = BTreeMap::<_, usize>::new();
         for (mode, is_lasting) in
             [GpuMode::Required, GpuMode::Auto].map(|mode| [(mode, false), (mode, true)]).concat()
         {

@@ -68,7 +68,9 @@ impl Engine {
             let start_seconds =
                 gpu.started_in.map_or(Rates::NOMINAL_GPU.start_seconds, |time| time.as_secs_f64());
             let rates = self.measure(true, Rates { start_seconds, ..Rates::NOMINAL_GPU }).await?;
-            let (memory_bytes, driver, spec) = (Some(gpu.memory_bytes), Some(gpu.driver), Some(gpu.spec));
+            let memory_bytes = Some(gpu.memory_bytes);
+            let driver = Some(gpu.driver);
+            let spec = Some(gpu.spec);
             self.store(
                 vec![key(&gpu), self.last_key()],
                 Device { name: gpu.card(), memory_bytes, driver, spec, rates },
@@ -100,7 +102,8 @@ impl Engine {
     }
 
     async fn stored(&self, key: String) -> Result<Option<Device>> {
-        let (cache, wanted) = (self.0.settings.cache.clone(), !self.0.settings.remeasure);
+        let cache = self.0.settings.cache.clone();
+        let wanted = !self.0.settings.remeasure;
         let read = move || {
             toml::from_slice::<Device>(&cache.read(&key)?).ok().filter(|device| device.rates.are_sound())
         };
@@ -108,8 +111,8 @@ impl Engine {
     }
 
     async fn store(&self, keys: Vec<String>, device: Device) -> Result<Device> {
-        let (cache, text) =
-            (self.0.settings.cache.clone(), toml::to_string(&device).expect("a device is TOML"));
+        let cache = self.0.settings.cache.clone();
+        let text = toml::to_string(&device).expect("a device is TOML");
         let remeasured = self.0.settings.remeasure;
         self.compute_as(CACHE_WORK, move || {
             keys.iter().for_each(|key| cache.write(key, text.as_bytes()));
@@ -166,7 +169,8 @@ impl Engine {
     /// The best of a few runs, and the cost of the graph's last node.
     async fn time(&self, on_gpu: bool, graph: &Graph, inputs: Inputs) -> Result<(f64, Cost, Program)> {
         let (plan, gpu) = self.plan_to_measure(on_gpu, graph, &inputs).await?;
-        let (cost, mut best) = (plan.nodes.last().map(|node| node.cost).unwrap_or_default(), f64::INFINITY);
+        let cost = plan.nodes.last().map(|node| node.cost).unwrap_or_default();
+        let mut best = f64::INFINITY;
         // Its nodes are none of the user's work, so they are not traced.
         let program = Program::new(self, &Recorder::default(), plan, gpu, inputs, Instant::now()).await?;
         for _ in 0..4 {
@@ -211,10 +215,8 @@ fn problems(rows: usize) -> Result<[Inputs; 2]> {
     }
     let dense = Design::new(Array2::from_elem((rows, compact.columns()), 0.5));
     Ok([compact, dense].map(|x| {
-        let (y, beta) = (
-            Array2::from_shape_fn((1, rows), |(_, i)| uniform(i).round()),
-            Array2::from_elem((1, x.columns()), 0.01),
-        );
+        let y = Array2::from_shape_fn((1, rows), |(_, i)| uniform(i).round());
+        let beta = Array2::from_elem((1, x.columns()), 0.01);
         Inputs::new()
             .with("x", &Resident::new(x))
             .with("y", &Resident::new(y))

@@ -35,8 +35,10 @@ impl Engine {
     }
 
     async fn ceiling(&self, name: &str, on_gpu: bool) -> Result<Option<Ceiling>> {
-        let (cache, key) = (self.0.settings.cache.clone(), key(name));
-        let (store, entry) = (cache.clone(), key.clone());
+        let cache = self.0.settings.cache.clone();
+        let key = key(name);
+        let store = cache.clone();
+        let entry = key.clone();
         let stored =
             self.0.cpu.run(move || Ok(store.read(&entry).and_then(|text| toml::from_slice(&text).ok())));
         if let Some(ceiling) = stored.await? {
@@ -73,8 +75,8 @@ impl Engine {
         let product = Step::op("product").with("indices", "ij,jk->ik").reads(["a", "b"]).writes(["c"]);
         let graph = fills.into_iter().chain(vec![product; 5]).fold(graph, Graph::step);
 
-        let (recorder, (plan, gpu)) =
-            (Recorder::new(), self.plan_to_measure(on_gpu, &graph, &Inputs::new()).await?);
+        let recorder = Recorder::new();
+        let (plan, gpu) = self.plan_to_measure(on_gpu, &graph, &Inputs::new()).await?;
         let program = Program::new(self, &recorder, plan, gpu, Inputs::new(), Instant::now()).await?;
         program.run(Inputs::new()).await?;
         recorder.runs_have_ended().await;

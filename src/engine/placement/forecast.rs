@@ -69,19 +69,21 @@ impl Engine {
         let (spec, memory, rates, basis) = match simulated {
             Some(spec) => (spec, usable(None), Rates::NOMINAL_GPU, "an H100's nominal rates".into()),
             None => {
-                let (gpu, rates) = (engine.gpu().await?, engine.gpu_device().await?.rates);
+                let gpu = engine.gpu().await?;
+                let rates = engine.gpu_device().await?.rates;
                 let (rates, basis) = engine.corrected(graph, inputs, &gpu, rates).await?;
                 (gpu.spec, usable(Some(gpu.memory_bytes)), rates, basis)
             }
         };
-        let (engine, graph, inputs, gpus) = (engine.clone(), graph.clone(), inputs.clone(), gpus.to_vec());
+        let engine = engine.clone();
+        let graph = graph.clone();
+        let inputs = inputs.clone();
+        let gpus = gpus.to_vec();
         let predict = move || {
             let mut times = Vec::new();
             for count in gpus {
-                let (whole, members) = (
-                    engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?,
-                    engine.alike(count, "a GPU", Target::Gpu(spec), memory),
-                );
+                let whole = engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?;
+                let members = engine.alike(count, "a GPU", Target::Gpu(spec), memory);
                 let plan = engine.split(whole, &graph, &inputs, members)?;
                 let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
                 let seconds = plan.seconds_at(&rates) + rates.run_seconds;
@@ -122,7 +124,9 @@ impl Engine {
 
     /// The best of a few runs on the first `part` of the rows, unless those cannot be had, or cannot be solved.
     async fn probe(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<Probe>> {
-        let (engine, own, all) = (self.clone(), graph.clone(), inputs.clone());
+        let engine = self.clone();
+        let own = graph.clone();
+        let all = inputs.clone();
         let sample = self.compute_as("take a sample", move || engine.sample(&own, &all, part)).await?;
         let Some((sample, rows)) = sample else { return Ok(None) };
         let (plan, gpu) = self.plan_to_measure(true, graph, &sample).await?;
@@ -142,7 +146,8 @@ impl Engine {
     /// The inputs for a `part` of the rows, and the number of those, if the graph can be cut so.
     fn sample(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<(Inputs, usize)>> {
         let Some((cuts, all)) = cuts_of(graph, self.library(), &inputs.given())? else { return Ok(None) };
-        let (rows, mut sample) = (0..(all as f64 * part).ceil() as usize, inputs.clone());
+        let rows = 0..(all as f64 * part).ceil() as usize;
+        let mut sample = inputs.clone();
         for (name, cut) in cuts {
             let given = inputs.named[&name].given();
             let Some(value) = given.value else { return Ok(None) };

@@ -111,9 +111,13 @@ impl Engine {
         let memory = usable(gpu.as_ref().and_then(|gpu| gpu.memory_bytes));
         let (name, rates) =
             gpu.map_or(("a typical GPU".into(), Rates::NOMINAL_GPU), |gpu| (gpu.name, gpu.rates));
-        let (engine, graph, inputs, card) = (self.clone(), graph.clone(), inputs.clone(), name.clone());
+        let engine = self.clone();
+        let graph = graph.clone();
+        let inputs = inputs.clone();
+        let card = name.clone();
         let plan = self.compute_as("plan", move || {
-            let (target, count) = (Target::Gpu(spec), engine.each_device().len());
+            let target = Target::Gpu(spec);
+            let count = engine.each_device().len();
             engine.split(
                 engine.plan_whole(&graph, &inputs, target)?,
                 &graph,
@@ -123,15 +127,17 @@ impl Engine {
         });
         let mut plan = plan.await?;
         plan.placement.rates = rates;
-        let (upload, work) = (rates.copy_seconds(plan.resident_bytes()), total_seconds(&plan, runs));
-        let (engine, loading) = (self.clone(), plan.libraries().len() as f64 * LIBRARY_SECONDS);
+        let upload = rates.copy_seconds(plan.resident_bytes());
+        let work = total_seconds(&plan, runs);
+        let engine = self.clone();
+        let loading = plan.libraries().len() as f64 * LIBRARY_SECONDS;
         let compiles =
             self.compute_as(CACHE_WORK, move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
         // NVRTC gains little from more than three threads.
         let compiling = compiles as f64 * rates.compile_seconds / self.0.cpu.threads().min(3) as f64;
         let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds + loading };
-        let (total, parts) =
-            (start + upload + work, format!("{start:.2} to start, {upload:.2} to upload, {work:.2} to run"));
+        let total = start + upload + work;
+        let parts = format!("{start:.2} to start, {upload:.2} to upload, {work:.2} to run");
         Ok((total < cpu, format!("estimated {cpu:.2} s on the CPU, and {total:.2} s ({parts}) on {name}")))
     }
 
@@ -166,7 +172,9 @@ impl Engine {
         inputs: &Inputs,
         target: Target,
     ) -> Result<Plan> {
-        let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
+        let engine = self.clone();
+        let graph = graph.clone();
+        let inputs = inputs.clone();
         self.compute_as("plan", move || engine.plan_whole(&graph, &inputs, target)).await
     }
 }

@@ -43,7 +43,9 @@ impl Engine {
         if !self.wants_split(&plan, inputs, &members) {
             return Ok(plan);
         }
-        let (engine, graph, inputs) = (self.clone(), graph.clone(), inputs.clone());
+        let engine = self.clone();
+        let graph = graph.clone();
+        let inputs = inputs.clone();
         self.compute_as("plan", move || engine.split(plan, &graph, &inputs, members)).await
     }
 
@@ -53,7 +55,8 @@ impl Engine {
         for engine in self.each_device() {
             gpus.push(engine.gpu().await?);
         }
-        let (mut members, settings) = (Vec::new(), &self.0.settings);
+        let mut members = Vec::new();
+        let settings = &self.0.settings;
         for (i, gpu) in gpus.iter().enumerate() {
             let speed = match gpus.iter().position(|other| other.model == gpu.model) {
                 Some(first)
@@ -119,7 +122,8 @@ impl Engine {
             ));
         }
         let settled = settled.map(|(_, tiling)| tiling);
-        let (rank, ranks) = (self.ranks().rank(), self.ranks().count());
+        let rank = self.ranks().rank();
+        let ranks = self.ranks().count();
         let spread = Spread { members, rank, ranks, settled, streams: self.0.settings.streams };
         let with_rows = graph.with_rows();
         let is_fixed = |(name, home): &&(&str, Home)| match home {
@@ -135,7 +139,8 @@ impl Engine {
         }
         let Err(reason) = outcome else { return Ok(plan) };
 
-        let (first, needed) = (&spread.members[0], plan.arena_bytes().saturating_add(plan.resident_bytes()));
+        let first = &spread.members[0];
+        let needed = plan.arena_bytes().saturating_add(plan.resident_bytes());
         if spread.settled.is_some() || (ranks > 1 && !with_rows.is_empty()) {
             Err(Error::graph(graph.name(), format!("its rows are split, but {reason}")))
         } else if needed > first.limit {

@@ -87,7 +87,8 @@ struct Visit {
 
 impl Script {
     pub fn new(plan: &Plan, device: u32, log: &mut Log) -> Self {
-        let (graph, entries) = (plan.name.clone(), vec![0; plan.blocks.len() + 1]);
+        let graph = plan.name.clone();
+        let entries = vec![0; plan.blocks.len() + 1];
         let mut script = Self { graph, device, entries, sites: Vec::new(), most_stamps: 0 };
         let mut tasks = Vec::new();
         script.most_stamps = script.add(plan, log, &mut tasks, (plan.blocks.len(), &plan.body), None);
@@ -109,7 +110,9 @@ impl Script {
         (id, tasks): (usize, &[Task]),
         within: Option<u32>,
     ) -> usize {
-        let (entry, first, device) = (self.sites.len(), outline.len(), self.device);
+        let entry = self.sites.len();
+        let first = outline.len();
+        let device = self.device;
         self.entries[id] = entry;
         self.sites.push(Site { entry, ..Site::default() });
         // As in a CUDA graph, regions take turns.
@@ -148,7 +151,8 @@ impl Script {
             for block in task.work.blocks() {
                 let inner = self.add(plan, log, outline, (block.id, &block.tasks), Some((first + i) as u32));
                 stamps = stamps.saturating_add(inner.saturating_mul(cap as usize));
-                let (inner, mut is_end) = (self.entries[block.id], vec![true; block.tasks.len()]);
+                let inner = self.entries[block.id];
+                let mut is_end = vec![true; block.tasks.len()];
                 block.tasks.iter().flat_map(|task| &task.after).for_each(|&earlier| is_end[earlier] = false);
                 let ends = (inner + 1..).zip(is_end).filter_map(|(site, is_end)| is_end.then_some(site));
                 self.sites[inner].event = Event::Enter { region: entry + 1 + i, ends: ends.collect(), trips };
@@ -173,18 +177,21 @@ impl Script {
                 &Event::Work { label, lane } => {
                     let ready =
                         site.follows.iter().map(|&earlier| visits[earlier].time).fold(issued, u64::max);
-                    let (lane, start, after) =
-                        (lane.unwrap_or(thread), ready.min(time), self.needs(id, &visits));
+                    let lane = lane.unwrap_or(thread);
+                    let start = ready.min(time);
+                    let after = self.needs(id, &visits);
                     let span = Span { lane, label, start, end: time, number: None, within: band, after };
                     log.add(span).into_iter().collect()
                 }
                 &Event::Enter { region, trips, .. } => {
-                    let (results, number) = (self.needs(region, &visits), visits[region].trips.0 + 1);
+                    let results = self.needs(region, &visits);
+                    let number = visits[region].trips.0 + 1;
                     (visits[region].trips, band) =
                         ((number, Some(id)), visits[self.sites[region].entry].band);
                     match trips {
                         Some((lane, label, are_marks)) if !are_marks || number > 1 => {
-                            let (start, number) = (time, Some(number - u32::from(are_marks)));
+                            let start = time;
+                            let number = Some(number - u32::from(are_marks));
                             let span = Span {
                                 lane,
                                 label,

@@ -40,15 +40,19 @@ impl Tape {
         let Traced { recorder, script } = traced?;
         let _in_flight = recorder.begin_run().await;
         let band = program_band(recorder, "run", &script.graph);
-        let (recorder, script, room) = (recorder.clone(), script.clone(), traced?.room());
-        let (fate, stamps) = (Some("run failed"), Vec::new());
+        let recorder = recorder.clone();
+        let script = script.clone();
+        let room = traced?.room();
+        let fate = Some("run failed");
+        let stamps = Vec::new();
         Some(Self { recorder, script, room, fate, stamps, dropped: 0, band, _in_flight })
     }
 
     /// Stamps the entry to a block, or the end of one of its tasks. `largest` gives that element of a buffer.
     pub fn stamp(&mut self, block: usize, task: Option<usize>, issued: u64, largest: impl Fn(usize) -> f64) {
         let site = self.script.site(block, task);
-        let (time, watched) = (self.recorder.now(), &self.script.sites[site].watched);
+        let time = self.recorder.now();
+        let watched = &self.script.sites[site].watched;
         for nth in 0..watched.len().max(1) {
             if self.stamps.len() < self.room {
                 let value = watched.get(nth).map_or(0.0, |watched| largest(watched.0));

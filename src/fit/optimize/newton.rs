@@ -214,8 +214,8 @@ fn learn<S>(correction: &mut Mat<f64>, step: &Col<f64>, from: &Point<S>, to: &Po
     }
     let explained = ((&from.hessian + &to.hessian) * 0.5 + &*correction) * step;
     let rest = Col::from_fn(step.nrows(), |j| to.gradient[j] - from.gradient[j] - explained[j]);
-    let (along, in_parts) =
-        (rest.transpose() * step, rest.iter().zip(step.iter()).map(|(a, b)| (a * b).abs()));
+    let along = rest.transpose() * step;
+    let in_parts = rest.iter().zip(step.iter()).map(|(a, b)| (a * b).abs());
     // Terms that nearly cancel would make the update huge.
     if along.abs() > 0.2 * in_parts.sum::<f64>() {
         *correction += &rest * rest.transpose() * along.recip();
@@ -225,7 +225,8 @@ fn learn<S>(correction: &mut Mat<f64>, step: &Col<f64>, from: &Point<S>, to: &Po
 impl<S> Point<S> {
     fn step(&self, free: &[usize], correction: &Mat<f64>, limit: f64) -> Vec<f64> {
         let corrected = &self.hessian + correction;
-        let (gradient, curvature) = (&self.gradient, |j: usize| corrected[(j, j)]);
+        let gradient = &self.gradient;
+        let curvature = |j: usize| corrected[(j, j)];
         let is_flat = |j: usize| gradient[j].abs().max(curvature(j).abs()) < 0.5 * TOLERANCE;
         let moving: Vec<_> = free.iter().copied().filter(|&j| !is_flat(j)).collect();
 

@@ -232,7 +232,8 @@ fn is_recentred(response: &Response) -> bool {
 /// rare cases are. This moves it from its `mean` to the null model's η, and stretches it towards Newton's step from
 /// there. The whole step would overshoot for a small group at high risk.
 fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
-    let (family, [controls, cases]) = (&response.family, response.outcomes);
+    let family = &response.family;
+    let [controls, cases] = response.outcomes;
     if !is_recentred(response) {
         return;
     }

@@ -181,7 +181,8 @@ impl<'a> Work<'a> {
             let read = move || source.by_ref().take(width).collect::<Result<Vec<_>>>();
             let checked =
                 engine.compute_as("read traits", read).await?.into_iter().map(|values| async move {
-                    let (name, cohort) = (values.name().to_owned(), self.cohort.clone());
+                    let name = values.name().to_owned();
+                    let cohort = self.cohort.clone();
                     (name, engine.compute_as("check a trait", move || cohort.outcome(values)).await)
                 });
             let mut taken = Vec::new();

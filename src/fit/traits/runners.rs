@@ -53,7 +53,8 @@ pub async fn open(
 
     // Under `Auto`, a device that fell back to the CPU would only hold the GPUs up.
     let is_gpu = |own: &Runner| engine.mode() == GpuMode::Required || own.report.path == Path::Gpu;
-    let (mut report, any_gpu) = (Report::default(), devices.iter().any(is_gpu));
+    let mut report = Report::default();
+    let any_gpu = devices.iter().any(is_gpu);
     let unused = Vec::from_iter(devices.extract_if(.., |own| any_gpu && !is_gpu(own)));
     let mut gpus = Vec::new();
     for device in &devices {
@@ -64,11 +65,13 @@ pub async fn open(
         .iter()
         .for_each(|own| report.reason += &format!("; one device was left out: {}", own.report.reason));
 
-    let (mut runners, each) = (Vec::new(), count.div_ceil(devices.len()));
+    let mut runners = Vec::new();
+    let each = count.div_ceil(devices.len());
     for (device, gpu) in devices.into_iter().zip(&gpus) {
         // Logical devices share their card.
         let name = |gpu: &Option<Device>| gpu.as_ref().map(|gpu| gpu.name.clone());
-        let (twins, gpu) = (gpus.iter().filter(|other| name(other) == name(gpu)).count(), gpu.clone());
+        let twins = gpus.iter().filter(|other| name(other) == name(gpu)).count();
+        let gpu = gpu.clone();
         let usual = if gpu.is_some() { GPU_WIDTH } else { CPU_WIDTH };
         let widest = options.batch.map_or(usual, NonZero::get).min(each);
         let own =
@@ -82,7 +85,8 @@ pub async fn open(
 /// One device's runners: the widest of which two fit, and as many of those as are of use.
 fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> Vec<Runner> {
     let design = &device.model.terms.design;
-    let (rows, fixed) = (design.rows(), design.structure().bytes());
+    let rows = design.rows();
+    let fixed = design.structure().bytes();
     let (target, most, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
         Some((spec, bytes)) => (Target::Gpu(spec), GPU_RUNNERS, (GPU_SHARE * bytes as f64) as usize / twins),
         None => (Target::Cpu, rayon::current_num_threads().div_ceil(twins), fixed + CPU_BYTES / twins),

@@ -49,8 +49,10 @@ enum Content {
 impl Predictor {
     /// Writes an SVG file with a panel for each effect.
     pub fn plot(&self, path: &Path) -> io::Result<()> {
-        let (estimates, grouped) = (&self.saved.estimates, &self.saved.design.grouped);
-        let (mut panels, mut slopes) = (Vec::new(), Vec::new());
+        let estimates = &self.saved.estimates;
+        let grouped = &self.saved.design.grouped;
+        let mut panels = Vec::new();
+        let mut slopes = Vec::new();
         let (null_space, unknown) = self.null_space();
         let confounded: HashSet<usize> = null_space.confounded().flatten().copied().chain(unknown).collect();
         for (term, first) in self.spans() {
@@ -114,9 +116,11 @@ impl Predictor {
         let quantile = |i: usize, share: f64| {
             covariates[i].quantiles[(share * (covariates[i].quantiles.len() - 1) as f64) as usize]
         };
-        let (low, high) = (quantile(0, 0.0), quantile(0, 1.0));
+        let low = quantile(0, 0.0);
+        let high = quantile(0, 1.0);
         let x = Vec::from_iter((0..POINTS).map(|i| low + (high - low) * i as f64 / (POINTS - 1) as f64));
-        let (estimates, width) = (&self.saved.estimates, term.width());
+        let estimates = &self.saved.estimates;
+        let width = term.width();
         let bare = Term { smooth: term.smooth.clone(), ..Term::new(String::new()) };
 
         let curve = |&share: &f64| {
@@ -145,13 +149,15 @@ impl Predictor {
         shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
         let curves = shares.iter().map(curve).collect::<Result<_>>()?;
         let title = self.saved.edf.get(&label).map_or(label.clone(), |edf| format!("{label}, edf {edf:.2}"));
-        let (axis, ticks) = (covariates[0].variable.to_string(), covariates[0].quantiles.clone());
+        let axis = covariates[0].variable.to_string();
+        let ticks = covariates[0].quantiles.clone();
         Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })
     }
 }
 
 fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
-    let (title, count) = (term.label.clone(), term.cells.len());
+    let title = term.label.clone();
+    let count = term.cells.len();
     if count <= MAX_NAMED {
         let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
         let reference = (term.factors.len() == 1 && term.cells[0] > 0)

@@ -17,10 +17,8 @@ const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
 const REACH: f64 = 1.959964;
 
 pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
-    let (width, height) = (
-        WIDTH * panels.len().clamp(2, ACROSS) as f64,
-        HEADER + HEIGHT * panels.len().div_ceil(ACROSS) as f64,
-    );
+    let width = WIDTH * panels.len().clamp(2, ACROSS) as f64;
+    let height = HEADER + HEIGHT * panels.len().div_ceil(ACROSS) as f64;
     let mut parts = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}""#
@@ -31,7 +29,8 @@ pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
         text([16.0, 44.0], r##"fill="#666""##, subtitle),
     ];
     for (i, panel) in panels.iter().enumerate() {
-        let (left, top) = (WIDTH * (i % ACROSS) as f64, HEADER + HEIGHT * (i / ACROSS) as f64);
+        let left = WIDTH * (i % ACROSS) as f64;
+        let top = HEADER + HEIGHT * (i / ACROSS) as f64;
         parts.push(format!(r#"<g transform="translate({left} {top})">"#));
         parts.push(text([16.0, 20.0], r#"font-size="12" font-weight="bold""#, &shortened(&panel.title, 48)));
         match &panel.content {
@@ -163,8 +162,9 @@ impl Scale {
             .map(|multiple| multiple * unit)
             .find(|&step| step >= least)
             .unwrap_or(10.0 * unit);
-        let (first, last, power) =
-            ((self.from[0] / step).ceil(), self.from[1], (step.log10() + 1e-9).floor());
+        let first = (self.from[0] / step).ceil();
+        let last = self.from[1];
+        let power = (step.log10() + 1e-9).floor();
         let values =
             (0..20).map(move |i| (first + f64::from(i)) * step + 0.0).take_while(move |&value| value <= last);
         values.map(move |value| match value {

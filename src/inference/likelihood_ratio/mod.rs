@@ -74,7 +74,8 @@ impl NullDistribution {
         let mut weight = 0.5f64.powi(self.variances as i32);
         let mut p = 0.0;
         for finite in 0..=self.variances {
-            let (q, df) = (statistic - self.complexity, self.degrees_of_freedom + finite as f64);
+            let q = statistic - self.complexity;
+            let df = self.degrees_of_freedom + finite as f64;
             p += weight * if df > 0.0 { tail(q, df, self.residual_df) } else { f64::from(q <= 0.0) };
             weight *= (self.variances - finite) as f64 / (finite + 1) as f64;
         }

@@ -95,8 +95,10 @@ fn log_density(mean: f64, power: f64) -> Taylor {
         -(1.0 + shape) * divergence - stirling_remainder(count) - stirling_remainder(count * shape)
     };
     // Once the terms make a wide bell, a few of them give its area.
-    let (peak, stride) = (mean.round().max(1.0), (0.5 * (mean / (1.0 + shape)).sqrt()).floor().max(1.0));
-    let (top, mut sums) = (log_term(peak), [0.0; 3]);
+    let peak = mean.round().max(1.0);
+    let stride = (0.5 * (mean / (1.0 + shape)).sqrt()).floor().max(1.0);
+    let top = log_term(peak);
+    let mut sums = [0.0; 3];
     for (first, step) in [(peak, stride), (peak - stride, -stride)] {
         let counts = (0..100_000).map(|i| first + f64::from(i) * step).take_while(|&count| count >= 1.0);
         let terms = counts.map(|count| (count - mean, (log_term(count) - top).exp()));

@@ -64,14 +64,17 @@ impl Penalised {
         covariates: &[Cow<[f64]>],
         ranks: &Ranks,
     ) -> Result<(Self, Margin, Vec<Vec<f64>>)> {
-        let (k, name) = (spec.k, Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", "));
+        let k = spec.k;
+        let name = Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", ");
         let whole =
             covariates.iter().map(|x| ranks.on_first("a covariate", x)).collect::<Result<Vec<_>>>()?;
         let (mut made, quantiles) = ranks.lead("the knots", || Self::place(spec, &name, whole))?;
         let margin = ranks.check("a basis", made.basis.at(covariates).map_err(|_| crowded(&name)))?;
         if let Basis::ThinPlate(_) = made.basis {
-            let (rows, squares) = (covariates[0].len(), margin.column_squares().iter().copied().collect());
-            let (rows, squares) = (ranks.sum("a basis", rows)?, ranks.sums("a basis", squares)?);
+            let rows = covariates[0].len();
+            let squares = margin.column_squares().iter().copied().collect();
+            let rows = ranks.sum("a basis", rows)?;
+            let squares = ranks.sums("a basis", squares)?;
             let scales = Col::from_fn(k, |j| (rows as f64 / squares[j]).sqrt());
             if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
                 return Err(crowded(&name));
@@ -95,7 +98,8 @@ impl Penalised {
             pairs
         });
         let mut distinct = Vec::from_iter(covariates.into_iter().map(|x| parallel::sorted(&x)));
-        let (k, kept) = (spec.k, distinct.iter().map(|x| quantiles(x, QUANTILES)).collect());
+        let k = spec.k;
+        let kept = distinct.iter().map(|x| quantiles(x, QUANTILES)).collect();
         let centre = distinct.iter().map(|x| x.iter().sum::<f64>() / x.len() as f64).collect();
         match pairs {
             Some(pairs) => {
@@ -137,7 +141,9 @@ impl Basis {
             (Self::Natural(knots), [x]) => Margin::banded(&Spline::natural(knots)?, x),
             (Self::BSplines(knots), [x]) => Margin::banded(&Spline::b_splines(knots)?, x),
             (Self::Periodic(knots), [x]) => {
-                let (spline, low, high) = (Spline::b_splines(knots)?, knots[3], knots[knots.len() - 4]);
+                let spline = Spline::b_splines(knots)?;
+                let low = knots[3];
+                let high = knots[knots.len() - 4];
                 let wrap = |&x: &f64| {
                     if (low..=high).contains(&x) { x } else { low + (x - low).rem_euclid(high - low) }
                 };
@@ -169,6 +175,7 @@ pub(super) fn expanded(margin: &Margin, rows: usize) -> Mat<f64> {
 pub(super) fn orthogonal_to(mut v: Col<f64>, axis: usize) -> Mat<f64> {
     let length = v.norm_l2();
     v[axis] += length.copysign(v[axis]);
-    let (scale, column) = (2.0 / v.squared_norm_l2(), |j: usize| j + usize::from(j >= axis));
+    let scale = 2.0 / v.squared_norm_l2();
+    let column = |j: usize| j + usize::from(j >= axis);
     Mat::from_fn(v.nrows(), v.nrows() - 1, |i, j| f64::from(i == column(j)) - scale * v[i] * v[column(j)])
 }

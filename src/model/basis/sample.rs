@@ -27,7 +27,8 @@ impl Twister {
     }
 
     pub fn word(&mut self) -> u32 {
-        let (i, state) = (self.next, &mut self.state);
+        let i = self.next;
+        let state = &mut self.state;
         let joined = state[i] & 0x8000_0000 | state[(i + 1) % WORDS] & 0x7fff_ffff;
         state[i] = state[(i + 397) % WORDS] ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
         self.next = (i + 1) % WORDS;
@@ -54,13 +55,16 @@ pub fn places(count: usize) -> Vec<usize> {
     if count <= MAX_KNOTS {
         return (0..count).collect();
     }
-    let (mut twister, mut drawn, mut moved) = (Twister::new(), IndexSet::new(), HashMap::new());
+    let mut twister = Twister::new();
+    let mut drawn = IndexSet::new();
+    let mut moved = HashMap::new();
     while drawn.len() < MAX_KNOTS {
         // R skips repeats in a long list. In a short one, the last entry takes the place of the one drawn.
         if count > 10_000_000 {
             drawn.insert(twister.below(count));
         } else {
-            let (last, place) = (count - drawn.len() - 1, twister.below(count - drawn.len()));
+            let last = count - drawn.len() - 1;
+            let place = twister.below(count - drawn.len());
             drawn.insert(moved.insert(place, *moved.get(&last).unwrap_or(&last)).unwrap_or(place));
         }
     }

@@ -16,12 +16,11 @@ pub fn cubic(distinct: &[f64], k: usize) -> Option<Penalised> {
 }
 
 pub fn cyclic(distinct: &[f64], k: usize) -> Option<Penalised> {
-    let (knots, count) = (quantiles(distinct, k), k - 1);
+    let knots = quantiles(distinct, k);
+    let count = k - 1;
     let period = knots[count] - knots[0];
-    let (before, after) = (
-        knots[count - 3..count].iter().map(|knot| knot - period),
-        knots[1..4].iter().map(|knot| knot + period),
-    );
+    let before = knots[count - 3..count].iter().map(|knot| knot - period);
+    let after = knots[1..4].iter().map(|knot| knot + period);
     let basis = Basis::Periodic(before.chain(knots.clone()).chain(after).collect());
     // The last three B-splines are the first three, a period later.
     let fold = Mat::from_fn(k + 2, count, |i, j| f64::from(i % count == j));
@@ -33,7 +32,8 @@ pub fn cyclic(distinct: &[f64], k: usize) -> Option<Penalised> {
 }
 
 pub fn p_spline(distinct: &[f64], k: usize) -> Penalised {
-    let (low, range) = (distinct[0], distinct[distinct.len() - 1] - distinct[0]);
+    let low = distinct[0];
+    let range = distinct[distinct.len() - 1] - distinct[0];
     let knot = |j: usize| low + range * (1.002 * (j as f64 - 3.0) / (k - 3) as f64 - 0.001);
     let root = Mat::from_fn(k - 2, k, |i, j| *[1.0, -2.0, 1.0].get(j.wrapping_sub(i)).unwrap_or(&0.0));
     Penalised { basis: Basis::BSplines((0..k + 4).map(knot).collect()), map: Mat::identity(k, k), root }
@@ -53,9 +53,11 @@ pub fn quantiles(sorted: &[f64], count: usize) -> Vec<f64> {
 fn curvature(knots: &[f64], bends: usize, values: usize) -> Option<(Mat<f64>, Mat<f64>)> {
     let gaps = knots.len() - 1;
     let gap = |i: usize| (knots[i % gaps + 1] - knots[i % gaps]) / (knots[gaps] - knots[0]);
-    let (mut differences, mut overlaps) = (Mat::zeros(bends, values), Mat::zeros(bends, bends));
+    let mut differences = Mat::zeros(bends, values);
+    let mut overlaps = Mat::zeros(bends, bends);
     for i in 0..bends {
-        let (left, right) = (gap(i).recip(), gap(i + 1).recip());
+        let left = gap(i).recip();
+        let right = gap(i + 1).recip();
         (i..).zip([left, -left - right, right]).for_each(|(j, entry)| differences[(i, j % values)] = entry);
         overlaps[(i, i)] = (gap(i) + gap(i + 1)) / 3.0;
         if i + 1 < bends || bends == values {

@@ -35,7 +35,8 @@ impl ThinPlate {
             .iter()
             .zip(&centre)
             .map(|(x, centre)| Vec::from_iter(places.iter().map(|&i| x[i] - centre)));
-        let (count, mut plate) = (places.len(), Self { knots: knots.collect(), centre, weights: Vec::new() });
+        let count = places.len();
+        let mut plate = Self { knots: knots.collect(), centre, weights: Vec::new() };
         let (values, vectors) = match &plate.knots[..] {
             [knots] => eigen::leading(count, k, |weights| {
                 let cubics =
@@ -49,12 +50,14 @@ impl ThinPlate {
         }?;
 
         // The weights must be orthogonal to each polynomial.
-        let (ones, mut free) = (vec![1.0; count], Mat::<f64>::identity(k, k));
+        let ones = vec![1.0; count];
+        let mut free = Mat::<f64>::identity(k, k);
         for polynomial in [&ones].into_iter().chain(&plate.knots) {
             let along = free.transpose() * (vectors.transpose() * faer::ColRef::from_slice(polynomial));
             free = &free * orthogonal_to(along, free.ncols() - 1);
         }
-        let (weights, rank) = (&vectors * &free, free.ncols());
+        let weights = &vectors * &free;
+        let rank = free.ncols();
         plate.weights = (0..rank).map(|j| weights.col_as_slice(j).to_vec()).collect();
         let penalty =
             (free.transpose() * values.as_diagonal() * &free).self_adjoint_eigen(Side::Lower).ok()?;
@@ -94,8 +97,10 @@ impl ThinPlate {
 
     /// In two.
     fn across(&self, covariates: &[&[f64]]) -> Array2<f64> {
-        let (rank, width) = (self.weights.len(), self.weights.len() + 3);
-        let (weights, mut all) = (self.weights.concat(), Array2::zeros((covariates[0].len(), width)));
+        let rank = self.weights.len();
+        let width = self.weights.len() + 3;
+        let weights = self.weights.concat();
+        let mut all = Array2::zeros((covariates[0].len(), width));
         let weights = MatRef::from_column_major_slice(&weights, self.knots[0].len(), rank);
         let tiles = all.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
         tiles.enumerate().for_each(|(tile, lines)| {
@@ -129,7 +134,8 @@ fn cubics(knots: &[f64], weights: &[f64]) -> Vec<[f64; 4]> {
     let moved = |[a, b, c, d]: [f64; 4], step: f64| {
         [a, b + step * a, c + step * (2.0 * b + step * a), d + step * (3.0 * c + step * (3.0 * b + step * a))]
     };
-    let (mut rights, mut left) = (vec![[0.0; 4]; knots.len()], [0.0; 4]);
+    let mut rights = vec![[0.0; 4]; knots.len()];
+    let mut left = [0.0; 4];
     for i in (1..knots.len()).rev() {
         let [count, b, c, d] = rights[i];
         rights[i - 1] = moved([count + weights[i], b, c, d], knots[i] - knots[i - 1]);

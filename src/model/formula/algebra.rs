@@ -141,7 +141,8 @@ impl<'a> Algebra<'a> {
         let mut is_nested = false;
         for (operator, right) in rest {
             let terms = self.expand(right, removing)?;
-            let (outer, inner) = (self.whole(&left), self.whole(&terms));
+            let outer = self.whole(&left);
+            let inner = self.whole(&terms);
             outer[0].intersection(&inner[0]).for_each(|&atom| self.note_square(atom, right));
             if ["/", "%in%"].contains(operator) && !std::mem::replace(&mut is_nested, true) {
                 let problem = format!("`{operator}` nests terms, but these are numbers");

@@ -148,8 +148,8 @@ impl Formula {
     fn add(&mut self, atoms: &[&Expr]) -> Result<()> {
         let mut variables = Vec::new();
         for &atom in atoms {
-            let (smooth, is_offset) =
-                (Smooth::new(atom)?, matches!(&atom.kind, Kind::Call(name, _) if name == "offset"));
+            let smooth = Smooth::new(atom)?;
+            let is_offset = matches!(&atom.kind, Kind::Call(name, _) if name == "offset");
             if (smooth.is_some() || is_offset) && atoms.len() > 1 {
                 let hint = if is_offset { "" } else { ", but may have `by=`" };
                 return Err(atom.error(format!("`{atom}` cannot be part of an interaction{hint}")));
@@ -219,8 +219,8 @@ mod tests {
 
     #[test]
     fn each_refusal_names_its_cause() {
-        let (deep, wide) =
-            (format!("y ~ {}x", "(".repeat(40)), Vec::from_iter((0..20).map(|i| format!("x{i}"))).join("*"));
+        let deep = format!("y ~ {}x", "(".repeat(40));
+        let wide = Vec::from_iter((0..20).map(|i| format!("x{i}"))).join("*");
         for (text, cause) in [
             ("y x", "character 3: expected an operator such as `~` or `+`, but found `x`"),
             ("y + x", "expected one `~`"),

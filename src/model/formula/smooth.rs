@@ -57,8 +57,8 @@ impl Smooth {
         if form == Form::S && arguments.iter().any(asks_for_random) {
             hints::check_grouping(arguments)?;
         }
-        let (mut variables, mut named) =
-            (Vec::new(), [("bs", None), ("k", None), ("sp", None), ("fx", None), ("by", None)]);
+        let mut variables = Vec::new();
+        let mut named = [("bs", None), ("k", None), ("sp", None), ("fx", None), ("by", None)];
         for (key, value) in arguments {
             match key.as_deref().map(|key| (key, named.iter_mut().find(|known| known.0 == key))) {
                 None if variables.contains(&Variable::new(value)?) => {

@@ -152,7 +152,8 @@ fn is_biobank_field(word: &str, after: &str) -> bool {
 /// The text before the first of some `closers`, and the bytes up to the end of that. As in R, a backslash makes a
 /// closer or another backslash plain.
 fn unquote(rest: &str, closers: &str) -> Option<(String, usize)> {
-    let (mut text, mut chars) = (String::new(), rest.char_indices().peekable());
+    let mut text = String::new();
+    let mut chars = rest.char_indices().peekable();
     loop {
         match chars.next()? {
             (end, c) if closers.contains(c) => return Some((text, end + c.len_utf8())),
@@ -176,7 +177,9 @@ fn quoted(text: &str, closers: &str) -> String {
 
 /// Each token with its position.
 fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
-    let (mut tokens, mut rest, mut position) = (Vec::new(), text, 1);
+    let mut tokens = Vec::new();
+    let mut rest = text;
+    let mut position = 1;
     while let Some(first) = rest.chars().next() {
         let refused = |problem: String| Error::Formula { position, problem: problem.into() };
         let word = |from: usize| rest[from..].find(|c| !in_word(c)).map_or(rest.len(), |end| from + end);
@@ -230,7 +233,8 @@ impl Parser {
     /// An expression whose operators are at least as tight as those of `level`.
     fn level(&mut self, level: usize) -> Result<Expr> {
         let Some(operators) = LEVELS.get(level) else { return self.operand() };
-        let (first, mut rest) = (self.level(level + 1)?, Vec::new());
+        let first = self.level(level + 1)?;
+        let mut rest = Vec::new();
         while let Some(operator) = operators.iter().find(|operator| self.accept(operator)) {
             // Powers apply from the right.
             rest.push((
@@ -257,7 +261,8 @@ impl Parser {
     }
 
     fn operand(&mut self) -> Result<Expr> {
-        let (token, position) = (self.next(), self.position);
+        let token = self.next();
+        let position = self.position;
         let kind = match token {
             Token::Name(name) if self.accept("(") => Kind::Call(name, self.arguments()?),
             Token::Name(name) => Kind::Name(name),
@@ -325,7 +330,8 @@ impl fmt::Display for Expr {
             Kind::Name(name) => f.write_str(&quoted(name, QUOTES[0])),
             Kind::Text(text) => f.write_str(&quoted(text, QUOTES[1])),
             Kind::Number(value) => {
-                let (plain, short) = (value.to_string(), format!("{value:e}"));
+                let plain = value.to_string();
+                let short = format!("{value:e}");
                 let (digits, power) = short.split_once('e').unwrap_or_default();
                 let short = format!("{digits}e{:+03}", power.parse().unwrap_or(0));
                 f.write_str(if short.len() < plain.len() { &short } else { &plain })

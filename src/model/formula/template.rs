@@ -48,7 +48,8 @@ impl Template {
     pub(in crate::model) fn of(&self, name: &str) -> Formula {
         let [response, failures] = [Some(&self.right.response), self.failures.as_ref()]
             .map(|side| side.map(|variable| variable.renamed(&self.placeholder, name)));
-        let (response, right) = (response.expect("it was given"), &self.right);
+        let response = response.expect("it was given");
+        let right = &self.right;
         let left = match failures.clone().map(String::from) {
             Some(failures) => format!("cbind({}, {failures})", String::from(response.clone())),
             None => response.clone().into(),

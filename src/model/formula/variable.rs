@@ -49,7 +49,8 @@ impl Variable {
 
     /// 1 where this factor has the level, and otherwise 0.
     pub fn indicator(&self, level: &str) -> Self {
-        let (position, values) = (self.0.position, self.values());
+        let position = self.0.position;
+        let values = self.values();
         let level = if is_truth(values) { Kind::Name(level.into()) } else { Kind::Text(level.into()) };
         let first = Expr { position, kind: Kind::Brackets(values.clone().into()) };
         Self(Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) })
@@ -79,7 +80,8 @@ impl Variable {
     }
 
     pub fn columns(&self) -> Vec<&str> {
-        let (mut columns, mut left) = (Vec::new(), vec![&self.0]);
+        let mut columns = Vec::new();
+        let mut left = vec![&self.0];
         while let Some(expr) = left.pop() {
             match &expr.kind {
                 Kind::Name(name) if constant(name).is_none() || self.column().is_some() => {
@@ -93,7 +95,8 @@ impl Variable {
 
     /// A warning for each label that it tests for, but that its column never holds.
     pub fn absent_labels(&self, table: &Table) -> Vec<Warning> {
-        let (mut warnings, mut left) = (Vec::new(), vec![&self.0]);
+        let mut warnings = Vec::new();
+        let mut left = vec![&self.0];
         while let Some(expr) = left.pop() {
             if let Some((own, label, _)) = label_test(expr)
                 && let Some(name) = name_of(own)

@@ -28,9 +28,11 @@ pub(in crate::model) fn response(
     let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
-    let (variable, name, is_binomial) =
-        (&formula.response, formula.response.to_string(), family.support() == Support::Proportion);
-    let (mut proportions, copies) = (None, weights.clone().filter(|_| formula.failures.is_some()));
+    let variable = &formula.response;
+    let name = formula.response.to_string();
+    let is_binomial = family.support() == Support::Proportion;
+    let mut proportions = None;
+    let copies = weights.clone().filter(|_| formula.failures.is_some());
     if let Some(failures) = &formula.failures {
         if !is_binomial {
             return Err(Error::input("cbind()", "needs the binomial family"));

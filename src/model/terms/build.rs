@@ -54,7 +54,8 @@ impl Model {
         check_references(table, formula)?;
         formula.ambiguities.iter().try_for_each(|own| own.check(table))?;
 
-        let (rows, mut factors) = (Rows { table, rows: &response.rows }, Factors::default());
+        let rows = Rows { table, rows: &response.rows };
+        let mut factors = Factors::default();
         let randoms = formula
             .smooths
             .iter()
@@ -167,7 +168,10 @@ fn assemble(
     has_intercept: bool,
     parametric: usize,
 ) -> Result<Terms> {
-    let (mut names, mut smooths, mut penalties, mut evaluated) = (vec![], vec![], vec![], vec![]);
+    let mut names = vec![];
+    let mut smooths = vec![];
+    let mut penalties = vec![];
+    let mut evaluated = vec![];
     for mut own in built {
         own.spans
             .iter_mut()

@@ -17,7 +17,9 @@ pub(in crate::model) fn centre(
     columns: &[usize],
     response: &Response,
 ) -> Result<Vec<f64>> {
-    let (ranks, topic, share) = (response.ranks(), "the centres", (response.count as f64).recip());
+    let ranks = response.ranks();
+    let topic = "the centres";
+    let share = (response.count as f64).recip();
     let first = x.rows().into_iter().next().map(|row| Vec::from_iter(columns.iter().map(|&j| row[j])));
     let first = ranks.first(topic, first)?.unwrap_or_default();
     let survey = |rows: Range<usize>| {

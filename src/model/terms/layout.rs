@@ -57,7 +57,8 @@ fn side_by_side(products: &[(&[Margin], usize)], rows: usize) -> Array2<f64> {
 
 impl Layout {
     pub fn new<'a>(terms: impl IntoIterator<Item = (&'a Term, Evaluated)>, rows: usize) -> Result<Self> {
-        let (mut parts, mut p) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut p = 0;
         for (term, evaluated) in terms {
             parts.push((term, p, evaluated.into_margins(term)?));
             p += term.coefficients();
@@ -91,7 +92,9 @@ impl Layout {
                 format!("needs {local} columns in its design, and the limit is {MAX_LOCAL_COLUMNS}");
             return Err(Error::input("formula", problem));
         }
-        let (mut map, mut first, mut columns) = (Mat::zeros(local, p), 0, Vec::new());
+        let mut map = Mat::zeros(local, p);
+        let mut first = 0;
+        let mut columns = Vec::new();
         for (((term, start, _), own), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {
             for cell in 0..term.cells.len() {
                 map.submatrix_mut(

@@ -12,10 +12,12 @@ use crate::{
 
 /// The term at `index` in the formula.
 pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built> {
-    let (variables, earlier) = (&formula.parametric[index], &formula.parametric[..index]);
+    let variables = &formula.parametric[index];
+    let earlier = &formula.parametric[..index];
     let label = |part: &dyn Fn(&Variable) -> String| Vec::from_iter(variables.iter().map(part)).join(":");
-    let (mut built, mut codes, mut firsts) =
-        (Built::new(Term::new(label(&Variable::to_string))), Vec::new(), Vec::new());
+    let mut built = Built::new(Term::new(label(&Variable::to_string)));
+    let mut codes = Vec::new();
+    let mut firsts = Vec::new();
     // With no intercept, the first factor of all keeps every level.
     let mut stands_in = !formula.intercept
         && !earlier.iter().flatten().any(|variable| variable.is_factor(rows.table).unwrap_or(false));
@@ -53,7 +55,8 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
         codes.push(own);
     }
 
-    let (term, mut stride) = (&mut built.term, 1);
+    let term = &mut built.term;
+    let mut stride = 1;
     for (count, first) in term.factors.iter().map(|factor| factor.levels.len() as u64).zip(firsts) {
         let total = term.cells.len() as u64 * (count - first);
         if total > MAX_COEFFICIENTS as u64 {

@@ -77,9 +77,11 @@ fn names_groups(variable: &Variable, rows: Rows, factors: &mut Factors) -> Resul
 
 /// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
 pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<Vec<Random>> {
-    let (mut term, mut used, mut warnings) =
-        (Term { random: true, ..Term::new(spec.label()) }, Vec::new(), Vec::new());
-    let (variables, label) = (&spec.margins[0].variables, spec.label());
+    let mut term = Term { random: true, ..Term::new(spec.label()) };
+    let mut used = Vec::new();
+    let mut warnings = Vec::new();
+    let variables = &spec.margins[0].variables;
+    let label = spec.label();
     for variable in variables {
         // An identifier may be made of digits, and is no less one for that.
         let has_labels =
@@ -169,7 +171,8 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
 impl Random {
     /// As columns of the design.
     pub fn into_built(self) -> Built {
-        let (Effect { label, precision, fixed }, count) = (self.effect, self.term.cells.len());
+        let Effect { label, precision, fixed } = self.effect;
+        let count = self.term.cells.len();
         let root = Mat::<f64>::identity(count, count) * precision.sqrt();
         Built {
             names: vec![label.clone(); count],
@@ -186,8 +189,10 @@ impl Groups {
     /// Sorts the rows of terms that have the same places, which are below `count`. Also returns what sorts
     /// other columns in the same way.
     pub(crate) fn new(terms: &[&Evaluated], count: usize, effects: Vec<Effect>) -> (Self, Sorting) {
-        let ((sorting, starts), d) = (Sorting::new(&terms[0].places, count), terms.len());
-        let (order, starts) = (sorting.apply(|row| row), parallel::map(&starts, |&start| start as i64));
+        let (sorting, starts) = Sorting::new(&terms[0].places, count);
+        let d = terms.len();
+        let order = sorting.apply(|row| row);
+        let starts = parallel::map(&starts, |&start| start as i64);
         let mut z = parallel::tabulate(order.len() * d, |_| 1.0);
         for (a, scale) in terms.iter().enumerate().filter_map(|(a, term)| Some((a, term.scale.as_ref()?))) {
             let lines = z.par_chunks_exact_mut(d).zip(sorting.apply(|row| scale[row]));

@@ -68,7 +68,8 @@ pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Resul
         whole * &constraint * (norm / size.sqrt())
     }));
 
-    let (map, term) = (map * constraint, &mut built.term);
+    let map = map * constraint;
+    let term = &mut built.term;
     let kept =
         bases.into_iter().zip(covariates).map(|(own, covariates)| Marginal { covariates, basis: own.basis });
     let functions = || Ok((0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect());
@@ -114,7 +115,8 @@ fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, M
 /// The column sums of a product's local basis, and the largest absolute row sum of its basis.
 fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f64>, f64)> {
     let maps = Vec::from_iter(bases.iter().map(|own| own.map.as_ref()));
-    let (sums, norm) = (Margin::column_sums(margins), Margin::largest_row_sum(margins, &maps));
+    let sums = Margin::column_sums(margins);
+    let norm = Margin::largest_row_sum(margins, &maps);
     let sums = rows.ranks().sums("a basis's sums", sums.iter().copied().collect())?;
     Ok((Col::from_iter(sums), rows.ranks().reduce("a basis's norm", norm, f64::max)?))
 }

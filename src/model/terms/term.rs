@@ -230,7 +230,8 @@ impl Term {
 
     /// At rows that have these levels of each factor, and without its smooth.
     pub(crate) fn at_levels(&self, codes: &[impl AsRef<[u32]> + Sync], rows: Rows) -> Result<Evaluated> {
-        let (count, spare) = (if codes.is_empty() { 0 } else { rows.rows.len() }, self.cells.len());
+        let count = if codes.is_empty() { 0 } else { rows.rows.len() };
+        let spare = self.cells.len();
         let is_unbroken = self.cells.last() == Some(&(spare as u64 - 1));
         let places = parallel::tabulate(count, |row| match self.cell(codes, row) {
             cell if is_unbroken => cell.min(spare as u64) as u32,
@@ -252,7 +253,8 @@ impl Term {
 
     /// A new level is `u32::MAX`, if it is allowed.
     fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
-        let (found, variable) = (factor.variable.factor(rows.table, rows.rows)?, &factor.variable);
+        let found = factor.variable.factor(rows.table, rows.rows)?;
+        let variable = &factor.variable;
         let known: HashMap<&str, u32> = factor.levels.iter().map(CompactString::as_str).zip(0..).collect();
         // Levels that were numbers still are, even if a word among the new ones has made them all labels.
         let as_number = |level: &str| {
@@ -262,10 +264,8 @@ impl Term {
         let renamed = Vec::from_iter(found.levels.iter().map(|level| code(level).unwrap_or(u32::MAX)));
         let codes = parallel::map(&found.codes, |&code| renamed[code as usize]);
         if let Some(i) = codes.iter().position(|&code| code == u32::MAX && !self.random) {
-            let (level, place) = (
-                &found.levels[found.codes[i] as usize],
-                rows.table.place(variable.columns()[0], rows.rows[i]),
-            );
+            let level = &found.levels[found.codes[i] as usize];
+            let place = rows.table.place(variable.columns()[0], rows.rows[i]);
             let some =
                 Vec::from_iter(factor.levels.iter().take(8).map(|level| format!("{level:?}"))).join(", ");
             let more = if factor.levels.len() > 8 { ", …" } else { "" };

@@ -109,14 +109,16 @@ impl<S: Simd> Lanes<S> {
         /// The first has trailing zeros, so that its multiples are exact.
         const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
         const TAYLOR: [f64; 13] = {
-            let (mut terms, mut k) = ([1.0; 13], 1);
+            let mut terms = [1.0; 13];
+            let mut k = 1;
             while k < terms.len() {
                 terms[k] = terms[k - 1] / k as f64;
                 k += 1;
             }
             terms
         };
-        let (simd, x) = (self.0, Self(self.0, self.0.max_f64s(self.1, self.0.splat_f64s(-708.0))));
+        let simd = self.0;
+        let x = Self(self.0, self.0.max_f64s(self.1, self.0.splat_f64s(-708.0)));
         let twos = x.mul_add(LOG2_E, SHIFTS[0]) - SHIFTS[0];
         let rest = twos.mul_add(-LN_2[1], twos.mul_add(-LN_2[0], x));
         let mut power = [(twos + SHIFTS[1]).1];
@@ -130,8 +132,10 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub fn tail_ratio(self) -> Self {
         let inverse = Self::all(self.0, 1.0) / (Self(self.0, self.0.abs_f64s(self.1)) + MIDDLE);
-        let (twice, series) = (inverse.mul_add(-4.0 * MIDDLE, 2.0), &*TAIL_SERIES);
-        let (mut last, mut before) = (Self::all(self.0, 0.0), Self::all(self.0, 0.0));
+        let twice = inverse.mul_add(-4.0 * MIDDLE, 2.0);
+        let series = &*TAIL_SERIES;
+        let mut last = Self::all(self.0, 0.0);
+        let mut before = Self::all(self.0, 0.0);
         for &coefficient in series[1..].iter().rev() {
             (last, before) = (last.mul_add(twice, Self::all(self.0, coefficient) - before), last);
         }

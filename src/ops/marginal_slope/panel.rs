@@ -20,7 +20,8 @@ impl Cubic {
     /// The same, as if in twice the precision: a steep η is a small difference of large terms.
     #[inline(always)]
     pub fn exactly_about(self, origin: f64) -> Self {
-        let (mut high, mut low) = (self.0, [0.0; 4]);
+        let mut high = self.0;
+        let mut low = [0.0; 4];
         for j in [2, 1, 0, 2, 1, 2] {
             let product = origin * high[j + 1];
             let sum = high[j] + product;
@@ -45,7 +46,8 @@ impl Cubic {
 
     #[inline(always)]
     pub fn plus(self, scale: f64, other: Self) -> Self {
-        let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+        let [a, b, c, d] = self.0;
+        let [e, f, g, h] = other.0;
         Self([a + scale * e, b + scale * f, c + scale * g, d + scale * h])
     }
 

@@ -89,8 +89,10 @@ pub(crate) const LINK_FLOPS: f64 = 120.0;
 /// The cost of reading the design `x` for each fit, with `extra` work a row. A `quadratic` op
 /// multiplies each pair of a row's non-zeros.
 pub(crate) fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
-    let ([fits, n], x) = (shapes.dims(["fits", "n"]), shapes.structure("x"));
-    let (dense, all) = (x.full_columns() as f64, x.non_zeros() as f64);
+    let [fits, n] = shapes.dims(["fits", "n"]);
+    let x = shapes.structure("x");
+    let dense = x.full_columns() as f64;
+    let all = x.non_zeros() as f64;
     let evaluated = all - x.dense_columns() as f64;
     let [dense_pairs, all_pairs] = [dense, all].map(|count| if quadratic { count * count } else { 0.0 });
     let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * evaluated + extra;
@@ -119,7 +121,8 @@ pub(crate) fn is_active(mask: Option<&[u8]>, fit: usize) -> bool {
 
 /// Each fit's part, even if those are empty.
 pub(crate) fn split_mut<T>(buffer: &mut [T], fits: usize) -> Vec<&mut [T]> {
-    let (size, mut rest) = (buffer.len() / fits.max(1), buffer);
+    let size = buffer.len() / fits.max(1);
+    let mut rest = buffer;
     (0..fits).map(|_| rest.split_off_mut(..size).expect("the parts fill the buffer")).collect()
 }
 

@@ -89,7 +89,8 @@ fn divides(flat: &Flat, cuts: &[Cut], node: &FlatNode) -> bool {
     if !has_rows(flat, node) {
         return node.ports.iter().all(|port| cuts[port.2] != Cut::Starts);
     }
-    let (signature, is_grouped) = (&node.signature, starts_of(node).is_some());
+    let signature = &node.signature;
+    let is_grouped = starts_of(node).is_some();
     let suits = |&(port, access, id): &(&str, Access, usize)| match (cuts[id], signature.in_parts(port)) {
         (Cut::Starts, rule) => rule == Some(InParts::Starts),
         (Cut::Groups(_), _) if !is_grouped => false,

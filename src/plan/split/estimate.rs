@@ -26,10 +26,13 @@ impl Split {
 
     /// Devices work at once, and an upload hides the work beside it. The merges take turns.
     fn stage_seconds(&self, index: usize, rates: &Rates) -> f64 {
-        let (stage, link) = (&self.phases.stages[index], rates.transfer.map_or(rates.bandwidth, |_| LINK));
-        let (mut busy, mut merging) = (vec![[0.0; 2]; self.devices.len()], 0.0);
+        let stage = &self.phases.stages[index];
+        let link = rates.transfer.map_or(rates.bandwidth, |_| LINK);
+        let mut busy = vec![[0.0; 2]; self.devices.len()];
+        let mut merging = 0.0;
         for key in (0..self.tiling.tiles.len()).map(|tile| self.key(index, tile)) {
-            let (piece, [work, copies]) = (&self.tiled[&key], &mut busy[self.tiling.workers[key.worker]]);
+            let piece = &self.tiled[&key];
+            let [work, copies] = &mut busy[self.tiling.workers[key.worker]];
             *work += piece.seconds(rates);
             for (store, buffer) in piece.stores.iter().zip(&piece.plan.buffers) {
                 let Store::Buffer(id) = *store else { continue };
@@ -63,7 +66,8 @@ impl fmt::Display for Split {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (device, (name, memory)) in self.devices.iter().zip(&self.memory).enumerate() {
             let tiles = Vec::from_iter(self.tiling.on(device).map(|tile| tile.len()));
-            let (rows, bytes) = (tiles.iter().sum::<usize>(), memory.arena + memory.resident);
+            let rows = tiles.iter().sum::<usize>();
+            let bytes = memory.arena + memory.resident;
             let how = if self.tiling.streamed {
                 format!("streamed in {} tiles", tiles.len())
             } else {

@@ -91,7 +91,9 @@ impl Plan {
             let seen = |starts: &[i64]| {
                 tiling.tiles.iter().map(|tile| groups_in(starts, tile).len()).fold(0, usize::max)
             };
-            let (groups, window, streams) = (groups.as_deref(), starts.map_or(0, seen), spread.streams);
+            let groups = groups.as_deref();
+            let window = starts.map_or(0, seen);
+            let streams = spread.streams;
             let cutter = Cutter {
                 whole: self,
                 flat: &flat,
@@ -131,7 +133,9 @@ impl Split {
         given: &IndexMap<&str, Given>,
         spread: &Spread,
     ) -> Result<Self> {
-        let (Spread { members, rank, ranks, .. }, phases, whole) = (spread, cutter.phases, cutter.whole);
+        let Spread { members, rank, ranks, .. } = spread;
+        let phases = cutter.phases;
+        let whole = cutter.whole;
         let led = phases.led.iter().filter(|_| *rank == 0).map(|items| cutter.led(items, &members[0]));
         let all_groups = Cutter { window: cutter.groups.map_or(0, |symbol| cutter.sizes[symbol]), ..*cutter };
         let cutters = [cutter].into_iter().chain((*rank == 0 && *ranks > 1).then_some(&all_groups));
@@ -206,7 +210,8 @@ impl Split {
     }
 
     pub fn key(&self, stage: usize, tile: usize) -> Key {
-        let (worker, rows) = (self.tiling.worker(tile), self.tiling.tiles[tile].len());
+        let worker = self.tiling.worker(tile);
+        let rows = self.tiling.tiles[tile].len();
         Key { stage, worker, rows, opens: tile == 0 && self.opens[stage] }
     }
 

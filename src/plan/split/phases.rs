@@ -88,7 +88,8 @@ impl Phases {
                 flat.buffers[id].role == Role::Local && !cuts[id].is_led() && users[id].len() == 1
             }));
         let stage = |nodes: Vec<usize>| {
-            let (mut needs, mut writes) = (IndexSet::new(), IndexSet::new());
+            let mut needs = IndexSet::new();
+            let mut writes = IndexSet::new();
             for ports in nodes.iter().map(|&node| &flat.nodes[node].ports) {
                 for &(_, access, id) in ports.iter().filter(|port| !private[port.2]) {
                     let leaves_rows =
@@ -111,9 +112,11 @@ pub(super) fn mask(ports: &[(&str, Access, usize)]) -> Option<usize> {
 
 impl Sorter<'_> {
     fn block(&mut self, items: &[Item]) -> Vec<Phase> {
-        let (mut phases, mut levels) = (Vec::new(), Levels::default());
+        let mut phases = Vec::new();
+        let mut levels = Levels::default();
         for item in items {
-            let (mut uses, mut over_rows) = (Vec::new(), false);
+            let mut uses = Vec::new();
+            let mut over_rows = false;
             item.visit(&mut |inner| {
                 uses.extend(inner.flag().map(|flag| (flag, false)));
                 if let &Item::Node(node) = inner {

@@ -92,7 +92,8 @@ impl Cutter<'_> {
 
     /// Merges one tile's results of a stage into their buffers.
     pub fn merge(&self, stage: &Stage, member: &Member) -> Result<Piece> {
-        let (count, mut nodes) = (self.cuts.len(), Vec::new());
+        let count = self.cuts.len();
+        let mut nodes = Vec::new();
         for node in stage.nodes.iter().map(|&node| &self.flat.nodes[node]) {
             for &(port, _, id) in
                 node.ports.iter().filter(|port| port.1 != Access::Read && self.cuts[port.2].is_led())
@@ -169,7 +170,9 @@ impl Cutter<'_> {
         let in_tile = |id: usize| {
             in_tile(&self.whole.buffers[id].layout, self.cuts[id], [rows.unwrap_or(0), self.window])
         };
-        let (mut buffers, mut layouts, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+        let mut buffers = Vec::new();
+        let mut layouts = Vec::new();
+        let mut stores = Vec::new();
         for id in &ids {
             let store = self.store(*id);
             let (name, layout) = match store {
@@ -180,8 +183,8 @@ impl Cutter<'_> {
                 Store::Part(id) => (format!("{} of a tile", self.flat.buffers[id].name), in_tile(id)),
                 Store::Place => ("place of a tile".into(), place_layout()),
             };
-            let (role, own) =
-                (if is_private(id) { Role::Local } else { Role::Input }, self.flat.buffers.get(*id));
+            let role = if is_private(id) { Role::Local } else { Role::Input };
+            let own = self.flat.buffers.get(*id);
             let (dims, counter) = own.map(|own| (own.dims.clone(), own.counter.clone())).unwrap_or_default();
             buffers.push(FlatBuffer {
                 name: name.clone(),

@@ -25,7 +25,8 @@ impl Tiling {
         // Those with the least room for their share go first, and leave the rest to the others.
         let mut order = Vec::from_iter((0..shares.len()).filter(|&i| shares[i] > 0.0));
         order.sort_by(|&a, &b| (most[a] as f64 / shares[a]).total_cmp(&(most[b] as f64 / shares[b])));
-        let (mut counts, mut left) = (vec![0; shares.len()], rows);
+        let mut counts = vec![0; shares.len()];
+        let mut left = rows;
         for (done, &i) in order.iter().enumerate() {
             let part = shares[i] / order[done..].iter().map(|&other| shares[other]).sum::<f64>();
             counts[i] = ((left as f64 * part).ceil() as usize).min(left).min(most[i]);

@@ -204,7 +204,8 @@ impl File {
             ..warning
         };
         warnings.extend(of_file.into_iter().map(with_path));
-        let (mut ids, mut columns) = (Vec::new(), Vec::new());
+        let mut ids = Vec::new();
+        let mut columns = Vec::new();
         for (request, column) in requests.iter().zip(all) {
             match (request.role, column) {
                 (Role::Id, Column::Labels(labels)) => ids.push((request.name.to_owned(), labels)),

@@ -43,11 +43,10 @@ impl<'a> Join<'a> {
     }
 
     pub fn align(&self, other: &mut Loaded, warnings: &mut Vec<Warning>) -> Result<()> {
-        let (main, Options { ranks, loose_ids, .. }) = (self.main, self.options);
-        let (index, first) = (
-            other.index(self.options, "a joined file needs one row for each ID".into())?,
-            other.origin.rows.start,
-        );
+        let main = self.main;
+        let Options { ranks, loose_ids, .. } = self.options;
+        let index = other.index(self.options, "a joined file needs one row for each ID".into())?;
+        let first = other.origin.rows.start;
         let is_taken = Vec::from_iter(other.origin.rows.clone().map(|_| AtomicBool::new(false)));
         let take = |key: &Key| {
             index.get(&**key).copied().inspect(|&row| is_taken[row as usize - first].store(true, Relaxed))
@@ -65,9 +64,11 @@ impl<'a> Join<'a> {
         let spare = (0..other.len()).filter(|&row| !is_taken[row].load(Relaxed));
         let lookalikes = example.as_ref().map(|_| self.lookalikes(&unmatched, other, spare)).transpose()?;
         let lookalikes = lookalikes.unwrap_or_default();
-        let (main_path, path) = (main.origin.path.display(), other.origin.path.display());
+        let main_path = main.origin.path.display();
+        let path = other.origin.path.display();
         if !ranks.any("the rows with a partner", found.iter().any(Option::is_some))? {
-            let (ours, theirs) = (other.some_ids(ranks)?, main.some_ids(ranks)?);
+            let ours = other.some_ids(ranks)?;
+            let theirs = main.some_ids(ranks)?;
             let problem = message![
                 format!("has no ID in common with {main_path} ({ours} against {theirs})"),
                 lookalikes
@@ -107,7 +108,9 @@ impl<'a> Join<'a> {
         other: &Loaded,
         spare: impl DoubleEndedIterator<Item = usize>,
     ) -> Result<Message> {
-        let (main, ranks, topic) = (self.main, &self.options.ranks, "IDs that look alike");
+        let main = self.main;
+        let ranks = &self.options.ranks;
+        let topic = "IDs that look alike";
         let spare: HashMap<_, _> = spare.rev().filter_map(|row| Some((other.key(row, true)?, row))).collect();
         let shown = |key: &Key| Some(other.shown(*spare.get(&**key)?));
         let found = ranks.ask(topic, unmatched.len(), |i| main.key(unmatched[i], true), shown)?;
@@ -139,8 +142,10 @@ impl Loaded {
 
     /// The file's row for each ID on this rank. No ID may recur on any.
     fn index(&self, options: &Options, advice: Message) -> Result<HashMap<Key<'_>, u32>> {
-        let (ranks, key) = (&options.ranks, |row| self.key(row, options.loose_ids));
-        let (mut index, first) = (HashMap::with_capacity(self.len()), self.origin.rows.start);
+        let ranks = &options.ranks;
+        let key = |row| self.key(row, options.loose_ids);
+        let mut index = HashMap::with_capacity(self.len());
+        let first = self.origin.rows.start;
         let mut repeat = (0..self.len()).find_map(|row| {
             let earliest = *index.entry(key(row)?).or_insert((first + row) as u32) as usize;
             (earliest < first + row).then_some((row, earliest))

@@ -52,7 +52,8 @@ pub(super) fn settle_nulls(
     }
     let code = labels.code_of(&null);
     let count = options.ranks.sum("the nulls", labels.codes.iter().filter(|&&own| own == code).count())?;
-    let (name, rows) = (request.name, if count == 1 { "row" } else { "rows" });
+    let name = request.name;
+    let rows = if count == 1 { "row" } else { "rows" };
     Ok(Some(may_be_missing(name, &format!("has the label `{null}` in {count} {rows}"), &null)))
 }
 

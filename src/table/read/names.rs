@@ -106,7 +106,8 @@ fn spots(files: &[File], name: &str, wanted: &IndexSet<&str>) -> Vec<Spot> {
         let all = files.iter().enumerate().flat_map(|(i, file)| (0..file.names().len()).map(move |j| (i, j)));
         all.filter(|&(i, j)| matches(&files[i].names()[j])).collect()
     };
-    let (exact, folded) = (such_that(&|own| own == name), fold(name));
+    let exact = such_that(&|own| own == name);
+    let folded = fold(name);
     if exact.is_empty() { such_that(&|own| fold(own) == folded && !wanted.contains(own)) } else { exact }
 }
 

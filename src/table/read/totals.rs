@@ -69,7 +69,8 @@ pub(super) fn leave_out(
     contents: &mut Contents,
     options: &Options,
 ) -> Result<bool> {
-    let (ranks, total) = (&options.ranks, contents.total);
+    let ranks = &options.ranks;
+    let total = contents.total;
     let used = numeric(requests, contents, ranks);
     let Some(leading) = used.first() else { return Ok(false) };
     let mut candidates = candidates(total, leading.largest()?);
@@ -230,7 +231,8 @@ impl Values<'_> {
         let last = candidates.iter().map(|own| own.end).max().unwrap_or(0);
         let probes = BTreeSet::from_iter(candidates.iter().map(|own| own.row).chain(end..last));
         let local = |row: usize| row.saturating_sub(self.first).min(self.own.len());
-        let (mut shared, mut start) = (Moments::NONE, 0);
+        let mut shared = Moments::NONE;
+        let mut start = 0;
         for &stop in probes.range(..end).chain([&end]) {
             shared = self.own[local(start)..local(stop)].iter().fold(shared, |all, &value| all.with(value));
             start = stop + 1;
@@ -256,7 +258,8 @@ impl Values<'_> {
     fn compare(&self, value: f64, table: Moments, candidate: &mut Candidate) -> Result<()> {
         // It may have been rounded to its last digit, or summed in single precision.
         let rounding = (last_digit(value) / 2.0).max(1e-6 * value.abs());
-        let (largest, mean) = (table.max.abs().max(table.min.abs()), table.sum / table.count);
+        let largest = table.max.abs().max(table.min.abs());
+        let mean = table.sum / table.count;
         let sd = (table.squares / table.count - mean * mean).max(0.0).sqrt();
         let chance_of_outlier = |error: f64| error.max(rounding) / value.abs() / (table.count + 1.0);
         // A spreadsheet sums the values that it holds, but saves those that it shows.

@@ -124,7 +124,8 @@ impl Table {
         {
             parts[..=first].rotate_right(1);
         }
-        let (path, joined) = (parts[0].0, &parts[1..]);
+        let path = parts[0].0;
+        let joined = &parts[1..];
         options.join = joined.iter().map(|own| own.0.into()).collect();
         let mut table = Self::read(path, columns.iter().copied(), &options)?;
         table.warnings.append(&mut names.warnings);
@@ -138,7 +139,8 @@ impl Table {
             if options.join.is_empty() && values == PARQUET_VALUES { Vec::new() } else { options.id.clone() };
         let join = joined.iter().filter(|own| own.1 != Part::Traits).map(|own| own.0.into()).collect();
         let options = Options { missing, cases: Vec::new(), id, join, repeated_ids: true, ..options };
-        let (shared_codes, read) = (format!("{:?}", (&options.missing, &table.codes)), VecDeque::new());
+        let shared_codes = format!("{:?}", (&options.missing, &table.codes));
+        let read = VecDeque::new();
         Ok((table, Traits { path: path.into(), options, unread, read, at_a_time, shared_codes, stamps }))
     }
 
@@ -203,7 +205,8 @@ impl<'a> Names<'a> {
         }
         let ids = options.id.iter().flat_map(|names| names.split('=')).map(|name| (name, "an ID"));
         for (name, role) in columns.iter().map(|&name| (name, "used by the model")).chain(ids) {
-            let (is_exact, folded) = (all.contains_key(name), fold(name));
+            let is_exact = all.contains_key(name);
+            let folded = fold(name);
             let is_it = |own: &str| if is_exact { own == name } else { fold(own) == folded };
             all.iter_mut().filter(|(own, _)| is_it(own)).for_each(|(_, own)| own.role = Some(role));
         }
@@ -218,8 +221,8 @@ impl<'a> Names<'a> {
         let pattern = Pattern::new(item).map_err(|error| {
             Error::input(item, format!("is neither a column nor a pattern ({})", error.msg))
         })?;
-        let (options, names) =
-            (MatchOptions { case_sensitive, ..MatchOptions::new() }, self.all.keys().enumerate());
+        let options = MatchOptions { case_sensitive, ..MatchOptions::new() };
+        let names = self.all.keys().enumerate();
         Ok(names.filter(|(_, name)| pattern.matches_with(name, options)).map(|(place, _)| place).collect())
     }
 
@@ -240,8 +243,8 @@ impl<'a> Names<'a> {
         };
         let problem = match (&free[..], &taken[..]) {
             ([], []) => {
-                let (hint, all) =
-                    (nearest(item, self.all.keys().copied()), Vec::from_iter(0..self.all.len()));
+                let hint = nearest(item, self.all.keys().copied());
+                let all = Vec::from_iter(0..self.all.len());
                 Some(format!("matches no column among {}{hint}", listed(&all)))
             }
             ([], [only]) if name(only) == item => {

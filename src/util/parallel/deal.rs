@@ -83,7 +83,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for count in [0, 1, 300, HAND, 2 * HAND + 7] {
             let piles = Vec::from_iter((0..count).map(|_| rng.u8(..) | 1));
-            let (deal, mut want) = (Deal::new(piles.clone()), Vec::from_iter(0..count));
+            let deal = Deal::new(piles.clone());
+            let mut want = Vec::from_iter(0..count);
             let mut dealt = deal.apply(|i| i);
             assert_eq!(deal.undo(&dealt), want);
             want.sort_by_key(|&i| piles[i]);

@@ -12,11 +12,14 @@ pub(crate) fn distinct<T: Clone + Default + Eq + Hash + Send + Sync>(
     count: usize,
     item: impl Fn(usize) -> T + Sync,
 ) -> (Vec<u32>, Vec<T>) {
-    let (hasher, mask) = (FixedState::default(), Deal::piles_for(count) as u64 - 1);
+    let hasher = FixedState::default();
+    let mask = Deal::piles_for(count) as u64 - 1;
     let deal = Deal::new(tabulate(count, |i| (hasher.hash_one(item(i)) & mask) as u8));
-    let (mut items, mut codes) = (deal.apply(item), vec![0; count]);
+    let mut items = deal.apply(item);
+    let mut codes = vec![0; count];
     let code_pile = |(items, codes): (&mut [T], &mut [u32])| {
-        let (mut seen, mut found) = (HashMap::default(), Vec::new());
+        let mut seen = HashMap::default();
+        let mut found = Vec::new();
         for (item, code) in items.iter().zip(codes) {
             *code = *seen.entry(item).or_insert_with(|| {
                 found.push(item.clone());

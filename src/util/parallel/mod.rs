@@ -26,7 +26,8 @@ pub(crate) fn reduce<T: Send>(
     if items.len() <= most {
         return work(items);
     }
-    let (middle, half) = (items.start.midpoint(items.end), |half| reduce(half, most, work, add));
+    let middle = items.start.midpoint(items.end);
+    let half = |half| reduce(half, most, work, add);
     let (first, second) = rayon::join(|| half(items.start..middle), || half(middle..items.end));
     add(first, second)
 }

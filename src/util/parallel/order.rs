@@ -18,7 +18,8 @@ pub(crate) fn locate<T: Copy + Default + Send>(
     values: &[f64],
     offset: impl Fn(usize, f64) -> T + Sync,
 ) -> (Vec<u32>, Vec<T>) {
-    let (mut counts, mut offsets) = (vec![0; values.len()], vec![T::default(); values.len()]);
+    let mut counts = vec![0; values.len()];
+    let mut offsets = vec![T::default(); values.len()];
     let runs =
         (values.par_chunks(TOGETHER), counts.par_chunks_mut(TOGETHER), offsets.par_chunks_mut(TOGETHER));
     runs.into_par_iter().with_min_len(GRAIN / TOGETHER).for_each(|(values, counts, offsets)| {
@@ -59,7 +60,8 @@ pub(crate) fn sorted(values: &[f64]) -> Vec<f64> {
 
 /// As [`Vec::dedup`], but with no branch, which would be guessed wrongly where some values repeat and some do not.
 pub(crate) fn dedup(sorted: &mut Vec<f64>) {
-    let (mut kept, mut last) = (0, f64::NAN);
+    let mut kept = 0;
+    let mut last = f64::NAN;
     for i in 0..sorted.len() {
         let value = sorted[i];
         sorted[kept] = value;
@@ -87,7 +89,8 @@ mod tests {
 
     #[test]
     fn the_order_is_the_total_one_with_ties_and_without() {
-        let (mut rng, tied) = (fastrand::Rng::with_seed(1), [-0.0, 0.0, 1e300, -5e-324, f64::NEG_INFINITY]);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let tied = [-0.0, 0.0, 1e300, -5e-324, f64::NEG_INFINITY];
         for (count, share) in [(0, 0.0), (1, 0.0), (9, 0.5), (20_000, 1.0), (1_100_000, 0.1)] {
             let draw = |_| if rng.f64() < share { tied[rng.usize(..5)] } else { (rng.f64() - 0.5).recip() };
             let mut values = Vec::from_iter((0..count).map(draw));

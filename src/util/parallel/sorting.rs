@@ -18,7 +18,8 @@ impl Sorting {
         let span = count.div_ceil(Deal::piles_for(keys.len())).next_power_of_two();
         let deal = Deal::new(map(keys, |&key| (key as usize >> span.ilog2()) as u8));
         let mut dealt = deal.apply(|i| (keys[i] as usize & (span - 1)) as u32);
-        let (mut sources, mut starts) = (vec![0; keys.len()], vec![0; count + 1]);
+        let mut sources = vec![0; keys.len()];
+        let mut starts = vec![0; count + 1];
         starts[count] = keys.len();
         let piles = deal.cut(&mut dealt);
         let firsts = Vec::from_iter(running_totals(piles.iter().map(|pile| pile.len())));
@@ -68,8 +69,8 @@ mod tests {
             [(0, 1), (5, 9), (70_000, 1), (70_000, 33), (70_000, 200_000), (1_100_000, 1025)]
         {
             let keys = Vec::from_iter((0..items).map(|_| rng.u32(..count)));
-            let ((sorting, starts), mut want) =
-                (super::Sorting::new(&keys, count as usize), Vec::from_iter(0..items));
+            let (sorting, starts) = super::Sorting::new(&keys, count as usize);
+            let mut want = Vec::from_iter(0..items);
             let mut moved = want.clone();
             sorting.rearrange(&mut moved);
             want.sort_by_key(|&i| keys[i]);

@@ -69,8 +69,10 @@ pub(crate) fn device_count(ordinal: usize) -> Result<usize> {
 impl Context {
     /// The context of the caller's stream, or else the device's primary context.
     pub fn new(place: [usize; 2], caller: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
-        let (ordinal, count) = (place[0], device_count(place[0])?);
-        let (mut flags, mut active) = (0, 0);
+        let ordinal = place[0];
+        let count = device_count(place[0])?;
+        let mut flags = 0;
+        let mut active = 0;
         // SAFETY: the driver writes two integers, or fails on a device that it lacks.
         unsafe { sys::cuDevicePrimaryCtxGetState(ordinal as i32, &mut flags, &mut active) };
         let is_new = caller.is_none() && active == 0;
@@ -82,7 +84,8 @@ impl Context {
         raw.bind_to_thread().map_err(fault("entering its context"))?;
         let (mark, modules, handles) = Default::default();
         let name = super::name(place, &raw.name().map_err(fault("reading its name"))?);
-        let (traced_as, active) = (recorder.log().map_or(0, |mut log| log.gpu(name)), Instant::now().into());
+        let traced_as = recorder.log().map_or(0, |mut log| log.gpu(name));
+        let active = Instant::now().into();
         Ok(Self { raw, is_new, caller, mark, modules, handles, active, recorder, traced_as })
     }
 
@@ -185,8 +188,9 @@ impl Context {
             }
             function.expose_provenance()
         };
-        let (grid, threads, shared_bytes) =
-            (launch.grid.map(narrow), narrow(launch.threads), narrow(launch.shared_bytes));
+        let grid = launch.grid.map(narrow);
+        let threads = narrow(launch.threads);
+        let shared_bytes = narrow(launch.shared_bytes);
         Ok(Kernel { function, grid, threads, shared_bytes, ..blank })
     }
 

@@ -57,8 +57,9 @@ impl<'a> GraphBuilder<'a> {
 
     /// Records whatever a routine launches, as a child graph.
     fn capture(&self, scope: Scope, after: &[GraphNode], routine: &Kernel) -> Result<GraphNode> {
-        let (stream, mut node, doing) =
-            (Stream::new(self.context)?, ptr::null_mut(), format!("adding {}", routine.entry));
+        let stream = Stream::new(self.context)?;
+        let mut node = ptr::null_mut();
+        let doing = format!("adding {}", routine.entry);
         // SAFETY: the capture is always ended, and the driver copies the child before it is destroyed.
         unsafe {
             // A library's first call loads its kernels, which the stricter modes forbid.
@@ -89,7 +90,8 @@ impl<'a> GraphBuilder<'a> {
         from: u64,
         bytes: usize,
     ) -> Result<GraphNode> {
-        let (mut node, mut copy) = (ptr::null_mut(), mem::MaybeUninit::<sys::CUDA_MEMCPY3D>::zeroed());
+        let mut node = ptr::null_mut();
+        let mut copy = mem::MaybeUninit::<sys::CUDA_MEMCPY3D>::zeroed();
         // SAFETY: zero suits every field but the two memory types, which are set before the value is read.
         let added = unsafe {
             let fields = copy.as_mut_ptr();
@@ -134,7 +136,8 @@ impl<'a> GraphBuilder<'a> {
         repeats: bool,
     ) -> Result<(GraphNode, Scope)> {
         use sys::CUgraphConditionalNodeType::{CU_GRAPH_COND_TYPE_IF, CU_GRAPH_COND_TYPE_WHILE};
-        let (mut node, failed) = (ptr::null_mut(), fault("adding a conditional node"));
+        let mut node = ptr::null_mut();
+        let failed = fault("adding a conditional node");
         // SAFETY: all zeros is a valid value, as the driver asks of unused fields. On success it points
         // `phGraph_out` at one graph, which the node owns.
         unsafe {
@@ -147,7 +150,8 @@ impl<'a> GraphBuilder<'a> {
                 phGraph_out: ptr::null_mut(),
                 ctx: self.context.raw.cu_ctx(),
             };
-            let (edges, count) = (after.as_ptr().cast(), after.len());
+            let edges = after.as_ptr().cast();
+            let count = after.len();
             sys::cuGraphAddNode_v2(&mut node, scope.0, edges, ptr::null(), count, &mut params)
                 .result()
                 .map_err(failed)?;

@@ -43,8 +43,9 @@ impl Memory {
     }
 
     pub fn lent<T: Send + Sync + 'static>(slice: Arc<CudaSlice<T>>) -> Self {
-        let (context, address, bytes) =
-            (slice.context().clone(), slice.device_ptr(slice.stream()).0, slice.num_bytes());
+        let context = slice.context().clone();
+        let address = slice.device_ptr(slice.stream()).0;
+        let bytes = slice.num_bytes();
         Self {
             context,
             address,

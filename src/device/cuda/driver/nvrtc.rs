@@ -35,7 +35,8 @@ pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Resul
     let failed = |log: String| GpuError::Compile { name: source.name.into(), log };
     let refused = |error: result::NvrtcError| failed(format!("{:?}", error.0));
     let c = |text: &str| CString::new(text).map_err(|error| failed(error.to_string()));
-    let (text, name) = (c(source.text)?, c(source.name)?);
+    let text = c(source.text)?;
+    let name = c(source.name)?;
     let headers = source.all_headers().map(|(name, text)| Ok((c(name)?, c(text)?)));
     let headers = headers.collect::<Result<Vec<_>, GpuError>>()?;
     let (names, texts): (Vec<_>, Vec<_>) =

@@ -133,8 +133,10 @@ impl Call {
 
     /// Makes the scratch for a call with these arguments. The stream that it is given must be idle.
     pub(super) fn bind(&mut self, context: &Context, stream: &Stream, args: &[u64]) -> Result<()> {
-        let (handle, matrix, mut on_host, mut pointers) =
-            (at(self.handle.raw), at::<f64>(args[0] as usize), 0, Vec::new());
+        let handle = at(self.handle.raw);
+        let matrix = at::<f64>(args[0] as usize);
+        let mut on_host = 0;
+        let mut pointers = Vec::new();
         // SAFETY: the handle is cuSOLVER's, and these calls only write the sizes.
         let on_device = match self.routine {
             Routine::Product { .. } => BLAS_WORKSPACE,
@@ -144,7 +146,8 @@ impl Call {
                 BLAS_WORKSPACE + 8 * pointers.len()
             }
             Routine::Cholesky { size, .. } => unsafe {
-                let (size, mut count) = (narrow(size), 0);
+                let size = narrow(size);
+                let mut count = 0;
                 let asked = solver::cusolverDnDpotrf_bufferSize(
                     handle,
                     BY_COLUMNS_LOWER,
@@ -159,7 +162,8 @@ impl Call {
                     .map_err(failed("sizing a Cholesky factorisation"))?
             },
             Routine::Eigen { batch, size } if suits_jacobi(batch, size) => unsafe {
-                let (size, mut count) = (narrow(size), 0);
+                let size = narrow(size);
+                let mut count = 0;
                 let asked = with_jacobi(|settings| {
                     solver::cusolverDnDsyevjBatched_bufferSize(
                         handle,
@@ -177,7 +181,8 @@ impl Call {
                 asked.result().map(|()| 8 * count as usize).map_err(failed("sizing an eigendecomposition"))?
             },
             Routine::Eigen { batch, size } => unsafe {
-                let (size, mut bytes) = (size as i64, 0);
+                let size = size as i64;
+                let mut bytes = 0;
                 let asked = solver::cusolverDnXsyevBatched_bufferSize(
                     handle,
                     ptr::null_mut(),
@@ -209,8 +214,8 @@ impl Call {
 
     pub(super) fn enqueue(&self, stream: &Stream, args: &[u64], entry: &str) -> Result<()> {
         let (on_device, on_host) = &**self.scratch.as_ref().expect("a call is bound before it runs");
-        let (args, doing) =
-            (Vec::from_iter(args.iter().map(|&arg| at::<f64>(arg as usize))), format!("calling {entry}"));
+        let args = Vec::from_iter(args.iter().map(|&arg| at::<f64>(arg as usize)));
+        let doing = format!("calling {entry}");
         // SAFETY: the arguments are device addresses, with the sizes that the op gave its routine. The
         // scratch is this call's own, and has the size that the library asked for.
         unsafe {
@@ -232,7 +237,8 @@ impl Call {
         use cublasFillMode_t::*;
         use cublasOperation_t::*;
         use cublasSideMode_t::*;
-        let (handle, scratch) = (at(self.handle.raw), at::<u8>(scratch.address(0..0) as usize));
+        let handle = at(self.handle.raw);
+        let scratch = at::<u8>(scratch.address(0..0) as usize);
         let operation = |transposed| if transposed { CUBLAS_OP_T } else { CUBLAS_OP_N };
         // SAFETY: as for `enqueue`.
         unsafe {
@@ -268,10 +274,8 @@ impl Call {
                     .result()
                 }
                 Routine::TriangularSolve { batch, sizes: [rows, columns], upper, transpose } => {
-                    let (triangle, diagonal) = (
-                        if upper { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER },
-                        cublasDiagType_t::CUBLAS_DIAG_NON_UNIT,
-                    );
+                    let triangle = if upper { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER };
+                    let diagonal = cublasDiagType_t::CUBLAS_DIAG_NON_UNIT;
                     // A single column is its own transpose, so it can be solved from the left.
                     let (side, turn, m, n) = match columns {
                         1 => (CUBLAS_SIDE_LEFT, operation(!transpose), narrow(rows), 1),
@@ -279,7 +283,9 @@ impl Call {
                     };
                     if batch > FEW {
                         let list = scratch.wrapping_add(BLAS_WORKSPACE).cast::<*mut f64>();
-                        let (a, b, batch) = (list.cast(), list.wrapping_add(batch), narrow(batch));
+                        let a = list.cast();
+                        let b = list.wrapping_add(batch);
+                        let batch = narrow(batch);
                         return blas::cublasDtrsmBatched(
                             handle,
                             side,
@@ -298,8 +304,8 @@ impl Call {
                         .result();
                     }
                     (0..batch).try_for_each(|i| {
-                        let (a, b) =
-                            (args[0].wrapping_add(i * rows * rows), args[1].wrapping_add(i * rows * columns));
+                        let a = args[0].wrapping_add(i * rows * rows);
+                        let b = args[1].wrapping_add(i * rows * columns);
                         match columns {
                             1 => {
                                 blas::cublasDtrsv_v2(handle, triangle, turn, diagonal, m, a, m, b, 1).result()
@@ -323,18 +329,17 @@ impl Call {
         scratch: &Memory,
         on_host: &mut [u8],
     ) -> std::result::Result<(), impl Debug> {
-        let (handle, bytes, scratch) =
-            (at(self.handle.raw), scratch.bytes(), at::<f64>(scratch.address(0..0) as usize));
+        let handle = at(self.handle.raw);
+        let bytes = scratch.bytes();
+        let scratch = at::<f64>(scratch.address(0..0) as usize);
         // SAFETY: as for `enqueue`.
         unsafe {
             solver::cusolverDnSetStream(handle, stream.raw().cast()).result()?;
             match self.routine {
                 Routine::Cholesky { batch, size } => (0..batch).try_for_each(|i| {
-                    let (a, info, size) = (
-                        args[0].wrapping_add(i * size * size),
-                        args[1].cast::<i32>().wrapping_add(i),
-                        narrow(size),
-                    );
+                    let a = args[0].wrapping_add(i * size * size);
+                    let info = args[1].cast::<i32>().wrapping_add(i);
+                    let size = narrow(size);
                     solver::cusolverDnDpotrf(
                         handle,
                         BY_COLUMNS_LOWER,
@@ -348,7 +353,8 @@ impl Call {
                     .result()
                 }),
                 Routine::Eigen { batch, size } if suits_jacobi(batch, size) => with_jacobi(|settings| {
-                    let (size, count) = (narrow(size), narrow(bytes / 8));
+                    let size = narrow(size);
+                    let count = narrow(bytes / 8);
                     solver::cusolverDnDsyevjBatched(
                         handle,
                         CUSOLVER_EIG_MODE_VECTOR,

@@ -62,7 +62,10 @@ impl Stream {
         // SAFETY: the driver copies eight bytes from each argument before it returns, as `Arg` promises of
         // every kernel. An op's kernel is handed no host address, so a fault in it stays on the device.
         let launched = kernel.with_params(|p| unsafe {
-            let (x, y, z, shared) = (p.gridDimX, p.gridDimY, p.gridDimZ, p.sharedMemBytes);
+            let x = p.gridDimX;
+            let y = p.gridDimY;
+            let z = p.gridDimZ;
+            let shared = p.sharedMemBytes;
             sys::cuLaunchKernel(p.func, x, y, z, p.blockDimX, 1, 1, shared, self.1, p.kernelParams, p.extra)
         });
         launched.result().map_err(|error| fault(&format!("launching `{}`", kernel.entry))(error))

@@ -63,7 +63,8 @@ impl Card {
     pub(super) const BYTES: usize = 1 << 32;
 
     pub fn new(fault: Option<Fault>, kernels: fn(&Launch) -> Option<Body>) -> Arc<Self> {
-        let (mut cards, (calls, handles, state)) = (CARDS.lock().unwrap(), Default::default());
+        let mut cards = CARDS.lock().unwrap();
+        let (calls, handles, state) = Default::default();
         let card = Arc::new(Self { ordinal: cards.len(), kernels, fault, calls, handles, state });
         cards.push(Arc::downgrade(&card));
         card
@@ -124,7 +125,8 @@ impl Card {
         if bytes == 0 {
             return visit(&mut []);
         }
-        let (mut state, offset) = (self.state(), address % Self::BYTES as u64);
+        let mut state = self.state();
+        let offset = address % Self::BYTES as u64;
         let memory = state.memory.get_mut(&(address - offset)).expect("the memory is allocated");
         visit(&mut memory[offset as usize..][..bytes])
     }

@@ -138,8 +138,8 @@ impl Lowering<'_> {
                 }
             }
             Work::While { flag, cap, at_least_once, body, .. } => {
-                let (condition, when) =
-                    (builder.condition()?, if *at_least_once { When::Always } else { When::AnySet });
+                let condition = builder.condition()?;
+                let when = if *at_least_once { When::Always } else { When::AnySet };
                 let first = builder.kernel(scope, &after, &self.test(condition, *flag, body, when, *cap))?;
                 let (node, inside) = builder.conditional(scope, &[first], condition, true)?;
                 let ends = self.tasks(inside, body.id, &body.tasks)?;
@@ -170,7 +170,8 @@ impl Lowering<'_> {
         let Counters { entries, capped } = self.memory.counters(block.id);
         let [entries, capped, cancelled] =
             [entries, capped, &self.memory.pinned.signals()[0]].map(|signal| signal.as_ptr() as u64);
-        let (flags, count) = (self.memory.addresses[flag], self.plan.buffers[flag].layout.bytes() as u64);
+        let flags = self.memory.addresses[flag];
+        let count = self.plan.buffers[flag].layout.bytes() as u64;
         let mut kernel = self.own.test.clone();
         kernel.args =
             vec![condition, when as u64, flags, count, cap.into(), state, entries, capped, cancelled];

@@ -76,14 +76,16 @@ impl Places {
     /// The destination, source and size of one of the plan's copies.
     pub fn copy(&self, plan: &Plan, to_device: bool, buffers: &[usize]) -> (u64, u64, usize) {
         let span = plan.span(buffers);
-        let (device, host) = (self.arena.address(span.clone()), self.pinned.address(span.clone()));
+        let device = self.arena.address(span.clone());
+        let host = self.pinned.address(span.clone());
         if to_device { (device, host, span.len()) } else { (host, device, span.len()) }
     }
 }
 
 impl Instance {
     pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
-        let (bytes, state) = (plan.arena_bytes(), plan.blocks.len() * graph::STATE_BYTES);
+        let bytes = plan.arena_bytes();
+        let state = plan.blocks.len() * graph::STATE_BYTES;
         let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
         let exchanged = plan.exchange_bytes + flag_bytes;
         let stamps = traced.zip(kernels.stamp.clone()).map(|(traced, kernel)| {
@@ -122,7 +124,8 @@ impl Instance {
         control: &mut Control,
     ) -> Result<Outputs> {
         let Pool { plan, kernels, .. } = &**pool;
-        let (started, mut residents) = (Instant::now(), Vec::new());
+        let started = Instant::now();
+        let mut residents = Vec::new();
         for (id, buffer) in
             plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
         {

@@ -54,11 +54,13 @@ impl Images {
             sources.retain(|source| !context.has_loaded(source));
             Ok(sources)
         });
-        let (missing, cache) = (missing.await?, engine.0.settings.cache.clone());
+        let missing = missing.await?;
+        let cache = engine.0.settings.cache.clone();
         if missing.is_empty() {
             return Ok(Self { images: Vec::new(), own, compiled: 0 });
         }
-        let (capability, emulated) = (gpu.spec.capability, gpu.emulated);
+        let capability = gpu.spec.capability;
+        let emulated = gpu.emulated;
         let recorder = engine.recorder().clone();
         let one = move |source: Source| -> Result<_> {
             if let Some(image) = Image::cached(&cache, &source, capability, emulated) {

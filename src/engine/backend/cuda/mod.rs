@@ -62,7 +62,9 @@ pub(in crate::engine) async fn upload(
     inputs: Inputs,
     mut report: Report,
 ) -> Result<Report> {
-    let (arena_bytes, cache_engine, spec) = (plan.arena_bytes(), engine.clone(), gpu.spec);
+    let arena_bytes = plan.arena_bytes();
+    let cache_engine = engine.clone();
+    let spec = gpu.spec;
     let check = move || match uncompiled(&cache_engine, &plan, spec) {
         0 => Ok(()),
         _ => Ok(require_compiler()?),
@@ -100,7 +102,8 @@ impl Pool {
             as_graph.then(graph::copy),
             traced.as_ref().map(|_| stamps::launch()),
         ];
-        let (images, owner) = (Images::find(engine, &gpu, &plan, own).await?, gpu.clone());
+        let images = Images::find(engine, &gpu, &plan, own).await?;
+        let owner = gpu.clone();
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
             let allocating = context.recorder.work("allocate");
@@ -117,7 +120,8 @@ impl Pool {
             let most = if lent { 1 } else { MAX_IN_FLIGHT };
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
-            let (idle, places) = (Mutex::new(vec![instance]), Arc::new(Semaphore::new(most)));
+            let idle = Mutex::new(vec![instance]);
+            let places = Arc::new(Semaphore::new(most));
             Ok((Owned::new(owner, Self { plan, kernels, traced, idle, places }), report))
         };
         gpu.run(prepare).await
@@ -129,7 +133,8 @@ impl Pool {
         mut report: Report,
         mut control: Control,
     ) -> Result<Outputs> {
-        let (place, own) = (pool.places.clone().acquire_owned().await, pool.clone());
+        let place = pool.places.clone().acquire_owned().await;
+        let own = pool.clone();
         control.tape = Tape::begin(pool.traced.as_ref()).await;
         let run = async move |context: &Context| {
             let _place = place;

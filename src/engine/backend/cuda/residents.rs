@@ -40,13 +40,16 @@ pub fn settle(
     {
         address(context, name, resident)?;
     }
-    let (started, mut moved) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut moved = Vec::new();
     for (name, resident, value) in unplaced(inputs) {
         let _span = tracing::debug_span!("upload", buffer = name).entered();
         let allocating = context.recorder.work("allocate");
-        let (memory, parts) = (Memory::new(context, value.layout().bytes())?, parts(&value, None));
+        let memory = Memory::new(context, value.layout().bytes())?;
+        let parts = parts(&value, None);
         drop(allocating);
-        let (device, bytes) = (context.traced_as, parts.iter().map(|(_, bytes)| bytes.len()).sum());
+        let device = context.traced_as;
+        let bytes = parts.iter().map(|(_, bytes)| bytes.len()).sum();
         let _copy = context.recorder.open(|| {
             let label =
                 Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };

@@ -39,7 +39,8 @@ impl Stamps {
     /// It comes after that many bytes of the arena and, for a CUDA graph, of pinned memory.
     pub fn new(traced: &Traced, kernel: Kernel, after: usize, after_pinned: Option<usize>) -> Self {
         let aligned = |bytes: usize| bytes.next_multiple_of(size_of::<Stamp>());
-        let (start, twin) = (aligned(after), after_pinned.map(aligned));
+        let start = aligned(after);
+        let twin = after_pinned.map(aligned);
         Self { script: traced.script.clone(), kernel, start, room: traced.room(), twin }
     }
 
@@ -68,11 +69,12 @@ impl Stamps {
         issued: u64,
     ) -> impl Iterator<Item = Kernel> {
         let site = self.script.site(block, task);
-        let (watched, log) = (&self.script.sites[site].watched, memory.arena.address(self.place()));
+        let watched = &self.script.sites[site].watched;
+        let log = memory.arena.address(self.place());
         (0..watched.len().max(1)).map(move |nth| {
             let buffer = |&(id, _): &(usize, _)| (memory.addresses[id], plan.buffers[id].layout.bytes() / 8);
-            let ((values, count), mut kernel) =
-                (watched.get(nth).map_or((0, 0), buffer), self.kernel.clone());
+            let (values, count) = watched.get(nth).map_or((0, 0), buffer);
+            let mut kernel = self.kernel.clone();
             kernel.args = vec![log, self.room as u64, site as u64, nth as u64, values, count as u64, issued];
             kernel
         })
@@ -94,7 +96,8 @@ impl Stamps {
             }
             None => stream.download(arena, self.start, cast_slice_mut(&mut log))?,
         }
-        let ([count, last, ..], copied): ([u64; 4], _) = (cast(log[0]), log.len());
+        let [count, last, ..]: [u64; 4] = cast(log[0]);
+        let copied = log.len();
         log.resize(1 + self.room.min(count as usize), Stamp::default());
         if let Some(rest @ [_, ..]) = log.get_mut(copied..) {
             stream.download(arena, self.start + copied * size_of::<Stamp>(), cast_slice_mut(rest))?;

@@ -87,7 +87,8 @@ impl Lanes {
     }
 
     fn fork(&self, width: usize) -> Result<()> {
-        let ((first, mark), others) = (&self.streams[0], &self.streams[1..width]);
+        let (first, mark) = &self.streams[0];
+        let others = &self.streams[1..width];
         if !others.is_empty() {
             first.record(mark)?;
         }
@@ -103,7 +104,8 @@ impl Lanes {
 
 impl Run<'_> {
     async fn tasks(&mut self, block: usize, tasks: &[Task]) -> Result<()> {
-        let (lanes, width) = (self.lanes, width(tasks));
+        let lanes = self.lanes;
+        let width = width(tasks);
         self.stamp(lanes.first(), block, None, 0)?;
         lanes.fork(width)?;
         for (position, (task, event)) in tasks.iter().zip(&lanes.events).enumerate() {

@@ -60,8 +60,11 @@ impl Runner {
         watcher: Option<Watcher>,
     ) -> BoxFuture<'_, Result<Outputs>> {
         Box::pin(async move {
-            let (engine, plan, mut slot) = (&self.engine, &*self.plan, self.workers.lock().await);
-            let (started, _band) = (Instant::now(), tape::program_band(engine.recorder(), "run", &plan.name));
+            let engine = &self.engine;
+            let plan = &*self.plan;
+            let mut slot = self.workers.lock().await;
+            let started = Instant::now();
+            let _band = tape::program_band(engine.recorder(), "run", &plan.name);
             let mut workers = match slot.take() {
                 Some(workers) => workers,
                 None => Workers::new(engine, plan, split(plan), &inputs, &mut report).await?,

@@ -6,7 +6,8 @@ use crate::{Report, Result, Value};
 impl Run<'_> {
     /// Rank 0's values of some buffers with no rows.
     pub async fn agreed(&self, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
-        let (ranks, transfer) = (self.engine.ranks(), &self.workers.holders[0].transfer);
+        let ranks = self.engine.ranks();
+        let transfer = &self.workers.holders[0].transfer;
         let own = transfer
             .fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report)
             .await?;
@@ -26,7 +27,8 @@ impl Run<'_> {
                 .filter(|&id| self.split.cuts[id].is_led());
             let verdicts =
                 self.sums(stage).filter(|&id| self.plan.checks.iter().any(|check| check.verdict == id));
-            let (ids, leader) = (Vec::from_iter(needs.chain(verdicts)), &self.workers.holders[0]);
+            let ids = Vec::from_iter(needs.chain(verdicts));
+            let leader = &self.workers.holders[0];
             let values =
                 ids.iter().zip(self.agreed(&ids, report).await?).filter(|_| self.engine.ranks().rank() > 0);
             let loads = values
@@ -38,7 +40,9 @@ impl Run<'_> {
 
     /// Adds the other ranks' totals to rank 0's.
     pub async fn merge_ranks(&self, stage: usize, report: &mut Report) -> Result<()> {
-        let (ranks, ids, mut row) = (self.engine.ranks(), Vec::from_iter(self.sums(stage)), 0);
+        let ranks = self.engine.ranks();
+        let ids = Vec::from_iter(self.sums(stage));
+        let mut row = 0;
         if ranks.count() == 1 || ids.is_empty() {
             return Ok(());
         }
@@ -69,8 +73,8 @@ impl Run<'_> {
         // The shapes are part of the topic, so ranks that disagree on them are told so.
         let names =
             Vec::from_iter(buffers.iter().map(|buffer| format!("{}: {}", buffer.name, buffer.layout)));
-        let (topic, ranks) =
-            (format!("[{}] of `{}`", names.join(", "), self.plan.name), self.engine.ranks().clone());
+        let topic = format!("[{}] of `{}`", names.join(", "), self.plan.name);
+        let ranks = self.engine.ranks().clone();
         let mut message = self.split.rows.to_le_bytes().to_vec();
         own.iter().for_each(|value| message.extend(value.bytes()));
         let messages =

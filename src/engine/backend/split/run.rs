@@ -52,7 +52,9 @@ impl<'a> Run<'a> {
         watcher: Option<Watcher>,
         report: &mut Report,
     ) -> Result<Self> {
-        let (split, mut hosted, mut loads) = (super::split(plan), HashMap::default(), Vec::new());
+        let split = super::split(plan);
+        let mut hosted = HashMap::default();
+        let mut loads = Vec::new();
         for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
             let input = &inputs.named[&buffer.name];
             let is_reachable =
@@ -158,7 +160,9 @@ impl<'a> Run<'a> {
         self,
         report: &mut Report,
     ) -> Result<(HashMap<usize, Value>, IndexMap<String, Resident>)> {
-        let (mut results, mut kept, mut led) = (HashMap::default(), IndexMap::new(), Vec::new());
+        let mut results = HashMap::default();
+        let mut kept = IndexMap::new();
+        let mut led = Vec::new();
         let tiles = &self.split.tiling.tiles;
         for (id, buffer) in self.plan.buffers.iter().enumerate() {
             match (buffer.role, self.split.cuts[id]) {
@@ -181,7 +185,8 @@ impl<'a> Run<'a> {
 
     /// All of this rank's rows of an output.
     async fn gather(&self, id: usize, axis: usize, report: &mut Report) -> Result<Value> {
-        let (layout, tiling) = (&self.plan.buffers[id].layout, &self.split.tiling);
+        let layout = &self.plan.buffers[id].layout;
+        let tiling = &self.split.tiling;
         let cell = match self.hosted.get(&id) {
             Some(Home::Cell(cell)) => cell.clone(),
             _ => poisoned(self.engine, layout).await?,

@@ -21,7 +21,8 @@ pub fn place(row: usize, group: usize, is_first: bool) -> Payload {
 impl Run<'_> {
     pub async fn stage(&self, index: usize, report: &mut Report) -> Result<()> {
         self.announce(index, report).await?;
-        let (tiling, mut working) = (&self.split.tiling, FuturesOrdered::new());
+        let tiling = &self.split.tiling;
+        let mut working = FuturesOrdered::new();
         for tile in 0..tiling.workers.len() {
             working.push_back(self.work(index, tile));
         }
@@ -65,10 +66,13 @@ impl Run<'_> {
     }
 
     async fn work(&self, index: usize, tile: usize) -> Result<Report> {
-        let (split, mut report) = (self.split, Report::default());
-        let (stage, key, worker) =
-            (&split.phases.stages[index], split.key(index, tile), split.tiling.worker(tile));
-        let (holder, piece) = (&self.workers.holders[1 + worker], &split.tiled[&key]);
+        let split = self.split;
+        let mut report = Report::default();
+        let stage = &split.phases.stages[index];
+        let key = split.key(index, tile);
+        let worker = split.tiling.worker(tile);
+        let holder = &self.workers.holders[1 + worker];
+        let piece = &split.tiled[&key];
         let is_used = |id: &usize| piece.stores.contains(&Store::Buffer(*id));
         let (led, rows): (Vec<_>, Vec<_>) =
             stage.needs.iter().copied().filter(is_used).partition(|&id| split.cuts[id].is_led());
@@ -98,11 +102,12 @@ impl Run<'_> {
 
     /// The loads that give a tile's worker its place, and its part of some buffers that the host has.
     pub fn rows(&self, tile: usize, ids: Vec<usize>) -> Vec<(Payload, Home)> {
-        let (holder, rows) =
-            (&self.workers.holders[1 + self.split.tiling.worker(tile)], &self.split.tiling.tiles[tile]);
+        let holder = &self.workers.holders[1 + self.split.tiling.worker(tile)];
+        let rows = &self.split.tiling.tiles[tile];
         let groups = self.groups(tile);
         let payload = |id: usize| {
-            let (name, layout) = (&self.plan.buffers[id].name, &self.plan.buffers[id].layout);
+            let name = &self.plan.buffers[id].name;
+            let layout = &self.plan.buffers[id].layout;
             match self.split.cuts[id] {
                 Cut::Rows(axis) => Payload {
                     window: Some(Window { axis, range: rows.clone() }),
@@ -130,7 +135,8 @@ impl Run<'_> {
     /// A tile's starts are clamped to its rows, which would hide their faults from the ops.
     pub fn check_starts(&self) -> Result<()> {
         let check = |id: usize, starts: &[i64]| {
-            let (name, rows) = (&self.plan.buffers[id].name, self.split.rows as i64);
+            let name = &self.plan.buffers[id].name;
+            let rows = self.split.rows as i64;
             let least = |i: usize| {
                 if i + 1 == starts.len() { rows } else { i.checked_sub(1).map_or(0, |before| starts[before]) }
             };

@@ -89,7 +89,8 @@ impl Transfer {
         };
         let own = streams.clone();
         let allocate = async move |context: &Context| {
-            let (_work, mut stores) = (context.recorder.work("allocate"), Vec::new());
+            let _work = context.recorder.work("allocate");
+            let mut stores = Vec::new();
             for bytes in sizes {
                 let memory = Memory::new(context, bytes)?;
                 own.stream.fill(&memory, 0..bytes, 0xFF)?;
@@ -189,7 +190,8 @@ impl Transfer {
 
 impl Owned<CopyStreams> {
     async fn deliver(&self, context: &Context, loads: Vec<(Payload, Home)>) -> Result<Report> {
-        let (mut report, device) = (Report { host_syncs: 1, ..Report::default() }, context.traced_as);
+        let mut report = Report { host_syncs: 1, ..Report::default() };
+        let device = context.traced_as;
         let size = |payload: &Payload| match &payload.window {
             Some(window) => payload.layout.resized(window.axis, window.range.len()).bytes(),
             None => payload.layout.bytes(),
@@ -200,8 +202,8 @@ impl Owned<CopyStreams> {
                 .map(|load| &load.0)
                 .max_by_key(|payload| size(payload))
                 .expect("there are loads");
-            let (name, bytes) =
-                (format!("bring {}", largest.name), loads.iter().map(|load| size(&load.0) as u64).sum());
+            let name = format!("bring {}", largest.name);
+            let bytes = loads.iter().map(|load| size(&load.0) as u64).sum();
             (
                 Lane { device: Some(device), name: format!("copies {}", self.number) },
                 Label { device, bytes, ..Label::new(Kind::Transfer, name) },
@@ -215,7 +217,8 @@ impl Owned<CopyStreams> {
                 report.uploaded(&payload.name, size(payload));
                 continue;
             }
-            let (from, mut filled) = (memory(&payload.from), 0);
+            let from = memory(&payload.from);
+            let mut filled = 0;
             context.reach(from);
             let all = payload.window.is_none().then(|| 0..payload.layout.bytes());
             for run in payload.window.iter().flat_map(|window| window.runs(&payload.layout)).chain(all) {

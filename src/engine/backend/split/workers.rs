@@ -59,8 +59,8 @@ impl Holder {
 impl Workers {
     /// With their stores, but no programs.
     pub async fn allocate(engine: &Engine, split: &Split, path: Path) -> Result<Self> {
-        let (devices, mut holders) =
-            (Vec::from_iter([0].iter().chain(&split.tiling.workers).copied()), Vec::<Holder>::new());
+        let devices = Vec::from_iter([0].iter().chain(&split.tiling.workers).copied());
+        let mut holders = Vec::<Holder>::new();
         for (&device, layouts) in devices.iter().zip(&split.stores) {
             let gpu = if path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
             let beside = holders
@@ -95,8 +95,8 @@ impl Workers {
             .map(|_| 0)
             .chain(split.tiled.keys().map(|key| 1 + key.worker));
         for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
-            let (gpu, inputs) =
-                (workers.holders[holder].transfer.gpu(), workers.holders[holder].inputs(piece));
+            let gpu = workers.holders[holder].transfer.gpu();
+            let inputs = workers.holders[holder].inputs(piece);
             let program =
                 Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now())
                     .await?;
@@ -121,7 +121,8 @@ impl Workers {
         inputs: &Inputs,
         report: &mut Report,
     ) -> Result<Vec<(Resident, Home)>> {
-        let (started, mut moved) = (Instant::now(), Vec::<(Resident, Home)>::new());
+        let started = Instant::now();
+        let mut moved = Vec::<(Resident, Home)>::new();
         for (name, resident) in Vec::from_iter(inputs.residents()) {
             let id = plan.buffers.iter().position(|buffer| buffer.role == Role::Input && buffer.name == name);
             let Some((id, Cut::Rows(axis))) = id.map(|id| (id, split.cuts[id])) else { continue };
@@ -193,7 +194,8 @@ impl Workers {
         tiles: Vec<Payload>,
         report: &mut Report,
     ) -> Result<Home> {
-        let (mut homes, mut uploads) = (Vec::new(), Vec::new());
+        let mut homes = Vec::new();
+        let mut uploads = Vec::new();
         for (i, payload) in tiles.into_iter().enumerate() {
             let transfer = &self.holders[1 + i].transfer;
             homes.extend(

@@ -50,9 +50,11 @@ impl Op for Merge {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([parts, totals, window, all, each], mask) = (self.sizes(&call), call.optional::<u8>("active"));
+        let [parts, totals, window, all, each] = self.sizes(&call);
+        let mask = call.optional::<u8>("active");
         let [row, group, first] = std::array::from_fn(|i| call.read::<i64>("place")[i] as usize);
-        let (group, first) = (self.groups.map_or(0, |_| group), first != 0);
+        let group = self.groups.map_or(0, |_| group);
+        let first = first != 0;
         let live = |i: &usize| is_active(mask, mask.map_or(0, |mask| i / self.fit_stride % mask.len()));
         let places = (0..parts).map(|i| (i / (window * each) * all + group) * each + i % (window * each));
         let pairs = places.enumerate().filter(|(_, to)| live(to));
@@ -62,18 +64,21 @@ impl Op for Merge {
                 call.refuse("total", element.map(|element| element + row * self.stride));
             }
             Rule::FirstFailure => {
-                let (part, total) = (call.read::<Status>("part"), call.write::<Status>("total"));
+                let part = call.read::<Status>("part");
+                let total = call.write::<Status>("total");
                 for (from, to) in pairs {
                     total[to] = if first { Status::FINE } else { total[to] }.then(part[from].behind(row));
                 }
             }
             rule => {
-                let (part, total) = (call.read::<f64>("part"), call.write::<f64>("total"));
+                let part = call.read::<f64>("part");
+                let total = call.write::<f64>("total");
                 if first && parts < totals {
                     (0..totals).filter(live).for_each(|i| total[i] = 0.0);
                 }
                 for (from, to) in pairs {
-                    let (new, old) = (part[from], total[to]);
+                    let new = part[from];
+                    let old = total[to];
                     total[to] = match rule {
                         _ if first => new,
                         Rule::Sum => old + new,
@@ -87,8 +92,8 @@ impl Op for Merge {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let (sizes, fits) =
-            (self.sizes(shapes), if shapes.has("active") { shapes.elements("active") } else { 1 });
+        let sizes = self.sizes(shapes);
+        let fits = if shapes.has("active") { shapes.elements("active") } else { 1 };
         let blocks = sizes[1].div_ceil(THREADS).min(8 * gpu.multiprocessors);
         let launch = source("combine", include_str!("kernel.cu")).launch("merge", [blocks, 1, 1], THREADS);
         let launch = launch.args(["part", "place", "active", "total"]).args(sizes);

@@ -74,7 +74,8 @@ impl Operands<'_> {
         let (dtype, bytes, strides) = self.all[operand].expect("the formula's operands are bound");
         let groups = [0..self.kept, self.kept..self.sizes.len()];
         // The last letters make one stretch, for as long as each carries on where the next leaves off.
-        let (mut size, mut stride) = (1, 0);
+        let mut size = 1;
+        let mut stride = 0;
         for letter in groups[along].clone().rev().filter(|&letter| self.sizes[letter] > 1) {
             stride = if size == 1 { strides[letter] } else { stride };
             if strides[letter] != size * stride {
@@ -97,13 +98,16 @@ impl Operands<'_> {
 }
 
 pub fn run(map: &Map, mut call: CpuCall<'_>) {
-    let (sizes, dtype) = (map.sizes(&call), call.dtype("out"));
-    let (counts @ [elements, _], out) = (map.counts(&sizes), call.write::<u8>("out"));
+    let sizes = map.sizes(&call);
+    let dtype = call.dtype("out");
+    let counts @ [elements, _] = map.counts(&sizes);
+    let out = call.write::<u8>("out");
     if elements == 0 {
         return;
     }
     let all = std::array::from_fn(|i| {
-        let (mut strides, mut stride) = ([0; MAX_LETTERS], 1);
+        let mut strides = [0; MAX_LETTERS];
+        let mut stride = 1;
         map.operands[i]
             .as_ref()?
             .iter()
@@ -124,8 +128,9 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
         return write(dtype, out, 0, reduce(map, &operands, counts, call.workspace()), wanted);
     }
     out.par_chunks_mut(GRAIN * width).enumerate().for_each(|(chunk, out)| {
-        let (mut values, mut scratch, count) =
-            ([0.0; RUN], vec![[0.0; RUN]; map.formula.depth()], out.len() / width);
+        let mut values = [0.0; RUN];
+        let mut scratch = vec![[0.0; RUN]; map.formula.depth()];
+        let count = out.len() / width;
         for first in (0..count).step_by(RUN) {
             let values = &mut values[..RUN.min(count - first)];
             map.formula.evaluate(values, &mut scratch, &|operand, values| match operand {
@@ -155,7 +160,8 @@ fn reduce<'w>(
     partials.par_chunks_mut(elements).enumerate().for_each(|(part, totals)| {
         totals.par_chunks_mut(group).enumerate().for_each(|(chunk, totals)| {
             totals.fill(map.reduce.identity());
-            let (mut values, mut scratch) = ([0.0; RUN], vec![[0.0; RUN]; map.formula.depth()]);
+            let mut values = [0.0; RUN];
+            let mut scratch = vec![[0.0; RUN]; map.formula.depth()];
             let mut evaluate = |values: &mut [f64], at: [usize; 2]| {
                 map.formula.evaluate(values, &mut scratch, &|operand, values| {
                     operands.load(operand, at, along_terms.into(), values)

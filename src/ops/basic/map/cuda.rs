@@ -17,8 +17,10 @@ fn c_type(dtype: DType) -> &'static str {
 }
 
 pub fn kernels(map: &Map, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let (mut sizes, mut scratch) = (map.sizes(shapes), Scratch::default());
-    let ([elements, terms], adjacent) = (map.counts(&sizes), map.terms_are_adjacent(&sizes));
+    let mut sizes = map.sizes(shapes);
+    let mut scratch = Scratch::default();
+    let [elements, terms] = map.counts(&sizes);
+    let adjacent = map.terms_are_adjacent(&sizes);
     sizes.resize(MAX_LETTERS, 1);
     let operand = |i: usize| {
         let offset = match &map.operands[i] {

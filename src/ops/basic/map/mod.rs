@@ -58,8 +58,8 @@ impl TryFrom<Params> for Map {
         if let Some(text) = &indices {
             let (given, result) =
                 text.split_once("->").ok_or_else(|| format!("`{text}` is not of the form `ij,j->i`"))?;
-            let (given, letters) =
-                (Vec::from_iter(given.split(',')), |list: &str| Vec::from_iter(list.trim().chars()));
+            let given = Vec::from_iter(given.split(','));
+            let letters = |list: &str| Vec::from_iter(list.trim().chars());
             if let Some(i) = (0..=OUT)
                 .find(|&i| (i < OUT && formula.reads(i)) != (i < given.len()) && (i > 0 || given != [""]))
             {
@@ -166,10 +166,8 @@ impl Op for Map {
         };
         let types = self.operands.each_ref().map(|own| own.as_ref().map(of));
         let read = OPERANDS.iter().zip(&types[..OUT]).filter_map(|(port, of)| Some((port, of.as_ref()?)));
-        let (operands, out) = (
-            read.fold(Signature::new(), |all, (port, of)| all.reads(port, of)),
-            types[OUT].as_deref().unwrap_or_default(),
-        );
+        let operands = read.fold(Signature::new(), |all, (port, of)| all.reads(port, of));
+        let out = types[OUT].as_deref().unwrap_or_default();
         // With no indices every element is on its own, wherever the rows are.
         let all = match (self.letters.iter().position(|letter| ['n', ' '].contains(letter)), self.reduce) {
             (Some(_), _) if self.formula.reads(OUT) => operands.updates_rows("out", out),

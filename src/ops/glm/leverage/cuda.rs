@@ -14,7 +14,8 @@ use crate::{
 const READS: [&str; 3] = ["x", "matrix", "active"];
 
 pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let ([fits, n], mut scratch) = (shapes.dims(["fits", "n"]), Scratch::default());
+    let [fits, n] = shapes.dims(["fits", "n"]);
+    let mut scratch = Scratch::default();
     if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
         together(n, &lockstep, scratch, gpu)
     } else if let Some(triangle) = Triangle::held(shapes.structure("x"), gpu) {
@@ -25,7 +26,8 @@ pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 }
 
 fn together(n: usize, lockstep: &Lockstep, mut scratch: Scratch, gpu: &GpuSpec) -> Kernels {
-    let (jobs, sums) = (Jobs::new(lockstep, Purpose::Forms, &mut scratch), lockstep.take(&mut scratch, n));
+    let jobs = Jobs::new(lockstep, Purpose::Forms, &mut scratch);
+    let sums = lockstep.take(&mut scratch, n);
     let source = jobs.source("leverage-lockstep", include_str!("lockstep.cu"));
     let shares = (gpu.multiprocessors / jobs.chunks()).clamp(1, n.div_ceil(256));
     let launch = jobs.launch(&source, "add_forms", shares).args(["matrix".into(), sums, "leverage".into()]);
@@ -35,7 +37,8 @@ fn together(n: usize, lockstep: &Lockstep, mut scratch: Scratch, gpu: &GpuSpec) 
 
 fn held([fits, n]: [usize; 2], triangle: &Triangle) -> Kernels {
     let source = triangle.source("leverage", include_str!("held.cu"));
-    let (launch, mut scratch) = (triangle.launch(&source, "leverages", fits).args(READS), Scratch::default());
+    let launch = triangle.launch(&source, "leverages", fits).args(READS);
+    let mut scratch = Scratch::default();
     if triangle.parts == 1 {
         return launch.args(["leverage"]).args([n]).into();
     }

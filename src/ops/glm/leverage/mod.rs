@@ -29,8 +29,10 @@ impl Op for Leverage {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
-        let (leverage, pairs) = (call.write("leverage"), Pairs::new(call.structure("x")));
+        let [n, q] = call.dims(["n", "q"]);
+        let chunks = Chunks::new(call.structure("x"), 0);
+        let leverage = call.write("leverage");
+        let pairs = Pairs::new(call.structure("x"));
         let (workspace, lines) = call.workspace().split_at_mut(chunks.workspace());
         for fit in call.active_fits() {
             let matrix = of(call.read("matrix"), fit, q * q);

@@ -51,7 +51,8 @@ impl Op for LogDetSlope {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         response::check(&self.family, &mut call);
-        let ([n, q], chunks) = (call.dims(["n", "q"]), chunks(&call));
+        let [n, q] = call.dims(["n", "q"]);
+        let chunks = chunks(&call);
         let slope = call.write("slope");
         let workspace = call.workspace();
         for fit in call.active_fits() {
@@ -73,16 +74,19 @@ impl Op for LogDetSlope {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+        let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+        let mut scratch = Scratch::default();
         let checked = |kernels| Some(response::checked(kernels, &self.family, Scan::Always, shapes, gpu));
         if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
-            let (parts, text) = (lockstep.sweep_blocks(), include_str!("lockstep.cu"));
+            let parts = lockstep.sweep_blocks();
+            let text = include_str!("lockstep.cu");
             let source = response::compiled(
                 &self.family,
                 lockstep.sweep_source("log-det-slope-lockstep", text),
                 shapes,
             )?;
-            let (rows, partials) = (lockstep.sweep(&source, "slope_rows"), scratch.take(fits * parts * q));
+            let rows = lockstep.sweep(&source, "slope_rows");
+            let partials = scratch.take(fits * parts * q);
             return checked(scratch.kernels([
                 lockstep.enrol(),
                 rows.args(["y", "weights", "shape", "offset", "beta", "leverage"]).args([partials]),

@@ -21,9 +21,14 @@ pub fn chunks(pass: &PirlsPass, shapes: &Shapes) -> Chunks {
 }
 
 pub fn run(pass: &PirlsPass, mut call: CpuCall<'_>) {
-    let ([q], x, chunks) = (call.dims(["q"]), call.design("x"), chunks(pass, &call));
-    let (pairs, is_single) = (Pairs::new(call.structure("x")), pass.is_single(&call, None));
-    let (deviance, score, gram) = (call.write::<f64>("deviance"), call.write("score"), call.write("gram"));
+    let [q] = call.dims(["q"]);
+    let x = call.design("x");
+    let chunks = chunks(pass, &call);
+    let pairs = Pairs::new(call.structure("x"));
+    let is_single = pass.is_single(&call, None);
+    let deviance = call.write::<f64>("deviance");
+    let score = call.write("score");
+    let gram = call.write("gram");
     let workspace = call.workspace();
     for fit in call.active_fits() {
         let response = Response::new(&pass.family, &call, fit);

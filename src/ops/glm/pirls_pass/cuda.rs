@@ -40,8 +40,8 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
 
 /// With XᵀWX in single precision, unless that is not asked for or would be no faster.
 pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-    let ([n, q], is_lockstep) =
-        (shapes.dims(["n", "q"]), Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some());
+    let [n, q] = shapes.dims(["n", "q"]);
+    let is_lockstep = Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some();
     if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
         return None;
     }
@@ -54,7 +54,8 @@ pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
 }
 
 fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: Scratch) -> Option<Kernels> {
-    let ([fits, n, q], parts) = (shapes.dims(["fits", "n", "q"]), lockstep.sweep_blocks());
+    let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+    let parts = lockstep.sweep_blocks();
     let jobs = Jobs::new(lockstep, Purpose::Gram, &mut scratch);
     let [row_weights, partials] = [n, jobs.partials()].map(|count| lockstep.take(&mut scratch, count));
     let vectors = scratch.take(fits * parts * (q + 1));
@@ -84,7 +85,8 @@ fn fused(
     triangle: &Triangle,
     [name, text]: [&'static str; 2],
 ) -> Option<Kernels> {
-    let ([fits, n, q], mut scratch) = (shapes.dims(["fits", "n", "q"]), Scratch::default());
+    let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+    let mut scratch = Scratch::default();
     let sums = Sums::new(&mut scratch, [fits, q], triangle.blocks(fits), triangle.blocks(fits));
     let launch =
         triangle.launch(&compiled(&pass.family, triangle.source(name, text), shapes)?, "fused_pass", fits);
@@ -93,9 +95,11 @@ fn fused(
 }
 
 fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-    let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+    let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+    let x = shapes.structure("x");
     let sweep = Sweep::new("pirls-pass-rows", include_str!("rows.cu"), x, fits, gpu);
-    let (mut scratch, even) = (Scratch::default(), n.next_multiple_of(2));
+    let mut scratch = Scratch::default();
+    let even = n.next_multiple_of(2);
     let weights = scratch.take(fits * even);
     let mut sums = |parts| Sums::new(&mut scratch, [fits, q], parts, sweep.blocks);
     let (stride, gram, sums) = if let Some(panels) = Panels::double(x, fits, gpu) {
@@ -114,16 +118,18 @@ fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
 }
 
 fn wide_single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-    let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+    let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+    let x = shapes.structure("x");
     let mut sweep = Sweep::fed("pirls-pass-rows-single", include_str!("rows_single.cu"), x, fits, gpu)?;
     let rows = n.next_multiple_of(sweep.rows);
-    let (panels, bytes) = (Panels::single([rows, q], gpu)?, Panels::copied_bytes([rows, q]));
+    let panels = Panels::single([rows, q], gpu)?;
+    let bytes = Panels::copied_bytes([rows, q]);
     if fits != 1 || bytes > MAX_COPIED_BYTES {
         return None;
     }
     let mut scratch = Scratch::default();
-    let (copy, sums) =
-        (scratch.take(bytes / 8), Sums::new(&mut scratch, [1, q], panels.shares, sweep.blocks));
+    let copy = scratch.take(bytes / 8);
+    let sums = Sums::new(&mut scratch, [1, q], panels.shares, sweep.blocks);
     sweep.source = sweep.source.define("COPIED_ROWS", Panels::SINGLE_ROWS);
     let gram = panels.launch.args([copy, "active".into(), sums.grams]).args([rows]);
     Some(scratch.kernels([weigh(pass, sweep, [copy, sums.vectors], shapes)?, gram, finish(&sums)]))

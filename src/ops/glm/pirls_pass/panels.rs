@@ -56,7 +56,8 @@ impl Panels {
             return None;
         }
         // A warp's patches in a pair, by whether that has the last panel and whether it is on the diagonal.
-        let (before, last) = ((q - 1) / PANEL, ((q - 1) % PANEL + 1).div_ceil(32));
+        let before = (q - 1) / PANEL;
+        let last = ((q - 1) % PANEL + 1).div_ceil(32);
         let [[a, b], [c, d]] = [4, last].map(|across| {
             [(4 * across).max(tiles.least[0]), (across * (across + 1) / 2).max(tiles.least[1])]
         });

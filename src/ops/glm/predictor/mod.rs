@@ -34,8 +34,10 @@ impl Op for LinearPredictor {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, q], chunks) = (call.dims(["n", "q"]), Chunks::new(call.structure("x"), 0));
-        let (eta, workspace) = (call.write("eta"), call.workspace());
+        let [n, q] = call.dims(["n", "q"]);
+        let chunks = Chunks::new(call.structure("x"), 0);
+        let eta = call.write("eta");
+        let workspace = call.workspace();
         for fit in call.active_fits() {
             let beta = of(call.read("beta"), fit, q);
             let offset = offset_of(&call, fit);
@@ -46,7 +48,8 @@ impl Op for LinearPredictor {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n], mut scratch) = (shapes.dims(["fits", "n"]), Scratch::default());
+        let [fits, n] = shapes.dims(["fits", "n"]);
+        let mut scratch = Scratch::default();
         let offset_stride = if has_offset_by_fit(shapes) { n } else { 0 };
         if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let source = lockstep.sweep_source("linear-predictor-lockstep", include_str!("lockstep.cu"));

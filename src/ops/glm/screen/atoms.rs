@@ -72,10 +72,11 @@ impl Op for BestAtoms {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([m, q, keep], x, [rows, scratch]) =
-            (call.dims(["m", "q", "keep"]), call.design("x"), share(&call));
-        let (atoms, size) =
-            (MatRef::from_row_major_slice(call.read::<f64>("atoms"), m, q), (rows * keep).max(1));
+        let [m, q, keep] = call.dims(["m", "q", "keep"]);
+        let x = call.design("x");
+        let [rows, scratch] = share(&call);
+        let atoms = MatRef::from_row_major_slice(call.read::<f64>("atoms"), m, q);
+        let size = (rows * keep).max(1);
         let shares = (
             call.write::<i64>("best").par_chunks_mut(size),
             call.write::<f64>("scores").par_chunks_mut(size),

@@ -17,7 +17,8 @@ const TILE: usize = 128;
 
 /// A launch of a kernel that includes `scores.cuh`.
 fn scoring(source: Source, entry: &'static str, grid: [usize; 3], width: usize) -> Launch {
-    let (panels, scores) = ((TILE + width) * 36, TILE * (width + 1));
+    let panels = (TILE + width) * 36;
+    let scores = TILE * (width + 1);
     source.launch(entry, grid, TILE).shared_bytes(8 * panels.max(scores))
 }
 

@@ -70,16 +70,17 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         response::check(&self.family, &mut call);
-        let ([q, c], x, chunks) = (call.dims(["q", "c"]), call.design("x"), chunks(&call));
-        let (objectives, offset) = (call.write::<f64>("objective"), call.optional::<f64>("offset"));
+        let [q, c] = call.dims(["q", "c"]);
+        let x = call.design("x");
+        let chunks = chunks(&call);
+        let objectives = call.write::<f64>("objective");
+        let offset = call.optional::<f64>("offset");
         let (workspace, candidates) = call.workspace().split_at_mut(chunks.workspace());
         for fit in call.active_fits() {
             let response = Response::new(&self.family, &call, fit);
             if STEPS {
-                let ([beta, step], lengths) = (
-                    ["beta", "step"].map(|port| of(call.read::<f64>(port), fit, q)),
-                    call.read::<f64>("lengths"),
-                );
+                let [beta, step] = ["beta", "step"].map(|port| of(call.read::<f64>(port), fit, q));
+                let lengths = call.read::<f64>("lengths");
                 (0..c * q).for_each(|i| candidates[i] = beta[i % q] + lengths[i / q] * step[i % q]);
             } else {
                 candidates.copy_from_slice(of(call.read("candidates"), fit, c * q));
@@ -90,8 +91,8 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
                 let (etas, room) = room.split_at_mut(ROWS * GROUP);
                 let x = tile.expand(room);
                 for (first, sums) in (0..c).step_by(GROUP).zip(sums.chunks_mut(GROUP)) {
-                    let (betas, etas) =
-                        (&candidates[first * q..][..sums.len() * q], &mut etas[..sums.len() * rows.len()]);
+                    let betas = &candidates[first * q..][..sums.len() * q];
+                    let etas = &mut etas[..sums.len() * rows.len()];
                     let products = MatMut::from_row_major_slice_mut(etas, sums.len(), rows.len());
                     matmul(
                         products,
@@ -125,7 +126,8 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, q, c], mut scratch) = (shapes.dims(["fits", "n", "q", "c"]), Scratch::default());
+        let [fits, n, q, c] = shapes.dims(["fits", "n", "q", "c"]);
+        let mut scratch = Scratch::default();
         let width = c.next_power_of_two().clamp(8, 32);
         let source =
             scoring_source("screen-objective", include_str!("objective.cu"), shapes.structure("x"), width);

@@ -122,8 +122,9 @@ fn decide(
     shapes: &Shapes,
     gpu: &GpuSpec,
 ) -> Kernels {
-    let ([fits], (dot, parts), mut scratch) =
-        (shapes.dims(["fits"]), over_vectors("dot", shapes, gpu), Scratch::default());
+    let [fits] = shapes.dims(["fits"]);
+    let (dot, parts) = over_vectors("dot", shapes, gpu);
+    let mut scratch = Scratch::default();
     let partials = scratch.take(fits * parts);
     let (tolerance, most) = turn.map_or((0.0, 0), |turn| (turn.tolerance, turn.most_iterations as usize));
     let decide =
@@ -144,7 +145,8 @@ impl Op for Begin {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], active) = (call.dims(["p"]), call.optional::<u8>("active"));
+        let [p] = call.dims(["p"]);
+        let active = call.optional::<u8>("active");
         let [solution, residual, direction] =
             ["solution", "residual", "direction"].map(|port| call.write::<f64>(port));
         for mut own in Progress::all(&mut call) {
@@ -184,7 +186,8 @@ impl Op for Turn {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], direction) = (call.dims(["p"]), call.write::<f64>("direction"));
+        let [p] = call.dims(["p"]);
+        let direction = call.write::<f64>("direction");
         for mut own in Progress::all(&mut call).filter(|own| *own.going != 0) {
             let [residual, z] =
                 ["residual", "preconditioned"].map(|port| of(call.read::<f64>(port), own.fit, p));
@@ -238,8 +241,8 @@ impl Op for Advance {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], [solution, residual]) =
-            (call.dims(["p"]), ["solution", "residual"].map(|port| call.write::<f64>(port)));
+        let [p] = call.dims(["p"]);
+        let [solution, residual] = ["solution", "residual"].map(|port| call.write::<f64>(port));
         for mut own in Progress::all(&mut call).filter(|own| *own.going != 0) {
             let [direction, image] =
                 ["direction", "image"].map(|port| of(call.read::<f64>(port), own.fit, p));

@@ -19,7 +19,8 @@ fn kernels() -> Source {
 }
 
 pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let ([fits, p], ports) = (shapes.dims(["fits", "p"]), ["matrix", "ridge", "active", "factor"]);
+    let [fits, p] = shapes.dims(["fits", "p"]);
+    let ports = ["matrix", "ridge", "active", "factor"];
     if fits >= BATCH && p <= 80 && !op.uniform {
         let small = (1..=32).contains(&p);
         let source =

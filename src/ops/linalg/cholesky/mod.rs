@@ -48,8 +48,10 @@ impl Op for Cholesky {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([fits, p], active) = (call.dims(["fits", "p"]), call.optional::<u8>("active"));
-        let (matrices, ridges) = (call.read::<f64>("matrix"), call.optional::<f64>("ridge"));
+        let [fits, p] = call.dims(["fits", "p"]);
+        let active = call.optional::<u8>("active");
+        let matrices = call.read::<f64>("matrix");
+        let ridges = call.optional::<f64>("ridge");
         let results = (
             split_mut(call.write("factor"), fits),
             call.write::<f64>("log_det"),
@@ -99,7 +101,8 @@ impl Cholesky {
 /// Returns the first pivot that is rounding error beside its `unit`, if there is one.
 pub fn factor_in_place(lower: &mut [f64], p: usize, unit: impl Fn(usize) -> f64) -> Option<usize> {
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(p, Par::Seq, Default::default()));
-    let (view, stack) = (MatMut::from_row_major_slice_mut(lower, p, p), MemStack::new(&mut scratch));
+    let view = MatMut::from_row_major_slice_mut(lower, p, p);
+    let stack = MemStack::new(&mut scratch);
     if let Err(LltError::NonPositivePivot { index }) =
         cholesky_in_place(view, Default::default(), Par::Seq, stack, Default::default())
     {

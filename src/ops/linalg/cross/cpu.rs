@@ -20,7 +20,8 @@ fn pairs(op: Cross, shapes: &Shapes) -> [Option<Pairs>; 3] {
 
 /// The sums for each product.
 fn sizes(op: Cross, shapes: &Shapes) -> [usize; 3] {
-    let (windows, pairs) = (op.windows(shapes), pairs(op, shapes));
+    let windows = op.windows(shapes);
+    let pairs = pairs(op, shapes);
     let size =
         |i: usize, window: Window| pairs[i].map_or(window.shape[0] * window.shape[1], |own| own.sums());
     [0, 1, 2].map(|i| windows[i].map_or(0, |window| size(i, window)))
@@ -33,10 +34,15 @@ pub fn chunks(op: Cross, shapes: &Shapes) -> Chunks {
 }
 
 pub fn run(op: Cross, mut call: CpuCall<'_>) {
-    let ([n], windows, chunks) = (call.dims(["n"]), op.windows(&call), chunks(op, &call));
-    let ([a_width, b_width], [aa, ab, bb]) = (op.structures(&call).map(|x| x.columns()), sizes(op, &call));
-    let (a, b) = (call.design(op.operands()[0]), (op == Cross::Joint).then(|| call.design("x_b")));
-    let (y, workspace) = (if op == Cross::Product { call.read::<f64>("y") } else { &[] }, call.workspace());
+    let [n] = call.dims(["n"]);
+    let windows = op.windows(&call);
+    let chunks = chunks(op, &call);
+    let [a_width, b_width] = op.structures(&call).map(|x| x.columns());
+    let [aa, ab, bb] = sizes(op, &call);
+    let a = call.design(op.operands()[0]);
+    let b = (op == Cross::Joint).then(|| call.design("x_b"));
+    let y = if op == Cross::Product { call.read::<f64>("y") } else { &[] };
+    let workspace = call.workspace();
     let mut outputs = ["gram", "cross", "hessian"]
         .map(|port| (port, if call.has(port) { call.write::<f64>(port) } else { &mut [] }));
 

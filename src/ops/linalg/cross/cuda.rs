@@ -15,15 +15,18 @@ fn extras() -> Source {
 }
 
 pub fn kernels(op: Cross, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let ([fits, n], [a, b], mut windows) =
-        (shapes.dims(["fits", "n"]), op.structures(shapes), op.windows(shapes));
-    let (mut scratch, mut launches, [q, m]) = (Scratch::default(), Vec::new(), [a.columns(), b.columns()]);
+    let [fits, n] = shapes.dims(["fits", "n"]);
+    let [a, b] = op.structures(shapes);
+    let mut windows = op.windows(shapes);
+    let mut scratch = Scratch::default();
+    let mut launches = Vec::new();
+    let [q, m] = [a.columns(), b.columns()];
 
     // A wide XᵀWY has no symmetry to save work by, so cuBLAS is the faster, even after a pass to weigh Y.
     let is_plain = op == Cross::Product && fits == 1 && a.blocks() == 0 && !shapes.has("active");
     if is_plain && gpu.libraries && q.min(m) > gram::PANEL {
-        let (weighted, matmul) =
-            (scratch.take(n * m), Matmul::new([1, q, m, n], [[0, 1, 0, q], [0, 0, 1, m], [0, m, 1, 0]]));
+        let weighted = scratch.take(n * m);
+        let matmul = Matmul::new([1, q, m, n], [[0, 1, 0, q], [0, 0, 1, m], [0, m, 1, 0]]);
         let weigh = extras().launch("weigh_rows", [n.div_ceil(THREADS / 32), 1, 1], THREADS);
         launches.push(weigh.args(["y", "weights"]).args([weighted]).args([n, m]));
         launches.extend(matmul.launches(["x".into(), weighted, "cross".into()], &mut scratch, gpu));
@@ -35,7 +38,9 @@ pub fn kernels(op: Cross, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         _ => (1, ["weights".into(), NULL, NULL]),
     };
     let cross = gram::Cross::new([&a, &b], windows.map(|window| window.is_some()), sets, fits, gpu);
-    let (parts, size, partials) = (cross.parts, cross.size, scratch.take(fits * cross.parts * cross.size));
+    let parts = cross.parts;
+    let size = cross.size;
+    let partials = scratch.take(fits * cross.parts * cross.size);
     let [first, second] = op.operands().map(Arg::from);
     launches.push(cross.launch(
         [first, if op == Cross::Gram { NULL } else { second }],
@@ -49,7 +54,8 @@ pub fn kernels(op: Cross, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         let Some(Window { port, shape: [rows, columns], within, corner, mirror, .. }) = window else {
             continue;
         };
-        let (packed, mirror) = (kind != 1, Arg::Int(mirror.map_or(-1, |mirror| mirror as i64)));
+        let packed = kind != 1;
+        let mirror = Arg::Int(mirror.map_or(-1, |mirror| mirror as i64));
         let count = if packed { rows * (rows + 1) / 2 } else { rows * columns };
         let finish =
             extras().launch("finish_product", [count.div_ceil(32), 1, fits], 32 * (parts / 4).clamp(2, 32));

@@ -40,7 +40,8 @@ impl Cross {
     }
 
     fn structures(self, shapes: &Shapes) -> [Structure; 2] {
-        let ([n], a) = (shapes.dims(["n"]), shapes.structure(self.operands()[0]).clone());
+        let [n] = shapes.dims(["n"]);
+        let a = shapes.structure(self.operands()[0]).clone();
         match self {
             Self::Gram => [a, Structure::dense(n, 0)],
             Self::Product => [a, Structure::dense(n, shapes.dims(["m"])[0])],
@@ -78,7 +79,8 @@ impl Cross {
 
 impl Op for Cross {
     fn signature(&self) -> Signature {
-        let (masked, weights) = (Signature::new().reads("active", "u8[fits]?"), "f64[fits, n]");
+        let masked = Signature::new().reads("active", "u8[fits]?");
+        let weights = "f64[fits, n]";
         let single = masked.clone().reads("x", "design[n, q]").reads("weights", weights);
         match self {
             Self::Gram => single.combines("gram", "f64[fits, q, q]", Combine::Sum),
@@ -100,7 +102,8 @@ impl Op for Cross {
         if *self == Self::Gram {
             return row_cost(shapes, true, 0.0);
         }
-        let ([fits, n], [a, b]) = (shapes.dims(["fits", "n"]), self.structures(shapes));
+        let [fits, n] = shapes.dims(["fits", "n"]);
+        let [a, b] = self.structures(shapes);
         let flops = |window: Window| {
             (window.shape[0] * window.shape[1]) as f64
                 * if window.mirror == Some(window.corner) { 1.0 } else { 2.0 }

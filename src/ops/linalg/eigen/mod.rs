@@ -37,8 +37,9 @@ impl Op for Eigen {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([fits, p], matrices, active) =
-            (call.dims(["fits", "p"]), call.read::<f64>("matrix"), call.optional("active"));
+        let [fits, p] = call.dims(["fits", "p"]);
+        let matrices = call.read::<f64>("matrix");
+        let active = call.optional("active");
         let [values, vectors] = ["values", "vectors"].map(|port| split_mut(call.write::<f64>(port), fits));
         let results = (values, vectors, call.write::<Status>("status"))
             .into_par_iter()
@@ -62,12 +63,14 @@ impl Op for Eigen {
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let ([fits, p], mut scratch) = (shapes.dims(["fits", "p"]), Scratch::default());
+        let [fits, p] = shapes.dims(["fits", "p"]);
+        let mut scratch = Scratch::default();
         let [rows, found, signs, strays, failed] =
             [p * p, p, p, 1, 1].map(|count| scratch.take(fits * count));
         let launch =
             |entry, blocks| source("eigen", include_str!("kernel.cu")).launch(entry, [blocks, 1, 1], THREADS);
-        let (tiles, warps) = (fits * p.div_ceil(32).pow(2), (fits * p.max(1)).div_ceil(THREADS / 32));
+        let tiles = fits * p.div_ceil(32).pow(2);
+        let warps = (fits * p.max(1)).div_ceil(THREADS / 32);
         Some(
             scratch.kernels([
                 launch("clear_strays", fits.div_ceil(THREADS)).args([strays, fits.into()]),
@@ -96,8 +99,8 @@ fn decompose(
     } else if p == 0 {
         return Status::FINE;
     }
-    let (matrix, columns) =
-        (MatRef::from_row_major_slice(matrix, p, p), MatMut::from_row_major_slice_mut(vectors, p, p));
+    let matrix = MatRef::from_row_major_slice(matrix, p, p);
+    let columns = MatMut::from_row_major_slice_mut(vectors, p, p);
     if self_adjoint_evd(
         matrix,
         DiagMut::from_slice_mut(values),

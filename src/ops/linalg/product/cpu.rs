@@ -22,11 +22,14 @@ impl Matmul {
     }
 
     pub fn run(&self, operands: [&[f64]; 2], c: &mut [f64], workspace: &mut [f64]) {
-        let ([_, rows, columns, terms], [a, b]) = (self.sizes, self.ordered(operands));
+        let [_, rows, columns, terms] = self.sizes;
+        let [a, b] = self.ordered(operands);
         if a.is_empty() || b.is_empty() {
             return c.fill(0.0);
         }
-        let (share, by_columns, size) = (terms.div_ceil(self.parts()), self.by_columns(), c.len());
+        let share = terms.div_ceil(self.parts());
+        let by_columns = self.by_columns();
+        let size = c.len();
         let partials = rayon::iter::once(&mut *c).chain(workspace.par_chunks_mut(size));
         partials.enumerate().for_each(|(part, c)| {
             let members =
@@ -34,7 +37,8 @@ impl Matmul {
             members.enumerate().for_each(|(member, c)| {
                 let a = view(&a[member * self.strides[0][0]..], [rows, terms], by_columns[0]);
                 let b = view(&b[member * self.strides[1][0]..], [terms, columns], by_columns[1]);
-                let (first, count) = (part * share, share.min(terms - part * share));
+                let first = part * share;
+                let count = share.min(terms - part * share);
                 multiply(
                     a.subcols(first, count),
                     b.subrows(first, count),
@@ -63,7 +67,8 @@ fn multiply(a: MatRef<f64>, b: MatRef<f64>, c: MatMut<f64>) {
         multiply(b.transpose(), a.transpose(), c.transpose_mut());
     } else {
         let middle = (rows / 2).next_multiple_of(16);
-        let ((a_top, a_bottom), (top, bottom)) = (a.split_at_row(middle), c.split_at_row_mut(middle));
+        let (a_top, a_bottom) = a.split_at_row(middle);
+        let (top, bottom) = c.split_at_row_mut(middle);
         rayon::join(|| multiply(a_top, b, top), || multiply(a_bottom, b, bottom));
     }
 }

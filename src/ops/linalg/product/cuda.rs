@@ -14,9 +14,11 @@ impl Matmul {
     pub fn launches(&self, [a, b, c]: [Arg; 3], scratch: &mut Scratch, gpu: &GpuSpec) -> Vec<Launch> {
         // A row of c is also a column.
         let own = if self.sizes[1] == 1 { self.transposed() } else { *self };
-        let ([batch, rows, columns, terms], [in_a, in_b], [a, b]) =
-            (own.sizes, own.strides, own.ordered([a, b]));
-        let (tiles, by_columns) = (rows.div_ceil(32) * columns.div_ceil(32) * batch, own.by_columns());
+        let [batch, rows, columns, terms] = own.sizes;
+        let [in_a, in_b] = own.strides;
+        let [a, b] = own.ordered([a, b]);
+        let tiles = rows.div_ceil(32) * columns.div_ceil(32) * batch;
+        let by_columns = own.by_columns();
         let is_large = tiles.div_ceil(4 * gpu.multiprocessors) * terms.div_ceil(32) > MAX_STEPS;
 
         if is_large && columns == 1 && rows * terms >= 2048 && batch < 1 << 16 {

@@ -132,7 +132,8 @@ impl Matmul {
     pub fn new(sizes: [usize; 4], [a, b, c]: [[usize; 4]; 3]) -> Self {
         let given = Self { sizes, strides: [a, b], swapped: false };
         let own = if sizes[1] > 1 && sizes[2] > 1 && c[2] != 1 { given.transposed() } else { given };
-        let ([batch, rows, columns, terms], [a, b]) = (own.sizes, own.strides);
+        let [batch, rows, columns, terms] = own.sizes;
+        let [a, b] = own.strides;
         // With one b for all, a batch of a's is one taller matrix.
         if b[0] == 0 && (a[3] == 1 || terms == 1) && a[0] == rows * terms {
             return Self { sizes: [1, batch * rows, columns, terms], strides: [[0, terms, 0, 1], b], ..own };
@@ -151,7 +152,8 @@ impl Matmul {
 
     /// Whether a and b are stored by columns.
     fn by_columns(&self) -> [bool; 2] {
-        let ([_, _, columns, terms], [a, b]) = (self.sizes, self.strides);
+        let [_, _, columns, terms] = self.sizes;
+        let [a, b] = self.strides;
         [terms > 1 && a[3] != 1, columns > 1 && b[2] != 1]
     }
 

@@ -78,7 +78,8 @@ impl Op for Solve {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([fits, p, m], active) = (sizes(&call, self.many), call.optional("active"));
+        let [fits, p, m] = sizes(&call, self.many);
+        let active = call.optional("active");
         let [factors, rights] = ["factor", "right"].map(|port| call.read::<f64>(port));
         let solutions =
             split_mut(call.write("solution"), fits).into_par_iter().with_min_len(grain(p * p * m));
@@ -105,8 +106,8 @@ impl Op for Triangular {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([fits, p, m], [matrices, rights]) =
-            (sizes(&call, self.many), ["matrix", "right"].map(|port| call.read::<f64>(port)));
+        let [fits, p, m] = sizes(&call, self.many);
+        let [matrices, rights] = ["matrix", "right"].map(|port| call.read::<f64>(port));
         let results = (split_mut(call.write("solution"), fits), call.write::<Status>("status"));
         results.into_par_iter().with_min_len(grain(p * p * m)).enumerate().for_each(
             |(fit, (solution, status))| {
@@ -149,8 +150,9 @@ impl Op for Inverse {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([fits, p], factors, active) =
-            (call.dims(["fits", "p"]), call.read::<f64>("factor"), call.optional("active"));
+        let [fits, p] = call.dims(["fits", "p"]);
+        let factors = call.read::<f64>("factor");
+        let active = call.optional("active");
         let inverses = split_mut(call.write("inverse"), fits).into_par_iter().with_min_len(grain(p * p * p));
         inverses.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each_init(
             || MemBuffer::new(inverse::inverse_scratch::<f64>(p, Par::Seq)),

@@ -23,14 +23,19 @@ pub fn workspace(op: Sparse, shapes: &Shapes) -> usize {
 }
 
 pub fn run(op: Sparse, mut call: CpuCall<'_>) {
-    let ([n, p, entries], [vectors, results]) = (call.dims(["n", "p", "entries"]), op.ports());
-    let (offsets, columns, values) =
-        (call.read::<i64>("offsets"), call.read::<i32>("columns"), call.read::<f64>("values"));
-    let (vectors, results, partials) =
-        (call.read::<f64>(vectors), call.write::<f64>(results), call.workspace());
+    let [n, p, entries] = call.dims(["n", "p", "entries"]);
+    let [vectors, results] = op.ports();
+    let offsets = call.read::<i64>("offsets");
+    let columns = call.read::<i32>("columns");
+    let values = call.read::<f64>("values");
+    let vectors = call.read::<f64>(vectors);
+    let results = call.write::<f64>(results);
+    let partials = call.workspace();
 
     let is_sound = |row: usize| {
-        let (own, least, most) = (offsets[row], offsets[row.saturating_sub(1)], entries as i64);
+        let own = offsets[row];
+        let least = offsets[row.saturating_sub(1)];
+        let most = entries as i64;
         (least..=most).contains(&own) && (row > 0 || own == 0) && (row < n || own == most)
     };
     let bad_offset = (0..n + 1).into_par_iter().with_min_len(1 << 15).position_first(|row| !is_sound(row));
@@ -49,14 +54,16 @@ pub fn run(op: Sparse, mut call: CpuCall<'_>) {
     };
     for fit in call.active_fits() {
         if op == Sparse::Product {
-            let (vector, image) = (of(vectors, fit, p), of_mut(results, fit, n).par_iter_mut());
+            let vector = of(vectors, fit, p);
+            let image = of_mut(results, fit, n).par_iter_mut();
             let image = image.with_min_len(grain(entries / n.max(1))).enumerate();
             image.for_each(|(i, image)| {
                 *image = row(i).fold(0.0, |sum, (column, value)| sum + value * vector[column])
             });
             continue;
         }
-        let ([count, size], vector) = (shares(op, &call), of(vectors, fit, n));
+        let [count, size] = shares(op, &call);
+        let vector = of(vectors, fit, n);
         let total = of_mut(results, fit, size);
         rayon::iter::once(&mut *total).chain(partials.par_chunks_mut(size.max(1))).enumerate().for_each(
             |(share, sums)| {
@@ -68,7 +75,8 @@ pub fn run(op: Sparse, mut call: CpuCall<'_>) {
                         if op == Sparse::Transposed {
                             sums[column] += factor * value;
                         } else {
-                            let (line, term) = (&mut sums[column * p..][..p], factor * value);
+                            let line = &mut sums[column * p..][..p];
+                            let term = factor * value;
                             row(i).for_each(|(other, value)| line[other] += term * value);
                         }
                     }

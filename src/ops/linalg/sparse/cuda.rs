@@ -14,7 +14,8 @@ const LIMBS: usize = 4;
 const SHORT: usize = 1280;
 
 pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let ([fits, n, p, entries], [vector, result]) = (shapes.dims(["fits", "n", "p", "entries"]), op.ports());
+    let [fits, n, p, entries] = shapes.dims(["fits", "n", "p", "entries"]);
+    let [vector, result] = op.ports();
     let source = source("sparse", include_str!("kernel.cu")).define("SHORT", (p <= SHORT).into());
     let over_matrix = |entry, blocks| {
         let launch = source.launch(entry, [blocks, 1, fits], THREADS).args([
@@ -34,12 +35,15 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         return launch.shared_bytes(if p <= SHORT { 8 * p } else { 0 }).into();
     }
 
-    let (gram, mut scratch) = (op == Sparse::Gram, Scratch::default());
+    let gram = op == Sparse::Gram;
+    let mut scratch = Scratch::default();
     let (size, run) = if gram { (p * (p + 1) / 2, 32) } else { (p, 256) };
     // Additions to one sum take turns, so a few sums are kept in several copies.
     let copies = ((1 << 17) / size.max(1)).min(entries / run).clamp(1, 64);
-    let (words, most) = (copies * size * LIMBS, 8 * gpu.multiprocessors);
-    let (largest, sums) = (scratch.take(3 * fits), scratch.take(fits * words));
+    let words = copies * size * LIMBS;
+    let most = 8 * gpu.multiprocessors;
+    let largest = scratch.take(3 * fits);
+    let sums = scratch.take(fits * words);
     let clear = |from, words: usize, fits, again| {
         let launch = source.launch("clear_words", [words.div_ceil(THREADS).min(most), 1, fits], THREADS);
         launch.args([from, words.into(), again])

@@ -82,12 +82,13 @@ impl Op for KernelProduct {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, m, d], images) = (call.dims(["n", "m", "d"]), call.write::<f64>("image"));
+        let [n, m, d] = call.dims(["n", "m", "d"]);
+        let images = call.write::<f64>("image");
         let [points, centres, vectors] = ["points", "centres", "vector"].map(|port| call.read::<f64>(port));
         for fit in call.active_fits() {
             let range = call.optional("range").map_or(1.0, |range: &[f64]| range[fit]);
-            let (rate, vector) =
-                (if range > 0.0 { self.kernel.rate() / range } else { f64::NAN }, of(vectors, fit, m));
+            let rate = if range > 0.0 { self.kernel.rate() / range } else { f64::NAN };
+            let vector = of(vectors, fit, m);
             of_mut(images, fit, n).par_iter_mut().with_min_len(grain(16 * m)).enumerate().for_each(
                 |(i, image)| {
                     let square = |j| {
@@ -107,7 +108,8 @@ impl Op for KernelProduct {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, m, d], mut scratch) = (shapes.dims(["fits", "n", "m", "d"]), Scratch::default());
+        let [fits, n, m, d] = shapes.dims(["fits", "n", "m", "d"]);
+        let mut scratch = Scratch::default();
         let (Kernel::Matern(order) | Kernel::ThinPlate(order)) = self.kernel;
         let source = source("kernel-product", include_str!("kernel.cu"))
             .define("DIMENSIONS", d)

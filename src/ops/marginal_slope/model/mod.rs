@@ -41,7 +41,8 @@ impl Op for Split {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([_, s, t, j, _], theta) = (call.dims(SIZES), call.read::<f64>("theta"));
+        let [_, s, t, j, _] = call.dims(SIZES);
+        let theta = call.read::<f64>("theta");
         row_products(call.read("x_q"), &theta[..s], call.write("q"));
         row_products(call.read("x_b"), &theta[s..s + t], call.write("b"));
         call.write("warp").copy_from_slice(&theta[s + t..s + t + j]);
@@ -86,11 +87,14 @@ impl Op for Sums {
         let [n, s, t, m, p] = Self::sizes(&call);
         let [x_q, x_b, loss, gradient, hessian] =
             ["x_q", "x_b", "loss", "gradient", "hessian"].map(|port| call.read::<f64>(port));
-        let (r, share, parts) = (m + 2, n.div_ceil(PARTS), call.workspace());
+        let r = m + 2;
+        let share = n.div_ceil(PARTS);
+        let parts = call.workspace();
         parts.fill(0.0);
         parts.par_chunks_mut((p + 1) * (p + 1)).enumerate().for_each(|(part, sums)| {
             vectorised!(for (i, loss) in loss.iter().enumerate().skip(part * share).take(share) {
-                let (x_q, x_b) = (of(x_q, i, s), of(x_b, i, t));
+                let x_q = of(x_q, i, s);
+                let x_b = of(x_b, i, t);
                 // Adds a vector over the row's variables to one over θ.
                 let spread = |to: &mut [f64], rate: f64, from: &[f64]| {
                     add_scaled(to, rate * from[0], x_q);
@@ -118,7 +122,8 @@ impl Op for Sums {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([n, s, t, m, p], mut scratch) = (Self::sizes(shapes), Scratch::default());
+        let [n, s, t, m, p] = Self::sizes(shapes);
+        let mut scratch = Scratch::default();
         let threads = (p + 1) * (p + 2) / 2;
         let parts = (8 * gpu.multiprocessors / threads.div_ceil(THREADS)).min(n / 32).max(1);
         let sums = gram::Sums::new(&mut scratch, [1, p], parts, parts);

@@ -70,7 +70,8 @@ impl Op for Moments {
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let (n, count) = (shapes.dims(["n"])[0] as f64, (self.max_degree.0 + 1) as f64);
+        let n = shapes.dims(["n"])[0] as f64;
+        let count = (self.max_degree.0 + 1) as f64;
         Cost { dense_flops: 0.0, scattered_flops: 500.0 + 20.0 * count, bytes: 8.0 * (6.0 + count) } * n
     }
 
@@ -139,7 +140,8 @@ fn integrate(
 /// Marches over |z|, on the `side` that has this sign.
 #[inline(always)]
 fn add_side<S: Simd>(mirrored: Cubic, side: f64, mut march: March, sums: &mut [Lanes<S>]) -> Option<()> {
-    let (simd, degree) = (sums[0].0, sums.len() - 1);
+    let simd = sums[0].0;
+    let degree = sums.len() - 1;
     let before = sums[degree].sum();
     while let Some([left, right]) = march.next() {
         let half = 0.5 * (right - left);
@@ -155,7 +157,8 @@ fn add_side<S: Simd>(mirrored: Cubic, side: f64, mut march: March, sums: &mut [L
             continue;
         }
         for [t, weight] in rule(simd, nodes) {
-            let (z, eta) = (t.mul_add(half, panel.middle) * side, t.polynomial(&panel.eta.0));
+            let z = t.mul_add(half, panel.middle) * side;
+            let eta = t.polynomial(&panel.eta.0);
             let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, least).exp() * (weight * scale);
             for sum in sums.iter_mut() {
                 (*sum, term) = (*sum + term, term * z);

@@ -43,10 +43,13 @@ impl Row<'_> {
 
     #[inline(always)]
     pub fn local(&self, a: f64, spans: [usize; 2], middle: f64, half: f64) -> Local {
-        let (warp, link, u, du) =
-            (&self.warp[spans[0]], &self.link[spans[1]], self.b.mul_add(middle, a), self.b * half);
+        let warp = &self.warp[spans[0]];
+        let link = &self.link[spans[1]];
+        let u = self.b.mul_add(middle, a);
+        let du = self.b * half;
         let offsets = [middle - warp.origin, u - link.origin];
-        let (h, g) = (warp.curve.about(offsets[0]).in_units(half), link.curve.about(offsets[1]));
+        let h = warp.curve.about(offsets[0]).in_units(half);
+        let g = link.curve.about(offsets[1]);
         let eta = Cubic([u, du, 0.0, 0.0]).plus(self.b, h).plus(1.0, g.in_units(du));
         let eta_a = Cubic([1.0, 0.0, 0.0, 0.0]).plus(1.0, g.derivative().in_units(du));
         let eta_aa = g.derivative().derivative().in_units(du);
@@ -66,9 +69,11 @@ impl Row<'_> {
         // A steep η narrows the integrand, and so shrinks the integrals.
         let level = self.shift() + 0.5 * (self.b * self.b).ln_1p();
         let last = (2.0 * (level + CUTOFF)).sqrt();
-        let (mut z, mut spans) = (-last, self.spans_at(a, -last));
+        let mut z = -last;
+        let mut spans = self.spans_at(a, -last);
         loop {
-            let (warp_cut, link) = (self.warp[spans[0]].right, &self.link[spans[1]]);
+            let warp_cut = self.warp[spans[0]].right;
+            let link = &self.link[spans[1]];
             let link_cut = if self.b == 0.0 {
                 last
             } else {
@@ -79,7 +84,8 @@ impl Row<'_> {
             while let Some([left, right]) = march.next() {
                 let local = self.local(a, spans, 0.5 * (left + right), 0.5 * (right - left));
                 let [least_z, least_eta] = local.panel.least();
-                let (of_z, of_eta) = (0.5 * least_z * least_z - level, 0.5 * least_eta * least_eta);
+                let of_z = 0.5 * least_z * least_z - level;
+                let of_eta = 0.5 * least_eta * least_eta;
                 let smallness = if side * local.panel.eta.0[0] > 0.0 { of_z } else { of_z + of_eta };
                 let skip = of_z + of_eta > CUTOFF;
                 let nodes = if skip {

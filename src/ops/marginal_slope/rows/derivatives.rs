@@ -30,7 +30,9 @@ struct Variable {
 /// Fills the start of `list` in order of index, and returns that part.
 #[inline(always)]
 fn variables<'a>(row: &Row, local: &Local, list: &'a mut [Variable; 10]) -> &'a [Variable] {
-    let (middle, half, zero) = (local.panel.middle, local.panel.half, Cubic::default());
+    let middle = local.panel.middle;
+    let half = local.panel.half;
+    let zero = Cubic::default();
     let by_z = |cubic: Cubic| cubic.times_line(middle, half);
     let eta_ab = by_z(local.eta_aa);
     list[0] = Variable { index: 0, slope: local.eta_a, with_a: local.eta_aa, with_b: eta_ab };
@@ -40,7 +42,9 @@ fn variables<'a>(row: &Row, local: &Local, list: &'a mut [Variable; 10]) -> &'a 
         with_a: eta_ab,
         with_b: by_z(eta_ab),
     };
-    let ([warps, links], [s, t], mut count) = ([row.warp.len() - 5, row.link.len() - 5], local.spans, 2);
+    let [warps, links] = [row.warp.len() - 5, row.link.len() - 5];
+    let [s, t] = local.spans;
+    let mut count = 2;
     for j in s.saturating_sub(4)..s.min(warps) {
         let spline = row.warp[s].basis[j + 4 - s].about(local.offsets[0]).in_units(half);
         list[count] =
@@ -49,7 +53,8 @@ fn variables<'a>(row: &Row, local: &Local, list: &'a mut [Variable; 10]) -> &'a 
     }
     for j in t.saturating_sub(4)..t.min(links) {
         let spline = row.link[t].basis[j + 4 - t].about(local.offsets[1]);
-        let (slope, with_a) = (spline.in_units(row.b * half), spline.derivative().in_units(row.b * half));
+        let slope = spline.in_units(row.b * half);
+        let with_a = spline.derivative().in_units(row.b * half);
         list[count] = Variable { index: 2 + warps + j, slope, with_a, with_b: by_z(with_a) };
         count += 1;
     }
@@ -65,7 +70,9 @@ fn integral(cubic: Cubic, moments: &[f64]) -> f64 {
 /// Sums Fₓ = ⟨ηₓ⟩, and the lower triangle of Fₓᵧ = ⟨ηₓᵧ − η ηₓ ηᵧ⟩.
 #[inline(always)]
 fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mut [f64]) -> Option<()> {
-    let (r, shift, mut list) = (first.len(), row.shift(), [Variable::default(); 10]);
+    let r = first.len();
+    let shift = row.shift();
+    let mut list = [Variable::default(); 10];
     row.each_panel(
         a,
         9.0,
@@ -76,9 +83,11 @@ fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mu
                 return;
             }
             // The moments in t of the integrand, and of η times it.
-            let (panel, mut sums) = (&local.panel, [Lanes::all(simd, 0.0); 10]);
+            let panel = &local.panel;
+            let mut sums = [Lanes::all(simd, 0.0); 10];
             for [t, weight] in rule(simd, nodes) {
-                let (z, eta) = (t.mul_add(panel.half, panel.middle), t.polynomial(&panel.eta.0));
+                let z = t.mul_add(panel.half, panel.middle);
+                let eta = t.polynomial(&panel.eta.0);
                 let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, shift).exp() * (weight * panel.half);
                 for sum in &mut sums {
                     (*sum, term) = (*sum + term, term * t);
@@ -93,8 +102,8 @@ fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mu
             let variables = variables(row, local, &mut list);
             for (count, x) in variables.iter().enumerate() {
                 first[x.index] += integral(x.slope, &moments);
-                let (line, with_x) =
-                    (&mut second[x.index * r..], [0, 1, 2, 3].map(|k| integral(x.slope, &with_eta[k..])));
+                let line = &mut second[x.index * r..];
+                let with_x = [0, 1, 2, 3].map(|k| integral(x.slope, &with_eta[k..]));
                 for y in &variables[..=count] {
                     line[y.index] -= integral(y.slope, &with_x);
                 }
@@ -123,13 +132,17 @@ pub fn loss(
     let [a_x, f_ax, e_x, eta_ax, eta_bx] =
         [(); VECTORS].map(|()| vectors.next().expect("there is room for each"));
     sum_panels(simd, row, a, a_x, hessian)?;
-    let (local, mut list) = (row.local(a, row.spans_at(a, z), z, 0.0), [Variable::default(); 10]);
+    let local = row.local(a, row.spans_at(a, z), z, 0.0);
+    let mut list = [Variable::default(); 10];
     for x in &variables(row, &local, &mut list)[1..] {
         (e_x[x.index], eta_ax[x.index], eta_bx[x.index]) = (x.slope.0[0], x.with_a.0[0], x.with_b.0[0]);
     }
 
     // q now takes the place of a. At the integrals' scale, φ(q) is √(2π).
-    let (f_a, f_aa, eta_a, eta_aa) = (a_x[0], hessian[0], local.eta_a.0[0], local.eta_aa.0[0]);
+    let f_a = a_x[0];
+    let f_aa = hessian[0];
+    let eta_a = local.eta_a.0[0];
+    let eta_aa = local.eta_aa.0[0];
     (a_x[0], hessian[0]) = (-TAU.sqrt(), row.q * TAU.sqrt());
     for x in 0..r {
         f_ax[x] = if x > 0 { std::mem::take(&mut hessian[x * r]) } else { 0.0 };

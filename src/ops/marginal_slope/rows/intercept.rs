@@ -21,12 +21,17 @@ const MAX_STEPS: usize = 100;
 /// `reach` bounds |η − a − bz|, and so the root's distance from that of the model with no splines.
 #[inline(always)]
 pub fn solve(simd: impl Simd, row: &Row, reach: f64) -> Option<f64> {
-    let (unit, side) = (row.b.hypot(1.0), if row.q > 0.0 { -1.0 } else { 1.0 });
-    let (target, mut a) = (TAU.sqrt() * tail_ratio(row.q.abs()), row.q * unit);
-    let (mut low, mut high, mut last) = (a - reach - unit, a + reach + unit, f64::INFINITY);
+    let unit = row.b.hypot(1.0);
+    let side = if row.q > 0.0 { -1.0 } else { 1.0 };
+    let target = TAU.sqrt() * tail_ratio(row.q.abs());
+    let mut a = row.q * unit;
+    let mut low = a - reach - unit;
+    let mut high = a + reach + unit;
+    let mut last = f64::INFINITY;
     for _ in 0..MAX_STEPS {
         let [mass, first, second] = averages(simd, row, a, side)?;
-        let (miss, slope) = (side * (mass.max(0.0) / target).ln(), first / mass);
+        let miss = side * (mass.max(0.0) / target).ln();
+        let slope = first / mass;
         let correction = 1.0 - 0.5 * miss * (second / mass - side * slope * slope) / (slope * slope);
         let step = -miss / slope / correction.clamp(0.5, 2.0);
         if miss.abs() < LAST_STEP && step.abs() < LAST_STEP * unit {
@@ -46,7 +51,9 @@ pub fn solve(simd: impl Simd, row: &Row, reach: f64) -> Option<f64> {
 /// √(2π) ∫ φ(z) Φ(side η) dz, and the first two derivatives in a of the same with Φ(η).
 #[inline(always)]
 fn averages(simd: impl Simd, row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
-    let (shift, mut sums, mut certain) = (row.shift(), [Lanes::all(simd, 0.0); 3], 0.0);
+    let shift = row.shift();
+    let mut sums = [Lanes::all(simd, 0.0); 3];
+    let mut certain = 0.0;
     row.each_panel(
         a,
         2.0,
@@ -61,11 +68,13 @@ fn averages(simd: impl Simd, row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
                 return;
             }
             for [t, weight] in rule(simd, nodes) {
-                let (z, eta, weight) =
-                    (t.mul_add(panel.half, panel.middle), t.polynomial(&panel.eta.0), weight * panel.half);
+                let z = t.mul_add(panel.half, panel.middle);
+                let eta = t.polynomial(&panel.eta.0);
+                let weight = weight * panel.half;
                 let of_z = (z * -0.5).mul_add(z, shift);
                 let density = (eta * -0.5).mul_add(eta, of_z).exp() * weight;
-                let (tail, eta_a) = (density * eta.tail_ratio(), t.polynomial(&local.eta_a.0[..3]));
+                let tail = density * eta.tail_ratio();
+                let eta_a = t.polynomial(&local.eta_a.0[..3]);
                 sums[0] = sums[0] + (eta * side).choose(of_z.exp() * weight - tail, tail);
                 sums[1] = density.mul_add(eta_a, sums[1]);
                 sums[2] = density.mul_add(t.polynomial(&local.eta_aa.0[..2]) - eta * eta_a * eta_a, sums[2]);

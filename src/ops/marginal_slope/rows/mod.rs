@@ -60,7 +60,8 @@ impl Op for Rows {
 
     fn cost(&self, shapes: &Shapes) -> Cost {
         let [n, j, l] = shapes.dims(["n", "j", "l"]).map(|size| size as f64);
-        let (cells, entries) = (j + l + 12.0, (j + l + 2.0).powi(2));
+        let cells = j + l + 12.0;
+        let entries = (j + l + 2.0).powi(2);
         Cost { dense_flops: 0.0, scattered_flops: 3000.0 * cells + 20.0 * entries, bytes: 16.0 * entries } * n
     }
 
@@ -69,8 +70,8 @@ impl Op for Rows {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([j, l], [q, b, z, y]) =
-            (call.dims(["j", "l"]), ["q", "b", "z", "y"].map(|port| call.read::<f64>(port)));
+        let [j, l] = call.dims(["j", "l"]);
+        let [q, b, z, y] = ["q", "b", "z", "y"].map(|port| call.read::<f64>(port));
         call.refuse("bad_y", y.iter().position(|&y| y != 0.0 && y != 1.0));
         let (warp, link) = cast_slice_mut::<f64, Span>(call.workspace()).split_at_mut(splines::spans(j));
         let ports = [["warp", "warp_knots", "bad_warp_knot"], ["link", "link_knots", "bad_link_knot"]];
@@ -82,8 +83,9 @@ impl Op for Rows {
             *height = splines::tabulate(call.read(knots), call.read(coefficients), spans);
         }
 
-        let (r, [intercept, loss, gradient, hessian]) =
-            (j + l + 2, ["intercept", "loss", "gradient", "hessian"].map(|port| call.write::<f64>(port)));
+        let r = j + l + 2;
+        let [intercept, loss, gradient, hessian] =
+            ["intercept", "loss", "gradient", "hessian"].map(|port| call.write::<f64>(port));
         let rows = (
             intercept,
             loss,
@@ -95,8 +97,8 @@ impl Op for Rows {
         rows.for_each_init(
             || vec![0.0; derivatives::VECTORS * r],
             |scratch, (i, (intercept, loss, gradient, hessian, status))| {
-                let (row, reach) =
-                    (Row { q: q[i], b: b[i], warp, link }, b[i].abs() * heights[0] + heights[1]);
+                let row = Row { q: q[i], b: b[i], warp, link };
+                let reach = b[i].abs() * heights[0] + heights[1];
                 let result = if q[i].abs() <= MAX_Q && (b[i] * b[i] + z[i] + reach).is_finite() {
                     let found = vectorised!(simd => intercept::solve(simd, &row, reach));
                     let loss =
@@ -117,8 +119,10 @@ impl Op for Rows {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([n, j, l], mut scratch) = (shapes.dims(["n", "j", "l"]), Scratch::default());
-        let (r, blocks) = (j + l + 2, n.div_ceil(64).min(4 * gpu.multiprocessors));
+        let [n, j, l] = shapes.dims(["n", "j", "l"]);
+        let mut scratch = Scratch::default();
+        let r = j + l + 2;
+        let blocks = n.div_ceil(64).min(4 * gpu.multiprocessors);
         let [warp, link, heights] = [table(j), table(l), 2].map(|count| scratch.take(count));
         let sums = scratch.take(64 * blocks * (r * (r + 1) / 2 + derivatives::VECTORS * r));
         let source = cell_source("marginal-slope-rows", include_str!("kernel.cu"));

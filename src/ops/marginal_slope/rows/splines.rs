@@ -42,11 +42,13 @@ pub fn tabulate(knots: &[f64], coefficients: &[f64], spans: &mut [Span]) -> f64 
 
 /// The B-spline on the first five knots, from knot `which` to the next, by the Cox-de Boor recurrence.
 fn piece(knots: &[f64], which: usize) -> Cubic {
-    let (mut lower, origin) = ([Cubic::default(); 4], knots[which]);
+    let mut lower = [Cubic::default(); 4];
+    let origin = knots[which];
     lower[which].0[0] = 1.0;
     for degree in 1..4 {
         for i in 0..4 - degree {
-            let (rise, fall) = (knots[i + degree] - knots[i], knots[i + degree + 1] - knots[i + 1]);
+            let rise = knots[i + degree] - knots[i];
+            let fall = knots[i + degree + 1] - knots[i + 1];
             let falling = lower[i + 1].times_line((knots[i + degree + 1] - origin) / fall, -1.0 / fall);
             lower[i] = lower[i].times_line((origin - knots[i]) / rise, 1.0 / rise).plus(1.0, falling);
         }

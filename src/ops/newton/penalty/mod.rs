@@ -29,7 +29,8 @@ impl Op for ScaleRoots {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([r, p, m], scaled) = (call.dims(["r", "p", "m"]), call.write::<f64>("scaled"));
+        let [r, p, m] = call.dims(["r", "p", "m"]);
+        let scaled = call.write::<f64>("scaled");
         for fit in call.active_fits() {
             for (row, &owner) in call.read::<i64>("owner").iter().enumerate() {
                 let rho = of(call.read::<f64>("rho"), fit, m).get(owner as usize);
@@ -65,10 +66,12 @@ impl Op for Penalise {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let [r, p] = call.dims(["r", "p"]);
-        let (objective, descents, hessians) =
-            (call.write("objective"), call.write("descent"), call.write("hessian"));
+        let objective = call.write("objective");
+        let descents = call.write("descent");
+        let hessians = call.write("hessian");
         for fit in call.active_fits() {
-            let (root_beta, descent) = (of(call.read("root_beta"), fit, r), of_mut::<f64>(descents, fit, p));
+            let root_beta = of(call.read("root_beta"), fit, r);
+            let descent = of_mut::<f64>(descents, fit, p);
             objective[fit] = call.read::<f64>("deviance")[fit] + dot(root_beta, root_beta);
             descent.copy_from_slice(of(call.read("score"), fit, p));
             for (row, value) in root_beta.iter().enumerate() {

@@ -33,7 +33,8 @@ impl Op for QuadraticPass {
         for fit in call.active_fits() {
             let [from, to, pilot_score] =
                 ["pilot_beta", "beta", "pilot_score"].map(|port| of(call.read(port), fit, q));
-            let (gram, score) = (of(call.read("pilot_gram"), fit, q * q), of_mut(scores, fit, q));
+            let gram = of(call.read("pilot_gram"), fit, q * q);
+            let score = of_mut(scores, fit, q);
             let shift = of_mut(shifts, fit, q);
             (0..q).for_each(|i| shift[i] = to[i] - from[i]);
             (0..q).for_each(|i| score[i] = dot(of(gram, i, q), shift));

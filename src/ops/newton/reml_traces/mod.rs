@@ -39,8 +39,10 @@ impl Op for RemlTraces {
         let owners =
             call.read::<i64>("owner").iter().map(|&j| j as usize).enumerate().filter(|&(_, j)| j < m);
         for fit in call.active_fits() {
-            let (u, slope) = (of(call.read::<f64>("root_beta"), fit, r), of(call.read("slope"), fit, p));
-            let (first, second) = (of_mut(firsts, fit, 3 * m), of_mut(seconds, fit, 2 * m * m));
+            let u = of(call.read::<f64>("root_beta"), fit, r);
+            let slope = of(call.read("slope"), fit, p);
+            let first = of_mut(firsts, fit, 3 * m);
+            let second = of_mut(seconds, fit, 2 * m * m);
             let beta_slopes = of_mut(slopes, fit, m * p);
             [&mut *first, &mut *second, &mut *beta_slopes].into_iter().for_each(|sums| sums.fill(0.0));
             for (i, j) in owners.clone() {

@@ -46,8 +46,9 @@ impl Op for Reset {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let (ridge, tries, again) =
-            (call.write::<f64>("ridge"), call.write::<i64>("tries"), call.write("again"));
+        let ridge = call.write::<f64>("ridge");
+        let tries = call.write::<i64>("tries");
+        let again = call.write("again");
         again.fill(0u8);
         call.active_fits().for_each(|fit| (ridge[fit], tries[fit], again[fit]) = (0.0, 0, 1));
     }
@@ -69,10 +70,11 @@ impl Op for Escalate {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let (ridge, tries, again) =
-            (call.write::<f64>("ridge"), call.write::<i64>("tries"), call.write::<u8>("again"));
-        let (ridges, failure) =
-            (call.write::<f64>("ridges").as_chunks_mut().0, call.write::<Status>("failure"));
+        let ridge = call.write::<f64>("ridge");
+        let tries = call.write::<i64>("tries");
+        let again = call.write::<u8>("again");
+        let ridges = call.write::<f64>("ridges").as_chunks_mut().0;
+        let failure = call.write::<Status>("failure");
         for (fit, status) in call.read::<Status>("status").iter().enumerate() {
             if again[fit] == 0 {
                 continue;

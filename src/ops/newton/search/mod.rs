@@ -80,7 +80,8 @@ impl Op for Try {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], trial) = (call.dims(["p"]), call.write("trial"));
+        let [p] = call.dims(["p"]);
+        let trial = call.write("trial");
         let [beta, step] = ["beta", "step"].map(|port| call.read::<f64>(port));
         call.active_fits().flat_map(|fit| fit * p..(fit + 1) * p).for_each(|i| trial[i] = beta[i] + step[i]);
     }
@@ -102,7 +103,8 @@ impl Op for Judge {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p], halving) = (call.dims(["p"]), call.write::<u8>("halving"));
+        let [p] = call.dims(["p"]);
+        let halving = call.write::<u8>("halving");
         let [beta, step, best] = ["beta", "step", "best"].map(|port| call.write::<f64>(port));
         for (fit, halving) in halving.iter_mut().enumerate().filter(|(_, halving)| **halving != 0) {
             let objective = call.read::<f64>("objective")[fit];
@@ -141,13 +143,16 @@ impl Op for NewtonTest {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([p, k], iterations) = (call.dims(["p", "k"]), call.write::<i64>("iterations"));
+        let [p, k] = call.dims(["p", "k"]);
+        let iterations = call.write::<i64>("iterations");
         let [betas, best] = ["beta", "best"].map(|port| call.write::<f64>(port));
         let [searching, halving, converged] =
             ["searching", "halving", "converged"].map(|port| call.write::<u8>(port));
         for (fit, searching) in searching.iter_mut().enumerate().filter(|(_, searching)| **searching != 0) {
-            let (beta, step) = (of_mut(betas, fit, p), of(call.read("step"), fit, p));
-            let (hessian, size) = (of(call.read::<f64>("hessian"), fit, k * k), best[fit].abs());
+            let beta = of_mut(betas, fit, p);
+            let step = of(call.read("step"), fit, p);
+            let hessian = of(call.read::<f64>("hessian"), fit, k * k);
+            let size = best[fit].abs();
             let fall = dot(of(call.read("descent"), fit, p), step);
             // What an error of a few ulps in β does to the objective.
             let rounding: f64 = (0..k.min(p))

@@ -35,14 +35,16 @@ fn coupled() -> Signature {
 
 /// The rows of each block that are in use.
 fn rows_in_use<'a>(call: &CpuCall<'a>) -> impl Fn(usize) -> usize + Copy + Sync + use<'a> {
-    let ([d], sizes) = (call.dims(["d"]), call.optional::<i64>("sizes"));
+    let [d] = call.dims(["d"]);
+    let sizes = call.optional::<i64>("sizes");
     move |block| sizes.map_or(d, |sizes| sizes[block].clamp(0, d as i64) as usize)
 }
 
 const SIZE_RULE: &str = "from 0 to d, the blocks' full size";
 
 fn check_sizes(call: &mut CpuCall) {
-    let ([d], sizes) = (call.dims(["d"]), call.optional::<i64>("sizes").unwrap_or_default());
+    let [d] = call.dims(["d"]);
+    let sizes = call.optional::<i64>("sizes").unwrap_or_default();
     call.refuse("bad_size", sizes.iter().position(|size| !(0..=d as i64).contains(size)));
 }
 
@@ -58,7 +60,8 @@ fn ridge(call: &CpuCall, fit: usize) -> f64 {
 fn solve_forward(lower: &[f64], d: usize, used: usize, rows: &mut [f64], width: usize) {
     for i in 0..used {
         let (known, rest) = rows.split_at_mut(i * width);
-        let (row, inverse) = (&mut rest[..width], lower[i * d + i].recip());
+        let row = &mut rest[..width];
+        let inverse = lower[i * d + i].recip();
         for j in 0..i {
             add_scaled(row, -lower[i * d + j], &known[j * width..]);
         }
@@ -73,7 +76,8 @@ fn solve(lower: &[f64], d: usize, used: usize, rows: &mut [f64], width: usize) {
     solve_forward(lower, d, used, rows, width);
     for i in (0..used).rev() {
         let (unknown, rest) = rows.split_at_mut(i * width);
-        let (row, inverse) = (&mut rest[..width], lower[i * d + i].recip());
+        let row = &mut rest[..width];
+        let inverse = lower[i * d + i].recip();
         row.iter_mut().for_each(|entry| *entry *= inverse);
         for j in 0..i {
             add_scaled(&mut unknown[j * width..][..width], -lower[i * d + j], row);

@@ -34,7 +34,8 @@ struct Starts<'a>(&'a [i64]);
 impl<'a> Starts<'a> {
     /// Refuses them if they are malformed.
     fn checked(call: &mut CpuCall<'a>) -> Option<Self> {
-        let ([n, g], starts) = (call.dims(["n", "g"]).map(|size| size as i64), call.read::<i64>("starts"));
+        let [n, g] = call.dims(["n", "g"]).map(|size| size as i64);
+        let starts = call.read::<i64>("starts");
         let bad = starts.iter().enumerate().position(|(i, &own)| {
             own > n || if i == 0 { own != 0 } else { own < starts[i - 1] } || (i as i64 == g && own != n)
         });

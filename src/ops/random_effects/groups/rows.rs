@@ -31,8 +31,9 @@ impl Op for Predictor {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let Some(starts) = Starts::checked(&mut call) else { return };
-        let ([n, g, d], z, offset) =
-            (call.dims(["n", "g", "d"]), call.read("z"), call.optional::<f64>("offset"));
+        let [n, g, d] = call.dims(["n", "g", "d"]);
+        let z = call.read("z");
+        let offset = call.optional::<f64>("offset");
         let etas = call.write::<f64>("eta");
         for fit in call.active_fits() {
             let effects = of(call.read("effects"), fit, g * d);
@@ -73,14 +74,18 @@ impl Op for Leverage {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let Some(starts) = Starts::checked(&mut call) else { return };
-        let ([n, g, d, q], z, x) = (call.dims(["n", "g", "d", "q"]), call.read::<f64>("z"), call.design("x"));
-        let (chunks, leverages, workspace) =
-            (Chunks::new(call.structure("x"), 0), call.write("leverage"), call.workspace());
+        let [n, g, d, q] = call.dims(["n", "g", "d", "q"]);
+        let z = call.read::<f64>("z");
+        let x = call.design("x");
+        let chunks = Chunks::new(call.structure("x"), 0);
+        let leverages = call.write("leverage");
+        let workspace = call.workspace();
         for fit in call.active_fits() {
-            let (cross, blocks) =
-                (of(call.read("cross"), fit, g * d * q), of(call.read("blocks"), fit, g * d * d));
+            let cross = of(call.read("cross"), fit, g * d * q);
+            let blocks = of(call.read("blocks"), fit, g * d * d);
             chunks.map(x, workspace, of_mut(leverages, fit, n), |tile, rows, leverages| {
-                let (mut groups, z) = ([0; ROWS], |i: usize| of(z, rows.start + i, d));
+                let mut groups = [0; ROWS];
+                let z = |i: usize| of(z, rows.start + i, d);
                 for (i, group) in starts.of(rows.clone()).enumerate() {
                     groups[i] = group;
                     leverages[i] +=

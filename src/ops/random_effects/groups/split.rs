@@ -22,7 +22,9 @@ fn sizes(shapes: &Shapes) -> [usize; 3] {
 
 impl Op for Direction {
     fn signature(&self) -> Signature {
-        let (all, border, effects) = ("f64[fits, t]", "f64[fits, p]", "f64[fits, g, d]");
+        let all = "f64[fits, t]";
+        let border = "f64[fits, p]";
+        let effects = "f64[fits, g, d]";
         let masked = Signature::new().reads("active", "u8[fits]?");
         match self {
             Self::Split => masked.reads("all", all).writes("border", border).writes("effects", effects),
@@ -55,7 +57,8 @@ impl Op for Direction {
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let ([fits], sizes @ [t, p, size]) = (shapes.dims(["fits"]), sizes(shapes));
+        let [fits] = shapes.dims(["fits"]);
+        let sizes @ [t, p, size] = sizes(shapes);
         let (entry, count) = if *self == Self::Split { ("split", p + size) } else { ("join", t) };
         let launch = source("split", include_str!("split.cu")).launch(
             entry,

@@ -31,8 +31,8 @@ impl Op for Sums {
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        let ([fits, n, g, d], x) =
-            (shapes.dims(["fits", "n", "g", "d"]).map(|size| size as f64), structure(shapes));
+        let [fits, n, g, d] = shapes.dims(["fits", "n", "g", "d"]).map(|size| size as f64);
+        let x = structure(shapes);
         let bytes = x.bytes() as f64 + 8.0 * (n * (d + 2.0) + g * d * x.columns() as f64);
         Cost { dense_flops: 0.0, scattered_flops: 8.0 * n * d * (d + 1.0 + x.non_zeros() as f64), bytes }
             * fits
@@ -44,8 +44,9 @@ impl Op for Sums {
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let Some(starts) = Starts::checked(&mut call) else { return };
-        let ([fits, n, g, d], z, workspace) =
-            (call.dims(["fits", "n", "g", "d"]), call.read::<f64>("z"), call.workspace());
+        let [fits, n, g, d] = call.dims(["fits", "n", "g", "d"]);
+        let z = call.read::<f64>("z");
+        let workspace = call.workspace();
         let x = (call.has("x") && call.has("cross")).then(|| call.design("x"));
         let mut outputs = ["sums", "gram", "cross"]
             .map(|port| if call.has(port) { call.write::<f64>(port) } else { &mut [] });
@@ -56,10 +57,8 @@ impl Op for Sums {
             _ => starts.0[..g].partition_point(|&start| (start as usize) < share * n / count),
         };
         for fit in call.active_fits() {
-            let (scores, weights) = (
-                of(call.read::<f64>("score"), fit, n),
-                call.optional::<f64>("weight").map(|all| of(all, fit, n)),
-            );
+            let scores = of(call.read::<f64>("score"), fit, n);
+            let weights = call.optional::<f64>("weight").map(|all| of(all, fit, n));
             let mut rests =
                 Vec::from_iter(outputs.iter_mut().zip(sizes).map(|(all, size)| of_mut(all, fit, g * size)));
             let shares = (0..count).map(|share| edge(share)..edge(share + 1)).map(|groups| {
@@ -73,9 +72,11 @@ impl Op for Sums {
                     [&mut *sums, &mut *gram, &mut *cross].into_iter().for_each(|output| output.fill(0.0));
                     let [first, end] = [groups.start, groups.end].map(|group| starts.0[group] as usize);
                     for rows in (first..end).step_by(ROWS).map(|start| start..end.min(start + ROWS)) {
-                        let (mut places, mut own_weights) = ([0; ROWS], [0.0; ROWS]);
+                        let mut places = [0; ROWS];
+                        let mut own_weights = [0.0; ROWS];
                         for (i, (row, group)) in rows.clone().zip(starts.of(rows.clone())).enumerate() {
-                            let (z, place) = (of(z, row, d), group - groups.start);
+                            let z = of(z, row, d);
+                            let place = group - groups.start;
                             (places[i], own_weights[i]) =
                                 (place, weights.map_or(1.0, |weights| weights[row]));
                             add_scaled(of_mut(sums, place, d), scores[row], z);
@@ -84,7 +85,8 @@ impl Op for Sums {
                             }
                         }
                         let Some(x) = x else { continue };
-                        let (tile, q) = (Tile::load(x, rows.clone(), scratch), x.columns());
+                        let tile = Tile::load(x, rows.clone(), scratch);
+                        let q = x.columns();
                         vectorised!(tile.each_run(|i, column, values| {
                             for (a, own) in of(z, rows.start + i, d).iter().enumerate() {
                                 add_scaled(
@@ -101,7 +103,8 @@ impl Op for Sums {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let (sweep, [fits]) = (sweep(shapes, gpu), shapes.dims(["fits"]));
+        let sweep = sweep(shapes, gpu);
+        let [fits] = shapes.dims(["fits"]);
         let panels = if shapes.has("cross") { structure(shapes).columns().div_ceil(sweep.panel) } else { 0 };
         let launch = sweep.source.launch("sum_groups", [sweep.blocks, 1 + panels, fits], THREADS);
         Some(with_groups(launch, shapes).args(["score", "weight", "x", "sums", "gram", "cross"]).into())

@@ -46,8 +46,10 @@ impl<'a> Feed<'a> {
     /// With the tallest tiles that fit, since the link's latency is the same for any height.
     pub fn new(x: &'a Structure, gpu: &GpuSpec, needs: Needs) -> Option<Self> {
         // Each block also costs its multiprocessor 1 KB.
-        let (q, room) = (x.columns(), (gpu.shared_bytes + 1024) / needs.together - 1024);
-        let (mut bands, mut cubics) = (Vec::new(), 0);
+        let q = x.columns();
+        let room = (gpu.shared_bytes + 1024) / needs.together - 1024;
+        let mut bands = Vec::new();
+        let mut cubics = 0;
         for band in x.bands() {
             if 8 * (cubics + band.cubics) <= room / 3 && bands.len() < 128 {
                 cubics += band.cubics;
@@ -74,7 +76,8 @@ impl<'a> Feed<'a> {
             .filter(|&rows| q > 0 && rows % needs.unit == 0 && rows >= needs.least_rows)
             .find(|&rows| used(rows) + beta_bytes <= room)?;
         let keeps_beta = used(rows) + 8 * q <= room;
-        let (together, bytes) = (needs.together, dynamic(rows));
+        let together = needs.together;
+        let bytes = dynamic(rows);
         Some(Self {
             x,
             rows,
@@ -88,7 +91,8 @@ impl<'a> Feed<'a> {
     }
 
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
-        let (mut bands, mut end) = (String::new(), 0);
+        let mut bands = String::new();
+        let mut end = 0;
         for [block, first, cubics] in &self.bands {
             bands += &format!("{{{block},{first},{end},{}}},", end + cubics);
             end += cubics;

@@ -51,7 +51,8 @@ pub struct Jobs<'a> {
 
 impl<'a> Jobs<'a> {
     pub fn new(lockstep: &'a Lockstep, purpose: Purpose, scratch: &mut Scratch) -> Self {
-        let (x, multiprocessors) = (lockstep.x, lockstep.gpu.multiprocessors);
+        let x = lockstep.x;
+        let multiprocessors = lockstep.gpu.multiprocessors;
         let (mut list, sorted) = plan(x, purpose);
         let cells = list.iter().map(|job| job.cells).sum::<usize>().div_ceil(list.len());
         let chunks = (x.rows() / (1024 * cells)).clamp(1, 12);
@@ -96,7 +97,8 @@ impl<'a> Jobs<'a> {
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
         let mut task = 0;
         let table = self.list.iter().map(|&Job { sort, left, height, right, width, own, skip, cells }| {
-            let (sort, first) = (sort.map_or(-1, |sort| sort as isize), task);
+            let sort = sort.map_or(-1, |sort| sort as isize);
+            let first = task;
             task += cells;
             format!("{{{sort},{left},{height},{right},{width},{own},{skip},{cells},{first}}},")
         });
@@ -128,11 +130,15 @@ fn bytes(rows: usize) -> usize {
 
 /// The jobs, in the order of their left columns, and the blocks to sort by.
 fn plan(x: &Structure, purpose: Purpose) -> (Vec<Job>, Vec<usize>) {
-    let (mut list, mut sorted, mut done) = (Vec::new(), Vec::new(), 0);
+    let mut list = Vec::new();
+    let mut sorted = Vec::new();
+    let mut done = 0;
     // A block with few zeros is not worth sorting.
     for band in x.bands().filter(|band| band.columns.len() >= band.height + 4) {
         add_unsorted(&mut list, done..band.columns.start, purpose);
-        let (left, height, cells) = (band.columns.start, band.height, band.columns.len() + 1 - band.height);
+        let left = band.columns.start;
+        let height = band.height;
+        let cells = band.columns.len() + 1 - band.height;
         add(&mut list, Job { sort: Some(sorted.len()), left, height, cells, ..Job::default() });
         sorted.push(band.block);
         done = band.columns.end;

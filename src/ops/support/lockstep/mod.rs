@@ -29,7 +29,8 @@ pub struct Lockstep<'a> {
 impl<'a> Lockstep<'a> {
     /// `None` if the fits are better taken one by one.
     pub fn new(shapes: &'a Shapes, gpu: &'a GpuSpec, scratch: &mut Scratch) -> Option<Self> {
-        let ([fits, n, q], x) = (shapes.dims(["fits", "n", "q"]), shapes.structure("x"));
+        let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
+        let x = shapes.structure("x");
         // A group takes about as long as this many single fits, however small it is.
         let least = if 2 * x.non_zeros() <= q { 5 } else { 16 };
         let suits = fits >= least

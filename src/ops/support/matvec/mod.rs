@@ -34,9 +34,11 @@ pub fn column_sums(
     partials: &mut [f64],
     sums: &mut [f64],
 ) {
-    let (rows, columns) = (vector.len(), sums.len());
+    let rows = vector.len();
+    let columns = sums.len();
     let parts = column_parts(rows, columns);
-    let (share, partials) = (rows.div_ceil(parts), &mut partials[..parts * columns]);
+    let share = rows.div_ceil(parts);
+    let partials = &mut partials[..parts * columns];
     partials.par_chunks_mut(columns.max(1)).enumerate().for_each(|(part, partial)| {
         partial.fill(0.0);
         vectorised!(for row in (part * share..rows.min((part + 1) * share)).filter(|&row| count(row)) {

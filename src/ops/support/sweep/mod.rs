@@ -45,8 +45,9 @@ impl Sweep {
             Needs { stages: 1, ..needs },
         ];
         let feed = choices.into_iter().find_map(|needs| Feed::new(x, gpu, needs))?;
-        let (source, blocks, shared_bytes) =
-            (feed.source(name, text), feed.blocks(fits), feed.shared_bytes());
+        let source = feed.source(name, text);
+        let blocks = feed.blocks(fits);
+        let shared_bytes = feed.shared_bytes();
         Some(Self { source, blocks, rows: feed.rows, panel: x.columns(), fits, shared_bytes })
     }
 

@@ -35,8 +35,10 @@ impl<'a> Triangle<'a> {
 
     /// For sums in float32, from a rounded copy of each tile. A block holds about twice as many.
     pub fn single(x: &'a Structure, gpu: &GpuSpec) -> Option<Self> {
-        let (q, patches) = (x.columns(), patches(x.columns()));
-        let (parts, row_bytes) = (patches.div_ceil(34 * WARPS), [12, 4 * q.next_multiple_of(16)]);
+        let q = x.columns();
+        let patches = patches(x.columns());
+        let parts = patches.div_ceil(34 * WARPS);
+        let row_bytes = [12, 4 * q.next_multiple_of(16)];
         let needs = Needs { row_bytes, last_bytes: 8 * THREADS, ..Needs::default() };
         let with = |together, least_rows| Feed::new(x, gpu, Needs { together, least_rows, ..needs });
         let shared = (patches <= 9 * WARPS).then(|| with(2, 32)).flatten();
@@ -47,12 +49,13 @@ impl<'a> Triangle<'a> {
 
     /// `row_bytes` is what the kernel keeps for each row, with so many teams.
     fn in_float64(x: &'a Structure, gpu: &GpuSpec, row_bytes: impl Fn(usize) -> usize) -> Option<Self> {
-        let (q, patches) = (x.columns(), patches(x.columns()));
+        let q = x.columns();
+        let patches = patches(x.columns());
         // A patch takes 8 of a thread's 255 registers. With 23 a few spill, which is worth it only to keep to one part.
         let parts = if patches <= 23 * WARPS { 1 } else { patches.div_ceil(20 * WARPS) };
         let with = |together, least_rows, teams| {
-            let (row_bytes, last_bytes) =
-                ([row_bytes(teams), 0], if teams > 1 { 4 * q * (q + 3) } else { 0 });
+            let row_bytes = [row_bytes(teams), 0];
+            let last_bytes = if teams > 1 { 4 * q * (q + 3) } else { 0 };
             let needs =
                 Needs { together, unit: 8 * teams, least_rows, row_bytes, last_bytes, ..Needs::default() };
             let strip = if together == 1 && patches <= 20 * WARPS { 1 } else { 2 };

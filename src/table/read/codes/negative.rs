@@ -117,7 +117,8 @@ impl Scale<'_> {
             return Ok(false);
         }
         let gap = above - code;
-        let (least, last) = (self.lowest[0], self.lowest[self.lowest.len() - 1]);
+        let least = self.lowest[0];
+        let last = self.lowest[self.lowest.len() - 1];
         let negatives: usize = self.negatives.iter().map(|own| own.1).sum();
         let is_below_cliff =
             (count > 1 || above >= 0.0) && gap > 1.5 * self.step() && least.1 >= (4 * negatives).max(12);
@@ -128,7 +129,8 @@ impl Scale<'_> {
         let within = |range: Range<f64>| self.values.iter().filter(|value| range.contains(value)).count();
         let own = vec![within(above..above + gap), within(0.0..f64::INFINITY)];
         let counts = self.ranks.sums("the values beside a gap", own)?;
-        let (beside, all) = (counts[0], counts[1]);
+        let beside = counts[0];
+        let all = counts[1];
         let is_unlike =
             code <= -9.0 || count_above >= 5 || self.lowest.iter().any(|own| own.0.fract() != 0.0);
         Ok((is_unlike && beside >= 20 && 4 * beside >= all) || (beside >= all && code <= -9.0))

@@ -83,8 +83,8 @@ impl Parser<'_> {
         let text = squeeze(text, self.file.delimiter);
         let mut records = Records::new(&text, self.file.delimiter);
         while let Some(span) = records.advance() {
-            let (record, refused) =
-                (&records.record, |problem: String| Stop::Line(span.line, problem.into()));
+            let record = &records.record;
+            let refused = |problem: String| Stop::Line(span.line, problem.into());
             if span.is_multiline && self.swallows_rows(record, width) {
                 return Err(refused("opens a quote that runs on through the rows below it".into()));
             } else if span.is_open {
@@ -152,7 +152,8 @@ impl Parser<'_> {
     }
 
     fn garbled(&self, request: &Request, line: usize) -> Stop {
-        let (encoding, name) = (self.encoding.map_or("UTF-8", Encoding::name), request.name);
+        let encoding = self.encoding.map_or("UTF-8", Encoding::name);
+        let name = request.name;
         Stop::Line(line, message![format!("is not {encoding} in `{name}`: "), encoding_advice()])
     }
 

@@ -76,7 +76,8 @@ impl Delimited {
 
     fn sample(&self, head: &[u8]) -> Vec<Row> {
         let text = squeeze(&head[self.body.0..], self.delimiter);
-        let (mut records, mut rows) = (Records::new(&text, self.delimiter), Vec::new());
+        let mut records = Records::new(&text, self.delimiter);
+        let mut rows = Vec::new();
         let wanted = (SAMPLE_FIELDS / self.names.len().max(1)).clamp(2, SAMPLE_ROWS);
         while rows.len() < wanted && records.advance().is_some_and(|span| !span.is_open) {
             let row = Row::from_iter(

@@ -132,7 +132,8 @@ impl Delimited {
     }
 
     pub fn read(&self, source: &Source, requests: &[Request], options: &Options) -> Result<Contents> {
-        let (ranks, rank) = (&options.ranks, options.ranks.rank());
+        let ranks = &options.ranks;
+        let rank = options.ranks.rank();
         self.refuse_thousands(requests, options).map_err(|why| source.refuse(why))?;
         let known =
             Vec::from_iter(requests.iter().map(|own| own.role.is_text() || self.holds_labels(own.position)));
@@ -150,8 +151,9 @@ impl Delimited {
         loop {
             let all = ranks.gather("the parts of a file", own.clone())?;
             // Whatever follows a wrong guess may be wrong too, errors included.
-            let (mut whole, mut first, mut guessed) =
-                (Extent { line: self.body.1, ..Extent::default() }, 0, None);
+            let mut whole = Extent { line: self.body.1, ..Extent::default() };
+            let mut first = 0;
+            let mut guessed = None;
             for (other, Summary { carried, extent, .. }) in all.iter().enumerate() {
                 if *carried != whole.unfinished {
                     guessed = Some(other);

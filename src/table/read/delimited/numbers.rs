@@ -55,7 +55,8 @@ impl Marks {
     pub fn check(&self) -> Result<(), Message> {
         match (&self.point, &self.comma) {
             (Some(point), Some(comma)) => {
-                let ((line, number), (earlier, other)) = (point.max(comma), point.min(comma));
+                let (line, number) = point.max(comma);
+                let (earlier, other) = point.min(comma);
                 Err(format!(
                     "line {line} has `{number}`, but line {earlier} has `{other}`, with the other decimal \
                      mark: keep to one, and remove any thousands separators"
@@ -82,7 +83,8 @@ fn with_point(field: &str, at: usize) -> Option<f64> {
 
 /// As `1.234` could, but not `0.234` or `1.23`.
 pub(super) fn could_be_thousands(field: &str, at: usize) -> bool {
-    let (whole, fraction) = (field[..at].trim_start_matches(['+', '-']), &field[at + 1..]);
+    let whole = field[..at].trim_start_matches(['+', '-']);
+    let fraction = &field[at + 1..];
     (1..=3).contains(&whole.len())
         && !whole.starts_with('0')
         && fraction.len() == 3

@@ -83,7 +83,8 @@ impl<'a> Part<'a> {
             }
             io::Result::Ok(blocks)
         };
-        let (mut all, mut batch) = (parser.empty(), next_batch()?);
+        let mut all = parser.empty();
+        let mut batch = next_batch()?;
         all.extent.unfinished = carried.into();
         while !batch.is_empty() {
             let (next, parsed) = rayon::join(&mut next_batch, || {

@@ -47,7 +47,8 @@ impl<'a> Records<'a> {
         let after = self.reader.position().byte() as usize;
         let raw = &self.text[start..after.min(self.text.len())];
         self.end += raw.len() - raw.iter().rev().take_while(is_line_end).count();
-        let (line, inside) = (self.line, line_ends(&self.text[start..self.end]));
+        let line = self.line;
+        let inside = line_ends(&self.text[start..self.end]);
         self.line += inside;
         Some(Span {
             start,
@@ -73,7 +74,9 @@ pub(super) fn squeeze(text: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
     if delimiter != b' ' {
         return text.into();
     }
-    let (mut squeezed, mut quoted, mut gap) = (Vec::with_capacity(text.len()), false, false);
+    let mut squeezed = Vec::with_capacity(text.len());
+    let mut quoted = false;
+    let mut gap = false;
     for &byte in text {
         match byte {
             b' ' | b'\t' if !quoted => {

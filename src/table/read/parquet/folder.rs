@@ -21,11 +21,14 @@ pub(in crate::table::read) struct Listing {
 
 impl Listing {
     pub fn of(root: &Path) -> io::Result<Self> {
-        let (mut this, mut folders, mut count) = (Self::default(), vec![PathBuf::new()], 0);
+        let mut this = Self::default();
+        let mut folders = vec![PathBuf::new()];
+        let mut count = 0;
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(root.join(&folder))? {
                 let name = entry?.file_name();
-                let (path, name) = (folder.join(&name), name.to_string_lossy());
+                let path = folder.join(&name);
+                let name = name.to_string_lossy();
                 count += 1;
                 if count > MAX_FOLDER_ENTRIES {
                     let problem = format!("has over the limit of {MAX_FOLDER_ENTRIES} files and folders");

@@ -78,7 +78,8 @@ fn time(kind: TypeRef) -> planus::Result<Option<Meaning>> {
 
 /// A file ends with its footer, the footer's length and `PAR1`.
 fn footer(path: &Path) -> Option<Vec<u8>> {
-    let (mut file, mut tail) = (File::open(path).ok()?, [0; 8]);
+    let mut file = File::open(path).ok()?;
+    let mut tail = [0; 8];
     file.seek(SeekFrom::End(-8)).and_then(|_| file.read_exact(&mut tail)).ok()?;
     let length = u32::from_le_bytes(tail.strip_suffix(b"PAR1")?.try_into().ok()?);
     file.seek(SeekFrom::End(-8 - i64::from(length))).ok()?;
@@ -93,7 +94,8 @@ fn footer(path: &Path) -> Option<Vec<u8>> {
 fn without_late_fields(footer: &[u8]) -> Option<Vec<u8>> {
     let mut thrift = Thrift { bytes: footer, at: 0, path: Vec::new(), late_fields: Vec::new() };
     thrift.skip_struct(0)?;
-    let (mut kept, mut start) = (Vec::new(), 0);
+    let mut kept = Vec::new();
+    let mut start = 0;
     for field in thrift.late_fields {
         kept.extend(&footer[start..field.start]);
         start = field.end;

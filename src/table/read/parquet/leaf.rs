@@ -72,9 +72,11 @@ impl Leaf<'_> {
         let mut column = Column::empty(self.is_text);
         let claimed = self.runs.iter().map(|run| run.take.min(run.group.num_rows() as usize - run.skip));
         column.reserve(claimed.fold(0, usize::saturating_add).min(MAX_RESERVED));
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
+        let mut levels = Vec::new();
+        let mut values = Vec::new();
         for &Run { group, skip, mut take } in self.runs {
-            let (chunk, rows) = (group.column(self.index), group.num_rows() as usize);
+            let chunk = group.column(self.index);
+            let rows = group.num_rows() as usize;
             let pages = SerializedPageReader::new(self.file.clone(), &located(chunk)?, rows, None)?;
             let mut reader = ColumnReaderImpl::<T>::new(self.descriptor.clone(), Box::new(pages));
             reader.skip_records(skip)?;

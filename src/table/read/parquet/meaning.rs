@@ -203,7 +203,8 @@ impl<'a> Cell<'a> {
 
 /// The decimal of up to seven digits that rounds to this, if there is one, so that 0.2 stays 0.2 as it would in text.
 pub(in crate::table::read) fn widened(single: f32) -> f64 {
-    let (exact, places) = (f64::from(single), 5 - single.abs().log10().floor().clamp(-99.0, 99.0) as i32);
+    let exact = f64::from(single);
+    let places = 5 - single.abs().log10().floor().clamp(-99.0, 99.0) as i32;
     // Powers of ten are exact up to the 22nd.
     let scales = [places, places + 1]
         .into_iter()

@@ -102,7 +102,8 @@ impl Parquet {
     }
 
     pub fn read(&self, requests: &[Request], options: &Options) -> Result<Contents, String> {
-        let (total, has_units) = (self.total(), !options.follows_first_release());
+        let total = self.total();
+        let has_units = !options.follows_first_release();
         let rows = options.ranks.part_of(total);
         let columns = in_order(requests.par_iter().map(|request| self.column(request, &rows, has_units)))?;
         let mut warnings = Vec::from_iter(self.others.first().map(|first| {
@@ -267,7 +268,8 @@ impl Part {
     }
 
     fn runs(&self, rows: Range<usize>) -> Vec<Run<'_>> {
-        let (mut runs, mut end) = (Vec::new(), 0usize);
+        let mut runs = Vec::new();
+        let mut end = 0usize;
         for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() > 0) {
             let start = end;
             end = start.saturating_add(group.num_rows() as usize);

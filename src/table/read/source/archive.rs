@@ -16,7 +16,8 @@ pub(in crate::table::read) enum Archive {
 impl Archive {
     pub fn open(source: &Source) -> Result<Self, String> {
         let mut zip = ZipArchive::new(source.bytes().map_err(damaged)?).map_err(damaged)?;
-        let (mut names, mut size) = (Vec::new(), 0u64);
+        let mut names = Vec::new();
+        let mut size = 0u64;
         for index in 0..zip.len() {
             let entry = zip.by_index_raw(index).map_err(damaged)?;
             size = size.saturating_add(entry.size());

@@ -30,13 +30,14 @@ impl Op for Back {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, d, k], used, steps) =
-            (call.dims(["n", "d", "k"]), rows_in_use(&call), call.write::<f64>("delta_t"));
+        let [n, d, k] = call.dims(["n", "d", "k"]);
+        let used = rows_in_use(&call);
+        let steps = call.write::<f64>("delta_t");
         check_sizes(&mut call);
         let count = grain(d * (d + k));
         for fit in call.active_fits() {
-            let (factors, b) =
-                (of(call.read("factors"), fit, n * d * d), of(call.read("b_blocks"), fit, n * d * k));
+            let factors = of(call.read("factors"), fit, n * d * d);
+            let b = of(call.read("b_blocks"), fit, n * d * k);
             let g = call.optional::<f64>("g_t").map(|g| of(g, fit, n * d));
             let border = call.optional("delta_beta").map_or(&[][..], |border| of(border, fit, k));
             of_mut(steps, fit, n * d).par_chunks_mut(count * d.max(1)).enumerate().for_each(
@@ -53,7 +54,8 @@ impl Op for Back {
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, d, k], coupled) = (shapes.dims(["fits", "n", "d", "k"]), shapes.has("delta_beta"));
+        let [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
+        let coupled = shapes.has("delta_beta");
         let ports = ["b_blocks", "delta_beta", "active", "delta_t"].map(Into::into);
         let products = coupled.then(|| Matvec::each([fits, n * d, k], k).row_products(ports));
         let (at_once, threads) =

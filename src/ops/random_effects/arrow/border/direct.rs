@@ -35,13 +35,15 @@ impl Op for Border {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([k], status) = (call.dims(["k"]), call.write("status"));
+        let [k] = call.dims(["k"]);
+        let status = call.write("status");
         let [factors, steps, log_det, ridge_used] =
             ["factor", "delta_beta", "log_det", "ridge_used"].map(|port| call.write::<f64>(port));
         for fit in call.active_fits() {
             let [c, gram] = ["c", "gram"].map(|port| of(call.read::<f64>(port), fit, k * k));
-            let (lower, step, ridge) =
-                (of_mut(factors, fit, k * k), of_mut(steps, fit, k), ridge(&call, fit));
+            let lower = of_mut(factors, fit, k * k);
+            let step = of_mut(steps, fit, k);
+            let ridge = ridge(&call, fit);
             let schur =
                 |i: usize, j: usize| (c[i * k + j] - gram[i * k + j]) + if i == j { ridge } else { 0.0 };
             (0..k).for_each(|i| (0..k).for_each(|j| lower[i * k + j] = schur(i, j)));
@@ -62,8 +64,8 @@ impl Op for Border {
             if !status[fit].is_fine() {
                 (0..k).for_each(|i| lower[i * k + i] = f64::NAN);
             }
-            let (factor, right) =
-                (MatRef::from_row_major_slice(lower, k, k), MatMut::from_column_major_slice_mut(step, k, 1));
+            let factor = MatRef::from_row_major_slice(lower, k, k);
+            let right = MatMut::from_column_major_slice_mut(step, k, 1);
             solve_in_place(factor, right, Par::Seq, MemStack::new(&mut []));
             let logs: f64 = (0..k).map(|i| 2.0 * lower[i * k + i].ln()).sum();
             (log_det[fit], ridge_used[fit]) = (call.read::<f64>("blocks_log_det")[fit] + logs, ridge);
@@ -71,7 +73,8 @@ impl Op for Border {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, k], mut scratch) = (shapes.dims(["fits", "k"]), Scratch::default());
+        let [fits, k] = shapes.dims(["fits", "k"]);
+        let mut scratch = Scratch::default();
         let schur = scratch.take(fits * k * k);
         let form = kernels().launch("form_border", [k, 1, fits], k.next_multiple_of(32).min(THREADS));
         let form = form.args(SYSTEM).args(["delta_beta".into(), schur, k.into()]);

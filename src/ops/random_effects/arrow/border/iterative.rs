@@ -37,7 +37,8 @@ impl Op for Diagonal {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([k], [c, gram]) = (call.dims(["k"]), ["c", "gram"].map(|port| call.read::<f64>(port)));
+        let [k] = call.dims(["k"]);
+        let [c, gram] = ["c", "gram"].map(|port| call.read::<f64>(port));
         let [diagonal, right, ridge_used] =
             ["diagonal", "right", "ridge_used"].map(|port| call.write::<f64>(port));
         for fit in call.active_fits() {
@@ -79,15 +80,17 @@ impl Op for Row {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, d, k], used, images) =
-            (call.dims(["n", "d", "k"]), rows_in_use(&call), call.write::<f64>("image"));
+        let [n, d, k] = call.dims(["n", "d", "k"]);
+        let used = rows_in_use(&call);
+        let images = call.write::<f64>("image");
         let (products, partials) = call.workspace().split_at_mut(k);
         for fit in call.active_fits() {
-            let (b, t) = (of(call.read("b_blocks"), fit, n * d * k), of(call.read("delta_t"), fit, n * d));
+            let b = of(call.read("b_blocks"), fit, n * d * k);
+            let t = of(call.read("delta_t"), fit, n * d);
             let [g, x] =
                 ["g_beta", "delta_beta"].map(|port| call.optional::<f64>(port).map(|own| of(own, fit, k)));
-            let (image, ridge) =
-                (of_mut(images, fit, k), call.optional("ridge").map_or(0.0, |ridge: &[f64]| ridge[fit]));
+            let image = of_mut(images, fit, k);
+            let ridge = call.optional("ridge").map_or(0.0, |ridge: &[f64]| ridge[fit]);
             matvec::column_sums(b, t, |row| row % d < used(row / d), partials, image);
             match call.optional("c").zip(x) {
                 Some((c, x)) => matvec::row_products(of(c, fit, k * k), x, products),
@@ -101,7 +104,8 @@ impl Op for Row {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, d, k], mut scratch) = (shapes.dims(["fits", "n", "d", "k"]), Scratch::default());
+        let [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
+        let mut scratch = Scratch::default();
         let ports = ["b_blocks", "delta_t", "active", "image"].map(Into::into);
         let coupling = Matvec::each([fits, n * d, k], n * d);
         let mut launches = Vec::from(coupling.column_sums(ports, ("sizes".into(), d), &mut scratch, gpu));

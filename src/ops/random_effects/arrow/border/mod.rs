@@ -35,7 +35,8 @@ fn system(gram: &str) -> Signature {
 }
 
 fn right_hand_side(call: &CpuCall, fit: usize, right: &mut [f64]) {
-    let (k, g) = (right.len(), call.optional::<f64>("g_beta"));
+    let k = right.len();
+    let g = call.optional::<f64>("g_beta");
     for (i, (right, reduced)) in right.iter_mut().zip(of(call.read::<f64>("reduced"), fit, k)).enumerate() {
         *right = reduced - g.map_or(0.0, |g| g[fit * k + i]);
     }

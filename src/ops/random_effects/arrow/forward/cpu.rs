@@ -58,7 +58,8 @@ impl Split {
 }
 
 pub fn run(pass: &Forward, mut call: CpuCall<'_>) {
-    let (split, used) = (Split::new(pass, &call), rows_in_use(&call));
+    let split = Split::new(pass, &call);
+    let used = rows_in_use(&call);
     let [n, d, k] = split.sizes;
     check_sizes(&mut call);
     let [factors, gram, reduced, log_det, ridge_used] =
@@ -67,9 +68,10 @@ pub fn run(pass: &Forward, mut call: CpuCall<'_>) {
     let (u, chunks) = call.workspace().split_at_mut(n * d);
 
     for fit in call.active_fits() {
-        let (blocks, b) =
-            (of(call.read("d_blocks"), fit, n * d * d), of(call.read("b_blocks"), fit, n * d * k));
-        let (factors, block_status) = (of_mut(factors, fit, n * d * d), of_mut(block_status, fit, n));
+        let blocks = of(call.read("d_blocks"), fit, n * d * d);
+        let b = of(call.read("b_blocks"), fit, n * d * k);
+        let factors = of_mut(factors, fit, n * d * d);
+        let block_status = of_mut(block_status, fit, n);
         match call.optional("g_t") {
             Some(g) => u.copy_from_slice(of(g, fit, n * d)),
             None => u.fill(0.0),
@@ -81,7 +83,8 @@ pub fn run(pass: &Forward, mut call: CpuCall<'_>) {
             own.with_max_len(1).enumerate().for_each(|(chunk, (scratch, statuses))| {
                 eliminate(split, chunk * split.chunk, [b, factors, u], used, scratch, statuses);
             });
-            let (gram, reduced) = (of_mut(gram, fit, split.gram()), of_mut(reduced, fit, k));
+            let gram = of_mut(gram, fit, split.gram());
+            let reduced = of_mut(reduced, fit, k);
             gram.fill(0.0);
             reduced.fill(0.0);
             for sums in chunks.chunks(split.stride()) {
@@ -110,14 +113,16 @@ fn factor_all(
     statuses: &mut [Status],
 ) -> f64 {
     statuses.fill(Status::FINE);
-    let (count, size) = (grain(d * d * d.max(16) / 4), d.max(1));
+    let count = grain(d * d * d.max(16) / 4);
+    let size = d.max(1);
     let chunks = (
         factors.par_chunks_mut(count * size * size),
         u.par_chunks_mut(count * size),
         statuses.par_chunks_mut(count),
     );
     let logs = chunks.into_par_iter().enumerate().map(|(chunk, (factors, u, statuses))| {
-        let (own, mut logs) = (factors.chunks_mut(d * d).zip(u.chunks_mut(d)).zip(statuses), 0.0);
+        let own = factors.chunks_mut(d * d).zip(u.chunks_mut(d)).zip(statuses);
+        let mut logs = 0.0;
         vectorised!(for (block, ((lower, u), status)) in (chunk * count..).zip(own) {
             *status = factor(block, of(blocks, block, d * d), used(block), ridge, lower, u);
             logs +=
@@ -130,7 +135,10 @@ fn factor_all(
 
 #[inline(always)]
 fn factor(block: usize, matrix: &[f64], used: usize, ridge: f64, lower: &mut [f64], u: &mut [f64]) -> Status {
-    let (d, mut finite, mut failed, mut scale) = (u.len(), true, None, 0.0f64);
+    let d = u.len();
+    let mut finite = true;
+    let mut failed = None;
+    let mut scale = 0.0f64;
     lower.fill(0.0);
     for i in 0..used {
         let (known, row) = lower.split_at_mut(i * d);
@@ -193,9 +201,12 @@ fn eliminate(
 fn add_gram(y: MatRef<f64>, gram: &mut [f64]) {
     let k = y.ncols();
     gram.par_chunks_mut(BAND * k).with_max_len(1).enumerate().for_each(|(band, rows)| {
-        let (top, height, full) = (band * BAND, rows.len() / k, BlockStructure::Rectangular);
+        let top = band * BAND;
+        let height = rows.len() / k;
+        let full = BlockStructure::Rectangular;
         let (left, square) = MatMut::from_row_major_slice_mut(rows, height, k).split_at_col_mut(top);
-        let (own, square) = (y.subcols(top, height), square.subcols_mut(0, height));
+        let own = y.subcols(top, height);
+        let square = square.subcols_mut(0, height);
         matmul(left, Accum::Add, own.transpose(), y.subcols(0, top), 1.0, Par::Seq);
         triangular::matmul(
             square,

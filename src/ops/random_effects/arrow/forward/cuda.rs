@@ -34,7 +34,8 @@ struct Layout<'a> {
 
 pub fn kernels(pass: &Forward, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let sizes @ [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
-    let (small, mut scratch) = ((1..=SMALL).contains(&d), Scratch::default());
+    let small = (1..=SMALL).contains(&d);
+    let mut scratch = Scratch::default();
     let at_once = if small { 128 / d.next_power_of_two() } else { 1 };
     let parts = (16 * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(at_once));
     let [u, log_dets, sound] = [fits * n * d, fits * parts, fits].map(|count| scratch.take(count));
@@ -82,8 +83,10 @@ pub fn kernels(pass: &Forward, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 
 impl Layout<'_> {
     fn narrow(&mut self, ragged: bool) -> (Launch, Vec<Launch>) {
-        let ([fits, n, d, k], gpu) = (self.sizes, self.gpu);
-        let (side, square) = (k.div_ceil(32), if k <= 16 { 16 } else { 32 });
+        let [fits, n, d, k] = self.sizes;
+        let gpu = self.gpu;
+        let side = k.div_ceil(32);
+        let square = if k <= 16 { 16 } else { 32 };
         let teams = [4, 2, 1, 1][side - 1];
         let threads = 32 * teams * side * (side + 1) / 2;
         let bytes = |count: usize| {
@@ -94,7 +97,8 @@ impl Layout<'_> {
         // A column takes 2d registers, a square up to 64, and the rest about 48.
         let by_registers = (65536 / (threads * (2 * d + square * square / 16 + 48))).clamp(1, 5);
         // Every thread should have a column if that fits, and then as many as leave room for other blocks.
-        let (groups, room) = (threads / k, |together: usize| gpu.shared_bytes / together - 1024);
+        let groups = threads / k;
+        let room = |together: usize| gpu.shared_bytes / together - 1024;
         let most = |together| (1..).take_while(|&count| bytes(count) <= room(together)).last().unwrap_or(1);
         let count = match most(by_registers) {
             count if count >= groups => count - count % groups,
@@ -125,14 +129,16 @@ impl Layout<'_> {
     fn wide(&mut self) -> (Launch, Vec<Launch>) {
         let [fits, n, d, k] = self.sizes;
         let gram = Cross::gram(&Structure::dense(n * d, k), fits, false, self.gpu);
-        let (whitened, parts) = (self.scratch.take(fits * n * d * k), self.whitening_grid().1);
+        let whitened = self.scratch.take(fits * n * d * k);
+        let parts = self.whitening_grid().1;
         let sums = Sums::new(&mut self.scratch, [fits, k], gram.parts, parts);
         let gram = gram.launch([whitened, NULL], [NULL; 3], [self.sound, sums.grams], n * d * k);
         (self.whiten([whitened, sums.vectors, NULL]), vec![gram, self.finish(&sums)])
     }
 
     fn diagonal(&mut self) -> (Launch, Vec<Launch>) {
-        let ([fits, _, d, k], parts) = (self.sizes, self.whitening_grid().1);
+        let [fits, _, d, k] = self.sizes;
+        let parts = self.whitening_grid().1;
         let columns = self.scratch.take(if d <= SMALL { 0 } else { fits * parts * d * k });
         let [vectors, squares] = [(); 2].map(|()| self.scratch.take(fits * parts * k));
         let finish = |partials, port: &'static str| {
@@ -144,13 +150,15 @@ impl Layout<'_> {
     /// With the number of shares that it deals the blocks into.
     fn whitening_grid(&self) -> ([usize; 3], usize) {
         let [fits, n, _, k] = self.sizes;
-        let (across, shares) = (k.div_ceil(128), 128 / k.clamp(1, 128));
+        let across = k.div_ceil(128);
+        let shares = 128 / k.clamp(1, 128);
         let down = (16 * self.gpu.multiprocessors / (across * fits).max(1)).min(n.div_ceil(shares)).max(1);
         ([across, down, fits], down * shares)
     }
 
     fn whiten(&self, results: [Arg; 3]) -> Launch {
-        let ([_, n, d, k], (grid, parts)) = (self.sizes, self.whitening_grid());
+        let [_, n, d, k] = self.sizes;
+        let (grid, parts) = self.whitening_grid();
         let launch =
             block_source("arrow-wide", include_str!("wide.cu"), d).launch("whiten", grid, 128).args(SWEPT);
         launch.args([self.u, self.log_dets.0]).args(results).args([n, d, k, parts, self.log_dets.1])

@@ -35,18 +35,20 @@ impl Op for Inverse {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let ([n, d, k], used) = (call.dims(["n", "d", "k"]), rows_in_use(&call));
+        let [n, d, k] = call.dims(["n", "d", "k"]);
+        let used = rows_in_use(&call);
         let [crosses, locals] = ["cross_inverse", "block_inverse"].map(|port| call.write::<f64>(port));
         check_sizes(&mut call);
         let count = grain(d * k).max(256 / d.max(1));
         for fit in call.active_fits() {
-            let (factors, b) =
-                (of(call.read("factors"), fit, n * d * d), of(call.read("b_blocks"), fit, n * d * k));
+            let factors = of(call.read("factors"), fit, n * d * d);
+            let b = of(call.read("b_blocks"), fit, n * d * k);
             let border =
                 MatRef::from_row_major_slice(of(call.read::<f64>("border_inverse"), fit, k * k), k, k);
             let cross = of_mut(crosses, fit, n * d * k);
             cross.par_chunks_mut((count * d * k).max(1)).enumerate().for_each(|(chunk, cross)| {
-                let (first, rows) = (chunk * count, cross.len() / k);
+                let first = chunk * count;
+                let rows = cross.len() / k;
                 let b = MatRef::from_row_major_slice(&b[first * d * k..][..cross.len()], rows, k);
                 matmul(
                     MatMut::from_row_major_slice_mut(cross, rows, k),
@@ -62,7 +64,8 @@ impl Op for Inverse {
             });
             let local = of_mut(locals, fit, n * d * d).par_chunks_mut((d * d).max(1));
             local.with_min_len(grain(d * d * (d + k))).enumerate().for_each(|(block, local)| {
-                let (b, cross) = (of(b, block, d * k), of(cross, block, d * k));
+                let b = of(b, block, d * k);
+                let cross = of(cross, block, d * k);
                 vectorised!({
                     for (i, entry) in local.iter_mut().enumerate() {
                         *entry = f64::from(i / d == i % d) - dot(of(b, i / d, k), of(cross, i % d, k));
@@ -75,7 +78,8 @@ impl Op for Inverse {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let ([fits, n, d, k], mut scratch) = (shapes.dims(["fits", "n", "d", "k"]), Scratch::default());
+        let [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
+        let mut scratch = Scratch::default();
         let right = scratch.take(fits * n * d * d.max(k));
         let solve = |solution: Arg, columns: usize, symmetric: bool| {
             let source = block_source("arrow-inverse", include_str!("kernel.cu"), d);
@@ -87,7 +91,9 @@ impl Op for Inverse {
                 symmetric.into(),
             ])
         };
-        let (b, cross, all) = ("b_blocks".into(), "cross_inverse".into(), n * d * k);
+        let b = "b_blocks".into();
+        let cross = "cross_inverse".into();
+        let all = n * d * k;
         let by_border = Matmul::new([fits, n * d, k, k], [[all, k, 0, 1], [k * k, 0, 1, k], [all, k, 1, 0]]);
         let by_cross =
             Matmul::new([fits * n, d, d, k], [[d * k, k, 0, 1], [d * k, 0, k, 1], [d * d, d, 1, 0]]);
