@@ -22,7 +22,7 @@ type Bound<'p> = (&'p str, Access, usize);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Callee {
     Op,
-    /// It makes its own buffers for the outputs that are left unbound.
+    /// A graph makes its own buffers for the outputs that are left unbound.
     Graph,
 }
 

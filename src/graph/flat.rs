@@ -16,7 +16,7 @@ pub(crate) struct Flat {
     pub checks: Vec<Check>,
     /// The names of steps and buffers that have a `/` of their own, which a path does not show.
     pub slashed: Vec<String>,
-    /// Why it cannot run without a caller, if it cannot.
+    /// Why the graph cannot run without a caller, if it cannot.
     pub incomplete: Option<Error>,
 }
 
@@ -126,7 +126,7 @@ pub(crate) struct Ledger {
 /// A rule that an op holds a buffer's elements to, as it runs.
 #[derive(Clone, Debug)]
 pub(crate) struct Check {
-    /// The first element that broke it, or −1.
+    /// The buffer for the first element that broke the rule, or −1.
     pub verdict: usize,
     /// The buffer that is checked, and its name.
     pub buffer: usize,
@@ -137,7 +137,7 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    /// `shape` is the buffer's.
+    /// The error for a bad element, given the checked buffer's `shape`.
     pub fn broken(&self, element: usize, shape: &[usize]) -> Error {
         let place = match *shape {
             [fits @ (2..), _] if self.by_row => format!("{} of fit {}", element / fits, element % fits),

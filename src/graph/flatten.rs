@@ -59,7 +59,7 @@ pub(super) fn flatten(
     library: &Library,
     given: &HashMap<&str, Option<&Layout>>,
 ) -> Result<Flat> {
-    let mut this = Flattener {
+    let mut flattener = Flattener {
         library,
         attached: &graph.attached,
         flat: Flat::default(),
@@ -74,10 +74,10 @@ pub(super) fn flatten(
     };
     require_distinct_names(graph, &graph.name)?;
     let mut scope = Scope { params: graph.params.clone(), ..Scope::default() };
-    let bound = this.add_inputs(graph, given, &mut scope)?;
-    let body = this.expand(graph, scope, &bound, &graph.name, None)?;
-    this.prologue.extend(body);
-    Ok(Flat { body: this.prologue, ..this.flat })
+    let bound = flattener.add_inputs(graph, given, &mut scope)?;
+    let body = flattener.expand(graph, scope, &bound, &graph.name, None)?;
+    flattener.prologue.extend(body);
+    Ok(Flat { body: flattener.prologue, ..flattener.flat })
 }
 
 pub(super) fn require_param(graph: &Graph, name: &str, at: &str) -> Result<()> {
@@ -101,7 +101,7 @@ pub(super) fn check_name(path: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The element type and the dimensions in a buffer's declaration, and the whole of that.
+/// The element type and the dimensions in a buffer's declaration, and its parsed type.
 fn declared(at: &str, name: &str, of: &str, params: &toml::Table) -> Result<(DType, Vec<Dim>, Type)> {
     let refused = |problem: String| Error::graph(at, format!("buffer `{name}`: {problem}"));
     let of: Type = substitute(of, params).and_then(|of| of.parse()).map_err(refused)?;
@@ -378,7 +378,7 @@ impl<'a> Flattener<'a> {
         self.fill_first(id, value, Place { path: &path, ..place })
     }
 
-    /// The same, by a node at this place's path.
+    /// Fills a buffer before all else runs, by a node at this place's path.
     fn fill_first(&mut self, id: usize, value: f64, place: Place) -> Result<()> {
         self.run_first(&Step::op("fill").with("value", value).writes(["to"]), &[("to", id)], place)
     }

@@ -51,7 +51,7 @@ impl PartialEq for Attached {
 pub struct Library {
     ops: IndexMap<String, Arc<Factory>>,
     graphs: IndexMap<String, Arc<Graph>>,
-    /// That of the engine that has it, which `$precision` stands for in a graph with no such parameter.
+    /// The engine's precision, which `$precision` stands for in a graph with no such parameter.
     pub(crate) precision: Precision,
 }
 

@@ -38,11 +38,11 @@ impl Flattener<'_> {
             );
         }
         let dims = self.dims(name, id, place);
-        let own = &self.flat.buffers[id].dims;
+        let buffer_dims = &self.flat.buffers[id].dims;
         let inner_dims = match (signature.dims_after_fits(masked), flags.dims.first()) {
             (Some(inner), fits) => {
                 // A buffer or a mask that leaves out the fits is for one fit.
-                let found = own.iter().rev().nth(inner).unwrap_or(&Dim::Fixed(1));
+                let found = buffer_dims.iter().rev().nth(inner).unwrap_or(&Dim::Fixed(1));
                 if found != fits.unwrap_or(&Dim::Fixed(1)) {
                     return Err(
                         place.error(format!("buffer `{name}` has other fits than the mask `{}`", flags.name))
@@ -50,7 +50,7 @@ impl Flattener<'_> {
                 }
                 Some(inner)
             }
-            (None, None) => Some(own.len()),
+            (None, None) => Some(buffer_dims.len()),
             // A number may be another dimension's size by chance, so only the usual place of the fits counts.
             (None, Some(fits @ Dim::Fixed(_))) => (dims.first() == Some(fits)).then(|| dims.len() - 1),
             (None, Some(fits)) => dims.iter().position(|dim| dim == fits).map(|axis| dims.len() - 1 - axis),

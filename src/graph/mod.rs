@@ -167,7 +167,8 @@ impl Graph {
     /// The inputs that have rows.
     pub(crate) fn with_rows(&self) -> HashSet<&str> {
         let dims = |of: &str| types::substitute(of, &self.params).ok()?.parse::<types::Type>().ok()?.dims;
-        let has_rows = |of: &str| dims(of).iter().flatten().flat_map(Dim::symbols).any(|own| own == ROWS);
+        let has_rows =
+            |of: &str| dims(of).iter().flatten().flat_map(Dim::symbols).any(|symbol| symbol == ROWS);
         self.inputs.iter().filter(|(_, of)| has_rows(of)).map(|(name, _)| name.as_str()).collect()
     }
 

@@ -14,7 +14,7 @@ use crate::{
 /// An op with a port `active` of type `u8[fits]?` is handed the mask of the region around it. It must
 /// then leave what it writes untouched for each fit whose element is zero.
 pub trait Op: Send + Sync + 'static {
-    /// Its ports.
+    /// The op's ports.
     fn signature(&self) -> Signature;
 
     /// The work in one run. By default, that is to touch each buffer once.
@@ -30,7 +30,7 @@ pub trait Op: Send + Sync + 'static {
     /// Runs on the engine's thread pool, so rayon calls inside it use the engine's threads.
     fn cpu(&self, call: CpuCall<'_>);
 
-    /// The kernels that do the same on a GPU, if there are any.
+    /// The kernels that run the op on a GPU, if there are any.
     fn cuda(&self, _shapes: &Shapes, _gpu: &GpuSpec) -> Option<Kernels> {
         None
     }
@@ -80,17 +80,17 @@ impl From<Launch> for Kernels {
 pub enum Combine {
     /// Each row has its own elements.
     PerRow,
-    /// They add.
+    /// The results add.
     Sum,
-    /// The largest counts.
+    /// The largest result counts.
     Max,
-    /// The smallest counts.
+    /// The smallest result counts.
     Min,
     /// The first status that is not fine counts.
     FirstFailure,
-    /// They add within the groups that the named port assigns.
+    /// The results add within the groups that the named port assigns.
     SumByGroup(&'static str),
-    /// Any run of rows gives the same.
+    /// Every run of rows gives the same result.
     Same,
 }
 
@@ -203,8 +203,8 @@ impl Signature {
         self
     }
 
-    /// The same for a port of `[fits, n]`, whose op reports `row * fits + fit`. The error then names the right row
-    /// and fit however the rows are split.
+    /// Like [`checks`](Self::checks), for a port of `[fits, n]` whose op reports `row * fits + fit`. The error then
+    /// names the right row and fit however the rows are split.
     pub fn checks_rows(mut self, port: &'static str, verdict: &'static str, rule: &str) -> Self {
         self.checks.push(Rule { port, verdict, rule: rule.into(), by_row: true });
         self
@@ -227,7 +227,7 @@ impl Signature {
             .clone()
             .enumerate()
             .find(|&(i, name)| names.clone().take(i).any(|other| other == name))
-            .map(|own| own.1)
+            .map(|(_, name)| name)
     }
 
     /// How many dimensions follow `fits` in the type of a port, if it has that one.

@@ -136,17 +136,17 @@ impl Flattener<'_> {
         self.flat.ledgers.push(Ledger { path: place.path.into(), ridges, failure, fatal });
 
         place.lookup(ridge)?.iter().for_each(|&id| self.flat.buffers[id].counter = Some(ridge.into()));
-        let own = Place { scope: &scope, ..place };
+        let with_hidden = Place { scope: &scope, ..place };
         let ridge = format!("ridge = {ridge}");
         [ridges, failure].into_iter().try_for_each(|id| self.clear(id, 0.0, place))?;
         let state = [ridge.as_str(), "tries = #tries", "again = #again"];
-        let mut items = self.steps(&[Step::op("ridge-reset").writes(state)], own)?;
+        let mut items = self.steps(&[Step::op("ridge-reset").writes(state)], with_hidden)?;
         let mut body = self.steps(&step.body, Place { mask: Some(again), ..place })?;
         let escalate = Step { with: policy, ..Step::op("ridge-escalate") }
             .reads([format!("status = {status}").as_str()])
             .updates(state)
             .updates(["ridges = #ridges", "failure = #failure"]);
-        body.extend(self.steps(&[escalate], own)?);
+        body.extend(self.steps(&[escalate], with_hidden)?);
         let path = place.path.into();
         let cap = u32::from(tries) + 1;
         let trips = Trips::Marks("ridge escalation".into());

@@ -81,8 +81,8 @@ impl Place<'_> {
             None => Ok(value.clone()),
             Some(name) => {
                 let unknown = || self.error(format!("parameter `{name}` is not declared"));
-                let engines = || (name == "precision").then(|| library.precision.to_string().into());
-                self.scope.params.get(name).cloned().or_else(engines).ok_or_else(unknown)
+                let engine_precision = || (name == "precision").then(|| library.precision.to_string().into());
+                self.scope.params.get(name).cloned().or_else(engine_precision).ok_or_else(unknown)
             }
         };
         step.with.iter().map(|(key, value)| Ok((key.clone(), resolve(value)?))).collect()

@@ -69,7 +69,7 @@ impl Dim {
         }
     }
 
-    fn less(&self, amount: usize) -> Option<Self> {
+    fn checked_sub(&self, amount: usize) -> Option<Self> {
         match self {
             _ if amount == 0 => Some(self.clone()),
             Self::Fixed(size) => size.checked_sub(amount).map(Self::Fixed),
@@ -219,21 +219,25 @@ impl Bindings {
 
     /// Matches a port with a buffer. The error is the type needed, as far as earlier ports settled it.
     pub fn unify(&mut self, port: &Type, dtype: DType, dims: &[Dim]) -> Result<(), Type> {
-        let fits = if port.number {
+        let matches = if port.number {
             dtype != DType::Status
         } else {
             dtype == port.dtype.unwrap_or_else(|| *self.dtype.get_or_insert(dtype))
         } && match &port.dims {
             None => self.dims.get_or_insert_with(|| dims.to_vec()) == dims,
-            Some(own) => {
-                let own = &own[usize::from(port.shared && lacks_fits(own, dims.len()))..];
-                let one_fit = lacks_fits(own, dims.len()).then_some(Dim::Fixed(1));
-                own.len() == dims.len() + one_fit.iter().len()
-                    && own.iter().zip(one_fit.iter().chain(dims)).all(|(own, dim)| self.bind(own, dim))
+            Some(wanted) => {
+                let wanted = &wanted[usize::from(port.shared && lacks_fits(wanted, dims.len()))..];
+                let one_fit = lacks_fits(wanted, dims.len()).then_some(Dim::Fixed(1));
+                wanted.len() == dims.len() + one_fit.iter().len()
+                    && wanted
+                        .iter()
+                        .zip(one_fit.iter().chain(dims))
+                        .all(|(port_dim, dim)| self.bind(port_dim, dim))
             }
         };
-        let settled = |own: &Vec<Dim>| own.iter().map(|dim| self.get(dim).unwrap_or(dim.clone())).collect();
-        fits.then_some(()).ok_or_else(|| Type {
+        let settled =
+            |wanted: &Vec<Dim>| wanted.iter().map(|dim| self.get(dim).unwrap_or(dim.clone())).collect();
+        matches.then_some(()).ok_or_else(|| Type {
             dtype: port.dtype.or(self.dtype.filter(|_| !port.number)),
             dims: port.dims.as_ref().map(settled).or(self.dims.clone()),
             optional: false,
@@ -251,10 +255,10 @@ impl Bindings {
         Some((dtype, dims?))
     }
 
-    fn bind(&mut self, own: &Dim, dim: &Dim) -> bool {
-        match (self.get(own), own.sole_symbol()) {
+    fn bind(&mut self, port_dim: &Dim, dim: &Dim) -> bool {
+        match (self.get(port_dim), port_dim.sole_symbol()) {
             (None, Some((name, added))) => {
-                dim.less(added).map(|dim| self.symbols.push((name.into(), dim))).is_some()
+                dim.checked_sub(added).map(|dim| self.symbols.push((name.into(), dim))).is_some()
             }
             (known, _) => known.as_ref() == Some(dim),
         }

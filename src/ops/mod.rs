@@ -11,7 +11,7 @@ mod newton;
 mod random_effects;
 pub mod support;
 
-pub(crate) use basic::combine::{Merge, Rule};
+pub(crate) use basic::combine::{GroupWindow, Merge, Rule};
 
 use crate::graph::{Graph, Library};
 

@@ -113,12 +113,12 @@ impl Heap {
 }
 
 /// In a region, each stream of a block has one stretch of scratch, which its tasks use in turn.
-fn lanes(tasks: &[Task], nodes: &[Node]) -> Vec<usize> {
-    let mut lanes = vec![0; width(tasks)];
-    tasks
-        .iter()
-        .for_each(|task| lanes[task.stream] = lanes[task.stream].max(scratch_bytes(&task.work, nodes)));
-    lanes
+fn stream_bytes(tasks: &[Task], nodes: &[Node]) -> Vec<usize> {
+    let mut stream_bytes = vec![0; width(tasks)];
+    tasks.iter().for_each(|task| {
+        stream_bytes[task.stream] = stream_bytes[task.stream].max(scratch_bytes(&task.work, nodes))
+    });
+    stream_bytes
 }
 
 fn scratch_bytes(work: &Work, nodes: &[Node]) -> usize {
@@ -126,7 +126,7 @@ fn scratch_bytes(work: &Work, nodes: &[Node]) -> usize {
         Work::Node(node) => aligned(nodes[*node].workspace.len()),
         _ => work
             .blocks()
-            .map(|block| lanes(&block.tasks, nodes).into_iter().fold(0, usize::saturating_add))
+            .map(|block| stream_bytes(&block.tasks, nodes).into_iter().fold(0, usize::saturating_add))
             .fold(0, usize::max),
     }
 }
@@ -136,12 +136,12 @@ fn put_scratch(work: &Work, nodes: &mut [Node], offset: usize) {
         put(&mut nodes[*node].workspace, offset);
     }
     for block in work.blocks() {
-        let lanes = lanes(&block.tasks, nodes);
+        let stream_bytes = stream_bytes(&block.tasks, nodes);
         for task in &block.tasks {
             put_scratch(
                 &task.work,
                 nodes,
-                lanes[..task.stream].iter().copied().fold(offset, usize::saturating_add),
+                stream_bytes[..task.stream].iter().copied().fold(offset, usize::saturating_add),
             );
         }
     }

@@ -83,7 +83,9 @@ pub(super) fn bind(
         }
     });
     let buffers: Vec<_> = buffers.collect();
-    if let Some(Buffer { name, layout, .. }) = buffers.iter().find(|own| is_too_large(&own.layout.shape)) {
+    if let Some(Buffer { name, layout, .. }) =
+        buffers.iter().find(|buffer| is_too_large(&buffer.layout.shape))
+    {
         return Err(Error::input(
             name,
             format!("would be {layout}, and the limit is {MAX_ELEMENTS} elements"),

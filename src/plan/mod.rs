@@ -70,7 +70,7 @@ pub(crate) struct Placement {
 pub(crate) struct Given {
     pub layout: Layout,
     pub resident: bool,
-    /// If it is on the host. Splitting the rows needs the starts of any groups.
+    /// The data, if they are on the host. Splitting the rows needs the starts of any groups.
     pub value: Option<Value>,
 }
 
@@ -106,7 +106,7 @@ pub(crate) struct Task {
     pub stream: usize,
     /// The earlier tasks that it depends on directly.
     pub after: Positions,
-    /// Those of them that neither its stream nor another wait already puts first.
+    /// The tasks in `after` that neither its stream nor another wait already puts first.
     pub waits: Positions,
     /// Whether a later task waits for this one.
     pub awaited: bool,
@@ -142,7 +142,7 @@ pub(crate) struct Block {
 }
 
 /// Buffers smaller than this travel together, since a copy's cost is then mostly its latency.
-const OWN_COPY_BYTES: usize = 1 << 18;
+const MIN_SEPARATE_COPY_BYTES: usize = 1 << 18;
 
 impl Plan {
     pub(crate) fn new(
@@ -209,13 +209,15 @@ impl Plan {
     /// The memory that one run needs, beside its resident data. If the rows are split, it is the sum over
     /// the devices.
     pub fn arena_bytes(&self) -> usize {
-        self.split.as_ref().map_or(self.arena_bytes, |split| split.memory.iter().map(|own| own.arena).sum())
+        self.split
+            .as_ref()
+            .map_or(self.arena_bytes, |split| split.memory.iter().map(|memory| memory.arena).sum())
     }
 
     /// The memory of its resident data.
     pub fn resident_bytes(&self) -> usize {
         if let Some(split) = &self.split {
-            return split.memory.iter().map(|own| own.resident).sum();
+            return split.memory.iter().map(|memory| memory.resident).sum();
         }
         let outside =
             self.buffers.iter().filter(|buffer| buffer.place.is_none() && buffer.role != Role::Local);
@@ -272,8 +274,8 @@ impl Plan {
 
     /// The last name in the path of a step or a buffer.
     pub(crate) fn short_name<'a>(&self, path: &'a str) -> &'a str {
-        let own = self.slashed.iter().find_map(|name| path.strip_suffix(name.as_str()));
-        &path[own.map_or_else(|| path.rfind('/').map_or(0, |slash| slash + 1), str::len)..]
+        let parent = self.slashed.iter().find_map(|name| path.strip_suffix(name.as_str()));
+        &path[parent.map_or_else(|| path.rfind('/').map_or(0, |slash| slash + 1), str::len)..]
     }
 
     /// The bytes of the arena that a copy moves.
@@ -293,7 +295,8 @@ fn copies(buffers: &[Buffer], to_device: bool) -> Vec<Vec<usize>> {
     let roles: &[Role] = if to_device { &[Role::Input] } else { &[Role::Output, Role::Ledger] };
     let moved =
         (0..buffers.len()).filter(|&id| buffers[id].place.is_some() && roles.contains(&buffers[id].role));
-    let (small, large): (Vec<_>, Vec<_>) = moved.partition(|&id| buffers[id].layout.bytes() < OWN_COPY_BYTES);
+    let (small, large): (Vec<_>, Vec<_>) =
+        moved.partition(|&id| buffers[id].layout.bytes() < MIN_SEPARATE_COPY_BYTES);
     [small]
         .into_iter()
         .filter(|small| !small.is_empty())

@@ -83,21 +83,21 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     let mut conflicts = Vec::with_capacity(works.len());
     let mut last_needed = vec![0; works.len()];
     for (task, work) in works.iter().enumerate() {
-        let mut own = Positions::new();
+        let mut earlier_tasks = Positions::new();
         work.accesses(nodes, &mut |buffer, access| {
             let (writer, readers) = users.entry(buffer).or_default();
-            own.extend(*writer);
+            earlier_tasks.extend(*writer);
             if access == Access::Read {
                 readers.push(task);
             } else {
-                own.append(readers);
+                earlier_tasks.append(readers);
                 *writer = Some(task);
             }
         });
-        own.retain(|earlier| *earlier < task);
-        own.sort_unstable();
-        own.iter().for_each(|&earlier| last_needed[earlier] = task);
-        conflicts.push(own);
+        earlier_tasks.retain(|earlier| *earlier < task);
+        earlier_tasks.sort_unstable();
+        earlier_tasks.iter().for_each(|&earlier| last_needed[earlier] = task);
+        conflicts.push(earlier_tasks);
     }
 
     // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory.
@@ -105,17 +105,17 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     let mut ancestors = Vec::<FixedBitSet>::with_capacity(works.len());
     for conflicts in conflicts {
         let task = dag.add_node(());
-        let mut own = FixedBitSet::with_capacity(task.index());
+        let mut reached = FixedBitSet::with_capacity(task.index());
         for &earlier in conflicts.iter().rev() {
-            if !own.put(earlier) {
-                own.union_with(&ancestors[earlier]);
+            if !reached.put(earlier) {
+                reached.union_with(&ancestors[earlier]);
                 dag.add_edge(NodeIndex::new(earlier), task, ());
             }
             if last_needed[earlier] == task.index() {
                 ancestors[earlier] = FixedBitSet::new();
             }
         }
-        ancestors.push(if last_needed[task.index()] > 0 { own } else { FixedBitSet::new() });
+        ancestors.push(if last_needed[task.index()] > 0 { reached } else { FixedBitSet::new() });
     }
     dag
 }

@@ -29,7 +29,7 @@ impl Clock {
     /// Whether all that `other` has seen finish has finished by this clock too.
     pub fn covers(&self, other: &Self) -> bool {
         // A clock ends with a stream that has started.
-        self.0.len() >= other.0.len() && self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
+        self.0.len() >= other.0.len() && self.0.iter().zip(&other.0).all(|(reached, other)| reached >= other)
     }
 
     fn reached(&self, stream: usize) -> usize {
@@ -37,7 +37,10 @@ impl Clock {
     }
 
     fn join(&mut self, other: &Self) {
-        self.spanning(other.0.len()).iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
+        self.spanning(other.0.len())
+            .iter_mut()
+            .zip(&other.0)
+            .for_each(|(reached, other)| *reached = *other.max(reached));
     }
 
     fn spanning(&mut self, streams: usize) -> &mut [u32] {
@@ -52,8 +55,14 @@ impl Clock {
 pub(super) struct Assignment {
     /// By stream, its last task.
     last: Vec<Option<usize>>,
-    /// By task: its stream, when it ends, and the clock then.
-    ends: Vec<(usize, f64, Clock)>,
+    ends: Vec<TaskEnd>,
+}
+
+/// Where and when a task ends.
+struct TaskEnd {
+    stream: usize,
+    seconds: f64,
+    clock: Clock,
 }
 
 impl Assignment {
@@ -65,7 +74,7 @@ impl Assignment {
     pub fn add(&mut self, after: &[usize], seconds: f64) -> (usize, Positions) {
         let start = |stream: usize| {
             let ready = |&task: &usize| {
-                self.ends[task].1 + if self.ends[task].0 == stream { 0.0 } else { WAIT_SECONDS }
+                self.ends[task].seconds + if self.ends[task].stream == stream { 0.0 } else { WAIT_SECONDS }
             };
             after.iter().chain(&self.last[stream]).map(ready).fold(0.0, f64::max)
         };
@@ -76,15 +85,15 @@ impl Assignment {
         let position = self.ends.len();
         let mut waits = Positions::new();
         let mut clock =
-            self.last[stream].replace(position).map(|task| self.ends[task].2.clone()).unwrap_or_default();
+            self.last[stream].replace(position).map(|task| self.ends[task].clock.clone()).unwrap_or_default();
         for &task in after.iter().rev() {
-            if clock.reached(self.ends[task].0) <= task {
-                clock.join(&self.ends[task].2);
+            if clock.reached(self.ends[task].stream) <= task {
+                clock.join(&self.ends[task].clock);
                 waits.push(task);
             }
         }
         clock.pass(stream, position);
-        self.ends.push((stream, start + seconds, clock));
+        self.ends.push(TaskEnd { stream, seconds: start + seconds, clock });
         (stream, waits)
     }
 }

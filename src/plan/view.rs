@@ -17,7 +17,7 @@ pub struct Entry {
     pub stream: usize,
     /// The earlier entries of its block that it depends on directly.
     pub after: Vec<usize>,
-    /// Those of them that it has to wait for, on other streams.
+    /// The entries in `after` that it has to wait for, on other streams.
     pub waits: Vec<usize>,
     /// An estimate of its time.
     pub seconds: f64,

@@ -68,7 +68,7 @@ pub fn tail_ratio(x: f64) -> f64 {
 
 impl<S: Simd> Lanes<S> {
     #[inline(always)]
-    pub fn all(simd: S, value: f64) -> Self {
+    pub fn splat(simd: S, value: f64) -> Self {
         Self(simd, simd.splat_f64s(value))
     }
 
@@ -86,7 +86,7 @@ impl<S: Simd> Lanes<S> {
     #[inline(always)]
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
         let (&last, others) = coefficients.split_last().expect("a polynomial has a term");
-        let mut sum = Self::all(self.0, last);
+        let mut sum = Self::splat(self.0, last);
         for &coefficient in others.iter().rev() {
             sum = sum.mul_add(self, coefficient);
         }
@@ -131,13 +131,13 @@ impl<S: Simd> Lanes<S> {
     /// Φ(−|x|) exp(x²/2).
     #[inline(always)]
     pub fn tail_ratio(self) -> Self {
-        let inverse = Self::all(self.0, 1.0) / (Self(self.0, self.0.abs_f64s(self.1)) + MIDDLE);
+        let inverse = Self::splat(self.0, 1.0) / (Self(self.0, self.0.abs_f64s(self.1)) + MIDDLE);
         let twice = inverse.mul_add(-4.0 * MIDDLE, 2.0);
         let series = &*TAIL_SERIES;
-        let mut last = Self::all(self.0, 0.0);
-        let mut before = Self::all(self.0, 0.0);
+        let mut last = Self::splat(self.0, 0.0);
+        let mut before = Self::splat(self.0, 0.0);
         for &coefficient in series[1..].iter().rev() {
-            (last, before) = (last.mul_add(twice, Self::all(self.0, coefficient) - before), last);
+            (last, before) = (last.mul_add(twice, Self::splat(self.0, coefficient) - before), last);
         }
         (last.mul_add(twice, series[0]) * 0.5 - before) * inverse
     }
@@ -148,8 +148,8 @@ fn the_functions_agree_with_the_system() {
     fn check<S: Simd>(simd: S) {
         let first = |lanes: Lanes<S>| bytemuck::cast_slice::<_, f64>(&[lanes.1])[0];
         for x in (-7000..7000).map(|i| f64::from(i) * 0.1003) {
-            assert!((first(Lanes::all(simd, x).exp()) / x.exp() - 1.0).abs() < 1e-15, "exp({x})");
-            let (x, got) = (x / 20.0, first(Lanes::all(simd, x / 20.0).tail_ratio()));
+            assert!((first(Lanes::splat(simd, x).exp()) / x.exp() - 1.0).abs() < 1e-15, "exp({x})");
+            let (x, got) = (x / 20.0, first(Lanes::splat(simd, x / 20.0).tail_ratio()));
             let want = 0.5 * libm::erfc(x.abs() / 2f64.sqrt()) * (0.5 * x * x).exp();
             assert!((got / want - 1.0).abs() < 2e-14 + 4e-16 * x * x, "the tail ratio at {x}");
         }

@@ -17,7 +17,7 @@ impl Cubic {
         Self([c0 + origin * second, second + origin * (first + origin * c3), c2 + 3.0 * origin * c3, c3])
     }
 
-    /// The same, as if in twice the precision: a steep η is a small difference of large terms.
+    /// [`about`](Self::about), as if in twice the precision: a steep η is a small difference of large terms.
     #[inline(always)]
     pub fn exactly_about(self, origin: f64) -> Self {
         let mut high = self.0;
@@ -69,7 +69,7 @@ pub struct Panel {
 impl Panel {
     /// Lower bounds of |z| and |η|, safe from rounding.
     #[inline(always)]
-    pub fn least(&self) -> [f64; 2] {
+    pub fn lower_bounds(&self) -> [f64; 2] {
         let [e0, e1, e2, e3] = self.eta.0.map(f64::abs);
         [(self.middle.abs() - self.half).max(0.0), (e0 - (1.0 + 1e-13) * (e1 + e2 + e3)).max(0.0)]
     }
@@ -126,7 +126,7 @@ impl March {
         (self.left < self.end).then_some([self.left, self.right])
     }
 
-    /// Whether that panel will do, if it needs so many nodes. It is `None` if float64 cannot split it.
+    /// Whether the panel from [`next`](Self::next) will do with so many nodes. `None` if float64 cannot split it.
     #[inline(always)]
     pub fn accepts(&mut self, nodes: f64) -> Option<bool> {
         let Self { left, right, end } = *self;

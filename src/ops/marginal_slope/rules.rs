@@ -35,9 +35,11 @@ pub fn header() -> String {
 fn legendre(count: usize) -> impl Iterator<Item = [f64; 2]> {
     let n = count as f64;
     let with_slope = move |x: f64| {
-        let step = |[last, own]: [f64; 2], k: f64| [own, ((2.0 * k + 1.0) * x * own - k * last) / (k + 1.0)];
-        let [last, own] = (0..count).map(|k| k as f64).fold([0.0, 1.0], step);
-        (own, n * (last - x * own) / ((1.0 - x) * (1.0 + x)))
+        let step = |[previous, current]: [f64; 2], k: f64| {
+            [current, ((2.0 * k + 1.0) * x * current - k * previous) / (k + 1.0)]
+        };
+        let [previous, current] = (0..count).map(|k| k as f64).fold([0.0, 1.0], step);
+        (current, n * (previous - x * current) / ((1.0 - x) * (1.0 + x)))
     };
     (0..count).map(move |i| {
         let newton = |x: f64, _| x - with_slope(x).0 / with_slope(x).1;

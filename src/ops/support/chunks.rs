@@ -26,9 +26,9 @@ impl Chunks {
     pub fn new(x: &Structure, sums: usize) -> Self {
         // Enough rows that clearing and adding a chunk's sums is a small part of its work, and for a
         // wide design few enough chunks that their sums take about 128 MB.
-        let least = (4 * ROWS).max(512 * sums / x.non_zeros().max(1).pow(2));
-        let most = ((1 << 24) / sums.max(1)).clamp(8, 64);
-        let rows = x.rows().div_ceil(most).max(least).next_multiple_of(ROWS);
+        let min_rows = (4 * ROWS).max(512 * sums / x.non_zeros().max(1).pow(2));
+        let max_chunks = ((1 << 24) / sums.max(1)).clamp(8, 64);
+        let rows = x.rows().div_ceil(max_chunks).max(min_rows).next_multiple_of(ROWS);
         Self {
             n: x.rows(),
             rows,
@@ -56,8 +56,8 @@ impl Chunks {
         workspace: &'w mut [f64],
         add: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) -> &'w mut [f64] {
-        workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, own)| {
-            let (sums, scratch) = own.split_at_mut((self.sums + self.room).next_multiple_of(8));
+        workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, memory)| {
+            let (sums, scratch) = memory.split_at_mut((self.sums + self.room).next_multiple_of(8));
             sums[..self.sums].fill(0.0);
             self.tiles(chunk).for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
         });

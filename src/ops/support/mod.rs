@@ -92,9 +92,10 @@ pub(crate) fn row_cost(shapes: &Shapes, quadratic: bool, extra: f64) -> Cost {
     let [fits, n] = shapes.dims(["fits", "n"]);
     let x = shapes.structure("x");
     let dense = x.full_columns() as f64;
-    let all = x.non_zeros() as f64;
-    let evaluated = all - x.dense_columns() as f64;
-    let [dense_pairs, all_pairs] = [dense, all].map(|count| if quadratic { count * count } else { 0.0 });
+    let non_zeros = x.non_zeros() as f64;
+    let evaluated = non_zeros - x.dense_columns() as f64;
+    let [dense_pairs, all_pairs] =
+        [dense, non_zeros].map(|count| if quadratic { count * count } else { 0.0 });
     let scattered = all_pairs - dense_pairs + 2.0 * dense + 8.0 * evaluated + extra;
     let per_row = Cost { dense_flops: dense_pairs, scattered_flops: scattered, bytes: 8.0 } * n as f64;
     Cost { bytes: per_row.bytes + x.bytes() as f64, ..per_row } * fits as f64
@@ -107,8 +108,8 @@ pub(crate) fn of<T>(buffer: &[T], fit: usize, size: usize) -> &[T] {
 
 /// The port `offset` of one fit, whether the fits share it or not.
 pub(crate) fn offset_of<'a>(call: &CpuCall<'a>, fit: usize) -> Option<&'a [f64]> {
-    let own = if has_offset_by_fit(call) { fit } else { 0 };
-    call.optional("offset").map(|offsets| of(offsets, own, call.dims(["n"])[0]))
+    let index = if has_offset_by_fit(call) { fit } else { 0 };
+    call.optional("offset").map(|offsets| of(offsets, index, call.dims(["n"])[0]))
 }
 
 pub(crate) fn has_offset_by_fit(shapes: &Shapes) -> bool {

@@ -2,32 +2,32 @@
 
 use crate::{
     DType,
-    graph::{Access, Combine, Dim, Flat, FlatNode, InParts, Item, ROWS, Role},
+    graph::{Access, Combine, Dim, Flat, FlatNode, InParts, ROWS, Role},
     ops::Rule,
 };
 
 /// What a run of rows sees of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cut {
-    /// All of it.
+    /// The whole buffer.
     Whole,
-    /// Its own rows, along this axis.
+    /// The run's rows, along this axis.
     Rows(usize),
-    /// The groups around its rows, along this axis.
+    /// The groups around the run's rows, along this axis.
     Groups(usize),
-    /// The starts of those groups, counted from its first row.
+    /// The starts of the groups around the run's rows, counted from its first row.
     Starts,
 }
 
 impl Cut {
-    /// Whether the first device has all of it.
+    /// Whether the first device has the whole buffer.
     pub fn is_led(self) -> bool {
         matches!(self, Self::Whole | Self::Groups(_))
     }
 }
 
 fn has(dim: &Dim, symbol: &str) -> bool {
-    dim.symbols().iter().any(|own| own == symbol)
+    dim.symbols().iter().any(|name| name == symbol)
 }
 
 pub(super) fn has_rows(flat: &Flat, node: &FlatNode) -> bool {
@@ -75,7 +75,9 @@ pub(super) fn find(flat: &Flat) -> Result<(Vec<Cut>, Option<String>), String> {
     if let Some(node) = flat.nodes.iter().find(|node| !divides(flat, &cuts, node)) {
         return Err(format!("node `{}` has no rule for part of the rows", node.path));
     }
-    match flags(&flat.body).into_iter().find(|&flag| cuts[flag] != Cut::Whole) {
+    let mut flags = Vec::new();
+    flat.body.iter().for_each(|item| item.visit(&mut |item| flags.extend(item.flag())));
+    match flags.into_iter().find(|&flag| cuts[flag] != Cut::Whole) {
         Some(flag) => Err(format!("`{}` is a flag for each row", flat.buffers[flag].name)),
         None => Ok((cuts, groups.map(Into::into))),
     }
@@ -98,7 +100,7 @@ fn divides(flat: &Flat, cuts: &[Cut], node: &FlatNode) -> bool {
         (Cut::Rows(_), rule) => rule == Some(InParts::Combines(Combine::PerRow)),
         _ => rule(flat, cuts, node, port, id).is_some(),
     };
-    node.symbols.iter().all(|(own, dim)| (own == ROWS) == has(dim, ROWS)) && node.ports.iter().all(suits)
+    node.symbols.iter().all(|(name, dim)| (name == ROWS) == has(dim, ROWS)) && node.ports.iter().all(suits)
 }
 
 /// How the runs' results make a buffer that has no rows.
@@ -116,10 +118,4 @@ pub(super) fn rule(flat: &Flat, cuts: &[Cut], node: &FlatNode, port: &str, id: u
         (Combine::FirstFailure, DType::Status, Cut::Whole) => Some(Rule::FirstFailure),
         _ => None,
     }
-}
-
-fn flags(items: &[Item]) -> Vec<usize> {
-    let mut found = Vec::new();
-    items.iter().for_each(|item| item.visit(&mut |item| found.extend(item.flag())));
-    found
 }

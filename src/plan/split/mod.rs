@@ -37,14 +37,14 @@ pub(crate) struct Split {
     pub window: usize,
     /// The phases that the first device runs alone. Other ranks have none.
     pub led: Vec<Piece>,
-    /// By stage, for a tile. On rank 0 of several, those for another rank's totals follow.
+    /// By stage, the merge of a tile's results. On rank 0 of several, the merges of another rank's totals follow.
     pub merges: Vec<Piece>,
     pub tiled: IndexMap<Key, Piece>,
     /// By stage, whether this rank's first tile has a piece of its own.
-    opens: Vec<bool>,
+    reads_once: Vec<bool>,
     /// The first device's stores, and then each worker's at their largest, but for resident rows.
     pub stores: Vec<IndexMap<Store, Layout>>,
-    /// By device.
+    /// What each device holds.
     pub memory: Vec<Memory>,
     pub devices: Vec<String>,
 }
@@ -55,8 +55,8 @@ pub(crate) struct Key {
     stage: usize,
     pub worker: usize,
     rows: usize,
-    /// Whether it has the ports that are read once.
-    opens: bool,
+    /// Whether the piece has the ports that are read once.
+    reads_once: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -95,7 +95,7 @@ impl Plan {
             let window = starts.map_or(0, seen);
             let streams = spread.streams;
             let cutter = Cutter {
-                whole: self,
+                unsplit: self,
                 flat: &flat,
                 sizes: &sizes,
                 cuts: &cuts,
@@ -107,8 +107,8 @@ impl Plan {
             Split::new(&cutter, tiling, given, spread)
         };
         let by_row = (self.buffers.iter().zip(&cuts))
-            .filter(|own| matches!(own.1, Cut::Rows(_)) && own.0.role != Role::Local);
-        let row_bytes = by_row.map(|own| own.0.layout.bytes()).sum::<usize>() / rows.max(1);
+            .filter(|(buffer, cut)| matches!(cut, Cut::Rows(_)) && buffer.role != Role::Local);
+        let row_bytes = by_row.map(|(buffer, _)| buffer.layout.bytes()).sum::<usize>() / rows.max(1);
         self.split = Some(spread.fit(rows, row_bytes, attempt)?);
         Ok(Ok(()))
     }
@@ -135,7 +135,7 @@ impl Split {
     ) -> Result<Self> {
         let Spread { members, rank, ranks, .. } = spread;
         let phases = cutter.phases;
-        let whole = cutter.whole;
+        let unsplit = cutter.unsplit;
         let led = phases.led.iter().filter(|_| *rank == 0).map(|items| cutter.led(items, &members[0]));
         let all_groups = Cutter { window: cutter.groups.map_or(0, |symbol| cutter.sizes[symbol]), ..*cutter };
         let cutters = [cutter].into_iter().chain((*rank == 0 && *ranks > 1).then_some(&all_groups));
@@ -149,7 +149,7 @@ impl Split {
             led: led.collect::<Result<_>>()?,
             merges: merges.collect::<Result<_>>()?,
             tiled: IndexMap::new(),
-            opens: phases.stages.iter().map(|stage| *rank == 0 && cutter.reads_once(stage)).collect(),
+            reads_once: phases.stages.iter().map(|stage| *rank == 0 && cutter.reads_once(stage)).collect(),
             stores: vec![IndexMap::from([(Store::Place, place_layout())]); 1 + tiling.workers.len()],
             memory: vec![Memory::default(); members.len()],
             devices: members.iter().map(|member| member.name.clone()).collect(),
@@ -158,22 +158,22 @@ impl Split {
         for (stage, tile) in
             (0..phases.stages.len()).flat_map(|stage| (0..tiling.tiles.len()).map(move |i| (stage, i)))
         {
-            let key @ Key { worker, rows, opens, .. } = split.key(stage, tile);
+            let key @ Key { worker, rows, reads_once, .. } = split.key(stage, tile);
             if !split.tiled.contains_key(&key) {
-                let piece =
-                    cutter.stage(&phases.stages[stage], rows, opens, &members[tiling.workers[worker]])?;
+                let member = &members[tiling.workers[worker]];
+                let piece = cutter.stage(&phases.stages[stage], rows, reads_once, member)?;
                 split.tiled.insert(key, piece);
             }
         }
 
-        split.count_memory(whole, given);
+        split.count_memory(unsplit, given);
         Ok(split)
     }
 
     /// Finds the stores, and what each device then holds.
-    fn count_memory(&mut self, whole: &Plan, given: &IndexMap<&str, Given>) {
+    fn count_memory(&mut self, unsplit: &Plan, given: &IndexMap<&str, Given>) {
         let is_used = |buffer: &Buffer| buffer.role != Role::Local || buffer.place.is_some();
-        let led = whole
+        let led = unsplit
             .buffers
             .iter()
             .enumerate()
@@ -190,7 +190,7 @@ impl Split {
                 }
             }
         }
-        for (id, buffer) in whole.buffers.iter().enumerate().filter(|_| !self.tiling.streamed) {
+        for (id, buffer) in unsplit.buffers.iter().enumerate().filter(|_| !self.tiling.streamed) {
             let (Cut::Rows(axis), is_resident) =
                 (self.cuts[id], buffer.role == Role::Input && given[&*buffer.name].resident)
             else {
@@ -212,7 +212,7 @@ impl Split {
     pub fn key(&self, stage: usize, tile: usize) -> Key {
         let worker = self.tiling.worker(tile);
         let rows = self.tiling.tiles[tile].len();
-        Key { stage, worker, rows, opens: tile == 0 && self.opens[stage] }
+        Key { stage, worker, rows, reads_once: tile == 0 && self.reads_once[stage] }
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
@@ -220,11 +220,8 @@ impl Split {
     }
 
     /// What a tile sees of a buffer.
-    pub fn in_tile(&self, whole: &Plan, id: usize, tile: usize) -> Layout {
-        pieces::in_tile(
-            &whole.buffers[id].layout,
-            self.cuts[id],
-            [self.tiling.tiles[tile].len(), self.window],
-        )
+    pub fn in_tile(&self, unsplit: &Plan, id: usize, tile: usize) -> Layout {
+        let rows = self.tiling.tiles[tile].len();
+        pieces::in_tile(&unsplit.buffers[id].layout, self.cuts[id], rows, self.window)
     }
 }

@@ -155,7 +155,7 @@ impl Sorter<'_> {
 
     fn close(&mut self, levels: &mut Levels, phases: &mut Vec<Phase>) {
         for (level, items) in
-            std::mem::take(levels).items.into_iter().enumerate().filter(|own| !own.1.is_empty())
+            std::mem::take(levels).items.into_iter().enumerate().filter(|(_, items)| !items.is_empty())
         {
             if level % 2 == 0 {
                 phases.push(Phase::Led(self.led.len()));

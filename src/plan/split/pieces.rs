@@ -8,7 +8,7 @@ use super::{Cut, Member, Phases, Stage, cuts, phases::mask};
 use crate::{
     DType, Result,
     graph::{Access, Check, Flat, FlatBuffer, FlatNode, InParts, Item, Op, ROWS, Role},
-    ops::Merge,
+    ops::{GroupWindow, Merge},
     plan::{Given, Plan, bind},
     value::Layout,
 };
@@ -27,12 +27,12 @@ pub(crate) enum Store {
 /// A plan whose inputs are all stores, which it may write.
 pub(crate) struct Piece {
     pub plan: Arc<Plan>,
-    /// For each of the plan's first buffers.
+    /// The store behind each of the plan's first buffers.
     pub stores: Vec<Store>,
 }
 
 pub(super) struct Cutter<'a> {
-    pub whole: &'a Plan,
+    pub unsplit: &'a Plan,
     pub flat: &'a Flat,
     pub sizes: &'a bind::Sizes,
     pub cuts: &'a [Cut],
@@ -44,12 +44,12 @@ pub(super) struct Cutter<'a> {
 }
 
 /// What a tile of so many rows, with a window of so many groups, sees of a buffer.
-pub(super) fn in_tile(whole: &Layout, cut: Cut, [rows, window]: [usize; 2]) -> Layout {
+pub(super) fn in_tile(layout: &Layout, cut: Cut, rows: usize, window: usize) -> Layout {
     match cut {
-        Cut::Whole => whole.clone(),
-        Cut::Rows(axis) => whole.resized(axis, rows),
-        Cut::Groups(axis) => whole.resized(axis, window),
-        Cut::Starts => whole.resized(0, window + 1),
+        Cut::Whole => layout.clone(),
+        Cut::Rows(axis) => layout.resized(axis, rows),
+        Cut::Groups(axis) => layout.resized(axis, window),
+        Cut::Starts => layout.resized(0, window + 1),
     }
 }
 
@@ -60,9 +60,12 @@ pub(crate) fn place_layout() -> Layout {
 impl Cutter<'_> {
     pub fn led(&self, items: &[Item], member: &Member) -> Result<Piece> {
         let mut nodes = Vec::new();
-        let body = renumbered(items, &mut |node| {
-            nodes.push(self.flat.nodes[node].clone());
-            nodes.len() - 1
+        let mut body = items.to_vec();
+        visit_mut(&mut body, &mut |item| {
+            if let Item::Node(node) = item {
+                nodes.push(self.flat.nodes[*node].clone());
+                *node = nodes.len() - 1;
+            }
         });
         self.piece("alone", nodes, body, None, member)
     }
@@ -98,9 +101,13 @@ impl Cutter<'_> {
             for &(port, _, id) in
                 node.ports.iter().filter(|port| port.1 != Access::Read && self.cuts[port.2].is_led())
             {
-                let shape = &self.whole.buffers[id].layout.shape;
+                let shape = &self.unsplit.buffers[id].layout.shape;
                 let groups = match self.cuts[id] {
-                    Cut::Groups(axis) => Some([self.window, shape[axis], shape[axis + 1..].iter().product()]),
+                    Cut::Groups(axis) => Some(GroupWindow {
+                        part_groups: self.window,
+                        total_groups: shape[axis],
+                        width: shape[axis + 1..].iter().product(),
+                    }),
                     _ => None,
                 };
                 let check = self.flat.checks.iter().find(|check| check.verdict == id);
@@ -133,7 +140,7 @@ impl Cutter<'_> {
 
     /// What each earlier row adds to the element that a check reports.
     fn row_stride(&self, check: &Check) -> usize {
-        match (self.cuts[check.buffer], &self.whole.buffers[check.buffer].layout.shape[..]) {
+        match (self.cuts[check.buffer], &self.unsplit.buffers[check.buffer].layout.shape[..]) {
             (Cut::Rows(0), [_, rest @ ..]) => rest.iter().product(),
             (Cut::Rows(1), &[fits, _]) if check.by_row || fits == 1 => fits,
             _ => 0,
@@ -149,7 +156,7 @@ impl Cutter<'_> {
         }
     }
 
-    /// With `rows`, it is for a worker.
+    /// Plans some nodes: for a worker's tile of `rows`, or else for the first device.
     fn piece(
         &self,
         kind: &str,
@@ -163,12 +170,16 @@ impl Cutter<'_> {
         body.iter().for_each(|item| item.visit(&mut |item| ids.extend(item.flag())));
         let is_private = |id: &usize| self.phases.private.get(*id) == Some(&true);
         ids.sort_by_key(is_private);
-        let renamed = |id: &mut usize| *id = ids.get_index_of(id).expect("it has them all");
-        nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| renamed(&mut port.2));
-        rename_flags(&mut body, &renamed);
+        let renumber = |id: &mut usize| *id = ids.get_index_of(id).expect("it has them all");
+        nodes.iter_mut().flat_map(|node| &mut node.ports).for_each(|port| renumber(&mut port.2));
+        visit_mut(&mut body, &mut |item| {
+            if let Item::If { flag, .. } | Item::While { flag, .. } = item {
+                renumber(flag);
+            }
+        });
 
         let in_tile = |id: usize| {
-            in_tile(&self.whole.buffers[id].layout, self.cuts[id], [rows.unwrap_or(0), self.window])
+            in_tile(&self.unsplit.buffers[id].layout, self.cuts[id], rows.unwrap_or(0), self.window)
         };
         let mut buffers = Vec::new();
         let mut layouts = Vec::new();
@@ -178,14 +189,15 @@ impl Cutter<'_> {
             let (name, layout) = match store {
                 Store::Buffer(id) if rows.is_some() => (self.flat.buffers[id].name.clone(), in_tile(id)),
                 Store::Buffer(id) => {
-                    (self.flat.buffers[id].name.clone(), self.whole.buffers[id].layout.clone())
+                    (self.flat.buffers[id].name.clone(), self.unsplit.buffers[id].layout.clone())
                 }
                 Store::Part(id) => (format!("{} of a tile", self.flat.buffers[id].name), in_tile(id)),
                 Store::Place => ("place of a tile".into(), place_layout()),
             };
             let role = if is_private(id) { Role::Local } else { Role::Input };
-            let own = self.flat.buffers.get(*id);
-            let (dims, counter) = own.map(|own| (own.dims.clone(), own.counter.clone())).unwrap_or_default();
+            let buffer = self.flat.buffers.get(*id);
+            let (dims, counter) =
+                buffer.map(|buffer| (buffer.dims.clone(), buffer.counter.clone())).unwrap_or_default();
             buffers.push(FlatBuffer {
                 name: name.clone(),
                 dtype: layout.dtype,
@@ -215,39 +227,21 @@ impl Cutter<'_> {
         let bound = bind::bind((flat, sizes), &IndexMap::from_iter(given), &[], member.target)?;
         let streams = if kind == "combine" { 1 } else { self.streams };
         let mut plan =
-            Plan::schedule(&format!("{} ({kind})", self.whole.name), bound, member.target, streams);
+            Plan::schedule(&format!("{} ({kind})", self.unsplit.name), bound, member.target, streams);
         (plan.placement.device, plan.placement.reason) =
-            (member.name.clone(), self.whole.placement.reason.clone());
+            (member.name.clone(), self.unsplit.placement.reason.clone());
         Ok(Piece { plan: Arc::new(plan), stores })
     }
 }
 
-fn renumbered(items: &[Item], number: &mut impl FnMut(usize) -> usize) -> Vec<Item> {
-    let mut items = items.to_vec();
-    each_mut(&mut items, &mut |item| {
-        if let Item::Node(node) = item {
-            *node = number(*node);
-        }
-    });
-    items
-}
-
-fn rename_flags(items: &mut [Item], rename: &impl Fn(&mut usize)) {
-    each_mut(items, &mut |item| {
-        if let Item::If { flag, .. } | Item::While { flag, .. } = item {
-            rename(flag);
-        }
-    });
-}
-
-fn each_mut(items: &mut [Item], visit: &mut impl FnMut(&mut Item)) {
+fn visit_mut(items: &mut [Item], visit: &mut impl FnMut(&mut Item)) {
     for item in items {
         visit(item);
         if let Item::If { body, .. } | Item::While { body, .. } = item {
-            each_mut(body, visit);
+            visit_mut(body, visit);
         }
         if let Item::If { otherwise, .. } = item {
-            each_mut(otherwise, visit);
+            visit_mut(otherwise, visit);
         }
     }
 }

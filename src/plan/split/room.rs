@@ -9,7 +9,7 @@ use crate::{Error, GpuError, Result, plan::Target};
 const TILE_BYTES: usize = 128 << 20;
 
 /// Below this many rows a tile is all overhead.
-const FEWEST_ROWS: usize = 16;
+const MIN_TILE_ROWS: usize = 16;
 
 /// One logical device.
 pub(crate) struct Member {
@@ -18,7 +18,7 @@ pub(crate) struct Member {
     pub share: f64,
     /// The most bytes that it may be asked for.
     pub limit: usize,
-    /// Whether that is a user's limit, and not the device's size.
+    /// Whether `limit` is a user's limit, and not the device's size.
     pub is_capped: bool,
 }
 
@@ -71,29 +71,30 @@ impl Spread {
                 .map_or(Ok(split), |excess| Err(refused(excess, ", and its rows are resident already")));
         }
 
-        let mut most = vec![rows; shares.len()];
-        while let Some(tiling) = Tiling::resident(rows, &shares, &most).filter(|_| self.settled.is_none()) {
+        let mut max_rows = vec![rows; shares.len()];
+        while let Some(tiling) = Tiling::resident(rows, &shares, &max_rows).filter(|_| self.settled.is_none())
+        {
             let split = attempt(tiling.into())?;
             match self.excess(&split) {
                 None => return Ok(split),
                 Some(Excess { rows: 0, .. }) => break,
-                Some(excess) => most[excess.device] = excess.room,
+                Some(excess) => max_rows[excess.device] = excess.room,
             }
         }
 
         let mut longest = TILE_BYTES / row_bytes.max(1);
         loop {
-            let split = attempt(Tiling::streamed(rows, &shares, longest.max(FEWEST_ROWS)).into())?;
+            let split = attempt(Tiling::streamed(rows, &shares, longest.max(MIN_TILE_ROWS)).into())?;
             match self.excess(&split) {
                 None => return Ok(split),
-                Some(excess) if excess.rows > FEWEST_ROWS => longest = excess.room,
+                Some(excess) if excess.rows > MIN_TILE_ROWS => longest = excess.room,
                 Some(excess) => return Err(refused(excess, " even to stream")),
             }
         }
     }
 
     fn excess(&self, split: &Split) -> Option<Excess> {
-        let mut needs = split.memory.iter().map(|own| own.arena + own.resident).enumerate();
+        let mut needs = split.memory.iter().map(|memory| memory.arena + memory.resident).enumerate();
         let (device, needed) = needs.find(|&(device, needed)| needed > self.members[device].limit)?;
         let rows = split.tiling.on(device).map(|tile| tile.len()).max().unwrap_or(0);
         // Some of the need does not shrink with the rows, so each try gives up at least a little.

@@ -13,7 +13,7 @@ const IN_FLIGHT: usize = 3;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tiling {
     pub tiles: Vec<Range<usize>>,
-    /// Each one's device.
+    /// Each worker's device.
     pub workers: Vec<usize>,
     /// Whether the rows stay on the host. Otherwise each worker keeps one tile.
     pub streamed: bool,
@@ -21,15 +21,15 @@ pub(crate) struct Tiling {
 
 impl Tiling {
     /// Gives each device its share of the rows, or as many as it can hold. `None` if they cannot hold all.
-    pub fn resident(rows: usize, shares: &[f64], most: &[usize]) -> Option<Self> {
+    pub fn resident(rows: usize, shares: &[f64], max_rows: &[usize]) -> Option<Self> {
         // Those with the least room for their share go first, and leave the rest to the others.
         let mut order = Vec::from_iter((0..shares.len()).filter(|&i| shares[i] > 0.0));
-        order.sort_by(|&a, &b| (most[a] as f64 / shares[a]).total_cmp(&(most[b] as f64 / shares[b])));
+        order.sort_by(|&a, &b| (max_rows[a] as f64 / shares[a]).total_cmp(&(max_rows[b] as f64 / shares[b])));
         let mut counts = vec![0; shares.len()];
         let mut left = rows;
         for (done, &i) in order.iter().enumerate() {
             let part = shares[i] / order[done..].iter().map(|&other| shares[other]).sum::<f64>();
-            counts[i] = ((left as f64 * part).ceil() as usize).min(left).min(most[i]);
+            counts[i] = ((left as f64 * part).ceil() as usize).min(left).min(max_rows[i]);
             left -= counts[i];
         }
         let tiles = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)..*end));
@@ -41,11 +41,11 @@ impl Tiling {
     }
 
     /// Deals tiles of at most so many rows to the devices with a share. An upload is as fast to one as to another.
-    pub fn streamed(rows: usize, shares: &[f64], most: usize) -> Self {
-        let count = rows.div_ceil(most).max(1);
-        let each = rows.div_ceil(count);
+    pub fn streamed(rows: usize, shares: &[f64], max_rows: usize) -> Self {
+        let count = rows.div_ceil(max_rows).max(1);
+        let tile_rows = rows.div_ceil(count);
         let devices = (0..IN_FLIGHT).flat_map(|_| (0..shares.len()).filter(|&i| shares[i] > 0.0));
-        let tiles = (0..count).map(|i| i * each..rows.min((i + 1) * each));
+        let tiles = (0..count).map(|i| i * tile_rows..rows.min((i + 1) * tile_rows));
         Self { tiles: tiles.collect(), workers: devices.take(count).collect(), streamed: true }
     }
 
@@ -55,7 +55,8 @@ impl Tiling {
 
     /// The tiles that a device works on.
     pub fn on(&self, device: usize) -> impl Iterator<Item = &Range<usize>> {
-        (0..).zip(&self.tiles).filter(move |(i, _)| self.workers[self.worker(*i)] == device).map(|own| own.1)
+        let is_on_device = move |&tile: &usize| self.workers[self.worker(tile)] == device;
+        (0..self.tiles.len()).filter(is_on_device).map(|tile| &self.tiles[tile])
     }
 }
 
@@ -79,8 +80,8 @@ mod tests {
 
     #[test]
     fn rows_follow_the_shares_until_a_device_is_full() {
-        let counts = |shares: &[f64], most: &[usize]| {
-            Some(Vec::from_iter(Tiling::resident(100, shares, most)?.tiles.iter().map(Range::len)))
+        let counts = |shares: &[f64], max_rows: &[usize]| {
+            Some(Vec::from_iter(Tiling::resident(100, shares, max_rows)?.tiles.iter().map(Range::len)))
         };
         assert_eq!(counts(&[1.0, 0.0, 3.0], &[100; 3]), Some(vec![25, 0, 75]));
         assert_eq!(counts(&[1.0, 1.0, 2.0], &[100, 100, 20]), Some(vec![40, 40, 20]));

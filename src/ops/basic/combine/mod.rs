@@ -20,10 +20,18 @@ pub enum Rule {
     Verdict,
 }
 
+#[derive(Clone, Copy)]
+pub struct GroupWindow {
+    pub part_groups: usize,
+    pub total_groups: usize,
+    /// The elements in each group.
+    pub width: usize,
+}
+
 pub struct Merge {
     pub rule: Rule,
-    /// If the part has only some of the groups: how many it has, how many the total has, and the elements of each.
-    pub groups: Option<[usize; 3]>,
+    /// Set if the part has only some of the total's groups.
+    pub groups: Option<GroupWindow>,
     /// For a verdict, the elements in a row of what was checked.
     pub stride: usize,
     /// Under a mask, the total's elements from one fit to the next.
@@ -34,8 +42,8 @@ impl Merge {
     /// The elements of the part and of the total, and then `groups`.
     fn sizes(&self, shapes: &Shapes) -> [usize; 5] {
         let [part, total] = ["part", "total"].map(|port| shapes.elements(port));
-        let [window, all, each] = self.groups.unwrap_or([1; 3]);
-        [part, total, window, all, each]
+        let window = self.groups.unwrap_or(GroupWindow { part_groups: 1, total_groups: 1, width: 1 });
+        [part, total, window.part_groups, window.total_groups, window.width]
     }
 }
 
@@ -50,13 +58,14 @@ impl Op for Merge {
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let [parts, totals, window, all, each] = self.sizes(&call);
+        let [parts, totals, part_groups, total_groups, width] = self.sizes(&call);
         let mask = call.optional::<u8>("active");
         let [row, group, first] = std::array::from_fn(|i| call.read::<i64>("place")[i] as usize);
         let group = self.groups.map_or(0, |_| group);
         let first = first != 0;
         let live = |i: &usize| is_active(mask, mask.map_or(0, |mask| i / self.fit_stride % mask.len()));
-        let places = (0..parts).map(|i| (i / (window * each) * all + group) * each + i % (window * each));
+        let places = (0..parts)
+            .map(|i| (i / (part_groups * width) * total_groups + group) * width + i % (part_groups * width));
         let pairs = places.enumerate().filter(|(_, to)| live(to));
         match self.rule {
             Rule::Verdict => {
@@ -97,10 +106,7 @@ impl Op for Merge {
         let blocks = sizes[1].div_ceil(THREADS).min(8 * gpu.multiprocessors);
         let launch = source("combine", include_str!("kernel.cu")).launch("merge", [blocks, 1, 1], THREADS);
         let launch = launch.args(["part", "place", "active", "total"]).args(sizes);
-        Some(
-            launch
-                .args([fits, self.fit_stride, self.groups.is_some().into(), self.rule as usize, self.stride])
-                .into(),
-        )
+        let launch = launch.args([fits, self.fit_stride, self.groups.is_some().into()]);
+        Some(launch.args([self.rule as usize, self.stride]).into())
     }
 }

@@ -37,13 +37,13 @@ fn read(dtype: DType, bytes: &[u8], first: usize, stride: usize, values: &mut [f
     ) {
         let from = &cast_slice(bytes)[first..];
         match stride {
-            1 => values.iter_mut().zip(from).for_each(|(value, &own)| *value = to(own)),
+            1 => values.iter_mut().zip(from).for_each(|(value, &element)| *value = to(element)),
             _ => values.iter_mut().enumerate().for_each(|(i, value)| *value = to(from[i * stride])),
         }
     }
     match dtype {
-        DType::F64 => convert(bytes, first, stride, values, |own: f64| own),
-        DType::I64 => convert(bytes, first, stride, values, |own: i64| own as f64),
+        DType::F64 => convert(bytes, first, stride, values, |element: f64| element),
+        DType::I64 => convert(bytes, first, stride, values, |element: i64| element as f64),
         DType::I32 => convert::<i32>(bytes, first, stride, values, f64::from),
         _ => convert::<u8>(bytes, first, stride, values, f64::from),
     }
@@ -65,13 +65,13 @@ type Operand<'a> = (DType, &'a [u8], [usize; MAX_LETTERS]);
 struct Operands<'a> {
     sizes: Vec<usize>,
     kept: usize,
-    all: [Option<Operand<'a>>; OUT],
+    bound: [Option<Operand<'a>>; OUT],
 }
 
 impl Operands<'_> {
     /// Loads a run that starts `at` an element and a term, and goes along the first of those or the second.
     fn load(&self, operand: usize, mut at: [usize; 2], along: usize, mut values: &mut [f64]) {
-        let (dtype, bytes, strides) = self.all[operand].expect("the formula's operands are bound");
+        let (dtype, bytes, strides) = self.bound[operand].expect("the formula's operands are bound");
         let groups = [0..self.kept, self.kept..self.sizes.len()];
         // The last letters make one stretch, for as long as each carries on where the next leaves off.
         let mut size = 1;
@@ -105,7 +105,7 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
     if elements == 0 {
         return;
     }
-    let all = std::array::from_fn(|i| {
+    let bound = std::array::from_fn(|i| {
         let mut strides = [0; MAX_LETTERS];
         let mut stride = 1;
         map.operands[i]
@@ -123,7 +123,7 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
     let wanted = |element: usize| {
         mask.as_ref().is_none_or(|(mask, flags)| flags[element / mask.stride % mask.fits] != 0)
     };
-    let operands = Operands { sizes, kept: map.kept(), all };
+    let operands = Operands { sizes, kept: map.kept(), bound };
     if map.reduces() {
         return write(dtype, out, 0, reduce(map, &operands, counts, call.workspace()), wanted);
     }
@@ -167,17 +167,17 @@ fn reduce<'w>(
                     operands.load(operand, at, along_terms.into(), values)
                 });
             };
-            let own = part * share..terms.min((part + 1) * share);
+            let part_terms = part * share..terms.min((part + 1) * share);
             if along_terms {
                 for (element, total) in (chunk * group..).zip(totals) {
-                    for term in own.clone().step_by(RUN) {
-                        let values = &mut values[..RUN.min(own.end - term)];
+                    for term in part_terms.clone().step_by(RUN) {
+                        let values = &mut values[..RUN.min(part_terms.end - term)];
                         evaluate(values, [element, term]);
                         *total = combine(*total, values.iter().copied().fold(map.reduce.identity(), combine));
                     }
                 }
             } else {
-                for term in own {
+                for term in part_terms {
                     evaluate(&mut values[..totals.len()], [chunk * group, term]);
                     totals
                         .iter_mut()

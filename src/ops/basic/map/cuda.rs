@@ -24,13 +24,14 @@ pub fn kernels(map: &Map, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     sizes.resize(MAX_LETTERS, 1);
     let operand = |i: usize| {
         let offset = match &map.operands[i] {
-            own if *own == map.operands[OUT] => "element".into(),
-            Some(own) if own.iter().copied().eq(0..map.letters.len()) => {
+            letters if *letters == map.operands[OUT] => "element".into(),
+            Some(letters) if letters.iter().copied().eq(0..map.letters.len()) => {
                 "element * (INDEX)terms + term".into()
             }
-            own => {
-                own.iter().flatten().fold("0".into(), |offset, i| format!("({offset}) * size[{i}] + at[{i}]"))
-            }
+            letters => letters
+                .iter()
+                .flatten()
+                .fold("0".into(), |offset, i| format!("({offset}) * size[{i}] + at[{i}]")),
         };
         format!("double(((const {}*){})[{offset}])", c_type(shapes.dtype(OPERANDS[i])), OPERANDS[i])
     };

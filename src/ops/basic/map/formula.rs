@@ -85,7 +85,7 @@ const FUNCTIONS: &[Function] = functions! {
     "select" "(# ? # : #)" |test, x, y| if test != 0.0 { x } else { y };
 };
 
-/// Unlike `f64::max`, these pass NaN on.
+/// Unlike `f64::max` and `f64::min`, this and `smaller` pass NaN on.
 pub fn larger(x: f64, y: f64) -> f64 {
     if x > y || x.is_nan() { x } else { y }
 }
@@ -189,12 +189,12 @@ impl Formula {
     pub fn reads(&self, operand: usize) -> bool {
         match self {
             Self::Number(_) => false,
-            Self::Operand(own) => *own == operand,
+            Self::Operand(index) => *index == operand,
             Self::Apply(_, arguments) => arguments.iter().any(|argument| argument.reads(operand)),
         }
     }
 
-    /// The functions that it applies.
+    /// The number of functions that it applies.
     pub fn size(&self) -> usize {
         if let Self::Apply(_, arguments) = self {
             1 + arguments.iter().map(Self::size).sum::<usize>()
@@ -226,8 +226,8 @@ impl Formula {
             Self::Apply(function, arguments) => {
                 arguments[0].evaluate(values, scratch, load);
                 let (others, scratch) = scratch.split_at_mut(2);
-                for (argument, own) in arguments[1..].iter().zip(&mut *others) {
-                    argument.evaluate(&mut own[..values.len()], scratch, load);
+                for (argument, run) in arguments[1..].iter().zip(&mut *others) {
+                    argument.evaluate(&mut run[..values.len()], scratch, load);
                 }
                 (function.cpu)(values, &others[0], &others[1]);
             }
@@ -237,7 +237,7 @@ impl Formula {
     pub fn to_cuda(&self, operand: &impl Fn(usize) -> String) -> String {
         match self {
             Self::Number(number) => format!("__longlong_as_double({:#x}ll)", number.to_bits()),
-            Self::Operand(own) => operand(*own),
+            Self::Operand(index) => operand(*index),
             Self::Apply(function, arguments) => {
                 let arguments =
                     arguments.iter().map(|argument| argument.to_cuda(operand)).chain([String::new()]);

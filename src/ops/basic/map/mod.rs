@@ -43,7 +43,7 @@ enum Reduce {
 pub struct Map {
     formula: Formula,
     reduce: Reduce,
-    /// Those of the result, and then those that are reduced. With no `indices` there is one, a space.
+    /// The result's letters, and then the reduced ones. With no `indices` there is one, a space.
     letters: Vec<char>,
     /// By operand, the positions in `letters` of its dimensions, if it is used. `out` always is.
     operands: [Option<Vec<usize>>; OPERANDS.len()],
@@ -85,17 +85,8 @@ impl TryFrom<Params> for Map {
                 ));
             }
         }
-        let letters = Vec::from_iter(
-            lists
-                .iter()
-                .rev()
-                .take(1)
-                .chain(&lists)
-                .flatten()
-                .flatten()
-                .copied()
-                .collect::<indexmap::IndexSet<_>>(),
-        );
+        let result_first = [&lists[OUT]].into_iter().chain(&lists).flatten().flatten().copied();
+        let letters = Vec::from_iter(result_first.collect::<indexmap::IndexSet<_>>());
         let position =
             |letter: &char| letters.iter().position(|known| known == letter).expect("it has them all");
         let operands = lists.map(|list| list.map(|list| list.iter().map(position).collect()));
@@ -147,38 +138,40 @@ impl Map {
 
     /// Whether the terms of one element are adjacent in the largest operand.
     fn terms_are_adjacent(&self, sizes: &[usize]) -> bool {
-        let count =
-            |own: &&Vec<usize>| own.iter().map(|&letter| sizes[letter] as f64).product::<f64>() as usize;
+        let count = |positions: &&Vec<usize>| {
+            positions.iter().map(|&letter| sizes[letter] as f64).product::<f64>() as usize
+        };
         let largest = self.operands[..OUT].iter().flatten().max_by_key(count);
         largest
-            .and_then(|own| own.iter().rfind(|&&letter| sizes[letter] > 1))
+            .and_then(|positions| positions.iter().rfind(|&&letter| sizes[letter] > 1))
             .is_some_and(|&last| last >= self.kept())
     }
 }
 
 impl Op for Map {
     fn signature(&self) -> Signature {
-        let of = |own: &Vec<usize>| {
+        let of = |positions: &Vec<usize>| {
             format!(
                 "number[{}]",
-                Vec::from_iter(own.iter().map(|&i| Self::symbol(self.letters[i]))).join(", ")
+                Vec::from_iter(positions.iter().map(|&i| Self::symbol(self.letters[i]))).join(", ")
             )
         };
-        let types = self.operands.each_ref().map(|own| own.as_ref().map(of));
+        let types = self.operands.each_ref().map(|positions| positions.as_ref().map(of));
         let read = OPERANDS.iter().zip(&types[..OUT]).filter_map(|(port, of)| Some((port, of.as_ref()?)));
-        let operands = read.fold(Signature::new(), |all, (port, of)| all.reads(port, of));
+        let operands = read.fold(Signature::new(), |signature, (port, of)| signature.reads(port, of));
         let out = types[OUT].as_deref().unwrap_or_default();
         // With no indices every element is on its own, wherever the rows are.
-        let all = match (self.letters.iter().position(|letter| ['n', ' '].contains(letter)), self.reduce) {
-            (Some(_), _) if self.formula.reads(OUT) => operands.updates_rows("out", out),
-            _ if self.formula.reads(OUT) => operands.updates("out", out),
-            (None, _) => operands.writes("out", out),
-            (Some(rows), _) if rows < self.kept() => operands.combines("out", out, Combine::PerRow),
-            (_, Reduce::Sum) => operands.combines("out", out, Combine::Sum),
-            (_, Reduce::Max) => operands.combines("out", out, Combine::Max),
-            (_, Reduce::Min) => operands.combines("out", out, Combine::Min),
-        };
-        all.masks("out")
+        let signature =
+            match (self.letters.iter().position(|letter| ['n', ' '].contains(letter)), self.reduce) {
+                (Some(_), _) if self.formula.reads(OUT) => operands.updates_rows("out", out),
+                _ if self.formula.reads(OUT) => operands.updates("out", out),
+                (None, _) => operands.writes("out", out),
+                (Some(rows), _) if rows < self.kept() => operands.combines("out", out, Combine::PerRow),
+                (_, Reduce::Sum) => operands.combines("out", out, Combine::Sum),
+                (_, Reduce::Max) => operands.combines("out", out, Combine::Max),
+                (_, Reduce::Min) => operands.combines("out", out, Combine::Min),
+            };
+        signature.masks("out")
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {

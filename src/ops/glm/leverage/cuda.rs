@@ -17,7 +17,7 @@ pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, n] = shapes.dims(["fits", "n"]);
     let mut scratch = Scratch::default();
     if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
-        together(n, &lockstep, scratch, gpu)
+        batched(n, &lockstep, scratch, gpu)
     } else if let Some(triangle) = Triangle::held(shapes.structure("x"), gpu) {
         held([fits, n], &triangle)
     } else {
@@ -25,11 +25,11 @@ pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     }
 }
 
-fn together(n: usize, lockstep: &Lockstep, mut scratch: Scratch, gpu: &GpuSpec) -> Kernels {
+fn batched(n: usize, lockstep: &Lockstep, mut scratch: Scratch, gpu: &GpuSpec) -> Kernels {
     let jobs = Jobs::new(lockstep, Purpose::Forms, &mut scratch);
     let sums = lockstep.take(&mut scratch, n);
     let source = jobs.source("leverage-lockstep", include_str!("lockstep.cu"));
-    let shares = (gpu.multiprocessors / jobs.chunks()).clamp(1, n.div_ceil(256));
+    let shares = (gpu.multiprocessors / jobs.chunks).clamp(1, n.div_ceil(256));
     let launch = jobs.launch(&source, "add_forms", shares).args(["matrix".into(), sums, "leverage".into()]);
     let add = (0..jobs.count()).rev().map(|job| launch.clone().args([job]));
     scratch.kernels([lockstep.enrol(), jobs.sort()].into_iter().chain(add))

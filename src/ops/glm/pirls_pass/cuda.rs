@@ -38,7 +38,7 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
     }
 }
 
-/// With XᵀWX in single precision, unless that is not asked for or would be no faster.
+/// The pass with XᵀWX in single precision, unless that is not asked for or would be no faster.
 pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let [n, q] = shapes.dims(["n", "q"]);
     let is_lockstep = Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some();
@@ -74,7 +74,7 @@ fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: 
             jobs.launch(&gram, "sum_products", jobs.tasks()).args([row_weights, partials]),
             jobs.by_column(&gram, "finish_grams")
                 .args([partials, "gram".into()])
-                .args([jobs.chunks(), jobs.tasks()]),
+                .args([jobs.chunks, jobs.tasks()]),
         ]),
     )
 }

@@ -16,7 +16,7 @@ use crate::{
 pub struct PirlsPass {
     family: Family,
     weighting: Weighting,
-    /// Of XᵀWX. The deviance and the score are always float64.
+    /// The precision of XᵀWX. The deviance and the score are always float64.
     precision: Precision,
 }
 

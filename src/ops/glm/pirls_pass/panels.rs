@@ -22,7 +22,7 @@ struct Tiles {
     /// The cycles for one row of a whole pair.
     cycles: usize,
     /// However few patches a pair has, its tiles take these sixteenths of that time to arrive, off the diagonal and on it.
-    least: [usize; 2],
+    min_sixteenths: [usize; 2],
 }
 
 impl Panels {
@@ -30,7 +30,7 @@ impl Panels {
     pub const SINGLE_ROWS: usize = 32;
 
     pub fn double(x: &Structure, fits: usize, gpu: &GpuSpec) -> Option<Self> {
-        let tiles = Tiles { rows: 16, bytes: 8 * 16 * (2 * PANEL + 7), cycles: 150, least: [10, 6] };
+        let tiles = Tiles { rows: 16, bytes: 8 * 16 * (2 * PANEL + 7), cycles: 150, min_sixteenths: [10, 6] };
         let source = source("pirls-pass-panels", include_str!("panels.cu"));
         let suits = x.blocks() == 0 && x.columns() > PANEL;
         suits.then(|| Self::new(source, &tiles, [fits, x.rows(), x.columns()], gpu))?
@@ -38,13 +38,9 @@ impl Panels {
 
     pub fn single([n, q]: [usize; 2], gpu: &GpuSpec) -> Option<Self> {
         let rows = Self::SINGLE_ROWS;
-        let tiles = Tiles { rows, bytes: 4 * rows * 2 * PANEL, cycles: 60, least: [16, 10] };
-        Self::new(
-            source("pirls-pass-panels-single", include_str!("panels_single.cu")),
-            &tiles,
-            [1, n, q],
-            gpu,
-        )
+        let tiles = Tiles { rows, bytes: 4 * rows * 2 * PANEL, cycles: 60, min_sixteenths: [16, 10] };
+        let source = source("pirls-pass-panels-single", include_str!("panels_single.cu"));
+        Self::new(source, &tiles, [1, n, q], gpu)
     }
 
     pub fn copied_bytes([n, q]: [usize; 2]) -> usize {
@@ -59,7 +55,10 @@ impl Panels {
         let before = (q - 1) / PANEL;
         let last = ((q - 1) % PANEL + 1).div_ceil(32);
         let [[a, b], [c, d]] = [4, last].map(|across| {
-            [(4 * across).max(tiles.least[0]), (across * (across + 1) / 2).max(tiles.least[1])]
+            [
+                (4 * across).max(tiles.min_sixteenths[0]),
+                (across * (across + 1) / 2).max(tiles.min_sixteenths[1]),
+            ]
         });
         let kinds = [(before * before.saturating_sub(1) / 2, a), (before, b), (before, c), (1, d)];
         // More shares fill the last wave of blocks better, but each has its own sums to write and to add up.

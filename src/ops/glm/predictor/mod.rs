@@ -59,12 +59,7 @@ impl Op for LinearPredictor {
         }
         let sweep =
             Sweep::new("linear-predictor", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
-        Some(
-            sweep
-                .launch("predict")
-                .args(["x", "offset", "beta", "active", "eta"])
-                .args([n, offset_stride])
-                .into(),
-        )
+        let predict = sweep.launch("predict").args(["x", "offset", "beta", "active", "eta"]);
+        Some(predict.args([n, offset_stride]).into())
     }
 }

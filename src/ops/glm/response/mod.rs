@@ -22,7 +22,7 @@ const VERDICTS: [&str; MAX_DATA_COLUMNS] = ["bad_y", "bad_y2", "bad_y3", "bad_y4
 
 /// One fit's response on the CPU.
 pub struct Response<'a> {
-    /// With this fit's parameters.
+    /// The family at this fit's parameters.
     pub family: Family,
     pub y: &'a [f64],
     pub priors: Option<&'a [f64]>,
@@ -32,7 +32,7 @@ pub struct Response<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scan {
     Always,
-    /// Those whose `deviance`, which the op has just written, is not finite. Sound data then cost nothing to check.
+    /// The fits whose `deviance`, just written by the op, is not finite. Sound data then cost nothing to check.
     IfDevianceIsNotFinite,
 }
 
@@ -53,14 +53,14 @@ impl<'a> Response<'a> {
         self.priors.map_or(1.0, |priors| priors[row])
     }
 
-    /// Some of its rows, with their η.
+    /// Some rows of the response, with their η.
     pub fn rows<'b>(&'b self, rows: Range<usize>, eta: &'b [f64]) -> Rows<'b> {
         Rows { y: &self.y[rows.clone()], priors: self.priors.map(|priors| &priors[rows]), eta }
     }
 }
 
 impl Scan {
-    /// For an op that writes the deviance.
+    /// The scan for an op that writes the deviance.
     pub fn after_deviance(family: &Family) -> Self {
         if family.description().deviance_shows_bad_data { Self::IfDevianceIsNotFinite } else { Self::Always }
     }

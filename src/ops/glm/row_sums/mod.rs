@@ -20,7 +20,7 @@ pub struct RowSums {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    /// Those behind Fletcher's scale: Pearson's Σ w (y − μ)² / V, and the unweighted Σ (y − μ) V′ / V.
+    /// The sums behind Fletcher's scale: Pearson's Σ w (y − μ)² / V, and the unweighted Σ (y − μ) V′ / V.
     Residuals,
     /// The slope and the curvature of the REML criterion in the logarithm of the family's parameter.
     Parameter,
@@ -126,12 +126,7 @@ impl Op for RowSums {
                 [rows.args(["leverage", "pull"]), total.args(["active", "slope", "curvature"])]
             }
         };
-        Some(response::checked(
-            Kernels::new(launches, 2 * fits * parts),
-            &self.family,
-            Scan::Always,
-            shapes,
-            gpu,
-        ))
+        let kernels = Kernels::new(launches, 2 * fits * parts);
+        Some(response::checked(kernels, &self.family, Scan::Always, shapes, gpu))
     }
 }

@@ -99,7 +99,9 @@ impl Op for RowTerms {
             .reads("eta", &of(self.predictors()))
             .reads("active", "u8[fits]?");
         let results = RESULTS.into_iter().zip(self.widths());
-        results.fold(reads, |all, (port, width)| all.combines(port, &(of(width) + "?"), Combine::PerRow))
+        results.fold(reads, |signature, (port, width)| {
+            signature.combines(port, &(of(width) + "?"), Combine::PerRow)
+        })
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
@@ -118,8 +120,9 @@ impl Op for RowTerms {
             let data = Vec::from_iter(ports.iter().map(|port| of(call.read::<f64>(port), fit, n)));
             let mut tasks = Vec::from_iter((0..n.div_ceil(GRAIN)).map(|_| Columns::default()));
             for (result, output) in outputs.iter_mut().enumerate() {
-                let columns =
-                    output.iter_mut().flat_map(|all| of_mut(all, fit, widths[result] * n).chunks_mut(n));
+                let columns = output
+                    .iter_mut()
+                    .flat_map(|buffer| of_mut(buffer, fit, widths[result] * n).chunks_mut(n));
                 for column in columns {
                     tasks
                         .iter_mut()
@@ -141,12 +144,7 @@ impl Op for RowTerms {
         let launch = source.launch("row_terms", [n.div_ceil(THREADS), 1, fits], THREADS);
         let data = DATA.map(|port| if shapes.has(port) { Arg::from(port) } else { NULL });
         let launch = launch.args(data).args(["weights", "shape", "eta", "active"]).args(RESULTS);
-        Some(response::checked(
-            launch.args([n, self.weighting as usize]).into(),
-            &self.family,
-            Scan::Always,
-            shapes,
-            gpu,
-        ))
+        let kernels = launch.args([n, self.weighting as usize]).into();
+        Some(response::checked(kernels, &self.family, Scan::Always, shapes, gpu))
     }
 }

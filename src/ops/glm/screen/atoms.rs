@@ -97,9 +97,9 @@ impl Op for BestAtoms {
                     let scores = &mut scores[..tile.nrows() * group.nrows()];
                     let products = MatMut::from_row_major_slice_mut(scores, tile.nrows(), group.nrows());
                     matmul(products, Accum::Replace, tile, group.transpose(), 1.0, Par::Seq);
-                    let each =
+                    let by_row =
                         scores.chunks(group.nrows()).zip(best.chunks_mut(keep).zip(kept.chunks_mut(keep)));
-                    each.for_each(|(scores, (best, kept))| self.offer(first, scores, best, kept));
+                    by_row.for_each(|(scores, (best, kept))| self.offer(first, scores, best, kept));
                 }
             }
         });

@@ -16,10 +16,10 @@ use crate::{
     },
 };
 
-/// Of the rows of `candidates`.
+/// The objective at each row of `candidates`.
 pub type Candidates = Objective<false>;
 
-/// Of `beta` plus each of `lengths` times `step`.
+/// The objective at `beta` plus each of `lengths` times `step`.
 pub type Steps = Objective<true>;
 
 pub struct Objective<const STEPS: bool> {
@@ -120,7 +120,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
                 *objective = penalty
                     .chunks(q.max(1))
                     .zip(beta)
-                    .fold(deviances[i], |sum, (row, own)| sum + own * dot(row, beta));
+                    .fold(deviances[i], |sum, (row, coefficient)| sum + coefficient * dot(row, beta));
             }
         }
     }
@@ -137,16 +137,10 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
         let candidates = if STEPS { scratch.take(fits * c * q) } else { "candidates".into() };
         let partials = scratch.take(fits * c * parts);
 
-        let lay_out = source.launch(
-            "lay_out_steps",
-            [if STEPS { (c * q).div_ceil(THREADS) } else { 0 }, 1, fits],
-            THREADS,
-        );
-        let finish = source.launch("finish_objectives", [c, 1, fits], THREADS).args([
-            "penalty",
-            "active",
-            "objective",
-        ]);
+        let lay_out_blocks = if STEPS { (c * q).div_ceil(THREADS) } else { 0 };
+        let lay_out = source.launch("lay_out_steps", [lay_out_blocks, 1, fits], THREADS);
+        let finish = source.launch("finish_objectives", [c, 1, fits], THREADS);
+        let finish = finish.args(["penalty", "active", "objective"]);
         let sum = scoring(source, "sum_deviances", [c.div_ceil(width), parts, fits], width);
         let kernels = scratch.kernels([
             lay_out.args(["beta", "step", "lengths"]).args([candidates, c.into()]),

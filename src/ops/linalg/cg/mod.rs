@@ -40,13 +40,13 @@ struct State {
     first_norm: f64,
     /// What the next update of the vectors multiplies the direction by.
     coefficient: f64,
-    /// By which a `retry` sizes its ridge.
+    /// The scale by which a `retry` sizes its ridge.
     scale: f64,
 }
 
 const PROGRESS: [&str; 4] = ["state", "going", "iterations", "status"];
 
-fn progress(declare: fn(Signature, &'static str, &str) -> Signature) -> Signature {
+fn progress_ports(declare: fn(Signature, &'static str, &str) -> Signature) -> Signature {
     let types = ["f64[fits, 4]", "u8[fits]", "i64[fits]", "status[fits]"];
     PROGRESS
         .into_iter()
@@ -64,10 +64,10 @@ struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    fn all(call: &mut CpuCall<'a>) -> impl Iterator<Item = Self> + use<'a> {
+    fn by_fit(call: &mut CpuCall<'a>) -> impl Iterator<Item = Self> + use<'a> {
         let states = cast_slice_mut::<f64, State>(call.write("state")).iter_mut().zip(call.write("going"));
-        let all = states.zip(call.write("iterations").iter_mut().zip(call.write("status"))).enumerate();
-        all.map(|(fit, ((state, going), (iterations, status)))| Self {
+        let fits = states.zip(call.write("iterations").iter_mut().zip(call.write("status"))).enumerate();
+        fits.map(|(fit, ((state, going), (iterations, status)))| Self {
             fit,
             state,
             going,
@@ -126,16 +126,18 @@ fn decide(
     let (dot, parts) = over_vectors("dot", shapes, gpu);
     let mut scratch = Scratch::default();
     let partials = scratch.take(fits * parts);
-    let (tolerance, most) = turn.map_or((0.0, 0), |turn| (turn.tolerance, turn.most_iterations as usize));
+    let (tolerance, max_iterations) =
+        turn.map_or((0.0, 0), |turn| (turn.tolerance, turn.most_iterations as usize));
     let decide =
         source("cg", include_str!("kernel.cu")).launch("decide", [1, 1, fits], THREADS).args(PROGRESS);
-    let decide = decide.args([partials]).args([parts, turn.is_some().into()]).args([tolerance]).args([most]);
+    let decide =
+        decide.args([partials]).args([parts, turn.is_some().into()]).args([tolerance]).args([max_iterations]);
     scratch.kernels([dot.args(operands).args(["going".into(), partials]), decide, update])
 }
 
 impl Op for Begin {
     fn signature(&self) -> Signature {
-        progress(Signature::writes)
+        progress_ports(Signature::writes)
             .reads("right", "f64[fits, p]")
             .reads("diagonal", "f64[fits, p]?")
             .reads("active", "u8[fits]?")
@@ -149,10 +151,10 @@ impl Op for Begin {
         let active = call.optional::<u8>("active");
         let [solution, residual, direction] =
             ["solution", "residual", "direction"].map(|port| call.write::<f64>(port));
-        for mut own in Progress::all(&mut call) {
-            let fit = own.fit;
-            *own.going = is_active(active, fit).into();
-            if *own.going == 0 {
+        for mut progress in Progress::by_fit(&mut call) {
+            let fit = progress.fit;
+            *progress.going = is_active(active, fit).into();
+            if *progress.going == 0 {
                 continue;
             }
             of_mut(solution, fit, p).fill(0.0);
@@ -160,12 +162,12 @@ impl Op for Begin {
             of_mut(residual, fit, p).copy_from_slice(of(call.read("right"), fit, p));
             let diagonal = call.optional::<f64>("diagonal").map_or(&[][..], |diagonal| of(diagonal, fit, p));
             let scale = super::cholesky::first_ridge_scale(0.0, diagonal.iter().copied());
-            (*own.state, *own.iterations, *own.status) =
+            (*progress.state, *progress.iterations, *progress.status) =
                 (State { scale, ..State::zeroed() }, 0, Status::FINE);
             if !diagonal.iter().all(|entry| entry.is_finite()) {
-                own.stop(Status::not_finite(fit));
+                progress.stop(Status::not_finite(fit));
             } else if let Some(i) = diagonal.iter().position(|&entry| entry <= 0.0) {
-                own.stop(Status::not_positive_definite(fit, i + 1, scale));
+                progress.stop(Status::not_positive_definite(fit, i + 1, scale));
             }
         }
     }
@@ -178,7 +180,7 @@ impl Op for Begin {
 
 impl Op for Turn {
     fn signature(&self) -> Signature {
-        progress(Signature::updates)
+        progress_ports(Signature::updates)
             .reads("residual", "f64[fits, p]")
             .reads("preconditioned", "f64[fits, p]")
             .reads("diagonal", "f64[fits, p]?")
@@ -188,52 +190,42 @@ impl Op for Turn {
     fn cpu(&self, mut call: CpuCall<'_>) {
         let [p] = call.dims(["p"]);
         let direction = call.write::<f64>("direction");
-        for mut own in Progress::all(&mut call).filter(|own| *own.going != 0) {
+        for mut progress in Progress::by_fit(&mut call).filter(|progress| *progress.going != 0) {
             let [residual, z] =
-                ["residual", "preconditioned"].map(|port| of(call.read::<f64>(port), own.fit, p));
-            let diagonal = call.optional::<f64>("diagonal").map(|diagonal| of(diagonal, own.fit, p));
+                ["residual", "preconditioned"].map(|port| of(call.read::<f64>(port), progress.fit, p));
+            let diagonal = call.optional::<f64>("diagonal").map(|diagonal| of(diagonal, progress.fit, p));
             let z = |i: usize| diagonal.map_or(z[i], |diagonal| z[i] / diagonal[i]);
             let norm = sum(p, |i| residual[i] * z(i));
-            if !own.accepts(norm, norm >= 0.0) {
+            if !progress.accepts(norm, norm >= 0.0) {
                 continue;
             }
-            let (share, first_norm) = if *own.iterations == 0 {
+            let (share, first_norm) = if *progress.iterations == 0 {
                 (0.0, norm)
             } else {
-                (norm / own.state.norm, own.state.first_norm)
+                (norm / progress.state.norm, progress.state.first_norm)
             };
-            *own.state = State { norm, first_norm, coefficient: share, ..*own.state };
+            *progress.state = State { norm, first_norm, coefficient: share, ..*progress.state };
             if norm <= self.tolerance * self.tolerance * first_norm {
-                own.stop(Status::FINE);
-            } else if *own.iterations >= self.most_iterations.into() {
-                own.stop(Status::not_converged(own.fit));
+                progress.stop(Status::FINE);
+            } else if *progress.iterations >= self.most_iterations.into() {
+                progress.stop(Status::not_converged(progress.fit));
             } else {
-                update(of_mut(direction, own.fit, p), |i, old| z(i) + share * old);
+                update(of_mut(direction, progress.fit, p), |i, old| z(i) + share * old);
             }
         }
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let turn = over_vectors("turn", shapes, gpu).0.args([
-            "preconditioned",
-            "diagonal",
-            "state",
-            "going",
-            "direction",
-        ]);
-        Some(decide(
-            ["residual", "preconditioned", "diagonal"].map(Into::into),
-            Some(self),
-            turn,
-            shapes,
-            gpu,
-        ))
+        let turn = over_vectors("turn", shapes, gpu).0;
+        let turn = turn.args(["preconditioned", "diagonal", "state", "going", "direction"]);
+        let operands = ["residual", "preconditioned", "diagonal"].map(Into::into);
+        Some(decide(operands, Some(self), turn, shapes, gpu))
     }
 }
 
 impl Op for Advance {
     fn signature(&self) -> Signature {
-        progress(Signature::updates)
+        progress_ports(Signature::updates)
             .reads("direction", "f64[fits, p]")
             .reads("image", "f64[fits, p]")
             .updates("solution", "f64[fits, p]")
@@ -243,15 +235,15 @@ impl Op for Advance {
     fn cpu(&self, mut call: CpuCall<'_>) {
         let [p] = call.dims(["p"]);
         let [solution, residual] = ["solution", "residual"].map(|port| call.write::<f64>(port));
-        for mut own in Progress::all(&mut call).filter(|own| *own.going != 0) {
+        for mut progress in Progress::by_fit(&mut call).filter(|progress| *progress.going != 0) {
             let [direction, image] =
-                ["direction", "image"].map(|port| of(call.read::<f64>(port), own.fit, p));
+                ["direction", "image"].map(|port| of(call.read::<f64>(port), progress.fit, p));
             let curvature = sum(p, |i| direction[i] * image[i]);
-            if own.accepts(curvature, curvature > 0.0) {
-                let length = own.state.norm / curvature;
-                (own.state.coefficient, *own.iterations) = (length, *own.iterations + 1);
-                update(of_mut(solution, own.fit, p), |i, old| old + length * direction[i]);
-                update(of_mut(residual, own.fit, p), |i, old| old - length * image[i]);
+            if progress.accepts(curvature, curvature > 0.0) {
+                let length = progress.state.norm / curvature;
+                (progress.state.coefficient, *progress.iterations) = (length, *progress.iterations + 1);
+                update(of_mut(solution, progress.fit, p), |i, old| old + length * direction[i]);
+                update(of_mut(residual, progress.fit, p), |i, old| old - length * image[i]);
             }
         }
     }

@@ -37,13 +37,8 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     if gpu.capability >= 80 && !op.uniform && p <= THREADS && bytes + 4096 <= gpu.shared_bytes {
         let launch =
             source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
-        return launch
-            .shared_bytes(bytes)
-            .args(ports)
-            .args(["log_det", "status"])
-            .args([p])
-            .args([MIN_PIVOT])
-            .into();
+        let launch = launch.shared_bytes(bytes).args(ports).args(["log_det", "status"]);
+        return launch.args([p]).args([MIN_PIVOT]).into();
     }
     let mut scratch = Scratch::default();
     let factor = factor(ports.map(Into::into), [fits, p], op.uniform, &mut scratch, gpu);
@@ -68,15 +63,10 @@ pub fn factor(
         return vec![
             by_tile("stage_matrix").args([matrix, ridge, active, upper]).args([p, uniform.into()]),
             Routine::Cholesky { batch: fits, size: p }.launch([upper, failed]),
-            by_tile("collect_factor").args([
-                matrix,
-                active,
-                factor,
-                upper,
-                failed,
-                p.into(),
-                MIN_PIVOT.into(),
-            ]),
+            by_tile("collect_factor")
+                .args([matrix, active, factor, upper, failed])
+                .args([p])
+                .args([MIN_PIVOT]),
         ];
     }
     let panel = |first: usize| {

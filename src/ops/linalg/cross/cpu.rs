@@ -12,7 +12,7 @@ use crate::{
     ops::support::{chunks::Chunks, of, of_mut},
 };
 
-/// Those of the symmetric products.
+/// The pairs of columns in each symmetric product.
 fn pairs(op: Cross, shapes: &Shapes) -> [Option<Pairs>; 3] {
     let [a, b] = op.structures(shapes).map(|x| Some(Pairs::new(&x)));
     [a, None, b]
@@ -23,7 +23,7 @@ fn sizes(op: Cross, shapes: &Shapes) -> [usize; 3] {
     let windows = op.windows(shapes);
     let pairs = pairs(op, shapes);
     let size =
-        |i: usize, window: Window| pairs[i].map_or(window.shape[0] * window.shape[1], |own| own.sums());
+        |i: usize, window: Window| pairs[i].map_or(window.shape[0] * window.shape[1], |pairs| pairs.sums());
     [0, 1, 2].map(|i| windows[i].map_or(0, |window| size(i, window)))
 }
 

@@ -59,14 +59,8 @@ pub fn kernels(op: Cross, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         let count = if packed { rows * (rows + 1) / 2 } else { rows * columns };
         let finish =
             extras().launch("finish_product", [count.div_ceil(32), 1, fits], 32 * (parts / 4).clamp(2, 32));
-        let finish = finish.args([partials]).args(["active", port]).args([
-            parts,
-            size,
-            start,
-            count,
-            columns,
-            packed.into(),
-        ]);
+        let finish = finish.args([partials]).args(["active", port]);
+        let finish = finish.args([parts, size, start, count, columns, packed.into()]);
         launches.push(finish.args([within[0] * within[1], within[1], corner]).args([mirror]));
         start += count;
     }

@@ -25,7 +25,7 @@ pub enum Cross {
 struct Window {
     port: &'static str,
     weights: &'static str,
-    /// Its own rows and columns, and those of the port.
+    /// The rows and columns of the product, and `within` those of the port.
     shape: [usize; 2],
     within: [usize; 2],
     /// The offset of its first element, and that of its transpose if that is written too.
@@ -49,10 +49,10 @@ impl Cross {
         }
     }
 
-    /// Of AᵀWA, AᵀWB and BᵀWB.
+    /// The windows of AᵀWA, AᵀWB and BᵀWB.
     fn windows(self, shapes: &Shapes) -> [Option<Window>; 3] {
         let [a, b] = self.structures(shapes).map(|x| x.columns());
-        let whole = |port, shape, mirror| {
+        let whole_port = |port, shape, mirror| {
             shapes.has(port).then_some(Window {
                 port,
                 weights: "weights",
@@ -62,17 +62,17 @@ impl Cross {
                 mirror,
             })
         };
-        let part = |weights, shape, corner, mirror| {
+        let hessian_block = |weights, shape, corner, mirror| {
             Some(Window { port: "hessian", weights, shape, within: [a + b; 2], corner, mirror: Some(mirror) })
         };
         let last = a * (a + b + 1);
         match self {
             Self::Joint => [
-                part("w_aa", [a, a], 0, 0),
-                part("w_ab", [a, b], a, a * (a + b)),
-                part("w_bb", [b, b], last, last),
+                hessian_block("w_aa", [a, a], 0, 0),
+                hessian_block("w_ab", [a, b], a, a * (a + b)),
+                hessian_block("w_bb", [b, b], last, last),
             ],
-            _ => [whole("gram", [a, a], Some(0)), whole("cross", [a, b], None), None],
+            _ => [whole_port("gram", [a, a], Some(0)), whole_port("cross", [a, b], None), None],
         }
     }
 }

@@ -13,12 +13,12 @@ const MAX_STEPS: usize = 16;
 impl Matmul {
     pub fn launches(&self, [a, b, c]: [Arg; 3], scratch: &mut Scratch, gpu: &GpuSpec) -> Vec<Launch> {
         // A row of c is also a column.
-        let own = if self.sizes[1] == 1 { self.transposed() } else { *self };
-        let [batch, rows, columns, terms] = own.sizes;
-        let [in_a, in_b] = own.strides;
-        let [a, b] = own.ordered([a, b]);
+        let product = if self.sizes[1] == 1 { self.transposed() } else { *self };
+        let [batch, rows, columns, terms] = product.sizes;
+        let [in_a, in_b] = product.strides;
+        let [a, b] = product.ordered([a, b]);
         let tiles = rows.div_ceil(32) * columns.div_ceil(32) * batch;
-        let by_columns = own.by_columns();
+        let by_columns = product.by_columns();
         let is_large = tiles.div_ceil(4 * gpu.multiprocessors) * terms.div_ceil(32) > MAX_STEPS;
 
         if is_large && columns == 1 && rows * terms >= 2048 && batch < 1 << 16 {
@@ -35,7 +35,7 @@ impl Matmul {
             ("tiny_products", [(batch * rows * columns).div_ceil(THREADS), 1, 1])
         } else if is_large && gpu.libraries {
             let operands =
-                [0, 1].map(|i| Operand { transposed: by_columns[i], shared: own.strides[i][0] == 0 });
+                [0, 1].map(|i| Operand { transposed: by_columns[i], shared: product.strides[i][0] == 0 });
             return vec![
                 Routine::Product { batch, sizes: [rows, columns, terms], operands }.launch([a, b, c]),
             ];
@@ -48,7 +48,7 @@ impl Matmul {
         vec![
             launch
                 .args([a, b, c])
-                .args(own.sizes)
+                .args(product.sizes)
                 .args([in_a[0], in_a[1], in_a[3], in_b[0], in_b[2], in_b[3]]),
         ]
     }

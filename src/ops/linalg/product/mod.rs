@@ -54,7 +54,7 @@ impl TryFrom<String> for Indices {
             return Err(refused("has more letters than a batch of matrix products"));
         }
         let is_sound = |letters: &&Vec<char>| {
-            letters.starts_with(&batch) || !letters.iter().any(|own| batch.contains(own))
+            letters.starts_with(&batch) || !letters.iter().any(|letter| batch.contains(letter))
         };
         if ![&a, &b, &c].iter().all(is_sound) {
             return Err(refused(
@@ -123,7 +123,7 @@ pub struct Matmul {
     sizes: [usize; 4],
     /// The stride of a and of b in each loop.
     strides: [[usize; 4]; 2],
-    /// Whether those are really of b and of a, as it finds cᵀ = bᵀaᵀ.
+    /// Whether a and b have changed places, to find cᵀ = bᵀaᵀ.
     swapped: bool,
 }
 
@@ -131,14 +131,18 @@ impl Matmul {
     /// `strides` are those of a, b and c, each of which may be contiguous by rows or by columns.
     pub fn new(sizes: [usize; 4], [a, b, c]: [[usize; 4]; 3]) -> Self {
         let given = Self { sizes, strides: [a, b], swapped: false };
-        let own = if sizes[1] > 1 && sizes[2] > 1 && c[2] != 1 { given.transposed() } else { given };
-        let [batch, rows, columns, terms] = own.sizes;
-        let [a, b] = own.strides;
+        let product = if sizes[1] > 1 && sizes[2] > 1 && c[2] != 1 { given.transposed() } else { given };
+        let [batch, rows, columns, terms] = product.sizes;
+        let [a, b] = product.strides;
         // With one b for all, a batch of a's is one taller matrix.
         if b[0] == 0 && (a[3] == 1 || terms == 1) && a[0] == rows * terms {
-            return Self { sizes: [1, batch * rows, columns, terms], strides: [[0, terms, 0, 1], b], ..own };
+            return Self {
+                sizes: [1, batch * rows, columns, terms],
+                strides: [[0, terms, 0, 1], b],
+                ..product
+            };
         }
-        own
+        product
     }
 
     fn transposed(self) -> Self {

@@ -43,9 +43,10 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
         return Kernels::new(with_factor("right".into(), "solution".into(), sizes, gpu), 0);
     }
     let mut scratch = Scratch::default();
-    let all = scratch.take(fits * p * m);
-    let collect = by_element("collect", fits * p * m, p * m, gpu).args([all]).args(["active", "solution"]);
-    scratch.kernels(with_factor("right".into(), all, sizes, gpu).into_iter().chain([collect]))
+    let unmasked = scratch.take(fits * p * m);
+    let collect =
+        by_element("collect", fits * p * m, p * m, gpu).args([unmasked]).args(["active", "solution"]);
+    scratch.kernels(with_factor("right".into(), unmasked, sizes, gpu).into_iter().chain([collect]))
 }
 
 pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
@@ -63,10 +64,10 @@ pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
             .into();
     }
     let mut scratch = Scratch::default();
-    let all = scratch.take(fits * p * p);
+    let unmasked = scratch.take(fits * p * p);
     let collect = kernels().launch("collect_symmetric", [fits * p.div_ceil(32).pow(2), 1, 1], THREADS);
-    let collect = collect.args([all]).args(["active", "inverse"]).args([p]);
-    scratch.kernels(with_factor(NULL, all, [fits, p, p], gpu).into_iter().chain([collect]))
+    let collect = collect.args([unmasked]).args(["active", "inverse"]).args([p]);
+    scratch.kernels(with_factor(NULL, unmasked, [fits, p, p], gpu).into_iter().chain([collect]))
 }
 
 pub fn triangular(op: &Triangular, [fits, p, m]: [usize; 3], gpu: &GpuSpec) -> Kernels {

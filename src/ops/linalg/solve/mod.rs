@@ -156,15 +156,15 @@ impl Op for Inverse {
         let inverses = split_mut(call.write("inverse"), fits).into_par_iter().with_min_len(grain(p * p * p));
         inverses.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each_init(
             || MemBuffer::new(inverse::inverse_scratch::<f64>(p, Par::Seq)),
-            |scratch, (fit, own)| {
+            |scratch, (fit, result)| {
                 let factor = MatRef::from_row_major_slice(of(factors, fit, p * p), p, p);
                 inverse::inverse(
-                    MatMut::from_row_major_slice_mut(own, p, p),
+                    MatMut::from_row_major_slice_mut(result, p, p),
                     factor,
                     Par::Seq,
                     MemStack::new(scratch),
                 );
-                mirror(own, p);
+                mirror(result, p);
             },
         );
     }

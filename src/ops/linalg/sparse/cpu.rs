@@ -33,10 +33,10 @@ pub fn run(op: Sparse, mut call: CpuCall<'_>) {
     let partials = call.workspace();
 
     let is_sound = |row: usize| {
-        let own = offsets[row];
-        let least = offsets[row.saturating_sub(1)];
-        let most = entries as i64;
-        (least..=most).contains(&own) && (row > 0 || own == 0) && (row < n || own == most)
+        let offset = offsets[row];
+        let previous = offsets[row.saturating_sub(1)];
+        let end = entries as i64;
+        (previous..=end).contains(&offset) && (row > 0 || offset == 0) && (row < n || offset == end)
     };
     let bad_offset = (0..n + 1).into_par_iter().with_min_len(1 << 15).position_first(|row| !is_sound(row));
     let is_stray = |&column: &i32| column as usize >= p;

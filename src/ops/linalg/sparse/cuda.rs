@@ -18,13 +18,8 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [vector, result] = op.ports();
     let source = source("sparse", include_str!("kernel.cu")).define("SHORT", (p <= SHORT).into());
     let over_matrix = |entry, blocks| {
-        let launch = source.launch(entry, [blocks, 1, fits], THREADS).args([
-            "offsets",
-            "columns",
-            "values",
-            "bad_offset",
-            "bad_column",
-        ]);
+        let launch = source.launch(entry, [blocks, 1, fits], THREADS);
+        let launch = launch.args(["offsets", "columns", "values", "bad_offset", "bad_column"]);
         launch.args([n, p, entries]).args(["active", vector])
     };
     if op == Sparse::Product {
@@ -41,16 +36,18 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     // Additions to one sum take turns, so a few sums are kept in several copies.
     let copies = ((1 << 17) / size.max(1)).min(entries / run).clamp(1, 64);
     let words = copies * size * LIMBS;
-    let most = 8 * gpu.multiprocessors;
+    let max_blocks = 8 * gpu.multiprocessors;
     let largest = scratch.take(3 * fits);
     let sums = scratch.take(fits * words);
     let clear = |from, words: usize, fits, again| {
-        let launch = source.launch("clear_words", [words.div_ceil(THREADS).min(most), 1, fits], THREADS);
+        let launch =
+            source.launch("clear_words", [words.div_ceil(THREADS).min(max_blocks), 1, fits], THREADS);
         launch.args([from, words.into(), again])
     };
     let scatter = |again: bool| {
         // The second try is seldom needed, and a small grid is quick to find that out.
-        let blocks = entries.div_ceil(run * THREADS / 32).min(if again { most / 2 } else { usize::MAX });
+        let blocks =
+            entries.div_ceil(run * THREADS / 32).min(if again { max_blocks / 2 } else { usize::MAX });
         let launch = over_matrix("scatter", blocks).args([largest, sums]);
         launch.args([size, copies, run, gram.into(), again.into()])
     };
@@ -59,7 +56,7 @@ pub fn kernels(op: Sparse, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         .args(["active", result]);
     scratch.kernels([
         clear(largest, (3 * fits).next_multiple_of(8) + fits * words, 1, NULL),
-        over_matrix("measure", (entries / 61 + n + 1).div_ceil(4 * THREADS).min(most)).args([largest]),
+        over_matrix("measure", (entries / 61 + n + 1).div_ceil(4 * THREADS).min(max_blocks)).args([largest]),
         scatter(false),
         clear(sums, words, fits, largest),
         scatter(true),

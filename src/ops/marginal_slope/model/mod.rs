@@ -56,7 +56,7 @@ impl Op for Split {
 }
 
 impl Sums {
-    /// The rows, the two counts of covariates, that of the splines' coefficients, and that of all of θ.
+    /// The numbers of rows, of q's and b's covariates, of the splines' coefficients, and of all coefficients.
     fn sizes(shapes: &Shapes) -> [usize; 5] {
         let [n, s, t, m] = shapes.dims(["n", "s", "t", "m"]);
         [n, s, t, m, s + t + m]
@@ -105,7 +105,7 @@ impl Op for Sums {
                     .iter()
                     .map(|&x| (0, x))
                     .chain(x_b.iter().map(|&x| (1, x)))
-                    .chain((2..r).map(|own| (own, 1.0)));
+                    .chain((2..r).map(|variable| (variable, 1.0)));
                 for (k, (variable, rate)) in rates.enumerate() {
                     spread(&mut sums[k * p..], rate, of(hessian, i * r + variable, r));
                 }

@@ -126,7 +126,7 @@ fn integrate(
         return Err(Refusal::Overflow);
     }
 
-    let sums = &mut [Lanes::all(simd, 0.0); MAX_DEGREE + 1][..moments.len()];
+    let sums = &mut [Lanes::splat(simd, 0.0); MAX_DEGREE + 1][..moments.len()];
     for (side, near, far) in [(-1.0, -right, -left), (1.0, left, right)] {
         add_side(eta.in_units(side), side, March::new(near.max(0.0), far.min(REACH)), sums)
             .ok_or(Refusal::Overflow)?;
@@ -147,8 +147,8 @@ fn add_side<S: Simd>(mirrored: Cubic, side: f64, mut march: March, sums: &mut [L
         let half = 0.5 * (right - left);
         let panel =
             Panel { middle: left + half, half, eta: mirrored.exactly_about(left).in_units(half).about(1.0) };
-        let least = 0.5 * (left * left + panel.least()[1].powi(2));
-        let scale = (LIFT * (-0.5 * least).exp()).powi(2) * half;
+        let min_exponent = 0.5 * (left * left + panel.lower_bounds()[1].powi(2));
+        let scale = (LIFT * (-0.5 * min_exponent).exp()).powi(2) * half;
         let so_far = (sums[degree].sum() - before).abs();
         let skip =
             scale == 0.0 || (so_far > 0.0 && 2.0 * scale * right.powi(degree as i32) < NEGLIGIBLE * so_far);
@@ -159,7 +159,7 @@ fn add_side<S: Simd>(mirrored: Cubic, side: f64, mut march: March, sums: &mut [L
         for [t, weight] in rule(simd, nodes) {
             let z = t.mul_add(half, panel.middle) * side;
             let eta = t.polynomial(&panel.eta.0);
-            let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, least).exp() * (weight * scale);
+            let mut term = z.mul_add(z, eta * eta).mul_add(-0.5, min_exponent).exp() * (weight * scale);
             for sum in sums.iter_mut() {
                 (*sum, term) = (*sum + term, term * z);
             }

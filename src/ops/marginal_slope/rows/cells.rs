@@ -21,7 +21,7 @@ pub struct Local {
     pub panel: Panel,
     /// The spans of the warp and of the link.
     pub spans: [usize; 2],
-    /// The panel's middle, from the origin of each.
+    /// The panel's middle, from the origin of each span.
     pub offsets: [f64; 2],
     pub h: Cubic,
     /// ∂η/∂a and ∂²η/∂a².
@@ -83,9 +83,9 @@ impl Row<'_> {
             let mut march = March::new(z, end);
             while let Some([left, right]) = march.next() {
                 let local = self.local(a, spans, 0.5 * (left + right), 0.5 * (right - left));
-                let [least_z, least_eta] = local.panel.least();
-                let of_z = 0.5 * least_z * least_z - level;
-                let of_eta = 0.5 * least_eta * least_eta;
+                let [min_z, min_eta] = local.panel.lower_bounds();
+                let of_z = 0.5 * min_z * min_z - level;
+                let of_eta = 0.5 * min_eta * min_eta;
                 let smallness = if side * local.panel.eta.0[0] > 0.0 { of_z } else { of_z + of_eta };
                 let skip = of_z + of_eta > CUTOFF;
                 let nodes = if skip {

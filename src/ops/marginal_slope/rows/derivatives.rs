@@ -84,7 +84,7 @@ fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mu
             }
             // The moments in t of the integrand, and of η times it.
             let panel = &local.panel;
-            let mut sums = [Lanes::all(simd, 0.0); 10];
+            let mut sums = [Lanes::splat(simd, 0.0); 10];
             for [t, weight] in rule(simd, nodes) {
                 let z = t.mul_add(panel.half, panel.middle);
                 let eta = t.polynomial(&panel.eta.0);

@@ -52,7 +52,7 @@ pub fn solve(simd: impl Simd, row: &Row, reach: f64) -> Option<f64> {
 #[inline(always)]
 fn averages(simd: impl Simd, row: &Row, a: f64, side: f64) -> Option<[f64; 3]> {
     let shift = row.shift();
-    let mut sums = [Lanes::all(simd, 0.0); 3];
+    let mut sums = [Lanes::splat(simd, 0.0); 3];
     let mut certain = 0.0;
     row.each_panel(
         a,

@@ -53,11 +53,8 @@ impl Op for RemlTraces {
                     second[2 * (j * m + k)] += u[i] * sandwich[l] * u[l];
                     second[2 * (j * m + k) + 1] += sandwich[l] * sandwich[l];
                 }
-                let pairs = of_mut(beta_slopes, j, p).iter_mut().zip(of(
-                    call.read::<f64>("root_inverse"),
-                    fit * r + i,
-                    p,
-                ));
+                let root_inverse = of(call.read::<f64>("root_inverse"), fit * r + i, p);
+                let pairs = of_mut(beta_slopes, j, p).iter_mut().zip(root_inverse);
                 pairs.for_each(|(sum, term)| *sum -= u[i] * term);
             }
             (0..m).for_each(|j| first[3 * j + 2] = dot(of(beta_slopes, j, p), slope));
@@ -67,11 +64,8 @@ impl Op for RemlTraces {
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
         let [fits, r, p, m] = shapes.dims(["fits", "r", "p", "m"]);
-        let launch = source("reml-traces", include_str!("kernel.cu")).launch(
-            "traces",
-            [m + 1, m.max(1), fits],
-            THREADS,
-        );
+        let source = source("reml-traces", include_str!("kernel.cu"));
+        let launch = source.launch("traces", [m + 1, m.max(1), fits], THREADS);
         let launch =
             launch.args(["owner", "root_beta", "root_inverse", "sandwich", "slope", "step", "active"]);
         Some(launch.args(["log_det", "first", "second", "beta_slopes"]).args([r, p, m]).into())

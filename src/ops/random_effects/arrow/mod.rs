@@ -70,7 +70,7 @@ fn solve_forward(lower: &[f64], d: usize, used: usize, rows: &mut [f64], width: 
     rows[used * width..].fill(0.0);
 }
 
-/// Replaces them with (LLᵀ)⁻¹ of them.
+/// Replaces the first `used` rows, of `width` each, with (LLᵀ)⁻¹ of them, and zeroes the others.
 #[inline(always)]
 fn solve(lower: &[f64], d: usize, used: usize, rows: &mut [f64], width: usize) {
     solve_forward(lower, d, used, rows, width);

@@ -32,12 +32,14 @@ fn grouped() -> Signature {
 struct Starts<'a>(&'a [i64]);
 
 impl<'a> Starts<'a> {
-    /// Refuses them if they are malformed.
+    /// Reads the port `starts`, and refuses it if it is malformed.
     fn checked(call: &mut CpuCall<'a>) -> Option<Self> {
         let [n, g] = call.dims(["n", "g"]).map(|size| size as i64);
         let starts = call.read::<i64>("starts");
-        let bad = starts.iter().enumerate().position(|(i, &own)| {
-            own > n || if i == 0 { own != 0 } else { own < starts[i - 1] } || (i as i64 == g && own != n)
+        let bad = starts.iter().enumerate().position(|(i, &start)| {
+            start > n
+                || if i == 0 { start != 0 } else { start < starts[i - 1] }
+                || (i as i64 == g && start != n)
         });
         call.refuse("bad_start", bad);
         bad.is_none().then_some(Self(starts))

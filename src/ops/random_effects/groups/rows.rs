@@ -92,8 +92,8 @@ impl Op for Leverage {
                         (0..d).map(|a| z(i)[a] * dot(of(blocks, group * d + a, d), z(i))).sum::<f64>();
                 }
                 vectorised!(tile.each_run(|i, column, values| {
-                    for (a, own) in z(i).iter().enumerate() {
-                        leverages[i] += 2.0 * own * dot(values, &cross[(groups[i] * d + a) * q + column..]);
+                    for (a, z_a) in z(i).iter().enumerate() {
+                        leverages[i] += 2.0 * z_a * dot(values, &cross[(groups[i] * d + a) * q + column..]);
                     }
                 }));
             });

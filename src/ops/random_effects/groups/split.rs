@@ -14,7 +14,7 @@ pub enum Direction {
     Join,
 }
 
-/// Of the whole, the border and the effects.
+/// The lengths of the joined vector, the border and the effects.
 fn sizes(shapes: &Shapes) -> [usize; 3] {
     let [t, p, g, d] = shapes.dims(["t", "p", "g", "d"]);
     [t, p, g * d]
@@ -22,13 +22,13 @@ fn sizes(shapes: &Shapes) -> [usize; 3] {
 
 impl Op for Direction {
     fn signature(&self) -> Signature {
-        let all = "f64[fits, t]";
+        let joined = "f64[fits, t]";
         let border = "f64[fits, p]";
         let effects = "f64[fits, g, d]";
         let masked = Signature::new().reads("active", "u8[fits]?");
         match self {
-            Self::Split => masked.reads("all", all).writes("border", border).writes("effects", effects),
-            Self::Join => masked.reads("border", border).reads("effects", effects).writes("all", all),
+            Self::Split => masked.reads("all", joined).writes("border", border).writes("effects", effects),
+            Self::Join => masked.reads("border", border).reads("effects", effects).writes("all", joined),
         }
     }
 
@@ -42,14 +42,14 @@ impl Op for Direction {
         if *self == Self::Split {
             let [border, effects] = ["border", "effects"].map(|port| call.write(port));
             for fit in call.active_fits() {
-                let all = of(call.read("all"), fit, t);
-                copy(of_mut(border, fit, p), all);
-                copy(of_mut(effects, fit, size), &all[p.min(t)..]);
+                let joined = of(call.read("all"), fit, t);
+                copy(of_mut(border, fit, p), joined);
+                copy(of_mut(effects, fit, size), &joined[p.min(t)..]);
             }
         } else {
-            let all = call.write("all");
+            let joined = call.write("all");
             for fit in call.active_fits() {
-                let (border, effects) = of_mut(all, fit, t).split_at_mut(p.min(t));
+                let (border, effects) = of_mut(joined, fit, t).split_at_mut(p.min(t));
                 copy(border, of(call.read("border"), fit, p));
                 copy(effects, of(call.read("effects"), fit, size));
             }
@@ -60,11 +60,8 @@ impl Op for Direction {
         let [fits] = shapes.dims(["fits"]);
         let sizes @ [t, p, size] = sizes(shapes);
         let (entry, count) = if *self == Self::Split { ("split", p + size) } else { ("join", t) };
-        let launch = source("split", include_str!("split.cu")).launch(
-            entry,
-            [count.div_ceil(THREADS), 1, fits],
-            THREADS,
-        );
+        let source = source("split", include_str!("split.cu"));
+        let launch = source.launch(entry, [count.div_ceil(THREADS), 1, fits], THREADS);
         Some(launch.args(["all", "border", "effects", "active"]).args(sizes).into())
     }
 }

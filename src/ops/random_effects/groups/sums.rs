@@ -58,13 +58,14 @@ impl Op for Sums {
         };
         for fit in call.active_fits() {
             let scores = of(call.read::<f64>("score"), fit, n);
-            let weights = call.optional::<f64>("weight").map(|all| of(all, fit, n));
-            let mut rests =
-                Vec::from_iter(outputs.iter_mut().zip(sizes).map(|(all, size)| of_mut(all, fit, g * size)));
+            let weights = call.optional::<f64>("weight").map(|buffer| of(buffer, fit, n));
+            let mut rests = Vec::from_iter(
+                outputs.iter_mut().zip(sizes).map(|(buffer, size)| of_mut(buffer, fit, g * size)),
+            );
             let shares = (0..count).map(|share| edge(share)..edge(share + 1)).map(|groups| {
-                let own = [0, 1, 2]
+                let parts = [0, 1, 2]
                     .map(|i| rests[i].split_off_mut(..groups.len() * sizes[i]).expect("they fill it"));
-                (groups, own)
+                (groups, parts)
             });
             let scratch = workspace.par_chunks_mut(workspace.len() / count);
             Vec::from_iter(shares).into_par_iter().zip(scratch).for_each(
@@ -73,25 +74,25 @@ impl Op for Sums {
                     let [first, end] = [groups.start, groups.end].map(|group| starts.0[group] as usize);
                     for rows in (first..end).step_by(ROWS).map(|start| start..end.min(start + ROWS)) {
                         let mut places = [0; ROWS];
-                        let mut own_weights = [0.0; ROWS];
+                        let mut tile_weights = [0.0; ROWS];
                         for (i, (row, group)) in rows.clone().zip(starts.of(rows.clone())).enumerate() {
                             let z = of(z, row, d);
                             let place = group - groups.start;
-                            (places[i], own_weights[i]) =
+                            (places[i], tile_weights[i]) =
                                 (place, weights.map_or(1.0, |weights| weights[row]));
                             add_scaled(of_mut(sums, place, d), scores[row], z);
-                            for (line, own) in of_mut(gram, place, sizes[1]).chunks_mut(d.max(1)).zip(z) {
-                                add_scaled(line, own_weights[i] * own, z);
+                            for (line, z_a) in of_mut(gram, place, sizes[1]).chunks_mut(d.max(1)).zip(z) {
+                                add_scaled(line, tile_weights[i] * z_a, z);
                             }
                         }
                         let Some(x) = x else { continue };
                         let tile = Tile::load(x, rows.clone(), scratch);
                         let q = x.columns();
                         vectorised!(tile.each_run(|i, column, values| {
-                            for (a, own) in of(z, rows.start + i, d).iter().enumerate() {
+                            for (a, z_a) in of(z, rows.start + i, d).iter().enumerate() {
                                 add_scaled(
                                     &mut cross[(places[i] * d + a) * q + column..],
-                                    own_weights[i] * own,
+                                    tile_weights[i] * z_a,
                                     values,
                                 );
                             }

@@ -10,21 +10,31 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Needs {
     /// The blocks that share a multiprocessor, and hide each other's waits.
-    pub together: usize,
+    pub blocks_per_sm: usize,
     /// A tile's rows are a multiple of this.
     pub unit: usize,
-    pub least_rows: usize,
+    pub min_rows: usize,
     /// The tiles of a dense design that are in use or on their way.
     pub stages: usize,
-    /// The bytes that it keeps for each row of a tile: in arrays of its own, and after the feed's in dynamic memory.
-    pub row_bytes: [usize; 2],
-    /// The bytes of the feed's memory that it takes over at the end.
+    /// The bytes that the kernel keeps for each row of a tile, in its own arrays.
+    pub static_row_bytes: usize,
+    /// The bytes that the kernel keeps for each row of a tile, after the feed's in dynamic memory.
+    pub dynamic_row_bytes: usize,
+    /// The bytes of the feed's memory that the kernel takes over at the end.
     pub last_bytes: usize,
 }
 
 impl Default for Needs {
     fn default() -> Self {
-        Self { together: 1, unit: 8, least_rows: 8, stages: 2, row_bytes: [0; 2], last_bytes: 0 }
+        Self {
+            blocks_per_sm: 1,
+            unit: 8,
+            min_rows: 8,
+            stages: 2,
+            static_row_bytes: 0,
+            dynamic_row_bytes: 0,
+            last_bytes: 0,
+        }
     }
 }
 
@@ -32,10 +42,10 @@ pub struct Feed<'a> {
     x: &'a Structure,
     pub rows: usize,
     stages: usize,
-    together: usize,
+    blocks_per_sm: usize,
     /// The blocks that the GPU runs at once.
     resident: usize,
-    bytes: usize,
+    pub shared_bytes: usize,
     /// Whether there is room for β too.
     keeps_beta: bool,
     /// The block, the first column and the `f64`s of cubics of each band that is staged.
@@ -43,11 +53,11 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// With the tallest tiles that fit, since the link's latency is the same for any height.
+    /// A feed with the tallest tiles that fit, since the link's latency is the same for any height.
     pub fn new(x: &'a Structure, gpu: &GpuSpec, needs: Needs) -> Option<Self> {
         // Each block also costs its multiprocessor 1 KB.
         let q = x.columns();
-        let room = (gpu.shared_bytes + 1024) / needs.together - 1024;
+        let room = (gpu.shared_bytes + 1024) / needs.blocks_per_sm - 1024;
         let mut bands = Vec::new();
         let mut cubics = 0;
         for band in x.bands() {
@@ -61,30 +71,30 @@ impl<'a> Feed<'a> {
         let stages = if x.blocks() == 0 { needs.stages } else { 1 };
         let skewed = |size: usize| (size + 3) / 8 * 8 + 4;
         let dynamic = |rows: usize| {
-            let own = match x.blocks() {
+            let elements = match x.blocks() {
                 0 => stages * 4 * skewed(rows / 4 * q),
                 _ => rows * (x.dense_columns() + 2 * staged + skewed(q)) + cubics,
             };
-            (8 * (own + 18) + rows * needs.row_bytes[1]).max(needs.last_bytes)
+            (8 * (elements + 18) + rows * needs.dynamic_row_bytes).max(needs.last_bytes)
         };
-        let used = |rows: usize| dynamic(rows) + 64 * staged + 512 + rows * needs.row_bytes[0];
+        let used = |rows: usize| dynamic(rows) + 64 * staged + 512 + rows * needs.static_row_bytes;
         // Whole lines of four rows for each warp are quicker than a few more rows.
         let heights = (64..=THREADS).rev().step_by(32).chain((8..64).step_by(8).rev());
         // A short β may give way to more rows. A long one, read from global memory, would take too many registers.
         let beta_bytes = if q <= THREADS { 0 } else { 8 * q };
         let rows = heights
-            .filter(|&rows| q > 0 && rows % needs.unit == 0 && rows >= needs.least_rows)
+            .filter(|&rows| q > 0 && rows % needs.unit == 0 && rows >= needs.min_rows)
             .find(|&rows| used(rows) + beta_bytes <= room)?;
         let keeps_beta = used(rows) + 8 * q <= room;
-        let together = needs.together;
-        let bytes = dynamic(rows);
+        let blocks_per_sm = needs.blocks_per_sm;
+        let resident = blocks_per_sm * gpu.multiprocessors;
         Some(Self {
             x,
             rows,
             stages,
-            together,
-            resident: together * gpu.multiprocessors,
-            bytes,
+            blocks_per_sm,
+            resident,
+            shared_bytes: dynamic(rows),
             keeps_beta,
             bands,
         })
@@ -102,7 +112,7 @@ impl<'a> Feed<'a> {
             .map(|block| format!("{block},"));
         let source =
             design_source(name, text, self.x).define("ROWS", self.rows).define("STAGES", self.stages);
-        let source = source.define("TOGETHER", self.together).define("CUBIC_COUNT", end);
+        let source = source.define("TOGETHER", self.blocks_per_sm).define("CUBIC_COUNT", end);
         let source = source.define("KEEPS_BETA", self.keeps_beta.into());
         source.define_as("BANDS", bands).define_as("OTHERS", others.collect())
     }
@@ -112,11 +122,8 @@ impl<'a> Feed<'a> {
         (self.resident / copies.max(1)).min(self.x.rows().div_ceil(self.rows)).max(1)
     }
 
-    pub fn shared_bytes(&self) -> usize {
-        self.bytes
-    }
-
     pub fn launch(&self, source: &Source, entry: &'static str, [parts, fits]: [usize; 2]) -> Launch {
-        source.launch(entry, [self.blocks(parts * fits), parts, fits], THREADS).shared_bytes(self.bytes)
+        let grid = [self.blocks(parts * fits), parts, fits];
+        source.launch(entry, grid, THREADS).shared_bytes(self.shared_bytes)
     }
 }

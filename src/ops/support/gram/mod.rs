@@ -24,7 +24,7 @@ impl Cross {
         Self::new([a, &Structure::dense(a.rows(), 0)], [true, false, false], weighted.into(), fits, gpu)
     }
 
-    /// Those of AᵀWA, AᵀWB and BᵀWB that are `wanted`, with 0, 1 or 3 sets of `weights`.
+    /// Whichever of AᵀWA, AᵀWB and BᵀWB are `wanted`, with 0, 1 or 3 sets of `weights`.
     pub fn new(
         [a, b]: [&Structure; 2],
         wanted: [bool; 3],
@@ -52,21 +52,24 @@ impl Cross {
         };
         let bytes = |rows: usize| 3 * 8 * rows * (widths[0] + widths[1] + 4 + weights);
         // A warp takes 128 registers, so a multiprocessor has room for 16.
-        let together = if squares <= 8 && gpu.shared_bytes > 160 << 10 { 2 } else { 1 };
+        let blocks_per_sm = if squares <= 8 && gpu.shared_bytes > 160 << 10 { 2 } else { 1 };
         let rows = [128, 64, 32, 16]
             .into_iter()
-            .find(|&rows| bytes(rows) + 1024 <= gpu.shared_bytes / together)
+            .find(|&rows| bytes(rows) + 1024 <= gpu.shared_bytes / blocks_per_sm)
             .unwrap_or(8);
         let teams = (1 << (8 / squares).max(1).ilog2()).min(rows / 8);
 
-        let pairs = if narrow { vec![[0, 0, 0, 16]] } else { pairs([a.columns(), b.columns()], wanted) };
+        let pairs = if narrow { vec![SOLE_PAIR] } else { pairs([a.columns(), b.columns()], wanted) };
         // Enough waves of blocks that little is lost by rounding each pair's shares.
-        let waves = (8 * blocks.saturating_sub(1) * fits).div_ceil(gpu.multiprocessors).clamp(together, 6);
+        let waves =
+            (8 * blocks.saturating_sub(1) * fits).div_ceil(gpu.multiprocessors).clamp(blocks_per_sm, 6);
         let busy =
-            |parts: usize| fits * pairs.iter().map(|pair| (parts * pair[3]).div_ceil(16)).sum::<usize>();
-        let most = (a.rows() / (8 * rows).min(1024)).min(waves * gpu.multiprocessors);
-        let parts =
-            (1..=most).take_while(|&parts| busy(parts) <= waves * gpu.multiprocessors).last().unwrap_or(1);
+            |parts: usize| fits * pairs.iter().map(|pair| (parts * pair.work).div_ceil(16)).sum::<usize>();
+        let max_parts = (a.rows() / (8 * rows).min(1024)).min(waves * gpu.multiprocessors);
+        let parts = (1..=max_parts)
+            .take_while(|&parts| busy(parts) <= waves * gpu.multiprocessors)
+            .last()
+            .unwrap_or(1);
         let defines = [
             ("B_DENSE", b.dense_columns()),
             ("B_BLOCKS", b.blocks()),
@@ -81,10 +84,10 @@ impl Cross {
             ("SQUARES", squares),
             ("TEAMS", teams),
             ("ROWS", rows),
-            ("TOGETHER", together),
+            ("TOGETHER", blocks_per_sm),
         ];
         let table =
-            pairs.iter().map(|[kind, top, left, work]| format!("{{{{{kind},{top},{left}}},{work}}},"));
+            pairs.iter().map(|Pair { kind, top, left, work }| format!("{{{{{kind},{top},{left}}},{work}}},"));
         let source = design_source("cross-products", include_str!("kernel.cu"), a);
         let source = source.define_as("PAIRS", table.collect::<String>());
         let source = defines.into_iter().fold(source, |source, (name, value)| source.define(name, value));
@@ -104,8 +107,18 @@ impl Cross {
     }
 }
 
-/// For each pair of panels: its product, top and left, and its time in sixteenths of the slowest pair's.
-fn pairs([a, b]: [usize; 2], wanted: [bool; 3]) -> Vec<[usize; 4]> {
+/// A pair of panels in product `kind`: 0 for AᵀWA, 1 for AᵀWB and 2 for BᵀWB.
+struct Pair {
+    kind: usize,
+    top: usize,
+    left: usize,
+    /// Its time, in sixteenths of the slowest pair's.
+    work: usize,
+}
+
+const SOLE_PAIR: Pair = Pair { kind: 0, top: 0, left: 0, work: 16 };
+
+fn pairs([a, b]: [usize; 2], wanted: [bool; 3]) -> Vec<Pair> {
     let mut pairs = Vec::new();
     for (kind, [height, width]) in
         [[a, a], [a, b], [b, b]].into_iter().enumerate().filter(|(i, _)| wanted[*i])
@@ -115,13 +128,13 @@ fn pairs([a, b]: [usize; 2], wanted: [bool; 3]) -> Vec<[usize; 4]> {
                 let [down, across] = [height - top, width - left].map(|size| size.min(PANEL).div_ceil(32));
                 let squares = if kind != 1 && top == left { down * (down + 1) / 2 } else { down * across };
                 // However few squares it has, a tile takes its time to arrive.
-                pairs.push([kind, top, left, squares.max(7)]);
+                pairs.push(Pair { kind, top, left, work: squares.max(7) });
             }
         }
     }
-    let slowest = pairs.iter().map(|pair| pair[3]).max().unwrap_or(1);
-    pairs.iter_mut().for_each(|pair| pair[3] = (16 * pair[3]).div_ceil(slowest));
-    if pairs.is_empty() { vec![[0, 0, 0, 16]] } else { pairs }
+    let slowest = pairs.iter().map(|pair| pair.work).max().unwrap_or(1);
+    pairs.iter_mut().for_each(|pair| pair.work = (16 * pair.work).div_ceil(slowest));
+    if pairs.is_empty() { vec![SOLE_PAIR] } else { pairs }
 }
 
 /// Partial sums of a matrix and of a vector beside it.
@@ -150,11 +163,8 @@ impl Sums {
         let [fits, q, gram_parts, vector_parts] = self.sizes;
         let grid = [(q * (q + 1) / 2).div_ceil(32) + (q + 1).div_ceil(32), 1, fits];
         let launch = finishing().launch("finish_gram", grid, 32 * (gram_parts / 4).clamp(2, 32));
-        launch.args([self.grams, self.vectors, active, scalar, vector, gram]).args([
-            q,
-            gram_parts,
-            vector_parts,
-        ])
+        let launch = launch.args([self.grams, self.vectors, active, scalar, vector, gram]);
+        launch.args([q, gram_parts, vector_parts])
     }
 }
 

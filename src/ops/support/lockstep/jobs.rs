@@ -25,7 +25,7 @@ pub enum Purpose {
     Forms,
 }
 
-/// `jobs.cuh` describes these.
+/// The twin of `Job` in `jobs.cuh`, which describes the fields.
 #[derive(Clone, Copy, Default)]
 struct Job {
     sort: Option<usize>,
@@ -44,7 +44,7 @@ pub struct Jobs<'a> {
     /// The blocks that the rows are sorted by.
     sorted: Vec<usize>,
     /// Runs of rows that are sorted apart, so that the jobs find each other's rows in the cache.
-    chunks: usize,
+    pub chunks: usize,
     /// The sorted rows, and where each cell starts among them.
     order: [Arg; 2],
 }
@@ -72,10 +72,6 @@ impl<'a> Jobs<'a> {
     /// A task is a job in one of its cells.
     pub fn tasks(&self) -> usize {
         self.list.iter().map(|job| job.cells).sum()
-    }
-
-    pub fn chunks(&self) -> usize {
-        self.chunks
     }
 
     /// The partial sums of a Gram matrix.
@@ -107,13 +103,13 @@ impl<'a> Jobs<'a> {
             .define_as("JOBS", table.collect())
     }
 
-    /// With `across` blocks for each chunk. After a sweep's first arguments come the sorted rows and the cells' starts.
+    /// A launch of `across` blocks a chunk, with a sweep's first arguments, the sorted rows and the cells' starts.
     pub fn launch(&self, source: &Source, entry: &'static str, across: usize) -> Launch {
         let launch = self.lockstep.launch(source, entry, [across, self.chunks]);
         launch.args(self.order).shared_bytes(bytes(self.rows()))
     }
 
-    /// With some blocks for each column of each group, and a sweep's first arguments.
+    /// A launch with some blocks for each column of each group, and a sweep's first arguments.
     pub fn by_column(&self, source: &Source, entry: &'static str) -> Launch {
         self.lockstep.launch(source, entry, [self.lockstep.x.columns(), 8])
     }
@@ -161,12 +157,15 @@ fn add_unsorted(list: &mut Vec<Job>, columns: Range<usize>, purpose: Purpose) {
 
 /// Adds the jobs that pair some left columns with all before them, and with each other.
 fn add(list: &mut Vec<Job>, job: Job) {
-    let most = (PRODUCTS / job.height).min(COLUMNS).min(COLUMNS + 4 - job.height);
-    let windows =
-        (0..job.left).step_by(most).map(|right| Job { right, width: most.min(job.left - right), ..job });
+    let max_width = (PRODUCTS / job.height).min(COLUMNS).min(COLUMNS + 4 - job.height);
+    let windows = (0..job.left).step_by(max_width).map(|right| Job {
+        right,
+        width: max_width.min(job.left - right),
+        ..job
+    });
     list.extend(windows);
     match list.last_mut() {
-        Some(last) if job.left > 0 && last.width + job.height <= most => last.own = true,
+        Some(last) if job.left > 0 && last.width + job.height <= max_width => last.own = true,
         _ => {
             let skips = (0..job.height * (job.height + 1) / 2).step_by(PRODUCTS);
             list.extend(skips.map(|skip| Job { own: true, skip, ..job }));

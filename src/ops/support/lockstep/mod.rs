@@ -22,7 +22,7 @@ pub struct Lockstep<'a> {
     x: &'a Structure,
     gpu: &'a GpuSpec,
     fits: usize,
-    /// The number of active fits, and then those.
+    /// The number of active fits, and then their indices.
     pub roster: Arg,
 }
 
@@ -32,8 +32,8 @@ impl<'a> Lockstep<'a> {
         let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
         let x = shapes.structure("x");
         // A group takes about as long as this many single fits, however small it is.
-        let least = if 2 * x.non_zeros() <= q { 5 } else { 16 };
-        let suits = fits >= least
+        let min_fits = if 2 * x.non_zeros() <= q { 5 } else { 16 };
+        let suits = fits >= min_fits
             && gpu.capability >= 80
             && (1..1 << 30).contains(&n)
             && (1..=MAX_COLUMNS).contains(&q)
@@ -41,7 +41,7 @@ impl<'a> Lockstep<'a> {
         suits.then(|| Self { x, gpu, fits, roster: scratch.take(fits / 2 + 1) })
     }
 
-    /// The launch that must come first.
+    /// The launch that fills the roster, which must come first.
     pub fn enrol(&self) -> Launch {
         let launch = source("lockstep-roster", include_str!("roster.cu")).launch("enrol", [1, 1, 1], 32);
         launch.args(["active".into(), self.roster]).args([self.fits])
@@ -62,7 +62,7 @@ impl<'a> Lockstep<'a> {
         (2 * self.gpu.multiprocessors).min(self.x.rows().div_ceil(4 * self.sweep_rows()))
     }
 
-    /// Its first arguments are the design and the roster, its rows and the fits.
+    /// A sweep's launch, whose first arguments are the design, the roster, and the numbers of rows and fits.
     pub fn sweep(&self, source: &Source, entry: &'static str) -> Launch {
         let launch = self.launch(source, entry, [self.sweep_blocks(), 1]);
         launch.shared_bytes(sweep_bytes(self.x.columns(), self.sweep_rows()))

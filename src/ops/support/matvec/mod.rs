@@ -49,7 +49,7 @@ pub fn column_sums(
     partials.chunks(columns.max(1)).for_each(|partial| add_scaled(sums, 1.0, partial));
 }
 
-/// The same on a GPU, for a batch.
+/// A batch of matrix-vector products on a GPU.
 pub struct Matvec {
     pub batch: usize,
     pub rows: usize,
@@ -60,7 +60,7 @@ pub struct Matvec {
 
 impl Matvec {
     /// A batch in which each member has its own matrix and its own vector of `length`.
-    pub fn each([batch, rows, columns]: [usize; 3], length: usize) -> Self {
+    pub fn unshared([batch, rows, columns]: [usize; 3], length: usize) -> Self {
         Self { batch, rows, columns, strides: [rows * columns, length] }
     }
 
@@ -91,7 +91,7 @@ impl Matvec {
         [launch.args(self.strides).args([sizes, height.into()]), finish]
     }
 
-    /// With its lanes for each row and its columns for each load.
+    /// The kernels' source, the lanes for each row, and the columns for each load.
     fn source(&self, loads: usize) -> (Source, usize, usize) {
         let step = 2 - self.columns % 2;
         let lanes = self.columns.div_ceil(step * loads).next_power_of_two().min(32);

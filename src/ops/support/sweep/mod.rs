@@ -11,7 +11,7 @@ use crate::{
 
 /// A kernel that passes over a design with `sweep`, which `sweep.cuh` describes.
 pub struct Sweep {
-    /// Its text, compiled for this design.
+    /// The kernel's text, compiled for this design.
     pub source: Source,
     /// The blocks for each fit. Each keeps its own partial sums.
     pub blocks: usize,
@@ -36,18 +36,18 @@ impl Sweep {
         fits: usize,
         gpu: &GpuSpec,
     ) -> Option<Self> {
-        let needs = Needs { row_bytes: [12, 0], last_bytes: 8 * THREADS, ..Needs::default() };
+        let needs = Needs { static_row_bytes: 12, last_bytes: 8 * THREADS, ..Needs::default() };
         let choices = [
             // Curves wait for global memory, so they gain more from a third block than from taller tiles.
-            Needs { together: 3, least_rows: if x.curves() > 0 { 32 } else { 128 }, ..needs },
-            Needs { together: 2, least_rows: 48, ..needs },
+            Needs { blocks_per_sm: 3, min_rows: if x.curves() > 0 { 32 } else { 128 }, ..needs },
+            Needs { blocks_per_sm: 2, min_rows: 48, ..needs },
             needs,
             Needs { stages: 1, ..needs },
         ];
         let feed = choices.into_iter().find_map(|needs| Feed::new(x, gpu, needs))?;
         let source = feed.source(name, text);
         let blocks = feed.blocks(fits);
-        let shared_bytes = feed.shared_bytes();
+        let shared_bytes = feed.shared_bytes;
         Some(Self { source, blocks, rows: feed.rows, panel: x.columns(), fits, shared_bytes })
     }
 

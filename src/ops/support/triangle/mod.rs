@@ -38,9 +38,10 @@ impl<'a> Triangle<'a> {
         let q = x.columns();
         let patches = patches(x.columns());
         let parts = patches.div_ceil(34 * WARPS);
-        let row_bytes = [12, 4 * q.next_multiple_of(16)];
-        let needs = Needs { row_bytes, last_bytes: 8 * THREADS, ..Needs::default() };
-        let with = |together, least_rows| Feed::new(x, gpu, Needs { together, least_rows, ..needs });
+        let dynamic_row_bytes = 4 * q.next_multiple_of(16);
+        let needs =
+            Needs { static_row_bytes: 12, dynamic_row_bytes, last_bytes: 8 * THREADS, ..Needs::default() };
+        let with = |blocks_per_sm, min_rows| Feed::new(x, gpu, Needs { blocks_per_sm, min_rows, ..needs });
         let shared = (patches <= 9 * WARPS).then(|| with(2, 32)).flatten();
         let feed = shared.or_else(|| with(1, if parts == 1 { 16 } else { 24 }))?;
         let strip = (patches.div_ceil(parts * WARPS) / 13 + 2).min(4);
@@ -53,19 +54,25 @@ impl<'a> Triangle<'a> {
         let patches = patches(x.columns());
         // A patch takes 8 of a thread's 255 registers. With 23 a few spill, which is worth it only to keep to one part.
         let parts = if patches <= 23 * WARPS { 1 } else { patches.div_ceil(20 * WARPS) };
-        let with = |together, least_rows, teams| {
-            let row_bytes = [row_bytes(teams), 0];
+        let with = |blocks_per_sm, min_rows, teams| {
             let last_bytes = if teams > 1 { 4 * q * (q + 3) } else { 0 };
-            let needs =
-                Needs { together, unit: 8 * teams, least_rows, row_bytes, last_bytes, ..Needs::default() };
-            let strip = if together == 1 && patches <= 20 * WARPS { 1 } else { 2 };
+            let needs = Needs {
+                blocks_per_sm,
+                unit: 8 * teams,
+                min_rows,
+                static_row_bytes: row_bytes(teams),
+                last_bytes,
+                ..Needs::default()
+            };
+            let strip = if blocks_per_sm == 1 && patches <= 20 * WARPS { 1 } else { 2 };
             Some(Self { feed: Feed::new(x, gpu, needs)?, parts, teams, strip })
         };
-        // Teams have larger shares, so fewer operands to load, up to the `most` patches that a warp has registers for.
-        let in_teams = |together, least_rows, most: usize| {
-            let mut teams =
-                [8, 4, 2, 1].into_iter().filter(|&teams| teams == 1 || patches * teams <= most * WARPS);
-            teams.find_map(|teams| with(together, least_rows, teams))
+        // Teams have larger shares, so fewer operands to load, up to the `max_patches` that a warp has registers for.
+        let in_teams = |blocks_per_sm, min_rows, max_patches: usize| {
+            let mut teams = [8, 4, 2, 1]
+                .into_iter()
+                .filter(|&teams| teams == 1 || patches * teams <= max_patches * WARPS);
+            teams.find_map(|teams| with(blocks_per_sm, min_rows, teams))
         };
         // A narrow design waits for the link, which other blocks on its multiprocessor can hide.
         let three = (patches <= 4).then(|| in_teams(3, 128, 4)).flatten();

@@ -57,16 +57,13 @@ impl Op for Back {
         let [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
         let coupled = shapes.has("delta_beta");
         let ports = ["b_blocks", "delta_beta", "active", "delta_t"].map(Into::into);
-        let products = coupled.then(|| Matvec::each([fits, n * d, k], k).row_products(ports));
+        let products = coupled.then(|| Matvec::unshared([fits, n * d, k], k).row_products(ports));
         let (at_once, threads) =
             if (1..=SMALL).contains(&d) { (128 / d.next_power_of_two(), 128) } else { (1, THREADS) };
         let source = block_source("arrow-back", include_str!("kernel.cu"), d);
         let solve = source.launch("solve_blocks", [n.div_ceil(at_once), 1, fits], threads);
-        let solve = solve.args(["factors", "g_t", "sizes", "bad_size", "active", "delta_t"]).args([
-            n,
-            d,
-            coupled.into(),
-        ]);
+        let solve = solve.args(["factors", "g_t", "sizes", "bad_size", "active", "delta_t"]);
+        let solve = solve.args([n, d, coupled.into()]);
         Some(Kernels::new(Vec::from_iter(products.into_iter().chain([solve])), 0))
     }
 }

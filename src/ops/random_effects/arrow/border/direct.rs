@@ -54,8 +54,9 @@ impl Op for Border {
                 Status::not_finite(fit)
             } else if let Some(pivot) = cholesky::factor_in_place(lower, k, unit) {
                 let diagonal = (0..k).map(|i| (schur(i, i).abs(), MIN_PIVOT * unit(i)));
-                let diagonal =
-                    diagonal.filter(|(entry, noise)| entry > noise).fold(0.0, |most, own| own.0.max(most));
+                let diagonal = diagonal
+                    .filter(|(entry, noise)| entry > noise)
+                    .fold(0.0, |largest, (entry, _)| entry.max(largest));
                 let below = (0..k).flat_map(|i| (0..i).map(move |j| schur(i, j)));
                 Status::not_positive_definite(fit, pivot + 1, first_ridge_scale(diagonal, below))
             } else {
@@ -85,13 +86,8 @@ impl Op for Border {
             &mut scratch,
             gpu,
         );
-        let solve = kernels().launch("solve_border", [1, 1, fits], THREADS).args([
-            "c",
-            "ridge",
-            "bump",
-            "blocks_log_det",
-            "active",
-        ]);
+        let solve = kernels().launch("solve_border", [1, 1, fits], THREADS);
+        let solve = solve.args(["c", "ridge", "bump", "blocks_log_det", "active"]);
         let solve = solve.args(["factor", "delta_beta", "log_det", "ridge_used", "status"]);
         let solve = solve.args([schur, k.into(), MIN_PIVOT.into()]);
         Some(scratch.kernels([form].into_iter().chain(panels).chain([solve])))

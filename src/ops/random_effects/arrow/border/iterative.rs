@@ -45,7 +45,7 @@ impl Op for Diagonal {
             ridge_used[fit] = ridge(&call, fit);
             (fit * k..)
                 .zip(0..k)
-                .for_each(|(own, i)| diagonal[own] = (c[own * k + i] - gram[own]) + ridge_used[fit]);
+                .for_each(|(row, i)| diagonal[row] = (c[row * k + i] - gram[row]) + ridge_used[fit]);
             right_hand_side(&call, fit, of_mut(right, fit, k));
         }
     }
@@ -87,8 +87,8 @@ impl Op for Row {
         for fit in call.active_fits() {
             let b = of(call.read("b_blocks"), fit, n * d * k);
             let t = of(call.read("delta_t"), fit, n * d);
-            let [g, x] =
-                ["g_beta", "delta_beta"].map(|port| call.optional::<f64>(port).map(|own| of(own, fit, k)));
+            let [g, x] = ["g_beta", "delta_beta"]
+                .map(|port| call.optional::<f64>(port).map(|vectors| of(vectors, fit, k)));
             let image = of_mut(images, fit, k);
             let ridge = call.optional("ridge").map_or(0.0, |ridge: &[f64]| ridge[fit]);
             matvec::column_sums(b, t, |row| row % d < used(row / d), partials, image);
@@ -107,13 +107,13 @@ impl Op for Row {
         let [fits, n, d, k] = shapes.dims(["fits", "n", "d", "k"]);
         let mut scratch = Scratch::default();
         let ports = ["b_blocks", "delta_t", "active", "image"].map(Into::into);
-        let coupling = Matvec::each([fits, n * d, k], n * d);
+        let coupling = Matvec::unshared([fits, n * d, k], n * d);
         let mut launches = Vec::from(coupling.column_sums(ports, ("sizes".into(), d), &mut scratch, gpu));
         let mut products = NULL;
         if shapes.has("c") && shapes.has("delta_beta") {
             products = scratch.take(fits * k);
             let ports = ["c".into(), "delta_beta".into(), "active".into(), products];
-            launches.push(Matvec::each([fits, k, k], k).row_products(ports));
+            launches.push(Matvec::unshared([fits, k, k], k).row_products(ports));
         }
         let finish = kernels().launch("finish_border_row", [k.div_ceil(THREADS), 1, fits], THREADS);
         let finish = finish.args(["g_beta", "delta_beta", "ridge", "active", "image"]);

@@ -37,8 +37,8 @@ impl Split {
         let tile = (if pass.diagonal { 1 } else { 256usize }).div_ceil(d.max(1)).min(n.max(1));
         let split = Self { sizes, diagonal: pass.diagonal, tile, chunk: 0 };
         // A wide border has few chunks, to keep their sums within 64 MB, and is split by bands instead.
-        let most = ((1 << 23) / split.stride()).clamp(1, 64);
-        Self { chunk: n.div_ceil(most).max(grain(d * k)).next_multiple_of(tile), ..split }
+        let max_chunks = ((1 << 23) / split.stride()).clamp(1, 64);
+        Self { chunk: n.div_ceil(max_chunks).max(grain(d * k)).next_multiple_of(tile), ..split }
     }
 
     pub fn workspace(&self) -> usize {
@@ -79,8 +79,8 @@ pub fn run(pass: &Forward, mut call: CpuCall<'_>) {
         ridge_used[fit] = ridge(&call, fit);
         log_det[fit] = factor_all(blocks, d, used, ridge_used[fit], factors, u, block_status);
         if log_det[fit].is_finite() {
-            let own = chunks.par_chunks_mut(split.stride()).zip(block_status.par_chunks_mut(split.chunk));
-            own.with_max_len(1).enumerate().for_each(|(chunk, (scratch, statuses))| {
+            let tasks = chunks.par_chunks_mut(split.stride()).zip(block_status.par_chunks_mut(split.chunk));
+            tasks.with_max_len(1).enumerate().for_each(|(chunk, (scratch, statuses))| {
                 eliminate(split, chunk * split.chunk, [b, factors, u], used, scratch, statuses);
             });
             let gram = of_mut(gram, fit, split.gram());
@@ -121,9 +121,9 @@ fn factor_all(
         statuses.par_chunks_mut(count),
     );
     let logs = chunks.into_par_iter().enumerate().map(|(chunk, (factors, u, statuses))| {
-        let own = factors.chunks_mut(d * d).zip(u.chunks_mut(d)).zip(statuses);
+        let outputs = factors.chunks_mut(d * d).zip(u.chunks_mut(d)).zip(statuses);
         let mut logs = 0.0;
-        vectorised!(for (block, ((lower, u), status)) in (chunk * count..).zip(own) {
+        vectorised!(for (block, ((lower, u), status)) in (chunk * count..).zip(outputs) {
             *status = factor(block, of(blocks, block, d * d), used(block), ridge, lower, u);
             logs +=
                 if status.is_fine() { (0..d).map(|i| 2.0 * lower[i * d + i].ln()).sum() } else { f64::NAN };
@@ -145,7 +145,7 @@ fn factor(block: usize, matrix: &[f64], used: usize, ridge: f64, lower: &mut [f6
         let diagonal = matrix[i * d + i] + ridge;
         finite &= matrix[i * d..][..used]
             .iter()
-            .fold(diagonal.is_finite() && u[i].is_finite(), |all, x| all & x.is_finite());
+            .fold(diagonal.is_finite() && u[i].is_finite(), |finite, x| finite & x.is_finite());
         for j in 0..i {
             row[j] = (matrix[i * d + j] - dot(&row[..j], &known[j * d..])) / known[j * d + j];
         }
@@ -181,7 +181,7 @@ fn eliminate(
         y.copy_from_slice(&b[first * d * k..][..y.len()]);
         vectorised!(for (block, (y, status)) in (first..).zip(y.chunks_mut((d * k).max(1)).zip(statuses)) {
             solve_forward(of(factors, block, d * d), d, used(block), y, k);
-            if !y.iter().fold(true, |all, x| all & x.is_finite()) {
+            if !y.iter().fold(true, |finite, x| finite & x.is_finite()) {
                 *status = Status::not_finite(block);
             }
             for (row, &u) in y.chunks(k).zip(of(u, block, d)) {
@@ -205,16 +205,16 @@ fn add_gram(y: MatRef<f64>, gram: &mut [f64]) {
         let height = rows.len() / k;
         let full = BlockStructure::Rectangular;
         let (left, square) = MatMut::from_row_major_slice_mut(rows, height, k).split_at_col_mut(top);
-        let own = y.subcols(top, height);
+        let columns = y.subcols(top, height);
         let square = square.subcols_mut(0, height);
-        matmul(left, Accum::Add, own.transpose(), y.subcols(0, top), 1.0, Par::Seq);
+        matmul(left, Accum::Add, columns.transpose(), y.subcols(0, top), 1.0, Par::Seq);
         triangular::matmul(
             square,
             BlockStructure::TriangularLower,
             Accum::Add,
-            own.transpose(),
+            columns.transpose(),
             full,
-            own,
+            columns,
             full,
             1.0,
             Par::Seq,

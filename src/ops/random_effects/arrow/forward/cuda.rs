@@ -26,8 +26,9 @@ struct Layout<'a> {
     gpu: &'a GpuSpec,
     scratch: Scratch,
     u: Arg,
-    /// The partial log determinants, and their number for each fit.
-    log_dets: (Arg, usize),
+    /// The partial log determinants, of which each fit has `log_det_parts`.
+    log_dets: Arg,
+    log_det_parts: usize,
     /// A mask of the fits whose blocks are all sound.
     sound: Arg,
 }
@@ -39,37 +40,18 @@ pub fn kernels(pass: &Forward, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let at_once = if small { 128 / d.next_power_of_two() } else { 1 };
     let parts = (16 * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(at_once));
     let [u, log_dets, sound] = [fits * n * d, fits * parts, fits].map(|count| scratch.take(count));
-    let mut layout = Layout { sizes, gpu, scratch, u, log_dets: (log_dets, parts), sound };
+    let mut layout = Layout { sizes, gpu, scratch, u, log_dets, log_det_parts: parts, sound };
 
     let source = block_source("arrow-factor", include_str!("factor.cu"), d);
     let room = Some(8 * d * (d | 1)).filter(|&bytes| !small && bytes + 1024 <= gpu.shared_bytes).unwrap_or(0);
     let threads = if small { 128 } else { (d + 1).next_multiple_of(32).min(256) };
     let factor = source.launch("factor_blocks", [parts, 1, fits], threads).shared_bytes(room);
-    let factor = factor.args([
-        "d_blocks",
-        "g_t",
-        "sizes",
-        "bad_size",
-        "ridge",
-        "bump",
-        "active",
-        "factors",
-        "block_status",
-    ]);
-    let factor = factor.args([u, log_dets]).args([n, d]).args([MIN_PIVOT]).args([room]);
+    let factor = factor.args(["d_blocks", "g_t", "sizes", "bad_size", "ridge", "bump", "active"]);
+    let factor = factor.args(["factors", "block_status"]).args([u, log_dets]);
+    let factor = factor.args([n, d]).args([MIN_PIVOT]).args([room]);
     let judge = source.launch("judge_blocks", [1, 1, fits], n.next_multiple_of(32).clamp(32, 1024));
-    let judge = judge.args([
-        "d_blocks",
-        "sizes",
-        "ridge",
-        "bump",
-        "active",
-        "block_status",
-        "status",
-        "log_det",
-        "ridge_used",
-    ]);
-    let judge = judge.args([log_dets, sound]).args([n, d, parts]);
+    let judge = judge.args(["d_blocks", "sizes", "ridge", "bump", "active", "block_status"]);
+    let judge = judge.args(["status", "log_det", "ridge_used"]).args([log_dets, sound]).args([n, d, parts]);
 
     let (sweep, sums) = if pass.diagonal {
         layout.diagonal()
@@ -98,15 +80,17 @@ impl Layout<'_> {
         let by_registers = (65536 / (threads * (2 * d + square * square / 16 + 48))).clamp(1, 5);
         // Every thread should have a column if that fits, and then as many as leave room for other blocks.
         let groups = threads / k;
-        let room = |together: usize| gpu.shared_bytes / together - 1024;
-        let most = |together| (1..).take_while(|&count| bytes(count) <= room(together)).last().unwrap_or(1);
-        let count = match most(by_registers) {
-            count if count >= groups => count - count % groups,
-            _ => groups.min(most(by_registers.min(3))),
+        let room = |blocks_per_sm: usize| gpu.shared_bytes / blocks_per_sm - 1024;
+        let max_count = |blocks_per_sm| {
+            (1..).take_while(|&count| bytes(count) <= room(blocks_per_sm)).last().unwrap_or(1)
         };
-        let together = (gpu.shared_bytes / (bytes(count) + 1024)).clamp(1, by_registers);
+        let count = match max_count(by_registers) {
+            count if count >= groups => count - count % groups,
+            _ => groups.min(max_count(by_registers.min(3))),
+        };
+        let blocks_per_sm = (gpu.shared_bytes / (bytes(count) + 1024)).clamp(1, by_registers);
 
-        let parts = (together * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(count)).max(1);
+        let parts = (blocks_per_sm * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(count)).max(1);
         let sums = Sums::new(&mut self.scratch, [fits, k], parts, parts);
         let defines = [
             ("K", k),
@@ -114,7 +98,7 @@ impl Layout<'_> {
             ("SQUARE", square),
             ("TEAMS", teams),
             ("TILE", count),
-            ("TOGETHER", together),
+            ("TOGETHER", blocks_per_sm),
             ("RAGGED", ragged.into()),
         ];
         let source = block_source("arrow-narrow", include_str!("narrow.cu"), d);
@@ -122,7 +106,7 @@ impl Layout<'_> {
         let launch =
             source.launch("eliminate", [parts, 1, fits], threads).shared_bytes(bytes(count)).args(SWEPT);
         let launch =
-            launch.args([self.u, self.log_dets.0, sums.grams, sums.vectors]).args([n, self.log_dets.1]);
+            launch.args([self.u, self.log_dets, sums.grams, sums.vectors]).args([n, self.log_det_parts]);
         (launch, vec![self.finish(&sums)])
     }
 
@@ -147,7 +131,7 @@ impl Layout<'_> {
         (self.whiten([columns, vectors, squares]), vec![finish(vectors, "reduced"), finish(squares, "gram")])
     }
 
-    /// With the number of shares that it deals the blocks into.
+    /// The grid of `whiten`, and the number of shares that it deals the blocks into.
     fn whitening_grid(&self) -> ([usize; 3], usize) {
         let [fits, n, _, k] = self.sizes;
         let across = k.div_ceil(128);
@@ -161,7 +145,7 @@ impl Layout<'_> {
         let (grid, parts) = self.whitening_grid();
         let launch =
             block_source("arrow-wide", include_str!("wide.cu"), d).launch("whiten", grid, 128).args(SWEPT);
-        launch.args([self.u, self.log_dets.0]).args(results).args([n, d, k, parts, self.log_dets.1])
+        launch.args([self.u, self.log_dets]).args(results).args([n, d, k, parts, self.log_det_parts])
     }
 
     fn finish(&self, sums: &Sums) -> Launch {

@@ -84,17 +84,14 @@ impl Op for Inverse {
         let solve = |solution: Arg, columns: usize, symmetric: bool| {
             let source = block_source("arrow-inverse", include_str!("kernel.cu"), d);
             let launch = source.launch("solve_columns", [(n * columns).div_ceil(128), 1, fits], 128);
-            launch.args(["factors", "sizes", "bad_size", "active"]).args([right, solution]).args([
-                n,
-                d,
-                columns,
-                symmetric.into(),
-            ])
+            let launch = launch.args(["factors", "sizes", "bad_size", "active"]).args([right, solution]);
+            launch.args([n, d, columns, symmetric.into()])
         };
         let b = "b_blocks".into();
         let cross = "cross_inverse".into();
-        let all = n * d * k;
-        let by_border = Matmul::new([fits, n * d, k, k], [[all, k, 0, 1], [k * k, 0, 1, k], [all, k, 1, 0]]);
+        let stride = n * d * k;
+        let by_border =
+            Matmul::new([fits, n * d, k, k], [[stride, k, 0, 1], [k * k, 0, 1, k], [stride, k, 1, 0]]);
         let by_cross =
             Matmul::new([fits * n, d, d, k], [[d * k, k, 0, 1], [d * k, 0, k, 1], [d * d, d, 1, 0]]);
         let mut launches = by_border.launches([b, "border_inverse".into(), right], &mut scratch, gpu);
