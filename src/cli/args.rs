@@ -149,11 +149,11 @@ impl Compute {
 
     pub fn builder(&self) -> Builder {
         let builder = self.memory_limit.into_iter().fold(self.settings(), Builder::memory_limit);
-        builder.devices(self.own_devices()).shares(&self.shares[..]).ranks(ranks::all())
+        builder.devices(self.local_devices()).shares(&self.shares[..]).ranks(ranks::all())
     }
 
-    /// There is at least one.
-    pub fn own_devices(&self) -> Vec<usize> {
+    /// The devices of this rank, of which there is at least one.
+    pub fn local_devices(&self) -> Vec<usize> {
         ranks::devices(&self.devices, self.gpu)
     }
 }

@@ -73,17 +73,17 @@ impl Reading {
     }
 }
 
-/// Refuses a bad path for results before they are paid for, and changes nothing. It must be none of `others`.
+/// Refuses a bad path for results before they are paid for, and changes nothing. It must be none of `in_use`.
 pub fn check_output<'a>(
     flag: &str,
     path: &Path,
-    others: impl IntoIterator<Item = &'a PathBuf>,
+    in_use: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<(), Failure> {
     let refused = |problem: &str| Err(Failure(BAD_INPUT, format!("{flag} {}: {problem}", path.display())));
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     if !ranks::is_first() {
         Ok(())
-    } else if others.into_iter().flat_map(|other| files_of(other)).any(|other| real(&other) == real(path)) {
+    } else if in_use.into_iter().flat_map(|file| files_of(file)).any(|file| real(&file) == real(path)) {
         refused("would overwrite the data, or another file that the command uses")
     } else if path.is_dir() {
         refused("is a folder")

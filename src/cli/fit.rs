@@ -139,13 +139,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     options.progress = Some(progress::of_search(bar.clone()));
 
-    let line = bar.clone();
+    let loading_bar = bar.clone();
     let loading = async {
-        (engine.compute_as("load the model", move || load(&args, family, &line)).await, Instant::now())
+        (engine.compute_as("load the model", move || load(&args, family, &loading_bar)).await, Instant::now())
     };
-    let ((loaded, at), ()) = join(loading, engine.warm_up()).await;
+    let ((loaded, loaded_at), ()) = join(loading, engine.warm_up()).await;
     let (model, ids, timings) = loaded?;
-    let waited = at.elapsed();
+    let waited = loaded_at.elapsed();
     let mut fit = fit::fit(&engine, &model, &options).await?;
     fit.execution.starting += waited;
     fit.elapsed += waited;
@@ -154,13 +154,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let ranks = Accounts::gather(model.rows().len(), &fit.execution)?;
     print(&if as_json { format!("{:#}", to_json(&fit, &ranks, timings)) } else { format!("{fit}{ranks}") })?;
     let write = move || {
-        let values = fitted.zip(fit.fitted).map(|(path, own)| {
-            write_csv(&path, &ids, model.rows(), &own.columns()).map_err(unwritten(&path))
+        let values = fitted.zip(fit.fitted).map(|(path, values)| {
+            write_csv(&path, &ids, model.rows(), &values.columns()).map_err(unwritten(&path))
         });
         let saved = save
             .filter(|_| ranks::is_first())
             .zip(fit.predictor)
-            .map(|(path, own)| own.save(&path).map_err(unwritten(&path)));
+            .map(|(path, predictor)| predictor.save(&path).map_err(unwritten(&path)));
         Ok(values.into_iter().chain(saved).collect::<Result<(), _>>())
     };
     engine.compute_as("write the results", write).await??;
@@ -210,8 +210,13 @@ impl Args {
     }
 }
 
-/// The model and its rows' IDs, with the times taken to read its data and to build its design.
-fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [Duration; 2])> {
+/// The times taken to read the data and to build the design.
+pub struct LoadTimes {
+    pub read: Duration,
+    pub design: Duration,
+}
+
+fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, LoadTimes)> {
     let started = Instant::now();
     let weights = args.weights.as_deref();
     let recorder = args.compute.recording.recorder();
@@ -242,10 +247,10 @@ fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, [
         _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
     };
     bar.set_message("starting");
-    Ok((model, ids, [read, started.elapsed() - read]))
+    Ok((model, ids, LoadTimes { read, design: started.elapsed() - read }))
 }
 
-fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value {
+fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -> Value {
     let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
         fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
     };
@@ -256,7 +261,7 @@ fn to_json(fit: &Fit, ranks: &Accounts, [read, design]: [Duration; 2]) -> Value 
         )
     });
     let parameter =
-        |name: &str| fit.family.parameters().find(|(other, _)| *other == name).map(|(_, value)| value);
+        |name: &str| fit.family.parameters().find(|(key, _)| *key == name).map(|(_, value)| value);
     let start = fit.execution.starting;
     let upload = fit.execution.uploading;
     json!({

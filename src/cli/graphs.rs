@@ -70,8 +70,8 @@ fn load(job: &args::Job) -> Result<(Engine, Graph, Inputs)> {
     for (name, dtype, optional) in graph.inputs() {
         let file = file_name(name)?;
         if optional && !files.contains(&file) {
-            let near = files.iter().find(|other| {
-                strsim::osa_distance(&other.to_lowercase(), &file.to_lowercase()) <= name.len() / 4
+            let near = files.iter().find(|present| {
+                strsim::osa_distance(&present.to_lowercase(), &file.to_lowercase()) <= name.len() / 4
             });
             near.iter().for_each(|near| {
                 tell(&format!("warning: there is no {file}, and {near} is not read instead"))

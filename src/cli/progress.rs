@@ -8,13 +8,13 @@ use std::{
 use fitgraph::fit::Iteration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Of a hundred parts, those done when the data has been read, when the search starts, and when it ends.
+/// The percentage that is done when the data has been read, when the search starts, and when it ends.
 pub const READ: u64 = 10;
 const STARTED: u64 = 25;
 pub const COMPUTED: u64 = 90;
 
 /// The gradient at which the search stops.
-const FLAT: f64 = 1e-5;
+const GRADIENT_TOLERANCE: f64 = 1e-5;
 
 pub fn start() -> ProgressBar {
     let bar = ProgressBar::new(100).with_style(style("{wide_msg}")).with_finish(ProgressFinish::AndClear);
@@ -30,10 +30,10 @@ fn style(ending: &str) -> ProgressStyle {
     style.expect("it is well formed").progress_chars("=> ")
 }
 
-/// From here on it counts traits, of which some are done already.
-pub fn count_traits(bar: &ProgressBar, done: usize, all: usize) {
+/// Makes the bar count traits, of which some may be done already.
+pub fn count_traits(bar: &ProgressBar, done: usize, total: usize) {
     bar.set_style(style("{pos} of {len} traits, {eta} left"));
-    bar.set_length(all as u64);
+    bar.set_length(total as u64);
     bar.set_position(done as u64);
     bar.reset_eta();
 }
@@ -48,7 +48,7 @@ pub fn of_search(bar: ProgressBar) -> Arc<dyn Fn(Iteration) + Send + Sync> {
     let first = OnceLock::new();
     Arc::new(move |at| {
         let first: f64 = *first.get_or_init(|| at.gradient);
-        let share = ((first / at.gradient).ln() / (first / FLAT).ln()).clamp(0.0, 1.0);
+        let share = ((first / at.gradient).ln() / (first / GRADIENT_TOLERANCE).ln()).clamp(0.0, 1.0);
         bar.set_position(bar.position().max(STARTED + (share * (COMPUTED - STARTED) as f64) as u64));
         bar.set_message(format!("step {}: REML {:.3}, gradient {:.1e}", at.steps, at.reml, at.gradient));
     })

@@ -33,14 +33,20 @@ pub struct Launch {
 pub enum Work {
     Shared,
     Repeated,
-    /// It tells of the machine that each process is on.
+    /// Each process describes the machine that it is on.
     Local,
 }
 
 struct Job {
     ranks: Ranks,
-    /// For each rank, its machine and the cores that it may use there.
-    seats: Vec<(String, String)>,
+    hosts: Vec<Host>,
+}
+
+/// A rank's machine, and the cores that it may use there.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Host {
+    name: String,
+    cores: String,
 }
 
 /// A process is in one MPI job for its whole life.
@@ -74,7 +80,7 @@ impl Launch {
 #[cfg(feature = "mpi")]
 fn with_mpi(launched: usize, command: impl FnOnce() -> Result<(), Failure>) -> Result<u8, Failure> {
     let mpi = fitgraph::ranks::Mpi::start()?;
-    together(launched, || mpi.ranks(), mpi.host(), command)
+    run_as_rank(launched, || mpi.ranks(), mpi.host(), command)
 }
 
 #[cfg(not(feature = "mpi"))]
@@ -87,7 +93,7 @@ fn with_mpi(_: usize, _: impl FnOnce() -> Result<(), Failure>) -> Result<u8, Fai
 
 /// Rank 0 gives the cause of any failure while MPI is still up, since a launcher kills all once one has exited.
 #[cfg_attr(not(feature = "mpi"), expect(dead_code))]
-fn together(
+fn run_as_rank(
     launched: usize,
     connect: impl Fn() -> Ranks,
     host: String,
@@ -103,24 +109,24 @@ fn together(
     }
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let cores = status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
-    let seats = ranks.gather("the machines", (host, cores.into()))?;
-    let Job { ranks, seats } = JOB.get_or_init(|| Job { ranks, seats });
+    let hosts = ranks.gather("the machines", Host { name: host, cores: cores.into() })?;
+    let Job { ranks, hosts } = JOB.get_or_init(|| Job { ranks, hosts });
 
     let panicked = |_| Err(Failure(OTHER, "internal error: it panicked".into()));
-    let own = catch_unwind(AssertUnwindSafe(command)).unwrap_or_else(panicked);
-    let met = ranks.finish(own.as_ref().map_err(|own| Error::Internal(own.1.clone()))).map(drop);
-    let own = own.and(met.map_err(Failure::from)).err().map(|Failure(code, message)| (code, message));
+    let result = catch_unwind(AssertUnwindSafe(command)).unwrap_or_else(panicked);
+    let ended = ranks.finish(result.as_ref().map_err(|error| Error::Internal(error.1.clone()))).map(drop);
+    let failure =
+        result.and(ended.map_err(Failure::from)).err().map(|Failure(code, message)| (code, message));
 
     // A failure ends the meetings, so its cause and its code go round by a new connection.
-    let all = connect().gather("the outcome", own)?;
-    let failures = || all.iter().enumerate().filter_map(|(rank, own)| Some((rank, own.clone()?)));
-    let failure = match failures().min_by_key(|(_, own)| own.0 == ELSEWHERE) {
+    let outcomes = connect().gather("the outcome", failure)?;
+    let is_unanimous = outcomes.iter().all(|outcome| *outcome == outcomes[0]);
+    let failures = outcomes.into_iter().enumerate().filter_map(|(rank, failure)| Some((rank, failure?)));
+    let failure = match failures.min_by_key(|(_, (code, _))| *code == ELSEWHERE) {
         None => return Ok(0),
-        Some((_, (code, message))) if all.iter().all(|own| *own == all[0]) || code == ELSEWHERE => {
-            Failure(code, message)
-        }
+        Some((_, (code, message))) if is_unanimous || code == ELSEWHERE => Failure(code, message),
         Some((rank, (code, message))) => {
-            Failure(code, format!("rank {rank} on {} failed: {message}", seats[rank].0))
+            Failure(code, format!("rank {rank} on {} failed: {message}", hosts[rank].name))
         }
     };
     let code = is_first().then(|| conclude(Err(failure)));
@@ -138,36 +144,36 @@ pub fn is_first() -> bool {
 
 /// This rank's place among those on its machine, and their number.
 fn on_machine() -> [usize; 2] {
-    JOB.get().map_or([0, 1], |Job { ranks, seats }| {
+    JOB.get().map_or([0, 1], |Job { ranks, hosts }| {
         [ranks.rank(), ranks.count()]
-            .map(|end| seats[..end].iter().filter(|seat| seat.0 == seats[ranks.rank()].0).count())
+            .map(|end| hosts[..end].iter().filter(|host| host.name == hosts[ranks.rank()].name).count())
     })
 }
 
-/// Its part of the cores, if other ranks may use the same ones, or else 0 for all of them.
+/// This rank's part of the cores, if other ranks may use the same ones, or else 0 for all of them.
 pub fn threads() -> usize {
-    JOB.get().map_or(0, |Job { ranks, seats }| {
-        let sharing = seats.iter().filter(|seat| **seat == seats[ranks.rank()]).count();
+    JOB.get().map_or(0, |Job { ranks, hosts }| {
+        let sharing = hosts.iter().filter(|host| **host == hosts[ranks.rank()]).count();
         (thread::available_parallelism().map_or(1, NonZero::get) / sharing).max(1)
     })
 }
 
-/// Its part of the `listed` devices, or else one of those that it can see.
+/// This rank's part of the `listed` devices, or else one of those that it can see.
 pub fn devices(listed: &[usize], mode: GpuMode) -> Vec<usize> {
     match on_machine() {
-        place if !listed.is_empty() => dealt(listed, place),
+        place if !listed.is_empty() => round_robin(listed, place),
         [place, _] if place > 0 && mode != GpuMode::Off => vec![place % gpu_count().max(1)],
         _ => vec![0],
     }
 }
 
 /// Ranks take devices in turn, and go round again if there are too few.
-fn dealt(devices: &[usize], [place, ranks]: [usize; 2]) -> Vec<usize> {
+fn round_robin(devices: &[usize], [place, ranks]: [usize; 2]) -> Vec<usize> {
     devices.iter().skip(place % devices.len()).step_by(ranks).copied().collect()
 }
 
 /// `path` for rank 0, and such as `OUT.rank1.html` for the others.
-pub fn own_file(path: &Path) -> PathBuf {
+pub fn path_for_rank(path: &Path) -> PathBuf {
     match all().rank() {
         0 => path.into(),
         rank => path.with_extension(format!("rank{rank}.{}", path.extension().unwrap_or_default().display())),
@@ -188,8 +194,8 @@ struct Account {
 
 impl Accounts {
     pub fn gather(rows: usize, report: &Report) -> Result<Self> {
-        let gather = |Job { ranks, seats }: &Job| {
-            let host = seats[ranks.rank()].0.clone();
+        let gather = |Job { ranks, hosts }: &Job| {
+            let host = hosts[ranks.rank()].name.clone();
             let devices = report.devices.clone();
             ranks.gather("the reports", Account { host, rows, devices, reason: report.reason.clone() })
         };
@@ -210,11 +216,11 @@ impl fmt::Display for Accounts {
 mod tests {
     #[test]
     fn devices_are_dealt_in_turn() {
-        let hands = |devices: &[usize], ranks| {
-            Vec::from_iter((0..ranks).map(|place| super::dealt(devices, [place, ranks])))
+        let assigned = |devices: &[usize], ranks| {
+            Vec::from_iter((0..ranks).map(|place| super::round_robin(devices, [place, ranks])))
         };
-        assert_eq!(hands(&[4, 5, 6], 1), [[4, 5, 6]]);
-        assert_eq!(hands(&[4, 5, 6, 7], 2), [[4, 6], [5, 7]]);
-        assert_eq!(hands(&[4, 5], 3), [[4], [5], [4]]);
+        assert_eq!(assigned(&[4, 5, 6], 1), [[4, 5, 6]]);
+        assert_eq!(assigned(&[4, 5, 6, 7], 2), [[4, 6], [5, 7]]);
+        assert_eq!(assigned(&[4, 5], 3), [[4], [5], [4]]);
     }
 }

@@ -43,7 +43,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// The one that all of the command's engines share.
+    /// The recorder that all of the command's engines share.
     pub fn recorder(&self) -> Recorder {
         let start = || match (&self.trace, self.trace_limit) {
             (None, _) => Recorder::default(),
@@ -57,10 +57,10 @@ impl Recording {
 /// Runs a command whose engines come from `compute`.
 pub fn traced(compute: &Compute, command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let Some(path) = &compute.recording.trace else { return block_on(command) };
-    let path = &ranks::own_file(path);
+    let path = &ranks::path_for_rank(path);
     check_output(path)?;
     // An engine of its own, since the command's may be busy with work that was cancelled.
-    let engine = compute.settings().devices([compute.own_devices()[0]]).build()?;
+    let engine = compute.settings().devices([compute.local_devices()[0]]).build()?;
     let ending = block_on(unless(interruption()?, command)).map_err(|signal| signal.unwrap_or(SIGINT));
 
     let finished = match ending {

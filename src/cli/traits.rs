@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use fitgraph::{
@@ -19,9 +19,9 @@ use rayon::prelude::*;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Failure, NUMERICAL, OTHER, print, progress, warn, wording};
+use crate::{Failure, NUMERICAL, OTHER, fit::LoadTimes, print, progress, warn, wording};
 
-/// The traits whose first warning is printed. The table has them all.
+/// How many traits have their first warning printed. The table has them all.
 const WARNINGS_SHOWN: usize = 5;
 
 /// All that the command line says of a run of traits.
@@ -44,10 +44,10 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let options = job.options.clone();
     let path = job.results.clone();
     let as_json = job.as_json;
-    let own = engine.clone();
-    let line = bar.clone();
-    let (cohort, mut traits, mut results, [read, design]) =
-        engine.compute_as("load the model", move || job.load(&own, &line)).await?;
+    let loading_engine = engine.clone();
+    let loading_bar = bar.clone();
+    let (cohort, mut traits, mut results, LoadTimes { read, design }) =
+        engine.compute_as("load the model", move || job.load(&loading_engine, &loading_bar)).await?;
     bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));
@@ -91,13 +91,13 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     engine.compute_as("write the results", close).await.map_err(unwritten)?;
     print(&if as_json {
         let seconds = json!({ "read": read.as_secs_f64(), "design": design.as_secs_f64(), "fit": seconds });
-        let all = json!({
+        let summary = json!({
             "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
             "resumed": resumed, "with_warnings": warned.len(),
             "rows": cohort.rows().len(), "warnings": wording::warnings(cohort.warnings()),
             "execution": report, "seconds": seconds,
         });
-        format!("{all:#}")
+        format!("{summary:#}")
     } else {
         let mut text =
             format!("{}: {converged} converged, {unconverged} did not, {failed} failed", path.display());
@@ -116,12 +116,11 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
 }
 
 impl Job {
-    /// With the times taken to read the covariates and to build the design.
-    fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Cohort, Traits, Results, [Duration; 2])> {
+    fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Cohort, Traits, Results, LoadTimes)> {
         let started = Instant::now();
         let weights = self.weights.as_deref();
         let with_reference =
-            |own: Template, (column, level): &(String, String)| own.with_reference(column, level);
+            |template: Template, (column, level): &(String, String)| template.with_reference(column, level);
         let template = self.references.iter().fold(self.formula.parse()?, with_reference);
         let reading = engine.recorder().work("read the data");
         let (table, traits) = Table::read_with_traits(
@@ -140,13 +139,13 @@ impl Job {
         };
         let (cohort, data) =
             rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
-        let (shared_codes, own_codes) = traits.codes();
+        let (shared_codes, trait_codes) = traits.codes();
         let cohort = cohort?;
         let options = self.settings(shared_codes)?;
         let data = data?;
         let results =
-            Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)], own_codes)?;
-        Ok((cohort, traits, results, [read, started.elapsed() - read]))
+            Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)], trait_codes)?;
+        Ok((cohort, traits, results, LoadTimes { read, design: started.elapsed() - read }))
     }
 
     /// The options that can change a result, and not those that say where or how fast to find it.
@@ -161,7 +160,7 @@ impl Job {
     }
 }
 
-/// Those of some files' contents, one after another.
+/// The SHA-256 digests of some files' contents, one after another.
 fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
     let digest = |path: &Path| -> io::Result<Vec<u8>> {
         let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
@@ -175,11 +174,11 @@ fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
     };
     let files =
         paths.iter().flat_map(|&path| table::files_of(path).into_iter().map(move |file| (path, file)));
-    let each = Vec::from_iter(files).into_par_iter().map(|(path, file)| {
+    let entries = Vec::from_iter(files).into_par_iter().map(|(path, file)| {
         // A part's place in its folder holds the values of its partitions.
         let place = file.strip_prefix(path).unwrap_or(&file).as_os_str().as_encoded_bytes();
-        let own = digest(&file).map(|own| [place, &own].concat());
-        own.map_err(|error| Error::File { path: file.clone(), problem: error.into() })
+        let entry = digest(&file).map(|digest| [place, &digest].concat());
+        entry.map_err(|error| Error::File { path: file.clone(), problem: error.into() })
     });
-    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    Ok(entries.collect::<Result<Vec<_>>>()?.concat())
 }

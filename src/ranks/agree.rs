@@ -1,6 +1,10 @@
 //! The ways in which ranks agree on something. Each is a meeting, or several, and costs a lone process nothing.
 
-use std::{borrow::Cow, ops::Range, path::PathBuf};
+use std::{
+    borrow::Cow,
+    ops::{AddAssign, Range},
+    path::PathBuf,
+};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -9,7 +13,7 @@ use super::Ranks;
 use crate::{Error, Message, Result};
 
 /// The most values in one meeting, where there is one for each row. No rank then holds the others' rows.
-const PIECE: usize = 1 << 16;
+const MAX_VALUES_PER_MEETING: usize = 1 << 16;
 
 /// What can be sent to another rank.
 pub(crate) trait Sendable: Serialize + DeserializeOwned {}
@@ -33,13 +37,13 @@ enum Refusal {
 
 impl Ranks {
     /// Every rank's value, in order of rank. It blocks until all have come with the same topic.
-    pub fn gather<T: Serialize + DeserializeOwned>(&self, topic: &str, own: T) -> Result<Vec<T>> {
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, topic: &str, local: T) -> Result<Vec<T>> {
         if self.is_alone() {
-            return Ok(vec![own]);
+            return Ok(vec![local]);
         }
         let garbled = |error| Error::Internal(format!("the message on {topic} is garbled: {error}"));
-        let all = self.exchange(topic, &postcard::to_allocvec(&own).map_err(garbled)?)?;
-        all.into_iter().map(|bytes| postcard::from_bytes(&bytes).map_err(garbled)).collect()
+        let messages = self.exchange(topic, &postcard::to_allocvec(&local).map_err(garbled)?)?;
+        messages.into_iter().map(|bytes| postcard::from_bytes(&bytes).map_err(garbled)).collect()
     }
 
     pub(crate) fn is_alone(&self) -> bool {
@@ -59,66 +63,66 @@ impl Ranks {
     }
 
     /// Combines the ranks' values in order, so that all get the same bits.
-    pub(crate) fn reduce<T: Sendable>(&self, topic: &str, own: T, add: impl FnMut(T, T) -> T) -> Result<T> {
-        Ok(self.gather(topic, own)?.into_iter().reduce(add).expect("there is a rank"))
+    pub(crate) fn reduce<T: Sendable>(&self, topic: &str, local: T, add: impl FnMut(T, T) -> T) -> Result<T> {
+        Ok(self.gather(topic, local)?.into_iter().reduce(add).expect("there is a rank"))
     }
 
-    pub(crate) fn sum<T: Sendable + std::iter::Sum>(&self, topic: &str, own: T) -> Result<T> {
-        Ok(self.gather(topic, own)?.into_iter().sum())
+    pub(crate) fn sum<T: Sendable + std::iter::Sum>(&self, topic: &str, local: T) -> Result<T> {
+        Ok(self.gather(topic, local)?.into_iter().sum())
     }
 
-    /// The sums of lists of one length.
-    pub(crate) fn sums<T: Sendable + std::ops::AddAssign>(&self, topic: &str, own: Vec<T>) -> Result<Vec<T>> {
-        self.reduce(topic, own, |mut sums, more| {
+    /// The elementwise sums of the ranks' lists, which have one length.
+    pub(crate) fn sums<T: Sendable + AddAssign>(&self, topic: &str, local: Vec<T>) -> Result<Vec<T>> {
+        self.reduce(topic, local, |mut sums, more| {
             sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
             sums
         })
     }
 
-    pub(crate) fn any(&self, topic: &str, own: bool) -> Result<bool> {
-        self.reduce(topic, own, |a, b| a | b)
+    pub(crate) fn any(&self, topic: &str, local: bool) -> Result<bool> {
+        self.reduce(topic, local, |a, b| a | b)
     }
 
     /// Whether each flag is set on some rank.
-    pub(crate) fn any_of_each(&self, topic: &str, own: Vec<bool>) -> Result<Vec<bool>> {
-        self.reduce(topic, own, |a, b| a.into_iter().zip(b).map(|(a, b)| a | b).collect())
+    pub(crate) fn any_of_each(&self, topic: &str, local: Vec<bool>) -> Result<Vec<bool>> {
+        self.reduce(topic, local, |a, b| a.into_iter().zip(b).map(|(a, b)| a | b).collect())
     }
 
     /// The value of the first rank that has one, which is the first in the order of the rows.
-    pub(crate) fn first<T: Sendable>(&self, topic: &str, own: Option<T>) -> Result<Option<T>> {
-        self.reduce(topic, own, Option::or)
+    pub(crate) fn first<T: Sendable>(&self, topic: &str, local: Option<T>) -> Result<Option<T>> {
+        self.reduce(topic, local, Option::or)
     }
 
     /// The first rank whose value is not rank 0's, with both.
     pub(crate) fn dissent<T: Sendable + PartialEq>(
         &self,
         topic: &str,
-        own: T,
+        local: T,
     ) -> Result<Option<(usize, [T; 2])>> {
-        let mut all = self.gather(topic, own)?.into_iter().enumerate();
-        let (_, first) = all.next().expect("there is a rank");
-        Ok(all.find(|(_, other)| *other != first).map(|(rank, other)| (rank, [first, other])))
+        let mut values = self.gather(topic, local)?.into_iter().enumerate();
+        let (_, first) = values.next().expect("there is a rank");
+        Ok(values.find(|(_, value)| *value != first).map(|(rank, value)| (rank, [first, value])))
     }
 
     /// If any rank refuses its rows, all give the first's error, as one process would.
-    pub(crate) fn check<T>(&self, topic: &str, own: Result<T>) -> Result<T> {
-        let refusal = match &own {
+    pub(crate) fn check<T>(&self, topic: &str, local: Result<T>) -> Result<T> {
+        let refusal = match &local {
             Ok(_) => None,
             Err(Error::Input { name, problem }) => Some(Refusal::Input(name.clone(), problem.clone())),
             Err(Error::File { path, problem }) => Some(Refusal::File(path.clone(), problem.clone())),
-            Err(_) => return own,
+            Err(_) => return local,
         };
         match self.first(topic, refusal)? {
             Some(Refusal::Input(name, problem)) => Err(Error::Input { name, problem }),
             Some(Refusal::File(path, problem)) => Err(Error::File { path, problem }),
-            None => own,
+            None => local,
         }
     }
 
     /// What rank 0 alone works out. Another processor might round differently, or turn an eigenvector.
     pub(crate) fn lead<T: Sendable>(&self, topic: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let own = self.check(topic, (self.rank() == 0).then(work).transpose())?;
-        Ok(self.first(topic, own)?.expect("rank 0 has it"))
+        let local = self.check(topic, (self.rank() == 0).then(work).transpose())?;
+        Ok(self.first(topic, local)?.expect("rank 0 has it"))
     }
 
     /// Hands `take`, on rank 0 only, each piece of each rank in turn.
@@ -139,18 +143,18 @@ impl Ranks {
     }
 
     /// All ranks' values on rank 0, and none on the others.
-    pub(crate) fn on_first<'a>(&self, topic: &str, own: &'a [f64]) -> Result<Cow<'a, [f64]>> {
+    pub(crate) fn on_first<'a>(&self, topic: &str, local: &'a [f64]) -> Result<Cow<'a, [f64]>> {
         if self.is_alone() {
-            return Ok(own.into());
+            return Ok(local.into());
         }
-        let count = self.sum(topic, own.len())?;
-        let mut all = Vec::new();
-        all.reserve_exact(if self.rank() == 0 { count } else { 0 });
-        self.funnel(topic, own.chunks(PIECE).map(Vec::from), |piece| {
-            all.extend(piece);
+        let count = self.sum(topic, local.len())?;
+        let mut gathered = Vec::new();
+        gathered.reserve_exact(if self.rank() == 0 { count } else { 0 });
+        self.funnel(topic, local.chunks(MAX_VALUES_PER_MEETING).map(Vec::from), |piece| {
+            gathered.extend(piece);
             Ok::<_, Error>(())
         })?;
-        Ok(all.into())
+        Ok(gathered.into())
     }
 
     /// Puts each of this rank's `count` questions to every rank, and keeps the first answer that it gets.
@@ -166,15 +170,12 @@ impl Ranks {
             return Ok((0..count).into_par_iter().map(|i| answer(&question(i)?)).collect());
         }
         let mut answers = Vec::from_iter((0..count).map(|_| None));
-        let step = PIECE.div_ceil(self.count());
+        let step = MAX_VALUES_PER_MEETING.div_ceil(self.count());
         for first in (0..self.reduce(topic, count, usize::max)?).step_by(step) {
             let asked = self.gather(topic, Vec::from_iter((first..count).take(step).map(&question)))?;
             let replies = asked.iter().map(|questions| -> Vec<(usize, A)> {
-                questions
-                    .par_iter()
-                    .enumerate()
-                    .filter_map(|(i, own)| Some((i, answer(own.as_ref()?)?)))
-                    .collect()
+                let numbered = questions.par_iter().enumerate();
+                numbered.filter_map(|(i, question)| Some((i, answer(question.as_ref()?)?))).collect()
             });
             for mut replies in self.gather(topic, Vec::from_iter(replies))? {
                 for (i, reply) in replies.swap_remove(self.rank()) {

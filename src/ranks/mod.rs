@@ -32,8 +32,9 @@ pub trait Transport: Send + 'static {
 pub struct Ranks(Option<Arc<Connected>>);
 
 struct Connected {
-    place: (usize, usize),
-    line: Mutex<(Box<dyn Transport>, Option<Failure>)>,
+    rank: usize,
+    count: usize,
+    link: Mutex<(Box<dyn Transport>, Option<Failure>)>,
 }
 
 /// A rank and its cause, after which there are no more meetings.
@@ -45,21 +46,19 @@ const FAILED: &str = "a failure";
 impl Ranks {
     /// Ranks that a transport connects.
     pub fn new(transport: impl Transport) -> Self {
-        let place = transport.place();
-        Self(
-            (place.1 > 1)
-                .then(|| Arc::new(Connected { place, line: Mutex::new((Box::new(transport), None)) })),
-        )
+        let (rank, count) = transport.place();
+        let link = Mutex::new((Box::new(transport) as _, None));
+        Self((count > 1).then(|| Arc::new(Connected { rank, count, link })))
     }
 
     /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
-        self.0.as_ref().map_or(0, |own| own.place.0)
+        self.0.as_ref().map_or(0, |connected| connected.rank)
     }
 
     /// The number of ranks.
     pub fn count(&self) -> usize {
-        self.0.as_ref().map_or(1, |own| own.place.1)
+        self.0.as_ref().map_or(1, |connected| connected.count)
     }
 
     /// The last meeting, which every rank must come to however its work ended. If any failed, all do.
@@ -75,21 +74,21 @@ impl Ranks {
 
     /// Every rank's bytes on a topic, in order of rank. It blocks.
     pub(crate) fn exchange(&self, topic: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let Some(own) = &self.0 else { return Ok(vec![bytes.into()]) };
-        let (transport, failure) = &mut *own.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let Some(connected) = &self.0 else { return Ok(vec![bytes.into()]) };
+        let (transport, failure) = &mut *connected.link.lock().unwrap_or_else(PoisonError::into_inner);
         if failure.is_none() {
-            let mut all = transport.all_gather(&[topic.as_bytes(), &[0], bytes].concat());
-            let topics = Vec::from_iter(all.iter_mut().map(|message| {
+            let mut messages = transport.all_gather(&[topic.as_bytes(), &[0], bytes].concat());
+            let topics = Vec::from_iter(messages.iter_mut().map(|message| {
                 let end = message.iter().position(|&byte| byte == 0).unwrap_or(0);
                 String::from_utf8_lossy(&message.drain(..=end).as_slice()[..end]).into_owned()
             }));
-            let failed = topics.iter().position(|other| other == FAILED);
-            *failure = Some(match (failed, topics.iter().position(|other| *other != topics[0])) {
-                (Some(rank), _) => (rank, String::from_utf8_lossy(&all[rank]).into()),
+            let failed = topics.iter().position(|topic| topic == FAILED);
+            *failure = Some(match (failed, topics.iter().position(|topic| *topic != topics[0])) {
+                (Some(rank), _) => (rank, String::from_utf8_lossy(&messages[rank]).into()),
                 (None, Some(rank)) => {
                     (rank, format!("it reached {}, and rank 0 {}", topics[rank], topics[0]))
                 }
-                (None, None) => return Ok(all),
+                (None, None) => return Ok(messages),
             });
         }
         let (rank, cause) = failure.clone().expect("it has just been set");

@@ -12,7 +12,7 @@ use super::{Ranks, Transport};
 use crate::{Error, Result};
 
 /// The most bytes that a rank sends in one call. MPI counts those of all ranks together in 31 bits.
-const PIECE: usize = 1 << 18;
+const MAX_BYTES_PER_CALL: usize = 1 << 18;
 
 /// The processes that `mpirun` or `srun` started. It must outlive all use of its [`ranks`](Self::ranks).
 pub struct Mpi {
@@ -57,22 +57,22 @@ impl Transport for World {
         let world = SimpleCommunicator::world();
         let (_, count) = self.place();
         let mut lengths = vec![0usize; count];
-        let piece = PIECE.min(Count::MAX as usize / count);
+        let piece = MAX_BYTES_PER_CALL.min(Count::MAX as usize / count);
         world.all_gather_into(&message.len(), &mut lengths[..]);
-        let mut all = Vec::from_iter(lengths.iter().copied().map(Vec::with_capacity));
+        let mut messages = Vec::from_iter(lengths.iter().copied().map(Vec::with_capacity));
         let mut buffer = Vec::new();
         for first in (0..lengths.iter().copied().fold(0, usize::max)).step_by(piece) {
             let part = |length: usize| first.min(length)..(first + piece).min(length);
             let counts = Vec::from_iter(lengths.iter().map(|&length| part(length).len() as Count));
-            let starts =
-                Vec::from_iter(counts.iter().scan(0, |end, own| Some(std::mem::replace(end, *end + own))));
+            let starts = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)));
+            let starts = Vec::from_iter(starts);
             buffer.resize(counts.iter().sum::<Count>() as usize, 0u8);
             let mut parts = PartitionMut::new(&mut buffer[..], &counts[..], &starts[..]);
             world.all_gather_varcount_into(&message[part(message.len())], &mut parts);
-            for ((own, start), count) in all.iter_mut().zip(starts).zip(counts) {
-                own.extend_from_slice(&buffer[start as usize..][..count as usize]);
+            for ((received, start), count) in messages.iter_mut().zip(starts).zip(counts) {
+                received.extend_from_slice(&buffer[start as usize..][..count as usize]);
             }
         }
-        all
+        messages
     }
 }

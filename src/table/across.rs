@@ -19,7 +19,7 @@ impl Table {
             return Err(Error::input("table", problem));
         }
         self.origins.share = ranks.share(self.rows())?;
-        // It is of this rank's rows alone.
+        // The profile describes this rank's rows alone.
         self.profile.nonnegative.clear();
         #[cfg(feature = "files")]
         self.ids.1.clone_from(&self.origins.share);
@@ -55,11 +55,11 @@ impl Table {
         if let Column::Labels(labels) = column {
             labels.agree(&ranks)?;
         }
-        self.judge(name)
+        self.settle_verdict(name)
     }
 
     /// Holds the meetings that a later look at a column would need, so that one rank can look alone.
-    pub(super) fn judge(&self, name: &str) -> Result<()> {
+    pub(super) fn settle_verdict(&self, name: &str) -> Result<()> {
         match &self.columns[name] {
             Column::Labels(labels) if !self.ranks().is_alone() => self.verdict(name, labels).map(drop),
             _ => Ok(()),

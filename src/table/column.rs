@@ -30,7 +30,7 @@ impl Column {
         (0..self.len()).any(|row| !self.is_missing(row))
     }
 
-    /// Whether it lacks a value in any of them.
+    /// Whether it lacks a value in any of this rank's rows.
     pub fn has_gaps(&self) -> bool {
         match self {
             Self::Numbers(values) => parallel::position(values, |value| value.is_nan()).is_some(),

@@ -26,11 +26,6 @@ pub(super) fn days(label: &str) -> Option<f64> {
     parse(label).map(|(days, _)| days)
 }
 
-#[cfg(feature = "files")]
-pub(super) fn is_duration(label: &str) -> bool {
-    duration(label).is_some()
-}
-
 /// The days of every label, if they all count from the same origin.
 pub(super) fn all_days(labels: &[impl AsRef<str> + Sync]) -> Option<Vec<f64>> {
     parse(labels.first()?.as_ref())?;
@@ -52,8 +47,8 @@ pub(super) fn ambiguity(label: &str) -> Option<&'static str> {
     let date = label.split(' ').next()?;
     let separator = date.chars().find(|letter| "/-.".contains(*letter))?;
     let [first, second, year] = date.split(separator).collect::<Vec<_>>()[..] else { return None };
-    let is_day = |part: &str| part.len() <= 2 && whole(part).is_some_and(|day| (1..=31).contains(&day));
-    if !is_day(first) || whole(year).is_none() {
+    let is_day = |part: &str| part.len() <= 2 && unsigned(part).is_some_and(|day| (1..=31).contains(&day));
+    if !is_day(first) || unsigned(year).is_none() {
         return None;
     }
     // `1.2.10` is more likely a version, or a plot's name.
@@ -102,7 +97,7 @@ fn timestamp(label: &str) -> Option<(f64, Kind)> {
 /// The ISO 8601 spelling of the likes of `2024/1/31 9:05 UTC`.
 fn standard_spelling(label: &str) -> Option<String> {
     let (date, time) = label.split_once([' ', 'T']).unwrap_or((label, ""));
-    let [year, month, day] = date.split(['-', '/']).map(whole).collect::<Option<Vec<_>>>()?[..] else {
+    let [year, month, day] = date.split(['-', '/']).map(unsigned).collect::<Option<Vec<_>>>()?[..] else {
         return None;
     };
     // `1001-1-2` is more likely an ID.
@@ -119,7 +114,7 @@ fn standard_spelling(label: &str) -> Option<String> {
 }
 
 /// ISO 8601's `P3DT4H`, a clock's `76:00:00`, pandas' `3 days 04:00:00` or Python's `3 days, 4:00:00`.
-fn duration(label: &str) -> Option<SignedDuration> {
+pub(super) fn duration(label: &str) -> Option<SignedDuration> {
     if label.trim_start_matches('-').starts_with('P') {
         return label.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
     }
@@ -138,11 +133,11 @@ fn clock(text: &str) -> Option<SignedDuration> {
         return None;
     }
     let within_hour = format!("00:{rest}").parse::<Time>().ok()?.duration_since(Time::MIN);
-    let length = SignedDuration::from_hours(whole(hours)?.into()) + within_hour;
+    let length = SignedDuration::from_hours(unsigned(hours)?.into()) + within_hour;
     Some(if text.starts_with('-') { -length } else { length })
 }
 
-fn whole(digits: &str) -> Option<u32> {
+fn unsigned(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|_| !digits.starts_with('+'))
 }
 

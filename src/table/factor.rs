@@ -29,21 +29,22 @@ impl Column {
                 let codes = parallel::map(rows, |&row| codes[row].expect("no row used is missing"));
                 let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;
                 let used = (0..levels.len()).filter(|&code| occurs[code]);
-                let mut used = Vec::from_iter(used.map(|code| (head(&levels[code]), code)));
+                let mut used = Vec::from_iter(used.map(|code| (sort_prefix(&levels[code]), code)));
                 used.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| levels[a.1].cmp(&levels[b.1])));
-                Factor::new(codes, &parallel::map(&used, |own| own.1), |code| levels[code].clone())
+                Factor::new(codes, &parallel::map(&used, |&(_, code)| code), |code| levels[code].clone())
             }
             Self::Numbers(values) => {
                 // Adding zero makes −0 the same level as 0.
                 let (codes, mut seen) = parallel::distinct(rows.len(), |i| (values[rows[i]] + 0.0).to_bits());
                 if !ranks.is_alone() {
-                    let all = ranks.gather("the levels", seen.clone())?.into_iter().flatten();
-                    seen = Vec::from_iter(IndexSet::<_, RandomState>::from_iter(seen.into_iter().chain(all)));
+                    let gathered = ranks.gather("the levels", seen.clone())?.into_iter().flatten();
+                    let union: IndexSet<_, RandomState> = seen.into_iter().chain(gathered).collect();
+                    seen = Vec::from_iter(union);
                 }
                 let mut used = Vec::from_iter(seen.iter().copied().map(f64::from_bits).zip(0..));
                 used.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
                 let level = |code: usize| format_compact!("{}", f64::from_bits(seen[code]));
-                Factor::new(codes, &parallel::map(&used, |own| own.1), level)
+                Factor::new(codes, &parallel::map(&used, |&(_, code)| code), level)
             }
         })
     }
@@ -57,9 +58,9 @@ pub(super) fn occurring(count: usize, codes: impl Iterator<Item = u32>, ranks: &
 }
 
 /// A label's first bytes as a number, which settles most comparisons without a look at the label.
-fn head(label: &str) -> u128 {
+fn sort_prefix(label: &str) -> u128 {
     let mut bytes = [0; size_of::<u128>()];
-    bytes.iter_mut().zip(label.bytes()).for_each(|(own, byte)| *own = byte);
+    bytes.iter_mut().zip(label.bytes()).for_each(|(slot, byte)| *slot = byte);
     u128::from_be_bytes(bytes)
 }
 
@@ -76,15 +77,15 @@ impl Factor {
     pub fn lookalikes(&self) -> Option<[&str; 2]> {
         // Mostly there are none, which sorted hashes show sooner than a table of all the levels would.
         let hasher = RandomState::default();
-        let mut hashes = parallel::map(&self.levels, |level| hasher.hash_one(plain(level)));
+        let mut hashes = parallel::map(&self.levels, |level| hasher.hash_one(normalised(level)));
         hashes.sort_unstable();
         hashes.windows(2).find(|pair| pair[0] == pair[1])?;
         let mut seen = HashMap::default();
-        self.levels.iter().find_map(|level| Some([seen.insert(plain(level), level.as_str())?, level]))
+        self.levels.iter().find_map(|level| Some([seen.insert(normalised(level), level.as_str())?, level]))
     }
 }
 
-fn plain(level: &str) -> CompactString {
+fn normalised(level: &str) -> CompactString {
     let bare = level.trim_end_matches('.');
     let is_letter = |c: &char| !c.is_whitespace() && !c.is_control();
     if bare.bytes().all(|byte| byte.is_ascii_graphic()) {

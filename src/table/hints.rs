@@ -15,40 +15,40 @@ fn with_code_hint(found: String) -> Message {
 /// What all the rows of a column of labels show.
 #[derive(Clone, Debug)]
 pub(super) struct Verdict {
-    /// Such as `numeric`, if that is what it looks like, though it is not quite.
+    /// What the column nearly is, such as `numeric`.
     pub looks: Option<&'static str>,
     /// Describes the first value that is not a number.
     pub stray: Message,
 }
 
 impl Labels {
-    /// It goes by the first levels, since IDs can be millions.
+    /// Judged by the first levels only, since IDs can be millions.
     fn are_mostly_dates(&self) -> bool {
-        let some = &self.levels[..self.levels.len().min(1000)];
-        2 * some.iter().filter(|label| dates::is_temporal(label)).count() > some.len()
+        let sample = &self.levels[..self.levels.len().min(1000)];
+        2 * sample.iter().filter(|label| dates::is_temporal(label)).count() > sample.len()
     }
 
     /// Whether this is a numeric column with a typo or with units, more likely than a factor.
     pub fn are_spoilt_numbers(&self, ranks: &Ranks) -> Result<bool> {
-        let judge = |label: &str| {
+        let classify = |label: &str| {
             let bare = bare(label);
             // Accounts write a negative number as `(1.5)` or `1.5-`.
             let amount = bare.trim_start_matches('(').trim_end_matches([')', '-']);
             (is_number(&bare), is_number(amount.trim_end_matches(char::is_alphabetic)))
         };
         let (numeric, measured): (Vec<_>, Vec<_>) =
-            parallel::map(&self.levels, |label| judge(label)).into_iter().unzip();
+            parallel::map(&self.levels, |label| classify(label)).into_iter().unzip();
         let vote = |code: &Option<u32>| code.map_or(0, |code| if numeric[code as usize] { 1 } else { -1 });
         let votes = self.codes.par_iter().with_min_len(parallel::GRAIN).map(vote);
         let votes: i64 = ranks.sum("the numbers among labels", votes.sum())?;
         // Words such as `<LOD` can fill most rows, and units every row, but not most of many levels.
-        Ok(measured.iter().filter(|&&own| own).count() > (self.levels.len() / 2).max(12)
+        Ok(measured.iter().filter(|&&is_measured| is_measured).count() > (self.levels.len() / 2).max(12)
             || (votes > 0 && !self.levels.iter().all(|label| is_number(label))))
     }
 }
 
 impl Table {
-    /// It is kept, so that ranks meet for it once, as they make the table.
+    /// The verdict is cached, so that ranks meet for it once, as they make the table.
     pub(super) fn verdict<'a>(&self, name: &str, labels: &'a Labels) -> Result<&'a Verdict> {
         if let Some(verdict) = labels.verdict.get() {
             return Ok(verdict);

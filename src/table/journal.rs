@@ -19,14 +19,14 @@ pub(crate) struct Journal {
     file: File,
     /// The bytes to keep when the next line is added, if that is not all of them.
     kept: Option<usize>,
-    /// Whether it was made by `open`, and is still empty.
+    /// Whether the file was made by `open`, and is still empty.
     is_new: bool,
 }
 
 impl Journal {
     /// Opens or makes the file, and changes nothing in it. Also gives all that it holds.
     pub fn open(path: &Path) -> io::Result<(Self, Vec<u8>)> {
-        if path.metadata().is_ok_and(|own| !own.is_file()) {
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return Err(io::Error::other("must be a plain file, for a run to be resumed from"));
         }
         let is_new = path.symlink_metadata().is_err();
@@ -44,9 +44,9 @@ impl Journal {
         &text[..text.iter().rposition(|byte| b"\r\n".contains(byte)).map_or(0, |end| end + 1)]
     }
 
-    /// Their fields. Each line is parsed alone, so that a stray quote cannot join it to the next.
-    pub fn records(whole: &[u8]) -> impl Iterator<Item = csv::Result<StringRecord>> {
-        lines(whole).filter_map(record)
+    /// The fields of whole lines. Each line is parsed alone, so that a stray quote cannot join it to the next.
+    pub fn records(text: &[u8]) -> impl Iterator<Item = csv::Result<StringRecord>> {
+        lines(text).filter_map(record)
     }
 
     /// Users' text as a field.
@@ -54,7 +54,7 @@ impl Journal {
         write::text(&printable(text))
     }
 
-    /// The same, as it is read back.
+    /// Users' text as it is read back from a field.
     pub fn as_read(text: &str) -> String {
         write::guarded(&printable(text))
     }
@@ -94,7 +94,7 @@ impl Journal {
     pub fn sort<K: Ord>(mut self, key: impl Fn(&str) -> K) -> io::Result<()> {
         self.cut()?;
         let text = std::fs::read(&self.path)?;
-        let fields = |line: &[u8]| record(line)?.ok().filter(|own| !own.as_slice().is_empty());
+        let fields = |line: &[u8]| record(line)?.ok().filter(|fields| !fields.as_slice().is_empty());
         let mut lines = Vec::from_iter(lines(&text).filter_map(|line| Some((key(&fields(line)?[0]), line))));
         lines.get_mut(1..).unwrap_or_default().sort_by(|a, b| a.0.cmp(&b.0));
         let sorted = Vec::from_iter(lines.into_iter().flat_map(|(_, line)| [line, b"\n"])).concat();

@@ -15,18 +15,18 @@ use crate::{
 };
 
 /// The most levels that labels are looked up among as they come. A larger index would outgrow the cache.
-const INDEXED: usize = 1 << 14;
+const MAX_INDEXED: usize = 1 << 14;
 
 /// While it is built a level may be listed several times, so building ends with [`merge`](Self::merge).
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Labels {
-    /// Every rank has those of all rows, in the same order, except for an ID.
+    /// Every rank has the levels of all rows, in the same order, except for an ID.
     pub(super) levels: Vec<CompactString>,
     pub(super) codes: Vec<Option<u32>>,
     index: HashMap<CompactString, u32>,
     numbers: OnceLock<Option<Vec<f64>>>,
     pub(super) verdict: OnceLock<Verdict>,
-    /// Whether they are dates or durations, which a formula takes for numbers unless it asks for levels.
+    /// Whether the labels are dates or durations, which a formula takes for numbers unless it asks for levels.
     pub(super) are_days: bool,
 }
 
@@ -48,7 +48,7 @@ impl Labels {
     pub(super) fn push(&mut self, label: Option<&str>) {
         let code = label.map(|label| {
             let count = self.levels.len();
-            if count < INDEXED {
+            if count < MAX_INDEXED {
                 if let Some(&code) = self.index.get(label) {
                     return code;
                 }
@@ -69,7 +69,7 @@ impl Labels {
         codes
             .par_iter_mut()
             .with_min_len(GRAIN)
-            .for_each(|code| *code = code.map(|own| merged[own as usize]));
+            .for_each(|code| *code = code.map(|code| merged[code as usize]));
         *self = Self { levels, codes, ..Self::default() };
     }
 
@@ -78,16 +78,16 @@ impl Labels {
         if !ranks.is_alone() {
             let Self { levels, codes, are_days, .. } = mem::take(self);
             self.are_days = ranks.any("the dates", are_days)?;
-            let all = ranks.gather("the labels", levels.clone())?.into_iter().flatten();
-            let mut all = IndexSet::<_, RandomState>::from_iter(all);
-            let shared = Vec::from_iter(levels.into_iter().map(|own| all.insert_full(own).0 as u32));
+            let union = ranks.gather("the labels", levels.clone())?.into_iter().flatten();
+            let mut union = IndexSet::<_, RandomState>::from_iter(union);
+            let shared = Vec::from_iter(levels.into_iter().map(|level| union.insert_full(level).0 as u32));
             self.codes = codes.into_iter().map(|code| Some(shared[code? as usize])).collect();
-            self.levels = all.into_iter().collect();
+            self.levels = union.into_iter().collect();
         }
         Ok(())
     }
 
-    /// Makes them count as numbers, if they are all dates or all durations.
+    /// Makes the labels count as numbers, if they are all dates or all durations.
     #[cfg(feature = "files")]
     pub(super) fn count_as_days(&mut self) {
         self.are_days =
@@ -97,12 +97,12 @@ impl Labels {
     /// The values, if every label is a number, a truth value, a date or a duration.
     pub(super) fn numbers(&self) -> Option<&[f64]> {
         let truth = |label: &CompactString| label.to_lowercase().parse::<bool>().ok().map(f64::from);
-        let each = |read: fn(&CompactString) -> Option<f64>| {
+        let parse_levels = |read: fn(&CompactString) -> Option<f64>| {
             self.levels.iter().map(read).collect::<Option<Vec<_>>>()
         };
         let values = self.numbers.get_or_init(|| {
-            let levels = each(|label| label.parse().ok())
-                .or_else(|| each(truth))
+            let levels = parse_levels(|label| label.parse().ok())
+                .or_else(|| parse_levels(truth))
                 .or_else(|| dates::all_days(&self.levels))?;
             Some(self.codes.iter().map(|code| code.map_or(f64::NAN, |code| levels[code as usize])).collect())
         });

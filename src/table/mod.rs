@@ -44,7 +44,7 @@ use crate::{Error, Message, Result, Warning, error::nearest, message::message, r
 pub struct Table {
     pub(crate) columns: IndexMap<String, Column>,
     pub(crate) origins: Origins,
-    /// By column, those that it was read with, if there were any.
+    /// By column, the codes that it was read with, if there were any.
     pub(crate) codes: IndexMap<String, Codes>,
     pub(crate) profile: Profile,
     warnings: Vec<Warning>,

@@ -9,7 +9,7 @@ use crate::ranks::Share;
 /// Where a table's rows came from.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origins {
-    /// The main one first. A table built in memory has none. Clones share them.
+    /// The main file first. A table built in memory has none. Clones share them.
     pub(super) files: Arc<[Origin]>,
     pub share: Share,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Origins {
 #[derive(Debug)]
 pub(super) struct Origin {
     pub path: PathBuf,
-    /// Those that this rank read. All rows here are counted from the start of the file.
+    /// The rows that this rank read. All rows here are counted from the start of the file.
     pub rows: Range<usize>,
     pub lines: Lines,
     /// The table's columns that came from this file.
@@ -50,7 +50,7 @@ impl Origins {
         let joined =
             self.files.iter().find(|file| file.columns.contains(column)).and_then(|file| {
                 match file.partners.as_ref()?.get(row)? {
-                    &Partner::Row(own) => Some(file.place(own as usize)),
+                    &Partner::Row(partner) => Some(file.place(partner as usize)),
                     _ => None,
                 }
             });
@@ -79,17 +79,17 @@ impl Origins {
 impl Origin {
     /// `row` is among this file's own rows.
     pub fn place(&self, row: usize) -> String {
-        match self.lines.of(row) {
-            Some(line) => format!("line {line} of {}", self.path.display()),
-            None => format!("row {} of {}", row + 1, self.path.display()),
-        }
+        format!("{} of {}", self.lines.place(row), self.path.display())
     }
 }
 
 impl Lines {
-    pub fn of(&self, row: usize) -> Option<usize> {
-        let (first, line) = self.0[..self.0.partition_point(|&(first, _)| first <= row)].last()?;
-        Some(line + row - first)
+    /// Such as `line 7`, or `row 6` if the file is not text.
+    pub fn place(&self, row: usize) -> String {
+        match self.0[..self.0.partition_point(|&(first, _)| first <= row)].last() {
+            Some((first, line)) => format!("line {}", line + row - first),
+            None => format!("row {}", row + 1),
+        }
     }
 
     /// Rows must come in order.

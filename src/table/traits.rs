@@ -39,14 +39,14 @@ impl Trait {
         &self.name
     }
 
-    /// Batches go side by side, and ranks must make their calls one at a time.
+    /// Refuses several ranks: batches go side by side, and ranks must make their calls one at a time.
     pub(crate) fn refuse(ranks: &Ranks) -> Result<()> {
         let problem = "cannot be shared among several ranks: give each process traits and results of its own";
         if ranks.count() > 1 { Err(Error::input("traits", problem)) } else { Ok(()) }
     }
 
-    /// A table of it and some `others`, which have this many rows. It is made missing in those `left_out`.
-    pub(crate) fn beside(self, others: &Table, rows: usize, left_out: &[usize]) -> Result<Table> {
+    /// A table of the trait and the `covariates`, which have this many rows. The trait is missing in those `left_out`.
+    pub(crate) fn beside(self, covariates: &Table, rows: usize, left_out: &[usize]) -> Result<Table> {
         let mut table = self.table?;
         let column = &mut table.columns[0];
         if column.len() != rows {
@@ -63,7 +63,7 @@ impl Trait {
         if had_values && !column.has_values() {
             return Err(Error::input(self.name, "is missing in every row whose covariates are complete"));
         }
-        table.columns.extend(others.columns.clone());
+        table.columns.extend(covariates.columns.clone());
         Ok(table)
     }
 }

@@ -12,7 +12,7 @@ use super::{Labels, Table};
 use crate::{ranks::Share, util::atomic_file::write_atomically};
 
 /// The rows that one thread formats at a time.
-const PIECE: usize = 2048;
+const ROWS_PER_TASK: usize = 2048;
 
 /// The columns that identify a table's rows, as they were typed. The default has none.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +52,7 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
 
     let piece = |first: usize| {
         let mut lines = String::new();
-        for (i, &row) in rows.iter().enumerate().skip(first).take(PIECE) {
+        for (i, &row) in rows.iter().enumerate().skip(first).take(ROWS_PER_TASK) {
             for (_, id) in &ids.0 {
                 write!(lines, "{},", text(id.get(row).unwrap_or("NA")))?;
             }
@@ -67,7 +67,7 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
         }
         Ok::<_, std::fmt::Error>(lines)
     };
-    let firsts: Vec<_> = (0..rows.len()).step_by(PIECE).collect();
+    let firsts: Vec<_> = (0..rows.len()).step_by(ROWS_PER_TASK).collect();
     let batches = firsts.chunks(4 * rayon::current_num_threads());
     let pieces =
         batches.flat_map(|batch| batch.par_iter().map(|&first| piece(first).ok()).collect::<Vec<_>>());
@@ -86,7 +86,7 @@ pub(super) fn guarded(field: &str) -> String {
     if is_formula { format!("'{field}") } else { field.into() }
 }
 
-/// The same as a field.
+/// Users' text as a CSV field: [`guarded`], and quoted if it needs to be.
 pub(super) fn text(field: &str) -> String {
     // Some spreadsheets split at semicolons and tabs too.
     if field.contains([',', ';', '\t', '"', '\r', '\n']) {

@@ -2,7 +2,7 @@
 //!
 //! Each is checked before the work that it bounds. A release may raise one, but never lower it.
 
-/// Of a model's formula.
+/// The length of a model's formula.
 pub const MAX_FORMULA_BYTES: usize = 100_000;
 
 /// This keeps every recursion over a model's formula well within a thread's stack.
@@ -11,7 +11,7 @@ pub const MAX_FORMULA_NESTING: usize = 32;
 /// The variables that are multiplied in expanding `*`, `:`, `/` and `^`, with those of terms that cancel.
 pub const MAX_EXPANSION_STEPS: usize = 4_000_000;
 
-/// Of a formula's terms once they are written out, since each has a copy of its variables.
+/// The length of a formula's terms once they are written out, since each has a copy of its variables.
 pub const MAX_EXPANDED_BYTES: usize = 1_000_000;
 
 /// A fit keeps a dozen p × p matrices, so an identifier taken for a fixed factor would exhaust the memory.
@@ -20,7 +20,7 @@ pub const MAX_COEFFICIENTS: usize = 5000;
 /// A design's local basis has more columns than the model has coefficients, and a fit squares those too.
 pub const MAX_LOCAL_COLUMNS: usize = 4 * MAX_COEFFICIENTS;
 
-/// Of a likelihood. Third derivatives grow as the cube of the predictors.
+/// The inputs of a likelihood. Third derivatives grow as the cube of the predictors.
 pub const MAX_PREDICTORS: usize = 32;
 pub const MAX_DATA_COLUMNS: usize = 4;
 pub const MAX_PARAMETERS: usize = 32;
@@ -29,44 +29,44 @@ pub const MAX_PARAMETERS: usize = 32;
 pub const MAX_MAP_BYTES: usize = 1000;
 pub const MAX_MAP_NESTING: usize = 24;
 
-/// Of a graph's file.
+/// The size of a graph's file.
 pub const MAX_GRAPH_BYTES: usize = 16 << 20;
 
-/// Once calls are expanded, which can double them at each level.
+/// A graph's steps and buffers once calls are expanded, which can double them at each level.
 pub const MAX_STEPS: usize = 100_000;
 pub const MAX_BUFFERS: usize = 100_000;
 
-/// Of regions and calls inside each other. Planning and the executors recurse over them.
+/// The depth of regions and calls inside each other. Planning and the executors recurse over them.
 pub const MAX_GRAPH_DEPTH: usize = 64;
 
-/// Of ops and jobs that each wait for the next with `block_on`. Each level starts a pool of threads.
+/// The depth of ops and jobs that each wait for the next with `block_on`. Each level starts a pool of threads.
 pub const MAX_NESTED_WAITS: usize = 8;
 
-/// Of a path or a type in a graph, and of a lane or a device in a trace. Those are copied many times.
+/// The length of a path or a type in a graph, and of a lane or a device in a trace. Those are copied many times.
 pub const MAX_NAME_BYTES: usize = 1000;
 
 /// The symbols in a buffer's dimensions. A sum that is passed down through calls can double at each.
 pub const MAX_SYMBOLS: usize = 64;
 
-/// Of an array or a buffer.
+/// The shape of an array or a buffer.
 pub const MAX_DIMENSIONS: usize = 32;
 pub const MAX_ELEMENTS: u64 = 1 << 48;
 
-/// Of a NumPy file's header. NumPy has the same limit on its length, and a plain array's has two brackets.
+/// The length of a NumPy file's header. NumPy has the same limit, and a plain array's has two brackets.
 #[cfg(feature = "files")]
 pub const MAX_HEADER_BYTES: usize = 10_000;
 #[cfg(feature = "files")]
 pub const MAX_HEADER_BRACKETS: usize = 8;
 
-/// Of a line of delimited text, which is held whole.
+/// The length of a line of delimited text, which is held whole.
 #[cfg(feature = "files")]
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 
-/// Of a row that has line ends inside quotes. It is parsed again with each block that it runs into.
+/// The length of a row that has line ends inside quotes. It is parsed again with each block that it runs into.
 #[cfg(feature = "files")]
 pub const MAX_QUOTED_BYTES: usize = 8 << 20;
 
-/// Of compressed text, which is streamed. gzip cannot reach it, but a few bytes of zstd can stand for gigabytes.
+/// How far streamed text may expand. gzip cannot reach it, but a few bytes of zstd can stand for gigabytes.
 #[cfg(feature = "files")]
 pub const MAX_COMPRESSION_RATIO: u64 = 2000;
 
@@ -74,7 +74,7 @@ pub const MAX_COMPRESSION_RATIO: u64 = 2000;
 #[cfg(feature = "files")]
 pub const MAX_UNCHECKED_BYTES: u64 = 64 << 20;
 
-/// Of all that a zip archive or a workbook unpacks to, and of a sheet as text. They are held in memory.
+/// The size of an unpacked zip archive or workbook, and of a sheet as text. They are held in memory.
 #[cfg(feature = "files")]
 pub const MAX_ARCHIVE_BYTES: u64 = 2 << 30;
 

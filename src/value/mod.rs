@@ -140,7 +140,7 @@ impl Value {
         }
     }
 
-    /// It first copies elements that a clone shares.
+    /// An array's elements, which are first copied if a clone shares them.
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         fn of<T: Pod>(array: &mut ArcArray<T, IxDyn>) -> &mut [u8] {
             bytemuck::cast_slice_mut(array.as_slice_mut().expect("values are kept in C order"))
@@ -155,7 +155,7 @@ impl Value {
         }
     }
 
-    /// All ones, which is a NaN.
+    /// A value with every bit set, which for a float is a NaN.
     pub(crate) fn poisoned(layout: &Layout) -> Self {
         fn of<T: Element>(shape: &[usize]) -> Value {
             Array::from_elem(shape, bytemuck::pod_read_unaligned::<T>(&vec![0xFF; size_of::<T>()])).into()
@@ -250,9 +250,9 @@ impl Layout {
         }
     }
 
-    /// The same, with another size along one axis. A design's can only be its rows.
+    /// This layout with another size along one axis, which for a design must be the rows.
     pub fn resized(&self, axis: usize, size: usize) -> Self {
-        let structure = self.structure.as_deref().map(|all| Arc::new(all.clone().with_rows(size)));
+        let structure = self.structure.as_deref().map(|old| Arc::new(old.clone().with_rows(size)));
         let mut layout = Self { structure, ..self.clone() };
         layout.shape[axis] = size;
         layout

@@ -24,21 +24,22 @@ impl Value {
     /// read as a dense design.
     pub fn read_npy(path: &Path, dtype: DType) -> Result<Self> {
         let file = Npy::open(path)?;
-        let alone = Ranks::default();
-        let whole = |low: f64, high: f64| {
-            let array = file.floats(&alone)?;
+        let one_rank = Ranks::default();
+        let max_exact = 2f64.powi(53) - 1.0;
+        let integers = |low: f64, high: f64| {
+            let array = file.floats(&one_rank)?;
             let stray =
                 array.iter().copied().find(|value| value.fract() != 0.0 || !(low..=high).contains(value));
             stray.map_or(Ok(array), |value| Err(file.refuse(format!("has {value}, but must hold {dtype}"))))
         };
         Ok(match dtype {
-            DType::F64 => file.floats(&alone)?.into(),
-            DType::U8 => whole(0.0, 255.0)?.mapv(|value| value as u8).into(),
-            DType::I32 => whole(i32::MIN.into(), i32::MAX.into())?.mapv(|value| value as i32).into(),
+            DType::F64 => file.floats(&one_rank)?.into(),
+            DType::U8 => integers(0.0, 255.0)?.mapv(|value| value as u8).into(),
+            DType::I32 => integers(i32::MIN.into(), i32::MAX.into())?.mapv(|value| value as i32).into(),
             // Read as they are where possible, since a float cannot hold them all.
-            DType::I64 if file.holds::<i64>() => file.part::<i64>(&alone)?.into(),
-            DType::I64 => whole(1.0 - 2f64.powi(53), 2f64.powi(53) - 1.0)?.mapv(|value| value as i64).into(),
-            DType::Design => Design::new(file.shaped(file.floats(&alone)?)?).into(),
+            DType::I64 if file.holds::<i64>() => file.part::<i64>(&one_rank)?.into(),
+            DType::I64 => integers(-max_exact, max_exact)?.mapv(|value| value as i64).into(),
+            DType::Design => Design::new(file.shaped(file.floats(&one_rank)?)?).into(),
             DType::Status => return Err(file.refuse("cannot be read as a status")),
         })
     }
@@ -83,16 +84,14 @@ pub(crate) struct Npy<'a> {
 impl<'a> Npy<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let refused = |problem: String| Error::file(path, problem);
-        let metadata = fs::metadata(path).map_err(|error| Error::file(path, error))?;
+        let unreadable = |error: io::Error| Error::file(path, error);
+        let metadata = fs::metadata(path).map_err(unreadable)?;
         if !metadata.is_file() {
             return Err(refused("must be a plain file".into()));
         }
-        let file = File::open(path).map_err(|error| Error::file(path, error))?;
+        let file = File::open(path).map_err(unreadable)?;
         let mut head = Vec::new();
-        (&file)
-            .take(12 + MAX_HEADER_BYTES as u64)
-            .read_to_end(&mut head)
-            .map_err(|e| Error::file(path, e))?;
+        (&file).take(12 + MAX_HEADER_BYTES as u64).read_to_end(&mut head).map_err(unreadable)?;
         let (header, start) = header(&head).map_err(refused)?;
         Ok(Self { path, file, header, start, length: metadata.len().saturating_sub(start) })
     }
@@ -151,16 +150,16 @@ impl<'a> Npy<'a> {
         };
         let mut shape = shape.clone();
         let values = match shape.split_first_mut() {
-            Some((rows, others)) if !ranks.is_alone() => {
-                let all = *rows;
-                let own = ranks.part_of(*rows);
-                let across = others.iter().product();
-                *rows = own.len();
+            Some((rows, other_axes)) if !ranks.is_alone() => {
+                let total_rows = *rows;
+                let local = ranks.part_of(*rows);
+                let across = other_axes.iter().product();
+                *rows = local.len();
                 // In Fortran order, each column has a run of the rank's rows.
                 let (runs, width) = if layout.is_fortran() && count > 0 { (across, 1) } else { (1, across) };
-                let mut values = read(own.start * width, own.len() * width)?;
+                let mut values = read(local.start * width, local.len() * width)?;
                 for run in 1..runs {
-                    values.extend(read(run * all + own.start, own.len())?);
+                    values.extend(read(run * total_rows + local.start, local.len())?);
                 }
                 values
             }

@@ -12,7 +12,7 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// The bytes that it takes of an array, in order.
+    /// The byte ranges that the window takes of an array, in order.
     pub fn runs(&self, whole: &Layout) -> impl Iterator<Item = Range<usize>> + use<> {
         let step = Layout::array(whole.dtype, &whole.shape[self.axis + 1..]).bytes();
         let line = step * whole.shape[self.axis];
@@ -43,7 +43,7 @@ impl Window {
 /// The bytes of a value, or of a window of it, each with its offset in one device allocation.
 pub(crate) fn parts<'a>(value: &'a Value, window: Option<&Window>) -> Vec<(usize, Cow<'a, [u8]>)> {
     let mut parts = match (value.design(), window) {
-        (Some(design), _) => design.parts(&window.map_or(0..design.rows(), |own| own.range.clone())),
+        (Some(design), _) => design.parts(&window.map_or(0..design.rows(), |window| window.range.clone())),
         (None, None) => vec![(0, value.bytes().into())],
         (None, Some(window)) => {
             let runs = window.runs(&value.layout()).enumerate();

@@ -120,11 +120,11 @@ impl Labels {
 
     /// The rows of each part in turn.
     pub(super) fn concat(parts: Vec<Self>) -> Self {
-        let mut all = Self::default();
-        all.levels.reserve_exact(parts.iter().map(|part| part.levels.len()).sum());
-        all.codes.reserve_exact(parts.iter().map(|part| part.codes.len()).sum());
-        parts.into_iter().for_each(|part| all.append(part));
-        all
+        let mut joined = Self::default();
+        joined.levels.reserve_exact(parts.iter().map(|part| part.levels.len()).sum());
+        joined.codes.reserve_exact(parts.iter().map(|part| part.codes.len()).sum());
+        parts.into_iter().for_each(|part| joined.append(part));
+        joined
     }
 
     fn append(&mut self, more: Self) {

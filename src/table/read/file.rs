@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use rayon::prelude::*;
 
 use super::{
-    Decimal, Options,
+    Decimal, Options, Purpose,
     delimited::Delimited,
     levels,
     parquet::{Listing, Parquet},
@@ -42,7 +42,7 @@ enum Format {
 /// A column to read.
 pub(super) struct Request<'a> {
     pub name: &'a str,
-    /// Among the file's names.
+    /// Its index among the file's names.
     pub position: usize,
     pub role: Role,
     /// The user's codes for a missing value, which must not make a numeric column into labels.
@@ -55,9 +55,9 @@ pub(super) struct Request<'a> {
 pub(super) enum Role {
     /// Numbers if it holds only numbers, and otherwise labels.
     Any,
-    /// The same, but two spellings of a number must not become one level unnoticed.
+    /// As `Any`, but two spellings of a number must not become one level unnoticed.
     Factor,
-    /// The same, and two spellings of a number are two groups.
+    /// As `Any`, but two spellings of a number are two groups.
     Group,
     Text,
     Id,
@@ -67,7 +67,7 @@ pub(super) enum Role {
 #[derive(Default)]
 pub(super) struct Contents {
     pub columns: Vec<Column>,
-    /// Among the file's, of which there are `total`.
+    /// This rank's range of the file's `total` rows.
     pub rows: Range<usize>,
     pub total: usize,
     pub lines: Lines,
@@ -102,13 +102,6 @@ impl Role {
 impl<'a> Request<'a> {
     pub fn new(name: &'a str, position: usize, role: Role) -> Self {
         Self { name, position, role, missing: Vec::new(), kept: Vec::new() }
-    }
-}
-
-impl Contents {
-    /// Such as `line 7`, for one of the file's rows.
-    pub fn place(&self, row: usize) -> String {
-        self.lines.of(row).map_or_else(|| format!("row {}", row + 1), |line| format!("line {line}"))
     }
 }
 
@@ -179,10 +172,10 @@ impl File {
         for (request, column) in requests.iter().zip(&mut contents.columns) {
             warnings.extend(levels::settle_nulls(column, request, options)?);
         }
-        let has_summaries =
-            options.is_for_fit() && totals::leave_out(self, requests, &mut contents, options)?;
+        let is_for_fit = !matches!(options.purpose, Purpose::Prediction(_));
+        let has_summaries = is_for_fit && totals::leave_out(self, requests, &mut contents, options)?;
         if contents.ends_in_total && !has_summaries {
-            let place = contents.place(contents.total - 1);
+            let place = contents.lines.place(contents.total - 1);
             let text = format!("{place} looks like a row of totals, but is read as data");
             contents.warnings.push(Warning::general(Concern::TotalsRow, text));
         }
@@ -198,7 +191,7 @@ impl File {
             }
         }
 
-        let Contents { columns: all, rows, total, lines, warnings: of_file, .. } = contents;
+        let Contents { columns: read_columns, rows, total, lines, warnings: of_file, .. } = contents;
         let with_path = |warning: Warning| Warning {
             message: message![format!("{}: ", self.path().display()), warning.message],
             ..warning
@@ -206,7 +199,7 @@ impl File {
         warnings.extend(of_file.into_iter().map(with_path));
         let mut ids = Vec::new();
         let mut columns = Vec::new();
-        for (request, column) in requests.iter().zip(all) {
+        for (request, column) in requests.iter().zip(read_columns) {
             match (request.role, column) {
                 (Role::Id, Column::Labels(labels)) => ids.push((request.name.to_owned(), labels)),
                 (_, column) => columns.push((request.name.to_owned(), column)),
@@ -222,7 +215,7 @@ impl File {
         let ranks = &options.ranks;
         if let Format::Sheet(_, uncalculated) = &self.format
             && let Some((request, line)) =
-                requests.iter().find_map(|own| Some((own, uncalculated.get(&own.position)?)))
+                requests.iter().find_map(|request| Some((request, uncalculated.get(&request.position)?)))
         {
             let problem = "has a formula with no saved value: save the workbook from a spreadsheet";
             return Err(self.refuse(format!("line {line} of `{}` {problem}", request.name)));

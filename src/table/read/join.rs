@@ -42,12 +42,12 @@ impl<'a> Join<'a> {
         Ok(Self { main, options })
     }
 
-    pub fn align(&self, other: &mut Loaded, warnings: &mut Vec<Warning>) -> Result<()> {
+    pub fn align(&self, joined: &mut Loaded, warnings: &mut Vec<Warning>) -> Result<()> {
         let main = self.main;
         let Options { ranks, loose_ids, .. } = self.options;
-        let index = other.index(self.options, "a joined file needs one row for each ID".into())?;
-        let first = other.origin.rows.start;
-        let is_taken = Vec::from_iter(other.origin.rows.clone().map(|_| AtomicBool::new(false)));
+        let index = joined.index(self.options, "a joined file needs one row for each ID".into())?;
+        let first = joined.origin.rows.start;
+        let is_taken = Vec::from_iter(joined.origin.rows.clone().map(|_| AtomicBool::new(false)));
         let take = |key: &Key| {
             index.get(&**key).copied().inspect(|&row| is_taken[row as usize - first].store(true, Relaxed))
         };
@@ -61,19 +61,19 @@ impl<'a> Join<'a> {
         let unmatched: Vec<_> =
             (0..partners.len()).filter(|&row| partners[row] == Partner::Unmatched).collect();
         let example = ranks.first("a row with no partner", unmatched.first().map(|&row| main.shown(row)))?;
-        let spare = (0..other.len()).filter(|&row| !is_taken[row].load(Relaxed));
-        let lookalikes = example.as_ref().map(|_| self.lookalikes(&unmatched, other, spare)).transpose()?;
+        let spare = (0..joined.len()).filter(|&row| !is_taken[row].load(Relaxed));
+        let lookalikes = example.as_ref().map(|_| self.lookalikes(&unmatched, joined, spare)).transpose()?;
         let lookalikes = lookalikes.unwrap_or_default();
         let main_path = main.origin.path.display();
-        let path = other.origin.path.display();
+        let path = joined.origin.path.display();
         if !ranks.any("the rows with a partner", found.iter().any(Option::is_some))? {
-            let ours = other.some_ids(ranks)?;
+            let ours = joined.some_ids(ranks)?;
             let theirs = main.some_ids(ranks)?;
             let problem = message![
                 format!("has no ID in common with {main_path} ({ours} against {theirs})"),
                 lookalikes
             ];
-            return Err(Error::file(&other.origin.path, problem));
+            return Err(Error::file(&joined.origin.path, problem));
         }
         if let Some(example) = example {
             let finding = format!(
@@ -84,7 +84,7 @@ impl<'a> Join<'a> {
             warnings.push(Warning::general(Concern::UnmatchedRows, message![finding, lookalikes]));
         }
 
-        for (name, column) in &mut other.columns {
+        for (name, column) in &mut joined.columns {
             let stray = stray(column, first, ranks)?.filter(|_| !self.options.text.contains(name));
             column.select(first, found.len(), |row| Some(found[row]? as usize), ranks)?;
             // A word in a row that is left behind must not turn numbers into a factor.
@@ -92,12 +92,12 @@ impl<'a> Join<'a> {
                 && let Some(numbers) = labels.numbers()
             {
                 *column = Column::Numbers(numbers.to_vec());
-                let place = other.origin.place(row);
+                let place = joined.origin.place(row);
                 let text = format!("`{name}` is read as numbers, since `{word}` in {place} has no partner");
                 warnings.push(Warning::new(Concern::Reading, [name], text));
             }
         }
-        other.origin.partners = Some(partners);
+        joined.origin.partners = Some(partners);
         Ok(())
     }
 
@@ -105,17 +105,18 @@ impl<'a> Join<'a> {
     fn lookalikes(
         &self,
         unmatched: &[usize],
-        other: &Loaded,
+        joined: &Loaded,
         spare: impl DoubleEndedIterator<Item = usize>,
     ) -> Result<Message> {
         let main = self.main;
         let ranks = &self.options.ranks;
         let topic = "IDs that look alike";
-        let spare: HashMap<_, _> = spare.rev().filter_map(|row| Some((other.key(row, true)?, row))).collect();
-        let shown = |key: &Key| Some(other.shown(*spare.get(&**key)?));
+        let spare: HashMap<_, _> =
+            spare.rev().filter_map(|row| Some((joined.key(row, true)?, row))).collect();
+        let shown = |key: &Key| Some(joined.shown(*spare.get(&**key)?));
         let found = ranks.ask(topic, unmatched.len(), |i| main.key(unmatched[i], true), shown)?;
         let count = ranks.sum(topic, found.iter().flatten().count())?;
-        let example = unmatched.iter().zip(found).find_map(|(&row, own)| Some([own?, main.shown(row)]));
+        let example = unmatched.iter().zip(found).find_map(|(&row, id)| Some([id?, main.shown(row)]));
         Ok(ranks.first(topic, example)?.map_or_else(Message::default, |[theirs, ours]| {
             message![
                 "; ",
@@ -126,7 +127,7 @@ impl<'a> Join<'a> {
     }
 }
 
-/// Its arguments count rows from this rank's first.
+/// These methods count rows from this rank's first.
 impl Loaded {
     fn len(&self) -> usize {
         self.origin.rows.len()
@@ -135,7 +136,7 @@ impl Loaded {
     /// None if any part of the ID is missing.
     fn key(&self, row: usize, loose: bool) -> Option<Key<'_>> {
         let mut parts =
-            self.ids.iter().map(|(_, id)| id.get(row).map(|id| if loose { plain(id) } else { id.into() }));
+            self.ids.iter().map(|(_, id)| id.get(row).map(|id| if loose { loose_id(id) } else { id.into() }));
         let first = parts.next()??;
         parts.try_fold(first, |key, part| Some(format!("{key}\0{}", part?).into()))
     }
@@ -153,21 +154,15 @@ impl Loaded {
         if !ranks.is_alone() {
             let found = ranks.ask("IDs that recur", self.len(), key, |key| index.get(&**key).copied())?;
             let mut earliest =
-                found.iter().enumerate().filter_map(|(row, own)| Some((row, (*own)? as usize)));
+                found.iter().enumerate().filter_map(|(row, earliest)| Some((row, (*earliest)? as usize)));
             repeat = earliest.find(|&(row, earliest)| earliest < first + row);
         }
         let refusal = repeat.map(|(row, earliest)| {
-            let [one, other] = [earliest, first + row].map(|row| match self.origin.lines.of(row) {
-                Some(line) => format!("line {line}"),
-                None => format!("row {}", row + 1),
-            });
+            let [one, other] = [earliest, first + row].map(|row| self.origin.lines.place(row));
             let is_plink = matches!(&self.ids[..], [(name, _)] if name == "IID");
-            let families = match is_plink {
-                true => {
-                    message!["; if an IID is unique only in its family, pass ", Setting::Id.to("FID,IID")]
-                }
-                false => Message::default(),
-            };
+            let families =
+                message!["; if an IID is unique only in its family, pass ", Setting::Id.to("FID,IID")];
+            let families = if is_plink { families } else { Message::default() };
             let problem = message![
                 format!("{one} and {other} both have the ID {}: ", self.shown(row)),
                 advice,
@@ -184,8 +179,8 @@ impl Loaded {
     }
 
     fn some_ids(&self, ranks: &Ranks) -> Result<String> {
-        let own = (0..self.len()).take(3usize.saturating_sub(self.origin.rows.start));
-        Ok(ranks.gather("some IDs", Vec::from_iter(own.map(|row| self.shown(row))))?.concat().join(", "))
+        let rows = (0..self.len()).take(3usize.saturating_sub(self.origin.rows.start));
+        Ok(ranks.gather("some IDs", Vec::from_iter(rows.map(|row| self.shown(row))))?.concat().join(", "))
     }
 }
 
@@ -201,9 +196,9 @@ fn stray(column: &Column, first: usize, ranks: &Ranks) -> Result<Option<(usize, 
 }
 
 /// An ID without what spreadsheets, pandas and R do to one: `007`, `7.0`, `1e+05`, or another case.
-fn plain(id: &str) -> Key<'_> {
+fn loose_id(id: &str) -> Key<'_> {
     match (id.parse::<i128>(), id.parse::<f64>()) {
-        (Ok(whole), _) => whole.to_string(),
+        (Ok(integer), _) => integer.to_string(),
         // Beyond 2⁵³, different IDs would round to one number.
         (_, Ok(number)) if number.fract() == 0.0 && number.abs() < 2f64.powi(53) => number.to_string(),
         _ => id.to_lowercase(),

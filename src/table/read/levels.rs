@@ -51,7 +51,7 @@ pub(super) fn settle_nulls(
         return Ok(None);
     }
     let code = labels.code_of(&null);
-    let count = options.ranks.sum("the nulls", labels.codes.iter().filter(|&&own| own == code).count())?;
+    let count = options.ranks.sum("the nulls", labels.codes.iter().filter(|&&row| row == code).count())?;
     let name = request.name;
     let rows = if count == 1 { "row" } else { "rows" };
     Ok(Some(may_be_missing(name, &format!("has the label `{null}` in {count} {rows}"), &null)))
@@ -75,9 +75,9 @@ pub(super) fn settle_numbers(
 
     let mut first_spellings = HashMap::default();
     let clash = labels.levels.iter().zip(&numbers).find_map(|(label, number)| {
-        let own = spelling(label)?;
-        let (first, spelling) = *first_spellings.entry((number + 0.0).to_bits()).or_insert((label, own));
-        (spelling != own).then_some((first, label))
+        let typed = spelling(label)?;
+        let (first, spelling) = *first_spellings.entry((number + 0.0).to_bits()).or_insert((label, typed));
+        (spelling != typed).then_some((first, label))
     });
     let name = request.name;
     match (clash, request.role) {
@@ -105,7 +105,7 @@ pub(super) fn settle_numbers(
     }
 }
 
-/// Digits, an `E` and more digits.
+/// Whether a label is digits, an `E` and more digits.
 pub(super) fn has_bare_exponent(label: &str) -> bool {
     let are_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     label
@@ -113,7 +113,7 @@ pub(super) fn has_bare_exponent(label: &str) -> bool {
         .is_some_and(|(mantissa, exponent)| are_digits(mantissa) && are_digits(exponent))
 }
 
-/// Such as `10E1`. No program writes a number with two digits before its exponent and no point.
+/// Whether a label is like `10E1`. No program writes a number with two digits before its exponent and no point.
 pub(super) fn is_exponent_id(label: &str) -> bool {
     has_bare_exponent(label) && label.find(['E', 'e']) > Some(1)
 }
@@ -122,7 +122,7 @@ pub(super) fn is_exponent_id(label: &str) -> bool {
 fn spelling(label: &str) -> Option<&str> {
     match label.split_once(['.', ',']) {
         _ if label.contains(['E', 'e']) && !has_bare_exponent(label) => None,
-        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => Some(whole),
+        Some((integer, fraction)) if fraction.bytes().all(|digit| digit == b'0') => Some(integer),
         _ => Some(label),
     }
 }

@@ -67,6 +67,6 @@ impl Table {
         let mut table = Self { columns, origins, warnings, ids, ..Self::default() };
         table.columns.sort_by_cached_key(|name, _| wanted.get_index_of(name.as_str()));
         table.apply_codes(options)?;
-        table.columns.keys().try_for_each(|name| table.judge(name)).map(|()| table)
+        table.columns.keys().try_for_each(|name| table.settle_verdict(name)).map(|()| table)
     }
 }

@@ -36,8 +36,8 @@ pub(super) struct Layout<'a> {
     pub warnings: Vec<Warning>,
 }
 
-/// A file, and a position among its names.
-type Spot = (usize, usize);
+/// A file's index, and a position among its names.
+type Location = (usize, usize);
 
 impl<'a> Layout<'a> {
     pub fn new(files: &'a [File], wanted: &IndexSet<&'a str>, options: &'a Options) -> Result<Self> {
@@ -45,14 +45,14 @@ impl<'a> Layout<'a> {
         let requests = files.iter().map(ids).collect::<Result<_>>()?;
         let mut this = Self { requests, id_is_used: false, warnings: Vec::new() };
         for &name in wanted {
-            let spots = spots(files, name, wanted);
-            let (file, position) = *spots.first().ok_or_else(|| unknown(files, name))?;
-            let is_id = |&(file, position): &Spot| {
+            let locations = locations(files, name, wanted);
+            let (file, position) = *locations.first().ok_or_else(|| unknown(files, name))?;
+            let is_id = |&(file, position): &Location| {
                 this.requests[file]
                     .iter()
                     .any(|request| request.role == Role::Id && request.position == position)
             };
-            match spots[1..].iter().find(|spot| !is_id(spot)) {
+            match locations[1..].iter().find(|location| !is_id(location)) {
                 Some(&(other, _)) if other == file => return Err(twice(&files[file], name)),
                 Some(&(other, _)) => {
                     let [one, other] = [file, other].map(|file| files[file].path().display());
@@ -63,10 +63,10 @@ impl<'a> Layout<'a> {
                 }
                 None => this.id_is_used |= is_id(&(file, position)),
             }
-            let own = &files[file].names()[position];
-            if !own.nfc().eq(name.nfc()) {
+            let heading = &files[file].names()[position];
+            if !heading.nfc().eq(name.nfc()) {
                 let path = files[file].path().display();
-                let text = format!("`{name}` is read from the column `{own}` of {path}");
+                let text = format!("`{name}` is read from the column `{heading}` of {path}");
                 this.warnings.push(Warning::new(Concern::Reading, [name], text));
             }
             let request = Request::new(name, position, options.role_of(name));
@@ -80,14 +80,15 @@ impl<'a> Layout<'a> {
         // An option may name a column that this model does not use, but a slip must not go unnoticed.
         let coded = options.missing.iter().filter_map(|missing| missing.column.as_deref());
         for name in coded.chain(options.cases.iter().map(|case| case.column.as_str())) {
-            let mut unused = files.iter().flat_map(File::names).filter(|own| !wanted.contains(own.as_str()));
+            let mut unused =
+                files.iter().flat_map(File::names).filter(|heading| !wanted.contains(heading.as_str()));
             let respelt = wanted.iter().find(|other| fold(other) == fold(name));
             match respelt {
                 _ if wanted.contains(name) => {}
                 Some(other) => {
                     return Err(Error::input(name, format!("is `{other}` in the model: write that")));
                 }
-                None if unused.any(|own| own == name) => {}
+                None if unused.any(|heading| heading == name) => {}
                 None => return Err(unknown(files, name)),
             }
         }
@@ -101,21 +102,22 @@ pub(super) fn fold(name: &str) -> String {
 }
 
 /// The columns of this name or, if there are none, those like it that are not wanted for themselves.
-fn spots(files: &[File], name: &str, wanted: &IndexSet<&str>) -> Vec<Spot> {
-    let such_that = |matches: &dyn Fn(&str) -> bool| -> Vec<Spot> {
-        let all = files.iter().enumerate().flat_map(|(i, file)| (0..file.names().len()).map(move |j| (i, j)));
-        all.filter(|&(i, j)| matches(&files[i].names()[j])).collect()
+fn locations(files: &[File], name: &str, wanted: &IndexSet<&str>) -> Vec<Location> {
+    let such_that = |matches: &dyn Fn(&str) -> bool| -> Vec<Location> {
+        let every = (0..files.len()).flat_map(|i| (0..files[i].names().len()).map(move |j| (i, j)));
+        every.filter(|&(i, j)| matches(&files[i].names()[j])).collect()
     };
-    let exact = such_that(&|own| own == name);
+    let exact = such_that(&|found| found == name);
     let folded = fold(name);
-    if exact.is_empty() { such_that(&|own| fold(own) == folded && !wanted.contains(own)) } else { exact }
+    let is_alike = |found: &str| fold(found) == folded && !wanted.contains(found);
+    if exact.is_empty() { such_that(&is_alike) } else { exact }
 }
 
 /// The first of an ID's alternative names that the file has.
 fn id<'a>(file: &'a File, names: &str) -> Result<Request<'a>> {
     let files = std::slice::from_ref(file);
     for name in names.split('=') {
-        match spots(files, name, &IndexSet::new())[..] {
+        match locations(files, name, &IndexSet::new())[..] {
             [] if name == ROW_NAMES && file.names().first().is_some_and(String::is_empty) => {
                 return Ok(Request::new(ROW_NAMES, 0, Role::Id));
             }
@@ -138,13 +140,13 @@ fn twice(file: &File, name: &str) -> Error {
 }
 
 fn unknown(files: &[File], name: &str) -> Error {
-    let all = files.iter().flat_map(File::names).map(String::as_str);
+    let headings = files.iter().flat_map(File::names).map(String::as_str);
     // A formula reads `IL-1` as `IL` with no intercept.
     let is_longer =
-        |own: &&str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with(['-', '+', '/', ':']));
-    let hint = match all.clone().find(is_longer).map(|own| printable(&in_formula(own))) {
-        Some(whole) => format!("; in a formula, such a name needs backticks: write {whole}"),
-        None => nearest(name, all),
+        |full: &&str| full.strip_prefix(name).is_some_and(|rest| rest.starts_with(['-', '+', '/', ':']));
+    let hint = match headings.clone().find(is_longer).map(|full| printable(&in_formula(full))) {
+        Some(quoted) => format!("; in a formula, such a name needs backticks: write {quoted}"),
+        None => nearest(name, headings),
     };
     let others = files[1..]
         .iter()
@@ -155,11 +157,15 @@ fn unknown(files: &[File], name: &str) -> Error {
 
 fn listing(file: &File) -> Message {
     let names = file.names();
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{:.40}", printable(name))).collect();
-    let more = if names.len() > SHOWN { ", …" } else { "" };
     let garbled = names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
     let advice =
         if garbled { message!["; that is not UTF-8, so ", encoding_advice()] } else { Message::default() };
     let header = file.header_line().map_or("it".into(), |line| format!("line {line}"));
-    message![format!("{header} has: {}{more}", shown.join(", ")), advice]
+    message![format!("{header} has: {}", listed(names)), advice]
+}
+
+/// The first few names, for a message.
+pub(super) fn listed(names: &[String]) -> String {
+    let more = if names.len() > SHOWN { ", …" } else { "" };
+    Vec::from_iter(names.iter().take(SHOWN).map(|name| format!("{:.40}", printable(name)))).join(", ") + more
 }

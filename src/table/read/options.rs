@@ -55,7 +55,7 @@ pub struct Options {
 /// The columns that a formula takes only levels from. Numbers in them must not merge because of how they are spelt.
 #[derive(Clone, Default)]
 pub(crate) struct LevelColumns {
-    /// Those that name a random effect's groups.
+    /// The columns that name a random effect's groups.
     pub groups: Vec<String>,
     pub factors: Vec<String>,
 }
@@ -67,7 +67,7 @@ pub(crate) enum Purpose {
     Fit,
     /// A column with negative codes fails alone, when it is [taken](crate::table::Table::take_trait).
     Traits,
-    /// With what the model saved of its columns. One of release 0.1.0 saved nothing.
+    /// Holds what the model saved of its columns. A model of release 0.1.0 saved nothing.
     Prediction(Option<Profile>),
 }
 
@@ -82,7 +82,7 @@ impl fmt::Debug for Options {
         text.field("ranks", &self.ranks);
         // Keeping a number only lifts a refusal.
         let is_word = |code: &String| !code.parse().is_ok_and(f64::is_finite);
-        if self.kept.iter().flat_map(|own| &own.codes).any(is_word) {
+        if self.kept.iter().flat_map(|kept| &kept.codes).any(is_word) {
             text.field("kept", &self.kept);
         }
         for (name, values) in [("encodings", &self.encodings), ("sheets", &self.sheets)] {
@@ -124,7 +124,7 @@ impl Options {
         (case.is_some() || !missing.is_empty()).then_some(Codes { missing, case })
     }
 
-    /// A case that is given already stands.
+    /// Adds a column's saved codes, but keeps a case that is already given for it.
     pub(crate) fn add_codes(&mut self, column: &str, codes: &Codes) {
         self.missing.push(Missing { column: Some(column.into()), codes: codes.missing.clone() });
         if self.cases.iter().all(|case| case.column != column) {
@@ -149,10 +149,6 @@ impl Options {
         self.purpose = Purpose::Prediction(profile.cloned());
     }
 
-    pub(super) fn is_for_fit(&self) -> bool {
-        !matches!(self.purpose, Purpose::Prediction(_))
-    }
-
     /// Whether it reads for a model of release 0.1.0, to which `null` was always missing, and a Parquet duration
     /// was its stored integer.
     pub(super) fn follows_first_release(&self) -> bool {
@@ -162,10 +158,8 @@ impl Options {
     pub(super) fn role_of(&self, column: &str) -> Role {
         let LevelColumns { groups, factors } = &self.level_columns;
         let roles = [(&self.text, Role::Text), (groups, Role::Group), (factors, Role::Factor)];
-        roles
-            .into_iter()
-            .find(|(names, _)| names.iter().any(|name| name == column))
-            .map_or(Role::Any, |own| own.1)
+        let found = roles.into_iter().find(|(names, _)| names.iter().any(|name| name == column));
+        found.map_or(Role::Any, |(_, role)| role)
     }
 
     /// None for UTF-8.
@@ -175,14 +169,8 @@ impl Options {
         let named = |name: &str| Encoding::for_label_no_replacement(name.as_bytes());
         let encoding = named(name).or_else(|| named(&name.replace('-', ""))).ok_or_else(|| {
             let known = "windows-1252, latin1, latin2, macintosh, shift_jis, gbk and utf-16le";
-            Error::input(
-                name,
-                message![
-                    "is not a name that ",
-                    Setting::Encoding,
-                    format!(" knows: some that it does are {known}")
-                ],
-            )
+            let known = format!(" knows: some that it does are {known}");
+            Error::input(name, message!["is not a name that ", Setting::Encoding, known])
         })?;
         Ok(Some(encoding).filter(|&encoding| encoding != UTF_8))
     }
@@ -193,22 +181,23 @@ impl Options {
 
     pub(super) fn kept_in(&self, column: &str) -> Vec<&str> {
         let names =
-            |own: &String| own == column || glob::Pattern::new(own).is_ok_and(|own| own.matches(column));
+            |name: &String| name == column || glob::Pattern::new(name).is_ok_and(|glob| glob.matches(column));
         let apply = self.kept.iter().filter(|codes| codes.column.as_ref().is_none_or(names));
         apply.flat_map(|kept| &kept.codes).map(String::as_str).filter(|code| !code.is_empty()).collect()
     }
 
     pub(super) fn missing_in(&self, column: &str) -> Vec<&str> {
-        let apply = self.missing.iter().filter(|codes| codes.column.as_ref().is_none_or(|own| own == column));
+        let apply =
+            self.missing.iter().filter(|codes| codes.column.as_ref().is_none_or(|name| name == column));
         apply.flat_map(|missing| &missing.codes).map(String::as_str).collect()
     }
 }
 
 /// The setting that is written as `FILE=VALUE` for this file, or else the last that names no file.
 fn for_file<'a>(settings: &'a [String], path: &Path) -> Option<&'a str> {
-    let own = settings.iter().filter_map(|own| own.split_once('=')).rfind(|(file, _)| path.ends_with(file));
-    own.map(|(_, value)| value)
-        .or_else(|| settings.iter().rfind(|own| !own.contains('=')).map(String::as_str))
+    let mut by_file = settings.iter().filter_map(|setting| setting.split_once('='));
+    let value = by_file.rfind(|(file, _)| path.ends_with(file)).map(|(_, value)| value);
+    value.or_else(|| settings.iter().rfind(|setting| !setting.contains('=')).map(String::as_str))
 }
 
 impl FromStr for Missing {

@@ -28,7 +28,7 @@ const SUSPICIOUS: f64 = 0.05;
 const DECISIVE: f64 = 2e-5;
 /// What a column that is neither summed nor averaged multiplies the chance by.
 const MISMATCH: f64 = 100.0;
-/// The least that a column's mean multiplies it by, however many digits agree. A real row can hold an imputed mean.
+/// The least that a column's mean multiplies the chance by, since a real row can hold an imputed mean.
 const MIN_FOR_MEAN: f64 = 0.003;
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ struct Candidate {
     mismatches: usize,
 }
 
-/// Of the values that are not missing.
+/// A summary of the values that are not missing.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Moments {
     count: f64,
@@ -57,12 +57,12 @@ struct Moments {
 
 /// One rank's part of a numeric column.
 struct Values<'a> {
-    own: &'a [f64],
+    local: &'a [f64],
     first: usize,
     ranks: &'a Ranks,
 }
 
-/// Makes such rows missing, so that the others keep their numbers. Returns whether there were any.
+/// Makes rows of totals or means missing, so that the others keep their numbers. Returns whether there were any.
 pub(super) fn leave_out(
     file: &File,
     requests: &[Request],
@@ -76,50 +76,54 @@ pub(super) fn leave_out(
     let mut candidates = candidates(total, leading.largest()?);
     for values in &used {
         values.examine(&mut candidates)?;
-        candidates.retain(|own| own.has_total || own.mismatches < 3);
+        candidates.retain(|candidate| candidate.has_total || candidate.mismatches < 3);
     }
     // A real row can be near the means, so it must be at them in every column that is used.
-    candidates.retain(|own| own.chance < own.prior && (own.has_total || own.mismatches == 0));
+    candidates.retain(|candidate| {
+        candidate.chance < candidate.prior && (candidate.has_total || candidate.mismatches == 0)
+    });
     let matching = candidates.clone();
-    candidates.retain(|own| own.chance < SUSPICIOUS);
+    candidates.retain(|candidate| candidate.chance < SUSPICIOUS);
     if candidates.is_empty() {
         return Ok(false);
     }
     examine_unused(file, requests, options, &mut candidates)?;
-    candidates.retain(|own| own.chance < DECISIVE);
-    if let Some(grand) = candidates.iter().find(|own| own.has_subtotals) {
-        let place = contents.place(grand.row);
+    candidates.retain(|candidate| candidate.chance < DECISIVE);
+    if let Some(grand) = candidates.iter().find(|candidate| candidate.has_subtotals) {
+        let place = contents.lines.place(grand.row);
         return Err(
             file.refuse(format!("{place} is a grand total, with subtotals among the rows: remove them all"))
         );
     }
 
-    let mut rows = BTreeSet::from_iter(candidates.iter().map(|own| own.row));
-    let longest_table =
-        |&row: &usize| candidates.iter().filter(|own| own.row == row).map(|own| own.end).max();
+    let mut rows = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.row));
+    let longest_table = |&row: &usize| {
+        candidates.iter().filter(|candidate| candidate.row == row).map(|candidate| candidate.end).max()
+    };
     let end = rows.iter().filter_map(longest_table).min().unwrap_or(total);
     // Once the table is known to end, any agreement with it is enough.
-    rows.extend(matching.iter().filter(|own| own.end == end && end < total).map(|own| own.row));
+    let agreeing = matching.iter().filter(|candidate| candidate.end == end && end < total);
+    rows.extend(agreeing.map(|candidate| candidate.row));
     let others = Vec::from_iter((end..total).filter(|row| !rows.contains(row)));
     let has_value = |row: &usize| used.iter().any(|values| values.get(*row).is_some());
     if let Some(other) = ranks.first("a row below the totals", others.into_iter().find(has_value))? {
         let [summary, other] =
-            [rows.range(end..).next().copied().unwrap_or(end), other].map(|row| contents.place(row));
+            [rows.range(end..).next().copied().unwrap_or(end), other].map(|row| contents.lines.place(row));
         return Err(file.refuse(format!(
             "{summary} holds the totals or the means of the rows above it, and {other} may be another summary: \
              remove the rows that are not data"
         )));
     }
     for &row in &rows {
-        let place = contents.place(row);
+        let place = contents.lines.place(row);
         let text = format!("{place} holds the totals or the means of the other rows, and is left out");
         contents.warnings.push(Warning::general(Concern::TotalsRow, text));
     }
     if !rows.is_empty() {
-        let own = Vec::from_iter(rows.range(contents.rows.clone()).map(|row| row - contents.rows.start));
+        let local = Vec::from_iter(rows.range(contents.rows.clone()).map(|row| row - contents.rows.start));
         for (request, column) in requests.iter().zip(&mut contents.columns) {
             // Each rank has its own levels of an ID.
-            column.blank(&own, &if request.role == Role::Id { Ranks::default() } else { ranks.clone() })?;
+            column.blank(&local, &if request.role == Role::Id { Ranks::default() } else { ranks.clone() })?;
         }
     }
     Ok(!rows.is_empty())
@@ -127,8 +131,8 @@ pub(super) fn leave_out(
 
 fn numeric<'a>(requests: &[Request], contents: &'a Contents, ranks: &'a Ranks) -> Vec<Values<'a>> {
     let values = requests.iter().zip(&contents.columns).filter_map(|(request, column)| match column {
-        Column::Numbers(own) if request.role == Role::Any => {
-            Some(Values { own, first: contents.rows.start, ranks })
+        Column::Numbers(local) if request.role == Role::Any => {
+            Some(Values { local, first: contents.rows.start, ranks })
         }
         _ => None,
     });
@@ -146,17 +150,17 @@ fn candidates(total: usize, largest: Option<usize>) -> Vec<Candidate> {
         mismatches: 0,
     };
     let tail = total.saturating_sub(LAST_ROWS).max(1);
-    let mut all = vec![new(0, total, 10.0)];
+    let mut candidates = vec![new(0, total, 10.0)];
     for row in tail..total {
-        all.push(new(row, row, if row + 1 == total { 1.0 } else { 10.0 }));
-        all.extend((tail..row).map(|end| new(row, end, 100.0)));
+        candidates.push(new(row, row, if row + 1 == total { 1.0 } else { 10.0 }));
+        candidates.extend((tail..row).map(|end| new(row, end, 100.0)));
     }
     // Sorting can put a total anywhere. This row is chosen for being an outlier, so that is no evidence.
-    all.extend(largest.filter(|row| (1..tail).contains(row)).map(|row| new(row, total, total as f64)));
-    all
+    candidates.extend(largest.filter(|row| (1..tail).contains(row)).map(|row| new(row, total, total as f64)));
+    candidates
 }
 
-/// The first column, where a summary has its heading, and the numbers in some others.
+/// Updates the chances from the first column, where a summary has its heading, and from some unused ones.
 fn examine_unused(
     file: &File,
     used: &[Request],
@@ -172,18 +176,17 @@ fn examine_unused(
     if let Some(contents) = read(&[Request::new(&names[0], 0, Role::Text)])?
         && let Column::Labels(labels) = &contents.columns[0]
     {
-        for own in candidates.iter_mut() {
-            own.chance *= chance_of_heading(labels, own, contents.rows.start, &options.ranks)?;
+        for candidate in candidates.iter_mut() {
+            candidate.chance *= chance_of_heading(labels, candidate, contents.rows.start, &options.ranks)?;
         }
     }
-    let unused = (1..names.len()).filter(|&position| used.iter().all(|own| own.position != position));
+    let unused = (1..names.len()).filter(|&position| used.iter().all(|request| request.position != position));
     let requests = Vec::from_iter(unused.take(MAX_COLUMNS).map(|i| Request::new(&names[i], i, Role::Any)));
     if !requests.is_empty()
         && let Some(contents) = read(&requests)?
     {
-        numeric(&requests, &contents, &options.ranks)
-            .iter()
-            .try_for_each(|values| values.examine(candidates))?;
+        let columns = numeric(&requests, &contents, &options.ranks);
+        columns.iter().try_for_each(|values| values.examine(candidates))?;
     }
     Ok(())
 }
@@ -191,10 +194,10 @@ fn examine_unused(
 /// How often an ordinary row's first cell is as unlike the others: the only blank, a word among numbers, or the
 /// only one of its kind among labels that recur. What the word is does not matter.
 fn chance_of_heading(labels: &Labels, candidate: &Candidate, first: usize, ranks: &Ranks) -> Result<f64> {
-    let own = candidate.row.checked_sub(first).and_then(|row| labels.codes.get(row).copied());
-    let code = ranks.first("a row's first cell", own)?.flatten();
+    let local_code = candidate.row.checked_sub(first).and_then(|row| labels.codes.get(row).copied());
+    let code = ranks.first("a row's first cell", local_code)?.flatten();
     let above = labels.codes.iter().take(candidate.end.saturating_sub(first));
-    let alike = (first..).zip(above).filter(|&(row, own)| *own == code && row != candidate.row).count();
+    let alike = (first..).zip(above).filter(|&(row, cell)| *cell == code && row != candidate.row).count();
     let alike = ranks.sum("the cells like it", alike)?;
     let numbers = labels.levels.iter().filter(|label| is_number(&label.replace(',', "."))).count();
     let words = labels.levels.len() - numbers;
@@ -209,16 +212,16 @@ fn chance_of_heading(labels: &Labels, candidate: &Candidate, first: usize, ranks
 }
 
 impl Values<'_> {
-    /// None if it is missing, or another rank's.
+    /// None if the row's value is missing, or another rank's.
     fn get(&self, row: usize) -> Option<f64> {
-        self.own.get(row.checked_sub(self.first)?).copied().filter(|value| !value.is_nan())
+        self.local.get(row.checked_sub(self.first)?).copied().filter(|value| !value.is_nan())
     }
 
     /// The first row with the largest magnitude.
     fn largest(&self) -> Result<Option<usize>> {
-        let larger = |best: (f64, usize), own: (f64, usize)| if own.0 > best.0 { own } else { best };
-        let own = self.own.iter().map(|value| value.abs()).zip(self.first..).fold((0.0, 0), larger);
-        let (size, row) = self.ranks.reduce("the largest value", own, larger)?;
+        let larger = |best: (f64, usize), next: (f64, usize)| if next.0 > best.0 { next } else { best };
+        let local = self.local.iter().map(|value| value.abs()).zip(self.first..).fold((0.0, 0), larger);
+        let (size, row) = self.ranks.reduce("the largest value", local, larger)?;
         Ok((size > 0.0).then_some(row))
     }
 
@@ -227,27 +230,28 @@ impl Values<'_> {
             return Ok(());
         }
         // These are in some candidates' tables and not in others'. All the rest are in every one.
-        let end = candidates.iter().map(|own| own.end).min().unwrap_or(0);
-        let last = candidates.iter().map(|own| own.end).max().unwrap_or(0);
-        let probes = BTreeSet::from_iter(candidates.iter().map(|own| own.row).chain(end..last));
-        let local = |row: usize| row.saturating_sub(self.first).min(self.own.len());
+        let end = candidates.iter().map(|candidate| candidate.end).min().unwrap_or(0);
+        let last = candidates.iter().map(|candidate| candidate.end).max().unwrap_or(0);
+        let probes = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.row).chain(end..last));
+        let local = |row: usize| row.saturating_sub(self.first).min(self.local.len());
         let mut shared = Moments::NONE;
         let mut start = 0;
         for &stop in probes.range(..end).chain([&end]) {
-            shared = self.own[local(start)..local(stop)].iter().fold(shared, |all, &value| all.with(value));
+            shared = self.local[local(start)..local(stop)].iter().copied().fold(shared, Moments::with);
             start = stop + 1;
         }
-        let own = (shared, Vec::from_iter(probes.iter().map(|&row| self.get(row))));
+        let local = (shared, Vec::from_iter(probes.iter().map(|&row| self.get(row))));
         let (shared, values) =
-            self.ranks.reduce("a column's sums", own, |(all, values), (more, others)| {
-                (all.merged(more), values.into_iter().zip(others).map(|(one, other)| one.or(other)).collect())
+            self.ranks.reduce("a column's sums", local, |(moments, values), (more, others)| {
+                let values = values.into_iter().zip(others).map(|(one, other)| one.or(other));
+                (moments.merged(more), values.collect())
             })?;
         let probed =
             Vec::from_iter(probes.iter().zip(values).filter_map(|(&row, value)| Some((row, value?))));
         for candidate in candidates {
             let Some(&(_, value)) = probed.iter().find(|(row, _)| *row == candidate.row) else { continue };
             let in_table = probed.iter().filter(|(row, _)| *row < candidate.end && *row != candidate.row);
-            let table = in_table.fold(shared, |all, &(_, value)| all.with(value));
+            let table = in_table.fold(shared, |moments, &(_, value)| moments.with(value));
             if table.count >= 3.0 {
                 self.compare(value, table, candidate)?;
             }
@@ -265,7 +269,7 @@ impl Values<'_> {
         // A spreadsheet sums the values that it holds, but saves those that it shows.
         let slack = (rounding * 2.0 * table.count.sqrt()).min(0.01 * value.abs());
         let [from_sum, from_half, from_mean] =
-            [table.sum, table.sum / 2.0, mean].map(|own| (value - own).abs());
+            [table.sum, table.sum / 2.0, mean].map(|target| (value - target).abs());
         // In a series that doubles, each value is about the sum of those before it.
         if value.abs() > 2.5 * largest && from_sum <= slack {
             candidate.chance *= chance_of_outlier(from_sum);
@@ -274,7 +278,7 @@ impl Values<'_> {
             candidate.chance *= chance_of_outlier(from_half);
             (candidate.has_total, candidate.has_subtotals) = (true, true);
         } else if from_sum.min(from_mean) <= rounding.min(sd / 10.0).max(1e-12 * value.abs()) {
-            let ties = self.own.iter().filter(|&&own| own == value).count();
+            let ties = self.local.iter().filter(|&&cell| cell == value).count();
             let ties = self.ranks.sum("the values like it", ties)? as f64 - 1.0;
             // The centre point of a designed experiment is at the mean of every factor.
             let is_centre = (2.0 * value - table.min - table.max).abs() <= 1e-9 * largest;

@@ -27,7 +27,7 @@ const TEXT_VALUES: usize = 1 << 29;
 pub struct Traits {
     /// The file whose rows the table has.
     path: PathBuf,
-    /// With no codes for a particular trait, and with only the joined files that every trait's rows must be in.
+    /// These have no codes for a particular trait, and only the joined files that every trait's rows must be in.
     options: Options,
     /// In the files' order, each with its own codes for a missing value and for a case.
     unread: VecDeque<Unread>,
@@ -51,16 +51,16 @@ struct Unread {
 
 /// What a file does in a run of traits.
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
-    /// It has a column of the model.
+enum FileRole {
+    /// The file has a column of the model.
     Covariates,
-    /// It has only IDs, and so lists the people to use.
+    /// The file has only IDs, and so lists the people to use.
     Filter,
-    /// It has other columns, so a person whom it lacks is missing for those alone.
+    /// The file has other columns, so a person whom it lacks is missing for those alone.
     Traits,
 }
 
-impl Part {
+impl FileRole {
     fn of(file: &File, columns: &IndexSet<&str>, options: &Options) -> Self {
         // PLINK's lists of people have both of its IDs, whichever is used.
         let ids = options.id.iter().flat_map(|names| names.split('=')).chain(["", "FID", "IID"]);
@@ -111,33 +111,35 @@ impl Table {
                 .try_for_each(|item| names.choose(item))?;
         }
         let (unread, mut options) = names.with_codes(options)?;
-        let mut parts =
-            Vec::from_iter(files.iter().map(|file| (file.path(), Part::of(file, &columns, &options))));
+        let mut roles =
+            Vec::from_iter(files.iter().map(|file| (file.path(), FileRole::of(file, &columns, &options))));
         // Repeated measures need the main file's rows, and so does a model that uses its ID.
         let uses_id = |name: &str| columns.iter().any(|column| fold(column) == fold(name));
         let may_repeat =
-            options.repeated_ids || options.id.iter().flat_map(|own| own.split('=')).any(uses_id);
-        if parts[0].1 == Part::Traits
+            options.repeated_ids || options.id.iter().flat_map(|names| names.split('=')).any(uses_id);
+        if roles[0].1 == FileRole::Traits
             && !may_repeat
-            && unread.iter().any(|own| own.path != path)
-            && let Some(first) = parts.iter().position(|own| own.1 == Part::Covariates)
+            && unread.iter().any(|pending| pending.path != path)
+            && let Some(first) = roles.iter().position(|&(_, role)| role == FileRole::Covariates)
         {
-            parts[..=first].rotate_right(1);
+            roles[..=first].rotate_right(1);
         }
-        let path = parts[0].0;
-        let joined = &parts[1..];
-        options.join = joined.iter().map(|own| own.0.into()).collect();
+        let path = roles[0].0;
+        let joined = &roles[1..];
+        options.join = joined.iter().map(|&(path, _)| path.into()).collect();
         let mut table = Self::read(path, columns.iter().copied(), &options)?;
         table.warnings.append(&mut names.warnings);
         table.keep_rows_without_traits(joined, &unread)?;
 
-        let values = if unread.iter().all(|own| own.is_parquet) { PARQUET_VALUES } else { TEXT_VALUES };
+        let values =
+            if unread.iter().all(|pending| pending.is_parquet) { PARQUET_VALUES } else { TEXT_VALUES };
         let at_a_time = values.div_ceil(table.rows().max(1));
         // Reading the covariates has checked the IDs, and the codes for other columns.
-        let missing = options.missing.iter().filter(|own| own.column.is_none()).cloned().collect();
+        let missing = options.missing.iter().filter(|missing| missing.column.is_none()).cloned().collect();
         let id =
             if options.join.is_empty() && values == PARQUET_VALUES { Vec::new() } else { options.id.clone() };
-        let join = joined.iter().filter(|own| own.1 != Part::Traits).map(|own| own.0.into()).collect();
+        let required = joined.iter().filter(|(_, role)| *role != FileRole::Traits);
+        let join = required.map(|&(path, _)| path.into()).collect();
         let options = Options { missing, cases: Vec::new(), id, join, repeated_ids: true, ..options };
         let shared_codes = format!("{:?}", (&options.missing, &table.codes));
         let read = VecDeque::new();
@@ -147,16 +149,16 @@ impl Table {
     /// Forgets which rows the files of traits lack, now that reading the covariates has checked their IDs.
     fn keep_rows_without_traits(
         &mut self,
-        joined: &[(&Path, Part)],
+        joined: &[(&Path, FileRole)],
         traits: &VecDeque<Unread>,
     ) -> Result<()> {
         let origins = Arc::get_mut(&mut self.origins.files)
             .ok_or_else(|| Error::Internal("a table that was just read shares its origins".into()))?;
         for (origin, &(path, _)) in
-            origins[1..].iter_mut().zip(joined).filter(|(_, own)| own.1 == Part::Traits)
+            origins[1..].iter_mut().zip(joined).filter(|(_, (_, role))| *role == FileRole::Traits)
         {
             origin.partners = None;
-            if traits.iter().all(|own| own.path != path) {
+            if traits.iter().all(|pending| pending.path != path) {
                 let text = format!(
                     "{} has no covariate and none of these traits, so it drops no rows: only a file of IDs alone does",
                     path.display()
@@ -169,13 +171,14 @@ impl Table {
 }
 
 fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
-    let of_file = |file: &PathBuf| file.metadata().and_then(|own| Ok((own.len(), own.modified()?))).ok();
-    let each = super::files_of(path).iter().map(of_file).collect::<Option<Vec<_>>>()?;
-    each.into_iter().reduce(|all, own| (all.0 + own.0, all.1.max(own.1)))
+    let of_file =
+        |file: &PathBuf| file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).ok();
+    let stamps = super::files_of(path).iter().map(of_file).collect::<Option<Vec<_>>>()?;
+    stamps.into_iter().reduce(|(total, latest), (length, time)| (total + length, latest.max(time)))
 }
 
 fn open(path: &Path, named: &IndexSet<&str>, options: &Options) -> Result<File> {
-    if path.metadata().is_ok_and(|own| !own.is_file() && !own.is_dir()) {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
         let problem = "is a pipe, but traits are read in several passes: save it as a file";
         return Err(Error::file(path, problem));
     }
@@ -189,7 +192,7 @@ struct Names<'a> {
 
 #[derive(Default)]
 struct Name<'a> {
-    /// Those that have a column of this name, once for each.
+    /// The files that have a column of this name, once for each.
     files: Vec<&'a File>,
     /// What keeps it from being a trait.
     role: Option<&'static str>,
@@ -207,8 +210,9 @@ impl<'a> Names<'a> {
         for (name, role) in columns.iter().map(|&name| (name, "used by the model")).chain(ids) {
             let is_exact = all.contains_key(name);
             let folded = fold(name);
-            let is_it = |own: &str| if is_exact { own == name } else { fold(own) == folded };
-            all.iter_mut().filter(|(own, _)| is_it(own)).for_each(|(_, own)| own.role = Some(role));
+            let is_match = |heading: &str| if is_exact { heading == name } else { fold(heading) == folded };
+            let matching = all.iter_mut().filter(|(heading, _)| is_match(heading));
+            matching.for_each(|(_, entry)| entry.role = Some(role));
         }
         Self { all, warnings: Vec::new() }
     }
@@ -226,7 +230,7 @@ impl<'a> Names<'a> {
         Ok(names.filter(|(_, name)| pattern.matches_with(name, options)).map(|(place, _)| place).collect())
     }
 
-    /// As with covariates, another case is taken only if nothing matches as written. Also says whether it was.
+    /// The matching places, and whether case was ignored, which it is only if nothing matches as written.
     fn found(&self, item: &str) -> Result<(Vec<usize>, bool)> {
         let exact = self.matching(item, true)?;
         Ok(if exact.is_empty() { (self.matching(item, false)?, true) } else { (exact, false) })
@@ -268,11 +272,11 @@ impl<'a> Names<'a> {
         Ok(())
     }
 
-    /// The chosen, each with its codes, and the options that are left for the covariates.
+    /// The chosen traits, each with its codes, and the options that are left for the covariates.
     fn with_codes(&self, options: &Options) -> Result<(VecDeque<Unread>, Options)> {
         let mut unread = IndexMap::new();
-        for (place, (&name, own)) in self.all.iter().enumerate().filter(|(_, (_, own))| own.is_chosen) {
-            if let [one, other, ..] = own.files[..] {
+        for (place, (&name, entry)) in self.all.iter().enumerate().filter(|(_, (_, entry))| entry.is_chosen) {
+            if let [one, other, ..] = entry.files[..] {
                 let [one, other] = [one, other].map(|file| file.path().display().to_string());
                 let problem = if one == other {
                     format!("names two columns of {one}")
@@ -281,12 +285,10 @@ impl<'a> Names<'a> {
                 };
                 return Err(Error::input(name, problem + ": rename one"));
             }
-            let is_parquet = own.files[0].header_line().is_none();
-            let path = own.files[0].path().into();
-            unread.insert(
-                place,
-                Unread { name: name.into(), missing: Vec::new(), case: None, is_parquet, path },
-            );
+            let is_parquet = entry.files[0].header_line().is_none();
+            let path = entry.files[0].path().into();
+            let pending = Unread { name: name.into(), missing: Vec::new(), case: None, is_parquet, path };
+            unread.insert(place, pending);
         }
         if unread.is_empty() {
             return Err(Error::input("traits", "must name a column"));
@@ -299,22 +301,22 @@ impl<'a> Names<'a> {
         };
         for missing in &options.missing {
             for place in missing.column.iter().flat_map(|column| reach(column)) {
-                if let Some(own) = unread.get_mut(&place) {
+                if let Some(pending) = unread.get_mut(&place) {
                     let mut missing = missing.clone();
-                    missing.column = Some(own.name.clone());
-                    own.missing.push(missing);
+                    missing.column = Some(pending.name.clone());
+                    pending.missing.push(missing);
                 }
             }
             rest.missing
-                .extend(Some(missing.clone()).filter(|own| !own.column.as_deref().is_some_and(is_pattern)));
+                .extend((!missing.column.as_deref().is_some_and(is_pattern)).then(|| missing.clone()));
         }
         // A trait's own name counts for more than a pattern, and a later pattern for more than an earlier.
         let (patterns, exact): (Vec<_>, Vec<_>) =
             options.cases.iter().partition(|case| is_pattern(&case.column));
         for case in patterns.into_iter().chain(exact.iter().copied()) {
             for place in reach(&case.column) {
-                if let Some(own) = unread.get_mut(&place) {
-                    own.case = Some(Case { column: own.name.clone(), value: case.value.clone() });
+                if let Some(pending) = unread.get_mut(&place) {
+                    pending.case = Some(Case { column: pending.name.clone(), value: case.value.clone() });
                 }
             }
         }
@@ -324,43 +326,43 @@ impl<'a> Names<'a> {
 }
 
 impl Traits {
-    /// Those that are still to come, in the order of the files' columns.
+    /// The traits that are still to come, in the order of the files' columns.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.read.iter().map(Trait::name).chain(self.unread.iter().map(|own| &*own.name))
+        self.read.iter().map(Trait::name).chain(self.unread.iter().map(|pending| &*pending.name))
     }
 
     /// A text that stands for the codes of the covariates, and one for those of each trait that is still unread.
     #[doc(hidden)]
     pub fn codes(&self) -> (&str, impl Iterator<Item = (&str, String)>) {
-        (
-            &self.shared_codes,
-            self.unread.iter().map(|own| (&*own.name, format!("{:?}", (&own.missing, &own.case)))),
-        )
+        let codes = |pending: &Unread| format!("{:?}", (&pending.missing, &pending.case));
+        (&self.shared_codes, self.unread.iter().map(move |pending| (&*pending.name, codes(pending))))
     }
 
-    /// Keeps those whose name passes the test.
+    /// Keeps the traits whose name passes the test.
     pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        self.read.retain(|own| is_wanted(own.name()));
-        self.unread.retain(|own| is_wanted(&own.name));
+        self.read.retain(|ready| is_wanted(ready.name()));
+        self.unread.retain(|pending| is_wanted(&pending.name));
     }
 
     /// Some traits of one file.
-    fn table(&self, path: &Path, some: &[Unread]) -> Result<Table> {
+    fn table(&self, path: &Path, batch: &[Unread]) -> Result<Table> {
         let mut options = Options { purpose: Purpose::Traits, ..self.options.clone() };
-        if path != self.path && options.join.iter().all(|own| own != path) {
+        if path != self.path && options.join.iter().all(|joined| joined != path) {
             options.join.push(path.into());
         }
-        options.missing.extend(some.iter().flat_map(|own| own.missing.clone()));
-        Table::read(&self.path, some.iter().map(|own| &*own.name), &options)
+        options.missing.extend(batch.iter().flat_map(|pending| pending.missing.clone()));
+        Table::read(&self.path, batch.iter().map(|pending| &*pending.name), &options)
     }
 
-    /// If they cannot be read together, halving finds the columns at fault.
-    fn read(&mut self, some: &[Unread]) -> Result<()> {
-        match (self.table(&some[0].path, some), some) {
+    /// If a batch cannot be read together, halving finds the columns at fault.
+    fn read(&mut self, batch: &[Unread]) -> Result<()> {
+        match (self.table(&batch[0].path, batch), batch) {
             (Ok(mut table), _) => {
-                let taken = some.iter().map(|own| table.take_trait(&own.name)).collect::<Result<Vec<_>>>()?;
-                self.read.par_extend(taken.into_par_iter().zip(some).map(|(Trait { name, table }, own)| {
-                    Trait { name, table: table.and_then(|table| recoded(table, own.case.as_ref())) }
+                let taken = batch.iter().map(|pending| table.take_trait(&pending.name));
+                let taken = taken.collect::<Result<Vec<_>>>()?.into_par_iter().zip(batch);
+                self.read.par_extend(taken.map(|(Trait { name, table }, Unread { case, .. })| Trait {
+                    name,
+                    table: table.and_then(|table| recoded(table, case.as_ref())),
                 }));
             }
             (Err(error), [only]) => {
@@ -368,7 +370,7 @@ impl Traits {
                 self.table(&only.path, &[])?;
                 self.read.push_back(Trait { name: only.name.clone(), table: Err(error) });
             }
-            (Err(_), _) => some.chunks(some.len().div_ceil(2)).try_for_each(|half| self.read(half))?,
+            (Err(_), _) => batch.chunks(batch.len().div_ceil(2)).try_for_each(|half| self.read(half))?,
         }
         Ok(())
     }
@@ -386,8 +388,8 @@ impl Iterator for Traits {
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.read.is_empty() && !self.unread.is_empty() {
-            let some = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
-            let read = some.chunk_by(|a, b| a.path == b.path).try_for_each(|own| self.read(own));
+            let batch = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
+            let read = batch.chunk_by(|a, b| a.path == b.path).try_for_each(|of_file| self.read(of_file));
             // Rows of another version of a file would be fitted to the wrong people's covariates.
             if let Some((path, _)) = self.stamps.iter().find(|(path, first)| stamp(path) != *first) {
                 self.read.clear();

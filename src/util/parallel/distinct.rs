@@ -1,11 +1,11 @@
-//! Finds the distinct items of a list by hashing, in piles whose tables stay in the cache.
+//! Finds the distinct items of a list by hashing, in buckets whose tables stay in the cache.
 
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::{HashMap, quality::FixedState};
 use rayon::prelude::*;
 
-use super::{Deal, tabulate};
+use super::{Buckets, tabulate};
 
 /// A code for each of `count` items, and the item that each code stands for. Their order means nothing.
 pub(crate) fn distinct<T: Clone + Default + Eq + Hash + Send + Sync>(
@@ -13,11 +13,11 @@ pub(crate) fn distinct<T: Clone + Default + Eq + Hash + Send + Sync>(
     item: impl Fn(usize) -> T + Sync,
 ) -> (Vec<u32>, Vec<T>) {
     let hasher = FixedState::default();
-    let mask = Deal::piles_for(count) as u64 - 1;
-    let deal = Deal::new(tabulate(count, |i| (hasher.hash_one(item(i)) & mask) as u8));
-    let mut items = deal.apply(item);
+    let mask = Buckets::count_for(count) as u64 - 1;
+    let buckets = Buckets::new(tabulate(count, |i| (hasher.hash_one(item(i)) & mask) as u8));
+    let mut items = buckets.apply(item);
     let mut codes = vec![0; count];
-    let code_pile = |(items, codes): (&mut [T], &mut [u32])| {
+    let code_bucket = |(items, codes): (&mut [T], &mut [u32])| {
         let mut seen = HashMap::default();
         let mut found = Vec::new();
         for (item, code) in items.iter().zip(codes) {
@@ -28,15 +28,16 @@ pub(crate) fn distinct<T: Clone + Default + Eq + Hash + Send + Sync>(
         }
         found
     };
-    let piles: Vec<_> = (deal.cut(&mut items), deal.cut(&mut codes)).into_par_iter().map(code_pile).collect();
+    let by_bucket: Vec<_> =
+        (buckets.cut(&mut items), buckets.cut(&mut codes)).into_par_iter().map(code_bucket).collect();
     drop(items);
 
-    let mut all = Vec::with_capacity(piles.iter().map(Vec::len).sum());
-    for (found, codes) in piles.into_iter().zip(deal.cut(&mut codes)) {
-        codes.iter_mut().for_each(|code| *code += all.len() as u32);
-        all.extend(found);
+    let mut uniques = Vec::with_capacity(by_bucket.iter().map(Vec::len).sum());
+    for (found, codes) in by_bucket.into_iter().zip(buckets.cut(&mut codes)) {
+        codes.iter_mut().for_each(|code| *code += uniques.len() as u32);
+        uniques.extend(found);
     }
-    (deal.undo(&codes), all)
+    (buckets.undo(&codes), uniques)
 }
 
 #[cfg(test)]

@@ -1,13 +1,13 @@
 //! Work on long columns, shared among the threads of the current pool. No result depends on how many those are.
 
-mod deal;
+mod buckets;
 mod distinct;
 mod order;
 mod sorting;
 
 use std::ops::Range;
 
-pub(crate) use deal::Deal;
+pub(crate) use buckets::Buckets;
 pub(crate) use distinct::distinct;
 pub(crate) use order::{dedup, locate, sorted};
 use rayon::prelude::*;
@@ -16,18 +16,18 @@ pub(crate) use sorting::Sorting;
 /// The rows that make a task worth handing to another thread.
 pub(crate) const GRAIN: usize = 1 << 14;
 
-/// Adds up the work on blocks of at `most` so many items, by halves. Few partial results exist at once.
+/// Adds up the work on blocks of at most `max_len` items, by halves. Few partial results exist at once.
 pub(crate) fn reduce<T: Send>(
     items: Range<usize>,
-    most: usize,
+    max_len: usize,
     work: &(impl Fn(Range<usize>) -> T + Sync),
     add: &(impl Fn(T, T) -> T + Sync),
 ) -> T {
-    if items.len() <= most {
+    if items.len() <= max_len {
         return work(items);
     }
     let middle = items.start.midpoint(items.end);
-    let half = |half| reduce(half, most, work, add);
+    let half = |half| reduce(half, max_len, work, add);
     let (first, second) = rayon::join(|| half(items.start..middle), || half(middle..items.end));
     add(first, second)
 }
@@ -45,7 +45,7 @@ pub(crate) fn map<T: Sync, U: Send>(items: &[T], value: impl Fn(&T) -> U + Send 
 /// Whether the indices are 0, 1, 2 and so on.
 pub(crate) fn is_identity(indices: &[usize]) -> bool {
     indices.par_chunks(GRAIN).enumerate().all(|(run, indices)| {
-        indices.iter().zip(run * GRAIN..).fold(0, |changed, (index, own)| changed | (index ^ own)) == 0
+        indices.iter().zip(run * GRAIN..).fold(0, |changed, (index, place)| changed | (index ^ place)) == 0
     })
 }
 

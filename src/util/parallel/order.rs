@@ -4,12 +4,12 @@ use std::hint::select_unpredictable;
 
 use rayon::prelude::*;
 
-use super::{Deal, GRAIN};
+use super::{Buckets, GRAIN};
 
 /// The values that are searched for together, which stay in the nearest cache.
-const TOGETHER: usize = 1 << 10;
+const BATCH: usize = 1 << 10;
 
-/// The values that are drawn for each pile, to place its edges.
+/// The values that are drawn for each bucket, to place its edges.
 const DRAWS: usize = 8;
 
 /// For each value, how many of some increasing `edges` are at or below it, and what `offset` makes of both.
@@ -20,9 +20,8 @@ pub(crate) fn locate<T: Copy + Default + Send>(
 ) -> (Vec<u32>, Vec<T>) {
     let mut counts = vec![0; values.len()];
     let mut offsets = vec![T::default(); values.len()];
-    let runs =
-        (values.par_chunks(TOGETHER), counts.par_chunks_mut(TOGETHER), offsets.par_chunks_mut(TOGETHER));
-    runs.into_par_iter().with_min_len(GRAIN / TOGETHER).for_each(|(values, counts, offsets)| {
+    let runs = (values.par_chunks(BATCH), counts.par_chunks_mut(BATCH), offsets.par_chunks_mut(BATCH));
+    runs.into_par_iter().with_min_len(GRAIN / BATCH).for_each(|(values, counts, offsets)| {
         // Each step of one binary search waits for the last, so many take their steps in turn.
         let mut left = edges.len();
         while left > 0 {
@@ -33,8 +32,8 @@ pub(crate) fn locate<T: Copy + Default + Send>(
             }
             left -= step;
         }
-        for ((own, &count), &value) in offsets.iter_mut().zip(&*counts).zip(values) {
-            *own = offset(count as usize, value);
+        for ((slot, &count), &value) in offsets.iter_mut().zip(&*counts).zip(values) {
+            *slot = offset(count as usize, value);
         }
     });
     (counts, offsets)
@@ -42,18 +41,18 @@ pub(crate) fn locate<T: Copy + Default + Send>(
 
 /// A copy in increasing order. There must be no NaN.
 pub(crate) fn sorted(values: &[f64]) -> Vec<f64> {
-    let draws = (Deal::piles_for(values.len()) * DRAWS).min(values.len());
+    let draws = (Buckets::count_for(values.len()) * DRAWS).min(values.len());
     let mut sample = Vec::from_iter((0..draws).map(|i| values[i * values.len() / draws]));
     sample.sort_unstable_by(f64::total_cmp);
     let edges = Vec::from_iter(sample.into_iter().step_by(DRAWS).skip(1));
-    let deal = Deal::new(locate(&edges, values, |count, _| count as u8).1);
+    let buckets = Buckets::new(locate(&edges, values, |count, _| count as u8).1);
 
     // Integers compare faster. This gives them the order of the floats, and is its own inverse.
     let flip = |bits: i64| bits ^ ((bits >> 63) & i64::MAX);
-    let mut keys = deal.apply(|i| flip(values[i].to_bits().cast_signed()));
-    deal.cut(&mut keys).into_par_iter().for_each(|pile| {
-        pile.sort_unstable();
-        pile.iter_mut().for_each(|key| *key = flip(*key));
+    let mut keys = buckets.apply(|i| flip(values[i].to_bits().cast_signed()));
+    buckets.cut(&mut keys).into_par_iter().for_each(|bucket| {
+        bucket.sort_unstable();
+        bucket.iter_mut().for_each(|key| *key = flip(*key));
     });
     bytemuck::cast_vec(keys)
 }

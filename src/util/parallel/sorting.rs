@@ -2,29 +2,29 @@
 
 use rayon::prelude::*;
 
-use super::{Deal, map};
+use super::{Buckets, map};
 
-/// Items are dealt into piles of neighbouring keys, and then move only within a pile. That is faster than fetching
+/// Items go into buckets of neighbouring keys, and then move only within a bucket. That is faster than fetching
 /// each from anywhere in a long column.
 pub(crate) struct Sorting {
-    deal: Deal,
-    /// For each sorted item, its place among those dealt.
+    buckets: Buckets,
+    /// For each sorted item, its place once the items are grouped by bucket.
     sources: Vec<usize>,
 }
 
 impl Sorting {
     /// Also returns where each key below `count` starts among the sorted items, and then the number of those.
     pub fn new(keys: &[u32], count: usize) -> (Self, Vec<usize>) {
-        let span = count.div_ceil(Deal::piles_for(keys.len())).next_power_of_two();
-        let deal = Deal::new(map(keys, |&key| (key as usize >> span.ilog2()) as u8));
-        let mut dealt = deal.apply(|i| (keys[i] as usize & (span - 1)) as u32);
+        let span = count.div_ceil(Buckets::count_for(keys.len())).next_power_of_two();
+        let buckets = Buckets::new(map(keys, |&key| (key as usize >> span.ilog2()) as u8));
+        let mut grouped = buckets.apply(|i| (keys[i] as usize & (span - 1)) as u32);
         let mut sources = vec![0; keys.len()];
         let mut starts = vec![0; count + 1];
         starts[count] = keys.len();
-        let piles = deal.cut(&mut dealt);
-        let firsts = Vec::from_iter(running_totals(piles.iter().map(|pile| pile.len())));
-        let piles = (piles, firsts, deal.cut(&mut sources), starts[..count].par_chunks_mut(span));
-        piles.into_par_iter().for_each(|(keys, first, sources, starts)| {
+        let local_keys = buckets.cut(&mut grouped);
+        let firsts = Vec::from_iter(running_totals(local_keys.iter().map(|keys| keys.len())));
+        let tasks = (local_keys, firsts, buckets.cut(&mut sources), starts[..count].par_chunks_mut(span));
+        tasks.into_par_iter().for_each(|(keys, first, sources, starts)| {
             keys.iter().for_each(|&key| starts[key as usize] += 1);
             let mut next = Vec::from_iter(running_totals(starts.iter().copied()));
             starts.iter_mut().zip(&next).for_each(|(start, next)| *start = first + next);
@@ -33,24 +33,21 @@ impl Sorting {
                 next[key as usize] += 1;
             }
         });
-        (Self { deal, sources }, starts)
+        (Self { buckets, sources }, starts)
     }
 
     /// A column in the sorted order, given its items by their first places.
     pub fn apply<T: Copy + Default + Send + Sync>(&self, item: impl Fn(usize) -> T + Sync) -> Vec<T> {
-        let dealt = self.deal.apply(item);
-        map(&self.sources, |&source| dealt[source])
+        let grouped = self.buckets.apply(item);
+        map(&self.sources, |&source| grouped[source])
     }
 
     /// Sorts a column where it lies. An empty one stays so.
     pub fn rearrange<T: Copy + Default + Send + Sync>(&self, column: &mut Vec<T>) {
         if !column.is_empty() {
-            let dealt = self.deal.apply(|i| column[i]);
-            self.sources
-                .par_iter()
-                .with_min_len(super::GRAIN)
-                .map(|&source| dealt[source])
-                .collect_into_vec(column);
+            let grouped = self.buckets.apply(|i| column[i]);
+            let sources = self.sources.par_iter().with_min_len(super::GRAIN);
+            sources.map(|&source| grouped[source]).collect_into_vec(column);
         }
     }
 }

@@ -29,8 +29,8 @@ struct Findings {
 
 impl Table {
     pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
-        let own = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
-        self.codes = own.collect();
+        let codes = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
+        self.codes = codes.collect();
         let ranks = &options.ranks;
         let tidy = |(name, column): (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));
@@ -78,8 +78,7 @@ impl Table {
     /// from 1900, so new rows must have dates where the model's own had them, and only there.
     fn settle_dates(&mut self, options: &Options) -> Result<()> {
         for (name, column) in &self.columns {
-            let has_dates =
-                matches!(column, Column::Labels(own) if own.are_days && !dates::is_duration(&own.levels[0]));
+            let has_dates = matches!(column, Column::Labels(labels) if labels.are_days && dates::duration(&labels.levels[0]).is_none());
             self.profile.dates.extend(has_dates.then(|| name.clone()));
             let Purpose::Prediction(Some(fitted)) = &options.purpose else { continue };
             let has_numbers = matches!(column, Column::Numbers(_)) && column.has_values();
@@ -102,16 +101,16 @@ impl Table {
 fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
     let ranks = &options.ranks;
     let kept = Vec::from_iter(options.kept_in(name).into_iter().filter_map(|code| code.parse::<f64>().ok()));
-    let pile = pile(column, &kept, ranks)?;
+    let likely_code = likely_code(column, &kept, ranks)?;
     let in_rows = |count: usize| format!("in {count} {}", if count == 1 { "row" } else { "rows" });
     let warning =
         |(code, count): (f64, usize)| may_be_missing(name, &format!("is {code} {}", in_rows(count)), code);
     let Column::Numbers(values) = column else {
-        return Ok(Findings { warning: pile.map(warning), ..Findings::default() });
+        return Ok(Findings { warning: likely_code.map(warning), ..Findings::default() });
     };
     let negatives = negative::find(values, &kept, ranks)?;
     let is_nonnegative = matches!(negatives, Negatives::None);
-    let codes = match (negatives, pile) {
+    let codes = match (negatives, likely_code) {
         (Negatives::Codes(codes, count), _) => Some((codes, count)),
         // Among standard scores, -9 is not the only negative value, but it is alone so far out.
         (_, Some((code, count @ 2..))) if code < 0.0 => {
@@ -124,18 +123,18 @@ fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
     let is_value = options.role_of(name) == Role::Any && options.cases.iter().all(|case| case.column != name);
     let is_unexpected = match &options.purpose {
         Purpose::Prediction(profile) => {
-            profile.iter().flat_map(|own| &own.nonnegative).any(|own| own == name)
+            profile.iter().flat_map(|profile| &profile.nonnegative).any(|column| column == name)
         }
         Purpose::Fit | Purpose::Traits => true,
     };
     let Some((codes, count)) = codes else {
-        return Ok(Findings { is_nonnegative, warning: pile.map(warning), refusal: None });
+        return Ok(Findings { is_nonnegative, warning: likely_code.map(warning), refusal: None });
     };
     let list = Vec::from_iter(codes.iter().map(f64::to_string)).join(",");
     let found = format!("is {} {}", list.replace(',', " or "), in_rows(count));
     if !(is_value && is_unexpected) {
         let of_codes = may_be_missing(name, &found, &list);
-        let warning = is_unexpected.then_some(of_codes).or(pile.map(warning));
+        let warning = is_unexpected.then_some(of_codes).or(likely_code.map(warning));
         return Ok(Findings { warning, ..Findings::default() });
     }
     let present = Vec::from_iter(values.iter().copied().filter(|value| !value.is_nan()));
@@ -151,7 +150,7 @@ fn examine(name: &str, column: &Column, options: &Options) -> Result<Findings> {
 }
 
 /// Numbers and dates are the same however they are spelt, and labels however their accents are encoded.
-fn same(label: &str, code: &str) -> bool {
+fn is_same_value(label: &str, code: &str) -> bool {
     label.nfc().eq(code.nfc())
         || label.parse::<f64>().is_ok_and(|number| Ok(number) == code.parse())
         || dates::days(code).is_some_and(|days| Some(days) == dates::days(label))
@@ -170,7 +169,7 @@ fn mark_missing(column: &mut Column, codes: &[&str]) {
             }
         }
         Column::Labels(labels) => {
-            let is_missing = |label: &str| codes.iter().any(|code| same(label, code));
+            let is_missing = |label: &str| codes.iter().any(|code| is_same_value(label, code));
             if labels.levels.iter().any(|label| !label.is_ascii() || is_missing(label)) {
                 labels.rename(|label| {
                     (!is_missing(&label))
@@ -182,7 +181,7 @@ fn mark_missing(column: &mut Column, codes: &[&str]) {
 }
 
 /// A likely code for a missing value, and how often it occurs.
-fn pile(column: &Column, kept: &[f64], ranks: &Ranks) -> Result<Option<(f64, usize)>> {
+fn likely_code(column: &Column, kept: &[f64], ranks: &Ranks) -> Result<Option<(f64, usize)>> {
     let values = match column {
         Column::Numbers(values) => values,
         Column::Labels(labels) => {
@@ -227,7 +226,7 @@ fn stands_out(values: &[f64], code: f64, count: usize, ranks: &Ranks) -> Result<
 pub(super) fn cases(column: &Column, Case { column: name, value }: &Case, ranks: &Ranks) -> Result<Vec<f64>> {
     let rows: Vec<_> = (0..column.len()).filter(|&row| !column.is_missing(row)).collect();
     let factor = column.factor(&rows, ranks)?;
-    let is_case: Vec<_> = factor.levels.iter().map(|level| same(level, value)).collect();
+    let is_case: Vec<_> = factor.levels.iter().map(|level| is_same_value(level, value)).collect();
     if is_case.iter().filter(|&&is_case| !is_case).count() > 1 {
         let shown = factor.levels[..factor.levels.len().min(5)].join("`, `");
         let more = if factor.levels.len() > 5 { ", …" } else { "" };

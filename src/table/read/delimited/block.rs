@@ -33,7 +33,7 @@ pub(super) struct Parser<'a> {
     pub requests: &'a [Request<'a>],
     /// For each request, whether it is already known to be labels.
     pub is_text: Vec<bool>,
-    /// None if it may be either.
+    /// None if either mark may be used.
     pub decimal: Option<Decimal>,
     /// What the text was decoded from, if not UTF-8.
     pub encoding: Option<&'static Encoding>,
@@ -232,7 +232,7 @@ impl Extent {
 }
 
 impl Stop {
-    /// For a block that starts at this line of the file.
+    /// Counts its line from the top of the file, for a block that starts at line `start`.
     pub fn below(self, start: usize) -> Self {
         if let Self::Line(line, problem) = self { Self::Line(start + line, problem) } else { self }
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, path::Path};
 
 use super::{
-    Delimited,
+    Delimited, Position,
     block::is_missing,
     numbers::could_be_thousands,
     records::{Records, line_ends, squeeze, trim},
@@ -25,7 +25,7 @@ type Row = Vec<String>;
 impl Delimited {
     /// Gives a .fam file, or an .eigenvec file of PLINK 1, the names that PLINK 2 would write above it.
     pub(super) fn of_plink(path: &Path, head: &[u8]) -> Option<Self> {
-        let mut this = Self::new(Vec::new(), 1, b' ', (0, 1));
+        let mut this = Self::new(Vec::new(), 1, b' ', Position { byte: 0, line: 1 });
         let first = this.sample(head).into_iter().next()?;
         if first[0].starts_with('#') || first.iter().take(2).any(|name| name.eq_ignore_ascii_case("IID")) {
             return None;
@@ -54,10 +54,11 @@ impl Delimited {
         self.labelled = vec![false; self.names.len()];
         if self.has_types_row(path, &rows) {
             self.labelled = rows.remove(0).iter().map(|kind| kind == "D").collect();
-            let below = &head[self.body.0..];
+            let below = &head[self.body.byte..];
             let start = below.len() - below.trim_ascii_start().len();
             let length = below[start..].iter().take_while(|byte| !b"\r\n".contains(byte)).count();
-            self.body = (self.body.0 + start + length, self.body.1 + line_ends(&below[..start]));
+            self.body.byte += start + length;
+            self.body.line += line_ends(&below[..start]);
         }
         for position in 0..self.names.len() {
             let fields = rows.iter().filter_map(|row| row.get(position)).map(String::as_str);
@@ -75,7 +76,7 @@ impl Delimited {
     }
 
     fn sample(&self, head: &[u8]) -> Vec<Row> {
-        let text = squeeze(&head[self.body.0..], self.delimiter);
+        let text = squeeze(&head[self.body.byte..], self.delimiter);
         let mut records = Records::new(&text, self.delimiter);
         let mut rows = Vec::new();
         let wanted = (SAMPLE_FIELDS / self.names.len().max(1)).clamp(2, SAMPLE_ROWS);
@@ -133,7 +134,7 @@ impl Delimited {
     }
 
     fn starts_with_quote(&self, head: &[u8]) -> bool {
-        head[self.body.0..].trim_ascii_start().starts_with(b"\"")
+        head[self.body.byte..].trim_ascii_start().starts_with(b"\"")
     }
 
     /// Below its header, an Oxford .sample file has 0 for each ID, and then D for a discrete column, C and P for
@@ -164,8 +165,7 @@ fn thousands<'a>(mut fields: impl Iterator<Item = &'a str> + Clone) -> Option<[S
     if !fields.clone().all(|field| mark(field).is_none_or(|at| could_be_thousands(field, at))) {
         return None;
     }
-    let is_hundreds =
-        |field: &&str| field.parse::<i32>().is_ok_and(|whole| (100..1000).contains(&whole.unsigned_abs()));
+    let is_hundreds = |field: &&str| matches!(field.parse().map(i32::unsigned_abs), Ok(100..1000));
     let marked = fields.clone().find(|field| mark(field).is_some() && field.ends_with('0'))?;
     Some([fields.find(is_hundreds)?.into(), marked.into()])
 }

@@ -6,7 +6,7 @@
 use indexmap::IndexSet;
 
 use super::{
-    Delimited,
+    Delimited, Position,
     records::{Records, line_ends, squeeze, trim},
 };
 use crate::{Message, Setting, message::message, table::read::names::fold};
@@ -27,7 +27,7 @@ struct Merit {
     has_no_gaps: bool,
 }
 
-/// Also says whether it has enough of the names to be sure of.
+/// The best header, and whether it has enough of the names to be sure of.
 pub(super) fn find(
     head: &[u8],
     wanted: &IndexSet<&str>,
@@ -59,7 +59,7 @@ pub(super) fn find(
                 is_as_wide_as_next,
                 has_no_gaps: names.len() > 1 && !names.contains(""),
             };
-            if best.as_ref().is_none_or(|(most, _)| merit > *most) {
+            if best.as_ref().is_none_or(|(best, _)| merit > *best) {
                 best = Some((merit, header));
             }
         }
@@ -116,10 +116,8 @@ fn candidate(
     }
     let line_at = |byte: usize| 1 + line_ends(&head[..byte]);
     let is_as_wide = next.len() == names.len();
-    (
-        Delimited { is_sheet, ..Delimited::new(names, line_at(start), delimiter, (end, line_at(end))) },
-        is_as_wide,
-    )
+    let body = Position { byte: end, line: line_at(end) };
+    (Delimited { is_sheet, ..Delimited::new(names, line_at(start), delimiter, body) }, is_as_wide)
 }
 
 /// The fields, and the bytes that they take up.

@@ -32,12 +32,12 @@ use crate::{
 /// What the header says about a file.
 pub(super) struct Delimited {
     pub names: Vec<String>,
-    /// The header's, counted from 1.
+    /// The header's line, counted from 1.
     pub line: usize,
     /// A space stands for any run of spaces and tabs.
     delimiter: u8,
-    /// The byte and the line at which the rows start.
-    body: (usize, usize),
+    /// Where the rows start.
+    body: Position,
     /// Whether it is a workbook's sheet, whose rows end at their last cell.
     is_sheet: bool,
     /// For each column, whether it holds labels even if they spell numbers.
@@ -50,19 +50,25 @@ pub(super) struct Delimited {
     has_bare_row_names: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Position {
+    byte: usize,
+    line: usize,
+}
+
 /// What a rank tells the others of its part.
 #[derive(Clone, Serialize, Deserialize)]
 struct Summary {
     /// The record that it took earlier ranks to have left unfinished.
     carried: Vec<u8>,
-    /// Or else what is wrong, and at which of its lines if at one.
+    /// An error says what is wrong, and at which of the part's lines if at one.
     extent: Result<Extent, (Option<usize>, Message)>,
     /// For each request, whether it found labels or numbers, if it found either.
     is_text: Vec<Option<bool>>,
 }
 
 impl Delimited {
-    fn new(names: Vec<String>, line: usize, delimiter: u8, body: (usize, usize)) -> Self {
+    fn new(names: Vec<String>, line: usize, delimiter: u8, body: Position) -> Self {
         Self {
             names,
             line,
@@ -105,7 +111,7 @@ impl Delimited {
         if has(wanted) { 2 } else { u8::from(!ids.is_empty() && has(&none)) }
     }
 
-    /// None if it may be either mark.
+    /// None if either mark may be used.
     pub fn decimal(&self, options: &Options) -> Option<Decimal> {
         options.decimal.or((self.delimiter != b';').then_some(Decimal::Point))
     }
@@ -115,7 +121,8 @@ impl Delimited {
     }
 
     fn refuse_thousands(&self, requests: &[Request], options: &Options) -> Result<(), Message> {
-        let mut numeric = requests.iter().filter(|own| own.role == Role::Any && options.decimal.is_none());
+        let mut numeric =
+            requests.iter().filter(|request| request.role == Role::Any && options.decimal.is_none());
         let suspect = numeric.find_map(|request| {
             let [bare, marked] = self.thousands[request.position].as_ref()?;
             let is_code = request.missing.contains(&bare.as_str());
@@ -135,9 +142,9 @@ impl Delimited {
         let ranks = &options.ranks;
         let rank = options.ranks.rank();
         self.refuse_thousands(requests, options).map_err(|why| source.refuse(why))?;
-        let known =
-            Vec::from_iter(requests.iter().map(|own| own.role.is_text() || self.holds_labels(own.position)));
-        let part = Part::new(source, self.body.0, ranks)?;
+        let is_known_text = |request: &Request| request.role.is_text() || self.holds_labels(request.position);
+        let known = Vec::from_iter(requests.iter().map(is_known_text));
+        let part = Part::new(source, self.body.byte, ranks)?;
         let parser = |is_text| Parser {
             file: self,
             requests,
@@ -147,44 +154,45 @@ impl Delimited {
             null_is_label: !options.follows_first_release(),
         };
         let read = |is_text, carried| part.read(parser(is_text), carried);
-        let (mut columns, mut own) = read(known.clone(), Vec::new());
+        let (mut columns, mut local) = read(known.clone(), Vec::new());
         loop {
-            let all = ranks.gather("the parts of a file", own.clone())?;
+            let parts = ranks.gather("the parts of a file", local.clone())?;
             // Whatever follows a wrong guess may be wrong too, errors included.
-            let mut whole = Extent { line: self.body.1, ..Extent::default() };
+            let mut combined = Extent { line: self.body.line, ..Extent::default() };
             let mut first = 0;
-            let mut guessed = None;
-            for (other, Summary { carried, extent, .. }) in all.iter().enumerate() {
-                if *carried != whole.unfinished {
-                    guessed = Some(other);
+            let mut misguessed = None;
+            for (sender, Summary { carried, extent, .. }) in parts.iter().enumerate() {
+                if *carried != combined.unfinished {
+                    misguessed = Some(sender);
                     break;
                 }
-                first = if other == rank { whole.rows } else { first };
-                whole.append(extent.clone().map_err(|(line, problem)| {
-                    let place = line.map_or_else(String::new, |line| format!("line {} ", whole.line + line));
+                first = if sender == rank { combined.rows } else { first };
+                combined.append(extent.clone().map_err(|(line, problem)| {
+                    let place =
+                        line.map_or_else(String::new, |line| format!("line {} ", combined.line + line));
                     source.refuse(message![place, problem])
                 })?);
             }
-            let is_text = Vec::from_iter(
-                (0..known.len()).map(|i| known[i] || all.iter().any(|part| part.is_text[i] == Some(true))),
-            );
+            let found_text = |i: usize| parts.iter().any(|part| part.is_text[i] == Some(true));
+            let is_text = Vec::from_iter((0..known.len()).map(|i| known[i] || found_text(i)));
             let is_mixed =
-                |part: &Summary| part.is_text.iter().zip(&is_text).any(|own| own == (&Some(false), &true));
-            let again = match guessed {
-                Some(other) => (other == rank).then(|| (known.clone(), whole.unfinished)),
-                None if all.iter().any(is_mixed) => is_mixed(&own).then(|| (is_text, own.carried.clone())),
+                |part: &Summary| part.is_text.iter().zip(&is_text).any(|pair| pair == (&Some(false), &true));
+            let reread = match misguessed {
+                Some(sender) => (sender == rank).then(|| (known.clone(), combined.unfinished)),
+                None if parts.iter().any(is_mixed) => {
+                    is_mixed(&local).then(|| (is_text, local.carried.clone()))
+                }
                 None => {
-                    columns.iter_mut().zip(is_text).filter(|own| own.1).for_each(|own| _ = own.0.labels());
-                    let rows = first..first + own.extent.map_or(0, |extent| extent.rows);
-                    whole.marks.commas_are_decimal |= self.has_decimal_commas;
-                    return self
-                        .finish(Block { columns, extent: whole }, rows)
-                        .map_err(|why| source.refuse(why));
+                    (0..columns.len()).filter(|&i| is_text[i]).for_each(|i| _ = columns[i].labels());
+                    let rows = first..first + local.extent.map_or(0, |extent| extent.rows);
+                    combined.marks.commas_are_decimal |= self.has_decimal_commas;
+                    let block = Block { columns, extent: combined };
+                    return self.finish(block, rows).map_err(|why| source.refuse(why));
                 }
             };
-            if let Some((is_text, carried)) = again {
+            if let Some((is_text, carried)) = reread {
                 drop(columns);
-                (columns, own) = read(is_text, carried);
+                (columns, local) = read(is_text, carried);
             }
         }
     }
@@ -202,14 +210,8 @@ impl Delimited {
         let row_names = "the header is one name short, so the first field of each row is taken for its name";
         let warnings =
             Vec::from_iter(self.has_bare_row_names.then(|| Warning::general(Concern::Reading, row_names)));
-        Ok(Contents {
-            columns,
-            rows,
-            total,
-            lines: extent.lines,
-            ends_in_total: extent.ends_in_total,
-            warnings,
-        })
+        let Extent { lines, ends_in_total, .. } = extent;
+        Ok(Contents { columns, rows, total, lines, ends_in_total, warnings })
     }
 }
 

@@ -11,12 +11,12 @@ use crate::{
 /// The decimal marks that were met in a file that might use either.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Marks {
-    /// The first number with each, and its line.
+    /// The line and text of the first number with each mark.
     point: Option<(usize, String)>,
     comma: Option<(usize, String)>,
     /// Whether some point cannot be separating thousands.
     points_are_decimal: bool,
-    /// Whether some comma cannot be, or the user has said that none is.
+    /// Whether some comma cannot be separating thousands, or the user has said that none is.
     pub commas_are_decimal: bool,
 }
 
@@ -44,7 +44,7 @@ impl Marks {
 
     /// Takes in the marks of a later block, which starts at `line`.
     pub fn append(&mut self, later: Self, line: usize) {
-        let moved = |first: Option<(usize, String)>| first.map(|(own, number)| (line + own, number));
+        let moved = |first: Option<(usize, String)>| first.map(|(offset, number)| (line + offset, number));
         self.point = self.point.take().or(moved(later.point));
         self.comma = self.comma.take().or(moved(later.comma));
         self.points_are_decimal |= later.points_are_decimal;
@@ -81,12 +81,12 @@ fn with_point(field: &str, at: usize) -> Option<f64> {
     str::from_utf8(&bytes).ok()?.parse().ok()
 }
 
-/// As `1.234` could, but not `0.234` or `1.23`.
+/// Whether the mark `at` could separate thousands, as in `1.234` but not `0.234` or `1.23`.
 pub(super) fn could_be_thousands(field: &str, at: usize) -> bool {
-    let whole = field[..at].trim_start_matches(['+', '-']);
+    let integer = field[..at].trim_start_matches(['+', '-']);
     let fraction = &field[at + 1..];
-    (1..=3).contains(&whole.len())
-        && !whole.starts_with('0')
+    (1..=3).contains(&integer.len())
+        && !integer.starts_with('0')
         && fraction.len() == 3
-        && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
+        && integer.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit())
 }

@@ -31,8 +31,8 @@ impl<'a> Part<'a> {
     pub fn new(source: &'a Source, body: usize, ranks: &Ranks) -> Result<Self> {
         // Measuring a compressed file takes a pass, which a lone process can do without.
         let measure = || source.text_length().map_err(|error| source.refuse(unreadable(error)));
-        let all = if ranks.is_alone() { u64::MAX } else { ranks.lead("the length of a file", measure)? };
-        let bytes = ranks.part_of((all as usize).saturating_sub(body));
+        let length = if ranks.is_alone() { u64::MAX } else { ranks.lead("the length of a file", measure)? };
+        let bytes = ranks.part_of((length as usize).saturating_sub(body));
         Ok(Self {
             source,
             start: (body + bytes.start) as u64,
@@ -76,16 +76,16 @@ impl<'a> Part<'a> {
         let mut left = self.length.checked_sub(skipped as u64);
         let mut next_batch = || {
             let mut blocks = Vec::new();
-            while let Some(most) = left.filter(|_| blocks.len() < 4 * rayon::current_num_threads()) {
-                let block = next_block(&mut text, most)?;
-                left = most.checked_sub(block.len() as u64).filter(|_| !block.is_empty());
+            while let Some(max_bytes) = left.filter(|_| blocks.len() < 4 * rayon::current_num_threads()) {
+                let block = next_block(&mut text, max_bytes)?;
+                left = max_bytes.checked_sub(block.len() as u64).filter(|_| !block.is_empty());
                 blocks.extend((!block.is_empty()).then_some(block));
             }
             io::Result::Ok(blocks)
         };
-        let mut all = parser.empty();
+        let mut combined = parser.empty();
         let mut batch = next_batch()?;
-        all.extent.unfinished = carried.into();
+        combined.extent.unfinished = carried.into();
         while !batch.is_empty() {
             let (next, parsed) = rayon::join(&mut next_batch, || {
                 batch.par_iter().map(|text| parser.parse(text)).collect::<Vec<_>>()
@@ -93,25 +93,25 @@ impl<'a> Part<'a> {
             // A file that is cut short explains a ragged row, so its error comes first.
             let next = next?;
             for (text, mut block) in batch.iter().zip(parsed) {
-                if all.extent.unfinished.len() > MAX_QUOTED_BYTES {
+                if combined.extent.unfinished.len() > MAX_QUOTED_BYTES {
                     let problem =
                         format!("opens a quote that is not closed within {} MiB", MAX_QUOTED_BYTES >> 20);
-                    return Err(Stop::Line(all.extent.line, problem.into()));
-                } else if !all.extent.unfinished.is_empty() {
-                    block = parser.parse(&[&all.extent.unfinished[..], text].concat());
+                    return Err(Stop::Line(combined.extent.line, problem.into()));
+                } else if !combined.extent.unfinished.is_empty() {
+                    block = parser.parse(&[&combined.extent.unfinished[..], text].concat());
                 }
-                all.append(block.map_err(|stop| stop.below(all.extent.line))?)?;
+                combined.append(block.map_err(|stop| stop.below(combined.extent.line))?)?;
             }
             batch = next;
         }
-        Ok(all)
+        Ok(combined)
     }
 }
 
-/// A block's bytes, or the `most` if that is fewer, and the rest of their last line. Empty at the end of the file.
-pub(super) fn next_block(text: &mut impl BufRead, most: u64) -> io::Result<Vec<u8>> {
+/// A block's bytes, or `max_bytes` if fewer, and the rest of their last line. Empty at the end of the file.
+pub(super) fn next_block(text: &mut impl BufRead, max_bytes: u64) -> io::Result<Vec<u8>> {
     let mut block = Vec::with_capacity(BLOCK as usize + 4096);
-    text.by_ref().take(BLOCK.min(most)).read_to_end(&mut block)?;
+    text.by_ref().take(BLOCK.min(max_bytes)).read_to_end(&mut block)?;
     // A line ends in LF, CRLF or CR.
     let mut last = 0;
     while let Some(&byte) =

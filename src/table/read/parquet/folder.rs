@@ -10,10 +10,10 @@ use percent_encoding::percent_decode_str;
 
 use crate::util::limits::MAX_FOLDER_ENTRIES;
 
-/// Paths are relative to the folder.
+/// A folder's files, by their paths relative to it.
 #[derive(Default)]
 pub(in crate::table::read) struct Listing {
-    /// In the order of their rows.
+    /// The Parquet files, in the order of their rows.
     pub parts: Vec<PathBuf>,
     /// The files that are not Parquet, and not a writer's own markers either.
     pub others: Vec<PathBuf>,
@@ -40,12 +40,12 @@ impl Listing {
                 } else if name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) {
                     continue;
                 }
-                let whole = root.join(&path);
+                let full_path = root.join(&path);
                 let named = |error: io::Error| io::Error::other(format!("{}: {error}", path.display()));
-                let metadata = fs::metadata(&whole).map_err(named)?;
+                let metadata = fs::metadata(&full_path).map_err(named)?;
                 if metadata.is_dir() {
                     folders.push(path);
-                } else if metadata.is_file() && is_parquet(&whole).map_err(named)? {
+                } else if metadata.is_file() && is_parquet(&full_path).map_err(named)? {
                     this.parts.push(path);
                 } else {
                     this.others.push(path);
@@ -62,7 +62,7 @@ impl Listing {
 fn is_parquet(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     fs::File::open(path)?.take(4).read_to_end(&mut start)?;
-    Ok(start == b"PAR1" || path.extension().is_some_and(|own| own.eq_ignore_ascii_case("parquet")))
+    Ok(start == b"PAR1" || path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("parquet")))
 }
 
 /// A key by which `part-2` comes before `part-10`.

@@ -63,13 +63,13 @@ fn time(kind: TypeRef) -> planus::Result<Option<Meaning>> {
         TimeUnit::Nanosecond => Unit::Nanosecond,
     };
     Ok(Some(match kind {
-        TypeRef::Duration(own) => Meaning::Duration(unit(own.unit()?)),
-        TypeRef::Time(own) => Meaning::Duration(unit(own.unit()?)),
-        TypeRef::Timestamp(own) => {
-            Meaning::Timestamp { unit: unit(own.unit()?), is_utc: own.timezone()?.is_some() }
+        TypeRef::Duration(duration) => Meaning::Duration(unit(duration.unit()?)),
+        TypeRef::Time(time) => Meaning::Duration(unit(time.unit()?)),
+        TypeRef::Timestamp(stamp) => {
+            Meaning::Timestamp { unit: unit(stamp.unit()?), is_utc: stamp.timezone()?.is_some() }
         }
-        TypeRef::Date(own) => {
-            let unit = if own.unit()? == DateUnit::Day { Unit::Day } else { Unit::Millisecond };
+        TypeRef::Date(date) => {
+            let unit = if date.unit()? == DateUnit::Day { Unit::Day } else { Unit::Millisecond };
             Meaning::Timestamp { unit, is_utc: false }
         }
         _ => return Ok(None),

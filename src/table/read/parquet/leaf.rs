@@ -27,7 +27,7 @@ const MAX_RESERVED: usize = 1 << 27;
 pub(super) struct Run<'a> {
     pub group: &'a RowGroupMetaData,
     pub skip: usize,
-    /// At most. It may be more than the group admits to.
+    /// The most rows to read, which may be more than the group admits to.
     pub take: usize,
 }
 
@@ -41,29 +41,29 @@ pub(super) struct Leaf<'a> {
 
 impl Leaf<'_> {
     pub fn read(&self, meaning: Meaning) -> Result<Column> {
-        use Cell::{Real, Text, Whole};
+        use Cell::{Integer, Real, Text};
         match (self.descriptor.physical_type(), meaning) {
             // These are R's names for them, and so mgcv's.
             (Type::BOOLEAN, _) => {
-                self.cells::<stored::BoolType>(|&it| Ok(Text(if it { "TRUE" } else { "FALSE" })))
+                self.cells::<stored::BoolType>(|&raw| Ok(Text(if raw { "TRUE" } else { "FALSE" })))
             }
-            (Type::INT32, Meaning::Plain) => self.cells::<stored::Int32Type>(|&it| Ok(Whole(it.into()))),
-            (Type::INT64, Meaning::Plain) => self.cells::<stored::Int64Type>(|&it| Ok(Whole(it.into()))),
+            (Type::INT32, Meaning::Plain) => self.cells::<stored::Int32Type>(|&raw| Ok(Integer(raw.into()))),
+            (Type::INT64, Meaning::Plain) => self.cells::<stored::Int64Type>(|&raw| Ok(Integer(raw.into()))),
             (Type::INT32, _) => {
-                self.cells::<stored::Int32Type>(|&it| meaning.whole(it.into(), (it as u32).into()))
+                self.cells::<stored::Int32Type>(|&raw| meaning.integer(raw.into(), (raw as u32).into()))
             }
-            (Type::INT64, _) => self.cells::<stored::Int64Type>(|&it| meaning.whole(it, it as u64)),
+            (Type::INT64, _) => self.cells::<stored::Int64Type>(|&raw| meaning.integer(raw, raw as u64)),
             (Type::INT96, _) => self.cells::<stored::Int96Type>(int96),
-            (Type::FLOAT, _) => self.cells::<stored::FloatType>(|&it| Ok(Real(widened(it)))),
-            (Type::DOUBLE, _) => self.cells::<stored::DoubleType>(|&it| Ok(Real(it))),
+            (Type::FLOAT, _) => self.cells::<stored::FloatType>(|&raw| Ok(Real(widened(raw)))),
+            (Type::DOUBLE, _) => self.cells::<stored::DoubleType>(|&raw| Ok(Real(raw))),
             (Type::BYTE_ARRAY, Meaning::Plain) => {
-                self.cells::<stored::ByteArrayType>(|it| Ok(Text(str::from_utf8(it.data())?)))
+                self.cells::<stored::ByteArrayType>(|raw| Ok(Text(str::from_utf8(raw.data())?)))
             }
             (Type::BYTE_ARRAY, _) => {
-                self.cells::<stored::ByteArrayType>(|it| meaning.bytes(it, &self.descriptor))
+                self.cells::<stored::ByteArrayType>(|raw| meaning.bytes(raw, &self.descriptor))
             }
             (Type::FIXED_LEN_BYTE_ARRAY, _) => {
-                self.cells::<stored::FixedLenByteArrayType>(|it| meaning.bytes(it, &self.descriptor))
+                self.cells::<stored::FixedLenByteArrayType>(|raw| meaning.bytes(raw, &self.descriptor))
             }
         }
     }
@@ -121,7 +121,7 @@ impl Column {
                 values[first..]
                     .iter_mut()
                     .zip(cells)
-                    .try_for_each(|(own, cell)| cell.map(|cell| *own = cell.number()))
+                    .try_for_each(|(value, cell)| cell.map(|cell| *value = cell.number()))
             }
         }
     }

@@ -48,7 +48,7 @@ pub(super) enum Unit {
 
 pub(super) enum Cell<'a> {
     /// Kept apart from `Real` so that a long ID keeps every digit.
-    Whole(i128),
+    Integer(i128),
     Real(f64),
     Text(&'a str),
     /// Text that is not stored as such. It may spell a number.
@@ -63,8 +63,10 @@ impl Meaning {
         Ok(match (column.logical_type_ref(), column.converted_type(), column.physical_type()) {
             (Some(LogicalType::Float16), ..) => Self::Half,
             (Some(LogicalType::Uuid), ..) => Self::Uuid,
-            (Some(LogicalType::Timestamp(own)), ..) => timestamp(own.unit.into(), own.is_adjusted_to_u_t_c),
-            (Some(LogicalType::Time(own)), ..) => Self::Duration(own.unit.into()),
+            (Some(LogicalType::Timestamp(time)), ..) => {
+                timestamp(time.unit.into(), time.is_adjusted_to_u_t_c)
+            }
+            (Some(LogicalType::Time(time)), ..) => Self::Duration(time.unit.into()),
             (_, DECIMAL, _) => Self::Decimal(column.type_scale()),
             (_, UINT_8 | UINT_16 | UINT_32 | UINT_64, _) => Self::Unsigned,
             (_, DATE, _) => timestamp(Unit::Day, false),
@@ -90,13 +92,13 @@ impl Meaning {
     }
 
     #[inline]
-    pub fn whole(self, signed: i64, unsigned: u64) -> Result<Cell<'static>> {
+    pub fn integer(self, signed: i64, unsigned: u64) -> Result<Cell<'static>> {
         Ok(match self {
-            Self::Unsigned => Cell::Whole(unsigned.into()),
+            Self::Unsigned => Cell::Integer(unsigned.into()),
             Self::Decimal(scale) => scaled(signed.into(), scale),
             Self::Timestamp { unit, is_utc } => timestamp(unit.times(signed), is_utc)?,
             Self::Duration(unit) => Cell::Real(in_days(unit.times(signed))),
-            _ => Cell::Whole(signed.into()),
+            _ => Cell::Integer(signed.into()),
         })
     }
 
@@ -105,16 +107,16 @@ impl Meaning {
             (Self::Decimal(scale), data) if data.len() <= size_of::<i128>() => {
                 // Big-endian two's complement.
                 let sign = -i128::from(data.first().is_some_and(|&byte| byte >= 0x80));
-                Ok(scaled(data.iter().fold(sign, |whole, &byte| whole << 8 | i128::from(byte)), scale))
+                Ok(scaled(data.iter().fold(sign, |integer, &byte| integer << 8 | i128::from(byte)), scale))
             }
             (Self::Decimal(scale), data) if data.len() <= MAX_DECIMAL_BYTES => {
-                let whole = BigInt::from_signed_bytes_be(data);
-                let real = || Cell::Real(format!("{whole}e-{scale}").parse().unwrap_or(f64::NAN));
-                Ok(if scale == 0 { Cell::Written(whole.to_string()) } else { real() })
+                let integer = BigInt::from_signed_bytes_be(data);
+                let real = || Cell::Real(format!("{integer}e-{scale}").parse().unwrap_or(f64::NAN));
+                Ok(if scale == 0 { Cell::Written(integer.to_string()) } else { real() })
             }
             (Self::Decimal(_), _) => Err(ParquetError::NYI("decimals of over 256 bits".into())),
-            (Self::Uuid, data) if let Ok(all) = data.try_into() => {
-                let hex = format!("{:032x}", u128::from_be_bytes(all));
+            (Self::Uuid, data) if let Ok(uuid) = data.try_into() => {
+                let hex = format!("{:032x}", u128::from_be_bytes(uuid));
                 Ok(Cell::Written([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")))
             }
             (Self::Interval, data) if let ([months, days, milliseconds], []) = data.as_chunks() => {
@@ -134,8 +136,8 @@ impl Meaning {
     }
 }
 
-fn scaled(whole: i128, scale: i32) -> Cell<'static> {
-    if scale == 0 { Cell::Whole(whole) } else { Cell::Real(whole as f64 / 10f64.powi(scale)) }
+fn scaled(integer: i128, scale: i32) -> Cell<'static> {
+    if scale == 0 { Cell::Integer(integer) } else { Cell::Real(integer as f64 / 10f64.powi(scale)) }
 }
 
 /// The timestamps of Spark and Impala: nanoseconds since midnight, and then a Julian day.
@@ -182,7 +184,7 @@ impl<'a> Cell<'a> {
     #[inline]
     pub fn label(self) -> Option<Cow<'a, str>> {
         match self {
-            Self::Whole(whole) => Some(whole.to_string().into()),
+            Self::Integer(integer) => Some(integer.to_string().into()),
             Self::Real(real) => (!real.is_nan()).then(|| real.to_string().into()),
             Self::Text(text) => Some(text.trim().into()).filter(|text: &Cow<str>| !text.is_empty()),
             Self::Written(text) => Some(text.into()),
@@ -194,7 +196,7 @@ impl<'a> Cell<'a> {
         match self {
             Self::Real(real) => real,
             // The conversion from 128 bits is a slow call.
-            Self::Whole(whole) => i64::try_from(whole).map_or_else(|_| whole as f64, |whole| whole as f64),
+            Self::Integer(value) => i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64),
             Self::Text(_) => f64::NAN,
             Self::Written(text) => text.parse().unwrap_or(f64::NAN),
         }

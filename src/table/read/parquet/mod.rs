@@ -54,7 +54,7 @@ struct Part {
     partitions: Vec<(String, Option<String>)>,
     metadata: ParquetMetaData,
     arrow_times: Vec<Option<Meaning>>,
-    /// Among those of all parts.
+    /// Its range among the rows of all parts.
     rows: Range<usize>,
 }
 
@@ -161,10 +161,10 @@ impl Parquet {
             let labels = columns.iter_mut().map(|column| column.labels().map(mem::take));
             Ok(Column::Labels(Labels::concat(labels.collect::<Option<_>>().ok_or_else(|| mixed("labels"))?)))
         } else {
-            let mut all = Column::empty(false);
-            all.reserve(columns.iter().map(Column::len).sum());
-            columns.into_iter().try_for_each(|column| all.append(column)).ok_or_else(|| mixed("labels"))?;
-            Ok(all)
+            let mut joined = Column::empty(false);
+            joined.reserve(columns.iter().map(Column::len).sum());
+            let appended = columns.into_iter().try_for_each(|column| joined.append(column));
+            appended.map(|()| joined).ok_or_else(|| mixed("labels"))
         }
     }
 }
@@ -196,7 +196,7 @@ impl Part {
         let name = &names[request.position];
         let mut positions = [request.position].into_iter().chain(0..self.names.len());
         let Some(position) = positions.find(|&position| self.names.get(position) == Some(name)) else {
-            let partition = self.partitions.iter().rfind(|(own, _)| own == name);
+            let partition = self.partitions.iter().rfind(|(key, _)| key == name);
             let value =
                 partition.ok_or_else(|| format!("{}has no column `{name}`", self.prefix))?.1.as_deref();
             return Ok(Field::Partition(value.filter(|value| !request.missing.contains(value))));
@@ -225,7 +225,7 @@ impl Part {
         matches!(*field, Field::Stored { leaf, meaning } if meaning.gives_labels(schema.column(leaf).physical_type()))
     }
 
-    /// None if its type is that of a column with no values.
+    /// None if the field's type is that of a column with no values.
     fn holds_durations(&self, field: &Field) -> Option<bool> {
         let &Field::Stored { leaf, meaning } = field else { return None };
         let column = self.metadata.file_metadata().schema_descr().column(leaf);
@@ -233,21 +233,21 @@ impl Part {
             .then_some(matches!(meaning, Meaning::Duration(_) | Meaning::Interval))
     }
 
-    /// Those of the table's `rows` that are in this part.
+    /// A column's values in those of the table's `rows` that are in this part.
     fn column(&self, field: &Field, rows: &Range<usize>, is_text: bool) -> Result<Column, String> {
         let local = |row: usize| row.clamp(self.rows.start, self.rows.end) - self.rows.start;
-        let own = local(rows.start)..local(rows.end);
+        let span = local(rows.start)..local(rows.end);
         let column = match *field {
-            _ if own.is_empty() => Column::empty(is_text),
-            Field::Partition(value) => repeated(value, own.len(), is_text).ok_or("claims too many rows")?,
+            _ if span.is_empty() => Column::empty(is_text),
+            Field::Partition(value) => repeated(value, span.len(), is_text).ok_or("claims too many rows")?,
             Field::Stored { leaf, meaning } => {
                 // Whoever reads the last row reads on, to find any rows that the file does not admit to.
-                let runs =
-                    self.runs(own.start..if own.end == self.rows.len() { usize::MAX } else { own.end });
+                let end = if span.end == self.rows.len() { usize::MAX } else { span.end };
+                let runs = self.runs(span.start..end);
                 guarded(|| self.decode(leaf, meaning, &runs, is_text))?
             }
         };
-        if column.len() != own.len() {
+        if column.len() != span.len() {
             return Err(format!("is damaged: it does not have its {} rows", self.rows.len()));
         }
         Ok(column)

@@ -8,7 +8,7 @@ use super::{Bytes, Signature, Source};
 use crate::{table::hints::printable, util::limits::MAX_ARCHIVE_BYTES};
 
 pub(in crate::table::read) enum Archive {
-    /// One whose parts are all within the limit.
+    /// A workbook whose parts are all within the limit.
     Workbook,
     Text(Vec<u8>),
 }
@@ -26,7 +26,7 @@ impl Archive {
         if size > MAX_ARCHIVE_BYTES {
             return Err(over_limit());
         }
-        let has = |name: &str| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let has = |name: &str| names.iter().any(|entry| entry.eq_ignore_ascii_case(name));
         if has("xl/workbook.bin") || has("content.xml") {
             return Err("is an .xlsb or .ods workbook: save it as .xlsx".into());
         } else if has("[Content_Types].xml") || has("xl/workbook.xml") {

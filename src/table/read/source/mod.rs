@@ -97,13 +97,14 @@ impl Source {
             Signature::Zstd => Box::new(zstd::Decoder::with_buffer(bytes)?),
             _ => bytes,
         };
-        let limited = Limited { unpacked, left: max_unpacked(self.size()?) };
+        let left = self.size()?.saturating_mul(MAX_COMPRESSION_RATIO).max(MAX_UNCHECKED_BYTES);
+        let limited = Limited { unpacked, left };
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(self.encoding).utf8_passthru(self.encoding.is_none());
         Ok(BufReader::new(decoder.bom_override(true).strip_bom(true).build(limited)))
     }
 
-    /// That text from a byte on.
+    /// The decoded text from a byte on.
     pub fn text_from(&self, start: u64) -> io::Result<Box<dyn BufRead + Send + '_>> {
         if self.is_plain()? {
             let mut bytes = self.bytes()?;
@@ -113,7 +114,7 @@ impl Source {
         io::copy(&mut text.by_ref().take(start), &mut io::sink()).map(|_| Box::new(text) as _)
     }
 
-    /// The bytes in that text.
+    /// The number of bytes in the decoded text.
     pub fn text_length(&self) -> io::Result<u64> {
         if self.is_plain()? { self.size() } else { io::copy(&mut self.text()?, &mut io::sink()) }
     }
@@ -124,11 +125,6 @@ impl Source {
             && self.signature()? == Signature::Text
             && self.bytes()?.fill_buf()?.first().is_some_and(u8::is_ascii))
     }
-}
-
-/// The most bytes that a file of this size may unpack to.
-fn max_unpacked(size: u64) -> u64 {
-    size.saturating_mul(MAX_COMPRESSION_RATIO).max(MAX_UNCHECKED_BYTES)
 }
 
 /// Fails once it has given too many bytes, where [`Read::take`] would pass for the end of the file.

@@ -13,7 +13,7 @@ use super::{Bytes, Source, archive::over_limit};
 use crate::{
     Message, Setting,
     message::message,
-    table::{Decimal, hints::printable},
+    table::{Decimal, read::names::listed},
     util::limits::MAX_ARCHIVE_BYTES,
 };
 
@@ -71,7 +71,7 @@ pub(in crate::table::read) fn read(
 impl Workbook<'_> {
     fn named(&self, name: &str) -> Result<String, String> {
         let names = self.book.sheet_names();
-        let by_name = names.iter().find(|own| own.trim().to_lowercase() == name.trim().to_lowercase());
+        let by_name = names.iter().find(|sheet| sheet.trim().to_lowercase() == name.trim().to_lowercase());
         let by_number = || names.get(name.parse::<usize>().ok()?.checked_sub(1)?);
         let found = by_name.or_else(by_number).cloned();
         found.ok_or_else(|| format!("has no sheet `{name}` (it has: {})", listed(&names)))
@@ -79,8 +79,8 @@ impl Workbook<'_> {
 
     fn best(&mut self, merit: impl Fn(&[u8]) -> u8) -> Result<String, Message> {
         let sheets = self.book.sheets_metadata().iter();
-        let shown =
-            sheets.filter(|own| own.typ == SheetType::WorkSheet && own.visible == SheetVisible::Visible);
+        let shown = sheets
+            .filter(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible);
         let names = Vec::from_iter(shown.map(|sheet| sheet.name.clone()));
         if let [only] = &names[..] {
             return Ok(only.clone());
@@ -89,9 +89,9 @@ impl Workbook<'_> {
         for name in &names {
             merits.push(merit(&self.sheet(name, HEAD_ROWS, &HashMap::new())?.text));
         }
-        let most = merits.iter().copied().fold(1, u8::max);
-        let fitting =
-            Vec::from_iter(names.iter().zip(merits).filter(|own| own.1 == most).map(|own| own.0.clone()));
+        let best = merits.iter().copied().fold(1, u8::max);
+        let fitting = names.iter().zip(merits).filter(|&(_, merit)| merit == best);
+        let fitting = Vec::from_iter(fitting.map(|(name, _)| name.clone()));
         match &fitting[..] {
             [only] => Ok(only.clone()),
             [] => Err(message![
@@ -105,7 +105,7 @@ impl Workbook<'_> {
         }
     }
 
-    /// Its first `rows`. `merged` gives the last row of each tall cell, by the row and column that it starts at.
+    /// A sheet's first `rows`. `merged` gives the last row of each tall cell, by the row and column that it starts at.
     fn sheet(&mut self, name: &str, rows: u32, merged: &HashMap<(u32, u32), u32>) -> Result<Sheet, String> {
         let mut cells = self.book.worksheet_cells_reader(name).map_err(damaged)?;
         let mut grid = Grid::default();
@@ -175,7 +175,7 @@ fn field(value: DataRef, decimal: Decimal) -> String {
     };
     match value {
         DataRef::Empty => String::new(),
-        DataRef::Int(whole) => whole.to_string(),
+        DataRef::Int(integer) => integer.to_string(),
         DataRef::Float(real) => number(real),
         DataRef::Bool(truth) => if truth { "TRUE" } else { "FALSE" }.into(),
         // Durations and times of day are stored in days.
@@ -195,11 +195,6 @@ fn timestamp(time: ExcelDateTime) -> String {
         (.., 0) => format!("{date}T{hour:02}:{minute:02}:{second:02}"),
         _ => format!("{date}T{hour:02}:{minute:02}:{second:02}.{milli:03}"),
     }
-}
-
-fn listed(names: &[String]) -> String {
-    let more = if names.len() > 20 { ", …" } else { "" };
-    Vec::from_iter(names.iter().take(20).map(|name| format!("{:.40}", printable(name)))).join(", ") + more
 }
 
 fn damaged(error: impl std::fmt::Display) -> String {
