@@ -60,8 +60,8 @@ mod tests {
         cache.write("key", b"contents");
         assert_eq!((cache.read("key").unwrap(), cache.read("other")), (b"contents".to_vec(), None));
         let path = cache.path("key").unwrap();
-        let whole = fs::read(cache.path("key").unwrap()).unwrap();
-        for damaged in [&[][..], &whole[..whole.len() - 1], &[&whole[..35], b"X", &whole[36..]].concat()] {
+        let entry = fs::read(&path).unwrap();
+        for damaged in [&[][..], &entry[..entry.len() - 1], &[&entry[..35], b"X", &entry[36..]].concat()] {
             fs::write(&path, damaged).unwrap();
             assert_eq!(cache.read("key"), None);
         }

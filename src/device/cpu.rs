@@ -47,7 +47,7 @@ impl Cpu {
         format!("cpu ({} thread{})", self.threads(), if self.threads() == 1 { "" } else { "s" })
     }
 
-    /// Machines can share a cache folder, and this tells them apart.
+    /// The processor's model, which tells apart machines that share a cache folder.
     pub fn model() -> Option<String> {
         let info = BufReader::new(File::open("/proc/cpuinfo").ok()?);
         info.lines().map_while(|line| line.ok()).find(|line| line.starts_with("model name"))

@@ -14,7 +14,7 @@ pub enum Precision {
     /// All sums are float64.
     #[default]
     Double,
-    /// Some are float32, or TF32 on a GPU's tensor cores.
+    /// Some sums are float32, or TF32 on a GPU's tensor cores.
     Mixed,
 }
 
@@ -28,7 +28,7 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let known = [Self::Double, Self::Mixed].into_iter().find(|own| own.to_string() == text);
+        let known = [Self::Double, Self::Mixed].into_iter().find(|precision| precision.to_string() == text);
         known.ok_or_else(|| Error::input(text, "is not a precision: use double or mixed"))
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Cost {
     /// Floating-point operations in dense matrix products.
     pub dense_flops: f64,
-    /// All others, which run several times slower.
+    /// All other floating-point operations, which run several times slower.
     pub scattered_flops: f64,
     /// Bytes read and written.
     pub bytes: f64,
@@ -29,11 +29,11 @@ impl Mul<f64> for Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rates {
-    /// For [`Cost::dense_flops`].
+    /// The rate for [`Cost::dense_flops`].
     pub dense_flops: f64,
-    /// For [`Cost::scattered_flops`].
+    /// The rate for [`Cost::scattered_flops`].
     pub scattered_flops: f64,
-    /// For [`Cost::bytes`].
+    /// The rate for [`Cost::bytes`].
     pub bandwidth: f64,
     /// The time of a node or a kernel that does nothing.
     pub launch_seconds: f64,
@@ -48,7 +48,7 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// Rounded from an H100.
+    /// An H100's rates, rounded.
     pub(crate) const NOMINAL_GPU: Self = Self {
         dense_flops: 20e12,
         scattered_flops: 1e12,
@@ -60,7 +60,7 @@ impl Rates {
         compile_seconds: 0.3,
     };
 
-    /// Rounded from a server core with AVX2.
+    /// The rounded rates of so many server cores with AVX2.
     pub(crate) fn nominal_cpu(threads: usize) -> Self {
         let threads = threads as f64;
         Self {
@@ -83,7 +83,7 @@ impl Rates {
             && times.iter().all(|time| (0.0..1e3).contains(time))
     }
 
-    /// Those of a device on which every node and copy takes so many times as long.
+    /// The rates of a device on which every node and copy takes so many times as long.
     pub(crate) fn slowed(self, times: f64) -> Self {
         let [dense_flops, scattered_flops, bandwidth] =
             [self.dense_flops, self.scattered_flops, self.bandwidth].map(|rate| rate / times);

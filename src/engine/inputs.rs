@@ -27,7 +27,7 @@ pub struct Resident(Arc<(Layout, Mutex<Home>)>);
 #[derive(Clone)]
 pub(super) enum Home {
     Unplaced(Value),
-    /// With the reason why the CPU was chosen.
+    /// On the host, with the reason why the CPU was chosen.
     Host(Value, String, #[expect(dead_code, reason = "it is only dropped")] Arc<Held>),
     Device(Arc<Owned<Memory>>),
     Lent(Arc<Memory>),
@@ -171,7 +171,7 @@ impl Input {
         Self(Kind::Shape { layout: Layout::array(T::DTYPE, shape), is_resident: false })
     }
 
-    /// The same, for one that each run gives as a [`Resident`].
+    /// Like [`shape`](Self::shape), for an array that each run gives as a [`Resident`].
     pub fn resident_shape<T: Element>(shape: &[usize]) -> Self {
         Self(Kind::Shape { layout: Layout::array(T::DTYPE, shape), is_resident: true })
     }
@@ -190,7 +190,7 @@ impl Input {
         }
     }
 
-    /// It must have a value.
+    /// Where its value lies. It must not be only a shape.
     pub(super) fn home(&self) -> Home {
         match &self.0 {
             Kind::Host(value) => Home::Unplaced(value.clone()),

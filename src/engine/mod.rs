@@ -139,7 +139,7 @@ impl Engine {
         self.compute_as("host work", work).await
     }
 
-    /// The same, under this name in a trace.
+    /// Like [`compute`](Self::compute), under this name in a trace.
     pub async fn compute_as<T: Send + 'static>(
         &self,
         name: &'static str,
@@ -156,12 +156,13 @@ impl Engine {
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter,
     /// and the starts of any groups. Each of the engine's devices is taken to be such a target.
     pub fn plan(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
-        let plan = self.plan_whole(graph, inputs, target)?;
-        let members = self.alike(self.each_device().len(), &plan.placement.device, target, usize::MAX);
+        let plan = self.plan_unsplit(graph, inputs, target)?;
+        let members =
+            self.identical_members(self.each_device().len(), &plan.placement.device, target, usize::MAX);
         self.split(plan, graph, inputs, members)
     }
 
-    fn plan_whole(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
+    fn plan_unsplit(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let target = self.with_libraries(target);
         let streams = self.0.settings.streams;
         Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams)
@@ -173,7 +174,7 @@ impl Engine {
                 libraries: gpu.libraries && self.0.cuda_libraries.load(Relaxed),
                 ..gpu
             }),
-            other => other,
+            target => target,
         }
     }
 
@@ -277,8 +278,8 @@ impl Engine {
 
     /// Starts the first GPU on first use. A failure is remembered, so the driver is asked once.
     async fn gpu(&self) -> Result<Arc<Gpu>> {
-        let own = &self.each_device()[0].0;
-        let Builder { mode, devices, twin, stream, capability, recorder, .. } = &own.settings;
+        let first = &self.each_device()[0].0;
+        let Builder { mode, devices, twin, stream, capability, recorder, .. } = &first.settings;
         if *mode == GpuMode::Off {
             return Err(
                 GpuError::NoDevice { ordinal: devices[0], cause: "the GPU is turned off".into() }.into()
@@ -291,7 +292,7 @@ impl Engine {
                 Err(error) => Err(error),
             }
         };
-        Ok(own.gpu.get_or_try_init(start).await?.clone()?)
+        Ok(first.gpu.get_or_try_init(start).await?.clone()?)
     }
 }
 

@@ -138,7 +138,7 @@ impl Program {
         let span = tracing::debug_span!("run", graph = plan.name);
         match &self.0.backend {
             Backend::Cpu(idle) => {
-                let (mut control, _leash) = control(watcher);
+                let (mut control, _guard) = control(watcher);
                 let idle = idle.clone();
                 let recorder = self.0.engine.recorder().clone();
                 control.tape = Tape::begin(self.0.traced.as_ref()).await;
@@ -152,7 +152,7 @@ impl Program {
                 run.instrument(span).await
             }
             Backend::Gpu(pool) => {
-                let (control, _leash) = control(watcher);
+                let (control, _guard) = control(watcher);
                 cuda::Pool::run(pool, inputs, report, control).instrument(span).await
             }
             Backend::Split(runner) => runner.run(inputs, report, watcher).instrument(span).await,
@@ -237,11 +237,10 @@ fn check_lent_outputs(plan: &Plan, inputs: &Inputs) -> Result<()> {
             .residents()
             .filter_map(|(name, resident)| Some((name, address(resident.home())?)))
             .collect();
-        let own = lent.iter().find(|(name, _)| *name == output.name);
-        let own = own.ok_or_else(|| {
+        let (_, start) = lent.iter().find(|(name, _)| *name == output.name).ok_or_else(|| {
             Error::input(&output.name, "is an output, so it can only be given a device buffer")
         })?;
-        if let Some((other, _)) = lent.iter().find(|other| other.1 == own.1 && other.0 != own.0) {
+        if let Some((other, _)) = lent.iter().find(|(name, at)| at == start && *name != output.name) {
             return Err(Error::input(
                 &output.name,
                 format!("is written, so it cannot share a buffer with `{other}`"),

@@ -49,7 +49,7 @@ pub enum Executor {
     Streams,
 }
 
-/// Each logical device has a thread.
+/// The most logical devices, each of which has a thread.
 const MAX_DEVICES: usize = 64;
 
 /// The settings of an [`Engine`].

@@ -35,7 +35,7 @@ pub struct Iteration {
     pub steps: usize,
     /// The criterion.
     pub reml: f64,
-    /// The largest element of its gradient in log λ.
+    /// The largest element of the criterion's gradient in log λ.
     pub gradient: f64,
 }
 
@@ -53,7 +53,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Refuses those that do not suit a model, and a family whose parameters can be neither estimated nor left out.
+    /// Refuses options that do not suit a model, and a family whose parameters can be neither estimated nor left out.
     pub(super) fn check(&self, model: &Model) -> Result<()> {
         let family = model.family();
         // The graphs give a parameter's derivatives for a scale of 1.

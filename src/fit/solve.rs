@@ -27,7 +27,7 @@ pub async fn batched(
     options: &Options,
 ) -> Result<Vec<Result<Fit>>> {
     let mut results = BTreeMap::new();
-    // Those that keep the same columns can share a map.
+    // Fits that keep the same columns can share a map.
     let mut alike = IndexMap::<_, Vec<_>>::new();
     let later = Strategy::tasks_to_precompile(runner);
     for (place, problem) in set_up(runner, batch, outcomes, &later, options).await?.into_iter().enumerate() {
@@ -51,8 +51,8 @@ pub async fn batched(
 }
 
 async fn solve(evaluator: &mut Evaluator<'_>, options: &Options) -> Result<Vec<Result<Fit>>> {
-    let all = Vec::from_iter(0..evaluator.problems.len());
-    let mut summaries = search(evaluator, &all, options).await?;
+    let places = Vec::from_iter(0..evaluator.problems.len());
+    let mut summaries = search(evaluator, &places, options).await?;
     let separated = separated_late(evaluator, &summaries).await?;
     summaries.extend(search(evaluator, &separated, options).await?);
 
@@ -64,12 +64,8 @@ async fn solve(evaluator: &mut Evaluator<'_>, options: &Options) -> Result<Vec<R
         let restarts =
             summaries.values_mut().flatten().map(|summary| (&summary.found, take(&mut summary.restarts)));
         let better = restart::improve(evaluator, restarts.collect(), options).await?;
-        summaries.extend(
-            report(evaluator, better, None, options)
-                .await?
-                .into_iter()
-                .filter(|(_, summary)| summary.is_ok()),
-        );
+        let improved = report(evaluator, better, None, options).await?;
+        summaries.extend(improved.into_iter().filter(|(_, summary)| summary.is_ok()));
     }
     evaluator.runner.release();
     calibrate(evaluator, &mut summaries).await?;

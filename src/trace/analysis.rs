@@ -14,9 +14,9 @@ use super::{
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Analysis {
-    /// The trace's.
+    /// The trace's title.
     pub title: String,
-    /// Its length.
+    /// The trace's length.
     pub time: u64,
     /// The main cause, in a sentence or two.
     pub verdict: String,
@@ -24,7 +24,7 @@ pub struct Analysis {
     pub warnings: Vec<String>,
     /// The critical path, largest part first. The parts add up to `time`.
     pub critical_path: Vec<Share>,
-    /// For each device that ran nodes.
+    /// The busy and idle time of each device that ran nodes.
     pub idle: Vec<Idle>,
     /// Every node, by its total time.
     pub kernels: Vec<Kernel>,
@@ -40,13 +40,13 @@ pub struct Analysis {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Share {
-    /// For nodes, their op.
+    /// The spans' name or, for nodes, their op.
     pub name: String,
-    /// The gaps in a critical path are of kind `Wait`.
+    /// The spans' kind. The gaps in a critical path are of kind `Wait`.
     pub kind: Kind,
-    /// How many there are.
+    /// The number of spans.
     pub count: u64,
-    /// Their total time.
+    /// The spans' total time.
     pub time: u64,
 }
 
@@ -60,17 +60,17 @@ pub struct Kernel {
     pub name: String,
     /// Where it ran.
     pub device: String,
-    /// How often.
+    /// The number of runs.
     pub count: u64,
     /// The total time.
     pub time: u64,
     /// The longest run.
     pub longest: u64,
-    /// Achieved, by the op's own count of its bytes.
+    /// The bandwidth achieved, by the op's own count of its bytes.
     pub bytes_per_second: f64,
-    /// Achieved, by the op's own count of its operations.
+    /// The arithmetic rate achieved, by the op's own count of its operations.
     pub flops_per_second: f64,
-    /// Those two rates as parts of the device's ceiling.
+    /// The bandwidth and the arithmetic rate, as parts of the device's ceiling.
     pub of_ceiling: Option<[f64; 2]>,
 }
 
@@ -139,8 +139,8 @@ impl Trace {
         let kernel = |(id, (count, time, longest)): (u32, (u64, u64, u64))| {
             let label = &self.header.labels[id as usize];
             let device = &self.header.devices[label.device as usize];
-            let [bytes, flops] =
-                [label.bytes, label.flops].map(|each| each as f64 * count as f64 * 1e9 / time.max(1) as f64);
+            let [bytes, flops] = [label.bytes, label.flops]
+                .map(|per_run| per_run as f64 * count as f64 * 1e9 / time.max(1) as f64);
             let ceiling = device.ceiling.filter(|_| kind == Kind::Node);
             Kernel {
                 label: id,
@@ -151,7 +151,7 @@ impl Trace {
                 longest,
                 bytes_per_second: bytes,
                 flops_per_second: flops,
-                of_ceiling: ceiling.map(|most| [bytes / most.bytes, flops / most.flops]),
+                of_ceiling: ceiling.map(|peak| [bytes / peak.bytes, flops / peak.flops]),
             }
         };
         totals.into_iter().map(kernel).collect()

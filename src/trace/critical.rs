@@ -16,7 +16,7 @@ pub(super) struct Piece {
 /// dependencies and the span before it in its lane. The host declares no dependencies, so there it was the
 /// last work of any kind to end before it.
 pub(super) fn path(trace: &Trace) -> Vec<Piece> {
-    let mut pieces = own_time(trace);
+    let mut pieces = self_time(trace);
     pieces.sort_by_key(|piece| (piece.end, piece.span));
     let mut of_span = vec![None; trace.spans.len()];
     let mut last_in_lane = vec![None; trace.header.lanes.len()];
@@ -30,7 +30,7 @@ pub(super) fn path(trace: &Trace) -> Vec<Piece> {
     let mut next = pieces.len().checked_sub(1);
     while let Some(i) = next {
         let piece = pieces[i];
-        let after = &trace.spans[pieces[i].span].after;
+        let after = &trace.spans[piece.span].after;
         let ended = pieces[..i].partition_point(|earlier| earlier.end <= piece.start);
         let needed = after.iter().filter_map(|&span| of_span[span as usize]).filter(|&j| j < ended).max();
         next = needed.map_or(ended.checked_sub(1), |j| Some(j).max(before_in_lane[i].filter(|&j| j < ended)));
@@ -41,7 +41,7 @@ pub(super) fn path(trace: &Trace) -> Vec<Piece> {
 }
 
 /// All work, with each host span cut down to the time that no span inside it takes.
-fn own_time(trace: &Trace) -> Vec<Piece> {
+fn self_time(trace: &Trace) -> Vec<Piece> {
     let mut pieces = Vec::new();
     let mut threads = HashMap::<&Lane, Vec<Piece>>::new();
     for id in trace.in_order_of_start() {

@@ -31,7 +31,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The one that a file's name asks for.
+    /// The format that a file's name asks for.
     pub fn of(path: &Path) -> Result<Self> {
         match path.extension().map(|extension| extension.to_ascii_lowercase()) {
             Some(extension) if extension == "json" => Ok(Self::Json),
@@ -44,7 +44,8 @@ impl Format {
 impl Trace {
     /// Writes a `.html` or a `.json` file. One that is there already is replaced only by a whole trace.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, format) = (path.as_ref(), Format::of(path.as_ref())?);
+        let path = path.as_ref();
+        let format = Format::of(path)?;
         write_atomically(path, |file| self.write_to(format, file))
             .map_err(|error| Error::file(path, error.kind().to_string()))
     }
@@ -72,7 +73,7 @@ impl Trace {
         trace.and_then(Self::checked).map_err(|problem| Error::file(path, problem))
     }
 
-    /// Everything else may then index without a test.
+    /// Checks every index, so that all other code may use them without a test.
     fn checked(self) -> Result<Self, String> {
         let header = &self.header;
         let [devices, lanes, labels] = [header.devices.len(), header.lanes.len(), header.labels.len()];

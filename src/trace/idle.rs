@@ -8,23 +8,23 @@ use super::{Kind, Trace};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Idle {
-    /// Its name.
+    /// The device's name.
     pub device: String,
-    /// It ran at least one node.
+    /// The device ran at least one node.
     pub busy: u64,
-    /// It waited for a copy.
+    /// The device waited for a copy.
     pub transfer: u64,
     /// Kernels were being compiled or loaded.
     pub compile: u64,
     /// A device was being started or measured.
     pub start_up: u64,
-    /// It had been given work, and was between one node and the next: deciding a loop, or launching.
+    /// The device had been given work, and was between one node and the next: deciding a loop, or launching.
     pub dependency: u64,
-    /// The host had given it nothing.
+    /// The host had given the device nothing.
     pub host: u64,
 }
 
-/// Where causes overlap, the first of these is blamed.
+/// What a device's time is put down to. Where causes overlap, the first is blamed.
 pub(super) const CAUSES: [&str; 6] = ["busy", "transfer", "compile", "start-up", "dependency", "host"];
 
 /// The start, the end and the cause of each stretch of a device's time.

@@ -30,12 +30,12 @@ use smallvec::SmallVec;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trace {
-    /// What is true of the whole.
+    /// What is true of the whole trace.
     pub header: Header,
-    /// Each comes after those that it depends on, and after the band that it is within.
+    /// The spans. Each comes after those that it depends on, and after the band that it is within.
     #[doc(hidden)]
     pub spans: Vec<Span>,
-    /// In order of time.
+    /// The counters' samples, in order of time.
     #[doc(hidden)]
     pub samples: Vec<Sample>,
 }
@@ -48,7 +48,7 @@ pub struct Header {
     format: u32,
     /// What was traced, such as a command line. It is yours to set.
     pub title: String,
-    /// Why that failed, if it did. It is yours to set.
+    /// Why the traced work failed, if it did. It is yours to set.
     pub failure: Option<String>,
     /// When the trace was taken or, if it has dropped events, when the recorder filled.
     pub end: u64,
@@ -58,7 +58,7 @@ pub struct Header {
     pub(crate) lost_runs: u64,
     /// The CPU, and then each GPU.
     pub(crate) devices: Vec<Device>,
-    /// In the order in which they are drawn.
+    /// The lanes, in the order in which they are drawn.
     pub(crate) lanes: Vec<Lane>,
     /// What spans, samples and tasks stand for.
     #[doc(hidden)]
@@ -71,25 +71,25 @@ pub struct Header {
 /// A CPU or a GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Device {
-    /// As in reports.
+    /// Its name, as in reports.
     pub name: String,
-    /// Unless it could not be measured.
+    /// Its peak rates, unless they could not be measured.
     pub ceiling: Option<Ceiling>,
 }
 
 /// The most that a device was measured to do in a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ceiling {
-    /// In a large matrix product.
+    /// Floating-point operations, in a large matrix product.
     pub flops: f64,
-    /// In reading a large matrix.
+    /// Bytes, in reading a large matrix.
     pub bytes: f64,
 }
 
 /// A row of the timeline, in which no two spans overlap.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Lane {
-    /// Bands and marks belong to no device.
+    /// Its device. Bands and marks belong to none.
     pub device: Option<u32>,
     /// A stream, a thread or a band. Spans that overlap there have further lanes of the same name.
     pub name: String,
@@ -102,7 +102,7 @@ pub(crate) struct Lane {
 pub struct Label {
     /// What it is called.
     pub name: String,
-    /// For a task of a plan, its path, which ends in that name.
+    /// For a task of a plan, its path, which ends in `name`.
     pub path: Option<String>,
     /// What sort of thing it is.
     pub kind: Kind,
@@ -182,7 +182,7 @@ pub struct Sample {
     pub label: u32,
     /// When it took the value.
     pub time: u64,
-    /// It is always finite.
+    /// The value, which is always finite.
     pub value: f64,
 }
 
@@ -195,9 +195,9 @@ pub struct Outline {
     pub name: String,
     /// Where it was placed.
     pub device: u32,
-    /// Why there.
+    /// The reason for its placement.
     pub reason: String,
-    /// Each comes after its region, and after those that it depends on.
+    /// The tasks. Each comes after its region, and after those that it depends on.
     pub tasks: Vec<Task>,
 }
 
@@ -212,7 +212,7 @@ pub struct Task {
     pub stream: u32,
     /// The region that it is in.
     pub within: Option<u32>,
-    /// The tasks of that region that it depends on directly.
+    /// The tasks of its region that it depends on directly.
     pub after: Vec<u32>,
 }
 
@@ -225,7 +225,7 @@ impl Trace {
 }
 
 impl Label {
-    /// For the CPU, with no cost.
+    /// A label for the CPU, with no cost.
     pub(crate) fn new(kind: Kind, name: impl Into<String>) -> Self {
         Self {
             name: name.into(),

@@ -51,7 +51,7 @@ pub(crate) struct Log {
     pub lost_runs: u64,
     /// The events that there is still room for.
     room: usize,
-    /// Waits can take only a part of that, or a long run's would leave none for its nodes, which come later.
+    /// The part of `room` that waits may take. A long run's would otherwise leave none for its nodes, which come later.
     room_for_waits: usize,
     dropped: u64,
     /// The time of the earliest event that was dropped.
@@ -151,7 +151,7 @@ impl Recorder {
         Work(self.open(|| (Lane::of_this_thread(), label())), PhantomData)
     }
 
-    /// The span is logged at once, so that a trace taken before it ends still has it.
+    /// Starts a span. It is logged at once, so that a trace taken before it ends still has it.
     pub(crate) fn open(&self, describe: impl FnOnce() -> (Lane, Label)) -> Band {
         let Some(mut log) = self.log() else { return Band(Self(None), None) };
         let start = self.now();
@@ -217,7 +217,7 @@ impl Recorder {
 }
 
 impl Log {
-    /// For events from now on.
+    /// The number of events that there is still room for.
     pub fn room(&self) -> usize {
         if self.filled_at.is_some() { 0 } else { self.room }
     }
@@ -236,9 +236,9 @@ impl Log {
 
     /// The offset of a device's clock, given that it lies between these bounds. The upper one is the
     /// tighter, and the last estimate is kept while it still fits, which follows any drift.
-    pub fn clock_offset(&mut self, device: u32, least: i64, most: i64) -> i64 {
+    pub fn clock_offset(&mut self, device: u32, min: i64, max: i64) -> i64 {
         let offset = &mut self.devices[device as usize].offset;
-        *offset.insert(offset.unwrap_or(most).max(least).min(most))
+        *offset.insert(offset.unwrap_or(max).max(min).min(max))
     }
 
     pub fn label(&mut self, label: Label) -> u32 {
@@ -262,7 +262,7 @@ impl Log {
         }
     }
 
-    /// Returns its index, unless it was dropped.
+    /// Adds a span, and returns its index unless it was dropped.
     pub fn add(&mut self, span: Span) -> Option<u32> {
         self.take_room(span.start).then(|| {
             self.spans.push(span);
@@ -276,7 +276,7 @@ impl Log {
         }
     }
 
-    /// Nothing later than this is kept, so that a trace is whole up to its end.
+    /// Counts dropped events. Nothing after `time` is kept, so that a trace is whole up to its end.
     pub fn drop_events(&mut self, events: u64, time: u64) {
         self.dropped += events;
         self.filled_at = Some(self.filled_at.map_or(time, |earlier| earlier.min(time)));

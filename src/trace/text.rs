@@ -7,7 +7,7 @@ use super::{Analysis, Kernel, Kind, Share};
 /// A table shows this many rows, and adds up the rest.
 pub(super) const ROWS: usize = 12;
 
-/// To three figures, as on the page.
+/// A time to three figures, as on the page.
 pub(super) fn duration(nanoseconds: u64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
     match units.into_iter().find(|unit| nanoseconds as f64 >= 0.9995 * unit.0) {
@@ -16,8 +16,8 @@ pub(super) fn duration(nanoseconds: u64) -> String {
     }
 }
 
-pub(super) fn percent(part: u64, whole: u64) -> String {
-    fraction(part as f64 / whole.max(1) as f64)
+pub(super) fn percent(part: u64, total: u64) -> String {
+    fraction(part as f64 / total.max(1) as f64)
 }
 
 fn fraction(part: f64) -> String {
@@ -28,7 +28,7 @@ fn figures(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 99.95) + usize::from(value < 9.995))
 }
 
-/// Names come from files, and must not be able to drive a terminal.
+/// Replaces control characters: names come from files, and must not be able to drive a terminal.
 pub(super) fn plain(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
@@ -72,9 +72,10 @@ impl Analysis {
                 None => figures(per_second / 1e9),
             };
             let time = duration(kernel.time);
-            let each = duration(kernel.time / kernel.count);
-            let rates = (rate(kernel.bytes_per_second, 0), rate(kernel.flops_per_second, 1));
-            [time, kernel.count.to_string(), each, rates.0, rates.1, kernel.name.clone()]
+            let mean = duration(kernel.time / kernel.count);
+            let bytes = rate(kernel.bytes_per_second, 0);
+            let flops = rate(kernel.flops_per_second, 1);
+            [time, kernel.count.to_string(), mean, bytes, flops, kernel.name.clone()]
         };
         let (shown, rest) = kernels.split_at(kernels.len().min(ROWS));
         let rest = (!rest.is_empty()).then(|| {
@@ -109,11 +110,11 @@ impl Display for Analysis {
         }
         self.shares(f, "Iterations and runs", &self.iterations)?;
         for device in &self.idle {
-            let own =
+            let kernels =
                 Vec::from_iter(self.kernels.iter().filter(|kernel| kernel.device == device.device).cloned());
-            let measured = own.iter().any(|kernel| kernel.of_ceiling.is_some());
+            let measured = kernels.iter().any(|kernel| kernel.of_ceiling.is_some());
             let note = if measured { ", with their parts of its ceiling" } else { "" };
-            self.rates(f, &format!("Kernels on {}{note}", device.device), &own)?;
+            self.rates(f, &format!("Kernels on {}{note}", device.device), &kernels)?;
         }
         self.rates(f, "Transfers", &self.transfers)?;
         let peaks = self.peak_memory.iter().map(|(name, &bytes)| [figures(bytes as f64 / 1e6), name.clone()]);

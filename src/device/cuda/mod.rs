@@ -20,7 +20,7 @@ pub(crate) use thread::{Gpu, Owned};
 
 type Result<T> = std::result::Result<T, crate::GpuError>;
 
-/// As in reports. A card's second logical device is `cuda:0#2`.
+/// A GPU's name in reports. A card's second logical device is `cuda:0#2`.
 fn name([ordinal, twin]: [usize; 2], model: &str) -> String {
     let twin = if twin == 0 { String::new() } else { format!("#{}", twin + 1) };
     format!("cuda:{ordinal}{twin} ({model})")

@@ -91,12 +91,12 @@ impl Gpu {
         super::name([self.place[0], 0], &self.model)
     }
 
-    /// The job runs to its end even if this future is dropped.
+    /// Runs a job on the GPU's thread. It runs to its end even if this future is dropped.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl AsyncFnOnce(&Context) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if self.thread.as_ref().is_some_and(|own| own.thread().id() == thread::current().id()) {
+        if self.thread.as_ref().is_some_and(|handle| handle.thread().id() == thread::current().id()) {
             return Err(Error::input(
                 "block_on",
                 "cannot wait for a GPU in a watcher, which holds up that GPU",

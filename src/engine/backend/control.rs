@@ -68,9 +68,9 @@ struct Flag {
 
 /// Cancels a run when it is dropped. It signals the device itself, since the GPU's thread may be in a
 /// driver call that waits for that very run.
-pub(in crate::engine) struct Leash(Arc<Flag>);
+pub(in crate::engine) struct CancelOnDrop(Arc<Flag>);
 
-impl Drop for Leash {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancelled.store(true, Relaxed);
         lock(&self.0.device).iter().for_each(|pinned| pinned.signals()[0].store(1, Relaxed));
@@ -80,35 +80,35 @@ impl Drop for Leash {
 pub(in crate::engine) struct Control {
     flag: Arc<Flag>,
     contents: Arc<Contents>,
-    /// By block.
+    /// By block, the times that it was entered.
     entries: Vec<u64>,
     /// By block, the times that the cap stopped its loop.
     capped: Vec<u64>,
     watcher: Option<Watcher>,
-    /// If the run is traced.
+    /// The stamps, if the run is traced.
     pub tape: Option<Tape>,
 }
 
 impl Drop for Control {
     fn drop(&mut self) {
-        if let (Some(Tape { fate: Some(fate), .. }), true) =
+        if let (Some(Tape { failure: Some(failure), .. }), true) =
             (&mut self.tape, self.flag.cancelled.load(Relaxed))
         {
-            *fate = "run cancelled";
+            *failure = "run cancelled";
         }
     }
 }
 
 impl Control {
-    pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, Leash) {
+    pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, CancelOnDrop) {
         let flag = Arc::<Flag>::default();
         let mut entries = vec![0; contents.0.len() - 1];
         entries.push(1);
         let capped = vec![0; entries.len()];
-        (Self { flag: flag.clone(), contents, entries, capped, watcher, tape: None }, Leash(flag))
+        (Self { flag: flag.clone(), contents, entries, capped, watcher, tape: None }, CancelOnDrop(flag))
     }
 
-    /// Nobody sees the error, since the run's future is gone.
+    /// Fails if the run was cancelled. Nobody sees the error, since the run's future is gone.
     pub fn check(&self) -> Result<()> {
         if self.flag.cancelled.load(Relaxed) {
             Err(Error::Internal("the run was cancelled".into()))
@@ -146,7 +146,7 @@ impl Control {
 
     /// Notes for the trace that the run has ended well.
     pub fn succeed(&mut self) {
-        self.tape.iter_mut().for_each(|tape| tape.fate = None);
+        self.tape.iter_mut().for_each(|tape| tape.failure = None);
     }
 
     pub fn count(&self, report: &mut Report) {

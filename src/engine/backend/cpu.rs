@@ -31,7 +31,7 @@ pub(in crate::engine) struct Instance {
 struct Run<'a> {
     plan: &'a Plan,
     arena: &'a mut [u8],
-    /// By buffer. Inputs are read where they lie.
+    /// The value of each buffer that is an input. Inputs are read where they lie.
     inputs: Vec<Option<Value>>,
     control: &'a mut Control,
 }
@@ -57,7 +57,7 @@ pub(in crate::engine) fn at_home(value: Value, reason: &str, recorder: &Recorder
     Home::Host(value, reason.into(), held.into())
 }
 
-/// Its memory and swap, if the system tells.
+/// The machine's memory and swap, if the system tells.
 static MACHINE_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
     let text = std::fs::read_to_string("/proc/meminfo").ok()?;
     let kibibytes = |key: &str| text.split_once(key)?.1.split_whitespace().next()?.parse::<usize>().ok();
@@ -71,7 +71,7 @@ impl Instance {
         let bytes = plan.arena_bytes();
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         // Some allocators grant any size, and the process is then killed as it fills the arena.
-        if MACHINE_BYTES.is_some_and(|all| bytes > all) || arena.try_reserve_exact(lines).is_err() {
+        if MACHINE_BYTES.is_some_and(|total| bytes > total) || arena.try_reserve_exact(lines).is_err() {
             return Err(Error::Memory { bytes });
         }
         // All ones is a NaN, so an op that skips part of an output is soon found out.
@@ -90,7 +90,7 @@ impl Instance {
         let started = Instant::now();
         let mut values = vec![None; plan.buffers.len()];
         let mut cells = Vec::new();
-        for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
+        for (id, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role == Role::Input) {
             values[id] = match &inputs.named[&buffer.name].0 {
                 Kind::Host(value) => Some(value.clone()),
                 Kind::Resident(resident) => match settle(&buffer.name, resident, &report.reason, recorder)? {

@@ -45,7 +45,7 @@ pub fn give_body(node: &Node, kernels: &mut [Kernel], addresses: &[u64]) {
     let op = node.op.clone();
     let shapes = node.shapes.clone();
     let ports = Vec::from_iter(node.ports.iter().map(|&(port, access, id)| {
-        let layout = shapes.ports.iter().find(|own| own.0 == port).expect("a bound port has a layout");
+        let layout = shapes.ports.iter().find(|entry| entry.0 == port).expect("a bound port has a layout");
         (port, access, addresses[id], layout.1.clone())
     }));
     last.body = Some(Arc::new(move |card, _| {
@@ -74,7 +74,7 @@ pub fn give_body(node: &Node, kernels: &mut [Kernel], addresses: &[u64]) {
 }
 
 /// The kernels of `graph.cu`. `stamp` does nothing, so a traced run's log comes back empty.
-pub fn own(launch: &Launch) -> Option<Body> {
+pub fn builtin_body(launch: &Launch) -> Option<Body> {
     match (launch.source()?.name(), launch.entry) {
         ("graph", "test") => Some(Arc::new(test)),
         ("graph", "copy") => Some(Arc::new(|card, args| card.copy(args[0], args[1], args[2] as usize))),

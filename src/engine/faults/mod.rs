@@ -33,7 +33,7 @@ use crate::{
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// On the engines' threads, where a panic might otherwise pass for an error.
+/// The panics on the engines' threads, where one might otherwise pass for an error.
 static PANICS: AtomicUsize = AtomicUsize::new(0);
 
 fn count_panics() {
@@ -98,8 +98,8 @@ impl Job {
                     assert!(fits.insert(name.to_owned(), fit.unwrap()).is_none(), "`{name}` finished twice");
                     Ok(())
                 };
-                let whole = fit_traits(engine, cohort, traits, &options, keep).await?;
-                fits.values_mut().for_each(|fit: &mut Fit| fit.execution.reason += &whole.reason);
+                let report = fit_traits(engine, cohort, traits, &options, keep).await?;
+                fits.values_mut().for_each(|fit: &mut Fit| fit.execution.reason += &report.reason);
                 Ok(fits.into_values().collect())
             }
         }
@@ -108,7 +108,7 @@ impl Job {
 
 struct Sweep {
     job: Job,
-    /// Given the card's ordinal.
+    /// Changes the engine's settings, given the card's ordinal.
     settings: fn(Builder, usize) -> Builder,
     /// Whether the engine makes calls whose failure it can do without, or can make again.
     may_recover: bool,
@@ -137,15 +137,15 @@ impl Sweep {
         let engine = (self.settings)(builder, card.ordinal).build().unwrap();
         let slow = Rates::nominal_cpu(1).slowed(1e6);
         let cpu = Device { name: "cpu".into(), memory_bytes: None, driver: None, spec: None, rates: slow };
-        for own in engine.0.members.iter().chain([&engine]) {
-            own.0.measured[0].set(cpu.clone()).unwrap();
-            if let Ok(gpu) = own.gpu().await {
+        for member in engine.0.members.iter().chain([&engine]) {
+            member.0.measured[0].set(cpu.clone()).unwrap();
+            if let Ok(gpu) = member.gpu().await {
                 let memory_bytes = Some(gpu.memory_bytes);
                 let driver = Some(gpu.driver);
                 let spec = Some(gpu.spec);
                 let device =
                     Device { name: gpu.card(), memory_bytes, driver, spec, rates: Rates::NOMINAL_GPU };
-                own.0.measured[1].set(device).unwrap();
+                member.0.measured[1].set(device).unwrap();
             }
         }
         engine
@@ -157,7 +157,7 @@ impl Sweep {
 
     /// The call that failed and what came of it, unless the fit needs too few calls to reach the fault.
     async fn attempt(&self, mode: GpuMode, fault: Fault, sound: &[Fit]) -> Option<(Call, Outcome)> {
-        let card = Card::new(Some(fault), kernels::own);
+        let card = Card::new(Some(fault), kernels::builtin_body);
         let engine = self.engine(mode, &card).await;
         let has_started = card.failed().is_none();
         let result = self.fits(&engine).await;
@@ -177,7 +177,7 @@ impl Sweep {
                         "{at}: {reason}"
                     );
                 }
-                // Another lane may take over the traits of one that failed.
+                // Another runner may take over the traits of one that failed.
                 let is_recorded = !on_cpu.is_empty() || fits[0].execution.reason.contains("was given up");
                 assert!(is_recorded || self.may_recover || card.failed().is_none(), "{at}: it went unseen");
                 if on_cpu.is_empty() { Outcome::Recovered } else { Outcome::FellBack }
@@ -257,7 +257,7 @@ async fn a_capped_loop_is_reported_with_no_further_wait() {
     let inner = Step::repeat("go", 2, []).named("inner").at_least_once();
     let graph = Graph::new("g").input("go", "u8").step(Step::repeat("go", 3, [inner]).at_least_once());
     for (executor, syncs) in [(Executor::Graph, 1), (Executor::Streams, 6)] {
-        let card = Card::new(None, kernels::own);
+        let card = Card::new(None, kernels::builtin_body);
         let engine =
             Engine::builder(GpuMode::Required).devices([card.ordinal]).executor(executor).cache(None);
         let inputs = |go: u8| Inputs::new().with("go", ndarray::arr0(go));

@@ -20,7 +20,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Device {
-    /// As in reports.
+    /// Its name, as in reports.
     pub name: String,
     /// For a GPU, its memory.
     pub memory_bytes: Option<usize>,
@@ -85,7 +85,7 @@ impl Engine {
         self.stored(self.last_key()).await
     }
 
-    /// Keeps that record up to date. The first start after a boot is slow, so the quickest is kept.
+    /// Updates the record of the last GPU. The first start after a boot is slow, so the quickest is kept.
     pub(in crate::engine) async fn note_start(&self, gpu: &Gpu) -> Result<()> {
         let Some(mut device) = self.stored(key(gpu)).await? else { return Ok(()) };
         let stored = device.rates.start_seconds;
@@ -124,7 +124,7 @@ impl Engine {
         .await
     }
 
-    /// Replaces those of `rates` that the device has.
+    /// Measures the device. What it cannot measure is left as in `rates`.
     async fn measure(&self, on_gpu: bool, mut rates: Rates) -> Result<Rates> {
         let label = || Label::new(Kind::StartUp, if on_gpu { "measure the GPU" } else { "measure the CPU" });
         let _span = self.recorder().open(|| (Lane { device: Some(0), name: "calibration".into() }, label()));

@@ -30,9 +30,9 @@ const MIN_SECONDS: f64 = 5e-4;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Forecast {
-    /// What it rests on.
+    /// What the forecast rests on.
     pub basis: String,
-    /// Those on several GPUs are simulated, and are left out if the graph cannot be split.
+    /// The time for each number of GPUs. Times on several are simulated, or left out if the graph cannot be split.
     pub times: Vec<Predicted>,
 }
 
@@ -82,9 +82,9 @@ impl Engine {
         let predict = move || {
             let mut times = Vec::new();
             for count in gpus {
-                let whole = engine.plan_whole(&graph, &inputs, Target::Gpu(spec))?;
-                let members = engine.alike(count, "a GPU", Target::Gpu(spec), memory);
-                let plan = engine.split(whole, &graph, &inputs, members)?;
+                let unsplit = engine.plan_unsplit(&graph, &inputs, Target::Gpu(spec))?;
+                let members = engine.identical_members(count, "a GPU", Target::Gpu(spec), memory);
+                let plan = engine.split(unsplit, &graph, &inputs, members)?;
                 let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
                 let seconds = plan.seconds_at(&rates) + rates.run_seconds;
                 if count == 1 || streamed.is_some() {
@@ -105,10 +105,10 @@ impl Engine {
         gpu: &Gpu,
         rates: Rates,
     ) -> Result<(Rates, String)> {
-        let whole = self.plan_apart(graph, inputs, Target::Gpu(gpu.spec)).await?;
+        let unsplit = self.plan_in_pool(graph, inputs, Target::Gpu(gpu.spec)).await?;
         let memory = self.memory_limit().unwrap_or(usize::MAX).min(gpu.memory_bytes);
-        let room = memory as f64 / whole.arena_bytes().saturating_add(whole.resident_bytes()) as f64;
-        let estimate = whole.seconds_at(&rates);
+        let room = memory as f64 / unsplit.arena_bytes().saturating_add(unsplit.resident_bytes()) as f64;
+        let estimate = unsplit.seconds_at(&rates);
         let part = (MIN_SECONDS / estimate).clamp(MIN_PART, 1.0).min(room / 2.0);
         let (Some(small), Some(large)) =
             (self.probe(graph, inputs, part / 4.0).await?, self.probe(graph, inputs, part).await?)
@@ -125,9 +125,9 @@ impl Engine {
     /// The best of a few runs on the first `part` of the rows, unless those cannot be had, or cannot be solved.
     async fn probe(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<Probe>> {
         let engine = self.clone();
-        let own = graph.clone();
-        let all = inputs.clone();
-        let sample = self.compute_as("take a sample", move || engine.sample(&own, &all, part)).await?;
+        let copy = graph.clone();
+        let inputs = inputs.clone();
+        let sample = self.compute_as("take a sample", move || engine.sample(&copy, &inputs, part)).await?;
         let Some((sample, rows)) = sample else { return Ok(None) };
         let (plan, gpu) = self.plan_to_measure(true, graph, &sample).await?;
         let program = Program::new(self, &Recorder::default(), plan, gpu, sample, Instant::now()).await?;
@@ -145,8 +145,10 @@ impl Engine {
 
     /// The inputs for a `part` of the rows, and the number of those, if the graph can be cut so.
     fn sample(&self, graph: &Graph, inputs: &Inputs, part: f64) -> Result<Option<(Inputs, usize)>> {
-        let Some((cuts, all)) = cuts_of(graph, self.library(), &inputs.given())? else { return Ok(None) };
-        let rows = 0..(all as f64 * part).ceil() as usize;
+        let Some((cuts, total_rows)) = cuts_of(graph, self.library(), &inputs.given())? else {
+            return Ok(None);
+        };
+        let rows = 0..(total_rows as f64 * part).ceil() as usize;
         let mut sample = inputs.clone();
         for (name, cut) in cuts {
             let given = inputs.named[&name].given();

@@ -23,13 +23,13 @@ use crate::{
     plan::{Placement, Plan, Target},
 };
 
-/// No GPU starts in several times this, so below it nothing is measured or read.
+/// No GPU starts in several times this long, so for less work nothing is measured or read.
 const TRIFLING_SECONDS: f64 = 0.03;
 
 /// Loading modules into a context and destroying it add about three quarters to the cost of creating it.
 const CONTEXT_LIFE: f64 = 1.75;
 
-/// To load cuBLAS or cuSOLVER, and make its first call.
+/// The time to load cuBLAS or cuSOLVER, and make its first call.
 const LIBRARY_SECONDS: f64 = 0.2;
 
 pub(in crate::engine) fn unusable(error: &GpuError) -> String {
@@ -119,10 +119,10 @@ impl Engine {
             let target = Target::Gpu(spec);
             let count = engine.each_device().len();
             engine.split(
-                engine.plan_whole(&graph, &inputs, target)?,
+                engine.plan_unsplit(&graph, &inputs, target)?,
                 &graph,
                 &inputs,
-                engine.alike(count, &card, target, memory),
+                engine.identical_members(count, &card, target, memory),
             )
         });
         let mut plan = plan.await?;
@@ -147,7 +147,7 @@ impl Engine {
         inputs: &Inputs,
         reason: String,
     ) -> Result<Plan> {
-        let mut plan = self.plan_apart(graph, inputs, Target::Cpu).await?;
+        let mut plan = self.plan_in_pool(graph, inputs, Target::Cpu).await?;
         let rates = Rates::nominal_cpu(self.0.cpu.threads());
         plan.placement = Placement { device: self.0.cpu.name(), reason, rates };
         Ok(plan)
@@ -160,13 +160,13 @@ impl Engine {
         reason: String,
     ) -> Result<(Plan, Option<Arc<Gpu>>)> {
         let gpu = self.gpu().await?;
-        let mut plan = self.plan_apart(graph, inputs, Target::Gpu(gpu.spec)).await?;
+        let mut plan = self.plan_in_pool(graph, inputs, Target::Gpu(gpu.spec)).await?;
         (plan.placement.device, plan.placement.reason) = (gpu.name(), reason);
         Ok((plan, Some(gpu)))
     }
 
     /// Plans on the engine's threads, since a large graph takes too long for an async task.
-    pub(in crate::engine) async fn plan_apart(
+    pub(in crate::engine) async fn plan_in_pool(
         &self,
         graph: &Graph,
         inputs: &Inputs,
@@ -175,6 +175,6 @@ impl Engine {
         let engine = self.clone();
         let graph = graph.clone();
         let inputs = inputs.clone();
-        self.compute_as("plan", move || engine.plan_whole(&graph, &inputs, target)).await
+        self.compute_as("plan", move || engine.plan_unsplit(&graph, &inputs, target)).await
     }
 }

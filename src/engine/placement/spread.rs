@@ -26,9 +26,12 @@ impl Engine {
     ) -> Result<Plan> {
         let members = match (on_gpu, self.mode()) {
             (true, _) => self.gpu_members().await?,
-            (false, GpuMode::Off) => {
-                self.alike(self.each_device().len(), &plan.placement.device, Target::Cpu, usize::MAX)
-            }
+            (false, GpuMode::Off) => self.identical_members(
+                self.each_device().len(),
+                &plan.placement.device,
+                Target::Cpu,
+                usize::MAX,
+            ),
             // The devices and the limit were meant for GPUs.
             (false, _) => {
                 vec![Member {
@@ -49,7 +52,7 @@ impl Engine {
         self.compute_as("plan", move || engine.split(plan, &graph, &inputs, members)).await
     }
 
-    /// Cards of one model are taken to be as fast as the first of them, so that equal cards get equal shares.
+    /// Describes the GPUs. Cards of one model are taken to be as fast as the first, so that they get equal shares.
     async fn gpu_members(&self) -> Result<Vec<Member>> {
         let mut gpus = Vec::new();
         for engine in self.each_device() {
@@ -67,15 +70,15 @@ impl Engine {
                 }
                 _ => 1.0,
             };
-            let twins = settings.devices.iter().filter(|other| **other == settings.devices[i]).count();
-            let memory = usable(Some(gpu.memory_bytes)) / twins;
-            members.push(self.member(i, gpu.name(), Target::Gpu(gpu.spec), speed / twins as f64, memory));
+            let sharers = settings.devices.iter().filter(|other| **other == settings.devices[i]).count();
+            let memory = usable(Some(gpu.memory_bytes)) / sharers;
+            members.push(self.member(i, gpu.name(), Target::Gpu(gpu.spec), speed / sharers as f64, memory));
         }
         Ok(members)
     }
 
     /// Devices that are all the same. They are named as a card's logical devices are.
-    pub(in crate::engine) fn alike(
+    pub(in crate::engine) fn identical_members(
         &self,
         count: usize,
         name: &str,
@@ -113,12 +116,12 @@ impl Engine {
         }
         let homes = Vec::from_iter(inputs.residents().map(|(name, resident)| (name, resident.home())));
         let settled = homes.iter().find_map(|(name, home)| Some((name, home.tiling()?.clone())));
-        if let Some((name, other)) =
-            settled.as_ref().filter(|(_, own)| !own.streamed && own.workers.len() != members.len())
+        if let Some((name, tiling)) =
+            settled.as_ref().filter(|(_, tiling)| !tiling.streamed && tiling.workers.len() != members.len())
         {
             return Err(Error::input(
                 **name,
-                format!("is resident already, on {} devices", other.workers.len()),
+                format!("is resident already, on {} devices", tiling.workers.len()),
             ));
         }
         let settled = settled.map(|(_, tiling)| tiling);

@@ -27,7 +27,7 @@ pub enum Path {
 pub struct Report {
     /// Where the nodes ran.
     pub path: Path,
-    /// Why they ran there.
+    /// Why the nodes ran where they did.
     pub reason: String,
     /// The devices, by name.
     pub devices: Vec<String>,
@@ -76,11 +76,11 @@ pub struct Report {
 pub struct Transfers {
     /// Copies to a GPU.
     pub uploads: u64,
-    /// Their total size.
+    /// The total size of the uploads.
     pub bytes_to_device: u64,
     /// Copies from a GPU.
     pub downloads: u64,
-    /// Their total size.
+    /// The total size of the downloads.
     pub bytes_to_host: u64,
 }
 
@@ -88,9 +88,9 @@ pub struct Transfers {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Ridge {
-    /// How often it was raised, over all fits.
+    /// How often the ridge was raised, over all fits.
     pub escalations: u64,
-    /// Its largest value.
+    /// The largest ridge.
     pub largest: f64,
 }
 

@@ -38,7 +38,7 @@ pub(in crate::engine) struct Script {
     entries: Vec<usize>,
     pub sites: Vec<Site>,
     /// The most stamps that a run can leave.
-    pub most_stamps: usize,
+    pub max_stamps: usize,
 }
 
 /// A block's entry, or a task.
@@ -46,7 +46,7 @@ pub(in crate::engine) struct Script {
 pub(in crate::engine) struct Site {
     /// The site of its block's entry.
     entry: usize,
-    /// For a task, those that it depends on, and those that its stream makes it follow.
+    /// For a task, the sites that it depends on, and the sites that its stream makes it follow.
     after: Vec<usize>,
     follows: Vec<usize>,
     /// Each watched buffer that it writes, with its counter's label.
@@ -89,9 +89,9 @@ impl Script {
     pub fn new(plan: &Plan, device: u32, log: &mut Log) -> Self {
         let graph = plan.name.clone();
         let entries = vec![0; plan.blocks.len() + 1];
-        let mut script = Self { graph, device, entries, sites: Vec::new(), most_stamps: 0 };
+        let mut script = Self { graph, device, entries, sites: Vec::new(), max_stamps: 0 };
         let mut tasks = Vec::new();
-        script.most_stamps = script.add(plan, log, &mut tasks, (plan.blocks.len(), &plan.body), None);
+        script.max_stamps = script.add(plan, log, &mut tasks, (plan.blocks.len(), &plan.body), None);
         log.graph(Outline { name: plan.name.clone(), device, reason: plan.placement.reason.clone(), tasks });
         script
     }
@@ -165,7 +165,8 @@ impl Script {
     pub fn replay(&self, stamps: &[Stamp], run: Option<u32>, thread: u32, log: &mut Log) {
         let mut visits = vec![Visit::default(); self.sites.len()];
         for &Stamp { site: id, nth, took, time, issued, value } in stamps {
-            let (id, site) = (id as usize, &self.sites[id as usize]);
+            let id = id as usize;
+            let site = &self.sites[id];
             site.watched.get(nth as usize).iter().for_each(|watched| log.sample(watched.1, time, value));
             let mut band = visits[site.entry].band;
             let results = match &site.event {

@@ -20,7 +20,7 @@ pub(in crate::engine) struct Tape {
     /// The most stamps that are worth keeping.
     room: usize,
     /// How the run ended, unless it ended well.
-    pub fate: Option<&'static str>,
+    pub failure: Option<&'static str>,
     stamps: Vec<Stamp>,
     dropped: u64,
     band: Band,
@@ -35,7 +35,7 @@ pub(in crate::engine) fn program_band(recorder: &Recorder, doing: &str, graph: &
 }
 
 impl Tape {
-    /// The run must go straight to a worker, since a trace now waits for it.
+    /// Starts a tape, if the run is traced. The run must go straight to a worker, since a trace now waits for it.
     pub async fn begin(traced: Option<&Traced>) -> Option<Self> {
         let Traced { recorder, script } = traced?;
         let _in_flight = recorder.begin_run().await;
@@ -43,9 +43,9 @@ impl Tape {
         let recorder = recorder.clone();
         let script = script.clone();
         let room = traced?.room();
-        let fate = Some("run failed");
+        let failure = Some("run failed");
         let stamps = Vec::new();
-        Some(Self { recorder, script, room, fate, stamps, dropped: 0, band, _in_flight })
+        Some(Self { recorder, script, room, failure, stamps, dropped: 0, band, _in_flight })
     }
 
     /// Stamps the entry to a block, or the end of one of its tasks. `largest` gives that element of a buffer.
@@ -67,10 +67,8 @@ impl Tape {
     /// by the GPU's clock, and may be among those `dropped`.
     pub fn adopt(&mut self, mut stamps: Vec<Stamp>, dropped: u64, last: u64, host: [u64; 2]) {
         let first = stamps.first().map_or(last, |stamp| stamp.time);
-        let [least, most] =
-            [(host[0], first), (host[1], last)].map(|(host, gpu)| host.wrapping_sub(gpu) as i64);
-        let offset =
-            self.recorder.log().map_or(0, |mut log| log.clock_offset(self.script.device, least, most));
+        let [min, max] = [(host[0], first), (host[1], last)].map(|(host, gpu)| host.wrapping_sub(gpu) as i64);
+        let offset = self.recorder.log().map_or(0, |mut log| log.clock_offset(self.script.device, min, max));
         stamps.iter_mut().for_each(|stamp| stamp.time = stamp.time.saturating_add_signed(offset));
         (self.stamps, self.dropped) = (stamps, dropped);
     }
@@ -79,7 +77,7 @@ impl Tape {
 impl Traced {
     /// The stamps that a run should make room for. Some leave no event, so this is more than the recorder's.
     pub fn room(&self) -> usize {
-        self.recorder.log().map_or(0, |log| log.room().saturating_mul(2)).min(self.script.most_stamps)
+        self.recorder.log().map_or(0, |log| log.room().saturating_mul(2)).min(self.script.max_stamps)
     }
 }
 
@@ -95,6 +93,6 @@ impl Drop for Tape {
                 );
             }
         }
-        self.fate.iter().for_each(|fate| self.recorder.mark(fate));
+        self.failure.iter().for_each(|failure| self.recorder.mark(failure));
     }
 }

@@ -8,35 +8,35 @@ use std::{
 /// When programs were being prepared, and when data was being uploaded.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Setup {
-    /// It includes the uploads.
-    all: Intervals,
+    /// All of the setup, with the uploads.
+    preparations: Intervals,
     uploads: Intervals,
 }
 
 impl Setup {
     pub(in crate::engine) fn preparing(during: Range<Instant>) -> Self {
         let mut setup = Self::default();
-        setup.all.insert(during);
+        setup.preparations.insert(during);
         setup
     }
 
     pub(in crate::engine) fn uploading(during: Range<Instant>) -> Self {
-        let all = Self::preparing(during).all;
-        Self { uploads: all.clone(), all }
+        let preparations = Self::preparing(during).preparations;
+        Self { uploads: preparations.clone(), preparations }
     }
 
     pub(in crate::engine) fn is_empty(&self) -> bool {
-        self.all.disjoint.is_empty()
+        self.preparations.disjoint.is_empty()
     }
 
     pub(in crate::engine) fn add(&mut self, other: &Self) {
-        other.all.disjoint.iter().for_each(|interval| self.all.insert(interval.clone()));
+        other.preparations.disjoint.iter().for_each(|interval| self.preparations.insert(interval.clone()));
         other.uploads.disjoint.iter().for_each(|interval| self.uploads.insert(interval.clone()));
     }
 
     /// The time in which something was being prepared, and nothing uploaded.
     pub(in crate::engine) fn start_time(&self) -> Duration {
-        self.all.length - self.uploads.length
+        self.preparations.length - self.uploads.length
     }
 
     pub(in crate::engine) fn upload_time(&self) -> Duration {
@@ -47,7 +47,7 @@ impl Setup {
 /// A union of intervals of time.
 #[derive(Clone, Debug, Default)]
 struct Intervals {
-    /// In order.
+    /// The intervals, in order of time.
     disjoint: Vec<Range<Instant>>,
     length: Duration,
 }

@@ -20,30 +20,32 @@ pub struct Batch {
 
 /// One fit's part of the outputs of a run.
 pub struct Share {
-    pub all: Arc<Outputs>,
+    pub outputs: Arc<Outputs>,
     slot: usize,
     width: usize,
 }
 
 impl Batch {
-    /// It has at most `widest` slots.
+    /// Gathers the responses into at most `widest` slots.
     pub async fn new(engine: &Engine, outcomes: &[Outcome], widest: usize) -> Result<Self> {
         let width = Self::width_for(outcomes.len(), widest);
         let outcomes = outcomes.to_vec();
         let gather = move || {
             let rows = outcomes[0].terms().design.rows();
-            let each = |write: fn(&Outcome, &mut [f64])| {
-                let mut all = vec![0.0; width * rows];
-                all.par_chunks_mut(rows.max(1)).zip(&outcomes).for_each(|(row, outcome)| write(outcome, row));
-                Resident::new(Array2::from_shape_vec((width, rows), all).expect("it has that many elements"))
+            let stack = |write: fn(&Outcome, &mut [f64])| {
+                let mut flat = vec![0.0; width * rows];
+                flat.par_chunks_mut(rows.max(1))
+                    .zip(&outcomes)
+                    .for_each(|(row, outcome)| write(outcome, row));
+                Resident::new(Array2::from_shape_vec((width, rows), flat).expect("it has that many elements"))
             };
-            let weights = outcomes.iter().any(Outcome::has_weights).then(|| each(Outcome::write_weights));
-            Ok(Self { slots: (0..outcomes.len()).collect(), width, y: each(Outcome::write_y), weights })
+            let weights = outcomes.iter().any(Outcome::has_weights).then(|| stack(Outcome::write_weights));
+            Ok(Self { slots: (0..outcomes.len()).collect(), width, y: stack(Outcome::write_y), weights })
         };
         engine.compute_as("gather the responses", gather).await
     }
 
-    /// Each width has programs of its own, so there are few.
+    /// The width of a batch of so many fits. Each width has programs of its own, so there are few widths.
     pub fn width_for(fits: usize, widest: usize) -> usize {
         let narrower = std::iter::successors(Some(widest), |&width| (width > 1).then(|| width.div_ceil(4)));
         narrower.take_while(|&width| width >= fits).last().unwrap_or(fits)
@@ -77,22 +79,22 @@ impl Batch {
     /// Puts some values of each fit in its slot. Masked slots repeat the first fit's, so that they are sound.
     pub fn stack<'a>(&self, values: impl IntoIterator<Item = &'a [f64]>) -> Array2<f64> {
         let values = Vec::from_iter(values.into_iter().map(ArrayView1::from));
-        let mut all = Array2::from_shape_fn((self.width, values[0].len()), |(_, j)| values[0][j]);
-        self.slots.iter().zip(&values).for_each(|(&slot, row)| all.row_mut(slot).assign(row));
-        all
+        let mut stacked = Array2::from_shape_fn((self.width, values[0].len()), |(_, j)| values[0][j]);
+        self.slots.iter().zip(&values).for_each(|(&slot, row)| stacked.row_mut(slot).assign(row));
+        stacked
     }
 
     pub fn shares(&self, outputs: Outputs) -> Vec<Share> {
-        let all = Arc::new(outputs);
-        self.slots.iter().map(|&slot| Share { all: all.clone(), slot, width: self.width }).collect()
+        let outputs = Arc::new(outputs);
+        self.slots.iter().map(|&slot| Share { outputs: outputs.clone(), slot, width: self.width }).collect()
     }
 }
 
 impl Share {
     pub fn slice<T: Element>(&self, name: &str) -> Result<&[T]> {
-        let all = self.all.slice(name)?;
-        let each = all.len() / self.width;
-        Ok(&all[self.slot * each..][..each])
+        let values = self.outputs.slice(name)?;
+        let per_fit = values.len() / self.width;
+        Ok(&values[self.slot * per_fit..][..per_fit])
     }
 
     pub fn scalar(&self, name: &str) -> Result<f64> {

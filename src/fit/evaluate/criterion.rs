@@ -19,7 +19,7 @@ const TRUST_RADIUS: f64 = 0.5;
 pub struct Point<S> {
     pub value: f64,
     pub gradient: Vec<f64>,
-    /// It need only be approximate.
+    /// An approximation to the Hessian in ρ.
     pub hessian: Mat<f64>,
     /// The effective degrees of freedom that each penalty could still take away.
     pub edf: Vec<f64>,
@@ -27,7 +27,7 @@ pub struct Point<S> {
     pub gradient_error: f64,
     /// The error in the value and the gradient that comes of an ill-conditioned H.
     pub rounding: f64,
-    /// Any further error in the value alone.
+    /// The error in the value alone, beyond `rounding`.
     pub value_error: f64,
     /// How wrong the gradient may be, if it turns out that no step along it helps.
     pub stall_error: f64,
@@ -36,14 +36,14 @@ pub struct Point<S> {
 
 /// The fit at one ρ.
 pub struct State {
-    /// With the groups' effects.
+    /// The working coefficients, and then the groups' effects.
     pub beta: Vec<f64>,
     /// The penalised deviance.
     pub objective: f64,
     pub converged: bool,
     /// Whether the smooths have come to fit the events one by one.
     pub runaway: Option<Runaway>,
-    /// With any parameter that is estimated.
+    /// The family, at this value of any parameter that is estimated.
     pub family: Family,
     pub scale: f64,
     pub rho: Vec<f64>,
@@ -74,7 +74,7 @@ impl State {
 
 /// What the rows say of each penalty Pⱼ = λⱼSⱼ.
 pub struct Traces {
-    pub each: Vec<PenaltyTraces>,
+    pub penalties: Vec<PenaltyTraces>,
     /// βᵀPⱼH⁻¹Pₖβ.
     pub couplings: Mat<f64>,
     /// tr(H⁻¹PⱼH⁻¹Pₖ).
@@ -91,17 +91,17 @@ pub struct PenaltyTraces {
 }
 
 impl Traces {
-    /// Those of the design's penalties, with room for so many in all.
+    /// The traces of the design's penalties, with room for `count` penalties in all.
     fn new(outputs: &Share, count: usize) -> Result<Self> {
         let first = outputs.slice::<f64>("first")?.as_chunks().0;
-        let each =
+        let penalties =
             Vec::from_iter(first.iter().map(|&[size, trace, drift]| PenaltyTraces { size, trace, drift }));
         let second = outputs.slice::<f64>("second")?;
-        let m = each.len();
+        let m = penalties.len();
         let [couplings, squares] = [0, 1].map(|i| {
             Mat::from_fn(count, count, |j, k| if j.max(k) < m { second[2 * (j * m + k) + i] } else { 0.0 })
         });
-        Ok(Self { each, couplings, squares })
+        Ok(Self { penalties, couplings, squares })
     }
 }
 
@@ -137,10 +137,10 @@ pub(super) fn assemble(
         penalty.value += penalty.gradient[j] * precision.ln();
     }
 
-    let size = |j: usize| traces.each[j].size / profiled.scale;
+    let size = |j: usize| traces.penalties[j].size / profiled.scale;
     let coupling = |j: usize, k: usize| traces.couplings[(j, k)] / profiled.scale;
-    let trace = |j: usize| traces.each[j].trace;
-    let drift = |j: usize| traces.each[j].drift;
+    let trace = |j: usize| traces.penalties[j].trace;
+    let drift = |j: usize| traces.penalties[j].drift;
     let edf = |j: usize| penalty.gradient[j] - trace(j);
     // How much larger XᵀWX is than the penalty, in the directions that only the penalty pins down.
     let conditioning = |j: usize| trace(j).abs() * (hyperparameters[j].balance() - rho[j]).exp();

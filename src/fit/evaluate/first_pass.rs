@@ -37,8 +37,11 @@ pub async fn set_up(
     } else {
         (totals.await?, starts.await?)
     };
-    let each = outcomes.iter().cloned().zip(starts).zip(totals);
-    Ok(each.map(|((outcome, start), totals)| Ok(Problem::new(outcome, start?, totals))).collect())
+    let pose = |((outcome, start), totals): ((Outcome, Result<Start>), Totals)| {
+        let Start { basis, hyperparameters, initial } = start?;
+        Ok(Problem { outcome, basis, hyperparameters, initial, totals })
+    };
+    Ok(outcomes.iter().cloned().zip(starts).zip(totals).map(pose).collect())
 }
 
 async fn starts(
@@ -48,7 +51,7 @@ async fn starts(
     later: &[Task],
     options: &Options,
 ) -> Result<Vec<Result<Start>>> {
-    let basis = runner.whole_basis();
+    let basis = runner.full_basis();
     // The first program settles the device, if an upload has not.
     let (prepared, basis) = join(runner.prepare_first_pass(batch), basis).await;
     prepared?;

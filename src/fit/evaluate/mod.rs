@@ -40,10 +40,10 @@ pub struct Evaluator<'a> {
     pub runner: &'a mut Runner,
     pub problems: Vec<Arc<Problem>>,
     batch: Batch,
-    /// The map, and the penalties' roots and owners.
     map: Inputs,
+    /// The penalties' roots and owners.
     roots: Inputs,
-    /// The same roots with one more penalty for each term, once a refit has needed those.
+    /// The roots and owners with one more penalty for each term, once a refit has needed them.
     holds: Option<(Task, Inputs)>,
     /// Where the exact criterion comes from, and what its graph is told so that it need not read the rows for that.
     exact: (Source, Inputs),
@@ -51,10 +51,10 @@ pub struct Evaluator<'a> {
 
 /// Where one fit is to be evaluated.
 pub struct Trial {
-    /// Among the evaluator's problems.
+    /// The fit's index among the evaluator's problems.
     pub place: usize,
     pub rho: Vec<f64>,
-    /// For the criterion, only where to start from.
+    /// The coefficients. The criterion takes them only as a start.
     pub beta: Vec<f64>,
 }
 
@@ -94,20 +94,20 @@ impl<'a> Evaluator<'a> {
             known = structure.begin(&mut problems, &shares, options)?;
         }
         let problems = problems.into_iter().map(Arc::new).collect();
-        let mut this =
+        let mut evaluator =
             Self { runner, problems, batch, map, roots, holds: None, exact: (Source::Rows, known) };
-        if this.runner.is_quadratic() {
+        if evaluator.runner.is_quadratic() {
             let at_centre = |(place, problem): (usize, &Arc<Problem>)| Trial {
                 place,
                 rho: problem.hyperparameters.start(),
                 beta: problem.initial.centre.clone(),
             };
-            let (expansion, _) =
-                this.expand(&Vec::from_iter(this.problems.iter().enumerate().map(at_centre)), None).await?;
+            let trials = Vec::from_iter(evaluator.problems.iter().enumerate().map(at_centre));
+            let (expansion, _) = evaluator.expand(&trials, None).await?;
             let flat = Array2::zeros(expansion.beta.dim());
-            this.exact = (Source::Expansion, expansion.with_slopes(flat));
+            evaluator.exact = (Source::Expansion, expansion.with_slopes(flat));
         }
-        Ok(this)
+        Ok(evaluator)
     }
 
     /// The criterion at each trial. The outer error is no one fit's.
@@ -145,7 +145,7 @@ impl<'a> Evaluator<'a> {
         let mask = sloping.map(|places| self.batch.only(places.iter().copied()).mask());
         let task = Task::Expansion { has_slopes: mask.is_some() };
         let shares = self.run(task, &live, inputs.with_optional("sloping", mask)).await?;
-        let outputs = &shares[0].all;
+        let outputs = &shares[0].outputs;
         let expansion = Expansion {
             beta: live.stack(trials.iter().map(|trial| &*trial.beta)),
             deviance: outputs.value("deviance")?.clone(),
@@ -161,9 +161,11 @@ impl<'a> Evaluator<'a> {
         expansion: &Expansion,
         slopes: impl Iterator<Item = (usize, &'s [f64])>,
     ) -> Surrogate {
-        let mut all = Array2::zeros(expansion.beta.dim());
-        slopes.for_each(|(place, slope)| all.row_mut(self.batch.slot(place)).assign(&ndarray::aview1(slope)));
-        Surrogate(expansion.with_slopes(all))
+        let mut stacked = Array2::zeros(expansion.beta.dim());
+        slopes.for_each(|(place, slope)| {
+            stacked.row_mut(self.batch.slot(place)).assign(&ndarray::aview1(slope))
+        });
+        Surrogate(expansion.with_slopes(stacked))
     }
 
     /// What is reported of the fits that end at these trials. An expansion there spares a pass if its weights are Fisher's.

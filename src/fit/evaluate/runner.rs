@@ -22,7 +22,7 @@ use crate::{
     trace::Recorder,
 };
 
-/// Enough for every graph, at a few widths and with a few sets of aliased columns.
+/// The most programs kept: enough for every graph, at a few widths and with a few sets of aliased columns.
 const MAX_KEPT: usize = 16;
 
 /// A design over this many bytes may not fit its device beside a fit's other buffers.
@@ -43,7 +43,7 @@ pub struct Runner {
     basis: Option<(Arc<WorkingBasis>, Inputs, Inputs)>,
     /// The bytes that programs may take between searches.
     room: usize,
-    /// From the least recently used.
+    /// The programs that are kept, the least recently used first.
     kept: Vec<Kept>,
 }
 
@@ -55,7 +55,7 @@ pub struct Kept {
 }
 
 impl Runner {
-    /// For a single fit, which keeps no program longer than it uses it.
+    /// A runner for a single fit, which keeps no program longer than it uses it.
     pub fn new(engine: Engine, model: &Model) -> Self {
         let offset = model.offset().map(Resident::new);
         Self {
@@ -74,7 +74,7 @@ impl Runner {
         }
     }
 
-    /// Another over the same resident design, for batches of this width.
+    /// Another runner over the same resident design, for batches of this width.
     pub fn for_batches(&self, width: usize, room: usize) -> Self {
         Self {
             engine: self.engine.clone(),
@@ -113,7 +113,7 @@ impl Runner {
         if self.engine.mode() != GpuMode::Auto && self.is_roomy() {
             return Ok(());
         }
-        let job = self.whole_job(Task::Criterion(Source::Rows), 1, batch.is_none_or(Batch::has_weights));
+        let job = self.full_job(Task::Criterion(Source::Rows), 1, batch.is_none_or(Batch::has_weights));
         let (graph, inputs) = self.graph(job)?;
         // The graphs that finish a fit may need a little more for each row, and the rows cannot then be moved.
         let graph = graph.output("spare", "f64[2, n]").step(Step::op("fill").writes(["to = spare"]));
@@ -125,12 +125,12 @@ impl Runner {
 
     /// The size of the exact criterion's arena for a batch of this width, which is the largest of a fit's.
     pub fn arena_bytes(&self, width: usize, target: Target) -> Result<usize> {
-        let (graph, inputs) = self.graph(self.whole_job(Task::Criterion(Source::Rows), width, true))?;
+        let (graph, inputs) = self.graph(self.full_job(Task::Criterion(Source::Rows), width, true))?;
         Ok(self.engine.plan(&graph, &inputs, target)?.arena_bytes())
     }
 
     /// The working basis with no column dropped. Give it to [`keep_basis`](Self::keep_basis).
-    pub fn whole_basis(&self) -> impl Future<Output = Result<Arc<WorkingBasis>>> + use<> {
+    pub fn full_basis(&self) -> impl Future<Output = Result<Arc<WorkingBasis>>> + use<> {
         let known = self.basis.as_ref().map(|(basis, ..)| basis.clone());
         let engine = self.engine.clone();
         let terms = self.model.terms.clone();
@@ -192,7 +192,7 @@ impl Runner {
         let is_worthwhile =
             self.report.path == Path::Gpu && is_single && self.engine.ranks().is_alone() && self.is_roomy();
         let jobs = tasks.iter().filter(|_| is_worthwhile).map(|&task| {
-            let job = self.whole_job(task, 1, batch.has_weights());
+            let job = self.full_job(task, 1, batch.has_weights());
             let engine = self.engine.clone();
             let graph = self.graph(job);
             async move {
@@ -263,7 +263,7 @@ impl Runner {
     }
 
     /// A job with no column dropped.
-    fn whole_job(&self, task: Task, fits: usize, has_weights: bool) -> Job {
+    fn full_job(&self, task: Task, fits: usize, has_weights: bool) -> Job {
         Job { task, fits, has_weights, p: self.model.terms().map.ncols() }
     }
 

@@ -7,7 +7,7 @@ use crate::{Input, Inputs, model::Model};
 pub enum Task {
     /// A pass at a guess from y.
     FirstPass,
-    /// The groups' blocks at that guess.
+    /// The groups' blocks at the first guess for β.
     Blocks,
     /// The deviance as a quadratic about β, and perhaps the slope of log|H|.
     Expansion {
@@ -40,7 +40,7 @@ pub struct Job {
     pub task: Task,
     pub fits: usize,
     pub has_weights: bool,
-    /// The working coefficients.
+    /// The number of working coefficients.
     pub p: usize,
 }
 

@@ -34,14 +34,14 @@ pub enum Strategy {
 
 /// Where some searches ended.
 pub struct Ends {
-    /// For each search.
+    /// Where each search ended, or why it failed.
     pub optima: Vec<Result<Optimum>>,
-    /// The last expansion, if it was made at all of those optima.
+    /// The last expansion, if it was made at every search's optimum.
     pub expansion: Option<Expansion>,
 }
 
 impl Strategy {
-    /// For a fit of so many rows. An expansion has no part for a family's parameter.
+    /// The strategy for a fit of so many rows. An expansion has no part for a family's parameter.
     pub fn of(runner: &Runner, rows: usize) -> Self {
         let family = runner.model.family();
         let is_large = rows >= MIN_ROWS.max(MIN_ROWS_EACH * runner.model.coefficients());

@@ -18,13 +18,13 @@ use crate::{
     trace::{Band, Recorder},
 };
 
-/// On the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
+/// The tolerance on the gradient. It leaves η within about 10⁻⁴ of a standard error of its limit.
 const TOLERANCE: f64 = 1e-5;
 pub const LONGEST_STEP: f64 = 5.0;
-/// Of one step, and of all a search's steps. A search that needs more is up against a wall.
+/// The most halvings of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: i32 = 20;
 const MAX_HALVINGS_IN_ALL: i32 = 60;
-/// A step along a gradient that may be all error gets fewer. No larger gradient than this is put down to error.
+/// A step along a gradient that may be all error, which is at most `MAX_STALL_ERROR`, gets only so many halvings.
 const FEW_HALVINGS: i32 = 6;
 const MAX_STALL_ERROR: f64 = 0.25;
 /// With more rounding error than this in the criterion, no minimum can be vouched for.
@@ -54,10 +54,10 @@ pub struct Newton<'a, S> {
     settings: Settings<'a>,
     /// Where the criterion is wanted next.
     trial: Vec<f64>,
-    /// There is none until the start has been evaluated.
+    /// The step being tried. There is none until the start has been evaluated.
     line: Option<LineSearch<S>>,
     iterations: usize,
-    /// Rounding could otherwise send a ρ out along its tail and back for ever.
+    /// How often each ρ may still jump back from its tail. Rounding could otherwise send it out and back for ever.
     returns_left: Vec<u8>,
     halvings: i32,
     /// What the secant updates add to each point's Hessian.
@@ -75,7 +75,7 @@ struct LineSearch<S> {
 }
 
 impl<'a, S> Newton<'a, S> {
-    /// It goes on from a ρ that some `iterations` have led to already.
+    /// A search that goes on from a ρ that some `iterations` have led to already.
     pub fn new(settings: Settings<'a>, rho: &[f64], iterations: usize) -> Self {
         Self {
             settings,
@@ -164,8 +164,8 @@ impl<'a, S> Newton<'a, S> {
         self.settings.recorder.mark("REML halving");
         self.halvings += 1;
         let error = line.point.stall_error.min(MAX_STALL_ERROR);
-        let most = if line.steepest <= error { FEW_HALVINGS } else { MAX_HALVINGS };
-        if line.halvings + 1 >= most || self.halvings == MAX_HALVINGS_IN_ALL {
+        let max_halvings = if line.steepest <= error { FEW_HALVINGS } else { MAX_HALVINGS };
+        if line.halvings + 1 >= max_halvings || self.halvings == MAX_HALVINGS_IN_ALL {
             // No step is measurably better, so a gradient that is merely small is rounding error.
             return Some(self.end(line.rho, line.point, line.steepest <= error.max(100.0 * TOLERANCE)));
         }
@@ -215,9 +215,9 @@ fn learn<S>(correction: &mut Mat<f64>, step: &Col<f64>, from: &Point<S>, to: &Po
     let explained = ((&from.hessian + &to.hessian) * 0.5 + &*correction) * step;
     let rest = Col::from_fn(step.nrows(), |j| to.gradient[j] - from.gradient[j] - explained[j]);
     let along = rest.transpose() * step;
-    let in_parts = rest.iter().zip(step.iter()).map(|(a, b)| (a * b).abs());
+    let terms = rest.iter().zip(step.iter()).map(|(a, b)| (a * b).abs());
     // Terms that nearly cancel would make the update huge.
-    if along.abs() > 0.2 * in_parts.sum::<f64>() {
+    if along.abs() > 0.2 * terms.sum::<f64>() {
         *correction += &rest * rest.transpose() * along.recip();
     }
 }

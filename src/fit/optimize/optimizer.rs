@@ -19,14 +19,14 @@ use crate::{
 
 struct Optimizer<'a> {
     going: Vec<Running<'a>>,
-    /// For each search, once it has ended.
+    /// The end of each search, once it has one.
     ends: Vec<Option<Result<Optimum>>>,
     is_surrogate: bool,
 }
 
 /// A search that is still going.
 struct Running<'a> {
-    /// Among the optimizer's searches.
+    /// Its index among the optimizer's searches.
     index: usize,
     search: &'a Search,
     newton: Newton<'a, State>,
@@ -41,7 +41,7 @@ pub async fn minimise(
     surrogate: Option<&Surrogate>,
     options: &Options,
 ) -> Result<Vec<Result<Optimum>>> {
-    let bounds = |search: &&Search| search.problem.hyperparameters.iter().map(|each| each.bounds).collect();
+    let bounds = |search: &&Search| search.problem.hyperparameters.iter().map(|entry| entry.bounds).collect();
     let bounds: Vec<Vec<Bounds>> = searches.iter().map(bounds).collect();
     let recorder = evaluator.runner.searches.clone();
     let silent = Recorder::default();

@@ -42,7 +42,7 @@ const TAKEN_OVER: f64 = 0.02;
 /// Two terms are concurve if their squared canonical correlations add up to this.
 const CONCURVE: f64 = 0.5;
 
-/// In ρ, from its upper bound to where a term is flat but can still recover.
+/// How far below its upper bound a ρ leaves its term flat, but able to recover.
 const FLAT: f64 = 12.0;
 
 /// Another minimum of the surrogate.
@@ -64,17 +64,17 @@ struct Term<'a> {
 /// What the rows say of some coefficients, with all others eliminated.
 struct Marginal {
     information: Mat<f64>,
-    /// Over the square root of the scale.
+    /// The score, over the square root of the scale.
     score: Col<f64>,
 }
 
 /// The surrogate while some of a term's λ are scaled together.
 struct Line {
-    /// At a factor of 1.
+    /// The surrogate's value at a factor of 1.
     value: f64,
     /// For each eigenvector of the penalty that is scaled against M + S: its eigenvalue, and its squared score.
     posterior: Vec<(f64, f64)>,
-    /// That penalty's eigenvalues against S.
+    /// The scaled penalty's eigenvalues against S.
     prior: Vec<f64>,
 }
 
@@ -114,10 +114,10 @@ impl Term<'_> {
             let distance = |i: &usize| (shifts[*i] - here).abs();
             let nearest = (0..shifts.len()).min_by(|a, b| distance(a).total_cmp(&distance(b)));
             let Some(nearest) = nearest.map(|i| shifts.remove(i)) else { continue };
-            let least = line.at(here).min(line.at(nearest));
+            let min = line.at(here).min(line.at(nearest));
             minima.extend(shifts.into_iter().map(|shift| Minimum {
                 changes: shifted(found, &from, scaled, shift),
-                excess: line.at(shift) - least,
+                excess: line.at(shift) - min,
             }));
         }
         if free.len() > 1 && self.columns.len() <= MAX_PLANE_COLUMNS {
@@ -135,7 +135,7 @@ impl Term<'_> {
             let mut rho = problem.hyperparameters.start();
             others.iter().for_each(|&j| rho[j] += f64::from(across));
             let line = Line::new(marginal, self.group, &rho, &[penalty])?;
-            let along = line.least()?;
+            let along = line.argmin()?;
             let changes =
                 [shifted(found, &rho, &[penalty], along), shifted(found, &rho, &others, 0.0)].concat();
             Some(Minimum { changes, excess: line.at(along) - now })
@@ -151,14 +151,8 @@ impl Term<'_> {
         };
         // The search's own valley may be level for a long way, and then a point in it has the same value.
         places.retain(|&place| distance(place) > 1.0 && floor[place].excess.abs() > 1e-3);
-        Some(
-            floor
-                .into_iter()
-                .enumerate()
-                .filter(|(place, _)| places.contains(place))
-                .map(|(_, minimum)| minimum)
-                .collect(),
-        )
+        let valleys = floor.into_iter().enumerate().filter(|(place, _)| places.contains(place));
+        Some(valleys.map(|(_, minimum)| minimum).collect())
     }
 
     /// The best that another term can do with this one flat, if it takes over the curve.
@@ -173,7 +167,7 @@ impl Term<'_> {
         };
         let scaled = other.free(found);
         let line = Line::new(&marginal, other.group, &found.problem.hyperparameters.start(), &scaled)?;
-        let shift = line.least()?;
+        let shift = line.argmin()?;
         let here = (found.optimum.rho[scaled[0]] - found.problem.hyperparameters[scaled[0]].start)
             .clamp(-REACH, REACH);
         if line.at(here) - line.at(shift) < TAKEN_OVER {
@@ -221,17 +215,9 @@ pub fn flattened(hyperparameters: &Hyperparameters, penalty: usize) -> f64 {
 
 /// Some ρ moved along a line, but no further than to where a term is flat and can still recover.
 fn shifted(Found { problem, .. }: &Found, from: &[f64], scaled: &[usize], shift: f64) -> Vec<(usize, f64)> {
-    scaled
-        .iter()
-        .map(|&j| {
-            (
-                j,
-                (from[j] + shift)
-                    .min(flattened(&problem.hyperparameters, j))
-                    .max(problem.hyperparameters[j].bounds.low),
-            )
-        })
-        .collect()
+    let hyperparameters = &problem.hyperparameters;
+    let moved = |j: usize| (from[j] + shift).min(flattened(hyperparameters, j));
+    scaled.iter().map(|&j| (j, moved(j).max(hyperparameters[j].bounds.low))).collect()
 }
 
 impl Marginal {
@@ -275,7 +261,7 @@ impl Line {
         })
     }
 
-    /// With the λ scaled by the exponential of `shift`.
+    /// The surrogate with the λ scaled by the exponential of `shift`.
     fn at(&self, shift: f64) -> f64 {
         let factor = shift.exp();
         let stretch = |share: f64| 1.0 - share + share * factor;
@@ -293,12 +279,12 @@ impl Line {
         local_minima(shifts.iter().map(|&shift| self.at(shift))).into_iter().map(|i| shifts[i]).collect()
     }
 
-    fn least(&self) -> Option<f64> {
+    fn argmin(&self) -> Option<f64> {
         self.minima().into_iter().min_by(|a, b| self.at(*a).total_cmp(&self.at(*b)))
     }
 }
 
-/// Their places. Either end may be one.
+/// The indices of the local minima of a sequence. Either end may be one.
 fn local_minima(values: impl Iterator<Item = f64>) -> Vec<usize> {
     // Far out on the flat side only rounding changes, and would make minima of its own.
     const RISE: f64 = 1e-4;
@@ -308,17 +294,17 @@ fn local_minima(values: impl Iterator<Item = f64>) -> Vec<usize> {
     for (i, value) in values.enumerate() {
         highest = highest.max(value);
         match lowest {
-            Some((least, place)) if value > least + RISE => {
+            Some((min, place)) if value > min + RISE => {
                 minima.push(place);
                 lowest = None;
                 highest = value;
             }
-            Some((least, _)) if value >= least => {}
+            Some((min, _)) if value >= min => {}
             None if value > highest - RISE => {}
             _ => lowest = Some((value, i)),
         }
     }
-    minima.extend(lowest.filter(|(least, _)| least.is_finite()).map(|(_, place)| place));
+    minima.extend(lowest.filter(|(min, _)| min.is_finite()).map(|(_, place)| place));
     minima
 }
 

@@ -25,18 +25,18 @@ use crate::{
     inference::posterior::Posterior,
 };
 
-/// A better minimum has other starts of its own.
+/// The most rounds of restarts. A better minimum has other starts of its own.
 pub const MAX_ROUNDS: usize = 3;
 
-/// A minimum of the surrogate is tried if it is at most this much higher: the first, and the second over the root of
-/// the number of events. Only the lowest few are.
+/// A minimum of the surrogate is tried if it is higher by at most `MIN_MARGIN + MARGIN / √events`, and is among the
+/// `MAX_MINIMA` lowest.
 const MIN_MARGIN: f64 = 0.02;
 const MARGIN: f64 = 10.0;
 const MAX_MINIMA: usize = 3;
 /// With fewer events than this, the surrogate can miss a minimum.
 const FEW_EVENTS: f64 = 300.0;
 
-/// In ρ, from its start to where a term is loose.
+/// How far below its start a ρ leaves its term loose.
 const LOOSE: f64 = 3.0;
 const SHORT_STEP: f64 = 1.0;
 const FEW_PENALTIES: usize = 4;
@@ -132,14 +132,14 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     starts
 }
 
-/// With every term flat, with each flat in turn if there are few, and with none.
+/// The starts with every term flat, with each flat in turn if there are few, and with none.
 fn smoother_starts(hyperparameters: &Hyperparameters) -> Vec<Vec<f64>> {
     let without = |penalties: &[usize]| {
         let mut rho = hyperparameters.start();
         penalties.iter().for_each(|&j| rho[j] = flattened(hyperparameters, j));
         rho
     };
-    let all = Vec::from_iter(free(hyperparameters));
-    let each = all.chunks(1).filter(|_| (2..=FEW_PENALTIES).contains(&all.len()));
-    [&all[..], &[]].into_iter().filter(|_| !all.is_empty()).chain(each).map(without).collect()
+    let places = Vec::from_iter(free(hyperparameters));
+    let singly = places.chunks(1).filter(|_| (2..=FEW_PENALTIES).contains(&places.len()));
+    [&places[..], &[]].into_iter().filter(|_| !places.is_empty()).chain(singly).map(without).collect()
 }

@@ -8,7 +8,7 @@ use crate::fit::{
     problem::{Problem, Runaway},
 };
 
-/// In the sum of the gradient. A criterion with no minimum falls by about ½ for each unpenalised coefficient.
+/// A steep fall, in the sum of the gradient. A criterion with no minimum falls by about ½ for each unpenalised coefficient.
 const STEEP: f64 = 0.5;
 
 /// A start is given up if it is this much worse than the best, for each penalty.
@@ -23,11 +23,11 @@ const GAIN: f64 = 1e-3;
 /// One fit's search, and where it is to go on from.
 #[derive(Clone)]
 pub struct Search {
-    /// Among the evaluator's problems.
+    /// The fit's index among the evaluator's problems.
     pub(super) place: usize,
     pub(super) problem: Arc<Problem>,
     pub(super) rho: Vec<f64>,
-    /// For β, to be tried in turn.
+    /// The guesses for β, to be tried in turn.
     pub(super) guesses: Vec<Vec<f64>>,
     /// The Newton steps taken so far.
     pub(super) steps: usize,
@@ -39,14 +39,14 @@ pub struct Search {
 /// The best end so far, which a search from another start has to beat.
 #[derive(Clone)]
 pub(super) struct Rival {
-    /// Infinite if that end is no minimum.
+    /// The criterion at the best end, or infinity if that is no minimum.
     value: f64,
     edf: Vec<f64>,
 }
 
 /// The best end that a fit's searches have reached.
 pub struct Found {
-    /// Among the evaluator's problems.
+    /// The fit's index among the evaluator's problems.
     pub place: usize,
     pub problem: Arc<Problem>,
     pub optimum: Optimum<State>,
@@ -55,7 +55,7 @@ pub struct Found {
 }
 
 impl Search {
-    /// From the start, given all that the problem now knows.
+    /// A search from the start, given all that the problem now knows.
     pub fn new(place: usize, problem: &Arc<Problem>) -> Self {
         Self {
             place,
@@ -109,7 +109,7 @@ impl Found {
         Self { place, problem: problem.clone(), optimum, runaway }
     }
 
-    /// At its optimum.
+    /// The trial at its optimum.
     pub fn trial(&self) -> Trial {
         Trial {
             place: self.place,

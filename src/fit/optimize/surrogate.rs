@@ -25,7 +25,7 @@ const MAX_ROUNDS: usize = 16;
 const NEAR: f64 = 15.0;
 const VERY_NEAR: f64 = 0.02;
 
-/// With fewer events than this, that slope changes with each move.
+/// With fewer events than this, the slope of log|H| changes with each move.
 const FEW_EVENTS: f64 = 1000.0;
 
 /// With fewer events than unpenalised coefficients the rounds converge slowly, and on estimates that mean little. They
@@ -43,7 +43,7 @@ const ROUNDING: f64 = 1e-15;
 
 /// What the rounds found.
 pub struct Arrivals {
-    /// For each fit, unless the exact search must go on with it.
+    /// The optimum of each fit, unless the exact search must go on with it.
     pub optima: Vec<Option<Optimum>>,
     /// The last expansion, if it was made at the optimum of every fit.
     pub expansion: Option<Expansion>,
@@ -51,13 +51,13 @@ pub struct Arrivals {
 
 /// One fit between two rounds.
 struct SurrogateSearch {
-    /// Among the searches.
+    /// Its index among the searches.
     index: usize,
-    /// Its first guess is the β of the next pass.
+    /// The search, whose first guess is the β of the next pass.
     search: Search,
     /// The last pass that was accepted.
     anchor: Option<Anchor>,
-    /// From there, in standard errors.
+    /// How far β is from the anchor, in standard errors.
     moved: f64,
     /// The slope of log|H| in β.
     slope: Option<Vec<f64>>,
@@ -107,8 +107,8 @@ pub async fn minimise(
 
         let slopes = accepted.iter().filter_map(|fit| Some((fit.search.place, fit.slope.as_deref()?)));
         let surrogate = evaluator.surrogate(&expansion, slopes);
-        let explorers = Vec::from_iter(accepted.iter().map(|fit| &fit.search));
-        let ends = optimizer::minimise(evaluator, &explorers, Some(&surrogate), options).await?;
+        let continuing = Vec::from_iter(accepted.iter().map(|fit| &fit.search));
+        let ends = optimizer::minimise(evaluator, &continuing, Some(&surrogate), options).await?;
         let mut unmoved = 0;
         for (fit, end) in accepted.into_iter().zip(ends) {
             match end {
@@ -152,7 +152,7 @@ impl SurrogateSearch {
     }
 
     fn is_searching(&self) -> bool {
-        self.search.problem.hyperparameters.iter().any(|each| each.bounds.is_free())
+        self.search.problem.hyperparameters.iter().any(|entry| entry.bounds.is_free())
     }
 
     fn wants_slope(&self) -> bool {

@@ -11,7 +11,7 @@ const ABOVE: f64 = 22.0;
 /// How far the logarithm of a family's parameter may go from its usual start, beyond the scale of the response.
 const PARAMETER_REACH: f64 = 15.0;
 
-/// In the order of their kinds. The scale φ is not among them, since it is profiled out.
+/// The entries of ρ, in the order of their kinds. The scale φ is not among them, since it is profiled out.
 #[derive(Default)]
 pub struct Hyperparameters(Vec<Hyperparameter>);
 
@@ -33,7 +33,7 @@ pub enum Kind {
     Parameter,
 }
 
-/// They are equal if the value is fixed.
+/// The bounds on an entry of ρ, which are equal if it is fixed.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub low: f64,
@@ -140,12 +140,12 @@ impl Hyperparameters {
 
     /// The places of the design's smoothing parameters.
     pub fn smoothing(&self) -> Range<usize> {
-        0..self.0.partition_point(|each| each.kind == Kind::Smoothing)
+        0..self.0.partition_point(|entry| entry.kind == Kind::Smoothing)
     }
 
-    /// The places of those and of the groups' λ.
+    /// The places of every λ: the design's, and then the groups'.
     pub fn lambdas(&self) -> Range<usize> {
-        0..self.0.partition_point(|each| each.kind != Kind::Parameter)
+        0..self.0.partition_point(|entry| entry.kind != Kind::Parameter)
     }
 
     /// The places of the family's parameters.
@@ -158,12 +158,12 @@ impl Hyperparameters {
     }
 
     pub fn start(&self) -> Vec<f64> {
-        self.0.iter().map(|each| each.start).collect()
+        self.0.iter().map(|entry| entry.start).collect()
     }
 
     /// The penalty on each of the groups' effects.
     pub fn precisions(&self, rho: &[f64]) -> Vec<f64> {
-        let precision = |(each, rho): (&Hyperparameter, &f64)| match each.kind {
+        let precision = |(entry, rho): (&Hyperparameter, &f64)| match entry.kind {
             Kind::Precision { unit } => Some(unit * rho.exp()),
             Kind::Smoothing | Kind::Parameter => None,
         };

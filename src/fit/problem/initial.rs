@@ -54,27 +54,27 @@ pub struct Start {
 
 /// The weighted least-squares fit to a guess from y.
 pub struct InitialFit {
-    /// With any free parameters at their starting values.
+    /// The family, with any free parameters at their starting values.
     family: Family,
-    /// For β, from y.
+    /// The guesses for β, one from each pass.
     pub(super) guesses: Vec<Vec<f64>>,
     /// If the deviance is quadratic, a weakly penalised fit, which it is expanded about.
     pub centre: Vec<f64>,
     /// The number of coefficients that no penalty reaches.
     pub unpenalised: usize,
-    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for those.
+    /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
     variances: Vec<(usize, f64)>,
     /// The length of each working column, under the starting weights.
     lengths: Vec<f64>,
     separation: OnceLock<Option<Separation>>,
     /// The model coefficient that stands for each column dropped, with those of the columns that it is made of.
     pub aliased: IndexMap<usize, Vec<usize>>,
-    /// The null vector of each of those columns.
+    /// The null vector of each column dropped.
     pub null_space: NullSpace,
 }
 
 impl Start {
-    /// Any pass after the first is for a further guess.
+    /// Solves the first pass's least-squares problem. Each later pass gives a further guess.
     pub fn new(
         outcome: &Outcome,
         mut basis: Arc<WorkingBasis>,
@@ -213,13 +213,13 @@ impl InitialFit {
 
 /// The variance under a factored Hessian of the model coefficient that stands for each of some working ones.
 fn variances(basis: &WorkingBasis, hessian: &Llt<f64>, working: &[usize]) -> Vec<(usize, f64)> {
-    let of_some = |working: &[usize]| {
+    let of_chunk = |working: &[usize]| {
         let origins = Vec::from_iter(working.iter().map(|&j| basis.origins[j]));
         let mut halves = Mat::from_fn(origins.len(), basis.size(), |i, j| basis.to_reported[(origins[i], j)]);
         hessian.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
         Vec::from_iter(origins.into_iter().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
     };
-    working.par_chunks(64).flat_map_iter(of_some).collect()
+    working.par_chunks(64).flat_map_iter(of_chunk).collect()
 }
 
 fn is_recentred(response: &Response) -> bool {
@@ -256,8 +256,9 @@ fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64)
     };
     let columns = penalty.columns.iter().zip(penalty.root.col_iter());
     let pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
-    let mut ratios =
-        Vec::from_iter(pairs.iter().map(|(data, own)| (data / own).ln()).filter(|ratio| ratio.is_finite()));
+    let mut ratios = Vec::from_iter(
+        pairs.iter().map(|(data, penalty)| (data / penalty).ln()).filter(|ratio| ratio.is_finite()),
+    );
     if ratios.is_empty() {
         return (0.0, 0.0);
     }

@@ -23,7 +23,7 @@ use crate::{
 /// A response under a model, with what its first pass has shown.
 pub struct Problem {
     pub outcome: Outcome,
-    /// Without the columns that were dropped.
+    /// The working basis, without the columns that were dropped.
     pub basis: Arc<WorkingBasis>,
     pub hyperparameters: Hyperparameters,
     pub initial: InitialFit,
@@ -35,7 +35,7 @@ pub struct Problem {
 pub enum Runaway {
     /// The fit parts all the cases from all the controls.
     Separation,
-    /// It has a peak for each event, at two degrees of freedom each.
+    /// The fit has a peak for each event, at two degrees of freedom each.
     FewEvents,
 }
 
@@ -43,15 +43,11 @@ pub enum Runaway {
 pub struct ProfiledScale {
     pub scale: f64,
     pub value: f64,
-    /// Their second derivative in log φ, which is infinite if φ is known.
+    /// The second derivative of `value` in log φ, which is infinite if φ is known.
     pub curvature: f64,
 }
 
 impl Problem {
-    pub fn new(outcome: Outcome, Start { basis, hyperparameters, initial }: Start, totals: Totals) -> Self {
-        Self { outcome, basis, hyperparameters, initial, totals }
-    }
-
     /// Adds the groups' effects and their precisions. `information` is the mean of each effect's, at the starting weights.
     pub fn add_groups(&mut self, information: &[f64], options: &Options) {
         let Some(groups) = self.outcome.terms().groups() else { return };
@@ -81,8 +77,8 @@ impl Problem {
     pub fn runaway(&self, objective: f64, edf: f64) -> Option<Runaway> {
         let response = self.outcome.response();
         // One row on the wrong side would cost more.
-        let least = f64::max(2.0 * LN_2, self.totals.null.deviance / response.count as f64);
-        if response.family.support() == Support::Proportion && response.is_binary && objective < least {
+        let threshold = f64::max(2.0 * LN_2, self.totals.null.deviance / response.count as f64);
+        if response.family.support() == Support::Proportion && response.is_binary && objective < threshold {
             Some(Runaway::Separation)
         } else {
             (edf > 2.0 * (response.events + 1.0)).then_some(Runaway::FewEvents)
@@ -101,7 +97,7 @@ impl Problem {
         self.outcome.response().events >= self.initial.unpenalised as f64
     }
 
-    /// `objective` is the penalised deviance.
+    /// Profiles φ out, given the penalised deviance.
     pub fn profile_scale(&self, family: &Family, objective: f64) -> ProfiledScale {
         // An exact fit would otherwise have a scale of zero.
         let objective = objective.max(1e-290);

@@ -12,7 +12,7 @@ use crate::{
 
 pub struct Totals {
     pub saturated: Saturated,
-    /// With any free parameters at their starting values.
+    /// The null model, with any free parameters at their starting values.
     pub null: NullModel,
 }
 
@@ -35,7 +35,7 @@ impl Totals {
         })
     }
 
-    /// At the parameters that a fit ended with.
+    /// The null deviance at the parameters that a fit ended with.
     pub fn null_deviance(&self, response: &Response, family: &Family) -> Result<f64> {
         Ok(if response.family.has_free_parameters() { NullModel::new(response, family)? } else { self.null }
             .deviance)

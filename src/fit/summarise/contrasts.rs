@@ -30,8 +30,8 @@ pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> 
     let mut lost = IndexSet::new();
     if !null_space.is_empty() {
         let shared = cohort.aliased_columns(|| aliased_in_all_rows(terms))?;
-        let own = null_space.0.iter().filter(|vector| !shared.contains(&vector.dropped));
-        lost.extend(own.flat_map(|vector| vector.confounded.iter().copied()));
+        let unshared = null_space.0.iter().filter(|vector| !shared.contains(&vector.dropped));
+        lost.extend(unshared.flat_map(|vector| vector.confounded.iter().copied()));
         lost.sort_unstable();
     }
     for (_, coefficient) in fit.parametric.iter_mut().enumerate().filter(|(j, _)| lost.contains(j)) {
@@ -50,8 +50,8 @@ pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> 
             smooth.reference_df = f64::NAN;
             smooth.statistic = f64::NAN;
             smooth.p = f64::NAN;
-            let penalties = terms.penalties.iter().filter(|own| has_column(&own.columns[0]));
-            for label in penalties.map(|own| &own.label).chain([&smooth.label]) {
+            let penalties = terms.penalties.iter().filter(|penalty| has_column(&penalty.columns[0]));
+            for label in penalties.map(|penalty| &penalty.label).chain([&smooth.label]) {
                 let values = [fit.sp.get_mut(label), fit.variances.get_mut(label)];
                 values.into_iter().flatten().for_each(|value| *value = f64::NAN);
             }

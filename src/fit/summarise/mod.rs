@@ -78,9 +78,9 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
 
-    let in_order = |mut all: IndexMap<String, f64>| {
-        all.sort_by_cached_key(|label, _| terms.labels.get_index_of(label));
-        all
+    let in_order = |mut values: IndexMap<String, f64>| {
+        values.sort_by_cached_key(|label, _| terms.labels.get_index_of(label));
+        values
     };
     let lambda = |j: usize| (problem.hyperparameters[j].label.clone(), optimum.rho[j].exp());
     let sp = in_order(problem.hyperparameters.lambdas().map(lambda).collect());

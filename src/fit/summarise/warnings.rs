@@ -16,7 +16,7 @@ use crate::{
     stats::tail,
 };
 
-/// Counts are overdispersed if their estimated scale is above the first, and Pearson's test has a p-value below the second.
+/// Counts are overdispersed if their estimated scale is above `OVERDISPERSED`, and Pearson's p-value is below `CLEAR`.
 const OVERDISPERSED: f64 = 1.5;
 const CLEAR: f64 = 1e-3;
 
@@ -70,7 +70,7 @@ fn collinear(problem: &Problem) -> impl Iterator<Item = Warning> {
     problem.initial.aliased.iter().map(|(&column, partners)| {
         let name = &*terms.names[column];
         let partners = partners.iter().filter(|&&j| j > 0 || !terms.has_intercept).map(|&j| &*terms.names[j]);
-        let partners = IndexSet::<_>::from_iter(partners.filter(|&other| other != name));
+        let partners = IndexSet::<_>::from_iter(partners.filter(|&partner| partner != name));
         let others = Vec::from_iter(partners.iter().copied().take(8)).join("`, `");
         let is_penalised = is_penalised(terms, column);
         let what = if is_penalised { "an unpenalised part of " } else { "" };
@@ -185,8 +185,8 @@ fn not_converged(Found { problem, optimum, .. }: &Found) -> Option<Warning> {
         Some(Warning::general(Concern::NotConverged, "the coefficients did not converge"))
     } else if optimum.point.rounding > MAX_ROUNDING {
         let below = |j: &usize| problem.hyperparameters[*j].balance() - optimum.rho[*j];
-        let least = problem.hyperparameters.lambdas().max_by(|a, b| below(a).total_cmp(&below(b)))?;
-        let label = &problem.hyperparameters[least].label;
+        let smallest = problem.hyperparameters.lambdas().max_by(|a, b| below(a).total_cmp(&below(b)))?;
+        let label = &problem.hyperparameters[smallest].label;
         let text = format!(
             "the sp of `{label}` is too near 0 to be found in double precision, since the residuals are under about a \
             millionth of its effects: make it a fixed term"

@@ -63,7 +63,7 @@ pub async fn fit_traits(
     fit_each(engine, cohort, Box::new(traits), options, &mut finished).await
 }
 
-/// It is boxed and not generic, so that it is compiled here and not in each caller.
+/// [`fit_traits`], boxed and not generic, so that it is compiled here and not in each caller.
 fn fit_each<'a>(
     engine: &'a Engine,
     cohort: &'a Cohort,

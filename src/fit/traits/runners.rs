@@ -31,7 +31,7 @@ const HOST_BYTES: usize = 8_000_000_000;
 /// What the host holds for a row of a fit: its number, y and the weight, and those two again for the device.
 const ROW_BYTES: usize = 40;
 
-/// The rest of a GPU's memory is left to the driver and to kernels.
+/// The part of a GPU's memory that runners may take. The rest is left to the driver and to kernels.
 const GPU_SHARE: f64 = 0.8;
 
 /// In units of the largest program with its batch: what a runner needs for the programs that it keeps, and what
@@ -46,16 +46,17 @@ pub async fn open(
     count: usize,
     options: &Options,
 ) -> Result<(Vec<Runner>, Report)> {
-    let mut devices = Vec::from_iter(engine.each_device().iter().map(|own| Runner::new(own.clone(), model)));
+    let mut devices =
+        Vec::from_iter(engine.each_device().iter().map(|member| Runner::new(member.clone(), model)));
     let place =
         async |device: &mut Runner| device.upload(None, Strategy::expected_runs(device) * count).await;
     try_join_all(devices.iter_mut().map(place)).await?;
 
     // Under `Auto`, a device that fell back to the CPU would only hold the GPUs up.
-    let is_gpu = |own: &Runner| engine.mode() == GpuMode::Required || own.report.path == Path::Gpu;
+    let is_gpu = |device: &Runner| engine.mode() == GpuMode::Required || device.report.path == Path::Gpu;
     let mut report = Report::default();
     let any_gpu = devices.iter().any(is_gpu);
-    let unused = Vec::from_iter(devices.extract_if(.., |own| any_gpu && !is_gpu(own)));
+    let unused = Vec::from_iter(devices.extract_if(.., |device| any_gpu && !is_gpu(device)));
     let mut gpus = Vec::new();
     for device in &devices {
         report.add(&device.report);
@@ -63,33 +64,34 @@ pub async fn open(
     }
     unused
         .iter()
-        .for_each(|own| report.reason += &format!("; one device was left out: {}", own.report.reason));
+        .for_each(|device| report.reason += &format!("; one device was left out: {}", device.report.reason));
 
     let mut runners = Vec::new();
-    let each = count.div_ceil(devices.len());
+    let per_device = count.div_ceil(devices.len());
     for (device, gpu) in devices.into_iter().zip(&gpus) {
         // Logical devices share their card.
         let name = |gpu: &Option<Device>| gpu.as_ref().map(|gpu| gpu.name.clone());
-        let twins = gpus.iter().filter(|other| name(other) == name(gpu)).count();
+        let peers = gpus.iter().filter(|peer| name(peer) == name(gpu)).count();
         let gpu = gpu.clone();
         let usual = if gpu.is_some() { GPU_WIDTH } else { CPU_WIDTH };
-        let widest = options.batch.map_or(usual, NonZero::get).min(each);
-        let own =
-            engine.compute_as("size the batches", move || Ok(sized(&device, gpu, twins, widest))).await?;
-        runners.extend(own.into_iter().enumerate());
+        let widest = options.batch.map_or(usual, NonZero::get).min(per_device);
+        let sized = engine
+            .compute_as("size the batches", move || Ok(for_device(&device, gpu, peers, widest)))
+            .await?;
+        runners.extend(sized.into_iter().enumerate());
     }
     runners.sort_by_key(|(number, _)| *number);
     Ok((runners.into_iter().map(|(_, runner)| runner).collect(), report))
 }
 
-/// One device's runners: the widest of which two fit, and as many of those as are of use.
-fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> Vec<Runner> {
+/// One device's runners: the widest of which two fit, and as many as are of use. `peers` devices share its card.
+fn for_device(device: &Runner, gpu: Option<Device>, peers: usize, widest: usize) -> Vec<Runner> {
     let design = &device.model.terms.design;
     let rows = design.rows();
     let fixed = design.structure().bytes();
-    let (target, most, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
-        Some((spec, bytes)) => (Target::Gpu(spec), GPU_RUNNERS, (GPU_SHARE * bytes as f64) as usize / twins),
-        None => (Target::Cpu, rayon::current_num_threads().div_ceil(twins), fixed + CPU_BYTES / twins),
+    let (target, cap, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
+        Some((spec, bytes)) => (Target::Gpu(spec), GPU_RUNNERS, (GPU_SHARE * bytes as f64) as usize / peers),
+        None => (Target::Cpu, rayon::current_num_threads().div_ceil(peers), fixed + CPU_BYTES / peers),
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
     // A batch's responses and weights lie beside its program.
@@ -99,9 +101,9 @@ fn sized(device: &Runner, gpu: Option<Device>, twins: usize, widest: usize) -> V
         let on_host = Some(HOST_BYTES / ((ROW_BYTES * rows + device.structure.host_bytes()) * width).max(1))
             .filter(|&runners| runners > 0)?;
         let unit = unit(width)?;
-        let count = (spare / ((KEPT + PASSING) * unit)).min(on_host).min(most);
+        let count = (spare / ((KEPT + PASSING) * unit)).min(on_host).min(cap);
         let room = || (spare / count - PASSING * unit).min(2 * KEPT * unit);
-        (count >= most.min(width).min(2))
+        (count >= cap.min(width).min(2))
             .then(|| (0..count).map(|_| device.for_batches(width, room())).collect())
     };
     let mut widths = std::iter::successors(Some(widest), |&width| (width > 1).then(|| width.div_ceil(2)));

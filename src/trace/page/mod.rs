@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Header, Sample, Span, Trace, critical, idle};
 
-/// Each comes after those that it imports. They are joined into one module, so no two share a name.
+/// The page's scripts, each after those that it imports. They are joined into one module, so no two share a name.
 const SCRIPTS: [&str; 10] = [
     include_str!("data.js"),
     include_str!("format.js"),
@@ -42,7 +42,7 @@ struct Findings {
     analysis: Analysis,
     /// The start, length and span of each piece of the critical path, one after another.
     path: Vec<u64>,
-    /// For each device that ran nodes, the start, length and cause of each idle stretch, likewise.
+    /// For each device that ran nodes, the start, length and cause of each idle stretch, one after another.
     idle: Vec<(u32, Vec<u64>)>,
     causes: [&'static str; 6],
 }
@@ -80,6 +80,6 @@ fn inert(value: &impl Serialize) -> serde_json::Result<String> {
 /// The trace in a page, as JSON.
 pub(super) fn embedded(html: &str) -> Result<&str, String> {
     let (_, rest) = html.split_once(TRACE_TAG).ok_or("is a page with no trace in it, or is cut short")?;
-    let whole = rest.split_once("</script>").filter(|(_, rest)| rest.contains("</html>"));
-    Ok(whole.ok_or("the trace is cut short: the page has no end")?.0)
+    let closed = rest.split_once("</script>").filter(|(_, rest)| rest.contains("</html>"));
+    Ok(closed.ok_or("the trace is cut short: the page has no end")?.0)
 }

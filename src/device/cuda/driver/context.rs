@@ -29,16 +29,16 @@ use crate::{
 pub(crate) struct Context {
     pub(super) raw: Arc<CudaContext>,
     caller: Option<Arc<CudaStream>>,
-    /// To mark callers' streams with, once there are any.
+    /// An event to mark callers' streams with, once there are any.
     mark: OnceCell<Event>,
     modules: RefCell<HashMap<Source, sys::CUmodule>>,
-    /// By the library's name.
+    /// Each library's handle, by its name.
     handles: RefCell<HashMap<&'static str, Arc<Handle>>>,
-    /// Whether it had to be created.
+    /// Whether the context had to be created.
     pub is_new: bool,
     /// When a job last made progress.
     pub active: Cell<Instant>,
-    /// The engine's, and this GPU's number in it.
+    /// The engine's recorder, and this GPU's number in it.
     pub recorder: Recorder,
     pub traced_as: u32,
 }

@@ -20,7 +20,7 @@ use crate::{
     device::{Operand, Routine},
 };
 
-/// What NVIDIA recommends for an H100. With less, cuBLAS may allocate, which a graph's loop cannot do.
+/// The workspace that NVIDIA recommends for an H100. With less, cuBLAS may allocate, which a graph's loop cannot do.
 const BLAS_WORKSPACE: usize = 32 << 20;
 
 /// The first cuSOLVER with a batched eigendecomposition of any size, that of CUDA 12.6.2.
@@ -43,7 +43,7 @@ pub(super) struct Handle {
 pub(crate) struct Call {
     routine: Routine,
     handle: Arc<Handle>,
-    /// On the device and on the host. Only the library knows how much it needs, so the arena has none of it.
+    /// Scratch on the device and on the host. Only the library knows how much it needs, so the arena has none of it.
     scratch: Option<Arc<(Memory, Mutex<Vec<u8>>)>>,
 }
 

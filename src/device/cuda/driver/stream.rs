@@ -83,7 +83,7 @@ impl Stream {
             .map_err(fault("ordering streams"))
     }
 
-    /// Unlike a host callback, this reports a fault.
+    /// Whether all its work has ended. Unlike a host callback, this reports a fault.
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the handle is live.
         match unsafe { sys::cuStreamQuery(self.1) } {
@@ -92,7 +92,7 @@ impl Stream {
         }
     }
 
-    /// Blocks the thread. [`Context::idle`] does not.
+    /// Blocks the thread until the stream is idle. [`Context::idle`] waits without blocking.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the handle is live.
         unsafe { result::stream::synchronize(self.1) }.map_err(fault("running kernels"))

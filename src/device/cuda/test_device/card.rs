@@ -47,15 +47,15 @@ pub(crate) struct Card {
 #[derive(Default)]
 struct State {
     failed: Option<Call>,
-    /// By address.
+    /// The allocations, by address.
     memory: BTreeMap<u64, Vec<u8>>,
     allocations: u64,
-    /// Those of pinned memory, by the address of the first.
+    /// The signals of pinned memory, by the address of the first.
     signals: BTreeMap<u64, Weak<[AtomicU64]>>,
     conditions: HashMap<u64, bool>,
 }
 
-/// By ordinal. An engine has no other way to name a device.
+/// The cards, by ordinal. An engine has no other way to name a device.
 static CARDS: Mutex<Vec<Weak<Card>>> = Mutex::new(Vec::new());
 
 impl Card {
@@ -132,11 +132,11 @@ impl Card {
     }
 
     pub fn read(&self, address: u64, bytes: usize) -> Vec<u8> {
-        self.with_bytes(address, bytes, |own| own.to_vec())
+        self.with_bytes(address, bytes, |memory| memory.to_vec())
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) {
-        self.with_bytes(address, bytes.len(), |own| own.copy_from_slice(bytes));
+        self.with_bytes(address, bytes.len(), |memory| memory.copy_from_slice(bytes));
     }
 
     pub fn copy(&self, to: u64, from: u64, bytes: usize) {

@@ -41,7 +41,7 @@ fn source() -> Source {
     Source::new("graph", include_str!("graph.cu"))
 }
 
-pub struct OwnKernels {
+pub struct BuiltinKernels {
     pub test: Kernel,
     pub copy: Kernel,
 }
@@ -50,7 +50,7 @@ struct Lowering<'a> {
     builder: GraphBuilder<'a>,
     plan: &'a Plan,
     kernels: &'a [Vec<Kernel>],
-    own: &'a OwnKernels,
+    builtin: &'a BuiltinKernels,
     memory: &'a Places,
 }
 
@@ -58,10 +58,10 @@ pub fn build(
     context: &Context,
     plan: &Plan,
     kernels: &[Vec<Kernel>],
-    own: &OwnKernels,
+    builtin: &BuiltinKernels,
     memory: &Places,
 ) -> Result<Executable> {
-    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, own, memory };
+    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, builtin, memory };
     let top = lowering.builder.top();
     let ends = lowering.tasks(top, plan.blocks.len(), &plan.body)?;
     if let Some(log) = memory.stamps.as_ref().and_then(|stamps| stamps.copy(memory)) {
@@ -71,7 +71,7 @@ pub fn build(
 }
 
 impl Lowering<'_> {
-    /// Returns the nodes that end the block.
+    /// Adds a block, and returns the nodes that end it.
     fn tasks(&self, scope: Scope, block: usize, tasks: &[Task]) -> Result<Vec<GraphNode>> {
         let entry = self.stamp(scope, Vec::new(), block, None)?;
         // A task with nothing to run hands on the nodes before it.
@@ -93,7 +93,7 @@ impl Lowering<'_> {
         Ok(distinct(ends.iter().zip(is_last).filter(|(_, last)| *last).flat_map(|(nodes, _)| nodes)))
     }
 
-    /// Unless the run is traced, it only hands on the nodes before it.
+    /// Adds the kernels of a stamp. Unless the run is traced, it only hands on the nodes before it.
     fn stamp(
         &self,
         scope: Scope,
@@ -159,7 +159,7 @@ impl Lowering<'_> {
         if bytes > SMALL_COPY {
             return Ok(self.builder.copy(scope, after, to, from, bytes)?);
         }
-        let mut kernel = self.own.copy.clone();
+        let mut kernel = self.builtin.copy.clone();
         kernel.args = vec![to, from, bytes as u64];
         Ok(self.builder.kernel(scope, after, &kernel)?)
     }
@@ -172,7 +172,7 @@ impl Lowering<'_> {
             [entries, capped, &self.memory.pinned.signals()[0]].map(|signal| signal.as_ptr() as u64);
         let flags = self.memory.addresses[flag];
         let count = self.plan.buffers[flag].layout.bytes() as u64;
-        let mut kernel = self.own.test.clone();
+        let mut kernel = self.builtin.test.clone();
         kernel.args =
             vec![condition, when as u64, flags, count, cap.into(), state, entries, capped, cancelled];
         kernel

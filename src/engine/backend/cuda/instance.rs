@@ -10,7 +10,7 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Pool, graph, kernels::Kernels, residents, stamps::Stamps, streams::Lanes};
+use super::{Pool, graph, kernels::Kernels, residents, stamps::Stamps, streams::StreamSet};
 use crate::{
     Inputs, Outputs, Report, Resident, Result,
     device::{
@@ -28,11 +28,11 @@ use crate::{
 };
 
 pub struct Instance {
-    lanes: Lanes,
+    streams: StreamSet,
     memory: Places,
     /// The addresses of the resident data that `kernels` and `graph` were made for.
     residents: Option<Vec<(usize, u64)>>,
-    /// By node, then by launch.
+    /// The bound kernels, by node and then by launch.
     kernels: Vec<Vec<Kernel>>,
     graph: Option<Executable>,
     in_flight: bool,
@@ -42,10 +42,10 @@ pub struct Places {
     /// The plan's arena, then the state of its regions, and then any stamps.
     pub arena: Memory,
     pub stamps: Option<Stamps>,
-    /// A twin of the start of the arena, room for flags, and any stamps. Its signals are one to cancel, and
+    /// A mirror of the start of the arena, room for flags, and any stamps. Its signals are one to cancel, and
     /// then the [`Counters`] of each block.
     pub pinned: Arc<Pinned>,
-    /// By buffer.
+    /// The device address of each buffer.
     pub addresses: Vec<u64>,
 }
 
@@ -86,23 +86,23 @@ impl Instance {
     pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
         let bytes = plan.arena_bytes();
         let state = plan.blocks.len() * graph::STATE_BYTES;
-        let (lanes, flag_bytes) = Lanes::new(context, plan, kernels.for_graph.is_some())?;
+        let (streams, flag_bytes) = StreamSet::new(context, plan, kernels.for_graph.is_some())?;
         let exchanged = plan.exchange_bytes + flag_bytes;
         let stamps = traced.zip(kernels.stamp.clone()).map(|(traced, kernel)| {
             Stamps::new(traced, kernel, bytes + state, kernels.for_graph.as_ref().map(|_| exchanged))
         });
         let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
         let arena = Memory::new(context, end)?;
-        let pinned_bytes = stamps.as_ref().and_then(Stamps::twin).map_or(exchanged, |twin| twin.end);
+        let pinned_bytes = stamps.as_ref().and_then(Stamps::mirror).map_or(exchanged, |mirror| mirror.end);
         let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + 2 * plan.blocks.len())?);
         // All ones is a NaN, so a kernel that skips part of an output is soon found out.
-        lanes.first().fill(&arena, 0..bytes, 0xFF)?;
-        lanes.first().fill(&arena, bytes..end, 0)?;
+        streams.first().fill(&arena, 0..bytes, 0xFF)?;
+        streams.first().fill(&arena, bytes..end, 0)?;
         let addresses =
             plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
         let memory = Places { addresses: addresses.collect(), arena, stamps, pinned };
         Ok(Self {
-            lanes,
+            streams,
             memory,
             residents: None,
             kernels: kernels.nodes.clone(),
@@ -112,7 +112,7 @@ impl Instance {
     }
 
     pub fn stream(&self) -> &Stream {
-        self.lanes.first()
+        self.streams.first()
     }
 
     pub async fn run(
@@ -154,7 +154,7 @@ impl Instance {
         let executed = self.execute(context, plan, &mut report, control).await;
         if let (Some(stamps), Some(tape)) = (&self.memory.stamps, &mut control.tape) {
             if executed.is_err() {
-                self.lanes.drain();
+                self.streams.drain();
             }
             if stamps
                 .read((context, self.stream()), &self.memory, (launched, executed.is_err()), tape)
@@ -223,7 +223,7 @@ impl Instance {
             }
             control.check()
         } else {
-            self.lanes.run(context, plan, &self.kernels, &self.memory, report, control).await
+            self.streams.run(context, plan, &self.kernels, &self.memory, report, control).await
         }
     }
 
@@ -257,13 +257,13 @@ impl Instance {
                 Arg::Float(value) => value.to_bits(),
             };
             for (kernel, launch) in kernels.iter_mut().zip(&node.launches) {
-                kernel.bind(context, self.lanes.first(), launch.args.iter().map(bits).collect())?;
+                kernel.bind(context, self.streams.first(), launch.args.iter().map(bits).collect())?;
             }
             #[cfg(test)]
             crate::engine::faults::give_body(node, kernels, &self.memory.addresses);
         }
-        if let Some(own) = &kernels.for_graph {
-            self.graph = Some(graph::build(context, plan, &self.kernels, own, &self.memory)?);
+        if let Some(builtin) = &kernels.for_graph {
+            self.graph = Some(graph::build(context, plan, &self.kernels, builtin, &self.memory)?);
         }
         self.residents = Some(residents);
         Ok(())
@@ -273,7 +273,7 @@ impl Instance {
     pub fn halt(&mut self) {
         if std::mem::take(&mut self.in_flight) {
             self.memory.pinned.signals()[0].store(1, Relaxed);
-            self.lanes.drain();
+            self.streams.drain();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::graph::OwnKernels;
+use super::graph::BuiltinKernels;
 use crate::{
     Engine, Result,
     device::{
@@ -17,17 +17,17 @@ use crate::{
 pub struct Images {
     images: Vec<(Source, Image)>,
     /// The engine's `test`, `copy` and `stamp`, where they are needed.
-    own: [Option<Launch>; 3],
-    /// How many were not in the cache.
+    builtin: [Option<Launch>; 3],
+    /// How many sources were not in the cache.
     pub compiled: u64,
 }
 
 /// A plan's kernels, without their arguments.
 pub struct Kernels {
-    /// By node, then by launch.
+    /// The ops' kernels, by node and then by launch.
     pub nodes: Vec<Vec<Kernel>>,
-    /// Only if the plan runs as one CUDA graph.
-    pub for_graph: Option<OwnKernels>,
+    /// The engine's kernels, if the plan runs as one CUDA graph.
+    pub for_graph: Option<BuiltinKernels>,
     /// What times its tasks, if it is traced.
     pub stamp: Option<Kernel>,
 }
@@ -41,11 +41,11 @@ pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
 
 impl Images {
     /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
-    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, own: [Option<Launch>; 3]) -> Result<Self> {
+    pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, builtin: [Option<Launch>; 3]) -> Result<Self> {
         let mut sources: Vec<Source> = plan
             .sources()
             .into_iter()
-            .chain(own.iter().flatten().flat_map(Launch::source))
+            .chain(builtin.iter().flatten().flat_map(Launch::source))
             .cloned()
             .collect();
         // Two of the engine's own kernels have one source.
@@ -57,12 +57,12 @@ impl Images {
         let missing = missing.await?;
         let cache = engine.0.settings.cache.clone();
         if missing.is_empty() {
-            return Ok(Self { images: Vec::new(), own, compiled: 0 });
+            return Ok(Self { images: Vec::new(), builtin, compiled: 0 });
         }
         let capability = gpu.spec.capability;
         let emulated = gpu.emulated;
         let recorder = engine.recorder().clone();
-        let one = move |source: Source| -> Result<_> {
+        let find_one = move |source: Source| -> Result<_> {
             if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
                 return Ok(((source, image), 0));
             }
@@ -74,9 +74,9 @@ impl Images {
             image.store(&cache, &source, capability, emulated);
             Ok(((source, image), 1))
         };
-        let found = engine.0.cpu.run(move || missing.into_par_iter().with_max_len(1).map(one).collect());
+        let found = engine.0.cpu.run(move || missing.into_par_iter().with_max_len(1).map(find_one).collect());
         let (images, compiled): (_, Vec<u64>) = found.await?;
-        Ok(Self { images, own, compiled: compiled.iter().sum() })
+        Ok(Self { images, builtin, compiled: compiled.iter().sum() })
     }
 
     pub fn load(self, context: &Context, plan: &Plan) -> Result<Kernels> {
@@ -84,8 +84,8 @@ impl Images {
         let nodes =
             plan.nodes.iter().map(|node| node.launches.iter().map(|launch| context.kernel(launch)).collect());
         let [test, copy, stamp] =
-            self.own.map(|launch| launch.map(|launch| context.kernel(&launch)).transpose());
-        let for_graph = test?.zip(copy?).map(|(test, copy)| OwnKernels { test, copy });
+            self.builtin.map(|launch| launch.map(|launch| context.kernel(&launch)).transpose());
+        let for_graph = test?.zip(copy?).map(|(test, copy)| BuiltinKernels { test, copy });
         Ok(Kernels { nodes: nodes.collect::<Result<_, _>>()?, for_graph, stamp: stamp? })
     }
 }

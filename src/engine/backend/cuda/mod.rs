@@ -42,9 +42,9 @@ pub(in crate::engine) struct Pool {
     plan: Arc<Plan>,
     kernels: Kernels,
     traced: Option<Traced>,
-    /// There is always at least one instance, here or in flight.
+    /// The idle instances. There is always at least one, here or in flight.
     idle: Mutex<Vec<Instance>>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 /// Returns an instance to its pool however its run ends.
@@ -97,12 +97,12 @@ impl Pool {
         let as_graph = engine.0.settings.executor == Executor::Graph
             && gpu.driver >= 12040
             && plan.routines().all(Routine::is_capturable);
-        let own = [
+        let builtin = [
             as_graph.then(graph::test),
             as_graph.then(graph::copy),
             traced.as_ref().map(|_| stamps::launch()),
         ];
-        let images = Images::find(engine, &gpu, &plan, own).await?;
+        let images = Images::find(engine, &gpu, &plan, builtin).await?;
         let owner = gpu.clone();
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
@@ -117,12 +117,12 @@ impl Pool {
             // cannot wait for, could write after the next.
             let lent =
                 plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
-            let most = if lent { 1 } else { MAX_IN_FLIGHT };
+            let max_in_flight = if lent { 1 } else { MAX_IN_FLIGHT };
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
             let idle = Mutex::new(vec![instance]);
-            let places = Arc::new(Semaphore::new(most));
-            Ok((Owned::new(owner, Self { plan, kernels, traced, idle, places }), report))
+            let permits = Arc::new(Semaphore::new(max_in_flight));
+            Ok((Owned::new(owner, Self { plan, kernels, traced, idle, permits }), report))
         };
         gpu.run(prepare).await
     }
@@ -133,16 +133,16 @@ impl Pool {
         mut report: Report,
         mut control: Control,
     ) -> Result<Outputs> {
-        let place = pool.places.clone().acquire_owned().await;
-        let own = pool.clone();
+        let permit = pool.permits.clone().acquire_owned().await;
+        let shared = pool.clone();
         control.tape = Tape::begin(pool.traced.as_ref()).await;
         let run = async move |context: &Context| {
-            let _place = place;
-            let mut loan = Loan { pool: &own, instance: None, control };
+            let _permit = permit;
+            let mut loan = Loan { pool: &shared, instance: None, control };
             loan.control.check()?;
-            let instance = loan.instance.insert(own.borrow(context).await?);
-            residents::settle(context, &own.gpu, instance.stream(), &inputs, &mut report)?;
-            let outputs = instance.run(context, &own, &inputs, report, &mut loan.control).await;
+            let instance = loan.instance.insert(shared.borrow(context).await?);
+            residents::settle(context, &shared.gpu, instance.stream(), &inputs, &mut report)?;
+            let outputs = instance.run(context, &shared, &inputs, report, &mut loan.control).await;
             outputs.inspect(|_| loan.control.succeed())
         };
         pool.gpu.run(run).await

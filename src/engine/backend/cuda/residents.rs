@@ -10,12 +10,12 @@ use crate::{
     value::window::parts,
 };
 
-/// Those with no home yet, once each.
+/// The resident inputs with no home yet, once each.
 fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
     let mut found: Vec<(_, &Resident, _)> = Vec::new();
     for (name, resident) in inputs.residents() {
         if let Home::Unplaced(value) = resident.home()
-            && !found.iter().any(|other| other.1.is(resident))
+            && !found.iter().any(|(_, earlier, _)| earlier.is(resident))
         {
             found.push((name, resident, value));
         }
@@ -27,7 +27,7 @@ pub fn unplaced_bytes(inputs: &Inputs) -> usize {
     unplaced(inputs).iter().map(|(_, _, value)| value.layout().bytes()).sum()
 }
 
-/// Uploads those with no home yet: all of them or, on an error, none.
+/// Uploads the resident inputs with no home yet: all of them or, on an error, none.
 pub fn settle(
     context: &Context,
     gpu: &Arc<Gpu>,

@@ -32,16 +32,16 @@ pub struct Stamps {
     start: usize,
     room: usize,
     /// Where in pinned memory a CUDA graph leaves the first copy, which saves the host a copy and a wait for each run.
-    twin: Option<usize>,
+    mirror: Option<usize>,
 }
 
 impl Stamps {
-    /// It comes after that many bytes of the arena and, for a CUDA graph, of pinned memory.
+    /// A log that comes after so many bytes of the arena and, for a CUDA graph, of pinned memory.
     pub fn new(traced: &Traced, kernel: Kernel, after: usize, after_pinned: Option<usize>) -> Self {
         let aligned = |bytes: usize| bytes.next_multiple_of(size_of::<Stamp>());
         let start = aligned(after);
-        let twin = after_pinned.map(aligned);
-        Self { script: traced.script.clone(), kernel, start, room: traced.room(), twin }
+        let mirror = after_pinned.map(aligned);
+        Self { script: traced.script.clone(), kernel, start, room: traced.room(), mirror }
     }
 
     /// Its bytes in the arena.
@@ -50,14 +50,14 @@ impl Stamps {
     }
 
     /// Its bytes in pinned memory.
-    pub fn twin(&self) -> Option<Range<usize>> {
-        self.twin.map(|start| start..start + (1 + self.room.min(FIRST_COPY)) * size_of::<Stamp>())
+    pub fn mirror(&self) -> Option<Range<usize>> {
+        self.mirror.map(|start| start..start + (1 + self.room.min(FIRST_COPY)) * size_of::<Stamp>())
     }
 
     /// The destination, source and size of the copy that ends a CUDA graph.
     pub fn copy(&self, memory: &Places) -> Option<(u64, u64, usize)> {
-        let twin = self.twin()?;
-        Some((memory.pinned.address(twin.clone()), memory.arena.address(self.place()), twin.len()))
+        let mirror = self.mirror()?;
+        Some((memory.pinned.address(mirror.clone()), memory.arena.address(self.place()), mirror.len()))
     }
 
     /// The kernels that stamp the entry to a block or, given its position, the end of one of its tasks.
@@ -80,7 +80,7 @@ impl Stamps {
         })
     }
 
-    /// Copies the log of a run that was `launched` then, and has just ended. One that failed may have left no twin.
+    /// Copies the log of a run that was `launched` then, and has just ended. One that failed may have left no mirror.
     pub fn read(
         &self,
         (context, stream): (&Context, &Stream),
@@ -90,9 +90,9 @@ impl Stamps {
     ) -> Result<()> {
         let ended = tape.recorder.now();
         let mut log = vec![Stamp::default(); 1 + self.room.min(FIRST_COPY)];
-        match self.twin().filter(|_| !has_failed) {
-            Some(twin) => {
-                pinned.with_bytes(context, twin, |own| cast_slice_mut(&mut log).copy_from_slice(own))
+        match self.mirror().filter(|_| !has_failed) {
+            Some(mirror) => {
+                pinned.with_bytes(context, mirror, |bytes| cast_slice_mut(&mut log).copy_from_slice(bytes))
             }
             None => stream.download(arena, self.start, cast_slice_mut(&mut log))?,
         }

@@ -13,17 +13,17 @@ use crate::{
     plan::{Block, Plan, Task, Work, width},
 };
 
-pub struct Lanes {
-    /// Each with an event to mark its end.
+pub struct StreamSet {
+    /// Each stream, with an event to mark its end.
     streams: Vec<(Stream, Event)>,
-    /// By position in a block. Blocks can share them, because a region leaves no wait outstanding.
+    /// An event for each position in a block. Blocks can share them, because a region leaves no wait outstanding.
     events: Vec<Option<Event>>,
     /// By block, where the host receives the flag of its region.
     flags: Vec<Range<usize>>,
 }
 
 struct Run<'a> {
-    lanes: &'a Lanes,
+    set: &'a StreamSet,
     context: &'a Context,
     plan: &'a Plan,
     kernels: &'a [Vec<Kernel>],
@@ -35,31 +35,30 @@ struct Run<'a> {
     at_cap: Vec<usize>,
 }
 
-impl Lanes {
-    /// Also returns the pinned bytes that flags need. A CUDA graph needs only one stream.
+impl StreamSet {
+    /// The streams for a plan, and the pinned bytes that its flags need. A CUDA graph needs only one stream.
     pub fn new(context: &Context, plan: &Plan, as_graph: bool) -> Result<(Self, usize)> {
-        let mut lanes =
-            Self { streams: Vec::new(), events: Vec::new(), flags: vec![0..0; plan.blocks.len()] };
+        let mut set = Self { streams: Vec::new(), events: Vec::new(), flags: vec![0..0; plan.blocks.len()] };
         let mut end = plan.exchange_bytes;
         let mut blocks = vec![if as_graph { &[][..] } else { &plan.body }];
         while let Some(tasks) = blocks.pop() {
-            while lanes.streams.len() < width(tasks) {
-                lanes.streams.push((Stream::new(context)?, Event::new(context)?));
+            while set.streams.len() < width(tasks) {
+                set.streams.push((Stream::new(context)?, Event::new(context)?));
             }
-            lanes.events.resize_with(lanes.events.len().max(tasks.len()), || None);
-            for (task, event) in tasks.iter().zip(&mut lanes.events) {
+            set.events.resize_with(set.events.len().max(tasks.len()), || None);
+            for (task, event) in tasks.iter().zip(&mut set.events) {
                 if task.awaited && event.is_none() {
                     *event = Some(Event::new(context)?);
                 }
                 if let Work::If { flag, body, .. } | Work::While { flag, body, .. } = &task.work {
                     let start = end;
                     end += plan.buffers[*flag].layout.bytes();
-                    lanes.flags[body.id] = start..end;
+                    set.flags[body.id] = start..end;
                 }
                 blocks.extend(task.work.blocks().map(|block| &block.tasks[..]));
             }
         }
-        Ok((lanes, end - plan.exchange_bytes))
+        Ok((set, end - plan.exchange_bytes))
     }
 
     pub fn first(&self) -> &Stream {
@@ -80,8 +79,7 @@ impl Lanes {
         report: &mut Report,
         control: &mut Control,
     ) -> Result<()> {
-        let mut run =
-            Run { lanes: self, context, plan, kernels, memory, report, control, at_cap: Vec::new() };
+        let mut run = Run { set: self, context, plan, kernels, memory, report, control, at_cap: Vec::new() };
         run.tasks(plan.blocks.len(), &plan.body).await?;
         run.wait().await
     }
@@ -104,16 +102,16 @@ impl Lanes {
 
 impl Run<'_> {
     async fn tasks(&mut self, block: usize, tasks: &[Task]) -> Result<()> {
-        let lanes = self.lanes;
+        let set = self.set;
         let width = width(tasks);
-        self.stamp(lanes.first(), block, None, 0)?;
-        lanes.fork(width)?;
-        for (position, (task, event)) in tasks.iter().zip(&lanes.events).enumerate() {
-            let stream = &lanes.streams[task.stream].0;
+        self.stamp(set.first(), block, None, 0)?;
+        set.fork(width)?;
+        for (position, (task, event)) in tasks.iter().zip(&set.events).enumerate() {
+            let stream = &set.streams[task.stream].0;
             let issued = self.control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
             task.waits
                 .iter()
-                .flat_map(|&earlier| &lanes.events[earlier])
+                .flat_map(|&earlier| &set.events[earlier])
                 .try_for_each(|event| stream.wait(event))?;
             match &task.work {
                 Work::Node(index) => {
@@ -126,15 +124,15 @@ impl Run<'_> {
                     stream.copy(to, from, bytes)?;
                 }
                 region => {
-                    lanes.join(width)?;
+                    set.join(width)?;
                     Box::pin(self.region(region)).await?;
-                    lanes.fork(width)?;
+                    set.fork(width)?;
                 }
             }
             self.stamp(stream, block, Some(position), issued)?;
             event.iter().filter(|_| task.awaited).try_for_each(|event| stream.record(event))?;
         }
-        lanes.join(width)
+        set.join(width)
     }
 
     fn stamp(&self, stream: &Stream, block: usize, task: Option<usize>, issued: u64) -> Result<()> {
@@ -177,8 +175,8 @@ impl Run<'_> {
 
     /// Starts copying the flag of a block's region to the host.
     fn send_flag(&mut self, id: usize, block: &Block) -> Result<()> {
-        let room = &self.lanes.flags[block.id];
-        self.lanes.first().copy(
+        let room = &self.set.flags[block.id];
+        self.set.first().copy(
             self.memory.pinned.address(room.clone()),
             self.memory.addresses[id],
             room.len(),
@@ -189,7 +187,7 @@ impl Run<'_> {
 
     /// Waits for the first stream, and so for every flag that was sent.
     async fn wait(&mut self) -> Result<()> {
-        self.context.idle(self.lanes.first(), || ()).await?;
+        self.context.idle(self.set.first(), || ()).await?;
         while let Some(block) = self.at_cap.pop() {
             self.control.hit_cap(block, self.is_set(block).into());
         }
@@ -197,7 +195,7 @@ impl Run<'_> {
     }
 
     fn is_set(&self, block: usize) -> bool {
-        let room = self.lanes.flags[block].clone();
-        self.memory.pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&set| set != 0))
+        let room = self.set.flags[block].clone();
+        self.memory.pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&flag| flag != 0))
     }
 }

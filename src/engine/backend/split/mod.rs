@@ -23,7 +23,7 @@ use crate::{
 pub(in crate::engine) struct Runner {
     engine: Engine,
     plan: Arc<Plan>,
-    /// A run that fails or is cancelled leaves none, since work may still be writing to its stores.
+    /// The idle workers. A run that fails or is cancelled leaves none, since work may still be writing to its stores.
     workers: Mutex<Option<Workers>>,
 }
 

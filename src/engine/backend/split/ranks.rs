@@ -8,13 +8,13 @@ impl Run<'_> {
     pub async fn agreed(&self, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
         let ranks = self.engine.ranks();
         let transfer = &self.workers.holders[0].transfer;
-        let own = transfer
+        let values = transfer
             .fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report)
             .await?;
         if ranks.count() == 1 {
-            return Ok(own);
+            return Ok(values);
         }
-        Ok(self.exchange(ids, &own).await?.swap_remove(0).1)
+        Ok(self.exchange(ids, &values).await?.swap_remove(0).1)
     }
 
     /// Gives the other ranks what a stage needs, and the verdicts that they add to.
@@ -68,7 +68,7 @@ impl Run<'_> {
     }
 
     /// Each rank's number of rows, and its values of some buffers if it gave them.
-    async fn exchange(&self, ids: &[usize], own: &[Value]) -> Result<Vec<(usize, Vec<Value>)>> {
+    async fn exchange(&self, ids: &[usize], sent: &[Value]) -> Result<Vec<(usize, Vec<Value>)>> {
         let buffers = Vec::from_iter(ids.iter().map(|&id| &self.plan.buffers[id]));
         // The shapes are part of the topic, so ranks that disagree on them are told so.
         let names =
@@ -76,7 +76,7 @@ impl Run<'_> {
         let topic = format!("[{}] of `{}`", names.join(", "), self.plan.name);
         let ranks = self.engine.ranks().clone();
         let mut message = self.split.rows.to_le_bytes().to_vec();
-        own.iter().for_each(|value| message.extend(value.bytes()));
+        sent.iter().for_each(|value| message.extend(value.bytes()));
         let messages =
             self.engine.compute_as("meet the other ranks", move || ranks.exchange(&topic, &message)).await?;
         let read = |message: &Vec<u8>| {

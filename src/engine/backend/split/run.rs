@@ -30,13 +30,13 @@ pub struct Run<'a> {
     pub workers: &'a Workers,
     /// By buffer, the rows that the host has: inputs, any starts, and whatever outlives a streamed tile.
     pub hosted: HashMap<usize, Home>,
-    watcher: Option<Arc<Mutex<Counted>>>,
+    watcher: Option<Arc<Mutex<TripCounter>>>,
 }
 
 /// A watcher, with each loop's trips over all the pieces' runs.
-struct Counted(Watcher, HashMap<String, u64>);
+struct TripCounter(Watcher, HashMap<String, u64>);
 
-impl Counted {
+impl TripCounter {
     fn enter(&mut self, region: &str) {
         let trip = *self.1.entry(region.into()).and_modify(|trips| *trips += 1).or_insert(1);
         self.0(Progress { region, trip });
@@ -55,7 +55,7 @@ impl<'a> Run<'a> {
         let split = super::split(plan);
         let mut hosted = HashMap::default();
         let mut loads = Vec::new();
-        for (id, buffer) in plan.buffers.iter().enumerate().filter(|own| own.1.role == Role::Input) {
+        for (id, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role == Role::Input) {
             let input = &inputs.named[&buffer.name];
             let is_reachable =
                 |home: &Home| matches!(home, Home::Device(_)) && workers.holders[0].transfer.gpu().is_some();
@@ -68,8 +68,8 @@ impl<'a> Run<'a> {
                     ));
                 }
                 (Cut::Rows(_) | Cut::Starts, home, _) => drop(hosted.insert(id, home)),
-                (_, _, Kind::Resident(own))
-                    if workers.copied.insert(id, own.clone()).is_some_and(|old| old.is(own)) => {}
+                (_, _, Kind::Resident(new))
+                    if workers.copied.insert(id, new.clone()).is_some_and(|old| old.is(new)) => {}
                 (_, home, _) => loads.push((
                     Payload::whole(&buffer.name, home, &buffer.layout),
                     workers.holders[0].buffer(id),
@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
             }
         }
 
-        let watcher = watcher.map(|watcher| Arc::new(Counted(watcher, HashMap::default()).into()));
+        let watcher = watcher.map(|watcher| Arc::new(TripCounter(watcher, HashMap::default()).into()));
         let run = Self { engine, plan, split, workers, hosted, watcher };
         run.check_starts()?;
         for (tile, holder) in run.workers.holders[1..].iter().enumerate().filter(|_| !split.tiling.streamed) {
@@ -133,8 +133,9 @@ impl<'a> Run<'a> {
 
     async fn lead(&self, index: usize, report: &mut Report) -> Result<()> {
         let Some(program) = self.workers.led.get(index) else { return Ok(()) };
-        let relay =
-            |own: Arc<Mutex<Counted>>| Box::new(move |at: Progress| lock(&own).enter(at.region)) as Watcher;
+        let relay = |counter: Arc<Mutex<TripCounter>>| {
+            Box::new(move |at: Progress| lock(&counter).enter(at.region)) as Watcher
+        };
         report.add(program.start(Inputs::new(), self.watcher.clone().map(relay)).await?.report());
         Ok(())
     }
@@ -177,7 +178,7 @@ impl<'a> Run<'a> {
             }
         }
         results.extend(led.iter().copied().zip(self.agreed(&led, report).await?));
-        for (id, value) in results.iter().filter(|own| self.plan.buffers[*own.0].role == Role::Kept) {
+        for (id, value) in results.iter().filter(|&(&id, _)| self.plan.buffers[id].role == Role::Kept) {
             kept.insert(self.plan.buffers[*id].name.clone(), Resident::new(value.clone()));
         }
         Ok((results, kept))

@@ -92,9 +92,9 @@ impl Run<'_> {
         report.add(self.workers.tiled[&key].run(holder.inputs(piece)).await?.report());
 
         for &id in stage.writes.iter().filter(|_| split.tiling.streamed) {
-            if let (Cut::Rows(axis), Some(Home::Cell(whole))) = (split.cuts[id], self.hosted.get(&id)) {
+            if let (Cut::Rows(axis), Some(Home::Cell(cell))) = (split.cuts[id], self.hosted.get(&id)) {
                 let window = Window { axis, range: split.tiling.tiles[tile].clone() };
-                holder.transfer.save(self.worked(id, tile), whole.clone(), window, &mut report).await?;
+                holder.transfer.save(self.worked(id, tile), cell.clone(), window, &mut report).await?;
             }
         }
         Ok(report)
@@ -114,8 +114,9 @@ impl Run<'_> {
                     ..Payload::whole(name, self.hosted[&id].clone(), layout)
                 },
                 _ => {
-                    let own = self.with_starts(|_, all| local_starts(&all[groups.start..=groups.end], rows));
-                    Payload::of(name, own.expect("only starts are neither led nor rows"))
+                    let local =
+                        self.with_starts(|_, starts| local_starts(&starts[groups.start..=groups.end], rows));
+                    Payload::of(name, local.expect("only starts are neither led nor rows"))
                 }
             }
         };
@@ -137,25 +138,18 @@ impl Run<'_> {
         let check = |id: usize, starts: &[i64]| {
             let name = &self.plan.buffers[id].name;
             let rows = self.split.rows as i64;
-            let least = |i: usize| {
+            let min = |i: usize| {
                 if i + 1 == starts.len() { rows } else { i.checked_sub(1).map_or(0, |before| starts[before]) }
             };
             let bad =
-                (0..starts.len()).find(|&i| !(least(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
+                (0..starts.len()).find(|&i| !(min(i)..=if i == 0 { 0 } else { rows }).contains(&starts[i]));
+            let fits_window = |tile: &Range<usize>| groups_in(starts, tile).len() <= self.split.window;
             match (bad, self.plan.checks.iter().find(|check| check.input == *name)) {
                 (Some(element), Some(check)) => Err(check.broken(element, &[starts.len()])),
                 (Some(element), None) => {
                     Err(Error::input(name, format!("is out of order at element {element}")))
                 }
-                _ if self
-                    .split
-                    .tiling
-                    .tiles
-                    .iter()
-                    .all(|tile| groups_in(starts, tile).len() <= self.split.window) =>
-                {
-                    Ok(())
-                }
+                _ if self.split.tiling.tiles.iter().all(fits_window) => Ok(()),
                 _ => Err(Error::input(name, "had other groups when the program was prepared")),
             }
         };
@@ -163,7 +157,7 @@ impl Run<'_> {
     }
 
     fn with_starts<T>(&self, visit: impl FnOnce(usize, &[i64]) -> T) -> Option<T> {
-        let (&id, home) = self.hosted.iter().find(|own| self.split.cuts[*own.0] == Cut::Starts)?;
+        let (&id, home) = self.hosted.iter().find(|&(&id, _)| self.split.cuts[id] == Cut::Starts)?;
         Some(visit(id, bytemuck::cast_slice(Value::bytes(&home.value()?))))
     }
 }

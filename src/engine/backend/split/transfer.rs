@@ -25,7 +25,7 @@ pub struct Payload {
     pub window: Option<Window>,
 }
 
-/// On a GPU it has a stream of its own, so that several can be at work.
+/// Copies into and out of one device's stores. On a GPU it has a stream of its own, so that several can work.
 #[derive(Clone)]
 pub enum Transfer {
     Cpu(Engine),
@@ -34,7 +34,7 @@ pub enum Transfer {
 
 pub struct CopyStreams {
     stream: Stream,
-    /// A device's transfers share it, so that their tiles arrive one after another and not all at the end.
+    /// The stream that a device's transfers share, so that their tiles arrive in turn and not all at the end.
     uploads: Arc<Stream>,
     uploaded: Event,
     number: usize,
@@ -87,16 +87,16 @@ impl Transfer {
         let Self::Gpu(streams) = self else {
             return Ok(sizes.iter().map(|_| Home::Cell(Arc::default())).collect());
         };
-        let own = streams.clone();
+        let copies = streams.clone();
         let allocate = async move |context: &Context| {
             let _work = context.recorder.work("allocate");
             let mut stores = Vec::new();
             for bytes in sizes {
                 let memory = Memory::new(context, bytes)?;
-                own.stream.fill(&memory, 0..bytes, 0xFF)?;
-                stores.push(Home::Device(Arc::new(Owned::new(own.gpu.clone(), memory))));
+                copies.stream.fill(&memory, 0..bytes, 0xFF)?;
+                stores.push(Home::Device(Arc::new(Owned::new(copies.gpu.clone(), memory))));
             }
-            context.idle(&own.stream, || ()).await?;
+            context.idle(&copies.stream, || ()).await?;
             Ok(stores)
         };
         streams.gpu.run(allocate).await
@@ -111,7 +111,7 @@ impl Transfer {
                     for (payload, to) in loads {
                         let value = payload
                             .on_host()
-                            .map(|(value, window)| window.map_or(value.clone(), |own| own.cut(&value)));
+                            .map(|(value, window)| window.map_or(value.clone(), |window| window.cut(&value)));
                         let Home::Cell(cell) = to else { unreachable!("the CPU's stores are cells") };
                         *lock(&cell) = value;
                     }
@@ -120,13 +120,9 @@ impl Transfer {
                 engine.compute_as("move rows", deliver).await?;
             }
             Self::Gpu(streams) => {
-                let own = streams.clone();
-                report.add(
-                    &streams
-                        .gpu
-                        .run(async move |context: &Context| own.deliver(context, loads).await)
-                        .await?,
-                );
+                let copies = streams.clone();
+                let deliver = async move |context: &Context| copies.deliver(context, loads).await;
+                report.add(&streams.gpu.run(deliver).await?);
             }
         }
         Ok(())
@@ -137,12 +133,12 @@ impl Transfer {
         let (Self::Gpu(streams), false) = (self, stores.is_empty()) else {
             return Ok(stores
                 .iter()
-                .map(|own| own.from.value().unwrap_or_else(|| Value::poisoned(&own.layout)))
+                .map(|store| store.from.value().unwrap_or_else(|| Value::poisoned(&store.layout)))
                 .collect());
         };
-        stores.iter().for_each(|own| report.downloaded(&own.name, own.layout.bytes()));
+        stores.iter().for_each(|store| report.downloaded(&store.name, store.layout.bytes()));
         report.host_syncs += stores.len() as u64;
-        let own = streams.clone();
+        let copies = streams.clone();
         let fetch = |payload: &Payload, stream: &Stream| {
             let mut value = Value::poisoned(&payload.layout);
             stream.download(memory(&payload.from), 0, value.bytes_mut())?;
@@ -150,20 +146,22 @@ impl Transfer {
         };
         streams
             .gpu
-            .run(async move |_: &Context| stores.iter().map(|payload| fetch(payload, &own.stream)).collect())
+            .run(async move |_: &Context| {
+                stores.iter().map(|payload| fetch(payload, &copies.stream)).collect()
+            })
             .await
     }
 
     /// Reads one of its device's stores into a window of a value on the host.
-    pub async fn save(&self, store: Payload, whole: Cell, window: Window, report: &mut Report) -> Result<()> {
+    pub async fn save(&self, store: Payload, cell: Cell, window: Window, report: &mut Report) -> Result<()> {
         let streams = match self {
             Self::Gpu(streams) => streams.clone(),
             Self::Cpu(engine) => {
                 let paste = move || {
-                    lock(&whole)
+                    lock(&cell)
                         .iter_mut()
                         .zip(store.from.value())
-                        .for_each(|(whole, part)| window.paste(&part, whole));
+                        .for_each(|(value, part)| window.paste(&part, value));
                     Ok(())
                 };
                 return engine.compute_as("move rows", paste).await;
@@ -173,12 +171,12 @@ impl Transfer {
         report.host_syncs += 1;
         let gpu = streams.gpu.clone();
         let download = async move |_: &Context| {
-            for whole in lock(&whole).iter_mut() {
-                for (i, run) in window.runs(&whole.layout()).enumerate() {
+            for value in lock(&cell).iter_mut() {
+                for (i, run) in window.runs(&value.layout()).enumerate() {
                     streams.stream.download(
                         memory(&store.from),
                         i * run.len(),
-                        &mut whole.bytes_mut()[run],
+                        &mut value.bytes_mut()[run],
                     )?;
                 }
             }
@@ -220,8 +218,8 @@ impl Owned<CopyStreams> {
             let from = memory(&payload.from);
             let mut filled = 0;
             context.reach(from);
-            let all = payload.window.is_none().then(|| 0..payload.layout.bytes());
-            for run in payload.window.iter().flat_map(|window| window.runs(&payload.layout)).chain(all) {
+            let full = payload.window.is_none().then(|| 0..payload.layout.bytes());
+            for run in payload.window.iter().flat_map(|window| window.runs(&payload.layout)).chain(full) {
                 self.stream.copy(
                     memory(to).address(filled..filled + run.len()),
                     from.address(run.clone()),
@@ -229,7 +227,7 @@ impl Owned<CopyStreams> {
                 )?;
                 filled += run.len();
             }
-            if matches!(&payload.from, Home::Device(other) if !Arc::ptr_eq(&other.gpu, &self.gpu)) {
+            if matches!(&payload.from, Home::Device(source) if !Arc::ptr_eq(&source.gpu, &self.gpu)) {
                 report.bytes_between_devices += filled as u64;
             }
         }

@@ -57,7 +57,7 @@ impl Holder {
 }
 
 impl Workers {
-    /// With their stores, but no programs.
+    /// Workers with their stores, but no programs.
     pub async fn allocate(engine: &Engine, split: &Split, path: Path) -> Result<Self> {
         let devices = Vec::from_iter([0].iter().chain(&split.tiling.workers).copied());
         let mut holders = Vec::<Holder>::new();
@@ -67,8 +67,8 @@ impl Workers {
                 .iter()
                 .zip(&devices)
                 .skip(1)
-                .find(|other| *other.1 == device)
-                .map(|other| &other.0.transfer);
+                .find(|&(_, &earlier)| earlier == device)
+                .map(|(holder, _)| &holder.transfer);
             let transfer = Transfer::new(engine, gpu, beside, holders.len()).await?;
             let stores = transfer.allocate(layouts.values().map(Layout::bytes).collect()).await?;
             holders.push(Holder { transfer, stores: layouts.keys().copied().zip(stores).collect() });
@@ -112,7 +112,7 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Makes each worker's tile of the resident rows its store. Returns the homes of those that had none.
+    /// Makes each worker's tile of the resident rows its store. Returns the new homes of any unplaced inputs.
     pub async fn take_rows(
         &mut self,
         engine: &Engine,
@@ -128,8 +128,8 @@ impl Workers {
             let Some((id, Cut::Rows(axis))) = id.map(|id| (id, split.cuts[id])) else { continue };
             let mut home = moved
                 .iter()
-                .find(|other| other.0.is(resident))
-                .map_or(resident.home(), |other| other.1.clone());
+                .find(|(earlier, _)| earlier.is(resident))
+                .map_or(resident.home(), |(_, home)| home.clone());
             if let Home::Unplaced(value) | Home::Host(value, ..) = &home {
                 let payload = |range| Payload {
                     window: Some(Window { axis, range }),
@@ -147,9 +147,9 @@ impl Workers {
                         .await?
                     }
                     Some(gpu) => {
-                        let own = value.clone();
+                        let to_pin = value.clone();
                         let pinned = gpu
-                            .run(async move |context: &Context| Ok(Registered::new(context, &own)))
+                            .run(async move |context: &Context| Ok(Registered::new(context, &to_pin)))
                             .await?;
                         Home::Streamed(
                             value.clone(),
@@ -205,11 +205,11 @@ impl Workers {
             );
             let load = (payload, homes[i].clone());
             uploads.push(async move {
-                let mut own = Report::default();
-                transfer.deliver(vec![load], &mut own).await.map(|()| own)
+                let mut upload = Report::default();
+                transfer.deliver(vec![load], &mut upload).await.map(|()| upload)
             });
         }
-        futures_util::future::try_join_all(uploads).await?.iter().for_each(|own| report.add(own));
+        futures_util::future::try_join_all(uploads).await?.iter().for_each(|upload| report.add(upload));
         let fixed = |home: Home| {
             home.value().map_or(home, |value| cpu::at_home(value, &report.reason, engine.recorder()))
         };

@@ -86,17 +86,17 @@ impl Structure for Arrow {
         Some(Task::Blocks)
     }
 
-    fn begin(&self, problems: &mut [Problem], outputs: &[Share], options: &Options) -> Result<Inputs> {
+    fn begin(&self, problems: &mut [Problem], shares: &[Share], options: &Options) -> Result<Inputs> {
         let Self { g, d, .. } = *self;
-        for (problem, share) in problems.iter_mut().zip(outputs) {
+        for (problem, share) in problems.iter_mut().zip(shares) {
             let blocks = share.slice::<f64>("gram")?;
             let mean = |a: usize| blocks[a * (d + 1)..].iter().step_by(d * d).sum::<f64>() / g as f64;
             problem.add_groups(&Vec::from_iter((0..d).map(mean)), options);
         }
-        let all = &outputs[0].all;
+        let outputs = &shares[0].outputs;
         let known = Inputs::new()
-            .with("known_gram", &Resident::new(all.value("gram")?.clone()))
-            .with("known_cross", all.resident("cross")?);
+            .with("known_gram", &Resident::new(outputs.value("gram")?.clone()))
+            .with("known_cross", outputs.resident("cross")?);
         Ok(if self.has_constant_blocks { known } else { Inputs::new() })
     }
 
@@ -109,16 +109,16 @@ impl Structure for Arrow {
         let [sizes, drifts] = [outputs.slice::<f64>("sizes")?, outputs.slice("drifts")?];
         let [variances, couplings, squares] =
             [outputs.square("variances")?, outputs.square("couplings")?, outputs.square("squares")?];
-        let first = traces.each.len();
+        let first = traces.penalties.len();
         for (a, precision) in precisions.iter().enumerate() {
-            traces.each.push(PenaltyTraces {
+            traces.penalties.push(PenaltyTraces {
                 size: precision * sizes[a],
                 trace: precision * variances[(a, a)],
                 drift: precision * drifts[a],
             });
-            for (c, other) in precisions.iter().enumerate() {
-                traces.couplings[(first + a, first + c)] = other * (precision * couplings[(a, c)]);
-                traces.squares[(first + a, first + c)] = other * (precision * squares[(a, c)]);
+            for (c, precision_c) in precisions.iter().enumerate() {
+                traces.couplings[(first + a, first + c)] = precision_c * (precision * couplings[(a, c)]);
+                traces.squares[(first + a, first + c)] = precision_c * (precision * squares[(a, c)]);
             }
         }
         Ok(())
@@ -133,9 +133,9 @@ impl Structure for Arrow {
         let Self { g, d, .. } = *self;
         let effect = |(a, &precision): (usize, &f64)| {
             let rows = |name: &str| -> Result<MatRef<'a, f64>> {
-                let all = outputs.slice(name)?;
-                let width = all.len() / (g * d);
-                Ok(MatRef::from_row_major_slice(all, g, d * width).subcols(a * width, width))
+                let values = outputs.slice(name)?;
+                let width = values.len() / (g * d);
+                Ok(MatRef::from_row_major_slice(values, g, d * width).subcols(a * width, width))
             };
             let block_inverse = rows("block_inverse")?;
             Ok(Effect {

@@ -18,7 +18,7 @@ use crate::{
     model::Model,
 };
 
-/// The defaults are those of a structure with no unknowns of its own.
+/// A form of H + S. The default methods suit one with no unknowns of its own.
 pub trait Structure: Send + Sync {
     /// The graph for a job, with the inputs that the structure adds. Those that change from run to run are shapes.
     fn graph(&self, library: &Library, job: Job) -> Result<(Graph, Inputs)>;
