@@ -76,10 +76,10 @@ impl Margin {
         let (rows, width) = columns.dim();
         let values = match columns.is_standard_layout() {
             true => {
-                let (mut all, first) = columns.into_raw_vec_and_offset();
-                all.drain(..first.unwrap_or(0));
-                all.truncate(rows * width);
-                all
+                let (mut values, first) = columns.into_raw_vec_and_offset();
+                values.drain(..first.unwrap_or(0));
+                values.truncate(rows * width);
+                values
             }
             false => columns.into_iter().collect(),
         };
@@ -126,8 +126,8 @@ impl Margin {
         a.iter().zip(b).zip(c).zip(d).map(move |(((a, b), c), d)| a + t * (b + t * (c + t * d)))
     }
 
-    /// Writes one to the start of `line`. It goes by whole vectors, of which the last may overlap the one before,
-    /// since the compiler leaves a loop this short to scalar code.
+    /// Writes one row of curves to the start of `line`. It goes by whole vectors, of which the last may overlap
+    /// the one before, since the compiler leaves a loop this short to scalar code.
     #[inline(always)]
     pub(super) fn trace(&self, row: usize, line: &mut [f64]) {
         let Some(last) = self.height.checked_sub(BAND) else {
@@ -158,8 +158,8 @@ impl Margin {
         let piece = self.piece(row);
         let t = self.values[row];
         let first = piece[4 * self.height].to_bits();
-        let of = |power: usize| piece[power * self.height + j];
-        (first as usize + j, of(0) + t * (of(1) + t * (of(2) + t * of(3))))
+        let cubic = |power: usize| piece[power * self.height + j];
+        (first as usize + j, cubic(0) + t * (cubic(1) + t * (cubic(2) + t * cubic(3))))
     }
 
     /// Calls `visit` with the column and value of each of a row's non-zeros.
@@ -183,8 +183,8 @@ impl Margin {
             visit: &mut impl FnMut(usize, f64),
         ) {
             let Some((margin, rest)) = margins.split_first() else { return visit(column, product) };
-            margin.each(row, |own, value| {
-                let column = column * margin.width + own;
+            margin.each(row, |local, value| {
+                let column = column * margin.width + local;
                 let product = product * value;
                 if rest.is_empty() {
                     visit(column, product)
@@ -223,7 +223,7 @@ impl Margin {
         }
     }
 
-    /// The last run may start early, with zeros.
+    /// The first column and the values of one of a row's runs. The last run may start early, with zeros.
     #[inline(always)]
     fn run(&self, row: usize, run: usize) -> (usize, [f64; BAND]) {
         if self.height < BAND {

@@ -55,7 +55,7 @@ impl Design {
         Self::sharing(dense.into_shared())
     }
 
-    /// The matrix must be in C order.
+    /// A design that shares its dense columns, which must be in C order.
     pub(crate) fn sharing(dense: ArcArray2<f64>) -> Self {
         Self { dense, blocks: Vec::new() }
     }
@@ -123,7 +123,7 @@ impl Design {
         self.blocks.split_at(self.blocks.iter().take_while(is_curves).count())
     }
 
-    /// The dense columns and those curves.
+    /// The number of dense columns, counting the curves that follow them.
     fn full_columns(&self) -> usize {
         self.split().1.first().map_or(self.columns(), |block| block.first)
     }
@@ -140,7 +140,7 @@ impl Block {
         (last, others.iter().rev())
     }
 
-    /// Its runs in each row, and whether those are bands.
+    /// The number of its runs in each row, and whether those are bands.
     fn runs(&self) -> (usize, bool) {
         let (runs, banded) = self.split().0.runs();
         let others = self.split().1;

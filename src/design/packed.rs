@@ -18,9 +18,17 @@ pub struct Structure {
     non_zeros: usize,
     runs: usize,
     table: Vec<Entry>,
-    /// For each entry, the bytes of one row's index and values, and of all its pieces.
-    sizes: Vec<[usize; 3]>,
+    /// One for each entry of the table.
+    sizes: Vec<Sizes>,
     bytes: usize,
+}
+
+/// The bytes of a margin's index and values in one row, and of all its pieces.
+#[derive(Clone, Debug, PartialEq)]
+struct Sizes {
+    index: usize,
+    values: usize,
+    pieces: usize,
 }
 
 /// One margin in the table that follows the dense columns. The blocks' last margins come before all others.
@@ -67,7 +75,7 @@ impl Structure {
         }
     }
 
-    /// That of any run of so many of its rows.
+    /// The structure of any `rows` adjacent rows of the design.
     pub(crate) fn with_rows(mut self, rows: usize) -> Self {
         let mut end = 8 * rows * self.dense + self.table.len() * size_of::<Entry>();
         let mut reserve = |bytes: usize| {
@@ -75,7 +83,7 @@ impl Structure {
             end = start + bytes;
             if bytes == 0 { 0 } else { start as u64 }
         };
-        for (entry, [index, values, pieces]) in self.table.iter_mut().zip(&self.sizes) {
+        for (entry, Sizes { index, values, pieces }) in self.table.iter_mut().zip(&self.sizes) {
             [entry.index, entry.values, entry.pieces] =
                 [rows * index, rows * values, *pieces].map(&mut reserve);
         }
@@ -97,7 +105,7 @@ impl Structure {
         self.dense
     }
 
-    /// The number of blocks after those.
+    /// The number of blocks after the dense columns.
     pub fn blocks(&self) -> usize {
         self.blocks
     }
@@ -107,7 +115,7 @@ impl Structure {
         self.curves
     }
 
-    /// The dense columns and those of the curves.
+    /// The number of dense columns, counting the curves that follow them.
     pub(crate) fn full_columns(&self) -> usize {
         self.full
     }
@@ -139,7 +147,7 @@ impl Structure {
             block,
             columns: entry.first as usize..(entry.first + entry.width) as usize,
             height: entry.height as usize,
-            cubics: self.sizes[block][2] / 8,
+            cubics: self.sizes[block].pieces / 8,
         })
     }
 
@@ -171,7 +179,10 @@ impl Design {
     /// Its sizes and its blocks, without their values.
     pub fn structure(&self) -> Structure {
         let margins = self.margins();
-        let sizes = margins.iter().map(|&(b, m)| self.blocks[b].margins[m].parts(&(0..1)).map(<[u8]>::len));
+        let sizes = margins.iter().map(|&(b, m)| {
+            let [index, values, pieces] = self.blocks[b].margins[m].parts(&(0..1)).map(<[u8]>::len);
+            Sizes { index, values, pieces }
+        });
         let table = margins.iter().map(|&(b, m)| {
             let block = &self.blocks[b];
             Entry {

@@ -41,7 +41,7 @@ impl Pairs {
         BAND * line(self.lines)
     }
 
-    /// Those that [`Tile::add_gram`] adds to: the lines, and then a square.
+    /// The `f64`s that [`Tile::add_gram`] adds to: the lines, and then a square.
     pub fn sums(&self) -> usize {
         self.lines() + self.columns * self.columns
     }
@@ -51,7 +51,7 @@ impl Pairs {
         (0..self.lines).flat_map(|first| (0..BAND).map(move |j| (first, j)))
     }
 
-    /// XᵀWX from those sums, as a lower triangle. What lies above its diagonal is meaningless.
+    /// XᵀWX from the [sums](Self::sums), as a lower triangle. What lies above its diagonal is meaningless.
     pub fn fold<'a>(&self, sums: &'a mut [f64]) -> &'a mut [f64] {
         let (lines, gram) = sums[..self.sums()].split_at_mut(self.lines());
         for (first, j) in self.lanes() {
@@ -96,7 +96,7 @@ impl Tile<'_> {
         self.add_strips(w, bytemuck::cast_slice_mut(lines), gram);
     }
 
-    /// The same, with the products of the dense columns in single precision. `room` can hold their square in that.
+    /// [`Self::add_gram`], with the dense columns' products in single precision. `room` must hold their square in `f32`.
     pub(crate) fn add_single_gram(&mut self, w: &[f64], sums: &mut [f64], room: &mut [f64]) {
         let q = self.columns();
         let d = self.width;
@@ -110,12 +110,8 @@ impl Tile<'_> {
             }
         });
         let square: &mut [f32] = &mut bytemuck::cast_slice_mut(room)[..d * d];
-        lower_product(
-            MatMut::from_row_major_slice_mut(square, d, d),
-            Accum::Replace,
-            [scaled, plain],
-            self.rows,
-        );
+        let product = MatMut::from_row_major_slice_mut(square, d, d);
+        lower_product(product, Accum::Replace, [scaled, plain], self.rows);
         vectorised!(for (i, (sums, terms)) in gram.chunks_mut(q).zip(square.chunks(d)).enumerate() {
             sums.iter_mut().zip(&terms[..=i]).for_each(|(sum, &term)| *sum += f64::from(term));
         });
@@ -231,8 +227,8 @@ impl Tile<'_> {
 fn lower_product<T: RealField>(product: MatMut<T>, accumulation: Accum, operands: [&[T]; 2], rows: usize) {
     let [a, b] = operands.map(|operand| MatRef::from_row_major_slice(operand, rows, product.nrows()));
     let lower = BlockStructure::TriangularLower;
-    let whole = BlockStructure::Rectangular;
-    matmul(product, lower, accumulation, a.transpose(), whole, b, whole, T::one_impl(), Par::Seq);
+    let full = BlockStructure::Rectangular;
+    matmul(product, lower, accumulation, a.transpose(), full, b, full, T::one_impl(), Par::Seq);
 }
 
 #[inline(always)]

@@ -19,11 +19,11 @@ impl Margin {
         lines.for_each(|(line, row)| line.copy_from_slice(&unsorted[row * width..][..width]));
     }
 
-    /// Its parts of `index` and `values` for some rows.
+    /// The parts of `index` and `values` that belong to some rows.
     pub(super) fn of_rows(&self, rows: &Range<usize>) -> (&[u32], &[f64]) {
-        let part = |all: usize| {
-            let each = all / self.rows.max(1);
-            rows.start * each..rows.end * each
+        let part = |length: usize| {
+            let per_row = length / self.rows.max(1);
+            rows.start * per_row..rows.end * per_row
         };
         (&self.index[part(self.index.len())], &self.values[part(self.values.len())])
     }

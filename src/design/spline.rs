@@ -108,10 +108,10 @@ impl Spline {
     }
 }
 
-fn check(knots: &[f64], least: usize) -> Result<()> {
+fn check(knots: &[f64], min_count: usize) -> Result<()> {
     let increase = knots.windows(2).all(|pair| pair[0] < pair[1] && (pair[1] - pair[0]).is_finite());
-    let refused = || Error::input("knots", format!("must be {least} or more finite, increasing numbers"));
-    (increase && knots.len() >= least).then_some(()).ok_or_else(refused)
+    let refused = || Error::input("knots", format!("must be {min_count} or more finite, increasing numbers"));
+    (increase && knots.len() >= min_count).then_some(()).ok_or_else(refused)
 }
 
 /// The four B-splines alive between the middle two of eight knots, as cubics in the position there, by the

@@ -36,7 +36,7 @@ impl Margin {
         let mapped = Vec::from_iter(margins.iter().zip(maps).map(|(margin, &map)| Mapped::new(margin, map)));
         let largest = |rows: Range<usize>| {
             let mut sums = vec![1.0; rows.len()];
-            mapped.iter().for_each(|own| own.scale_by_row_sums(rows.clone(), &mut sums));
+            mapped.iter().for_each(|margin| margin.scale_by_row_sums(rows.clone(), &mut sums));
             sums.into_iter().fold(0.0, f64::max)
         };
         parallel::reduce(0..margins[0].rows, GRAIN, &largest, &f64::max)
@@ -79,7 +79,7 @@ impl Margin {
         sums
     }
 
-    /// Its first column, and its cubics, with a row for each power.
+    /// Each piece's first column, and its cubics, with a row for each power.
     fn each_piece(&self) -> impl ExactSizeIterator<Item = (usize, MatRef<'_, f64>)> {
         self.pieces.chunks(4 * self.height + 1).map(|piece| {
             let (first, cubics) = piece.split_last().expect("no chunk is empty");
@@ -92,7 +92,7 @@ impl Margin {
 struct Mapped<'a> {
     margin: &'a Margin,
     map: MatRef<'a, f64>,
-    /// If the margin is made of cubics, so is this. They are by piece, by band of columns, and by power.
+    /// The product's cubics, if the margin has any: by piece, by band of columns, and by power.
     cubics: Vec<[[f64; BAND]; 4]>,
 }
 
@@ -100,10 +100,10 @@ impl<'a> Mapped<'a> {
     fn new(margin: &'a Margin, map: MatRef<'a, f64>) -> Self {
         let bands = map.ncols().div_ceil(BAND);
         let cubics = margin.each_piece().flat_map(|(first, cubics)| {
-            let mut all = cubics * map.subrows(first, margin.height);
-            all.resize_with(4, bands * BAND, |_, _| 0.0);
+            let mut mapped = cubics * map.subrows(first, margin.height);
+            mapped.resize_with(4, bands * BAND, |_, _| 0.0);
             (0..bands).map(move |band| {
-                std::array::from_fn(|power| std::array::from_fn(|j| all[(power, band * BAND + j)]))
+                std::array::from_fn(|power| std::array::from_fn(|j| mapped[(power, band * BAND + j)]))
             })
         });
         Self { margin, map, cubics: cubics.collect() }
@@ -115,7 +115,8 @@ impl<'a> Mapped<'a> {
         let bands = self.map.ncols().div_ceil(BAND);
         if self.cubics.is_empty() {
             let mapped = MatRef::from_row_major_slice(values, rows.len(), self.margin.width) * self.map;
-            return products.iter_mut().zip(mapped.row_iter()).for_each(|(own, row)| *own *= row.norm_l1());
+            products.iter_mut().zip(mapped.row_iter()).for_each(|(product, row)| *product *= row.norm_l1());
+            return;
         }
         vectorised!(for ((product, &piece), &t) in products.iter_mut().zip(pieces).zip(values) {
             let mut sums = [0.0; BAND];
@@ -141,7 +142,7 @@ mod tests {
         let knots = [0.1, 0.2, 0.45, 0.5, 0.8, 0.9];
         let mut rng = fastrand::Rng::with_seed(1);
         let x = Vec::from_iter((0..rows).map(|_| rng.f64()));
-        let all = [
+        let kinds = [
             Margin::banded(&Spline::natural(&knots).unwrap(), &x).unwrap(),
             Margin::curves(&knots, Array3::from_shape_fn((7, 4, 5), |_| rng.f64() - 0.3).view(), &x).unwrap(),
             Margin::dense(Array2::from_shape_fn((rows, 3), |_| rng.f64() - 0.3)),
@@ -152,18 +153,16 @@ mod tests {
             Mat::from_fn(rows, design.ncols(), |i, j| design[[i, j]])
         };
         let is_close = |got: f64, want: f64| (got / want - 1.0).abs() < 1e-11;
-        for margins in [&all[..1], &all[1..2], &all[2..], &all[..2]] {
+        for margins in [&kinds[..1], &kinds[1..2], &kinds[2..], &kinds[..2]] {
             let matrix = plain(margins);
             let sums = Margin::column_sums(margins);
             assert!(sums.iter().zip(matrix.col_iter()).all(|(&got, column)| is_close(got, column.sum())));
             let first = plain(&margins[..1]);
-            let squares = margins[0].column_squares();
-            assert!(
-                squares.iter().zip(first.col_iter()).all(|(&got, own)| is_close(got, own.squared_norm_l2()))
-            );
+            let want = first.col_iter().map(|column| column.squared_norm_l2());
+            assert!(margins[0].column_squares().iter().zip(want).all(|(&got, want)| is_close(got, want)));
 
-            let maps =
-                Vec::from_iter(margins.iter().map(|own| Mat::from_fn(own.width, 5, |_, _| rng.f64() - 0.5)));
+            let random_map = |margin: &Margin| Mat::from_fn(margin.width, 5, |_, _| rng.f64() - 0.5);
+            let maps = Vec::from_iter(margins.iter().map(random_map));
             let mapped =
                 matrix * maps.iter().fold(Mat::<f64>::identity(1, 1), |product, map| product.kron(map));
             let got = Margin::largest_row_sum(margins, &Vec::from_iter(maps.iter().map(Mat::as_ref)));

@@ -201,8 +201,8 @@ impl Block {
         let mut stride = last.width;
         for run in 0..count {
             let slots = firsts[run * ROWS..].iter_mut().zip(&mut values[run * ROWS..]);
-            last.each_run(rows.clone(), run, slots, |(first, value), column, own| {
-                (*first, *value) = ((self.first + column) as u32, own);
+            last.each_run(rows.clone(), run, slots, |(first, value), column, band| {
+                (*first, *value) = ((self.first + column) as u32, band);
             });
         }
         for margin in others {

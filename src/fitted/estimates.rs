@@ -14,12 +14,12 @@ use crate::{
     model::Groups,
 };
 
-/// Of the design's centred columns. Matrices are flat, in C order.
+/// The estimates for the design's centred columns. Matrices are flat, in C order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Estimates {
     pub coefficients: Vec<f64>,
     pub covariance: Vec<f64>,
-    /// By group, its random effects, their covariance with the coefficients, and their own.
+    /// By group: its random effects, their covariance with the coefficients, and their covariance with each other.
     pub group_effects: Vec<f64>,
     pub group_cross: Vec<f64>,
     pub group_covariance: Vec<f64>,
@@ -33,7 +33,7 @@ impl Estimates {
         let effects = &posterior.effects;
         let scale = posterior.scale;
         let d = effects.len();
-        let g = effects.first().map_or(0, |own| own.estimates.len());
+        let g = effects.first().map_or(0, |effect| effect.estimates.len());
         let p = rotation.nrows();
         let covariance = posterior.covariance(rotation);
         Self {
@@ -83,9 +83,9 @@ impl Estimates {
 
     /// Groups beyond those of the fit have no effects.
     fn with_groups(&self, inputs: Inputs, g: usize, d: usize) -> Inputs {
-        let at = |all: &[f64], i: usize| all.get(i).copied().unwrap_or(0.0);
-        let padded = |all: &[f64], width: usize| {
-            Array3::from_shape_fn((g, d, width), |(i, a, j)| at(all, (i * d + a) * width + j))
+        let at = |values: &[f64], i: usize| values.get(i).copied().unwrap_or(0.0);
+        let padded = |values: &[f64], width: usize| {
+            Array3::from_shape_fn((g, d, width), |(i, a, j)| at(values, (i * d + a) * width + j))
         };
         inputs
             .with("effects", Array2::from_shape_fn((g, d), |(i, a)| at(&self.group_effects, i * d + a)))
@@ -108,11 +108,11 @@ fn interleaved(
     fill: impl Fn(usize, Range<usize>, MatMut<f64>) + Sync,
 ) -> Vec<f64> {
     const BLOCK: usize = 1024;
-    let mut all = vec![0.0; g * d * width];
-    all.par_chunks_mut((BLOCK * d * width).max(1)).enumerate().for_each(|(block, values)| {
+    let mut table = vec![0.0; g * d * width];
+    table.par_chunks_mut((BLOCK * d * width).max(1)).enumerate().for_each(|(block, values)| {
         let groups = block * BLOCK..g.min((block + 1) * BLOCK);
         let mut rows = MatMut::from_row_major_slice_mut(values, groups.len(), d * width);
         (0..d).for_each(|a| fill(a, groups.clone(), rows.as_mut().subcols_mut(a * width, width)));
     });
-    all
+    table
 }

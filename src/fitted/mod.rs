@@ -72,7 +72,7 @@ pub struct Fit {
     /// levels come last.
     #[serde(with = "reals")]
     pub beta: Vec<f64>,
-    /// Their Bayesian covariance, mgcv's `Vp`, without those random effects.
+    /// The coefficients' Bayesian covariance, mgcv's `Vp`, without the random effects of a factor with many levels.
     #[serde(with = "reals")]
     pub covariance: Array2<f64>,
     /// A formula's parametric coefficients.
@@ -115,13 +115,13 @@ pub struct Fitted {
     /// The linear predictor, offset included.
     #[serde(with = "reals")]
     pub eta: Vec<f64>,
-    /// Its standard error.
+    /// The standard error of the linear predictor.
     #[serde(with = "reals")]
     pub eta_se: Vec<f64>,
     /// The mean.
     #[serde(with = "reals")]
     pub mu: Vec<f64>,
-    /// Its standard error, by the delta method.
+    /// The standard error of the mean, by the delta method.
     #[serde(with = "reals")]
     pub mu_se: Vec<f64>,
 }

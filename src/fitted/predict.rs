@@ -41,7 +41,7 @@ pub struct Prediction {
     pub extrapolated: IndexMap<String, usize>,
     /// For each random effect, the rows at a level that was not fitted, if there are any. There it is 0.
     pub new_levels: IndexMap<String, usize>,
-    /// Those counts in words, and whatever else the user should know.
+    /// The prediction's counts of rows in words, and whatever else the user should know.
     pub warnings: Vec<Warning>,
     /// What ran, where, and why.
     pub execution: Report,
@@ -54,7 +54,7 @@ struct NewRows {
     terms: Vec<Evaluated>,
     groups: Option<Groups>,
     offset: Option<Array1<f64>>,
-    /// Places in `rows`.
+    /// The places in `rows` of the rows that the fit's data cannot identify.
     unidentified: Vec<usize>,
 }
 
@@ -69,7 +69,7 @@ impl Predictor {
         self.boxed(engine, table.into(), wanted)
     }
 
-    /// It is not generic, so that the future is compiled here and not in each caller.
+    /// Boxes the prediction. It is not generic, so that the future is compiled here and not in each caller.
     fn boxed<'a>(
         &'a self,
         engine: &'a Engine,
@@ -96,9 +96,9 @@ impl Predictor {
         let outputs = engine.run(&library.graph(name)?, inputs).await?;
         prediction.execution.add(outputs.report());
         let family = self.family.clone();
-        let own = new.clone();
+        let rows = new.clone();
         prediction.fitted = engine
-            .compute(move || Fitted::new(&family, &outputs, |values| own.spread(|i| values[i])))
+            .compute(move || Fitted::new(&family, &outputs, |values| rows.spread(|i| values[i])))
             .await?;
 
         let allowed = self.family.description().eta.range();
@@ -115,10 +115,10 @@ impl Predictor {
 
         for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
             let this = self.clone();
-            let own = new.clone();
+            let rows = new.clone();
             let part = move || {
                 let term = &this.saved.design.terms[index];
-                let layout = Layout::new([(term, own.terms[index].clone())], own.rows.len())?;
+                let layout = Layout::new([(term, rows.terms[index].clone())], rows.rows.len())?;
                 let (design, map) = layout.finish()?;
                 Ok(with_design(this.saved.estimates.inputs(first, term.coefficients()), design, &map))
             };
@@ -129,10 +129,9 @@ impl Predictor {
             let is_split = term.smooth.is_some() && !term.factors.is_empty();
             let places = &new.terms[index].places;
             for (place, &cell) in (0..).zip(&term.cells).take(if is_split { usize::MAX } else { 1 }) {
-                let own = |i: usize, value: f64| if is_split && places[i] != place { 0.0 } else { value };
-                let columns =
-                    [new.spread(|i| own(i, eta[i])), new.spread(|i| own(i, variance[i].abs().sqrt()))];
-                prediction.terms.insert(term.label_in(cell), columns);
+                let in_cell = |i: usize, value: f64| if is_split && places[i] != place { 0.0 } else { value };
+                let se = new.spread(|i| in_cell(i, variance[i].abs().sqrt()));
+                prediction.terms.insert(term.label_in(cell), [new.spread(|i| in_cell(i, eta[i])), se]);
             }
         }
         if wanted.terms {
@@ -164,7 +163,7 @@ impl Predictor {
         }
     }
 
-    /// Also starts the prediction, with its counts.
+    /// Evaluates the terms at a table's complete rows, and starts the prediction with its counts.
     fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
         let design = &self.saved.design;
         let mut rows = Vec::from_iter(0..table.rows());
@@ -190,11 +189,8 @@ impl Predictor {
         }
         let terms = at(&design.terms, &rows)?;
         let used = Rows { table, rows: &rows };
-        let offsets = design
-            .offsets
-            .iter()
-            .map(|offset| used.numbers(offset).map(Array1::from))
-            .collect::<Result<Vec<_>>>()?;
+        let offsets = design.offsets.iter().map(|offset| used.numbers(offset).map(Array1::from));
+        let offsets = offsets.collect::<Result<Vec<_>>>()?;
 
         let mut extrapolated = IndexMap::new();
         let mut new_levels = IndexMap::new();
@@ -206,16 +202,13 @@ impl Predictor {
             for (covariate, _) in term.covariates().filter(|(_, basis)| !matches!(basis, Basis::Periodic(_)))
             {
                 let range = covariate.quantiles[0]..=covariate.quantiles[covariate.quantiles.len() - 1];
-                beyond
-                    .iter_mut()
-                    .zip(used.numbers(&covariate.variable)?)
-                    .for_each(|(beyond, x)| *beyond |= !range.contains(&x));
+                let values = used.numbers(&covariate.variable)?;
+                beyond.iter_mut().zip(values).for_each(|(beyond, x)| *beyond |= !range.contains(&x));
             }
             extrapolated.insert(term.label.clone(), beyond.into_iter().filter(|&beyond| beyond).count());
         }
-        [&mut extrapolated, &mut new_levels]
-            .into_iter()
-            .for_each(|counts| counts.retain(|_, count| *count > 0));
+        extrapolated.retain(|_, count| *count > 0);
+        new_levels.retain(|_, count| *count > 0);
         let count = table.rows();
         let missing = table.rows() - rows.len();
         let mut warnings = table.warnings().to_vec();
@@ -228,14 +221,16 @@ impl Predictor {
             );
             warnings.push(Warning::general(Concern::MissingValues, text));
         }
-        warnings.extend(extrapolated.iter().map(|(label, own)| {
-            let text =
-                format!("`{label}` is continued beyond the range that was fitted, in {own} of {count} rows");
+        warnings.extend(extrapolated.iter().map(|(label, affected)| {
+            let text = format!(
+                "`{label}` is continued beyond the range that was fitted, in {affected} of {count} rows"
+            );
             Warning::new(Concern::Extrapolation, [label], text)
         }));
-        warnings.extend(new_levels.iter().map(|(label, own)| {
-            let text =
-                format!("`{label}` has a new level, and so the population's value, in {own} of {count} rows");
+        warnings.extend(new_levels.iter().map(|(label, affected)| {
+            let text = format!(
+                "`{label}` has a new level, and so the population's value, in {affected} of {count} rows"
+            );
             Warning::new(Concern::NewLevel, [label], text)
         }));
         let (fitted, execution) = Default::default();
@@ -297,12 +292,8 @@ impl Predictor {
         let groups = new.groups.as_ref();
         let (name, inputs) = self.saved.estimates.job(groups);
         let inputs = with_design(inputs, design, map).with_optional("offset", new.offset.clone());
-        (
-            name,
-            inputs
-                .with_optional("z", groups.map(Groups::z))
-                .with_optional("starts", groups.map(Groups::starts)),
-        )
+        let inputs = inputs.with_optional("z", groups.map(Groups::z));
+        (name, inputs.with_optional("starts", groups.map(Groups::starts)))
     }
 }
 
@@ -313,9 +304,9 @@ fn with_design(inputs: Inputs, design: Design, map: &Mat<f64>) -> Inputs {
 impl NewRows {
     /// From a value for each complete row to one for each of the table's.
     fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
-        let mut all = vec![f64::NAN; self.count];
-        self.rows.iter().enumerate().for_each(|(i, &row)| all[row] = value(i));
-        self.unidentified.iter().for_each(|&i| all[self.rows[i]] = f64::NAN);
-        all
+        let mut values = vec![f64::NAN; self.count];
+        self.rows.iter().enumerate().for_each(|(i, &row)| values[row] = value(i));
+        self.unidentified.iter().for_each(|&i| values[self.rows[i]] = f64::NAN);
+        values
     }
 }

@@ -67,12 +67,9 @@ impl Predictor {
         let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
         options.follow(self.saved.design.profile.as_ref(), levels);
         for column in self.columns() {
-            self.saved
-                .design
-                .codes
-                .get(column)
-                .into_iter()
-                .for_each(|codes| options.add_codes(column, codes));
+            if let Some(codes) = self.saved.design.codes.get(column) {
+                options.add_codes(column, codes);
+            }
         }
         crate::table::Table::read(path, self.columns(), &options)
     }
@@ -87,7 +84,7 @@ impl Predictor {
         Self::read_file(path, None)
     }
 
-    /// The same, for a model that may have this family, which is not built in.
+    /// [Loads](Self::load) a model that may have this family, which is not built in.
     pub fn load_with(path: &Path, family: &Family) -> Result<Self> {
         Self::read_file(path, Some(family))
     }
@@ -132,19 +129,19 @@ impl Predictor {
     }
 
     fn sizes_agree(&self) -> bool {
-        let Saved { design, estimates: all, centres, .. } = &*self.saved;
+        let Saved { design, estimates, centres, .. } = &*self.saved;
         let p = design.terms.iter().map(Term::coefficients).sum::<usize>();
         let d = design.grouped.len();
         let g = design.grouped.first().map_or(0, |term| term.cells.len());
-        let sizes =
-            [&all.coefficients, &all.covariance, &all.group_effects, &all.group_cross, &all.group_covariance]
-                .map(Vec::len);
+        let Estimates { coefficients, covariance, group_effects, group_cross, group_covariance, .. } =
+            estimates;
+        let sizes = [coefficients, covariance, group_effects, group_cross, group_covariance].map(Vec::len);
         let is_effect =
             |term: &Term| term.cells.len() == g && term.smooth.is_none() && !term.factors.is_empty();
         sizes == [p, p * p, g * d, g * d * p, g * d * d]
             && design.grouped.iter().all(is_effect)
             && centres.iter().all(|centre| centre.0 < p)
-            && all.null_space.is_sound(p)
+            && estimates.null_space.is_sound(p)
             && !self.family.has_free_parameters()
     }
 
@@ -171,14 +168,14 @@ impl Predictor {
     }
 
     fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let own = self
+        let in_terms = self
             .terms()
             .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
-        own.chain(&self.saved.design.offsets)
+        in_terms.chain(&self.saved.design.offsets)
     }
 }
 
-/// As its file has it.
+/// The contents of a model file.
 impl Serialize for Predictor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.saved.serialize(serializer)

@@ -40,10 +40,10 @@ impl<'a> Monomial<'a> {
         self.levels.keys().chain(&self.numbers)
     }
 
-    /// None if it is 0 in every row, because the two ask for different levels of a factor.
+    /// The product, or `None` if it is 0 in every row, because the two ask for different levels of a factor.
     fn times(&self, other: &Self) -> Option<Self> {
-        if other.levels.iter().any(|(factor, level)| self.levels.get(factor).is_some_and(|own| own != level))
-        {
+        let conflicts = |(factor, level)| self.levels.get(factor).is_some_and(|ours| ours != level);
+        if other.levels.iter().any(conflicts) {
             return None;
         }
         let mut product = self.clone();
@@ -69,7 +69,7 @@ pub(super) fn recover(model: &Saved) -> (NullSpace, Vec<usize>) {
     // Only a pair that shares a variable with a dropped column can stand for a product with it.
     let wanted: HashSet<_> = dropped.iter().flat_map(|&j| columns[j].variables()).collect();
     let is_wanted =
-        Vec::from_iter(columns.iter().map(|own| own.variables().any(|name| wanted.contains(name))));
+        Vec::from_iter(columns.iter().map(|column| column.variables().any(|name| wanted.contains(name))));
     let mut pairs = HashMap::new();
     for (end, &j) in kept.iter().enumerate() {
         let others = kept[..=end].iter().filter(|&&i| is_wanted[i] || is_wanted[j]);
@@ -183,7 +183,7 @@ fn uncentred_gram(model: &Saved, count: usize, kept: &[usize]) -> Option<Mat<f64
     // An uncentred column is the centred one plus its mean times the intercept.
     let mut uncentre = Mat::zeros(independent.len(), count);
     kept.iter().enumerate().for_each(|(i, &j)| uncentre[(i, j)] = 1.0);
-    for &(j, centre) in model.centres.iter().filter(|own| kept.contains(&own.0)) {
+    for &(j, centre) in model.centres.iter().filter(|(j, _)| kept.contains(j)) {
         uncentre[(0, j)] = centre;
     }
     Some(uncentre.transpose() * hessian * &uncentre)
@@ -197,11 +197,12 @@ fn explained_by_groups(model: &Saved, columns: &[usize], precision: MatRef<f64>)
     let p = estimates.coefficients.len();
     let mut total = Mat::zeros(columns.len(), columns.len());
     if d > 0 && p > 0 {
-        for (cross, own) in estimates.group_cross.chunks(d * p).zip(estimates.group_covariance.chunks(d * d))
+        for (cross, block) in
+            estimates.group_cross.chunks(d * p).zip(estimates.group_covariance.chunks(d * d))
         {
             let cross = select(MatRef::from_row_major_slice(cross, d, p), &effects, columns);
             let regression = &cross * precision;
-            let conditional = MatRef::from_row_major_slice(own, d, d) - &regression * cross.transpose();
+            let conditional = MatRef::from_row_major_slice(block, d, d) - &regression * cross.transpose();
             total += regression.transpose() * conditional.llt(Side::Lower).ok()?.solve(&regression);
         }
     }

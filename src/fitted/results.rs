@@ -31,9 +31,9 @@ pub struct Results {
     terms: Vec<String>,
     /// A short digest of each setting.
     run: String,
-    /// That of each trait's own settings, by its name as it is read back.
-    own: HashMap<String, String>,
-    /// By each trait's name as it is read back.
+    /// A digest of each trait's own settings, by its name as it is read back.
+    trait_digests: HashMap<String, String>,
+    /// How each trait's fit ended, by its name as it is read back.
     verdicts: HashMap<String, Verdict>,
 }
 
@@ -44,7 +44,7 @@ pub enum Verdict {
     Converged,
     /// It has a fit that is not to be trusted.
     NotConverged,
-    /// It has none.
+    /// It has no fit.
     Failed,
 }
 
@@ -63,13 +63,13 @@ impl Results {
     /// Makes the file, or opens one that an earlier run left, and drops any torn last line.
     ///
     /// `settings` names all else that the results rest on, such as `("data", its_digest)`. A file that was made
-    /// with another formula, family or setting is refused by that name, and left as it is. `own` gives
+    /// with another formula, family or setting is refused by that name, and left as it is. `trait_settings` gives
     /// whatever reaches only one trait, by its name.
     pub fn open<'a>(
         path: &Path,
         cohort: &Cohort,
         settings: &[(&str, &[u8])],
-        own: impl IntoIterator<Item = (&'a str, String)>,
+        trait_settings: impl IntoIterator<Item = (&'a str, String)>,
     ) -> Result<Self> {
         let terms = cohort.terms();
         let family = cohort.model().family();
@@ -77,8 +77,8 @@ impl Results {
         let family_name = family.to_string();
         let settings =
             [&[("formula", formula.as_bytes()), ("family", family_name.as_bytes())], settings].concat();
-        let own =
-            own.into_iter().map(|(name, own)| (Journal::as_read(name), digest(own.as_bytes()))).collect();
+        let digested = |(name, text): (&str, String)| (Journal::as_read(name), digest(text.as_bytes()));
+        let trait_digests = trait_settings.into_iter().map(digested).collect();
         let run = Vec::from_iter(settings.iter().map(|(_, bytes)| digest(bytes))).join("-");
 
         let (journal, mut text) = Journal::open(path).map_err(refusal(path))?;
@@ -88,7 +88,7 @@ impl Results {
             columns: columns(terms, family),
             terms: tested(terms),
             run,
-            own,
+            trait_digests,
             verdicts: HashMap::default(),
         };
         this.resume(&text, &Vec::from_iter(settings.iter().map(|(name, _)| *name))).map_err(refusal(path))?;
@@ -126,8 +126,8 @@ impl Results {
         let fields = first.into_iter().chain(self.columns.iter().map(number)).chain(tests);
         // A spreadsheet may rewrite a name, such as 250.10, as another trait's. Its digest shows that.
         let name = Journal::as_read(name);
-        let own = self.own.get(&name).map_or("", String::as_str);
-        let run = format!("{}-{own}-{}", self.run, digest(name.as_bytes()));
+        let trait_digest = self.trait_digests.get(&name).map_or("", String::as_str);
+        let run = format!("{}-{trait_digest}-{}", self.run, digest(name.as_bytes()));
         let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), run]));
         if self.verdicts.is_empty() {
             let header = Vec::from_iter(self.headings(&self.terms).iter().map(|name| Journal::field(name)));
@@ -144,17 +144,12 @@ impl Results {
         self.journal.sort(|name| places.get(name).copied()).map_err(refusal(&self.path))
     }
 
-    /// With a column for the test of each of these terms.
+    /// The table's headings, with a column for the test of each of `terms`.
     fn headings(&self, terms: &[String]) -> Vec<String> {
         let numbers = self.columns.iter().map(|(name, _)| name.clone());
         let tests = terms.iter().map(|term| format!("{term}_test"));
-        FIRST
-            .map(String::from)
-            .into_iter()
-            .chain(numbers)
-            .chain(tests)
-            .chain(LAST.map(String::from))
-            .collect()
+        let first = FIRST.map(String::from).into_iter();
+        first.chain(numbers).chain(tests).chain(LAST.map(String::from)).collect()
     }
 
     fn has_headings(&self, header: &StringRecord, terms: &[String]) -> bool {
@@ -200,11 +195,12 @@ impl Results {
                 continue;
             }
             let damaged = || refused(&format!("line {line} is damaged"));
-            let record = record.ok().filter(|own| own.len() == header.len()).ok_or_else(damaged)?;
-            let (verdict, _) = VERDICTS.into_iter().find(|own| own.1 == &record[1]).ok_or_else(damaged)?;
+            let record = record.ok().filter(|fields| fields.len() == header.len()).ok_or_else(damaged)?;
+            let (verdict, _) =
+                VERDICTS.into_iter().find(|(_, word)| *word == &record[1]).ok_or_else(damaged)?;
             let name = &record[0];
-            let all = Vec::from_iter(record[record.len() - 1].split('-'));
-            let (theirs, [own, named]) = all.split_last_chunk().ok_or_else(damaged)?;
+            let digests = Vec::from_iter(record[record.len() - 1].split('-'));
+            let (theirs, [trait_digest, named]) = digests.split_last_chunk().ok_or_else(damaged)?;
             let pairs = settings.iter().zip(self.run.split('-').zip(theirs));
             let changed =
                 Vec::from_iter(pairs.filter(|(_, (ours, theirs))| ours != *theirs).map(|(name, _)| *name));
@@ -220,7 +216,7 @@ impl Results {
                     "the trait in line {line} was not written as `{}`: mend its name, or delete the line",
                     name.escape_debug()
                 ));
-            } else if self.own.get(name).is_some_and(|ours| ours != own) {
+            } else if self.trait_digests.get(name).is_some_and(|ours| ours != trait_digest) {
                 return Err(format!(
                     "has `{name}` from a run that differed in its options: delete line {line} to fit it again"
                 ));
@@ -249,26 +245,27 @@ fn columns(terms: &Terms, family: &Family) -> Vec<Column> {
     let mut columns = Vec::<Column>::new();
     columns.extend(overall(family));
     // A coefficient that was dropped has no estimate, and its 0 must not be taken for one.
-    let estimate = |own: &Coefficient| if own.se.is_nan() { f64::NAN } else { own.estimate };
+    let estimate = |term: &Coefficient| if term.se.is_nan() { f64::NAN } else { term.estimate };
     for (j, name) in terms.names[..terms.parametric].iter().enumerate() {
-        let each: [Part<Coefficient>; 3] = [("estimate", estimate), ("se", |own| own.se), ("p", |own| own.p)];
-        columns.extend(each.map(|(part, of)| {
+        let parts: [Part<Coefficient>; 3] =
+            [("estimate", estimate), ("se", |term| term.se), ("p", |term| term.p)];
+        columns.extend(parts.map(|(part, of)| {
             (format!("{name}_{part}"), Box::new(move |fit: &Fit| of(&fit.parametric[j])) as _)
         }));
     }
     for label in &terms.labels {
         let is_grouped =
-            terms.groups.iter().flat_map(|groups| &groups.effects).any(|own| own.label == *label);
+            terms.groups.iter().flat_map(|groups| &groups.effects).any(|effect| effect.label == *label);
         let span = terms.smooths.iter().find(|span| span.label == *label);
-        let each: [Part<Smooth>; 4] = [
-            ("edf", |own| own.edf),
-            ("ref_df", |own| own.reference_df),
-            ("statistic", |own| own.statistic),
-            ("p", |own| own.p),
+        let parts: [Part<Smooth>; 4] = [
+            ("edf", |smooth| smooth.edf),
+            ("ref_df", |smooth| smooth.reference_df),
+            ("statistic", |smooth| smooth.statistic),
+            ("p", |smooth| smooth.p),
         ];
-        for (part, of) in each.into_iter().filter(|_| is_grouped || span.is_some()) {
+        for (part, of) in parts.into_iter().filter(|_| is_grouped || span.is_some()) {
             columns.push(of_term(label, part, move |fit, label| {
-                fit.smooths.iter().find(|own| own.label == label).map(of)
+                fit.smooths.iter().find(|smooth| smooth.label == label).map(of)
             }));
         }
         if is_grouped || terms.penalties.iter().any(|penalty| penalty.label == *label) {
@@ -289,14 +286,11 @@ fn tested(terms: &Terms) -> Vec<String> {
     terms.names[..terms.parametric].iter().chain(smooths).cloned().collect()
 }
 
-/// The test of each of those, if it has a p-value.
+/// The test of each parametric coefficient and then of each smooth, if it has a p-value.
 fn tests(fit: &Fit) -> Vec<Option<Test>> {
-    let all = fit
-        .parametric
-        .iter()
-        .map(|term| (term.p, term.test))
-        .chain(fit.smooths.iter().map(|term| (term.p, term.test)));
-    all.map(|(p, test)| (!p.is_nan()).then_some(test)).collect()
+    let parametric = fit.parametric.iter().map(|term| (term.p, term.test));
+    let smooths = fit.smooths.iter().map(|term| (term.p, term.test));
+    parametric.chain(smooths).map(|(p, test)| (!p.is_nan()).then_some(test)).collect()
 }
 
 fn of_term(
@@ -304,8 +298,8 @@ fn of_term(
     part: &str,
     of: impl Fn(&Fit, &str) -> Option<f64> + Send + Sync + 'static,
 ) -> Column {
-    let own = label.to_owned();
-    (format!("{label}_{part}"), Box::new(move |fit| of(fit, &own).unwrap_or(f64::NAN)))
+    let owned_label = label.to_owned();
+    (format!("{label}_{part}"), Box::new(move |fit| of(fit, &owned_label).unwrap_or(f64::NAN)))
 }
 
 /// The columns of the whole fit.
@@ -331,10 +325,6 @@ fn overall(family: &Family) -> Vec<Column> {
     let parameters = estimable.map(|(i, parameter)| -> Column {
         (parameter.name.clone(), Box::new(move |fit| fit.family.values()[i]))
     });
-    counts
-        .chain(scores)
-        .map(column)
-        .chain(parameters)
-        .chain([column(("edf_total", |fit| fit.edf_total))])
-        .collect()
+    let edf = column(("edf_total", |fit| fit.edf_total));
+    counts.chain(scores).map(column).chain(parameters).chain([edf]).collect()
 }

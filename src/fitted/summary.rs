@@ -31,12 +31,8 @@ impl fmt::Display for Fit {
         let headings = ["Estimate", "Std. Error", &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
         table(f, "Parametric coefficients", &headings, rows.collect())?;
         let rows = self.smooths.iter().map(|term| {
-            row(
-                &term.label,
-                [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)],
-                term.p,
-                term.test,
-            )
+            let numbers = [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)];
+            row(&term.label, numbers, term.p, term.test)
         });
         let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
         table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
@@ -59,8 +55,9 @@ impl fmt::Display for Fit {
         let residual =
             (!self.variances.is_empty() && self.family.is_linear_model()).then_some(("Residual", self.scale));
         let rows = self.variances.iter().map(|(label, variance)| (&**label, *variance)).chain(residual);
-        let rows =
-            rows.map(|(label, own)| vec![label.into(), number(own, 5), number(own.sqrt(), 5), String::new()]);
+        let rows = rows.map(|(label, variance)| {
+            vec![label.into(), number(variance, 5), number(variance.sqrt(), 5), String::new()]
+        });
         table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
 
         let explained = fixed(100.0 * (1.0 - self.deviance / self.null_deviance), 1);
@@ -141,7 +138,7 @@ fn fixed(value: f64, decimals: usize) -> String {
     if value.is_finite() { format!("{value:.decimals$}") } else { "NA".into() }
 }
 
-/// To so many significant digits.
+/// A number as text, to so many significant `digits`.
 pub(super) fn number(value: f64, digits: usize) -> String {
     match value.abs().log10().floor() {
         _ if value == 0.0 || !value.is_finite() => fixed(value, 0),

@@ -32,13 +32,16 @@ struct NearlyDiagonal {
 /// The precision P times the spread S is D + LKRᵀ. Here D is the product of their diagonals, L has P's left part
 /// and then S's, and R their right parts. K is the identity, with `inner` in its upper right corner.
 struct Sums {
-    /// bᵀ diag(P) b, and P's left and right parts times b.
-    form: (f64, Col<f64>, Col<f64>),
+    /// bᵀ diag(P) b.
+    diagonal_form: f64,
+    /// P's left and right parts times b.
+    left_b: Col<f64>,
+    right_b: Col<f64>,
     /// P's right part times S's left.
     inner: Mat<f64>,
     /// RᵀL and RᵀDL.
     cores: [Mat<f64>; 2],
-    /// Of D and of its square.
+    /// The traces of D and of its square.
     traces: [f64; 2],
     /// The sum and the number of D's elements that are within 1% of each other.
     bins: BTreeMap<i64, (f64, f64)>,
@@ -52,7 +55,9 @@ impl Sums {
         let left = concat![[precision.left, p * &spread.left]];
         let right = concat![[s * &precision.right, spread.right]];
         let mut this = Self {
-            form: (b.transpose() * (p * b), precision.left.transpose() * b, precision.right.transpose() * b),
+            diagonal_form: b.transpose() * (p * b),
+            left_b: precision.left.transpose() * b,
+            right_b: precision.right.transpose() * b,
             inner: precision.right.transpose() * &spread.left,
             cores: [right.transpose() * &left, right.transpose() * (diagonal.as_diagonal() * &left)],
             traces: [diagonal.sum(), diagonal.squared_norm_l2()],
@@ -71,7 +76,9 @@ impl Sums {
     }
 
     fn add(mut self, other: Self) -> Self {
-        self.form = (self.form.0 + other.form.0, self.form.1 + other.form.1, self.form.2 + other.form.2);
+        self.diagonal_form += other.diagonal_form;
+        self.left_b += other.left_b;
+        self.right_b += other.right_b;
         self.inner += other.inner;
         for i in 0..2 {
             self.cores[i] += &other.cores[i];
@@ -81,14 +88,14 @@ impl Sums {
         self
     }
 
-    /// Of the whole product and of its square.
-    fn whole_traces(&self) -> [f64; 2] {
+    /// The traces of PS and of its square.
+    fn product_traces(&self) -> [f64; 2] {
         let [core, weighted] = self.cores.each_ref().map(|core| {
-            let mut whole = core.clone();
+            let mut product = core.clone();
             let (upper, lower) = self.inner.shape();
-            let mut top = whole.subrows_mut(0, upper);
+            let mut top = product.subrows_mut(0, upper);
             top += &self.inner * core.subrows(upper, lower);
-            whole
+            product
         });
         let trace = |matrix: &Mat<f64>| matrix.diagonal().column_vector().sum();
         let low: f64 = (0..core.nrows()).map(|j| core.row(j) * core.col(j)).sum();
@@ -104,9 +111,9 @@ pub fn test(posterior: &Posterior, a: usize) -> Option<Verdict> {
         Sums::new(&precision(&groups), &spread(&groups), ColRef::from_slice(&estimates[groups]))
     };
     let sums = parallel::reduce(0..estimates.len(), BLOCK, &sums, &Sums::add);
-    let statistic = (sums.form.0 + sums.form.1.transpose() * &sums.form.2) / posterior.scale;
+    let statistic = (sums.diagonal_form + sums.left_b.transpose() * &sums.right_b) / posterior.scale;
 
-    let [mean, squares] = sums.whole_traces();
+    let [mean, squares] = sums.product_traces();
     let bins = sums.bins;
     let stretch = (squares / bins.values().map(|(sum, count)| sum * sum / count).sum::<f64>()).sqrt();
     let terms = Vec::from_iter(bins.values().map(|&(sum, count)| (stretch * sum / count, count)));
@@ -117,47 +124,47 @@ pub fn test(posterior: &Posterior, a: usize) -> Option<Verdict> {
 
 fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
     let (random, fixed) = posterior.others(&(0..0));
-    let own = &posterior.effects[a];
+    let effect = &posterior.effects[a];
     let random_rows = select(posterior.gram, &random, &Vec::from_iter(0..posterior.beta.len()));
-    let all = posterior.with_noise(&random, Some(a)) + &posterior.penalty;
-    let factor = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?;
+    let information = posterior.with_noise(&random, Some(a)) + &posterior.penalty;
+    let factor = select(information.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?;
     Some(move |groups: &Range<usize>| {
-        let block = part(own.block, groups);
-        let own_cross = part(own.cross, groups);
-        let noise = posterior.times_variances(own_cross.as_ref(), &random);
+        let block = part(effect.block, groups);
+        let effect_cross = part(effect.cross, groups);
+        let noise = posterior.times_variances(effect_cross.as_ref(), &random);
         let mut diagonal = block.col(a).to_owned();
-        let mut cross = &own_cross + &noise * &random_rows;
+        let mut cross = &effect_cross + &noise * &random_rows;
         for (c, other) in posterior.effects.iter().enumerate().filter(|(c, _)| *c != a) {
             let ratio = block.col(c) / other.precision;
             diagonal += ratio.as_diagonal() * block.col(c);
             cross += ratio.as_diagonal() * part(other.cross, groups);
         }
-        let every = Vec::from_iter(0..groups.len());
-        let cross = select(cross.as_ref(), &every, &fixed);
+        let rows = Vec::from_iter(0..groups.len());
+        let cross = select(cross.as_ref(), &rows, &fixed);
         NearlyDiagonal {
             diagonal,
             left: concat![[noise, -divided(&cross, &factor)]],
-            right: concat![[select(own_cross.as_ref(), &every, &random), cross]],
+            right: concat![[select(effect_cross.as_ref(), &rows, &random), cross]],
         }
     })
 }
 
 /// V − λV² − XSXᵀ, where V = Δ + LXᵀ is the effect's own part of H⁻¹, and X its part beside the border.
 fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
-    let own = &posterior.effects[a];
+    let effect = &posterior.effects[a];
     let mut penalty = posterior.penalty.clone();
     posterior.others(&(0..0)).0.into_iter().for_each(|j| penalty[(j, j)] = 0.0);
     let factor = posterior.inverse.llt(Side::Lower).ok()?;
-    let lambda = own.precision;
+    let lambda = effect.precision;
     let inner = |groups: Range<usize>| {
-        let x = part(own.cross_inverse, &groups);
+        let x = part(effect.cross_inverse, &groups);
         x.transpose() * divided(&x, &factor)
     };
-    let inner = parallel::reduce(0..own.estimates.len(), BLOCK, &inner, &|a, b| a + b);
+    let inner = parallel::reduce(0..effect.estimates.len(), BLOCK, &inner, &|a, b| a + b);
     Some(move |groups: &Range<usize>| {
-        let x = part(own.cross_inverse, groups);
+        let x = part(effect.cross_inverse, groups);
         let l = divided(&x, &factor);
-        let mut delta = own.block_inverse.col(a).get(groups.clone()).to_owned();
+        let mut delta = effect.block_inverse.col(a).get(groups.clone()).to_owned();
         l.col_iter().zip(x.col_iter()).for_each(|(l, x)| delta -= l.as_diagonal() * x);
         let v_times_l = delta.as_diagonal() * &l + &l * &inner;
         NearlyDiagonal {
@@ -168,7 +175,7 @@ fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> N
     })
 }
 
-/// Some rows, laid out by columns, which are the longer.
+/// A copy of some rows, laid out by columns, which are the longer.
 fn part(matrix: MatRef<f64>, rows: &Range<usize>) -> Mat<f64> {
     Mat::from_fn(rows.len(), matrix.ncols(), |i, j| matrix[(rows.start + i, j)])
 }

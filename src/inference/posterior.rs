@@ -19,7 +19,7 @@ pub struct Mode<'a> {
     /// The model's coefficients that were fixed at 0, each with those that it is made of.
     pub aliased: &'a IndexMap<usize, Vec<usize>>,
     pub separation: Option<&'a Separation>,
-    /// With any parameter that was estimated.
+    /// The family, with any parameter that was estimated.
     pub family: &'a Family,
     /// The working coefficients, and then the groups' effects.
     pub beta: &'a [f64],
@@ -46,7 +46,7 @@ pub struct Sums<'a> {
 
 pub struct Posterior<'a> {
     pub mode: Mode<'a>,
-    /// Without the groups' effects.
+    /// The working coefficients, without the groups' effects.
     pub beta: &'a [f64],
     /// XᵀWX, S, and this part of the inverse of H, their sum.
     pub gram: MatRef<'a, f64>,
@@ -54,7 +54,7 @@ pub struct Posterior<'a> {
     pub inverse: MatRef<'a, f64>,
     /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
     pub influence: Mat<f64>,
-    /// Under sampling weights, what takes its place in the covariance: H⁻¹(Σ uuᵀ + S)H⁻¹, with u each row's score.
+    /// Under sampling weights, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ + S)H⁻¹, with u each row's score.
     pub sandwich: Option<Mat<f64>>,
     pub edf_total: f64,
     pub scale: f64,
@@ -62,11 +62,11 @@ pub struct Posterior<'a> {
     /// Pearson's statistic and Fletcher's estimate of the scale, which are 0 unless that is unknown or the response is counts.
     pub pearson: f64,
     pub dispersion: f64,
-    /// If the scale was estimated.
+    /// The residual degrees of freedom, if the scale was estimated.
     pub residual_df: Option<f64>,
-    /// The random effects that are in the design.
+    /// The columns of the random effects that are in the design.
     random: Vec<usize>,
-    /// Those that are not.
+    /// The groups' random effects, which are not in the design.
     pub effects: Vec<Effect<'a>>,
 }
 
@@ -77,7 +77,7 @@ pub struct Effect<'a> {
     /// Its rows of H and of H⁻¹, in the columns of the group's own effects.
     pub block: MatRef<'a, f64>,
     pub block_inverse: MatRef<'a, f64>,
-    /// And in the other columns.
+    /// Its rows of H and of H⁻¹, in the columns of the working coefficients.
     pub cross: MatRef<'a, f64>,
     pub cross_inverse: MatRef<'a, f64>,
     pub edf: f64,
@@ -131,19 +131,20 @@ impl<'a> Posterior<'a> {
 
     /// The diagonal of 2F − F², where F is the whole influence matrix.
     pub fn reference_dfs(&self) -> Vec<f64> {
-        let through = |own: &Effect| own.cross_inverse.transpose() * own.cross_inverse * own.precision;
+        let through =
+            |effect: &Effect| effect.cross_inverse.transpose() * effect.cross_inverse * effect.precision;
         let groups = self.effects.iter().map(through).reduce(|a, b| a + b);
         let rows = transposed(self.influence.as_ref());
         let twice = |j: usize| {
             rows.col(j).transpose() * self.influence.col(j)
-                + groups.as_ref().map_or(0.0, |own| own.row(j) * self.penalty.col(j))
+                + groups.as_ref().map_or(0.0, |groups| groups.row(j) * self.penalty.col(j))
         };
         (0..self.beta.len()).map(|j| 2.0 * self.influence[(j, j)] - twice(j)).collect()
     }
 
     /// The columns outside a term that are random effects, and the rest.
-    pub fn others(&self, own: &Range<usize>) -> (Vec<usize>, Vec<usize>) {
-        (0..self.beta.len()).filter(|j| !own.contains(j)).partition(|j| self.random.binary_search(j).is_ok())
+    pub fn others(&self, term: &Range<usize>) -> (Vec<usize>, Vec<usize>) {
+        (0..self.beta.len()).filter(|j| !term.contains(j)).partition(|j| self.random.binary_search(j).is_ok())
     }
 
     /// Some `random` columns of a matrix, each over its precision.
@@ -158,6 +159,7 @@ impl<'a> Posterior<'a> {
         let rows = select(self.gram, random, &Vec::from_iter(0..self.beta.len()));
         let effects = self.effects.iter().enumerate().filter(|(a, _)| Some(*a) != but);
         let direct = self.gram + self.times_variances(self.gram, random) * rows;
-        effects.fold(direct, |sum, (_, own)| sum + own.cross.transpose() * own.cross / own.precision)
+        effects
+            .fold(direct, |sum, (_, effect)| sum + effect.cross.transpose() * effect.cross / effect.precision)
     }
 }

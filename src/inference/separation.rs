@@ -36,7 +36,7 @@ const DEPTH: f64 = 50.0;
 pub struct Separation {
     /// What to add to the working coefficients to put every separated row at its limit.
     pub shift: Vec<f64>,
-    /// The least that it moves one's η.
+    /// The least that the shift moves a separated row's η.
     pub depth: f64,
     /// The model's coefficients that have no finite estimate.
     pub coefficients: Vec<usize>,
@@ -59,7 +59,7 @@ type Row = (Side, Vec<f64>);
 /// A fit's rows in its unpenalised columns, each scaled to the same length.
 struct Rows<'a> {
     outcome: &'a Outcome,
-    /// From those columns to the design's, with a column for each of the design's.
+    /// From the unpenalised columns to the design's, with a column for each of the design's.
     map: Mat<f64>,
 }
 
@@ -68,7 +68,7 @@ struct Rows<'a> {
 struct Scan {
     /// The rows that the direction does not take far enough, with how far it does.
     violators: Vec<(f64, usize)>,
-    /// How many others it moves, and the inverse of the least that it moves one.
+    /// How many rows the direction separates, and the inverse of the least that it moves one.
     separated: usize,
     reach: f64,
     has_cases: bool,
@@ -103,14 +103,14 @@ pub fn find(
             } else if finer.is_empty() {
                 let scan = response.ranks().reduce("the separated rows", scan, Scan::add)?;
                 let in_working = |vector: &Col<f64>, factor: f64| {
-                    let mut all = vec![0.0; lengths.len()];
-                    let least = ZERO * ZERO.sqrt() * vector.norm_max();
+                    let mut working = vec![0.0; lengths.len()];
+                    let threshold = ZERO * ZERO.sqrt() * vector.norm_max();
                     for (&j, &value) in
-                        free.iter().zip(vector.iter()).filter(|(_, value)| value.abs() > least)
+                        free.iter().zip(vector.iter()).filter(|(_, value)| value.abs() > threshold)
                     {
-                        all[j] = factor * value / lengths[j];
+                        working[j] = factor * value / lengths[j];
                     }
-                    all
+                    working
                 };
                 let depth = response.family.likelihood().tail(DEPTH, family.values());
                 return Ok((scan.separated > 0).then(|| Separation {
@@ -228,12 +228,8 @@ impl Rows<'_> {
             }
             scan
         };
-        parallel::reduce(
-            0..self.outcome.response().y.len().div_ceil(stride),
-            parallel::GRAIN,
-            &scan,
-            &Scan::add,
-        )
+        let count = self.outcome.response().y.len().div_ceil(stride);
+        parallel::reduce(0..count, parallel::GRAIN, &scan, &Scan::add)
     }
 }
 
@@ -248,12 +244,12 @@ impl Scan {
 
     /// About `quota` of the violators: the worst, and some spread evenly, since the worst may all be alike.
     fn worst(&self, quota: usize) -> Vec<usize> {
-        let mut all = self.violators.clone();
-        if all.len() > quota {
-            all.select_nth_unstable_by(quota / 2, |a, b| a.0.total_cmp(&b.0));
-            all.truncate(quota / 2);
-            all.extend(self.violators.iter().step_by(2 * self.violators.len() / quota));
+        let mut chosen = self.violators.clone();
+        if chosen.len() > quota {
+            chosen.select_nth_unstable_by(quota / 2, |a, b| a.0.total_cmp(&b.0));
+            chosen.truncate(quota / 2);
+            chosen.extend(self.violators.iter().step_by(2 * self.violators.len() / quota));
         }
-        all.into_iter().map(|(_, row)| row).collect()
+        chosen.into_iter().map(|(_, row)| row).collect()
     }
 }

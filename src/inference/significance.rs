@@ -25,16 +25,16 @@ pub struct Tests<'a> {
 pub struct Coefficient {
     /// Such as `(Intercept)` or `sexmale`.
     pub name: String,
-    /// Its value.
+    /// The estimated value.
     #[serde(with = "reals")]
     pub estimate: f64,
-    /// Its standard error.
+    /// The estimate's standard error.
     #[serde(with = "reals")]
     pub se: f64,
     /// The two-sided p-value.
     #[serde(with = "reals")]
     pub p: f64,
-    /// The test that gave it.
+    /// The test that gave the p-value.
     pub test: Test,
 }
 
@@ -56,7 +56,7 @@ pub struct Smooth {
     /// The approximate p-value.
     #[serde(with = "reals")]
     pub p: f64,
-    /// The test that gave it. The two fields before it are those of Wald's in any case.
+    /// The test that gave the p-value. `reference_df` and `statistic` are those of Wald's in any case.
     pub test: Test,
 }
 
@@ -81,7 +81,7 @@ impl fmt::Display for Test {
 }
 
 impl Coefficient {
-    /// Wald's test of each, given the coefficients and their covariance as they are reported.
+    /// Wald's test of each parametric coefficient, given the coefficients and their covariance as they are reported.
     pub(crate) fn all(posterior: &Posterior, beta: &[f64], covariance: MatRef<f64>) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();
         let coefficient = |j: usize| {
@@ -95,7 +95,7 @@ impl Coefficient {
 }
 
 impl Smooth {
-    /// Wood's test of each.
+    /// Wood's test of each smooth, in the order of the formula.
     pub(crate) fn all(posterior: &Posterior) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();
         let basis = posterior.mode.basis;
@@ -109,13 +109,8 @@ impl Smooth {
                     .map(|matrix| matrix.get(working.clone(), working.clone()));
                 let covariance = inverse * posterior.scale;
                 let rank = ranks[working.clone()].iter().sum();
-                smooth_test(
-                    &posterior.beta[working.clone()],
-                    gram,
-                    covariance.as_ref(),
-                    rank,
-                    posterior.residual_df,
-                )
+                let beta = &posterior.beta[working.clone()];
+                smooth_test(beta, gram, covariance.as_ref(), rank, posterior.residual_df)
             } else {
                 penalised_test(posterior, working.clone())
             };
@@ -125,9 +120,9 @@ impl Smooth {
         let grouped = effects.map(|(a, effect)| {
             Self::new(&effect.label, posterior.effects[a].edf, group_test::test(posterior, a))
         });
-        let mut all = Vec::from_iter(in_design.collect::<Vec<_>>().into_iter().chain(grouped));
-        all.sort_by_key(|smooth| terms.labels.get_index_of(&smooth.label));
-        all
+        let mut smooths = Vec::from_iter(in_design.collect::<Vec<_>>().into_iter().chain(grouped));
+        smooths.sort_by_key(|smooth| terms.labels.get_index_of(&smooth.label));
+        smooths
     }
 
     fn new(label: &str, edf: f64, verdict: Option<Verdict>) -> Self {

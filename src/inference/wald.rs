@@ -38,8 +38,8 @@ pub fn smooth_test(
     residual_df: Option<f64>,
 ) -> Option<Verdict> {
     let size = beta.len();
-    let own = gram.self_adjoint_eigen(Side::Lower).ok()?;
-    let root = Mat::from_fn(size, size, |i, j| own.S()[i].max(0.0).sqrt() * own.U()[(j, i)]);
+    let gram_eigen = gram.self_adjoint_eigen(Side::Lower).ok()?;
+    let root = Mat::from_fn(size, size, |i, j| gram_eigen.S()[i].max(0.0).sqrt() * gram_eigen.U()[(j, i)]);
     let eigen = (&root * covariance * root.transpose()).self_adjoint_eigen(Side::Lower).ok()?;
     let values = eigen.S().column_vector();
     let parts = eigen.U().transpose() * (&root * ColRef::from_slice(beta));
@@ -47,47 +47,47 @@ pub fn smooth_test(
     let z: Vec<f64> = sound.map(|i| parts[i] / values[i].sqrt()).collect();
 
     let rank = rank.max(1.0).min(z.len() as f64);
-    let whole = rank as usize;
+    let integer_rank = rank as usize;
     let fraction = rank.fract();
-    let last = *z.get(whole.checked_sub(1)?)?;
-    let next = z.get(whole).copied().unwrap_or(0.0);
-    let sum = z[..whole].iter().map(|z| z * z).sum::<f64>() + fraction * next * next;
+    let last = *z.get(integer_rank.checked_sub(1)?)?;
+    let next = z.get(integer_rank).copied().unwrap_or(0.0);
+    let sum = z[..integer_rank].iter().map(|z| z * z).sum::<f64>() + fraction * next * next;
     let cross = (2.0 * fraction * (1.0 - fraction)).sqrt() * last * next;
     let p = if fraction == 0.0 {
         tail(sum, rank, residual_df)
     } else {
-        let [one, other] =
+        let [larger, smaller] =
             [1.0, -1.0].map(|sign| (0.5 * (1.0 + fraction + sign * (1.0 - fraction * fraction).sqrt()), 1.0));
-        let tail = |q: f64| {
-            weighted_tail(q, &[(1.0, whole as f64 - 1.0), one, other][usize::from(whole == 1)..], residual_df)
-        };
+        let terms = [(1.0, integer_rank as f64 - 1.0), larger, smaller];
+        let tail = |q: f64| weighted_tail(q, &terms[usize::from(integer_rank == 1)..], residual_df);
         tail(sum + cross).midpoint(tail(sum - cross))
     };
     Some(Verdict::new(rank, sum, p, residual_df))
 }
 
 /// The test of a term that is wholly penalised. Other random effects are taken as noise.
-pub fn penalised_test(posterior: &Posterior, own: Range<usize>) -> Option<Verdict> {
-    let (random, fixed) = posterior.others(&own);
-    let own = Vec::from_iter(own);
-    let all = posterior.with_noise(&random, None) + &posterior.penalty;
-    let across = select(all.as_ref(), &fixed, &own);
-    let solved = select(all.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(&across);
-    let precision = select(all.as_ref(), &own, &own) - across.transpose() * solved;
+pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<Verdict> {
+    let (random, fixed) = posterior.others(&term);
+    let term = Vec::from_iter(term);
+    let information = posterior.with_noise(&random, None) + &posterior.penalty;
+    let across = select(information.as_ref(), &fixed, &term);
+    let solved = select(information.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(&across);
+    let precision = select(information.as_ref(), &term, &term) - across.transpose() * solved;
 
     // The estimates' covariance, if the term's true effects are zero.
-    let reach = [&own[..], &fixed].concat();
-    let inverse = select(posterior.inverse, &reach, &own);
+    let reach = [&term[..], &fixed].concat();
+    let inverse = select(posterior.inverse, &reach, &term);
     let shrunk = inverse.transpose() * select(posterior.penalty.as_ref(), &reach, &reach) * &inverse;
-    let spread = (select(posterior.unscaled_covariance(), &own, &own) - shrunk)
+    let spread = (select(posterior.unscaled_covariance(), &term, &term) - shrunk)
         .self_adjoint_eigen(Side::Lower)
         .ok()?;
-    let root = Mat::from_fn(own.len(), own.len(), |i, j| spread.U()[(i, j)] * spread.S()[j].max(0.0).sqrt());
+    let root =
+        Mat::from_fn(term.len(), term.len(), |i, j| spread.U()[(i, j)] * spread.S()[j].max(0.0).sqrt());
     let values = (root.transpose() * &precision * &root).self_adjoint_eigenvalues(Side::Lower).ok()?;
-    let least = f64::EPSILON.powf(0.8) * values.last()?;
-    let terms = Vec::from_iter(values.iter().filter(|&&value| value > least).map(|&value| (value, 1.0)));
+    let threshold = f64::EPSILON.powf(0.8) * values.last()?;
+    let terms = Vec::from_iter(values.iter().filter(|&&value| value > threshold).map(|&value| (value, 1.0)));
 
-    let beta = ColRef::from_slice(&posterior.beta[own[0]..][..own.len()]);
+    let beta = ColRef::from_slice(&posterior.beta[term[0]..][..term.len()]);
     let statistic = beta.transpose() * &precision * beta / posterior.scale;
     let p = weighted_tail(statistic, &terms, posterior.residual_df);
     Some(Verdict::new(terms.len() as f64, statistic, p, posterior.residual_df))

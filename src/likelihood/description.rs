@@ -11,7 +11,7 @@ pub struct Description {
     pub links: Vec<String>,
     /// The values that each column of a row's data can take.
     pub data: Vec<Support>,
-    /// Those that all rows share, other than the scale.
+    /// The parameters that all rows share, other than the scale.
     pub parameters: Vec<Parameter>,
     /// What is known of the scale φ.
     pub dispersion: Dispersion,
@@ -58,14 +58,14 @@ pub struct Parameter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dispersion {
-    /// It is 1.
+    /// The scale is 1.
     Known,
-    /// It is taken to be 1, and a fit warns if the data vary more than that.
+    /// The scale is taken to be 1, and a fit warns if the data vary more than that.
     Checked {
         /// A family that allows for more.
         alternative: Option<&'static str>,
     },
-    /// It is estimated with the smoothing parameters.
+    /// The scale is estimated with the smoothing parameters.
     Estimated,
 }
 
@@ -73,11 +73,11 @@ pub enum Dispersion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Curvature {
-    /// In any way.
+    /// The observed weights may depend on the data in any way.
     General,
-    /// They equal Fisher's, as under a canonical link.
+    /// The observed weights equal Fisher's, as under a canonical link.
     Canonical,
-    /// They are constant, so the deviance is quadratic.
+    /// The weights are constant, so the deviance is quadratic.
     Constant,
 }
 
@@ -99,7 +99,7 @@ impl Description {
 }
 
 impl Support {
-    /// From its least member to its greatest.
+    /// The range from its least member to its greatest.
     pub fn range(self) -> RangeInclusive<f64> {
         match self {
             Self::Real => f64::MIN..=f64::MAX,

@@ -128,7 +128,7 @@ impl Family {
         self.mean_and_slope(eta).0
     }
 
-    /// With values that have not been checked.
+    /// This family at parameter values that have not been checked.
     pub(crate) fn at(&self, values: &[f64]) -> Self {
         Self { values: SmallVec::from_slice(values), ..self.clone() }
     }
@@ -187,14 +187,14 @@ impl Family {
     /// A row of any likelihood, with its prior weight. `room` has the lengths that [`Derivatives`] gives.
     pub(crate) fn derivatives(&self, row: (&[f64], f64, &[f64]), weighting: Weighting, room: &mut Room) {
         let (y, prior, eta) = row;
-        let Room { at, score, weight, other, slope } = room;
+        let Room { at, score, weight, unused, slope } = room;
         let row = Row { y, prior, eta, parameters: &self.values };
         at.copy_from_slice(eta);
         if weighting == Weighting::Start {
             self.likelihood.start(row, at);
         }
         let (observed, expected) =
-            if weighting == Weighting::Observed { (&mut *weight, other) } else { (other, &mut *weight) };
+            if weighting == Weighting::Observed { (&mut *weight, unused) } else { (unused, &mut *weight) };
         let mut out = Derivatives { deviance: 0.0, score, observed, expected, slope };
         self.likelihood.derivatives(Row { eta: at, ..row }, &mut out);
         for (a, score) in score.iter_mut().enumerate() {
@@ -211,16 +211,16 @@ pub(crate) struct Room {
     pub score: Vec<f64>,
     pub weight: Vec<f64>,
     /// The weights that were not asked for.
-    other: Vec<f64>,
+    unused: Vec<f64>,
     pub slope: Vec<f64>,
 }
 
 impl Room {
     pub fn new(predictors: usize) -> Self {
         let pairs = predictors * (predictors + 1) / 2;
-        let [at, score, weight, other, slope] =
+        let [at, score, weight, unused, slope] =
             [predictors, predictors, pairs, pairs, pairs * predictors].map(|count| vec![0.0; count]);
-        Self { at, score, weight, other, slope }
+        Self { at, score, weight, unused, slope }
     }
 }
 

@@ -92,9 +92,9 @@ pub struct Derivatives<'a> {
     pub deviance: f64,
     /// −½ of the deviance's gradient.
     pub score: &'a mut [f64],
-    /// Half of its Hessian.
+    /// Half of the deviance's Hessian.
     pub observed: &'a mut [f64],
-    /// The expectation of that, which is Fisher's weight.
+    /// The expectation of `observed`, which is Fisher's weight.
     pub expected: &'a mut [f64],
     /// For each element of `observed`, its K derivatives.
     pub slope: &'a mut [f64],

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Saturated {
     /// The part that depends on neither the scale nor an estimated parameter.
     pub constant: f64,
-    /// What the rest depends on.
+    /// The nodes that carry the part that depends on the scale or an estimated parameter.
     pub nodes: Vec<Node>,
 }
 
@@ -35,11 +35,11 @@ pub enum Variable {
 /// A function at a point.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Taylor {
-    /// Its value.
+    /// The function's value.
     pub value: f64,
-    /// Its first derivative.
+    /// The first derivative.
     pub slope: f64,
-    /// Its second derivative.
+    /// The second derivative.
     pub curvature: f64,
 }
 
@@ -57,9 +57,9 @@ pub struct Observations<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Observation {
-    /// Its value.
+    /// The response's value.
     pub y: f64,
-    /// Its prior weight.
+    /// The row's prior weight.
     pub prior: f64,
     /// For a proportion, the rows that it stands for. Its prior weight is that times the number of trials.
     pub copies: f64,

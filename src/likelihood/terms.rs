@@ -15,7 +15,7 @@ pub enum Weighting {
     /// Newton's: half the second derivative of the deviance.
     #[default]
     Observed,
-    /// Their expectation.
+    /// The expectation of the observed weights.
     Fisher,
     /// Fisher's at an η guessed from y, with the score of a linear model about that guess.
     Start,
@@ -75,11 +75,11 @@ pub(super) trait Compiled: Likelihood {
 impl<L: Likelihood> Compiled for L {
     fn evaluate(&self, settings: Settings, rows: Rows, request: Request) {
         let prior = |i: usize| rows.priors.map_or(1.0, |priors| priors[i]);
-        let each = rows.y.iter().zip(rows.eta).enumerate();
+        let inputs = rows.y.iter().zip(rows.eta).enumerate();
         match request {
             Request::Pass { weighting, deviance, scores, weights } => {
                 let mut sum = 0.0;
-                for (((i, (&y, &eta)), score), weight) in each.zip(scores).zip(weights) {
+                for (((i, (&y, &eta)), score), weight) in inputs.zip(scores).zip(weights) {
                     let terms = self.terms(settings, weighting, y, prior(i), eta);
                     sum += if prior(i) < 0.0 { f64::NAN } else { terms.deviance };
                     *score = terms.score;
@@ -88,14 +88,14 @@ impl<L: Likelihood> Compiled for L {
                 *deviance += sum;
             }
             Request::Weights { weighting, scores, weights } => {
-                for (((i, (&y, &eta)), score), weight) in each.zip(scores).zip(weights) {
+                for (((i, (&y, &eta)), score), weight) in inputs.zip(scores).zip(weights) {
                     let terms = self.terms(settings, weighting, y, prior(i), eta);
                     *score = terms.score;
                     *weight = terms.weight;
                 }
             }
             Request::Slopes(slopes) => {
-                for ((i, (&y, &eta)), slope) in each.zip(slopes) {
+                for ((i, (&y, &eta)), slope) in inputs.zip(slopes) {
                     *slope = match prior(i) {
                         0.0 => 0.0,
                         prior => prior * self.scalar(settings, y, prior, eta).slope,
@@ -116,7 +116,14 @@ impl<L: Likelihood> Compiled for L {
             slope: &mut slope,
         };
         self.derivatives(Row { y: &[y], prior, eta: &[eta], parameters: settings.parameters }, &mut out);
-        let scalar = out.scalar();
+        let deviance = out.deviance;
+        let scalar = Scalar {
+            deviance,
+            score: score[0],
+            observed: observed[0],
+            expected: expected[0],
+            slope: slope[0],
+        };
         if settings.is_floored { scalar.floored(prior) } else { scalar }
     }
 
@@ -139,33 +146,20 @@ impl<L: Likelihood> Compiled for L {
     }
 }
 
-impl Derivatives<'_> {
-    #[inline(always)]
-    fn scalar(&self) -> Scalar {
-        Scalar {
-            deviance: self.deviance,
-            score: self.score[0],
-            observed: self.observed[0],
-            expected: self.expected[0],
-            slope: self.slope[0],
-        }
-    }
-}
-
 impl Scalar {
     #[inline(always)]
     fn floored(self, prior: f64) -> Self {
         // A tiny rate with a huge exposure as its prior weight is not separation.
-        let least = MIN_WEIGHT / prior.max(1.0);
+        let min_weight = MIN_WEIGHT / prior.max(1.0);
         // A weight that is clearly negative is the likelihood's own, and is not vanishing.
-        let vanishes = |weight: f64| weight.abs() < 2.0 * least;
+        let vanishes = |weight: f64| weight.abs() < 2.0 * min_weight;
         if !(vanishes(self.observed) || vanishes(self.expected)) {
             return self;
         }
         // A parabola joins the floor to the weight, since a search would stall at a corner.
-        let bend = |weight: f64| if vanishes(weight) { (0.5 * weight / least).max(0.0) } else { 1.0 };
+        let bend = |weight: f64| if vanishes(weight) { (0.5 * weight / min_weight).max(0.0) } else { 1.0 };
         let floor =
-            |weight: f64| if vanishes(weight) { least * (1.0 + bend(weight).powi(2)) } else { weight };
+            |weight: f64| if vanishes(weight) { min_weight * (1.0 + bend(weight).powi(2)) } else { weight };
         let slope = self.slope * bend(self.observed);
         Self { observed: floor(self.observed), expected: floor(self.expected), slope, ..self }
     }

@@ -17,11 +17,11 @@ pub struct Alias {
 impl Alias {
     /// The multiples that make up more than this `share` of the column's length.
     pub fn above(&self, share: f64, gram: &Mat<f64>) -> impl Iterator<Item = (usize, f64)> {
-        let least = share * share * gram[(self.column, self.column)];
+        let threshold = share * share * gram[(self.column, self.column)];
         self.multiples
             .iter()
             .copied()
-            .filter(move |&(j, multiple)| multiple * multiple * gram[(j, j)] > least)
+            .filter(move |&(j, multiple)| multiple * multiple * gram[(j, j)] > threshold)
     }
 
     /// The columns that it is chiefly made of.
@@ -50,7 +50,8 @@ pub fn aliased(gram: &Mat<f64>, candidates: &[usize]) -> Vec<Alias> {
                 row[i] /= above[i];
                 (0..i).for_each(|j| row[j] -= row[i] * above[j]);
             }
-            dropped.push(Alias { column, multiples: kept.iter().map(|own| own.0).zip(row).collect() });
+            let multiples = kept.iter().map(|(earlier, _)| *earlier).zip(row).collect();
+            dropped.push(Alias { column, multiples });
         }
     }
     dropped

@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 /// The most columns that are multiplied together, so that threads can share a large block.
-const WIDEST: usize = 96;
+const MAX_STRIP_COLUMNS: usize = 96;
 
 /// The multiply-adds that are worth waking other threads for.
 const GRAIN: usize = 1 << 24;
@@ -19,14 +19,14 @@ pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
     let mut strips = Vec::new();
     let mut work = 0;
     let mut rest = product.as_mut();
-    for [rows, columns] in find(blocks) {
-        let (own, after) = rest.split_at_col_mut(columns.len());
+    for [rows, columns] in find_blocks(blocks) {
+        let (strip, after) = rest.split_at_col_mut(columns.len());
         (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
-        strips.push((own, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
+        strips.push((strip, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
     }
-    let least = if work < GRAIN { strips.len() } else { 1 };
+    let min_strips = if work < GRAIN { strips.len() } else { 1 };
     let multiply = |(product, left, right)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
-    strips.into_par_iter().with_min_len(least).for_each(multiply);
+    strips.into_par_iter().with_min_len(min_strips).for_each(multiply);
     product
 }
 
@@ -38,17 +38,18 @@ pub fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
 }
 
 /// The rows and the columns of blocks that hold all the non-zeros, and between them have each column once.
-fn find(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
+fn find_blocks(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
     let mut blocks = Vec::<[Range<usize>; 2]>::new();
-    for (column, own) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
-        let joined = |rows: &Range<usize>| rows.start.min(own.start)..rows.end.max(own.end);
+    for (column, non_zeros) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
+        let joined = |rows: &Range<usize>| rows.start.min(non_zeros.start)..rows.end.max(non_zeros.end);
         match blocks.last_mut() {
             Some([rows, columns])
-                if columns.len() < WIDEST && joined(rows).len() <= 8 + 5 * own.len().min(rows.len()) / 4 =>
+                if columns.len() < MAX_STRIP_COLUMNS
+                    && joined(rows).len() <= 8 + 5 * non_zeros.len().min(rows.len()) / 4 =>
             {
                 (*rows, columns.end) = (joined(rows), column + 1);
             }
-            _ => blocks.push([own, column..column + 1]),
+            _ => blocks.push([non_zeros, column..column + 1]),
         }
     }
     blocks
@@ -86,7 +87,7 @@ pub fn one_fit(values: &[f64]) -> ArrayView2<'_, f64> {
     ArrayView1::from(values).insert_axis(Axis(0))
 }
 
-/// From one order to the other. It halves the matrix until the parts stay in the cache.
+/// Copies a matrix from one memory order to the other. It halves the matrix until the parts stay in the cache.
 fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
     let (rows, columns) = from.shape();
     if rows.max(columns) <= 32 {

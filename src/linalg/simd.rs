@@ -81,6 +81,6 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     for (a, b) in a.iter().zip(b) {
         (0..8).for_each(|i| sums[i] += a[i] * b[i]);
     }
-    let whole = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-    a_rest.iter().zip(b_rest).fold(whole, |sum, (a, b)| sum + a * b)
+    let total = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    a_rest.iter().zip(b_rest).fold(total, |sum, (a, b)| sum + a * b)
 }

@@ -38,7 +38,7 @@ struct Shared {
 #[derive(Clone)]
 pub(crate) struct Outcome {
     pub model: Model,
-    own: Option<Arc<OfTrait>>,
+    of_trait: Option<Arc<OfTrait>>,
 }
 
 struct OfTrait {
@@ -58,8 +58,9 @@ impl Cohort {
         model.response.rows.iter().enumerate().for_each(|(place, &row)| places[row] = place);
         let covariates =
             template.right.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
-        let is_incomplete =
-            |&row: &usize| places[row] == usize::MAX && covariates.iter().any(|own| own.is_missing(row));
+        let is_incomplete = |&row: &usize| {
+            places[row] == usize::MAX && covariates.iter().any(|column| column.is_missing(row))
+        };
         Ok(Self(Arc::new(Shared {
             template: template.clone(),
             weights: weights.map(String::from),
@@ -108,35 +109,37 @@ impl Cohort {
 
     /// Checks a trait as a single fit checks its response.
     pub(crate) fn outcome(&self, values: Trait) -> Result<Outcome> {
-        let own = &self.0;
+        let shared = &self.0;
         let name = values.name().to_owned();
-        if own.template.columns().chain(own.weights.as_deref()).any(|column| column == name) {
+        if shared.template.columns().chain(shared.weights.as_deref()).any(|column| column == name) {
             return Err(Error::input(name, "is used by the model, and cannot be a trait too"));
         }
-        let table = values.beside(&own.beside, own.places.len(), &own.incomplete)?;
-        let formula = own.template.of(&name);
-        let response = left_side::response(&table, &formula, own.model.family(), own.weights.as_deref())?;
-        if response.rows.iter().any(|&row| own.places[row] == usize::MAX) {
+        let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
+        let formula = shared.template.of(&name);
+        let response =
+            left_side::response(&table, &formula, shared.model.family(), shared.weights.as_deref())?;
+        if response.rows.iter().any(|&row| shared.places[row] == usize::MAX) {
             return Err(Error::input(name, "was not read from the same files as the covariates"));
         }
-        for (label, levels) in &own.intercepts {
+        for (label, levels) in &shared.intercepts {
             let mut seen = FixedBitSet::with_capacity(levels.len());
-            if !response.rows.iter().any(|&row| seen.put(levels[own.places[row]] as usize)) {
+            if !response.rows.iter().any(|&row| seen.put(levels[shared.places[row]] as usize)) {
                 let problem =
                     format!("has one `{name}` in each level, so it cannot be told from the residual");
                 return Err(Error::input(label, problem));
             }
         }
-        let own = OfTrait { cohort: self.clone(), response, formula: formula.to_string() };
-        Ok(Outcome { model: self.0.model.clone(), own: Some(Arc::new(own)) })
+        let of_trait = OfTrait { cohort: self.clone(), response, formula: formula.to_string() };
+        Ok(Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(of_trait)) })
     }
 }
 
 fn intercepts(model: &Model, table: &Table) -> Result<Vec<(String, Vec<u32>)>> {
     let terms = &model.terms;
-    let effects = terms.groups.iter().flat_map(|groups| &groups.effects).map(|own| (&own.label, own.fixed));
-    let all = terms.penalties.iter().map(|own| (&own.label, own.fixed)).chain(effects);
-    let estimated = Vec::from_iter(all.filter(|own| own.1.is_none()).map(|own| own.0));
+    let effects =
+        terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| (&effect.label, effect.fixed));
+    let variances = terms.penalties.iter().map(|penalty| (&penalty.label, penalty.fixed)).chain(effects);
+    let estimated = Vec::from_iter(variances.filter(|(_, fixed)| fixed.is_none()).map(|(label, _)| label));
     let terms = terms.recipe.iter().flat_map(|recipe| recipe.terms.iter().chain(&recipe.grouped));
     terms
         .filter(|term| term.random && term.numbers.is_empty() && estimated.contains(&&term.label))
@@ -148,7 +151,7 @@ fn intercepts(model: &Model, table: &Table) -> Result<Vec<(String, Vec<u32>)>> {
 
 impl Outcome {
     pub fn new(model: &Model) -> Self {
-        Self { model: model.clone(), own: None }
+        Self { model: model.clone(), of_trait: None }
     }
 
     pub fn terms(&self) -> &Terms {
@@ -157,22 +160,22 @@ impl Outcome {
 
     /// The cohort whose design it shares, if it is a trait.
     pub fn cohort(&self) -> Option<&Cohort> {
-        self.own.as_ref().map(|own| &own.cohort)
+        self.of_trait.as_ref().map(|of_trait| &of_trait.cohort)
     }
 
-    /// On the rows that it uses, which may be fewer than the design's, and in another order.
+    /// The response on the rows that it uses, which may be fewer than the design's, and in another order.
     pub fn response(&self) -> &Response {
-        self.own.as_ref().map_or(&*self.model.response, |own| &own.response)
+        self.of_trait.as_ref().map_or(&*self.model.response, |of_trait| &of_trait.response)
     }
 
     pub fn formula(&self) -> Option<&String> {
         let recipe = self.model.terms.recipe.as_ref();
-        self.own.as_ref().map(|own| &own.formula).or(recipe.map(|recipe| &recipe.formula))
+        self.of_trait.as_ref().map(|of_trait| &of_trait.formula).or(recipe.map(|recipe| &recipe.formula))
     }
 
     /// The row of the design that a row of its response is in.
     pub fn place(&self, row: usize) -> usize {
-        self.own.as_ref().map_or(row, |own| own.cohort.0.places[own.response.rows[row]])
+        self.of_trait.as_ref().map_or(row, |of_trait| of_trait.cohort.0.places[of_trait.response.rows[row]])
     }
 
     /// Whether any row of the design has a weight other than 1.
@@ -180,26 +183,23 @@ impl Outcome {
         self.response().weights.is_some() || self.response().y.len() < self.model.terms.design.rows()
     }
 
-    /// Writes a value for each row of the design. A row that it lacks gets one that its family allows.
-    pub fn write_y(&self, all: &mut [f64]) {
+    /// Writes y for each row of the design. A row that the response lacks gets a value that its family allows.
+    pub fn write_y(&self, column: &mut [f64]) {
         let y = &self.response().y;
-        self.write(all, y.first().copied().unwrap_or(1.0), |i| y[i]);
+        self.write(column, y.first().copied().unwrap_or(1.0), |i| y[i]);
     }
 
-    /// The same for the prior weights, where a row that it lacks gets 0.
-    pub fn write_weights(&self, all: &mut [f64]) {
-        self.write(all, 0.0, |i| self.response().weights.as_ref().map_or(1.0, |weights| weights[i]));
+    /// Writes the prior weight of each row of the design. A row that the response lacks gets 0.
+    pub fn write_weights(&self, column: &mut [f64]) {
+        self.write(column, 0.0, |i| self.response().prior(i));
     }
 
-    fn write(&self, all: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64 + Sync) {
-        let Some(own) = &self.own else {
-            return all
-                .par_iter_mut()
-                .with_min_len(GRAIN)
-                .enumerate()
-                .for_each(|(i, place)| *place = value(i));
+    fn write(&self, column: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64 + Sync) {
+        let Some(of_trait) = &self.of_trait else {
+            let entries = column.par_iter_mut().with_min_len(GRAIN);
+            return entries.enumerate().for_each(|(i, entry)| *entry = value(i));
         };
-        all.fill(lacking);
-        (0..own.response.rows.len()).for_each(|i| all[self.place(i)] = value(i));
+        column.fill(lacking);
+        (0..of_trait.response.rows.len()).for_each(|i| column[self.place(i)] = value(i));
     }
 }

@@ -50,7 +50,7 @@ impl Model {
         let Matrices { x, y, weights, offset, penalties, share } = matrices;
         let (n, p) = x.dim();
         let ranks = &share.ranks;
-        let has = |own: &Option<_>| if own.is_some() { "with" } else { "without" };
+        let has = |column: &Option<_>| if column.is_some() { "with" } else { "without" };
         let asked =
             format!("{family} on {p} columns, {} weights and {} an offset", has(&weights), has(&offset));
         if let Some((rank, [first, other])) = ranks.dissent("the model", asked)? {
@@ -58,9 +58,9 @@ impl Model {
         }
         check_columns(p)?;
         let column = |name: &str, values: Array1<f64>| {
-            let own = vec![values.len(), n];
-            let all = ranks.sums("the rows", vec![values.len(), n])?;
-            match [all, own].into_iter().find(|counts| counts[0] != counts[1]) {
+            let local = vec![values.len(), n];
+            let total = ranks.sums("the rows", vec![values.len(), n])?;
+            match [total, local].into_iter().find(|counts| counts[0] != counts[1]) {
                 Some(counts) => {
                     Err(Error::input(name, format!("has {} rows, but X has {}", counts[0], counts[1])))
                 }
@@ -163,13 +163,13 @@ fn penalty(label: String, matrix: &Array2<f64>, p: usize) -> Result<Penalty> {
     let eigen = eigen.map_err(|_| refused("has no eigendecomposition"))?;
     let values = eigen.S().column_vector();
     let vectors = eigen.U();
-    let least = values[0];
-    let most = values[width - 1];
-    if least < -1e-6 * most {
+    let min_value = values[0];
+    let max_value = values[width - 1];
+    if min_value < -1e-6 * max_value {
         return Err(refused("is not positive semi-definite"));
     }
     // A negative eigenvalue shows how much rounding the matrix has been through.
-    let rounding = (4.0 * width as f64 * f64::EPSILON * most).max(-10.0 * least);
+    let rounding = (4.0 * width as f64 * f64::EPSILON * max_value).max(-10.0 * min_value);
     let null = values.iter().take_while(|&&value| value <= rounding).count();
     let root = Mat::from_fn(width - null, width, |i, j| {
         (largest * values[null + i]).sqrt() * vectors[(j, null + i)]

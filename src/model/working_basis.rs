@@ -64,7 +64,7 @@ impl WorkingBasis {
         self
     }
 
-    /// All but the maps.
+    /// The basis for some penalties on p coefficients, with its maps left empty.
     fn rotated(p: usize, penalties: &[Penalty]) -> Result<Self> {
         let mut sets = UnionFind::<usize>::new(p);
         for penalty in penalties {
@@ -87,11 +87,8 @@ impl WorkingBasis {
             groups: Vec::new(),
         };
         for (set, group) in members {
-            basis.add_group(
-                penalties,
-                group,
-                &(0..p).filter(|&column| sets.find(column) == set).collect(),
-            )?;
+            let columns = (0..p).filter(|&column| sets.find(column) == set).collect();
+            basis.add_group(penalties, group, &columns)?;
         }
         Ok(basis)
     }
@@ -111,7 +108,7 @@ impl WorkingBasis {
             let places = penalties[j].columns.iter().filter_map(|column| columns.get_index_of(column));
             places
                 .enumerate()
-                .for_each(|(own, place)| stacked[(i, place)] = penalties[j].root[(row, own)] / norms[j]);
+                .for_each(|(local, place)| stacked[(i, place)] = penalties[j].root[(row, local)] / norms[j]);
         }
         // A ridge or a random effect's penalty is a multiple of the identity, and may be large.
         let size = columns.len();
@@ -182,7 +179,7 @@ impl WorkingBasis {
         group.columns.iter().map(|&column| self.working(&(column..column)).start).collect()
     }
 
-    /// With some unpenalised coefficients fixed at zero.
+    /// The basis with some unpenalised coefficients fixed at zero.
     pub fn without(&self, columns: &[usize], terms: &Terms) -> Self {
         let kept: Vec<_> = (0..self.size()).filter(|column| !columns.contains(column)).collect();
         let select =
@@ -239,8 +236,8 @@ impl PenaltyGroup {
     /// The ratio of a lone penalty's mean eigenvalue to its least.
     pub fn spread(&self) -> Option<f64> {
         let rank = self.roots.ncols();
-        let least = || self.roots[(rank - 1, rank - 1)].powi(2);
-        (self.penalties.len() == 1).then(|| self.roots.squared_norm_l2() / rank as f64 / least())
+        let min_eigenvalue = || self.roots[(rank - 1, rank - 1)].powi(2);
+        (self.penalties.len() == 1).then(|| self.roots.squared_norm_l2() / rank as f64 / min_eigenvalue())
     }
 
     /// Σ λⱼSⱼ on the group's range, over the penalties that are wanted.

@@ -20,12 +20,12 @@ pub fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
     }
 }
 
-/// The same for a sum of independent χ², each given as its weight and its degrees of freedom.
+/// [`tail`] for a sum of independent χ², each given as its weight and its degrees of freedom.
 ///
 /// It inverts the moment generating function, along a hyperbola through the integrand's saddle point. There
 /// the integrand neither oscillates nor lingers, so the trapezoid rule converges at once.
 pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> f64 {
-    let largest = terms.iter().fold(0.0, |most, term| term.0.max(most));
+    let largest = terms.iter().fold(0.0, |largest, term| term.0.max(largest));
     if !(q > 1e-200 * largest && q < 1e200 * largest) {
         return if q.is_nan() || largest == 0.0 { f64::NAN } else { f64::from(q < largest) };
     }
@@ -33,14 +33,15 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
     // An estimated scale is one more χ², with a negative weight, in place of the constant q.
     let q = q / largest;
     let scale = residual_df.map(|df| df.round().max(1.0));
-    let own = terms.iter().map(|&(weight, df)| (weight / largest, df));
-    let all = Vec::from_iter(own.clone().chain(scale.map(|df| (-q / df, df))));
+    let scaled = terms.iter().map(|&(weight, df)| (weight / largest, df));
+    let terms = Vec::from_iter(scaled.clone().chain(scale.map(|df| (-q / df, df))));
     let constant = if scale.is_some() { 0.0 } else { q };
-    let sum = |term: &dyn Fn(f64, f64) -> f64| all.iter().map(|&(weight, df)| term(weight, df)).sum::<f64>();
+    let sum =
+        |term: &dyn Fn(f64, f64) -> f64| terms.iter().map(|&(weight, df)| term(weight, df)).sum::<f64>();
 
     // Below the mean, the path passes left of the pole at 0, and gives the tail less 1.
     let is_upper = sum(&|weight, df| weight * df) <= constant;
-    let reach = scale.unwrap_or(own.map(|term| term.1).sum::<f64>() + 2.0) / (2.0 * q);
+    let reach = scale.unwrap_or(scaled.map(|term| term.1).sum::<f64>() + 2.0) / (2.0 * q);
     let [mut low, mut high] = if is_upper { [0.0, 0.5] } else { [-reach, 0.0] };
     while high - low > 1e-9 * (high.abs() + low.abs()) {
         let s = low.midpoint(high);
@@ -60,7 +61,7 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
         for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
             let s = saddle + width * c64::new(bend * (t.cosh() - 1.0), t.sinh());
             let exponent: c64 =
-                all.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
+                terms.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
             let height = (exponent - constant * s).exp() / s;
             let term = height * width * c64::new(bend * t.sinh(), t.cosh());
             total += term.im;
@@ -84,7 +85,7 @@ mod tests {
     fn equal_weights_give_the_plain_tails() {
         for (df, residual_df) in [1.0, 2.0, 7.0, 3000.0]
             .into_iter()
-            .flat_map(|df| [None, Some(1.0), Some(40.0), Some(1e6)].map(|own| (df, own)))
+            .flat_map(|df| [None, Some(1.0), Some(40.0), Some(1e6)].map(|residual_df| (df, residual_df)))
         {
             for q in [1e-6, 0.5, 0.98, 1.0, 1.2, 3.0, 60.0].map(|ratio| ratio * df) {
                 let got = weighted_tail(3.0 * q, &[(3.0, df)], residual_df);

@@ -17,7 +17,7 @@ pub fn stirling_remainder(a: f64) -> f64 {
     (1.0 / 12.0 - small * (1.0 / 360.0 - small * (1.0 / 1260.0 - small / 1680.0))) / a
 }
 
-/// The remainder's first two derivatives in the logarithm of a `part` of a.
+/// The first two derivatives of [`stirling_remainder`] in the logarithm of a `part` of a.
 pub fn stirling_remainder_slopes(a: f64, part: f64) -> (f64, f64) {
     let mut large = a;
     let mut second = 0.0;

@@ -22,7 +22,7 @@ use crate::{
 /// The points along a curve.
 const POINTS: usize = 120;
 
-/// Beyond so many levels, they are drawn by rank and without their names.
+/// A factor with more levels than this has them drawn by rank and without their names.
 const MAX_NAMED: usize = 16;
 
 /// An estimate and its standard error.
@@ -56,7 +56,7 @@ impl Predictor {
         let (null_space, unknown) = self.null_space();
         let confounded: HashSet<usize> = null_space.confounded().flatten().copied().chain(unknown).collect();
         for (term, first) in self.spans() {
-            let own = |i: usize| {
+            let estimate = |i: usize| {
                 let j = first + i;
                 (!confounded.contains(&j))
                     .then(|| [estimates.coefficients[j], estimates.covariance()[(j, j)].sqrt()])
@@ -70,17 +70,14 @@ impl Predictor {
                     panels.push(panel);
                 }
             } else if !term.factors.is_empty() {
-                panels.push(levels(term, own));
+                panels.push(levels(term, estimate));
             } else if !term.numbers.is_empty() {
-                slopes.push((term.label.clone(), own(0)));
+                slopes.push((term.label.clone(), estimate(0)));
             }
         }
-        panels.extend(
-            grouped
-                .iter()
-                .enumerate()
-                .map(|(a, term)| levels(term, |group| Some(estimates.effect(group, a, grouped.len())))),
-        );
+        for (a, term) in grouped.iter().enumerate() {
+            panels.push(levels(term, |group| Some(estimates.effect(group, a, grouped.len()))));
+        }
         // Slopes have their own units, so only those of about one size share an axis.
         let size = |(_, slope): &(String, Option<Estimate>)| {
             slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
@@ -98,7 +95,8 @@ impl Predictor {
     /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the
     /// two add up to an effect that is identified. One that is confounded with anything else loses it.
     fn mark_confounded(&self, panel: &mut Panel, term: &Term, columns: Range<usize>, null_space: &NullSpace) {
-        let shares_variable = |other: &&Term| other.numeric().any(|own| term.numeric().any(|its| its == own));
+        let shares_variable =
+            |other: &&Term| other.numeric().any(|theirs| term.numeric().any(|ours| ours == theirs));
         for set in null_space.confounded().filter(|set| set.iter().any(|j| columns.contains(j))) {
             let mut others = set.iter().filter(|j| !columns.contains(j)).filter_map(|&j| self.term_of(j));
             match others.find(shares_variable).map(|other| format!(", overlaps {}", other.label)) {
@@ -165,15 +163,15 @@ fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
         let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
         return Panel { title, content: Content::Dots(reference.into_iter().chain(others).collect()) };
     }
-    let mut all = Vec::from_iter((0..count).filter_map(estimate));
-    let axis = match count - all.len() {
+    let mut estimates = Vec::from_iter((0..count).filter_map(estimate));
+    let axis = match count - estimates.len() {
         0 => format!("{count} levels, by rank"),
-        lost if all.len() > 1 => format!("{} levels, by rank; {lost} not identified", all.len()),
+        lost if estimates.len() > 1 => format!("{} levels, by rank; {lost} not identified", estimates.len()),
         _ => return Panel { title, content: Content::Unidentified },
     };
-    let count = all.len();
-    all.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    let count = estimates.len();
+    estimates.sort_by(|a, b| a[0].total_cmp(&b[0]));
     let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
-    let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, all[rank])).unzip();
+    let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, estimates[rank])).unzip();
     Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }
 }

@@ -10,7 +10,7 @@ const ACROSS: usize = 3;
 /// The top and bottom of a panel's frame.
 const FRAME: [f64; 2] = [34.0, HEIGHT - 50.0];
 
-/// Of Okabe and Ito's set, which people with any colour vision can tell apart.
+/// From Okabe and Ito's set, which people with any colour vision can tell apart.
 const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
 
 /// Standard errors to either side of a 95% interval.
@@ -34,8 +34,8 @@ pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
         parts.push(format!(r#"<g transform="translate({left} {top})">"#));
         parts.push(text([16.0, 20.0], r#"font-size="12" font-weight="bold""#, &shortened(&panel.title, 48)));
         match &panel.content {
-            Content::Curves { axis, x, ticks, curves: all } => curves(axis, x, ticks, all, &mut parts),
-            Content::Dots(all) => dots(all, &mut parts),
+            Content::Curves { axis, x, ticks, curves: series } => curves(axis, x, ticks, series, &mut parts),
+            Content::Dots(estimates) => dots(estimates, &mut parts),
             Content::Unidentified => parts.push(text(
                 [WIDTH / 2.0, HEIGHT / 2.0],
                 r##"text-anchor="middle" fill="#666""##,
@@ -49,70 +49,59 @@ pub fn page(title: &str, subtitle: &str, panels: &[Panel]) -> String {
 
 fn curves(axis: &str, x: &[f64], ticks: &[f64], curves: &[(String, Vec<Estimate>)], parts: &mut Vec<String>) {
     let across = Scale::new(x.iter().copied(), [56.0, WIDTH - 20.0], 0.0);
-    let up = Scale::new(
-        curves.iter().flat_map(|curve| &curve.1).flat_map(interval).chain([0.0]),
-        [FRAME[1], FRAME[0]],
-        0.05,
-    );
+    let ends = curves.iter().flat_map(|curve| &curve.1).flat_map(interval);
+    let up = Scale::new(ends.chain([0.0]), [FRAME[1], FRAME[0]], 0.05);
     for (value, label) in up.marks() {
-        parts.push(line(
-            [across.to[0], up.at(value)],
-            [across.to[1], up.at(value)],
-            if value == 0.0 { "#999" } else { "#e8e8e8" },
-            1.0,
-        ));
+        let colour = if value == 0.0 { "#999" } else { "#e8e8e8" };
+        parts.push(line([across.to[0], up.at(value)], [across.to[1], up.at(value)], colour, 1.0));
         parts.push(text([across.to[0] - 6.0, up.at(value) + 4.0], r#"text-anchor="end""#, &label));
     }
     bottom_axis(&across, axis, parts);
-    parts.extend(
-        ticks
-            .iter()
-            .map(|&tick| line([across.at(tick), FRAME[1]], [across.at(tick), FRAME[1] - 5.0], "#666", 1.0)),
-    );
+    for place in ticks.iter().map(|&tick| across.at(tick)) {
+        parts.push(line([place, FRAME[1]], [place, FRAME[1] - 5.0], "#666", 1.0));
+    }
     for (i, ((name, curve), colour)) in curves.iter().zip(COLOURS).enumerate() {
         let points = |height: fn(&Estimate) -> f64| {
-            Vec::from_iter(
-                x.iter().zip(curve).map(|(&x, own)| format!("{:.1},{:.1}", across.at(x), up.at(height(own)))),
-            )
+            let point = |(&x, estimate)| format!("{:.1},{:.1}", across.at(x), up.at(height(estimate)));
+            Vec::from_iter(x.iter().zip(curve).map(point))
         };
-        let band = points(|own| interval(own)[0])
+        let band = points(|estimate| interval(estimate)[0])
             .into_iter()
-            .chain(points(|own| interval(own)[1]).into_iter().rev());
+            .chain(points(|estimate| interval(estimate)[1]).into_iter().rev());
         parts.push(format!(
             r#"<polygon points="{}" fill="{colour}" fill-opacity="0.18"/>"#,
             Vec::from_iter(band).join(" ")
         ));
         parts.push(format!(
             r#"<polyline points="{}" fill="none" stroke="{colour}" stroke-width="2"/>"#,
-            points(|own| own[0]).join(" ")
+            points(|estimate| estimate[0]).join(" ")
         ));
         let style = format!(r#"fill="{colour}" font-weight="bold""#);
-        parts.extend(
-            (!name.is_empty())
-                .then(|| text([62.0, FRAME[0] + 12.0 + 13.0 * i as f64], &style, &shortened(name, 40))),
-        );
+        if !name.is_empty() {
+            parts.push(text([62.0, FRAME[0] + 12.0 + 13.0 * i as f64], &style, &shortened(name, 40)));
+        }
     }
 }
 
 fn dots(dots: &[(String, Option<Estimate>)], parts: &mut Vec<String>) {
     // A separated level would squash the others, so its interval runs off the edges.
     let estimates = dots.iter().filter_map(|dot| dot.1);
-    let least = estimates.clone().map(|own| own[1]).filter(|&se| se > 0.0).fold(f64::INFINITY, f64::min);
-    let shown = estimates.filter(|own| own[1] < 500.0 * least);
-    let across = Scale::new(shown.flat_map(|own| interval(&own)).chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
+    let min_se = estimates.clone().map(|[_, se]| se).filter(|&se| se > 0.0).fold(f64::INFINITY, f64::min);
+    let ends = estimates.filter(|&[_, se]| se < 500.0 * min_se).flat_map(|estimate| interval(&estimate));
+    let across = Scale::new(ends.chain([0.0]), [124.0, WIDTH - 70.0], 0.05);
     parts.push(line([across.at(0.0), FRAME[0]], [across.at(0.0), FRAME[1]], "#999", 1.0));
     bottom_axis(&across, "coefficient", parts);
-    for (i, (name, own)) in dots.iter().enumerate() {
+    for (i, (name, estimate)) in dots.iter().enumerate() {
         let y = FRAME[0] + (FRAME[1] - FRAME[0]) * (i as f64 + 0.5) / dots.len() as f64;
         parts.push(text([across.to[0] - 6.0, y + 4.0], r#"text-anchor="end""#, &shortened(name, 20)));
-        let value = own.map_or("not identified".into(), |own| number(own[0], 3));
+        let value = estimate.map_or("not identified".into(), |estimate| number(estimate[0], 3));
         parts.push(text([WIDTH - 16.0, y + 4.0], r##"text-anchor="end" fill="#666""##, &value));
-        let Some(own) = own else { continue };
-        let [low, high] = interval(own).map(|end| [across.at(end), y]);
+        let Some(estimate) = estimate else { continue };
+        let [low, high] = interval(estimate).map(|end| [across.at(end), y]);
         parts.push(line(low, high, COLOURS[0], 2.0));
         parts.push(format!(
             r#"<circle cx="{:.1}" cy="{y:.1}" r="3.5" fill="{}"/>"#,
-            across.at(own[0]),
+            across.at(estimate[0]),
             COLOURS[0]
         ));
     }
@@ -155,12 +144,12 @@ impl Scale {
 
     /// Round values, at least 40 pixels apart, with their labels.
     fn marks(&self) -> impl Iterator<Item = (f64, String)> {
-        let least = (self.from[1] - self.from[0]) * 40.0 / (self.to[1] - self.to[0]).abs();
-        let unit = 10f64.powf(least.log10().floor());
+        let min_step = (self.from[1] - self.from[0]) * 40.0 / (self.to[1] - self.to[0]).abs();
+        let unit = 10f64.powf(min_step.log10().floor());
         let step = [1.0, 2.0, 5.0]
             .into_iter()
             .map(|multiple| multiple * unit)
-            .find(|&step| step >= least)
+            .find(|&step| step >= min_step)
             .unwrap_or(10.0 * unit);
         let first = (self.from[0] / step).ceil();
         let last = self.from[1];
@@ -191,11 +180,12 @@ fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(is_barred, " ")
 }
 
-/// The end stays, since that is often where long names differ.
-fn shortened(text: &str, most: usize) -> String {
+/// Cuts the middle out of a long text. The end stays, since that is often where long names differ.
+fn shortened(text: &str, max_chars: usize) -> String {
     match text.chars().count() {
-        count if count > most => {
-            format!("{text:.0$}…{1}", most / 2 - 1, String::from_iter(text.chars().skip(count - most / 2)))
+        count if count > max_chars => {
+            let half = max_chars / 2;
+            format!("{text:.0$}…{1}", half - 1, String::from_iter(text.chars().skip(count - half)))
         }
         _ => text.into(),
     }

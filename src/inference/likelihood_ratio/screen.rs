@@ -23,11 +23,11 @@ use crate::{
     util::parallel,
 };
 
-/// A larger p-value does not matter enough to be tested again.
+/// A term whose p-value is above these does not matter enough to be tested again.
 const SMALL_COEFFICIENT: f64 = 0.1;
 const SMALL_SMOOTH: f64 = 0.02;
 
-/// They are taken in runs, which share their lines of the cache.
+/// The rows in the sample. They are taken in runs, which share their lines of the cache.
 const SAMPLED_ROWS: usize = 2048;
 const RUN: usize = 8;
 
@@ -47,7 +47,7 @@ struct Removal {
     /// Its working coefficients.
     columns: Range<usize>,
     shift: Col<f64>,
-    /// That cost.
+    /// The cost of the move: the rise in the penalised deviance, if that is quadratic.
     wald: f64,
     is_separated: bool,
 }
@@ -123,11 +123,8 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
             let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
             let curvature = (beside.slope - at.slope) / nudge;
             for (sums, f) in sums.chunks_mut(3).zip(&products) {
-                add_scaled(
-                    sums,
-                    stride as f64 * prior * f * f,
-                    &[at.expected, at.slope * f, curvature.abs() * f * f],
-                );
+                let terms = [at.expected, at.slope * f, curvature.abs() * f * f];
+                add_scaled(sums, stride as f64 * prior * f * f, &terms);
             }
         }
         sums
@@ -136,8 +133,8 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         add_scaled(&mut sums, 1.0, &more);
         sums
     };
-    let own = parallel::reduce(0..rows.div_ceil(stride * RUN), SAMPLED_ROWS / RUN / 8, &moments, &add);
-    let sums = response.ranks().sums("the sampled moments", own)?;
+    let local_sums = parallel::reduce(0..rows.div_ceil(stride * RUN), SAMPLED_ROWS / RUN / 8, &moments, &add);
+    let sums = response.ranks().sums("the sampled moments", local_sums)?;
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = sums[0] / (exact.col(k).transpose() * working.col(k));
@@ -166,8 +163,8 @@ impl Removal {
     fn could_stand_out(&self, count: usize, Posterior { mode, scale, .. }: &Posterior) -> bool {
         let Some(separation) = mode.separation else { return false };
         let rows = self.wald / (MIN_WEIGHT * separation.depth.powi(2));
-        let each = 3.0 * mode.null_weight / mode.outcome.response().count as f64 / scale;
-        separation.has_cases || rows * each > 2.0 * (count as f64).ln()
+        let per_row = 3.0 * mode.null_weight / mode.outcome.response().count as f64 / scale;
+        separation.has_cases || rows * per_row > 2.0 * (count as f64).ln()
     }
 
     fn refit(self, posterior: &Posterior) -> Option<Refit> {

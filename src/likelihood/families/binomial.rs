@@ -12,7 +12,7 @@ use crate::{
     stats::{Jet, log_normal_cdf},
 };
 
-/// By its link.
+/// The binomial likelihood, by its link.
 #[derive(Clone, Copy, Debug)]
 pub enum Binomial {
     Logit,

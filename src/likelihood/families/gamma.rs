@@ -11,7 +11,7 @@ use crate::{
     stats::{stirling_remainder, stirling_remainder_slopes},
 };
 
-/// By its link.
+/// The gamma likelihood, by its link.
 #[derive(Clone, Copy)]
 pub enum Gamma {
     Log,

@@ -10,8 +10,8 @@ mod tweedie;
 use super::Family;
 use crate::{Error, Result};
 
-/// Each with each of its links, of which the default comes first.
-fn all() -> Result<Vec<Family>> {
+/// Each built-in family with each of its links, of which the default comes first.
+fn built_in() -> Result<Vec<Family>> {
     [Family::new(gaussian::Gaussian)]
         .into_iter()
         .chain(binomial::LINKS.map(Family::new))
@@ -24,10 +24,10 @@ fn all() -> Result<Vec<Family>> {
 pub(super) fn named(name: &str, link: Option<&str>) -> Result<Family> {
     let is_same = |known: &str, text: &str| known.eq_ignore_ascii_case(text.trim());
     let name = if name.trim() == "nb" { "negbin" } else { name };
-    let all = all()?;
-    let variants = Vec::from_iter(all.iter().filter(|family| is_same(family.name(), name)));
+    let families = built_in()?;
+    let variants = Vec::from_iter(families.iter().filter(|family| is_same(family.name(), name)));
     if variants.is_empty() {
-        let mut names = Vec::from_iter(all.iter().map(Family::name));
+        let mut names = Vec::from_iter(families.iter().map(Family::name));
         names.dedup();
         let last = names.pop().unwrap_or_default();
         return Err(Error::input(
@@ -58,7 +58,7 @@ mod tests {
 
     fn families() -> impl Iterator<Item = Family> {
         let fixed = |family: Family| if family.has_free_parameters() { family.at(&[1.3]) } else { family };
-        all().unwrap().into_iter().map(fixed)
+        built_in().unwrap().into_iter().map(fixed)
     }
 
     fn assert_slope(family: &Family, function: impl Fn(f64) -> f64, want: f64) {

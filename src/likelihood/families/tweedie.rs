@@ -30,7 +30,7 @@ impl Likelihood for Tweedie {
     #[inline(always)]
     fn derivatives(&self, row: Row<'_>, out: &mut Derivatives<'_>) {
         let [y, eta] = [row.y[0], row.eta[0]];
-        let [down, up] = [1.0, 2.0].map(|whole| whole - row.parameters[0]);
+        let [down, up] = [1.0, 2.0].map(|integer| integer - row.parameters[0]);
         // The exponential overflows where a row of 0 is nearly separated.
         let falling = if y == 0.0 { 0.0 } else { y * (down * eta).exp() };
         let rising = (up * eta).exp();

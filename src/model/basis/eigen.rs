@@ -7,7 +7,7 @@ use faer::{Col, Mat, Side};
 
 use super::sample::Twister;
 
-/// The `count` of largest size, in decreasing order of signed value.
+/// The `count` eigenpairs whose values are largest in size, in decreasing order of signed value.
 pub fn leading(
     size: usize,
     count: usize,

@@ -34,7 +34,7 @@ pub enum Basis {
     Natural(Vec<f64>),
     /// The knots of [`Spline::b_splines`].
     BSplines(Vec<f64>),
-    /// The same, with the covariate wrapped to lie between the fourth knots from each end.
+    /// The knots of [`Spline::b_splines`], with the covariate wrapped to lie between the fourth knots from each end.
     Periodic(Vec<f64>),
     /// A thin plate in one or two variables.
     ThinPlate(ThinPlate),
@@ -56,7 +56,7 @@ pub(super) struct Penalised {
 const QUANTILES: usize = 21;
 
 impl Penalised {
-    /// Also returns the local basis at this rank's rows, and each covariate's quantiles.
+    /// Builds a margin's basis. Also returns the local basis at this rank's rows, and each covariate's quantiles.
     ///
     /// Rank 0 gathers the covariates to place the knots. That copy is gone before the rows are evaluated.
     pub fn new(
@@ -66,11 +66,11 @@ impl Penalised {
     ) -> Result<(Self, Margin, Vec<Vec<f64>>)> {
         let k = spec.k;
         let name = Vec::from_iter(spec.variables.iter().map(ToString::to_string)).join(", ");
-        let whole =
+        let gathered =
             covariates.iter().map(|x| ranks.on_first("a covariate", x)).collect::<Result<Vec<_>>>()?;
-        let (mut made, quantiles) = ranks.lead("the knots", || Self::place(spec, &name, whole))?;
-        let margin = ranks.check("a basis", made.basis.at(covariates).map_err(|_| crowded(&name)))?;
-        if let Basis::ThinPlate(_) = made.basis {
+        let (mut penalised, quantiles) = ranks.lead("the knots", || Self::place(spec, &name, gathered))?;
+        let margin = ranks.check("a basis", penalised.basis.at(covariates).map_err(|_| crowded(&name)))?;
+        if let Basis::ThinPlate(_) = penalised.basis {
             let rows = covariates[0].len();
             let squares = margin.column_squares().iter().copied().collect();
             let rows = ranks.sum("a basis", rows)?;
@@ -79,12 +79,12 @@ impl Penalised {
             if !scales.is_all_finite() || scales.iter().any(|&scale| scale == 0.0) {
                 return Err(crowded(&name));
             }
-            made.transform(&Mat::from_fn(k, k, |i, j| if i == j { scales[i] } else { 0.0 }));
+            penalised.transform(&Mat::from_fn(k, k, |i, j| if i == j { scales[i] } else { 0.0 }));
         }
-        Ok((made, margin, quantiles))
+        Ok((penalised, margin, quantiles))
     }
 
-    /// It sorts the covariates first, so nothing depends on the order of the rows.
+    /// Places the knots. It sorts the covariates first, so nothing depends on the order of the rows.
     fn place(
         spec: &smooth::Margin,
         name: &str,
@@ -116,15 +116,16 @@ impl Penalised {
                 format!("has {count} distinct values, too few for a smooth with k = {k}: {advice}"),
             ));
         }
-        let made = match spec.basis {
+        let penalised = match spec.basis {
             smooth::Basis::Cubic => splines::cubic(&distinct[0], k),
             smooth::Basis::Cyclic => splines::cyclic(&distinct[0], k),
             smooth::Basis::PSpline => Some(splines::p_spline(&distinct[0], k)),
             smooth::Basis::ThinPlate => ThinPlate::penalised(centre, &distinct, k),
             smooth::Basis::Random => unreachable!("a random effect is built as a factor"),
         };
-        let made = made.filter(|made| made.root.is_all_finite() && made.map.is_all_finite());
-        Ok((made.ok_or_else(|| crowded(name))?, kept))
+        let penalised =
+            penalised.filter(|penalised| penalised.root.is_all_finite() && penalised.map.is_all_finite());
+        Ok((penalised.ok_or_else(|| crowded(name))?, kept))
     }
 
     /// Changes to the coefficients that `to_old` takes to the present ones.

@@ -39,7 +39,7 @@ pub fn p_spline(distinct: &[f64], k: usize) -> Penalised {
     Penalised { basis: Basis::BSplines((0..k + 4).map(knot).collect()), map: Mat::identity(k, k), root }
 }
 
-/// At even steps from the least of some sorted values to the greatest, interpolated linearly.
+/// `count` values at even steps from the least of some sorted values to the greatest, interpolated linearly.
 pub fn quantiles(sorted: &[f64], count: usize) -> Vec<f64> {
     let at = |position: usize| match (position / (count - 1), position % (count - 1)) {
         (i, 0) => sorted[i],

@@ -20,7 +20,7 @@ const TILE: usize = 128;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ThinPlate {
     centre: Vec<f64>,
-    /// By dimension. They are centred, and in order.
+    /// The knots' coordinates, by dimension. They are centred, and in order.
     knots: Vec<Vec<f64>>,
     /// By function, the weight of each knot.
     weights: Vec<Vec<f64>>,
@@ -66,7 +66,7 @@ impl ThinPlate {
         Some(Penalised { basis: Basis::ThinPlate(plate), map: Mat::identity(k, k), root })
     }
 
-    /// Whether it is whole, and has so many dimensions.
+    /// Whether its parts agree in size, and it has so many dimensions.
     pub(super) fn takes(&self, dimensions: usize) -> bool {
         let count = self.knots.first().map_or(0, Vec::len);
         (1..=2).contains(&dimensions)
@@ -77,13 +77,12 @@ impl ThinPlate {
 
     pub(super) fn at(&self, covariates: &[&[f64]]) -> Result<Margin> {
         match covariates {
-            [x] => self.along(x),
-            _ => Ok(Margin::dense(self.across(covariates))),
+            [x] => self.in_one_dimension(x),
+            _ => Ok(Margin::dense(self.in_two_dimensions(covariates))),
         }
     }
 
-    /// In one dimension.
-    fn along(&self, x: &[f64]) -> Result<Margin> {
+    fn in_one_dimension(&self, x: &[f64]) -> Result<Margin> {
         let knots = &self.knots[0];
         let mut functions = Vec::from_iter(self.weights.iter().map(|weights| cubics(knots, weights)));
         functions.push(vec![[1.0, 0.0, 0.0, 0.0]; knots.len()]);
@@ -95,14 +94,13 @@ impl ThinPlate {
         Margin::curves(knots, table.view(), &parallel::map(x, |x| x - self.centre[0]))
     }
 
-    /// In two.
-    fn across(&self, covariates: &[&[f64]]) -> Array2<f64> {
+    fn in_two_dimensions(&self, covariates: &[&[f64]]) -> Array2<f64> {
         let rank = self.weights.len();
         let width = self.weights.len() + 3;
         let weights = self.weights.concat();
-        let mut all = Array2::zeros((covariates[0].len(), width));
+        let mut basis = Array2::zeros((covariates[0].len(), width));
         let weights = MatRef::from_column_major_slice(&weights, self.knots[0].len(), rank);
-        let tiles = all.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
+        let tiles = basis.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
         tiles.enumerate().for_each(|(tile, lines)| {
             let [first, second] = [0, 1].map(|axis| {
                 Vec::from_iter(
@@ -115,7 +113,7 @@ impl ThinPlate {
                 line[rank..].copy_from_slice(&[1.0, first[i], second[i]]);
             }
         });
-        all
+        basis
     }
 
     /// r² log(r) / 8π from each point in two dimensions to each knot.
@@ -161,7 +159,7 @@ mod tests {
         else {
             panic!()
         };
-        let margin = plate.along(&points).unwrap();
+        let margin = plate.in_one_dimension(&points).unwrap();
         for (row, point) in points.iter().enumerate() {
             assert_eq!(margin.entry(row, 5).1, 1.0);
             assert!((margin.entry(row, 6).1 + plate.centre[0] - point).abs() < 1e-12);

@@ -124,29 +124,29 @@ impl<'a> Algebra<'a> {
 
     fn multiply(
         &mut self,
-        whole: &Expr,
+        expr: &Expr,
         first: &'a Expr,
         rest: &'a [(&'static str, Expr)],
         removing: bool,
     ) -> Result<Sum> {
         // With more operands, only the user knows which belong inside I().
         let hint = |purpose: &str| match rest {
-            [_] => hints::arithmetic(purpose, whole),
+            [_] => hints::arithmetic(purpose, expr),
             _ => "; arithmetic goes inside I()".into(),
         };
-        if let Some(number) = whole.parts().into_iter().find(|part| part.is_constant()) {
+        if let Some(number) = expr.parts().into_iter().find(|part| part.is_constant()) {
             return Err(number.error(format!("`{number}` names no column{}", hint("for arithmetic"))));
         }
         let mut left = self.expand(first, removing)?;
         let mut is_nested = false;
         for (operator, right) in rest {
             let terms = self.expand(right, removing)?;
-            let outer = self.whole(&left);
-            let inner = self.whole(&terms);
+            let outer = self.product_of_all(&left);
+            let inner = self.product_of_all(&terms);
             outer[0].intersection(&inner[0]).for_each(|&atom| self.note_square(atom, right));
             if ["/", "%in%"].contains(operator) && !std::mem::replace(&mut is_nested, true) {
                 let problem = format!("`{operator}` nests terms, but these are numbers");
-                let problem = problem + &hint("for a ratio") + &hints::between_factors("for nesting", whole);
+                let problem = problem + &hint("for a ratio") + &hints::between_factors("for nesting", expr);
                 self.note_ambiguity(outer[0].union(&inner[0]).copied(), right, problem);
             }
             match *operator {
@@ -163,8 +163,8 @@ impl<'a> Algebra<'a> {
         Ok(left)
     }
 
-    fn power(&mut self, whole: &Expr, base: &'a Expr, exponent: &Expr, removing: bool) -> Result<Sum> {
-        let hint = || hints::arithmetic("for a power", whole);
+    fn power(&mut self, expr: &Expr, base: &'a Expr, exponent: &Expr, removing: bool) -> Result<Sum> {
+        let hint = || hints::arithmetic("for a power", expr);
         let order = match exponent.kind {
             Kind::Number(order) if order >= 1.0 && order.fract() == 0.0 => order as usize,
             _ => return Err(exponent.error(format!("`^` crosses terms, and needs a whole number{}", hint()))),
@@ -172,7 +172,7 @@ impl<'a> Algebra<'a> {
         let terms = match self.expand(base, removing) {
             Ok(terms) if terms.len() > 1 || order == 1 => terms,
             Err(error) if !is_shifted(base) => return Err(error),
-            _ => return Err(whole.error(format!("`^` crosses terms, so `{whole}` is not a power{}", hint()))),
+            _ => return Err(expr.error(format!("`^` crosses terms, so `{expr}` is not a power{}", hint()))),
         };
         let mut powers = terms.clone();
         for _ in 1..terms.len().min(order) {
@@ -183,9 +183,9 @@ impl<'a> Algebra<'a> {
 
     fn note_square(&mut self, atom: usize, at: &Expr) {
         if self.squared.insert(atom) {
-            let own = self.atoms[atom];
-            let square = Expr::binary(own, "^", &Expr { position: at.position, kind: Kind::Number(2.0) });
-            let problem = format!("`{own}` crossed with itself is only `{own}`");
+            let expr = self.atoms[atom];
+            let square = Expr::binary(expr, "^", &Expr { position: at.position, kind: Kind::Number(2.0) });
+            let problem = format!("`{expr}` crossed with itself is only `{expr}`");
             self.note_ambiguity([atom], at, problem + &hints::arithmetic("for its square", &square));
         }
     }
@@ -210,7 +210,7 @@ impl<'a> Algebra<'a> {
     }
 
     /// The one product of all the atoms in a sum.
-    fn whole(&self, terms: &Sum) -> Sum {
+    fn product_of_all(&self, terms: &Sum) -> Sum {
         self.steps.update(|steps| steps + size(terms));
         [terms.iter().flatten().copied().collect()].into()
     }

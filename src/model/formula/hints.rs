@@ -101,7 +101,8 @@ fn random_effects(effects: &[Vec<&Expr>], groups: &Expr, settings: &str) -> Opti
         return None;
     }
     let mut terms = Vec::new();
-    for (grouping, effect) in groupings.iter().flat_map(|own| effects.iter().map(move |effect| (own, effect)))
+    for (grouping, effect) in
+        groupings.iter().flat_map(|grouping| effects.iter().map(move |effect| (grouping, effect)))
     {
         // A lone column is always taken for levels, but beside another a numeric one would be a slope.
         let is_lone = effect.is_empty() && grouping.len() == 1;

@@ -31,7 +31,7 @@ pub struct Formula {
     /// The second column of a `cbind()`.
     pub(super) failures: Option<Variable>,
     pub(super) intercept: bool,
-    /// The variables of each, in R's order.
+    /// The variables of each parametric term, in R's order.
     pub(super) parametric: Vec<Vec<Variable>>,
     pub(super) smooths: Vec<Smooth>,
     pub(super) offsets: Vec<Variable>,
@@ -80,10 +80,10 @@ impl FromStr for Formula {
 
 impl Formula {
     fn parse(text: &str) -> Result<Self> {
-        let whole = Expr::parse(text)?;
-        let (left, right) = match &whole.kind {
+        let expr = Expr::parse(text)?;
+        let (left, right) = match &expr.kind {
             Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
-            _ => return Err(whole.error("expected one `~`, between the response and the terms")),
+            _ => return Err(expr.error("expected one `~`, between the response and the terms")),
         };
         let (response, failures) = match &left.kind {
             Kind::Call(name, arguments) if name == "cbind" => match &arguments[..] {
@@ -115,16 +115,17 @@ impl Formula {
             atoms.sort_by_key(|&atom| order.get_index_of(atom));
             formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom])))?;
         }
-        hints::check_expressions(&whole)?;
+        hints::check_expressions(&expr)?;
         if !intercept && formula.parametric.is_empty() && formula.smooths.is_empty() {
             return Err(right.error("there is nothing to fit"));
         }
         // Factors can only add to this, so it is refused before any data is read.
         let smooths = formula.smooths.iter().map(|smooth| smooth.coefficients(smooth.is_centred(true)));
-        let least = smooths.fold(usize::from(intercept) + formula.parametric.len(), usize::saturating_add);
-        if least > MAX_COEFFICIENTS {
+        let min_count =
+            smooths.fold(usize::from(intercept) + formula.parametric.len(), usize::saturating_add);
+        if min_count > MAX_COEFFICIENTS {
             let problem =
-                format!("it has {least} coefficients or more, and a model can have {MAX_COEFFICIENTS}");
+                format!("it has {min_count} coefficients or more, and a model can have {MAX_COEFFICIENTS}");
             return Err(right.error(problem));
         }
         Ok(formula)
@@ -169,13 +170,9 @@ impl Formula {
             }
         }
         self.parametric.extend(Some(variables).filter(|variables| !variables.is_empty()));
-        let last = self
-            .parametric
-            .last()
-            .into_iter()
-            .flatten()
-            .chain(self.smooths.last().into_iter().flat_map(Smooth::variables));
-        match last.into_iter().find(|variable| **variable == self.response) {
+        let last_smooth = self.smooths.last().into_iter().flat_map(Smooth::variables);
+        let mut last = self.parametric.last().into_iter().flatten().chain(last_smooth);
+        match last.find(|variable| **variable == self.response) {
             Some(response) => {
                 Err(atoms[0].error(format!("`{response}` is the response, and cannot be a term too")))
             }

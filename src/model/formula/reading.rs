@@ -9,7 +9,7 @@ impl Formula {
     /// The options to [read](crate::table::Table::read) its columns with, which are these and what it adds.
     pub fn reading(&self, options: &Options) -> Options {
         let (random, smooths): (Vec<_>, Vec<_>) = self.smooths.iter().partition(|smooth| smooth.is_random());
-        let alone = random.iter().filter_map(|smooth| match &smooth.margins[0].variables[..] {
+        let lone_groups = random.iter().filter_map(|smooth| match &smooth.margins[0].variables[..] {
             [only] => only.column(),
             _ => None,
         });
@@ -18,13 +18,13 @@ impl Formula {
 
         let fixed =
             [&self.response].into_iter().chain(&self.failures).chain(self.parametric.iter().flatten());
-        let others =
-            smooths.iter().flat_map(|smooth| smooth.variables()).chain(random.iter().flat_map(|own| &own.by));
+        let random_by = random.iter().flat_map(|smooth| &smooth.by);
+        let others = smooths.iter().flat_map(|smooth| smooth.variables()).chain(random_by);
         let as_they_stand = fixed.chain(others).chain(&self.offsets).filter(|variable| !is_factor(variable));
         let numeric: HashSet<_> = as_they_stand.flat_map(Variable::columns).collect();
 
         let only_levels = |name: &&str| !numeric.contains(name);
-        let groups = alone.filter(only_levels).map(String::from).collect();
+        let groups = lone_groups.filter(only_levels).map(String::from).collect();
         let factors = in_factors.filter(only_levels).map(String::from).collect();
         let mut options = options.clone();
         options.level_columns = LevelColumns { groups, factors };

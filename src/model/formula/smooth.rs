@@ -40,7 +40,7 @@ pub(crate) enum Basis {
 }
 
 impl Smooth {
-    /// Nothing, if it is not a call of one of the three.
+    /// The smooth that an expression writes, or `None` if that is not a call of `s()`, `te()` or `ti()`.
     pub(super) fn new(expr: &Expr) -> Result<Option<Self>> {
         let Kind::Call(name, arguments) = &expr.kind else { return Ok(None) };
         let form = match &**name {
@@ -80,7 +80,7 @@ impl Smooth {
         let lists = if form == Form::S {
             vec![variables]
         } else {
-            variables.into_iter().map(|own| vec![own]).collect()
+            variables.into_iter().map(|variable| vec![variable]).collect()
         };
         let [bs, k, sp, fx] = [0, 1, 2, 3].map(|i| for_each_margin(named[i], lists.len()));
         let margins = lists
@@ -96,7 +96,7 @@ impl Smooth {
         Ok(Some(Self { form, margins, by: named[4].1.map(Variable::new).transpose()?, sp }))
     }
 
-    /// Those that it is a function of, and then any `by`.
+    /// The variables that it is a function of, and then any `by`.
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.margins.iter().flat_map(|margin| &margin.variables).chain(&self.by)
     }
@@ -112,15 +112,15 @@ impl Smooth {
         self.form != Form::Ti && (self.by.is_none() || by_is_factor)
     }
 
-    /// Those in each level of any `by`. A random effect's depend on the data, and count as none.
+    /// The number of coefficients in each level of any `by`. A random effect's depend on the data, and count as none.
     pub fn coefficients(&self, is_centred: bool) -> usize {
         if self.is_random() {
             return 0;
         }
-        let own = |margin: &Margin| {
+        let width = |margin: &Margin| {
             margin.k - usize::from(margin.basis == Basis::Cyclic) - usize::from(self.form == Form::Ti)
         };
-        self.margins.iter().map(own).fold(1, usize::saturating_mul) - usize::from(is_centred)
+        self.margins.iter().map(width).fold(1, usize::saturating_mul) - usize::from(is_centred)
     }
 
     pub fn is_random(&self) -> bool {
@@ -137,13 +137,8 @@ impl Margin {
         k: Option<&Expr>,
     ) -> Result<Self> {
         let basis = match bs.map(|bs| (bs, &bs.kind)) {
-            None => {
-                if form == Form::S {
-                    Basis::ThinPlate
-                } else {
-                    Basis::Cubic
-                }
-            }
+            None if form == Form::S => Basis::ThinPlate,
+            None => Basis::Cubic,
             // A shell strips inner quotes from a formula that is itself in double quotes.
             Some((bs, Kind::Text(name) | Kind::Name(name))) => match &**name {
                 "tp" => Basis::ThinPlate,
@@ -162,7 +157,7 @@ impl Margin {
                 return Err(bs.error(format!("expected a basis such as \"cr\", but found `{bs}`")));
             }
         };
-        let (usual, least) = match (basis, variables.len()) {
+        let (default_k, min_k) = match (basis, variables.len()) {
             (Basis::Random, _) => (0, 0),
             (Basis::ThinPlate, 2) => (30, 4),
             (Basis::ThinPlate, 3..) => {
@@ -174,18 +169,18 @@ impl Margin {
                     variables[1]
                 )));
             }
-            _ => (
-                if form == Form::S { 10 } else { 5 },
-                if matches!(basis, Basis::Cyclic | Basis::PSpline) { 4 } else { 3 },
-            ),
+            (Basis::ThinPlate | Basis::Cubic, _) => (if form == Form::S { 10 } else { 5 }, 3),
+            (Basis::Cyclic | Basis::PSpline, _) => (if form == Form::S { 10 } else { 5 }, 4),
         };
-        let most = if basis == Basis::ThinPlate { MAX_KNOTS } else { MAX_COEFFICIENTS };
+        let max_k = if basis == Basis::ThinPlate { MAX_KNOTS } else { MAX_COEFFICIENTS };
         let k = match k.map(|k| (k, number(k))) {
-            None | Some((_, Some(-1.0))) => usual,
-            Some((_, Some(k))) if k.fract() == 0.0 && (least as f64..=most as f64).contains(&k) => k as usize,
+            None | Some((_, Some(-1.0))) => default_k,
+            Some((_, Some(k))) if k.fract() == 0.0 && (min_k as f64..=max_k as f64).contains(&k) => {
+                k as usize
+            }
             Some((k, _)) => {
                 return Err(k.error(format!(
-                    "`k` must be a whole number of {least} or more, up to {most}, but is `{k}`"
+                    "`k` must be a whole number of {min_k} or more, up to {max_k}, but is `{k}`"
                 )));
             }
         };

@@ -27,7 +27,7 @@ pub const FACTORS: [&str; 2] = ["factor", "as.factor"];
 
 #[derive(Clone, Debug)]
 pub struct Expr {
-    /// Of its first character, from 1.
+    /// The place of its first character in the formula, from 1.
     pub position: usize,
     pub kind: Kind,
 }
@@ -135,7 +135,7 @@ fn in_word(c: char) -> bool {
 
 /// Whether a formula can have it without backticks.
 pub fn is_plain_name(name: &str) -> bool {
-    tokens(name).is_ok_and(|all| all[0].1 == Token::Name(name.into()))
+    tokens(name).is_ok_and(|tokens| tokens[0].1 == Token::Name(name.into()))
 }
 
 /// Whether a word and the text after it are UK Biobank's name of a column, `21003-0.0`, and not likely to be a
@@ -224,7 +224,7 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
 
 struct Parser {
     tokens: Peekable<vec::IntoIter<(usize, Token)>>,
-    /// Of the last token taken.
+    /// The position of the last token taken.
     position: usize,
     depth: usize,
 }
@@ -337,11 +337,11 @@ impl fmt::Display for Expr {
                 f.write_str(if short.len() < plain.len() { &short } else { &plain })
             }
             Kind::Call(name, arguments) => {
-                let each = |(key, value): &(Option<String>, Self)| match key {
+                let argument = |(key, value): &(Option<String>, Self)| match key {
                     Some(key) => format!("{key} = {value}"),
                     None => value.to_string(),
                 };
-                write!(f, "{name}({})", Vec::from_iter(arguments.iter().map(each)).join(", "))
+                write!(f, "{name}({})", Vec::from_iter(arguments.iter().map(argument)).join(", "))
             }
             Kind::Brackets(inner) => write!(f, "({inner})"),
             Kind::Unary(operator, inner) => write!(f, "{operator}{inner}"),

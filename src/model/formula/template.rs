@@ -38,7 +38,7 @@ impl Template {
         Self { right: self.right.with_reference(column, level), ..self }
     }
 
-    /// The other columns of the left side, and those of the offsets.
+    /// The columns of the left side other than the trait's, and those of the offsets.
     pub(in crate::model) fn beside_each_trait(&self) -> impl Iterator<Item = &str> {
         let variables = [&self.right.response].into_iter().chain(&self.failures).chain(&self.right.offsets);
         variables.flat_map(Variable::columns).filter(|name| *name != self.placeholder)
@@ -97,10 +97,10 @@ impl FromStr for Template {
         if right.columns().any(|name| name == placeholder) {
             return Err(refused(format!("`{placeholder}` stands for each trait, and cannot be a term too")));
         }
-        let mut whole = Expr::parse(&filled)?;
-        right.text = whole.parts()[1].to_string();
-        whole.rename(&placeholder, TRAIT);
-        Ok(Self { right, failures, placeholder, tidy: whole.to_string() })
+        let mut expr = Expr::parse(&filled)?;
+        right.text = expr.parts()[1].to_string();
+        expr.rename(&placeholder, TRAIT);
+        Ok(Self { right, failures, placeholder, tidy: expr.to_string() })
     }
 }
 
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn each_trait_takes_the_place_of_the_placeholder() {
-        for (text, columns, own) in [
+        for (text, columns, want) in [
             ("~ x+offset(t)", "x t", "`a b` ~ x + offset(t)"),
             (" . ~ trait", "trait", "`a b` ~ trait"),
             ("log(y+1) ~ s(x,k=5)", "x", "log(`a b` + 1) ~ s(x, k = 5)"),
@@ -118,7 +118,7 @@ mod tests {
         ] {
             let template: Template = text.parse().unwrap();
             assert_eq!(Vec::from_iter(template.columns()).join(" "), columns);
-            assert_eq!(template.of("a b").to_string(), own);
+            assert_eq!(template.of("a b").to_string(), want);
         }
         let tidy = |text: &str| text.parse::<Template>().unwrap().to_string();
         assert_eq!(tidy("~s(x,bs='cr')"), tidy("y ~ s(x, bs=\"cr\")"));

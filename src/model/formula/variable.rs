@@ -41,7 +41,7 @@ impl Variable {
         check(this.values())?;
         if this.columns().is_empty() {
             // Its first number may be the start of a column's name, as in `log(31-1.0)`.
-            let first = std::iter::successors(Some(expr), |own| own.parts().first().copied()).last();
+            let first = std::iter::successors(Some(expr), |part| part.parts().first().copied()).last();
             return Err(first.unwrap_or(expr).error(format!("`{expr}` names no column")));
         }
         Ok(this)
@@ -56,7 +56,7 @@ impl Variable {
         Self(Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) })
     }
 
-    /// The same expression, with one column in place of another.
+    /// A copy of the expression, with one column in place of another.
     pub(super) fn renamed(&self, from: &str, to: &str) -> Self {
         let mut expr = self.0.clone();
         expr.rename(from, to);
@@ -98,8 +98,8 @@ impl Variable {
         let mut warnings = Vec::new();
         let mut left = vec![&self.0];
         while let Some(expr) = left.pop() {
-            if let Some((own, label, _)) = label_test(expr)
-                && let Some(name) = name_of(own)
+            if let Some((operand, label, _)) = label_test(expr)
+                && let Some(name) = name_of(operand)
                 && table.has_label(name, label).map_or(label.parse::<f64>().is_err(), |has| !has)
             {
                 warnings.push(Warning::new(
@@ -189,15 +189,15 @@ fn is_truth(expr: &Expr) -> bool {
 fn label_test(expr: &Expr) -> Option<(&Expr, &str, bool)> {
     let Kind::Chain(first, rest) = &expr.kind else { return None };
     let [(operator @ ("==" | "!="), second)] = &rest[..] else { return None };
-    [(&**first, second), (second, first)].into_iter().find_map(|(own, other)| match &other.kind {
-        Kind::Text(label) => Some((own, &**label, *operator == "==")),
+    [(&**first, second), (second, first)].into_iter().find_map(|(operand, other)| match &other.kind {
+        Kind::Text(label) => Some((operand, &**label, *operator == "==")),
         _ => None,
     })
 }
 
 fn check(expr: &Expr) -> Result<()> {
-    if let Some((own, ..)) = label_test(expr) {
-        return check(own);
+    if let Some((operand, ..)) = label_test(expr) {
+        return check(operand);
     }
     let problem = match &expr.kind {
         Kind::Name(name) if name == "." => "`.` is not supported: name each column".into(),
@@ -233,15 +233,15 @@ fn check(expr: &Expr) -> Result<()> {
 }
 
 fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
-    let each = |inner: &Expr, function: &dyn Fn(f64) -> f64| -> Result<Cow<'a, [f64]>> {
+    let map_values = |inner: &Expr, function: &dyn Fn(f64) -> f64| -> Result<Cow<'a, [f64]>> {
         Ok(evaluate(inner, table)?.iter().map(|&x| function(x)).collect())
     };
-    if let Some((own, label, equal)) = label_test(expr) {
-        return match name_of(own).map(|name| table.labels(name)) {
-            Some(Ok(labels)) => {
-                Ok(labels.map(|own| own.map_or(f64::NAN, |own| f64::from((own == label) == equal))).collect())
-            }
-            _ => each(own, &|x| {
+    if let Some((operand, label, equal)) = label_test(expr) {
+        return match name_of(operand).map(|name| table.labels(name)) {
+            Some(Ok(labels)) => Ok(labels
+                .map(|held| held.map_or(f64::NAN, |held| f64::from((held == label) == equal)))
+                .collect()),
+            _ => map_values(operand, &|x| {
                 apply(if equal { "==" } else { "!=" }, x, label.parse().unwrap_or(f64::INFINITY))
             }),
         };
@@ -251,12 +251,12 @@ fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
         Kind::Name(name) => table.numbers(name).map(Cow::from),
         Kind::Number(value) => Ok(vec![*value; table.rows()].into()),
         Kind::Brackets(inner) | Kind::Unary("+", inner) => evaluate(inner, table),
-        Kind::Unary("-", inner) => each(inner, &|x| -x),
-        Kind::Unary(_, inner) => each(inner, &|x| apply("==", x, 0.0)),
+        Kind::Unary("-", inner) => map_values(inner, &|x| -x),
+        Kind::Unary(_, inner) => map_values(inner, &|x| apply("==", x, 0.0)),
         Kind::Call(name, arguments)
             if let Some((_, function)) = FUNCTIONS.iter().find(|known| known.0 == name) =>
         {
-            each(&arguments[0].1, function)
+            map_values(&arguments[0].1, function)
         }
         Kind::Chain(first, rest) => {
             rest.iter().try_fold(evaluate(first, table)?, |left, (operator, right)| {

@@ -38,13 +38,13 @@ pub(in crate::model) fn response(
             return Err(Error::input("cbind()", "needs the binomial family"));
         }
         let counts = [variable.numbers(table)?, failures.numbers(table)?];
-        for (own, counts) in [variable, failures].into_iter().zip(&counts) {
+        for (side, counts) in [variable, failures].into_iter().zip(&counts) {
             let found = (0..table.rows())
                 .find(|&row| !is_missing(row) && !(0.0..f64::INFINITY).contains(&counts[row]))
-                .map(|row| (counts[row], table.place(own.columns()[0], row)));
+                .map(|row| (counts[row], table.place(side.columns()[0], row)));
             if let Some((count, place)) = table.ranks().first("the counts", found)? {
                 return Err(Error::input(
-                    own.to_string(),
+                    side.to_string(),
                     format!("is {count} in {place}, but must be a count"),
                 ));
             }

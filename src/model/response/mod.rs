@@ -19,11 +19,11 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Dropped {
-    /// Those whose ID is not in a joined file.
+    /// The rows whose ID is not in a joined file.
     pub unmatched: usize,
-    /// The others with a missing value in a column that the model uses.
+    /// The matched rows with a missing value in a column that the model uses.
     pub missing: usize,
-    /// The others with a prior weight of zero.
+    /// The complete rows with a prior weight of zero.
     pub zero_weight: usize,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Response {
     pub family: Family,
     /// Indices into the data. The columns below hold these rows only.
     pub rows: Vec<usize>,
-    /// The same in the order of the data, if groups gave them another.
+    /// `rows` in the order of the data, if groups gave them another.
     pub unsorted_rows: Option<Vec<usize>>,
     pub y: Vec<f64>,
     pub weights: Option<Vec<f64>>,
@@ -81,8 +81,8 @@ impl Response {
             rows.retain(|&row| weights[row] != 0.0);
         }
         let unmatched = (0..count).filter(|&row| !is_complete[row] && origins.is_unmatched(row)).count();
-        let own = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
-        let totals = origins.share.ranks.sums("the rows used", own)?;
+        let counts = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
+        let totals = origins.share.ranks.sums("the rows used", counts)?;
         let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
         if count == 0 {
             let problem =

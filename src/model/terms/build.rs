@@ -52,7 +52,7 @@ impl Model {
         }
         let mut response = left_side::response(table, formula, &family, weights)?;
         check_references(table, formula)?;
-        formula.ambiguities.iter().try_for_each(|own| own.check(table))?;
+        formula.ambiguities.iter().try_for_each(|ambiguity| ambiguity.check(table))?;
 
         let rows = Rows { table, rows: &response.rows };
         let mut factors = Factors::default();
@@ -62,9 +62,9 @@ impl Model {
             .map(|spec| if spec.is_random() { random::build(spec, rows, &mut factors) } else { Ok(vec![]) });
         let mut randoms = randoms.collect::<Result<Vec<_>>>()?;
         drop(factors);
-        let random_labels = Vec::from_iter(
-            randoms.iter().map(|own| Vec::from_iter(own.iter().map(|one| one.term.label.clone()))),
-        );
+        let label = |random: &Random| random.term.label.clone();
+        let random_labels =
+            Vec::from_iter(randoms.iter().map(|copies| Vec::from_iter(copies.iter().map(label))));
         if family.is_linear_model() && weights.is_none() {
             check_residual(&randoms, response.count)?;
         }
@@ -75,33 +75,32 @@ impl Model {
             Built { names: vec!["(Intercept)".into()], ..Built::new(Term::new("(Intercept)".into())) };
         let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
         let mut tally = Tally(0);
-        tally.add(built.len() + randoms.iter().flatten().map(|own| own.term.cells.len()).sum::<usize>())?;
+        let random_count: usize = randoms.iter().flatten().map(|random| random.term.cells.len()).sum();
+        tally.add(built.len() + random_count)?;
         built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
-            parametric::build(formula, i, rows).map(|own| (own.names.len(), own))
+            parametric::build(formula, i, rows).map(|term| (term.names.len(), term))
         })?);
-        let parametric = built.iter().map(|own| own.names.len()).sum();
+        let parametric = built.iter().map(|term| term.names.len()).sum();
         let smooths = tally.start(&formula.smooths, rows, |spec| match spec.is_random() {
             true => Ok((0, None)),
-            false => smooth::start(spec, rows).map(|(own, count)| (count, Some(own))),
+            false => smooth::start(spec, rows).map(|(term, count)| (count, Some(term))),
         })?;
         let smooths = each_term(formula.smooths.iter().zip(smooths), rows, |(spec, started)| {
-            started.map(|own| smooth::finish(spec, own, rows)).transpose()
+            started.map(|term| smooth::finish(spec, term, rows)).transpose()
         })?;
         let mut labels = IndexSet::new();
         for ((smooth, randoms), random_labels) in smooths.into_iter().zip(randoms).zip(random_labels) {
-            let spans = smooth.iter().flat_map(|own| &own.spans).map(|span| span.label.clone());
-            labels.extend(
-                spans
-                    .chain(smooth.iter().flat_map(|own| &own.penalties).map(|own| own.label.clone()))
-                    .chain(random_labels),
-            );
+            let spans = smooth.iter().flat_map(|term| &term.spans).map(|span| span.label.clone());
+            let penalties =
+                smooth.iter().flat_map(|term| &term.penalties).map(|penalty| penalty.label.clone());
+            labels.extend(spans.chain(penalties).chain(random_labels));
             built.extend(smooth.into_iter().chain(randoms.into_iter().map(Random::into_built)));
         }
         if let Some(sorting) = sorting {
-            built.iter_mut().for_each(|own| own.evaluated.sort_rows(&sorting));
+            built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);
         }
-        let warnings = built.iter().flat_map(|own| own.warnings.clone()).chain(warnings);
+        let warnings = built.iter().flat_map(|term| term.warnings.clone()).chain(warnings);
         response.warnings =
             IndexSet::<_>::from_iter(response.warnings.into_iter().chain(warnings)).into_iter().collect();
 
@@ -142,13 +141,13 @@ impl Tally {
         rows: Rows,
         start: impl Fn(&T) -> Result<(usize, U)> + Sync,
     ) -> Result<Vec<U>> {
-        let mut all = Vec::new();
-        for some in terms.chunks(Self::TERMS) {
-            let started = each_term(some, rows, &start)?;
-            self.add(started.iter().map(|own| own.0).sum())?;
-            all.extend(started.into_iter().map(|own| own.1));
+        let mut built = Vec::new();
+        for chunk in terms.chunks(Self::TERMS) {
+            let started = each_term(chunk, rows, &start)?;
+            self.add(started.iter().map(|(count, _)| count).sum())?;
+            built.extend(started.into_iter().map(|(_, term)| term));
         }
-        Ok(all)
+        Ok(built)
     }
 }
 
@@ -162,7 +161,7 @@ fn each_term<T: Send, U: Send>(
 
 /// Puts the terms side by side in a design, and in the recipe. The first `parametric` coefficients are listed.
 fn assemble(
-    built: Vec<Built>,
+    terms: Vec<Built>,
     mut recipe: Recipe,
     response: &Response,
     has_intercept: bool,
@@ -172,19 +171,19 @@ fn assemble(
     let mut smooths = vec![];
     let mut penalties = vec![];
     let mut evaluated = vec![];
-    for mut own in built {
-        own.spans
-            .iter_mut()
-            .for_each(|span| span.columns = span.columns.start + names.len()..span.columns.end + names.len());
-        own.penalties
-            .iter_mut()
-            .flat_map(|penalty| &mut penalty.columns)
-            .for_each(|column| *column += names.len());
-        names.append(&mut own.names);
-        smooths.append(&mut own.spans);
-        penalties.append(&mut own.penalties);
-        recipe.terms.push(own.term);
-        evaluated.push(own.evaluated);
+    for mut built in terms {
+        let first = names.len();
+        for span in &mut built.spans {
+            span.columns = span.columns.start + first..span.columns.end + first;
+        }
+        for column in built.penalties.iter_mut().flat_map(|penalty| &mut penalty.columns) {
+            *column += first;
+        }
+        names.append(&mut built.names);
+        smooths.append(&mut built.spans);
+        penalties.append(&mut built.penalties);
+        recipe.terms.push(built.term);
+        evaluated.push(built.evaluated);
     }
     check_names(&names, parametric)?;
 
@@ -214,28 +213,27 @@ type Sorted = (Groups, Sorting);
 /// Returns their terms, their groups and their warnings.
 fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Option<Sorted>, Vec<Warning>)> {
     let factors =
-        |own: &Random| Vec::from_iter(own.term.factors.iter().map(|factor| factor.variable.clone()));
-    let most = randoms.iter().flatten().rev().max_by_key(|own| own.term.cells.len());
-    let chosen = most.filter(|own| own.term.cells.len() > few).map(factors);
-    let grouped = Vec::from_iter(
-        randoms
-            .iter_mut()
-            .flat_map(|own| Vec::from_iter(own.extract_if(.., |own| Some(factors(own)) == chosen))),
-    );
-    if let Some(own) = randoms.iter().flatten().find(|own| own.term.cells.len() > MAX_COEFFICIENTS) {
+        |random: &Random| Vec::from_iter(random.term.factors.iter().map(|factor| factor.variable.clone()));
+    let largest = randoms.iter().flatten().rev().max_by_key(|random| random.term.cells.len());
+    let chosen = largest.filter(|random| random.term.cells.len() > few).map(factors);
+    let grouped =
+        Vec::from_iter(randoms.iter_mut().flat_map(|copies| {
+            Vec::from_iter(copies.extract_if(.., |random| Some(factors(random)) == chosen))
+        }));
+    if let Some(random) = randoms.iter().flatten().find(|random| random.term.cells.len() > MAX_COEFFICIENTS) {
         let problem = format!(
             "has {} levels, and only one factor's random effects can have over {MAX_COEFFICIENTS}",
-            own.term.cells.len()
+            random.term.cells.len()
         );
-        return Err(Error::input(&own.term.label, problem));
+        return Err(Error::input(&random.term.label, problem));
     }
     let groups = grouped.first().map(|first| {
         let (evaluated, effects): (Vec<_>, _) =
-            grouped.iter().map(|own| (&own.evaluated, own.effect.clone())).unzip();
+            grouped.iter().map(|random| (&random.evaluated, random.effect.clone())).unzip();
         Groups::new(&evaluated, first.term.cells.len(), effects)
     });
-    let warnings = grouped.iter().flat_map(|own| own.warnings.clone()).collect();
-    Ok((grouped.into_iter().map(|own| own.term).collect(), groups, warnings))
+    let warnings = grouped.iter().flat_map(|random| random.warnings.clone()).collect();
+    Ok((grouped.into_iter().map(|random| random.term).collect(), groups, warnings))
 }
 
 fn check_references(table: &Table, formula: &Formula) -> Result<()> {
@@ -249,12 +247,12 @@ fn check_references(table: &Table, formula: &Formula) -> Result<()> {
     stray.map_or(Ok(()), |column| Err(Error::input(column, problem)))
 }
 
-/// For a Gaussian response with no weights.
+/// Refuses a random intercept with one row in each level, which a Gaussian response with no weights cannot identify.
 fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
-    let is_residual = |own: &&Random| own.term.cells.len() == rows && own.term.numbers.is_empty();
+    let is_residual = |random: &&Random| random.term.cells.len() == rows && random.term.numbers.is_empty();
     match randoms.iter().flatten().find(is_residual) {
-        Some(own) if own.effect.fixed.is_none() => Err(Error::input(
-            &own.term.label,
+        Some(random) if random.effect.fixed.is_none() => Err(Error::input(
+            &random.term.label,
             "has one row in each level, so it cannot be told from the residual",
         )),
         _ => Ok(()),

@@ -32,16 +32,17 @@ fn width(margins: &[Margin]) -> usize {
 
 /// The first so many columns of each product. Any others are a spare cell's.
 fn side_by_side(products: &[(&[Margin], usize)], rows: usize) -> Array2<f64> {
-    let whole = products.iter().map(|product| product.1).sum();
-    let mut matrix = Array2::zeros((rows, whole));
-    let blocks = matrix.as_slice_mut().expect("it is new").par_chunks_mut(BLOCK * whole.max(1));
+    let total_width = products.iter().map(|product| product.1).sum();
+    let mut matrix = Array2::zeros((rows, total_width));
+    let blocks = matrix.as_slice_mut().expect("it is new").par_chunks_mut(BLOCK * total_width.max(1));
     blocks.enumerate().for_each(|(block, lines)| {
         let mut first = 0;
         for &(margins, width) in products {
-            for (row, line) in (block * BLOCK..).zip(lines.chunks_exact_mut(whole)) {
-                let own = &mut line[first..][..width];
-                let mut set =
-                    |column: usize, value| own.get_mut(column).into_iter().for_each(|own| *own = value);
+            for (row, line) in (block * BLOCK..).zip(lines.chunks_exact_mut(total_width)) {
+                let entries = &mut line[first..][..width];
+                let mut set = |column: usize, value| {
+                    entries.get_mut(column).into_iter().for_each(|entry| *entry = value)
+                };
                 // The general product is recursive, and so is not inlined.
                 match margins {
                     [] => set(0, 1.0),
@@ -95,15 +96,11 @@ impl Layout {
         let mut map = Mat::zeros(local, p);
         let mut first = 0;
         let mut columns = Vec::new();
-        for (((term, start, _), own), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {
+        for (((term, start, _), term_map), width) in dense.iter().chain(&compact).zip(&maps).zip(&widths) {
             for cell in 0..term.cells.len() {
-                map.submatrix_mut(
-                    first + cell * own.nrows(),
-                    start + cell * own.ncols(),
-                    own.nrows(),
-                    own.ncols(),
-                )
-                .copy_from(own);
+                let (height, count) = term_map.shape();
+                map.submatrix_mut(first + cell * height, start + cell * count, height, count)
+                    .copy_from(term_map);
                 columns.extend(
                     (first < dense_width && term.smooth.is_none() && !term.random)
                         .then_some((start + cell, first + cell)),

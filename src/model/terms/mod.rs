@@ -58,7 +58,7 @@ pub(crate) struct Recipe {
     pub grouped: Vec<Term>,
     pub offsets: Vec<Variable>,
     pub codes: IndexMap<String, Codes>,
-    /// None in a model of release 0.1.0.
+    /// How the table was read. A model file of release 0.1.0 has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
 }
@@ -125,11 +125,8 @@ impl Terms {
         let rows = Vec::from_iter(rows);
         let mut roots = Array2::zeros((rows.len(), self.map.ncols()));
         for (mut line, (j, row)) in roots.rows_mut().into_iter().zip(&rows) {
-            self.penalties[*j as usize]
-                .columns
-                .iter()
-                .zip(row.iter())
-                .for_each(|(&column, &value)| line[column] = value);
+            let columns = &self.penalties[*j as usize].columns;
+            columns.iter().zip(row.iter()).for_each(|(&column, &value)| line[column] = value);
         }
         (roots, rows.iter().map(|row| row.0).collect())
     }
@@ -188,7 +185,7 @@ impl Penalty {
         &self.columns
     }
 
-    /// S, on those coefficients.
+    /// The penalty matrix S, on its [columns](Self::columns).
     pub fn matrix(&self) -> Array2<f64> {
         array(&(self.root.transpose() * &self.root))
     }

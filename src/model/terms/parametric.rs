@@ -26,7 +26,7 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
             built.term.numbers.push(variable.clone());
             continue;
         }
-        let (mut factor, mut own) = rows.factor(variable, &mut built.warnings)?;
+        let (mut factor, mut factor_codes) = rows.factor(variable, &mut built.warnings)?;
         if let [only] = &factor.levels[..] {
             return Err(Error::input(
                 variable.to_string(),
@@ -43,7 +43,8 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
             };
             let place = factor.place_of(level).ok_or_else(missing)? as u32;
             factor.levels[..=place as usize].rotate_right(1);
-            own.iter_mut()
+            factor_codes
+                .iter_mut()
                 .for_each(|code| *code = if *code == place { 0 } else { *code + u32::from(*code < place) });
         }
         // A factor loses its first level if an earlier term holds the rest of this one.
@@ -52,7 +53,7 @@ pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built
         firsts.push(u64::from((variables.len() == 1 || earlier.iter().any(holds_rest)) && !stands_in));
         stands_in = false;
         built.term.factors.push(factor);
-        codes.push(own);
+        codes.push(factor_codes);
     }
 
     let term = &mut built.term;

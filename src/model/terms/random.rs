@@ -32,7 +32,7 @@ pub(crate) struct Effect {
 /// The random effects of one factor, over rows that are sorted by it.
 #[derive(Debug)]
 pub struct Groups {
-    /// For each column of `z`.
+    /// The effect that each column of `z` multiplies.
     pub(crate) effects: Vec<Effect>,
     pub(crate) z: Array2<f64>,
     pub(crate) starts: Vec<i64>,
@@ -52,7 +52,7 @@ pub(super) struct Random {
 pub(super) struct Factors(Vec<(Factor, Vec<u32>, Vec<Warning>)>);
 
 impl Factors {
-    /// Its place in the list.
+    /// The place of a variable's factor in the list, to which it is added if it is new.
     fn find(&mut self, variable: &Variable, rows: Rows) -> Result<usize> {
         if let Some(place) = self.0.iter().position(|known| known.0.variable == *variable) {
             return Ok(place);
@@ -97,9 +97,9 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         }
         if is_factor || is_identifier {
             let place = factors.find(variable, rows)?;
-            let (factor, _, own) = &factors.0[place];
+            let (factor, _, factor_warnings) = &factors.0[place];
             term.factors.push(factor.clone());
-            warnings.extend_from_slice(own);
+            warnings.extend_from_slice(factor_warnings);
             used.push(place);
         } else {
             term.numbers.push(variable.clone());
@@ -110,12 +110,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
             label,
             "has only numeric variables: put the one that names the groups in factor()",
         ));
-    } else if term
-        .factors
-        .iter()
-        .try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64))
-        .is_none()
-    {
+    } else if term.combinations().is_none() {
         return Err(Error::input(label, "has too many combinations of levels"));
     }
     let codes = Vec::from_iter(used.into_iter().map(|place| &factors.0[place].1));
@@ -127,8 +122,8 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
             cells.dedup();
             cells
         };
-        let own = distinct(parallel::tabulate(rows.rows.len(), |row| term.cell(&codes, row)));
-        term.cells = distinct(rows.ranks().gather("the cells", own)?.concat());
+        let local_cells = distinct(parallel::tabulate(rows.rows.len(), |row| term.cell(&codes, row)));
+        term.cells = distinct(rows.ranks().gather("the cells", local_cells)?.concat());
     }
     let size =
         |z: Vec<f64>| z.par_iter().with_min_len(parallel::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
@@ -169,7 +164,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
 }
 
 impl Random {
-    /// As columns of the design.
+    /// The random effect as columns of the design.
     pub fn into_built(self) -> Built {
         let Effect { label, precision, fixed } = self.effect;
         let count = self.term.cells.len();
@@ -207,7 +202,7 @@ impl Groups {
         self.starts.len() - 1
     }
 
-    /// The number of all their effects.
+    /// The number of effects in all the groups together.
     pub fn unknowns(&self) -> usize {
         self.count() * self.z.ncols()
     }

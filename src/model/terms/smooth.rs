@@ -53,25 +53,27 @@ pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Resul
         bases
             .iter()
             .enumerate()
-            .fold(Mat::identity(1, 1), |product: Mat<f64>, (i, own)| product.kron(part(i, own)))
+            .fold(Mat::identity(1, 1), |product: Mat<f64>, (i, margin)| product.kron(part(i, margin)))
     };
-    let map = kronecker(&|_, own| own.map.clone());
+    let map = kronecker(&|_, margin| margin.map.clone());
     let constraint = match is_centred(spec, &built.term) {
         true => orthogonal_to(map.transpose() * sums, 0),
         false => Mat::identity(map.ncols(), map.ncols()),
     };
     let roots = Vec::from_iter(bases.iter().enumerate().map(|(j, Penalised { root, .. })| {
         let size = (root.transpose() * root).col_iter().map(|column| column.norm_l1()).fold(0.0, f64::max);
-        let whole = kronecker(&|i, own| {
-            if i == j { root.clone() } else { Mat::identity(own.map.ncols(), own.map.ncols()) }
+        let root = kronecker(&|i, margin| {
+            if i == j { root.clone() } else { Mat::identity(margin.map.ncols(), margin.map.ncols()) }
         });
-        whole * &constraint * (norm / size.sqrt())
+        root * &constraint * (norm / size.sqrt())
     }));
 
     let map = map * constraint;
     let term = &mut built.term;
-    let kept =
-        bases.into_iter().zip(covariates).map(|(own, covariates)| Marginal { covariates, basis: own.basis });
+    let kept = bases
+        .into_iter()
+        .zip(covariates)
+        .map(|(margin, covariates)| Marginal { covariates, basis: margin.basis });
     let functions = || Ok((0..map.ncols()).map(|j| map.col_as_slice(j).to_vec()).collect());
     let functions = rows.ranks().lead("a smooth's functions", functions)?;
     (term.smooth, built.evaluated.margins) = (Some(Smooth { margins: kept.collect(), functions }), margins);
@@ -92,29 +94,30 @@ pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Resul
 
 fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
     let values = spec.variables.iter().map(|variable| rows.values(variable)).collect::<Result<Vec<_>>>()?;
-    let (mut made, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
+    let (mut penalised, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
     drop(values);
     if form == Form::Ti {
-        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&made), rows)?;
-        made.transform(&orthogonal_to(made.map.transpose() * sums, 0));
+        let (sums, _) = survey(std::slice::from_ref(&margin), std::slice::from_ref(&penalised), rows)?;
+        penalised.transform(&orthogonal_to(penalised.map.transpose() * sums, 0));
     }
     // In a product the coefficients must be values of the function, for the other margins' penalties to mean anything.
-    if form != Form::S && matches!(made.basis, Basis::BSplines(_) | Basis::ThinPlate(_)) {
-        let points = quantiles(&[kept[0][0], kept[0][kept[0].len() - 1]], made.map.ncols());
-        let at_points = expanded(&made.basis.at(&[points])?, made.map.ncols()) * &made.map;
+    if form != Form::S && matches!(penalised.basis, Basis::BSplines(_) | Basis::ThinPlate(_)) {
+        let points = quantiles(&[kept[0][0], kept[0][kept[0].len() - 1]], penalised.map.ncols());
+        let at_points = expanded(&penalised.basis.at(&[points])?, penalised.map.ncols()) * &penalised.map;
         if let Ok(svd) = at_points.svd()
-            && svd.S()[made.map.ncols() - 1] > 1e-10 * svd.S()[0]
+            && svd.S()[penalised.map.ncols() - 1] > 1e-10 * svd.S()[0]
         {
-            made.transform(&svd.pseudoinverse());
+            penalised.transform(&svd.pseudoinverse());
         }
     }
     let covariates = spec.variables.iter().cloned().zip(kept);
-    Ok((made, margin, covariates.map(|(variable, quantiles)| Covariate { variable, quantiles }).collect()))
+    let covariates = covariates.map(|(variable, quantiles)| Covariate { variable, quantiles });
+    Ok((penalised, margin, covariates.collect()))
 }
 
 /// The column sums of a product's local basis, and the largest absolute row sum of its basis.
 fn survey(margins: &[Margin], bases: &[Penalised], rows: Rows) -> Result<(Col<f64>, f64)> {
-    let maps = Vec::from_iter(bases.iter().map(|own| own.map.as_ref()));
+    let maps = Vec::from_iter(bases.iter().map(|basis| basis.map.as_ref()));
     let sums = Margin::column_sums(margins);
     let norm = Margin::largest_row_sum(margins, &maps);
     let sums = rows.ranks().sums("a basis's sums", sums.iter().copied().collect())?;

@@ -55,7 +55,7 @@ pub(crate) struct Marginal {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Covariate {
     pub variable: Variable,
-    /// At even steps from its least value in the fit to its greatest.
+    /// Its values at even steps from the least in the fit to the greatest.
     pub quantiles: Vec<f64>,
 }
 
@@ -90,11 +90,11 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// The same, but a whole column is not copied.
+    /// A variable's finite values at these rows. A column that is used whole is not copied.
     pub fn values(&self, variable: &Variable) -> Result<Cow<'a, [f64]>> {
-        let all = variable.numbers(self.table)?;
-        let is_whole = self.rows.len() == all.len() && parallel::is_identity(self.rows);
-        let values = if is_whole { all } else { parallel::map(self.rows, |&row| all[row]).into() };
+        let column = variable.numbers(self.table)?;
+        let is_whole = self.rows.len() == column.len() && parallel::is_identity(self.rows);
+        let values = if is_whole { column } else { parallel::map(self.rows, |&row| column[row]).into() };
         let found = parallel::position(&values, |value| !value.is_finite()).and_then(|_| {
             self.rows.iter().zip(&*values).filter(|(_, value)| !value.is_finite()).min_by_key(|(row, _)| *row)
         });
@@ -110,12 +110,8 @@ impl<'a> Rows<'a> {
 
     pub fn product(&self, variables: &[Variable]) -> Result<Option<Vec<f64>>> {
         let times = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a * b).collect();
-        Ok(variables
-            .iter()
-            .map(|variable| self.numbers(variable))
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .reduce(times))
+        let columns = variables.iter().map(|variable| self.numbers(variable)).collect::<Result<Vec<_>>>()?;
+        Ok(columns.into_iter().reduce(times))
     }
 
     /// The levels that occur, and each row's. A look-alike pair of them adds a warning.
@@ -183,15 +179,19 @@ impl Term {
         margins.flat_map(|margin| margin.covariates.iter().map(move |covariate| (covariate, &margin.basis)))
     }
 
-    /// Those that must be numeric.
+    /// The variables that must be numeric.
     pub(crate) fn numeric(&self) -> impl Iterator<Item = &Variable> {
         self.numbers.iter().chain(self.covariates().map(|(covariate, _)| &covariate.variable))
     }
 
+    /// The number of combinations of its factors' levels, unless that overflows.
+    pub(super) fn combinations(&self) -> Option<u64> {
+        self.factors.iter().try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64))
+    }
+
     /// Whether it can be evaluated. One from a file may not.
     pub(crate) fn is_sound(&self) -> bool {
-        let count =
-            self.factors.iter().try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64));
+        let count = self.combinations();
         let has_cells = self.cells.is_sorted_by(|a, b| a < b)
             && self.cells.last().is_some_and(|&last| Some(last) < count);
         let local =
@@ -201,9 +201,11 @@ impl Term {
                 smooth.margins.iter().try_fold(1usize, |width, margin| width.checked_mul(local(margin)?));
             !smooth.margins.is_empty()
                 && self.width() > 0
-                && smooth.functions.iter().all(|own| Some(own.len()) == width)
+                && smooth.functions.iter().all(|function| Some(function.len()) == width)
         };
-        has_cells && self.smooth.iter().all(fits) && self.covariates().all(|(own, _)| own.quantiles.len() > 1)
+        has_cells
+            && self.smooth.iter().all(fits)
+            && self.covariates().all(|(covariate, _)| covariate.quantiles.len() > 1)
     }
 
     /// The label of its part in a cell. Only a smooth has several parts.
@@ -228,7 +230,7 @@ impl Term {
         })
     }
 
-    /// At rows that have these levels of each factor, and without its smooth.
+    /// The term without its smooth, at rows that have these levels of each factor.
     pub(crate) fn at_levels(&self, codes: &[impl AsRef<[u32]> + Sync], rows: Rows) -> Result<Evaluated> {
         let count = if codes.is_empty() { 0 } else { rows.rows.len() };
         let spare = self.cells.len();
@@ -251,14 +253,14 @@ impl Term {
         Ok(Evaluated { margins, ..self.at_levels(&codes, rows)? })
     }
 
-    /// A new level is `u32::MAX`, if it is allowed.
+    /// Each row's level of a factor. A new level is `u32::MAX` in a random effect, and otherwise an error.
     fn codes(&self, factor: &Factor, rows: Rows) -> Result<Vec<u32>> {
         let found = factor.variable.factor(rows.table, rows.rows)?;
         let variable = &factor.variable;
         let known: HashMap<&str, u32> = factor.levels.iter().map(CompactString::as_str).zip(0..).collect();
         // Levels that were numbers still are, even if a word among the new ones has made them all labels.
         let as_number = |level: &str| {
-            level.parse::<f64>().ok().filter(|_| !factor.text).map(|own| (own + 0.0).to_string())
+            level.parse::<f64>().ok().filter(|_| !factor.text).map(|number| (number + 0.0).to_string())
         };
         let code = |level: &str| known.get(level).or_else(|| known.get(&*as_number(level)?)).copied();
         let renamed = Vec::from_iter(found.levels.iter().map(|level| code(level).unwrap_or(u32::MAX)));
