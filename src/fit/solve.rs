@@ -67,7 +67,7 @@ async fn solve(evaluator: &mut Evaluator<'_>, options: &Options) -> Result<Vec<R
         let improved = report(evaluator, better, None, options).await?;
         summaries.extend(improved.into_iter().filter(|(_, summary)| summary.is_ok()));
     }
-    evaluator.runner.release();
+    evaluator.end_searches();
     calibrate(evaluator, &mut summaries).await?;
     evaluator.runner.release();
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    Curvature, Derivatives, Description, Dispersion, Likelihood, ParameterDerivatives, Request, Row, Rows,
-    Saturated, Scalar, Support, Taylor, Terms, Variable, Weighting, families,
+    Curvature, Derivatives, Description, Dispersion, Likelihood, Parameter, ParameterDerivatives, Request,
+    Row, Rows, Saturated, Scalar, Support, Taylor, Terms, Variable, Weighting, families,
     terms::{Compiled, Settings},
 };
 use crate::{
@@ -42,6 +42,14 @@ impl Family {
                 let problem =
                     format!("has {count} {what}, and can have {} to {}", allowed.start(), allowed.end());
                 return Err(Error::input(description.name, problem));
+            }
+        }
+        for Parameter { name, support, start } in &description.parameters {
+            if let Some(start) = start.filter(|start| !(*start > 0.0 && support.range().contains(start))) {
+                let problem = format!(
+                    "starts at {start}, but must be {support}, and above 0 for a search on a log scale"
+                );
+                return Err(Error::input(name, problem));
             }
         }
         Ok(Self {

@@ -201,6 +201,12 @@ impl<'a> Evaluator<'a> {
         Ok(shares.into_iter().zip(sampled).map(covariance).collect())
     }
 
+    /// Frees what only the searches need. The criterion must not be asked for again.
+    pub fn end_searches(&mut self) {
+        self.exact.1 = Inputs::new();
+        self.runner.release();
+    }
+
     /// The least penalised deviance of each trial with one of its [`testable`] terms held at 0, or NaN if that is not found.
     pub async fn refit(&mut self, trials: &[Trial], terms: &[usize]) -> Result<Vec<f64>> {
         let problem = &self.problems[0];
@@ -226,7 +232,10 @@ impl<'a> Evaluator<'a> {
     pub async fn fitted(&mut self, place: usize, family: &Family, estimates: &Estimates) -> Result<Fitted> {
         let terms = self.runner.model.terms.clone();
         let (graph, inputs) = estimates.job(terms.groups());
-        let outputs = self.runner.run_once(graph, inputs.with("map", terms.map())).await?;
+        let outputs = self
+            .runner
+            .run_fitted(graph, estimates.coefficients.len(), inputs.with("map", terms.map()))
+            .await?;
         // A trait has fitted values for the rows that it lacks too, which its own may not identify.
         let null_space =
             self.problems[place].outcome.cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();

@@ -45,6 +45,8 @@ pub struct Runner {
     room: usize,
     /// The programs that are kept, the least recently used first.
     kept: Vec<Kept>,
+    /// The last program for fitted values, with its number of coefficients.
+    fitted: Option<(usize, Program)>,
 }
 
 pub struct Kept {
@@ -71,6 +73,7 @@ impl Runner {
             basis: None,
             room: 0,
             kept: Vec::new(),
+            fitted: None,
         }
     }
 
@@ -87,6 +90,7 @@ impl Runner {
             basis: None,
             room,
             kept: Vec::new(),
+            fitted: None,
         }
     }
 
@@ -171,11 +175,20 @@ impl Runner {
         Ok(batch.shares(outputs))
     }
 
-    /// Runs a shipped graph that reads the design, but no response.
-    pub async fn run_once(&mut self, name: &str, inputs: Inputs) -> Result<Outputs> {
-        let inputs = inputs.and(&self.design).and(&self.structure.rows());
-        let outputs = self.engine.run(&self.engine.library().graph(name)?, inputs).await?;
+    /// Runs the graph of this name for the fitted values of a fit with `p` working coefficients.
+    pub async fn run_fitted(&mut self, name: &str, p: usize, inputs: Inputs) -> Result<Outputs> {
+        let program = match self.fitted.take().filter(|&(kept, _)| kept == p) {
+            Some((_, program)) => program,
+            None => {
+                let inputs = inputs.clone().and(&self.design).and(&self.structure.rows());
+                let program = self.engine.prepare(&self.engine.library().graph(name)?, inputs, 1).await?;
+                self.report.add(program.preparation());
+                program
+            }
+        };
+        let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
+        self.fitted = (self.room > 0).then_some((p, program));
         Ok(outputs)
     }
 

@@ -86,7 +86,9 @@ pub async fn minimise(
         return Ok(arrivals);
     }
     let pirls = evaluator.runner.engine.library().graph("pirls")?;
-    let tolerance = pirls.get("tolerance").and_then(toml::Value::as_float).unwrap_or(ROUNDING);
+    let tolerance = pirls.get("tolerance").and_then(toml::Value::as_float);
+    let tolerance =
+        tolerance.ok_or_else(|| Error::graph("pirls", "has no number for the parameter `tolerance`"))?;
     for _ in 0..MAX_ROUNDS {
         if going.is_empty() {
             break;

@@ -7,7 +7,7 @@ use fitgraph::{
     Engine, Error, Family, GpuError, Inputs,
     fit::{Fit, Options, Predictor, Wanted, fit, fit_traits},
     graph::{Graph, Step},
-    likelihood::{Derivatives, Description, Likelihood, Row, Support},
+    likelihood::{Derivatives, Description, Likelihood, Parameter, Row, Support},
     model::{Cohort, Model},
     table::Table,
 };
@@ -92,14 +92,20 @@ async fn a_new_family_serves_many_traits_and_a_saved_model(engine: Engine) {
 }
 
 /// A Gaussian with predictors for its mean and for the logarithm of its standard deviation.
+#[derive(Default)]
 struct LocationScale {
     has_cuda: bool,
+    unused: Vec<Parameter>,
 }
 
 impl Likelihood for LocationScale {
     fn describe(&self) -> Description {
         let links = vec!["identity".into(), "log".into()];
-        Description { links, ..Description::new("location-scale", "", Support::Real) }
+        Description {
+            links,
+            parameters: self.unused.clone(),
+            ..Description::new("location-scale", "", Support::Real)
+        }
     }
 
     fn derivatives(&self, row: Row<'_>, out: &mut Derivatives<'_>) {
@@ -137,7 +143,7 @@ impl Likelihood for LocationScale {
 fn row_terms(has_cuda: bool) -> Graph {
     let step = Step::op("row-terms").with("family", "$family").reads(["y", "weights", "eta"]);
     Graph::new("two predictors")
-        .with_family(&Family::new(LocationScale { has_cuda }).unwrap())
+        .with_family(&Family::new(LocationScale { has_cuda, ..Default::default() }).unwrap())
         .input("y", "f64[fits, n]")
         .input("weights", "f64[fits, n]")
         .input("eta", "f64[fits, 2, n]")
@@ -202,11 +208,20 @@ async fn on_gpu_a_family_with_no_cuda_form_is_refused() {
 
 #[tokio::test]
 async fn a_fit_says_that_it_takes_one_predictor() {
-    let family = Family::new(LocationScale { has_cuda: true }).unwrap();
+    let family = Family::new(LocationScale::default()).unwrap();
     let result = async {
         let model = Model::from_formula(&table(50), &"y ~ x".parse()?, family, None)?;
         fit(&cpu(), &model, &Options::default()).await
     };
     let refusal = result.await.unwrap_err().to_string();
     assert!(refusal.contains("one predictor"), "{refusal}");
+}
+
+#[test]
+fn a_parameter_must_start_where_it_has_a_logarithm() {
+    for (support, start) in [(Support::Real, -1.0), (Support::Real, 0.0), (Support::Between(1.0, 2.0), 3.0)] {
+        let unused = vec![Parameter { name: "skew".into(), support, start: Some(start) }];
+        let refusal = Family::new(LocationScale { has_cuda: false, unused }).unwrap_err().to_string();
+        assert!(refusal.starts_with("`skew` starts at"), "{refusal}");
+    }
 }
