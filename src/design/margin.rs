@@ -167,6 +167,9 @@ impl Margin {
     pub(crate) fn each(&self, row: usize, mut visit: impl FnMut(usize, f64)) {
         if self.is_curves() {
             self.evaluate(row).enumerate().for_each(|(column, value)| visit(column, value));
+        } else if self.index.is_empty() {
+            let line = &self.values[row * self.height..][..self.height];
+            line.iter().enumerate().for_each(|(column, &value)| visit(column, value));
         } else {
             (0..self.height).map(|j| self.entry(row, j)).for_each(|(column, value)| visit(column, value));
         }

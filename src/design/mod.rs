@@ -4,6 +4,7 @@
 //! spline's local basis. A small matrix, the `map` input of the shipped graphs, takes a model's
 //! coefficients to them, so a formula's n × p matrix never exists.
 
+mod bands;
 mod margin;
 mod packed;
 pub(crate) mod pairs;

@@ -1,8 +1,4 @@
 //! The CPU's sums over pairs of a row's non-zeros: XᵀWX, and xᵀVx.
-//!
-//! The bands of two rows may overlap, and a processor stalls when it reads a vector that it has just written a part
-//! of. So each column where a band can start has a *line* of its own, with one aligned vector for every column up to
-//! the band's last. Those lines stand for four rows of a lower triangle, and overlap only when they are folded into it.
 
 use faer::{
     Accum, MatMut, MatRef, Par,
@@ -12,23 +8,16 @@ use faer::{
 
 use super::{
     BAND, Structure,
-    tile::{ROWS, Strip, Tile, by_height},
+    bands::{self, Vector, line},
+    tile::{Strip, Tile, by_height},
 };
 use crate::linalg::simd::{add_scaled, dot, vectorised};
-
-type Vector = [f64; BAND];
 
 /// The shapes of one design's lines.
 #[derive(Clone, Copy)]
 pub struct Pairs {
     columns: usize,
     lines: usize,
-}
-
-/// The vectors that come before a line.
-#[inline(always)]
-fn line(first: usize) -> usize {
-    first * (first + 2 * BAND - 1) / 2
 }
 
 impl Pairs {
@@ -122,31 +111,15 @@ impl Tile<'_> {
     fn add_strips(&self, w: &[f64], lines: &mut [Vector], gram: &mut [f64]) {
         let q = self.columns();
         let d = self.width;
-        let mut weighted = [[0.0; BAND]; ROWS];
-        let mut starts = [0; ROWS];
-        vectorised!(for (b, down) in self.strips().enumerate() {
-            for (((weighted, start), (first, values)), w) in
-                weighted.iter_mut().zip(&mut starts).zip(down.rows()).zip(w)
-            {
-                (*weighted, *start) =
-                    (values.map(|value| w * value), if down.banded { line(first) } else { first * q });
-            }
-            let rows = || starts.iter().copied().zip(weighted.iter().copied());
+        bands::add_gram(self, w, lines);
+        vectorised!(for (place, single) in self.strips().enumerate().filter(|(_, strip)| !strip.banded) {
+            let rows = || single.rows().zip(w).map(|((row, values), w)| (row * q, w * values[0]));
             for ((start, left), dense) in rows().zip(self.dense.chunks_exact(d.max(1))) {
-                match down.banded {
-                    true => add_products(&mut lines[start..][..d], left, dense),
-                    false => add_scaled(&mut gram[start..][..d], left[0], dense),
-                }
+                add_scaled(&mut gram[start..][..d], left, dense);
             }
-            for across in self.strips().take(b + 1) {
-                by_height!(across, W => if down.banded {
-                    for ((start, left), (column, &right)) in rows().zip(across.rows()) {
-                        add_products(&mut lines[start + column..start + column + W], left, &right[..W]);
-                    }
-                } else {
-                    for ((start, left), (column, &right)) in rows().zip(across.rows()) {
-                        add_scaled(&mut gram[start + column..start + column + W], left[0], &right[..W]);
-                    }
+            for earlier in self.strips().take(place + 1) {
+                by_height!(earlier, W => for ((start, left), (column, right)) in rows().zip(earlier.rows()) {
+                    add_scaled(&mut gram[start + column..start + column + W], left, &right[..W]);
                 });
             }
         });
@@ -157,7 +130,6 @@ impl Tile<'_> {
         let x = self.dense();
         let q = self.columns();
         let d = self.width;
-        let lines = bytemuck::cast_slice(lines);
         let below = &mut self.spare[..self.dense.len()];
         matmul(
             MatMut::from_row_major_slice_mut(below, self.rows, d),
@@ -170,41 +142,19 @@ impl Tile<'_> {
             2.0,
             Par::Seq,
         );
+        let diagonal = Vec::from_iter(v.iter().copied().step_by(q + 1).take(d));
+        forms.fill(0.0);
         vectorised!({
-            for (j, diagonal) in v.iter().step_by(q + 1).take(d).enumerate() {
-                (j..self.dense.len()).step_by(d).for_each(|i| self.spare[i] += diagonal * self.dense[i]);
+            let rows = self.spare.chunks_exact_mut(d.max(1)).zip(self.dense.chunks_exact(d.max(1)));
+            for (form, (image, row)) in forms.iter_mut().zip(rows) {
+                image.iter_mut().zip(row).zip(&diagonal).for_each(|((image, x), v)| *image += v * x);
+                *form = dot(row, image);
             }
-            for (i, form) in forms.iter_mut().enumerate() {
-                *form = dot(&self.dense[i * d..][..d], &self.spare[i * d..][..d]);
-            }
-            for (b, down) in self.strips().enumerate() {
-                match down.banded {
-                    true => self.add_band_forms(b, down, lines, forms),
-                    false => self.add_single_forms(b, down, v, forms),
-                }
+            for (place, single) in self.strips().enumerate().filter(|(_, strip)| !strip.banded) {
+                self.add_single_forms(place, single, v, forms);
             }
         });
-    }
-
-    #[inline(always)]
-    fn add_band_forms(&self, place: usize, down: Strip, lines: &[Vector], forms: &mut [f64]) {
-        let mut sums = [[0.0; BAND]; ROWS];
-        let mut starts = [0; ROWS];
-        let d = self.width;
-        starts.iter_mut().zip(down.rows()).for_each(|(start, (first, _))| *start = line(first));
-        for ((sum, &start), dense) in sums.iter_mut().zip(&starts).zip(self.dense.chunks_exact(d.max(1))) {
-            for (lines, dense) in lines[start..][..d].chunks(BAND).zip(dense.chunks(BAND)) {
-                add_combination(sum, lines, dense);
-            }
-        }
-        for across in self.strips().take(place + 1) {
-            by_height!(across, W => for ((sum, start), (column, right)) in sums.iter_mut().zip(&starts).zip(across.rows()) {
-                add_combination(sum, &lines[start + column..start + column + W], &right[..W]);
-            });
-        }
-        for ((form, sum), (_, left)) in forms.iter_mut().zip(&sums).zip(down.rows()) {
-            *form += dot(sum, left);
-        }
+        bands::add_forms(self, bytemuck::cast_slice(lines), forms);
     }
 
     #[inline(always)]
@@ -229,18 +179,4 @@ fn lower_product<T: RealField>(product: MatMut<T>, accumulation: Accum, operands
     let lower = BlockStructure::TriangularLower;
     let full = BlockStructure::Rectangular;
     matmul(product, lower, accumulation, a.transpose(), full, b, full, T::one_impl(), Par::Seq);
-}
-
-#[inline(always)]
-fn add_products(sums: &mut [Vector], left: Vector, right: &[f64]) {
-    for (sum, right) in sums.iter_mut().zip(right) {
-        *sum = std::array::from_fn(|j| sum[j] + right * left[j]);
-    }
-}
-
-#[inline(always)]
-fn add_combination(sum: &mut Vector, vectors: &[Vector], factors: &[f64]) {
-    let mut total = vectors[0].map(|entry| factors[0] * entry);
-    vectors.iter().zip(factors).skip(1).for_each(|(vector, &factor)| add_scaled(&mut total, factor, vector));
-    *sum = std::array::from_fn(|j| sum[j] + total[j]);
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use faer::{Col, MatRef};
 
-use super::{BAND, Margin};
+use super::{BAND, Margin, tile::ROWS};
 use crate::{
-    linalg::simd::vectorised,
+    linalg::{products::times, simd::vectorised},
     util::parallel::{self, GRAIN},
 };
 
@@ -44,9 +44,18 @@ impl Margin {
 
     fn by_rows(margins: &[Self], term: impl Fn(f64) -> f64 + Sync) -> Col<f64> {
         let sums = |rows: Range<usize>| {
-            let mut sums = Col::zeros(margins.iter().map(Self::width).product());
-            rows.for_each(|row| Self::each_of_product(margins, row, &mut |j, value| sums[j] += term(value)));
-            sums
+            let mut sums = vec![0.0; margins.iter().map(Self::width).product()];
+            match margins {
+                [only] if only.index.is_empty() => {
+                    for line in only.of_rows(&rows).1.chunks(only.width) {
+                        sums.iter_mut().zip(line).for_each(|(sum, &value)| *sum += term(value));
+                    }
+                }
+                _ => rows.for_each(|row| {
+                    Self::each_of_product(margins, row, &mut |j, value| sums[j] += term(value))
+                }),
+            }
+            Col::from_iter(sums)
         };
         parallel::reduce(0..margins[0].rows, GRAIN, &sums, &|a, b| a + b)
     }
@@ -114,8 +123,16 @@ impl<'a> Mapped<'a> {
         let (pieces, values) = self.margin.of_rows(&rows);
         let bands = self.map.ncols().div_ceil(BAND);
         if self.cubics.is_empty() {
-            let mapped = MatRef::from_row_major_slice(values, rows.len(), self.margin.width) * self.map;
-            products.iter_mut().zip(mapped.row_iter()).for_each(|(product, row)| *product *= row.norm_l1());
+            let chunks = values.chunks(ROWS * self.margin.width).zip(products.chunks_mut(ROWS));
+            for (values, products) in chunks {
+                let mapped =
+                    times(MatRef::from_row_major_slice(values, products.len(), self.margin.width), self.map);
+                let mut sums = [0.0; ROWS];
+                for j in 0..mapped.ncols() {
+                    sums.iter_mut().zip(mapped.col_as_slice(j)).for_each(|(sum, value)| *sum += value.abs());
+                }
+                products.iter_mut().zip(sums).for_each(|(product, sum)| *product *= sum);
+            }
             return;
         }
         vectorised!(for ((product, &piece), &t) in products.iter_mut().zip(pieces).zip(values) {

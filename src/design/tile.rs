@@ -29,8 +29,10 @@ pub struct Tile<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Strip<'a> {
     pub banded: bool,
-    firsts: &'a [u32],
-    values: &'a [[f64; BAND]],
+    pub rows: usize,
+    /// Their fixed length spares a loop over the rows any check of its index.
+    pub firsts: &'a [u32; ROWS],
+    pub values: &'a [[f64; BAND]; ROWS],
 }
 
 /// Runs `$work` with the constant `$height` set to the strip's non-zeros a row.
@@ -91,8 +93,9 @@ impl<'a> Tile<'a> {
             design.split().1.iter().map(Block::runs).flat_map(|(runs, banded)| repeat_n(banded, runs));
         kinds.enumerate().map(move |(b, banded)| Strip {
             banded,
-            firsts: &firsts[b * ROWS..][..rows],
-            values: &values[b * ROWS..][..rows],
+            rows,
+            firsts: &firsts.as_chunks().0[b],
+            values: &values.as_chunks().0[b],
         })
     }
 
@@ -224,6 +227,6 @@ impl Block {
 impl Strip<'_> {
     #[inline(always)]
     pub fn rows(&self) -> impl Iterator<Item = (usize, &[f64; BAND])> {
-        self.firsts.iter().map(|&first| first as usize).zip(self.values)
+        self.firsts[..self.rows].iter().map(|&first| first as usize).zip(self.values)
     }
 }

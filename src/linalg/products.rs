@@ -30,6 +30,24 @@ pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
     product
 }
 
+/// `tall` × `right`, with the rows shared among threads.
+pub fn tall_times(tall: MatRef<f64>, right: MatRef<f64>) -> Mat<f64> {
+    const ROWS: usize = 96;
+    let mut product = Mat::zeros(tall.nrows(), right.ncols());
+    let mut strips = Vec::new();
+    let mut rest = product.as_mut();
+    for first in (0..tall.nrows()).step_by(ROWS) {
+        let count = ROWS.min(tall.nrows() - first);
+        let strip;
+        (strip, rest) = rest.split_at_row_mut(count);
+        strips.push((strip, tall.subrows(first, count)));
+    }
+    let min_strips = GRAIN.div_ceil(ROWS * (right.nrows() * right.ncols()).max(1) * 4);
+    let multiply = |(product, left)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
+    strips.into_par_iter().with_min_len(min_strips).for_each(multiply);
+    product
+}
+
 /// The rows of a column from its first non-zero to its last.
 pub fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
     let is_set = |&row: &usize| matrix[(row, column)] != 0.0;

@@ -1,8 +1,15 @@
 //! The CPU's vector instructions, chosen at run time.
 
 /// Compiles `$work` with and without vector instructions, and runs the form that suits this processor. As
-/// `simd => $work`, it names the widest [`pulp::Simd`], for code that the compiler cannot vectorise.
+/// `simd => $work`, it names the widest [`pulp::Simd`], for code that the compiler cannot vectorise. As
+/// `|fma| $work`, it names an [`Fma`].
 macro_rules! vectorised {
+    (|$fma:ident| $work:expr) => {
+        $crate::linalg::simd::dispatch(
+            #[inline(always)]
+            |$fma| $work,
+        )
+    };
     ($simd:ident => $work:expr) => {{
         use pulp::Arch;
         use $crate::linalg::simd::within;
@@ -34,7 +41,7 @@ macro_rules! vectorised {
     ($work:expr) => {
         $crate::linalg::simd::dispatch(
             #[inline(always)]
-            || $work,
+            |_| $work,
         )
     };
 }
@@ -42,13 +49,43 @@ pub(crate) use vectorised;
 
 /// The bound makes the closure `FnOnce` only. Any other is called through a shim, which is not inlined.
 #[inline(always)]
-pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn dispatch<T>(work: impl FnOnce(Fma) -> T) -> T {
     // These loops are short, and with AVX-512 the compiler leaves more of each to scalar code.
     #[cfg(target_arch = "x86_64")]
     if let Some(avx2) = pulp::x86::V3::try_new() {
-        return within(avx2, work);
+        return within(
+            avx2,
+            #[inline(always)]
+            || work(Fma { avx2: Some(avx2) }),
+        );
     }
-    work()
+    work(Fma::default())
+}
+
+/// Multiplies and adds vectors of four numbers, in one instruction if the processor has that. Left to itself, the
+/// compiler would vectorise these loops along the rows, which takes gathers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fma {
+    #[cfg(target_arch = "x86_64")]
+    avx2: Option<pulp::x86::V3>,
+}
+
+impl Fma {
+    /// `factor` times a vector, plus another.
+    #[inline(always)]
+    pub fn scaled(self, factor: f64, vector: [f64; 4], sum: [f64; 4]) -> [f64; 4] {
+        self.products([factor; 4], vector, sum)
+    }
+
+    /// a·b + c in each lane.
+    #[inline(always)]
+    pub fn products(self, a: [f64; 4], b: [f64; 4], c: [f64; 4]) -> [f64; 4] {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = self.avx2 {
+            return pulp::cast(avx2.mul_add_f64x4(pulp::cast(a), pulp::cast(b), pulp::cast(c)));
+        }
+        [a[0] * b[0] + c[0], a[1] * b[1] + c[1], a[2] * b[2] + c[2], a[3] * b[3] + c[3]]
+    }
 }
 
 /// For long scalar work that may follow a product of matrices. faer's kernels leave the upper halves of the vector

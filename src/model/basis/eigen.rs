@@ -6,6 +6,7 @@
 use faer::{Col, Mat, Side};
 
 use super::sample::Twister;
+use crate::linalg::products::{tall_times, times};
 
 /// The `count` eigenpairs whose values are largest in size, in decreasing order of signed value.
 pub fn leading(
@@ -19,20 +20,25 @@ pub fn leading(
     for _ in 0..200 {
         let frame = images.qr().compute_thin_Q();
         let applied = apply(&frame);
-        let small = (frame.transpose() * &applied).self_adjoint_eigen(Side::Lower).ok()?;
+        let small = times(frame.transpose(), applied.as_ref()).self_adjoint_eigen(Side::Lower).ok()?;
         let values = small.S().column_vector();
         let mut order = Vec::from_iter(0..width);
         order.sort_by(|&a, &b| values[b].abs().total_cmp(&values[a].abs()));
-        let rounding = 1e-13 * values[order[0]].abs();
+        let [largest, smallest] = [order[0], order[width - 1]].map(|j| values[j].abs());
+        let rounding = 1e-13 * largest;
         order[..count].sort_by(|&a, &b| values[b].total_cmp(&values[a]));
         let turn = Mat::from_fn(width, width, |i, j| small.U()[(i, order[j])]);
         let values = Col::from_fn(count, |j| values[order[j]]);
-        let vectors = frame * turn.subcols(0, count);
-        images = applied * turn;
+        let vectors = tall_times(frame.as_ref(), turn.as_ref());
+        images = tall_times(applied.as_ref(), turn.as_ref());
         if (0..count).all(|j| {
             (images.col(j) - vectors.col(j) * values[j]).norm_l2() <= 1e-10 * values[j].abs() + rounding
         }) {
-            return Some((values, vectors));
+            return Some((values, vectors.subcols(0, count).to_owned()));
+        }
+        // Chebyshev's quadratic on the unwanted values, unless rounding along the first vector would swamp the last.
+        if largest < 1e7 * smallest {
+            images = apply(&images) - vectors * (0.5 * smallest * smallest);
         }
     }
     None

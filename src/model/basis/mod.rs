@@ -3,6 +3,7 @@
 //! The design holds a local basis, which is cheap to evaluate. A small matrix takes mgcv's coefficients to it.
 
 mod eigen;
+mod radial;
 mod sample;
 mod splines;
 mod thin_plate;

@@ -3,18 +3,13 @@
 //! In one dimension each function is cubic between knots. Running sums give those cubics, so neither the knots'
 //! matrix nor the rows' is ever formed.
 
-use std::f64::consts::PI;
-
-use faer::{Mat, MatRef, Side};
+use faer::{Mat, MatRef, Side, c64};
 use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Penalised, eigen, orthogonal_to, sample};
-use crate::{Result, design::Margin, linalg::simd::leave_vectors, util::parallel};
-
-/// The rows that are evaluated together.
-const TILE: usize = 128;
+use super::{Basis, Penalised, eigen, orthogonal_to, radial, sample};
+use crate::{Result, design::Margin, linalg::products::tall_times, util::parallel};
 
 /// Some sums of radial functions, followed by 1 and each centred covariate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,9 +38,10 @@ impl ThinPlate {
                     Vec::from_iter((0..weights.ncols()).map(|j| cubics(knots, weights.col_as_slice(j))));
                 Mat::from_fn(count, cubics.len(), |i, j| cubics[j][i][0])
             }),
-            knots => {
-                let matrix = plate.radial(&knots[0], &knots[1]);
-                eigen::leading(count, k, |weights| &matrix * weights)
+            _ => {
+                let knots = plate.knots_in_the_plane();
+                let matrix = radial::matrix(&knots, &knots);
+                eigen::leading(count, k, |weights| tall_times(matrix.as_ref(), weights.as_ref()))
             }
         }?;
 
@@ -96,33 +92,23 @@ impl ThinPlate {
 
     fn in_two_dimensions(&self, covariates: &[&[f64]]) -> Array2<f64> {
         let rank = self.weights.len();
-        let width = self.weights.len() + 3;
-        let weights = self.weights.concat();
-        let mut basis = Array2::zeros((covariates[0].len(), width));
-        let weights = MatRef::from_column_major_slice(&weights, self.knots[0].len(), rank);
-        let tiles = basis.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width);
-        tiles.enumerate().for_each(|(tile, lines)| {
-            let [first, second] = [0, 1].map(|axis| {
-                Vec::from_iter(
-                    covariates[axis][tile * TILE..].iter().take(TILE).map(|x| x - self.centre[axis]),
-                )
-            });
-            let sums = self.radial(&first, &second) * weights;
-            for (i, line) in lines.chunks_mut(width).enumerate() {
-                (0..rank).for_each(|j| line[j] = sums[(i, j)]);
-                line[rank..].copy_from_slice(&[1.0, first[i], second[i]]);
-            }
+        let knots = self.knots_in_the_plane();
+        let mut basis = Array2::zeros((covariates[0].len(), rank + 3));
+        let lines = basis.as_slice_mut().expect("it is new").par_chunks_mut(rank + 3);
+        let targets = lines.zip(covariates[0]).zip(covariates[1]).map(|((line, first), second)| {
+            let point = c64::new(first - self.centre[0], second - self.centre[1]);
+            let (sums, polynomials) = line.split_at_mut(rank);
+            polynomials.copy_from_slice(&[1.0, point.re, point.im]);
+            (point, sums)
         });
+        let weights = self.weights.concat();
+        let weights = MatRef::from_column_major_slice(&weights, knots.len(), rank);
+        radial::sums(&mut targets.collect::<Vec<_>>(), &knots, weights);
         basis
     }
 
-    /// r² log(r) / 8π from each point in two dimensions to each knot.
-    fn radial(&self, first: &[f64], second: &[f64]) -> Mat<f64> {
-        leave_vectors();
-        Mat::from_fn(first.len(), self.knots[0].len(), |i, j| {
-            let square = (first[i] - self.knots[0][j]).powi(2) + (second[i] - self.knots[1][j]).powi(2);
-            if square == 0.0 { 0.0 } else { square * square.ln() * (1.0 / (16.0 * PI)) }
-        })
+    fn knots_in_the_plane(&self) -> Vec<c64> {
+        self.knots[0].iter().zip(&self.knots[1]).map(|(&first, &second)| c64::new(first, second)).collect()
     }
 }
 

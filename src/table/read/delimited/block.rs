@@ -114,8 +114,12 @@ impl Parser<'_> {
         columns: &mut [Column],
         extent: &mut Extent,
     ) -> Result<(), Stop> {
+        // One check of the whole record is far quicker than one of each field.
+        let whole = str::from_utf8(record.as_slice()).ok();
         for (i, (request, column)) in self.requests.iter().zip(columns).enumerate() {
-            let Ok(field) = str::from_utf8(record.get(request.position).unwrap_or_default()) else {
+            let range = record.range(request.position).unwrap_or_default();
+            let field = whole.and_then(|text| text.get(range.clone()));
+            let Some(field) = field.or_else(|| str::from_utf8(&record.as_slice()[range]).ok()) else {
                 return Err(self.garbled(request, line));
             };
             // Only its spelling can show whether a number that names a level is another's namesake.
