@@ -1,8 +1,7 @@
 """Time the default thin plate beside the cubic regression spline, on the simulated cohort and the CPU.
 
 Usage: python3 bases.py FITGRAPH [--rows N]
-Times are medians of 5, and leave out reading the file. Exits 1 if one thin plate takes over twice as long. Many have
-no such limit, since the work on their columns, which have no zeros, grows with the square of their number.
+Times are medians of 5, and leave out reading the file. Exits 1 if thin plates take over twice as long.
 """
 
 import argparse
@@ -16,7 +15,7 @@ import cohort
 from process import run
 from versus_mgcv import FORMULA
 
-MOST = 2
+MAX_RATIO = 2
 MODELS = {
     "One smooth, Gaussian": ('sbp ~ s(prs, bs="cr")', "gaussian"),
     "One smooth, binomial": ('y ~ s(prs, bs="cr")', "binomial"),
@@ -40,11 +39,11 @@ def main() -> None:
         cohort.write(cohort.cohort(args.rows, seed=1), str(data))
         for name, (formula, family) in MODELS.items():
             formulas = formula, formula.replace(', bs="cr"', "")
-            turns = [[seconds(args.fitgraph, data, own, family) for own in formulas] for _ in range(5)]
+            turns = [[seconds(args.fitgraph, data, text, family) for text in formulas] for _ in range(5)]
             cubic, plate = map(statistics.median, zip(*turns, strict=True))
-            ratios += [plate / cubic] if formula.count("s(") == 1 else []
+            ratios.append(plate / cubic)
             print(f"| {name} | {cubic:.2f} | {plate:.2f} | {plate / cubic:.2f} |")
-    sys.exit(bool(max(ratios) > MOST))
+    sys.exit(bool(max(ratios) > MAX_RATIO))
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ use fitgraph::{
 use fits::warm_ms;
 use support::{Result, is_chosen, peer_ms};
 
-const ROWS: [usize; 2] = [500_000, 2_000_000];
-const TARGET: f64 = 5.0;
+/// The rows, and the ratio to reach.
+const TARGETS: [(usize, f64); 2] = [(500_000, 12.0), (2_000_000, 17.0)];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -30,7 +30,7 @@ async fn main() -> Result<()> {
     println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Ratio |");
     println!("|---|---|---|---|---|---|---|");
     let (engine, mut missed) = (Engine::new(GpuMode::Required)?, 0);
-    for rows in ROWS.into_iter().filter(|rows| is_chosen(&rows.to_string())) {
+    for (rows, target) in TARGETS.into_iter().filter(|(rows, _)| is_chosen(&rows.to_string())) {
         let folder = tempfile::tempdir()?;
         let answer = peer_ms("whole_fit.py", [folder.path().display().to_string(), rows.to_string()])?;
         let [peer, peer_passes, deviance, edf] = answer[..] else {
@@ -56,7 +56,7 @@ async fn main() -> Result<()> {
             let (passes, ratio) =
                 (fit.execution.ops["pirls-pass"] + fit.execution.ops["leverage"], peer / ours);
             println!("| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {ratio:.2} |");
-            missed += usize::from(ratio < TARGET);
+            missed += usize::from(ratio < target);
         }
     }
     if missed == 0 { Ok(()) } else { Err(format!("{missed} fits missed the target").into()) }

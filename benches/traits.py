@@ -20,7 +20,7 @@ from pathlib import Path
 
 import cohort
 
-FLOOR = 6
+FLOOR = 36
 SMOOTHS = dict.fromkeys(("age", "bmi", "sbp", "prs"), 20) | {f"pc{j}": 10 for j in range(1, 11)}
 FACTORS = ["sex", "centre"]
 FORMULA = "~ " + " + ".join([*FACTORS, *(f's({name}, bs="cr", k={k})' for name, k in SMOOTHS.items())])

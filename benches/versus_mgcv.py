@@ -2,7 +2,8 @@
 
 Usage: python3 versus_mgcv.py FITGRAPH [gam] [bam] [--rows N]
 Needs NumPy, PyArrow, and R with mgcv, data.table and jsonlite. Both sides may use every core, and bam is timed both
-with its own threads and with its BLAS's. Times include building the bases, and leave out starting and reading the file.
+with its own threads and with its BLAS's. fitgraph's time is the whole command's, and mgcv's is that of reading and
+fitting, without starting R.
 Exits 1 below a target, or if fitgraph takes more memory.
 """
 
@@ -20,7 +21,7 @@ from process import metered, run
 
 # The rows, the target, and how many standard errors eta may differ by in the median and in the worst row.
 # gam's default tolerances stop it short of the optimum. bam rounds the covariates, and minimises another criterion.
-METHODS = {"gam": (50_000, 20, 0.01, 0.1), "bam": (500_000, 3, 0.2, 3.0)}
+METHODS = {"gam": (50_000, 20, 0.01, 0.1), "bam": (500_000, 7, 0.2, 3.0)}
 SMOOTHS = [f's({name}, bs="cr", k=20)' for name in ("age", "bmi", "sbp", "prs")]
 SMOOTHS += [f's(pc{j}, bs="cr", k=10)' for j in range(1, 11)]
 FORMULA = " + ".join(["y ~ sex + centre", *SMOOTHS])
@@ -34,8 +35,8 @@ def compare(fitgraph: str, method: str, rows: int | None, folder: str) -> bool:
     mgcv = ("Rscript", Path(__file__).with_name("mgcv_fit.R"), data, FORMULA, their_eta, method)
 
     cores, attempts = len(os.sched_getaffinity(0)), []
-    for own, blas in [(1, cores)] if method == "gam" else [(1, cores), (cores, 1)] * 2:
-        text, cost = metered("env", f"OPENBLAS_NUM_THREADS={blas}", *mgcv, str(own))
+    for threads, blas in [(1, cores)] if method == "gam" else [(1, cores), (cores, 1)] * 2:
+        text, cost = metered("env", f"OPENBLAS_NUM_THREADS={blas}", *mgcv, str(threads))
         attempts.append((json.loads(text), cost))
     theirs, their_cost = min(attempts, key=lambda attempt: attempt[0]["fit"])
 
@@ -47,10 +48,11 @@ def compare(fitgraph: str, method: str, rows: int | None, folder: str) -> bool:
         sys.exit("the fits disagree")
 
     runs = [metered(*fit) for _ in range(5)]
-    seconds = statistics.median(cost.wall - json.loads(text)["seconds"]["read"] for text, cost in runs)
-    ratio, peak = theirs["fit"] / seconds, max(cost.peak for _, cost in runs)
+    seconds = statistics.median(cost.wall for _, cost in runs)
+    their_seconds = theirs["read"] + theirs["fit"]
+    ratio, peak = their_seconds / seconds, max(cost.peak for _, cost in runs)
     peer = f"mgcv {theirs['version']}'s {method} with {theirs['blas']}"
-    print(f"{peer}: {theirs['fit']:.2f} s, {their_cost.peak / 1e6:.0f} MB")
+    print(f"{peer}: {their_seconds:.2f} s, {their_cost.peak / 1e6:.0f} MB")
     print(f"fitgraph on {ours['execution']['devices'][0]}: {seconds:.2f} s, {peak / 1e6:.0f} MB, {ratio:.1f}x as fast")
     return bool(ratio >= target and peak < their_cost.peak)
 

@@ -220,7 +220,7 @@ impl Products for Forms<'_> {
     ) {
         let lines = self.lines;
         let values: [_; G] = std::array::from_fn(|g| bands[g].values);
-        for i in 0..rows {
+        for (i, sum) in self.sums[..rows].iter_mut().enumerate() {
             let columns = scalars.columns::<W, ADJACENT>(i);
             let mut totals = [[0.0; BAND]; W];
             for g in 0..G {
@@ -230,7 +230,7 @@ impl Products for Forms<'_> {
                 }
             }
             for (&factor, total) in scalars.values[i].iter().zip(totals) {
-                self.sums[i] = fma.scaled(factor, total, self.sums[i]);
+                *sum = fma.scaled(factor, total, *sum);
             }
         }
     }

@@ -44,16 +44,30 @@ impl Totals {
 
 impl NullModel {
     fn new(response: &Response, family: &Family) -> Result<Self> {
-        let [y, weight, offset] = sum(response, &|row| {
-            let prior = response.prior(row);
-            [prior * response.y[row], prior, prior * response.offset(row)]
-        })?;
+        // A plain binary response needs only its two counts.
+        let is_plain = response.is_binary && response.weights.is_none() && response.offset.is_none();
+        let [zeros, ones] = response.outcomes;
+        let [y, weight, offset] = match is_plain {
+            true => [ones, zeros + ones, 0.0],
+            false => sum(response, &|row| {
+                let prior = response.prior(row);
+                [prior * response.y[row], prior, prior * response.offset(row)]
+            })?,
+        };
         // One row of means has the same intercept if there is no offset, so then one pass is enough.
         let of_means = |eta| Ok(family.terms(Weighting::Observed, y / weight, 1.0, eta));
         let start = Self::minimise(family.start(y / weight, 1.0), of_means)?.intercept - offset / weight;
         Self::minimise(start, |eta| {
             // Most rows of most traits are one of these.
             let common = [0.0, 1.0].map(|y| family.terms(Weighting::Observed, y, 1.0, eta));
+            if is_plain {
+                let [zero, one] = common;
+                return Ok(Terms {
+                    deviance: zeros * zero.deviance + ones * one.deviance,
+                    score: zeros * zero.score + ones * one.score,
+                    weight: zeros * zero.weight + ones * one.weight,
+                });
+            }
             let [deviance, score, weight] = sum(response, &|row| {
                 let y = response.y[row];
                 let prior = response.prior(row);

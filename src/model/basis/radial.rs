@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn the_sums_equal_the_plain_ones_however_the_points_lie() {
         let rng = &mut fastrand::Rng::with_seed(1);
-        let layouts: [fn(f64, f64) -> (f64, f64); 6] = [
+        type Layout = fn(f64, f64) -> (f64, f64);
+        let layouts: [Layout; 6] = [
             |a, b| (a, b),
             |a, b| (1e-9 * a, 1e-9 * b),
             |a, b| (1e7 * a, b),
