@@ -14,6 +14,7 @@ pub mod design;
 pub mod device;
 pub mod engine;
 mod error;
+mod expression;
 pub mod fit;
 mod fitted;
 pub mod graph;

@@ -2,6 +2,11 @@
 
 use std::{fmt, ops::RangeInclusive};
 
+use crate::{
+    Error, Result,
+    util::limits::{MAX_DATA_COLUMNS, MAX_PARAMETERS, MAX_PREDICTORS},
+};
+
 /// What a likelihood takes, and how a fit should treat it. Start from [`Description::new`], whose defaults are safe.
 #[derive(Clone, Debug)]
 pub struct Description {
@@ -21,6 +26,8 @@ pub struct Description {
     pub eta: Support,
     /// Whether data outside their support always make the deviance NaN or infinite, so that sound data need no check.
     pub deviance_shows_bad_data: bool,
+    /// Whether what it gives as the deviance is only −2 times the log density, which may be negative.
+    pub is_log_density: bool,
     /// What a summary says after the link.
     pub note: &'static str,
 }
@@ -93,8 +100,32 @@ impl Description {
             curvature: Curvature::General,
             eta: Support::Real,
             deviance_shows_bad_data: false,
+            is_log_density: false,
             note: "",
         }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        for (what, count, allowed) in [
+            ("predictors", self.links.len(), 1..=MAX_PREDICTORS),
+            ("columns of data", self.data.len(), 1..=MAX_DATA_COLUMNS),
+            ("parameters", self.parameters.len(), 0..=MAX_PARAMETERS),
+        ] {
+            if !allowed.contains(&count) {
+                let problem =
+                    format!("has {count} {what}, and can have {} to {}", allowed.start(), allowed.end());
+                return Err(Error::input(&self.name, problem));
+            }
+        }
+        for Parameter { name, support, start } in &self.parameters {
+            if let Some(start) = start.filter(|start| !(*start > 0.0 && support.range().contains(start))) {
+                let problem = format!(
+                    "starts at {start}, but must be {support}, and above 0 for a search on a log scale"
+                );
+                return Err(Error::input(name, problem));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -6,14 +6,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    Curvature, Derivatives, Description, Dispersion, Likelihood, Parameter, ParameterDerivatives, Request,
-    Row, Rows, Saturated, Scalar, Support, Taylor, Terms, Variable, Weighting, families,
+    Curvature, Description, Dispersion, Likelihood, ParameterDerivatives, Request, Row, Rows, Saturated,
+    Scalar, Support, Taylor, Terms, Variable, Weighting, families,
     terms::{Compiled, Settings},
 };
 use crate::{
     Error, Result,
     graph::{Graph, Params},
-    util::limits::{MAX_DATA_COLUMNS, MAX_PARAMETERS, MAX_PREDICTORS},
 };
 
 /// A [`Likelihood`], with the values of its parameters if those are fixed. Clones share the likelihood.
@@ -33,25 +32,7 @@ impl Family {
     /// Takes a likelihood of your own. A fit estimates any of its parameters that are not then fixed.
     pub fn new(likelihood: impl Likelihood) -> Result<Self> {
         let description = likelihood.describe();
-        for (what, count, allowed) in [
-            ("predictors", description.links.len(), 1..=MAX_PREDICTORS),
-            ("columns of data", description.data.len(), 1..=MAX_DATA_COLUMNS),
-            ("parameters", description.parameters.len(), 0..=MAX_PARAMETERS),
-        ] {
-            if !allowed.contains(&count) {
-                let problem =
-                    format!("has {count} {what}, and can have {} to {}", allowed.start(), allowed.end());
-                return Err(Error::input(description.name, problem));
-            }
-        }
-        for Parameter { name, support, start } in &description.parameters {
-            if let Some(start) = start.filter(|start| !(*start > 0.0 && support.range().contains(start))) {
-                let problem = format!(
-                    "starts at {start}, but must be {support}, and above 0 for a search on a log scale"
-                );
-                return Err(Error::input(name, problem));
-            }
-        }
+        description.check()?;
         Ok(Self {
             likelihood: Arc::new(likelihood),
             description: description.into(),
@@ -169,10 +150,10 @@ impl Family {
         self.is_quadratic() && !self.has_known_scale()
     }
 
-    /// Whether it has one predictor, one column of data, and at most one parameter.
+    /// Whether it has a deviance, one predictor, one column of data, and at most one parameter.
     pub(crate) fn is_scalar(&self) -> bool {
-        let Description { links, data, parameters, .. } = &*self.description;
-        links.len() == 1 && data.len() == 1 && parameters.len() <= 1
+        let Description { links, data, parameters, is_log_density, .. } = &*self.description;
+        links.len() == 1 && data.len() == 1 && parameters.len() <= 1 && !is_log_density
     }
 
     /// Whether its weights have a floor, since they can vanish.
@@ -190,45 +171,6 @@ impl Family {
             sum.curvature += node.weight * term.curvature;
         }
         sum
-    }
-
-    /// A row of any likelihood, with its prior weight. `room` has the lengths that [`Derivatives`] gives.
-    pub(crate) fn derivatives(&self, row: (&[f64], f64, &[f64]), weighting: Weighting, room: &mut Room) {
-        let (y, prior, eta) = row;
-        let Room { at, score, weight, unused, slope } = room;
-        let row = Row { y, prior, eta, parameters: &self.values };
-        at.copy_from_slice(eta);
-        if weighting == Weighting::Start {
-            self.likelihood.start(row, at);
-        }
-        let (observed, expected) =
-            if weighting == Weighting::Observed { (&mut *weight, unused) } else { (unused, &mut *weight) };
-        let mut out = Derivatives { deviance: 0.0, score, observed, expected, slope };
-        self.likelihood.derivatives(Row { eta: at, ..row }, &mut out);
-        for (a, score) in score.iter_mut().enumerate() {
-            let entry = |b: usize| weight[a.max(b) * (a.max(b) + 1) / 2 + a.min(b)];
-            *score += (0..eta.len()).map(|b| entry(b) * (at[b] - eta[b])).sum::<f64>();
-        }
-        score.iter_mut().chain(weight).chain(slope).for_each(|term| *term *= prior);
-    }
-}
-
-/// One row's terms in K predictors.
-pub(crate) struct Room {
-    at: Vec<f64>,
-    pub score: Vec<f64>,
-    pub weight: Vec<f64>,
-    /// The weights that were not asked for.
-    unused: Vec<f64>,
-    pub slope: Vec<f64>,
-}
-
-impl Room {
-    pub fn new(predictors: usize) -> Self {
-        let pairs = predictors * (predictors + 1) / 2;
-        let [at, score, weight, unused, slope] =
-            [predictors, predictors, pairs, pairs, pairs * predictors].map(|count| vec![0.0; count]);
-        Self { at, score, weight, unused, slope }
     }
 }
 

@@ -6,12 +6,12 @@
 mod description;
 mod families;
 mod family;
+mod file;
 mod saturated;
 mod terms;
 
 pub use description::{Curvature, Description, Dispersion, Parameter, Support};
 pub use family::Family;
-pub(crate) use family::Room;
 pub use saturated::{Node, Observation, Observations, Saturated, Taylor, Variable};
 pub(crate) use terms::{MIN_WEIGHT, Request, Rows, Terms, Weighting};
 
@@ -31,6 +31,23 @@ pub trait Likelihood: Send + Sync + 'static {
 
     /// What is predicted, and its gradient in the predictors.
     fn mean(&self, eta: &[f64], gradient: &mut [f64]) -> f64;
+
+    /// The [`derivatives`](Self::derivatives) of many rows, for a likelihood that is quicker that way. `out` has a column for
+    /// each number in [`Derivatives`], in the order of its fields.
+    fn derivatives_by_column(&self, rows: Columns<'_>, out: &mut [f64]) {
+        let k = rows.eta.len();
+        let count = rows.eta[0].len();
+        let mut values = vec![0.0; out.len() / count];
+        rows.each(|i, row| {
+            let (score, rest) = values[1..].split_at_mut(k);
+            let (observed, rest) = rest.split_at_mut(k * (k + 1) / 2);
+            let (expected, slope) = rest.split_at_mut(observed.len());
+            let mut found = Derivatives { deviance: 0.0, score, observed, expected, slope };
+            self.derivatives(row, &mut found);
+            values[0] = found.deviance;
+            out[i..].iter_mut().step_by(count).zip(&values).for_each(|(slot, value)| *slot = *value);
+        });
+    }
 
     /// The same functions in CUDA C++. Without them, it runs on the CPU only.
     fn cuda(&self) -> Option<String> {
@@ -82,6 +99,45 @@ pub struct Row<'a> {
     pub eta: &'a [f64],
     /// A value for each of [`Description::parameters`].
     pub parameters: &'a [f64],
+}
+
+/// One or more rows, with a column for each number in a [`Row`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Columns<'a> {
+    /// Each column of [`Description::data`].
+    pub y: &'a [&'a [f64]],
+    /// The prior weights, unless all are 1.
+    pub priors: Option<&'a [f64]>,
+    /// Each linear predictor.
+    pub eta: &'a [&'a [f64]],
+    /// A value for each of [`Description::parameters`].
+    pub parameters: &'a [f64],
+    /// Whether the slopes of the weights will be read.
+    pub wants_slopes: bool,
+}
+
+impl Columns<'_> {
+    /// Calls `visit` with each row and its index.
+    pub fn each(self, mut visit: impl FnMut(usize, Row<'_>)) {
+        let mut values = vec![0.0; self.y.len() + self.eta.len()];
+        for i in 0..self.eta[0].len() {
+            values
+                .iter_mut()
+                .zip(self.y.iter().chain(self.eta))
+                .for_each(|(value, column)| *value = column[i]);
+            let (y, eta) = values.split_at(self.y.len());
+            visit(
+                i,
+                Row {
+                    y,
+                    prior: self.priors.map_or(1.0, |priors| priors[i]),
+                    eta,
+                    parameters: self.parameters,
+                },
+            );
+        }
+    }
 }
 
 /// Room for one row's deviance and its derivatives. A symmetric matrix is its lower triangle, row by row.

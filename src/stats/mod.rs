@@ -2,8 +2,10 @@
 
 mod chi_squared;
 mod normal;
+mod polygamma;
 mod stirling;
 
 pub use chi_squared::{tail, weighted_tail};
 pub use normal::{Jet, log_normal_cdf};
+pub use polygamma::polygamma;
 pub use stirling::{stirling_remainder, stirling_remainder_slopes};

@@ -25,6 +25,10 @@ pub const MAX_PREDICTORS: usize = 32;
 pub const MAX_DATA_COLUMNS: usize = 4;
 pub const MAX_PARAMETERS: usize = 32;
 
+/// The length of a likelihood file, and the operations in its log density and its derivatives, which a kernel must hold.
+pub const MAX_LIKELIHOOD_BYTES: usize = 20_000;
+pub const MAX_LIKELIHOOD_NODES: usize = 200_000;
+
 /// These keep the recursion of the parser of a `map`'s formula well within a thread's stack.
 pub const MAX_MAP_BYTES: usize = 1000;
 pub const MAX_MAP_NESTING: usize = 24;

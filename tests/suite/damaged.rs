@@ -59,6 +59,7 @@ macro_rules! damage {
 damage! {
     formula: 300 by [damage_bytes];
     map: 300 by [damage_bytes];
+    likelihood: 600 by [damage_bytes, damage_toml];
     graph: 400 by [damage_bytes, damage_toml];
     table: 150 by [damage_bytes];
     npy: 150 by [damage_bytes];

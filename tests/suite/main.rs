@@ -27,6 +27,7 @@ mod kernels;
 #[cfg(feature = "cli")]
 mod limits;
 mod linear_algebra;
+mod log_densities;
 #[cfg(all(feature = "cli", unix))]
 mod manual;
 mod marginal_slope;

@@ -7,12 +7,10 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{
-    Variable, hints,
-    syntax::{Expr, Kind},
-};
+use super::{Variable, hints};
 use crate::{
     Error, Result,
+    expression::syntax::{Expr, Kind},
     table::Table,
     util::limits::{MAX_COEFFICIENTS, MAX_EXPANSION_STEPS},
 };

@@ -2,12 +2,11 @@
 //!
 //! A hint's text after `write` can be pasted in place of what was refused.
 
-use super::{
-    Variable,
-    algebra::Algebra,
-    syntax::{Expr, Kind, QUOTES, is_plain_name},
+use super::{Variable, algebra::Algebra};
+use crate::{
+    Error, Result,
+    expression::syntax::{Expr, Kind, QUOTES, is_plain_name},
 };
-use crate::{Error, Result};
 
 /// The most terms that a hint spells out.
 const MAX_TERMS: usize = 32;

@@ -5,7 +5,6 @@ mod hints;
 #[cfg(feature = "files")]
 mod reading;
 pub(super) mod smooth;
-mod syntax;
 mod template;
 mod variable;
 
@@ -14,12 +13,12 @@ use std::{fmt, str::FromStr};
 use algebra::{Algebra, Ambiguity};
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
-use syntax::{Expr, Kind};
 pub use template::Template;
 pub(crate) use variable::Variable;
 
 use crate::{
     Error, Result,
+    expression::syntax::{Expr, Kind},
     util::limits::{MAX_COEFFICIENTS, MAX_EXPANDED_BYTES},
 };
 

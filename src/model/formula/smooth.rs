@@ -1,10 +1,12 @@
 //! The arguments of `s()`, `te()` and `ti()`.
 
-use super::{
-    Variable, hints,
-    syntax::{Expr, Kind},
+use super::{Variable, hints};
+use crate::{
+    Result,
+    expression::syntax::{Expr, Kind},
+    model::basis::MAX_KNOTS,
+    util::limits::MAX_COEFFICIENTS,
 };
-use crate::{Result, model::basis::MAX_KNOTS, util::limits::MAX_COEFFICIENTS};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Smooth {

@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use indexmap::IndexSet;
 
-use super::{Formula, Variable, syntax::Expr};
-use crate::{Error, Result};
+use super::{Formula, Variable};
+use crate::{Error, Result, expression::syntax::Expr};
 
 /// What stands for the trait among several columns.
 const TRAIT: &str = "trait";

@@ -4,9 +4,9 @@ use std::{borrow::Cow, f64::consts::PI, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{Expr, FACTORS, Kind};
 use crate::{
     Concern, Error, Message, Result, Setting, Warning,
+    expression::syntax::{Expr, FACTORS, Kind},
     message::message,
     table::{Column, Factor, Table},
 };

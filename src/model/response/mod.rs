@@ -65,7 +65,7 @@ impl Response {
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
         if !family.is_scalar() {
-            let problem = "cannot be a model's family, which has one predictor, one column of data and at most one parameter";
+            let problem = "cannot be a model's family, which has a deviance, one predictor, one column of data and at most one parameter";
             return Err(Error::input(family.name(), problem));
         }
         let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);

@@ -1,6 +1,6 @@
 // A row of the likelihood that is compiled in, whose own text is likelihood.cuh. likelihood/terms.rs gives the reasons.
 #pragma once
-#include "normal.cuh"
+#include "functions.cuh"
 
 constexpr int PAIRS = PREDICTORS * (PREDICTORS + 1) / 2;
 

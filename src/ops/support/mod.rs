@@ -42,6 +42,7 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("lockstep_sweep.cuh", include_str!("lockstep/sweep.cuh")),
     ("jobs.cuh", include_str!("lockstep/jobs.cuh")),
     ("normal.cuh", include_str!("headers/normal.cuh")),
+    ("functions.cuh", include_str!("../../expression/functions.cuh")),
     ("family.cuh", include_str!("../glm/family.cuh")),
 ];
 

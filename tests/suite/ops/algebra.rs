@@ -119,6 +119,24 @@ pub fn map(draw: &mut Draw) -> Vec<Case> {
             },
         ),
         both(
+            "tan(a) + 2 * atan(b) + 3 * sinh(a) + 4 * cosh(b) + sign(a) * ceiling(5 * b) + -a^2 + log1mexp(1.01 + a) + dnorm(b)",
+            &|a, b| {
+                let trigonometric = a.tan() + 2.0 * b.atan() + 3.0 * a.sinh() + 4.0 * b.cosh();
+                let density = (-0.5 * b * b).exp() / std::f64::consts::TAU.sqrt();
+                trigonometric + a.signum() * (5.0 * b).ceil() - a * a
+                    + (1.0 - (-1.01 - a).exp()).ln()
+                    + density
+            },
+        ),
+        // Each has a simple step, and a known value at ½. The last is reflected.
+        both(
+            "digamma(20 * a + 22) - digamma(20 * a + 21) + digamma(b - b + 0.5) + trigamma(b - b + 0.5) + trigamma(b / 3 - 1.5) - trigamma(b / 3 - 0.5)",
+            &|a, b| {
+                let at_half = -0.5772156649015329 - 4f64.ln() + std::f64::consts::PI.powi(2) / 2.0;
+                1.0 / (20.0 * a + 21.0) + at_half + (b / 3.0 - 1.5).powi(-2)
+            },
+        ),
+        both(
             "select(a < b && !(b >= 0.5) || a == b, max(a, -b), min(a, inf)) + (a > 0) + 2 * (b <= a) + 4 * (a != a) + isfinite(log(a))",
             &|a, b| {
                 (if a < b && b < 0.5 { a.max(-b) } else { a })

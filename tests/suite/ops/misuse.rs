@@ -142,13 +142,13 @@ fn a_library_is_planned_only_where_it_is_needed() {
 fn a_bad_map_is_refused_with_its_cause() {
     let (deep, signs) = (format!("{}a{}", "(".repeat(99), ")".repeat(99)), format!("{}a", "- ".repeat(400)));
     for (formula, indices, want) in [
-        ("a ^ 2", None, "use pow(x, y)"),
-        ("a ** 2", None, "`**` are not operators"),
+        ("a // 2", None, "expected a value, but found `/`"),
+        ("0 < a < 1", None, "comparisons cannot be chained"),
         ("a +", None, "cannot read `a +`"),
         ("a + x", None, "`x` is not one of the operands"),
         ("epx(a)", None, "did you mean `exp`?"),
         ("max(a)", None, "`max` takes 2 arguments, and has 1"),
-        ("a.abs()", None, "only numbers, operands, operators and calls"),
+        ("a.abs()", None, "expected a value"),
         (&deep, None, "levels deep"),
         (&signs, None, "levels deep"),
         ("a + b", None, "port `b` is not bound"),

@@ -77,6 +77,22 @@ pub fn map(bytes: &[u8]) -> bool {
         .is_some()
 }
 
+/// A likelihood file, through its derivatives at one row.
+pub fn likelihood(bytes: &[u8]) -> bool {
+    let Some(family) = accepted(Family::from_toml(&String::from_utf8_lossy(bytes))) else { return false };
+    let predictors = family.description().links.len();
+    let shape: &[usize] = if predictors > 1 { &[1, predictors, 1] } else { &[1, 1] };
+    let of = format!("f64{shape:?}");
+    let data = &["y", "y2 = y", "y3 = y", "y4 = y"][..family.description().data.len()];
+    let step = Step::op("row-terms").with("family", "$family").reads(data.iter().copied()).reads(["eta"]);
+    let graph = Graph::new("row").with_family(&family).input("y", "f64[1, 1]").input("eta", &of);
+    let graph = graph.output("score", &of).step(step.writes(["score"]));
+    let inputs =
+        Inputs::new().with("y", Array2::from_elem((1, 1), 0.5)).with("eta", ArrayD::from_elem(shape, 0.5));
+    ENGINE.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(90, 132))).unwrap();
+    accepted(block_on(ENGINE.run(&graph, inputs))).is_some()
+}
+
 /// A graph's file, through validation and planning, and through a run if that is sure to be short.
 pub fn graph(bytes: &[u8]) -> bool {
     let Some(graph) = accepted(String::from_utf8_lossy(bytes).parse::<Graph>()) else { return false };

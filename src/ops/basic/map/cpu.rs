@@ -5,12 +5,10 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
-use super::{
-    MAX_LETTERS, Map, OUT, Reduce,
-    formula::{OPERANDS, RUN, larger, smaller},
-};
+use super::{MAX_LETTERS, Map, OUT, Reduce, formula::OPERANDS};
 use crate::{
     DType,
+    expression::{RUN, larger, smaller},
     graph::{CpuCall, Shapes},
 };
 
@@ -128,15 +126,18 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
         return write(dtype, out, 0, reduce(map, &operands, counts, call.workspace()), wanted);
     }
     out.par_chunks_mut(GRAIN * width).enumerate().for_each(|(chunk, out)| {
-        let mut values = [0.0; RUN];
-        let mut scratch = vec![[0.0; RUN]; map.formula.depth()];
+        let mut scratch = Vec::new();
         let count = out.len() / width;
         for first in (0..count).step_by(RUN) {
-            let values = &mut values[..RUN.min(count - first)];
-            map.formula.evaluate(values, &mut scratch, &|operand, values| match operand {
-                OUT => read(dtype, out, first, 1, values),
-                _ => operands.load(operand, [chunk * GRAIN + first, 0], 0, values),
-            });
+            let values =
+                map.formula.evaluate(
+                    RUN.min(count - first),
+                    &mut scratch,
+                    &|operand, values| match operand {
+                        OUT => read(dtype, out, first, 1, values),
+                        _ => operands.load(operand, [chunk * GRAIN + first, 0], 0, values),
+                    },
+                );
             write(dtype, out, first, values, |i| wanted(chunk * GRAIN + i));
         }
     });
@@ -160,29 +161,29 @@ fn reduce<'w>(
     partials.par_chunks_mut(elements).enumerate().for_each(|(part, totals)| {
         totals.par_chunks_mut(group).enumerate().for_each(|(chunk, totals)| {
             totals.fill(map.reduce.identity());
-            let mut values = [0.0; RUN];
-            let mut scratch = vec![[0.0; RUN]; map.formula.depth()];
-            let mut evaluate = |values: &mut [f64], at: [usize; 2]| {
-                map.formula.evaluate(values, &mut scratch, &|operand, values| {
+            let mut scratch = Vec::new();
+            let load_at = |at: [usize; 2]| {
+                move |operand: usize, values: &mut [f64]| {
                     operands.load(operand, at, along_terms.into(), values)
-                });
+                }
             };
             let part_terms = part * share..terms.min((part + 1) * share);
             if along_terms {
                 for (element, total) in (chunk * group..).zip(totals) {
                     for term in part_terms.clone().step_by(RUN) {
-                        let values = &mut values[..RUN.min(part_terms.end - term)];
-                        evaluate(values, [element, term]);
+                        let values = map.formula.evaluate(
+                            RUN.min(part_terms.end - term),
+                            &mut scratch,
+                            &load_at([element, term]),
+                        );
                         *total = combine(*total, values.iter().copied().fold(map.reduce.identity(), combine));
                     }
                 }
             } else {
                 for term in part_terms {
-                    evaluate(&mut values[..totals.len()], [chunk * group, term]);
-                    totals
-                        .iter_mut()
-                        .zip(&values)
-                        .for_each(|(total, &value)| *total = combine(*total, value));
+                    let values =
+                        map.formula.evaluate(totals.len(), &mut scratch, &load_at([chunk * group, term]));
+                    totals.iter_mut().zip(values).for_each(|(total, &value)| *total = combine(*total, value));
                 }
             }
         });

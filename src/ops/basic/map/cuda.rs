@@ -37,13 +37,15 @@ pub fn kernels(map: &Map, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     };
     // Narrow indices make division several times faster.
     let index = if elements.saturating_mul(terms.max(1)) < 1 << 31 { "u32" } else { "u64" };
+    let (statements, results) = map.formula.program.to_cuda(&operand);
     let source = source("map", include_str!("kernel.cu"))
         .define("LETTERS", map.letters.len())
         .define("KEPT", map.kept())
         .define("REDUCE", map.reduce as usize)
         .define_as("INDEX", index.into())
         .define_as("RESULT", c_type(shapes.dtype("out")).into())
-        .define_as("VALUE", map.formula.to_cuda(&operand));
+        .define_as("STATEMENTS", statements)
+        .define_as("VALUE", results.concat());
     let port = |port| if shapes.has(port) { Arg::Port(port) } else { NULL };
     let mask =
         shapes.mask().map_or([NULL; 3], |mask| [mask.flags.into(), mask.fits.into(), mask.stride.into()]);

@@ -1,12 +1,8 @@
-// A formula's VALUE at each element, stored as a RESULT. Of its LETTERS, the first KEPT are the result's, and
-// the others are reduced as REDUCE says. Offsets fit in an INDEX.
-#include "normal.cuh"
+// The VALUE of a formula's STATEMENTS at each element, stored as a RESULT. Of its LETTERS, the first KEPT are the
+// result's, and the others are reduced as REDUCE says. Offsets fit in an INDEX.
+#include "functions.cuh"
 
 enum { SUM, MAX, MIN };
-
-inline double larger(double x, double y) { return x > y || isnan(x) ? x : y; }
-inline double smaller(double x, double y) { return x < y || isnan(x) ? x : y; }
-inline double softplus(double x) { return fmax(x, 0.0) + log1p(exp(-fabs(x))); }
 
 inline double identity() { return REDUCE == SUM ? 0 : REDUCE == MAX ? -INFINITE : INFINITE; }
 inline double combine(double x, double y) {
@@ -34,6 +30,7 @@ inline void store(u8* to, double value) { *to = fmin(fmax(value, 0.0), 255.0); }
         const INDEX size[] = {(INDEX)size0, (INDEX)size1, (INDEX)size2, (INDEX)size3};                                 \
         INDEX at[4] = {};                                                                                              \
         split<0, KEPT>(element, size, at), split<KEPT, LETTERS>(term, size, at);                                       \
+        STATEMENTS                                                                                                     \
         return VALUE;                                                                                                  \
     }
 

@@ -7,7 +7,6 @@
 mod cpu;
 mod cuda;
 mod formula;
-mod tails;
 
 use formula::{Formula, OPERANDS};
 use serde::Deserialize;
@@ -25,7 +24,7 @@ const MAX_LETTERS: usize = 4;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Params {
-    formula: Formula,
+    formula: String,
     indices: Option<String>,
     reduce: Option<Reduce>,
 }
@@ -53,15 +52,16 @@ impl TryFrom<Params> for Map {
     type Error = String;
 
     fn try_from(Params { formula, indices, reduce }: Params) -> Result<Self, String> {
+        let formula = formula::parse(&formula)?;
         let mut lists: [Option<Vec<char>>; OPERANDS.len()] =
-            std::array::from_fn(|i| (i == OUT || formula.reads(i)).then(|| vec![' ']));
+            std::array::from_fn(|i| (i == OUT || formula.names[i]).then(|| vec![' ']));
         if let Some(text) = &indices {
             let (given, result) =
                 text.split_once("->").ok_or_else(|| format!("`{text}` is not of the form `ij,j->i`"))?;
             let given = Vec::from_iter(given.split(','));
             let letters = |list: &str| Vec::from_iter(list.trim().chars());
             if let Some(i) = (0..=OUT)
-                .find(|&i| (i < OUT && formula.reads(i)) != (i < given.len()) && (i > 0 || given != [""]))
+                .find(|&i| (i < OUT && formula.names[i]) != (i < given.len()) && (i > 0 || given != [""]))
             {
                 return Err(format!(
                     "`{text}` and the formula disagree on whether there is an operand `{}`",
@@ -98,7 +98,7 @@ impl TryFrom<Params> for Map {
             () if reduce.is_some() && !map.reduces() => {
                 Err("`reduce` needs `indices` with a letter that the result lacks".into())
             }
-            () if map.reduces() && map.formula.reads(OUT) => Err("a reduction cannot read `out`".into()),
+            () if map.reduces() && map.formula.names[OUT] => Err("a reduction cannot read `out`".into()),
             () => Ok(map),
         }
     }
@@ -163,8 +163,8 @@ impl Op for Map {
         // With no indices every element is on its own, wherever the rows are.
         let signature =
             match (self.letters.iter().position(|letter| ['n', ' '].contains(letter)), self.reduce) {
-                (Some(_), _) if self.formula.reads(OUT) => operands.updates_rows("out", out),
-                _ if self.formula.reads(OUT) => operands.updates("out", out),
+                (Some(_), _) if self.formula.names[OUT] => operands.updates_rows("out", out),
+                _ if self.formula.names[OUT] => operands.updates("out", out),
                 (None, _) => operands.writes("out", out),
                 (Some(rows), _) if rows < self.kept() => operands.combines("out", out, Combine::PerRow),
                 (_, Reduce::Sum) => operands.combines("out", out, Combine::Sum),
@@ -180,7 +180,7 @@ impl Op for Map {
             OPERANDS.iter().filter(|port| shapes.has(port)).map(|port| shapes.bytes(port) as f64).sum();
         Cost {
             dense_flops: 0.0,
-            scattered_flops: elements * terms * (2.0 + 6.0 * self.formula.size() as f64),
+            scattered_flops: elements * terms * (2.0 + 6.0 * self.formula.program.size() as f64),
             bytes,
         }
     }

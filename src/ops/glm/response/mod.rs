@@ -69,8 +69,11 @@ impl Scan {
 /// The family of an op that takes only scalar ones.
 pub fn scalar_family(params: &mut Params) -> Result<Family, String> {
     let family = Family::from_params(params)?;
-    let refusal =
-        || format!("it needs one predictor, one column of data and at most one parameter, unlike `{family}`");
+    let refusal = || {
+        format!(
+            "it needs a deviance, one predictor, one column of data and at most one parameter, unlike `{family}`"
+        )
+    };
     if family.is_scalar() { Ok(family) } else { Err(refusal()) }
 }
 

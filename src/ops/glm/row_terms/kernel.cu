@@ -1,8 +1,8 @@
 #include "family.cuh"
 
 KERNEL row_terms(const double* y, const double* y2, const double* y3, const double* y4, const double* weights,
-                 const double* shape, const double* eta, const u8* active, double* score, double* weight, double* slope,
-                 i64 n, Weighting weighting) {
+                 const double* shape, const double* eta, const u8* active, double* deviance, double* score,
+                 double* weight, double* slope, i64 n, Weighting weighting) {
     constexpr int K = PREDICTORS;
     const i64 fit = blockIdx.z, i = thread_in_grid();
     if (masked(active, fit) || i >= n) return;
@@ -19,6 +19,7 @@ KERNEL row_terms(const double* y, const double* y2, const double* y3, const doub
     likelihood::Row at = row;
     if (weighting == START) likelihood::start(row, at.eta);
     likelihood::Derivatives found = floored_derivatives(at);
+    write(deviance, 1, 0, found.deviance);
     if (weighting != OBSERVED)
         for (int pair = 0; pair < PAIRS; ++pair) found.observed[pair] = found.expected[pair];
     for (int pair = 0; pair < PAIRS; ++pair) write(weight, PAIRS, pair, found.observed[pair]);

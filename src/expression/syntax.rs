@@ -25,6 +25,16 @@ pub const QUOTES: [&str; 3] = ["`", "\"“”", "'‘’"];
 
 pub const FACTORS: [&str; 2] = ["factor", "as.factor"];
 
+/// What a text is, which decides a few details of its grammar.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// A model's formula, in which an unquoted `21003-0.0` is taken for a slip.
+    Formula,
+    Likelihood,
+    /// The formula of a `map`, whose numbers, trailing commas and `!` are as in Rust. Its caller limits its depth.
+    Map,
+}
+
 #[derive(Clone, Debug)]
 pub struct Expr {
     /// The place of its first character in the formula, from 1.
@@ -56,17 +66,24 @@ enum Token {
 
 impl Expr {
     pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_as(text, Dialect::Formula)
+    }
+
+    pub fn parse_as(text: &str, dialect: Dialect) -> Result<Self> {
         if text.len() > MAX_FORMULA_BYTES {
             return Err(Error::Formula {
                 position: 1,
                 problem: format!("it is over {MAX_FORMULA_BYTES} bytes long").into(),
             });
         }
-        let mut parser = Parser { tokens: tokens(text)?.into_iter().peekable(), position: 1, depth: 0 };
+        let mut parser =
+            Parser { tokens: tokens(text, dialect)?.into_iter().peekable(), dialect, position: 1, depth: 0 };
+        let wanted =
+            if dialect == Dialect::Formula { "an operator such as `~` or `+`" } else { "an operator" };
         let expr = parser.level(0)?;
         match parser.next() {
             Token::End => Ok(expr),
-            other => Err(parser.unexpected("an operator such as `~` or `+`", &other)),
+            other => Err(parser.unexpected(wanted, &other)),
         }
     }
 
@@ -135,7 +152,7 @@ fn in_word(c: char) -> bool {
 
 /// Whether a formula can have it without backticks.
 pub fn is_plain_name(name: &str) -> bool {
-    tokens(name).is_ok_and(|tokens| tokens[0].1 == Token::Name(name.into()))
+    tokens(name, Dialect::Formula).is_ok_and(|tokens| tokens[0].1 == Token::Name(name.into()))
 }
 
 /// Whether a word and the text after it are UK Biobank's name of a column, `21003-0.0`, and not likely to be a
@@ -176,7 +193,7 @@ fn quoted(text: &str, closers: &str) -> String {
 }
 
 /// Each token with its position.
-fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
+fn tokens(text: &str, dialect: Dialect) -> Result<Vec<(usize, Token)>> {
     let mut tokens = Vec::new();
     let mut rest = text;
     let mut position = 1;
@@ -193,12 +210,20 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
                 Some(if first == '`' { Token::Name(text) } else { Token::Text(text) }),
                 first.len_utf8() + length,
             )
-        } else if in_word(first) && is_biobank_field(&rest[..word(0)], &rest[word(0)..]) {
+        } else if dialect == Dialect::Formula
+            && in_word(first)
+            && is_biobank_field(&rest[..word(0)], &rest[word(0)..])
+        {
             return Err(refused("a subtraction like this needs spaces round its minus sign".into()));
         } else if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()) {
-            let has_sign = rest[..word(0)].ends_with(['e', 'E']) && rest[word(0)..].starts_with(['+', '-']);
+            let has_sign = rest[..word(0)].ends_with(['e', 'E'])
+                && !rest.starts_with("0x")
+                && rest[word(0)..].starts_with(['+', '-']);
             let number = &rest[..if has_sign { word(word(0) + 1) } else { word(0) }];
-            let value = number.trim_end_matches('L').parse().ok().filter(|value: &f64| value.is_finite());
+            let value = match dialect {
+                Dialect::Map => rust_number(number),
+                _ => number.trim_end_matches('L').parse().ok().filter(|value: &f64| value.is_finite()),
+            };
             let problem = || refused(format!("`{number}` is not a number"));
             (Some(Token::Number(value.ok_or_else(problem)?)), number.len())
         } else if in_word(first) {
@@ -222,7 +247,17 @@ fn tokens(text: &str) -> Result<Vec<(usize, Token)>> {
     Ok(tokens)
 }
 
+fn rust_number(text: &str) -> Option<f64> {
+    let text = text.replace('_', "");
+    let bases = [("0x", 16), ("0o", 8), ("0b", 2)];
+    match bases.into_iter().find_map(|(prefix, base)| Some((text.strip_prefix(prefix)?, base))) {
+        Some((digits, base)) => u128::from_str_radix(digits, base).ok().map(|whole| whole as f64),
+        None => text.parse().ok(),
+    }
+}
+
 struct Parser {
+    dialect: Dialect,
     tokens: Peekable<vec::IntoIter<(usize, Token)>>,
     /// The position of the last token taken.
     position: usize,
@@ -251,7 +286,7 @@ impl Parser {
 
     fn nested(&mut self, level: usize) -> Result<Expr> {
         self.depth += 1;
-        if self.depth > MAX_FORMULA_NESTING {
+        if self.depth > MAX_FORMULA_NESTING && self.dialect != Dialect::Map {
             return Err(Error::Formula {
                 position: self.position,
                 problem: format!("it is over {MAX_FORMULA_NESTING} levels deep").into(),
@@ -272,7 +307,11 @@ impl Parser {
                 Kind::Brackets(self.nested(1).and_then(|inner| self.expect(")").map(|()| inner))?.into())
             }
             Token::Symbol(sign @ ("+" | "-")) => Kind::Unary(sign, self.nested(LEVELS.len() - 1)?.into()),
+            Token::Symbol("!") if self.dialect == Dialect::Map => {
+                Kind::Unary("!", self.nested(LEVELS.len() - 1)?.into())
+            }
             Token::Symbol("!") => Kind::Unary("!", self.nested(3)?.into()),
+            other if self.dialect != Dialect::Formula => return Err(self.unexpected("a value", &other)),
             other => {
                 return Err(self.unexpected(if position == 1 { "the response" } else { "a term" }, &other));
             }
@@ -283,6 +322,9 @@ impl Parser {
     fn arguments(&mut self) -> Result<Vec<(Option<String>, Expr)>> {
         let mut arguments = Vec::new();
         while arguments.is_empty() || self.accept(",") {
+            if self.dialect == Dialect::Map && !arguments.is_empty() && self.accept(")") {
+                return Ok(arguments);
+            }
             arguments.push(match self.nested(1)? {
                 Expr { kind: Kind::Name(name), .. } if self.accept("=") => (Some(name), self.nested(1)?),
                 value => (None, value),
