@@ -37,7 +37,6 @@ const CASES: &[(&str, &[usize], f64)] = &[
     ("xtwx", &[200_000, 512], LEVEL),
     ("xtwx-xtwy", &[2_000_000, 64, 8], 2.0),
     ("xtwx-xtwy", &[1_000_000, 128, 8], 2.0),
-    // For XᵀWY alone, the peers move at most twice the bytes that any method must.
     ("xtwy", &[2_000_000, 32, 32], 2.0),
     ("xtwy", &[500_000, 128, 128], 2.0),
     ("xtwy", &[100_000, 512, 512], LEVEL),

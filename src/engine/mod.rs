@@ -217,7 +217,7 @@ impl Engine {
         Box::pin(self.place_for(graph, inputs, runs, bind))
     }
 
-    /// Moves the resident inputs to where [`prepare`](Self::prepare) would, and compiles nothing. Later programs follow
+    /// Moves the resident inputs to where [`prepare`](Self::prepare) would, and makes no program. Later programs follow
     /// them there, so this lets the graph that does most of a job choose the device for all of it.
     pub fn upload<'a>(
         &'a self,

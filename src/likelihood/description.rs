@@ -22,6 +22,8 @@ pub struct Description {
     pub dispersion: Dispersion,
     /// How the weights depend on the data.
     pub curvature: Curvature,
+    /// Whether no observed weight is ever negative, which a pass in single precision needs on a GPU.
+    pub is_convex: bool,
     /// The values of η at which the likelihood exists.
     pub eta: Support,
     /// Whether data outside their support always make the deviance NaN or infinite, so that sound data need no check.
@@ -98,6 +100,7 @@ impl Description {
             parameters: Vec::new(),
             dispersion: Dispersion::Known,
             curvature: Curvature::General,
+            is_convex: false,
             eta: Support::Real,
             deviance_shows_bad_data: false,
             is_log_density: false,

@@ -140,7 +140,8 @@ impl<L: Likelihood> Compiled for L {
         let weight = if weighting == Weighting::Observed { row.observed } else { row.expected };
         Terms {
             deviance: prior * row.deviance,
-            score: prior * (row.score + weight * (at[0] - eta)),
+            score: prior
+                * (row.score + if weighting == Weighting::Start { weight * (at[0] - eta) } else { 0.0 }),
             weight: prior * weight,
         }
     }

@@ -366,3 +366,17 @@ on_cpu_and_gpu!(
     kept_factors_serve_more_gradients_and_the_inverse,
     fits_in_lockstep_have_their_own_statuses,
 );
+
+/// The second run finds the first one's sums in its arena.
+async fn a_failed_block_fails_the_whole_inverse(engine: Engine) {
+    let mut system = System::new([20, 2, 3]);
+    let graph = engine.library().graph("mixed-inverse").unwrap();
+    let program = engine.prepare(&graph, system.inputs(&graph), 2).await.unwrap();
+    let is_fine =
+        async |inputs| program.run(inputs).await.unwrap().slice::<Status>("status").unwrap()[0].is_fine();
+    assert!(is_fine(Inputs::new()).await);
+    system.d[[7, 1, 1]] = -1.0;
+    assert!(!is_fine(system.inputs(&graph)).await);
+}
+
+on_cpu_and_gpu!(a_failed_block_fails_the_whole_inverse);

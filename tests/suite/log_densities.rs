@@ -112,7 +112,16 @@ async fn each_column_of_three_predictors_is_a_difference_of_another(engine: Engi
     }
 }
 
+async fn an_infinite_weight_leaves_the_score_finite(engine: Engine) {
+    let family = Family::from_toml(&file("'eta'", "", "eta - eta^1.5")).unwrap();
+    let one = |eta: f64| Array2::from_elem((1, 1), eta);
+    let inputs = Inputs::new().with("y", one(5.0)).with("weights", one(1.0)).with("eta", one(0.0));
+    let outputs = engine.run(&row_terms(&family), inputs).await.unwrap();
+    assert_eq!(["score", "weight"].map(|name| outputs.slice::<f64>(name).unwrap()[0]), [1.0, f64::INFINITY]);
+}
+
 on_cpu_and_gpu!(
+    an_infinite_weight_leaves_the_score_finite,
     a_file_has_the_derivatives_of_the_same_family_built_in,
     each_column_of_three_predictors_is_a_difference_of_another
 );

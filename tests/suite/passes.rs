@@ -252,10 +252,10 @@ async fn many_fits_match_dense_arithmetic_and_honour_their_mask(engine: Engine) 
         let inputs = problem.inputs.clone().with("matrix", matrices.view());
         for share in [1.0, 0.85, 0.1, 0.0] {
             let active = Array1::from_shape_simple_fn(fits, || u8::from(rng.f64() < share));
-            let program = engine
-                .prepare(&every_row_op(), inputs.clone().with("active", active.view()), 1)
-                .await
-                .unwrap();
+            let inputs =
+                if share == 0.85 { with_own_offsets(&inputs, &problem.eta, q) } else { inputs.clone() };
+            let program =
+                engine.prepare(&every_row_op(), inputs.with("active", active.view()), 1).await.unwrap();
             let (outputs, again) =
                 (program.run(Inputs::new()).await.unwrap(), program.run(Inputs::new()).await.unwrap());
             let of = |outputs: &Outputs, name: &str, fit: usize| {
@@ -289,6 +289,11 @@ async fn many_fits_match_dense_arithmetic_and_honour_their_mask(engine: Engine) 
     }
 }
 
+/// The same η, given wholly as an offset for each fit.
+fn with_own_offsets(inputs: &Inputs, eta: &Array2<f64>, q: usize) -> Inputs {
+    inputs.clone().with("offset", eta.view()).with("beta", Array2::<f64>::zeros((eta.nrows(), q)))
+}
+
 const ROW_OUTPUTS: [(&str, &str); 6] = [
     ("deviance", "f64[fits]"),
     ("score", "f64[fits, q]"),
@@ -300,9 +305,10 @@ const ROW_OUTPUTS: [(&str, &str); 6] = [
 
 fn every_row_op() -> Graph {
     let inputs = ROWS.into_iter().chain(["matrix: f64[fits, q, q]", "active: u8[fits]"]);
-    let graph = inputs
-        .filter_map(|port| port.split_once(": "))
-        .fold(Graph::new("rows"), |graph, (name, of)| graph.input(name, of));
+    let graph =
+        inputs.filter_map(|port| port.split_once(": ")).fold(Graph::new("rows"), |graph, (name, of)| {
+            graph.input(name, if name == "offset" { "f64[fits?, n]" } else { of })
+        });
     let of_rows =
         |op| Step::op(op).with("family", "gamma").reads(["x", "y", "weights", "offset", "beta", "active"]);
     ROW_OUTPUTS

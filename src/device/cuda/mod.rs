@@ -13,7 +13,7 @@ mod thread;
 pub(crate) use driver::{Body, Call, Card, Fault};
 pub(crate) use driver::{
     Context, Event, Executable, GraphBuilder, GraphNode, Kernel, Memory, Pinned, Registered, Scope, Stream,
-    compile, device_count, require_compiler,
+    compile, device_count,
 };
 pub(crate) use image::Image;
 pub(crate) use thread::{Gpu, Owned};

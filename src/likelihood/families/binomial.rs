@@ -67,6 +67,7 @@ impl Likelihood for Binomial {
         Description {
             dispersion: Dispersion::Checked { alternative: None },
             curvature: if matches!(self, Self::Logit) { Curvature::Canonical } else { Curvature::General },
+            is_convex: true,
             deviance_shows_bad_data: true,
             ..Description::new("binomial", &format!("{self:?}").to_lowercase(), Support::Proportion)
         }

@@ -24,6 +24,7 @@ impl Likelihood for Gamma {
     fn describe(&self) -> Description {
         let with_link = |link| Description {
             dispersion: Dispersion::Estimated,
+            is_convex: true,
             ..Description::new("gamma", link, Support::Positive)
         };
         match self {

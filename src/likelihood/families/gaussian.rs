@@ -14,6 +14,7 @@ impl Likelihood for Gaussian {
         Description {
             dispersion: Dispersion::Estimated,
             curvature: Curvature::Constant,
+            is_convex: true,
             deviance_shows_bad_data: true,
             ..Description::new("gaussian", "identity", Support::Real)
         }

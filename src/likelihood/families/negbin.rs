@@ -28,6 +28,7 @@ impl Likelihood for NegativeBinomial {
                 support: Support::Positive,
                 start: Some(1.0),
             }],
+            is_convex: true,
             deviance_shows_bad_data: true,
             ..Description::new("negbin", "log", Support::Count)
         }

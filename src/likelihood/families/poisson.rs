@@ -15,6 +15,7 @@ impl Likelihood for Poisson {
         Description {
             dispersion: Dispersion::Checked { alternative: Some("negbin") },
             curvature: Curvature::Canonical,
+            is_convex: true,
             deviance_shows_bad_data: true,
             ..Description::new("poisson", "log", Support::Count)
         }

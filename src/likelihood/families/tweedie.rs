@@ -22,6 +22,7 @@ impl Likelihood for Tweedie {
                 start: None,
             }],
             dispersion: Dispersion::Estimated,
+            is_convex: true,
             deviance_shows_bad_data: true,
             ..Description::new("tweedie", "log", Support::NonNegative)
         }

@@ -69,8 +69,8 @@ struct Observation {
         if (weighting == START) likelihood::start(row(eta), &at);
         const likelihood::Derivatives found = floored_derivatives(row(at));
         const double weight = weighting == OBSERVED ? found.observed[0] : found.expected[0];
-        return {prior < 0 ? NOT_A_NUMBER : prior * found.deviance, prior * (found.score[0] + weight * (at - eta)),
-                prior * weight};
+        return {prior < 0 ? NOT_A_NUMBER : prior * found.deviance,
+                prior * (found.score[0] + (weighting == START ? weight * (at - eta) : 0)), prior * weight};
     }
 
     // The derivative of the observed weight.

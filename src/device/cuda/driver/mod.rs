@@ -11,7 +11,7 @@ pub(crate) use context::{Context, Kernel, device_count};
 use cudarc::driver::DriverError;
 pub(crate) use graph::{Executable, GraphBuilder, GraphNode, Scope};
 pub(crate) use memory::{Memory, Pinned, Registered};
-pub(crate) use nvrtc::{compile, require_compiler};
+pub(crate) use nvrtc::compile;
 pub(crate) use stream::{Event, Stream};
 
 use super::{Image, Result, name};

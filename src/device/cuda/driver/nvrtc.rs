@@ -22,7 +22,7 @@ impl Drop for Program {
     }
 }
 
-pub(crate) fn require_compiler() -> Result<(), GpuError> {
+fn require_compiler() -> Result<(), GpuError> {
     // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
     static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
     PRESENT.then_some(()).ok_or(GpuError::NoLibrary("libnvrtc"))

@@ -23,10 +23,6 @@ pub(crate) fn device_count(_: usize) -> Result<usize> {
     Ok(0)
 }
 
-pub(crate) fn require_compiler() -> Result<()> {
-    Ok(())
-}
-
 pub(crate) fn compile(_: &Source, _: u32, _: bool) -> Result<Image> {
     Ok(Image(Vec::new()))
 }

@@ -24,10 +24,10 @@ use crate::{
     Error, GpuError, Result,
     device::{
         Routine,
-        cuda::{Context, Gpu, Owned, Stream, require_compiler},
+        cuda::{Context, Gpu, Owned, Stream},
     },
     engine::{
-        CACHE_WORK, Engine, Executor, Inputs, Outputs, Report, lock,
+        Engine, Executor, Inputs, Outputs, Report, lock,
         profile::tape::{Tape, Traced},
     },
     graph::Role,
@@ -54,7 +54,7 @@ struct Loan<'a> {
     control: Control,
 }
 
-/// Moves a plan's resident inputs to a GPU, once it is sure that the plan can be compiled and has room.
+/// Moves a plan's resident inputs to a GPU, once its kernels have compiled and it is sure to have room.
 pub(in crate::engine) async fn upload(
     engine: &Engine,
     gpu: Arc<Gpu>,
@@ -62,17 +62,12 @@ pub(in crate::engine) async fn upload(
     inputs: Inputs,
     mut report: Report,
 ) -> Result<Report> {
-    let arena_bytes = plan.arena_bytes();
-    let cache_engine = engine.clone();
-    let spec = gpu.spec;
-    let check = move || match uncompiled(&cache_engine, &plan, spec) {
-        0 => Ok(()),
-        _ => Ok(require_compiler()?),
-    };
-    engine.compute_as(CACHE_WORK, check).await?;
+    let images = Images::find(engine, &gpu, &plan, [None, None, None]).await?;
+    report.compiles = images.compiled;
     let owner = gpu.clone();
     let upload = async move |context: &Context| {
-        require_room(context, arena_bytes, &inputs)?;
+        require_room(context, plan.arena_bytes(), &inputs)?;
+        images.load(context, &plan)?;
         residents::settle(context, &owner, &Stream::new(context)?, &inputs, &mut report).map(|()| report)
     };
     gpu.run(upload).await

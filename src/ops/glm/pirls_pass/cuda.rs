@@ -7,6 +7,7 @@ use super::{PirlsPass, panels::Panels};
 use crate::{
     device::{Arg, GpuSpec, Launch, Precision},
     graph::{Kernels, Shapes},
+    likelihood::Weighting,
     ops::{
         glm::response::compiled,
         support::{
@@ -43,6 +44,10 @@ pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
     let [n, q] = shapes.dims(["n", "q"]);
     let is_lockstep = Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some();
     if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
+        return None;
+    }
+    // These kernels take the root of each weight.
+    if pass.weighting == Weighting::Observed && !pass.family.description().is_convex {
         return None;
     }
     match Triangle::single(shapes.structure("x"), gpu) {

@@ -25,7 +25,7 @@ KERNEL row_terms(const double* y, const double* y2, const double* y3, const doub
     for (int pair = 0; pair < PAIRS; ++pair) write(weight, PAIRS, pair, found.observed[pair]);
     for (int a = 0; a < K; ++a) {
         double sum = found.score[a];
-        for (int b = 0; b < K; ++b)
+        for (int b = 0; b < K && weighting == START; ++b)
             sum += found.observed[max(a, b) * (max(a, b) + 1) / 2 + min(a, b)] * (at.eta[b] - row.eta[b]);
         write(score, K, a, sum);
     }

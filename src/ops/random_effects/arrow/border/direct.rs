@@ -50,7 +50,9 @@ impl Op for Border {
             right_hand_side(&call, fit, step);
 
             let unit = |i: usize| schur(i, i).abs().max((c[i * k + i] + ridge).abs());
-            status[fit] = if !lower.iter().chain(&*step).all(|x| x.is_finite()) {
+            // After a block has failed, its sums were never written.
+            let blocks_log_det = call.read::<f64>("blocks_log_det")[fit];
+            status[fit] = if !lower.iter().chain(&*step).chain([&blocks_log_det]).all(|x| x.is_finite()) {
                 Status::not_finite(fit)
             } else if let Some(pivot) = cholesky::factor_in_place(lower, k, unit) {
                 let diagonal = (0..k).map(|i| (schur(i, i).abs(), MIN_PIVOT * unit(i)));
@@ -69,7 +71,7 @@ impl Op for Border {
             let right = MatMut::from_column_major_slice_mut(step, k, 1);
             solve_in_place(factor, right, Par::Seq, MemStack::new(&mut []));
             let logs: f64 = (0..k).map(|i| 2.0 * lower[i * k + i].ln()).sum();
-            (log_det[fit], ridge_used[fit]) = (call.read::<f64>("blocks_log_det")[fit] + logs, ridge);
+            (log_det[fit], ridge_used[fit]) = (blocks_log_det + logs, ridge);
         }
     }
 

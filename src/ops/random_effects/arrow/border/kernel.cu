@@ -7,7 +7,8 @@ KERNEL form_border(const double* c, const double* gram, const double* g, const d
                    const double* bump, const u8* active, double* right, double* schur, i64 k) {
     const i64 row = blockIdx.z * k + blockIdx.x;
     if (masked(active, blockIdx.z)) return;
-    bool stray = false;
+    // After a block has failed, its sums were never written.
+    bool stray = !isfinite(blocks_log_det[fit]);
     for (i64 j = threadIdx.x; j < k; j += blockDim.x) {
         const double entry = (c[row * k + j] - gram[row * k + j]) + (j == blockIdx.x ? ridge_of(asked, bump) : 0);
         stray |= !isfinite(schur[row * k + j] = entry);
