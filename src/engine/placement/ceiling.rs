@@ -18,7 +18,7 @@ pub(in crate::engine) fn key(name: &str) -> String {
 }
 
 impl Engine {
-    /// All that its [recorder](super::Builder::recorder) has kept so far. With none, that is empty.
+    /// All that its [recorder](crate::engine::Builder::recorder) has kept so far. With none, that is empty.
     ///
     /// It first waits for the runs in flight, since a run hands in its nodes when it ends. One that was
     /// cancelled ends at its next trip. The first trace of a device also measures its ceiling.

@@ -26,7 +26,7 @@ use crate::{
 const MIN_PART: f64 = 1.0 / 8.0;
 const MIN_SECONDS: f64 = 5e-4;
 
-/// The [running time](super::Report::running) of one run on various numbers of GPUs. `Display` prints it.
+/// The [running time](crate::Report::running) of one run on various numbers of GPUs. `Display` prints it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Forecast {

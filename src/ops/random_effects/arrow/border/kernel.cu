@@ -7,8 +7,7 @@ KERNEL form_border(const double* c, const double* gram, const double* g, const d
                    const double* bump, const u8* active, double* right, double* schur, i64 k) {
     const i64 row = blockIdx.z * k + blockIdx.x;
     if (masked(active, blockIdx.z)) return;
-    // After a block has failed, its sums were never written.
-    bool stray = !isfinite(blocks_log_det[fit]);
+    bool stray = false;
     for (i64 j = threadIdx.x; j < k; j += blockDim.x) {
         const double entry = (c[row * k + j] - gram[row * k + j]) + (j == blockIdx.x ? ridge_of(asked, bump) : 0);
         stray |= !isfinite(schur[row * k + j] = entry);
@@ -26,7 +25,8 @@ KERNEL solve_border(const double* c, const double* asked, const double* bump, co
     const double ridge = ridge_of(asked, bump);
     double logs = 0, scale = 0;
     i64 failed = k;
-    bool stray = false;
+    // After a block has failed, its sums were never written.
+    bool stray = !isfinite(blocks_log_det[fit]);
     for (i64 i = threadIdx.x; i < k; i += THREADS) {
         const double root = factor[i * k + i], noise = least_pivot * fabs(c[i * k + i] + ridge);
         if (!(root * root > noise)) failed = min(failed, i);
