@@ -4,8 +4,7 @@
 //! of. So each column where a band can start has a *line* of its own, with one aligned vector for every column up to
 //! the band's last. Those lines stand for four rows of a lower triangle, and overlap only when they are folded into it.
 //!
-//! The work is bound by its count of instructions, so a row's earlier non-zeros stay in registers while they meet
-//! several bands.
+//! A row's earlier non-zeros stay in registers while they meet several bands, which spares loading them for each.
 
 use super::{
     BAND,

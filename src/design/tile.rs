@@ -29,7 +29,7 @@ pub struct Tile<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Strip<'a> {
     pub banded: bool,
-    pub rows: usize,
+    rows: usize,
     /// Their fixed length spares a loop over the rows any check of its index.
     pub firsts: &'a [u32; ROWS],
     pub values: &'a [[f64; BAND]; ROWS],

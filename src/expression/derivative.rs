@@ -112,10 +112,7 @@ impl Tape {
             }
             Sigmoid => self.logistic_density(x),
             Softplus => self.apply(Sigmoid, &[x]),
-            Lgamma => {
-                let order = self.constant(0.0);
-                self.apply(Polygamma, &[order, x])
-            }
+            Lgamma => self.polygamma(0.0, x),
             Normcdf => self.apply(Normpdf, &[x]),
             Normpdf => {
                 let minus = self.apply(Negate, &[x]);

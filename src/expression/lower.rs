@@ -120,7 +120,7 @@ impl Tape {
         }
     }
 
-    fn polygamma(&mut self, order: f64, x: Id) -> Id {
+    pub(super) fn polygamma(&mut self, order: f64, x: Id) -> Id {
         let order = self.constant(order);
         self.apply(Polygamma, &[order, x])
     }

@@ -146,7 +146,8 @@ impl Expr {
     }
 }
 
-fn in_word(c: char) -> bool {
+/// Whether a character can be in a name.
+pub fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '.' || c == '_'
 }
 

@@ -145,6 +145,11 @@ impl Family {
         self.description.curvature == Curvature::Constant
     }
 
+    /// Whether its weights stay the same through a whole search.
+    pub(crate) fn has_constant_weights(&self) -> bool {
+        self.is_quadratic() && !self.has_free_parameters()
+    }
+
     /// Whether it is a linear model whose scale is the residuals' variance.
     pub(crate) fn is_linear_model(&self) -> bool {
         self.is_quadratic() && !self.has_known_scale()

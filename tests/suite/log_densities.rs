@@ -20,7 +20,7 @@ fn file(predictors: &str, more: &str, loglik: &str) -> String {
     )
 }
 
-fn row_terms(family: &Family) -> Graph {
+pub fn row_terms(family: &Family) -> Graph {
     let k = family.description().links.len();
     let of = |width: usize| if width > 1 { format!("f64[fits, {width}, n]") } else { "f64[fits, n]".into() };
     let step = Step::op("row-terms").with("family", "$family").reads(["y", "weights", "eta"]).writes(RESULTS);

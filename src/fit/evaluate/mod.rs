@@ -25,7 +25,6 @@ use crate::{
     Error, Family, Inputs, Resident, Result, Status, Value,
     fitted::{Estimates, Fitted},
     inference::{likelihood_ratio::testable, posterior::Sums},
-    linalg::products::array,
     model::WorkingBasis,
 };
 
@@ -232,10 +231,7 @@ impl<'a> Evaluator<'a> {
     pub async fn fitted(&mut self, place: usize, family: &Family, estimates: &Estimates) -> Result<Fitted> {
         let terms = self.runner.model.terms.clone();
         let (graph, inputs) = estimates.job(terms.groups());
-        let outputs = self
-            .runner
-            .run_fitted(graph, estimates.coefficients.len(), inputs.with("map", terms.map()))
-            .await?;
+        let outputs = self.runner.run_fitted(graph, inputs.with("map", terms.map())).await?;
         // A trait has fitted values for the rows that it lacks too, which its own may not identify.
         let null_space =
             self.problems[place].outcome.cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();
@@ -326,8 +322,7 @@ fn holds(problem: &Problem) -> (Task, Inputs) {
         .flat_map(|(owner, columns)| basis.working(columns).map(move |column| (owner, column)));
     let (owners, columns): (Vec<_>, Vec<_>) = held.unzip();
     let identity = Mat::from_fn(columns.len(), basis.size(), |i, j| f64::from(columns[i] == j));
-    let owners = Array1::from_iter(basis.owners.iter().chain(&owners).map(|&owner| owner as i64));
+    let owners = [&basis.owners[..], &owners].concat();
     let task = Task::Refit { roots: owners.len(), penalties: first + terms.len() };
-    let roots = array(&faer::concat![[basis.roots], [identity]]);
-    (task, Inputs::new().with("roots", &Resident::new(roots)).with("owner", &Resident::new(owners)))
+    (task, runner::root_inputs(&faer::concat![[basis.roots], [identity]], &owners))
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use faer::Mat;
 use futures_util::future::join_all;
 use ndarray::Array1;
 
@@ -45,8 +46,8 @@ pub struct Runner {
     room: usize,
     /// The programs that are kept, the least recently used first.
     kept: Vec<Kept>,
-    /// The last program for fitted values, with its number of coefficients.
-    fitted: Option<(usize, Program)>,
+    /// The program for fitted values, which serves every fit of the model.
+    fitted: Option<Program>,
 }
 
 pub struct Kept {
@@ -96,8 +97,7 @@ impl Runner {
 
     /// Whether one expansion gives the exact criterion.
     pub fn is_quadratic(&self) -> bool {
-        let family = self.model.family();
-        family.is_quadratic() && !family.has_free_parameters() && self.structure.can_expand()
+        self.model.family().has_constant_weights() && self.structure.can_expand()
     }
 
     pub fn covariance_task(&self, has_expansion: bool, has_counts: bool) -> Task {
@@ -160,11 +160,8 @@ impl Runner {
         if let Some((_, map, roots)) = self.basis.as_ref().filter(|(kept, ..)| Arc::ptr_eq(kept, basis)) {
             return (map.clone(), roots.clone());
         }
-        let owners = Array1::from_iter(basis.owners.iter().map(|&j| j as i64));
-        let roots = Inputs::new()
-            .with("roots", &Resident::new(array(&basis.roots)))
-            .with("owner", &Resident::new(owners));
-        (Inputs::new().with("map", &Resident::new(array(&basis.map))), roots)
+        let map = Inputs::new().with("map", &Resident::new(array(&basis.map)));
+        (map, root_inputs(&basis.roots, &basis.owners))
     }
 
     /// Runs a task for a batch with `p` working coefficients, and gives each fit's outputs.
@@ -175,10 +172,10 @@ impl Runner {
         Ok(batch.shares(outputs))
     }
 
-    /// Runs the graph of this name for the fitted values of a fit with `p` working coefficients.
-    pub async fn run_fitted(&mut self, name: &str, p: usize, inputs: Inputs) -> Result<Outputs> {
-        let program = match self.fitted.take().filter(|&(kept, _)| kept == p) {
-            Some((_, program)) => program,
+    /// Runs the graph of this name for a fit's fitted values.
+    pub async fn run_fitted(&mut self, name: &str, inputs: Inputs) -> Result<Outputs> {
+        let program = match self.fitted.take() {
+            Some(program) => program,
             None => {
                 let inputs = inputs.clone().and(&self.design).and(&self.structure.rows());
                 let program = self.engine.prepare(&self.engine.library().graph(name)?, inputs, 1).await?;
@@ -188,7 +185,7 @@ impl Runner {
         };
         let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
-        self.fitted = (self.room > 0).then_some((p, program));
+        self.fitted = (self.room > 0).then_some(program);
         Ok(outputs)
     }
 
@@ -285,4 +282,10 @@ impl Runner {
         let bytes = self.model.terms().design.structure().bytes();
         self.engine.each_device().len() == 1 && self.engine.memory_limit().is_none() && bytes <= LARGE
     }
+}
+
+/// The resident inputs `roots` and `owner`.
+pub fn root_inputs(roots: &Mat<f64>, owners: &[usize]) -> Inputs {
+    let owners = Array1::from_iter(owners.iter().map(|&owner| owner as i64));
+    Inputs::new().with("roots", &Resident::new(array(roots))).with("owner", &Resident::new(owners))
 }

@@ -8,7 +8,7 @@ use crate::{
     error::nearest,
     expression::{
         Id, Tape, is_constant,
-        syntax::{Dialect, Expr, is_plain_name},
+        syntax::{Dialect, Expr, in_word, is_plain_name},
     },
 };
 
@@ -108,7 +108,7 @@ fn statements(text: &str) -> Vec<(usize, &str)> {
 
 /// The name that a statement defines with `=` or `<-`, if any, and its expression.
 fn split_definition(statement: &str) -> (Option<&str>, &str) {
-    let end = statement.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '.').unwrap_or(0);
+    let end = statement.find(|c| !in_word(c)).unwrap_or(0);
     let after = statement[end..].trim_start();
     match after.strip_prefix("<-").or(after.strip_prefix('=').filter(|rest| !rest.starts_with('='))) {
         Some(expression) => (Some(&statement[..end]), expression),

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use fitgraph::{
     Engine, Error, Family, GpuError, Inputs,
     fit::{Fit, Options, Predictor, Wanted, fit, fit_traits},
-    graph::{Graph, Step},
+    graph::Graph,
     likelihood::{Derivatives, Description, Likelihood, Parameter, Row, Support},
     model::{Cohort, Model},
     table::Table,
@@ -141,16 +141,7 @@ impl Likelihood for LocationScale {
 }
 
 fn row_terms(has_cuda: bool) -> Graph {
-    let step = Step::op("row-terms").with("family", "$family").reads(["y", "weights", "eta"]);
-    Graph::new("two predictors")
-        .with_family(&Family::new(LocationScale { has_cuda, ..Default::default() }).unwrap())
-        .input("y", "f64[fits, n]")
-        .input("weights", "f64[fits, n]")
-        .input("eta", "f64[fits, 2, n]")
-        .output("score", "f64[fits, 2, n]")
-        .output("weight", "f64[fits, 3, n]")
-        .output("slope", "f64[fits, 6, n]")
-        .step(step.writes(["score", "weight", "slope"]))
+    crate::log_densities::row_terms(&Family::new(LocationScale { has_cuda, ..Default::default() }).unwrap())
 }
 
 /// For two fits: y, the prior weights and η.

@@ -32,7 +32,6 @@ pub struct Arrow {
 
 impl Arrow {
     pub fn new(model: &Model, groups: &Groups) -> Self {
-        let family = model.family();
         Self {
             rows: Inputs::new()
                 .with("z", &Resident::new(groups.z()))
@@ -40,7 +39,7 @@ impl Arrow {
             g: groups.count(),
             d: groups.z().ncols(),
             q: model.terms().design.columns(),
-            has_constant_blocks: family.is_quadratic() && !family.has_free_parameters(),
+            has_constant_blocks: model.family().has_constant_weights(),
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::{
     Error,
     expression::{
         Program, Tape,
-        syntax::{Dialect, Expr},
+        syntax::{Dialect, Expr, Kind},
     },
     util::limits::{MAX_MAP_BYTES, MAX_MAP_NESTING},
 };
@@ -35,19 +35,24 @@ pub fn parse(text: &str) -> Result<Formula, String> {
 
     let mut tape = Tape::default();
     let operands: [_; OPERANDS.len()] = std::array::from_fn(|i| tape.input(i));
-    let names = std::cell::RefCell::new([false; OPERANDS.len()]);
     let named = |name: &str| {
         let operand = OPERANDS.iter().position(|known| *known == name);
-        let operand =
-            operand.ok_or_else(|| format!("`{name}` is not one of the operands, a to h and out"))?;
-        names.borrow_mut()[operand] = true;
-        Ok(operands[operand])
+        operand
+            .map(|i| operands[i])
+            .ok_or_else(|| format!("`{name}` is not one of the operands, a to h and out"))
     };
-    match Expr::parse_as(text, Dialect::Map).and_then(|expr| tape.lower(&expr, &named)) {
-        Ok(root) => Ok(Formula { program: tape.program(&[root]), names: names.into_inner() }),
-        Err(Error::Formula { problem, .. }) => Err(refused(&problem)),
-        Err(other) => Err(refused(&other.to_string())),
-    }
+    let problem = |error| match error {
+        Error::Formula { problem, .. } => refused(&problem),
+        other => refused(&other.to_string()),
+    };
+    let expr = Expr::parse_as(text, Dialect::Map).map_err(problem)?;
+    let root = tape.lower(&expr, &named).map_err(problem)?;
+    Ok(Formula { program: tape.program(&[root]), names: OPERANDS.map(|operand| mentions(&expr, operand)) })
+}
+
+fn mentions(expr: &Expr, operand: &str) -> bool {
+    matches!(&expr.kind, Kind::Name(name) if name == operand)
+        || expr.parts().iter().any(|part| mentions(part, operand))
 }
 
 impl Formula {

@@ -98,7 +98,9 @@ impl RowTerms {
                     }
                 }
             };
-            likelihood.derivatives_by_column(rows, found);
+            if wants_slopes || self.weighting != Weighting::Start {
+                likelihood.derivatives_by_column(rows, found);
+            }
             write(3, 1 + k + 2 * pairs, found);
             if self.weighting == Weighting::Start {
                 about_the_start(likelihood, rows, found);
