@@ -3,6 +3,8 @@
 //! The model is the simulated cohort's, as a formula and as the very matrices that PyTorch fits. Each time is the
 //! median of warm fits in one process. fitgraph's is all of `fit` but the upload of the rows, so unlike PyTorch's it
 //! includes planning, allocation and the tests of the terms. It exits 1 if a fit misses the target.
+//!
+//! With `TRACE=FILE.json`, it also writes a trace of three more fits of the last formula.
 
 #[path = "support/fits.rs"]
 mod fits;
@@ -13,12 +15,16 @@ use fitgraph::{
     Engine, Family, GpuMode,
     model::{Formula, Matrices, Model},
     table::Table,
+    trace::Recorder,
 };
 use fits::warm_ms;
 use support::{Result, is_chosen, peer_ms};
 
 /// The rows, and the ratio to reach.
 const TARGETS: [(usize, f64); 2] = [(500_000, 12.0), (2_000_000, 17.0)];
+
+/// The most times that the host may wait for the GPU.
+const MAX_WAITS: u64 = 4;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -27,8 +33,8 @@ async fn main() -> Result<()> {
     let (formula, family): (Formula, Family) =
         (format!("y ~ sex + centre{wide}{narrow}").parse()?, "binomial".parse()?);
 
-    println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Ratio |");
-    println!("|---|---|---|---|---|---|---|");
+    println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Waits | Ratio |");
+    println!("|---|---|---|---|---|---|---|---|");
     let (engine, mut missed) = (Engine::new(GpuMode::Required)?, 0);
     for (rows, target) in TARGETS.into_iter().filter(|(rows, _)| is_chosen(&rows.to_string())) {
         let folder = tempfile::tempdir()?;
@@ -55,8 +61,16 @@ async fn main() -> Result<()> {
             }
             let (passes, ratio) =
                 (fit.execution.ops["pirls-pass"] + fit.execution.ops["leverage"], peer / ours);
-            println!("| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {ratio:.2} |");
-            missed += usize::from(ratio < target);
+            let waits = fit.execution.host_syncs;
+            println!(
+                "| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {waits} | {ratio:.2} |"
+            );
+            missed += usize::from(ratio < target || waits > MAX_WAITS);
+        }
+        if let Some(path) = std::env::var_os("TRACE") {
+            let traced = Engine::builder(GpuMode::Required).recorder(Recorder::new()).build()?;
+            warm_ms(&traced, &models[0].1, 2).await?;
+            traced.trace().await.write(path)?;
         }
     }
     if missed == 0 { Ok(()) } else { Err(format!("{missed} fits missed the target").into()) }

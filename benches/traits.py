@@ -3,8 +3,8 @@
 Usage: python3 traits.py FITGRAPH [--rows N] [--traits K] [--sample S] [--data FILE.parquet] [--device cuda|cpu]
 Needs NumPy, PyArrow, SciPy and PyTorch. fitgraph's time is the whole process, from Parquet to the table of results,
 with its kernels in the cache. PyTorch's is that of the first S traits, warm and resident, scaled to K. It leaves out
-reading, building the design, and the tests of the smooths. Exits 1 below the floor, or if ten times the traits take
-over 11 times the time or memory.
+reading, building the design, and the tests of the smooths. Exits 1 if it misses a target, or if ten times the traits
+take over 11 times the time or memory.
 """
 
 import argparse
@@ -21,6 +21,8 @@ from pathlib import Path
 import cohort
 
 FLOOR = 36
+# On an H100, for 1,000 traits of 500,000 rows.
+MOST_SECONDS, MOST_WITH_THIN_PLATES, MOST_GIGABYTES = 3.0, 7.0, 4.0
 SMOOTHS = dict.fromkeys(("age", "bmi", "sbp", "prs"), 20) | {f"pc{j}": 10 for j in range(1, 11)}
 FACTORS = ["sex", "centre"]
 FORMULA = "~ " + " + ".join([*FACTORS, *(f's({name}, bs="cr", k={k})' for name, k in SMOOTHS.items())])
@@ -88,10 +90,11 @@ def main() -> None:
         data = args.data or str(Path(folder, "cohort.parquet"))
         if not args.data:
             cohort.write(cohort.with_traits(cohort.cohort(args.rows, seed=1), args.traits, seed=1), data)
-        command = [args.fitgraph, "fit", data, "--formula", FORMULA, "--family", "binomial", "--gpu", gpu]
+        command = [args.fitgraph, "fit", data, "--family", "binomial", "--gpu", gpu, "--formula", FORMULA]
         ours(command, tenth)
         _, few_seconds, few_bytes = ours(command, tenth)
         rows, seconds, gigabytes = ours(command, names)
+        _, plate_seconds, plate_bytes = ours([*command[:-1], FORMULA.replace('"cr"', '"tp"')], names)
         fits, each = theirs(data, names[: args.sample], args.device)
 
     check(rows[: args.sample], fits)
@@ -100,7 +103,9 @@ def main() -> None:
     ratio, growth = each * len(names) / seconds, max(seconds / few_seconds, gigabytes / few_bytes)
     print(f"fitgraph, {len(tenth)} traits: {few_seconds:.2f} s, {few_bytes:.2f} GB")
     print(f"fitgraph, {len(names)} traits: {seconds:.2f} s, {gigabytes:.2f} GB, {ratio:.1f} times as fast")
-    sys.exit(bool(ratio < FLOOR or growth > 11))
+    print(f"With thin plates: {plate_seconds:.2f} s, {plate_bytes:.2f} GB")
+    is_slow = ratio < FLOOR or seconds > MOST_SECONDS or plate_seconds > MOST_WITH_THIN_PLATES
+    sys.exit(bool(is_slow or max(gigabytes, plate_bytes) > MOST_GIGABYTES or growth > 11))
 
 
 if __name__ == "__main__":

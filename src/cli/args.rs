@@ -30,6 +30,8 @@ pub enum Command {
     Plan(Plan),
     /// List the CPU and the GPUs, with their measured rates.
     Devices(Devices),
+    /// Fill the cache with the kernels of every formula, so that no fit has to compile.
+    Compile(crate::compile::Args),
     /// Say where a trace's time went, convert it, or compare it with another.
     Trace(crate::trace::Args),
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use fitgraph::{
-    Error, Family, Result,
+    Engine, Error, Family, Result,
     fit::{self, Fit, Predictor},
     model::{Formula, Matrices, Model},
     table::{Ids, Table, write_csv},
@@ -15,6 +15,7 @@ use fitgraph::{
 use futures_util::future::join;
 use indicatif::ProgressBar;
 use serde_json::{Map, Value, json};
+use tokio::sync::oneshot;
 
 use crate::{
     Failure, NUMERICAL,
@@ -94,7 +95,7 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv", requires = "traits")]
     results: Option<PathBuf>,
 
-    /// The most traits that are fitted in lockstep [default: 64 on a GPU, 4 on the CPU].
+    /// The most traits that are fitted in lockstep [default: 128 on a GPU, 4 on the CPU].
     #[arg(long, value_name = "N", requires = "traits")]
     batch: Option<NonZero<usize>>,
 
@@ -137,15 +138,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     if let Some(job) = args.traits(family.clone(), &options) {
         return traits::run(&engine, job, bar).await;
     }
-    options.progress = Some(progress::of_search(bar.clone()));
+    // A search that is watched comes back to the host after each round.
+    options.progress = (!bar.is_hidden()).then(|| progress::of_search(bar.clone()));
 
-    let loading_bar = bar.clone();
-    let loading = async {
-        (engine.compute_as("load the model", move || load(&args, family, &loading_bar)).await, Instant::now())
-    };
-    let ((loaded, loaded_at), ()) = join(loading, engine.warm_up()).await;
-    let (model, ids, timings) = loaded?;
-    let waited = loaded_at.elapsed();
+    let (model, ids, timings, waited) = load(&engine, args, family, &bar).await?;
     let mut fit = fit::fit(&engine, &model, &options).await?;
     fit.execution.starting += waited;
     fit.elapsed += waited;
@@ -216,38 +212,72 @@ pub struct LoadTimes {
     pub design: Duration,
 }
 
-fn load(args: &Args, family: Family, bar: &ProgressBar) -> Result<(Model, Ids, LoadTimes)> {
+/// What has been read.
+enum Data {
+    Matrices(Matrices),
+    Table(Table, Formula),
+}
+
+/// Starts any GPU meanwhile, and also returns how long that was waited for.
+async fn load(
+    engine: &Engine,
+    args: Args,
+    family: Family,
+    bar: &ProgressBar,
+) -> Result<(Model, Ids, LoadTimes, Duration)> {
     let started = Instant::now();
-    let weights = args.weights.as_deref();
-    let recorder = args.compute.recording.recorder();
-    let reading = recorder.work("read the data");
-    let (read, model, ids) = match (&args.matrices, &args.data, &args.formula) {
-        (Some(folder), ..) => {
-            let matrices = Matrices::read_across(folder, &ranks::all())?;
-            drop(reading);
-            let _work = recorder.work("build the design");
-            let ids = matrices.ids();
-            (started.elapsed(), Model::from_matrices(matrices, family)?, ids)
+    let weights = args.weights.clone();
+    let (tell_size, size) = oneshot::channel();
+    let loading = async {
+        let data = engine.compute_as("read the data", move || read(&args)).await?;
+        let read = started.elapsed();
+        if let Data::Table(table, formula) = &data {
+            tell_size.send(table.rows() * formula.columns().count()).ok();
         }
+        let bar = bar.clone();
+        let (model, ids) =
+            engine.compute_as("build the design", move || build(data, family, weights, &bar)).await?;
+        Ok::<_, Error>((model, ids, LoadTimes { read, design: started.elapsed() - read }))
+    };
+    let warming = async {
+        engine.warm_up().await;
+        engine.warm_up_for(size.await.unwrap_or(0)).await
+    };
+    let (model, ids, times) = join(loading, warming).await.0?;
+    let waited = started.elapsed().saturating_sub(times.read + times.design);
+    bar.set_message("starting");
+    Ok((model, ids, times, waited))
+}
+
+fn read(args: &Args) -> Result<Data> {
+    match (&args.matrices, &args.data, &args.formula) {
+        (Some(folder), ..) => Matrices::read_across(folder, &ranks::all()).map(Data::Matrices),
         (None, Some(data), Some(formula)) => {
             let with_reference =
                 |formula: Formula, (column, level): &(String, String)| formula.with_reference(column, level);
             let formula = args.reference.iter().fold(formula.parse()?, with_reference);
             let options = formula.reading(&args.reading.options());
-            let table = Table::read(data, formula.columns().chain(weights), &options)?;
-            drop(reading);
-            let read = started.elapsed();
-            let _work = recorder.work("build the design");
+            let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
+            Ok(Data::Table(table, formula))
+        }
+        _ => Err(Error::Internal("the parser let through a fit with no data".into())),
+    }
+}
+
+fn build(data: Data, family: Family, weights: Option<String>, bar: &ProgressBar) -> Result<(Model, Ids)> {
+    match data {
+        Data::Matrices(matrices) => {
+            let ids = matrices.ids();
+            Ok((Model::from_matrices(matrices, family)?, ids))
+        }
+        Data::Table(table, formula) => {
             progress::reach(bar, progress::READ, "building the design");
             // No fit will carry the table's warnings, and they may explain the refusal.
-            let model = Model::from_formula(&table, &formula, family, weights)
+            let model = Model::from_formula(&table, &formula, family, weights.as_deref())
                 .inspect_err(|_| bar.suspend(|| warn(&wording::warnings(table.warnings()))))?;
-            (read, model, table.into_ids())
+            Ok((model, table.into_ids()))
         }
-        _ => return Err(Error::Internal("the parser let through a fit with no data".into())),
-    };
-    bar.set_message("starting");
-    Ok((model, ids, LoadTimes { read, design: started.elapsed() - read }))
+    }
 }
 
 fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -> Value {

@@ -1,6 +1,7 @@
 //! The `fitgraph` command: arguments in, results on standard output, and an exit code.
 
 mod args;
+mod compile;
 mod data;
 mod devices;
 mod fit;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         Command::Run(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::run(args)),
         Command::Plan(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::plan(args)),
         Command::Devices(args) => launch(Work::Local, args.compute.clone(), devices::run(args)),
+        Command::Compile(args) => launch(Work::Local, args.compute.clone(), compile::run(args)),
         Command::Trace(args) => conclude(trace::run(args)),
     })
 }

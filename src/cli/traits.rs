@@ -14,6 +14,7 @@ use fitgraph::{
     model::{Cohort, Template},
     table::{self, Table, Traits},
 };
+use futures_util::future::join;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use serde_json::json;
@@ -46,8 +47,9 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let as_json = job.as_json;
     let loading_engine = engine.clone();
     let loading_bar = bar.clone();
+    let loading = engine.compute_as("load the model", move || job.load(&loading_engine, &loading_bar));
     let (cohort, mut traits, mut results, LoadTimes { read, design }) =
-        engine.compute_as("load the model", move || job.load(&loading_engine, &loading_bar)).await?;
+        join(loading, engine.warm_up()).await.0?;
     bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));

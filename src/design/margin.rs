@@ -21,6 +21,8 @@ pub struct Margin {
     pub(super) values: Vec<f64>,
     /// For each piece, its cubics by power and then by function, and the bits of its first column.
     pub(super) pieces: Arc<[f64]>,
+    /// For curves, where each piece but the first starts.
+    pub(super) knots: Arc<[f64]>,
 }
 
 impl Margin {
@@ -37,6 +39,7 @@ impl Margin {
             index: codes,
             values: vec![],
             pieces: [].into(),
+            knots: [].into(),
         })
     }
 
@@ -46,7 +49,7 @@ impl Margin {
         let (index, values) = spline.locate(covariate);
         let width = spline.columns();
         let pieces = cast_slice(spline.pieces()).into();
-        Ok(Self { rows: covariate.len(), width, height: BAND, index, values, pieces })
+        Ok(Self { rows: covariate.len(), width, height: BAND, index, values, pieces, knots: [].into() })
     }
 
     /// Functions that are cubic between some increasing `knots`, evaluated at `covariate`. Each row keeps only its
@@ -68,7 +71,7 @@ impl Margin {
         }
         let (index, values) = parallel::locate(knots, covariate, |piece, x| x - knots[piece.max(1) - 1]);
         let pieces = cubics.outer_iter().flat_map(|piece| piece.into_iter().copied().chain([0.0])).collect();
-        Ok(Self { rows: covariate.len(), width, height: width, index, values, pieces })
+        Ok(Self { rows: covariate.len(), width, height: width, index, values, pieces, knots: knots.into() })
     }
 
     /// Plain columns.
@@ -83,7 +86,7 @@ impl Margin {
             }
             false => columns.into_iter().collect(),
         };
-        Self { rows, width, height: width, index: vec![], values, pieces: [].into() }
+        Self { rows, width, height: width, index: vec![], values, pieces: [].into(), knots: [].into() }
     }
 
     pub(crate) fn width(&self) -> usize {

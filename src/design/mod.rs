@@ -8,6 +8,7 @@ mod bands;
 mod margin;
 mod packed;
 pub(crate) mod pairs;
+mod proxy;
 mod rows;
 mod spline;
 mod survey;
@@ -39,6 +40,8 @@ use crate::{Error, Result};
 pub struct Design {
     dense: ArcArray2<f64>,
     blocks: Vec<Block>,
+    /// Whether it takes the kernels that serve any design, even if it has only dense columns.
+    is_of_formula: bool,
 }
 
 /// The row-wise Kronecker product of its margins.
@@ -58,7 +61,12 @@ impl Design {
 
     /// A design that shares its dense columns, which must be in C order.
     pub(crate) fn sharing(dense: ArcArray2<f64>) -> Self {
-        Self { dense, blocks: Vec::new() }
+        Self { dense, blocks: Vec::new(), is_of_formula: false }
+    }
+
+    /// The start of a formula's design.
+    pub(crate) fn of_formula(dense: Array2<f64>) -> Self {
+        Self { is_of_formula: true, ..Self::new(dense) }
     }
 
     /// Appends a column for each of `levels`, in which row i has a 1 at `codes[i]`.

@@ -21,6 +21,7 @@ pub struct Structure {
     /// One for each entry of the table.
     sizes: Vec<Sizes>,
     bytes: usize,
+    is_matrix: bool,
 }
 
 /// The bytes of a margin's index and values in one row, and of all its pieces.
@@ -47,6 +48,13 @@ struct Entry {
     stride: u64,
     /// The place in the table of the margin before it in its block, or zero.
     next: u64,
+    /// The number of its pieces.
+    count: u64,
+    /// If its block is one spline, where its cubics start among those of all such, and otherwise −1.
+    staged: i64,
+    /// If its block is one spline or some curves, where its pieces start among those of all such, and otherwise −1.
+    folded: i64,
+    unused: u64,
 }
 
 /// A block that is one indicator or one spline, so that a row has a few adjacent non-zeros in it.
@@ -54,8 +62,6 @@ pub(crate) struct Band {
     pub block: usize,
     pub columns: Range<usize>,
     pub height: usize,
-    /// The `f64`s in all its pieces. An indicator has none.
-    pub cubics: usize,
 }
 
 impl Structure {
@@ -72,6 +78,7 @@ impl Structure {
             table: Vec::new(),
             sizes: Vec::new(),
             bytes: rows.saturating_mul(columns).saturating_mul(8),
+            is_matrix: true,
         }
     }
 
@@ -108,6 +115,26 @@ impl Structure {
     /// The number of blocks after the dense columns.
     pub fn blocks(&self) -> usize {
         self.blocks
+    }
+
+    /// Whether it is a plain matrix, whose width a kernel may have compiled in. No formula's design is.
+    pub(crate) fn is_matrix(&self) -> bool {
+        self.is_matrix
+    }
+
+    /// The `f64`s in the cubics of the blocks that are one spline.
+    pub(crate) fn staged_cubics(&self) -> usize {
+        self.table
+            .iter()
+            .zip(&self.sizes)
+            .filter(|(entry, _)| entry.staged >= 0)
+            .map(|(_, sizes)| sizes.pieces / 8)
+            .sum()
+    }
+
+    /// The pieces of the blocks that are one spline or some curves.
+    pub(crate) fn folded_pieces(&self) -> usize {
+        self.table.iter().filter(|entry| entry.folded >= 0).map(|entry| entry.count as usize).sum()
     }
 
     /// How many of the blocks are curves that follow the dense columns.
@@ -147,7 +174,6 @@ impl Structure {
             block,
             columns: entry.first as usize..(entry.first + entry.width) as usize,
             height: entry.height as usize,
-            cubics: self.sizes[block].pieces / 8,
         })
     }
 
@@ -183,8 +209,16 @@ impl Design {
             let [index, values, pieces] = self.blocks[b].margins[m].parts(&(0..1)).map(<[u8]>::len);
             Sizes { index, values, pieces }
         });
+        let curves = self.split().0.len();
+        let [mut staged, mut folded] = [0; 2];
+        let take = |total: &mut usize, size: usize, is_wanted: bool| {
+            if is_wanted { std::mem::replace(total, *total + size) as i64 } else { -1 }
+        };
         let table = margins.iter().map(|&(b, m)| {
             let block = &self.blocks[b];
+            let Margin { pieces, height, .. } = &block.margins[m];
+            let count = pieces.len() / (4 * height + 1);
+            let is_cubic = block.margins.len() == 1 && count > 0;
             Entry {
                 first: block.first as u64,
                 width: block.width as u64,
@@ -192,6 +226,9 @@ impl Design {
                 stride: block.margins[m + 1..].iter().map(|margin| margin.width as u64).product(),
                 next: margins.iter().position(|&(block, margin)| (block, margin + 1) == (b, m)).unwrap_or(0)
                     as u64,
+                count: count as u64,
+                staged: take(&mut staged, pieces.len(), is_cubic && b >= curves && *height == BAND),
+                folded: take(&mut folded, count, is_cubic),
                 ..Entry::zeroed()
             }
         });
@@ -203,12 +240,13 @@ impl Design {
             dense: self.dense.ncols(),
             full: self.full_columns(),
             blocks: self.blocks.len(),
-            curves: self.split().0.len(),
+            curves,
             non_zeros: self.dense.ncols() + heights.sum::<usize>(),
             runs: self.split().1.iter().map(|block| block.runs().0).sum(),
             table: table.collect(),
             sizes: sizes.collect(),
             bytes: 0,
+            is_matrix: self.blocks.is_empty() && !self.is_of_formula,
         }
         .with_rows(self.rows())
     }

@@ -39,6 +39,7 @@ impl Design {
                 index: index.into(),
                 values: values.into(),
                 pieces: margin.pieces.clone(),
+                knots: margin.knots.clone(),
                 ..*margin
             }
         };
@@ -46,6 +47,7 @@ impl Design {
         Self {
             dense: self.dense.slice(ndarray::s![rows.clone(), ..]).to_shared(),
             blocks: self.blocks.iter().map(block).collect(),
+            is_of_formula: self.is_of_formula,
         }
     }
 }

@@ -15,6 +15,12 @@ impl Cache {
         self.path(key).is_some_and(|path| path.is_file())
     }
 
+    pub fn is_writable(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|folder| fs::create_dir_all(folder).is_ok() && tempfile::tempfile_in(folder).is_ok())
+    }
+
     pub fn read(&self, key: impl Display) -> Option<Vec<u8>> {
         let entry = fs::read(self.path(&key)?).ok()?;
         let (hash, contents) = entry.split_first_chunk::<32>()?;

@@ -8,6 +8,7 @@ use std::{
     sync::OnceLock,
 };
 
+use crossbeam_channel::Sender;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 
@@ -24,7 +25,11 @@ pub(crate) struct Cpu {
     /// A worker that asks for a job blocks until that ends, and every worker may be doing so. So such jobs go to a
     /// pool for their depth, which starts when it is first needed.
     nested: [OnceLock<ThreadPool>; MAX_NESTED_WAITS],
+    /// The queue of as many pools of one thread each, which start when they are first needed.
+    lanes: OnceLock<Sender<Job>>,
 }
+
+type Job = Box<dyn FnOnce() + Send>;
 
 fn start_pool(threads: usize, depth: usize) -> Result<ThreadPool> {
     let name = move |i| if depth == 0 { format!("fitgraph-{i}") } else { format!("fitgraph-{i}.{depth}") };
@@ -34,9 +39,33 @@ fn start_pool(threads: usize, depth: usize) -> Result<ThreadPool> {
         .map_err(|error| Error::Internal(error.to_string()))
 }
 
+fn start_lanes(count: usize) -> Result<Sender<Job>> {
+    let (lanes, queue) = crossbeam_channel::unbounded::<Job>();
+    for _ in 0..count {
+        let queue = queue.clone();
+        // A pool that is dropped still ends the work that it has.
+        start_pool(1, 0)?.spawn(move || queue.into_iter().for_each(|job| job()));
+    }
+    Ok(lanes)
+}
+
+fn with_reply<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> (impl FnOnce() + Send + 'static, oneshot::Receiver<Result<T>>) {
+    let (reply, answer) = oneshot::channel();
+    let span = tracing::Span::current();
+    let job = move || {
+        simd::leave_vectors();
+        let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(job)));
+        // The caller may have dropped its future.
+        reply.send(result.unwrap_or_else(panicked)).ok();
+    };
+    (job, answer)
+}
+
 impl Cpu {
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: start_pool(threads, 0)?, nested: Default::default() })
+        Ok(Self { pool: start_pool(threads, 0)?, nested: Default::default(), lanes: OnceLock::new() })
     }
 
     pub fn threads(&self) -> usize {
@@ -57,14 +86,26 @@ impl Cpu {
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let span = tracing::Span::current();
-        self.pool_for_this_thread()?.spawn(move || {
-            simd::leave_vectors();
-            let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(job)));
-            // The caller may have dropped its future.
-            reply.send(result.unwrap_or_else(panicked)).ok();
-        });
+        let (job, answer) = with_reply(job);
+        self.pool_for_this_thread()?.spawn(job);
+        receive(answer).await
+    }
+
+    /// Runs one of many jobs on a thread that it has to itself. In a shared pool, a job that waits for a part of its own
+    /// takes up another whole job meanwhile, and so all would end only with the last.
+    pub async fn run_alone<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if DEPTH.get() > 0 {
+            return self.run(job).await;
+        }
+        let lanes = match self.lanes.get() {
+            Some(lanes) => lanes,
+            None => start_lanes(self.threads()).map(|lanes| self.lanes.get_or_init(|| lanes))?,
+        };
+        let (job, answer) = with_reply(job);
+        lanes.send(Box::new(job)).ok();
         receive(answer).await
     }
 

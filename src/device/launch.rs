@@ -102,7 +102,15 @@ impl Source {
 
     /// Starts a launch of one of its `extern "C"` kernels.
     pub fn launch(&self, entry: &'static str, grid: [usize; 3], threads: usize) -> Launch {
-        Launch { code: Code::Source(self.clone()), entry, grid, threads, shared_bytes: 0, args: Vec::new() }
+        Launch {
+            code: Code::Source(self.clone()),
+            entry,
+            grid,
+            threads,
+            shared_bytes: 0,
+            args: Vec::new(),
+            table: Vec::new(),
+        }
     }
 }
 
@@ -121,6 +129,7 @@ pub struct Launch {
     pub(crate) threads: usize,
     pub(crate) shared_bytes: usize,
     pub(crate) args: Vec<Arg>,
+    pub(crate) table: Vec<u32>,
 }
 
 impl Launch {
@@ -138,6 +147,19 @@ impl Launch {
         self
     }
 
+    /// Appends an argument that points to these numbers, as `unsigned int`s. A kernel can so take a layout as data,
+    /// where a macro would have it compiled again for each.
+    ///
+    /// # Panics
+    /// If a number needs over 32 bits.
+    pub fn table(mut self, numbers: impl IntoIterator<Item = usize>) -> Self {
+        self.args.push(Arg::Table(self.table.len()));
+        self.table.extend(
+            numbers.into_iter().map(|number| u32::try_from(number).expect("a table's numbers fit 32 bits")),
+        );
+        self
+    }
+
     /// Asks for dynamic shared memory.
     pub fn shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
@@ -152,6 +174,8 @@ pub enum Arg {
     Port(&'static str),
     /// A pointer this many `f64`s into the node's workspace.
     Workspace(usize),
+    /// A pointer this many numbers into the launch's [tables](Launch::table).
+    Table(usize),
     /// A `long long`.
     Int(i64),
     /// A `double`.

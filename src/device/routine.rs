@@ -65,7 +65,15 @@ impl Routine {
             Self::Eigen { batch, size } => ("cusolverDnXsyev", batch, &[*size]),
         };
         let grid = [usize::from(*batch > 0 && !sizes.contains(&0)), 1, 1];
-        Launch { code: Code::Routine(self), entry, grid, threads: 0, shared_bytes: 0, args: args.into() }
+        Launch {
+            code: Code::Routine(self),
+            entry,
+            grid,
+            threads: 0,
+            shared_bytes: 0,
+            args: args.into(),
+            table: Vec::new(),
+        }
     }
 
     pub(crate) fn library(self) -> &'static str {

@@ -224,6 +224,11 @@ impl Inputs {
         input.into_iter().fold(self, |inputs, input| inputs.with(name, input))
     }
 
+    /// The input of this name alone.
+    pub fn only(&self, name: &str) -> Self {
+        Self::new().with_optional(name, self.named.get(name).cloned())
+    }
+
     /// Adds or replaces all of some other inputs, and keeps what they keep.
     pub fn and(mut self, others: &Self) -> Self {
         self.named.extend(others.named.iter().map(|(name, input)| (name.clone(), input.clone())));

@@ -31,6 +31,7 @@ pub use outputs::Outputs;
 pub use placement::{Device, Forecast, Predicted};
 pub use profile::report::{Path, Report, Ridge, Transfers};
 pub use program::Program;
+use rayon::prelude::*;
 pub use settings::{Builder, Executor, GpuMode};
 use tokio::sync::OnceCell;
 use tracing::Instrument;
@@ -46,6 +47,11 @@ use crate::{
 
 /// What a trace calls reading and writing stored kernels and rates.
 const CACHE_WORK: &str = "use the cache";
+
+/// A thread fits a smooth of so many values in about the time that a GPU takes to start and stop.
+const MANY_VALUES: usize = 750_000;
+
+const MANY_JOBS: usize = 16;
 
 /// A pool of CPU threads and, once they are needed, some GPUs. Clones share them.
 ///
@@ -145,12 +151,23 @@ impl Engine {
         name: &'static str,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.compute_one_of(1, name, work).await
+    }
+
+    /// Like [`compute_as`](Self::compute_as), for one of `count` jobs that are begun together. If those are many, each
+    /// has one thread, and its rayon calls use no other.
+    pub async fn compute_one_of<T: Send + 'static>(
+        &self,
+        count: usize,
+        name: &'static str,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let recorder = self.recorder().clone();
         let job = move || {
             let _work = recorder.work(name);
             work()
         };
-        self.0.cpu.run(job).await
+        if count >= MANY_JOBS { self.0.cpu.run_alone(job).await } else { self.0.cpu.run(job).await }
     }
 
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter,
@@ -266,11 +283,54 @@ impl Engine {
         attempts.instrument(tracing::debug_span!("prepare", graph = graph.name())).await
     }
 
+    /// Compiles the kernels of some graphs into the cache, and reports how many it lacked. Only the inputs' shapes matter.
+    ///
+    /// They are for each of the engine's GPUs or, given one, for a GPU that need not be present.
+    pub fn compile(&self, jobs: Vec<(Graph, Inputs)>, gpu: Option<GpuSpec>) -> BoxFuture<'_, Result<Report>> {
+        Box::pin(async move {
+            let started = Instant::now();
+            if !self.can_cache() {
+                return Err(Error::input("cache", "must be a folder that can be written"));
+            }
+            let mut targets = Vec::from_iter(gpu.map(|spec| (spec, false)));
+            for member in self.each_device().iter().filter(|_| gpu.is_none()) {
+                targets.push(member.gpu().await.map(|gpu| (gpu.spec, gpu.emulated))?);
+            }
+            targets.dedup();
+            let jobs = Arc::new(jobs);
+            let mut report = Report::default();
+            for (spec, emulated) in targets {
+                let (engine, jobs) = (self.clone(), jobs.clone());
+                let sources = self.compute_as("plan", move || {
+                    let plans = jobs
+                        .par_iter()
+                        .map(|(graph, inputs)| engine.plan_unsplit(graph, inputs, Target::Gpu(spec)));
+                    Ok(plans.collect::<Result<Vec<_>>>()?.iter().flat_map(Plan::sources).cloned().collect())
+                });
+                report.compiles +=
+                    backend::cuda::fill_cache(self, sources.await?, spec.capability, emulated).await?;
+            }
+            report.prepared_since(started);
+            Ok(report)
+        })
+    }
+
+    /// Whether it has a [cache](Builder::cache) that it can write.
+    pub fn can_cache(&self) -> bool {
+        self.0.settings.cache.is_writable()
+    }
+
     /// Under [`GpuMode::Required`], creates the GPUs' contexts now, so that this can overlap other work. Any failure
     /// is left for the first program to report.
     pub fn warm_up(&self) -> BoxFuture<'_, ()> {
+        self.warm_up_for(0)
+    }
+
+    /// Like [`warm_up`](Self::warm_up), and under [`GpuMode::Auto`] too, if a fit to so many values will surely take the
+    /// CPU longer than a GPU takes to start.
+    pub fn warm_up_for(&self, values: usize) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            if self.mode() == GpuMode::Required {
+            if self.mode() == GpuMode::Required || values / self.0.cpu.threads() >= MANY_VALUES {
                 join_all(self.each_device().iter().map(Self::gpu)).await;
             }
         })

@@ -3,15 +3,17 @@
 //! | Folder | Its job |
 //! |---|---|
 //! | `problem` | All that is fixed before the search: the columns to keep, the hyperparameters, and where they start |
-//! | `evaluate` | The criterion and its derivatives for a batch, from the shipped graphs of a dense or an arrow structure |
-//! | `optimize` | Newton's method in the hyperparameters, on the exact criterion or on a surrogate, and other starts |
+//! | `evaluate` | Runs of the shipped graphs for a batch, with a dense or an arrow structure |
+//! | `optimize` | The host's side of a search: its start, its record between runs, its end, and other starts |
 //! | `summarise` | From an optimum to a [`Fit`] |
 //! | `traits` | Many traits, in batches on each device |
 //!
-//! `solve.rs` takes a batch through those in turn. A single fit is a batch of one. The rows are uploaded once, and only
-//! p × p results come back.
+//! `fitting.rs` says what one fit needs next, and `solve.rs` meets those needs for a batch. A single fit is a batch of one.
+//! The rows are uploaded once, the search runs on their device, and only p × p results come back.
 
+mod compile;
 mod evaluate;
+mod fitting;
 mod optimize;
 mod options;
 mod problem;
@@ -21,10 +23,11 @@ mod traits;
 
 use std::time::Instant;
 
-use evaluate::{Batch, Runner};
+pub use compile::compile;
+use evaluate::Runner;
 use futures_util::future::BoxFuture;
-use optimize::Strategy;
 pub use options::{Iteration, Options};
+use solve::Slot;
 use tracing::Instrument;
 pub use traits::fit_traits;
 
@@ -75,13 +78,20 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
             let on_cpu = std::mem::replace(&mut runner.report, lost);
             runner.report.add(&Report { reason, ..on_cpu });
         }
+        if runner.report.compiles > 0 && runner.engine.mode() != GpuMode::Off {
+            runner.report.add(&compile::complete(engine, model, &[compile::Kind::Single]).await);
+        }
         result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
     })
 }
 
 async fn single(runner: &mut Runner, options: &Options) -> Result<Fit> {
     let outcomes = [Outcome::new(&runner.model)];
-    let batch = Batch::new(&runner.engine, &outcomes, 1).await?;
-    runner.upload(Some(&batch), Strategy::expected_runs(runner)).await?;
-    solve::batched(runner, &batch, &outcomes, options).await?.remove(0)
+    let batch = runner.batch(&outcomes).await?;
+    runner.upload(Some(&batch), optimize::usual_task(runner), optimize::expected_runs(runner)).await?;
+    runner.make_proxy(1).await?;
+    let mut slots = [Slot::New];
+    solve::advance(runner, &batch, &outcomes, &mut slots, 0, options).await?;
+    let [Slot::Finished(result)] = slots else { unreachable!("no fit was to be left for later") };
+    *result
 }

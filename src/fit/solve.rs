@@ -1,175 +1,237 @@
-//! From a batch of responses to its fits: the first pass, the search, the summaries, any restarts, and the calibrated tests.
-//!
-//! A summary is made of each first minimum, since it is nearly always the last, and the same matrices show whether
-//! there may be a better one.
+//! Takes the fits of a batch as far as is worth while: each run serves all those that need the same graph next.
 
-use std::{collections::BTreeMap, mem::take};
+use std::mem::replace;
 
-use futures_util::future::join_all;
-use indexmap::IndexMap;
+use futures_util::future::try_join_all;
 
 use super::{
     Options,
-    evaluate::{Batch, Evaluator, Expansion, Runner, Trial, set_up},
-    optimize::{Ends, Found, Search, Strategy, minimise, restart},
-    summarise::{Summary, summarise},
+    evaluate::{Batch, Evaluator, Pause, Runner, Source, Trial, set_up},
+    fitting::Fitting,
+    optimize::{Progress, source_for, usual_task},
+    summarise::Summary,
 };
-use crate::{Error, Result, fitted::Fit, model::Outcome};
+use crate::{Result, fitted::Fit, model::Outcome};
 
-/// By place among the evaluator's problems, each fit at the best end that its searches have reached.
-type Summaries = BTreeMap<usize, Result<Summary>>;
+/// How far the fit in one place of a batch has come.
+pub enum Slot {
+    New,
+    Going(Box<Fitting>),
+    Finished(Box<Result<Fit>>),
+}
 
-/// The fit of each of a batch's outcomes, or why it has none. The outer error is no one outcome's.
-pub async fn batched(
+/// The graph that a fit needs next.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Search(Source),
+    Refit,
+}
+
+impl Slot {
+    fn fitting(&mut self) -> Option<&mut Fitting> {
+        if let Self::Going(fitting) = self { Some(fitting) } else { None }
+    }
+
+    fn need(&self) -> Option<Need> {
+        let Self::Going(fitting) = self else { return None };
+        let search = fitting.search.as_ref().map(|search| Need::Search(search.source));
+        search.or(fitting.needs_refit().then_some(Need::Refit))
+    }
+
+    /// Takes its fit out, for work on another thread.
+    fn take(&mut self) -> Box<Fitting> {
+        let Self::Going(fitting) = replace(self, Self::New) else {
+            unreachable!("only a fit that is going has needs")
+        };
+        fitting
+    }
+}
+
+/// Goes on until no graph is needed by more than a `few` fits, which are then better left to a later batch. The error
+/// is no one fit's.
+pub async fn advance(
     runner: &mut Runner,
     batch: &Batch,
     outcomes: &[Outcome],
+    slots: &mut [Slot],
+    few: usize,
     options: &Options,
-) -> Result<Vec<Result<Fit>>> {
-    let mut results = BTreeMap::new();
-    // Fits that keep the same columns can share a map.
-    let mut alike = IndexMap::<_, Vec<_>>::new();
-    let later = Strategy::tasks_to_precompile(runner);
-    for (place, problem) in set_up(runner, batch, outcomes, &later, options).await?.into_iter().enumerate() {
-        match problem {
-            Ok(problem) => alike.entry(problem.basis.origins.clone()).or_default().push((place, problem)),
-            Err(error) => drop(results.insert(place, Err(error))),
+) -> Result<()> {
+    let Some(mut evaluator) = begin(runner, batch, outcomes, slots, options).await? else { return Ok(()) };
+    // Searches come first, since they may end in more refits.
+    let searches = [Source::Proxy, Source::Expansion, Source::Rows].map(Need::Search);
+    let needs = searches.into_iter().chain([Need::Refit]);
+    let places_with =
+        |slots: &[Slot], need| Vec::from_iter((0..slots.len()).filter(|&i| slots[i].need() == Some(need)));
+    while let Some((need, places)) =
+        needs.clone().map(|need| (need, places_with(slots, need))).find(|(_, places)| places.len() > few)
+    {
+        match need {
+            Need::Search(source) => search(&mut evaluator, source, slots, &places, few, options).await?,
+            Need::Refit => {
+                evaluator.end_searches();
+                calibrate(&mut evaluator, slots).await?;
+            }
         }
-    }
-    for members in alike.into_values() {
-        let (places, problems): (Vec<_>, Vec<_>) = members.into_iter().unzip();
-        let batch = if Batch::width_for(places.len(), runner.width) < batch.width {
-            let outcomes = Vec::from_iter(places.iter().map(|&place| outcomes[place].clone()));
-            Batch::new(&runner.engine, &outcomes, runner.width).await?
-        } else {
-            batch.only(places.iter().copied())
-        };
-        let mut evaluator = Evaluator::new(runner, batch, problems, options).await?;
-        results.extend(places.into_iter().zip(solve(&mut evaluator, options).await?));
-    }
-    Ok(results.into_values().collect())
-}
-
-async fn solve(evaluator: &mut Evaluator<'_>, options: &Options) -> Result<Vec<Result<Fit>>> {
-    let places = Vec::from_iter(0..evaluator.problems.len());
-    let mut summaries = search(evaluator, &places, options).await?;
-    let separated = separated_late(evaluator, &summaries).await?;
-    summaries.extend(search(evaluator, &separated, options).await?);
-
-    let runs_others = summaries
-        .values()
-        .flatten()
-        .any(|summary| !summary.restarts.is_empty() || !summary.refits.is_empty());
-    for _ in 0..restart::MAX_ROUNDS {
-        let restarts =
-            summaries.values_mut().flatten().map(|summary| (&summary.found, take(&mut summary.restarts)));
-        let better = restart::improve(evaluator, restarts.collect(), options).await?;
-        let improved = report(evaluator, better, None, options).await?;
-        summaries.extend(improved.into_iter().filter(|(_, summary)| summary.is_ok()));
     }
     evaluator.end_searches();
-    calibrate(evaluator, &mut summaries).await?;
-    evaluator.runner.release();
-
-    for Summary { found, fit, estimates, .. } in summaries.values_mut().flatten() {
-        // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
-        if runs_others {
-            evaluator.runner.searches.count("deviance", fit.deviance);
-        }
-        if options.fitted {
-            fit.fitted = Some(evaluator.fitted(found.place, &fit.family, estimates).await?);
-        }
-    }
-    let fit = |(place, summary): (usize, Result<Summary>)| match (
-        summary,
-        evaluator.problems[place].initial.separation(),
-    ) {
-        (Err(Error::Numerical { .. }), Some(separation)) => Err(separation.refusal(&evaluator.runner.model)),
-        (summary, _) => Ok(summary?.fit),
-    };
-    Ok(summaries.into_iter().map(fit).collect())
-}
-
-/// Searches from the starts of the problems at some places, and sums up where each ends.
-async fn search(evaluator: &mut Evaluator<'_>, places: &[usize], options: &Options) -> Result<Summaries> {
-    let searches = places.iter().map(|&place| Search::new(place, &evaluator.problems[place])).collect();
-    let Ends { optima, expansion } = minimise(evaluator, searches, options).await?;
-    let mut failures = Summaries::new();
-    let mut found = Vec::new();
-    for (&place, optimum) in places.iter().zip(optima) {
-        match optimum {
-            Ok(optimum) => found.push(Found::new(place, &evaluator.problems[place], optimum)),
-            Err(error) => drop(failures.insert(place, Err(error))),
-        }
-    }
-    Ok(report(evaluator, found, expansion, options).await?.into_iter().chain(failures).collect())
-}
-
-/// Finds the covariances where some searches ended, and all that rests on them.
-async fn report(
-    evaluator: &mut Evaluator<'_>,
-    ends: Vec<Found>,
-    expansion: Option<Expansion>,
-    options: &Options,
-) -> Result<Summaries> {
-    if ends.is_empty() {
-        return Ok(Summaries::new());
-    }
-    let covariances =
-        evaluator.covariance(&Vec::from_iter(ends.iter().map(Found::trial)), expansion.as_ref()).await?;
-    let engine = &evaluator.runner.engine;
-    let summaries = ends.into_iter().zip(covariances).map(|(found, covariance)| {
-        let options = options.clone();
-        async move {
-            (
-                found.place,
-                engine.compute_as("inference", move || summarise(found, &covariance, &options)).await,
-            )
-        }
-    });
-    Ok(join_all(summaries).await.into_iter().collect())
-}
-
-/// The places of the fits that prove to be separated, of those whose test was put off until they gave cause for it.
-async fn separated_late(evaluator: &Evaluator<'_>, summaries: &Summaries) -> Result<Vec<usize>> {
-    let mut places = Vec::new();
-    for (&place, summary) in summaries {
-        let problem = evaluator.problems[place].clone();
-        let gives_cause = match summary {
-            Ok(Summary { fit, .. }) => !fit.converged || problem.initial.has_lost_information(fit),
-            Err(error) => matches!(error, Error::Numerical { .. }),
-        };
-        if gives_cause && !problem.initial.is_tested_for_separation() {
-            let test = evaluator
-                .runner
-                .engine
-                .compute_as("test for separation", move || problem.test_for_separation());
-            places.extend(test.await?.then_some(place));
-        }
-    }
-    Ok(places)
-}
-
-/// Fits each model again without each term whose Wald test is in doubt, and reports the likelihood ratios.
-async fn calibrate(evaluator: &mut Evaluator<'_>, summaries: &mut Summaries) -> Result<()> {
-    for turn in 0..summaries.values().flatten().map(|summary| summary.refits.len()).max().unwrap_or(0) {
-        let _band = evaluator.runner.searches.band("likelihood ratio", turn + 1);
-        let going =
-            Vec::from_iter(summaries.values_mut().flatten().filter(|summary| turn < summary.refits.len()));
-        let (trials, terms): (Vec<_>, Vec<_>) = going
-            .iter()
-            .map(|summary| {
-                (
-                    Trial { beta: summary.refits[turn].guess.clone(), ..summary.found.trial() },
-                    summary.refits[turn].term,
-                )
-            })
-            .unzip();
-        let objectives = evaluator.refit(&trials, &terms).await?;
-        for (Summary { found, fit, refits, .. }, objective) in going.into_iter().zip(objectives) {
-            let rise = objective - found.optimum.point.state.objective;
-            refits[turn].report(rise, fit.scale, found.problem.outcome.terms(), &mut fit.tests());
+    for slot in slots {
+        if slot.fitting().is_some_and(|fitting| fitting.is_finished()) {
+            *slot = Slot::Finished(finish(&mut evaluator, *slot.take(), options).await?.into());
         }
     }
     Ok(())
+}
+
+/// Poses the fits that are new. There is no evaluator if no fit is then going.
+async fn begin<'a>(
+    runner: &'a mut Runner,
+    batch: &'a Batch,
+    outcomes: &[Outcome],
+    slots: &mut [Slot],
+    options: &Options,
+) -> Result<Option<Evaluator<'a>>> {
+    let places = Vec::from_iter((0..slots.len()).filter(|&place| matches!(slots[place], Slot::New)));
+    let mut posed = Vec::new();
+    if !places.is_empty() {
+        let new = Vec::from_iter(places.iter().map(|&place| outcomes[place].clone()));
+        let later = usual_task(runner);
+        let problems = set_up(runner, &batch.only(places.iter().copied()), &new, later, options).await?;
+        for (place, problem) in places.into_iter().zip(problems) {
+            match problem {
+                Ok(problem) => posed.push((place, problem)),
+                Err(error) => slots[place] = Slot::Finished(Err(error).into()),
+            }
+        }
+    }
+    let carried = slots
+        .iter_mut()
+        .enumerate()
+        .filter_map(|(place, slot)| Some((place, slot.fitting()?.problem.clone())));
+    let carried = Vec::from_iter(carried);
+    if posed.is_empty() && carried.is_empty() {
+        return Ok(None);
+    }
+    let evaluator = Evaluator::new(runner, batch, &mut posed, &carried, options).await?;
+    for (place, problem) in posed {
+        let source = source_for(evaluator.runner, problem.outcome.response().count);
+        slots[place] =
+            Slot::Going(Fitting::new(problem, source, evaluator.runner.proxy.as_deref(), options).into());
+    }
+    Ok(Some(evaluator))
+}
+
+/// Makes one run of the searches at some places, and sums up those that end.
+async fn search(
+    evaluator: &mut Evaluator<'_>,
+    source: Source,
+    slots: &mut [Slot],
+    places: &[usize],
+    few: usize,
+    options: &Options,
+) -> Result<()> {
+    let mut fittings = Vec::from_iter(places.iter().map(|&place| slots[place].take()));
+    let searches = Vec::from_iter(fittings.iter_mut().filter_map(|fitting| fitting.search.take()));
+    let is_watched = options.progress.is_some() && searches.iter().any(|search| !search.is_restart());
+    let pause = Pause { after_trips: if is_watched { 1 } else { usize::MAX }, at_few: few };
+    let band =
+        searches[0].is_restart().then(|| evaluator.runner.searches.band("restart", fittings[0].restarts));
+    let resumed = Vec::from_iter(searches.iter().zip(places).map(|(search, &place)| search.resumed(place)));
+    let shares = evaluator.search(source, &resumed, pause).await?;
+    drop(band);
+
+    let engine = evaluator.runner.engine.clone();
+    let mut progress = Vec::new();
+    for (mut search, share) in searches.into_iter().zip(&shares) {
+        let steps = search.update(share)?;
+        options.progress.iter().for_each(|progress| steps.iter().copied().for_each(&**progress));
+        let options = options.clone();
+        let engine = &engine;
+        progress.push(async move {
+            let is_slow = search.is_tabulated();
+            let work = move || Ok(search.progress(&options));
+            if is_slow {
+                engine.compute_one_of(places.len(), "sum the likelihood", work).await
+            } else {
+                work()
+            }
+        });
+    }
+    let progress = try_join_all(progress).await?;
+
+    let ended = progress.iter().zip(places).zip(&fittings).zip(shares).filter_map(
+        |(((progress, &place), fitting), share)| {
+            let Progress::Ended(optimum) = progress else { return None };
+            Some((Trial { place, problem: &fitting.problem, rho: &optimum.rho, beta: &optimum.beta }, share))
+        },
+    );
+    let (trials, shares): (Vec<_>, Vec<_>) = ended.unzip();
+    let mut covariances = evaluator.covariances(&trials, shares).await?.into_iter();
+    let concluded = fittings.into_iter().zip(progress).map(|(mut fitting, progress)| {
+        let end = match progress {
+            Progress::Ended(optimum) => covariances.next().map(|covariance| Ok((*optimum, covariance))),
+            Progress::Failed(error) => Some(Err(error)),
+            Progress::Going(search) => {
+                fitting.search = Some(*search);
+                None
+            }
+            Progress::Lost => {
+                fitting.restart(options);
+                None
+            }
+        };
+        let (engine, options) = (&engine, options.clone());
+        async move {
+            let Some(end) = end else { return Ok(fitting) };
+            engine
+                .compute_one_of(places.len(), "inference", move || {
+                    fitting.conclude(end, &options).map(|()| fitting)
+                })
+                .await
+        }
+    });
+    for (&place, fitting) in places.iter().zip(try_join_all(concluded).await?) {
+        slots[place] = Slot::Going(fitting);
+    }
+    Ok(())
+}
+
+/// Fits each model that needs it without one more term whose Wald test is in doubt, and reports the likelihood ratio.
+async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot]) -> Result<()> {
+    let going = slots.iter_mut().enumerate().filter_map(|(place, slot)| {
+        let fitting = slot.fitting().filter(|fitting| fitting.needs_refit())?;
+        fitting.refits += 1;
+        Some((place, fitting.refits - 1, fitting.summary()?))
+    });
+    let going = Vec::from_iter(going);
+    let _band = evaluator.runner.searches.band("likelihood ratio", going[0].1 + 1);
+    let trials = going.iter().map(|(place, turn, Summary { found, refits, .. })| {
+        (Trial { beta: &refits[*turn].guess, ..found.trial(*place) }, refits[*turn].term)
+    });
+    let (trials, terms): (Vec<_>, Vec<_>) = trials.unzip();
+    let objectives = evaluator.refit(&trials, &terms).await?;
+    for ((_, turn, Summary { found, fit, refits, .. }), objective) in going.into_iter().zip(objectives) {
+        let rise = objective - found.optimum.point.objective;
+        refits[turn].report(rise, fit.scale, found.problem.outcome.terms(), &mut fit.tests());
+    }
+    Ok(())
+}
+
+/// The outer error is no one fit's.
+async fn finish(
+    evaluator: &mut Evaluator<'_>,
+    mut fitting: Fitting,
+    options: &Options,
+) -> Result<Result<Fit>> {
+    let has_run_others = fitting.restarts + fitting.refits > 0;
+    if let Some(Summary { found, fit, estimates, .. }) = fitting.summary() {
+        // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
+        if has_run_others {
+            evaluator.runner.searches.count("deviance", fit.deviance);
+        }
+        if options.fitted {
+            fit.fitted = Some(evaluator.fitted(&found.problem, &fit.family, estimates).await?);
+        }
+    }
+    Ok(fitting.into_fit())
 }

@@ -52,6 +52,11 @@ impl Estimates {
         }
     }
 
+    /// Those of a model of p coefficients that has not been fitted, which serve to plan with.
+    pub fn zero(p: usize) -> Self {
+        Self { coefficients: vec![0.0; p], covariance: vec![0.0; p * p], ..Self::default() }
+    }
+
     /// Whether a parametric coefficient was fixed at 0, for being collinear with earlier ones.
     pub fn is_dropped(&self, j: usize) -> bool {
         // An exact fit leaves no coefficient a variance.

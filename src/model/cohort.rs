@@ -1,6 +1,9 @@
 //! One design for many responses, and each response on the rows where it is not missing.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    mem::take,
+    sync::{Arc, OnceLock},
+};
 
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
@@ -9,7 +12,7 @@ use super::{Model, Response, Rows, Template, Terms, response::left_side};
 use crate::{
     Error, Family, Result, Warning,
     table::{Table, Trait},
-    util::parallel::GRAIN,
+    util::parallel::{self, GRAIN},
 };
 
 /// The design and the penalties that many traits share, for [`fit_traits`](crate::fit::fit_traits). Clones
@@ -43,9 +46,15 @@ pub(crate) struct Outcome {
 
 struct OfTrait {
     cohort: Cohort,
+    /// If the trait is `packed`, this has no rows.
     response: Response,
     formula: String,
+    /// For a trait of small counts with nothing else to a row, y in each row of the design, or [`LACKING`].
+    packed: Option<Vec<u8>>,
 }
+
+/// Stands in a packed trait for a row that it lacks.
+pub(crate) const LACKING: u8 = u8::MAX;
 
 impl Cohort {
     /// Evaluates the terms on the rows whose covariates are complete, which give every trait the same knots,
@@ -116,9 +125,9 @@ impl Cohort {
         }
         let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
         let formula = shared.template.of(&name);
-        let response =
+        let mut response =
             left_side::response(&table, &formula, shared.model.family(), shared.weights.as_deref())?;
-        if response.rows.iter().any(|&row| shared.places[row] == usize::MAX) {
+        if parallel::position(&response.rows, |&row| shared.places[row] == usize::MAX).is_some() {
             return Err(Error::input(name, "was not read from the same files as the covariates"));
         }
         for (label, levels) in &shared.intercepts {
@@ -129,8 +138,22 @@ impl Cohort {
                 return Err(Error::input(label, problem));
             }
         }
-        let of_trait = OfTrait { cohort: self.clone(), response, formula: formula.to_string() };
+        let packed = self.pack(&mut response);
+        let of_trait = OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed };
         Ok(Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(of_trait)) })
+    }
+
+    /// Takes the rows out of a response if they fit in a byte each, since hundreds of traits are held at once.
+    fn pack(&self, response: &mut Response) -> Option<Vec<u8>> {
+        let is_byte = |&y: &f64| y == f64::from((y as u8).min(LACKING - 1));
+        if response.weights.is_some() || !(response.is_binary || response.y.iter().all(is_byte)) {
+            return None;
+        }
+        let mut packed = vec![LACKING; self.rows().len()];
+        let rows = take(&mut response.rows).into_iter().zip(take(&mut response.y));
+        rows.for_each(|(row, y)| packed[self.0.places[row]] = y as u8);
+        response.offset = response.offset.take().map(|_| Vec::new());
+        Some(packed)
     }
 }
 
@@ -163,9 +186,31 @@ impl Outcome {
         self.of_trait.as_ref().map(|of_trait| &of_trait.cohort)
     }
 
-    /// The response on the rows that it uses, which may be fewer than the design's, and in another order.
+    /// The response. Its columns are only sure to be there once it is [unpacked](Self::unpacked). They may then have
+    /// fewer rows than the design, and in another order.
     pub fn response(&self) -> &Response {
         self.of_trait.as_ref().map_or(&*self.model.response, |of_trait| &of_trait.response)
+    }
+
+    /// y in each row of the design, if it is kept so.
+    pub fn packed(&self) -> Option<&[u8]> {
+        self.of_trait.as_ref()?.packed.as_deref()
+    }
+
+    /// The same, with its response's columns.
+    pub fn unpacked(&self) -> Self {
+        let (Some(packed), Some(of_trait)) = (self.packed(), &self.of_trait) else { return self.clone() };
+        let shared = &self.model.response;
+        let places = parallel::positions(packed, |&y| y != LACKING);
+        let response = Response {
+            y: places.iter().map(|&place| packed[place].into()).collect(),
+            offset: shared.offset.as_ref().map(|offset| places.iter().map(|&place| offset[place]).collect()),
+            rows: places.into_iter().map(|place| shared.rows[place]).collect(),
+            ..of_trait.response.clone()
+        };
+        let (cohort, formula) = (of_trait.cohort.clone(), of_trait.formula.clone());
+        let of_trait = Some(Arc::new(OfTrait { cohort, response, formula, packed: None }));
+        Self { model: self.model.clone(), of_trait }
     }
 
     pub fn formula(&self) -> Option<&String> {
@@ -178,28 +223,24 @@ impl Outcome {
         self.of_trait.as_ref().map_or(row, |of_trait| of_trait.cohort.0.places[of_trait.response.rows[row]])
     }
 
+    /// Whether it is a trait that is missing in some of the design's rows.
+    pub fn lacks_rows(&self) -> bool {
+        self.of_trait.is_some() && self.response().count < self.model.terms.design.rows()
+    }
+
     /// Whether any row of the design has a weight other than 1.
     pub fn has_weights(&self) -> bool {
-        self.response().weights.is_some() || self.response().y.len() < self.model.terms.design.rows()
+        self.response().weights.is_some() || self.lacks_rows()
     }
 
-    /// Writes y for each row of the design. A row that the response lacks gets a value that its family allows.
-    pub fn write_y(&self, column: &mut [f64]) {
-        let y = &self.response().y;
-        self.write(column, y.first().copied().unwrap_or(1.0), |i| y[i]);
-    }
-
-    /// Writes the prior weight of each row of the design. A row that the response lacks gets 0.
-    pub fn write_weights(&self, column: &mut [f64]) {
-        self.write(column, 0.0, |i| self.response().prior(i));
-    }
-
-    fn write(&self, column: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64 + Sync) {
+    /// Writes a value for each row of the design: that of the response's row there, or else `lacking`.
+    pub fn write(&self, column: &mut [f64], lacking: f64, value: impl Fn(usize) -> f64 + Sync) {
         let Some(of_trait) = &self.of_trait else {
             let entries = column.par_iter_mut().with_min_len(GRAIN);
             return entries.enumerate().for_each(|(i, entry)| *entry = value(i));
         };
         column.fill(lacking);
-        (0..of_trait.response.rows.len()).for_each(|i| column[self.place(i)] = value(i));
+        let places = &of_trait.cohort.0.places;
+        of_trait.response.rows.iter().enumerate().for_each(|(i, &row)| column[places[row]] = value(i));
     }
 }

@@ -82,8 +82,7 @@ impl Model {
         let mut response = Response::select(
             share.clone().into(),
             &family,
-            n,
-            is_missing,
+            parallel::tabulate(n, |row| !is_missing(row)),
             weights.as_deref().map(|w| ("weights", w)),
         )?;
         let infinite = response.rows.iter().find(|&&row| is_odd[row]);

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use basis::{Basis, ThinPlate};
 pub use cohort::Cohort;
-pub(crate) use cohort::Outcome;
+pub(crate) use cohort::{LACKING, Outcome};
 pub(crate) use formula::Variable;
 pub use formula::{Formula, Template};
 pub use matrices::Matrices;

@@ -1,4 +1,4 @@
-//! The coefficients that the search works in, and log|S|₊.
+//! The coefficients that the search works in.
 //!
 //! Penalties that share columns form a group. Each group's columns are rotated so that its null space
 //! is whole columns, on which its roots are exactly zero. However large λ grows, its rounding then
@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
-use faer::{Col, ColRef, Mat, MatMut, MatRef, Side};
+use faer::{Col, Mat, MatMut, MatRef, Side};
 use indexmap::{IndexMap, IndexSet};
+use ndarray::{Array1, Array2, aview1};
 use petgraph::unionfind::UnionFind;
 
 use super::{Penalty, Terms};
@@ -41,13 +42,6 @@ pub(crate) struct PenaltyGroup {
     owners: Vec<usize>,
     /// The origin of each of those columns.
     columns: Vec<usize>,
-}
-
-/// log|S|₊ with its derivatives in ρ.
-pub(crate) struct LogDet {
-    pub value: f64,
-    pub gradient: Vec<f64>,
-    pub hessian: Mat<f64>,
 }
 
 impl WorkingBasis {
@@ -212,23 +206,22 @@ impl WorkingBasis {
         penalty
     }
 
-    /// βᵀSβ.
-    pub fn penalty_at(&self, rho: &[f64], beta: &[f64]) -> f64 {
-        let parts = &self.roots * ColRef::from_slice(beta);
-        parts.iter().zip(&self.owners).map(|(part, &j)| rho[j].exp() * part * part).sum()
-    }
-
-    /// About how many operations [`log_det`](Self::log_det) takes.
-    pub fn cost(&self) -> usize {
-        let overlapping = self.groups.iter().filter(|group| group.penalties.len() > 1);
-        overlapping.map(|group| 4 * group.roots.nrows().pow(2) * group.roots.ncols()).sum()
-    }
-
-    pub fn log_det(&self, rho: &[f64]) -> LogDet {
-        let mut total =
-            LogDet { value: 0.0, gradient: vec![0.0; rho.len()], hessian: Mat::zeros(rho.len(), rho.len()) };
-        self.groups.iter().for_each(|group| group.add_log_det(rho, &mut total));
-        total
+    /// The ports `groups` and `columns` of the op `penalty-log-det`.
+    pub fn group_tables(&self) -> (Array2<i64>, Array1<i64>) {
+        let mut groups = Array2::zeros((self.groups.iter().map(|group| group.penalties.len()).sum(), 5));
+        let mut columns = Vec::new();
+        for group in &self.groups {
+            let first = columns.len();
+            let mut own = first;
+            for rows in group.owners.chunk_by(|a, b| a == b) {
+                let row = [own, rows.len(), first, group.owners.len(), group.columns.len()];
+                groups.row_mut(rows[0]).assign(&aview1(&row.map(|size| size as i64)));
+                own += rows.len();
+            }
+            columns.extend(self.penalised(group).into_iter().map(|column| column as i64));
+            columns.resize(own, 0);
+        }
+        (groups, columns.into())
     }
 }
 
@@ -246,32 +239,6 @@ impl PenaltyGroup {
             Vec::from_iter((0..rho.len()).map(|j| if is_wanted(j) { rho[j] } else { f64::NEG_INFINITY }));
         let root = scaled(self.roots.as_ref(), &self.owners, &rho);
         times(root.transpose(), root.as_ref())
-    }
-
-    fn add_log_det(&self, rho: &[f64], total: &mut LogDet) {
-        let log_det = |root: MatRef<f64>| {
-            root.diagonal().column_vector().iter().map(|x| 2.0 * x.abs().ln()).sum::<f64>()
-        };
-        if let [j] = self.penalties[..] {
-            total.gradient[j] = self.roots.ncols() as f64;
-            total.value += log_det(self.roots.as_ref()) + total.gradient[j] * rho[j];
-            return;
-        }
-        let root = scaled(self.roots.as_ref(), &self.owners, rho);
-        // With its rows in decreasing order and its columns pivoted, a QR factorisation errs in each
-        // row by that row's own rounding. So a small λ keeps its digits beside a large one.
-        let mut order: Vec<_> = (0..root.nrows()).map(|row| (root.row(row).norm_max(), row)).collect();
-        order.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let qr = Mat::from_fn(root.nrows(), root.ncols(), |i, j| root[(order[i].1, j)]).col_piv_qr();
-        total.value += log_det(qr.thin_R());
-        let q = qr.compute_thin_Q();
-        let projection = &q * q.transpose();
-        let owner = |i: usize| self.owners[order[i].1];
-        for i in 0..order.len() {
-            total.gradient[owner(i)] += projection[(i, i)];
-            total.hessian[(owner(i), owner(i))] += projection[(i, i)];
-            (0..order.len()).for_each(|l| total.hessian[(owner(i), owner(l))] -= projection[(l, i)].powi(2));
-        }
     }
 }
 
@@ -294,31 +261,4 @@ fn settle(mut null: MatMut<f64>) {
 fn scaled(roots: MatRef<f64>, owners: &[usize], rho: &[f64]) -> Mat<f64> {
     let factors: Vec<f64> = owners.iter().map(|&j| (0.5 * rho[j]).exp()).collect();
     Mat::from_fn(roots.nrows(), roots.ncols(), |i, j| factors[i] * roots[(i, j)])
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Two penalties that a hidden rotation makes diagonal, so that the answer is known.
-    #[test]
-    fn overlapping_penalties_keep_their_digits_when_lambdas_are_far_apart() {
-        let hidden = Mat::from_fn(5, 5, |i, j| ((3 * i + 7 * j * j + i * j) as f64).sin()).qr().compute_Q();
-        let penalty = |first: usize| Penalty {
-            label: String::new(),
-            columns: (0..5).collect(),
-            root: hidden.subrows(first, 3).to_owned(),
-            fixed: None,
-        };
-        let basis = WorkingBasis::rotated(5, &[penalty(0), penalty(1)]).unwrap();
-        assert_eq!(basis.unpenalised().len(), 1);
-        for rho in [[0.0, 1.0], [20.0, -20.0], [-25.0, 15.0f64]] {
-            let found = basis.log_det(&rho);
-            let both = rho[0].exp() + rho[1].exp();
-            let share = rho[0].exp() / both;
-            assert!((found.value - (rho[0] + rho[1] + 2.0 * both.ln())).abs() < 1e-10);
-            assert!((found.gradient[0] - (1.0 + 2.0 * share)).abs() < 1e-10);
-            assert!((found.hessian[(0, 1)] + 2.0 * share * (1.0 - share)).abs() < 1e-10);
-        }
-    }
 }

@@ -9,9 +9,11 @@ mod linalg;
 mod marginal_slope;
 mod newton;
 mod random_effects;
+pub mod reml;
 pub mod support;
 
 pub(crate) use basic::combine::{GroupWindow, Merge, Rule};
+pub(crate) use newton::HELD;
 
 use crate::graph::{Graph, Library};
 
@@ -21,6 +23,9 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/newton.toml"),
     include_str!("../../graphs/pirls.toml"),
     include_str!("../../graphs/reml.toml"),
+    include_str!("../../graphs/search.toml"),
+    include_str!("../../graphs/rounds.toml"),
+    include_str!("../../graphs/steps.toml"),
     include_str!("../../graphs/expansion.toml"),
     include_str!("../../graphs/quadratic.toml"),
     include_str!("../../graphs/slope.toml"),
@@ -37,6 +42,7 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/mixed-pirls.toml"),
     include_str!("../../graphs/mixed-inverse.toml"),
     include_str!("../../graphs/mixed-reml.toml"),
+    include_str!("../../graphs/mixed-search.toml"),
     include_str!("../../graphs/mixed-covariance.toml"),
     include_str!("../../graphs/mixed-fitted.toml"),
     include_str!("../../graphs/cg.toml"),
@@ -56,6 +62,7 @@ impl Library {
             basic::register,
             linalg::register,
             newton::register,
+            reml::register,
             glm::register,
             random_effects::register,
             marginal_slope::register,

@@ -206,6 +206,7 @@ fn check(node: &FlatNode, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Res
     let stray = launch.args.iter().find(|arg| match **arg {
         Arg::Port(port) => !node.signature.has_port(port),
         Arg::Workspace(offset) => offset > scratch,
+        Arg::Table(offset) => offset > launch.table.len(),
         Arg::Int(_) | Arg::Float(_) => false,
     });
     stray.map_or(Ok(()), |arg| {

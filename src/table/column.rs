@@ -1,7 +1,11 @@
 //! One column, of either kind.
 
+use std::iter::zip;
+
+use rayon::prelude::*;
+
 use super::Labels;
-use crate::util::parallel;
+use crate::util::parallel::GRAIN;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Column {
@@ -25,16 +29,20 @@ impl Column {
         }
     }
 
+    /// Clears the flag of each row that it lacks.
+    pub fn clear_missing(&self, flags: &mut [bool]) {
+        flags.par_chunks_mut(GRAIN).enumerate().for_each(|(run, flags)| match self {
+            Self::Numbers(values) => {
+                zip(flags, &values[run * GRAIN..]).for_each(|(flag, value)| *flag &= !value.is_nan())
+            }
+            Self::Labels(labels) => {
+                zip(flags, &labels.codes[run * GRAIN..]).for_each(|(flag, code)| *flag &= code.is_some())
+            }
+        });
+    }
+
     /// Whether it has a value in any of this rank's rows.
     pub fn has_values(&self) -> bool {
         (0..self.len()).any(|row| !self.is_missing(row))
-    }
-
-    /// Whether it lacks a value in any of this rank's rows.
-    pub fn has_gaps(&self) -> bool {
-        match self {
-            Self::Numbers(values) => parallel::position(values, |value| value.is_nan()).is_some(),
-            Self::Labels(labels) => parallel::position(&labels.codes, Option::is_none).is_some(),
-        }
     }
 }

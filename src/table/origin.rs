@@ -62,6 +62,11 @@ impl Origins {
         self.partners(row).any(|partner| partner == Partner::Unmatched)
     }
 
+    /// Whether any file is joined to the main one.
+    pub fn has_joins(&self) -> bool {
+        self.files.iter().any(|file| file.partners.is_some())
+    }
+
     /// Whether every joined file has a partner for this row.
     pub fn is_joined(&self, row: usize) -> bool {
         self.partners(row).all(|partner| matches!(partner, Partner::Row(_)))

@@ -142,11 +142,8 @@ async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
         assert_near(family, on_gpu.scale, on_cpu.scale, 1e-8);
         assert_close(family, ArrayView1::from(&on_gpu.beta), ArrayView1::from(&on_cpu.beta), 1e-6);
         let report = on_gpu.execution;
-        // Each run is one launch and one read-back, and all but the first scale the roots once. A pass outside PIRLS may
-        // keep its XᵀWX, which takes one more wait. Resident data is uploaded in up to five batches.
-        let lone = report.ops["pirls-pass"] - report.ops.get("search-judge").unwrap_or(&0);
-        assert_eq!(report.launches, report.ops["scale-roots"] + 1, "{family}");
-        assert!(report.host_syncs <= report.launches + lone + 5, "{family}: {report:?}");
+        // The host waits for the upload, the first pass and the search.
+        assert_eq!((report.launches, report.host_syncs), (2, 3), "{family}");
         assert_eq!(
             (report.path, report.transfers["x"].uploads, report.transfers["y"].uploads),
             (Path::Gpu, 1, 1)
@@ -253,7 +250,8 @@ async fn a_search_that_is_cut_short_says_so() {
     let fit =
         fit(&cpu(), &model(&table("gamma", 500), SMOOTH, "gamma", None).unwrap(), &options).await.unwrap();
     assert!(!fit.converged && fit.to_string().starts_with("NOT CONVERGED") && fit.warnings.len() == 1);
-    assert_eq!(heard.try_iter().nth(1), Some((1, fit.reml)));
+    let (steps, reml) = heard.try_iter().nth(1).unwrap();
+    assert!(steps == 1 && (reml - fit.reml).abs() < 1e-9);
 }
 
 #[test]

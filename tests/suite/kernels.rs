@@ -115,3 +115,43 @@ fn every_kernel_compiles() {
         );
     }
 }
+
+#[cfg(feature = "cli")]
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles_into_a_cache_with_no_gpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let compile = |more: &[&str]| {
+        let cache = folder.path().to_str().unwrap();
+        crate::cli::fitgraph(&[&["compile", "--family", "poisson", "--cache", cache], more].concat())
+    };
+    let (code, first, _) = compile(&["--capability", "80"]);
+    let count = fs::read_dir(&folder).unwrap().count();
+    assert_eq!((code, first), (0, format!("poisson(log) for sm_80: {count} compiled\n")));
+    assert_eq!(compile(&["--capability", "80"]).1, "poisson(log) for sm_80: already in the cache\n");
+    let (code, _, error) = compile(&[]);
+    assert!(code == 3 && error.contains("pass --capability"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn on_gpu_a_new_formula_compiles_nothing_and_the_cache_changes_no_bits() {
+    let table = crate::splits::cohort("poisson", 12_000);
+    let fit = async |cache: &Path, formula: &str| {
+        let engine = gpu_builder().cache(Some(cache.into())).build().unwrap();
+        crate::fits::fitted(&engine, &crate::fits::model(&table, formula, "poisson", None).unwrap()).await
+    };
+    let [used, filled] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let first = fit(used.path(), "y ~ s(x)").await;
+    assert!(first.execution.compiles > 0);
+    for formula in ["y ~ x", "y ~ te(x, z, k=9)", "y ~ s(x, z) + offset(z)", "y ~ x + s(id, bs='re')"] {
+        assert_eq!(fit(used.path(), formula).await.execution.compiles, 0, "{formula}");
+    }
+
+    let capability = gpu_builder().build().unwrap().gpu_device().await.unwrap().spec.unwrap().capability;
+    let engine = cpu_builder().cache(Some(filled.path().into())).build().unwrap();
+    let absent = Some(GpuSpec::new(capability, 1));
+    fitgraph::fit::compile(&engine, &"poisson".parse().unwrap(), absent).await.unwrap();
+    let again = fit(filled.path(), "y ~ s(x)").await;
+    assert_eq!((again.execution.compiles, again.beta), (0, first.beta));
+}

@@ -166,7 +166,8 @@ fn the_commands_run() {
     let script = blocks("sh").concat().replace("\\\n", "").replace("cargo run --release --", "fitgraph");
     let is_ours =
         |line: &&str| line.starts_with("fitgraph ") || cfg!(feature = "mpi") && line.starts_with("mpirun");
-    for line in script.lines().filter(is_ours) {
+    // `compile` needs NVRTC, and has a test of its own.
+    for line in script.lines().filter(is_ours).filter(|line| !line.starts_with("fitgraph compile")) {
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(&folder).envs(MPI_ON_ONE_MACHINE);
         let output =

@@ -221,7 +221,9 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
     let factor = library.graph("arrow-factor").unwrap();
     let factors = engine.run(&factor, system.inputs(&factor)).await.unwrap();
     // `newton` runs only within a caller that gives it its parts, as `pirls` does. So does `cg`.
-    for name in library.graphs().filter(|&name| name != "newton") {
+    // A search returns records, which `ops/searches.rs` reads.
+    let apart = ["newton", "search", "rounds", "steps", "mixed-search"];
+    for name in library.graphs().filter(|name| !apart.contains(name)) {
         let family = if name == "theta" { "negbin" } else { "gamma" };
         let graph =
             if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", family) };

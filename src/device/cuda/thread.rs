@@ -24,6 +24,9 @@ use crate::{
     trace::{Kind, Label, Recorder, Work},
 };
 
+/// Memory that is kept for reuse goes back to the driver after this long with no work, for other libraries to have.
+const SPARES_LIFE: Duration = Duration::from_millis(250);
+
 type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 type Job = Box<dyn for<'a> FnOnce(&'a Context) -> Running<'a> + Send>;
 
@@ -164,7 +167,12 @@ fn serve(context: &Context, queue: &Receiver<Job>) {
     loop {
         let quiet = context.active.get().elapsed();
         let job = if running.is_empty() && quiet > Duration::from_millis(2) {
-            let Ok(job) = queue.recv() else { return };
+            let soon = context.has_spares().then(|| queue.recv_timeout(SPARES_LIFE).ok()).flatten();
+            let later = || {
+                context.free_spares();
+                queue.recv().ok()
+            };
+            let Some(job) = soon.or_else(later) else { return };
             Some(job)
         } else if quiet > Duration::from_millis(20) {
             queue.recv_timeout((quiet / 100).min(Duration::from_millis(2))).ok()

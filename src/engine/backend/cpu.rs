@@ -2,7 +2,7 @@
 
 use std::{mem, ops::Range, sync::LazyLock, time::Instant};
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
 use super::control::Control;
@@ -19,12 +19,11 @@ use crate::{
     trace::{Held, Recorder},
 };
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+const CACHE_LINE: usize = 64;
 
 pub(in crate::engine) struct Instance {
-    arena: Vec<CacheLine>,
+    /// The arena, after as many bytes as bring it to a cache line.
+    memory: Vec<u8>,
     _held: Held,
 }
 
@@ -67,16 +66,24 @@ static MACHINE_BYTES: LazyLock<Option<usize>> = LazyLock::new(|| {
 impl Instance {
     pub fn new(plan: &Plan, recorder: &Recorder) -> Result<Self> {
         let _work = recorder.work("allocate");
-        let mut arena = Vec::new();
         let bytes = plan.arena_bytes();
-        let lines = bytes.div_ceil(size_of::<CacheLine>());
         // Some allocators grant any size, and the process is then killed as it fills the arena.
-        if MACHINE_BYTES.is_some_and(|total| bytes > total) || arena.try_reserve_exact(lines).is_err() {
-            return Err(Error::Memory { bytes });
+        let has_room = MACHINE_BYTES.is_none_or(|total| bytes <= total);
+        let memory =
+            has_room.then(|| bytemuck::try_zeroed_vec(bytes.saturating_add(CACHE_LINE)).ok()).flatten();
+        let mut instance =
+            Self { memory: memory.ok_or(Error::Memory { bytes })?, _held: recorder.hold(0, bytes) };
+        // All ones is a NaN, so an op that skips part of an output is soon found out. Scratch is left alone, since
+        // pages that are never used then cost nothing.
+        for place in plan.buffers.iter().filter_map(|buffer| buffer.place.clone()) {
+            instance.arena()[place].par_chunks_mut(1 << 21).for_each(|part| part.fill(0xFF));
         }
-        // All ones is a NaN, so an op that skips part of an output is soon found out.
-        arena.par_extend(rayon::iter::repeat_n(CacheLine([0xFF; 64]), lines).with_min_len(1 << 15));
-        Ok(Self { arena, _held: recorder.hold(0, bytes) })
+        Ok(instance)
+    }
+
+    fn arena(&mut self) -> &mut [u8] {
+        let start = self.memory.as_ptr().align_offset(CACHE_LINE);
+        &mut self.memory[start..]
     }
 
     pub fn run(
@@ -108,12 +115,12 @@ impl Instance {
             };
         }
         control.check()?;
-        let mut run = Run { plan, inputs: values, arena: cast_slice_mut(&mut self.arena), control };
+        let mut run = Run { plan, inputs: values, arena: self.arena(), control };
         run.tasks(plan.blocks.len(), &plan.body)?;
         cells.into_iter().for_each(|(id, cell)| *lock(&cell) = run.inputs[id].take());
         control.count(&mut report);
         report.running = started.elapsed();
-        let arena: &[u8] = cast_slice(&self.arena);
+        let arena = &*self.arena();
         let kept = plan.kept().map(|(buffer, place)| {
             let home = at_home(Value::from_bytes(&buffer.layout, &arena[place]), &report.reason, recorder);
             (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
@@ -198,7 +205,7 @@ impl Run<'_> {
         let mut workspace = &mut [][..];
         for (range, id) in parts {
             let bytes = if range.is_empty() {
-                cast_slice_mut::<CacheLine, u8>(&mut [])
+                cast_slice_mut::<u64, u8>(&mut [])
             } else {
                 let (bytes, after) = mem::take(&mut rest)[range.start - passed..].split_at_mut(range.len());
                 (rest, passed) = (after, range.end);

@@ -1,7 +1,7 @@
 //! Chooses the device for a plan.
 //!
 //! Resident data stays where it is. Otherwise `Auto` plans the graph for both devices and compares their
-//! estimates, with start-up, compiles and uploads. The GPU's rates come from disk, so that choosing the CPU
+//! estimates, with start-up and uploads. The GPU's rates come from disk, so that choosing the CPU
 //! costs no driver. Until a GPU has been measured, it is assumed to be an H100.
 
 mod calibration;
@@ -131,8 +131,9 @@ impl Engine {
         let work = total_seconds(&plan, runs);
         let engine = self.clone();
         let loading = plan.libraries().len() as f64 * LIBRARY_SECONDS;
-        let compiles =
-            self.compute_as(CACHE_WORK, move || Ok(cuda::uncompiled(&engine, &plan, spec))).await?;
+        // Kernels that can be kept are compiled once for all later work, which would otherwise never leave the CPU.
+        let count = move || Ok(if engine.can_cache() { 0 } else { cuda::uncompiled(&engine, &plan, spec) });
+        let compiles = self.compute_as(CACHE_WORK, count).await?;
         // NVRTC gains little from more than three threads.
         let compiling = compiles as f64 * rates.compile_seconds / self.0.cpu.threads().min(3) as f64;
         let start = compiling + if started { 0.0 } else { CONTEXT_LIFE * rates.start_seconds + loading };

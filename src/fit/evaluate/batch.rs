@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use faer::MatRef;
-use ndarray::{Array1, Array2, ArrayView1};
-use rayon::prelude::*;
+use ndarray::{Array1, Array2, Axis, aview1};
 
-use crate::{Element, Engine, Inputs, Outputs, Resident, Result, model::Outcome};
+use crate::{Element, Inputs, Outputs, Resident, Result};
 
 /// The responses of some fits. Clones share them.
 #[derive(Clone)]
@@ -23,32 +22,14 @@ pub struct Share {
     pub outputs: Arc<Outputs>,
     slot: usize,
     width: usize,
+    /// The outputs that have been [replaced](Self::replace).
+    replaced: Vec<(&'static str, Vec<f64>)>,
 }
 
 impl Batch {
-    /// Gathers the responses into at most `widest` slots.
-    pub async fn new(engine: &Engine, outcomes: &[Outcome], widest: usize) -> Result<Self> {
-        let width = Self::width_for(outcomes.len(), widest);
-        let outcomes = outcomes.to_vec();
-        let gather = move || {
-            let rows = outcomes[0].terms().design.rows();
-            let stack = |write: fn(&Outcome, &mut [f64])| {
-                let mut flat = vec![0.0; width * rows];
-                flat.par_chunks_mut(rows.max(1))
-                    .zip(&outcomes)
-                    .for_each(|(row, outcome)| write(outcome, row));
-                Resident::new(Array2::from_shape_vec((width, rows), flat).expect("it has that many elements"))
-            };
-            let weights = outcomes.iter().any(Outcome::has_weights).then(|| stack(Outcome::write_weights));
-            Ok(Self { slots: (0..outcomes.len()).collect(), width, y: stack(Outcome::write_y), weights })
-        };
-        engine.compute_as("gather the responses", gather).await
-    }
-
-    /// The width of a batch of so many fits. Each width has programs of its own, so there are few widths.
-    pub fn width_for(fits: usize, widest: usize) -> usize {
-        let narrower = std::iter::successors(Some(widest), |&width| (width > 1).then(|| width.div_ceil(4)));
-        narrower.take_while(|&width| width >= fits).last().unwrap_or(fits)
+    /// So many fits, whose responses are in the first of `width` slots.
+    pub(super) fn new(count: usize, width: usize, y: Resident, weights: Option<Resident>) -> Self {
+        Self { slots: (0..count).collect(), width, y, weights }
     }
 
     /// The fits at some places, with the rest masked.
@@ -56,45 +37,67 @@ impl Batch {
         Self { slots: places.into_iter().map(|place| self.slots[place]).collect(), ..self.clone() }
     }
 
-    pub fn slot(&self, place: usize) -> usize {
-        self.slots[place]
-    }
-
     pub fn has_weights(&self) -> bool {
         self.weights.is_some()
     }
 
-    /// The responses, and the mask.
+    /// The responses.
     pub fn inputs(&self) -> Inputs {
-        Inputs::new()
-            .with("y", &self.y)
-            .with_optional("weights", self.weights.as_ref())
-            .with_optional("active", (self.width > 1).then(|| self.mask()))
+        Inputs::new().with("y", &self.y).with_optional("weights", self.weights.as_ref())
     }
 
-    pub fn mask(&self) -> Array1<u8> {
-        Array1::from_shape_fn(self.width, |slot| u8::from(self.slots.contains(&slot)))
+    /// The mask, unless there is only one slot.
+    pub fn mask(&self) -> Option<Array1<u8>> {
+        (self.width > 1).then(|| self.stack_among_zeros(self.slots.iter().map(|_| [1])).remove_axis(Axis(1)))
     }
 
     /// Puts some values of each fit in its slot. Masked slots repeat the first fit's, so that they are sound.
-    pub fn stack<'a>(&self, values: impl IntoIterator<Item = &'a [f64]>) -> Array2<f64> {
-        let values = Vec::from_iter(values.into_iter().map(ArrayView1::from));
-        let mut stacked = Array2::from_shape_fn((self.width, values[0].len()), |(_, j)| values[0][j]);
-        self.slots.iter().zip(&values).for_each(|(&slot, row)| stacked.row_mut(slot).assign(row));
+    pub fn stack<T: Element>(&self, values: impl IntoIterator<Item = impl AsRef<[T]>>) -> Array2<T> {
+        let mut stacked = self.stack_among_zeros(values);
+        let first = stacked.row(self.slots[0]).to_owned();
+        (0..self.width)
+            .filter(|slot| !self.slots.contains(slot))
+            .for_each(|slot| stacked.row_mut(slot).assign(&first));
+        stacked
+    }
+
+    pub fn stack_among_zeros<T: Element>(
+        &self,
+        values: impl IntoIterator<Item = impl AsRef<[T]>>,
+    ) -> Array2<T> {
+        let values = Vec::from_iter(values);
+        let mut stacked = Array2::from_elem((self.width, values[0].as_ref().len()), T::zeroed());
+        self.slots
+            .iter()
+            .zip(&values)
+            .for_each(|(&slot, row)| stacked.row_mut(slot).assign(&aview1(row.as_ref())));
         stacked
     }
 
     pub fn shares(&self, outputs: Outputs) -> Vec<Share> {
         let outputs = Arc::new(outputs);
-        self.slots.iter().map(|&slot| Share { outputs: outputs.clone(), slot, width: self.width }).collect()
+        self.slots
+            .iter()
+            .map(|&slot| Share { outputs: outputs.clone(), slot, width: self.width, replaced: Vec::new() })
+            .collect()
     }
 }
 
 impl Share {
     pub fn slice<T: Element>(&self, name: &str) -> Result<&[T]> {
+        if let Some((_, values)) = self.replaced.iter().find(|(known, _)| *known == name) {
+            return Ok(bytemuck::cast_slice(values));
+        }
         let values = self.outputs.slice(name)?;
         let per_fit = values.len() / self.width;
         Ok(&values[self.slot * per_fit..][..per_fit])
+    }
+
+    /// Puts a function of an output in its place.
+    pub fn replace(&mut self, name: &'static str, change: impl FnOnce(&[f64]) -> Vec<f64>) -> Result<()> {
+        let values = change(self.slice(name)?);
+        self.replaced.push((name, values));
+        Ok(())
     }
 
     pub fn scalar(&self, name: &str) -> Result<f64> {

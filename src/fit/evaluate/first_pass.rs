@@ -16,19 +16,21 @@ use crate::{
     model::{Outcome, WorkingBasis},
 };
 
-/// Each outcome's problem, or why it has none. Meanwhile it prepares the programs of some `later` tasks.
+/// Each outcome's problem, or why it has none. Meanwhile it prepares the program of a `later` task.
 pub async fn set_up(
     runner: &mut Runner,
     batch: &Batch,
     outcomes: &[Outcome],
-    later: &[Task],
+    later: Task,
     options: &Options,
 ) -> Result<Vec<Result<Problem>>> {
     let engine = runner.engine.clone();
     let family = options.starting(runner.model.family());
     let totals = try_join_all(outcomes.iter().cloned().map(|outcome| {
         let family = family.clone();
-        engine.compute_as("sum the likelihood", move || Totals::new(outcome.response(), &family))
+        engine.compute_one_of(outcomes.len(), "sum the likelihood", move || {
+            Totals::new(outcome.unpacked().response(), &family)
+        })
     }));
     let starts = starts(runner, batch, outcomes, later, options);
     // The host can work while the first pass runs, but ranks must make their calls one at a time.
@@ -37,18 +39,26 @@ pub async fn set_up(
     } else {
         (totals.await?, starts.await?)
     };
-    let pose = |((outcome, start), totals): ((Outcome, Result<Start>), Totals)| {
-        let Start { basis, hyperparameters, initial } = start?;
-        Ok(Problem { outcome, basis, hyperparameters, initial, totals })
-    };
-    Ok(outcomes.iter().cloned().zip(starts).zip(totals).map(pose).collect())
+    let shared = runner.shared_basis();
+    let problems =
+        outcomes.iter().cloned().zip(starts).zip(totals).map(async |((outcome, start), totals)| {
+            let is_slow = totals.saturated.nodes.len() > 1;
+            let shared = shared.clone();
+            let pose = move || Ok(Problem::new(outcome, start?, totals, shared));
+            if is_slow {
+                engine.compute_one_of(outcomes.len(), "sum the likelihood", pose).await
+            } else {
+                pose()
+            }
+        });
+    Ok(join_all(problems).await)
 }
 
 async fn starts(
     runner: &mut Runner,
     batch: &Batch,
     outcomes: &[Outcome],
-    later: &[Task],
+    later: Task,
     options: &Options,
 ) -> Result<Vec<Result<Start>>> {
     let basis = runner.full_basis();
@@ -56,9 +66,9 @@ async fn starts(
     let (prepared, basis) = join(runner.prepare_first_pass(batch), basis).await;
     prepared?;
     let basis = runner.keep_basis(basis?);
-    let programs = runner.precompile(later, batch);
-    let (starts, programs) = join(from_passes(runner, batch, outcomes, &basis, options), programs).await;
-    runner.adopt(programs);
+    let program = runner.precompile(later, batch);
+    let (starts, program) = join(from_passes(runner, batch, outcomes, &basis, options), program).await;
+    runner.adopt(program?);
     starts
 }
 
@@ -87,7 +97,7 @@ async fn from_passes(
     let starts = outcomes.iter().cloned().zip(passes).map(|(outcome, shares)| {
         let options = options.clone();
         let basis = basis.clone();
-        runner.engine.compute_as("find a start", move || {
+        runner.engine.compute_one_of(outcomes.len(), "find a start", move || {
             let passes = shares.iter().map(sums).collect::<Result<Vec<_>>>()?;
             Start::new(&outcome, basis, &passes, &options)
         })

@@ -3,22 +3,22 @@
 
 use std::sync::Arc;
 
-use faer::Mat;
-use futures_util::future::join_all;
 use ndarray::Array1;
 
 use super::{
-    Batch, Share,
+    Batch, Proxy, Share,
+    responses::{self, Form, Packed},
     structure::{self, Structure},
     task::{Job, Source, Task},
 };
 use crate::{
-    Engine, GpuMode, Inputs, Outputs, Program, Report, Resident, Result,
+    Engine, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
     engine::Path,
     fit::Options,
+    fitted::Estimates,
     graph::{Graph, Step},
     linalg::products::array,
-    model::{Model, WorkingBasis},
+    model::{Model, Outcome, WorkingBasis},
     plan::Target,
     trace::Recorder,
 };
@@ -29,6 +29,9 @@ const MAX_KEPT: usize = 16;
 /// A design over this many bytes may not fit its device beside a fit's other buffers.
 const LARGE: usize = 1_000_000_000;
 
+/// The fewest fits that a GPU passes over a banded design with, much faster than over a dense one.
+const MIN_LOCKSTEP: usize = 16;
+
 pub struct Runner {
     pub engine: Engine,
     pub report: Report,
@@ -38,16 +41,21 @@ pub struct Runner {
     pub searches: Recorder,
     /// The most fits in a batch.
     pub width: usize,
+    /// Whether its batches lie whole on a GPU.
+    pub is_on_gpu: bool,
+    pub proxy: Option<Arc<Proxy>>,
     /// `x` and any `offset`.
     design: Inputs,
-    /// The working basis with no column dropped, with its map and with its roots.
-    basis: Option<(Arc<WorkingBasis>, Inputs, Inputs)>,
+    /// The working basis with no column dropped, with its map and its penalties.
+    basis: Option<(Arc<WorkingBasis>, Inputs)>,
     /// The bytes that programs may take between searches.
     room: usize,
     /// The programs that are kept, the least recently used first.
     kept: Vec<Kept>,
     /// The program for fitted values, which serves every fit of the model.
     fitted: Option<Program>,
+    /// The program that unpacked the last batch.
+    unpacking: Option<(Form, Program)>,
 }
 
 pub struct Kept {
@@ -68,6 +76,8 @@ impl Runner {
             model: model.clone(),
             structure: structure::of(model),
             width: 1,
+            is_on_gpu: false,
+            proxy: None,
             design: Inputs::new()
                 .with("x", &Resident::new(model.terms().design()))
                 .with_optional("offset", offset.as_ref()),
@@ -75,11 +85,12 @@ impl Runner {
             room: 0,
             kept: Vec::new(),
             fitted: None,
+            unpacking: None,
         }
     }
 
     /// Another runner over the same resident design, for batches of this width.
-    pub fn for_batches(&self, width: usize, room: usize) -> Self {
+    pub fn for_batches(&self, width: usize, is_on_gpu: bool, room: usize) -> Self {
         Self {
             engine: self.engine.clone(),
             report: Report::default(),
@@ -87,22 +98,77 @@ impl Runner {
             structure: self.structure.clone(),
             searches: Recorder::default(),
             width,
+            is_on_gpu,
+            proxy: self.proxy.clone(),
             design: self.design.clone(),
             basis: None,
             room,
             kept: Vec::new(),
             fitted: None,
+            unpacking: None,
         }
     }
 
-    /// Whether one expansion gives the exact criterion.
-    pub fn is_quadratic(&self) -> bool {
-        self.model.family().has_constant_weights() && self.structure.can_expand()
+    /// Puts some responses in the first slots of a batch.
+    pub async fn batch(&mut self, outcomes: &[Outcome]) -> Result<Batch> {
+        const NAME: &str = "gather the responses";
+        let (count, width) = (outcomes.len(), self.width);
+        let outcomes = Arc::<[_]>::from(outcomes);
+        if self.is_on_gpu {
+            let outcomes = outcomes.clone();
+            if let Some(packed) =
+                self.engine.compute_as(NAME, move || Ok(Packed::new(&outcomes, width))).await?
+            {
+                return self
+                    .unpack(packed)
+                    .await
+                    .map(|[y, weights]| Batch::new(count, width, y, Some(weights)));
+            }
+        }
+        let (y, weights) =
+            self.engine.compute_as(NAME, move || Ok(responses::plain(&outcomes, width))).await?;
+        Ok(Batch::new(count, width, y, weights))
     }
 
-    pub fn covariance_task(&self, has_expansion: bool, has_counts: bool) -> Task {
-        let source = if has_expansion { Source::Expansion } else { Source::Rows };
-        Task::Covariance { source, has_residuals: has_counts || !self.model.family().has_known_scale() }
+    async fn unpack(&mut self, Packed { form, inputs }: Packed) -> Result<[Resident; 2]> {
+        let program = match self.unpacking.take().filter(|(last, _)| *last == form) {
+            Some((_, program)) => program,
+            None => {
+                let (graph, shapes) = form.job([self.width, self.model.terms().design.rows()]);
+                let program = self.engine.prepare(&graph, shapes.and(&self.design.only("x")), 1).await?;
+                self.report.add(program.preparation());
+                program
+            }
+        };
+        let outputs = program.run(inputs).await?;
+        self.report.add(outputs.report());
+        self.unpacking = Some((form, program));
+        Ok([outputs.resident("y")?.clone(), outputs.resident("weights")?.clone()])
+    }
+
+    /// Every graph that a batch of this width may run, with the shapes of its inputs.
+    pub fn every_job(&self, width: usize) -> Result<Vec<(Graph, Inputs)>> {
+        let terms = self.model.terms();
+        let can_expand = self.structure.can_expand() && !self.model.family().has_free_parameters();
+        let sources = [Source::Rows].into_iter().chain(can_expand.then_some(Source::Expansion));
+        let refit = Task::Refit { roots: 2 * terms.map.ncols(), penalties: terms.penalties.len() + 1 };
+        let tasks = [Task::FirstPass, self.structure.first_task().unwrap_or(Task::ScoreVariance), refit];
+        let tasks = tasks.into_iter().chain(sources.map(|source| self.search_task(source, true)));
+        let mut jobs =
+            tasks.map(|task| self.graph(self.full_job(task, width, true))).collect::<Result<Vec<_>>>()?;
+
+        let (name, inputs) = Estimates::zero(terms.map.ncols()).job(terms.groups());
+        let inputs = inputs.with("map", terms.map()).and(&self.design).and(&self.structure.rows());
+        jobs.push((self.engine.library().graph(name)?, inputs));
+        for form in [Form::Bytes, Form::Reals].into_iter().filter(|_| width > 1) {
+            let (graph, shapes) = form.job([width, terms.design.rows()]);
+            jobs.push((graph, shapes.and(&self.design.only("x"))));
+        }
+        Ok(jobs)
+    }
+
+    pub fn search_task(&self, source: Source, has_counts: bool) -> Task {
+        Task::Search { source, has_residuals: has_counts || !self.model.family().has_known_scale() }
     }
 
     /// Each fit's starting value of the family's parameter, if that is estimated.
@@ -112,12 +178,12 @@ impl Runner {
         shape.map(|shape| Array1::from_elem(batch.width, shape))
     }
 
-    /// Moves the rows to the device that suits so many runs of the exact criterion, and a batch's responses with them.
-    pub async fn upload(&mut self, batch: Option<&Batch>, runs: usize) -> Result<()> {
+    /// Moves the rows to the device that suits so many runs of a task, and a batch's responses with them.
+    pub async fn upload(&mut self, batch: Option<&Batch>, task: Task, runs: usize) -> Result<()> {
         if self.engine.mode() != GpuMode::Auto && self.is_roomy() {
             return Ok(());
         }
-        let job = self.full_job(Task::Criterion(Source::Rows), 1, batch.is_none_or(Batch::has_weights));
+        let job = self.full_job(task, 1, batch.is_none_or(Batch::has_weights));
         let (graph, inputs) = self.graph(job)?;
         // The graphs that finish a fit may need a little more for each row, and the rows cannot then be moved.
         let graph = graph.output("spare", "f64[2, n]").step(Step::op("fill").writes(["to = spare"]));
@@ -127,9 +193,22 @@ impl Runner {
         Ok(())
     }
 
-    /// The size of the exact criterion's arena for a batch of this width, which is the largest of a fit's.
+    /// Makes a proxy for the design, once that has its device, if so many fits at a time would gain by one.
+    pub async fn make_proxy(&mut self, fits: usize) -> Result<()> {
+        let is_on_gpu = self.engine.mode() == GpuMode::Required || self.report.path == Path::Gpu;
+        // A GPU skips zeros only for many fits in lockstep. Ranks may differ in their devices, but not in their searches.
+        let is_faster = !is_on_gpu || fits >= MIN_LOCKSTEP;
+        if is_faster && Proxy::suits(&self.model) && self.is_roomy() && self.engine.ranks().is_alone() {
+            let model = self.model.clone();
+            let proxy = self.engine.compute_as("build a proxy", move || Proxy::new(&model, is_on_gpu));
+            self.proxy = Some(proxy.await?.into());
+        }
+        Ok(())
+    }
+
+    /// The size of the arena of a search on the rows, for a batch of this width. It is the largest of a fit's.
     pub fn arena_bytes(&self, width: usize, target: Target) -> Result<usize> {
-        let (graph, inputs) = self.graph(self.full_job(Task::Criterion(Source::Rows), width, true))?;
+        let (graph, inputs) = self.graph(self.full_job(self.search_task(Source::Rows, true), width, true))?;
         Ok(self.engine.plan(&graph, &inputs, target)?.arena_bytes())
     }
 
@@ -151,23 +230,35 @@ impl Runner {
     }
 
     pub fn keep_basis(&mut self, basis: Arc<WorkingBasis>) -> Arc<WorkingBasis> {
-        let (map, roots) = self.penalties(&basis);
-        self.basis.insert((basis, map, roots)).0.clone()
+        let penalties = self.penalties(&basis);
+        self.basis.insert((basis, penalties)).0.clone()
     }
 
-    /// The input `map`, and the inputs `roots` and `owner`.
-    pub fn penalties(&self, basis: &Arc<WorkingBasis>) -> (Inputs, Inputs) {
-        if let Some((_, map, roots)) = self.basis.as_ref().filter(|(kept, ..)| Arc::ptr_eq(kept, basis)) {
-            return (map.clone(), roots.clone());
+    /// The basis that all the fits of a batch are solved in, unless a batch has only one.
+    pub fn shared_basis(&self) -> Option<Arc<WorkingBasis>> {
+        self.basis.as_ref().filter(|_| self.width > 1).map(|(basis, _)| basis.clone())
+    }
+
+    /// The inputs of a search that follow from its basis.
+    pub fn penalties(&self, basis: &Arc<WorkingBasis>) -> Inputs {
+        if let Some((_, penalties)) = self.basis.as_ref().filter(|(kept, _)| Arc::ptr_eq(kept, basis)) {
+            return penalties.clone();
         }
-        let map = Inputs::new().with("map", &Resident::new(array(&basis.map)));
-        (map, root_inputs(&basis.roots, &basis.owners))
+        let (groups, columns) = basis.group_tables();
+        Inputs::new()
+            .with("map", array(&basis.map))
+            .with("roots", array(&basis.roots))
+            .with("owner", Array1::from_iter(basis.owners.iter().map(|&owner| owner as i64)))
+            .with("groups", groups)
+            .with("columns", columns)
     }
 
     /// Runs a task for a batch with `p` working coefficients, and gives each fit's outputs.
     pub async fn run(&mut self, task: Task, batch: &Batch, p: usize, inputs: Inputs) -> Result<Vec<Share>> {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
-        let outputs = self.program(job).await?.run(batch.inputs().and(&inputs)).await?;
+        let inputs =
+            batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
+        let outputs = self.program(job, Some(batch)).await?.run(inputs).await?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
     }
@@ -190,33 +281,44 @@ impl Runner {
     }
 
     pub async fn prepare_first_pass(&mut self, batch: &Batch) -> Result<()> {
-        self.program(Job { task: Task::FirstPass, fits: batch.width, has_weights: batch.has_weights(), p: 0 })
-            .await
-            .map(drop)
+        let job = Job { task: Task::FirstPass, fits: batch.width, has_weights: batch.has_weights(), p: 0 };
+        self.program(job, Some(batch)).await.map(drop)
     }
 
-    /// For a single fit on a GPU, prepares the programs of some tasks side by side, for [`adopt`](Self::adopt). That takes
-    /// as long as a few passes. Any that fails is left to fail again when it is needed.
-    pub fn precompile(&self, tasks: &[Task], batch: &Batch) -> impl Future<Output = Vec<Kept>> + use<> {
-        let is_single = self.width == 1 && self.room == 0;
-        let is_worthwhile =
-            self.report.path == Path::Gpu && is_single && self.engine.ranks().is_alone() && self.is_roomy();
-        let jobs = tasks.iter().filter(|_| is_worthwhile).map(|&task| {
-            let job = self.full_job(task, 1, batch.has_weights());
-            let engine = self.engine.clone();
-            let graph = self.graph(job);
-            async move {
-                let (graph, inputs) = graph.ok()?;
-                Some(Kept { job, program: engine.prepare(&graph, inputs, 1).await.ok()?, is_pinned: true })
-            }
-        });
-        let programs = join_all(jobs);
-        async { programs.await.into_iter().flatten().collect() }
+    /// On a GPU, prepares what a batch begins with and then a task, while the first traits are being read.
+    pub async fn prepare_for_batches(&mut self, task: Task) -> Result<()> {
+        if self.is_on_gpu {
+            self.program(Job { task: Task::FirstPass, fits: self.width, has_weights: true, p: 0 }, None)
+                .await?;
+            self.program(self.full_job(task, self.width, true), None).await?;
+        }
+        Ok(())
     }
 
-    pub fn adopt(&mut self, programs: Vec<Kept>) {
-        programs.iter().for_each(|kept| self.report.add(kept.program.preparation()));
-        self.kept.extend(programs);
+    /// For a single fit on a GPU, prepares a task's program for [`adopt`](Self::adopt). That takes as long as a few passes.
+    pub fn precompile(
+        &self,
+        task: Task,
+        batch: &Batch,
+    ) -> impl Future<Output = Result<Option<Kept>>> + use<> {
+        let is_worthwhile = self.report.path == Path::Gpu
+            && self.is_single()
+            && self.engine.ranks().is_alone()
+            && self.is_roomy();
+        let job = self.full_job(task, 1, batch.has_weights());
+        let graph = is_worthwhile.then(|| self.graph(job));
+        let engine = self.engine.clone();
+        let responses = batch.inputs();
+        async move {
+            let Some((graph, inputs)) = graph.transpose()? else { return Ok(None) };
+            let program = engine.prepare(&graph, inputs.and(&responses), 1).await?;
+            Ok(Some(Kept { job, program, is_pinned: true }))
+        }
+    }
+
+    pub fn adopt(&mut self, program: Option<Kept>) {
+        program.iter().for_each(|kept| self.report.add(kept.program.preparation()));
+        self.kept.extend(program);
     }
 
     /// Lets go of the programs of a search, so far as there is no room for them.
@@ -225,11 +327,14 @@ impl Runner {
         self.trim();
     }
 
-    async fn program(&mut self, job: Job) -> Result<Program> {
+    async fn program(&mut self, job: Job, batch: Option<&Batch>) -> Result<Program> {
         let kept = match self.kept.iter().position(|kept| kept.job == job) {
             Some(place) => self.kept.remove(place),
             None => {
                 let (graph, inputs) = self.graph(job)?;
+                // A program holds what it was prepared with, so only one that serves no later batch is given this one.
+                let inputs =
+                    inputs.and(&batch.filter(|_| self.is_single()).map(Batch::inputs).unwrap_or_default());
                 let program = self.engine.prepare(&graph, inputs, 1).await?;
                 self.report.add(program.preparation());
                 Kept { job, program, is_pinned: false }
@@ -259,17 +364,21 @@ impl Runner {
         };
         let graph = match job.task {
             Task::FirstPass | Task::Blocks => graph.set("weighting", "start")?,
-            Task::Covariance { has_residuals, .. } => graph.set("residuals", i64::from(has_residuals))?,
+            Task::Search { has_residuals, .. } => graph
+                .set("residuals", i64::from(has_residuals))?
+                .set("theta", i64::from(self.model.family().has_free_parameters()))?,
             // A likelihood ratio needs two decimals, and the deviance is of the order of the number of rows.
             Task::Refit { .. } => {
                 graph.set("tolerance", (0.02 / self.model.response.count as f64).min(1e-6))?
             }
-            Task::Expansion { .. } | Task::Criterion(_) | Task::ScoreVariance => graph,
+            Task::ScoreVariance => graph,
         };
-        Ok((
-            graph.with_family(self.model.family()),
-            self.design.clone().and(&job.shapes(&self.model)).and(&inputs),
-        ))
+        let mut inputs = self.design.clone().and(&job.shapes(&self.model)).and(&inputs);
+        if let (Task::Search { source: Source::Proxy, .. }, Some(proxy)) = (job.task, &self.proxy) {
+            inputs =
+                inputs.with("x", &proxy.design).with("map", Input::shape::<f64>(&[proxy.map.nrows(), job.p]));
+        }
+        Ok((graph.with_family(self.model.family()), inputs))
     }
 
     /// A job with no column dropped.
@@ -277,15 +386,14 @@ impl Runner {
         Job { task, fits, has_weights, p: self.model.terms().map.ncols() }
     }
 
+    /// Whether it keeps no program from one batch to the next.
+    fn is_single(&self) -> bool {
+        self.width == 1 && self.room == 0
+    }
+
     /// Whether the rows surely lie whole on one device, with room to spare.
     fn is_roomy(&self) -> bool {
         let bytes = self.model.terms().design.structure().bytes();
         self.engine.each_device().len() == 1 && self.engine.memory_limit().is_none() && bytes <= LARGE
     }
-}
-
-/// The resident inputs `roots` and `owner`.
-pub fn root_inputs(roots: &Mat<f64>, owners: &[usize]) -> Inputs {
-    let owners = Array1::from_iter(owners.iter().map(|&owner| owner as i64));
-    Inputs::new().with("roots", &Resident::new(array(roots))).with("owner", &Resident::new(owners))
 }

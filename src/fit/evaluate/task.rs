@@ -1,6 +1,9 @@
 //! The jobs that a fit gives the engine, and the shapes of their inputs. Programs are prepared from those shapes alone.
 
-use crate::{Input, Inputs, model::Model};
+use crate::{Input, Inputs, model::Model, ops::reml::Record};
+
+/// The most guesses for β that a search has beside its first.
+pub const SPARE_GUESSES: usize = 3;
 
 /// What a graph is run for.
 #[derive(Clone, Copy, PartialEq)]
@@ -9,13 +12,8 @@ pub enum Task {
     FirstPass,
     /// The groups' blocks at the first guess for β.
     Blocks,
-    /// The deviance as a quadratic about β, and perhaps the slope of log|H|.
-    Expansion {
-        has_slopes: bool,
-    },
-    /// The REML criterion and its derivatives.
-    Criterion(Source),
-    Covariance {
+    /// The search for the hyperparameters, and the covariance where it ends.
+    Search {
         source: Source,
         has_residuals: bool,
     },
@@ -27,11 +25,15 @@ pub enum Task {
     },
 }
 
-/// What a task finds the deviance from.
+/// What each step of a search finds the deviance from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
+    /// PIRLS on the rows, which is exact.
     Rows,
+    /// A quadratic about the β of each round's pass.
     Expansion,
+    /// The same, on a [`Proxy`](super::Proxy) for the design. It can only begin a search.
+    Proxy,
 }
 
 /// All that tells one program of a model from another.
@@ -45,18 +47,17 @@ pub struct Job {
 }
 
 impl Task {
-    /// Whether a search runs it many times.
+    /// Whether a fit may run it again and again.
     pub fn is_repeated(self) -> bool {
         match self {
-            Self::FirstPass
-            | Self::Expansion { has_slopes: true }
-            | Self::Criterion(_)
-            | Self::Refit { .. } => true,
-            Self::Blocks
-            | Self::Expansion { has_slopes: false }
-            | Self::Covariance { .. }
-            | Self::ScoreVariance => false,
+            Self::FirstPass | Self::Search { .. } | Self::Refit { .. } => true,
+            Self::Blocks | Self::ScoreVariance => false,
         }
+    }
+
+    /// Whether it takes the mask of the active fits. A search has each fit's stage instead.
+    pub fn is_masked(self) -> bool {
+        !matches!(self, Self::Search { .. })
     }
 }
 
@@ -66,56 +67,47 @@ impl Job {
         let Self { task, fits, has_weights, p } = self;
         let terms = model.terms();
         let [n, q] = [terms.design.rows(), terms.design.columns()];
-        let [vectors, scalars] = [&[fits, p][..], &[fits]].map(Input::shape::<f64>);
-        let unknowns = Input::shape::<f64>(&[fits, p + terms.groups().map_or(0, |groups| groups.unknowns())]);
-        let theta = model.family().has_free_parameters().then(|| scalars.clone());
+        let groups = terms.groups();
+        let unknowns = Input::shape::<f64>(&[fits, p + groups.map_or(0, |groups| groups.unknowns())]);
+        let theta = model.family().has_free_parameters().then(|| Input::shape::<f64>(&[fits]));
 
         let column = Input::resident_shape::<f64>(&[fits, n]);
         let rows = Inputs::new()
             .with("y", column.clone())
             .with_optional("weights", has_weights.then_some(column))
-            .with_optional("active", (fits > 1).then(|| Input::shape::<u8>(&[fits])));
-        let mapped = rows.clone().with("map", Input::resident_shape::<f64>(&[q, p]));
-        let (r, m) = match task {
-            Task::Refit { roots, penalties } => (roots, penalties),
-            _ => (terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum(), terms.penalties.len()),
-        };
-        let penalised = mapped
-            .clone()
-            .with("roots", Input::resident_shape::<f64>(&[r, p]))
-            .with("owner", Input::resident_shape::<i64>(&[r]))
-            .with("rho", Input::shape::<f64>(&[fits, m]));
-        let sums = |source: Source| match source {
-            Source::Rows => Inputs::new(),
-            Source::Expansion => Inputs::new()
-                .with("pilot_deviance", scalars.clone())
-                .with("pilot_gram", Input::resident_shape::<f64>(&[fits, p, p])),
+            .with_optional("active", (fits > 1 && task.is_masked()).then(|| Input::shape::<u8>(&[fits])));
+        let mapped = rows.clone().with("map", Input::shape::<f64>(&[q, p]));
+        let penalised = |r: usize| {
+            let penalties = Inputs::new()
+                .with("roots", Input::shape::<f64>(&[r, p]))
+                .with("owner", Input::shape::<i64>(&[r]));
+            let held = (fits > 1).then(|| Input::shape::<u8>(&[fits, p]));
+            penalties.and(&mapped).with_optional("held", held).with("start", unknowns.clone())
         };
 
         match task {
             Task::FirstPass => {
                 rows.with("beta", Input::shape::<f64>(&[fits, q])).with_optional("shape", theta)
             }
-            Task::Blocks => mapped.with("beta", vectors).with_optional("shape", theta),
-            Task::Expansion { has_slopes } => penalised
-                .with("beta", vectors)
-                .with_optional("sloping", has_slopes.then(|| Input::shape::<u8>(&[fits])))
-                .keeping(["gram"]),
-            Task::Criterion(source) => {
-                let inputs =
-                    penalised.with("start", unknowns).with_optional("theta", theta).and(&sums(source));
-                let pilot = ["pilot_beta", "pilot_score", "pilot_slope"]
-                    .into_iter()
-                    .filter(|_| source == Source::Expansion);
-                pilot.fold(inputs, |inputs, name| inputs.with(name, vectors.clone()))
+            Task::Blocks | Task::ScoreVariance => {
+                mapped.clone().with("beta", Input::shape::<f64>(&[fits, p])).with_optional("shape", theta)
             }
-            Task::Covariance { source, .. } => {
-                penalised.with("beta", unknowns).with_optional("shape", theta).and(&sums(source))
+            Task::Search { .. } => {
+                let r = terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum();
+                let m = terms.penalties.len();
+                let k = m + groups.map_or(0, |groups| groups.effects.len()) + usize::from(theta.is_some());
+                penalised(r)
+                    .with("groups", Input::shape::<i64>(&[m, 5]))
+                    .with("columns", Input::shape::<i64>(&[r]))
+                    .with("bounds", Input::shape::<f64>(&[fits, k, 2]))
+                    .with("guesses", Input::shape::<f64>(&[fits, SPARE_GUESSES, p]))
+                    .with("resumed", Input::shape::<i64>(&[fits, Record::words(k, p, m)]))
+                    .with("pause", Input::shape::<i64>(&[2]))
             }
-            Task::ScoreVariance => mapped.with("beta", vectors).with_optional("shape", theta),
-            Task::Refit { .. } => {
-                penalised.with("start", unknowns).with_optional("shape", theta).keeping(["hessian", "root"])
-            }
+            Task::Refit { roots, penalties } => penalised(roots)
+                .with("rho", Input::shape::<f64>(&[fits, penalties]))
+                .with_optional("shape", theta)
+                .keeping(["hessian", "root"]),
         }
     }
 }

@@ -17,12 +17,13 @@ use faer::{
 };
 use rayon::prelude::*;
 
-use super::{Found, newton::TAIL};
+use super::Found;
 use crate::{
     fit::problem::Hyperparameters,
     inference::posterior::Posterior,
     linalg::{products::select, simd::leave_vectors},
     model::PenaltyGroup,
+    ops::reml::TAIL,
 };
 
 /// The spacing of the grid in ρ, and how far it reaches on each side of the start.
@@ -87,7 +88,7 @@ pub fn other_minima(found: &Found, posterior: &Posterior) -> Vec<Minimum> {
         let root = |columns: &[usize]| select(posterior.gram, columns, columns).llt(Side::Lower).ok();
         (is_free && columns.len() <= MAX_COLUMNS).then(|| Term { group, root: root(&columns), columns })
     }));
-    let is_curved = |term: &Term| term.group.penalties.iter().any(|&j| optimum.point.edf[j] >= TAIL);
+    let is_curved = |term: &Term| term.group.penalties.iter().any(|&j| optimum.edf[j] >= TAIL);
     let of_term = |(place, term): (usize, &Term)| {
         let mut minima = term.minima(found, posterior);
         for (_, other) in terms.iter().enumerate().filter(|(other, _)| *other != place && is_curved(term)) {
@@ -225,7 +226,7 @@ impl Marginal {
     fn new(posterior: &Posterior, columns: &[usize], found: &Found) -> Option<Self> {
         let factor = select(posterior.inverse, columns, columns).llt(Side::Lower).ok()?;
         let information = factor.solve(select(posterior.influence.as_ref(), columns, columns));
-        let unit = found.optimum.point.state.scale.sqrt();
+        let unit = found.optimum.scale.sqrt();
         Some(Self {
             information: (&information + information.transpose()) * 0.5,
             score: factor.solve(Col::from_fn(columns.len(), |i| posterior.beta[columns[i]] / unit)),

@@ -11,18 +11,14 @@
 //!
 //! A fit with fewer events than unpenalised coefficients tries no other start, since any lower end would be of that kind.
 
-use std::collections::BTreeMap;
-
 use super::{
-    Found, Search, minimise,
-    newton::{MAX_ROUNDING, TAIL},
+    Found, Start,
     profile::{flattened, other_minima},
-    search::Rival,
 };
 use crate::{
-    Error, Result,
-    fit::{Options, evaluate::Evaluator, problem::Hyperparameters},
+    fit::{Options, problem::Hyperparameters},
     inference::posterior::Posterior,
+    ops::reml::{MAX_ROUNDING, TAIL},
 };
 
 /// The most rounds of restarts. A better minimum has other starts of its own.
@@ -41,52 +37,24 @@ const LOOSE: f64 = 3.0;
 const SHORT_STEP: f64 = 1.0;
 const FEW_PENALTIES: usize = 4;
 
-/// The searches that may lead to a better minimum, the likeliest first.
-pub fn starts(found: &Found, posterior: &Posterior, options: &Options) -> Vec<Search> {
-    let Found { place, problem, optimum, .. } = found;
+/// The starts that may lead to a better minimum, the likeliest first.
+pub fn starts(found: &Found, posterior: &Posterior, options: &Options) -> Vec<Start> {
+    let Found { problem, optimum, .. } = found;
     let is_hopeless = problem.initial.is_wholly_separated()
         || !problem.has_an_event_for_each()
         || optimum.point.rounding > MAX_ROUNDING;
     if is_hopeless || options.start.is_some() || optimum.iterations >= options.max_iterations {
         return Vec::new();
     }
-    let mut search = Search { steps: optimum.iterations, ..Search::new(*place, problem) };
+    let mut start = Start { steps: optimum.iterations, ..Start::new(problem) };
     let rhos = if optimum.is_minimum() {
-        search.guesses = vec![optimum.point.state.beta.clone()];
+        (start.guesses, start.saturated) = (vec![optimum.beta.clone()], optimum.saturated);
         other_starts(found, posterior)
     } else {
-        search.longest_step = SHORT_STEP;
+        start.longest_step = SHORT_STEP;
         smoother_starts(&problem.hyperparameters)
     };
-    rhos.into_iter().map(|rho| Search { rho, ..search.clone() }).collect()
-}
-
-/// Runs each fit's searches in turn, and returns the better minima that they found.
-pub async fn improve(
-    evaluator: &mut Evaluator<'_>,
-    fits: Vec<(&Found, Vec<Search>)>,
-    options: &Options,
-) -> Result<Vec<Found>> {
-    let mut better = BTreeMap::<usize, Found>::new();
-    for turn in 0..fits.iter().map(|(_, starts)| starts.len()).max().unwrap_or(0) {
-        let _band = evaluator.runner.searches.band("restart", turn + 1);
-        let going = Vec::from_iter(fits.iter().filter_map(|(found, starts)| {
-            Some((*found, starts.get(turn)?, Rival::new(&better.get(&found.place).unwrap_or(found).optimum)))
-        }));
-        let searches =
-            going.iter().map(|(_, start, rival)| Search { rival: Some(rival.clone()), ..(*start).clone() });
-        let ends = minimise(evaluator, searches.collect(), options).await?.optima;
-        for ((found, _, rival), end) in going.into_iter().zip(ends) {
-            match end {
-                Ok(optimum) if rival.loses_to(&optimum) => {
-                    better.insert(found.place, Found { optimum, problem: found.problem.clone(), ..*found });
-                }
-                Ok(_) | Err(Error::Numerical { .. }) => {}
-                Err(error) => return Err(error),
-            }
-        }
-    }
-    Ok(better.into_values().collect())
+    rhos.into_iter().map(|rho| Start { rho, ..start.clone() }).collect()
 }
 
 /// The places of the λ that are not fixed.
@@ -98,11 +66,9 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     let Found { problem, optimum, .. } = found;
     let hyperparameters = &problem.hyperparameters;
     // The surrogate of a quadratic deviance errs only in holding the scale fixed, which matters as rows are few.
-    let is_quadratic = optimum.point.state.family.is_quadratic();
-    let events = posterior
-        .residual_df
-        .filter(|_| is_quadratic)
-        .unwrap_or(problem.totals.null.weight / optimum.point.state.scale);
+    let is_quadratic = optimum.family.is_quadratic();
+    let events =
+        posterior.residual_df.filter(|_| is_quadratic).unwrap_or(problem.totals.null.weight / optimum.scale);
     let changed = |changes: &[(usize, f64)]| {
         let mut rho = optimum.rho.clone();
         changes.iter().for_each(|&(j, value)| rho[j] = value);
@@ -110,7 +76,7 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     };
     let mut minima = other_minima(found, posterior);
     // The profiles use Fisher's weights, which differ from the criterion's unless the link is canonical.
-    let margin = if optimum.point.state.family.is_canonical() { MARGIN } else { 3.0 * MARGIN };
+    let margin = if optimum.family.is_canonical() { MARGIN } else { 3.0 * MARGIN };
     minima.retain(|minimum| minimum.excess < MIN_MARGIN + margin / events.sqrt());
     minima.sort_by(|a, b| a.excess.total_cmp(&b.excess));
     // Two lines can show the same minimum.
@@ -122,7 +88,7 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
 
     // The starting weights are far above those of rare events, and so are the λ that balance them.
     let shift = problem.initial.log_weight_ratio(posterior.gram).min(-LOOSE);
-    let flat = free(hyperparameters).filter(|&j| optimum.point.edf[j] < TAIL);
+    let flat = free(hyperparameters).filter(|&j| optimum.edf[j] < TAIL);
     let loosened = Vec::from_iter(
         flat.map(|j| (j, (hyperparameters[j].start + shift).max(hyperparameters[j].bounds.low))),
     );

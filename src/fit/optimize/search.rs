@@ -1,127 +1,222 @@
-//! One fit's search: where it starts, when it gives up, and what it found.
+//! One fit's search between two runs: the record that the device goes on from, and what the host does for it.
 
 use std::sync::Arc;
 
-use super::newton::{LONGEST_STEP, Optimum};
-use crate::fit::{
-    evaluate::{Point, State, Trial},
-    problem::{Problem, Runaway},
+use super::{Found, Optimum};
+use crate::{
+    Error, Result,
+    fit::{
+        Iteration, Options,
+        evaluate::{Proxy, Resumed, SPARE_GUESSES, Share, Source},
+        problem::Problem,
+    },
+    ops::reml::{Bounds, LONGEST_STEP, MAX_ROUNDS, Record, Settings, Stage, Table},
 };
 
-/// A steep fall, in the sum of the gradient. A criterion with no minimum falls by about ½ for each unpenalised coefficient.
-const STEEP: f64 = 0.5;
-
-/// A start is given up if it is this much worse than the best, for each penalty.
-const HOPELESS: f64 = 4.0;
-/// A search whose gradient is below this has little left to gain.
-const LEVEL: f64 = 5e-3;
-/// Two minima differ by more than this in some term's degrees of freedom.
-const DISTINCT: f64 = 0.5;
-/// Another minimum must be this much lower, so that rounding never chooses between two ends of the same one.
-const GAIN: f64 = 1e-3;
-
-/// One fit's search, and where it is to go on from.
+/// Where a search begins.
 #[derive(Clone)]
-pub struct Search {
-    /// The fit's index among the evaluator's problems.
-    pub(super) place: usize,
-    pub(super) problem: Arc<Problem>,
+pub struct Start {
     pub(super) rho: Vec<f64>,
     /// The guesses for β, to be tried in turn.
     pub(super) guesses: Vec<Vec<f64>>,
-    /// The Newton steps taken so far.
+    /// The Newton steps that led here.
     pub(super) steps: usize,
     pub(super) longest_step: f64,
-    /// For a search from another start, what it has to beat.
+    pub(super) saturated: Table,
+    /// For another start than the first, the best end so far.
     pub(super) rival: Option<Rival>,
 }
 
-/// The best end so far, which a search from another start has to beat.
 #[derive(Clone)]
 pub(super) struct Rival {
-    /// The criterion at the best end, or infinity if that is no minimum.
+    /// The criterion there, or infinity if that is no minimum.
     value: f64,
     edf: Vec<f64>,
 }
 
-/// The best end that a fit's searches have reached.
-pub struct Found {
-    /// The fit's index among the evaluator's problems.
-    pub place: usize,
-    pub problem: Arc<Problem>,
-    pub optimum: Optimum<State>,
-    /// Why the first search was taken to fall without limit, if it was. This may still be a local minimum.
-    pub runaway: Option<Runaway>,
+pub struct Search {
+    pub source: Source,
+    problem: Arc<Problem>,
+    start: Start,
+    bounds: Vec<Bounds>,
+    /// The record, and the vectors that go with it, in the graphs' columns.
+    state: Vec<i64>,
+    beta: Vec<f64>,
+    guesses: Vec<f64>,
 }
 
-impl Search {
-    /// A search from the start, given all that the problem now knows.
-    pub fn new(place: usize, problem: &Arc<Problem>) -> Self {
+/// What a run has made of a search.
+pub enum Progress {
+    /// It is to be resumed.
+    Going(Box<Search>),
+    /// It has ended, and the run has its covariance.
+    Ended(Box<Optimum>),
+    /// It was a restart, and has not beaten its rival.
+    Lost,
+    Failed(Error),
+}
+
+impl Start {
+    /// The first start, given all that the problem now knows.
+    pub fn new(problem: &Problem) -> Self {
         Self {
-            place,
-            problem: problem.clone(),
             rho: problem.hyperparameters.start(),
             guesses: problem.guesses(),
             steps: 0,
             longest_step: LONGEST_STEP,
+            saturated: problem.saturated,
             rival: None,
         }
     }
 
-    pub(super) fn is_restart(&self) -> bool {
-        self.rival.is_some()
-    }
-
-    pub(super) fn gives_up(&self, point: &Point<State>, steepest: f64) -> bool {
-        let hyperparameters = &self.problem.hyperparameters;
-        let free = hyperparameters.smoothing().filter(|&j| hyperparameters.is_free(j));
-        // A minimum can lie just past the first sign of a runaway, but not while the criterion falls steeply.
-        let fall: f64 = free.map(|j| point.gradient[j]).sum();
-        let is_running_away = point.state.runaway.is_some() && (self.is_restart() || fall > STEEP);
-        is_running_away || self.rival.as_ref().is_some_and(|rival| rival.beats(point, steepest))
+    /// The same, with a minimum to beat.
+    pub fn against(self, Found { optimum, .. }: &Found) -> Self {
+        let value = if optimum.is_minimum() { optimum.point.value } else { f64::INFINITY };
+        Self { rival: Some(Rival { value, edf: optimum.edf.clone() }), ..self }
     }
 }
 
-impl Rival {
-    pub fn new(best: &Optimum<State>) -> Self {
-        let value = if best.is_minimum() { best.point.value } else { f64::INFINITY };
-        Self { value, edf: best.point.edf.clone() }
+impl Search {
+    pub fn new(problem: &Arc<Problem>, start: Start, source: Source, options: &Options) -> Self {
+        let bounds = problem.hyperparameters.bounds();
+        let [p, m] = sizes(problem);
+        let mut state = vec![0; Record::words(bounds.len(), p, m)];
+        let Record { search, entries, .. } = Record::new(&mut state, &bounds, [p, m]);
+        // A deviance that is quadratic is expanded about a fit near every minimum, so that little of it cancels.
+        let is_quadratic =
+            source == Source::Expansion && problem.outcome.response().family.has_constant_weights();
+        let centre = Some(&problem.initial.centre).filter(|centre| is_quadratic && !centre.is_empty());
+        let guesses = centre.map_or(&start.guesses[..], std::slice::from_ref);
+        let spares = &guesses[1..guesses.len().min(1 + SPARE_GUESSES)];
+
+        search.stage = if source == Source::Expansion { Stage::Expanding } else { Stage::Stepping };
+        search.steps = saturating(start.steps);
+        // A restart begins at the β of a minimum.
+        search.moved = if start.rival.is_some() { 1.0 } else { f64::INFINITY };
+        search.saturated = start.saturated;
+        search.settings = Settings {
+            longest_step: start.longest_step,
+            rival: start.rival.as_ref().map_or(f64::INFINITY, |rival| rival.value),
+            max_steps: if problem.initial.is_wholly_separated() {
+                0
+            } else {
+                saturating(options.max_iterations)
+            },
+            spare_guesses: saturating(spares.len()),
+            is_restart: start.rival.is_some(),
+            is_surrogate: source == Source::Expansion && !is_quadratic,
+            ..problem.settings()
+        };
+        for (j, (entry, hyperparameter)) in entries.iter_mut().zip(problem.hyperparameters.iter()).enumerate()
+        {
+            entry.trial = start.rho[j];
+            entry.unit = hyperparameter.unit();
+            entry.balance = hyperparameter.balance();
+            entry.rival_edf = start.rival.as_ref().map_or(0.0, |rival| rival.edf[j]);
+        }
+        let mut spares =
+            Vec::from_iter(spares.iter().flat_map(|guess| problem.widened(guess).into_iter().take(p)));
+        spares.resize(SPARE_GUESSES * p, 0.0);
+        let beta = problem.widened(&guesses[0]);
+        Self { source, problem: problem.clone(), start, bounds, state, beta, guesses: spares }
     }
 
-    /// Whether a search that has come to a point is unlikely to end lower.
-    fn beats(&self, point: &Point<State>, steepest: f64) -> bool {
-        let excess = point.value - self.value;
-        let is_apart = point.edf.iter().zip(&self.edf).any(|(a, b)| (a - b).abs() > DISTINCT);
-        excess > -GAIN && (!is_apart || steepest < LEVEL || excess > HOPELESS * point.edf.len() as f64)
+    /// The same, with its first rounds on a proxy. A fit that may have no minimum is not worth it.
+    pub fn begun_on(mut self, proxy: &Proxy) -> Self {
+        let is_plain = self.problem.has_an_event_for_each() && self.problem.initial.separation().is_none();
+        if self.source == Source::Expansion && is_plain {
+            self.source = Source::Proxy;
+            self.record().search.settings.proxy_error = proxy.error;
+        }
+        self
     }
 
-    pub fn loses_to(&self, end: &Optimum<State>) -> bool {
-        end.is_minimum() && end.point.state.runaway.is_none() && end.point.value < self.value - GAIN
-    }
-}
-
-impl Found {
-    /// The end of a fit's first search.
-    pub fn new(place: usize, problem: &Arc<Problem>, mut optimum: Optimum<State>) -> Self {
-        let is_separated = problem.initial.is_wholly_separated();
-        let runaway = optimum.point.state.runaway.filter(|_| !optimum.is_minimum() && !is_separated);
-        optimum.converged &= !is_separated;
-        Self { place, problem: problem.clone(), optimum, runaway }
+    pub fn is_restart(&self) -> bool {
+        self.start.rival.is_some()
     }
 
-    /// The trial at its optimum.
-    pub fn trial(&self) -> Trial {
-        Trial {
-            place: self.place,
-            rho: self.optimum.rho.clone(),
-            beta: self.optimum.point.state.beta.clone(),
+    pub fn resumed(&self, place: usize) -> Resumed<'_> {
+        Resumed {
+            place,
+            problem: &self.problem,
+            state: &self.state,
+            beta: &self.beta,
+            guesses: &self.guesses,
         }
     }
+
+    /// Takes a run's outputs, and returns the steps that it made, unless this is a restart.
+    pub fn update(&mut self, outputs: &Share) -> Result<Vec<Iteration>> {
+        self.state.copy_from_slice(outputs.slice("state")?);
+        self.beta.copy_from_slice(outputs.slice("beta")?);
+        let search = self.record().search;
+        let count = if search.settings.is_restart { 0 } else { search.logged as usize };
+        search.logged = 0;
+        let steps = search.log[..count].iter();
+        Ok(steps
+            .map(|at| Iteration { steps: at.steps as usize, reml: at.value, gradient: at.steepest })
+            .collect())
+    }
+
+    /// Whether [`progress`](Self::progress) has to evaluate the saturated likelihood, which may be slow.
+    pub fn is_tabulated(&self) -> bool {
+        self.problem.totals.saturated.nodes.len() > 1
+    }
+
+    pub fn progress(mut self, options: &Options) -> Progress {
+        let problem = self.problem.clone();
+        let is_restart = self.is_restart();
+        let Record { search, entries, anchor, .. } =
+            Record::new(&mut self.state, &self.bounds, sizes(&problem));
+        if std::mem::take(&mut search.waits) {
+            // The device's own guess at the scale is only an extrapolation.
+            let exact = || {
+                problem.profile_scale(&problem.outcome.response().family, search.tried.objective).scale.ln()
+            };
+            search.saturated =
+                problem.tabulate(if search.settings.has_parameter { search.wanted } else { exact() });
+            search.has_waited = !search.settings.is_surrogate;
+        }
+        match search.stage {
+            Stage::HandedOn => {
+                (search.stage, search.has_anchor, search.rounds) = (Stage::Expanding, false, 0);
+                search.moved = std::mem::take(&mut search.settings.proxy_error);
+                Progress::Going(Self { source: Source::Expansion, ..self }.into())
+            }
+            Stage::Ended | Stage::Failed | Stage::Left if self.source == Source::Proxy => {
+                Progress::Going(Self::new(&problem, self.start, Source::Expansion, options).into())
+            }
+            Stage::Ended if search.stands() => {
+                Progress::Ended(Optimum::new(&problem, search, entries, problem.narrowed(&self.beta)).into())
+            }
+            Stage::Ended | Stage::Failed if is_restart => Progress::Lost,
+            Stage::Ended | Stage::Failed | Stage::Idle => {
+                Progress::Failed(Error::Numerical { node: "reml".into(), status: search.tried.status })
+            }
+            Stage::Left => {
+                let mut start = self.start;
+                if search.rounds == MAX_ROUNDS && search.has_anchor {
+                    // The last step is untried, and may have overshot by far.
+                    start.guesses.insert(0, problem.narrowed(anchor));
+                    start.rho = entries.iter().map(|entry| entry.trial).collect();
+                    start.steps = search.steps as usize;
+                }
+                Progress::Going(Self::new(&problem, start, Source::Rows, options).into())
+            }
+            Stage::Expanding | Stage::Stepping | Stage::Closing => Progress::Going(self.into()),
+        }
+    }
+
+    fn record(&mut self) -> Record<'_> {
+        Record::new(&mut self.state, &self.bounds, sizes(&self.problem))
+    }
 }
 
-impl Optimum<State> {
-    /// Whether both the hyperparameters and the coefficients converged.
-    pub fn is_minimum(&self) -> bool {
-        self.converged && self.point.state.converged
-    }
+/// The graphs' coefficients, and the design's penalties.
+fn sizes(problem: &Problem) -> [usize; 2] {
+    [problem.solved.size(), problem.hyperparameters.smoothing().end]
+}
+
+fn saturating(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }

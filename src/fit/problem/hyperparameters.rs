@@ -2,7 +2,7 @@
 
 use std::ops::{Index, Range};
 
-use crate::{Family, fit::Options, model::Response};
+use crate::{Family, fit::Options, model::Response, ops::reml::Bounds};
 
 /// How far a log λ may fall below where its penalty balances XᵀWX, and rise above that.
 const BELOW: f64 = 60.0;
@@ -33,23 +33,6 @@ pub enum Kind {
     Parameter,
 }
 
-/// The bounds on an entry of ρ, which are equal if it is fixed.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    pub low: f64,
-    pub high: f64,
-}
-
-impl Bounds {
-    pub fn is_free(self) -> bool {
-        self.low < self.high
-    }
-
-    pub fn clamp(self, value: f64) -> f64 {
-        value.clamp(self.low, self.high)
-    }
-}
-
 impl Hyperparameter {
     /// A λ, which the formula or the options may fix, or an earlier fit suggest.
     fn lambda(
@@ -67,6 +50,14 @@ impl Hyperparameter {
             None => (earlier.map_or(typical, |sp| bounds.clamp(sp.ln())), bounds),
         };
         Self { label: label.into(), kind, start, bounds }
+    }
+
+    /// For one of the groups' effects, its precision at λ = 1.
+    pub fn unit(&self) -> f64 {
+        match self.kind {
+            Kind::Precision { unit } => unit,
+            Kind::Smoothing | Kind::Parameter => 1.0,
+        }
     }
 
     /// For a λ, about the logarithm at which its penalty balances XᵀWX, or its own if it is fixed.
@@ -157,17 +148,21 @@ impl Hyperparameters {
         self.0[place].bounds.is_free()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn bounds(&self) -> Vec<Bounds> {
+        self.0.iter().map(|entry| entry.bounds).collect()
+    }
+
     pub fn start(&self) -> Vec<f64> {
         self.0.iter().map(|entry| entry.start).collect()
     }
 
     /// The penalty on each of the groups' effects.
     pub fn precisions(&self, rho: &[f64]) -> Vec<f64> {
-        let precision = |(entry, rho): (&Hyperparameter, &f64)| match entry.kind {
-            Kind::Precision { unit } => Some(unit * rho.exp()),
-            Kind::Smoothing | Kind::Parameter => None,
-        };
-        self.0.iter().zip(rho).filter_map(precision).collect()
+        (self.smoothing().end..self.lambdas().end).map(|j| self.0[j].unit() * rho[j].exp()).collect()
     }
 
     /// The value of each of the family's parameters that is estimated.

@@ -162,13 +162,8 @@ impl Start {
 }
 
 impl InitialFit {
-    /// The β of the least-squares fit.
-    pub fn first_guess(&self) -> &[f64] {
-        &self.guesses[0]
-    }
-
     pub(super) fn test_for_separation(&self, outcome: &Outcome, basis: &WorkingBasis) -> Result<bool> {
-        let found = separation::find(outcome, &self.family, basis, &self.lengths)?;
+        let found = separation::find(&outcome.unpacked(), &self.family, basis, &self.lengths)?;
         Ok(self.separation.get_or_init(|| found).is_some())
     }
 

@@ -1,5 +1,6 @@
 //! All that is fixed about one fit before its search begins.
 
+mod columns;
 mod hyperparameters;
 mod initial;
 mod totals;
@@ -9,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-pub use hyperparameters::{Bounds, Hyperparameters};
+pub use hyperparameters::Hyperparameters;
 pub use initial::{FirstPass, InitialFit, Start};
 pub use totals::Totals;
 
@@ -18,36 +19,58 @@ use crate::{
     Family, Result,
     likelihood::{MIN_WEIGHT, Support, Variable},
     model::{Outcome, WorkingBasis},
+    ops::{
+        HELD,
+        reml::{Settings, Table},
+    },
 };
+
+/// The spacing of the knots of the saturated likelihood's table, in the logarithm of the scale and of a parameter. Its
+/// slope is then right to a part in 10⁷, and Tweedie's wavers in the scale when its power is near 1.
+const SCALE_SPACING: f64 = 1.0 / 12.0;
+const PARAMETER_SPACING: f64 = 0.25;
 
 /// A response under a model, with what its first pass has shown.
 pub struct Problem {
     pub outcome: Outcome,
     /// The working basis, without the columns that were dropped.
     pub basis: Arc<WorkingBasis>,
+    /// The basis that the graphs work in. A batch shares one with every column, and holds the dropped ones at 0.
+    pub solved: Arc<WorkingBasis>,
     pub hyperparameters: Hyperparameters,
     pub initial: InitialFit,
     pub totals: Totals,
-}
-
-/// A sign that the criterion falls without limit as λ → 0, since Laplace's approximation fails where weights vanish.
-#[derive(Clone, Copy)]
-pub enum Runaway {
-    /// The fit parts all the cases from all the controls.
-    Separation,
-    /// The fit has a peak for each event, at two degrees of freedom each.
-    FewEvents,
+    /// The saturated log likelihood about the start.
+    pub saturated: Table,
 }
 
 /// The terms of 2 reml that depend on φ, at the φ that minimises them.
 pub struct ProfiledScale {
     pub scale: f64,
     pub value: f64,
-    /// The second derivative of `value` in log φ, which is infinite if φ is known.
-    pub curvature: f64,
 }
 
 impl Problem {
+    /// `shared` is the basis of its batch, unless it is alone in that.
+    pub fn new(outcome: Outcome, start: Start, totals: Totals, shared: Option<Arc<WorkingBasis>>) -> Self {
+        let Start { basis, hyperparameters, initial } = start;
+        let solved = shared.unwrap_or_else(|| basis.clone());
+        let problem = Self {
+            outcome,
+            basis,
+            solved,
+            hyperparameters,
+            initial,
+            totals,
+            saturated: Table::constant(0.0),
+        };
+        // Most fits explain less than nine tenths of the null deviance, which this table then reaches.
+        let scale =
+            (problem.totals.null.deviance / problem.outcome.response().count as f64).max(1e-290).ln() - 1.0;
+        let theta = problem.hyperparameters.parameters().map(|j| problem.hyperparameters[j].start).next();
+        Self { saturated: problem.tabulate(theta.unwrap_or(scale)), ..problem }
+    }
+
     /// Adds the groups' effects and their precisions. `information` is the mean of each effect's, at the starting weights.
     pub fn add_groups(&mut self, information: &[f64], options: &Options) {
         let Some(groups) = self.outcome.terms().groups() else { return };
@@ -68,28 +91,66 @@ impl Problem {
         self.initial.guesses(&self.outcome, self.totals.null.intercept)
     }
 
+    /// The design's part of the first pass's β.
+    pub fn first_guess(&self) -> &[f64] {
+        &self.initial.guesses[0][..self.basis.size()]
+    }
+
     /// Tests whether the response is separated, which must not be known yet. Every rank must call it.
     pub fn test_for_separation(&self) -> Result<bool> {
         self.initial.test_for_separation(&self.outcome, &self.basis)
     }
 
-    /// What a fit shows of a criterion with no minimum, given its penalised deviance and the edf of its penalised part.
-    pub fn runaway(&self, objective: f64, edf: f64) -> Option<Runaway> {
+    /// What every search of it is told.
+    pub fn settings(&self) -> Settings {
         let response = self.outcome.response();
-        // One row on the wrong side would cost more.
-        let threshold = f64::max(2.0 * LN_2, self.totals.null.deviance / response.count as f64);
-        if response.family.support() == Support::Proportion && response.is_binary && objective < threshold {
-            Some(Runaway::Separation)
-        } else {
-            (edf > 2.0 * (response.events + 1.0)).then_some(Runaway::FewEvents)
+        let family = &response.family;
+        let rows = response.count as f64;
+        let null = &self.totals.null;
+        let is_binary = family.support() == Support::Proportion && response.is_binary;
+        Settings {
+            constant: -HELD.ln() * (self.solved.size() - self.basis.size()) as f64,
+            rows,
+            unpenalised: self.initial.unpenalised as f64,
+            groups: self.outcome.terms().groups().map_or(0.0, |groups| groups.count() as f64),
+            parameter: family.values().first().copied().unwrap_or(1.0),
+            null_deviance: null.deviance,
+            null_weight: null.weight,
+            floor_ratio: if family.is_floored() { MIN_WEIGHT / (null.weight / rows).max(0.1) } else { 0.0 },
+            // A separated direction has only the least weights, beside the rounding of all the others.
+            value_error: self.initial.separation().map_or(0.0, |_| f64::EPSILON * null.weight / MIN_WEIGHT),
+            // One row on the wrong side would cost more.
+            separated_below: if is_binary {
+                f64::max(2.0 * LN_2, null.deviance / rows)
+            } else {
+                f64::NEG_INFINITY
+            },
+            max_edf: 2.0 * (response.events + 1.0),
+            penalties: self.hyperparameters.smoothing().end as u32,
+            has_scale: !family.has_known_scale(),
+            has_parameter: family.has_free_parameters(),
+            has_an_event_for_each: self.has_an_event_for_each(),
+            is_canonical: family.is_canonical(),
+            is_searching: self.hyperparameters.iter().any(|entry| entry.bounds.is_free()),
+            ..Settings::default()
         }
     }
 
-    /// The floor on a row's weight over a typical starting weight, or 0 if the family has no floor.
-    pub fn floor_ratio(&self) -> f64 {
-        let response = self.outcome.response();
-        let typical = (self.totals.null.weight / response.count as f64).max(0.1);
-        if response.family.is_floored() { MIN_WEIGHT / typical } else { 0.0 }
+    /// The saturated log likelihood about a logarithm of the family's parameter or else of the scale, if either is estimated.
+    pub fn tabulate(&self, centre: f64) -> Table {
+        let family = &self.outcome.response().family;
+        let saturated = &self.totals.saturated;
+        if let Some(bounds) = self.hyperparameters.parameters().map(|j| self.hyperparameters[j].bounds).next()
+        {
+            let spacing = PARAMETER_SPACING.min((bounds.high - bounds.low) / 64.0);
+            Table::new(centre, spacing, |x| {
+                family.at(&[x.exp()]).saturated_at(saturated, 1.0, Variable::Parameter(0))
+            })
+        } else if family.has_known_scale() {
+            Table::constant(family.saturated_at(saturated, 1.0, Variable::Scale).value)
+        } else {
+            Table::new(centre, SCALE_SPACING, |x| family.saturated_at(saturated, x.exp(), Variable::Scale))
+        }
     }
 
     /// Whether there are as many events as unpenalised coefficients.
@@ -101,14 +162,10 @@ impl Problem {
     pub fn profile_scale(&self, family: &Family, objective: f64) -> ProfiledScale {
         // An exact fit would otherwise have a scale of zero.
         let objective = objective.max(1e-290);
-        let (scale, curvature) = if family.has_known_scale() {
-            (1.0, f64::INFINITY)
-        } else {
-            self.likeliest_scale(family, objective)
-        };
+        let scale = if family.has_known_scale() { 1.0 } else { self.likeliest_scale(family, objective) };
         let value = self.minus_twice_log(family, objective, scale)
             - self.initial.unpenalised as f64 * (TAU * scale).ln();
-        ProfiledScale { scale, value, curvature }
+        ProfiledScale { scale, value }
     }
 
     /// −2 times the log likelihood.
@@ -116,20 +173,19 @@ impl Problem {
         deviance / scale - 2.0 * family.saturated_at(&self.totals.saturated, scale, Variable::Scale).value
     }
 
-    /// Newton's method in log φ, from the Gaussian answer. It also gives the curvature there.
-    fn likeliest_scale(&self, family: &Family, objective: f64) -> (f64, f64) {
+    /// Newton's method in log φ, from the Gaussian answer.
+    fn likeliest_scale(&self, family: &Family, objective: f64) -> f64 {
         let unpenalised = self.initial.unpenalised as f64;
         let mut scale = objective / (self.outcome.response().count as f64 - unpenalised);
-        let mut curvature = 0.0;
         for _ in 0..100 {
             let saturated = family.saturated_at(&self.totals.saturated, scale, Variable::Scale);
-            curvature = (objective / scale - 2.0 * saturated.curvature).abs();
+            let curvature = (objective / scale - 2.0 * saturated.curvature).abs();
             let step = (objective / scale + unpenalised + 2.0 * saturated.slope) / curvature;
             scale *= step.clamp(-1.0, 1.0).exp();
             if step.abs() < 1e-8 {
                 break;
             }
         }
-        (scale, curvature)
+        scale
     }
 }

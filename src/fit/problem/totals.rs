@@ -6,7 +6,7 @@ use crate::{
     Family, Result,
     likelihood::{Saturated, Terms, Weighting},
     linalg::simd::leave_vectors,
-    model::Response,
+    model::{Outcome, Response},
     util::parallel,
 };
 
@@ -36,9 +36,11 @@ impl Totals {
     }
 
     /// The null deviance at the parameters that a fit ended with.
-    pub fn null_deviance(&self, response: &Response, family: &Family) -> Result<f64> {
-        Ok(if response.family.has_free_parameters() { NullModel::new(response, family)? } else { self.null }
-            .deviance)
+    pub fn null_deviance(&self, outcome: &Outcome, family: &Family) -> Result<f64> {
+        if !outcome.response().family.has_free_parameters() {
+            return Ok(self.null.deviance);
+        }
+        NullModel::new(outcome.unpacked().response(), family).map(|null| null.deviance)
     }
 }
 

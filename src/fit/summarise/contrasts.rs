@@ -23,8 +23,7 @@ const NO_EDF: f64 = 1e-9;
 /// Makes NaN of whatever the shared design identifies, but this trait's rows do not.
 pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> Result<()> {
     let terms = outcome.terms();
-    let Some(cohort) = outcome.cohort().filter(|_| outcome.response().rows.len() < terms.design.rows())
-    else {
+    let Some(cohort) = outcome.cohort().filter(|_| outcome.lacks_rows()) else {
         return Ok(());
     };
     let mut lost = IndexSet::new();

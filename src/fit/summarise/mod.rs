@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use super::{
     Options,
     evaluate::Covariance,
-    optimize::{Found, Search, restart},
+    optimize::{Found, Start, restart},
 };
 use crate::{
     Concern, GpuError, Report, Result, Warning,
@@ -30,28 +30,28 @@ pub struct Summary {
     pub found: Found,
     pub fit: Fit,
     pub estimates: Estimates,
-    /// The searches that may lead to a better minimum.
-    pub restarts: Vec<Search>,
+    /// The starts that may lead to a better minimum.
+    pub restarts: Vec<Start>,
     /// The terms to be tested by a fit without them.
     pub refits: Vec<Refit>,
 }
 
 pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Result<Summary> {
     let problem = &*found.problem;
-    let state = &found.optimum.point.state;
+    let optimum = &found.optimum;
     let smoothing = problem.hyperparameters.smoothing();
     let mode = Mode {
         outcome: &problem.outcome,
         basis: &problem.basis,
         aliased: &problem.initial.aliased,
         separation: problem.initial.separation(),
-        family: &state.family,
-        beta: &state.beta,
-        rho: &state.rho[smoothing.clone()],
+        family: &optimum.family,
+        beta: &optimum.beta,
+        rho: &optimum.rho[smoothing.clone()],
         is_estimated: smoothing.map(|j| problem.hyperparameters.is_free(j)).collect(),
         null_weight: problem.totals.null.weight,
     };
-    let posterior = Posterior::new(mode, covariance.sums(problem, state)?);
+    let posterior = Posterior::new(mode, covariance.sums(problem, &optimum.rho, &optimum.beta)?);
     let report = || -> Result<_> {
         let (mut fit, estimates) = report(&found, &posterior)?;
         let is_converged = fit.converged;
@@ -67,8 +67,7 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
-    let state = &optimum.point.state;
-    let family = &state.family;
+    let family = &optimum.family;
     let to_reported = &problem.basis.to_reported;
     let estimates = || Estimates::new(posterior, &problem.initial.null_space);
     let ((covariance, estimates), smooths) = rayon::join(
@@ -92,10 +91,10 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         .map(|effect| (&effect.label, effect.precision));
     let variances = in_design
         .chain(grouped)
-        .map(|(label, precision)| (label.clone(), state.scale / (sp[label] * precision)));
+        .map(|(label, precision)| (label.clone(), optimum.scale / (sp[label] * precision)));
 
     let likeliest_scale =
-        if family.is_linear_model() { posterior.deviance / response.count as f64 } else { state.scale };
+        if family.is_linear_model() { posterior.deviance / response.count as f64 } else { optimum.scale };
     let parameters = posterior.edf_total + f64::from(!family.has_known_scale());
     let mut fit = Fit {
         converged: optimum.is_minimum(),
@@ -106,10 +105,10 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         dropped: response.dropped,
         outcomes: (family.support() == Support::Proportion).then_some(response.outcomes),
         has_sampling_weights: response.has_sampling_weights,
-        reml: optimum.point.value,
+        reml: optimum.reml,
         aic: problem.minus_twice_log(family, posterior.deviance, likeliest_scale) + 2.0 * parameters,
         deviance: posterior.deviance,
-        null_deviance: problem.totals.null_deviance(response, family)?,
+        null_deviance: problem.totals.null_deviance(&problem.outcome, family)?,
         scale: posterior.scale,
         edf_total: posterior.edf_total,
         parametric: Coefficient::all(posterior, &beta, covariance.as_ref()),
@@ -125,7 +124,7 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         elapsed: Duration::ZERO,
     };
     // Such a fit has a peak at each event, and its tests would call those significant.
-    if found.runaway.is_some() && !fit.converged {
+    if found.has_run_away() {
         fit.parametric.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
     }

@@ -4,15 +4,13 @@ use indexmap::IndexSet;
 
 use crate::{
     Concern, Message, Setting, Warning,
-    fit::{
-        optimize::{Found, MAX_ROUNDING},
-        problem::{Problem, Runaway},
-    },
+    fit::{optimize::Found, problem::Problem},
     fitted::Fit,
     inference::posterior::Posterior,
     likelihood::Dispersion,
     message::message,
     model::Terms,
+    ops::reml::{MAX_ROUNDING, Runaway},
     stats::tail,
 };
 
@@ -31,7 +29,7 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
     let mut warnings = problem.outcome.response().warnings.clone();
     warnings.extend(collinear(problem).chain(idle_variances(found, fit)).chain(runaway(found, fit)));
     // After either of these two, the rest would only be symptoms.
-    if found.runaway.is_some() && !fit.converged {
+    if found.has_run_away() {
         return warnings;
     }
     warnings.extend(separation(problem));
@@ -99,7 +97,8 @@ fn idle_variances<'a>(
 }
 
 fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {
-    let cause = match found.runaway? {
+    let cause = match found.runaway {
+        Runaway::None => return None,
         Runaway::Separation => "separate all cases from all controls".into(),
         Runaway::FewEvents => {
             format!("single out each of only {} events", found.problem.outcome.response().events)
@@ -139,8 +138,7 @@ fn separation(problem: &Problem) -> Option<Warning> {
 }
 
 fn separated_curves(Found { problem, optimum, .. }: &Found) -> impl Iterator<Item = Warning> {
-    let is_floored =
-        |&j: &usize| optimum.point.state.floor_shares[j] > FLOORED && problem.hyperparameters.is_free(j);
+    let is_floored = |&j: &usize| optimum.floor_shares[j] > FLOORED && problem.hyperparameters.is_free(j);
     problem.hyperparameters.lambdas().filter(is_floored).map(|j| {
         let label = &problem.hyperparameters[j].label;
         let text = format!(
@@ -181,7 +179,7 @@ fn small_bases<'a>(terms: &'a Terms, fit: &'a Fit) -> impl Iterator<Item = Warni
 }
 
 fn not_converged(Found { problem, optimum, .. }: &Found) -> Option<Warning> {
-    if !optimum.point.state.converged {
+    if !optimum.point.converged {
         Some(Warning::general(Concern::NotConverged, "the coefficients did not converge"))
     } else if optimum.point.rounding > MAX_ROUNDING {
         let below = |j: &usize| problem.hyperparameters[*j].balance() - optimum.rho[*j];

@@ -9,13 +9,15 @@ use std::{
     time::Instant,
 };
 
-use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::future::{BoxFuture, join, join_all, try_join_all};
 use tracing::Instrument;
 
 use super::{
     Options,
-    evaluate::{Batch, Runner},
-    solve,
+    compile::{self, Kind},
+    evaluate::Runner,
+    optimize::usual_task,
+    solve::{self, Slot},
     summarise::{after_fallback, started_again},
 };
 use crate::{
@@ -27,7 +29,7 @@ use crate::{
 
 /// Fits each trait to a cohort's design, in batches that go through the graphs in lockstep.
 ///
-/// `traits` is advanced on the engine's threads, and only as batches are needed. `finished` gets each trait's
+/// `traits` is advanced on the engine's threads, and at most one batch ahead of need. `finished` gets each trait's
 /// name with its fit, or with why it has none, in no fixed order. It should be quick. A fit's `execution` and
 /// `elapsed` are its batch's, and any fitted values are for all the [cohort's rows](Cohort::rows).
 ///
@@ -74,8 +76,15 @@ fn fit_each<'a>(
     Box::pin(async move {
         Trait::refuse(engine.ranks())?;
         options.check(cohort.model())?;
-        let ledger =
-            Ledger { finished, count: 0, report: Report::default(), returned: VecDeque::new(), lost: None };
+        let ledger = Ledger {
+            finished,
+            count: 0,
+            report: Report::default(),
+            unread: traits.len(),
+            reading: 0,
+            ready: VecDeque::new(),
+            lost: None,
+        };
         let work = Work {
             cohort,
             options,
@@ -85,7 +94,7 @@ fn fit_each<'a>(
         work.deal(engine, None).instrument(tracing::info_span!("fit traits")).await?;
         let lost = work.ledger().lost.take();
         match lost {
-            Some(error) if work.left().await > 0 => {
+            Some(error) if work.left() > 0 => {
                 work.deal(&engine.without_gpu()?, Some(&started_again(&error))).await?
             }
             Some(error) => {
@@ -93,9 +102,16 @@ fn fit_each<'a>(
             }
             None => {}
         }
-        Ok(mem::take(&mut work.ledger().report))
+        let mut report = mem::take(&mut work.ledger().report);
+        if report.compiles > 0 {
+            report.add(&compile::complete(engine, cohort.model(), &[Kind::Traits]).await);
+        }
+        Ok(report)
     })
 }
+
+/// The traits that are read together. They are far larger until they are checked, which the next part's reading overlaps.
+const AT_A_TIME: usize = 32;
 
 type Source = Box<dyn ExactSizeIterator<Item = Result<Trait>> + Send>;
 type Finished<'a> = &'a mut (dyn FnMut(&str, Result<Fit>) -> Result<()> + Send);
@@ -112,9 +128,40 @@ struct Ledger<'a> {
     /// The traits that have finished.
     count: usize,
     report: Report,
-    /// The traits that a lost GPU was fitting.
-    returned: VecDeque<(String, Outcome)>,
+    /// The traits that no runner has begun to read, and those that one is reading.
+    unread: usize,
+    reading: usize,
+    /// The traits that were read ahead, or that a lost GPU was fitting.
+    ready: VecDeque<(String, Outcome)>,
     lost: Option<GpuError>,
+}
+
+impl Ledger<'_> {
+    fn coming(&self) -> usize {
+        self.reading + self.ready.len()
+    }
+
+    /// Claims up to so many unread traits, and returns their number.
+    fn begin_reading(&mut self, count: usize) -> usize {
+        let count = count.min(self.unread);
+        self.unread -= count;
+        self.reading += count;
+        count
+    }
+}
+
+/// A trait in a runner's batch, with the account of the batches that it has been in.
+struct Member {
+    name: String,
+    outcome: Outcome,
+    started: Instant,
+    report: Report,
+}
+
+impl Member {
+    fn new((name, outcome): (String, Outcome)) -> Self {
+        Self { name, outcome, started: Instant::now(), report: Report::default() }
+    }
 }
 
 impl<'a> Work<'a> {
@@ -122,15 +169,20 @@ impl<'a> Work<'a> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn left(&self) -> usize {
-        let unread = self.source.lock().await.len();
-        unread + self.ledger().returned.len()
+    /// The traits that are in no batch.
+    fn left(&self) -> usize {
+        let ledger = self.ledger();
+        ledger.unread + ledger.coming()
     }
 
     /// `fallback` says why this is not the engine that was asked for.
     async fn deal(&self, engine: &Engine, fallback: Option<&str>) -> Result<()> {
-        let count @ 1.. = self.left().await else { return Ok(()) };
-        match runners::open(engine, self.cohort.model(), count, self.options).await {
+        let count @ 1.. = self.left() else { return Ok(()) };
+        // A GPU takes as long to start as its first batch takes to read.
+        let ahead = if engine.mode() == GpuMode::Required { runners::widest(self.options, true) } else { 0 };
+        let opening = runners::open(engine, self.cohort.model(), count, self.options);
+        let (opened, read) = join(opening, self.read_ahead(engine, ahead)).await;
+        match read.and(opened) {
             Ok((runners, placing)) => {
                 self.ledger().report.add(&placing);
                 try_join_all(runners.into_iter().map(|runner| self.run_batches(runner, fallback)))
@@ -141,61 +193,100 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// Each batch has the traits that the last one left unfinished, and new ones in its other slots.
     async fn run_batches(&self, mut runner: Runner, fallback: Option<&str>) -> Result<()> {
-        while let Some(taken) = self.take(&runner).await? {
-            let started = Instant::now();
-            let outcomes = Vec::from_iter(taken.iter().map(|(_, outcome)| outcome.clone()));
-            let batch = Batch::new(&runner.engine, &outcomes, runner.width).await?;
-            let results = solve::batched(&mut runner, &batch, &outcomes, self.options).await;
+        let engine = runner.engine.clone();
+        let width = runner.width;
+        let task = usual_task(&runner);
+        let (prepared, first) = join(runner.prepare_for_batches(task), self.take(&engine, width)).await;
+        let mut members = Vec::from_iter(first?.into_iter().map(Member::new));
+        if let Err(error) = prepared {
+            return self.give_up(&engine, error, members);
+        }
+        let mut slots = Vec::new();
+        loop {
+            let carried = slots.len();
+            members.extend(self.take(&engine, width - members.len()).await?.into_iter().map(Member::new));
+            if members.is_empty() {
+                self.ledger().report.add(&runner.report);
+                return Ok(());
+            }
+            slots.resize_with(members.len(), || Slot::New);
+            // Leaving a few for later is no gain unless others will join them, and must not fill the batch with them.
+            let may_leave = carried <= runner.width / 2 && self.left() > 0;
+            // Only a GPU takes longer for each fit when few are active, and leaves the host time to read.
+            let few = if may_leave && runner.is_on_gpu { runner.width / 4 } else { 0 };
+            let ahead = if runner.is_on_gpu { runner.width } else { 0 };
+            let outcomes = Vec::from_iter(members.iter().map(|member| member.outcome.clone()));
+            let advance = async {
+                let batch = runner.batch(&outcomes).await?;
+                solve::advance(&mut runner, &batch, &outcomes, &mut slots, few, self.options).await
+            };
+            let (result, read) = join(advance, self.read_ahead(&engine, ahead)).await;
             let mut report = mem::take(&mut runner.report);
             fallback.into_iter().for_each(|reason| report.reason = reason.into());
             self.ledger().report.add(&report);
-            let results = match results {
-                Ok(results) => results,
-                Err(error) => return self.give_up(&runner.engine, error, taken),
-            };
-            for ((name, _), result) in taken.iter().zip(results) {
-                let complete = |fit: Fit| {
-                    let fit = fallback.into_iter().fold(fit, after_fallback);
-                    Fit { execution: report.clone(), elapsed: started.elapsed(), ..fit }
-                };
-                self.finish(&runner.engine, name, result.map(complete))?;
+            if let Err(error) = result {
+                return self.give_up(&runner.engine, error, members).and(read);
             }
-        }
-        Ok(())
-    }
-
-    /// The next batch. Traits that are unfit to be a response are finished on the way.
-    async fn take(&self, Runner { engine, width, .. }: &Runner) -> Result<Option<Vec<(String, Outcome)>>> {
-        let width = *width;
-        loop {
-            let returned =
-                Vec::from_iter(std::iter::from_fn(|| self.ledger().returned.pop_front()).take(width));
-            if !returned.is_empty() {
-                return Ok(Some(returned));
-            }
-            let mut source = self.source.clone().lock_owned().await;
-            if source.len() == 0 {
-                return Ok(None);
-            }
-            let read = move || source.by_ref().take(width).collect::<Result<Vec<_>>>();
-            let checked =
-                engine.compute_as("read traits", read).await?.into_iter().map(|values| async move {
-                    let name = values.name().to_owned();
-                    let cohort = self.cohort.clone();
-                    (name, engine.compute_as("check a trait", move || cohort.outcome(values)).await)
-                });
-            let mut taken = Vec::new();
-            for (name, outcome) in join_all(checked).await {
-                match outcome {
-                    Ok(outcome) => taken.push((name, outcome)),
-                    Err(error) => self.finish(engine, &name, Err(error))?,
+            for (mut member, slot) in mem::take(&mut members).into_iter().zip(mem::take(&mut slots)) {
+                member.report.add(&report);
+                if let Slot::Finished(result) = slot {
+                    let Member { name, report, started, .. } = member;
+                    let fit = result.map(|fit| fallback.into_iter().fold(fit, after_fallback));
+                    let fit = fit.map(|fit| Fit { execution: report, elapsed: started.elapsed(), ..fit });
+                    self.finish(&runner.engine, &name, fit)?;
+                } else {
+                    members.push(member);
+                    slots.push(slot);
                 }
             }
-            if !taken.is_empty() {
-                return Ok(Some(taken));
+            read?;
+        }
+    }
+
+    /// Up to so many more traits.
+    async fn take(&self, engine: &Engine, count: usize) -> Result<Vec<(String, Outcome)>> {
+        let mut taken = Vec::new();
+        loop {
+            taken.extend(std::iter::from_fn(|| self.ledger().ready.pop_front()).take(count - taken.len()));
+            if taken.len() == count || self.ledger().unread == 0 {
+                return Ok(taken);
+            }
+            self.read(engine, count - taken.len()).await?;
+        }
+    }
+
+    /// Has so many traits ready for the next batch of any runner.
+    async fn read_ahead(&self, engine: &Engine, count: usize) -> Result<()> {
+        let coming = self.ledger().coming();
+        self.read(engine, count.saturating_sub(coming)).await
+    }
+
+    /// Makes up to so many more traits ready. Those that are unfit to be a response are finished on the way.
+    async fn read(&self, engine: &Engine, count: usize) -> Result<()> {
+        let count = self.ledger().begin_reading(count);
+        let parts =
+            (0..count).step_by(AT_A_TIME).map(|done| self.read_part(engine, AT_A_TIME.min(count - done)));
+        try_join_all(parts).await.map(drop)
+    }
+
+    async fn read_part(&self, engine: &Engine, count: usize) -> Result<()> {
+        let mut source = self.source.clone().lock_owned().await;
+        let read = move || source.by_ref().take(count).collect::<Result<Vec<_>>>();
+        let checked = engine.compute_as("read traits", read).await?.into_iter().map(|values| async move {
+            let name = values.name().to_owned();
+            let cohort = self.cohort.clone();
+            (name, engine.compute_one_of(count, "check a trait", move || cohort.outcome(values)).await)
+        });
+        for (name, outcome) in join_all(checked).await {
+            match outcome {
+                Ok(outcome) => self.ledger().ready.push_back((name, outcome)),
+                Err(error) => self.finish(engine, &name, Err(error))?,
             }
         }
+        self.ledger().reading -= count;
+        Ok(())
     }
 
     fn finish(&self, engine: &Engine, name: &str, result: Result<Fit>) -> Result<()> {
@@ -206,11 +297,11 @@ impl<'a> Work<'a> {
     }
 
     /// Leaves some traits to another device, if the error is one that the mode lets it survive.
-    fn give_up(&self, engine: &Engine, error: Error, taken: Vec<(String, Outcome)>) -> Result<()> {
+    fn give_up(&self, engine: &Engine, error: Error, members: Vec<Member>) -> Result<()> {
         match (error, engine.mode()) {
             (Error::Gpu(error), GpuMode::Auto) => {
                 let mut ledger = self.ledger();
-                ledger.returned.extend(taken);
+                ledger.ready.extend(members.into_iter().map(|member| (member.name, member.outcome)));
                 ledger.lost.get_or_insert(error);
                 Ok(())
             }

@@ -10,14 +10,19 @@ use futures_util::future::try_join_all;
 use crate::{
     Engine, GpuMode, Report, Result,
     engine::{Device, Path},
-    fit::{Options, evaluate::Runner, optimize::Strategy},
+    fit::{
+        Options,
+        evaluate::Runner,
+        optimize::{expected_runs, usual_task},
+    },
+    likelihood::Support,
     model::Model,
     plan::Target,
 };
 
-/// A GPU's passes share the design among this many fits.
-const GPU_WIDTH: usize = 64;
-const GPU_RUNNERS: usize = 4;
+/// A GPU's passes share the design among groups of 64 active fits. With two groups, fewer are left part empty.
+const GPU_WIDTH: usize = 128;
+const GPU_RUNNERS: usize = 3;
 
 /// The CPU's passes take the fits one after another, so it gains from runners and not from width.
 const CPU_WIDTH: usize = 4;
@@ -26,18 +31,23 @@ const CPU_WIDTH: usize = 4;
 const CPU_BYTES: usize = 4_000_000_000;
 
 /// What the responses of each device's runners may take on the host.
-const HOST_BYTES: usize = 8_000_000_000;
+const HOST_BYTES: usize = 3_000_000_000;
 
 /// What the host holds for a row of a fit: its number, y and the weight, and those two again for the device.
 const ROW_BYTES: usize = 40;
+/// The same for counts or cases with no weights, whose y is a byte.
+const PACKED_ROW_BYTES: usize = 4;
 
 /// The part of a GPU's memory that runners may take. The rest is left to the driver and to kernels.
 const GPU_SHARE: f64 = 0.8;
 
-/// In units of the largest program with its batch: what a runner needs for the programs that it keeps, and what
-/// for a new one and the current batch.
+/// In units of the largest program: what a runner needs for the programs that it keeps, and what for new ones.
 const KEPT: usize = 3;
 const PASSING: usize = 2;
+
+pub fn widest(options: &Options, is_on_gpu: bool) -> usize {
+    options.batch.map_or(if is_on_gpu { GPU_WIDTH } else { CPU_WIDTH }, NonZero::get)
+}
 
 /// The runners for this many traits, with each device's first before any second, and what placing the design took.
 pub async fn open(
@@ -48,8 +58,9 @@ pub async fn open(
 ) -> Result<(Vec<Runner>, Report)> {
     let mut devices =
         Vec::from_iter(engine.each_device().iter().map(|member| Runner::new(member.clone(), model)));
-    let place =
-        async |device: &mut Runner| device.upload(None, Strategy::expected_runs(device) * count).await;
+    let place = async |device: &mut Runner| {
+        device.upload(None, usual_task(device), expected_runs(device) * count).await
+    };
     try_join_all(devices.iter_mut().map(place)).await?;
 
     // Under `Auto`, a device that fell back to the CPU would only hold the GPUs up.
@@ -68,15 +79,17 @@ pub async fn open(
 
     let mut runners = Vec::new();
     let per_device = count.div_ceil(devices.len());
-    for (device, gpu) in devices.into_iter().zip(&gpus) {
+    for (mut device, gpu) in devices.into_iter().zip(&gpus) {
         // Logical devices share their card.
         let name = |gpu: &Option<Device>| gpu.as_ref().map(|gpu| gpu.name.clone());
         let peers = gpus.iter().filter(|peer| name(peer) == name(gpu)).count();
         let gpu = gpu.clone();
-        let usual = if gpu.is_some() { GPU_WIDTH } else { CPU_WIDTH };
-        let widest = options.batch.map_or(usual, NonZero::get).min(per_device);
+        let widest = widest(options, gpu.is_some()).min(per_device);
+        device.make_proxy(widest).await?;
         let sized = engine
-            .compute_as("size the batches", move || Ok(for_device(&device, gpu, peers, widest)))
+            .compute_as("size the batches", move || {
+                Ok(for_device(&device, gpu, peers, widest, per_device.div_ceil(widest)))
+            })
             .await?;
         runners.extend(sized.into_iter().enumerate());
     }
@@ -85,7 +98,13 @@ pub async fn open(
 }
 
 /// One device's runners: the widest of which two fit, and as many as are of use. `peers` devices share its card.
-fn for_device(device: &Runner, gpu: Option<Device>, peers: usize, widest: usize) -> Vec<Runner> {
+fn for_device(
+    device: &Runner,
+    gpu: Option<Device>,
+    peers: usize,
+    widest: usize,
+    batches: usize,
+) -> Vec<Runner> {
     let design = &device.model.terms.design;
     let rows = design.rows();
     let fixed = design.structure().bytes();
@@ -94,19 +113,22 @@ fn for_device(device: &Runner, gpu: Option<Device>, peers: usize, widest: usize)
         None => (Target::Cpu, rayon::current_num_threads().div_ceil(peers), fixed + CPU_BYTES / peers),
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
-    // A batch's responses and weights lie beside its program.
-    let unit =
-        |width: usize| Some(device.arena_bytes(width, target).ok()? + 2 * size_of::<f64>() * width * rows);
+    let is_packed = matches!(device.model.family().support(), Support::Proportion | Support::Count)
+        && device.model.weights().is_none();
+    let row_bytes = if is_packed && target != Target::Cpu { PACKED_ROW_BYTES } else { ROW_BYTES };
     let runners = |width: usize| {
-        let on_host = Some(HOST_BYTES / ((ROW_BYTES * rows + device.structure.host_bytes()) * width).max(1))
+        let on_host = Some(HOST_BYTES / ((row_bytes * rows + device.structure.host_bytes()) * width).max(1))
             .filter(|&runners| runners > 0)?;
-        let unit = unit(width)?;
-        let count = (spare / ((KEPT + PASSING) * unit)).min(on_host).min(cap);
-        let room = || (spare / count - PASSING * unit).min(2 * KEPT * unit);
+        let unit = device.arena_bytes(width, target).ok()?;
+        // A batch's responses and weights lie beside its programs, and again where they are unpacked.
+        let responses = 4 * size_of::<f64>() * width * rows;
+        let count = (spare / ((KEPT + PASSING) * unit + responses)).min(on_host).min(cap);
+        let room = || (spare / count - PASSING * unit - responses).min(2 * KEPT * unit);
+        let wanted = if width == widest { count.min(batches) } else { count };
         (count >= cap.min(width).min(2))
-            .then(|| (0..count).map(|_| device.for_batches(width, room())).collect())
+            .then(|| (0..wanted).map(|_| device.for_batches(width, target != Target::Cpu, room())).collect())
     };
     let mut widths = std::iter::successors(Some(widest), |&width| (width > 1).then(|| width.div_ceil(2)));
     // With too little memory for that, each trait takes no more than a single fit would.
-    widths.find_map(runners).unwrap_or_else(|| vec![device.for_batches(1, 0)])
+    widths.find_map(runners).unwrap_or_else(|| vec![device.for_batches(1, false, 0)])
 }

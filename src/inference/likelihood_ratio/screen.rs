@@ -97,6 +97,7 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         return Ok(Vec::new());
     }
     let Mode { outcome, family, basis, .. } = posterior.mode;
+    let outcome = outcome.unpacked();
     let response = outcome.response();
     // A column for each removal, and then β.
     let width = removals.len() + 1;

@@ -17,15 +17,15 @@ pub(in crate::model) fn response(
     family: &Family,
     weights: Option<&str>,
 ) -> Result<Response> {
-    let mut columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+    let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
     let filled = columns.iter().map(|column| column.has_values()).chain([table.rows() > 0]);
     if let [filled @ .., true] = &table.ranks().any_of_each("the empty columns", filled.collect())?[..]
         && let Some((name, _)) = formula.columns().zip(filled).find(|(_, filled)| !**filled)
     {
         return Err(Error::input(name, "is missing in every row"));
     }
-    columns.retain(|column| column.has_gaps());
-    let is_missing = |row| columns.iter().any(|column| column.is_missing(row));
+    let mut are_complete = vec![true; table.rows()];
+    columns.iter().for_each(|column| column.clear_missing(&mut are_complete));
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
     let variable = &formula.response;
@@ -40,7 +40,7 @@ pub(in crate::model) fn response(
         let counts = [variable.numbers(table)?, failures.numbers(table)?];
         for (side, counts) in [variable, failures].into_iter().zip(&counts) {
             let found = (0..table.rows())
-                .find(|&row| !is_missing(row) && !(0.0..f64::INFINITY).contains(&counts[row]))
+                .find(|&row| are_complete[row] && !(0.0..f64::INFINITY).contains(&counts[row]))
                 .map(|row| (counts[row], table.place(side.columns()[0], row)));
             if let Some((count, place)) = table.ranks().first("the counts", found)? {
                 return Err(Error::input(
@@ -55,7 +55,7 @@ pub(in crate::model) fn response(
         weights = Some((name, priors.iter().enumerate().map(|(row, prior)| prior * trials(row)).collect()));
     }
     let weights = weights.as_ref().map(|(name, values)| (*name, &**values));
-    let mut response = Response::select(table.origins.clone(), family, table.rows(), is_missing, weights)?;
+    let mut response = Response::select(table.origins.clone(), family, are_complete, weights)?;
     response.warnings.extend_from_slice(table.warnings());
     response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
     response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;

@@ -27,7 +27,7 @@ pub struct Dropped {
     pub zero_weight: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Response {
     pub family: Family,
     /// Indices into the data. The columns below hold these rows only.
@@ -52,35 +52,40 @@ pub(crate) struct Response {
     pub has_sampling_weights: bool,
     pub dropped: Dropped,
     pub warnings: Vec<Warning>,
-    origins: Origins,
+    pub(in crate::model) origins: Origins,
 }
 
 impl Response {
-    /// Chooses the rows. `weights` has its column's name.
+    /// Chooses among the rows, of which some `are_complete` in the model's columns. `weights` has its column's name.
     pub(in crate::model) fn select(
         origins: Origins,
         family: &Family,
-        count: usize,
-        is_missing: impl Fn(usize) -> bool + Sync,
+        mut are_complete: Vec<bool>,
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
         if !family.is_scalar() {
             let problem = "cannot be a model's family, which has a deviance, one predictor, one column of data and at most one parameter";
             return Err(Error::input(family.name(), problem));
         }
-        let weight = |row: usize| weights.map_or(1.0, |(_, weights)| weights[row]);
-        let is_complete = parallel::tabulate(count, |row| {
-            origins.is_joined(row) && !is_missing(row) && !weight(row).is_nan()
-        });
-        let mut rows = parallel::tabulate(count, |row| row);
-        if parallel::position(&is_complete, |is_complete| !is_complete).is_some() {
-            rows.retain(|&row| is_complete[row]);
+        let count = are_complete.len();
+        let mut unmatched = 0;
+        if origins.has_joins() {
+            for (row, is_complete) in are_complete.iter_mut().enumerate() {
+                *is_complete &= origins.is_joined(row);
+                unmatched += usize::from(origins.is_unmatched(row));
+            }
         }
+        if let Some((_, weights)) = weights {
+            are_complete
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(is_complete, weight)| *is_complete &= !weight.is_nan());
+        }
+        let mut rows = parallel::positions(&are_complete, |&is_complete| is_complete);
         let complete = rows.len();
         if let Some((_, weights)) = weights {
             rows.retain(|&row| weights[row] != 0.0);
         }
-        let unmatched = (0..count).filter(|&row| !is_complete[row] && origins.is_unmatched(row)).count();
         let counts = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
         let totals = origins.share.ranks.sums("the rows used", counts)?;
         let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
@@ -146,10 +151,14 @@ impl Response {
         let range = support.range();
         let allowed = |y: f64| range.contains(&y);
         let ranks = &self.ranks().clone();
-        let is_miscoded = support == Support::Proportion
-            && ranks.any("the response's range", parallel::position(&y, |&y| !allowed(y)).is_some())?;
-        let hint = if is_miscoded { recoding_hint(name, &y, ranks)? } else { Message::default() };
-        self.require(name, &y, allowed, message![rule, hint])?;
+        let is_binary =
+            !ranks.any("fractions", parallel::position(&y, |&y| (y != 0.0) & (y != 1.0)).is_some())?;
+        if !(is_binary && allowed(0.0) && allowed(1.0)) {
+            let is_miscoded = support == Support::Proportion
+                && ranks.any("the response's range", parallel::position(&y, |&y| !allowed(y)).is_some())?;
+            let hint = if is_miscoded { recoding_hint(name, &y, ranks)? } else { Message::default() };
+            self.require(name, &y, allowed, message![rule, hint])?;
+        }
         let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
         if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
             && self.offset.is_none()
@@ -164,7 +173,6 @@ impl Response {
         let in_any_row = |test: &(dyn Fn(usize) -> bool + Sync)| {
             ranks.any("fractions", (0..y.len()).into_par_iter().with_min_len(GRAIN).any(test))
         };
-        let is_binary = !in_any_row(&|row| y[row] != 0.0 && y[row] != 1.0)?;
         // A weight that rounds to 0 counts no trials either.
         let has_sampling_weights = support == Support::Proportion
             && is_binary
@@ -183,12 +191,11 @@ impl Response {
             self.warnings.push(Warning::new(Concern::FractionalCounts, [name], text));
         }
         let count = |row: usize| if has_sampling_weights { 1.0 } else { trials(row) };
-        let outcome = |share: fn(f64) -> f64| (0..y.len()).map(|row| count(row) * share(y[row])).sum();
-        let positive = y.iter().filter(|&&y| y > 0.0).count() as f64;
-        let sums = ranks.sums(
-            "the response",
-            vec![y.iter().sum::<f64>(), outcome(|y| 1.0 - y), outcome(|y| y), positive],
-        )?;
+        let add = |sums: [f64; 4], terms: [f64; 4]| std::array::from_fn(|i| sums[i] + terms[i]);
+        let terms =
+            |(row, &y): (usize, &f64)| [y, count(row) * (1.0 - y), count(row) * y, f64::from(y > 0.0)];
+        let sums =
+            ranks.sums("the response", y.iter().enumerate().map(terms).fold([0.0; 4], add).to_vec())?;
         self.events = match support {
             Support::Proportion => sums[1].min(sums[2]),
             Support::Count | Support::NonNegative => sums[3],

@@ -120,6 +120,9 @@ impl Layout {
 
     /// The design, and the map to its columns.
     pub fn finish(self) -> Result<(Design, Mat<f64>)> {
-        Ok((self.blocks.into_iter().try_fold(Design::new(self.dense), Design::with_product)?, self.map))
+        Ok((
+            self.blocks.into_iter().try_fold(Design::of_formula(self.dense), Design::with_product)?,
+            self.map,
+        ))
     }
 }

@@ -79,15 +79,19 @@ struct Observation {
     }
 };
 
+#ifndef OFFSET_BY_FIT
+#define OFFSET_BY_FIT 0
+#endif
+
 // The response of one fit. Rows past the end have no weight.
 struct Response {
     const double *y, *weights, *shape, *offset;
-    i64 n, fit = blockIdx.z;
+    i64 n, offset_stride = OFFSET_BY_FIT * n, fit = blockIdx.z;
 
     Observation operator[](i64 row) const { return row < n ? at(row) : Observation{}; }
 
     Observation at(i64 row) const {
         return {(y + fit * n)[row], weights ? (weights + fit * n)[row] : 1,
-                offset ? (offset + OFFSET_BY_FIT * fit * n)[row] : 0, parameter(shape, fit, 0)};
+                offset ? (offset + fit * offset_stride)[row] : 0, parameter(shape, fit, 0)};
     }
 };

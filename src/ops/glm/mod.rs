@@ -9,6 +9,7 @@ mod response;
 mod row_sums;
 mod row_terms;
 mod screen;
+mod weigh;
 
 use crate::graph::Library;
 

@@ -1,10 +1,12 @@
-//! The steps of Newton's method, in the coefficients and in the smoothing parameters. None reads a row.
+//! The steps of Newton's method, in the coefficients, and the traces that the criterion needs. None reads a row.
 
 mod penalty;
 mod quadratic_pass;
 mod reml_traces;
 mod ridge;
 mod search;
+
+pub use penalty::HELD;
 
 use crate::graph::Library;
 
@@ -14,6 +16,7 @@ pub(super) fn register(library: Library) -> Library {
         .with_op_type::<ridge::Escalate>("ridge-escalate")
         .with_op("quadratic-pass", quadratic_pass::QuadraticPass)
         .with_op("scale-roots", penalty::ScaleRoots)
+        .with_op("hold-columns", penalty::HoldColumns)
         .with_op("penalise", penalty::Penalise)
         .with_op("search-begin", search::Begin)
         .with_op("search-try", search::Try)

@@ -1,13 +1,20 @@
 //! Splits rows among CPU threads. The split follows the shapes alone, and the chunks' sums are added
-//! in order, so the bits do not depend on the number of threads.
+//! by halves, so the bits do not depend on the number of threads.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
 
 use rayon::prelude::*;
 
-use crate::design::{
-    Design, Structure,
-    tile::{ROWS, Tile},
+use crate::{
+    design::{
+        Design, Structure,
+        tile::{ROWS, Tile},
+    },
+    linalg::simd::{add_scaled, leave_vectors, vectorised},
+    util::parallel,
 };
 
 /// The runs of rows that the CPU's threads take. An op asks for its [`workspace`](Self::workspace).
@@ -56,18 +63,21 @@ impl Chunks {
         workspace: &'w mut [f64],
         add: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) -> &'w mut [f64] {
-        workspace.par_chunks_mut(self.stride()).with_max_len(1).enumerate().for_each(|(chunk, memory)| {
+        let rooms = Rooms::new(workspace, self.stride());
+        let of_chunk = |chunk: Range<usize>| {
+            let memory = rooms.take();
             let (sums, scratch) = memory.split_at_mut((self.sums + self.room).next_multiple_of(8));
             sums[..self.sums].fill(0.0);
-            self.tiles(chunk).for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
-        });
-        let (first, others) = workspace.split_at_mut(self.stride());
-        first[..self.sums].par_chunks_mut(4096).enumerate().for_each(|(part, totals)| {
-            for other in others.chunks(self.stride()) {
-                totals.iter_mut().zip(&other[part * 4096..]).for_each(|(total, term)| *total += term);
-            }
-        });
-        &mut first[..self.sums]
+            self.tiles(chunk.start)
+                .for_each(|rows| add(&mut Tile::load(x, rows.clone(), scratch), rows, sums));
+            memory
+        };
+        let merge = |first: &'w mut [f64], second: &'w mut [f64]| {
+            vectorised!(add_scaled(&mut first[..self.sums], 1.0, second));
+            rooms.give(second);
+            first
+        };
+        &mut parallel::reduce(0..self.count, 1, &of_chunk, &merge)[..self.sums]
     }
 
     /// Calls `write` on each tile with its part of `column`.
@@ -78,11 +88,13 @@ impl Chunks {
         column: &mut [f64],
         write: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) {
-        let chunks = workspace.par_chunks_mut(self.stride()).zip(column.par_chunks_mut(self.rows));
-        chunks.with_max_len(1).enumerate().for_each(|(chunk, (scratch, column))| {
+        let rooms = Rooms::new(workspace, self.stride());
+        column.par_chunks_mut(self.rows).with_max_len(1).enumerate().for_each(|(chunk, column)| {
+            let scratch = rooms.take();
             for (rows, part) in self.tiles(chunk).zip(column.chunks_mut(ROWS)) {
                 write(&mut Tile::load(x, rows.clone(), scratch), rows, part);
             }
+            rooms.give(scratch);
         });
     }
 
@@ -94,6 +106,23 @@ impl Chunks {
     /// Whole cache lines, so that no two threads share one.
     fn stride(&self) -> usize {
         (self.sums + self.room).next_multiple_of(8) + (self.scratch + 1).next_multiple_of(8)
+    }
+}
+
+/// A workspace's room for each chunk. The last to be freed is the next to be used, so a few threads touch only a few.
+struct Rooms<'w>(Mutex<Vec<&'w mut [f64]>>);
+
+impl<'w> Rooms<'w> {
+    fn new(workspace: &'w mut [f64], stride: usize) -> Self {
+        Self(Mutex::new(workspace.chunks_exact_mut(stride).rev().collect()))
+    }
+
+    fn take(&self) -> &'w mut [f64] {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop().expect("each chunk has a room")
+    }
+
+    fn give(&self, room: &'w mut [f64]) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(room);
     }
 }
 
@@ -110,4 +139,5 @@ pub(crate) fn predict(
         None => eta.fill(0.0),
     }
     tile.add_product(beta, eta);
+    leave_vectors();
 }

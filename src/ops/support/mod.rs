@@ -8,6 +8,7 @@ pub(crate) mod feed;
 pub(crate) mod gram;
 pub(crate) mod lockstep;
 pub(crate) mod matvec;
+pub(crate) mod strips;
 pub(crate) mod sweep;
 pub(crate) mod triangle;
 
@@ -30,6 +31,8 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("arrow.cuh", include_str!("../random_effects/arrow/arrow.cuh")),
     ("scores.cuh", include_str!("../glm/screen/scores.cuh")),
     ("design.cuh", include_str!("headers/design.cuh")),
+    ("tile.cuh", include_str!("headers/tile.cuh")),
+    ("strips.cuh", include_str!("strips/strips.cuh")),
     ("mma.cuh", include_str!("headers/mma.cuh")),
     ("feed.cuh", include_str!("feed/feed.cuh")),
     ("triangle.cuh", include_str!("triangle/triangle.cuh")),
@@ -41,6 +44,8 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("lockstep.cuh", include_str!("lockstep/lockstep.cuh")),
     ("lockstep_sweep.cuh", include_str!("lockstep/sweep.cuh")),
     ("jobs.cuh", include_str!("lockstep/jobs.cuh")),
+    ("jacobi.cuh", include_str!("headers/jacobi.cuh")),
+    ("record.cuh", include_str!("../reml/record.cuh")),
     ("normal.cuh", include_str!("headers/normal.cuh")),
     ("functions.cuh", include_str!("../../expression/functions.cuh")),
     ("family.cuh", include_str!("../glm/family.cuh")),
@@ -54,7 +59,7 @@ pub fn source(name: &'static str, text: &'static str) -> Source {
     Source::new(name, text).headers(HEADERS)
 }
 
-/// A source that includes `design.cuh`, which is compiled for the widths of one design.
+/// A source that includes `tile.cuh`, which is compiled for the widths of one design.
 pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> Source {
     source(name, text)
         .define("DENSE", x.dense_columns())
@@ -62,6 +67,11 @@ pub fn design_source(name: &'static str, text: &'static str, x: &Structure) -> S
         .define("CURVES", x.curves())
         .define("PRODUCTS", x.has_products().into())
         .define("Q", x.columns())
+}
+
+/// Adds the arguments `DESIGN` of `design.cuh`, for the design at `data`.
+pub(crate) fn with_design(launch: Launch, data: Arg, x: &Structure) -> Launch {
+    launch.args([data]).args([x.rows(), x.dense_columns(), x.curves(), x.blocks(), x.columns()])
 }
 
 /// A null pointer, for a kernel's optional argument.
@@ -113,8 +123,13 @@ pub(crate) fn offset_of<'a>(call: &CpuCall<'a>, fit: usize) -> Option<&'a [f64]>
     call.optional("offset").map(|offsets| of(offsets, index, call.dims(["n"])[0]))
 }
 
-pub(crate) fn has_offset_by_fit(shapes: &Shapes) -> bool {
+fn has_offset_by_fit(shapes: &Shapes) -> bool {
     shapes.has("offset") && shapes.elements("offset") > shapes.dims(["n"])[0]
+}
+
+/// How much further on each fit has its part of the port `offset`.
+pub(crate) fn offset_stride(shapes: &Shapes) -> usize {
+    if has_offset_by_fit(shapes) { shapes.dims(["n"])[0] } else { 0 }
 }
 
 pub(crate) fn is_active(mask: Option<&[u8]>, fit: usize) -> bool {

@@ -42,6 +42,26 @@ pub(crate) fn map<T: Sync, U: Send>(items: &[T], value: impl Fn(&T) -> U + Send 
     items.par_iter().with_min_len(GRAIN).map(value).collect()
 }
 
+/// The indices of the items that pass a test.
+pub(crate) fn positions<T: Sync>(items: &[T], test: impl Fn(&T) -> bool + Sync) -> Vec<usize> {
+    let count = |run: &[T]| run.iter().filter(|item| test(item)).count();
+    let counts: Vec<_> = items.par_chunks(GRAIN).map(count).collect();
+    let mut places = vec![0; counts.iter().sum()];
+    let mut rest = &mut places[..];
+    let parts =
+        Vec::from_iter(counts.iter().map(|&count| rest.split_off_mut(..count).expect("they fill it")));
+    items.par_chunks(GRAIN).zip(parts).enumerate().for_each(|(run, (items, places))| {
+        // Every index is written and only some are kept, since a branch on the test would often be guessed wrong.
+        let mut next = 0;
+        for (index, item) in (run * GRAIN..).zip(items) {
+            let Some(place) = places.get_mut(next) else { break };
+            *place = index;
+            next += usize::from(test(item));
+        }
+    });
+    places
+}
+
 /// Whether the indices are 0, 1, 2 and so on.
 pub(crate) fn is_identity(indices: &[usize]) -> bool {
     indices.par_chunks(GRAIN).enumerate().all(|(run, indices)| {

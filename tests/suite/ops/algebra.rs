@@ -48,9 +48,17 @@ fn lower_only(mut matrices: Array3<f64>) -> Array3<f64> {
 }
 
 /// One matrix, a few, and batches on each side of the size at which their kernel changes.
-fn batches(draw: &mut Draw) -> [[usize; 2]; 4] {
-    [[(1, 1), (37, 530)], [(3, 3), (5, 270)], [(19, 70_001), (7, 5)], [(17, 900), (33, 50)]]
-        .map(|sizes| draw.dims(sizes))
+fn batches(draw: &mut Draw) -> [[usize; 2]; 6] {
+    let wide = [(16, 20), (83, 189)];
+    [
+        [(1, 1), (37, 530)],
+        [(3, 3), (5, 270)],
+        [(19, 70_001), (7, 5)],
+        [(17, 900), (33, 50)],
+        [(515, 40), (6, 9)],
+        wide,
+    ]
+    .map(|sizes| draw.dims(sizes))
 }
 
 pub fn fill(draw: &mut Draw) -> Vec<Case> {

@@ -8,6 +8,7 @@ mod masks;
 mod misuse;
 mod responses;
 mod rows;
+mod searches;
 mod solvers;
 mod tails;
 
@@ -59,7 +60,11 @@ const TABLE: &[Entry] = &[
     ("quadratic-pass", solvers::quadratic_pass),
     ("scale-roots", solvers::scale_roots),
     ("penalise", solvers::penalise),
+    ("hold-columns", solvers::hold_columns),
     ("reml-traces", solvers::reml_traces),
+    ("penalty-log-det", searches::penalty_log_det),
+    ("reml-flags", searches::flags),
+    ("reml-trial", searches::trial),
     ("search-begin", solvers::search_begin),
     ("search-try", solvers::search_try),
     ("search-judge", solvers::search_judge),
@@ -83,7 +88,11 @@ const TABLE: &[Entry] = &[
 
 /// The job of every case at the odd size.
 pub fn jobs() -> impl Iterator<Item = (fitgraph::graph::Graph, fitgraph::Inputs)> {
-    TABLE.iter().flat_map(|(_, cases)| cases(&mut Draw::new(Size::Odd))).map(|case| case.job())
+    TABLE
+        .iter()
+        .flat_map(|(_, cases)| cases(&mut Draw::new(Size::Odd)))
+        .map(|case| case.job())
+        .chain([searches::job()])
 }
 
 /// Concurrently, so that references and kernels are made on every core.
@@ -137,7 +146,8 @@ async fn on_gpu_with_the_engines_own_kernels() {
 #[test]
 fn the_table_has_every_op() {
     let library = Library::standard();
-    assert_eq!(Vec::from_iter(library.ops().filter(|op| !TABLE.iter().any(|entry| entry.0 == *op))), [""; 0]);
+    let is_tested = |op: &&str| TABLE.iter().any(|entry| entry.0 == *op) || searches::TOGETHER.contains(op);
+    assert_eq!(Vec::from_iter(library.ops().filter(|op| !is_tested(op))), [""; 0]);
 }
 
 #[tokio::test]

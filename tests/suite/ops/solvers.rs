@@ -82,6 +82,16 @@ pub fn penalise(draw: &mut Draw) -> Vec<Case> {
     vec![case.reads("root", root).reads("root_beta", root_beta).reads("penalty", penalty)]
 }
 
+pub fn hold_columns(draw: &mut Draw) -> Vec<Case> {
+    let ([fits, p], []) = vectors(draw);
+    let held = Array2::from_shape_fn((fits, p), |(fit, i)| u8::from((fit + i) % 3 == 0));
+    let before = draw.values((fits, p, p));
+    let added =
+        by_fit(fits, (p, p), |fit| Array2::from_diag(&held.row(fit).mapv(|held| 1e100 * f64::from(held))));
+    let after = &before + added;
+    vec![Case::new("hold-columns").within(0.0).reads("held", held).updates("penalty", before, after)]
+}
+
 pub fn reml_traces(draw: &mut Draw) -> Vec<Case> {
     let (([fits, p], [slope, step]), (r, m, owner)) = (vectors(draw), owners(draw));
     let (u, root_inverse, sandwich, log_det) =

@@ -16,6 +16,7 @@ use fitgraph::{
     model::Cohort,
     ranks::{Ranks, Transport},
     table::Table,
+    trace::Recorder,
 };
 use ndarray::ArrayView1;
 
@@ -321,13 +322,49 @@ async fn a_batch_shares_its_runs_and_every_batch_the_design(builder: Builder) {
 
     let dealt = people.together(&builder.devices([0, 0]).build().unwrap(), model, None, 1).await;
     if engine.mode() == GpuMode::Required {
-        let uploads = |run: &Run| ["x", "y"].map(|name| run.report.transfers[name].uploads);
+        let uploads = |run: &Run| ["x", "packed"].map(|name| run.report.transfers[name].uploads);
         assert_eq!(
             ([&apart, &together, &dealt].map(uploads), dealt.report.devices.len()),
             ([[1, 6], [1, 1], [2, 6]], 2)
         );
     }
 }
+
+/// A GPU leaves the slowest of a batch to be finished beside new traits, and so the order changes each one's company.
+async fn a_trait_has_the_same_bits_in_any_company(engine: Engine) {
+    for (family, rows) in [("binomial", 12_000), ("gamma", 600)] {
+        let mut people = People::new(rows);
+        (0..44).for_each(|k| people.add(family, |i| k % 4 == 1 && i % 5 == 3 || k % 4 == 2 && i % 9 > 0));
+        let model = ["~ site + s(x, bs='cr', k=8) + s(noise, bs='cr', k=5)", family];
+        let first = people.together(&engine, model, None, 8).await;
+        people.traits.reverse();
+        let second = people.together(&engine, model, None, 8).await;
+        for name in &people.traits {
+            let [first, second] = [first.of(name), second.of(name)];
+            assert_eq!((first.reml, &first.beta), (second.reml, &second.beta), "{family} {name}");
+        }
+    }
+}
+
+/// A limit on memory leaves no room for a second design, and so keeps a fit to its thin plates.
+async fn thin_plates_that_splines_steer_end_where_they_would_alone(builder: Builder) {
+    let mut people = People::new(21_000);
+    (0..16).for_each(|k| people.add("binomial", |i| k > 1 && i % 40 == k));
+    let terms = "sex + s(x, k=14) + s(z) + s(noise)";
+    let engine = builder.clone().recorder(Recorder::new()).build().unwrap();
+    let run = people.together(&engine, [&format!("~ {terms}"), "binomial"], None, 16).await;
+    assert!(engine.trace().await.header.labels.iter().any(|label| label.name == "build a proxy"));
+    let limited = builder.memory_limit(1 << 32).build().unwrap();
+    for name in ["t0", "t1"] {
+        let want = people.alone(&limited, &format!("{name} ~ {terms}"), "binomial", None).await;
+        assert_same_model(name, run.of(name), &want, 1e-4);
+        assert_near(name, run.of(name).reml, want.reml, 1e-5);
+        assert_close(name, crate::fits::eta(run.of(name)), crate::fits::eta(&want), 1e-5);
+    }
+}
+
+on_cpu_and_gpu!(a_trait_has_the_same_bits_in_any_company);
+on_every_executor!(thin_plates_that_splines_steer_end_where_they_would_alone);
 
 async fn a_random_effect_of_many_levels_is_fitted_in_batches(engine: Engine) {
     for family in ["gaussian", "binomial"] {
@@ -470,7 +507,7 @@ async fn on_gpu_auto_weighs_all_the_traits_and_starts_again_if_the_gpu_fails() {
     let sound = people.together(&gpu_builder().build().unwrap(), model, None, 2).await;
     // With the kernels compiled and the GPU started, `Auto` has every reason to choose it.
     people.alone(&gpu_builder().build().unwrap(), "t0 ~ s(x, bs='cr')", "binomial", Some("w")).await;
-    let last = Library::standard().graph("covariance").unwrap().local("unused", "f64");
+    let last = Library::standard().graph("fitted").unwrap().local("unused", "f64");
     let last = last.step(Step::op("cpu-only").writes(["unused"]));
     let library = Library::standard().with_op("cpu-only", CpuOnly).with_graph(last);
     let auto = builder(GpuMode::Auto).threads(1).library(library).build().unwrap();

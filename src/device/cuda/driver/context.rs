@@ -17,7 +17,9 @@ use cudarc::driver::{
 
 use super::{
     Event, Image, Memory, Result, Stream, describe, fault,
+    memory::{OnDevice, OnHost},
     routines::{Call, Handle},
+    spares::Spares,
 };
 use crate::{
     GpuError,
@@ -34,6 +36,8 @@ pub(crate) struct Context {
     modules: RefCell<HashMap<Source, sys::CUmodule>>,
     /// Each library's handle, by its name.
     handles: RefCell<HashMap<&'static str, Arc<Handle>>>,
+    pub(super) spare_memory: Spares<OnDevice>,
+    pub(super) spare_pinned: Spares<OnHost>,
     /// Whether the context had to be created.
     pub is_new: bool,
     /// When a job last made progress.
@@ -82,11 +86,23 @@ impl Context {
             None => return Err(GpuError::NoDevice { ordinal, cause: format!("the driver lists {count}") }),
         };
         raw.bind_to_thread().map_err(fault("entering its context"))?;
-        let (mark, modules, handles) = Default::default();
+        let (mark, modules, handles, spare_memory, spare_pinned) = Default::default();
         let name = super::name(place, &raw.name().map_err(fault("reading its name"))?);
         let traced_as = recorder.log().map_or(0, |mut log| log.gpu(name));
         let active = Instant::now().into();
-        Ok(Self { raw, is_new, caller, mark, modules, handles, active, recorder, traced_as })
+        Ok(Self {
+            raw,
+            is_new,
+            caller,
+            mark,
+            modules,
+            handles,
+            spare_memory,
+            spare_pinned,
+            active,
+            recorder,
+            traced_as,
+        })
     }
 
     /// Its name, its memory in bytes, and the CUDA version of its driver, such as 12040.
@@ -110,7 +126,18 @@ impl Context {
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
-        result::mem_get_info().map(|info| info.0).map_err(fault("reading its free memory"))
+        let (free, _) = result::mem_get_info().map_err(fault("reading its free memory"))?;
+        Ok(free + self.spare_memory.bytes())
+    }
+
+    /// Whether it keeps any memory for reuse.
+    pub fn has_spares(&self) -> bool {
+        self.spare_memory.bytes() + self.spare_pinned.bytes() > 0
+    }
+
+    pub fn free_spares(&self) {
+        self.spare_memory.clear();
+        self.spare_pinned.clear();
     }
 
     /// Lets copies from another GPU's memory go straight here, if the hardware allows. Otherwise they pass

@@ -11,34 +11,70 @@ use std::{
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
 
-use super::{Context, Result, fault};
+use super::{Context, Result, fault, spares::Return};
 use crate::{GpuError, Value, trace::Held, value::window::parts};
+
+/// Any larger allocation takes far longer to fill than to make.
+const MAX_REUSED: usize = 1 << 30;
+const MAX_REUSED_PINNED: usize = 1 << 25;
+
+/// Device memory that the driver allocated. Dropping it waits for the kernels that use it.
+pub(super) struct OnDevice(Arc<CudaContext>, u64);
+
+/// Host memory that the driver pinned, by its address. Dropping it waits likewise.
+pub(super) struct OnHost(Arc<CudaContext>, usize);
 
 /// An allocation of the engine's, or a caller's.
 pub(crate) struct Memory {
     context: Arc<CudaContext>,
     address: u64,
     bytes: usize,
+    /// The engine's allocation, and where that goes if it is to be used again.
+    own: Option<(OnDevice, Option<Return<OnDevice>>)>,
     /// A caller's slice, which frees itself, and its stream.
     lender: Option<(Arc<dyn Any + Send + Sync>, Arc<CudaStream>)>,
     _held: Held,
 }
 
-impl Memory {
-    pub fn new(context: &Context, bytes: usize) -> Result<Self> {
+impl OnDevice {
+    fn new(context: &Context, bytes: usize) -> Result<Self> {
         // SAFETY: the host only ever sees this memory as plain bytes, through a copy.
         match unsafe { result::malloc_sync(bytes.max(1)) } {
-            Ok(address) => Ok(Self {
-                context: context.raw.clone(),
-                address,
-                bytes,
-                lender: None,
-                _held: context.recorder.hold(context.traced_as, bytes),
-            }),
+            Ok(address) => Ok(Self(context.raw.clone(), address)),
+            Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) if context.has_spares() => {
+                context.free_spares();
+                Self::new(context, bytes)
+            }
             Err(DriverError(
                 sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY | sys::CUresult::CUDA_ERROR_INVALID_VALUE,
             )) => Err(GpuError::Memory { needed: bytes, free: context.free_bytes()? }),
             Err(error) => Err(fault("allocating")(error)),
+        }
+    }
+}
+
+impl Memory {
+    pub fn new(context: &Context, bytes: usize) -> Result<Self> {
+        Ok(Self::of(context, bytes, OnDevice::new(context, bytes)?, None))
+    }
+
+    /// Memory that may have been used before, and is kept for another use. No work may use it once it is dropped.
+    pub fn reused(context: &Context, bytes: usize) -> Result<Self> {
+        if bytes > MAX_REUSED {
+            return Self::new(context, bytes);
+        }
+        let own = context.spare_memory.take(bytes).map_or_else(|| OnDevice::new(context, bytes), Ok)?;
+        Ok(Self::of(context, bytes, own, Some(context.spare_memory.way_back())))
+    }
+
+    fn of(context: &Context, bytes: usize, own: OnDevice, way_back: Option<Return<OnDevice>>) -> Self {
+        Self {
+            context: context.raw.clone(),
+            address: own.1,
+            bytes,
+            own: Some((own, way_back)),
+            lender: None,
+            _held: context.recorder.hold(context.traced_as, bytes),
         }
     }
 
@@ -50,6 +86,7 @@ impl Memory {
             context,
             address,
             bytes,
+            own: None,
             lender: Some((slice.clone(), slice.stream().clone())),
             _held: Held::default(),
         }
@@ -80,16 +117,22 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if self.lender.is_none() {
-            // SAFETY: the address came from `malloc_sync`, and freeing waits for kernels that use it.
-            self.context.bind_to_thread().and_then(|()| unsafe { result::free_sync(self.address) }).ok();
+        if let Some((own, Some(way_back))) = self.own.take() {
+            way_back.give(self.bytes, own);
         }
+    }
+}
+
+impl Drop for OnDevice {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `malloc_sync`, and freeing waits for kernels that use it.
+        self.0.bind_to_thread().and_then(|()| unsafe { result::free_sync(self.1) }).ok();
     }
 }
 
 /// Bytes for copies to pass through, and then counters that host and device share as they run.
 pub(crate) struct Pinned {
-    context: Arc<CudaContext>,
+    own: Option<(OnHost, Return<OnHost>)>,
     start: *mut u8,
     bytes: usize,
     signals: usize,
@@ -100,16 +143,15 @@ unsafe impl Send for Pinned {}
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
+    /// No work may use it once it is dropped.
     pub fn new(context: &Context, bytes: usize, signals: usize) -> Result<Self> {
         let bytes = bytes.next_multiple_of(64);
-        // SAFETY: the memory is cleared before anything reads it.
-        unsafe {
-            let start = result::malloc_host(bytes + 8 * signals, sys::CU_MEMHOSTALLOC_DEVICEMAP);
-            let start: *mut u8 =
-                start.map_err(fault(&format!("pinning {bytes} bytes of host memory")))?.cast();
-            start.write_bytes(0, bytes + 8 * signals);
-            Ok(Self { context: context.raw.clone(), start, bytes, signals })
-        }
+        let total = bytes + 8 * signals;
+        let own = context.spare_pinned.take(total).map_or_else(|| OnHost::new(context, total), Ok)?;
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(own.1);
+        // SAFETY: the counters lie within the allocation, and nothing else uses it.
+        unsafe { start.add(bytes).write_bytes(0, 8 * signals) };
+        Ok(Self { own: Some((own, context.spare_pinned.way_back())), start, bytes, signals })
     }
 
     /// The host's address of a range, which is the device's too.
@@ -133,8 +175,30 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
+        if let Some((own, way_back)) = self.own.take().filter(|_| self.bytes <= MAX_REUSED_PINNED) {
+            way_back.give(self.bytes + 8 * self.signals, own);
+        }
+    }
+}
+
+impl OnHost {
+    fn new(context: &Context, bytes: usize) -> Result<Self> {
+        // SAFETY: the memory is cleared before anything reads it.
+        unsafe {
+            let start = result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP);
+            let start: *mut u8 =
+                start.map_err(fault(&format!("pinning {bytes} bytes of host memory")))?.cast();
+            start.write_bytes(0, bytes);
+            Ok(Self(context.raw.clone(), start.expose_provenance()))
+        }
+    }
+}
+
+impl Drop for OnHost {
+    fn drop(&mut self) {
+        let start = std::ptr::with_exposed_provenance_mut(self.1);
         // SAFETY: it came from `malloc_host`, and freeing waits for the work that uses it.
-        self.context.bind_to_thread().and_then(|()| unsafe { result::free_host(self.start.cast()) }).ok();
+        self.0.bind_to_thread().and_then(|()| unsafe { result::free_host(start) }).ok();
     }
 }
 

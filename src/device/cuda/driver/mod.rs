@@ -5,6 +5,7 @@ mod graph;
 mod memory;
 mod nvrtc;
 mod routines;
+mod spares;
 mod stream;
 
 pub(crate) use context::{Context, Kernel, device_count};

@@ -22,6 +22,10 @@ impl Memory {
         Ok(Self { address: card.allocate(bytes), bytes, card })
     }
 
+    pub fn reused(context: &Context, bytes: usize) -> Result<Self> {
+        Self::new(context, bytes)
+    }
+
     pub fn lent<T>(_: Arc<CudaSlice<T>>) -> Self {
         unreachable!("only a real device has slices to lend")
     }

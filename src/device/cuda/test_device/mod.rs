@@ -67,6 +67,12 @@ impl Context {
         self.card.call(Call::Start).map(|()| Card::BYTES)
     }
 
+    pub fn has_spares(&self) -> bool {
+        false
+    }
+
+    pub fn free_spares(&self) {}
+
     pub fn reach(&self, _: &Memory) {}
 
     pub fn follow_caller(&self, _: &Stream, _: &[Arc<Memory>]) -> Result<()> {

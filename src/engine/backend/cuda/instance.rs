@@ -23,7 +23,7 @@ use crate::{
         profile::tape::Traced,
     },
     graph::Role,
-    plan::Plan,
+    plan::{Buffer, Plan},
     value::window::parts,
 };
 
@@ -35,11 +35,13 @@ pub struct Instance {
     /// The bound kernels, by node and then by launch.
     kernels: Vec<Vec<Kernel>>,
     graph: Option<Executable>,
+    /// The last run's kept outputs. One that nothing else holds is written again, and so keeps its address.
+    kept: Vec<Arc<Owned<Memory>>>,
     in_flight: bool,
 }
 
 pub struct Places {
-    /// The plan's arena, then the state of its regions, and then any stamps.
+    /// The plan's arena, then the state of its regions, its launches' tables, and any stamps.
     pub arena: Memory,
     pub stamps: Option<Stamps>,
     /// A mirror of the start of the arena, room for flags, and any stamps. Its signals are one to cancel, and
@@ -85,30 +87,67 @@ impl Places {
 impl Instance {
     pub fn new(context: &Context, plan: &Plan, kernels: &Kernels, traced: Option<&Traced>) -> Result<Self> {
         let bytes = plan.arena_bytes();
-        let state = plan.blocks.len() * graph::STATE_BYTES;
+        let tables = Vec::from_iter(
+            plan.nodes.iter().flat_map(|node| &node.launches).flat_map(|launch| launch.table.iter().copied()),
+        );
+        let state = tables_start(plan) - bytes + size_of_val(&tables[..]);
         let (streams, flag_bytes) = StreamSet::new(context, plan, kernels.for_graph.is_some())?;
         let exchanged = plan.exchange_bytes + flag_bytes;
         let stamps = traced.zip(kernels.stamp.clone()).map(|(traced, kernel)| {
             Stamps::new(traced, kernel, bytes + state, kernels.for_graph.as_ref().map(|_| exchanged))
         });
         let end = stamps.as_ref().map_or(bytes + state, |stamps| stamps.place().end);
-        let arena = Memory::new(context, end)?;
+        let arena = Memory::reused(context, end)?;
         let pinned_bytes = stamps.as_ref().and_then(Stamps::mirror).map_or(exchanged, |mirror| mirror.end);
         let pinned = Arc::new(Pinned::new(context, pinned_bytes, 1 + 2 * plan.blocks.len())?);
-        // All ones is a NaN, so a kernel that skips part of an output is soon found out.
-        streams.first().fill(&arena, 0..bytes, 0xFF)?;
-        streams.first().fill(&arena, bytes..end, 0)?;
         let addresses =
             plan.buffers.iter().map(|buffer| buffer.place.clone().map_or(0, |place| arena.address(place)));
         let memory = Places { addresses: addresses.collect(), arena, stamps, pinned };
-        Ok(Self {
+        let kernels = kernels.nodes.clone();
+        let instance = Self {
             streams,
             memory,
             residents: None,
-            kernels: kernels.nodes.clone(),
+            kernels,
             graph: None,
+            kept: Vec::new(),
             in_flight: false,
-        })
+        };
+        let (stream, arena) = (instance.stream(), &instance.memory.arena);
+        // All ones is a NaN, so a kernel that skips part of an output is soon found out.
+        stream.fill(arena, 0..bytes, 0xFF)?;
+        stream.fill(arena, bytes..end, 0)?;
+        if !tables.is_empty() {
+            stream.upload(arena, tables_start(plan), bytemuck::cast_slice(&tables))?;
+        }
+        // Its memory is used again once it is dropped, even if it has never run.
+        stream.synchronize()?;
+        Ok(instance)
+    }
+
+    /// Binds its kernels to the resident inputs, unless they are so bound or some are only shapes as yet.
+    pub fn bind_to(
+        &mut self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &Kernels,
+        inputs: &Inputs,
+    ) -> Result<()> {
+        let mut residents = Vec::new();
+        for (id, buffer) in ports(plan) {
+            match inputs.named.get(&buffer.name).map(|input| &input.0) {
+                Some(Kind::Resident(resident)) => {
+                    residents.push((id, residents::address(context, &buffer.name, resident)?))
+                }
+                Some(Kind::Shape { is_resident: true, .. }) => return Ok(()),
+                _ => {}
+            }
+        }
+        if self.residents.as_ref() == Some(&residents) {
+            Ok(())
+        } else {
+            self.bind(context, plan, kernels, residents)
+        }
     }
 
     pub fn stream(&self) -> &Stream {
@@ -125,28 +164,19 @@ impl Instance {
     ) -> Result<Outputs> {
         let Pool { plan, kernels, .. } = &**pool;
         let started = Instant::now();
-        let mut residents = Vec::new();
-        for (id, buffer) in
-            plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
-        {
-            match (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place) {
-                (Some(Kind::Resident(resident)), _) => {
-                    residents.push((id, residents::address(context, &buffer.name, resident)?))
-                }
-                (Some(Kind::Host(value)), Some(place)) => {
-                    self.memory.pinned.with_bytes(context, place.clone(), |staging| {
-                        for (offset, bytes) in parts(value, None) {
-                            staging[offset..][..bytes.len()].copy_from_slice(&bytes);
-                        }
-                        report.uploaded(&buffer.name, place.len());
-                    })
-                }
-                _ => {}
+        for (_, buffer) in ports(plan) {
+            if let (Some(Kind::Host(value)), Some(place)) =
+                (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place)
+            {
+                self.memory.pinned.with_bytes(context, place.clone(), |staging| {
+                    for (offset, bytes) in parts(value, None) {
+                        staging[offset..][..bytes.len()].copy_from_slice(&bytes);
+                    }
+                    report.uploaded(&buffer.name, place.len());
+                })
             }
         }
-        if self.residents.as_ref() != Some(&residents) {
-            self.bind(context, plan, kernels, residents)?;
-        }
+        self.bind_to(context, plan, kernels, inputs)?;
 
         self.in_flight = true;
         context.follow_caller(self.stream(), &residents::lent(inputs))?;
@@ -165,14 +195,19 @@ impl Instance {
         }
         executed?;
         let mut kept = IndexMap::new();
+        let mut last = std::mem::take(&mut self.kept).into_iter();
         for (buffer, place) in plan.kept() {
-            let memory = Memory::new(context, place.len())?;
+            let memory = match last.next().filter(|memory| Arc::strong_count(memory) == 1) {
+                Some(memory) => memory,
+                None => Arc::new(Owned::new(pool.gpu.clone(), Memory::reused(context, place.len())?)),
+            };
             self.stream().copy(
                 memory.address(0..0),
                 self.memory.arena.address(place.clone()),
                 place.len(),
             )?;
-            let home = Home::Device(Arc::new(Owned::new(pool.gpu.clone(), memory)));
+            self.kept.push(memory.clone());
+            let home = Home::Device(memory);
             kept.insert(buffer.name.clone(), Resident::at(buffer.layout.clone(), home));
         }
         if !kept.is_empty() {
@@ -243,8 +278,9 @@ impl Instance {
         });
         (self.residents, self.graph) = (None, None);
         residents.iter().for_each(|&(id, address)| self.memory.addresses[id] = address);
+        let mut table = self.memory.arena.address(tables_start(plan)..tables_start(plan));
         for (node, kernels) in plan.nodes.iter().zip(&mut self.kernels) {
-            let bits = |arg: &Arg| match *arg {
+            let bits = |arg: &Arg, table: u64| match *arg {
                 Arg::Port(name) => node
                     .ports
                     .iter()
@@ -253,11 +289,17 @@ impl Instance {
                 Arg::Workspace(offset) => {
                     self.memory.arena.address(node.workspace.start + 8 * offset..node.workspace.end)
                 }
+                Arg::Table(offset) => table + 4 * offset as u64,
                 Arg::Int(value) => value as u64,
                 Arg::Float(value) => value.to_bits(),
             };
             for (kernel, launch) in kernels.iter_mut().zip(&node.launches) {
-                kernel.bind(context, self.streams.first(), launch.args.iter().map(bits).collect())?;
+                kernel.bind(
+                    context,
+                    self.streams.first(),
+                    launch.args.iter().map(|arg| bits(arg, table)).collect(),
+                )?;
+                table += 4 * launch.table.len() as u64;
             }
             #[cfg(test)]
             crate::engine::faults::give_body(node, kernels, &self.memory.addresses);
@@ -276,4 +318,13 @@ impl Instance {
             self.streams.drain();
         }
     }
+}
+
+/// The inputs and the outputs, with their numbers.
+fn ports(plan: &Plan) -> impl Iterator<Item = (usize, &Buffer)> {
+    plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
+}
+
+fn tables_start(plan: &Plan) -> usize {
+    plan.arena_bytes() + plan.blocks.len() * graph::STATE_BYTES
 }

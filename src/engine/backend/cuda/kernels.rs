@@ -1,14 +1,19 @@
 //! Finds a plan's kernels: already loaded, in the cache, or by compiling them.
 
+use indexmap::IndexSet;
 use rayon::prelude::*;
 
-use super::graph::BuiltinKernels;
+use super::{
+    graph::{self, BuiltinKernels},
+    stamps,
+};
 use crate::{
     Engine, Result,
     device::{
         GpuSpec, Launch, Source,
         cuda::{Context, Gpu, Image, Kernel, compile},
     },
+    engine::CACHE_WORK,
     plan::Plan,
     trace::{Kind, Label},
 };
@@ -39,8 +44,54 @@ pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
     plan.sources().into_iter().filter(|source| !cached(source)).count()
 }
 
+/// Compiles those of some sources, and of the engine's own, that the cache lacks. It returns their number.
+pub async fn fill_cache(
+    engine: &Engine,
+    mut sources: IndexSet<Source>,
+    capability: u32,
+    emulated: bool,
+) -> Result<u64> {
+    sources.extend([graph::test(), stamps::launch()].iter().flat_map(Launch::source).cloned());
+    let cache = engine.0.settings.cache.clone();
+    let missing = engine.compute_as(CACHE_WORK, move || {
+        Ok(sources
+            .into_iter()
+            .filter(|source| !Image::is_cached(&cache, source, capability, emulated))
+            .collect())
+    });
+    Ok(images(engine, missing.await?, capability, emulated).await?.1)
+}
+
+/// Each source's image, and how many had to be compiled. That takes the CPU's threads, and leaves the GPU's free.
+async fn images(
+    engine: &Engine,
+    sources: Vec<Source>,
+    capability: u32,
+    emulated: bool,
+) -> Result<(Vec<(Source, Image)>, u64)> {
+    if sources.is_empty() {
+        return Ok((Vec::new(), 0));
+    }
+    let cache = engine.0.settings.cache.clone();
+    let recorder = engine.recorder().clone();
+    let find_one = move |source: Source| -> Result<_> {
+        if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
+            return Ok(((source, image), 0));
+        }
+        let _work = recorder.on_thread(|| Label {
+            op: Some("compile kernels".into()),
+            ..Label::new(Kind::Compile, format!("compile {}", source.name))
+        });
+        let image = compile(&source, capability, emulated)?;
+        image.store(&cache, &source, capability, emulated);
+        Ok(((source, image), 1))
+    };
+    let found = engine.0.cpu.run(move || sources.into_par_iter().with_max_len(1).map(find_one).collect());
+    let (images, compiled): (_, Vec<u64>) = found.await?;
+    Ok((images, compiled.iter().sum()))
+}
+
 impl Images {
-    /// Compiles on all the CPU's threads, which leaves the GPU's free to run other programs.
     pub async fn find(engine: &Engine, gpu: &Gpu, plan: &Plan, builtin: [Option<Launch>; 3]) -> Result<Self> {
         let mut sources: Vec<Source> = plan
             .sources()
@@ -55,28 +106,8 @@ impl Images {
             Ok(sources)
         });
         let missing = missing.await?;
-        let cache = engine.0.settings.cache.clone();
-        if missing.is_empty() {
-            return Ok(Self { images: Vec::new(), builtin, compiled: 0 });
-        }
-        let capability = gpu.spec.capability;
-        let emulated = gpu.emulated;
-        let recorder = engine.recorder().clone();
-        let find_one = move |source: Source| -> Result<_> {
-            if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
-                return Ok(((source, image), 0));
-            }
-            let _work = recorder.on_thread(|| Label {
-                op: Some("compile kernels".into()),
-                ..Label::new(Kind::Compile, format!("compile {}", source.name))
-            });
-            let image = compile(&source, capability, emulated)?;
-            image.store(&cache, &source, capability, emulated);
-            Ok(((source, image), 1))
-        };
-        let found = engine.0.cpu.run(move || missing.into_par_iter().with_max_len(1).map(find_one).collect());
-        let (images, compiled): (_, Vec<u64>) = found.await?;
-        Ok(Self { images, builtin, compiled: compiled.iter().sum() })
+        let (images, compiled) = images(engine, missing, gpu.spec.capability, gpu.emulated).await?;
+        Ok(Self { images, builtin, compiled })
     }
 
     pub fn load(self, context: &Context, plan: &Plan) -> Result<Kernels> {

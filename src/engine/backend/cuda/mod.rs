@@ -15,8 +15,8 @@ use std::{
 };
 
 use instance::Instance;
-pub(in crate::engine) use kernels::uncompiled;
 use kernels::{Images, Kernels};
+pub(in crate::engine) use kernels::{fill_cache, uncompiled};
 use tokio::sync::Semaphore;
 
 use super::control::Control;
@@ -106,13 +106,17 @@ impl Pool {
             let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
             let kernels = images.load(context, &plan)?;
             drop(loading);
-            let instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
+            let mut instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
             drop(allocating);
             // Runs that write to a caller's buffer take turns. Otherwise a cancelled one, which the caller
             // cannot wait for, could write after the next.
             let lent =
                 plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
             let max_in_flight = if lent { 1 } else { MAX_IN_FLIGHT };
+            // The graph can be built now, while the caller has other work, unless its rows have yet to move.
+            if residents::unplaced(&inputs).is_empty() {
+                instance.bind_to(context, &plan, &kernels, &inputs)?;
+            }
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
             let idle = Mutex::new(vec![instance]);

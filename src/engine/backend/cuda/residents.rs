@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use crate::{
-    Error, Inputs, Report, Resident, Result, Value,
+    Error, GpuError, Inputs, Report, Resident, Result, Value,
     device::cuda::{Context, Gpu, Memory, Owned, Stream},
     engine::inputs::Home,
     trace::{Kind, Label, Lane},
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The resident inputs with no home yet, once each.
-fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
+pub fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
     let mut found: Vec<(_, &Resident, _)> = Vec::new();
     for (name, resident) in inputs.residents() {
         if let Home::Unplaced(value) = resident.home()
@@ -41,35 +41,47 @@ pub fn settle(
         address(context, name, resident)?;
     }
     let started = Instant::now();
-    let mut moved = Vec::new();
-    for (name, resident, value) in unplaced(inputs) {
-        let _span = tracing::debug_span!("upload", buffer = name).entered();
-        let allocating = context.recorder.work("allocate");
-        let memory = Memory::new(context, value.layout().bytes())?;
-        let parts = parts(&value, None);
-        drop(allocating);
-        let device = context.traced_as;
-        let bytes = parts.iter().map(|(_, bytes)| bytes.len()).sum();
-        let _copy = context.recorder.open(|| {
-            let label =
-                Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };
-            (Lane { device: Some(device), name: "uploads".into() }, label)
-        });
-        parts.iter().try_for_each(|(offset, bytes)| stream.upload(&memory, *offset, bytes))?;
-        report.uploaded(name, bytes);
-        moved.push((resident, memory));
+    let unplaced = unplaced(inputs);
+    if unplaced.is_empty() {
+        return Ok(());
     }
-    if !moved.is_empty() {
-        // Other runs may use the data at once, on other streams.
-        let _wait = context.waiting();
-        stream.synchronize()?;
-        report.host_syncs += 1;
-        report.uploaded_since(started);
-    }
-    for (resident, memory) in moved {
+    let allocating = context.recorder.work("allocate");
+    let rooms = unplaced.iter().map(|(_, _, value)| Memory::reused(context, value.layout().bytes()));
+    let rooms = rooms.collect::<Result<Vec<_>, _>>()?;
+    drop(allocating);
+    let uploaded = unplaced.iter().zip(&rooms).try_for_each(|((name, _, value), memory)| {
+        upload(context, stream, name, value, memory).map(|bytes| report.uploaded(name, bytes))
+    });
+    // Other runs may use the data at once, on other streams, or after an error the memory.
+    let waiting = context.waiting();
+    uploaded.and(stream.synchronize())?;
+    drop(waiting);
+    report.host_syncs += 1;
+    report.uploaded_since(started);
+    for ((_, resident, _), memory) in unplaced.into_iter().zip(rooms) {
         resident.settle(|_| Home::Device(Arc::new(Owned::new(gpu.clone(), memory))));
     }
     Ok(())
+}
+
+/// Starts the copies, and returns their bytes.
+fn upload(
+    context: &Context,
+    stream: &Stream,
+    name: &str,
+    value: &Value,
+    to: &Memory,
+) -> Result<usize, GpuError> {
+    let _span = tracing::debug_span!("upload", buffer = name).entered();
+    let parts = parts(value, None);
+    let device = context.traced_as;
+    let bytes = parts.iter().map(|(_, bytes)| bytes.len()).sum();
+    let _copy = context.recorder.open(|| {
+        let label =
+            Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };
+        (Lane { device: Some(device), name: "uploads".into() }, label)
+    });
+    parts.iter().try_for_each(|(offset, bytes)| stream.upload(to, *offset, bytes)).map(|()| bytes)
 }
 
 pub fn address(context: &Context, name: &str, resident: &Resident) -> Result<u64> {

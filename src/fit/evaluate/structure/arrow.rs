@@ -6,14 +6,7 @@ use ndarray::{Array2, Array3};
 use super::{Job, Structure, Task};
 use crate::{
     Input, Inputs, Resident, Result,
-    fit::{
-        Options,
-        evaluate::{
-            Share,
-            criterion::{PenaltyTraces, Traces},
-        },
-        problem::Problem,
-    },
+    fit::{Options, evaluate::Share, problem::Problem},
     graph::{Graph, Library},
     inference::posterior::Effect,
     model::{Groups, Model},
@@ -47,22 +40,21 @@ impl Arrow {
 impl Structure for Arrow {
     fn graph(&self, library: &Library, Job { task, fits, p, .. }: Job) -> Result<(Graph, Inputs)> {
         let Self { g, d, .. } = *self;
-        let penalised = self.rows().with("precision", Input::shape::<f64>(&[fits, d, d]));
         Ok(match task {
             Task::Blocks => (library.graph("mixed-blocks")?, self.rows().keeping(["scores", "cross"])),
             // A step on a quadratic is exact, so it needs no second look unless it cancels most of the objective.
-            Task::Criterion(_) if self.has_constant_blocks => (
-                library.graph("mixed-reml")?.set("tolerance", 0.9)?,
-                penalised
+            Task::Search { .. } if self.has_constant_blocks => (
+                library.graph("mixed-search")?.set("tolerance", 0.9)?,
+                self.rows()
                     .with("known_gram", Input::resident_shape::<f64>(&[fits, g, d, d]))
                     .with("known_cross", Input::resident_shape::<f64>(&[fits, g, d, p])),
             ),
-            Task::Criterion(_) => (library.graph("mixed-reml")?, penalised),
-            Task::Covariance { .. } => (library.graph("mixed-covariance")?, penalised),
+            Task::Search { .. } => (library.graph("mixed-search")?, self.rows()),
             Task::Refit { .. } => {
+                let penalised = self.rows().with("precision", Input::shape::<f64>(&[fits, d, d]));
                 (library.graph("mixed-pirls")?, penalised.keeping(["all", "g_t", "d_blocks", "b_blocks"]))
             }
-            Task::FirstPass | Task::Expansion { .. } | Task::ScoreVariance => {
+            Task::FirstPass | Task::ScoreVariance => {
                 unreachable!("a fit with groups has no such task of its own")
             }
         })
@@ -85,9 +77,14 @@ impl Structure for Arrow {
         Some(Task::Blocks)
     }
 
-    fn begin(&self, problems: &mut [Problem], shares: &[Share], options: &Options) -> Result<Inputs> {
+    fn begin(
+        &self,
+        problems: &mut [(usize, Problem)],
+        shares: &[Share],
+        options: &Options,
+    ) -> Result<Inputs> {
         let Self { g, d, .. } = *self;
-        for (problem, share) in problems.iter_mut().zip(shares) {
+        for ((_, problem), share) in problems.iter_mut().zip(shares) {
             let blocks = share.slice::<f64>("gram")?;
             let mean = |a: usize| blocks[a * (d + 1)..].iter().step_by(d * d).sum::<f64>() / g as f64;
             problem.add_groups(&Vec::from_iter((0..d).map(mean)), options);
@@ -104,23 +101,8 @@ impl Structure for Arrow {
         Inputs::new().with("precision", Array3::from_shape_fn((precisions.nrows(), self.d, self.d), entry))
     }
 
-    fn add_traces(&self, outputs: &Share, precisions: &[f64], traces: &mut Traces) -> Result<()> {
-        let [sizes, drifts] = [outputs.slice::<f64>("sizes")?, outputs.slice("drifts")?];
-        let [variances, couplings, squares] =
-            [outputs.square("variances")?, outputs.square("couplings")?, outputs.square("squares")?];
-        let first = traces.penalties.len();
-        for (a, precision) in precisions.iter().enumerate() {
-            traces.penalties.push(PenaltyTraces {
-                size: precision * sizes[a],
-                trace: precision * variances[(a, a)],
-                drift: precision * drifts[a],
-            });
-            for (c, precision_c) in precisions.iter().enumerate() {
-                traces.couplings[(first + a, first + c)] = precision_c * (precision * couplings[(a, c)]);
-                traces.squares[(first + a, first + c)] = precision_c * (precision * squares[(a, c)]);
-            }
-        }
-        Ok(())
+    fn outputs_by_column(&self) -> &'static [&'static str] {
+        &["b_blocks", "cross_inverse"]
     }
 
     fn effects<'a>(

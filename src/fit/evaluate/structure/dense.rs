@@ -2,23 +2,28 @@
 
 use super::{Job, Structure, Task};
 use crate::{
-    Inputs, Result,
+    Family, Inputs, Result,
+    fit::evaluate::Source,
     graph::{Graph, Library},
 };
 
-pub struct Dense;
+pub struct Dense {
+    pub family: Family,
+}
 
 impl Structure for Dense {
     fn graph(&self, library: &Library, job: Job) -> Result<(Graph, Inputs)> {
-        let name = match job.task {
-            Task::Expansion { .. } => "expansion",
-            Task::Criterion(_) => "reml",
-            Task::Covariance { .. } => "covariance",
-            Task::ScoreVariance => "score-variance",
-            Task::Refit { .. } => "pirls",
+        let graph = match job.task {
+            Task::Search { source, .. } => library
+                .graph("search")?
+                .set("rounds", i64::from(source != Source::Rows))?
+                .set("slopes", i64::from(!self.family.has_constant_weights()))?
+                .set("canonical", i64::from(self.family.is_canonical()))?,
+            Task::ScoreVariance => library.graph("score-variance")?,
+            Task::Refit { .. } => library.graph("pirls")?,
             Task::FirstPass | Task::Blocks => unreachable!("a dense fit has no such task of its own"),
         };
-        Ok((library.graph(name)?, Inputs::new()))
+        Ok((graph, Inputs::new()))
     }
 
     fn can_expand(&self) -> bool {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
-use super::{Share, Task, criterion::Traces, task::Job};
+use super::{Share, Task, task::Job};
 use crate::{
     Inputs, Result,
     fit::{Options, problem::Problem},
@@ -23,7 +23,7 @@ pub trait Structure: Send + Sync {
     /// The graph for a job, with the inputs that the structure adds. Those that change from run to run are shapes.
     fn graph(&self, library: &Library, job: Job) -> Result<(Graph, Inputs)>;
 
-    /// Whether it has a graph for [`Task::Expansion`], so that a search need not read the rows at each step.
+    /// Whether its search can go by expansions, and so need not read the rows at each step.
     fn can_expand(&self) -> bool;
 
     /// Its inputs that have a value for each row.
@@ -41,8 +41,13 @@ pub trait Structure: Send + Sync {
         None
     }
 
-    /// Adds its unknowns and its hyperparameters to each problem. Returns inputs that every criterion is to be given.
-    fn begin(&self, _problems: &mut [Problem], _outputs: &[Share], _options: &Options) -> Result<Inputs> {
+    /// Adds its unknowns and its hyperparameters to each new problem. Returns inputs that every search is to be given.
+    fn begin(
+        &self,
+        _problems: &mut [(usize, Problem)],
+        _outputs: &[Share],
+        _options: &Options,
+    ) -> Result<Inputs> {
         Ok(Inputs::new())
     }
 
@@ -51,9 +56,9 @@ pub trait Structure: Send + Sync {
         Inputs::new()
     }
 
-    /// Appends the traces of its precisions, from the outputs of the criterion.
-    fn add_traces(&self, _outputs: &Share, _precisions: &[f64], _traces: &mut Traces) -> Result<()> {
-        Ok(())
+    /// The outputs of its search whose last dimension is the coefficients, beside the border's p × p matrices.
+    fn outputs_by_column(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Its `unknowns` with their parts of H and of H⁻¹, from the outputs of the covariance.
@@ -71,6 +76,6 @@ pub trait Structure: Send + Sync {
 pub fn of(model: &Model) -> Arc<dyn Structure> {
     match model.terms().groups() {
         Some(groups) => Arc::new(arrow::Arrow::new(model, groups)),
-        None => Arc::new(dense::Dense),
+        None => Arc::new(dense::Dense { family: model.family().clone() }),
     }
 }

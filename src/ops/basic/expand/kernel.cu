@@ -1,4 +1,4 @@
-#include "design.cuh"
+#include "tile.cuh"
 
 KERNEL __launch_bounds__(THREADS) expand_design(const double* x, double* matrix, i64 n) {
     using Panel = Tile<SWEEP_ROWS, SWEEP_PANEL>;

@@ -1,4 +1,4 @@
-//! Lays out the leverages on a GPU. V stays in registers if a few blocks can hold it, and is read by panels if not.
+//! Lays out the leverages on a GPU. For a plain matrix, V stays in registers if a few blocks can hold it, and is read by panels if not.
 
 use crate::{
     device::GpuSpec,
@@ -7,6 +7,7 @@ use crate::{
         Scratch, design_source,
         gram::finish_vector,
         lockstep::{Jobs, Lockstep, Purpose},
+        strips::Strips,
         triangle::Triangle,
     },
 };
@@ -18,6 +19,8 @@ pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let mut scratch = Scratch::default();
     if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
         batched(n, &lockstep, scratch, gpu)
+    } else if !shapes.structure("x").is_matrix() {
+        Strips::new(shapes.structure("x"), fits, gpu).forms("matrix".into(), "leverage".into()).into()
     } else if let Some(triangle) = Triangle::held(shapes.structure("x"), gpu) {
         held([fits, n], &triangle)
     } else {

@@ -12,23 +12,25 @@ inline void store_if(bool wanted, double* to, double value) {
 // Blocks (blockIdx.x) take equal shares of a chunk. The jobs go backwards, since the first usually has the rows in
 // order, which suits writing the result.
 KERNEL __launch_bounds__(THREADS, 1)
-    add_forms(const double* x, const int* roster, i64 n, i64 fits, const u32* orders, const u32* starts,
+    add_forms(JOBS, const u32* orders, const u32* starts,
               const double* matrix, double* sums, double* leverage, i64 index) {
     using Forms = Block<32, HALF>;
     const Group group(roster, fits);
     if (group.is_empty()) return;
+    const Design design = THE_DESIGN;
+    const int q = design.columns;
     const Job job = jobs[index];
     const bool in_turns = group.size <= GROUP / 2;
-    const int seat = threadIdx.x / 4 % (in_turns ? GROUP / 2 : GROUP), columns = job.width + (job.own ? job.height : 0);
-    const bool is_begun = index + 1 < JOB_COUNT;
-    matrix += group.fit(seat) * Q * Q, sums = group.part(sums, n);
+    const int seat = threadIdx.x / 4 % (in_turns ? GROUP / 2 : GROUP), terms = job.width + (job.own ? job.height : 0);
+    const bool is_begun = index + 1 < job_count;
+    matrix += group.fit(seat) * q * q, sums = group.part(sums, n);
     double* const out = index ? sums + seat : leverage + group.fit(seat) * n;
     const u32 pitch = index ? group.seats : 1;
     clear(slots, 2 * SLOT);
 
-    const Chunk chunk(job, orders, starts, n);
+    const Chunk chunk(job, orders, starts, design);
     const Span share = chunk.places.part(blockIdx.x, gridDim.x);
-    const int cells = job.sort < 0 ? 1 : job.cells;
+    const int cells = job.sort ? job.cells : 1;
     for (int cell = 0; cell < cells; ++cell) {
         const Span all = chunk.cell(cell, cells), places = {max(all.begin, share.begin), min(all.end, share.end)};
         if (places.begin >= places.end) continue;
@@ -40,7 +42,7 @@ KERNEL __launch_bounds__(THREADS, 1)
             held[k / 8] = Forms::hold([&](int i, int term) {
                 const int j = k + term, column = j < job.width ? job.right + j : left + j - job.width;
                 const double entry =
-                    i / 8 < job.height && j < columns ? __ldg(matrix + (left + i / 8) * Q + column) : 0;
+                    i / 8 < job.height && j < terms ? __ldg(matrix + (left + i / 8) * q + column) : 0;
                 return (j < job.width ? 2 : 1) * entry;
             });
 
@@ -49,7 +51,7 @@ KERNEL __launch_bounds__(THREADS, 1)
             Forms block;
             #pragma unroll
             for (int k = 0; k < 64; k += 8)
-                if (k < columns) block.add_held(held[k / 8], strided<STRIDE, 1>(lines + k));
+                if (k < terms) block.add_held(held[k / 8], strided<STRIDE, 1>(lines + k));
             // The rows go side by side, since each step waits for the other warp's products.
             double forms[HALF / 4];
             const int first = threadIdx.x % 4 * 2;
@@ -66,6 +68,6 @@ KERNEL __launch_bounds__(THREADS, 1)
             for (int e = 0; e < HALF / 4; ++e)
                 store_if(seat < group.size && line_of(e) < count, out + (u64)rows[line_of(e)] * pitch, forms[e]);
         };
-        stream(x, n, group, job, cell, chunk, places, is_begun ? sums : nullptr, in_turns, add);
+        stream(design, group, job, cell, chunk, places, is_begun ? sums : nullptr, in_turns, add);
     }
 }

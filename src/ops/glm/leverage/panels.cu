@@ -1,7 +1,7 @@
 // xᵀVx for each row: XV on the tensor cores, a panel at a time, and then its row products with X.
 // Only V's blocks on and above the diagonal are used, and those above count twice.
-#include "design.cuh"
 #include "mma.cuh"
+#include "tile.cuh"
 
 constexpr int PANEL = 32 * SIDE, ALL = ROWS * SIDE;
 using Panel = Tile<ROWS, PANEL>;

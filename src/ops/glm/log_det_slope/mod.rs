@@ -1,6 +1,9 @@
 //! The derivative of log|XᵀWX + S| in β, which is Xᵀ(h ∘ dw/dη) for leverages h.
 
-use super::response::{self, Response, Scan};
+use super::{
+    response::{self, Response, Scan},
+    weigh::Weighing,
+};
 use crate::{
     Family,
     design::tile::ROWS,
@@ -12,7 +15,8 @@ use crate::{
         chunks::{Chunks, predict},
         gram::finish_vector,
         lockstep::Lockstep,
-        of, of_mut, offset_of, row_cost,
+        of, of_mut, offset_of, offset_stride, row_cost,
+        strips::{Products, Strips},
         sweep::Sweep,
     },
 };
@@ -80,22 +84,31 @@ impl Op for LogDetSlope {
         if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let parts = lockstep.sweep_blocks();
             let text = include_str!("lockstep.cu");
-            let source = response::compiled(
-                &self.family,
-                lockstep.sweep_source("log-det-slope-lockstep", text),
-                shapes,
-            )?;
-            let rows = lockstep.sweep(&source, "slope_rows");
+            let source =
+                response::compiled(&self.family, lockstep.sweep_source("log-det-slope-lockstep", text))?;
+            let rows = lockstep.sweep(&source, "slope_rows", true);
             let partials = scratch.take(fits * parts * q);
-            return checked(scratch.kernels([
-                lockstep.enrol(),
-                rows.args(["y", "weights", "shape", "offset", "beta", "leverage"]).args([partials]),
-                finish_vector([partials, "active".into(), "slope".into()], [fits, parts, q]),
-            ]));
+            return checked(
+                scratch.kernels([
+                    lockstep.enrol(),
+                    rows.args(["y", "weights", "shape", "offset", "beta", "leverage"])
+                        .args([partials, offset_stride(shapes).into()]),
+                    finish_vector([partials, "active".into(), "slope".into()], [fits, parts, q]),
+                ]),
+            );
+        } else if !shapes.structure("x").is_matrix() {
+            let strips = Strips::new(shapes.structure("x"), fits, gpu);
+            let Weighing { predict, rows, values, .. } =
+                Weighing::new(&self.family, "slope_rows", shapes, &strips, &mut scratch)?;
+            let sums =
+                strips.sum(Products { values, vector: "slope".into(), ..Products::NONE }, &mut scratch);
+            return checked(
+                scratch.kernels(predict.into_iter().chain([rows.args(["leverage"])]).chain(sums)),
+            );
         }
         let mut sweep =
             Sweep::new("log-det-slope", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);
-        sweep.source = response::compiled(&self.family, sweep.source, shapes)?;
+        sweep.source = response::compiled_with_offset(&self.family, sweep.source, shapes)?;
         let rows = sweep
             .launch("slope_rows")
             .args(["x", "y", "weights", "shape", "offset", "beta", "leverage", "active"]);

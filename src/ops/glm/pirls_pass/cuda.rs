@@ -1,4 +1,5 @@
-//! Lays out the pass on a GPU. While a few blocks' registers can hold XᵀWX, one kernel reads X once. A wider design
+//! Lays out the pass on a GPU. A design takes kernels that have its layout as data, and a plain matrix kernels that are
+//! compiled for its width. While a few blocks' registers can hold a matrix's XᵀWX, one kernel reads it once. A wider one
 //! takes a sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
 //!
 //! Each block leaves partial sums, which a last kernel adds in a fixed order.
@@ -9,11 +10,16 @@ use crate::{
     graph::{Kernels, Shapes},
     likelihood::Weighting,
     ops::{
-        glm::response::compiled,
+        glm::{
+            response::{compiled, compiled_with_offset},
+            weigh::Weighing,
+        },
         support::{
             NULL, Scratch, THREADS,
             gram::{Cross, Sums},
             lockstep::{Jobs, Lockstep, Purpose},
+            offset_stride,
+            strips::{Products, Strips},
             sweep::Sweep,
             triangle::Triangle,
         },
@@ -32,6 +38,8 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
     let mut scratch = Scratch::default();
     if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
         batched(pass, shapes, &lockstep, scratch)
+    } else if !shapes.structure("x").is_matrix() {
+        by_strips(pass, shapes, gpu)
     } else if let Some(triangle) = Triangle::double(shapes.structure("x"), gpu) {
         fused(pass, shapes, &triangle, ["pirls-pass", include_str!("fused.cu")])
     } else {
@@ -43,7 +51,8 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
 pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let [n, q] = shapes.dims(["n", "q"]);
     let is_lockstep = Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some();
-    if pass.precision == Precision::Double || is_lockstep || gpu.capability < 80 || q <= NARROW || n == 0 {
+    let is_plain = shapes.structure("x").is_matrix() && !is_lockstep;
+    if pass.precision == Precision::Double || !is_plain || gpu.capability < 80 || q <= NARROW || n == 0 {
         return None;
     }
     // These kernels take the root of each weight.
@@ -66,15 +75,15 @@ fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: 
     let vectors = scratch.take(fits * parts * (q + 1));
 
     let rows = lockstep.sweep_source("pirls-pass-lockstep-rows", include_str!("lockstep_rows.cu"));
-    let weigh = lockstep.sweep(&compiled(&pass.family, rows, shapes)?, "weigh_rows");
+    let weigh = lockstep.sweep(&compiled(&pass.family, rows)?, "weigh_rows", true);
     let weigh = weigh.args(["y", "weights", "shape", "offset", "beta"]).args([row_weights, vectors]);
     let gram = jobs.source("pirls-pass-lockstep-gram", include_str!("lockstep_gram.cu"));
     let scores = gram.launch("finish_scores", [(q + 1).div_ceil(32), 1, fits], THREADS);
     Some(
         scratch.kernels([
             lockstep.enrol(),
-            weigh.args([pass.weighting as usize]),
-            scores.args([vectors]).args(["active", "deviance", "score"]).args([parts]),
+            weigh.args([pass.weighting as usize, offset_stride(shapes)]),
+            scores.args([vectors]).args(["active", "deviance", "score"]).args([parts, q]),
             jobs.sort(),
             jobs.launch(&gram, "sum_products", jobs.tasks()).args([row_weights, partials]),
             jobs.by_column(&gram, "finish_grams")
@@ -82,6 +91,20 @@ fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: 
                 .args([jobs.chunks, jobs.tasks()]),
         ]),
     )
+}
+
+fn by_strips(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
+    let [fits, n] = shapes.dims(["fits", "n"]);
+    let strips = Strips::new(shapes.structure("x"), fits, gpu);
+    let mut scratch = Scratch::default();
+    let Weighing { predict, rows, blocks, values } =
+        Weighing::new(&pass.family, "weigh_rows", shapes, &strips, &mut scratch)?;
+    let [weights, deviances] = [n, blocks].map(|count| scratch.take(fits * count));
+    let [gram, vector, scalar] = ["gram", "score", "deviance"].map(Arg::from);
+    let sums = strips
+        .sum(Products { weights, gram, values, vector, terms: (deviances, blocks), scalar }, &mut scratch);
+    let weigh = rows.args([weights, deviances]).args([pass.weighting as usize]);
+    Some(scratch.kernels(predict.into_iter().chain([weigh]).chain(sums)))
 }
 
 fn fused(
@@ -93,8 +116,11 @@ fn fused(
     let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
     let mut scratch = Scratch::default();
     let sums = Sums::new(&mut scratch, [fits, q], triangle.blocks(fits), triangle.blocks(fits));
-    let launch =
-        triangle.launch(&compiled(&pass.family, triangle.source(name, text), shapes)?, "fused_pass", fits);
+    let launch = triangle.launch(
+        &compiled_with_offset(&pass.family, triangle.source(name, text), shapes)?,
+        "fused_pass",
+        fits,
+    );
     let launch = launch.args(READS).args([sums.grams, sums.vectors]).args([n, pass.weighting as usize]);
     Some(scratch.kernels([launch, finish(&sums)]))
 }
@@ -141,7 +167,7 @@ fn wide_single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kerne
 }
 
 fn weigh(pass: &PirlsPass, mut sweep: Sweep, writes: [Arg; 2], shapes: &Shapes) -> Option<Launch> {
-    sweep.source = compiled(&pass.family, sweep.source, shapes)?;
+    sweep.source = compiled_with_offset(&pass.family, sweep.source, shapes)?;
     let launch = sweep.launch("weigh_rows").args(READS).args(writes);
     Some(launch.args(shapes.dims(["n"])).args([pass.weighting as usize]))
 }

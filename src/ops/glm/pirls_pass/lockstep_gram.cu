@@ -22,7 +22,7 @@ void add_half(Products& block, const double* lines, const double* weights, const
 
 // A block has one task (blockIdx.x), and a warp 32 of its products for the whole group.
 KERNEL __launch_bounds__(THREADS, 1)
-    sum_products(const double* x, const int* roster, i64 n, i64 fits, const u32* orders, const u32* starts,
+    sum_products(JOBS, const u32* orders, const u32* starts,
                  const double* row_weights, double* partials) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
@@ -46,8 +46,9 @@ KERNEL __launch_bounds__(THREADS, 1)
     }
 
     Products block;
-    const Chunk chunk(job, orders, starts, n);
-    stream(x, n, group, job, cell, chunk, chunk.cell(cell, job.cells), group.part(row_weights, n), in_turns,
+    const Design design = THE_DESIGN;
+    const Chunk chunk(job, orders, starts, design);
+    stream(design, group, job, cell, chunk, chunk.cell(cell, job.cells), group.part(row_weights, n), in_turns,
            [&](const double* lines, const double* weights, const u32*, int) {
                weights += first_seat;
                // A tensor core is no less busy with an instruction that is switched off.
@@ -75,17 +76,17 @@ KERNEL __launch_bounds__(THREADS, 1)
 }
 
 // Some blocks make one row (blockIdx.x) of the lower triangles, from the cells that have it among their left columns.
-KERNEL finish_grams(const double*, const int* roster, i64, i64 fits, const double* partials, double* gram, i64 chunks,
+KERNEL finish_grams(JOBS, const double* partials, double* gram, i64 chunks,
                     i64 tasks) {
     const Group group(roster, fits);
     const int row = blockIdx.x, seat = threadIdx.x % GROUP, step = gridDim.y * (THREADS / GROUP);
     if (seat >= group.size) return;
-    partials = group.part(partials, chunks * tasks * KEPT) + seat, gram += group.fit(seat) * Q * Q;
-    for (int index = 0; index < JOB_COUNT; ++index) {
+    partials = group.part(partials, chunks * tasks * KEPT) + seat, gram += group.fit(seat) * columns * columns;
+    for (int index = 0; index < job_count; ++index) {
         const Job job = jobs[index];
         if (row < job.left || row >= job.left_in(job.cells - 1) + job.height) continue;
-        const int columns = job.width + (job.own ? row - job.left + 1 : 0);
-        for (int j = threadIdx.x / GROUP * gridDim.y + blockIdx.y; j < columns; j += step) {
+        const int count = job.width + (job.own ? row - job.left + 1 : 0);
+        for (int j = threadIdx.x / GROUP * gridDim.y + blockIdx.y; j < count; j += step) {
             const int column = j < job.width ? job.right + j : job.left + j - job.width;
             double sum = 0;
             bool is_elsewhere = false;
@@ -99,16 +100,16 @@ KERNEL finish_grams(const double*, const int* roster, i64, i64 fits, const doubl
                 for (int chunk = 0; chunk < chunks; ++chunk)
                     sum += partials[((chunk * tasks + job.first_task + cell) * KEPT + product) * group.seats];
             }
-            if (!is_elsewhere) gram[row * Q + column] = gram[column * Q + row] = sum;
+            if (!is_elsewhere) gram[row * columns + column] = gram[column * columns + row] = sum;
         }
     }
 }
 
 // A vector's last element is the deviance.
 KERNEL __launch_bounds__(1024)
-    finish_scores(const double* vectors, const u8* active, double* deviance, double* score, i64 parts) {
+    finish_scores(const double* vectors, const u8* active, double* deviance, double* score, i64 parts, i64 q) {
     const i64 fit = blockIdx.z, i = blockIdx.x * 32 + threadIdx.x % 32;
     if (masked(active, fit)) return;
-    const double sum = sum_parts(vectors + fit * parts * (Q + 1) + i, i <= Q ? parts : 0, Q + 1);
-    if (threadIdx.x < 32 && i <= Q) (i < Q ? score[fit * Q + i] : deviance[fit]) = sum;
+    const double sum = sum_parts(vectors + fit * parts * (q + 1) + i, i <= q ? parts : 0, q + 1);
+    if (threadIdx.x < 32 && i <= q) (i < q ? score[fit * q + i] : deviance[fit]) = sum;
 }

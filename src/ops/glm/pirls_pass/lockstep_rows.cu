@@ -3,23 +3,23 @@
 #include "lockstep_sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
-    weigh_rows(const double* x, const int* roster, i64 n, i64 fits, const double* y, const double* weights,
+    weigh_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights,
                const double* shape, const double* offset, const double* beta, double* row_weights, double* vectors,
-               Weighting weighting) {
+               Weighting weighting, i64 offset_stride) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
-    const Response response{y, weights, shape, offset, n, group.fit(own_seat())};
+    const Response response{y, weights, shape, offset, n, offset_stride, group.fit(own_seat())};
     row_weights = group.part(row_weights, n) + own_seat();
     double deviance = 0;
-    sweep<Q + 1>(
-        x, n, group, beta, vectors, [&](int row) { return response.at(row); },
+    sweep<true>(
+        THE_DESIGN, group, beta, vectors, columns + 1, [&](int row) { return response.at(row); },
         [&](int row, Observation observation, double product) {
             const Terms terms = observation.terms(weighting, product);
-            row_weights[row * (i64)group.seats] = terms.weight;
+            if (blockIdx.y == 0) row_weights[row * (i64)group.seats] = terms.weight;
             deviance += terms.deviance;
             return terms.score;
         });
     deviance = lane_sum<4>(deviance);
-    if (threadIdx.x % 4 == 0 && own_seat() < group.size)
-        vectors[(response.fit * gridDim.x + blockIdx.x) * (Q + 1) + Q] = deviance;
+    if (threadIdx.x % 4 == 0 && own_seat() < group.size && blockIdx.y == 0)
+        vectors[(response.fit * gridDim.x + blockIdx.x) * (columns + 1) + columns] = deviance;
 }

@@ -32,7 +32,7 @@ impl Panels {
     pub fn double(x: &Structure, fits: usize, gpu: &GpuSpec) -> Option<Self> {
         let tiles = Tiles { rows: 16, bytes: 8 * 16 * (2 * PANEL + 7), cycles: 150, min_sixteenths: [10, 6] };
         let source = source("pirls-pass-panels", include_str!("panels.cu"));
-        let suits = x.blocks() == 0 && x.columns() > PANEL;
+        let suits = x.columns() > PANEL;
         suits.then(|| Self::new(source, &tiles, [fits, x.rows(), x.columns()], gpu))?
     }
 

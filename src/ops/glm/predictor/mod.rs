@@ -6,9 +6,9 @@ use crate::{
     ops::support::{
         Scratch,
         chunks::{Chunks, predict},
-        has_offset_by_fit,
         lockstep::Lockstep,
-        of, of_mut, offset_of, row_cost,
+        of, of_mut, offset_of, offset_stride, row_cost,
+        strips::Strips,
         sweep::Sweep,
     },
 };
@@ -50,12 +50,21 @@ impl Op for LinearPredictor {
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits, n] = shapes.dims(["fits", "n"]);
         let mut scratch = Scratch::default();
-        let offset_stride = if has_offset_by_fit(shapes) { n } else { 0 };
+        let offset_stride = offset_stride(shapes);
         if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let source = lockstep.sweep_source("linear-predictor-lockstep", include_str!("lockstep.cu"));
-            let predict =
-                lockstep.sweep(&source, "predict").args(["offset", "beta", "eta"]).args([offset_stride]);
+            let predict = lockstep
+                .sweep(&source, "predict", false)
+                .args(["offset", "beta", "eta"])
+                .args([offset_stride]);
             return Some(scratch.kernels([lockstep.enrol(), predict]));
+        } else if !shapes.structure("x").is_matrix() {
+            let launches = Strips::new(shapes.structure("x"), fits, gpu).predict(
+                offset_stride,
+                "eta".into(),
+                &mut scratch,
+            );
+            return Some(scratch.kernels(launches));
         }
         let sweep =
             Sweep::new("linear-predictor", include_str!("kernel.cu"), shapes.structure("x"), fits, gpu);

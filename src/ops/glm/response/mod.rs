@@ -9,7 +9,7 @@ use crate::{
     device::{Arg, GpuSpec, Launch, Source},
     graph::{CpuCall, Kernels, Params, Shapes, Signature},
     likelihood::{Description, Rows, Support},
-    ops::support::{NULL, THREADS, has_offset_by_fit, of, source},
+    ops::support::{NULL, THREADS, of, offset_stride, source},
     util::limits::MAX_DATA_COLUMNS,
 };
 
@@ -99,7 +99,7 @@ pub fn ports(family: &Family, mut signature: Signature) -> Signature {
 }
 
 /// Readies a source that includes `family.cuh`, unless the family has no CUDA form.
-pub fn compiled(family: &Family, source: Source, shapes: &Shapes) -> Option<Source> {
+pub fn compiled(family: &Family, source: Source) -> Option<Source> {
     let Description { links, data, parameters, .. } = family.description();
     let fixed = (0..parameters.len().max(1)).map(|i| format!("{:e}", family.values().get(i).unwrap_or(&0.0)));
     let source = source
@@ -107,9 +107,13 @@ pub fn compiled(family: &Family, source: Source, shapes: &Shapes) -> Option<Sour
         .define("PREDICTORS", links.len())
         .define("DATA_COLUMNS", data.len())
         .define("PARAMETERS", parameters.len())
-        .define("FLOORED", family.is_floored().into())
-        .define("OFFSET_BY_FIT", has_offset_by_fit(shapes).into());
+        .define("FLOORED", family.is_floored().into());
     Some(source.define_as("FIXED_PARAMETERS", Vec::from_iter(fixed).join(",")))
+}
+
+/// The same, for a kernel that reads the port `offset` with no stride among its arguments.
+pub fn compiled_with_offset(family: &Family, source: Source, shapes: &Shapes) -> Option<Source> {
+    compiled(family, source.define("OFFSET_BY_FIT", (offset_stride(shapes) > 0).into()))
 }
 
 /// Checks every active fit on the CPU.

@@ -116,7 +116,7 @@ impl Op for RowSums {
         let is_parameter = self.kind == Kind::Parameter;
         let source =
             source("row-sums", include_str!("kernel.cu")).define("IN_PARAMETER", is_parameter.into());
-        let source = response::compiled(&self.family, source, shapes)?;
+        let source = response::compiled(&self.family, source)?;
         let rows = source.launch("sum_rows", [parts, 1, fits], THREADS);
         let rows = rows.args(["y", "weights", "shape", "eta", "active"]).args([Arg::Workspace(0)]).args([n]);
         let total = source.launch("add_parts", [1, 1, fits], THREADS).args([Arg::Workspace(0)]).args([parts]);

@@ -181,8 +181,7 @@ impl Op for RowTerms {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits, n] = shapes.dims(["fits", "n"]);
-        let source =
-            response::compiled(&self.family, source("row-terms", include_str!("kernel.cu")), shapes)?;
+        let source = response::compiled(&self.family, source("row-terms", include_str!("kernel.cu")))?;
         let launch = source.launch("row_terms", [n.div_ceil(THREADS), 1, fits], THREADS);
         let data = DATA.map(|port| if shapes.has(port) { Arg::from(port) } else { NULL });
         let launch = launch.args(data).args(["weights", "shape", "eta", "active"]).args(RESULTS);

@@ -131,7 +131,7 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
         let width = c.next_power_of_two().clamp(8, 32);
         let source =
             scoring_source("screen-objective", include_str!("objective.cu"), shapes.structure("x"), width);
-        let source = response::compiled(&self.family, source, shapes)?;
+        let source = response::compiled_with_offset(&self.family, source, shapes)?;
         let parts =
             (4 * gpu.multiprocessors / (c.div_ceil(width) * fits).max(1)).min(n.div_ceil(TILE)).max(1);
         let candidates = if STEPS { scratch.take(fits * c * q) } else { "candidates".into() };

@@ -1,7 +1,7 @@
 // The products of a tile of a design's rows with VECTORS vectors, on the tensor cores, left in shared memory.
 #pragma once
-#include "design.cuh"
 #include "mma.cuh"
+#include "tile.cuh"
 
 // A block has a thread for each row of the tile.
 constexpr int ROWS = 128;

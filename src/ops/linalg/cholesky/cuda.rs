@@ -11,6 +11,9 @@ use crate::{
 /// From this many matrices on, a solver is chosen for its throughput and not for its latency.
 pub const BATCH: usize = 16;
 
+/// With more small matrices than this, a kernel for their size is worth compiling.
+const LARGE_BATCH: usize = 512;
+
 /// Above this size, a library is worth loading for one matrix.
 pub const LARGE: usize = 256;
 
@@ -22,7 +25,7 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, p] = shapes.dims(["fits", "p"]);
     let ports = ["matrix", "ridge", "active", "factor"];
     if fits >= BATCH && p <= 80 && !op.uniform {
-        let small = (1..=32).contains(&p);
+        let small = (1..=32).contains(&p) && fits > LARGE_BATCH;
         let source =
             source("cholesky-batch", include_str!("batch.cu")).define("D", if small { p } else { 0 });
         let launch = match small {

@@ -6,7 +6,10 @@ use crate::{
     graph::{Kernels, Shapes},
     ops::{
         linalg::product::Matmul,
-        support::{NULL, Scratch, THREADS, gram, source},
+        support::{
+            NULL, Scratch, THREADS, gram, source,
+            strips::{Products, Strips},
+        },
     },
 };
 
@@ -21,6 +24,11 @@ pub fn kernels(op: Cross, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let mut scratch = Scratch::default();
     let mut launches = Vec::new();
     let [q, m] = [a.columns(), b.columns()];
+    if op == Cross::Gram && !a.is_matrix() {
+        let products = Products { weights: "weights".into(), gram: "gram".into(), ..Products::NONE };
+        let launches = Strips::new(&a, fits, gpu).sum(products, &mut scratch);
+        return scratch.kernels(launches);
+    }
 
     // A wide XᵀWY has no symmetry to save work by, so cuBLAS is the faster, even after a pass to weigh Y.
     let is_plain = op == Cross::Product && fits == 1 && a.blocks() == 0 && !shapes.has("active");

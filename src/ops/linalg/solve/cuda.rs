@@ -50,12 +50,16 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
 }
 
 pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
+    let triangle_bytes = p.saturating_mul(p + 1).saturating_mul(4);
     if fits >= BATCH && (1..=80).contains(&p) {
         let count = if p <= 32 { 128 / p } else { 1 };
         let launch =
             kernels().launch("invert_batch", [fits.div_ceil(count), 1, 1], (count * p).next_multiple_of(32));
         let launch = launch.shared_bytes(8 * count * p * ((p + 1) | 1));
         return launch.args(["factor", "active", "inverse"]).args([fits, p, count]).into();
+    } else if fits >= BATCH && (1..=256).contains(&p) && triangle_bytes <= gpu.shared_bytes {
+        let launch = kernels().launch("invert_whole", [fits, 1, 1], 32 * p.div_ceil(8));
+        return launch.shared_bytes(triangle_bytes).args(["factor", "active", "inverse"]).args([p]).into();
     } else if has_own_kernel(fits, p, gpu) {
         return kernels()
             .launch("invert", [p, 1, fits], THREADS)

@@ -26,3 +26,7 @@ KERNEL penalise(const double* deviance, const double* score, const double* gram,
     if (threadIdx.x == 0) descent[row] = score[row] - sum;
     for (i64 i = row * p + threadIdx.x; i < (row + 1) * p; i += THREADS) hessian[i] = gram[i] + penalty[i];
 }
+
+KERNEL hold_columns(const u8* held, double* penalty, i64 rows, i64 p, double huge) {
+    if (const i64 row = thread_in_grid(); row < rows && held[row]) penalty[row * p + row % p] += huge;
+}

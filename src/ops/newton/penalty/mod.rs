@@ -15,6 +15,12 @@ pub struct ScaleRoots;
 /// Adds the penalty to the results of a pass.
 pub struct Penalise;
 
+/// Adds [`HELD`] to the diagonal of the penalty, for each coefficient that a fit has dropped.
+pub struct HoldColumns;
+
+/// A penalty that holds its coefficient at 0. It adds its own logarithm to log|H|, and changes nothing else.
+pub const HELD: f64 = 1e100;
+
 fn kernels() -> Source {
     source("penalty", include_str!("kernel.cu"))
 }
@@ -89,5 +95,24 @@ impl Op for Penalise {
         let launch = kernels().launch("penalise", [p + 1, 1, fits], THREADS);
         let launch = launch.args(["deviance", "score", "gram", "root", "root_beta", "penalty", "active"]);
         Some(launch.args(["objective", "descent", "hessian"]).args([r, p]).into())
+    }
+}
+
+impl Op for HoldColumns {
+    fn signature(&self) -> Signature {
+        Signature::new().reads("held", "u8[fits, p]").updates("penalty", "f64[fits, p, p]")
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let [p] = call.dims(["p"]);
+        let penalty = call.write::<f64>("penalty");
+        let held = call.read::<u8>("held").iter().enumerate().filter(|(_, held)| **held != 0);
+        held.for_each(|(row, _)| penalty[row * p + row % p] += HELD);
+    }
+
+    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+        let [fits, p] = shapes.dims(["fits", "p"]);
+        let launch = kernels().launch("hold_columns", [(fits * p).div_ceil(THREADS), 1, 1], THREADS);
+        Some(launch.args(["held", "penalty"]).args([fits * p, p]).args([HELD]).into())
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     design::Structure,
     device::{GpuSpec, Launch},
     graph::{CpuCall, Shapes, Signature},
-    ops::support::sweep::Sweep,
+    ops::support::{NULL, THREADS, source, with_design},
 };
 
 fn grouped() -> Signature {
@@ -62,11 +62,30 @@ fn structure(shapes: &Shapes) -> Structure {
     if shapes.has("x") { shapes.structure("x").clone() } else { Structure::dense(shapes.dims(["n"])[0], 0) }
 }
 
-fn sweep(shapes: &Shapes, gpu: &GpuSpec) -> Sweep {
-    Sweep::by_panels("groups", include_str!("kernel.cu"), &structure(shapes), shapes.dims(["fits"])[0], gpu)
+/// The tiles of the kernels. One of about 32 KB lets six blocks share a multiprocessor, and hide each other's waits.
+struct Tiles<'a> {
+    shapes: &'a Shapes,
+    rows: usize,
+    panel: usize,
+    /// The blocks that fill the GPU, for each fit.
+    blocks: usize,
 }
 
-/// Adds the arguments that every kernel starts with.
-fn with_groups(launch: Launch, shapes: &Shapes) -> Launch {
-    launch.args(["starts", "bad_start", "z", "active"]).args(shapes.dims(["n", "g", "d"]))
+impl<'a> Tiles<'a> {
+    fn new(shapes: &'a Shapes, gpu: &GpuSpec) -> Self {
+        let [fits, n] = shapes.dims(["fits", "n"]);
+        let panel = structure(shapes).columns().clamp(1, THREADS).next_multiple_of(16);
+        let rows = 1 << (4096 / panel).ilog2();
+        let blocks = (6 * gpu.multiprocessors).div_ceil(fits.max(1)).min(n.div_ceil(rows)).max(1);
+        Self { shapes, rows, panel, blocks }
+    }
+
+    /// A launch with the arguments `GROUPS`.
+    fn launch(&self, entry: &'static str, grid: [usize; 3]) -> Launch {
+        let Self { shapes, rows, panel, .. } = *self;
+        let launch = source("groups", include_str!("kernel.cu")).launch(entry, grid, THREADS);
+        let (x, bytes) = if shapes.has("x") { ("x".into(), 8 * rows * (panel + 4)) } else { (NULL, 0) };
+        let launch = with_design(launch, x, &structure(shapes)).args([rows, panel]).shared_bytes(bytes);
+        launch.args(["starts", "bad_start", "z", "active"]).args(shapes.dims(["g", "d"]))
+    }
 }

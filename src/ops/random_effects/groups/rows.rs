@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Starts, grouped, sweep, with_groups};
+use super::{Starts, Tiles, grouped};
 use crate::{
     design::tile::ROWS,
     device::{Cost, GpuSpec},
@@ -50,8 +50,8 @@ impl Op for Predictor {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits, n] = shapes.dims(["fits", "n"]);
-        let launch = sweep(shapes, gpu).source.launch("add_effects", [n / THREADS + 1, 1, fits], THREADS);
-        Some(with_groups(launch, shapes).args(["effects", "offset", "eta"]).into())
+        let launch = Tiles::new(shapes, gpu).launch("add_effects", [n / THREADS + 1, 1, fits]);
+        Some(launch.args(["effects", "offset", "eta"]).into())
     }
 }
 
@@ -101,7 +101,9 @@ impl Op for Leverage {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let launch = with_groups(sweep(shapes, gpu).launch("add_leverages"), shapes);
-        Some(launch.args(["x", "cross", "blocks", "leverage"]).into())
+        let [fits] = shapes.dims(["fits"]);
+        let tiles = Tiles::new(shapes, gpu);
+        let launch = tiles.launch("add_leverages", [tiles.blocks, 1, fits]);
+        Some(launch.args(["cross", "blocks", "leverage"]).into())
     }
 }

@@ -2,13 +2,13 @@
 
 use rayon::prelude::*;
 
-use super::{Starts, grouped, structure, sweep, with_groups};
+use super::{Starts, Tiles, grouped, structure};
 use crate::{
     design::tile::{ROWS, Tile},
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     linalg::simd::{add_scaled, vectorised},
-    ops::support::{THREADS, of, of_mut},
+    ops::support::{of, of_mut},
 };
 
 pub struct Sums;
@@ -104,10 +104,10 @@ impl Op for Sums {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let sweep = sweep(shapes, gpu);
+        let tiles = Tiles::new(shapes, gpu);
         let [fits] = shapes.dims(["fits"]);
-        let panels = if shapes.has("cross") { structure(shapes).columns().div_ceil(sweep.panel) } else { 0 };
-        let launch = sweep.source.launch("sum_groups", [sweep.blocks, 1 + panels, fits], THREADS);
-        Some(with_groups(launch, shapes).args(["score", "weight", "x", "sums", "gram", "cross"]).into())
+        let panels = if shapes.has("cross") { structure(shapes).columns().div_ceil(tiles.panel) } else { 0 };
+        let launch = tiles.launch("sum_groups", [tiles.blocks, 1 + panels, fits]);
+        Some(launch.args(["score", "weight", "sums", "gram", "cross"]).into())
     }
 }

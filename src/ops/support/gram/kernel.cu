@@ -4,8 +4,8 @@
 // Each warp keeps a 32 × 32 square on the tensor cores, over one share of the rows (blockIdx.y). If the
 // designs are NARROW, one block has every square, and TEAMS of warps split a tile's rows. Otherwise a
 // block has the squares of two panels of 128 columns, one of the PAIRS (blockIdx.x).
-#include "design.cuh"
 #include "mma.cuh"
+#include "tile.cuh"
 
 enum Kind { AA, AB, BB };
 

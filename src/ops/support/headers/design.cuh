@@ -1,11 +1,9 @@
-// Expands tiles of a design into shared memory. design/packed.rs lays out its bytes.
-// Compiled with DENSE columns, BLOCKS compact blocks of which the first are CURVES, and Q columns in all. PRODUCTS says
-// whether any other block is more than one indicator or one spline.
+// Reads a design in the bytes that design/packed.rs lays out. Its layout may be constants or a kernel's arguments.
 #pragma once
 #include "staging.cuh"
 
 struct Entry {
-    i64 first, width, index, values, pieces, height, stride, next;
+    i64 first, width, index, values, pieces, height, stride, next, count, staged, folded, unused;
 };
 
 // The cubics of one piece of a margin.
@@ -13,165 +11,240 @@ struct Piece {
     const double* cubics;
     int height;
 
-    Piece(const char* pieces, int height, u32 index)
-        : cubics((const double*)pieces + index * (4ll * height + 1)), height(height) {}
+    Piece(const double* pieces, int height, u32 index) : cubics(pieces + index * (4ll * height + 1)), height(height) {}
 
-    int first() const { return __ldg((const int*)(cubics + 4 * height)); }
+    int first() const { return *(const int*)(cubics + 4 * height); }
 
     double at(int j, double t) const {
-        const auto of = [&](int power) { return __ldg(cubics + power * height + j); };
+        const auto of = [&](int power) { return cubics[power * height + j]; };
         return of(0) + t * (of(1) + t * (of(2) + t * of(3)));
     }
 };
 
-// Where a row lies in a margin.
-struct Place {
-    u32 piece;
-    double t;
-};
-
-// Some adjacent columns, and the blocks that may reach into them.
+// Some adjacent columns, and the blocks after the curves that may reach into them.
 struct Window {
     int first, width, first_block, end_block;
 };
 
-// HEIGHT by PANEL entries of a design. Those beyond its edges are left as they were.
-// With a stride 4 above a multiple of 8, four rows by four columns fall in different banks, which is how
-// the tensor cores read. A second design gives its own PLAIN columns, COMPACT blocks, CURVED ones and MULTIPLIED.
-template <int HEIGHT, int PANEL, int ROW = PANEL + 4, int PLAIN = DENSE, int COMPACT = BLOCKS, int CURVED = CURVES,
-          bool MULTIPLIED = PRODUCTS>
-struct Tile {
-    static constexpr int STRIDE = ROW, SIZE = HEIGHT * STRIDE;
+// Room in shared memory for a window of `height` rows.
+struct Lines {
+    double* corner;
+    int by_row, by_column, height;
 
-    static const Entry* table_of(const double* x, i64 n) { return (const Entry*)(x + n * PLAIN); }
+    double& operator()(int line, int column) const { return corner[line * by_row + column * by_column]; }
+};
 
-    template <int TEAM> static void load(double* tile, const double* x, i64 n, i64 row0, int column0) {
-        const int rows = min((i64)HEIGHT, n - row0);
-        if constexpr (PLAIN > 0) {
-            // Even rows start on 16 bytes only if every row does.
-            constexpr int STEP = PLAIN % 2 ? 1 : 2, ACROSS = (PLAIN < PANEL ? PLAIN : PANEL) / STEP;
-            // A thread keeps to one column, so that its addresses differ by constants.
-            static_assert(TEAM >= ACROSS);
-            constexpr int DOWN = TEAM / ACROSS;
-            const int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * STEP;
-            const int count = row < DOWN && column0 + column < PLAIN ? rows - row : 0;
-            const double* from = x + (row0 + row) * PLAIN + column0 + column;
-            double* to = tile + row * STRIDE + column;
-            #pragma unroll
-            for (int i = 0; i < HEIGHT; i += DOWN)
-                if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)PLAIN);
+// The first arguments of a kernel that serves any design.
+#define DESIGN const double *x, i64 n, i64 dense, i64 curves, i64 blocks, i64 columns
+
+// `dense` columns in C order, and then compact `blocks` of which the first are `curves`.
+struct Design {
+    const double* x;
+    i64 n;
+    int dense, curves, blocks, columns;
+    // Whether any other block may be more than one indicator or one spline.
+    bool has_products = true;
+    // A copy of the splines' cubics in shared memory, if there is one.
+    const double* staged = nullptr;
+
+    const Entry* table() const { return (const Entry*)(x + n * dense); }
+
+    template <class T> const T* part(i64 offset) const { return (const T*)((const char*)x + offset); }
+
+    Window window(int first, int width) const {
+        Window window = {first, width, curves, curves};
+        #pragma unroll 4
+        for (int block = curves; block < blocks; ++block) {
+            window.first_block += table()[block].first + table()[block].width <= first;
+            window.end_block += table()[block].first < first + width;
         }
-        const Window window = {column0, PANEL, CURVED, COMPACT};
-        evaluate<TEAM>(tile, x, n, window, threadIdx.x, rows, [&](int i) { return row0 + i; });
+        return window;
     }
 
-    // Writes the columns of a window that are not dense. Line i of the tile gets the design's `row_of(i)`.
-    template <int TEAM, class RowOf>
-    static void evaluate(double* tile, const double* x, i64 n, Window window, int thread, int rows, RowOf row_of) {
-        const Entry* table = table_of(x, n);
-        if constexpr (CURVED > 0)
-            trace_all<TEAM>(tile, x, n, window, thread, rows, [&](int, const Entry& block, int line) {
-                const i64 row = row_of(line);
-                return Place{__ldg((const u32*)((const char*)x + block.index) + row),
-                             __ldg((const double*)((const char*)x + block.values) + row)};
-            });
-        if constexpr (COMPACT > CURVED)
-            for (int i = HEIGHT * window.first_block + thread; i < HEIGHT * window.end_block; i += TEAM)
-                if (i % HEIGHT < rows)
-                    expand(tile + i % HEIGHT * STRIDE, (const char*)x, table, table[i / HEIGHT], row_of(i % HEIGHT),
-                           window);
+    // Copies the splines' cubics to `room`, with the whole block. A barrier must follow.
+    void stage(double* room) {
+        for (int block = curves + threadIdx.x / 32; block < blocks; block += blockDim.x / 32) {
+            const Entry& own = table()[block];
+            #pragma unroll 4
+            for (int i = threadIdx.x % 32; i < (own.staged < 0 ? 0 : 17 * own.count); i += 32)
+                room[own.staged + i] = __ldg(part<double>(own.pieces) + i);
+        }
+        staged = room;
     }
 
-    // Writes the curves in a window. `locate(b, table[b], i)` gives the place of line i in block b.
-    template <int TEAM, class Locate>
-    static void trace_all(double* tile, const double* x, i64 n, Window window, int thread, int rows, Locate locate) {
-        // A thread keeps to one column, so that a warp reads adjacent cubics.
-        const Entry* table = table_of(x, n);
-        const int from = max(PLAIN, window.first), end = table[CURVED - 1].first + table[CURVED - 1].width;
-        const int across = min(end, window.first + window.width) - from, down = max(TEAM / max(across, 1), 1);
-        for (int i = thread; i < across * down; i += TEAM) {
-            const int column = from + i % across;
-            trace(tile + column - window.first, (const char*)x, table, column, i / across, down, rows, locate);
+    // Starts to copy a window's dense columns, for `rows` from `row0` on. Adjacent lanes take 8 columns of 4 rows.
+    void copy_dense(Lines lines, Window window, int rows, i64 row0) const {
+        const int end = min(dense, window.first + window.width);
+        #pragma unroll 1
+        for (int column = max(window.first, 0) + threadIdx.x % 8; column < end; column += 8)
+            #pragma unroll 1
+            for (int line = threadIdx.x / 8; line < rows; line += blockDim.x / 8)
+                copy_async<1>(&lines(line, column - window.first), x + min(row0 + line, n - 1) * dense + column);
+    }
+
+    // Writes a window's other columns, with a `team` of threads. Each of the first `rows` lines gets `row_of(line)`.
+    template <class RowOf> void evaluate(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
+        if (curves > 0) trace_all(lines, window, rows, thread, team, row_of);
+        if (blocks == curves) return;
+        #pragma unroll 1
+        for (u32 i = lines.height * window.first_block + thread; i < lines.height * window.end_block; i += team) {
+            const int block = i / lines.height, line = i - block * lines.height;
+            if (line < rows) expand(lines, line, window, table()[block], row_of(line));
         }
     }
 
-    // Writes one curve in every `step`th line. Several lines go together, since each waits for memory.
-    template <class Locate>
-    static void trace(double* out, const char* bytes, const Entry* table, int column, int line, int step, int rows,
-                      Locate locate) {
-        constexpr int TOGETHER_LINES = 4;
-        int own = 0;
-        #pragma unroll
-        for (int block = 1; block < CURVED; ++block) own += table[block].first <= column;
-        const Entry block = table[own];
-        for (; line < rows; line += TOGETHER_LINES * step) {
-            double values[TOGETHER_LINES];
+    // The same for a tile that lies by columns, with the whole block. Rows past the end repeat the last.
+    //
+    // A warp takes 64 lines of one block, so that it reads the block's entry once, and clears two lines with each store.
+    void evaluate_by_columns(Lines lines, Window window, i64 row0) const {
+        const auto row_of = [&](int line) { return min(row0 + line, n - 1); };
+        if (curves > 0) trace_all(lines, window, lines.height, threadIdx.x, THREADS, row_of);
+        const u32 runs = (lines.height + 63) / 64;
+        #pragma unroll 1
+        for (u32 i = runs * window.first_block + threadIdx.x / 32; i < runs * window.end_block; i += THREADS / 32) {
+            const Entry& block = table()[i / runs];
+            const int line = i % runs * 64 + threadIdx.x % 32 * 2, start = block.first - window.first;
+            const int from = max(start, 0), to = min(start + (int)block.width, window.width);
+            if (line >= lines.height) continue;
+            const bool is_spline = block.staged >= 0, is_band = is_spline || (block.next | block.values) == 0;
+            u32 index[2];
+            double t[2];
             #pragma unroll
-            for (int i = 0; i < TOGETHER_LINES; ++i) {
-                const Place place = locate(own, block, min(line + i * step, rows - 1));
-                values[i] = Piece(bytes + block.pieces, block.height, place.piece).at(column - block.first, place.t);
+            for (int e = 0; e < 2; ++e) {
+                index[e] = is_band ? __ldg(part<u32>(block.index) + row_of(line + e)) : 0;
+                t[e] = is_spline ? __ldg(part<double>(block.values) + row_of(line + e)) : 0;
             }
-            #pragma unroll
-            for (int i = 0; i < TOGETHER_LINES; ++i)
-                if (line + i * step < rows) out[(line + i * step) * STRIDE] = values[i];
+            #pragma unroll 4
+            for (int column = from; column < to; ++column) *(double2*)&lines(line, column) = {0, 0};
+            const auto put = [&](int e, int column, double value) {
+                if (from <= column && column < to) lines(line + e, column) = value;
+            };
+            if (is_spline) {
+                const double* const cubics = staged ? staged + block.staged : part<double>(block.pieces);
+                const Piece pieces[] = {{cubics, 4, index[0]}, {cubics, 4, index[1]}};
+                const int first[] = {start + pieces[0].first(), start + pieces[1].first()};
+                double values[8];
+                #pragma unroll
+                for (int j = 0; j < 8; ++j) values[j] = pieces[j / 4].at(j % 4, t[j / 4]);
+                #pragma unroll
+                for (int j = 0; j < 8; ++j) put(j / 4, first[j / 4] + j % 4, values[j]);
+            } else if (is_band) {
+                put(0, start + index[0], 1), put(1, start + index[1], 1);
+            } else {
+                #pragma unroll 1
+                for (int e = 0; e < 2; ++e)
+                    each_entry(block, row_of(line + e), [&](int column, double value) { put(e, column - window.first, value); });
+            }
         }
     }
 
-    // Writes one row of one block, zeros included.
-    static void expand(double* line, const char* bytes, const Entry* table, const Entry& block, i64 row,
-                       Window window) {
-        const int start = block.first - window.first, from = max(start, 0);
-        const int to = min(start + (int)block.width, window.width);
-        if (from >= to) return;
-        const u32 index = !MULTIPLIED || block.index ? __ldg((const u32*)(bytes + block.index) + row) : 0;
-        const double t = block.pieces ? __ldg((const double*)(bytes + block.values) + row) : 0;
-        // Lines four apart share their banks, so they start at different columns.
-        const int skewed = min(from + (int)threadIdx.x / 4 % 4, to);
-        for (int column = skewed; column < to; ++column) line[column] = 0;
-        for (int column = from; column < skewed; ++column) line[column] = 0;
-        const auto put = [&](int column, double value) {
-            if (from <= column && column < to) line[column] = value;
-        };
-        const int height = MULTIPLIED ? block.height : 4;
-        const Piece piece(bytes + block.pieces, height, index);
+    // Calls `visit` with the column and the value of each of a row's non-zeros in a block.
+    template <class Visit> void each_entry(const Entry& block, i64 row, Visit visit) const {
+        const u32 index = block.index ? __ldg(part<u32>(block.index) + row) : 0;
+        const double t = block.pieces ? __ldg(part<double>(block.values) + row) : 0;
+        const int height = block.height;
+        const Piece piece(part<double>(block.pieces), height, index);
         // Each `choice` picks one non-zero from each of the other margins.
-        for (int choice = 0; MULTIPLIED || choice == 0; ++choice) {
-            int first = start, rest = choice;
+        #pragma unroll 1
+        for (u32 choice = 0;; ++choice) {
+            int first = block.first;
+            u32 rest = choice;
             double factor = 1;
-            for (i64 next = MULTIPLIED ? block.next : 0; next; next = table[next].next) {
-                const Entry& other = table[next];
-                const int count = other.height, j = rest % count;
-                const u32 own = other.index ? ((const u32*)(bytes + other.index))[row] : 0;
-                const double* values = (const double*)(bytes + other.values);
-                const Piece cubics(bytes + other.pieces, count, own);
-                first += ((other.pieces ? cubics.first() : own) + j) * other.stride;
+            #pragma unroll 1
+            for (int next = block.next; next; next = table()[next].next) {
+                const Entry& other = table()[next];
+                const u32 count = other.height, j = rest % count, own = other.index ? part<u32>(other.index)[row] : 0;
+                const double* values = part<double>(other.values);
+                const Piece cubics(part<double>(other.pieces), count, own);
+                first += ((other.pieces ? cubics.first() : own) + j) * (int)other.stride;
                 factor *= other.pieces ? cubics.at(j, values[row]) : other.values ? values[row * count + j] : 1;
                 rest /= count;
             }
             if (rest > 0) return;
             if (block.pieces) {
                 first += piece.first();
-                #pragma unroll 4
-                for (int j = 0; j < height; ++j) put(first + j, factor * piece.at(j, t));
-            } else if (MULTIPLIED && block.values) {
-                const double* values = (const double*)(bytes + block.values) + row * height;
-                for (int j = 0; j < height; ++j) put(first + j, factor * values[j]);
+                #pragma unroll 2
+                for (int j = 0; j < height; ++j) visit(first + j, factor * piece.at(j, t));
+            } else if (block.values) {
+                #pragma unroll 1
+                for (int j = 0; j < height; ++j) visit(first + j, factor * part<double>(block.values)[row * height + j]);
             } else {
-                put(first + index, factor);
+                visit(first + index, factor);
             }
         }
     }
 
-    // A row times β, from the LANES adjacent threads that share the row. Neighbouring rows take
-    // their columns in different orders, to keep to different banks.
-    template <int LANES, int WIDTH, class Beta> static double dot(const double* tile, int thread, Beta beta) {
-        const int row = thread / LANES, lane = thread % LANES, skew = (row / 4 * LANES) % 4;
-        double sums[4] = {};
-        #pragma unroll
-        for (int j = 0; j < (WIDTH + LANES - 1) / LANES; ++j) {
-            const int column = (j * LANES + lane) ^ skew;
-            if (WIDTH % LANES == 0 || column < WIDTH) sums[j % 4] += tile[row * STRIDE + column] * beta(column);
+  private:
+    // A thread keeps to one column, so that a warp reads adjacent cubics. Several lines go together, since each waits
+    // for memory.
+    template <class RowOf> void trace_all(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
+        constexpr int TOGETHER_LINES = 4;
+        const int from = max(dense, window.first), end = table()[curves - 1].first + table()[curves - 1].width;
+        const int across = min(end, window.first + window.width) - from, down = max(team / max(across, 1), 1);
+        #pragma unroll 1
+        for (int i = thread; i < across * down; i += team) {
+            const int column = from + i % across;
+            int own = 0;
+            #pragma unroll 4
+            for (int block = 1; block < curves; ++block) own += table()[block].first <= column;
+            const Entry& block = table()[own];
+            #pragma unroll 1
+            for (int line = i / across; line < rows; line += TOGETHER_LINES * down) {
+                double values[TOGETHER_LINES];
+                #pragma unroll
+                for (int j = 0; j < TOGETHER_LINES; ++j) {
+                    const i64 row = row_of(min(line + j * down, rows - 1));
+                    const Piece piece(part<double>(block.pieces), block.height, __ldg(part<u32>(block.index) + row));
+                    values[j] = piece.at(column - block.first, __ldg(part<double>(block.values) + row));
+                }
+                #pragma unroll
+                for (int j = 0; j < TOGETHER_LINES; ++j)
+                    if (line + j * down < rows) lines(line + j * down, column - window.first) = values[j];
+            }
         }
-        return lane_sum<LANES>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+
+    // Writes one row of one block, zeros included.
+    void expand(Lines lines, int line, Window window, const Entry& block, i64 row) const {
+        const int start = block.first - window.first, from = max(start, 0);
+        const int to = min(start + (int)block.width, window.width);
+        if (from >= to) return;
+        const bool is_spline = has_products ? block.staged >= 0 : block.pieces != 0;
+        const bool is_band = !has_products || is_spline || (block.next | block.values) == 0;
+        const u32 index = is_band ? __ldg(part<u32>(block.index) + row) : 0;
+        const double t = is_spline ? __ldg(part<double>(block.values) + row) : 0;
+        // Where a line is adjacent in memory, lines four apart share their banks, so they start at different columns.
+        const int skewed = lines.by_column == 1 ? min(from + (int)threadIdx.x / 4 % 4, to) : from;
+        #pragma unroll 2
+        for (int column = skewed; column < to; ++column) lines(line, column) = 0;
+        #pragma unroll 1
+        for (int column = from; column < skewed; ++column) lines(line, column) = 0;
+        const auto put = [&](int column, double value) {
+            if (from <= column && column < to) lines(line, column) = value;
+        };
+        if (is_spline) {
+            const Piece piece(staged ? staged + block.staged : part<double>(block.pieces), 4, index);
+            const int first = start + piece.first();
+            double values[4];
+            #pragma unroll
+            for (int j = 0; j < 4; ++j) values[j] = piece.at(j, t);
+            #pragma unroll
+            for (int j = 0; j < 4; ++j) put(first + j, values[j]);
+        } else if (is_band) {
+            put(start + index, 1);
+        } else {
+            each_entry(block, row, [&](int column, double value) { put(column - window.first, value); });
+        }
     }
 };
+
+// The design of a kernel's arguments. If its source was compiled for one design, that has the layout as constants.
+inline Design design_of(DESIGN) {
+#ifdef Q
+    return {x, n, DENSE, CURVES, BLOCKS, Q, PRODUCTS};
+#else
+    return {x, n, (int)dense, (int)curves, (int)blocks, (int)columns};
+#endif
+}
+
+#define THE_DESIGN design_of(x, n, dense, curves, blocks, columns)

@@ -71,6 +71,9 @@ struct Rounds {
 };
 #endif
 
+// Starts a line of memory on its way to the cache that all multiprocessors share.
+inline void fetch_early(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+
 inline void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;");

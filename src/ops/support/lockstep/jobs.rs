@@ -10,7 +10,7 @@ use super::{GROUP, Lockstep};
 use crate::{
     design::Structure,
     device::{Arg, Launch, Source},
-    ops::support::{Scratch, design_source},
+    ops::support::{Scratch, source, with_design},
 };
 
 /// The products that a block of threads can keep for each fit, and the columns that they can be made of.
@@ -82,36 +82,45 @@ impl<'a> Jobs<'a> {
     /// The launch that sorts the rows.
     pub fn sort(&self) -> Launch {
         let Lockstep { x, roster, .. } = *self.lockstep;
-        let source = design_source("lockstep-sort", include_str!("sort.cu"), x);
-        let blocks = self.sorted.iter().map(|block| format!("{block},")).collect::<String>() + "0";
-        let launch =
-            source.define_as("SORTED", blocks).launch("sort_rows", [self.chunks, self.sorted.len(), 1], 512);
-        launch.args(["x".into(), roster]).args(self.order).args([x.rows()])
+        let grid = [self.chunks, self.sorted.len(), 1];
+        let launch = source("lockstep-sort", include_str!("sort.cu")).launch("sort_rows", grid, 512);
+        with_design(launch, "x".into(), x).args([roster]).args(self.order).table(self.sorted.iter().copied())
     }
 
     /// A source built on `jobs.cuh`.
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
-        let mut task = 0;
-        let table = self.list.iter().map(|&Job { sort, left, height, right, width, own, skip, cells }| {
-            let sort = sort.map_or(-1, |sort| sort as isize);
-            let first = task;
-            task += cells;
-            format!("{{{sort},{left},{height},{right},{width},{own},{skip},{cells},{first}}},")
-        });
-        design_source(name, text, self.lockstep.x)
-            .define("ROWS", self.rows())
-            .define_as("JOBS", table.collect())
+        self.lockstep.source(name, text).define("ROWS", self.rows())
     }
 
-    /// A launch of `across` blocks a chunk, with a sweep's first arguments, the sorted rows and the cells' starts.
+    /// A launch of `across` blocks a chunk, with the arguments `JOBS`, the sorted rows and the cells' starts.
     pub fn launch(&self, source: &Source, entry: &'static str, across: usize) -> Launch {
-        let launch = self.lockstep.launch(source, entry, [across, self.chunks]);
+        let launch = self.with_table(self.lockstep.launch(source, entry, [across, self.chunks]));
         launch.args(self.order).shared_bytes(bytes(self.rows()))
     }
 
-    /// A launch with some blocks for each column of each group, and a sweep's first arguments.
+    /// A launch with some blocks for each column of each group, and the arguments `JOBS`.
     pub fn by_column(&self, source: &Source, entry: &'static str) -> Launch {
-        self.lockstep.launch(source, entry, [self.lockstep.x.columns(), 8])
+        self.with_table(self.lockstep.launch(source, entry, [self.lockstep.x.columns(), 8]))
+    }
+
+    fn with_table(&self, launch: Launch) -> Launch {
+        let mut task = 0;
+        let table =
+            self.list.iter().flat_map(|&Job { sort, left, height, right, width, own, skip, cells }| {
+                task += cells;
+                [
+                    sort.map_or(0, |sort| sort + 1),
+                    left,
+                    height,
+                    right,
+                    width,
+                    own.into(),
+                    skip,
+                    cells,
+                    task - cells,
+                ]
+            });
+        launch.table(table).args([self.list.len()])
     }
 
     fn rows(&self) -> usize {

@@ -5,7 +5,7 @@ mod jobs;
 
 pub use jobs::{Jobs, Purpose};
 
-use super::{Scratch, THREADS, design_source, source};
+use super::{Scratch, THREADS, design_source, source, with_design};
 use crate::{
     design::Structure,
     device::{Arg, GpuSpec, Launch, Source},
@@ -15,8 +15,9 @@ use crate::{
 /// The fits in a group. `lockstep.cuh` has the same constant.
 const GROUP: usize = 64;
 
-/// A sweep keeps a sum for every column in registers.
+/// A sweep keeps a sum for every column in registers. If the layout is data, it takes a block for each `WIDTH` of them.
 const MAX_COLUMNS: usize = 512;
+const WIDTH: usize = 256;
 
 pub struct Lockstep<'a> {
     x: &'a Structure,
@@ -37,7 +38,7 @@ impl<'a> Lockstep<'a> {
             && gpu.capability >= 80
             && (1..1 << 30).contains(&n)
             && (1..=MAX_COLUMNS).contains(&q)
-            && sweep_bytes(q, 16) <= gpu.shared_bytes;
+            && sweep_bytes(x, 16) <= gpu.shared_bytes;
         suits.then(|| Self { x, gpu, fits, roster: scratch.take(fits / 2 + 1) })
     }
 
@@ -54,7 +55,7 @@ impl<'a> Lockstep<'a> {
 
     /// A source built on `lockstep_sweep.cuh`.
     pub fn sweep_source(&self, name: &'static str, text: &'static str) -> Source {
-        design_source(name, text, self.x).define("ROWS", self.sweep_rows())
+        self.source(name, text).define("ROWS", self.sweep_rows())
     }
 
     /// The blocks for each group. Each keeps its own partial sums.
@@ -62,25 +63,31 @@ impl<'a> Lockstep<'a> {
         (2 * self.gpu.multiprocessors).min(self.x.rows().div_ceil(4 * self.sweep_rows()))
     }
 
-    /// A sweep's launch, whose first arguments are the design, the roster, and the numbers of rows and fits.
-    pub fn sweep(&self, source: &Source, entry: &'static str) -> Launch {
-        let launch = self.launch(source, entry, [self.sweep_blocks(), 1]);
-        launch.shared_bytes(sweep_bytes(self.x.columns(), self.sweep_rows()))
+    /// A sweep's launch, whose first arguments are `DESIGN`, the roster, and the number of fits.
+    pub fn sweep(&self, source: &Source, entry: &'static str, is_summed: bool) -> Launch {
+        let panels = if is_summed && !self.x.is_matrix() { self.x.columns().div_ceil(WIDTH) } else { 1 };
+        let launch = self.launch(source, entry, [self.sweep_blocks(), panels]);
+        launch.shared_bytes(sweep_bytes(self.x, self.sweep_rows()))
     }
 
     fn sweep_rows(&self) -> usize {
-        let bytes = |rows: usize| sweep_bytes(self.x.columns(), rows);
+        let bytes = |rows: usize| sweep_bytes(self.x, rows);
         match self.gpu.shared_bytes {
             // Two blocks should share a multiprocessor.
-            room if 2 * (bytes(64) + 1024) <= room => 64,
+            room if self.x.is_matrix() && 2 * (bytes(64) + 1024) <= room => 64,
             room if bytes(32) <= room => 32,
             _ => 16,
         }
     }
 
+    /// Only a plain matrix has its width compiled in.
+    fn source(&self, name: &'static str, text: &'static str) -> Source {
+        if self.x.is_matrix() { design_source(name, text, self.x) } else { source(name, text) }
+    }
+
     fn launch(&self, source: &Source, entry: &'static str, [across, down]: [usize; 2]) -> Launch {
         let launch = source.launch(entry, [across, down, self.groups()], THREADS);
-        launch.args(["x".into(), self.roster]).args([self.x.rows(), self.fits])
+        with_design(launch, "x".into(), self.x).args([self.roster, self.fits.into()])
     }
 
     fn groups(&self) -> usize {
@@ -89,6 +96,9 @@ impl<'a> Lockstep<'a> {
 }
 
 /// Two tiles, and a value for each of their rows in each fit.
-fn sweep_bytes(columns: usize, rows: usize) -> usize {
-    8 * (2 * rows * (columns.next_multiple_of(16) + 4) + GROUP * (rows + 4))
+fn sweep_bytes(x: &Structure, rows: usize) -> usize {
+    let q = x.columns();
+    let tile =
+        if x.is_matrix() { rows * (q.next_multiple_of(16) + 4) } else { (rows + 4) * q.next_multiple_of(32) };
+    8 * (2 * tile + GROUP * (rows + 4))
 }

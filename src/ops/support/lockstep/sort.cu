@@ -1,22 +1,22 @@
-// Sorts one chunk of the rows (blockIdx.x) by their cells in one of the SORTED blocks (blockIdx.y).
+// Sorts one chunk of the rows (blockIdx.x) by their cells in one of the `sorted` blocks (blockIdx.y).
 // It is a counting sort, and stable, so that later sums have a fixed order.
 #include "design.cuh"
 #include "lockstep.cuh"
 
-constexpr int WARPS = 16;
-__constant__ int sorted[] = {SORTED};
+constexpr int WARPS = 16, MAX_COLUMNS = 512;
 
-KERNEL __launch_bounds__(32 * WARPS) sort_rows(const double* x, const int* roster, u32* order, u32* starts, i64 n) {
-    __shared__ u32 places[WARPS][Q], totals[Q];
+KERNEL __launch_bounds__(32 * WARPS) sort_rows(DESIGN, const int* roster, u32* order, u32* starts, const int* sorted) {
+    __shared__ u32 places[WARPS][MAX_COLUMNS], totals[MAX_COLUMNS];
+    const Design design = THE_DESIGN;
     if (roster[0] == 0) return;
-    order += blockIdx.y * n, starts += (blockIdx.y * gridDim.x + blockIdx.x) * (Q + 1);
-    const Entry block = Tile<1, 1>::table_of(x, n)[sorted[blockIdx.y]];
+    order += blockIdx.y * n, starts += (blockIdx.y * gridDim.x + blockIdx.x) * (columns + 1);
+    const Entry block = design.table()[sorted[blockIdx.y]];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const Span chunk = Span{0, n}.part(blockIdx.x, gridDim.x), own = chunk.part(warp, WARPS);
     const auto cell_of = [&](i64 row) -> int {
         if (row >= own.end) return -1;
-        const u32 index = __ldg((const u32*)((const char*)x + block.index) + row);
-        return block.pieces ? Piece((const char*)x + block.pieces, 4, index).first() : index;
+        const u32 index = __ldg(design.part<u32>(block.index) + row);
+        return block.pieces ? Piece(design.part<double>(block.pieces), 4, index).first() : index;
     };
     // Calls `visit` on this warp's rows in order, with the lanes that are in the same cell.
     const auto each_row = [&](auto visit) {
@@ -35,7 +35,7 @@ KERNEL __launch_bounds__(32 * WARPS) sort_rows(const double* x, const int* roste
         }
     };
 
-    for (int cell = lane; cell < Q; cell += 32) places[warp][cell] = 0;
+    for (int cell = lane; cell < block.width; cell += 32) places[warp][cell] = 0;
     __syncwarp();
     each_row([](i64, u32) {});
     __syncthreads();

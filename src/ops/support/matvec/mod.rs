@@ -66,10 +66,14 @@ impl Matvec {
 
     pub fn row_products(&self, [matrix, vector, active, products]: [Arg; 4]) -> Launch {
         // With two loads for each lane, half as many sums have to cross lanes.
-        let (source, lanes, _) = self.source(if self.columns > 16 { 2 } else { 1 });
+        let (lanes, step) = self.layout(if self.columns > 16 { 2 } else { 1 });
         let grid = [self.rows.div_ceil(4 * THREADS / lanes), 1, self.batch];
-        let launch = source.launch("row_products", grid, THREADS).args([matrix, vector, active, products]);
-        launch.args([self.rows, self.columns]).args(self.strides)
+        let launch = kernels().launch(["odd_row_products", "even_row_products"][step - 1], grid, THREADS);
+        launch
+            .args([matrix, vector, active, products])
+            .args([self.rows, self.columns])
+            .args(self.strides)
+            .args([lanes])
     }
 
     /// `sizes` is null, or says how many of each `height` rows count.
@@ -80,25 +84,28 @@ impl Matvec {
         scratch: &mut Scratch,
         gpu: &GpuSpec,
     ) -> [Launch; 2] {
-        let (source, lanes, step) = self.source(1);
+        let (lanes, step) = self.layout(1);
         let across = self.columns.div_ceil(lanes * step);
         let parts = 4 * gpu.multiprocessors / (across * self.batch).max(1);
         let parts = parts.min(self.rows * lanes / (8 * THREADS)).max(1);
         let partials = scratch.take(self.batch * parts * self.columns);
-        let launch = source.launch("column_sums", [across, parts, self.batch], THREADS);
+        let launch = kernels().launch(
+            ["odd_column_sums", "even_column_sums"][step - 1],
+            [across, parts, self.batch],
+            THREADS,
+        );
         let launch = launch.args([matrix, vector, active, partials]).args([self.rows, self.columns]);
         let finish = finish_vector([partials, active, sums], [self.batch, parts, self.columns]);
-        [launch.args(self.strides).args([sizes, height.into()]), finish]
+        [launch.args(self.strides).args([lanes.into(), sizes, height.into()]), finish]
     }
 
-    /// The kernels' source, the lanes for each row, and the columns for each load.
-    fn source(&self, loads: usize) -> (Source, usize, usize) {
+    /// The lanes for each row, and the columns for each load.
+    fn layout(&self, loads: usize) -> (usize, usize) {
         let step = 2 - self.columns % 2;
-        let lanes = self.columns.div_ceil(step * loads).next_power_of_two().min(32);
-        (
-            source("matvec", include_str!("kernel.cu")).define("ACROSS", lanes).define("STEP", step),
-            lanes,
-            step,
-        )
+        (self.columns.div_ceil(step * loads).next_power_of_two().min(32), step)
     }
+}
+
+fn kernels() -> Source {
+    source("matvec", include_str!("kernel.cu"))
 }

@@ -1,4 +1,4 @@
-// The sweep for a design whose rows fit in shared memory, which reads it once. sweep.cuh has the contract.
+// The sweep for a dense design whose rows fit in shared memory, which reads it once. sweep.cuh has the contract.
 #pragma once
 #include "feed.cuh"
 

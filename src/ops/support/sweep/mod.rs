@@ -15,9 +15,8 @@ pub struct Sweep {
     pub source: Source,
     /// The blocks for each fit. Each keeps its own partial sums.
     pub blocks: usize,
-    /// The rows and the columns of a tile.
+    /// The rows of a tile.
     pub(crate) rows: usize,
-    pub(crate) panel: usize,
     fits: usize,
     shared_bytes: usize,
 }
@@ -28,7 +27,7 @@ impl Sweep {
         Self::fed(name, text, x, fits, gpu).unwrap_or_else(|| Self::by_panels(name, text, x, fits, gpu))
     }
 
-    /// `None` unless whole rows fit in shared memory.
+    /// `None` unless the design is dense, and whole rows fit in shared memory.
     pub(crate) fn fed(
         name: &'static str,
         text: &'static str,
@@ -38,8 +37,7 @@ impl Sweep {
     ) -> Option<Self> {
         let needs = Needs { static_row_bytes: 12, last_bytes: 8 * THREADS, ..Needs::default() };
         let choices = [
-            // Curves wait for global memory, so they gain more from a third block than from taller tiles.
-            Needs { blocks_per_sm: 3, min_rows: if x.curves() > 0 { 32 } else { 128 }, ..needs },
+            Needs { blocks_per_sm: 3, min_rows: 128, ..needs },
             Needs { blocks_per_sm: 2, min_rows: 48, ..needs },
             needs,
             Needs { stages: 1, ..needs },
@@ -48,7 +46,7 @@ impl Sweep {
         let source = feed.source(name, text);
         let blocks = feed.blocks(fits);
         let shared_bytes = feed.shared_bytes;
-        Some(Self { source, blocks, rows: feed.rows, panel: x.columns(), fits, shared_bytes })
+        Some(Self { source, blocks, rows: feed.rows, fits, shared_bytes })
     }
 
     pub(crate) fn by_panels(
@@ -63,7 +61,7 @@ impl Sweep {
         let rows = 1 << (4096 / panel).ilog2();
         let source = design_source(name, text, x).define("SWEEP_PANEL", panel).define("SWEEP_ROWS", rows);
         let blocks = (6 * gpu.multiprocessors).div_ceil(fits.max(1)).min(x.rows().div_ceil(rows)).max(1);
-        Self { source: source.define("TOGETHER", 3), blocks, rows, panel, fits, shared_bytes: 0 }
+        Self { source: source.define("TOGETHER", 3), blocks, rows, fits, shared_bytes: 0 }
     }
 
     /// Starts a launch of one of its kernels.

@@ -1,6 +1,6 @@
 // The sweep for a design of any width, which reads all but one panel of it twice. sweep.cuh has the contract.
 #pragma once
-#include "design.cuh"
+#include "tile.cuh"
 
 template <bool SUMMED, class Read, class RowValue>
 void sweep(const double* x, i64 n, const double* beta, double* sums, Read read, RowValue row_value) {

@@ -11,6 +11,7 @@ use crate::{
     device::{Cost, GpuSpec},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
     ops::{
+        HELD,
         linalg::cholesky::{self, MIN_PIVOT, first_ridge_scale},
         random_effects::arrow::ridge,
         support::{NULL, Scratch, THREADS, of, of_mut},
@@ -57,7 +58,7 @@ impl Op for Border {
             } else if let Some(pivot) = cholesky::factor_in_place(lower, k, unit) {
                 let diagonal = (0..k).map(|i| (schur(i, i).abs(), MIN_PIVOT * unit(i)));
                 let diagonal = diagonal
-                    .filter(|(entry, noise)| entry > noise)
+                    .filter(|(entry, noise)| entry > noise && *entry < HELD)
                     .fold(0.0, |largest, (entry, _)| entry.max(largest));
                 let below = (0..k).flat_map(|i| (0..i).map(move |j| schur(i, j)));
                 Status::not_positive_definite(fit, pivot + 1, first_ridge_scale(diagonal, below))

@@ -30,7 +30,8 @@ KERNEL solve_border(const double* c, const double* asked, const double* bump, co
     for (i64 i = threadIdx.x; i < k; i += THREADS) {
         const double root = factor[i * k + i], noise = least_pivot * fabs(c[i * k + i] + ridge);
         if (!(root * root > noise)) failed = min(failed, i);
-        if (fabs(schur[i * k + i]) > noise) scale = fmax(scale, fabs(schur[i * k + i]));
+        // An entry of 10¹⁰⁰ or more only holds its unknown at 0, and a ridge of that size would hold all the others.
+        if (const double size = fabs(schur[i * k + i]); size > noise && size < 1e100) scale = fmax(scale, size);
         logs += 2 * log(root), stray |= !isfinite(step[i]);
     }
     logs = block_sum(logs), failed = block_min(failed);

@@ -14,6 +14,7 @@ use crate::{
         support::{
             NULL, Scratch,
             gram::{Cross, PANEL, Sums, finish_vector},
+            strips::{Products, Strips},
         },
     },
 };
@@ -55,6 +56,8 @@ pub fn kernels(pass: &Forward, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
 
     let (sweep, sums) = if pass.diagonal {
         layout.diagonal()
+    } else if pass.any_border {
+        layout.by_strips()
     } else if small && (1..=PANEL).contains(&k) {
         layout.narrow(shapes.has("sizes"))
     } else {
@@ -118,6 +121,18 @@ impl Layout<'_> {
         let sums = Sums::new(&mut self.scratch, [fits, k], gram.parts, parts);
         let gram = gram.launch([whitened, NULL], [NULL; 3], [self.sound, sums.grams], n * d * k);
         (self.whiten([whitened, sums.vectors, NULL]), vec![gram, self.finish(&sums)])
+    }
+
+    fn by_strips(&mut self) -> (Launch, Vec<Launch>) {
+        let [fits, n, d, k] = self.sizes;
+        let parts = self.whitening_grid().1;
+        let [whitened, vectors] = [n * d, parts].map(|rows| self.scratch.take(fits * rows * k));
+        let x = &Structure::dense(n * d, k);
+        let strips = Strips { x, data: (whitened, n * d * k), fits, active: self.sound, gpu: self.gpu };
+        let mut sums =
+            Vec::from(strips.sum(Products { gram: "gram".into(), ..Products::NONE }, &mut self.scratch));
+        sums.push(finish_vector([vectors, self.sound, "reduced".into()], [fits, parts, k]));
+        (self.whiten([whitened, vectors, NULL]), sums)
     }
 
     fn diagonal(&mut self) -> (Launch, Vec<Launch>) {

@@ -19,6 +19,8 @@ use crate::{
 pub struct Forward {
     /// Whether to sum only the diagonal of YᵀY, for a border too wide to form.
     diagonal: bool,
+    /// Whether to use kernels that serve a border of any width, and not faster ones that are compiled for this.
+    any_border: bool,
 }
 
 impl Op for Forward {

@@ -1,0 +1,53 @@
+//! Allocations that are kept for the next request of their size.
+//!
+//! A fit that is repeated, and each batch of traits, asks for the sizes that the last one freed. Allocating takes as long
+//! as a pass, and freeing waits for all the device's work.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+/// So that a program whose sizes keep changing holds only so much that it has no use for.
+const MAX_KEPT: usize = 24;
+
+/// The allocations, oldest first, with their sizes.
+type List<T> = Mutex<Vec<(usize, T)>>;
+
+pub(super) struct Spares<T>(Arc<List<T>>);
+
+/// Where an allocation goes once no work uses it, if its context is still there.
+pub(super) struct Return<T>(Weak<List<T>>);
+
+impl<T> Default for Spares<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Spares<T> {
+    pub fn take(&self, bytes: usize) -> Option<T> {
+        let mut list = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        list.iter().rposition(|spare| spare.0 == bytes).map(|place| list.remove(place).1)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().map(|spare| spare.0).sum()
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
+    pub fn way_back(&self) -> Return<T> {
+        Return(Arc::downgrade(&self.0))
+    }
+}
+
+impl<T> Return<T> {
+    pub fn give(&self, bytes: usize, allocation: T) {
+        let Some(list) = self.0.upgrade() else { return };
+        let mut list = list.lock().unwrap_or_else(PoisonError::into_inner);
+        if list.len() == MAX_KEPT {
+            list.remove(0);
+        }
+        list.push((bytes, allocation));
+    }
+}

@@ -1,0 +1,91 @@
+//! Where a search ended.
+
+use std::sync::Arc;
+
+use crate::{
+    Family,
+    fit::{evaluate::Trial, problem::Problem},
+    ops::reml::{Entry, Point, Runaway, Search, Table},
+};
+
+/// The end of a search, which need not be a [minimum](Self::is_minimum).
+pub struct Optimum {
+    pub rho: Vec<f64>,
+    /// The working coefficients, and then the groups' effects.
+    pub beta: Vec<f64>,
+    /// The family, at this value of any parameter that is estimated.
+    pub family: Family,
+    /// The criterion and the scale, from the saturated likelihood itself and not from its table.
+    pub reml: f64,
+    pub scale: f64,
+    /// The criterion as the device found it.
+    pub point: Point,
+    /// For each hyperparameter, the effective degrees of freedom that its penalty could still take away.
+    pub edf: Vec<f64>,
+    /// For each penalty, about the ratio to it of the floor on the rows' weights, where only those two pin β down.
+    pub floor_shares: Vec<f64>,
+    pub iterations: usize,
+    /// Whether the hyperparameters converged.
+    pub converged: bool,
+    /// The table that reaches this end.
+    pub(super) saturated: Table,
+}
+
+/// The best end that a fit's searches have reached.
+pub struct Found {
+    pub problem: Arc<Problem>,
+    pub optimum: Optimum,
+    /// Why the first search was taken to fall without limit, if it was. This may still be a local minimum.
+    pub runaway: Runaway,
+}
+
+impl Optimum {
+    pub(super) fn new(problem: &Problem, search: &Search, entries: &[Entry], beta: Vec<f64>) -> Self {
+        let rho = Vec::from_iter(entries.iter().map(|entry| entry.best.rho));
+        let family = match &*problem.hyperparameters.parameter_values(&rho) {
+            [] => problem.outcome.response().family.clone(),
+            values => problem.outcome.response().family.at(values),
+        };
+        let point = search.best;
+        let profiled = problem.profile_scale(&family, point.objective);
+        Self {
+            rho,
+            beta,
+            family,
+            reml: point.value + 0.5 * (profiled.value - point.profiled),
+            scale: profiled.scale,
+            point,
+            edf: entries.iter().map(|entry| entry.best.edf).collect(),
+            floor_shares: entries.iter().map(|entry| entry.best.floor_share).collect(),
+            iterations: search.steps as usize,
+            converged: search.converged,
+            saturated: search.saturated,
+        }
+    }
+
+    /// Whether both the hyperparameters and the coefficients converged.
+    pub fn is_minimum(&self) -> bool {
+        self.converged && self.point.converged
+    }
+}
+
+impl Found {
+    /// The end of a fit's first search.
+    pub fn new(problem: &Arc<Problem>, mut optimum: Optimum) -> Self {
+        let is_separated = problem.initial.is_wholly_separated();
+        let runaway =
+            if optimum.is_minimum() || is_separated { Runaway::None } else { optimum.point.runaway };
+        optimum.converged &= !is_separated;
+        Self { problem: problem.clone(), optimum, runaway }
+    }
+
+    /// Whether the first search fell without limit, and no other has found a minimum.
+    pub fn has_run_away(&self) -> bool {
+        self.runaway != Runaway::None && !self.optimum.is_minimum()
+    }
+
+    /// The trial at its optimum, for its place in a batch.
+    pub fn trial(&self, place: usize) -> Trial<'_> {
+        Trial { place, problem: &self.problem, rho: &self.optimum.rho, beta: &self.optimum.beta }
+    }
+}

@@ -1,0 +1,40 @@
+#include "record.cuh"
+
+KERNEL __launch_bounds__(1024)
+    write_trial(RECORDS, const double* __restrict__ beta, const double* guesses, double* rho, double* precision,
+                double* theta, double* __restrict__ guess, i64 d, i64 t, i64 spares) {
+    const Record record(state, all_bounds, s, k, p, m);
+    const Hyperparameter* entries = record.entries;
+    const i64 fit = blockIdx.x;
+    EACH(j, m) rho[fit * m + j] = entries[j].trial;
+    EACH(i, d * d) precision[fit * d * d + i] = i % (d + 1) ? 0 : entries[m + i / d].unit * exp(entries[m + i / d].trial);
+    if (threadIdx.x == 0) theta[fit] = k > m + d ? exp(entries[m + d].trial) : record.settings.parameter;
+
+    beta += fit * t, guess += fit * t;
+    const bool is_stepping = record.stage == STEPPING;
+    if (is_stepping && !record.has_best && record.failures > 0 && record.failures <= spares) {
+        EACH(i, t) guess[i] = i < p ? guesses[(fit * spares + record.failures - 1) * p + i] : 0;
+        return;
+    }
+    #pragma unroll 4
+    EACH(i, t) guess[i] = beta[i];
+    if (!is_stepping || !record.has_best || record.failures > 0) return;
+
+    __shared__ double lengths[32];
+    for (i64 first = 0; first < m; first += 32) {
+        const int count = min(m - first, 32ll);
+        __syncthreads();
+        if (threadIdx.x < count) {
+            const Hyperparameter& entry = entries[first + threadIdx.x];
+            const double growth = expm1(entry.trial - entry.best.rho);
+            lengths[threadIdx.x] = growth / (1 + entry.best.shrinkage * growth);
+        }
+        __syncthreads();
+        EACH(i, p) {
+            double sum = guess[i];
+            #pragma unroll 8
+            for (int j = 0; j < count; ++j) sum += lengths[j] * record.beta_slopes[(first + j) * p + i];
+            guess[i] = sum;
+        }
+    }
+}

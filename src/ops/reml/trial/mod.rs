@@ -1,0 +1,91 @@
+//! Each fit's trial, as the inputs of the graphs that evaluate it. Once a search has ended, that is its best point.
+
+use bytemuck::cast_slice;
+
+use super::{Record, Stage, by_record};
+use crate::{
+    device::GpuSpec,
+    graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    linalg::simd::add_scaled,
+    ops::support::{THREADS, of, of_mut},
+};
+
+pub struct Trial;
+
+/// The sizes p, m and d, which must leave room for each other.
+fn sizes(shapes: &Shapes) -> [usize; 3] {
+    let [k, m, p, t] = shapes.dims(["k", "m", "p", "t"]);
+    let d = if shapes.has("precision") { shapes.dims(["d"])[0] } else { 0 };
+    assert!(m + d <= k && p <= t, "`bounds` or `beta` is too short for these sizes");
+    [p, m, d]
+}
+
+/// The β that PIRLS starts from. After a step that is the predicted one and then the last, and before any it is each
+/// of the `spares` in turn.
+fn write_guess(record: &Record, beta: &[f64], spares: &[f64], guess: &mut [f64]) {
+    let p = record.anchor.len();
+    guess.copy_from_slice(beta);
+    match (record.search.stage, record.search.has_best, record.search.failures as usize) {
+        // This is exact for a penalty of rank one, however long the step.
+        (Stage::Stepping, true, 0) => {
+            for (entry, slopes) in record.entries.iter().zip(record.beta_slopes.chunks(p.max(1))) {
+                let growth = (entry.trial - entry.best.rho).exp_m1();
+                add_scaled(&mut guess[..p], growth / (1.0 + entry.best.shrinkage * growth), slopes);
+            }
+        }
+        (Stage::Stepping, false, failures @ 1..) if failures * p <= spares.len() => {
+            guess[p..].fill(0.0);
+            guess[..p].copy_from_slice(of(spares, failures - 1, p));
+        }
+        _ => {}
+    }
+}
+
+impl Op for Trial {
+    fn signature(&self) -> Signature {
+        Signature::new()
+            .reads("state", "i64[fits, s]")
+            .reads("bounds", "f64[fits, k, 2]")
+            .reads("beta", "f64[fits, t]")
+            .reads("guesses", "f64[fits, spares, p]")
+            .writes("rho", "f64[fits, m]")
+            .writes("precision", "f64[fits, d, d]?")
+            .writes("theta", "f64[fits]")
+            .writes("guess", "f64[fits, t]")
+    }
+
+    fn cpu(&self, mut call: CpuCall<'_>) {
+        let [p, m, d] = sizes(&call);
+        let [fits, s, k, t, spares] = call.dims(["fits", "s", "k", "t", "spares"]);
+        let [rho, theta, guess] = ["rho", "theta", "guess"].map(|port| call.write::<f64>(port));
+        let precision: &mut [f64] = if call.has("precision") { call.write("precision") } else { &mut [] };
+        precision.fill(0.0);
+        for fit in 0..fits {
+            let mut words = of(call.read::<i64>("state"), fit, s).to_vec();
+            let record =
+                Record::new(&mut words, cast_slice(of(call.read::<f64>("bounds"), fit, 2 * k)), [p, m]);
+            let entries = &*record.entries;
+            of_mut(rho, fit, m).iter_mut().zip(entries).for_each(|(rho, entry)| *rho = entry.trial);
+            let diagonal = of_mut(precision, fit, d * d).iter_mut().step_by(d + 1).zip(&entries[m..]);
+            diagonal.for_each(|(precision, entry)| *precision = entry.unit * entry.trial.exp());
+            theta[fit] =
+                entries.get(m + d).map_or(record.search.settings.parameter, |entry| entry.trial.exp());
+            let spares = of(call.read("guesses"), fit, spares * p);
+            write_guess(&record, of(call.read("beta"), fit, t), spares, of_mut(guess, fit, t));
+        }
+    }
+
+    fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
+        let [p, m, d] = sizes(shapes);
+        let [t, spares] = shapes.dims(["t", "spares"]);
+        let threads = t.next_multiple_of(32).clamp(THREADS, 1024);
+        let launch =
+            by_record(["reml-trial", include_str!("kernel.cu"), "write_trial"], shapes, [p, m], threads);
+        Some(
+            launch
+                .args(["beta", "guesses", "rho", "precision", "theta", "guess"])
+                .args([d, t, spares])
+                .into(),
+        )
+    }
+}

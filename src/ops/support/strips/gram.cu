@@ -1,0 +1,109 @@
+// XᵀWX and Xᵀv together, as the products of [1 X] with itself, in which the first row takes v for its weights.
+#include "strips.cuh"
+
+// Four adjacent rows of a column. The order of the rows is no matter, so these are a lane's terms in two products.
+struct Rows {
+    double2 first, second;
+
+    static Rows at(const double* place) { return {((const double2*)place)[0], ((const double2*)place)[1]}; }
+
+    Rows operator*(const Rows& other) const {
+        return {{first.x * other.first.x, first.y * other.first.y}, {second.x * other.second.x, second.y * other.second.y}};
+    }
+};
+
+// Each block leaves the sums of each warp's patches, of which a warp has at most `most`. Either of `weights` and `values`
+// may be null, for ones. Each fit's design is `x_stride` further on.
+KERNEL __launch_bounds__(THREADS, 1)
+    sum_products(DESIGN, TILING, const Part* parts, i64 most, i64 x_stride, const double* weights, const double* values,
+                 const u8* active, double* partials) {
+    const i64 fit = blockIdx.z;
+    if (masked(active, fit)) return;
+    while (parts->first_block + parts->blocks <= blockIdx.x) ++parts;
+    const Part& part = keep(*parts);
+    x += fit * x_stride;
+    const Tiles both(THE_DESIGN, 2, rows, room, teams, is_staged);
+    both.choose(part, 1);
+    const int warp = threadIdx.x / 32, major = threadIdx.x % 32 / 4, pitch = both.pitch, by_row = (room - 2) * pitch;
+    const int team = warp / (WARPS / (int)teams);
+    const Share& share = part.shares[warp % (WARPS / (int)teams)];
+    double sums[MOST][2][2] = {};
+
+    const auto copy_weights = [&](double* tile, i64 row0) {
+        #pragma unroll 1
+        for (int i = THREADS - 1 - threadIdx.x; i < 2 * both.rows; i += THREADS) {
+            const bool is_value = i >= both.rows;
+            const int line = i - is_value * both.rows;
+            const double* const from = is_value ? values : weights;
+            double* const to = tile + by_row + is_value * pitch + line;
+            if (from && row0 + line < n) copy_async<1>(to, from + fit * n + row0 + line);
+            else *to = row0 + line < n;
+        }
+    };
+    const auto add = [&](const double* tile, i64) {
+        const int count = share.count;
+        const u32 turns = share.turns;
+        #pragma unroll 1
+        for (int row = 16 * team; row < both.rows; row += 16 * teams) {
+            const double* const line = tile + row + threadIdx.x % 4 * 4;
+            const double* const rights = line + (part.second() + major) * pitch;
+            int top = share.top, left = share.left;
+            Rows above, below, right = Rows::at(rights + left * pitch);
+            #pragma unroll
+            for (int i = 0; i < MOST; ++i) {
+                if (i >= count) break;
+                if (i == 0 || turns >> i & 1) {
+                    const double* const own = line + (top + major) * pitch;
+                    above = Rows::at(own) * Rows::at(line + by_row + (part.top + top + major == 0) * pitch);
+                    below = Rows::at(own + 8 * pitch) * Rows::at(line + by_row);
+                }
+                // The next operand is on its way while this patch is summed.
+                part.step(top, left, turns >> (i + 1) & 1);
+                const Rows next = i + 1 < MOST ? Rows::at(rights + left * pitch) : right;
+                add_16x8(sums[i][0], sums[i][1], {above.first.x, above.first.y}, {below.first.x, below.first.y},
+                         {right.first.x, right.first.y});
+                add_16x8(sums[i][0], sums[i][1], {above.second.x, above.second.y}, {below.second.x, below.second.y},
+                         {right.second.x, right.second.y});
+                right = next;
+            }
+        }
+    };
+    both.each(part, (blockIdx.x - part.first_block) * rows, part.blocks * rows, copy_weights, add, [](i64) {});
+
+    partials += (((fit * gridDim.x + blockIdx.x) * WARPS + warp) * most * 4) * 32 + threadIdx.x % 32;
+    #pragma unroll
+    for (int i = 0; i < MOST * 4; ++i)
+        if (i / 4 < share.count) partials[32 * i] = sums[i / 4][i / 2 % 2][i % 2];
+}
+
+// A block adds up a quarter of one patch (blockIdx.x) of one part (blockIdx.y). The last of the first part adds up the
+// `count` terms of a scalar. Any of `gram`, `vector` and `scalar` may be null.
+KERNEL __launch_bounds__(1024)
+    finish_products(const Part* parts, const double* partials, const double* terms, const u8* active, double* gram,
+                    double* vector, double* scalar, i64 q, i64 blocks, i64 teams, i64 most, i64 count) {
+    const i64 fit = blockIdx.z, size = WARPS / teams * most * 128;
+    if (masked(active, fit)) return;
+    if (blockIdx.x == gridDim.x - 1) {
+        if (blockIdx.y > 0 || !scalar) return;
+        double sum = 0;
+        for (i64 i = threadIdx.x; i < count; i += blockDim.x) sum += terms[fit * count + i];
+        sum = block_total(sum);
+        if (threadIdx.x == 0) scalar[fit] = sum;
+        return;
+    }
+    const Part& part = parts[blockIdx.y];
+    const Share share = part.shares[blockIdx.x / 4 / (u32)most];
+    const int patch = blockIdx.x / 4 % (u32)most, lane = threadIdx.x % 32;
+    if (patch >= share.count) return;
+    partials += (fit * blocks + part.first_block) * teams * size + 32 * blockIdx.x + lane;
+    const double sum = sum_parts(partials, part.blocks * teams, size);
+    if (threadIdx.x >= 32) return;
+
+    int top = share.top, left = share.left;
+    for (int i = 1; i <= patch; ++i) part.step(top, left, share.turns >> i & 1);
+    const int down = top + lane / 4 + blockIdx.x / 2 % 2 * 8, across = left + lane % 4 * 2 + blockIdx.x % 2;
+    const i64 row = part.top + down - 1, column = part.left + across - 1;
+    if (down >= part.height || across >= part.width || column < max(row, 0ll)) return;
+    if (row >= 0 && gram) gram[(fit * q + row) * q + column] = gram[(fit * q + column) * q + row] = sum;
+    if (row < 0 && vector) vector[fit * q + column] = sum;
+}

@@ -1,0 +1,105 @@
+//! Passes on a GPU whose kernels take a design's layout as data, so that no formula needs a kernel of its own.
+//!
+//! A likelihood's kernel sees only η and the response. These give it η, and then take its weights and scores to XᵀWX and
+//! Xᵀv. `strips.cuh` describes the tables that are planned here.
+
+mod parts;
+
+use parts::{Parts, Shape};
+
+use super::{NULL, Scratch, THREADS, source, with_design};
+use crate::{
+    design::Structure,
+    device::{Arg, GpuSpec, Launch},
+};
+
+/// The passes of some fits over one design. Each fit reads it for itself.
+pub struct Strips<'a> {
+    pub x: &'a Structure,
+    /// The design's bytes, and how much further on each fit has its own.
+    pub data: (Arg, usize),
+    pub fits: usize,
+    pub active: Arg,
+    pub gpu: &'a GpuSpec,
+}
+
+/// What one pass sums. Any may be [`NULL`].
+#[derive(Clone, Copy)]
+pub struct Products {
+    /// Each row's w, which is otherwise 1, and where XᵀWX goes.
+    pub weights: Arg,
+    pub gram: Arg,
+    /// Each row's v, and where Xᵀv goes.
+    pub values: Arg,
+    pub vector: Arg,
+    /// So many terms for each fit, and where their sum goes.
+    pub terms: (Arg, usize),
+    pub scalar: Arg,
+}
+
+impl Products {
+    pub const NONE: Self =
+        Self { weights: NULL, gram: NULL, values: NULL, vector: NULL, terms: (NULL, 0), scalar: NULL };
+}
+
+impl<'a> Strips<'a> {
+    /// For an op with the ports `x` and `active`.
+    pub fn new(x: &'a Structure, fits: usize, gpu: &'a GpuSpec) -> Self {
+        Self { x, data: ("x".into(), 0), fits, active: "active".into(), gpu }
+    }
+
+    /// η = Xβ + offset, from the ports `beta` and `offset`. Each fit's offset is `offset_stride` further on.
+    pub fn predict(&self, offset_stride: usize, eta: Arg, scratch: &mut Scratch) -> [Launch; 2] {
+        let Self { x, fits, active, .. } = *self;
+        let pieces = x.folded_pieces();
+        let folded = scratch.take(4 * fits * pieces);
+        let source = source("strips-predict", include_str!("predict.cu"));
+        let launch = |entry, grid| {
+            with_design(source.launch(entry, grid, THREADS), self.data.0, x)
+                .args(["beta".into(), active, folded])
+                .args([pieces])
+        };
+        let blocks = x.blocks().min(1024);
+        [
+            launch("fold_cubics", [(4 * pieces).div_ceil(THREADS * blocks.max(1)), blocks, fits]),
+            launch("predict", [x.rows().div_ceil(THREADS), 1, fits]).args([
+                "offset".into(),
+                offset_stride.into(),
+                eta,
+            ]),
+        ]
+    }
+
+    pub fn sum(&self, products: Products, scratch: &mut Scratch) -> [Launch; 2] {
+        let Self { x, fits, active, gpu, data } = *self;
+        let Products { weights, gram, values, vector, terms, scalar } = products;
+        let mut parts = Parts::new(x, if gram == NULL { Shape::FirstRow } else { Shape::WithFirstRow }, gpu);
+        let blocks = parts.deal(x.rows(), fits, gpu);
+        let most = parts.most_patches();
+        let partials = scratch.take(fits * blocks * THREADS * 4 * most);
+        let source = source("strips-gram", include_str!("gram.cu"));
+        let sum =
+            parts.tiled(with_design(source.launch("sum_products", [blocks, 1, fits], THREADS), data.0, x));
+        let grid = [4 * most * parts.shares() + 1, parts.count(), fits];
+        let finish = source.launch(
+            "finish_products",
+            grid,
+            32 * (blocks * parts.teams / parts.count() / 4).clamp(2, 32),
+        );
+        let finish = finish.table(parts.table()).args([partials, terms.0, active, gram, vector, scalar]);
+        [
+            sum.args([most, data.1]).args([weights, values, active, partials]),
+            finish.args([x.columns(), blocks, parts.teams, most, terms.1]),
+        ]
+    }
+
+    /// xᵀVx for each row.
+    pub fn forms(&self, matrix: Arg, forms: Arg) -> Launch {
+        let Self { x, fits, active, gpu, data } = *self;
+        let parts = Parts::new(x, Shape::Triangle, gpu);
+        let blocks = (gpu.multiprocessors / fits.max(1)).max(1).min(x.rows().div_ceil(parts.rows));
+        let launch =
+            source("strips-forms", include_str!("forms.cu")).launch("add_forms", [blocks, 1, fits], THREADS);
+        parts.tiled(with_design(launch, data.0, x)).args([parts.count().into(), matrix, active, forms])
+    }
+}

@@ -1,0 +1,76 @@
+// η = Xβ + offset, with a thread for each row. β is first folded into the cubics of each spline and of each block of
+// curves, which leaves one cubic for each row of each.
+#include "design.cuh"
+
+// A thread for each coefficient of each piece of a block (blockIdx.y).
+KERNEL fold_cubics(DESIGN, const double* beta, const u8* active, double* folded, i64 pieces) {
+    const Design design = THE_DESIGN;
+    const i64 fit = blockIdx.z;
+    if (masked(active, fit)) return;
+    for (int index = blockIdx.y; index < blocks; index += gridDim.y) {
+        const Entry& block = design.table()[index];
+        for (i64 i = thread_in_grid(); block.folded >= 0 && i < 4 * block.count; i += gridDim.x * THREADS) {
+            const Piece piece(design.part<double>(block.pieces), block.height, i / 4);
+            const double* const own = beta + fit * columns + block.first + piece.first();
+            double sum = 0;
+            #pragma unroll 4
+            for (int j = 0; j < piece.height; ++j) sum += piece.cubics[i % 4 * piece.height + j] * own[j];
+            folded[4 * (fit * pieces + block.folded) + i] = sum;
+        }
+    }
+}
+
+// The product of this lane's row, of a warp's 32 from `row0` on. Eight lanes share a row, unless it is short.
+inline double dense_product(const Design& design, const double* __restrict__ beta, i64 row0) {
+    const int lane = threadIdx.x % 32;
+    const auto product = [&](int line, int first, int step) {
+        const double* const row = design.x + min(row0 + line, design.n - 1) * design.dense;
+        double sum = 0;
+        #pragma unroll 4
+        for (int j = first; j < design.dense; j += step) sum += __ldg(row + j) * beta[j];
+        return sum;
+    };
+    if (design.dense <= 8) return product(lane, 0, 1);
+    double own = 0;
+    #pragma unroll 1
+    for (int turn = 0; turn < 8; ++turn) {
+        const double sum = lane_sum<8>(product(lane / 8 * 8 + turn, lane % 8, 8));
+        if (turn == lane % 8) own = sum;
+    }
+    return own;
+}
+
+KERNEL __launch_bounds__(THREADS)
+    predict(DESIGN, const double* __restrict__ beta, const u8* active, const double2* __restrict__ folded, i64 pieces,
+            const double* offset, i64 offset_stride, double* eta) {
+    const Design design = THE_DESIGN;
+    const i64 fit = blockIdx.z, own = thread_in_grid(), row = min(own, n - 1);
+    if (masked(active, fit)) return;
+    beta += fit * columns, folded += 2 * fit * pieces;
+    double sum = dense_product(design, beta, own - threadIdx.x % 32);
+    // Several blocks go together, since each waits twice for memory.
+    constexpr int TOGETHER = 4;
+    #pragma unroll 1
+    for (int first = 0; first < blocks; first += TOGETHER) {
+        i64 piece[TOGETHER];
+        double t[TOGETHER];
+        #pragma unroll
+        for (int j = 0; j < TOGETHER; ++j) {
+            const Entry& block = design.table()[min(first + j, design.blocks - 1)];
+            const bool is_folded = first + j < blocks && block.folded >= 0;
+            piece[j] = is_folded ? block.folded + __ldg(design.part<u32>(block.index) + row) : -1;
+            t[j] = is_folded ? __ldg(design.part<double>(block.values) + row) : 0;
+        }
+        #pragma unroll
+        for (int j = 0; j < TOGETHER; ++j) {
+            const double2 low = piece[j] < 0 ? double2{} : folded[2 * piece[j]];
+            const double2 high = piece[j] < 0 ? double2{} : folded[2 * piece[j] + 1];
+            sum += low.x + t[j] * (low.y + t[j] * (high.x + t[j] * high.y));
+        }
+    }
+    #pragma unroll 1
+    for (int index = 0; index < blocks; ++index)
+        if (const Entry& block = design.table()[index]; block.folded < 0)
+            design.each_entry(block, row, [&](int column, double value) { sum += value * beta[column]; });
+    if (own < n) eta[fit * n + row] = sum + (offset ? offset[fit * offset_stride + row] : 0);
+}

@@ -1,0 +1,117 @@
+// Shares out the upper triangle of a matrix over a design's columns among the registers of some warps, in patches of
+// 16 × 8 that run along strips. mod.rs plans the parts. The design's layout is data, so one kernel serves every formula.
+#pragma once
+#include "design.cuh"
+#include "mma.cuh"
+
+constexpr int WARPS = THREADS / 32, MOST = 23;
+
+// The patches of one warp, from the first on. Bit i of `turns` is set if patch i is the first that it has in a strip.
+struct Share {
+    int top, left, count;
+    u32 turns;
+};
+
+// The products of `height` columns from `top` on with `width` from `left` on, which `blocks` blocks of threads make
+// from `first_block` on. The columns may be counted from a leading one, which is not the design's.
+struct Part {
+    int top, height, left, width, first_block, blocks;
+    Share shares[WARPS];
+
+    bool is_diagonal() const { return top == left; }
+
+    // Where a tile has the columns from `left` on. Those from `top` on start it.
+    int second() const { return is_diagonal() ? 0 : (height + 15) / 16 * 16; }
+
+    // Goes from a patch to the next.
+    void step(int& strip, int& column, bool turns) const {
+        strip += turns ? 16 : 0, column = !turns ? column + 8 : is_diagonal() ? strip : 0;
+    }
+};
+
+// A tile has `rows` rows of `room` columns, and lies by columns. `teams` of warps split its rows.
+#define TILING i64 rows, i64 room, i64 teams, i64 is_staged
+
+extern __shared__ __align__(16) double tiles[];
+
+// Two tiles, so that one is filled while the tensor cores work on the other.
+struct Tiles {
+    Design design;
+    const int rows, pitch, size;
+
+    // A column is `spare` longer than its rows, so that the tensor cores' reads fall in different banks.
+    Tiles(Design given, int spare, TILING) : design(given), rows(rows), pitch(rows + spare), size(room * pitch) {
+        if (is_staged) design.stage(tiles + 2 * size);
+    }
+
+    static Window& window(int which) {
+        __shared__ Window windows[2];
+        return windows[which];
+    }
+
+    // The whole block calls it. Columns that the design does not reach are zero, but for the leading one, which is 1.
+    void choose(const Part& part, int lead) const {
+        __syncthreads();
+        if (threadIdx.x < 2)
+            window(threadIdx.x) = threadIdx.x ? design.window(part.left - lead, part.width)
+                                              : design.window(part.top - lead, part.is_diagonal() ? 0 : part.height);
+        #pragma unroll 1
+        for (int i = threadIdx.x; i < size; i += THREADS) tiles[i] = tiles[size + i] = i < rows && part.top < lead;
+        __syncthreads();
+    }
+
+    void fill(double* tile, const Part& part, i64 row0) const {
+        #pragma unroll 1
+        for (int which = part.is_diagonal(); which < 2; ++which) {
+            const Lines lines = {tile + which * part.second() * pitch, 1, pitch, rows};
+            design.copy_dense(lines, window(which), rows, row0);
+            design.evaluate_by_columns(lines, window(which), row0);
+        }
+    }
+
+    // Starts a later tile's rows on their way to the cache, 16 at a time.
+    void prefetch(i64 row0) const {
+        #pragma unroll 1
+        for (u32 i = threadIdx.x; i < design.blocks * (rows / 16); i += THREADS) {
+            const Entry& block = design.table()[i / (rows / 16)];
+            const i64 row = min(row0 + i % (rows / 16) * 16, design.n - 1);
+            if (block.index) fetch_early(design.part<u32>(block.index) + row);
+            if (block.pieces) fetch_early(design.part<double>(block.values) + row);
+        }
+    }
+
+    // Calls `work(tile, row0)` on the tiles from row `first` on, `stride` rows apart. `begin(tile, row0)` may add to a
+    // tile as it is filled, and `end(row0)` follows a barrier after the work.
+    //
+    // Two warps share each tensor core. One fills its part of the next tile before its work and one after, so that the
+    // core is always fed.
+    template <class Begin, class Work, class End>
+    __forceinline__ void each(const Part& part, i64 first, i64 stride, Begin begin, Work work, End end) const {
+        const int shift = threadIdx.x / (THREADS / 2);
+        int slot = 0;
+        for (i64 row0 = first - stride; row0 < design.n; row0 += stride, slot = size - slot) {
+            #pragma unroll 1
+            for (int phase = 0; phase < 2; ++phase) {
+                if (phase != shift) {
+                    if (row0 >= first) work(tiles + slot, row0);
+                } else if (row0 + stride < design.n) {
+                    begin(tiles + size - slot, row0 + stride);
+                    fill(tiles + size - slot, part, row0 + stride);
+                    prefetch(row0 + 2 * stride);
+                }
+            }
+            commit_copies();
+            await_copies<0>();
+            if (row0 >= first) end(row0);
+        }
+    }
+};
+
+// This block's copy of a part, since it is read again and again.
+inline const Part& keep(const Part& part) {
+    __shared__ Part own;
+    __syncthreads();
+    if (threadIdx.x < sizeof(Part) / sizeof(int)) ((int*)&own)[threadIdx.x] = ((const int*)&part)[threadIdx.x];
+    __syncthreads();
+    return own;
+}
