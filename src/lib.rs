@@ -10,6 +10,7 @@
 //! [`likelihood::Likelihood`]. To see where the time went, start at
 //! [`trace::Recorder`].
 
+mod cells;
 pub mod design;
 pub mod device;
 pub mod engine;

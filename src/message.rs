@@ -64,6 +64,10 @@ pub enum Setting {
     Reference,
     /// The family.
     Family,
+    /// The levels of a categorical response.
+    Levels,
+    /// The score of a family that takes one.
+    Score,
     /// The family's parameter of this name.
     Parameter(String),
 }
@@ -187,6 +191,8 @@ impl fmt::Display for Remedy {
             Setting::LooseIds => "Options::loose_ids",
             Setting::Reference => "Formula::with_reference",
             Setting::Family => "Family::from_str",
+            Setting::Levels => "Family::with_levels",
+            Setting::Score => "Formula::with_score",
             Setting::Parameter(_) => "Family::with_shape",
         };
         match self.argument() {

@@ -21,6 +21,7 @@ use crate::{
     Failure, NUMERICAL,
     args::Compute,
     data::{Reading, check_output},
+    family::Choice,
     print, progress,
     ranks::{self, Accounts},
     traits, unwritten, warn, wording,
@@ -33,30 +34,17 @@ pub struct Args {
     #[arg(required_unless_present = "matrices", requires = "formula")]
     data: Option<PathBuf>,
 
-    /// As in mgcv, such as 'y ~ sex + s(age, bs="cr", k=20) + offset(log_time)'.
+    /// As in mgcv, such as 'y ~ sex + s(age, bs="cr", k=20) + offset(log_time)'. Each further one has no left side, and gives
+    /// the family's next predictor.
     #[arg(long, requires = "data")]
-    formula: Option<String>,
+    formula: Vec<String>,
 
     /// A folder with X.npy, y.npy and, optionally, weights.npy, offset.npy and penalties S0.npy, S1.npy, …
     #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights", "Reading"])]
     matrices: Option<PathBuf>,
 
-    /// gaussian, binomial, poisson, gamma, negbin or tweedie.
-    #[arg(long, default_value = "gaussian")]
-    family: String,
-
-    /// For binomial: logit (the default), probit or cloglog. For gamma: log (the default, unlike R's) or
-    /// inverse. Gaussian has identity, and the rest have log.
-    #[arg(long)]
-    link: Option<String>,
-
-    /// Fix the negative binomial's theta [default: estimate it].
-    #[arg(long, value_name = "T", allow_negative_numbers = true, conflicts_with = "power")]
-    theta: Option<f64>,
-
-    /// Tweedie's power, between 1 and 2.
-    #[arg(long, value_name = "P", allow_negative_numbers = true)]
-    power: Option<f64>,
+    #[command(flatten)]
+    choice: Choice,
 
     /// The column of prior weights. For a binomial proportion, the number of trials.
     #[arg(long, value_name = "COLUMN")]
@@ -82,7 +70,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Write any --id, row, eta, eta_se, mu and mu_se for each row used.
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row used, and whatever else the family predicts.
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
@@ -118,7 +106,7 @@ fn smoothing(text: &str) -> Result<(String, f64), &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let family = args.family()?;
+    let family = args.choice.family()?;
     let engine = args.compute.builder().build()?;
     let as_json = args.json;
     let fitted = args.fitted.clone();
@@ -164,29 +152,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 impl Args {
-    fn family(&self) -> Result<Family> {
-        let family: Family = self
-            .link
-            .as_ref()
-            .map_or(self.family.clone(), |link| format!("{}({link})", self.family))
-            .parse()?;
-        let given = [("theta", self.theta, "negbin"), ("power", self.power, "tweedie")];
-        given.into_iter().try_fold(family, |family, (name, value, owner)| match value {
-            Some(value) if family.name() == owner => family.with_shape(value),
-            Some(_) => Err(Error::Input {
-                name: format!("--{name}"),
-                problem: format!("is only for --family {owner}").into(),
-            }),
-            None => Ok(family),
-        })
-    }
-
     /// The run of many traits, if this is one.
     fn traits(&self, family: Family, options: &fit::Options) -> Option<traits::Job> {
         Some(traits::Job {
             results: self.results.clone()?,
             data: self.data.clone()?,
-            formula: self.formula.clone()?,
+            formulas: self.formula.clone(),
+            score: self.choice.score.clone(),
             family,
             weights: self.weights.clone(),
             references: self.reference.clone(),
@@ -202,7 +174,11 @@ impl Args {
     fn inputs(&self) -> Vec<PathBuf> {
         let folder = self.matrices.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
         let arrays = folder.map(|entry| entry.path()).filter(|path| path.extension() == Some("npy".as_ref()));
-        arrays.chain(self.data.clone()).chain(self.reading.options().join).collect()
+        arrays
+            .chain(self.data.clone())
+            .chain(self.choice.likelihood.clone())
+            .chain(self.reading.options().join)
+            .collect()
     }
 }
 
@@ -250,12 +226,17 @@ async fn load(
 }
 
 fn read(args: &Args) -> Result<Data> {
-    match (&args.matrices, &args.data, &args.formula) {
+    match (&args.matrices, &args.data, &args.formula[..]) {
         (Some(folder), ..) => Matrices::read_across(folder, &ranks::all()).map(Data::Matrices),
-        (None, Some(data), Some(formula)) => {
+        (None, Some(data), [first, further @ ..]) => {
             let with_reference =
                 |formula: Formula, (column, level): &(String, String)| formula.with_reference(column, level);
-            let formula = args.reference.iter().fold(formula.parse()?, with_reference);
+            let formula = further
+                .iter()
+                .try_fold(first.parse::<Formula>()?, |formula, next| formula.with_predictor(next))?;
+            let formula =
+                args.choice.score.iter().try_fold(formula, |formula, score| formula.with_score(score))?;
+            let formula = args.reference.iter().fold(formula, with_reference);
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
             Ok(Data::Table(table, formula))
@@ -290,46 +271,49 @@ fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -
             json!({ "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string() }),
         )
     });
-    let parameter =
-        |name: &str| fit.family.parameters().find(|(key, _)| *key == name).map(|(_, value)| value);
+    let description = fit.family.description();
     let start = fit.execution.starting;
     let upload = fit.execution.uploading;
     json!({
-        "converged": fit.converged,
-        "iterations": fit.iterations,
-        "family": fit.family.name(),
-        "link": fit.family.link(),
-        "theta": parameter("theta"),
-        "power": parameter("power"),
-        "n": fit.n,
-        "cases": fit.outcomes.map(|[_, cases]| cases),
-        "controls": fit.outcomes.map(|[controls, _]| controls),
-        "sampling_weights": fit.has_sampling_weights,
-        "dropped": fit.dropped,
-        "reml": fit.reml,
-        "aic": fit.aic,
-        "deviance_explained": 1.0 - fit.deviance / fit.null_deviance,
-        "deviance": fit.deviance,
-        "residual_df": fit.residual_df(),
-        "null_deviance": fit.null_deviance,
-        "scale": fit.scale,
-        "edf_total": fit.edf_total,
-        "parametric": parametric.collect::<Map<_, _>>(),
-        "edf": by_smooth(|smooth| smooth.edf),
-        "smooth_p": by_smooth(|smooth| smooth.p),
-        "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
-        "variances": fit.variances,
-        "sp": fit.sp,
-        "beta": fit.beta,
-        "warnings": wording::warnings(&fit.warnings),
-        "execution": fit.execution,
-        "ranks": ranks,
-        "seconds": {
-            "read": read.as_secs_f64(),
-            "design": design.as_secs_f64(),
-            "start": start.as_secs_f64(),
-            "upload": upload.as_secs_f64(),
-            "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
-        },
-    })
+           "converged": fit.converged,
+           "iterations": fit.iterations,
+           "family": fit.family.name(),
+           "link": fit.family.link(),
+           "predictors": description.links[..description.formulas()],
+    "levels": description.levels,
+    "parameters": fit.parameters,
+    "theta": fit.parameters.get("theta"),
+    "power": fit.parameters.get("power"),
+           "n": fit.n,
+           "cases": fit.outcomes.map(|[_, cases]| cases),
+           "controls": fit.outcomes.map(|[controls, _]| controls),
+           "sampling_weights": fit.has_sampling_weights,
+           "dropped": fit.dropped,
+           "reml": fit.reml,
+           "loglik": fit.loglik,
+           "aic": fit.aic,
+           "deviance_explained": fit.deviance_explained(),
+           "deviance": fit.deviance,
+           "residual_df": fit.residual_df(),
+           "null_deviance": fit.null_deviance,
+           "scale": fit.scale,
+           "edf_total": fit.edf_total,
+           "parametric": parametric.collect::<Map<_, _>>(),
+           "edf": by_smooth(|smooth| smooth.edf),
+           "smooth_p": by_smooth(|smooth| smooth.p),
+           "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
+           "variances": fit.variances,
+           "sp": fit.sp,
+           "beta": fit.beta,
+           "warnings": wording::warnings(&fit.warnings),
+           "execution": fit.execution,
+           "ranks": ranks,
+           "seconds": {
+               "read": read.as_secs_f64(),
+               "design": design.as_secs_f64(),
+               "start": start.as_secs_f64(),
+               "upload": upload.as_secs_f64(),
+               "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
+           },
+       })
 }

@@ -4,6 +4,7 @@ mod args;
 mod compile;
 mod data;
 mod devices;
+mod family;
 mod fit;
 mod graphs;
 mod progress;

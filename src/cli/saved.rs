@@ -23,13 +23,17 @@ pub struct Predict {
     /// The rows to predict for, in any form that `fit` reads. They need no response.
     data: PathBuf,
 
-    /// Write any --id, row, eta, eta_se, mu and mu_se for each row of DATA.
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row of DATA, and whatever else the family predicts.
     #[arg(long, value_name = "OUT.csv")]
     out: PathBuf,
 
     /// Also write each term's part of eta, and its standard error.
     #[arg(long)]
     terms: bool,
+
+    /// Also write the response's quantiles at these probabilities, such as 0.03,0.5,0.97.
+    #[arg(long, value_name = "P", value_delimiter = ',')]
+    quantiles: Vec<f64>,
 
     /// Print the counts of rows, the warnings and the execution report, as one JSON object.
     #[arg(long)]
@@ -67,7 +71,7 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
 
     progress::reach(&bar, progress::READ, "predicting");
     let mut wanted = Wanted::default();
-    wanted.terms = args.terms;
+    (wanted.terms, wanted.quantiles) = (args.terms, args.quantiles);
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
     let rows = Vec::from_iter(0..table.rows());
     let warnings = wording::warnings(&prediction.warnings);

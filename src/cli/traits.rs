@@ -28,7 +28,9 @@ const WARNINGS_SHOWN: usize = 5;
 /// All that the command line says of a run of traits.
 pub struct Job {
     pub data: PathBuf,
-    pub formula: String,
+    /// There is at least one.
+    pub formulas: Vec<String>,
+    pub score: Option<String>,
     pub family: Family,
     pub weights: Option<String>,
     pub references: Vec<(String, String)>,
@@ -123,7 +125,11 @@ impl Job {
         let weights = self.weights.as_deref();
         let with_reference =
             |template: Template, (column, level): &(String, String)| template.with_reference(column, level);
-        let template = self.references.iter().fold(self.formula.parse()?, with_reference);
+        let first: Template = self.formulas[0].parse()?;
+        let template =
+            self.formulas[1..].iter().try_fold(first, |template, next| template.with_predictor(next))?;
+        let template = self.score.iter().try_fold(template, |template, score| template.with_score(score))?;
+        let template = self.references.iter().fold(template, with_reference);
         let reading = engine.recorder().work("read the data");
         let (table, traits) = Table::read_with_traits(
             &self.data,

@@ -24,6 +24,8 @@ pub fn remedy(remedy: &Remedy) -> String {
         Setting::LooseIds => "loose-ids",
         Setting::Reference => "reference",
         Setting::Family => "family",
+        Setting::Levels => "levels",
+        Setting::Score => "score",
         Setting::Parameter(name) => name,
     };
     match remedy.argument() {

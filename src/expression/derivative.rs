@@ -4,6 +4,7 @@ use super::{
     Function::{self, *},
     Id, Node, Tape,
 };
+use crate::stats::WRIGHT_IN_X;
 
 /// A derivative, or `None` if that is 0 everywhere.
 type Slope = Option<Id>;
@@ -32,12 +33,12 @@ impl Tape {
         &mut self,
         value: Id,
         function: Function,
-        [x, y, _]: [Id; 3],
+        [x, y, z]: [Id; 3],
         [dx, dy, dz]: [Slope; 3],
     ) -> Slope {
         let outer = match function {
             Less | AtMost | Greater | AtLeast | Equal | Unequal | And | Or | Not | Sign | Floor | Ceiling
-            | IsFinite => {
+            | IsFinite | Fixed => {
                 return None;
             }
             Add => return self.sum(dx, dy),
@@ -72,6 +73,15 @@ impl Tape {
                 return self.choose(test, dx, dy);
             }
             Select => return self.choose(x, dy, dz),
+            Qnorm | Qt | Qgamma | Qbeta => unreachable!("no quantile is differentiated"),
+            Wright => {
+                let terms = [(dy, WRIGHT_IN_X as f64), (dz, 1.0)].map(|(slope, step)| {
+                    let next = self.offset(x, step);
+                    let outer = self.apply(Wright, &[next, y, z]);
+                    self.chain(slope, outer)
+                });
+                return self.sum(terms[0], terms[1]);
+            }
             Polygamma => {
                 let next = self.offset(x, 1.0);
                 let outer = self.apply(Polygamma, &[next, y]);

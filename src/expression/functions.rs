@@ -2,9 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, TAU};
 
-use crate::stats::{log_normal_cdf, polygamma};
+use crate::stats::{log_normal_cdf, log_wright, polygamma, quantiles};
 
-/// A row is a variant, its name for users (or none), its CUDA form, and its CPU form.
+/// A row is a variant, its name for users (or none), its CUDA form (or none), and its CPU form.
 macro_rules! functions {
     ($($variant:ident $name:literal $cuda:literal |$($argument:ident),+| $value:expr;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,6 +85,13 @@ functions! {
     Min "min" "smaller(#0, #1)" |x, y| smaller(x, y);
     Select "select" "#0 ? #1 : #2" |test, x, y| if test != 0.0 { x } else { y };
 
+    Qnorm "qnorm" "" |p| quantiles::normal(p);
+    Qt "qt" "" |p, df| quantiles::student(p, df);
+    Qgamma "qgamma" "" |p, shape| quantiles::gamma(p, shape);
+    Qbeta "qbeta" "" |p, a, b| quantiles::beta(p, a, b);
+
+    Fixed "" "#0" |x| x;
+    Wright "" "log_wright(#0, #1, #2)" |orders, x, shape| log_wright(orders as usize, x, shape);
     Polygamma "" "polygamma(#0, #1)" |order, x| polygamma(order as i32, x);
     InverseExpm1 "" "1 / expm1(#0)" |x| x.exp_m1().recip();
     LogNormcdf1 "" "log_normal_cdf(#0).first" |x| log_normal_cdf(x).first;

@@ -36,7 +36,11 @@ const SYNONYMS: [(&str, Function); 10] = [
 /// A function that is made of others, with its name and its number of arguments.
 type Composite = (&'static str, usize, fn(&mut Tape, &[Id]) -> Id);
 
-const COMPOSITES: [Composite; 7] = [
+const COMPOSITES: [Composite; 8] = [
+    ("log_wright", 2, |tape, x| {
+        let orders = tape.constant(0.0);
+        tape.apply(Wright, &[orders, x[0], x[1]])
+    }),
     ("digamma", 1, |tape, x| tape.polygamma(0.0, x[0])),
     ("trigamma", 1, |tape, x| tape.polygamma(1.0, x[0])),
     ("log2", 1, |tape, x| tape.log_over(x[0], LN_2)),
@@ -111,9 +115,14 @@ impl Tape {
             )),
         };
         if let Some(&(_, function)) = plain().find(|known| known.0 == name) {
+            if function.cuda().is_empty() && !self.allows_quantiles {
+                return Err(format!("`{name}` is only for a likelihood's `quantile` and `predict`"));
+            }
             takes(function.arity()).map(|()| self.apply(function, arguments))
         } else if let Some(&(_, arity, make)) = COMPOSITES.iter().find(|known| known.0 == name) {
             takes(arity).map(|()| make(self, arguments))
+        } else if let ("logsumexp", [first, rest @ ..]) = (name, arguments) {
+            Ok(self.log_sum_exp(*first, rest))
         } else {
             let known = plain().map(|known| known.0).chain(COMPOSITES.map(|known| known.0));
             Err(format!("there is no function `{name}`{}", nearest(name, known)))
@@ -123,6 +132,22 @@ impl Tape {
     pub(super) fn polygamma(&mut self, order: f64, x: Id) -> Id {
         let order = self.constant(order);
         self.apply(Polygamma, &[order, x])
+    }
+
+    /// The largest term is taken out. The sum does not depend on what is, so that is not differentiated.
+    fn log_sum_exp(&mut self, first: Id, rest: &[Id]) -> Id {
+        let largest = rest.iter().fold(first, |largest, &x| self.apply(Max, &[largest, x]));
+        let shift = self.apply(Fixed, &[largest]);
+        let term = |tape: &mut Self, x: Id| {
+            let below = tape.apply(Subtract, &[x, shift]);
+            tape.apply(Exp, &[below])
+        };
+        let sum = rest.iter().fold(term(self, first), |sum, &x| {
+            let term = term(self, x);
+            self.apply(Add, &[sum, term])
+        });
+        let log = self.apply(Log, &[sum]);
+        self.apply(Add, &[shift, log])
     }
 
     fn log_over(&mut self, x: Id, log_of_base: f64) -> Id {

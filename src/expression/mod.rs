@@ -38,6 +38,8 @@ pub struct Tape {
     has_branch: Vec<bool>,
     /// By node and input, each derivative found so far. `None` is one that is 0 everywhere.
     derivatives: HashMap<(Id, usize), Option<Id>>,
+    /// Whether text may call the quantile functions, which have neither derivatives nor CUDA forms.
+    pub allows_quantiles: bool,
 }
 
 impl Tape {

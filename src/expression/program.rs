@@ -16,6 +16,8 @@ pub struct Program {
     /// The register of each root.
     results: Vec<usize>,
     registers: usize,
+    /// For each step, whether it is known to have one value for a whole run.
+    is_uniform: Vec<bool>,
 }
 
 impl Tape {
@@ -31,7 +33,12 @@ impl Tape {
             last_reader.remove(root);
         }
 
-        let mut program = Program { steps: Vec::new(), results: Vec::new(), registers: 0 };
+        let mut program = Program {
+            steps: Vec::new(),
+            results: Vec::new(),
+            registers: 0,
+            is_uniform: vec![false; order.len()],
+        };
         let mut homes = HashMap::<Id, usize>::default();
         let mut free = Vec::new();
         for id in order {
@@ -55,6 +62,20 @@ impl Tape {
 }
 
 impl Program {
+    /// The same, for inputs that have one value for a whole run from this one on. What rests on those alone is found once.
+    pub fn uniform_from(mut self, first: usize) -> Self {
+        let mut holds_uniform = vec![false; self.registers];
+        for (&(register, node), is_uniform) in self.steps.iter().zip(&mut self.is_uniform) {
+            *is_uniform = match node {
+                Node::Constant(_) => true,
+                Node::Input(input) => input >= first,
+                Node::Apply(_, arguments) => arguments.iter().all(|id| holds_uniform[id.0 as usize]),
+            };
+            holds_uniform[register] = *is_uniform;
+        }
+        self
+    }
+
     pub fn reads(&self, input: usize) -> bool {
         self.steps.iter().any(|step| step.1 == Node::Input(input))
     }
@@ -72,7 +93,7 @@ impl Program {
         load: &dyn Fn(usize, &mut [f64]),
     ) -> impl Iterator<Item = &'a [f64]> {
         scratch.resize(scratch.len().max(self.registers * count), 0.0);
-        for &(register, node) in &self.steps {
+        for (&(register, node), &is_uniform) in self.steps.iter().zip(&self.is_uniform) {
             let (before, rest) = scratch.split_at_mut(register * count);
             let (values, after) = rest.split_at_mut(count);
             let read = |Id(other)| match (other as usize).checked_sub(register + 1) {
@@ -82,6 +103,11 @@ impl Program {
             match node {
                 Node::Constant(bits) => values.fill(f64::from_bits(bits)),
                 Node::Input(input) => load(input, values),
+                Node::Apply(function, arguments) if is_uniform => {
+                    let mut value = [0.0];
+                    function.evaluate(arguments.map(read), &mut value);
+                    values.fill(value[0]);
+                }
                 Node::Apply(function, arguments) => function.evaluate(arguments.map(read), values),
             }
         }
@@ -92,8 +118,7 @@ impl Program {
     /// One line of CUDA statements, given the code of each input, and then the variable that holds each root.
     /// They need `functions.cuh`.
     pub fn to_cuda(&self, input: &dyn Fn(usize) -> String) -> (String, Vec<String>) {
-        let mut code =
-            format!("double {};", Vec::from_iter((0..self.registers).map(|i| format!("r{i}"))).join(", "));
+        let mut code = String::from_iter((0..self.registers).map(|i| format!("double r{i};")));
         for &(register, node) in &self.steps {
             let value = match node {
                 Node::Constant(bits) => format!("__longlong_as_double({bits:#x}ll)"),

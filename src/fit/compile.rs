@@ -10,7 +10,7 @@ use crate::{
     Engine, Family, Inputs, Report, Result,
     device::GpuSpec,
     graph::Graph,
-    model::{Cohort, Model},
+    model::{Cohort, Model, Template},
     table::Table,
 };
 
@@ -73,7 +73,10 @@ fn jobs(engine: &Engine, family: &Family, kinds: &[Kind]) -> Result<Vec<(Graph, 
     let widths = kinds.iter().flat_map(|kind| if *kind == Kind::Single { &[1][..] } else { &WIDTHS });
     let mut jobs = Vec::new();
     for formula in DENSE.map(String::from).into_iter().chain(mixed) {
-        let cohort = Cohort::new(&table, &formula.parse()?, family.clone(), None)?;
+        let template: Template = formula.parse()?;
+        let template =
+            if family.description().has_score { template.with_score("rank_normal(a)")? } else { template };
+        let cohort = Cohort::new(&table, &template, family.clone(), None)?;
         let runner = Runner::new(engine.clone(), cohort.model());
         for &width in widths.clone() {
             jobs.extend(runner.every_job(width)?);

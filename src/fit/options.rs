@@ -104,8 +104,11 @@ impl Options {
         }
         let usual =
             || family.description().parameters.iter().filter_map(|parameter| parameter.start).collect();
-        let earlier =
-            self.start.iter().map(|earlier| &earlier.family).find(|earlier| earlier.name() == family.name());
+        let earlier = self
+            .start
+            .iter()
+            .map(|earlier| &earlier.family)
+            .find(|earlier| earlier.name() == family.name() && earlier.text() == family.text());
         family.at(&earlier.map_or_else(usual, |earlier| earlier.values().to_vec()))
     }
 }

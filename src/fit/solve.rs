@@ -210,9 +210,10 @@ async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot]) -> Result<
     });
     let (trials, terms): (Vec<_>, Vec<_>) = trials.unzip();
     let objectives = evaluator.refit(&trials, &terms).await?;
-    for ((_, turn, Summary { found, fit, refits, .. }), objective) in going.into_iter().zip(objectives) {
+    for ((_, turn, Summary { found, fit, refits, scale, .. }), objective) in going.into_iter().zip(objectives)
+    {
         let rise = objective - found.optimum.point.objective;
-        refits[turn].report(rise, fit.scale, found.problem.outcome.terms(), &mut fit.tests());
+        refits[turn].report(rise, *scale, found.problem.outcome.terms(), &mut fit.tests());
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod recover;
 #[cfg(feature = "files")]
 mod results;
 mod summary;
+mod values;
 
 use std::time::Duration;
 
@@ -19,9 +20,10 @@ pub use predictor::Predictor;
 #[cfg(feature = "files")]
 pub use results::{Results, Verdict};
 use serde::{Deserialize, Serialize};
+pub use values::Fitted;
 
 use crate::{
-    Family, Outputs, Report, Result, Warning,
+    Family, Report, Warning,
     inference::{Coefficient, Smooth, Tests},
     model::Dropped,
     util::reals,
@@ -37,8 +39,11 @@ pub struct Fit {
     pub converged: bool,
     /// The Newton steps taken in the smoothing parameters.
     pub iterations: usize,
-    /// The model's family, with θ if that was estimated.
+    /// The model's family, with any parameters that were estimated.
     pub family: Family,
+    /// What the family reports of its parameters, such as `theta`, `df` or `cut2`.
+    #[serde(with = "reals")]
+    pub parameters: IndexMap<String, f64>,
     /// The model's formula, if it has one.
     pub formula: Option<String>,
     /// The number of rows used.
@@ -53,16 +58,19 @@ pub struct Fit {
     /// The criterion that was minimised, as mgcv reports it.
     #[serde(with = "reals")]
     pub reml: f64,
+    /// The log likelihood. A quasi family has none.
+    #[serde(with = "reals")]
+    pub loglik: f64,
     /// The conditional AIC, with no allowance for the choice of smoothing parameters.
     #[serde(with = "reals")]
     pub aic: f64,
-    /// The deviance.
+    /// The deviance or, for a family that is written as a log density, −2 times the log likelihood.
     #[serde(with = "reals")]
     pub deviance: f64,
     /// The deviance with only an intercept and the offset.
     #[serde(with = "reals")]
     pub null_deviance: f64,
-    /// 1 if the family fixes it, and otherwise Fletcher's estimate.
+    /// 1 if the family fixes it, and otherwise Fletcher's estimate, or the `scale` among its parameters.
     #[serde(with = "reals")]
     pub scale: f64,
     /// The effective degrees of freedom.
@@ -102,49 +110,17 @@ impl Fit {
         Tests { parametric: &mut self.parametric, smooths: &mut self.smooths }
     }
 
+    /// The share of the null deviance that it explains. A log density has no such share.
+    pub fn deviance_explained(&self) -> f64 {
+        if self.family.description().is_log_density {
+            f64::NAN
+        } else {
+            1.0 - self.deviance / self.null_deviance
+        }
+    }
+
     /// The residual degrees of freedom: the rows, less the effective degrees of freedom.
     pub fn residual_df(&self) -> f64 {
         self.n as f64 - self.edf_total
-    }
-}
-
-/// A value for each of the model's [rows](crate::model::Model::rows).
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Fitted {
-    /// The linear predictor, offset included.
-    #[serde(with = "reals")]
-    pub eta: Vec<f64>,
-    /// The standard error of the linear predictor.
-    #[serde(with = "reals")]
-    pub eta_se: Vec<f64>,
-    /// The mean.
-    #[serde(with = "reals")]
-    pub mu: Vec<f64>,
-    /// The standard error of the mean, by the delta method.
-    #[serde(with = "reals")]
-    pub mu_se: Vec<f64>,
-}
-
-impl Fitted {
-    /// `arranged` puts an output's values in their rows.
-    pub(crate) fn new(
-        family: &Family,
-        outputs: &Outputs,
-        arranged: impl Fn(&[f64]) -> Vec<f64>,
-    ) -> Result<Self> {
-        let eta = arranged(outputs.slice("eta")?);
-        // Rounding can take a variance of zero just below it.
-        let eta_se = Vec::from_iter(
-            arranged(outputs.slice("variance")?).into_iter().map(|variance| variance.abs().sqrt()),
-        );
-        let mu_se =
-            eta.iter().zip(&eta_se).map(|(&eta, se)| family.mean_and_slope(eta).1.abs() * se).collect();
-        Ok(Self { mu: eta.iter().map(|&eta| family.mean(eta)).collect(), eta, eta_se, mu_se })
-    }
-
-    /// Each column, with its name.
-    pub fn columns(&self) -> [(&'static str, &[f64]); 4] {
-        [("eta", &self.eta), ("eta_se", &self.eta_se), ("mu", &self.mu), ("mu_se", &self.mu_se)]
     }
 }

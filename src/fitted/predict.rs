@@ -5,14 +5,13 @@ use std::sync::Arc;
 use faer::Mat;
 use futures_util::future::BoxFuture;
 use indexmap::{IndexMap, IndexSet};
-use ndarray::Array1;
 
 use super::{Fitted, Predictor};
 use crate::{
-    Concern, Engine, Inputs, Report, Result, Warning,
+    Concern, Engine, Error, Inputs, Report, Result, Value, Warning,
     design::Design,
     linalg::products::array,
-    model::{Basis, Evaluated, Groups, Layout, Rows, Term},
+    model::{Basis, Coefficients, Evaluated, Groups, Layout, Rows, Term, by_column},
     table::Table,
 };
 
@@ -22,6 +21,8 @@ use crate::{
 pub struct Wanted {
     /// Whether to give each term's part of η. The default is not to.
     pub terms: bool,
+    /// The probabilities at which to give the response's quantiles, for a family that has those.
+    pub quantiles: Vec<f64>,
 }
 
 /// A value for each row of a table. It is NaN in the rows that are `missing` or `unidentified`.
@@ -53,7 +54,8 @@ struct NewRows {
     count: usize,
     terms: Vec<Evaluated>,
     groups: Option<Groups>,
-    offset: Option<Array1<f64>>,
+    offset: Option<Value>,
+    score: Option<Vec<f64>>,
     /// The places in `rows` of the rows that the fit's data cannot identify.
     unidentified: Vec<usize>,
 }
@@ -80,6 +82,12 @@ impl Predictor {
     }
 
     async fn run(&self, engine: &Engine, table: Arc<Table>, wanted: &Wanted) -> Result<Prediction> {
+        if let Some(p) = wanted.quantiles.iter().find(|&&p| !(0.0 < p && p < 1.0)) {
+            return Err(Error::input("quantiles", format!("has {p}, but each must be above 0 and below 1")));
+        } else if !wanted.quantiles.is_empty() && !self.family.description().has_quantiles {
+            let problem = "has no quantiles, unlike gaulss, gammals, betar, scat, and a likelihood file with a `quantile`";
+            return Err(Error::input(self.family.name(), problem));
+        }
         let this = self.clone();
         let (mut new, mut prediction) =
             engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
@@ -93,12 +101,17 @@ impl Predictor {
         };
         let ((name, inputs), new, mut prediction) = engine.compute_as("build the design", build).await?;
         let library = engine.library();
-        let outputs = engine.run(&library.graph(name)?, inputs).await?;
+        let outputs = engine.run(&library.graph(name)?.with_family(&self.family), inputs).await?;
         prediction.execution.add(outputs.report());
         let family = self.family.clone();
         let rows = new.clone();
+        let quantiles = wanted.quantiles.clone();
         prediction.fitted = engine
-            .compute(move || Fitted::new(&family, &outputs, |values| rows.spread(|i| values[i])))
+            .compute(move || {
+                Fitted::new(&family, &outputs, rows.score.as_deref(), &quantiles, |values| {
+                    rows.spread(|i| values[i])
+                })
+            })
             .await?;
 
         let allowed = self.family.description().eta.range();
@@ -113,7 +126,10 @@ impl Predictor {
             prediction.warnings.push(Warning::general(Concern::Extrapolation, text));
         }
 
-        for (index, (term, first)) in self.spans().enumerate().filter(|_| wanted.terms) {
+        let formulas = self.family.description().formulas();
+        for (index, (term, first)) in
+            self.spans().enumerate().filter(|(_, (term, _))| wanted.terms && term.predictor < formulas)
+        {
             let this = self.clone();
             let rows = new.clone();
             let part = move || {
@@ -140,13 +156,18 @@ impl Predictor {
         Ok(prediction)
     }
 
-    /// Undoes the centring in the intercept, and adds the groups' effects.
+    /// Undoes the centring in each intercept, and adds the groups' effects.
     fn finish_terms(&self, new: &NewRows, terms: &mut IndexMap<String, [Vec<f64>; 2]>) {
         let estimates = &self.saved.estimates;
         let grouped = &self.saved.design.grouped;
-        if let Some(intercept) = terms.get_mut("(Intercept)") {
-            let weights =
-                Vec::from_iter(self.saved.centres.iter().map(|&(j, centre)| (j, -centre)).chain([(0, 1.0)]));
+        for Coefficients { columns, intercept } in self.saved.design.predictors() {
+            let Some((j, intercept)) =
+                intercept.and_then(|j| Some((j, terms.get_mut(&self.term_of(j)?.label)?)))
+            else {
+                continue;
+            };
+            let centres = self.saved.centres.iter().filter(|(j, _)| columns.contains(j));
+            let weights = Vec::from_iter(centres.map(|&(j, centre)| (j, -centre)).chain([(j, 1.0)]));
             let sum = |term: &dyn Fn(usize) -> f64| {
                 weights.iter().map(|&(j, weight)| weight * term(j)).sum::<f64>()
             };
@@ -171,7 +192,9 @@ impl Predictor {
             let column = table.column(name)?;
             rows.retain(|&row| !column.is_missing(row));
         }
-        for variable in self.terms().flat_map(Term::numeric).chain(&design.offsets) {
+        for variable in
+            self.terms().flat_map(Term::numeric).chain(design.each_offsets().flatten()).chain(&design.score)
+        {
             let values = variable.numbers(table)?;
             rows.retain(|&row| values[row].is_finite());
         }
@@ -189,8 +212,13 @@ impl Predictor {
         }
         let terms = at(&design.terms, &rows)?;
         let used = Rows { table, rows: &rows };
-        let offsets = design.offsets.iter().map(|offset| used.numbers(offset).map(Array1::from));
-        let offsets = offsets.collect::<Result<Vec<_>>>()?;
+        let total = |offsets: &Vec<_>| -> Result<Option<Vec<f64>>> {
+            let columns = offsets.iter().map(|offset| used.numbers(offset)).collect::<Result<Vec<_>>>()?;
+            Ok(columns.into_iter().reduce(|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect()))
+        };
+        let mut offsets = design.each_offsets().map(total).collect::<Result<Vec<_>>>()?;
+        offsets.resize(self.family.predictors(), None);
+        let score = design.score.as_ref().map(|score| used.numbers(score)).transpose()?;
 
         let mut extrapolated = IndexMap::new();
         let mut new_levels = IndexMap::new();
@@ -244,8 +272,9 @@ impl Predictor {
             warnings,
             execution,
         };
-        let offset = offsets.into_iter().reduce(|a, b| a + b);
-        Ok((NewRows { rows, count, terms, groups, offset, unidentified: Vec::new() }, prediction))
+        let offsets = Vec::from_iter(offsets.iter().map(Option::as_ref));
+        let offset = offsets.iter().any(Option::is_some).then(|| by_column(&offsets, rows.len()));
+        Ok((NewRows { rows, count, terms, groups, offset, score, unidentified: Vec::new() }, prediction))
     }
 
     fn find_unidentified(
@@ -292,7 +321,9 @@ impl Predictor {
         let groups = new.groups.as_ref();
         let (name, inputs) = self.saved.estimates.job(groups);
         let inputs = with_design(inputs, design, map).with_optional("offset", new.offset.clone());
-        let inputs = inputs.with_optional("z", groups.map(Groups::z));
+        let predictors = Vec::from_iter(self.saved.design.grouped.iter().map(Term::predictor));
+        let inputs = inputs
+            .with_optional("z", groups.map(|groups| groups.z_for(self.family.predictors(), &predictors)));
         (name, inputs.with_optional("starts", groups.map(Groups::starts)))
     }
 }

@@ -13,6 +13,7 @@ use super::{Fit, estimates::Estimates, recover::recover};
 use crate::{
     Error, Family, Result,
     inference::estimability::NullSpace,
+    likelihood::Written,
     model::{Recipe, Term, Variable},
     util::{atomic_file::write_atomically, limits::MAX_COEFFICIENTS, saved::read_saved},
 };
@@ -29,7 +30,7 @@ pub struct Predictor {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Saved {
     fitgraph_model: u64,
-    family: String,
+    family: Written,
     pub converged: bool,
     pub edf: IndexMap<String, f64>,
     pub sp: IndexMap<String, f64>,
@@ -43,7 +44,7 @@ impl Predictor {
     pub(crate) fn new(fit: &Fit, recipe: &Recipe, centres: &[(usize, f64)], estimates: Estimates) -> Self {
         let saved = Saved {
             fitgraph_model: FORMAT,
-            family: fit.family.to_string(),
+            family: fit.family.clone().into(),
             converged: fit.converged,
             edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
             sp: fit.sp.clone(),
@@ -52,6 +53,11 @@ impl Predictor {
             estimates,
         };
         Self { saved: Arc::new(saved), family: fit.family.clone() }
+    }
+
+    /// The family, with any parameters that were estimated.
+    pub fn family(&self) -> &Family {
+        &self.family
     }
 
     /// The columns that a prediction needs.
@@ -111,8 +117,7 @@ impl Predictor {
 
     /// What comes from outside may have been damaged in any way.
     fn checked(saved: Saved, family: Option<&Family>) -> Result<Self, String> {
-        let family =
-            family.and_then(|family| family.as_named(&saved.family)).unwrap_or_else(|| saved.family.parse());
+        let family = saved.family.read(family);
         let family =
             family.map_err(|error| format!("is damaged, or needs a family that is not built in: {error}"))?;
         let this = Self { saved: Arc::new(saved), family };
@@ -143,6 +148,12 @@ impl Predictor {
             && centres.iter().all(|centre| centre.0 < p)
             && estimates.null_space.is_sound(p)
             && !self.family.has_free_parameters()
+            && !self.family.lacks_levels()
+            && design.suits(self.family.predictors())
+            && design.score.is_some() == self.family.description().has_score
+            && design.predictors()[self.family.description().formulas()..]
+                .iter()
+                .all(|own| own.columns.len() == 1)
     }
 
     /// The null space, and any dropped coefficients whose null vectors the model's file does not show.
@@ -171,7 +182,7 @@ impl Predictor {
         let in_terms = self
             .terms()
             .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
-        in_terms.chain(&self.saved.design.offsets)
+        in_terms.chain(self.saved.design.each_offsets().flatten()).chain(&self.saved.design.score)
     }
 }
 

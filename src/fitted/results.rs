@@ -74,7 +74,7 @@ impl Results {
         let terms = cohort.terms();
         let family = cohort.model().family();
         let formula = cohort.template().to_string();
-        let family_name = family.to_string();
+        let family_name = family.to_string() + family.text().unwrap_or_default();
         let settings =
             [&[("formula", formula.as_bytes()), ("family", family_name.as_bytes())], settings].concat();
         let digested = |(name, text): (&str, String)| (Journal::as_read(name), digest(text.as_bytes()));
@@ -246,7 +246,7 @@ fn columns(terms: &Terms, family: &Family) -> Vec<Column> {
     columns.extend(overall(family));
     // A coefficient that was dropped has no estimate, and its 0 must not be taken for one.
     let estimate = |term: &Coefficient| if term.se.is_nan() { f64::NAN } else { term.estimate };
-    for (j, name) in terms.names[..terms.parametric].iter().enumerate() {
+    for (j, name) in terms.parametric.iter().map(|&j| &terms.names[j]).enumerate() {
         let parts: [Part<Coefficient>; 3] =
             [("estimate", estimate), ("se", |term| term.se), ("p", |term| term.p)];
         columns.extend(parts.map(|(part, of)| {
@@ -283,7 +283,7 @@ fn tested(terms: &Terms) -> Vec<String> {
     let grouped = terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &effect.label);
     let mut smooths = Vec::from_iter(terms.smooths.iter().map(|span| &span.label).chain(grouped));
     smooths.sort_by_key(|label| terms.labels.get_index_of(*label));
-    terms.names[..terms.parametric].iter().chain(smooths).cloned().collect()
+    terms.parametric.iter().map(|&j| &terms.names[j]).chain(smooths).cloned().collect()
 }
 
 /// The test of each parametric coefficient and then of each smooth, if it has a p-value.
@@ -315,16 +315,26 @@ fn overall(family: &Family) -> Vec<Column> {
         ("aic", |fit| fit.aic),
         ("deviance", |fit| fit.deviance),
         ("null_deviance", |fit| fit.null_deviance),
-        ("deviance_explained", |fit| 1.0 - fit.deviance / fit.null_deviance),
+        ("deviance_explained", Fit::deviance_explained),
         ("scale", |fit| fit.scale),
     ];
     let column = |(name, of): Part<Fit>| -> Column { (name.into(), Box::new(of)) };
     let counts = counts.into_iter().take(if family.support() == Support::Proportion { 3 } else { 1 });
-    let estimable =
-        family.description().parameters.iter().enumerate().filter(|(_, parameter)| parameter.start.is_some());
-    let parameters = estimable.map(|(i, parameter)| -> Column {
-        (parameter.name.clone(), Box::new(move |fit| fit.family.values()[i]))
-    });
     let edf = column(("edf_total", |fit| fit.edf_total));
+    let description = family.description();
+    let starts = Vec::from_iter(description.parameters.iter().filter_map(|parameter| parameter.start));
+    // A parameter that must be given is the same for every trait.
+    let reported = if starts.len() == description.parameters.len() {
+        family.likelihood().report(&starts)
+    } else {
+        Vec::new()
+    };
+    let parameters = reported
+        .into_iter()
+        .map(|(name, _)| -> Column { (name.clone(), Box::new(move |fit| fit.parameters[&name])) });
+    let of_density: [Part<Fit>; 2] =
+        [("loglik", |fit| fit.loglik), ("null_loglik", |fit| -0.5 * fit.null_deviance)];
+    let scores =
+        if description.is_log_density { [&scores[..3], &of_density].concat() } else { scores.into() };
     counts.chain(scores).map(column).chain(parameters).chain([edf]).collect()
 }

@@ -3,21 +3,30 @@
 use std::fmt::{self, Formatter};
 
 use super::Fit;
-use crate::{inference::Test, model::Dropped};
+use crate::{inference::Test, likelihood::Description, model::Dropped};
 
 impl fmt::Display for Fit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if !self.converged {
             writeln!(f, "NOT CONVERGED: these are the values at which the search stopped.\n")?;
         }
+        let description = self.family.description();
         let parameters =
-            self.family.parameters().map(|(name, value)| format!(", with {name} = {}", number(value, 5)));
-        let note = match self.family.description().note {
+            self.parameters.iter().map(|(name, value)| format!("{name} = {}", number(*value, 5)));
+        let parameters = match Vec::from_iter(parameters).join(", ") {
+            none if none.is_empty() => none,
+            list => format!(", with {list}"),
+        };
+        let note = match description.note {
             "" => String::new(),
             note => format!(" ({note})"),
         };
-        writeln!(f, "Family: {}{}", self.family.name(), String::from_iter(parameters))?;
-        writeln!(f, "Link function: {}{note}\n", self.family.link())?;
+        writeln!(f, "Family: {}{parameters}", self.family.name())?;
+        if !description.levels.is_empty() {
+            writeln!(f, "Levels: {}", description.levels.join(", "))?;
+        }
+        let heading = if self.family.is_scalar() { "Link function" } else { "Predictors" };
+        writeln!(f, "{heading}: {}{note}\n", scales(description))?;
         let known = self.family.has_known_scale();
         if let Some(formula) = &self.formula {
             writeln!(f, "Formula:\n{formula}\n")?;
@@ -60,17 +69,20 @@ impl fmt::Display for Fit {
         });
         table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
 
-        let explained = fixed(100.0 * (1.0 - self.deviance / self.null_deviance), 1);
-        let edf = self.edf_total;
-        let coefficients = self.beta.len();
-        writeln!(
-            f,
-            "Deviance explained = {explained}%   Total edf = {edf:.2} of {coefficients} coefficients"
-        )?;
-        let deviance = number(self.deviance, 6);
-        let df = self.residual_df();
-        writeln!(f, "Residual deviance = {deviance} on {df:.2} degrees of freedom")?;
-        let scale = if known { "1".into() } else { number(self.scale, 5) };
+        let edf = format!("Total edf = {:.2} of {} coefficients", self.edf_total, self.beta.len());
+        if description.is_log_density {
+            let [own, null] = [self.loglik, -0.5 * self.null_deviance].map(|loglik| fixed(loglik, 3));
+            writeln!(f, "Log likelihood = {own}, against {null} with only intercepts   {edf}")?;
+        } else {
+            writeln!(f, "Deviance explained = {}%   {edf}", fixed(100.0 * self.deviance_explained(), 1))?;
+            let [deviance, loglik] = [number(self.deviance, 6), fixed(self.loglik, 3)];
+            writeln!(
+                f,
+                "Residual deviance = {deviance} on {:.2} degrees of freedom   Log likelihood = {loglik}",
+                self.residual_df()
+            )?;
+        }
+        let scale = if self.scale == 1.0 { "1".into() } else { number(self.scale, 5) };
         writeln!(
             f,
             "-REML = {:.3}   AIC = {}   Scale est. = {scale}   n = {}",
@@ -106,6 +118,13 @@ impl fmt::Display for Fit {
 
         write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
     }
+}
+
+/// The scale of each predictor that has a formula, with the mark of its labels.
+pub(super) fn scales(description: &Description) -> String {
+    let links = description.links[..description.formulas()].iter().enumerate();
+    Vec::from_iter(links.map(|(a, link)| if a == 0 { link.clone() } else { format!("{link} (.{a})") }))
+        .join(", ")
 }
 
 fn row(name: &str, numbers: [String; 3], p: f64, test: Test) -> Vec<String> {

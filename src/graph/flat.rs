@@ -140,7 +140,9 @@ impl Check {
     /// The error for a bad element, given the checked buffer's `shape`.
     pub fn broken(&self, element: usize, shape: &[usize]) -> Error {
         let place = match *shape {
-            [fits @ (2..), _] if self.by_row => format!("{} of fit {}", element / fits, element % fits),
+            [fits @ (2..), _] | [fits @ (2..), _, _] if self.by_row => {
+                format!("{} of fit {}", element / fits, element % fits)
+            }
             _ => element.to_string(),
         };
         Error::input(&self.input, format!("is wrong at element {place}: each must be {}", self.rule))

@@ -73,7 +73,8 @@ pub(super) fn flatten(
         signatures: HashMap::default(),
     };
     require_distinct_names(graph, &graph.name)?;
-    let mut scope = Scope { params: graph.params.clone(), ..Scope::default() };
+    let mut scope =
+        Scope { params: library.sized(graph.params.clone(), &graph.attached), ..Scope::default() };
     let bound = flattener.add_inputs(graph, given, &mut scope)?;
     let body = flattener.expand(graph, scope, &bound, &graph.name, None)?;
     flattener.prologue.extend(body);
@@ -133,7 +134,7 @@ impl<'a> Flattener<'a> {
     ) -> Result<IndexMap<&'a str, usize>> {
         let mut inputs = Vec::new();
         for (name, of) in &graph.inputs {
-            let (dtype, mut dims, of) = declared(&graph.name, name, of, &graph.params)?;
+            let (dtype, mut dims, of) = declared(&graph.name, name, of, &scope.params)?;
             let Some(&layout) = given.get(name.as_str()) else {
                 if of.optional {
                     continue;
@@ -181,7 +182,7 @@ impl<'a> Flattener<'a> {
         // A graph that needs a caller's steps may take the sizes of its outputs from that caller too.
         if graph.steps.iter().any(Step::needs_caller) {
             for (name, of) in &graph.outputs {
-                let dims = declared(&graph.name, name, of, &graph.params)?.1;
+                let dims = declared(&graph.name, name, of, &scope.params)?.1;
                 let symbols = dims.iter().flat_map(Dim::symbols);
                 scope
                     .bindings
@@ -410,6 +411,7 @@ impl<'a> Flattener<'a> {
             require_param(callee, &param, place.path)?;
             params.insert(param, value);
         }
+        let params = self.library.sized(params, self.attached);
         if let Some(part) =
             step.parts.keys().find(|part| !callee.steps.iter().any(|step| step.runs_part(part)))
         {

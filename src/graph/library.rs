@@ -10,6 +10,8 @@ use crate::{Error, Precision, Result, error::nearest};
 
 type Factory = dyn Fn(Params) -> Result<Arc<dyn Op>, String> + Send + Sync;
 
+type Sizes = fn(&mut Params) -> Vec<(&'static str, usize)>;
+
 /// The parameters of one node, for the factory of its op.
 pub struct Params<'a> {
     pub(super) table: toml::Table,
@@ -51,13 +53,19 @@ impl PartialEq for Attached {
 pub struct Library {
     ops: IndexMap<String, Arc<Factory>>,
     graphs: IndexMap<String, Arc<Graph>>,
+    sizes: IndexMap<String, Sizes>,
     /// The engine's precision, which `$precision` stands for in a graph with no such parameter.
     pub(crate) precision: Precision,
 }
 
 impl Library {
     pub(crate) fn empty() -> Self {
-        Self { ops: IndexMap::new(), graphs: IndexMap::new(), precision: Precision::Double }
+        Self {
+            ops: IndexMap::new(),
+            graphs: IndexMap::new(),
+            sizes: IndexMap::new(),
+            precision: Precision::Double,
+        }
     }
 
     /// Adds an op that takes no parameters.
@@ -99,6 +107,24 @@ impl Library {
     pub fn with_graph(mut self, graph: Graph) -> Self {
         self.graphs.insert(graph.name.clone(), Arc::new(graph));
         self
+    }
+
+    /// Gives each graph that has this parameter the sizes that follow from its value. They are written as
+    /// `$family.predictors` is. A value that makes no sense needs none, since an op will refuse it.
+    pub fn with_sizes(mut self, param: &str, sizes: fn(&mut Params) -> Vec<(&'static str, usize)>) -> Self {
+        self.sizes.insert(param.into(), sizes);
+        self
+    }
+
+    /// A graph's parameters, and their sizes.
+    pub(super) fn sized(&self, mut params: toml::Table, attached: &Attached) -> toml::Table {
+        for (param, sizes) in &self.sizes {
+            let Some(value) = params.get(param) else { continue };
+            let table = toml::Table::from_iter([(param.clone(), value.clone())]);
+            let sizes = sizes(&mut Params { table, attached }).into_iter();
+            params.extend(sizes.map(|(name, size)| (format!("{param}.{name}"), (size as i64).into())));
+        }
+        params
     }
 
     /// A copy of the graph of this name.

@@ -203,7 +203,7 @@ impl Signature {
         self
     }
 
-    /// Like [`checks`](Self::checks), for a port of `[fits, n]` whose op reports `row * fits + fit`. The error then
+    /// Like [`checks`](Self::checks), for a port of `[fits, n]` or `[fits, k, n]` whose op reports `row * fits + fit`. The error then
     /// names the right row and fit however the rows are split.
     pub fn checks_rows(mut self, port: &'static str, verdict: &'static str, rule: &str) -> Self {
         self.checks.push(Rule { port, verdict, rule: rule.into(), by_row: true });

@@ -9,7 +9,10 @@ use compact_str::CompactString;
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
-use super::{Library, Step, types::Bindings};
+use super::{
+    Library, Step,
+    types::{Bindings, param},
+};
 use crate::{Error, Result, error::nearest};
 
 /// The names of one graph.
@@ -75,17 +78,23 @@ impl Place<'_> {
         })
     }
 
-    /// A step's parameters, with each `$name` replaced.
+    /// A step's parameters, with each `$name` replaced. One that is `$name?` is left out if it is 1.
     pub fn params(&self, step: &Step, library: &Library) -> Result<toml::Table> {
-        let resolve = |value: &toml::Value| match value.as_str().and_then(|text| text.strip_prefix('$')) {
-            None => Ok(value.clone()),
-            Some(name) => {
-                let unknown = || self.error(format!("parameter `{name}` is not declared"));
-                let engine_precision = || (name == "precision").then(|| library.precision.to_string().into());
-                self.scope.params.get(name).cloned().or_else(engine_precision).ok_or_else(unknown)
+        let mut params = toml::Table::new();
+        for (key, value) in &step.with {
+            let Some(text) = value.as_str().and_then(|text| text.strip_prefix('$')) else {
+                params.insert(key.clone(), value.clone());
+                continue;
+            };
+            let name = text.trim_end_matches('?');
+            let unknown = || self.error(format!("parameter `{name}` is not declared"));
+            let engine_precision = || (name == "precision").then(|| library.precision.to_string().into());
+            let value = param(&self.scope.params, name).or_else(engine_precision).ok_or_else(unknown)?;
+            if name == text || value.as_integer() != Some(1) {
+                params.insert(key.clone(), value);
             }
-        };
-        step.with.iter().map(|(key, value)| Ok((key.clone(), resolve(value)?))).collect()
+        }
+        Ok(params)
     }
 
     /// The text of the parameter that `$name` names, or else the name itself.

@@ -6,10 +6,11 @@ use compact_str::CompactString;
 
 use crate::{
     DType,
-    util::limits::{MAX_DIMENSIONS, MAX_NAME_BYTES},
+    util::limits::{MAX_DIMENSIONS, MAX_NAME_BYTES, MAX_SYMBOLS},
 };
 
-/// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those.
+/// A dimension: a number, a symbol that planning binds from the inputs, or a sum of those, in which `q * 2` is
+/// `q + q`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Dim {
     Fixed(usize),
@@ -40,15 +41,20 @@ impl Dim {
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let term = |text: &str| match text.parse() {
+        let factor = |text: &str| match text.trim().parse() {
             Ok(size) => Some(Self::Fixed(size)),
-            Err(_) => is_symbol(text).then(|| Self::Symbol(text.into())),
+            Err(_) => is_symbol(text.trim()).then(|| Self::Symbol(text.trim().into())),
+        };
+        let term = |text: &str| match text.split_once('*') {
+            None => factor(text),
+            Some((repeated, times)) => {
+                let times = times.trim().parse().ok().filter(|&times| times <= MAX_SYMBOLS)?;
+                Some(Self::sum(std::iter::repeat_n(factor(repeated)?, times)))
+            }
         };
         match text.split_once('+') {
-            None => term(text.trim()),
-            Some(_) => {
-                text.split('+').map(|text| term(text.trim())).collect::<Option<Vec<_>>>().map(Self::sum)
-            }
+            None => term(text),
+            Some(_) => text.split('+').map(term).collect::<Option<Vec<_>>>().map(Self::sum),
         }
     }
 
@@ -136,13 +142,30 @@ impl FromStr for Type {
         let dims = match &*dims.replacen("fits?", "fits", shared.into()) {
             ".." => None,
             "" => Some(Vec::new()),
-            list => Some(list.split(',').map(Dim::parse).collect::<Option<_>>().ok_or_else(malformed)?),
+            list => {
+                let dims = list.split(',').filter_map(unless_left_out).map(Dim::parse);
+                Some(dims.collect::<Option<_>>().ok_or_else(malformed)?)
+            }
         };
         if let Some(count) = dims.as_ref().map(Vec::len).filter(|&count| count > MAX_DIMENSIONS) {
             return Err(format!("it has {count} dimensions, and the limit is {MAX_DIMENSIONS}"));
         }
         Ok(Self { dtype, dims, optional, number: element.trim() == "number", shared })
     }
+}
+
+/// A dimension such as `3?` is there only if it is above 1.
+fn unless_left_out(dim: &str) -> Option<&str> {
+    match dim.trim_end().strip_suffix('?').map(|size| (size, size.trim().parse::<usize>())) {
+        Some((size, Ok(count))) => (count > 1).then_some(size),
+        _ => Some(dim),
+    }
+}
+
+/// The value of a parameter. One of its [sizes](super::Library::with_sizes), such as `family.data`, is 1 until it is known.
+pub(super) fn param(params: &toml::Table, name: &str) -> Option<toml::Value> {
+    let unknown_size = || name.split_once('.').filter(|(of, _)| params.contains_key(*of)).map(|_| 1.into());
+    params.get(name).cloned().or_else(unknown_size)
 }
 
 /// Replaces each `$name` with that parameter, which must be a whole number.
@@ -152,8 +175,8 @@ pub(super) fn substitute<'a>(text: &'a str, params: &toml::Table) -> Result<Cow<
     }
     let Some((before, rest)) = text.split_once('$') else { return Ok(text.into()) };
     let (name, after) =
-        rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len()));
-    let value = params.get(name).ok_or_else(|| format!("parameter `{name}` is not declared"))?;
+        rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).unwrap_or(rest.len()));
+    let value = param(params, name).ok_or_else(|| format!("parameter `{name}` is not declared"))?;
     let size = value.as_integer().filter(|&size| size >= 0);
     let size =
         size.ok_or_else(|| format!("parameter `{name}` is {value}, but must be a whole number from 0 up"))?;

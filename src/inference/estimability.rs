@@ -53,13 +53,15 @@ impl NullSpace {
     ) -> Self {
         let terms = outcome.terms();
         let response = outcome.response();
-        let total_weight = if terms.has_intercept {
-            gram[(0, 0)]
-        } else {
-            let prior_weight = response.outcomes.iter().sum();
-            family.terms(Weighting::Start, response.mean, prior_weight, 0.0).weight
-        };
         let vector = |alias: &Alias| {
+            let intercept = terms.intercept_for(basis.origins[alias.column]);
+            let total_weight = match intercept {
+                Some(intercept) => gram[(intercept, intercept)],
+                None if family.is_scalar() => {
+                    family.terms(Weighting::Start, response.mean, response.outcomes.iter().sum(), 0.0).weight
+                }
+                None => response.count as f64,
+            };
             let mut direction: Col<f64> = basis.rotation.col(alias.column).to_owned();
             for (j, multiple) in alias.above(ROUNDING, gram) {
                 direction -= basis.rotation.col(j) * multiple;
@@ -70,14 +72,15 @@ impl NullSpace {
 
             // The intercept that is reported is that of the columns before they were centred.
             let columns = alias.above(TAKES_PART, gram).map(|(j, _)| j).chain([alias.column]);
-            let others = columns.map(|j| basis.origins[j]).filter(|&j| j > 0 || !terms.has_intercept);
-            let moves_intercept = terms.has_intercept
-                && (direction[0] - shifts.iter().sum::<f64>()).abs() > TAKES_PART * size + centring_error;
+            let others = columns.map(|j| basis.origins[j]).filter(|&j| Some(j) != intercept);
+            let moves = |&j: &usize| {
+                (direction[j] - shifts.iter().sum::<f64>()).abs() > TAKES_PART * size + centring_error
+            };
             NullVector {
                 dropped: basis.origins[alias.column],
                 entries: direction.iter().copied().enumerate().filter(|entry| entry.1 != 0.0).collect(),
                 tolerance: KEEPS_RELATION * size + centring_error,
-                confounded: moves_intercept.then_some(0).into_iter().chain(others).collect(),
+                confounded: intercept.filter(moves).into_iter().chain(others).collect(),
             }
         };
         Self(aliases.iter().map(vector).collect())
@@ -113,13 +116,14 @@ impl NullSpace {
         if self.is_empty() {
             return Vec::new();
         }
-        // For each of the design's columns, the null vectors that reach it, with their values there.
-        let mut by_column = vec![Vec::new(); map.nrows()];
+        // For each of the design's columns, the null vectors that reach it, with their values there. Each lies within one
+        // predictor.
+        let mut by_column = vec![Vec::new(); design.columns()];
         for (k, vector) in self.0.iter().enumerate() {
             let local =
                 vector.entries.iter().fold(Col::zeros(map.nrows()), |sum, &(j, v)| sum + map.col(j) * v);
-            for (list, &value) in by_column.iter_mut().zip(local.iter()).filter(|(_, value)| **value != 0.0) {
-                list.push((k, value));
+            for (column, &value) in local.iter().enumerate().filter(|(_, value)| **value != 0.0) {
+                by_column[column % design.columns()].push((k, value));
             }
         }
         let test = |products: &mut Vec<Product>, row: usize| {

@@ -83,7 +83,9 @@ pub fn find(
 ) -> Result<Option<Separation>> {
     let response = outcome.response();
     let free = basis.unpenalised();
-    if free.is_empty() || !response.family.support().has_edge() {
+    // Under a link whose η cannot fall without limit, no row can go that far.
+    let can_fall = family.description().eta.range().contains(&f64::MIN);
+    if free.is_empty() || !(family.is_floored() && can_fall) {
         return Ok(None);
     }
     let map = Mat::from_fn(free.len(), basis.map.nrows(), |k, i| basis.map[(i, free[k])] / lengths[free[k]]);
@@ -140,12 +142,23 @@ fn coefficients(outcome: &Outcome, basis: &WorkingBasis, direction: &[f64]) -> V
     // The working intercept is that of centred columns, so it moves with any of them.
     let parts = || basis.to_reported.row(0).iter().zip(direction).map(|(weight, value)| weight * value);
     let moves_intercept = parts().sum::<f64>().abs() > 1e3 * ZERO * parts().map(f64::abs).sum::<f64>();
-    let has_intercept = outcome.model.terms.has_intercept;
+    let has_intercept = outcome.model.terms.has_intercept();
     let moves = |&j: &usize| if j == 0 && has_intercept { moves_intercept } else { direction[j] != 0.0 };
     (0..direction.len()).filter(moves).map(|j| basis.origins[j]).collect()
 }
 
 impl Separation {
+    /// For a family that [`find`] cannot test, a separation that a fit has shown by losing these coefficients.
+    pub fn shown_by(coefficients: Vec<usize>) -> Option<Self> {
+        (!coefficients.is_empty()).then(|| Self {
+            shift: Vec::new(),
+            depth: 0.0,
+            coefficients,
+            has_cases: true,
+            is_complete: false,
+        })
+    }
+
     /// Why a fit broke down. The least weights that hold a separated direction can be lost in the rounding of large
     /// counts.
     pub fn refusal(&self, model: &Model) -> Error {
@@ -170,7 +183,11 @@ impl Rows<'_> {
         let response = self.outcome.response();
         match response.y[row] {
             0.0 => Side::Down,
-            1.0 if response.family.support() == Support::Proportion => Side::Up,
+            1.0 if response.family.support() == Support::Proportion
+                && response.family.description().eta == Support::Real =>
+            {
+                Side::Up
+            }
             _ => Side::Neither,
         }
     }

@@ -90,7 +90,7 @@ impl Coefficient {
             let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
             Self { name: terms.names[j].clone(), estimate: beta[j], se, p, test: Test::Wald }
         };
-        (0..terms.parametric).map(coefficient).collect()
+        terms.parametric.iter().copied().map(coefficient).collect()
     }
 }
 

@@ -32,6 +32,39 @@ pub struct Description {
     pub is_log_density: bool,
     /// What a summary says after the link.
     pub note: &'static str,
+    /// The labels that the first column of the data counts from 0, if it is a category.
+    pub levels: Vec<String>,
+    /// Whether the last column of the data is no response, but the [score](crate::model::Formula::with_score).
+    pub has_score: bool,
+    /// Whether a formula that is given alone serves all the predictors.
+    pub shares_formula: bool,
+    /// The curves whose coefficients are the last of the predictors.
+    pub curves: Vec<SharedCurve>,
+    /// Whether its CUDA form has `summed_slopes` in place of the slopes in `derivatives`.
+    pub sums_slopes: bool,
+    /// The names of what it predicts, of which `mu` is the mean.
+    pub predictions: Vec<String>,
+    /// Whether it has quantiles.
+    pub has_quantiles: bool,
+}
+
+/// A penalised curve within a likelihood, which is the same in every row. It is a sum of cubic B-splines on evenly spaced
+/// knots, and is 0 beyond those.
+#[derive(Clone, Debug)]
+pub struct SharedCurve {
+    /// Such as `warp`.
+    pub label: String,
+    /// What it is a function of, for a plot.
+    pub axis: String,
+    /// There are four more knots than coefficients.
+    pub knots: Vec<f64>,
+}
+
+impl SharedCurve {
+    /// The number of its coefficients.
+    pub fn size(&self) -> usize {
+        self.knots.len().saturating_sub(4)
+    }
 }
 
 /// A set of real numbers. For a response, it also says what the numbers mean.
@@ -50,6 +83,10 @@ pub enum Support {
     Count,
     /// A case, a control, or the proportion of successes in as many trials as the prior weight.
     Proportion,
+    /// One of so many categories, counted from 0.
+    Category(usize),
+    /// Any finite number. A fit refuses a column that is plainly not standard normal.
+    StandardNormal,
 }
 
 /// A number that all rows share, such as a negative binomial's θ.
@@ -59,7 +96,7 @@ pub struct Parameter {
     pub name: String,
     /// The values that it can take.
     pub support: Support,
-    /// Where a fit starts to search for it, on a log scale. With `None`, it must be given.
+    /// Where a fit starts to search for it, which is on a log scale unless it is `Real`. With `None`, it must be given.
     pub start: Option<f64>,
 }
 
@@ -76,6 +113,8 @@ pub enum Dispersion {
     },
     /// The scale is estimated with the smoothing parameters.
     Estimated,
+    /// The same, for a mean and a variance that no distribution goes with.
+    Quasi,
 }
 
 /// How the observed weights depend on the data. Each case spares a fit some passes that the one before needs.
@@ -105,7 +144,29 @@ impl Description {
             deviance_shows_bad_data: false,
             is_log_density: false,
             note: "",
+            levels: Vec::new(),
+            has_score: false,
+            shares_formula: false,
+            curves: Vec::new(),
+            sums_slopes: false,
+            predictions: vec!["mu".into()],
+            has_quantiles: false,
         }
+    }
+
+    /// The predictors that formulas are for, which are all but the coefficients of any curves.
+    pub fn formulas(&self) -> usize {
+        self.links.len().saturating_sub(self.curves.iter().map(SharedCurve::size).sum())
+    }
+
+    /// Whether it has a deviance, one predictor, one column of data, and at most one parameter. Only then can it have a scale.
+    pub(crate) fn is_scalar(&self) -> bool {
+        self.is_narrow() && !self.is_log_density
+    }
+
+    /// Whether it has one predictor, one column of data, and at most one parameter.
+    pub(crate) fn is_narrow(&self) -> bool {
+        self.links.len() == 1 && self.data.len() == 1 && self.parameters.len() <= 1
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -120,10 +181,22 @@ impl Description {
                 return Err(Error::input(&self.name, problem));
             }
         }
-        for Parameter { name, support, start } in &self.parameters {
-            if let Some(start) = start.filter(|start| !(*start > 0.0 && support.range().contains(start))) {
+        if self.formulas() == 0 || (self.has_score && self.data.len() < 2) {
+            return Err(Error::input(
+                &self.name,
+                "needs a predictor beside its curves, and a response beside its score",
+            ));
+        } else if !self.is_scalar() && self.dispersion != Dispersion::Known {
+            let problem =
+                "can have no dispersion, unless it has a deviance, one predictor and one column of data";
+            return Err(Error::input(&self.name, problem));
+        }
+        for parameter @ Parameter { name, support, start } in &self.parameters {
+            let is_sound =
+                |start: &f64| parameter.searched(*start).is_finite() && support.range().contains(start);
+            if let Some(start) = start.filter(|start| !is_sound(start)) {
                 let problem = format!(
-                    "starts at {start}, but must be {support}, and above 0 for a search on a log scale"
+                    "starts at {start}, but must be {support}, and above 0 if it cannot be any number"
                 );
                 return Err(Error::input(name, problem));
             }
@@ -132,11 +205,24 @@ impl Description {
     }
 }
 
+impl Parameter {
+    /// A value on the scale that it is searched for on.
+    pub(crate) fn searched(&self, value: f64) -> f64 {
+        if self.support == Support::Real { value } else { value.ln() }
+    }
+
+    /// The reverse of [`searched`](Self::searched).
+    pub(crate) fn value(&self, searched: f64) -> f64 {
+        if self.support == Support::Real { searched } else { searched.exp() }
+    }
+}
+
 impl Support {
     /// The range from its least member to its greatest.
     pub fn range(self) -> RangeInclusive<f64> {
         match self {
-            Self::Real => f64::MIN..=f64::MAX,
+            Self::Real | Self::StandardNormal => f64::MIN..=f64::MAX,
+            Self::Category(count) => 0.0..=count as f64 - 1.0,
             Self::Positive => 0f64.next_up()..=f64::MAX,
             Self::Between(low, high) => low.next_up()..=high.next_down(),
             Self::NonNegative | Self::Count => 0.0..=f64::MAX,
@@ -147,8 +233,8 @@ impl Support {
     /// Whether it has a value, such as a count of 0, that fits ever better as η goes to infinity.
     pub(crate) fn has_edge(self) -> bool {
         match self {
-            Self::Real | Self::Positive | Self::Between(..) => false,
-            Self::NonNegative | Self::Count | Self::Proportion => true,
+            Self::Real | Self::Positive | Self::Between(..) | Self::StandardNormal => false,
+            Self::NonNegative | Self::Count | Self::Proportion | Self::Category(_) => true,
         }
     }
 }
@@ -157,7 +243,8 @@ impl Support {
 impl fmt::Display for Support {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Real => write!(f, "finite"),
+            Self::Real | Self::StandardNormal => write!(f, "finite"),
+            Self::Category(count) => write!(f, "from 0 to {}", count.saturating_sub(1)),
             Self::Positive => write!(f, "finite and above 0"),
             Self::Between(low, high) => write!(f, "above {low} and below {high}"),
             Self::NonNegative | Self::Count => write!(f, "finite and at least 0"),

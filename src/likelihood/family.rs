@@ -1,13 +1,13 @@
-//! A likelihood with the values of its parameters, and how one is named.
+//! A likelihood with the values of its parameters.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    Curvature, Description, Dispersion, Likelihood, ParameterDerivatives, Request, Row, Rows, Saturated,
-    Scalar, Support, Taylor, Terms, Variable, Weighting, families,
+    Curvature, Description, Dispersion, Likelihood, Request, Row, Rows, Saturated, Scalar, Support, Taylor,
+    Terms, Variable, Weighting, Written, families, pairs,
     terms::{Compiled, Settings},
 };
 use crate::{
@@ -18,14 +18,19 @@ use crate::{
 /// A [`Likelihood`], with the values of its parameters if those are fixed. Clones share the likelihood.
 ///
 /// A built-in one is written `binomial(probit)`, or `binomial` for the default link. θ or the power may follow the link,
-/// or stand for it: `negbin(log, 2.5)`, `tweedie(1.5)`.
+/// or stand for it: `negbin(log, 2.5)`, `tweedie(1.5)`. Levels and curves go there too: `ocat(low, mid, high)`,
+/// `marginal-slope(warp = 8, link = 8)`.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "Written", into = "Written")]
 pub struct Family {
     likelihood: Arc<dyn Compiled>,
     description: Arc<Description>,
     /// A value for each parameter, or none at all.
     values: SmallVec<[f64; 2]>,
+    /// The file that it was read from.
+    pub(super) text: Option<Arc<str>>,
+    /// Whether it is `multinom` or `ocat`, with two levels that only stand in for the data's.
+    pub(super) lacks_levels: bool,
 }
 
 impl Family {
@@ -37,6 +42,8 @@ impl Family {
             likelihood: Arc::new(likelihood),
             description: description.into(),
             values: SmallVec::new(),
+            text: None,
+            lacks_levels: false,
         })
     }
 
@@ -48,6 +55,42 @@ impl Family {
             .attached::<Self>(&name)
             .cloned()
             .map_or_else(|| name.parse().map_err(|e: Error| e.to_string()), Ok)
+    }
+
+    /// The sizes that a graph's types can name, such as `$family.predictors`.
+    pub(crate) fn sizes(params: &mut Params<'_>) -> Vec<(&'static str, usize)> {
+        let Ok(family) = Self::from_params(params) else { return Vec::new() };
+        let Description { links, data, parameters, .. } = family.description();
+        vec![
+            ("predictors", links.len()),
+            ("pairs", pairs(links.len())),
+            ("data", data.len()),
+            ("parameters", parameters.len()),
+            ("is_scalar", family.is_scalar().into()),
+        ]
+    }
+
+    /// `multinom` or `ocat` with these levels, in this order. Without them, a model takes those of its response.
+    pub fn with_levels(self, levels: &[impl AsRef<str>]) -> Result<Self> {
+        if !self.lacks_levels {
+            return Err(Error::input(self.to_string(), "takes no levels, which are for multinom and ocat"));
+        }
+        families::of_levels(self.name(), &Vec::from_iter(levels.iter().map(AsRef::as_ref)))
+    }
+
+    /// Whether it needs [levels](Self::with_levels).
+    pub(crate) fn lacks_levels(&self) -> bool {
+        self.lacks_levels
+    }
+
+    /// The text of its likelihood file, if it has one.
+    pub fn text(&self) -> Option<&str> {
+        self.text.as_deref()
+    }
+
+    /// The number of its linear predictors.
+    pub fn predictors(&self) -> usize {
+        self.description.links.len()
     }
 
     /// The likelihood.
@@ -109,7 +152,7 @@ impl Family {
 
     /// Whether the scale φ is fixed at 1.
     pub fn has_known_scale(&self) -> bool {
-        self.description.dispersion != Dispersion::Estimated
+        !matches!(self.description.dispersion, Dispersion::Estimated | Dispersion::Quasi)
     }
 
     /// The mean at a linear predictor, for a family that has one.
@@ -155,10 +198,8 @@ impl Family {
         self.is_quadratic() && !self.has_known_scale()
     }
 
-    /// Whether it has a deviance, one predictor, one column of data, and at most one parameter.
     pub(crate) fn is_scalar(&self) -> bool {
-        let Description { links, data, parameters, is_log_density, .. } = &*self.description;
-        links.len() == 1 && data.len() == 1 && parameters.len() <= 1 && !is_log_density
+        self.description.is_scalar()
     }
 
     /// Whether its weights have a floor, since they can vanish.
@@ -179,7 +220,7 @@ impl Family {
     }
 }
 
-/// For a family that [is scalar](Self::is_scalar).
+/// For a family that [is scalar](Description::is_scalar).
 impl Family {
     fn settings(&self) -> Settings<'_> {
         Settings { parameters: &self.values, is_floored: self.support().has_edge() }
@@ -210,28 +251,6 @@ impl Family {
         let mut slope = [0.0];
         (self.likelihood.mean(&[eta], &mut slope), slope[0])
     }
-
-    /// A row's part of the slope and of the curvature of the REML criterion in the logarithm of the parameter, before
-    /// its prior weight. `pull` is the row's product with H⁻¹ times the slope of log|H| in β.
-    pub(crate) fn parameter_terms(
-        &self,
-        y: f64,
-        prior: f64,
-        eta: f64,
-        leverage: f64,
-        pull: f64,
-    ) -> (f64, f64) {
-        let [mut score, mut observed] = [[0.0]; 2];
-        let mut out = ParameterDerivatives {
-            deviance: 0.0,
-            curvature: 0.0,
-            score: &mut score,
-            observed: &mut observed,
-        };
-        let row = Row { y: &[y], prior, eta: &[eta], parameters: &self.values };
-        self.likelihood.parameter_derivatives(row, 0, &mut out);
-        (0.5 * (out.deviance + leverage * out.observed[0] + pull * out.score[0]), 0.5 * out.curvature)
-    }
 }
 
 impl Graph {
@@ -239,69 +258,5 @@ impl Graph {
     pub fn with_family(self, family: &Family) -> Self {
         let name = family.to_string();
         self.attach(&name, family.clone()).param("family", name)
-    }
-}
-
-impl FromStr for Family {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (name, link, shape) = split(text);
-        let family = families::named(name, link)?;
-        shape.into_iter().try_fold(family, Self::with_shape)
-    }
-}
-
-impl Family {
-    /// This family with any parameter that `text` gives, if that names it.
-    pub(crate) fn as_named(&self, text: &str) -> Option<Result<Self>> {
-        let (name, link, shape) = split(text);
-        let is_named = name == self.name() && link == Some(self.link());
-        is_named.then(|| shape.into_iter().try_fold(self.clone(), Self::with_shape))
-    }
-}
-
-/// The name, the link and the parameter in `name(link, 2.5)`. Either of those in brackets may be left out.
-fn split(text: &str) -> (&str, Option<&str>, Option<f64>) {
-    let parts = text.trim_end().strip_suffix(')').and_then(|text| text.split_once('('));
-    let (name, inside) = parts.unwrap_or((text, ""));
-    let (first, last) = inside.rsplit_once(',').unwrap_or(("", inside));
-    let shape = last.trim().parse().ok();
-    let link = if shape.is_some() { first } else { inside };
-    (name, Some(link).filter(|link| !link.trim().is_empty()), shape)
-}
-
-impl TryFrom<String> for Family {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Family> for String {
-    fn from(family: Family) -> Self {
-        family.to_string()
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}({}", self.name(), self.description.links.join(", "))?;
-        self.values.iter().try_for_each(|value| write!(f, ", {value}"))?;
-        write!(f, ")")
-    }
-}
-
-impl fmt::Debug for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-/// Families are equal if they are written alike.
-impl PartialEq for Family {
-    fn eq(&self, other: &Self) -> bool {
-        self.to_string() == other.to_string()
     }
 }

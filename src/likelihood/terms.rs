@@ -17,7 +17,8 @@ pub enum Weighting {
     Observed,
     /// The expectation of the observed weights.
     Fisher,
-    /// Fisher's at an η guessed from y, with the score of a linear model about that guess.
+    /// Fisher's at an η guessed from y, with the score of a linear model about that guess. For a family that is not
+    /// scalar, it is the size of each predictor's own weight at η, with none between predictors.
     Start,
 }
 
@@ -42,7 +43,7 @@ pub enum Request<'a> {
     /// A negative prior weight makes the deviance NaN, so that the check of the response looks at the rows.
     Pass {
         weighting: Weighting,
-        deviance: &'a mut f64,
+        deviances: &'a mut [f64],
         scores: &'a mut [f64],
         weights: &'a mut [f64],
     },
@@ -77,15 +78,15 @@ impl<L: Likelihood> Compiled for L {
         let prior = |i: usize| rows.priors.map_or(1.0, |priors| priors[i]);
         let inputs = rows.y.iter().zip(rows.eta).enumerate();
         match request {
-            Request::Pass { weighting, deviance, scores, weights } => {
-                let mut sum = 0.0;
-                for (((i, (&y, &eta)), score), weight) in inputs.zip(scores).zip(weights) {
+            Request::Pass { weighting, deviances, scores, weights } => {
+                for ((((i, (&y, &eta)), deviance), score), weight) in
+                    inputs.zip(deviances).zip(scores).zip(weights)
+                {
                     let terms = self.terms(settings, weighting, y, prior(i), eta);
-                    sum += if prior(i) < 0.0 { f64::NAN } else { terms.deviance };
+                    *deviance = if prior(i) < 0.0 { f64::NAN } else { terms.deviance };
                     *score = terms.score;
                     *weight = terms.weight;
                 }
-                *deviance += sum;
             }
             Request::Weights { weighting, scores, weights } => {
                 for (((i, (&y, &eta)), score), weight) in inputs.zip(scores).zip(weights) {

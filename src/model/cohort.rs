@@ -70,8 +70,10 @@ impl Cohort {
         let is_incomplete = |&row: &usize| {
             places[row] == usize::MAX && covariates.iter().any(|column| column.is_missing(row))
         };
+        let mut learned = template.clone();
+        learned.right.learn(table, &model.response.rows)?;
         Ok(Self(Arc::new(Shared {
-            template: template.clone(),
+            template: learned,
             weights: weights.map(String::from),
             beside: table.only(template.beside_each_trait().chain(weights))?,
             incomplete: (0..table.rows()).filter(is_incomplete).collect(),
@@ -124,9 +126,9 @@ impl Cohort {
             return Err(Error::input(name, "is used by the model, and cannot be a trait too"));
         }
         let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
-        let formula = shared.template.of(&name);
+        let mut formula = shared.template.of(&name);
         let mut response =
-            left_side::response(&table, &formula, shared.model.family(), shared.weights.as_deref())?;
+            left_side::response(&table, &mut formula, shared.model.family(), shared.weights.as_deref())?;
         if parallel::position(&response.rows, |&row| shared.places[row] == usize::MAX).is_some() {
             return Err(Error::input(name, "was not read from the same files as the covariates"));
         }
@@ -146,13 +148,16 @@ impl Cohort {
     /// Takes the rows out of a response if they fit in a byte each, since hundreds of traits are held at once.
     fn pack(&self, response: &mut Response) -> Option<Vec<u8>> {
         let is_byte = |&y: &f64| y == f64::from((y as u8).min(LACKING - 1));
-        if response.weights.is_some() || !(response.is_binary || response.y.iter().all(is_byte)) {
+        if response.weights.is_some()
+            || !response.beside.is_empty()
+            || !(response.is_binary || response.y.iter().all(is_byte))
+        {
             return None;
         }
         let mut packed = vec![LACKING; self.rows().len()];
         let rows = take(&mut response.rows).into_iter().zip(take(&mut response.y));
         rows.for_each(|(row, y)| packed[self.0.places[row]] = y as u8);
-        response.offset = response.offset.take().map(|_| Vec::new());
+        response.offsets.iter_mut().flatten().for_each(|offset| *offset = Vec::new());
         Some(packed)
     }
 }
@@ -202,9 +207,10 @@ impl Outcome {
         let (Some(packed), Some(of_trait)) = (self.packed(), &self.of_trait) else { return self.clone() };
         let shared = &self.model.response;
         let places = parallel::positions(packed, |&y| y != LACKING);
+        let own = |column: &Vec<f64>| places.iter().map(|&place| column[place]).collect();
         let response = Response {
             y: places.iter().map(|&place| packed[place].into()).collect(),
-            offset: shared.offset.as_ref().map(|offset| places.iter().map(|&place| offset[place]).collect()),
+            offsets: shared.offsets.iter().map(|offset| offset.as_ref().map(own)).collect(),
             rows: places.into_iter().map(|place| shared.rows[place]).collect(),
             ..of_trait.response.clone()
         };

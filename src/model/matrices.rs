@@ -6,10 +6,11 @@ use faer::{Mat, Side};
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
 
-use super::{Model, Penalty, Response, Terms, terms::centre::centre};
+use super::{Coefficients, Model, Penalty, Response, Terms, terms::centre::centre};
 use crate::{
-    Error, Family, Result,
+    Error, Family, Result, Setting,
     design::Design,
+    message::message,
     ranks::{Ranks, Share},
     util::{limits::MAX_COEFFICIENTS, parallel},
 };
@@ -57,6 +58,17 @@ impl Model {
             return Err(Error::input("model", format!("is {other} on rank {rank}, but {first} on rank 0")));
         }
         check_columns(p)?;
+        if family.predictors() > 1 || family.description().data.len() > 1 {
+            return Err(Error::input(
+                family.name(),
+                "has several predictors or columns of data, and so needs formulas",
+            ));
+        } else if family.lacks_levels() {
+            return Err(Error::input(
+                family.name(),
+                message!["needs the levels that y counts from 0: pass ", Setting::Levels],
+            ));
+        }
         let column = |name: &str, values: Array1<f64>| {
             let local = vec![values.len(), n];
             let total = ranks.sums("the rows", vec![values.len(), n])?;
@@ -90,7 +102,7 @@ impl Model {
             return Err(Error::input("X", format!("is infinite in row {}", row + 1)));
         }
         if let Some(offset) = &offset {
-            response.add_offset("offset", offset)?;
+            response.add_offset(0, "offset", offset)?;
         }
         response.set("y", response.gather("y", &y)?)?;
 
@@ -112,10 +124,10 @@ impl Model {
             labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),
             map: Mat::identity(p, p),
-            has_intercept: intercept,
+            predictors: vec![Coefficients { columns: 0..p, intercept: intercept.then_some(0) }],
             centres: centred.into_iter().zip(means).collect(),
             names: (0..p).map(name).collect(),
-            parametric: 0,
+            parametric: Vec::new(),
             smooths: Vec::new(),
             penalties,
         };

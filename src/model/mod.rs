@@ -18,14 +18,14 @@ pub(crate) use cohort::{LACKING, Outcome};
 pub(crate) use formula::Variable;
 pub use formula::{Formula, Template};
 pub use matrices::Matrices;
-use ndarray::ArrayView1;
+use ndarray::{Array1, Array2, ArrayView1};
 pub use response::Dropped;
-pub(crate) use response::Response;
-pub(crate) use terms::{Evaluated, Layout, Recipe, Rows, Span};
+pub(crate) use response::{Response, Sample};
+pub(crate) use terms::{Coefficients, Evaluated, Layout, Recipe, Rows, Span};
 pub use terms::{Groups, Penalty, Term, Terms};
 pub(crate) use working_basis::{PenaltyGroup, WorkingBasis};
 
-use crate::{Error, Family, Result, ranks::Ranks};
+use crate::{Error, Family, Result, Value, ranks::Ranks};
 
 /// A response, a design and penalties, ready to fit. Clones share the data.
 ///
@@ -67,9 +67,23 @@ impl Model {
         self.response.weights.as_ref().map(ArrayView1::from)
     }
 
-    /// The offset in each row of the design, if there is one.
+    /// The first predictor's offset in each row of the design, if there is one.
     pub fn offset(&self) -> Option<ArrayView1<'_, f64>> {
-        self.response.offset.as_ref().map(ArrayView1::from)
+        self.response.offsets[0].as_ref().map(ArrayView1::from)
+    }
+
+    /// The input `y` of the shipped graphs, for one fit: a row for each column of the family's data, if that has several.
+    pub fn data(&self) -> Value {
+        let Response { y, beside, .. } = &*self.response;
+        by_column(&Vec::from_iter([y].into_iter().chain(beside).map(Some)), y.len())
+    }
+
+    /// Their input `offset`, if any predictor has one: a row for each predictor, if there are several.
+    pub fn offsets(&self) -> Option<Value> {
+        let Response { y, offsets, .. } = &*self.response;
+        self.response
+            .has_offset()
+            .then(|| by_column(&Vec::from_iter(offsets.iter().map(Option::as_ref)), y.len()))
     }
 
     /// An engine with other ranks would fit a part as the whole, or count the whole several times.
@@ -80,5 +94,14 @@ impl Model {
                 Err(Error::input("model", format!("holds the rows of {ours}, but the engine is {theirs}")))
             }
         }
+    }
+}
+
+/// Some columns of n values as the rows of a matrix, or one as a vector. Any that is missing is 0.
+pub(crate) fn by_column(columns: &[Option<&Vec<f64>>], n: usize) -> Value {
+    match columns {
+        [Some(only)] => Array1::from(only.to_vec()).into(),
+        _ => Array2::from_shape_fn((columns.len(), n), |(j, i)| columns[j].map_or(0.0, |column| column[i]))
+            .into(),
     }
 }

@@ -50,7 +50,7 @@ pub const MAX_NESTED_WAITS: usize = 8;
 pub const MAX_NAME_BYTES: usize = 1000;
 
 /// The symbols in a buffer's dimensions. A sum that is passed down through calls can double at each.
-pub const MAX_SYMBOLS: usize = 64;
+pub const MAX_SYMBOLS: usize = 128;
 
 /// The shape of an array or a buffer.
 pub const MAX_DIMENSIONS: usize = 32;

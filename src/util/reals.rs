@@ -53,15 +53,15 @@ impl<T: Reals> Reals for Vec<T> {
     }
 }
 
-impl Reals for IndexMap<String, f64> {
-    type Wire = IndexMap<String, Real>;
+impl<T: Reals> Reals for IndexMap<String, T> {
+    type Wire = IndexMap<String, T::Wire>;
 
     fn to_wire(&self) -> Self::Wire {
         self.iter().map(|(key, value)| (key.clone(), value.to_wire())).collect()
     }
 
     fn from_wire(wire: Self::Wire) -> Option<Self> {
-        wire.into_iter().map(|(key, value)| Some((key, f64::from_wire(value)?))).collect()
+        wire.into_iter().map(|(key, value)| Some((key, T::from_wire(value)?))).collect()
     }
 }
 

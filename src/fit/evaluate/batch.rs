@@ -37,6 +37,11 @@ impl Batch {
         Self { slots: places.into_iter().map(|place| self.slots[place]).collect(), ..self.clone() }
     }
 
+    /// The number of its fits.
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn has_weights(&self) -> bool {
         self.weights.is_some()
     }

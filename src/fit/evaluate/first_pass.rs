@@ -1,13 +1,17 @@
 //! Turns a batch of responses into problems, by a pass at a guess from y.
 
-use std::sync::Arc;
+use std::{
+    pin::{Pin, pin},
+    sync::Arc,
+};
 
-use futures_util::future::{join, join_all, try_join, try_join_all};
+use faer::Col;
+use futures_util::future::{Either, MaybeDone, join, join_all, maybe_done, select};
 use ndarray::Array2;
 
-use super::{Batch, Runner, Share, Task};
+use super::{Batch, Runner, Share, Task, parameters};
 use crate::{
-    Inputs, Resident, Result,
+    Family, Inputs, Resident, Result,
     fit::{
         Options,
         problem::{FirstPass, Problem, Start, Totals},
@@ -26,83 +30,110 @@ pub async fn set_up(
 ) -> Result<Vec<Result<Problem>>> {
     let engine = runner.engine.clone();
     let family = options.starting(runner.model.family());
-    let totals = try_join_all(outcomes.iter().cloned().map(|outcome| {
+    let totals = join_all(outcomes.iter().cloned().map(|outcome| {
         let family = family.clone();
         engine.compute_one_of(outcomes.len(), "sum the likelihood", move || {
-            Totals::new(outcome.unpacked().response(), &family)
+            Totals::new(&outcome.unpacked(), &family)
         })
     }));
-    let starts = starts(runner, batch, outcomes, later, options);
-    // The host can work while the first pass runs, but ranks must make their calls one at a time.
-    let (totals, starts) = if engine.ranks().is_alone() {
-        try_join(totals, starts).await?
-    } else {
-        (totals.await?, starts.await?)
-    };
-    let shared = runner.shared_basis();
-    let problems =
-        outcomes.iter().cloned().zip(starts).zip(totals).map(async |((outcome, start), totals)| {
-            let is_slow = totals.saturated.nodes.len() > 1;
-            let shared = shared.clone();
-            let pose = move || Ok(Problem::new(outcome, start?, totals, shared));
-            if is_slow {
-                engine.compute_one_of(outcomes.len(), "sum the likelihood", pose).await
-            } else {
-                pose()
-            }
-        });
-    Ok(join_all(problems).await)
-}
-
-async fn starts(
-    runner: &mut Runner,
-    batch: &Batch,
-    outcomes: &[Outcome],
-    later: Task,
-    options: &Options,
-) -> Result<Vec<Result<Start>>> {
+    // The host sums while the device works, but ranks must make their calls one at a time.
+    let mut totals = Box::pin(maybe_done(totals));
+    if !engine.ranks().is_alone() {
+        totals.as_mut().await;
+    }
     let basis = runner.full_basis();
     // The first program settles the device, if an upload has not.
-    let (prepared, basis) = join(runner.prepare_first_pass(batch), basis).await;
+    let (prepared, basis) = beside(totals.as_mut(), join(runner.prepare_first_pass(batch), basis)).await;
     prepared?;
     let basis = runner.keep_basis(basis?);
     let program = runner.precompile(later, batch);
-    let (starts, program) = join(from_passes(runner, batch, outcomes, &basis, options), program).await;
+    let pose = async {
+        // A family that is not scalar makes its first pass at the null model.
+        if !family.is_scalar() {
+            totals.as_mut().await;
+        }
+        let inputs =
+            first_inputs(runner, batch, &family, totals.as_mut().output_mut().map(|totals| &**totals));
+        let ((), passes) = join(totals.as_mut(), passes(runner, batch, outcomes, inputs)).await;
+        let totals = totals.as_mut().take_output().expect("they were waited for");
+        Ok(problems(runner, outcomes, &basis, passes?, totals, options).await)
+    };
+    let (problems, program): (Result<_>, _) = join(pose, program).await;
     runner.adopt(program?);
-    starts
+    problems
 }
 
-async fn from_passes(
+/// Waits for some work, and meanwhile keeps some other work going.
+async fn beside<T, F: Future>(other: Pin<&mut MaybeDone<F>>, work: impl Future<Output = T>) -> T {
+    match select(other, pin!(work)).await {
+        Either::Left(((), work)) => work.await,
+        Either::Right((done, _)) => done,
+    }
+}
+
+/// Each fit's β and parameters.
+fn first_inputs(
+    runner: &Runner,
+    batch: &Batch,
+    family: &Family,
+    totals: Option<&[Result<Totals>]>,
+) -> Inputs {
+    let terms = runner.model.terms();
+    let own = |place: usize| totals.and_then(|totals| totals[place].as_ref().ok());
+    let beta = |place: usize| {
+        let constants = own(place).and_then(|totals| totals.constants.as_ref());
+        let local = constants.map(|constants| &terms.map * terms.at_constants(constants.predictors()));
+        Vec::from_iter(local.unwrap_or_else(|| Col::zeros(terms.map.nrows())).iter().copied())
+    };
+    let values = |place: usize| own(place).map_or(family, |totals| &totals.starting).values().to_vec();
+    let shape = parameters(batch, (0..batch.count()).map(values))
+        .filter(|_| runner.model.family().has_free_parameters());
+    Inputs::new().with("beta", batch.stack((0..batch.count()).map(beta))).with_optional("shape", shape)
+}
+
+async fn passes(
     runner: &mut Runner,
     batch: &Batch,
     outcomes: &[Outcome],
-    basis: &Arc<WorkingBasis>,
-    options: &Options,
-) -> Result<Vec<Result<Start>>> {
-    let design = runner.model.terms().design();
-    let inputs = Inputs::new()
-        .with("beta", Array2::<f64>::zeros((batch.width, design.columns())))
-        .with_optional("shape", runner.starting_shape(batch, options));
+    inputs: Inputs,
+) -> Result<Vec<Vec<Share>>> {
     let first = runner.run(Task::FirstPass, batch, 0, inputs.clone()).await?;
     let mut passes = Vec::from_iter(first.into_iter().map(|share| vec![share]));
     // The first guess may give a row an η that it cannot have, and a fit to a constant will not.
-    if runner.model.family().description().eta != Support::Real {
+    let family = runner.model.family();
+    if family.is_scalar() && family.description().eta != Support::Real {
         let means =
             batch.stack(outcomes.iter().map(|outcome| std::slice::from_ref(&outcome.response().mean)));
-        let y = Array2::from_shape_fn((batch.width, design.rows()), |(slot, _)| means[[slot, 0]]);
+        let y = Array2::from_shape_fn((batch.width, runner.model.terms().design.rows()), |(slot, _)| {
+            means[[slot, 0]]
+        });
         let flat = runner.run(Task::FirstPass, batch, 0, inputs.with("y", &Resident::new(y))).await?;
         passes.iter_mut().zip(flat).for_each(|(passes, share)| passes.push(share));
     }
     runner.release();
-    let starts = outcomes.iter().cloned().zip(passes).map(|(outcome, shares)| {
+    Ok(passes)
+}
+
+async fn problems(
+    runner: &Runner,
+    outcomes: &[Outcome],
+    basis: &Arc<WorkingBasis>,
+    passes: Vec<Vec<Share>>,
+    totals: Vec<Result<Totals>>,
+    options: &Options,
+) -> Vec<Result<Problem>> {
+    let problems = outcomes.iter().cloned().zip(passes).zip(totals).map(|((outcome, shares), totals)| {
         let options = options.clone();
         let basis = basis.clone();
+        let shared = runner.shared_basis();
         runner.engine.compute_one_of(outcomes.len(), "find a start", move || {
+            let totals = totals?;
             let passes = shares.iter().map(sums).collect::<Result<Vec<_>>>()?;
-            Start::new(&outcome, basis, &passes, &options)
+            let start = Start::new(&outcome, basis, &passes, &totals, &options)?;
+            Ok(Problem::new(outcome, start, totals, shared))
         })
     });
-    Ok(join_all(starts).await)
+    join_all(problems).await
 }
 
 fn sums(share: &Share) -> Result<FirstPass<'_>> {

@@ -23,7 +23,7 @@ pub use task::{SPARE_GUESSES, Source, Task};
 
 use super::{Options, problem::Problem};
 use crate::{
-    Error, Family, Inputs, Result, Status,
+    Error, Family, Inputs, Result, Status, Value,
     fitted::{Estimates, Fitted},
     inference::{likelihood_ratio::testable, posterior::Sums},
     linalg::products::{array, times},
@@ -88,21 +88,48 @@ impl<'a> Evaluator<'a> {
         carried: &[(usize, Arc<Problem>)],
         options: &Options,
     ) -> Result<Self> {
-        let carried = carried.iter().map(|(place, problem)| (*place, &**problem));
-        let all = Vec::from_iter(new.iter().map(|(place, problem)| (*place, problem)).chain(carried));
-        let basis = all[0].1.solved.clone();
+        let basis = new.first().map_or_else(|| &*carried[0].1, |(_, problem)| problem).solved.clone();
         let mut evaluator =
             Self { penalties: runner.penalties(&basis), runner, batch, basis, known: Inputs::new() };
+        evaluator.settle(new).await?;
         let structure = evaluator.runner.structure.clone();
         if let Some(task) = structure.first_task() {
+            let carried = carried.iter().map(|(place, problem)| (*place, &**problem));
+            let all = Vec::from_iter(new.iter().map(|(place, problem)| (*place, problem)).chain(carried));
             let live = batch.only(all.iter().map(|(place, _)| *place));
             let guesses = all.iter().map(|(_, problem)| problem.widened(problem.first_guess()));
             let inputs = evaluator.map().with("beta", live.stack(guesses));
-            let inputs = inputs.with_optional("shape", evaluator.runner.starting_shape(batch, options));
+            let inputs = inputs
+                .with_optional("shape", starting_parameters(&live, all.iter().map(|(_, problem)| *problem)));
             let shares = evaluator.run(task, &live, inputs).await?;
             evaluator.known = structure.begin(new, &shares, options)?;
         }
         Ok(evaluator)
+    }
+
+    /// Brings each fit that starts far off near enough for Newton's method, by steps in each predictor with the others held.
+    async fn settle(&mut self, problems: &mut [(usize, Problem)]) -> Result<()> {
+        let far = Vec::from_iter(problems.iter_mut().filter(|(_, problem)| problem.initial.is_far));
+        if far.is_empty() {
+            return Ok(());
+        }
+        let live = self.batch.only(far.iter().map(|(place, _)| *place));
+        let problems = || far.iter().map(|(_, problem)| problem);
+        let rho =
+            |problem: &Problem| problem.hyperparameters.start()[problem.hyperparameters.smoothing()].to_vec();
+        let inputs = ["map", "roots", "owner"]
+            .into_iter()
+            .fold(Inputs::new(), |inputs, name| inputs.and(&self.penalties.only(name)));
+        let inputs = inputs
+            .with_optional("held", held(&live, problems()))
+            .with("rho", live.stack(problems().map(rho)))
+            .with("start", live.stack(problems().map(|problem| problem.widened(problem.first_guess()))))
+            .with_optional("shape", starting_parameters(&live, problems()));
+        let shares = self.run(Task::Settle, &live, inputs).await?;
+        for ((_, problem), share) in far.into_iter().zip(shares) {
+            problem.settle(problem.narrowed(share.slice("beta")?));
+        }
+        Ok(())
     }
 
     /// Goes on with some searches, and gives each one's outputs.
@@ -144,7 +171,7 @@ impl<'a> Evaluator<'a> {
             let inputs = self
                 .map()
                 .with("beta", betas(&live, &sampled))
-                .with_optional("shape", parameters(&live, &sampled));
+                .with_optional("shape", trial_parameters(&live, &sampled));
             scores = self.run(Task::ScoreVariance, &live, inputs).await?;
         }
         let mut scores = scores.into_iter();
@@ -185,7 +212,7 @@ impl<'a> Evaluator<'a> {
             .with("owner", owners)
             .with("rho", live.stack(rhos))
             .with("start", betas(&live, trials))
-            .with_optional("shape", parameters(&live, trials));
+            .with_optional("shape", trial_parameters(&live, trials));
         let objective = |share: &Share| match share.slice::<u8>("converged")?[0] {
             0 => Ok(f64::NAN),
             _ => share.scalar("objective"),
@@ -201,6 +228,7 @@ impl<'a> Evaluator<'a> {
         estimates: &Estimates,
     ) -> Result<Fitted> {
         let terms = self.runner.model.terms.clone();
+        let response = self.runner.model.response.clone();
         let (graph, inputs) = estimates.job(terms.groups());
         let outputs = self.runner.run_fitted(graph, inputs.with("map", terms.map())).await?;
         // A trait has fitted values for the rows that it lacks too, which its own may not identify.
@@ -210,7 +238,12 @@ impl<'a> Evaluator<'a> {
             terms.groups().map(|groups| groups.unsorted(&values)).unwrap_or(values)
         };
         let family = family.clone();
-        self.runner.engine.compute(move || Fitted::new(&family, &outputs, arranged)).await
+        let score =
+            move || response.beside.last().filter(|_| response.family.description().has_score).cloned();
+        self.runner
+            .engine
+            .compute(move || Fitted::new(&family, &outputs, score().as_deref(), &[], arranged))
+            .await
     }
 
     fn map(&self) -> Inputs {
@@ -273,11 +306,25 @@ fn betas(live: &Batch, trials: &[Trial]) -> Array2<f64> {
     live.stack(trials.iter().map(|trial| trial.problem.widened(trial.beta)))
 }
 
-/// Each fit's value of the family's parameter, if that is estimated.
-fn parameters(live: &Batch, trials: &[Trial]) -> Option<Array1<f64>> {
-    let values =
-        live.stack(trials.iter().map(|trial| trial.problem.hyperparameters.parameter_values(trial.rho)));
-    (values.ncols() > 0).then(|| values.column(0).to_owned())
+/// The input `shape`, from each fit's values of the parameters that are estimated, if there are any.
+fn parameters(live: &Batch, values: impl Iterator<Item = Vec<f64>>) -> Option<Value> {
+    let values = live.stack(values);
+    match values.ncols() {
+        0 => None,
+        1 => Some(values.column(0).into()),
+        _ => Some(values.into()),
+    }
+}
+
+fn trial_parameters(live: &Batch, trials: &[Trial]) -> Option<Value> {
+    parameters(live, trials.iter().map(|trial| trial.problem.hyperparameters.parameter_values(trial.rho)))
+}
+
+fn starting_parameters<'p>(live: &Batch, problems: impl Iterator<Item = &'p Problem>) -> Option<Value> {
+    parameters(
+        live,
+        problems.map(|problem| problem.hyperparameters.parameter_values(&problem.hyperparameters.start())),
+    )
 }
 
 /// The columns that each fit has dropped. A fit that is alone in its batch has a basis without them.

@@ -22,6 +22,7 @@ impl Proxy {
         let has_rounds = !model.family().has_constant_weights() && !model.family().has_free_parameters();
         let terms = model.terms();
         has_rounds
+            && model.family().predictors() == 1
             && terms.groups().is_none()
             && terms.design.curve_columns() >= MIN_CURVES
             && model.response.count >= MIN_ROWS

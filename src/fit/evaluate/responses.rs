@@ -26,13 +26,24 @@ pub enum Form {
 
 /// `y` and any `weights`, in the first of `width` rows.
 pub fn plain(outcomes: &[Outcome], width: usize) -> (Resident, Option<Resident>) {
-    let y = stack(outcomes, width, |outcome, row| write_y(outcome, row, allowed(outcome)));
+    let [columns, n] = [1 + outcomes[0].response().beside.len(), outcomes[0].terms().design.rows()];
+    let y = stack_columns(outcomes, width, columns, |outcome, all| {
+        let (first, rest) = all.split_at_mut(n);
+        write_y(outcome, first, allowed(outcome));
+        for (row, column) in rest.chunks_mut(n.max(1)).zip(&outcome.response().beside) {
+            outcome.write(row, column.first().copied().unwrap_or(1.0), |i| column[i]);
+        }
+    });
+    let y = match columns {
+        1 => Resident::new(y),
+        _ => Resident::new(y.into_shape_with_order((width, columns, n)).expect("it has that many elements")),
+    };
     let write_weights = |outcome: &Outcome, row: &mut [f64]| match outcome.packed() {
         Some(packed) => row.iter_mut().zip(packed).for_each(|(weight, &y)| *weight = f64::from(y != LACKING)),
         None => outcome.write(row, 0.0, |i| outcome.response().prior(i)),
     };
     let weights = outcomes.iter().any(Outcome::has_weights).then(|| stack(outcomes, width, write_weights));
-    (Resident::new(y), weights.map(Resident::new))
+    (y, weights.map(Resident::new))
 }
 
 /// A y that its family allows, for the rows that it lacks.
@@ -105,7 +116,17 @@ fn stack<T: Element>(
     width: usize,
     write: impl Fn(&Outcome, &mut [T]) + Sync,
 ) -> Array2<T> {
-    let rows = outcomes[0].terms().design.rows();
+    stack_columns(outcomes, width, 1, write)
+}
+
+/// Each fit's row has so many columns, one after another.
+fn stack_columns<T: Element>(
+    outcomes: &[Outcome],
+    width: usize,
+    columns: usize,
+    write: impl Fn(&Outcome, &mut [T]) + Sync,
+) -> Array2<T> {
+    let rows = columns * outcomes[0].terms().design.rows();
     let mut flat = bytemuck::zeroed_vec(width * rows);
     flat.par_chunks_mut(rows.max(1)).zip(outcomes).for_each(|(row, outcome)| write(outcome, row));
     Array2::from_shape_vec((width, rows), flat).expect("it has that many elements")

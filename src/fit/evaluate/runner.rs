@@ -14,7 +14,6 @@ use super::{
 use crate::{
     Engine, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
     engine::Path,
-    fit::Options,
     fitted::Estimates,
     graph::{Graph, Step},
     linalg::products::array,
@@ -31,6 +30,9 @@ const LARGE: usize = 1_000_000_000;
 
 /// The fewest fits that a GPU passes over a banded design with, much faster than over a dense one.
 const MIN_LOCKSTEP: usize = 16;
+
+/// A step that promises less than this fall in the deviance for each row moves η by a tenth of a row's own error.
+const SETTLED: f64 = 0.01;
 
 pub struct Runner {
     pub engine: Engine,
@@ -68,7 +70,7 @@ pub struct Kept {
 impl Runner {
     /// A runner for a single fit, which keeps no program longer than it uses it.
     pub fn new(engine: Engine, model: &Model) -> Self {
-        let offset = model.offset().map(Resident::new);
+        let offset = model.offsets().map(Resident::new);
         Self {
             searches: engine.recorder().clone(),
             engine,
@@ -114,7 +116,7 @@ impl Runner {
         const NAME: &str = "gather the responses";
         let (count, width) = (outcomes.len(), self.width);
         let outcomes = Arc::<[_]>::from(outcomes);
-        if self.is_on_gpu {
+        if self.is_on_gpu && self.model.family().description().data.len() == 1 {
             let outcomes = outcomes.clone();
             if let Some(packed) =
                 self.engine.compute_as(NAME, move || Ok(Packed::new(&outcomes, width))).await?
@@ -152,14 +154,15 @@ impl Runner {
         let can_expand = self.structure.can_expand() && !self.model.family().has_free_parameters();
         let sources = [Source::Rows].into_iter().chain(can_expand.then_some(Source::Expansion));
         let refit = Task::Refit { roots: 2 * terms.map.ncols(), penalties: terms.penalties.len() + 1 };
-        let tasks = [Task::FirstPass, self.structure.first_task().unwrap_or(Task::ScoreVariance), refit];
+        let other = if self.model.family().is_scalar() { Task::ScoreVariance } else { Task::Settle };
+        let tasks = [Task::FirstPass, self.structure.first_task().unwrap_or(other), refit];
         let tasks = tasks.into_iter().chain(sources.map(|source| self.search_task(source, true)));
         let mut jobs =
             tasks.map(|task| self.graph(self.full_job(task, width, true))).collect::<Result<Vec<_>>>()?;
 
         let (name, inputs) = Estimates::zero(terms.map.ncols()).job(terms.groups());
         let inputs = inputs.with("map", terms.map()).and(&self.design).and(&self.structure.rows());
-        jobs.push((self.engine.library().graph(name)?, inputs));
+        jobs.push((self.engine.library().graph(name)?.with_family(self.model.family()), inputs));
         for form in [Form::Bytes, Form::Reals].into_iter().filter(|_| width > 1) {
             let (graph, shapes) = form.job([width, terms.design.rows()]);
             jobs.push((graph, shapes.and(&self.design.only("x"))));
@@ -168,14 +171,11 @@ impl Runner {
     }
 
     pub fn search_task(&self, source: Source, has_counts: bool) -> Task {
-        Task::Search { source, has_residuals: has_counts || !self.model.family().has_known_scale() }
-    }
-
-    /// Each fit's starting value of the family's parameter, if that is estimated.
-    pub fn starting_shape(&self, batch: &Batch, options: &Options) -> Option<Array1<f64>> {
         let family = self.model.family();
-        let shape = options.starting(family).shape().filter(|_| family.has_free_parameters());
-        shape.map(|shape| Array1::from_elem(batch.width, shape))
+        Task::Search {
+            source,
+            has_residuals: family.is_scalar() && (has_counts || !family.has_known_scale()),
+        }
     }
 
     /// Moves the rows to the device that suits so many runs of a task, and a batch's responses with them.
@@ -269,7 +269,8 @@ impl Runner {
             Some(program) => program,
             None => {
                 let inputs = inputs.clone().and(&self.design).and(&self.structure.rows());
-                let program = self.engine.prepare(&self.engine.library().graph(name)?, inputs, 1).await?;
+                let graph = self.engine.library().graph(name)?.with_family(self.model.family());
+                let program = self.engine.prepare(&graph, inputs, 1).await?;
                 self.report.add(program.preparation());
                 program
             }
@@ -360,10 +361,14 @@ impl Runner {
         let library = self.engine.library();
         let (graph, inputs) = match job.task {
             Task::FirstPass => (library.graph("pass")?, Inputs::new()),
+            Task::Settle => (library.graph("pirls")?, Inputs::new()),
             _ => self.structure.graph(library, job)?,
         };
         let graph = match job.task {
             Task::FirstPass | Task::Blocks => graph.set("weighting", "start")?,
+            Task::Settle => {
+                graph.set("weighting", "start")?.set("enough", SETTLED * self.model.response.count as f64)?
+            }
             Task::Search { has_residuals, .. } => graph
                 .set("residuals", i64::from(has_residuals))?
                 .set("theta", i64::from(self.model.family().has_free_parameters()))?,

@@ -10,6 +10,8 @@ pub const SPARE_GUESSES: usize = 3;
 pub enum Task {
     /// A pass at a guess from y.
     FirstPass,
+    /// Steps from a null model that is far from the minimum, which leave out any groups.
+    Settle,
     /// The groups' blocks at the first guess for β.
     Blocks,
     /// The search for the hyperparameters, and the covariance where it ends.
@@ -51,7 +53,7 @@ impl Task {
     pub fn is_repeated(self) -> bool {
         match self {
             Self::FirstPass | Self::Search { .. } | Self::Refit { .. } => true,
-            Self::Blocks | Self::ScoreVariance => false,
+            Self::Settle | Self::Blocks | Self::ScoreVariance => false,
         }
     }
 
@@ -66,14 +68,18 @@ impl Job {
     pub fn shapes(self, model: &Model) -> Inputs {
         let Self { task, fits, has_weights, p } = self;
         let terms = model.terms();
-        let [n, q] = [terms.design.rows(), terms.design.columns()];
+        let [n, q] = [terms.design.rows(), terms.map.nrows()];
+        let description = model.family().description();
+        // A dimension for each fit's several of something is left out if there is only one.
+        let per_fit = |count: usize| Vec::from_iter([fits].into_iter().chain((count > 1).then_some(count)));
+        let parameters = if model.family().has_free_parameters() { description.parameters.len() } else { 0 };
         let groups = terms.groups();
         let unknowns = Input::shape::<f64>(&[fits, p + groups.map_or(0, |groups| groups.unknowns())]);
-        let theta = model.family().has_free_parameters().then(|| Input::shape::<f64>(&[fits]));
+        let theta = (parameters > 0).then(|| Input::shape::<f64>(&per_fit(parameters)));
 
         let column = Input::resident_shape::<f64>(&[fits, n]);
         let rows = Inputs::new()
-            .with("y", column.clone())
+            .with("y", Input::resident_shape::<f64>(&[per_fit(description.data.len()), vec![n]].concat()))
             .with_optional("weights", has_weights.then_some(column))
             .with_optional("active", (fits > 1 && task.is_masked()).then(|| Input::shape::<u8>(&[fits])));
         let mapped = rows.clone().with("map", Input::shape::<f64>(&[q, p]));
@@ -85,6 +91,8 @@ impl Job {
             penalties.and(&mapped).with_optional("held", held).with("start", unknowns.clone())
         };
 
+        let r = terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum();
+        let m = terms.penalties.len();
         match task {
             Task::FirstPass => {
                 rows.with("beta", Input::shape::<f64>(&[fits, q])).with_optional("shape", theta)
@@ -93,9 +101,7 @@ impl Job {
                 mapped.clone().with("beta", Input::shape::<f64>(&[fits, p])).with_optional("shape", theta)
             }
             Task::Search { .. } => {
-                let r = terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum();
-                let m = terms.penalties.len();
-                let k = m + groups.map_or(0, |groups| groups.effects.len()) + usize::from(theta.is_some());
+                let k = m + groups.map_or(0, |groups| groups.effects.len()) + parameters;
                 penalised(r)
                     .with("groups", Input::shape::<i64>(&[m, 5]))
                     .with("columns", Input::shape::<i64>(&[r]))
@@ -104,6 +110,11 @@ impl Job {
                     .with("resumed", Input::shape::<i64>(&[fits, Record::words(k, p, m)]))
                     .with("pause", Input::shape::<i64>(&[2]))
             }
+            Task::Settle => penalised(r)
+                .with("start", Input::shape::<f64>(&[fits, p]))
+                .with("rho", Input::shape::<f64>(&[fits, m]))
+                .with_optional("shape", theta)
+                .keeping(["hessian", "root"]),
             Task::Refit { roots, penalties } => penalised(roots)
                 .with("rho", Input::shape::<f64>(&[fits, penalties]))
                 .with_optional("shape", theta)

@@ -24,6 +24,8 @@ pub struct Optimum {
     pub edf: Vec<f64>,
     /// For each penalty, about the ratio to it of the floor on the rows' weights, where only those two pin β down.
     pub floor_shares: Vec<f64>,
+    /// The criterion's second derivative in each hyperparameter.
+    pub curvatures: Vec<f64>,
     pub iterations: usize,
     /// Whether the hyperparameters converged.
     pub converged: bool,
@@ -40,7 +42,13 @@ pub struct Found {
 }
 
 impl Optimum {
-    pub(super) fn new(problem: &Problem, search: &Search, entries: &[Entry], beta: Vec<f64>) -> Self {
+    pub(super) fn new(
+        problem: &Problem,
+        search: &Search,
+        entries: &[Entry],
+        hessian: &[f64],
+        beta: Vec<f64>,
+    ) -> Self {
         let rho = Vec::from_iter(entries.iter().map(|entry| entry.best.rho));
         let family = match &*problem.hyperparameters.parameter_values(&rho) {
             [] => problem.outcome.response().family.clone(),
@@ -57,6 +65,7 @@ impl Optimum {
             point,
             edf: entries.iter().map(|entry| entry.best.edf).collect(),
             floor_shares: entries.iter().map(|entry| entry.best.floor_share).collect(),
+            curvatures: hessian.iter().copied().step_by(entries.len() + 1).collect(),
             iterations: search.steps as usize,
             converged: search.converged,
             saturated: search.saturated,

@@ -166,7 +166,7 @@ impl Search {
     pub fn progress(mut self, options: &Options) -> Progress {
         let problem = self.problem.clone();
         let is_restart = self.is_restart();
-        let Record { search, entries, anchor, .. } =
+        let Record { search, entries, anchor, best_hessian, .. } =
             Record::new(&mut self.state, &self.bounds, sizes(&problem));
         if std::mem::take(&mut search.waits) {
             // The device's own guess at the scale is only an extrapolation.
@@ -186,9 +186,9 @@ impl Search {
             Stage::Ended | Stage::Failed | Stage::Left if self.source == Source::Proxy => {
                 Progress::Going(Self::new(&problem, self.start, Source::Expansion, options).into())
             }
-            Stage::Ended if search.stands() => {
-                Progress::Ended(Optimum::new(&problem, search, entries, problem.narrowed(&self.beta)).into())
-            }
+            Stage::Ended if search.stands() => Progress::Ended(
+                Optimum::new(&problem, search, entries, best_hessian, problem.narrowed(&self.beta)).into(),
+            ),
             Stage::Ended | Stage::Failed if is_restart => Progress::Lost,
             Stage::Ended | Stage::Failed | Stage::Idle => {
                 Progress::Failed(Error::Numerical { node: "reml".into(), status: search.tried.status })

@@ -2,7 +2,8 @@
 
 use std::ops::{Index, Range};
 
-use crate::{Family, fit::Options, model::Response, ops::reml::Bounds};
+use super::Totals;
+use crate::{fit::Options, likelihood::Support, model::Response, ops::reml::Bounds};
 
 /// How far a log λ may fall below where its penalty balances XᵀWX, and rise above that.
 const BELOW: f64 = 60.0;
@@ -10,6 +11,9 @@ const ABOVE: f64 = 22.0;
 
 /// How far the logarithm of a family's parameter may go from its usual start, beyond the scale of the response.
 const PARAMETER_REACH: f64 = 15.0;
+
+/// How many of its units one that may be any number can go. In a logarithm, that is far past any limit.
+const FREE_REACH: f64 = 60.0;
 
 /// The entries of ρ, in the order of their kinds. The scale φ is not among them, since it is profiled out.
 #[derive(Default)]
@@ -29,8 +33,8 @@ pub enum Kind {
     Smoothing,
     /// The λ of one of the groups' effects, whose precision is λ times this unit.
     Precision { unit: f64 },
-    /// One of the family's parameters.
-    Parameter,
+    /// One of the family's parameters, which is ρ times this unit or, if that is 0, e^ρ.
+    Parameter { unit: f64 },
 }
 
 impl Hyperparameter {
@@ -52,11 +56,10 @@ impl Hyperparameter {
         Self { label: label.into(), kind, start, bounds }
     }
 
-    /// For one of the groups' effects, its precision at λ = 1.
     pub fn unit(&self) -> f64 {
         match self.kind {
-            Kind::Precision { unit } => unit,
-            Kind::Smoothing | Kind::Parameter => 1.0,
+            Kind::Precision { unit } | Kind::Parameter { unit } => unit,
+            Kind::Smoothing => 1.0,
         }
     }
 
@@ -99,11 +102,21 @@ impl Hyperparameters {
         self.insert(Hyperparameter::lambda(label, Kind::Precision { unit }, fixed, typical, bounds, options));
     }
 
-    /// Any parameters that a response's family leaves free, which `starting` has values for.
-    pub fn add_parameters(&mut self, response: &Response, starting: &Family) {
+    /// Any parameters that a response's family leaves free.
+    pub fn add_parameters(&mut self, response: &Response, Totals { starting, constants, .. }: &Totals) {
         let parameters =
             starting.description().parameters.iter().filter(|_| response.family.has_free_parameters());
-        for (parameter, value) in parameters.zip(starting.values()) {
+        for (j, (parameter, value)) in parameters.zip(starting.values()).enumerate() {
+            let label = parameter.name.clone();
+            if parameter.support == Support::Real {
+                // Steps and tolerances are sized for a logarithm, and this parameter may be in the data's units.
+                let spread = constants.as_ref().map_or(1.0, |constants| constants.spreads[j]);
+                let unit = spread.min(value.abs().max(1.0)).max(f64::MIN_POSITIVE);
+                let start = value / unit;
+                let bounds = Bounds { low: start - FREE_REACH, high: start + FREE_REACH };
+                self.0.push(Hyperparameter { label, kind: Kind::Parameter { unit }, start, bounds });
+                continue;
+            }
             let usual = parameter.start.unwrap_or(*value).ln();
             let allowed = parameter.support.range();
             let bounds = Bounds {
@@ -112,12 +125,7 @@ impl Hyperparameters {
                     .min(allowed.end().ln() - 1e-9),
             };
             let start = bounds.clamp(value.ln());
-            self.0.push(Hyperparameter {
-                label: parameter.name.clone(),
-                kind: Kind::Parameter,
-                start,
-                bounds,
-            });
+            self.0.push(Hyperparameter { label, kind: Kind::Parameter { unit: 0.0 }, start, bounds });
         }
     }
 
@@ -136,7 +144,7 @@ impl Hyperparameters {
 
     /// The places of every λ: the design's, and then the groups'.
     pub fn lambdas(&self) -> Range<usize> {
-        0..self.0.partition_point(|entry| entry.kind != Kind::Parameter)
+        0..self.0.partition_point(|entry| !matches!(entry.kind, Kind::Parameter { .. }))
     }
 
     /// The places of the family's parameters.
@@ -167,7 +175,8 @@ impl Hyperparameters {
 
     /// The value of each of the family's parameters that is estimated.
     pub fn parameter_values(&self, rho: &[f64]) -> Vec<f64> {
-        rho[self.parameters()].iter().map(|log| log.exp()).collect()
+        let value = |j: usize| if self.0[j].unit() == 0.0 { rho[j].exp() } else { self.0[j].unit() * rho[j] };
+        self.parameters().map(value).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Where the search starts. One pass at a guess from y gives a weighted least-squares problem, and
-//! that gives the columns to drop, the first ρ and its bounds, and the first β.
+//! that gives the columns to drop, the first ρ and its bounds, and the first β. For a family that is not scalar, the guess
+//! is its null model.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +11,7 @@ use faer::{
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::Hyperparameters;
+use super::{Hyperparameters, Totals};
 use crate::{
     Error, Family, Result, Status,
     fit::Options,
@@ -36,6 +37,12 @@ const SOME_EVENTS_EACH: f64 = 10.0;
 /// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
 const LOST: f64 = 200.0;
 
+/// The same, where that alone has to show separation.
+const SURELY_LOST: f64 = 1e6;
+
+/// If the first step promises more than this fall in the deviance for each row, H may well be indefinite at its end.
+const FAR: f64 = 0.1;
+
 /// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
 const RARE: f64 = 0.05;
 
@@ -60,6 +67,8 @@ pub struct InitialFit {
     pub(super) guesses: Vec<Vec<f64>>,
     /// If the deviance is quadratic, a weakly penalised fit, which it is expanded about.
     pub centre: Vec<f64>,
+    /// Whether the first guess is too far from the minimum for Newton's steps to be trusted.
+    pub is_far: bool,
     /// The number of coefficients that no penalty reaches.
     pub unpenalised: usize,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
@@ -79,11 +88,12 @@ impl Start {
         outcome: &Outcome,
         mut basis: Arc<WorkingBasis>,
         passes: &[FirstPass],
+        totals: &Totals,
         options: &Options,
     ) -> Result<Self> {
         let terms = outcome.terms();
         let response = outcome.response();
-        let family = options.starting(&response.family);
+        let family = totals.starting.clone();
         if let (Some(groups), true) = (&terms.groups, response.has_sampling_weights) {
             let problem = "has too many levels to be fitted with sampling weights, which weights on a 0/1 response \
                 are unless all are whole numbers";
@@ -120,14 +130,22 @@ impl Start {
             hyperparameters.add_smoothing((&penalty.label, penalty.fixed), balance, spread, options)
         }));
         let penalty = basis.penalty(&hyperparameters.start());
-        hyperparameters.add_parameters(response, &family);
+        hyperparameters.add_parameters(response, totals);
 
         let score = |pass: &FirstPass| basis.map.transpose() * ColRef::from_slice(pass.score);
         let solve = |factor: &Llt<f64>, score: &Col<f64>| Vec::from_iter(factor.solve(score).iter().copied());
         let balanced = factor(&gram + &penalty)?;
         let first_score = score(&passes[0]);
         let mut guesses = vec![solve(&balanced, &first_score)];
-        if terms.has_intercept {
+        let mut is_far = false;
+        if let Some(constants) = &totals.constants {
+            let null = basis.rotation.transpose() * terms.at_constants(constants.predictors());
+            let step = ColRef::from_slice(&guesses[0]);
+            is_far = first_score.transpose() * step > FAR * response.count as f64;
+            let stepped = (!is_far).then(|| &null + step);
+            guesses =
+                stepped.into_iter().chain([null]).map(|guess| guess.iter().copied().collect()).collect();
+        } else if terms.has_intercept() {
             recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
         }
         for pass in &passes[1..] {
@@ -141,6 +159,7 @@ impl Start {
             family,
             guesses,
             centre,
+            is_far,
             unpenalised: unpenalised.len(),
             variances: Vec::new(),
             lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
@@ -150,7 +169,7 @@ impl Start {
         };
 
         let enough = if unpenalised.len() <= FEW_COEFFICIENTS { MANY_EVENTS_EACH } else { SOME_EVENTS_EACH };
-        let is_due = response.events < enough * unpenalised.len() as f64;
+        let is_due = !initial.family.is_scalar() || response.events < enough * unpenalised.len() as f64;
         let (variances, test) = rayon::join(
             || variances(&basis, &balanced, &unpenalised),
             || is_due.then(|| initial.test_for_separation(outcome, &basis)),
@@ -184,10 +203,24 @@ impl InitialFit {
         self.variances.iter().any(|&(j, first)| fit.covariance[[j, j]] > LOST * fit.scale * first)
     }
 
+    /// For a family that is not scalar, any separation that the inverse of a fit's H shows.
+    pub fn shown_separation(&self, basis: &WorkingBasis, inverse: MatRef<f64>) -> Option<Separation> {
+        let is_lost = |&&(j, first): &&(usize, f64)| {
+            let row = basis.to_reported.row(j);
+            let entries = Vec::from_iter(row.iter().enumerate().filter(|(_, weight)| **weight != 0.0));
+            let terms = entries
+                .iter()
+                .flat_map(|(i, a)| entries.iter().map(move |(l, b)| *a * *b * inverse[(*i, *l)]));
+            terms.sum::<f64>() > SURELY_LOST * first
+        };
+        let variances = self.variances.iter().filter(|_| !self.family.is_scalar());
+        Separation::shown_by(variances.filter(is_lost).map(|&(j, _)| j).collect())
+    }
+
     pub(super) fn guesses(&self, outcome: &Outcome, null_intercept: f64) -> Vec<Vec<f64>> {
         let response = outcome.response();
         let mut guesses = self.guesses.clone();
-        if outcome.terms().has_intercept && response.family.support().has_edge() {
+        if outcome.terms().has_intercept() && response.family.is_floored() {
             let mut flat = vec![0.0; guesses[0].len()];
             flat[0] = null_intercept;
             // A guess from y takes each 0 for a tenth or so, which is far off if events are rare.
@@ -218,7 +251,7 @@ fn variances(basis: &WorkingBasis, hessian: &Llt<f64>, working: &[usize]) -> Vec
 }
 
 fn is_recentred(response: &Response) -> bool {
-    let is_plain = response.weights.is_none() && response.offset.is_none();
+    let is_plain = response.weights.is_none() && !response.has_offset();
     let [controls, cases] = response.outcomes;
     response.family.support() == Support::Proportion && is_plain && controls.min(cases) >= 1.0
 }

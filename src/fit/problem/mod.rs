@@ -1,6 +1,7 @@
 //! All that is fixed about one fit before its search begins.
 
 mod columns;
+mod constants;
 mod hyperparameters;
 mod initial;
 mod totals;
@@ -91,6 +92,11 @@ impl Problem {
         self.initial.guesses(&self.outcome, self.totals.null.intercept)
     }
 
+    /// Puts a better β before those of the first pass.
+    pub fn settle(&mut self, beta: Vec<f64>) {
+        self.initial.guesses.insert(0, beta);
+    }
+
     /// The design's part of the first pass's β.
     pub fn first_guess(&self) -> &[f64] {
         &self.initial.guesses[0][..self.basis.size()]
@@ -107,18 +113,20 @@ impl Problem {
         let family = &response.family;
         let rows = response.count as f64;
         let null = &self.totals.null;
-        let is_binary = family.support() == Support::Proportion && response.is_binary;
+        let is_binary = family.is_scalar() && family.support() == Support::Proportion && response.is_binary;
+        let may_be_separated =
+            self.initial.separation().is_some() || (!family.is_scalar() && family.support().has_edge());
         Settings {
             constant: -HELD.ln() * (self.solved.size() - self.basis.size()) as f64,
             rows,
             unpenalised: self.initial.unpenalised as f64,
             groups: self.outcome.terms().groups().map_or(0.0, |groups| groups.count() as f64),
-            parameter: family.values().first().copied().unwrap_or(1.0),
             null_deviance: null.deviance,
             null_weight: null.weight,
+            deviance_unit: if family.is_scalar() { 0.0 } else { null.weight },
             floor_ratio: if family.is_floored() { MIN_WEIGHT / (null.weight / rows).max(0.1) } else { 0.0 },
             // A separated direction has only the least weights, beside the rounding of all the others.
-            value_error: self.initial.separation().map_or(0.0, |_| f64::EPSILON * null.weight / MIN_WEIGHT),
+            value_error: if may_be_separated { f64::EPSILON * null.weight / MIN_WEIGHT } else { 0.0 },
             // One row on the wrong side would cost more.
             separated_below: if is_binary {
                 f64::max(2.0 * LN_2, null.deviance / rows)
@@ -128,7 +136,7 @@ impl Problem {
             max_edf: 2.0 * (response.events + 1.0),
             penalties: self.hyperparameters.smoothing().end as u32,
             has_scale: !family.has_known_scale(),
-            has_parameter: family.has_free_parameters(),
+            has_parameter: family.is_scalar() && family.has_free_parameters(),
             has_an_event_for_each: self.has_an_event_for_each(),
             is_canonical: family.is_canonical(),
             is_searching: self.hyperparameters.iter().any(|entry| entry.bounds.is_free()),
@@ -140,7 +148,10 @@ impl Problem {
     pub fn tabulate(&self, centre: f64) -> Table {
         let family = &self.outcome.response().family;
         let saturated = &self.totals.saturated;
-        if let Some(bounds) = self.hyperparameters.parameters().map(|j| self.hyperparameters[j].bounds).next()
+        if !family.is_scalar() {
+            Table::constant(0.0)
+        } else if let Some(bounds) =
+            self.hyperparameters.parameters().map(|j| self.hyperparameters[j].bounds).next()
         {
             let spacing = PARAMETER_SPACING.min((bounds.high - bounds.low) / 64.0);
             Table::new(centre, spacing, |x| {
@@ -161,7 +172,7 @@ impl Problem {
     /// Profiles φ out, given the penalised deviance.
     pub fn profile_scale(&self, family: &Family, objective: f64) -> ProfiledScale {
         // An exact fit would otherwise have a scale of zero.
-        let objective = objective.max(1e-290);
+        let objective = if family.has_known_scale() { objective } else { objective.max(1e-290) };
         let scale = if family.has_known_scale() { 1.0 } else { self.likeliest_scale(family, objective) };
         let value = self.minus_twice_log(family, objective, scale)
             - self.initial.unpenalised as f64 * (TAU * scale).ln();

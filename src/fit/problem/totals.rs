@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::constants::Constants;
 use crate::{
     Family, Result,
     likelihood::{Saturated, Terms, Weighting},
@@ -14,6 +15,10 @@ pub struct Totals {
     pub saturated: Saturated,
     /// The null model, with any free parameters at their starting values.
     pub null: NullModel,
+    /// The family at those values.
+    pub starting: Family,
+    /// All of the null model, for a family that is not scalar.
+    pub constants: Option<Constants>,
 }
 
 /// The fit with only an intercept and the offset.
@@ -26,19 +31,41 @@ pub struct NullModel {
 }
 
 impl Totals {
-    pub fn new(response: &Response, starting: &Family) -> Result<Self> {
+    /// A family that is not scalar starts its parameters from the null model's, which are searched for from `starting`.
+    pub fn new(outcome: &Outcome, starting: &Family) -> Result<Self> {
+        let response = outcome.response();
+        if !starting.is_scalar() {
+            let constants = Constants::new(outcome, starting)?;
+            let total =
+                response.weights.as_ref().map_or(response.y.len() as f64, |weights| weights.iter().sum());
+            let weight = response.ranks().sum("the weights", total)?.min(response.events.max(1.0));
+            return Ok(Self {
+                saturated: Saturated::default(),
+                null: NullModel {
+                    intercept: constants.predictors()[0],
+                    deviance: constants.deviance,
+                    weight,
+                },
+                starting: constants.family(starting),
+                constants: Some(constants),
+            });
+        }
         let null = NullModel::new(response, starting)?;
         let saturated = response.family.likelihood().saturated(response.observations());
         Ok(Self {
             null,
+            starting: starting.clone(),
+            constants: None,
             saturated: response.ranks().reduce("the saturated likelihood", saturated, Saturated::merge)?,
         })
     }
 
-    /// The null deviance at the parameters that a fit ended with.
+    /// The null deviance at the parameters that a fit ended with or, for a family that is not scalar, at its own.
     pub fn null_deviance(&self, outcome: &Outcome, family: &Family) -> Result<f64> {
         if !outcome.response().family.has_free_parameters() {
             return Ok(self.null.deviance);
+        } else if let Some(constants) = &self.constants {
+            return constants.least_deviance(&outcome.unpacked());
         }
         NullModel::new(outcome.unpacked().response(), family).map(|null| null.deviance)
     }
@@ -47,7 +74,7 @@ impl Totals {
 impl NullModel {
     fn new(response: &Response, family: &Family) -> Result<Self> {
         // A plain binary response needs only its two counts.
-        let is_plain = response.is_binary && response.weights.is_none() && response.offset.is_none();
+        let is_plain = response.is_binary && response.weights.is_none() && !response.has_offset();
         let [zeros, ones] = response.outcomes;
         let [y, weight, offset] = match is_plain {
             true => [ones, zeros + ones, 0.0],

@@ -33,7 +33,9 @@ pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> 
         lost.extend(unshared.flat_map(|vector| vector.confounded.iter().copied()));
         lost.sort_unstable();
     }
-    for (_, coefficient) in fit.parametric.iter_mut().enumerate().filter(|(j, _)| lost.contains(j)) {
+    for (coefficient, _) in
+        fit.parametric.iter_mut().zip(&terms.parametric).filter(|(_, j)| lost.contains(*j))
+    {
         coefficient.estimate = f64::NAN;
         coefficient.se = f64::NAN;
         coefficient.p = f64::NAN;
@@ -75,14 +77,14 @@ fn aliased_in_all_rows(terms: &Terms) -> Result<Vec<usize>> {
     let basis = WorkingBasis::new(terms)?;
     let free = basis.unpenalised();
     // For each of the design's columns, the unpenalised coefficients that reach it, with their values there.
-    let mut by_column = vec![Vec::new(); terms.map.nrows()];
+    let mut by_column = vec![Vec::new(); terms.design.columns()];
     for (k, &j) in free.iter().enumerate() {
         let mut local = vec![0.0; terms.map.nrows()];
         for (i, &weight) in basis.rotation.col(j).iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
             local.iter_mut().zip(terms.map.col(i).iter()).for_each(|(sum, value)| *sum += weight * value);
         }
-        for (list, value) in by_column.iter_mut().zip(local).filter(|(_, value)| *value != 0.0) {
-            list.push((k, value));
+        for (column, value) in local.into_iter().enumerate().filter(|(_, value)| *value != 0.0) {
+            by_column[column % terms.design.columns()].push((k, value));
         }
     }
 
@@ -110,6 +112,13 @@ fn aliased_in_all_rows(terms: &Terms) -> Result<Vec<usize>> {
             block.fill(0.0);
         }
     }
+    let predictors = Vec::from_iter(free.iter().map(|&j| terms.predictor_of(basis.origins[j])));
+    let gram =
+        Mat::from_fn(
+            free.len(),
+            free.len(),
+            |i, j| if predictors[i] == predictors[j] { gram[(i, j)] } else { 0.0 },
+        );
     let aliases = aliased(&gram, &Vec::from_iter(0..free.len()));
     Ok(aliases.iter().map(|alias| basis.origins[free[alias.column]]).collect())
 }

@@ -21,7 +21,7 @@ use crate::{
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
     },
-    likelihood::Support,
+    likelihood::{Dispersion, Support},
     linalg::products::array,
 };
 
@@ -30,6 +30,8 @@ pub struct Summary {
     pub found: Found,
     pub fit: Fit,
     pub estimates: Estimates,
+    /// The scale that its tests are over.
+    pub scale: f64,
     /// The starts that may lead to a better minimum.
     pub restarts: Vec<Start>,
     /// The terms to be tested by a fit without them.
@@ -40,18 +42,20 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     let problem = &*found.problem;
     let optimum = &found.optimum;
     let smoothing = problem.hyperparameters.smoothing();
+    let sums = covariance.sums(problem, &optimum.rho, &optimum.beta)?;
+    let shown = problem.initial.shown_separation(&problem.basis, sums.inverse);
     let mode = Mode {
         outcome: &problem.outcome,
         basis: &problem.basis,
         aliased: &problem.initial.aliased,
-        separation: problem.initial.separation(),
+        separation: problem.initial.separation().or(shown.as_ref()),
         family: &optimum.family,
         beta: &optimum.beta,
         rho: &optimum.rho[smoothing.clone()],
         is_estimated: smoothing.map(|j| problem.hyperparameters.is_free(j)).collect(),
         null_weight: problem.totals.null.weight,
     };
-    let posterior = Posterior::new(mode, covariance.sums(problem, &optimum.rho, &optimum.beta)?);
+    let posterior = Posterior::new(mode, sums);
     let report = || -> Result<_> {
         let (mut fit, estimates) = report(&found, &posterior)?;
         let is_converged = fit.converged;
@@ -60,7 +64,8 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let (report, restarts) = rayon::join(report, || restart::starts(&found, &posterior, options));
     let (fit, estimates, refits) = report?;
-    Ok(Summary { found, fit, estimates, restarts, refits })
+    let scale = posterior.scale;
+    Ok(Summary { found, fit, estimates, scale, restarts, refits })
 }
 
 fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
@@ -95,7 +100,16 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
 
     let likeliest_scale =
         if family.is_linear_model() { posterior.deviance / response.count as f64 } else { optimum.scale };
-    let parameters = posterior.edf_total + f64::from(!family.has_known_scale());
+    let loglik = match family.description().dispersion {
+        Dispersion::Quasi => f64::NAN,
+        _ => -0.5 * problem.minus_twice_log(family, posterior.deviance, likeliest_scale),
+    };
+    let others = if family.is_scalar() {
+        usize::from(!family.has_known_scale())
+    } else {
+        problem.hyperparameters.parameters().len()
+    };
+    let parameters = IndexMap::<_, _>::from_iter(family.likelihood().report(family.values()));
     let mut fit = Fit {
         converged: optimum.is_minimum(),
         iterations: optimum.iterations,
@@ -106,10 +120,12 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         outcomes: (family.support() == Support::Proportion).then_some(response.outcomes),
         has_sampling_weights: response.has_sampling_weights,
         reml: optimum.reml,
-        aic: problem.minus_twice_log(family, posterior.deviance, likeliest_scale) + 2.0 * parameters,
+        loglik,
+        aic: 2.0 * (posterior.edf_total + others as f64 - loglik),
         deviance: posterior.deviance,
         null_deviance: problem.totals.null_deviance(&problem.outcome, family)?,
-        scale: posterior.scale,
+        scale: parameters.get("scale").copied().unwrap_or(posterior.scale),
+        parameters,
         edf_total: posterior.edf_total,
         parametric: Coefficient::all(posterior, &beta, covariance.as_ref()),
         smooths,

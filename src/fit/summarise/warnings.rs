@@ -21,6 +21,9 @@ const CLEAR: f64 = 1e-3;
 /// A penalty that is no more than 100 times the floor on the weights is held up by that floor.
 const FLOORED: f64 = 0.01;
 
+/// With less curvature than this, the criterion gives a parameter a standard error of over 30 of its units.
+const LEVEL: f64 = 1e-3;
+
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
@@ -32,7 +35,7 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
     if found.has_run_away() {
         return warnings;
     }
-    warnings.extend(separation(problem));
+    warnings.extend(separation(posterior));
     if problem.initial.is_wholly_separated() {
         return warnings;
     }
@@ -51,6 +54,7 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
             meaning,
         ));
     }
+    warnings.extend(idle_parameters(found));
     if fit.deviance <= 1e-20 * fit.null_deviance && !fit.family.has_known_scale() {
         let text = "the response is fitted exactly, so the scale and all that rests on it are rounding error";
         warnings.push(Warning::general(Concern::ExactFit, text));
@@ -67,7 +71,7 @@ fn collinear(problem: &Problem) -> impl Iterator<Item = Warning> {
     let terms = problem.outcome.terms();
     problem.initial.aliased.iter().map(|(&column, partners)| {
         let name = &*terms.names[column];
-        let partners = partners.iter().filter(|&&j| j > 0 || !terms.has_intercept).map(|&j| &*terms.names[j]);
+        let partners = partners.iter().filter(|&&j| !terms.is_intercept(j)).map(|&j| &*terms.names[j]);
         let partners = IndexSet::<_>::from_iter(partners.filter(|&partner| partner != name));
         let others = Vec::from_iter(partners.iter().copied().take(8)).join("`, `");
         let is_penalised = is_penalised(terms, column);
@@ -96,6 +100,19 @@ fn idle_variances<'a>(
     })
 }
 
+/// The parameters of a log density that the criterion has ceased to depend on.
+fn idle_parameters(Found { problem, optimum, .. }: &Found) -> impl Iterator<Item = Warning> {
+    let is_idle =
+        |&j: &usize| !optimum.family.is_scalar() && optimum.converged && optimum.curvatures[j] < LEVEL;
+    problem.hyperparameters.parameters().filter(is_idle).map(|j| {
+        let label = &problem.hyperparameters[j].label;
+        let text = format!(
+            "`{label}` is on its way to a limit, or the data say nothing of it, so its value means little"
+        );
+        Warning::new(Concern::ParameterAtLimit, [label], text)
+    })
+}
+
 fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {
     let cause = match found.runaway {
         Runaway::None => return None,
@@ -113,13 +130,13 @@ fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {
     Some(Warning::new(Concern::Separation, fit.smooths.iter().map(|smooth| &smooth.label), text))
 }
 
-fn separation(problem: &Problem) -> Option<Warning> {
-    let terms = problem.outcome.terms();
-    let separation = problem.initial.separation()?;
+fn separation(Posterior { mode, .. }: &Posterior) -> Option<Warning> {
+    let terms = mode.outcome.terms();
+    let separation = mode.separation?;
     let names = IndexSet::<_>::from_iter(separation.coefficients.iter().map(|&j| terms.names[j].as_str()));
     let list = Vec::from_iter(names.iter().copied()).join("`, `");
-    let moves_intercept = terms.has_intercept && separation.coefficients[0] == 0;
-    let advice = match moves_intercept && names.len() > 1 && terms.parametric > 0 {
+    let moves_intercept = terms.is_intercept(separation.coefficients[0]);
+    let advice = match moves_intercept && names.len() > 1 && !terms.parametric.is_empty() {
         true => message!["; if that is a factor's first level, choose another with ", Setting::Reference],
         false => Message::default(),
     };

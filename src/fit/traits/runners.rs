@@ -113,15 +113,17 @@ fn for_device(
         None => (Target::Cpu, rayon::current_num_threads().div_ceil(peers), fixed + CPU_BYTES / peers),
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
+    let columns = device.model.family().description().data.len();
     let is_packed = matches!(device.model.family().support(), Support::Proportion | Support::Count)
-        && device.model.weights().is_none();
-    let row_bytes = if is_packed && target != Target::Cpu { PACKED_ROW_BYTES } else { ROW_BYTES };
+        && device.model.weights().is_none()
+        && columns == 1;
+    let row_bytes = if is_packed && target != Target::Cpu { PACKED_ROW_BYTES } else { columns * ROW_BYTES };
     let runners = |width: usize| {
         let on_host = Some(HOST_BYTES / ((row_bytes * rows + device.structure.host_bytes()) * width).max(1))
             .filter(|&runners| runners > 0)?;
         let unit = device.arena_bytes(width, target).ok()?;
         // A batch's responses and weights lie beside its programs, and again where they are unpacked.
-        let responses = 4 * size_of::<f64>() * width * rows;
+        let responses = (3 + columns) * size_of::<f64>() * width * rows;
         let count = (spare / ((KEPT + PASSING) * unit + responses)).min(on_host).min(cap);
         let room = || (spare / count - PASSING * unit - responses).min(2 * KEPT * unit);
         let wanted = if width == widest { count.min(batches) } else { count };

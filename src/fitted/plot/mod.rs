@@ -9,12 +9,18 @@ use std::{
     path::Path,
 };
 
-use faer::{ColRef, MatRef};
+use bytemuck::Zeroable;
+use faer::{ColRef, Mat, MatRef};
 
-use super::{Predictor, summary::number};
+use super::{
+    Predictor,
+    summary::{number, scales},
+};
 use crate::{
     Result,
+    cells::splines::{self, Span},
     inference::estimability::NullSpace,
+    likelihood::SharedCurve,
     model::{Evaluated, Layout, Term},
     util::atomic_file::write_atomically,
 };
@@ -78,6 +84,12 @@ impl Predictor {
         for (a, term) in grouped.iter().enumerate() {
             panels.push(levels(term, |group| Some(estimates.effect(group, a, grouped.len()))));
         }
+        let description = self.family.description();
+        let mut first = estimates.coefficients.len() - (self.family.predictors() - description.formulas());
+        for curve in &description.curves {
+            panels.push(self.shared_curve(curve, first));
+            first += curve.size();
+        }
         // Slopes have their own units, so only those of about one size share an axis.
         let size = |(_, slope): &(String, Option<Estimate>)| {
             slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
@@ -86,10 +98,9 @@ impl Predictor {
         let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MAX_NAMED));
         panels
             .extend(alike.map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }));
-        let subtitle = format!("Effects on the {} scale, with 95% intervals", self.family.link());
-        write_atomically(path, |file| {
-            file.write_all(svg::page(&self.saved.design.formula, &subtitle, &panels).as_bytes())
-        })
+        let subtitle = format!("Effects on the {} scale, with 95% intervals", scales(description));
+        let title = self.saved.design.formula.replace('\n', ",  ");
+        write_atomically(path, |file| file.write_all(svg::page(&title, &subtitle, &panels).as_bytes()))
     }
 
     /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the
@@ -107,6 +118,43 @@ impl Predictor {
         }
     }
 
+    /// A curve within the likelihood, whose coefficients start at `first`.
+    fn shared_curve(&self, curve: &SharedCurve, first: usize) -> Panel {
+        let SharedCurve { label, axis, knots } = curve;
+        let size = curve.size();
+        let mut spans = vec![Span::zeroed(); splines::spans(size)];
+        splines::tabulate(knots, &vec![0.0; size], &mut spans);
+        let x = Vec::from_iter(
+            (0..POINTS).map(|i| knots[0] + (knots[size + 3] - knots[0]) * i as f64 / (POINTS - 1) as f64),
+        );
+        let entry = |i: usize, j: usize| {
+            let s = splines::locate(&spans, x[i]);
+            let piece = (j + 4).checked_sub(s).and_then(|place| spans[s].basis.get(place));
+            piece.map_or(0.0, |piece| piece.about(x[i] - spans[s].origin).0[0])
+        };
+        let curves = vec![(String::new(), self.along(Mat::from_fn(POINTS, size, entry), first))];
+        Panel {
+            title: self.titled(label),
+            content: Content::Curves { axis: axis.clone(), x, ticks: Vec::new(), curves },
+        }
+    }
+
+    /// The estimate at each row of a basis, whose coefficients start at `first`.
+    fn along(&self, basis: Mat<f64>, first: usize) -> Vec<Estimate> {
+        let estimates = &self.saved.estimates;
+        let width = basis.ncols();
+        let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
+        let point = |i: usize| {
+            let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
+            [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
+        };
+        (0..basis.nrows()).map(point).collect()
+    }
+
+    fn titled(&self, label: &str) -> String {
+        self.saved.edf.get(label).map_or(label.into(), |edf| format!("{label}, edf {edf:.2}"))
+    }
+
     /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
     /// others at their medians.
     fn smooth(&self, term: &Term, label: String, first: usize) -> Result<Panel> {
@@ -117,8 +165,6 @@ impl Predictor {
         let low = quantile(0, 0.0);
         let high = quantile(0, 1.0);
         let x = Vec::from_iter((0..POINTS).map(|i| low + (high - low) * i as f64 / (POINTS - 1) as f64));
-        let estimates = &self.saved.estimates;
-        let width = term.width();
         let bare = Term { smooth: term.smooth.clone(), ..Term::new(String::new()) };
 
         let curve = |&share: &f64| {
@@ -133,20 +179,15 @@ impl Predictor {
             let (design, map) = Layout::new([(&bare, evaluated)], POINTS)?.finish()?;
             let basis =
                 MatRef::from_row_major_slice(&Vec::from_iter(design.to_dense()), POINTS, map.nrows()) * map;
-            let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
-            let point = |i: usize| {
-                let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
-                [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
-            };
             let name = covariates.get(1).map_or(String::new(), |second| {
                 format!("{} = {}", second.variable, number(quantile(1, share), 3))
             });
-            Ok((name, (0..POINTS).map(point).collect()))
+            Ok((name, self.along(basis, first)))
         };
         let mut shares = if covariates.len() > 1 { vec![0.1, 0.5, 0.9] } else { vec![0.5] };
         shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
         let curves = shares.iter().map(curve).collect::<Result<_>>()?;
-        let title = self.saved.edf.get(&label).map_or(label.clone(), |edf| format!("{label}, edf {edf:.2}"));
+        let title = self.titled(&label);
         let axis = covariates[0].variable.to_string();
         let ticks = covariates[0].quantiles.clone();
         Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })

@@ -44,7 +44,7 @@ struct NullDistribution {
 
 /// The model's columns of each term that can be tested: the parametric coefficients, and then the smooths.
 pub fn testable(terms: &Terms) -> impl Iterator<Item = Range<usize>> {
-    (0..terms.parametric).map(|j| j..j + 1).chain(terms.smooths.iter().map(|span| span.columns.clone()))
+    terms.parametric.iter().map(|&j| j..j + 1).chain(terms.smooths.iter().map(|span| span.columns.clone()))
 }
 
 impl Refit {
@@ -57,7 +57,7 @@ impl Refit {
             coefficient.test = Test::LikelihoodRatio;
             return;
         }
-        let label = &terms.smooths[self.term - terms.parametric].label;
+        let label = &terms.smooths[self.term - terms.parametric.len()].label;
         let Some(smooth) = tests.smooths.iter_mut().find(|smooth| smooth.label == *label) else { return };
         // About the logarithm of the factor by which the quadratic makes the p-value too small.
         let error = 0.5 * (self.wald - rise / scale);

@@ -10,16 +10,17 @@ use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
 
 use super::{NullDistribution, Refit, testable};
 use crate::{
-    Result,
+    Family, Result,
     inference::{
         Tests,
         posterior::{Mode, Posterior},
     },
-    likelihood::MIN_WEIGHT,
+    likelihood::{MIN_WEIGHT, pair, pairs},
     linalg::{
         products::select,
         simd::{add_scaled, leave_vectors},
     },
+    model::Sample,
     util::parallel,
 };
 
@@ -58,14 +59,15 @@ struct Removal {
 pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) -> Result<Vec<Refit>> {
     let mode = &posterior.mode;
     let terms = mode.outcome.terms();
-    if mode.family.is_quadratic() {
+    // A log density of continuous data has no events to be few.
+    if mode.family.is_quadratic() || !(mode.family.is_scalar() || mode.family.support().has_edge()) {
         return Ok(Vec::new());
     }
     let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
     let mut removals = Vec::new();
     for (term, columns) in testable(terms).enumerate() {
         let is_separated = separated.iter().any(|j| columns.contains(j));
-        let (p, small) = match term.checked_sub(terms.parametric) {
+        let (p, small) = match term.checked_sub(terms.parametric.len()) {
             None => (Some(&mut tests.parametric[term].p), SMALL_COEFFICIENT),
             Some(place) => {
                 let smooth =
@@ -78,7 +80,10 @@ pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) ->
             *p = 1.0;
         }
         // That the intercept is not 0 interests no one.
-        if (is_separated || *p < small) && is_converged && !(term == 0 && terms.has_intercept) {
+        if (is_separated || *p < small)
+            && is_converged
+            && !(term < terms.parametric.len() && terms.is_intercept(columns.start))
+        {
             removals.extend(Removal::new(term, mode.basis.working(&columns), is_separated, posterior));
         }
     }
@@ -108,27 +113,25 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     // An odd stride does not keep step with rows that come in regular groups.
     let stride = (response.count / SAMPLED_ROWS) | 1;
     let rows = response.y.len();
-    // For each removal: Σ w f², Σ w′f³ and Σ w″f⁴.
+    let design = &outcome.model.terms.design;
     let moments = |places: Range<usize>| {
-        let mut sums = vec![0.0; 3 * removals.len()];
-        let mut products = vec![0.0; width];
+        let rows = Vec::from_iter(
+            places.map(|place| place * stride * RUN).flat_map(|first| first..rows.min(first + RUN)),
+        );
+        // By row and then by predictor, each removal's f and then η.
+        let mut products = vec![0.0; rows.len() * family.predictors() * width];
         leave_vectors();
-        for row in places.map(|place| place * stride * RUN).flat_map(|first| first..rows.min(first + RUN)) {
-            products.fill(0.0);
-            let add = |column, value| add_scaled(&mut products, value, local.col_as_slice(column));
-            outcome.model.terms.design.each_in_row(outcome.place(row), add);
-            let prior = response.prior(row);
-            let eta = products[removals.len()] + response.offset(row);
-            let nudge = 1e-6 * eta.abs().max(1e-6);
-            let mean = family.mean(eta);
-            let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
-            let curvature = (beside.slope - at.slope) / nudge;
-            for (sums, f) in sums.chunks_mut(3).zip(&products) {
-                let terms = [at.expected, at.slope * f, curvature.abs() * f * f];
-                add_scaled(sums, stride as f64 * prior * f * f, &terms);
-            }
+        for (place, products) in products.chunks_mut(width).enumerate() {
+            let first = place % family.predictors() * design.columns();
+            let add = |column, value| add_scaled(products, value, local.col_as_slice(first + column));
+            design.each_in_row(outcome.place(rows[place / family.predictors()]), add);
         }
-        sums
+        let sample = response.sample(rows);
+        if family.is_scalar() {
+            expected_moments(family, &sample, &products, width)
+        } else {
+            observed_moments(family, &sample, &products, width)
+        }
     };
     let add = |mut sums: Vec<f64>, more: Vec<f64>| {
         add_scaled(&mut sums, 1.0, &more);
@@ -138,7 +141,7 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let sums = response.ranks().sums("the sampled moments", local_sums)?;
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
-        let share = sums[0] / (exact.col(k).transpose() * working.col(k));
+        let share = stride as f64 * sums[0] / (exact.col(k).transpose() * working.col(k));
         let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];
         let statistic = removal.wald / posterior.scale;
         let log_error = 0.5 * statistic * (cubic / 3.0 + quartic / 12.0);
@@ -147,6 +150,52 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         share > MIN_SHARE && (log_error < TOLERATED.ln() || events > MANY_EVENTS)
     };
     Ok(removals.iter().zip(sums.chunks(3)).enumerate().map(is_trusted).collect())
+}
+
+/// For each removal: Σ w f², Σ w′f³ and Σ |w″|f⁴, with each y at its mean, which takes the noise out of them.
+fn expected_moments(family: &Family, sample: &Sample, products: &[f64], width: usize) -> Vec<f64> {
+    let mut sums = vec![0.0; 3 * (width - 1)];
+    for ((products, &prior), offset) in products.chunks(width).zip(&sample.priors).zip(&sample.offsets[0]) {
+        let eta = products[width - 1] + offset;
+        let nudge = 1e-6 * eta.abs().max(1e-6);
+        let mean = family.mean(eta);
+        let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
+        let curvature = (beside.slope - at.slope) / nudge;
+        for (sums, f) in sums.chunks_mut(3).zip(products) {
+            add_scaled(sums, prior * f * f, &[at.expected, at.slope * f, curvature.abs() * f * f]);
+        }
+    }
+    sums
+}
+
+/// The same for any family, at the rows' own data, by differences along each removal.
+fn observed_moments(family: &Family, sample: &Sample, products: &[f64], width: usize) -> Vec<f64> {
+    const NUDGE: f64 = 0.01;
+    let [k, count] = [family.predictors(), sample.rows.len()];
+    let product = |column: usize, a: usize, i: usize| products[(i * k + a) * width + column];
+    let mut found = vec![0.0; (1 + k + 2 * pairs(k)) * count];
+    let mut forms = |removal: usize, along: f64| {
+        let eta = |a: usize, i: usize| product(width - 1, a, i) + along * product(removal, a, i);
+        sample.at(eta, family.values(), |rows| family.likelihood().derivatives_by_column(rows, &mut found));
+        let term = |i: usize, a: usize, b: usize| {
+            found[(1 + k + pair(a, b)) * count + i] * product(removal, a, i) * product(removal, b, i)
+        };
+        Vec::from_iter(
+            (0..count).map(|i| sample.priors[i] * (0..k * k).map(|ab| term(i, ab / k, ab % k)).sum::<f64>()),
+        )
+    };
+    let mut sums = vec![0.0; 3 * (width - 1)];
+    for (removal, sums) in sums.chunks_mut(3).enumerate().filter(|_| count > 0) {
+        let [below, at, above] = [-NUDGE, 0.0, NUDGE].map(|along| forms(removal, along));
+        for ((below, at), above) in below.into_iter().zip(at).zip(above) {
+            add_scaled(
+                sums,
+                1.0,
+                &[at, (above - below) / (2.0 * NUDGE), (above + below - 2.0 * at).abs() / (NUDGE * NUDGE)],
+            );
+        }
+    }
+    sums
 }
 
 impl Removal {

@@ -1,5 +1,5 @@
 // binomial.rs defines LINK as one of these.
-enum { Logit, Probit, Cloglog };
+enum { Logit, Probit, Cloglog, Log };
 
 // From a table they cost no instructions, and as literals two each.
 __constant__ double ODD_INVERSES[] = {1,        1.0 / 3,  1.0 / 5,  1.0 / 7,  1.0 / 9,  1.0 / 11, 1.0 / 13, 1.0 / 15,
@@ -21,6 +21,10 @@ inline void log_probabilities(double eta, Jet& yes, Jet& no) {
         yes = log_normal_cdf(eta);
         no = log_normal_cdf(-eta);
         no = {no.value, -no.first, no.second, -no.third};
+    } else if constexpr (LINK == Log) {
+        const double odds = 1 / expm1(-eta), second = -odds * (1 + odds);
+        yes = {eta, 1, 0, 0};
+        no = {log(-expm1(eta)), -odds, second, second * (1 + 2 * odds)};
     } else if constexpr (LINK == Cloglog) {
         const double t = exp(fabs(eta) > 700 ? copysign(700.0, eta) : eta), mu = -expm1(-t);
         const double first = t * exp(-t) / mu, second = first * (1 - t - first);
@@ -50,12 +54,15 @@ inline Derivatives derivatives(const Row& row) {
 
 inline void start(const Row& row, double* eta) {
     const double share = (row.prior * row.y[0] + 0.5) / (row.prior + 1);
-    eta[0] = LINK == Cloglog ? log(-log1p(-share)) : log(share / (1 - share)) / (LINK == Probit ? 1.8 : 1);
+    eta[0] = LINK == Log       ? log(share)
+             : LINK == Cloglog ? log(-log1p(-share))
+                               : log(share / (1 - share)) / (LINK == Probit ? 1.8 : 1);
 }
 
 inline double mean(const double* eta) {
     if constexpr (LINK == Logit) return 1 / (1 + exp(-eta[0]));
     else if constexpr (LINK == Probit) return 0.5 * erfc(-eta[0] * ROOT_HALF);
+    else if constexpr (LINK == Log) return exp(eta[0]);
     else return -expm1(-exp(eta[0]));
 }
 

@@ -18,9 +18,10 @@ pub enum Binomial {
     Logit,
     Probit,
     Cloglog,
+    Log,
 }
 
-pub const LINKS: [Binomial; 3] = [Binomial::Logit, Binomial::Probit, Binomial::Cloglog];
+pub const LINKS: [Binomial; 4] = [Binomial::Logit, Binomial::Probit, Binomial::Cloglog, Binomial::Log];
 
 impl Binomial {
     /// log μ and log(1 − μ).
@@ -45,6 +46,17 @@ impl Binomial {
                 let no = log_normal_cdf(-eta);
                 (log_normal_cdf(eta), Jet { first: -no.first, third: -no.third, ..no })
             }
+            Self::Log => {
+                let odds = (-eta).exp_m1().recip();
+                let second = -odds * (1.0 + odds);
+                let no = Jet {
+                    value: (-eta.exp_m1()).ln(),
+                    first: -odds,
+                    second,
+                    third: second * (1.0 + 2.0 * odds),
+                };
+                (Jet { value: eta, first: 1.0, second: 0.0, third: 0.0 }, no)
+            }
             Self::Cloglog => {
                 let t = eta.clamp(-700.0, 700.0).exp();
                 let mu = -(-t).exp_m1();
@@ -68,6 +80,11 @@ impl Likelihood for Binomial {
             dispersion: Dispersion::Checked { alternative: None },
             curvature: if matches!(self, Self::Logit) { Curvature::Canonical } else { Curvature::General },
             is_convex: true,
+            eta: if matches!(self, Self::Log) {
+                Support::Between(f64::NEG_INFINITY, 0.0)
+            } else {
+                Support::Real
+            },
             deviance_shows_bad_data: true,
             ..Description::new("binomial", &format!("{self:?}").to_lowercase(), Support::Proportion)
         }
@@ -95,6 +112,7 @@ impl Likelihood for Binomial {
             Self::Logit => (share / (1.0 - share)).ln(),
             Self::Probit => (share / (1.0 - share)).ln() / 1.8,
             Self::Cloglog => (-(-share).ln_1p()).ln(),
+            Self::Log => share.ln(),
         };
     }
 
@@ -106,6 +124,7 @@ impl Likelihood for Binomial {
             Self::Logit => (sigmoid(eta), sigmoid(eta) * sigmoid(-eta)),
             Self::Probit => (0.5 * erfc(-eta * FRAC_1_SQRT_2), (-0.5 * eta * eta).exp() / TAU.sqrt()),
             Self::Cloglog => (-(-eta.exp()).exp_m1(), (eta - eta.exp()).exp()),
+            Self::Log => (eta.exp(), eta.exp()),
         };
         mean
     }
@@ -132,7 +151,7 @@ impl Likelihood for Binomial {
 
     fn tail(&self, depth: f64, _: &[f64]) -> f64 {
         match self {
-            Self::Logit | Self::Cloglog => depth,
+            Self::Logit | Self::Cloglog | Self::Log => depth,
             Self::Probit => (2.0 * depth).sqrt() + 3.0,
         }
     }

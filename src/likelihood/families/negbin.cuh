@@ -18,7 +18,7 @@ inline double2 variance(double mu, const double* parameters) {
     return {mu + mu * mu / parameters[0], 1 + 2 * mu / parameters[0]};
 }
 
-inline ParameterDerivatives parameter_derivatives(const Row& row, int) {
+inline ParameterDerivatives parameter_derivatives(const Row& row) {
     const double y = row.y[0], theta = row.parameters[0], mu = exp(row.eta[0] > 300 ? 300 : row.eta[0]);
     const double gap = (y - mu) / (mu + theta), expected = theta * mu / (mu + theta);
     const double slope = 2 * theta * (gap - log_ratio(y, mu, theta, gap));

@@ -53,7 +53,7 @@ impl Likelihood for NegativeBinomial {
     }
 
     fn start(&self, row: Row<'_>, eta: &mut [f64]) {
-        Poisson.start(row, eta);
+        Poisson::Log.start(row, eta);
     }
 
     fn mean(&self, eta: &[f64], gradient: &mut [f64]) -> f64 {
@@ -68,20 +68,20 @@ impl Likelihood for NegativeBinomial {
         (mean + mean * mean / parameters[0], 1.0 + 2.0 * mean / parameters[0])
     }
 
-    fn parameter_derivatives(&self, row: Row<'_>, _: usize, out: &mut ParameterDerivatives<'_>) {
+    fn parameter_derivatives(&self, row: Row<'_>, out: &mut ParameterDerivatives<'_>) {
         let [y, eta, theta] = [row.y[0], row.eta[0], row.parameters[0]];
         let mu = if eta > MAX_ETA { MAX_ETA } else { eta }.exp();
         let gap = (y - mu) / (mu + theta);
         let expected = theta * mu / (mu + theta);
-        out.deviance = 2.0 * theta * (gap - log_ratio(y, mu, theta, gap));
-        out.curvature = out.deviance - 2.0 * (theta * gap).powi(2) / (y + theta);
+        out.deviance[0] = 2.0 * theta * (gap - log_ratio(y, mu, theta, gap));
+        out.curvature[0] = out.deviance[0] - 2.0 * (theta * gap).powi(2) / (y + theta);
         out.score[0] = expected * gap;
         out.observed[0] = expected * (y * (mu - theta) + 2.0 * mu * theta) / (mu + theta).powi(2);
     }
 
     fn saturated(&self, rows: Observations<'_>) -> Saturated {
         let nodes = Node::tally(rows.iter().map(|row| Node { at: row.y, weight: row.prior }));
-        Saturated { nodes, ..Poisson.saturated(rows) }
+        Saturated { nodes, ..Poisson::Log.saturated(rows) }
     }
 
     fn saturated_at(&self, y: f64, _: f64, parameters: &[f64], _: Variable) -> Taylor {

@@ -1,4 +1,4 @@
-//! The text of `loglik`: lines that each define a name, and then a last one that gives the value.
+//! The text of `loglik` or of another key: lines that each define a name, and then a last one that gives the value.
 
 use indexmap::IndexMap;
 use toml::Spanned;
@@ -13,6 +13,7 @@ use crate::{
 };
 
 /// The names that a file has given so far.
+#[derive(Clone)]
 pub struct Scope<'a> {
     file: &'a str,
     names: IndexMap<String, Id>,
@@ -42,12 +43,19 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The same scope, in which a name has another meaning.
+    pub fn with(&self, name: &str, id: Id) -> Self {
+        let mut names = self.names.clone();
+        names.insert(name.into(), id);
+        Self { file: self.file, names }
+    }
+
     /// Adds the definitions to a tape, and returns the value of the last line.
-    pub fn lower(&mut self, loglik: &Spanned<String>, tape: &mut Tape) -> Result<Id> {
+    pub fn lower(&mut self, lines: &Spanned<String>, tape: &mut Tape) -> Result<Id> {
         // A string with no escapes stands in the file as it is. Any other can only be pointed to as a whole.
-        let span = loglik.span();
-        let origin = self.file[span.clone()].find(loglik.get_ref().as_str());
-        let text = without_comments(loglik.get_ref());
+        let span = lines.span();
+        let origin = self.file[span.clone()].find(lines.get_ref().as_str());
+        let text = without_comments(lines.get_ref());
         let in_file = |at: usize| origin.map_or(span.start, |origin| span.start + origin + at);
 
         let mut value = None;
@@ -73,7 +81,9 @@ impl<'a> Scope<'a> {
             name.map_or(Ok(()), |name| self.declare(name, in_file(start), id))?;
             value = Some((start, id, name.is_some()));
         }
-        value.map(|(_, id, _)| id).ok_or_else(|| self.error(span.start, "`loglik` is empty"))
+        value
+            .map(|(_, id, _)| id)
+            .ok_or_else(|| self.error(span.start, "this is empty, and needs an expression"))
     }
 }
 

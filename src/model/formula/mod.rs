@@ -2,6 +2,8 @@
 
 mod algebra;
 mod hints;
+mod predictors;
+mod ranks;
 #[cfg(feature = "files")]
 mod reading;
 pub(super) mod smooth;
@@ -19,7 +21,8 @@ pub(crate) use variable::Variable;
 use crate::{
     Error, Result,
     expression::syntax::{Expr, Kind},
-    util::limits::{MAX_COEFFICIENTS, MAX_EXPANDED_BYTES},
+    table::Table,
+    util::limits::{MAX_COEFFICIENTS, MAX_DATA_COLUMNS, MAX_EXPANDED_BYTES},
 };
 
 /// A formula such as `y ~ sex * treated + s(age, k=20) + offset(log(time))`, made by [`str::parse`].
@@ -27,8 +30,11 @@ use crate::{
 pub struct Formula {
     text: String,
     pub(super) response: Variable,
-    /// The second column of a `cbind()`.
-    pub(super) failures: Option<Variable>,
+    /// The other columns of a `cbind()`.
+    pub(super) beside: Vec<Variable>,
+    pub(super) score: Option<Variable>,
+    /// The formula of each predictor after the first. Each is open.
+    pub(super) further: Vec<Formula>,
     pub(super) intercept: bool,
     /// The variables of each parametric term, in R's order.
     pub(super) parametric: Vec<Vec<Variable>>,
@@ -56,16 +62,44 @@ impl Formula {
         self
     }
 
+    /// The formula of each predictor that has one.
+    pub(super) fn each(&self) -> impl Iterator<Item = &Self> + Clone {
+        [self].into_iter().chain(&self.further)
+    }
+
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let response = [&self.response].into_iter().chain(&self.failures).filter(|_| !self.is_open);
-        let terms = self.parametric.iter().flatten().chain(self.smooths.iter().flat_map(Smooth::variables));
-        response.chain(terms).chain(&self.offsets)
+        let response = [&self.response].into_iter().chain(&self.beside).filter(|_| !self.is_open);
+        let right = self.each().flat_map(|formula| formula.in_terms().chain(&formula.offsets));
+        response.chain(right).chain(&self.score)
+    }
+
+    fn in_terms(&self) -> impl Iterator<Item = &Variable> {
+        self.parametric.iter().flatten().chain(self.smooths.iter().flat_map(Smooth::variables))
+    }
+
+    /// Lets each variable that depends on a whole column, such as `rank_normal(x)`, learn that from the rows of a fit.
+    pub(super) fn learn(&mut self, table: &Table, rows: &[usize]) -> Result<()> {
+        for response in [&mut self.response].into_iter().chain(&mut self.beside).filter(|_| !self.is_open) {
+            response.learn(table, rows, usize::MAX)?;
+        }
+        let smooths = self.smooths.iter_mut().flat_map(Smooth::variables_mut);
+        let mut right = self
+            .parametric
+            .iter_mut()
+            .flatten()
+            .chain(smooths)
+            .chain(&mut self.offsets)
+            .chain(&mut self.score);
+        right.try_for_each(|variable| variable.learn(table, rows, ranks::MAX_SAVED))?;
+        self.further.iter_mut().try_for_each(|formula| formula.learn(table, rows))
     }
 }
 
+/// Each predictor's formula has a line, and so does any score.
 impl fmt::Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(&self.text)?;
+        self.write_further(f)
     }
 }
 
@@ -84,14 +118,18 @@ impl Formula {
             Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
             _ => return Err(expr.error("expected one `~`, between the response and the terms")),
         };
-        let (response, failures) = match &left.kind {
+        let (response, beside) = match &left.kind {
             Kind::Call(name, arguments) if name == "cbind" => match &arguments[..] {
-                [(_, successes), (_, failures)] => {
-                    (Variable::new(successes)?, Some(Variable::new(failures)?))
+                [(_, first), rest @ ..] if (1..MAX_DATA_COLUMNS).contains(&rest.len()) => (
+                    Variable::new(first)?,
+                    rest.iter().map(|(_, column)| Variable::new(column)).collect::<Result<_>>()?,
+                ),
+                _ => {
+                    let problem = "`cbind()` takes the successes and the failures, or the columns of a likelihood's data";
+                    return Err(left.error(problem));
                 }
-                _ => return Err(left.error("`cbind()` takes the successes and the failures")),
             },
-            _ => (Variable::new(left)?, None),
+            _ => (Variable::new(left)?, Vec::new()),
         };
         let mut algebra = Algebra::new();
         let terms = algebra.terms(right)?;
@@ -105,7 +143,7 @@ impl Formula {
         let mut formula = Self {
             intercept,
             ambiguities: algebra.ambiguities,
-            ..Self::without_terms(text.trim().into(), response, failures)
+            ..Self::without_terms(text.trim().into(), response, beside)
         };
         // mgcv writes the sorted terms out again, and that is what orders the variables within each.
         let order: IndexSet<usize> = terms.iter().flatten().copied().collect();
@@ -130,11 +168,13 @@ impl Formula {
         Ok(formula)
     }
 
-    fn without_terms(text: String, response: Variable, failures: Option<Variable>) -> Self {
+    fn without_terms(text: String, response: Variable, beside: Vec<Variable>) -> Self {
         Self {
             text,
             response,
-            failures,
+            beside,
+            score: None,
+            further: Vec::new(),
             intercept: false,
             parametric: Vec::new(),
             smooths: Vec::new(),

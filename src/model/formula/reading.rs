@@ -8,7 +8,8 @@ use crate::table::{LevelColumns, Options};
 impl Formula {
     /// The options to [read](crate::table::Table::read) its columns with, which are these and what it adds.
     pub fn reading(&self, options: &Options) -> Options {
-        let (random, smooths): (Vec<_>, Vec<_>) = self.smooths.iter().partition(|smooth| smooth.is_random());
+        let (random, smooths): (Vec<_>, Vec<_>) =
+            self.each().flat_map(|formula| &formula.smooths).partition(|smooth| smooth.is_random());
         let lone_groups = random.iter().filter_map(|smooth| match &smooth.margins[0].variables[..] {
             [only] => only.column(),
             _ => None,
@@ -16,11 +17,13 @@ impl Formula {
         let is_factor = |variable: &&Variable| variable.is_factor_of_column();
         let in_factors = self.variables().filter(is_factor).filter_map(Variable::column);
 
-        let fixed =
-            [&self.response].into_iter().chain(&self.failures).chain(self.parametric.iter().flatten());
+        let fixed = [&self.response].into_iter().chain(&self.beside).chain(&self.score);
+        let fixed = fixed.chain(
+            self.each().flat_map(|formula| formula.parametric.iter().flatten().chain(&formula.offsets)),
+        );
         let random_by = random.iter().flat_map(|smooth| &smooth.by);
         let others = smooths.iter().flat_map(|smooth| smooth.variables()).chain(random_by);
-        let as_they_stand = fixed.chain(others).chain(&self.offsets).filter(|variable| !is_factor(variable));
+        let as_they_stand = fixed.chain(others).filter(|variable| !is_factor(variable));
         let numeric: HashSet<_> = as_they_stand.flat_map(Variable::columns).collect();
 
         let only_levels = |name: &&str| !numeric.contains(name);

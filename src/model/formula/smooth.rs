@@ -103,6 +103,10 @@ impl Smooth {
         self.margins.iter().flat_map(|margin| &margin.variables).chain(&self.by)
     }
 
+    pub(super) fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variable> {
+        self.margins.iter_mut().flat_map(|margin| &mut margin.variables).chain(&mut self.by)
+    }
+
     pub fn label(&self) -> String {
         let names = self.margins.iter().flat_map(|margin| &margin.variables).map(Variable::to_string);
         let by = self.by.as_ref().map_or(String::new(), |by| format!(":{by}"));

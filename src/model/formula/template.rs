@@ -21,7 +21,7 @@ const UNNAMED: &str = "`each trait`";
 pub struct Template {
     /// The terms and the offsets.
     pub(in crate::model) right: Formula,
-    failures: Option<Variable>,
+    beside: Vec<Variable>,
     placeholder: String,
     /// The formula as R would print it.
     tidy: String,
@@ -38,31 +38,67 @@ impl Template {
         Self { right: self.right.with_reference(column, level), ..self }
     }
 
-    /// The columns of the left side other than the trait's, and those of the offsets.
+    pub(super) fn changed(self, change: impl FnOnce(Formula) -> Result<Formula>) -> Result<Self> {
+        let right = change(self.right)?;
+        if right.columns().any(|name| name == self.placeholder) {
+            let problem = format!("`{}` stands for each trait, and cannot be a term too", self.placeholder);
+            return Err(Error::Formula { position: 1, problem: problem.into() });
+        }
+        Ok(Self { right, ..self })
+    }
+
+    /// The columns of the left side other than the trait's, and those of the offsets and the score.
     pub(in crate::model) fn beside_each_trait(&self) -> impl Iterator<Item = &str> {
-        let variables = [&self.right.response].into_iter().chain(&self.failures).chain(&self.right.offsets);
+        let offsets = self.right.each().flat_map(|formula| &formula.offsets);
+        let variables =
+            [&self.right.response].into_iter().chain(&self.beside).chain(offsets).chain(&self.right.score);
         variables.flat_map(Variable::columns).filter(|name| *name != self.placeholder)
     }
 
-    /// One trait's left side and the offsets, with no terms but with the text of its whole formula.
+    /// One trait's left side, the offsets and the score, with no terms but with the text of its whole formula.
     pub(in crate::model) fn of(&self, name: &str) -> Formula {
-        let [response, failures] = [Some(&self.right.response), self.failures.as_ref()]
-            .map(|side| side.map(|variable| variable.renamed(&self.placeholder, name)));
-        let response = response.expect("it was given");
         let right = &self.right;
-        let left = match failures.clone().map(String::from) {
-            Some(failures) => format!("cbind({}, {failures})", String::from(response.clone())),
-            None => response.clone().into(),
+        let response = right.response.renamed(&self.placeholder, name);
+        let beside =
+            Vec::from_iter(self.beside.iter().map(|variable| variable.renamed(&self.placeholder, name)));
+        let left =
+            Vec::from_iter([&response].into_iter().chain(&beside).cloned().map(String::from)).join(", ");
+        let left = if beside.is_empty() { left } else { format!("cbind({left})") };
+        let offsets_of = |formula: &Formula| Formula {
+            offsets: formula.offsets.clone(),
+            ..Formula::without_terms(formula.text.clone(), response.clone(), Vec::new())
         };
-        let text = format!("{left} ~ {}", right.text);
-        Formula { offsets: right.offsets.clone(), ..Formula::without_terms(text, response, failures) }
+        Formula {
+            text: format!("{left} ~ {}", right.text),
+            beside,
+            score: right.score.clone(),
+            further: right.further.iter().map(offsets_of).collect(),
+            ..offsets_of(right)
+        }
     }
+}
+
+/// A formula whose left side may be empty or `.`, with its text once that is filled.
+pub(super) fn parse_open(text: &str) -> Result<(Formula, String)> {
+    let blank = text.split_once('~').filter(|(left, _)| ["", "."].contains(&left.trim()));
+    let (filled, [added, removed]) = match blank {
+        Some((left, right)) => (format!("{UNNAMED}~{right}"), [UNNAMED.len(), left.chars().count()]),
+        None => (text.into(), [0, 0]),
+    };
+    let formula = filled.parse().map_err(|error| match error {
+        Error::Formula { position, problem } => {
+            Error::Formula { position: (position + removed).saturating_sub(added).max(1), problem }
+        }
+        other => other,
+    })?;
+    Ok((formula, filled))
 }
 
 /// Two that differ only in spacing, in quotes or in the name of the placeholder are printed alike.
 impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.tidy)
+        f.write_str(&self.tidy)?;
+        self.right.write_further(f)
     }
 }
 
@@ -70,21 +106,11 @@ impl FromStr for Template {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let blank = text.split_once('~').filter(|(left, _)| ["", "."].contains(&left.trim()));
-        let (filled, [added, removed]) = match blank {
-            Some((left, right)) => (format!("{UNNAMED}~{right}"), [UNNAMED.len(), left.chars().count()]),
-            None => (text.into(), [0, 0]),
-        };
-        let mut right: Formula = filled.parse().map_err(|error| match error {
-            Error::Formula { position, problem } => {
-                Error::Formula { position: (position + removed).saturating_sub(added).max(1), problem }
-            }
-            other => other,
-        })?;
-        let failures = right.failures.take();
+        let (mut right, filled) = parse_open(text)?;
+        let beside = std::mem::take(&mut right.beside);
         let refused = |problem: String| Error::Formula { position: 1, problem: problem.into() };
         let left: IndexSet<_> =
-            [&right.response].into_iter().chain(&failures).flat_map(Variable::columns).collect();
+            [&right.response].into_iter().chain(&beside).flat_map(Variable::columns).collect();
         let placeholder: String = match left.first() {
             Some(&only) if left.len() == 1 => only.into(),
             _ if left.contains(TRAIT) => TRAIT.into(),
@@ -94,13 +120,10 @@ impl FromStr for Template {
             }
         };
         right.is_open = true;
-        if right.columns().any(|name| name == placeholder) {
-            return Err(refused(format!("`{placeholder}` stands for each trait, and cannot be a term too")));
-        }
         let mut expr = Expr::parse(&filled)?;
         right.text = expr.parts()[1].to_string();
         expr.rename(&placeholder, TRAIT);
-        Ok(Self { right, failures, placeholder, tidy: expr.to_string() })
+        Self { right, beside, placeholder, tidy: expr.to_string() }.changed(Ok)
     }
 }
 

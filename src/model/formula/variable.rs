@@ -1,9 +1,10 @@
 //! An expression over a table's columns, such as `age`, `log(er + 1)` or `factor(site)`.
 
-use std::{borrow::Cow, f64::consts::PI, fmt};
+use std::{borrow::Cow, f64::consts::PI, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::ranks::NormalScores;
 use crate::{
     Concern, Error, Message, Result, Setting, Warning,
     expression::syntax::{Expr, FACTORS, Kind},
@@ -12,8 +13,17 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub(crate) struct Variable(Expr);
+#[serde(try_from = "Saved", into = "Saved")]
+pub(crate) struct Variable(Expr, Arc<Vec<NormalScores>>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Saved {
+    Plain(String),
+    Learned { expression: String, normal_scores: Vec<NormalScores> },
+}
+
+const RANK_NORMAL: &str = "rank_normal";
 
 type Function = fn(f64) -> f64;
 
@@ -37,7 +47,7 @@ const CONSTANTS: [(&str, f64); 3] = [("pi", PI), ("TRUE", 1.0), ("FALSE", 0.0)];
 
 impl Variable {
     pub(super) fn new(expr: &Expr) -> Result<Self> {
-        let this = Self(expr.clone());
+        let this = Self(expr.clone(), Arc::default());
         check(this.values())?;
         if this.columns().is_empty() {
             // Its first number may be the start of a column's name, as in `log(31-1.0)`.
@@ -53,14 +63,40 @@ impl Variable {
         let values = self.values();
         let level = if is_truth(values) { Kind::Name(level.into()) } else { Kind::Text(level.into()) };
         let first = Expr { position, kind: Kind::Brackets(values.clone().into()) };
-        Self(Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) })
+        Self(
+            Expr { position, kind: Kind::Chain(first.into(), vec![("==", Expr { position, kind: level })]) },
+            self.1.clone(),
+        )
     }
 
     /// A copy of the expression, with one column in place of another.
     pub(super) fn renamed(&self, from: &str, to: &str) -> Self {
         let mut expr = self.0.clone();
         expr.rename(from, to);
-        Self(expr)
+        Self(expr, Arc::default())
+    }
+
+    /// Finds the ranks that any `rank_normal()` in it needs, and keeps so many of each. Every rank must call it.
+    pub(super) fn learn(&mut self, table: &Table, rows: &[usize], max_kept: usize) -> Result<()> {
+        let mut parts = vec![&self.0];
+        let mut next = 0;
+        while let Some(expr) = parts.get(next) {
+            parts.extend(expr.parts());
+            next += 1;
+        }
+        // The inner ones come first.
+        for expr in parts.into_iter().rev() {
+            if let Kind::Call(name, arguments) = &expr.kind
+                && name == RANK_NORMAL
+                && !self.1.iter().any(|scores| scores.call == expr.to_string())
+            {
+                let column = evaluate(&arguments[0].1, table, &self.1)?;
+                let values = Vec::from_iter(rows.iter().map(|&row| column[row]));
+                let values = table.ranks().gather("the values to rank", values)?.concat();
+                Arc::make_mut(&mut self.1).push(NormalScores::new(expr.to_string(), values, max_kept));
+            }
+        }
+        Ok(())
     }
 
     /// What is inside any `factor()`.
@@ -129,7 +165,7 @@ impl Variable {
             Kind::Call(name, _) if FACTORS.contains(&&**name) => {
                 Err(Error::input(self.to_string(), "must be numeric"))
             }
-            _ => evaluate(&self.0, table),
+            _ => evaluate(&self.0, table, &self.1),
         }
     }
 
@@ -137,7 +173,7 @@ impl Variable {
     pub fn factor(&self, table: &Table, rows: &[usize]) -> Result<Factor> {
         let column = match self.column() {
             Some(name) => Cow::Borrowed(table.column(name)?),
-            None => Cow::Owned(Column::Numbers(evaluate(self.values(), table)?.into_owned())),
+            None => Cow::Owned(Column::Numbers(evaluate(self.values(), table, &self.1)?.into_owned())),
         };
         if let Column::Numbers(values) = &*column {
             let is_vague = |&&row: &&usize| values[row].is_nan() || values[row].abs() >= 2f64.powi(53);
@@ -212,10 +248,12 @@ fn check(expr: &Expr) -> Result<()> {
             format!("`{name}()` cannot be inside an expression")
         }
         Kind::Call(name, _)
-            if !FUNCTIONS.iter().any(|known| known.0 == name) && !FACTORS.contains(&&**name) =>
+            if !FUNCTIONS.iter().any(|known| known.0 == name)
+                && !FACTORS.contains(&&**name)
+                && name != RANK_NORMAL =>
         {
             let known = Vec::from_iter(FUNCTIONS.iter().map(|known| known.0)).join(", ");
-            format!("`{name}()` is not supported here; the functions are factor, {known}")
+            format!("`{name}()` is not supported here; the functions are factor, {known}, {RANK_NORMAL}")
         }
         Kind::Call(name, arguments) if !matches!(arguments[..], [(None, _)]) => {
             let extra = arguments
@@ -232,9 +270,9 @@ fn check(expr: &Expr) -> Result<()> {
     Err(expr.error(problem))
 }
 
-fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
+fn evaluate<'a>(expr: &Expr, table: &'a Table, learned: &[NormalScores]) -> Result<Cow<'a, [f64]>> {
     let map_values = |inner: &Expr, function: &dyn Fn(f64) -> f64| -> Result<Cow<'a, [f64]>> {
-        Ok(evaluate(inner, table)?.iter().map(|&x| function(x)).collect())
+        Ok(evaluate(inner, table, learned)?.iter().map(|&x| function(x)).collect())
     };
     if let Some((operand, label, equal)) = label_test(expr) {
         return match name_of(operand).map(|name| table.labels(name)) {
@@ -250,7 +288,7 @@ fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
         Kind::Name(name) if let Some(value) = constant(name) => Ok(vec![value; table.rows()].into()),
         Kind::Name(name) => table.numbers(name).map(Cow::from),
         Kind::Number(value) => Ok(vec![*value; table.rows()].into()),
-        Kind::Brackets(inner) | Kind::Unary("+", inner) => evaluate(inner, table),
+        Kind::Brackets(inner) | Kind::Unary("+", inner) => evaluate(inner, table, learned),
         Kind::Unary("-", inner) => map_values(inner, &|x| -x),
         Kind::Unary(_, inner) => map_values(inner, &|x| apply("==", x, 0.0)),
         Kind::Call(name, arguments)
@@ -258,9 +296,19 @@ fn evaluate<'a>(expr: &Expr, table: &'a Table) -> Result<Cow<'a, [f64]>> {
         {
             map_values(&arguments[0].1, function)
         }
+        Kind::Call(name, arguments) if name == RANK_NORMAL => {
+            let call = expr.to_string();
+            let scores = learned.iter().find(|scores| scores.call == call);
+            let scores = scores.ok_or_else(|| Error::input(&call, "has no ranks to go by here"))?;
+            map_values(&arguments[0].1, &|x| scores.at(x))
+        }
         Kind::Chain(first, rest) => {
-            rest.iter().try_fold(evaluate(first, table)?, |left, (operator, right)| {
-                Ok(left.iter().zip(&*evaluate(right, table)?).map(|(&x, &y)| apply(operator, x, y)).collect())
+            rest.iter().try_fold(evaluate(first, table, learned)?, |left, (operator, right)| {
+                Ok(left
+                    .iter()
+                    .zip(&*evaluate(right, table, learned)?)
+                    .map(|(&x, &y)| apply(operator, x, y))
+                    .collect())
             })
         }
         Kind::Text(_) | Kind::Call(..) => Err(Error::Internal(format!("`{expr}` was not checked"))),
@@ -299,11 +347,27 @@ impl PartialEq for Variable {
     }
 }
 
-impl TryFrom<String> for Variable {
+impl TryFrom<Saved> for Variable {
     type Error = Error;
 
-    fn try_from(text: String) -> Result<Self> {
-        Self::new(&Expr::parse(&text)?)
+    fn try_from(saved: Saved) -> Result<Self> {
+        let (text, learned) = match saved {
+            Saved::Plain(text) => (text, Vec::new()),
+            Saved::Learned { expression, normal_scores } => (expression, normal_scores),
+        };
+        if !learned.iter().all(NormalScores::is_sound) {
+            return Err(Error::input(text, "has ranks that are out of order"));
+        }
+        Ok(Self(Self::new(&Expr::parse(&text)?)?.0, learned.into()))
+    }
+}
+
+impl From<Variable> for Saved {
+    fn from(Variable(expr, learned): Variable) -> Self {
+        match Arc::unwrap_or_clone(learned) {
+            none if none.is_empty() => Self::Plain(expr.to_string()),
+            normal_scores => Self::Learned { expression: expr.to_string(), normal_scores },
+        }
     }
 }
 

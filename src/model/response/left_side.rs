@@ -7,13 +7,14 @@ use crate::{
     Error, Family, Result, Setting,
     likelihood::Support,
     message::message,
-    model::{Formula, Response, Variable},
+    model::{Formula, Response, Rows, Variable},
     table::{Factor, Table},
 };
 
+/// A family that lacks levels gets the response's. The formula gets one for each predictor, and learns from the rows used.
 pub(in crate::model) fn response(
     table: &Table,
-    formula: &Formula,
+    formula: &mut Formula,
     family: &Family,
     weights: Option<&str>,
 ) -> Result<Response> {
@@ -28,17 +29,29 @@ pub(in crate::model) fn response(
     columns.iter().for_each(|column| column.clear_missing(&mut are_complete));
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
-    let variable = &formula.response;
     let name = formula.response.to_string();
     let is_binomial = family.support() == Support::Proportion;
     let mut proportions = None;
-    let copies = weights.clone().filter(|_| formula.failures.is_some());
-    if let Some(failures) = &formula.failures {
-        if !is_binomial {
-            return Err(Error::input("cbind()", "needs the binomial family"));
-        }
-        let counts = [variable.numbers(table)?, failures.numbers(table)?];
-        for (side, counts) in [variable, failures].into_iter().zip(&counts) {
+    let description = family.description();
+    let failures =
+        formula.beside.first().filter(|_| is_binomial && family.is_scalar() && formula.beside.len() == 1);
+    let wanted = description.data.len() - usize::from(description.has_score);
+    if failures.is_none() && !formula.is_open && 1 + formula.beside.len() != wanted {
+        return Err(match wanted {
+            1 if family.is_scalar() && !is_binomial => Error::input("cbind()", "needs the binomial family"),
+            1 if family.is_scalar() => Error::input("cbind()", "takes the successes and the failures"),
+            1 => Error::input("cbind()", format!("has several columns, but {} takes one", family.name())),
+            _ => Error::input(
+                family.name(),
+                format!("takes {wanted} columns of data, in a cbind() on the formula's left side"),
+            ),
+        });
+    }
+    let copies = weights.clone().filter(|_| failures.is_some());
+    if let Some(failures) = failures {
+        let sides = [&formula.response, failures];
+        let counts = [sides[0].numbers(table)?, sides[1].numbers(table)?];
+        for (side, counts) in sides.into_iter().zip(&counts) {
             let found = (0..table.rows())
                 .find(|&row| are_complete[row] && !(0.0..f64::INFINITY).contains(&counts[row]))
                 .map(|row| (counts[row], table.place(side.columns()[0], row)));
@@ -59,22 +72,64 @@ pub(in crate::model) fn response(
     response.warnings.extend_from_slice(table.warnings());
     response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
     response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;
-    for offset in &formula.offsets {
-        response.add_offset(&offset.to_string(), &offset.numbers(table)?)?;
+    if family.lacks_levels() {
+        if formula.is_open {
+            return Err(Error::input(
+                family.name(),
+                message!["needs the same levels for every trait: pass ", Setting::Levels],
+            ));
+        }
+        let levels = formula.response.factor(table, &response.rows)?.levels;
+        response.family = family.clone().with_levels(&levels)?;
+        response.offsets.resize(response.family.predictors(), None);
+    }
+    *formula = formula.for_family(&response.family)?;
+    formula.learn(table, &response.rows)?;
+    for (predictor, own) in formula.each().enumerate() {
+        for offset in &own.offsets {
+            response.add_offset(predictor, &offset.to_string(), &offset.numbers(table)?)?;
+        }
+    }
+    let beside = formula.beside.iter().zip(&description.data[1..]);
+    for (variable, &support) in beside.chain(formula.score.iter().zip(description.data.last())) {
+        response.add_column(&variable.to_string(), &variable.numbers(table)?, support)?;
     }
     if formula.is_open {
         response.y = vec![0.0; response.rows.len()];
         return Ok(response);
     }
 
+    let variable = &formula.response;
     let y = if let Some(proportions) = proportions {
         response.gather(&name, &proportions)?
     } else if is_binomial && variable.is_factor(table).unwrap_or(false) {
         cases(variable, table, &response.rows)?
+    } else if !description.levels.is_empty() {
+        categories(variable, table, &response)?
     } else {
         response.gather(&name, &variable.numbers(table)?)?
     };
     response.set(&name, y).map(|()| response)
+}
+
+/// Each row's place among the family's levels.
+fn categories(variable: &Variable, table: &Table, response: &Response) -> Result<Vec<f64>> {
+    let known = &response.family.description().levels;
+    let (factor, codes) = Rows { table, rows: &response.rows }.factor(variable, &mut Vec::new())?;
+    let mut places = vec![None; factor.levels.len()];
+    for (place, level) in known.iter().enumerate() {
+        factor.place_of(level).into_iter().for_each(|code| places[code] = Some(place as f64));
+    }
+    let stray = codes.iter().position(|&code| places[code as usize].is_none());
+    let stray = stray.map(|i| {
+        (factor.levels[codes[i] as usize].clone(), table.place(variable.columns()[0], response.rows[i]))
+    });
+    if let Some((level, place)) = table.ranks().first("the response's levels", stray)? {
+        let problem =
+            format!("is `{level}` in {place}, which is not among the levels `{}`", known.join("`, `"));
+        return Err(Error::input(variable.to_string(), problem));
+    }
+    Ok(codes.into_iter().filter_map(|code| places[code as usize]).collect())
 }
 
 /// 1 for the case and 0 for the control, in a response of two labels.

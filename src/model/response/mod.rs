@@ -2,12 +2,15 @@
 
 mod case_labels;
 pub(super) mod left_side;
+mod sample;
+mod score;
 
 use rayon::prelude::*;
+pub(crate) use sample::Sample;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Concern, Error, Family, Message, Result, Warning,
+    Concern, Error, Family, Message, Result, Setting, Warning,
     likelihood::{Dispersion, Observation, Observations, Support},
     message::message,
     ranks::Ranks,
@@ -35,8 +38,11 @@ pub(crate) struct Response {
     /// `rows` in the order of the data, if groups gave them another.
     pub unsorted_rows: Option<Vec<usize>>,
     pub y: Vec<f64>,
+    /// Any other columns of the family's data.
+    pub beside: Vec<Vec<f64>>,
     pub weights: Option<Vec<f64>>,
-    pub offset: Option<Vec<f64>>,
+    /// Each predictor's offset.
+    pub offsets: Vec<Option<Vec<f64>>>,
     /// With `cbind()`, the weights as given, before they were multiplied by the trials.
     pub copies: Option<Vec<f64>>,
     /// The number of rows, and the mean of y. These and the fields below are of all ranks together.
@@ -44,7 +50,8 @@ pub(crate) struct Response {
     pub mean: f64,
     /// The totals of 1 − y and of y, which are weighted unless the weights are sampling weights.
     pub outcomes: [f64; 2],
-    /// The rarer outcome's total or, for counts and Tweedie's amounts, the rows above 0. A continuous response has no limit.
+    /// The rarer outcome's total or, for counts and Tweedie's amounts, the rows above 0.
+    /// A continuous response has no limit.
     pub events: f64,
     /// Whether every y is 0 or 1.
     pub is_binary: bool,
@@ -63,10 +70,6 @@ impl Response {
         mut are_complete: Vec<bool>,
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
-        if !family.is_scalar() {
-            let problem = "cannot be a model's family, which has a deviance, one predictor, one column of data and at most one parameter";
-            return Err(Error::input(family.name(), problem));
-        }
         let count = are_complete.len();
         let mut unmatched = 0;
         if origins.has_joins() {
@@ -100,7 +103,8 @@ impl Response {
             unsorted_rows: None,
             y: vec![],
             weights: None,
-            offset: None,
+            beside: Vec::new(),
+            offsets: vec![None; family.predictors()],
             copies: None,
             count,
             mean: 0.0,
@@ -130,14 +134,36 @@ impl Response {
         self.require(name, &values, f64::is_finite, "values must be finite").map(|()| values)
     }
 
-    pub(in crate::model) fn add_offset(&mut self, name: &str, column: &[f64]) -> Result<()> {
+    pub(in crate::model) fn add_offset(
+        &mut self,
+        predictor: usize,
+        name: &str,
+        column: &[f64],
+    ) -> Result<()> {
         let values = self.gather(name, column)?;
-        let total = self.offset.get_or_insert_with(|| vec![0.0; values.len()]);
+        let total = self.offsets[predictor].get_or_insert_with(|| vec![0.0; values.len()]);
         total.iter_mut().zip(values).for_each(|(total, value)| *total += value);
         Ok(())
     }
 
-    /// Sets the response, after any offsets.
+    /// Adds the next column of the family's data after the first.
+    pub(in crate::model) fn add_column(
+        &mut self,
+        name: &str,
+        column: &[f64],
+        support: Support,
+    ) -> Result<()> {
+        let values = self.gather(name, column)?;
+        let rule = format!("this column of the data of {} must be {support}", self.family.name());
+        self.require(name, &values, |value| support.range().contains(&value), rule)?;
+        if support == Support::StandardNormal {
+            score::check_normal(name, &values, self.ranks())?;
+        }
+        self.beside.push(values);
+        Ok(())
+    }
+
+    /// Sets the response, after any offsets and other columns.
     pub(in crate::model) fn set(&mut self, name: &str, y: Vec<f64>) -> Result<()> {
         let support = self.family.support();
         let family = self.family.name();
@@ -146,10 +172,14 @@ impl Response {
             Support::Count => "a count cannot be negative".into(),
             Support::NonNegative => format!("a {family} response cannot be negative"),
             Support::Positive => format!("a {family} response must be above 0"),
-            Support::Real | Support::Between(..) => format!("a {family} response must be {support}"),
+            Support::Category(_) => format!("a {family} response must be a whole number {support}"),
+            Support::Real | Support::Between(..) | Support::StandardNormal => {
+                format!("a {family} response must be {support}")
+            }
         };
         let range = support.range();
-        let allowed = |y: f64| range.contains(&y);
+        let is_category = matches!(support, Support::Category(_));
+        let allowed = |y: f64| range.contains(&y) && (!is_category || y.fract() == 0.0);
         let ranks = &self.ranks().clone();
         let is_binary =
             !ranks.any("fractions", parallel::position(&y, |&y| (y != 0.0) & (y != 1.0)).is_some())?;
@@ -161,7 +191,8 @@ impl Response {
         }
         let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
         if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
-            && self.offset.is_none()
+            && !self.has_offset()
+            && self.beside.len() <= usize::from(self.family.description().has_score)
         {
             return Err(Error::input(
                 name,
@@ -178,13 +209,31 @@ impl Response {
             && is_binary
             && self.weights.is_some()
             && in_any_row(&|row| fractional(trials(row)) || trials(row) < 0.5)?;
-        if support == Support::Proportion
+        let is_quasi = self.family.description().dispersion == Dispersion::Quasi;
+        let is_plain = self.family.is_scalar() && !is_quasi;
+        let are_labels = is_category || (support == Support::Proportion && is_binary);
+        if !is_plain
+            && are_labels
+            && self.weights.is_some()
+            && in_any_row(&|row| fractional(trials(row)) || trials(row) < 0.5)?
+        {
+            let problem = message![
+                format!(
+                    "has weights that are not whole numbers, and so are sampling weights, which {family} cannot take: only "
+                ),
+                Setting::Family.to("binomial"),
+                " can"
+            ];
+            return Err(Error::input(name, problem));
+        } else if !is_quasi
+            && support == Support::Proportion
             && !is_binary
             && in_any_row(&|row| fractional(y[row] * trials(row)))?
         {
             let text = format!("`{name}` times its weight is not always a whole number of successes");
             self.warnings.push(Warning::new(Concern::FractionalCounts, [name], text));
-        } else if support == Support::Count
+        } else if !is_quasi
+            && support == Support::Count
             && in_any_row(&|row| fractional(y[row]) && fractional(y[row] * trials(row)))?
         {
             let text = format!("`{name}` has counts that are not whole numbers");
@@ -199,13 +248,35 @@ impl Response {
         self.events = match support {
             Support::Proportion => sums[1].min(sums[2]),
             Support::Count | Support::NonNegative => sums[3],
-            Support::Real | Support::Positive | Support::Between(..) => f64::INFINITY,
+            Support::Category(count) => {
+                let mut totals = vec![0.0; count];
+                y.iter().enumerate().for_each(|(row, &y)| totals[y as usize] += trials(row));
+                self.check_levels(name, &ranks.sums("the levels", totals)?)?
+            }
+            Support::Real | Support::Positive | Support::Between(..) | Support::StandardNormal => {
+                f64::INFINITY
+            }
         };
         (self.mean, self.outcomes) = (sums[0] / self.count as f64, [sums[1], sums[2]]);
         self.y = y;
         self.is_binary = is_binary;
         self.has_sampling_weights = has_sampling_weights;
         if has_sampling_weights { self.rescale_weights() } else { Ok(()) }
+    }
+
+    /// The total of the rarest level, unless one has no rows.
+    fn check_levels(&self, name: &str, totals: &[f64]) -> Result<f64> {
+        match totals.iter().position(|&total| total == 0.0) {
+            Some(empty) => {
+                let level =
+                    self.family.description().levels.get(empty).map_or(empty.to_string(), Clone::clone);
+                Err(Error::input(
+                    name,
+                    format!("is never `{level}` in the rows used, and each level needs a row"),
+                ))
+            }
+            None => Ok(totals.iter().copied().fold(f64::INFINITY, f64::min)),
+        }
     }
 
     /// Scales sampling weights so that, under the null model, the information equals the variance of the score. The
@@ -232,8 +303,11 @@ impl Response {
     }
 
     pub(in crate::model) fn sort_rows(&mut self, sorting: &Sorting) {
-        let columns = [Some(&mut self.y), self.weights.as_mut(), self.offset.as_mut(), self.copies.as_mut()];
-        columns.into_iter().flatten().for_each(|column| sorting.rearrange(column));
+        let columns = [Some(&mut self.y), self.weights.as_mut(), self.copies.as_mut()].into_iter().flatten();
+        columns
+            .chain(&mut self.beside)
+            .chain(self.offsets.iter_mut().flatten())
+            .for_each(|column| sorting.rearrange(column));
         let rows = sorting.apply(|i| self.rows[i]);
         self.unsorted_rows = Some(std::mem::replace(&mut self.rows, rows));
     }
@@ -242,8 +316,18 @@ impl Response {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
     }
 
+    pub fn has_offset(&self) -> bool {
+        self.offsets.iter().any(Option::is_some)
+    }
+
+    /// The first predictor's.
     pub fn offset(&self, row: usize) -> f64 {
-        self.offset.as_ref().map_or(0.0, |offset| offset[row])
+        self.offsets[0].as_ref().map_or(0.0, |offset| offset[row])
+    }
+
+    /// The line or the row of its file that a row came from.
+    pub fn place(&self, row: usize) -> String {
+        self.origins.place("", self.rows[row])
     }
 
     pub fn observations(&self) -> Observations<'_> {

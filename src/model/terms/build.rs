@@ -13,14 +13,22 @@ use super::{
 };
 use crate::{
     Error, Family, Result, Warning,
-    model::{Formula, Groups, Layout, Model, Recipe, Response, Rows, Term, Terms, response::left_side},
+    model::{
+        Evaluated, Formula, Groups, Model, Recipe, Response, Rows, Term, Terms, formula::smooth::Smooth,
+        response::left_side,
+    },
     table::Table,
-    util::{limits::MAX_COEFFICIENTS, parallel::Sorting},
+    util::{
+        limits::{MAX_COEFFICIENTS, MAX_LOCAL_COLUMNS},
+        parallel::Sorting,
+    },
 };
 
 /// Each term has copies of its variables while it is built, so those that are built at once have about this many
 /// rows between them. Two always may be, so that one's serial steps overlap the other's parallel ones.
 const ROWS_AT_ONCE: usize = 8_000_000;
+
+const INTERCEPT: &str = "(Intercept)";
 
 impl Model {
     /// Evaluates a formula on a table. `weights` names a column of prior weights.
@@ -44,22 +52,34 @@ impl Model {
         weights: Option<&str>,
     ) -> Result<Self> {
         let asked = format!(
-            "{formula} as {family}, with weights {weights:?} and references {:?}",
+            "{formula} as {family}{}, with weights {weights:?} and references {:?}",
+            family.text().unwrap_or_default(),
             formula.references
         );
         if let Some((rank, [first, other])) = table.ranks().dissent("the model", asked)? {
             return Err(Error::input("formula", format!("is {other} on rank {rank}, but {first} on rank 0")));
         }
+        let formula = &mut formula.clone();
         let mut response = left_side::response(table, formula, &family, weights)?;
+        let family = response.family.clone();
         check_references(table, formula)?;
-        formula.ambiguities.iter().try_for_each(|ambiguity| ambiguity.check(table))?;
+        let references = formula.references.clone();
+        formula.further.iter_mut().for_each(|further| further.references = references.clone());
+        let formulas = Vec::from_iter(formula.each());
+        formulas
+            .iter()
+            .flat_map(|formula| &formula.ambiguities)
+            .try_for_each(|ambiguity| ambiguity.check(table))?;
 
         let rows = Rows { table, rows: &response.rows };
+        let specs = Vec::from_iter(
+            formulas.iter().enumerate().flat_map(|(a, own)| own.smooths.iter().map(move |spec| (a, spec))),
+        );
         let mut factors = Factors::default();
-        let randoms = formula
-            .smooths
-            .iter()
-            .map(|spec| if spec.is_random() { random::build(spec, rows, &mut factors) } else { Ok(vec![]) });
+        let randoms = specs.iter().map(|&(a, spec)| {
+            let copies = if spec.is_random() { random::build(spec, rows, &mut factors)? } else { Vec::new() };
+            Ok(Vec::from_iter(copies.into_iter().map(|random| random.in_predictor(a))))
+        });
         let mut randoms = randoms.collect::<Result<Vec<_>>>()?;
         drop(factors);
         let label = |random: &Random| random.term.label.clone();
@@ -71,31 +91,45 @@ impl Model {
         let (grouped, groups, warnings) = take_groups(&mut randoms, few)?;
         let (groups, sorting) = groups.unzip();
 
-        let intercept =
-            Built { names: vec!["(Intercept)".into()], ..Built::new(Term::new("(Intercept)".into())) };
-        let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
         let mut tally = Tally(0);
-        let random_count: usize = randoms.iter().flatten().map(|random| random.term.cells.len()).sum();
-        tally.add(built.len() + random_count)?;
-        built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
-            parametric::build(formula, i, rows).map(|term| (term.names.len(), term))
-        })?);
-        let parametric = built.iter().map(|term| term.names.len()).sum();
-        let smooths = tally.start(&formula.smooths, rows, |spec| match spec.is_random() {
-            true => Ok((0, None)),
-            false => smooth::start(spec, rows).map(|(term, count)| (count, Some(term))),
-        })?;
-        let smooths = each_term(formula.smooths.iter().zip(smooths), rows, |(spec, started)| {
-            started.map(|term| smooth::finish(spec, term, rows)).transpose()
-        })?;
+        tally.add(randoms.iter().flatten().map(|random| random.term.cells.len()).sum())?;
+        let parametric = formulas.iter().map(|formula| parametric_terms(formula, rows, &mut tally));
+        let parametric = parametric.collect::<Result<Vec<_>>>()?;
+        let mut smooths = smooth_terms(&specs, rows, &mut tally)?
+            .into_iter()
+            .zip(randoms)
+            .zip(random_labels)
+            .zip(&specs)
+            .peekable();
+        let mut terms = Assembly::default();
         let mut labels = IndexSet::new();
-        for ((smooth, randoms), random_labels) in smooths.into_iter().zip(randoms).zip(random_labels) {
-            let spans = smooth.iter().flat_map(|term| &term.spans).map(|span| span.label.clone());
-            let penalties =
-                smooth.iter().flat_map(|term| &term.penalties).map(|penalty| penalty.label.clone());
-            labels.extend(spans.chain(penalties).chain(random_labels));
-            built.extend(smooth.into_iter().chain(randoms.into_iter().map(Random::into_built)));
+        for (a, parametric) in parametric.into_iter().enumerate() {
+            for built in parametric {
+                let term = &built.term;
+                let is_centred = formulas[a].intercept && !term.is_constant();
+                terms.add(
+                    Origin::Parametric(term.label.clone(), term.cells.clone(), is_centred),
+                    built.in_predictor(a),
+                );
+            }
+            while let Some((((smooth, randoms), random_labels), (_, spec))) =
+                smooths.next_if(|(_, spec)| spec.0 == a)
+            {
+                let spans = smooth.iter().flat_map(|term| &term.spans).map(|span| span.label.clone());
+                let penalties =
+                    smooth.iter().flat_map(|term| &term.penalties).map(|penalty| penalty.label.clone());
+                labels.extend(spans.chain(penalties).chain(random_labels));
+                let built = smooth.into_iter().chain(randoms.into_iter().map(Random::into_built));
+                built.enumerate().for_each(|(copy, built)| terms.add(Origin::Smooth(spec, copy), built));
+            }
         }
+        let mut next = formulas.len();
+        for curve in &family.description().curves {
+            Built::of_curve(curve, next).into_iter().for_each(|built| terms.add(Origin::constant(), built));
+            labels.insert(curve.label.clone());
+            next += curve.size();
+        }
+        let mut built = terms.built;
         if let Some(sorting) = sorting {
             built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);
@@ -109,12 +143,84 @@ impl Model {
             terms: Vec::new(),
             grouped,
             offsets: formula.offsets.clone(),
+            further_offsets: formula.further.iter().map(|further| further.offsets.clone()).collect(),
+            score: formula.score.clone(),
             codes: table.codes.clone(),
             profile: Some(table.profile.clone()),
         };
-        let terms = assemble(built, recipe, &response, formula.intercept, parametric)?;
+        let terms = assemble(built, recipe, &response)?;
         Ok(Self { terms: Arc::new(Terms { groups, labels, ..terms }), response: Arc::new(response) })
     }
+}
+
+/// What a term was made from. Two that are alike in that have the same columns.
+#[derive(PartialEq)]
+enum Origin<'a> {
+    /// Its label, its cells, and whether it is centred.
+    Parametric(String, Vec<u64>, bool),
+    /// With its number among the copies that a `by` makes of a random effect.
+    Smooth(&'a Smooth, usize),
+}
+
+impl Origin<'_> {
+    fn constant() -> Self {
+        Self::Parametric(INTERCEPT.into(), vec![0], false)
+    }
+}
+
+/// The terms so far, in the order of their coefficients.
+#[derive(Default)]
+struct Assembly<'a> {
+    built: Vec<Built>,
+    origins: Vec<Origin<'a>>,
+}
+
+impl<'a> Assembly<'a> {
+    fn add(&mut self, origin: Origin<'a>, mut built: Built) {
+        let earlier = self.built.partition_point(|other| other.term.predictor < built.term.predictor);
+        built.term.shares = self.origins[..earlier].iter().position(|other| *other == origin);
+        if built.term.shares.is_some() {
+            built.evaluated = Evaluated::default();
+        }
+        self.built.push(built);
+        self.origins.push(origin);
+    }
+}
+
+/// Any intercept, and a formula's parametric terms.
+fn parametric_terms(formula: &Formula, rows: Rows, tally: &mut Tally) -> Result<Vec<Built>> {
+    let intercept = Built { names: vec![INTERCEPT.into()], ..Built::new(Term::new(INTERCEPT.into())) };
+    let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
+    tally.add(built.len())?;
+    built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
+        parametric::build(formula, i, rows).map(|term| (term.names.len(), term))
+    })?);
+    Ok(built)
+}
+
+/// Each smooth in its predictor, or `None` for a random effect. One that several predictors have is built once.
+fn smooth_terms(specs: &[(usize, &Smooth)], rows: Rows, tally: &mut Tally) -> Result<Vec<Option<Built>>> {
+    let first_alike = |&(a, spec): &(usize, &Smooth)| {
+        specs.iter().take_while(|other| other.0 < a).position(|other| other.1 == spec)
+    };
+    let started = tally.start(specs, rows, |spec| match spec.1.is_random() {
+        true => Ok((0, None)),
+        false => smooth::start(spec.1, rows)
+            .map(|(term, count)| (count, Some(term).filter(|_| first_alike(spec).is_none()))),
+    })?;
+    let mut built = each_term(specs.iter().zip(started), rows, |(spec, started)| {
+        started.map(|term| smooth::finish(spec.1, term, rows)).transpose()
+    })?;
+    for (place, source) in
+        specs.iter().enumerate().filter_map(|(place, spec)| Some((place, first_alike(spec)?)))
+    {
+        built[place] = built[source].as_mut().map(Built::shared);
+    }
+    Ok(built
+        .into_iter()
+        .zip(specs)
+        .map(|(built, spec)| built.map(|built| built.in_predictor(spec.0)))
+        .collect())
 }
 
 /// The coefficients so far. Terms are counted as they are started, so that too many are refused before any basis is made.
@@ -159,20 +265,19 @@ fn each_term<T: Send, U: Send>(
     rows.ranks().in_order(terms, (ROWS_AT_ONCE / rows.rows.len().max(1)).max(2), build)
 }
 
-/// Puts the terms side by side in a design, and in the recipe. The first `parametric` coefficients are listed.
-fn assemble(
-    terms: Vec<Built>,
-    mut recipe: Recipe,
-    response: &Response,
-    has_intercept: bool,
-    parametric: usize,
-) -> Result<Terms> {
+/// Puts the terms side by side in a design, and in the recipe.
+fn assemble(terms: Vec<Built>, mut recipe: Recipe, response: &Response) -> Result<Terms> {
+    let formulas = response.family.description().formulas();
+    let mut parametric = vec![];
     let mut names = vec![];
     let mut smooths = vec![];
     let mut penalties = vec![];
     let mut evaluated = vec![];
     for mut built in terms {
         let first = names.len();
+        if built.spans.is_empty() && built.term.predictor < formulas {
+            parametric.extend(first..first + built.names.len());
+        }
         for span in &mut built.spans {
             span.columns = span.columns.start + first..span.columns.end + first;
         }
@@ -185,18 +290,32 @@ fn assemble(
         recipe.terms.push(built.term);
         evaluated.push(built.evaluated);
     }
-    check_names(&names, parametric)?;
+    check_names(parametric.iter().map(|&j| &names[j]))?;
 
-    let mut layout = Layout::new(recipe.terms.iter().zip(evaluated), response.rows.len())?;
-    let (centred, columns): (Vec<_>, Vec<_>) =
-        layout.columns.iter().skip(1).filter(|_| has_intercept).copied().unzip();
-    let centres = centred.into_iter().zip(centre(&mut layout.dense, &columns, response)?).collect();
-    let (design, map) = layout.finish()?;
+    let predictors = recipe.predictors();
+    let (mut layout, sources) = recipe.lay_out(evaluated, response.rows.len())?;
+    let after_intercepts = || {
+        predictors.iter().filter(|own| own.intercept.is_some()).flat_map(|own| own.columns.clone().skip(1))
+    };
+    let is_wanted = IndexSet::<_>::from_iter(after_intercepts().map(|j| sources[j]));
+    let (centred, columns): (IndexSet<_>, Vec<_>) =
+        layout.columns.iter().filter(|pair| is_wanted.contains(&pair.0)).copied().unzip();
+    let means = centre(&mut layout.dense, &columns, response)?;
+    let centres =
+        after_intercepts().filter_map(|j| Some((j, means[centred.get_index_of(&sources[j])?]))).collect();
+    let (design, map) = recipe.finish(layout, &sources)?;
+    if map.nrows() > MAX_LOCAL_COLUMNS {
+        let problem = format!(
+            "needs {} columns for all its predictors, and the limit is {MAX_LOCAL_COLUMNS}",
+            map.nrows()
+        );
+        return Err(Error::input("formula", problem));
+    }
     Ok(Terms {
         recipe: Some(recipe),
         design: Arc::new(design),
         map,
-        has_intercept,
+        predictors,
         centres,
         names,
         parametric,
@@ -238,7 +357,7 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
 
 fn check_references(table: &Table, formula: &Formula) -> Result<()> {
     let is_factor = |column: &str| {
-        let mut variables = formula.parametric.iter().flatten();
+        let mut variables = formula.each().flat_map(|formula| formula.parametric.iter().flatten());
         variables
             .any(|variable| variable.column() == Some(column) && variable.is_factor(table).unwrap_or(true))
     };
@@ -259,9 +378,9 @@ fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
     }
 }
 
-fn check_names(names: &[String], parametric: usize) -> Result<()> {
+fn check_names<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = IndexSet::new();
-    match names[..parametric].iter().find(|name| !seen.insert(*name)) {
+    match names.find(|name| !seen.insert(*name)) {
         Some(name) => Err(Error::input(name, "would name two coefficients: rename a column or a level")),
         None => Ok(()),
     }

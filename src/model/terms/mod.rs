@@ -4,44 +4,46 @@ mod build;
 pub(super) mod centre;
 mod layout;
 mod parametric;
+mod predictors;
 mod random;
+mod recipe;
 mod smooth;
 mod term;
 
 use std::{ops::Range, sync::Arc};
 
-use faer::Mat;
-use indexmap::{IndexMap, IndexSet};
+use faer::{Col, Mat};
+use indexmap::IndexSet;
 pub(crate) use layout::Layout;
 use ndarray::{Array1, Array2};
 pub use random::Groups;
+pub(crate) use recipe::Recipe;
 use serde::{Deserialize, Serialize};
 pub use term::Term;
 pub(crate) use term::{Evaluated, Rows};
 
-use super::Variable;
 use crate::{
     Error, Result, Warning,
     design::Design,
     linalg::{bits, products::array},
-    table::{Codes, Profile, Table},
+    table::Table,
 };
 
 /// A model's design and penalties, in the form that the shipped graphs take.
 ///
-/// The model's n × p matrix is the [design](Self::design) times the [map](Self::map). Its rows are the model's
+/// The model's n × p matrix is the [design](Self::design) times the [map](Self::map), which has q rows for each predictor.
+/// Its rows are the model's
 /// [rows](super::Model::rows), sorted by any [groups](Self::groups).
 #[derive(Debug)]
 pub struct Terms {
     pub(crate) recipe: Option<Recipe>,
     pub(crate) design: Arc<Design>,
     pub(crate) map: Mat<f64>,
-    /// Whether coefficient 0 is an intercept.
-    pub(crate) has_intercept: bool,
+    pub(crate) predictors: Vec<Coefficients>,
     pub(crate) centres: Vec<(usize, f64)>,
     pub(crate) names: Vec<String>,
-    /// The number of leading coefficients that a summary lists one by one.
-    pub(crate) parametric: usize,
+    /// The coefficients that a summary lists one by one.
+    pub(crate) parametric: Vec<usize>,
     pub(crate) smooths: Vec<Span>,
     pub(crate) penalties: Vec<Penalty>,
     pub(crate) groups: Option<Groups>,
@@ -49,22 +51,16 @@ pub struct Terms {
     pub(crate) labels: IndexSet<String>,
 }
 
-/// How a formula's columns were made, so that they can be made again for other rows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Recipe {
-    pub formula: String,
-    pub terms: Vec<Term>,
-    /// The terms of the [`Groups`], which all have the same cells.
-    pub grouped: Vec<Term>,
-    pub offsets: Vec<Variable>,
-    pub codes: IndexMap<String, Codes>,
-    /// How the table was read. A model file of release 0.1.0 has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub profile: Option<Profile>,
+/// The coefficients of one predictor.
+#[derive(Clone, Debug)]
+pub(crate) struct Coefficients {
+    pub columns: Range<usize>,
+    /// The first of them, if that is an intercept.
+    pub intercept: Option<usize>,
 }
 
 /// The coefficients of one smooth.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Span {
     pub label: String,
     pub columns: Range<usize>,
@@ -73,7 +69,7 @@ pub(crate) struct Span {
 }
 
 /// S = RᵀR on some of the coefficients, scaled as mgcv scales it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Penalty {
     pub(crate) label: String,
     pub(crate) columns: Vec<usize>,
@@ -84,12 +80,40 @@ pub struct Penalty {
 }
 
 impl Terms {
+    /// Whether coefficient 0 is an intercept.
+    pub(crate) fn has_intercept(&self) -> bool {
+        self.predictors[0].intercept.is_some()
+    }
+
+    /// The predictor that has a coefficient.
+    pub(crate) fn predictor_of(&self, coefficient: usize) -> usize {
+        self.predictors.partition_point(|predictor| predictor.columns.end <= coefficient)
+    }
+
+    /// The intercept in the same predictor as a coefficient.
+    pub(crate) fn intercept_for(&self, coefficient: usize) -> Option<usize> {
+        self.predictors[self.predictor_of(coefficient)].intercept
+    }
+
+    pub(crate) fn is_intercept(&self, coefficient: usize) -> bool {
+        self.intercept_for(coefficient) == Some(coefficient)
+    }
+
+    /// The coefficients that make each predictor with an intercept a constant.
+    pub(crate) fn at_constants(&self, constants: &[f64]) -> Col<f64> {
+        let mut coefficients = Col::zeros(self.map.ncols());
+        for (predictor, constant) in self.predictors.iter().zip(constants) {
+            predictor.intercept.into_iter().for_each(|j| coefficients[j] = *constant);
+        }
+        coefficients
+    }
+
     /// The design, in its q local columns.
     pub fn design(&self) -> Arc<Design> {
         self.design.clone()
     }
 
-    /// The q × p matrix that takes the coefficients to the design's columns.
+    /// The matrix that takes the p coefficients to the design's columns, for one predictor after another.
     pub fn map(&self) -> Array2<f64> {
         array(&self.map)
     }
@@ -147,33 +171,6 @@ impl Terms {
     }
 }
 
-impl Recipe {
-    /// Each term of the design, with its coefficients.
-    pub fn spans(&self) -> impl Iterator<Item = (&Term, Range<usize>)> {
-        self.terms.iter().scan(0, |next, term| {
-            let columns = *next..*next + term.coefficients();
-            *next = columns.end;
-            Some((term, columns))
-        })
-    }
-
-    /// The design of its terms at some new rows, centred as the fit's was, and the map to its columns.
-    pub fn design(
-        &self,
-        evaluated: Vec<Evaluated>,
-        rows: usize,
-        centres: &[(usize, f64)],
-    ) -> Result<(Design, Mat<f64>)> {
-        let mut layout = Layout::new(self.terms.iter().zip(evaluated), rows)?;
-        for &(coefficient, centre) in centres {
-            if let Some(&(_, column)) = layout.columns.iter().find(|pair| pair.0 == coefficient) {
-                layout.dense.column_mut(column).map_inplace(|value| *value -= centre);
-            }
-        }
-        layout.finish()
-    }
-}
-
 impl Penalty {
     /// Such as `s(age)`, or `te(x,z)2`.
     pub fn label(&self) -> &str {
@@ -197,6 +194,7 @@ impl Penalty {
 }
 
 /// A term at the rows of a fit, with its coefficients counted from 0.
+#[derive(Clone)]
 struct Built {
     term: Term,
     evaluated: Evaluated,

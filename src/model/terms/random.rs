@@ -1,7 +1,7 @@
 //! Random effects. Those of the factor with the most levels may leave the design, to be solved group by group.
 
 use faer::Mat;
-use ndarray::{Array2, ArrayView1, ArrayView2};
+use ndarray::{Array2, Array3, ArrayView1, ArrayView2};
 use rayon::prelude::*;
 
 use super::{
@@ -9,7 +9,7 @@ use super::{
     term::{Evaluated, Factor, Rows, Term},
 };
 use crate::{
-    Concern, Error, Result, Warning,
+    Concern, Error, Result, Value, Warning,
     model::{
         Penalty, Span,
         formula::{Variable, smooth::Smooth},
@@ -27,6 +27,7 @@ pub(crate) struct Effect {
     /// What mgcv multiplies the identity by, to make its penalty.
     pub precision: f64,
     pub fixed: Option<f64>,
+    pub predictor: usize,
 }
 
 /// The random effects of one factor, over rows that are sorted by it.
@@ -156,7 +157,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         Ok(Random {
             term,
             evaluated,
-            effect: Effect { label, precision: largest * largest, fixed: spec.sp[0] },
+            effect: Effect { label, precision: largest * largest, fixed: spec.sp[0], predictor: 0 },
             warnings: warnings.clone(),
         })
     };
@@ -166,7 +167,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
 impl Random {
     /// The random effect as columns of the design.
     pub fn into_built(self) -> Built {
-        let Effect { label, precision, fixed } = self.effect;
+        let Effect { label, precision, fixed, .. } = self.effect;
         let count = self.term.cells.len();
         let root = Mat::<f64>::identity(count, count) * precision.sqrt();
         Built {
@@ -210,6 +211,18 @@ impl Groups {
     /// What each of a group's effects multiplies, in each row.
     pub fn z(&self) -> ArrayView2<'_, f64> {
         self.z.view()
+    }
+
+    /// The input `z` of the shipped graphs for so many predictors, of which each effect is in one.
+    pub(crate) fn z_for(&self, predictors: usize, of_each_effect: &[usize]) -> Value {
+        let (n, d) = self.z.dim();
+        let entry =
+            |(i, b, a): (usize, usize, usize)| if of_each_effect[a] == b { self.z[[i, a]] } else { 0.0 };
+        if predictors == 1 {
+            self.z().into()
+        } else {
+            Array3::from_shape_fn((n, predictors, d), entry).into()
+        }
     }
 
     /// Each group's first row, and then the number of rows.

@@ -29,6 +29,15 @@ pub struct Term {
     pub(crate) smooth: Option<Smooth>,
     /// Whether it is a random effect, and so zero at a new level too.
     pub(crate) random: bool,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) predictor: usize,
+    /// The place of the same term in an earlier predictor, whose columns of the design serve it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shares: Option<usize>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +164,16 @@ impl Term {
         self.random
     }
 
+    /// The linear predictor that it is in, from 0.
+    pub fn predictor(&self) -> usize {
+        self.predictor
+    }
+
+    /// Whether it is 1 in every row.
+    pub(crate) fn is_constant(&self) -> bool {
+        self.factors.is_empty() && self.numbers.is_empty() && self.smooth.is_none()
+    }
+
     /// The basis of each margin, if it is a smooth.
     pub fn bases(&self) -> impl Iterator<Item = &Basis> {
         self.smooth.iter().flat_map(|smooth| &smooth.margins).map(|margin| &margin.basis)
@@ -162,7 +181,16 @@ impl Term {
 
     /// A column of ones, which the other fields can multiply.
     pub(crate) fn new(label: String) -> Self {
-        Self { label, factors: vec![], cells: vec![0], numbers: vec![], smooth: None, random: false }
+        Self {
+            label,
+            factors: vec![],
+            cells: vec![0],
+            numbers: vec![],
+            smooth: None,
+            random: false,
+            predictor: 0,
+            shares: None,
+        }
     }
 
     /// The coefficients in each cell.

@@ -1,6 +1,7 @@
 //! The glue between other ops.
 
 pub mod combine;
+mod elements;
 mod expand;
 mod fill;
 mod map;
@@ -12,5 +13,8 @@ pub(super) fn register(library: Library) -> Library {
         .with_op_type::<fill::Fill>("fill")
         .with_op("copy", fill::Duplicate)
         .with_op_type::<map::Map>("map")
+        .with_op_type::<elements::Gather>("gather")
+        .with_op("slice", elements::Slice)
+        .with_op("concatenate", elements::Concatenate)
         .with_op("expand-design", expand::Expand)
 }

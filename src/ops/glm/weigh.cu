@@ -7,24 +7,29 @@ KERNEL __launch_bounds__(THREADS)
                double* row_weights, double* deviances, Weighting weighting) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
-    const Response response{y, weights, shape, nullptr, n};
+    const Columns columns{y, weights, shape, n};
     double deviance = 0;
-    for (i64 row = thread_in_grid(); row < n; row += gridDim.x * (i64)THREADS) {
-        const Terms terms = response.at(row).terms(weighting, eta[fit * n + row]);
-        eta[fit * n + row] = terms.score, row_weights[fit * n + row] = terms.weight, deviance += terms.deviance;
+    for (i64 i = thread_in_grid(); i < n; i += gridDim.x * (i64)THREADS) {
+        const likelihood::Row row = columns.row(eta, i);
+        const likelihood::Derivatives found = weighted_derivatives(row, weighting);
+        columns.write(eta, i, row.prior, found.score), columns.write(row_weights, i, row.prior, found.observed);
+        deviance += weighted_deviance(row.prior, found.deviance);
     }
     deviance = block_sum(deviance);
     if (threadIdx.x == 0) deviances[fit * gridDim.x + blockIdx.x] = deviance;
 }
 
-// Each η gives way to its row's leverage times the slope of its weight.
+// Each η gives way to its row's leverages times the slopes of its weights.
 KERNEL __launch_bounds__(THREADS) slope_rows(const double* y, const double* weights, const double* shape,
                                              const u8* active, double* eta, i64 n, const double* leverage) {
     const i64 fit = blockIdx.z;
     if (masked(active, fit)) return;
-    const Response response{y, weights, shape, nullptr, n};
-    for (i64 row = thread_in_grid(); row < n; row += gridDim.x * (i64)THREADS) {
-        const Observation at = response.at(row);
-        eta[fit * n + row] = at.prior == 0 ? 0 : leverage[fit * n + row] * at.slope(eta[fit * n + row]);
+    const Columns columns{y, weights, shape, n};
+    for (i64 i = thread_in_grid(); i < n; i += gridDim.x * (i64)THREADS) {
+        const likelihood::Row row = columns.row(eta, i);
+        double h[PAIRS], sums[PREDICTORS];
+        columns.read(leverage, i, h);
+        sum_slopes(row, h, sums);
+        columns.write(eta, i, row.prior, sums);
     }
 }

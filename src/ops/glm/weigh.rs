@@ -5,7 +5,7 @@ use crate::{
     Family,
     device::{Arg, Launch},
     graph::Shapes,
-    ops::support::{Scratch, THREADS, offset_stride, source, strips::Strips},
+    ops::support::{Scratch, THREADS, source, strips::Strips},
 };
 
 pub struct Weighing {
@@ -27,11 +27,11 @@ impl Weighing {
         scratch: &mut Scratch,
     ) -> Option<Self> {
         let [fits, n] = shapes.dims(["fits", "n"]);
-        let values = scratch.take(fits * n);
+        let values = scratch.take(fits * family.predictors() * n);
         let blocks = n.div_ceil(THREADS).min(16 * strips.gpu.multiprocessors);
         let source = response::compiled(family, source("weigh", include_str!("weigh.cu")))?;
         let rows = source.launch(entry, [blocks, 1, fits], THREADS).args(["y", "weights", "shape", "active"]);
-        let predict = strips.predict(offset_stride(shapes), values, scratch);
+        let predict = strips.predict(shapes, values, scratch);
         Some(Self { predict, rows: rows.args([values, n.into()]), blocks, values })
     }
 }

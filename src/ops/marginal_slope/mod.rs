@@ -1,19 +1,11 @@
-//! Integrals of exp(−(z² + η²)/2) over cells on which η is a cubic, and the model that is built on them.
-//!
-//! No fixed rule serves all cells. So a cell is cut into panels, and each takes the Gauss-Legendre rule that
-//! an error bound asks for. `docs/cubic-cells.md` has the formulas.
+//! The ops over [cubic cells](crate::cells): their moments, and the marginal-slope model for a loop of one's own.
 
-mod lanes;
 mod model;
 mod moments;
-mod panel;
 mod rows;
-mod rules;
 
-use std::sync::LazyLock;
-
-use super::support::HEADERS;
-use crate::{device::Source, graph::Library};
+use super::support::source;
+use crate::{cells, device::Source, graph::Library};
 
 pub(super) fn register(library: Library) -> Library {
     library
@@ -24,9 +16,5 @@ pub(super) fn register(library: Library) -> Library {
 }
 
 fn cell_source(name: &'static str, text: &'static str) -> Source {
-    static RULES: LazyLock<String> = LazyLock::new(rules::header);
-    static ALL: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-        [HEADERS, &[("rules.cuh", &RULES), ("panel.cuh", include_str!("panel.cuh"))]].concat()
-    });
-    Source::new(name, text).headers(&ALL)
+    source(name, text).with_header("cells.cuh", cells::cuda())
 }

@@ -7,9 +7,9 @@ use crate::graph::Library;
 
 pub(super) fn register(library: Library) -> Library {
     library
-        .with_op("group-sums", groups::sums::Sums)
-        .with_op("group-predictor", groups::rows::Predictor)
-        .with_op("group-leverage", groups::rows::Leverage)
+        .with_op_type::<groups::sums::Sums>("group-sums")
+        .with_op_type::<groups::rows::Predictor>("group-predictor")
+        .with_op_type::<groups::rows::Leverage>("group-leverage")
         .with_op("group-split", groups::split::Direction::Split)
         .with_op("group-join", groups::split::Direction::Join)
         .with_op_type::<arrow::forward::Forward>("arrow-forward")

@@ -29,7 +29,7 @@ pub(super) fn register(library: Library) -> Library {
         .with_op("reml-flags", flags::Flags)
         .with_op("reml-trial", trial::Trial)
         .with_op("penalty-log-det", penalty_log_det::PenaltyLogDet)
-        .with_op("reml-criterion", criterion::Criterion)
+        .with_op_type::<criterion::Criterion>("reml-criterion")
         .with_op("reml-step", step::Step)
         .with_op("round-judge", round::Judge)
         .with_op_type::<round::End>("round-end")

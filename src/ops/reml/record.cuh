@@ -15,10 +15,12 @@ enum Stage : u32 { IDLE, EXPANDING, STEPPING, CLOSING, ENDED, FAILED, LEFT, HAND
 enum Runaway : u32 { NONE, SEPARATION, FEW_EVENTS };
 
 struct Settings {
-    double constant, rows, unpenalised, groups, parameter, null_deviance, null_weight, floor_ratio, value_error;
-    double separated_below, max_edf, longest_step, rival, proxy_error;
+    double constant, rows, unpenalised, groups, null_deviance, null_weight, deviance_unit, floor_ratio;
+    double value_error, separated_below, max_edf, longest_step, rival, proxy_error;
     u32 max_steps, spare_guesses, penalties;
     bool has_scale, has_parameter, has_an_event_for_each, is_restart, is_surrogate, is_canonical, is_searching;
+
+    double size_of(double deviance) const { return deviance_unit > 0 ? deviance_unit : deviance; }
 };
 
 struct Point {

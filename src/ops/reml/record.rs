@@ -1,7 +1,7 @@
 //! One fit's search, as the words of its row of `state`. `record.cuh` has the same layout.
 //!
 //! Its k hyperparameters ρ are the logarithms of the design's m smoothing parameters, of any precisions of the groups'
-//! effects, and of any parameter of the family, in that order.
+//! effects, and then any parameters of the family, in that order.
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable, cast_slice, cast_slice_mut, checked};
 use rayon::prelude::*;
@@ -92,12 +92,12 @@ pub struct Settings {
     pub unpenalised: f64,
     /// The groups, each of which has one effect for each precision.
     pub groups: f64,
-    /// The family's parameter, if that is fixed.
-    pub parameter: f64,
     /// The deviance of the fit with only an intercept.
     pub null_deviance: f64,
     /// The sum of the rows' weights in that fit.
     pub null_weight: f64,
+    /// For a log density, whose deviance may have any size or sign, a rise that is large. Otherwise 0.
+    pub deviance_unit: f64,
     /// The floor on a row's weight over a typical starting weight, or 0 if there is no floor.
     pub floor_ratio: f64,
     /// The error in the criterion's value alone, beyond its rounding.
@@ -120,7 +120,7 @@ pub struct Settings {
     pub penalties: u32,
     /// Whether the scale is estimated.
     pub has_scale: bool,
-    /// Whether the last hyperparameter is the family's parameter.
+    /// Whether the last hyperparameter is a parameter that the saturated likelihood depends on.
     pub has_parameter: bool,
     /// Whether there are as many events as unpenalised coefficients.
     pub has_an_event_for_each: bool,
@@ -188,7 +188,7 @@ pub struct Slopes {
 pub struct Entry {
     /// Where the criterion is wanted next.
     pub trial: f64,
-    /// For a precision, its value at ρ = 0.
+    /// For a precision, its value at ρ = 0. For a parameter, its change for each unit of ρ, or 0 if ρ is its logarithm.
     pub unit: f64,
     /// About the ρ at which its penalty balances XᵀWX.
     pub balance: f64,
@@ -291,6 +291,13 @@ impl Bounds {
     /// The nearest value within the bounds.
     pub fn clamp(self, value: f64) -> f64 {
         value.clamp(self.low, self.high)
+    }
+}
+
+impl Settings {
+    /// The size that a change in this deviance is judged against.
+    pub(super) fn size_of(&self, deviance: f64) -> f64 {
+        if self.deviance_unit > 0.0 { self.deviance_unit } else { deviance }
     }
 }
 

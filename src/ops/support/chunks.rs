@@ -7,6 +7,7 @@ use std::{
 };
 
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use crate::{
     design::{
@@ -88,14 +89,29 @@ impl Chunks {
         column: &mut [f64],
         write: impl Fn(&mut Tile, Range<usize>, &mut [f64]) + Sync,
     ) {
+        self.map_columns(x, workspace, column, |tile, rows, parts| write(tile, rows, parts[0]));
+    }
+
+    /// The same, for several `columns` that lie one after another.
+    pub fn map_columns(
+        &self,
+        x: &Design,
+        workspace: &mut [f64],
+        columns: &mut [f64],
+        write: impl Fn(&mut Tile, Range<usize>, &mut [&mut [f64]]) + Sync,
+    ) {
         let rooms = Rooms::new(workspace, self.stride());
-        column.par_chunks_mut(self.rows).with_max_len(1).enumerate().for_each(|(chunk, column)| {
-            let scratch = rooms.take();
-            for (rows, part) in self.tiles(chunk).zip(column.chunks_mut(ROWS)) {
-                write(&mut Tile::load(x, rows.clone(), scratch), rows, part);
-            }
-            rooms.give(scratch);
-        });
+        by_runs(columns, self.n, self.rows).into_par_iter().with_max_len(1).enumerate().for_each(
+            |(chunk, mut rests)| {
+                let scratch = rooms.take();
+                for rows in self.tiles(chunk) {
+                    let parts = rests.iter_mut().filter_map(|rest| rest.split_off_mut(..rows.len()));
+                    let mut parts = SmallVec::<[_; 4]>::from_iter(parts);
+                    write(&mut Tile::load(x, rows.clone(), scratch), rows, &mut parts);
+                }
+                rooms.give(scratch);
+            },
+        );
     }
 
     fn tiles(&self, chunk: usize) -> impl Iterator<Item = Range<usize>> {
@@ -126,18 +142,30 @@ impl<'w> Rooms<'w> {
     }
 }
 
-/// η for a tile's rows.
-pub(crate) fn predict(
+/// For each run of rows, its part of each of some columns of n.
+pub(crate) fn by_runs(columns: &mut [f64], n: usize, run: usize) -> Vec<Vec<&mut [f64]>> {
+    let mut runs = Vec::from_iter((0..n.div_ceil(run)).map(|_| Vec::new()));
+    for column in columns.chunks_mut(n.max(1)) {
+        runs.iter_mut().zip(column.chunks_mut(run)).for_each(|(parts, part)| parts.push(part));
+    }
+    runs
+}
+
+/// η for a tile's rows, in a column for each predictor.
+pub(crate) fn predict<'e>(
     tile: &Tile,
     rows: Range<usize>,
     beta: &[f64],
     offset: Option<&[f64]>,
-    eta: &mut [f64],
+    etas: impl ExactSizeIterator<Item = &'e mut [f64]>,
 ) {
-    match offset {
-        Some(offset) => eta.copy_from_slice(&offset[rows]),
-        None => eta.fill(0.0),
+    let k = etas.len();
+    for (a, eta) in etas.enumerate() {
+        match offset {
+            Some(offset) => eta.copy_from_slice(&offset[a * (offset.len() / k)..][rows.clone()]),
+            None => eta.fill(0.0),
+        }
+        tile.add_product(&beta[a * (beta.len() / k)..], eta);
     }
-    tile.add_product(beta, eta);
     leave_vectors();
 }

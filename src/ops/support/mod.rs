@@ -8,11 +8,13 @@ pub(crate) mod feed;
 pub(crate) mod gram;
 pub(crate) mod lockstep;
 pub(crate) mod matvec;
+mod predictors;
 pub(crate) mod strips;
 pub(crate) mod sweep;
 pub(crate) mod triangle;
 
 pub use chunks::Chunks;
+pub(crate) use predictors::Predictors;
 pub use sweep::Sweep;
 
 use crate::{
@@ -117,10 +119,11 @@ pub(crate) fn of<T>(buffer: &[T], fit: usize, size: usize) -> &[T] {
     &buffer[fit * size..][..size]
 }
 
-/// The port `offset` of one fit, whether the fits share it or not.
-pub(crate) fn offset_of<'a>(call: &CpuCall<'a>, fit: usize) -> Option<&'a [f64]> {
-    let index = if has_offset_by_fit(call) { fit } else { 0 };
-    call.optional("offset").map(|offsets| of(offsets, index, call.dims(["n"])[0]))
+/// The port `offset` of one fit with so many predictors, whether the fits share it or not.
+pub(crate) fn offset_of<'a>(call: &CpuCall<'a>, fit: usize, predictors: usize) -> Option<&'a [f64]> {
+    let size = predictors * call.dims(["n"])[0];
+    call.optional("offset")
+        .map(|offsets: &[f64]| of(offsets, if offsets.len() > size { fit } else { 0 }, size))
 }
 
 fn has_offset_by_fit(shapes: &Shapes) -> bool {

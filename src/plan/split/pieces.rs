@@ -143,6 +143,7 @@ impl Cutter<'_> {
         match (self.cuts[check.buffer], &self.unsplit.buffers[check.buffer].layout.shape[..]) {
             (Cut::Rows(0), [_, rest @ ..]) => rest.iter().product(),
             (Cut::Rows(1), &[fits, _]) if check.by_row || fits == 1 => fits,
+            (Cut::Rows(2), &[fits, _, _]) if check.by_row => fits,
             _ => 0,
         }
     }

@@ -25,13 +25,14 @@ pub struct Arrow {
 
 impl Arrow {
     pub fn new(model: &Model, groups: &Groups) -> Self {
+        let predictors = Vec::from_iter(groups.effects.iter().map(|effect| effect.predictor));
         Self {
             rows: Inputs::new()
-                .with("z", &Resident::new(groups.z()))
+                .with("z", &Resident::new(groups.z_for(model.family().predictors(), &predictors)))
                 .with("starts", &Resident::new(groups.starts())),
             g: groups.count(),
             d: groups.z().ncols(),
-            q: model.terms().design.columns(),
+            q: model.terms().map.nrows(),
             has_constant_blocks: model.family().has_constant_weights(),
         }
     }
@@ -54,7 +55,7 @@ impl Structure for Arrow {
                 let penalised = self.rows().with("precision", Input::shape::<f64>(&[fits, d, d]));
                 (library.graph("mixed-pirls")?, penalised.keeping(["all", "g_t", "d_blocks", "b_blocks"]))
             }
-            Task::FirstPass | Task::ScoreVariance => {
+            Task::FirstPass | Task::Settle | Task::ScoreVariance => {
                 unreachable!("a fit with groups has no such task of its own")
             }
         })

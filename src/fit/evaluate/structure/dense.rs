@@ -21,7 +21,9 @@ impl Structure for Dense {
                 .set("canonical", i64::from(self.family.is_canonical()))?,
             Task::ScoreVariance => library.graph("score-variance")?,
             Task::Refit { .. } => library.graph("pirls")?,
-            Task::FirstPass | Task::Blocks => unreachable!("a dense fit has no such task of its own"),
+            Task::FirstPass | Task::Settle | Task::Blocks => {
+                unreachable!("a dense fit has no such task of its own")
+            }
         };
         Ok((graph, Inputs::new()))
     }

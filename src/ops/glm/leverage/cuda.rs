@@ -4,7 +4,7 @@ use crate::{
     device::GpuSpec,
     graph::{Kernels, Shapes},
     ops::support::{
-        Scratch, design_source,
+        Predictors, Scratch, design_source,
         gram::finish_vector,
         lockstep::{Jobs, Lockstep, Purpose},
         strips::Strips,
@@ -14,13 +14,18 @@ use crate::{
 
 const READS: [&str; 3] = ["x", "matrix", "active"];
 
-pub fn kernels(shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
+pub fn kernels(predictors: Predictors, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, n] = shapes.dims(["fits", "n"]);
     let mut scratch = Scratch::default();
-    if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+    if predictors.0 == 1
+        && let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch)
+    {
         batched(n, &lockstep, scratch, gpu)
-    } else if !shapes.structure("x").is_matrix() {
-        Strips::new(shapes.structure("x"), fits, gpu).forms("matrix".into(), "leverage".into()).into()
+    } else if predictors.0 > 1 || !shapes.structure("x").is_matrix() {
+        Strips::new(shapes.structure("x"), fits, gpu)
+            .with(predictors)
+            .forms("matrix".into(), "leverage".into())
+            .into()
     } else if let Some(triangle) = Triangle::held(shapes.structure("x"), gpu) {
         held([fits, n], &triangle)
     } else {

@@ -1,5 +1,7 @@
 //! The derivative of log|XᵀWX + S| in β, which is Xᵀ(h ∘ dw/dη) for leverages h.
 
+use smallvec::SmallVec;
+
 use super::{
     response::{self, Response, Scan},
     weigh::Weighing,
@@ -9,9 +11,8 @@ use crate::{
     design::tile::ROWS,
     device::{Arg, Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Params, Shapes, Signature},
-    likelihood::Request,
     ops::support::{
-        LINK_FLOPS, Scratch, THREADS,
+        LINK_FLOPS, Predictors, Scratch, THREADS,
         chunks::{Chunks, predict},
         gram::finish_vector,
         lockstep::Lockstep,
@@ -27,53 +28,60 @@ pub struct LogDetSlope {
 
 impl LogDetSlope {
     pub fn new(params: &mut Params) -> Result<Self, String> {
-        Ok(Self { family: response::scalar_family(params)? })
+        Ok(Self { family: Family::from_params(params)? })
     }
-}
 
-fn chunks(shapes: &Shapes) -> Chunks {
-    Chunks::new(shapes.structure("x"), shapes.dims(["q"])[0])
+    fn chunks(&self, shapes: &Shapes) -> Chunks {
+        let k = self.family.predictors();
+        Chunks::new(shapes.structure("x"), k * shapes.dims(["q"])[0]).with_room(2 * k * ROWS)
+    }
 }
 
 impl Op for LogDetSlope {
     fn signature(&self) -> Signature {
+        let predictors = Predictors(self.family.predictors());
         response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
-            .reads("offset", "f64[fits?, n]?")
-            .reads("beta", "f64[fits, q]")
-            .reads("leverage", "f64[fits, n]")
+            .reads("offset", &predictors.typed("f64[fits?, K?, n]?"))
+            .reads("beta", &predictors.typed("f64[fits, q * K]"))
+            .reads("leverage", &predictors.typed("f64[fits, T?, n]"))
             .reads("active", "u8[fits]?")
-            .combines("slope", "f64[fits, q]", Combine::Sum)
+            .combines("slope", &predictors.typed("f64[fits, q * K]"), Combine::Sum)
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        row_cost(shapes, false, LINK_FLOPS)
+        row_cost(shapes, false, LINK_FLOPS) * self.family.predictors() as f64
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
-        chunks(shapes).workspace()
+        self.chunks(shapes).workspace()
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         response::check(&self.family, &mut call);
         let [n, q] = call.dims(["n", "q"]);
-        let chunks = chunks(&call);
+        let predictors @ Predictors(k) = Predictors(self.family.predictors());
+        let chunks = self.chunks(&call);
         let slope = call.write("slope");
         let workspace = call.workspace();
         for fit in call.active_fits() {
             let response = Response::new(&self.family, &call, fit);
-            let leverage = of(call.read::<f64>("leverage"), fit, n);
-            let beta = of(call.read("beta"), fit, q);
-            let offset = offset_of(&call, fit);
+            let leverages = of(call.read::<f64>("leverage"), fit, predictors.pairs() * n);
+            let beta = of(call.read("beta"), fit, k * q);
+            let offset = offset_of(&call, fit, k);
             let totals = chunks.sum(call.design("x"), workspace, |tile, rows, sums| {
-                let eta = &mut [0.0; ROWS][..rows.len()];
-                let values = &mut [0.0; ROWS][..rows.len()];
-                predict(tile, rows.clone(), beta, offset, eta);
-                response.family.evaluate(response.rows(rows.clone(), eta), Request::Slopes(values));
-                let weighted = values.iter_mut().zip(rows).filter(|(_, row)| response.prior(*row) != 0.0);
-                weighted.for_each(|(value, row)| *value *= leverage[row]);
-                tile.add_transposed(values, &mut sums[..q]);
+                let count = rows.len();
+                let (sums, rest) = sums.split_at_mut(k * q);
+                let (etas, values) = rest.split_at_mut(k * count);
+                predict(tile, rows.clone(), beta, offset, etas.chunks_mut(count));
+                response.slopes(
+                    rows,
+                    &SmallVec::<[_; 4]>::from_iter(etas.chunks(count)),
+                    Some(leverages),
+                    values,
+                );
+                (0..k).for_each(|a| tile.add_transposed(of(values, a, count), of_mut(sums, a, q)));
             });
-            of_mut(slope, fit, q).copy_from_slice(totals);
+            of_mut(slope, fit, k * q).copy_from_slice(totals);
         }
     }
 
@@ -81,7 +89,8 @@ impl Op for LogDetSlope {
         let [fits, n, q] = shapes.dims(["fits", "n", "q"]);
         let mut scratch = Scratch::default();
         let checked = |kernels| Some(response::checked(kernels, &self.family, Scan::Always, shapes, gpu));
-        if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+        let is_narrow = self.family.description().is_narrow();
+        if is_narrow && let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let parts = lockstep.sweep_blocks();
             let text = include_str!("lockstep.cu");
             let source =
@@ -96,8 +105,9 @@ impl Op for LogDetSlope {
                     finish_vector([partials, "active".into(), "slope".into()], [fits, parts, q]),
                 ]),
             );
-        } else if !shapes.structure("x").is_matrix() {
-            let strips = Strips::new(shapes.structure("x"), fits, gpu);
+        } else if !(is_narrow && shapes.structure("x").is_matrix()) {
+            let strips =
+                Strips::new(shapes.structure("x"), fits, gpu).with(Predictors(self.family.predictors()));
             let Weighing { predict, rows, values, .. } =
                 Weighing::new(&self.family, "slope_rows", shapes, &strips, &mut scratch)?;
             let sums =

@@ -1,4 +1,4 @@
-//! Lays out the pass on a GPU. A design takes kernels that have its layout as data, and a plain matrix kernels that are
+//! Lays out the pass on a GPU. A design, or any family that is not narrow, takes kernels that have its layout as data, and a plain matrix kernels that are
 //! compiled for its width. While a few blocks' registers can hold a matrix's XᵀWX, one kernel reads it once. A wider one
 //! takes a sweep for the weights and the score, and then a tiled XᵀWX. Many fits take the same two halves together.
 //!
@@ -36,7 +36,9 @@ const MAX_COPIED_BYTES: usize = 4 << 30;
 
 pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let mut scratch = Scratch::default();
-    if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+    if !pass.family.description().is_narrow() {
+        by_strips(pass, shapes, gpu)
+    } else if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
         batched(pass, shapes, &lockstep, scratch)
     } else if !shapes.structure("x").is_matrix() {
         by_strips(pass, shapes, gpu)
@@ -51,7 +53,7 @@ pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
 pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let [n, q] = shapes.dims(["n", "q"]);
     let is_lockstep = Lockstep::new(shapes, gpu, &mut Scratch::default()).is_some();
-    let is_plain = shapes.structure("x").is_matrix() && !is_lockstep;
+    let is_plain = shapes.structure("x").is_matrix() && !is_lockstep && pass.family.description().is_narrow();
     if pass.precision == Precision::Double || !is_plain || gpu.capability < 80 || q <= NARROW || n == 0 {
         return None;
     }
@@ -95,11 +97,12 @@ fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: 
 
 fn by_strips(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let [fits, n] = shapes.dims(["fits", "n"]);
-    let strips = Strips::new(shapes.structure("x"), fits, gpu);
+    let strips = Strips::new(shapes.structure("x"), fits, gpu).with(pass.predictors());
     let mut scratch = Scratch::default();
     let Weighing { predict, rows, blocks, values } =
         Weighing::new(&pass.family, "weigh_rows", shapes, &strips, &mut scratch)?;
-    let [weights, deviances] = [n, blocks].map(|count| scratch.take(fits * count));
+    let [weights, deviances] =
+        [pass.predictors().pairs() * n, blocks].map(|count| scratch.take(fits * count));
     let [gram, vector, scalar] = ["gram", "score", "deviance"].map(Arg::from);
     let sums = strips
         .sum(Products { weights, gram, values, vector, terms: (deviances, blocks), scalar }, &mut scratch);

@@ -1,4 +1,5 @@
-//! One pass over the rows: η = Xβ + offset, then the deviance, the score and XᵀWX.
+//! One pass over the rows: η = Xβ + offset, then the deviance, the score and XᵀWX, which has a block for each
+//! pair of predictors.
 
 mod cpu;
 mod cuda;
@@ -10,7 +11,7 @@ use crate::{
     device::{Cost, GpuSpec, Precision},
     graph::{Combine, CpuCall, Kernels, Op, Params, Shapes, Signature},
     likelihood::Weighting,
-    ops::support::{LINK_FLOPS, row_cost},
+    ops::support::{LINK_FLOPS, Predictors, row_cost},
 };
 
 pub struct PirlsPass {
@@ -23,10 +24,14 @@ pub struct PirlsPass {
 impl PirlsPass {
     pub fn new(params: &mut Params) -> Result<Self, String> {
         Ok(Self {
-            family: response::scalar_family(params)?,
+            family: Family::from_params(params)?,
             weighting: params.take("weighting")?.unwrap_or_default(),
             precision: params.take("precision")?.unwrap_or_default(),
         })
+    }
+
+    fn predictors(&self) -> Predictors {
+        Predictors(self.family.predictors())
     }
 
     /// Whether to sum XᵀWX in single precision, on this GPU or else on the CPU.
@@ -41,17 +46,18 @@ impl PirlsPass {
 
 impl Op for PirlsPass {
     fn signature(&self) -> Signature {
+        let predictors = self.predictors();
         response::ports(&self.family, Signature::new().reads("x", "design[n, q]"))
-            .reads("offset", "f64[fits?, n]?")
-            .reads("beta", "f64[fits, q]")
+            .reads("offset", &predictors.typed("f64[fits?, K?, n]?"))
+            .reads("beta", &predictors.typed("f64[fits, q * K]"))
             .reads("active", "u8[fits]?")
             .combines("deviance", "f64[fits]", Combine::Sum)
-            .combines("score", "f64[fits, q]", Combine::Sum)
-            .combines("gram", "f64[fits, q, q]", Combine::Sum)
+            .combines("score", &predictors.typed("f64[fits, q * K]"), Combine::Sum)
+            .combines("gram", &predictors.typed("f64[fits, q * K, q * K]"), Combine::Sum)
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        row_cost(shapes, true, LINK_FLOPS)
+        row_cost(shapes, true, LINK_FLOPS) * self.predictors().pairs() as f64
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {

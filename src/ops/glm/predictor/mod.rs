@@ -1,10 +1,12 @@
 //! η = Xβ + offset.
 
+use serde::Deserialize;
+
 use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     ops::support::{
-        Scratch,
+        Predictors, Scratch,
         chunks::{Chunks, predict},
         lockstep::Lockstep,
         of, of_mut, offset_of, offset_stride, row_cost,
@@ -13,20 +15,25 @@ use crate::{
     },
 };
 
-pub struct LinearPredictor;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LinearPredictor {
+    #[serde(default)]
+    predictors: Predictors,
+}
 
 impl Op for LinearPredictor {
     fn signature(&self) -> Signature {
         Signature::new()
             .reads("x", "design[n, q]")
-            .reads("offset", "f64[fits?, n]?")
-            .reads("beta", "f64[fits, q]")
+            .reads("offset", &self.predictors.typed("f64[fits?, K?, n]?"))
+            .reads("beta", &self.predictors.typed("f64[fits, q * K]"))
             .reads("active", "u8[fits]?")
-            .combines("eta", "f64[fits, n]", Combine::PerRow)
+            .combines("eta", &self.predictors.typed("f64[fits, K?, n]"), Combine::PerRow)
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        row_cost(shapes, false, 0.0)
+        row_cost(shapes, false, 0.0) * self.predictors.0 as f64
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
@@ -39,10 +46,11 @@ impl Op for LinearPredictor {
         let eta = call.write("eta");
         let workspace = call.workspace();
         for fit in call.active_fits() {
-            let beta = of(call.read("beta"), fit, q);
-            let offset = offset_of(&call, fit);
-            chunks.map(call.design("x"), workspace, of_mut(eta, fit, n), |tile, rows, eta| {
-                predict(tile, rows, beta, offset, eta);
+            let k = self.predictors.0;
+            let beta = of(call.read("beta"), fit, k * q);
+            let offset = offset_of(&call, fit, k);
+            chunks.map_columns(call.design("x"), workspace, of_mut(eta, fit, k * n), |tile, rows, etas| {
+                predict(tile, rows, beta, offset, etas.iter_mut().map(|eta| &mut **eta));
             });
         }
     }
@@ -51,19 +59,17 @@ impl Op for LinearPredictor {
         let [fits, n] = shapes.dims(["fits", "n"]);
         let mut scratch = Scratch::default();
         let offset_stride = offset_stride(shapes);
-        if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
+        let is_single = self.predictors.0 == 1;
+        if is_single && let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
             let source = lockstep.sweep_source("linear-predictor-lockstep", include_str!("lockstep.cu"));
             let predict = lockstep
                 .sweep(&source, "predict", false)
                 .args(["offset", "beta", "eta"])
                 .args([offset_stride]);
             return Some(scratch.kernels([lockstep.enrol(), predict]));
-        } else if !shapes.structure("x").is_matrix() {
-            let launches = Strips::new(shapes.structure("x"), fits, gpu).predict(
-                offset_stride,
-                "eta".into(),
-                &mut scratch,
-            );
+        } else if !(is_single && shapes.structure("x").is_matrix()) {
+            let strips = Strips::new(shapes.structure("x"), fits, gpu).with(self.predictors);
+            let launches = strips.predict(shapes, "eta".into(), &mut scratch);
             return Some(scratch.kernels(launches));
         }
         let sweep =

@@ -8,13 +8,13 @@ use pulp::Simd;
 use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::{
-    cell_source,
-    lanes::Lanes,
-    panel::{Cubic, DIGITS, March, Panel},
-    rules::rule,
-};
+use super::cell_source;
 use crate::{
+    cells::{
+        lanes::Lanes,
+        panel::{Cubic, DIGITS, March, Panel},
+        rules::rule,
+    },
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     linalg::simd::vectorised,

@@ -1,29 +1,21 @@
-//! Each row's part of the marginal-slope model: P(y = 1 | z) = Φ(η), with η = a + bz + b·h(z) + g(a + bz),
-//! where the intercept a makes Φ(η) average to Φ(q) over a standard normal z.
-//!
-//! `splines` holds h and g, `cells` cuts a row where η changes from one cubic to another, `intercept` finds
-//! a, and `derivatives` differentiates the loss through it. `kernel.cu` does the same with a thread a row.
-
-mod cells;
-mod derivatives;
-mod intercept;
-mod splines;
+//! Each row's loss under the [marginal-slope model](crate::cells), with its gradient and its Hessian.
 
 use bytemuck::cast_slice_mut;
-use cells::Row;
 use rayon::prelude::*;
-use splines::Span;
 
 use super::cell_source;
 use crate::{
+    cells::{
+        derivatives::{self, Expansion},
+        intercept,
+        row::Row,
+        splines::{self, Span},
+    },
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     linalg::simd::vectorised,
-    ops::support::Scratch,
+    ops::support::{Scratch, mirror},
 };
-
-/// Beyond this |q|, Φ(q) or its complement underflows.
-const MAX_Q: f64 = 37.0;
 
 const KNOT_RULE: &str = "finite, and above the one before";
 
@@ -95,18 +87,23 @@ impl Op for Rows {
         );
         let rows = rows.into_par_iter().with_min_len(16).enumerate();
         rows.for_each_init(
-            || vec![0.0; derivatives::VECTORS * r],
+            || vec![0.0; Expansion::scratch(r)],
             |scratch, (i, (intercept, loss, gradient, hessian, status))| {
                 let row = Row { q: q[i], b: b[i], warp, link };
-                let reach = b[i].abs() * heights[0] + heights[1];
-                let result = if q[i].abs() <= MAX_Q && (b[i] * b[i] + z[i] + reach).is_finite() {
-                    let found = vectorised!(simd => intercept::solve(simd, &row, reach));
-                    let loss =
-                        |a| vectorised!(simd => derivatives::loss(simd, &row, a, [z[i], y[i]], gradient, hessian, scratch));
-                    found.zip(found.and_then(loss)).ok_or(Refusal::NoRoot)
-                } else {
-                    Err(Refusal::BadInput)
+                let solve = |reach| {
+                    let a = vectorised!(simd => intercept::solve(simd, &row, reach))?;
+                    let at = vectorised!(simd => Expansion::new(simd, &row, a, z[i], &mut scratch[..]))?;
+                    let loss = derivatives::loss(at.eta, y[i]);
+                    for x in 0..r {
+                        gradient[x] = loss.first * at.e_x[x];
+                        (0..=x).for_each(|y| hessian[x * r + y] = at.hessian(&loss, x, y));
+                    }
+                    mirror(hessian, r);
+                    hessian.iter().all(|entry| entry.is_finite()).then_some((a, loss.value))
                 };
+                let reach = row.reach(heights).filter(|_| z[i].is_finite());
+                let result =
+                    reach.ok_or(Refusal::BadInput).map(solve).and_then(|found| found.ok_or(Refusal::NoRoot));
                 ((*intercept, *loss), *status) = match result {
                     Ok(found) => (found, 0),
                     Err(refusal) => {

@@ -33,7 +33,7 @@ KERNEL judge(i64 p, const double* trial, const double* objective, double* beta, 
 }
 
 KERNEL newton_test(i64 p, const double* descent, const double* hessian, const double* step, double* beta, double* best,
-                   u8* searching, u8* halving, u8* converged, i64* iterations, double tolerance, i64 k) {
+                   u8* searching, u8* halving, u8* converged, i64* iterations, double tolerance, double enough, i64 k) {
     const i64 fit = blockIdx.z;
     if (!searching[fit]) return;
     const double size = fabs(best[fit]);
@@ -47,7 +47,7 @@ KERNEL newton_test(i64 p, const double* descent, const double* hessian, const do
     fall = block_sum(fall);
     rounding = block_sum(rounding);
     const bool sound = accepted && isfinite(fall + size);
-    const bool done = sound && fall <= tolerance * size + rounding + sqrt(rounding * size);
+    const bool done = sound && fall <= tolerance * size + enough + rounding + sqrt(rounding * size);
     if (done) EACH_COEFFICIENT(i) beta[i] += step[i];
     if (threadIdx.x > 0) return;
     if (done) best[fit] -= fall;

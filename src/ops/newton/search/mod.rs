@@ -27,6 +27,9 @@ pub struct Judge;
 #[serde(deny_unknown_fields)]
 pub struct NewtonTest {
     tolerance: f64,
+    /// A fall that is small enough, whatever the objective.
+    #[serde(default)]
+    enough: f64,
 }
 
 fn by_fit<const N: usize>(entry: &'static str, shapes: &Shapes, ports: [&'static str; N]) -> Launch {
@@ -159,7 +162,8 @@ impl Op for NewtonTest {
                 .map(|i| hessian[i * k + i].abs() * (4.0 * f64::EPSILON * beta[i]).powi(2))
                 .sum();
             let sound = halving[fit] == 0 && (fall + size).is_finite();
-            let done = sound && fall <= self.tolerance * size + rounding + (rounding * size).sqrt();
+            let done =
+                sound && fall <= self.tolerance * size + self.enough + rounding + (rounding * size).sqrt();
             if done {
                 beta.iter_mut().zip(step).for_each(|(beta, step)| *beta += step);
                 best[fit] -= fall;
@@ -173,6 +177,11 @@ impl Op for NewtonTest {
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
         let ports =
             ["descent", "hessian", "step", "beta", "best", "searching", "halving", "converged", "iterations"];
-        Some(by_fit("newton_test", shapes, ports).args([self.tolerance]).args(shapes.dims(["k"])).into())
+        Some(
+            by_fit("newton_test", shapes, ports)
+                .args([self.tolerance, self.enough])
+                .args(shapes.dims(["k"]))
+                .into(),
+        )
     }
 }

@@ -2,7 +2,8 @@
 #include "design.cuh"
 
 // A tile has `rows` rows of `panel` columns.
-#define GROUPS DESIGN, i64 rows, i64 panel, const i64 *starts, u64 *bad_start, const double *z, const u8 *active, i64 g, i64 d
+#define GROUPS DESIGN, i64 rows, i64 panel, const i64 *starts, u64 *bad_start, const double *z, const u8 *active, i64 g, i64 d, \
+               i64 k
 
 extern __shared__ __align__(16) double tile[];
 
@@ -34,17 +35,20 @@ inline void load(const Design& design, Lines lines, Window window, i64 row0) {
 }
 
 // A block has the groups that start in its share of the rows (x). It sums the scores and the columns of z, or else
-// one panel of the design (y). Within a tile, a thread has one sum of one group.
+// one panel of the design for one of the k predictors (y). Within a tile, a thread has one sum of one group.
 KERNEL __launch_bounds__(THREADS) sum_groups(GROUPS, const double* score, const double* weight,
                                              double* sums, double* gram, double* cross) {
     const Design design = THE_DESIGN;
     const Lines lines = {tile, (int)panel + 4, 1, (int)rows};
     const i64 fit = blockIdx.z, share = n / gridDim.x + 1;
-    const int column0 = ((int)blockIdx.y - 1) * panel;
+    const int own = blockIdx.y ? (blockIdx.y - 1) % (u32)k : 0, column0 = blockIdx.y ? (blockIdx.y - 1) / (u32)k * panel : 0;
     const int width = blockIdx.y ? min(panel, columns - column0) : gram ? d + 1 : 1;
     const Window window = design.window(column0, panel);
     if (blockIdx.y == 0) check_starts(starts, bad_start, n, g);
     if (masked(active, fit)) return;
+    const auto w = [&](int b, int c, i64 row) {
+        return weight ? weight[(fit * (k * (k + 1) / 2) + max(b, c) * (max(b, c) + 1) / 2 + min(b, c)) * n + row] : 1;
+    };
     const auto start = [&](i64 group) { return min(max(starts[group], 0ll), n); };
     i64 first = first_from(starts, 0, g, blockIdx.x * share);
     const i64 end = first_from(starts, 0, g, (blockIdx.x + 1) * share);
@@ -55,14 +59,18 @@ KERNEL __launch_bounds__(THREADS) sum_groups(GROUPS, const double* score, const 
         for (i64 item = threadIdx.x; item < (stop - first) * d * width; item += THREADS) {
             const i64 j = item % width, a = item / width % d, group = first + item / width / d;
             double sum = 0;
-            for (i64 row = max(start(group), row0); row < min(start(group + 1), row0 + rows); ++row) {
-                const double w = weight ? weight[fit * n + row] : 1;
-                sum += z[row * d + a] * (blockIdx.y ? w * lines(row - row0, j)
-                                         : j > 0    ? w * z[row * d + j - 1]
-                                                    : score[fit * n + row]);
-            }
+            const i64 from = max(start(group), row0), to = min(start(group + 1), row0 + rows);
+            #pragma unroll 1
+            for (int b = 0; b < k; ++b)
+                #pragma unroll 1
+                for (int c = 0; c < (blockIdx.y || j == 0 ? 1 : k); ++c)
+                    for (i64 row = from; row < to; ++row)
+                        sum += z[(row * k + b) * d + a] * (blockIdx.y ? w(b, own, row) * lines(row - row0, j)
+                                                           : j > 0    ? w(b, c, row) * z[(row * k + c) * d + j - 1]
+                                                                      : score[(fit * k + b) * n + row]);
             const i64 line = (fit * g + group) * d + a;
-            double& total = blockIdx.y ? cross[line * columns + column0 + j] : j > 0 ? gram[line * d + j - 1] : sums[line];
+            double& total = blockIdx.y ? cross[(line * k + own) * columns + column0 + j]
+                            : j > 0 ? gram[line * d + j - 1] : sums[line];
             total = start(group) < row0 ? total + sum : sum;
         }
         first = start(stop) > row0 + rows ? stop - 1 : stop;
@@ -74,11 +82,12 @@ KERNEL add_effects(GROUPS, const double* effects, const double* offset, double* 
     check_starts(starts, bad_start, n, g);
     if (masked(active, fit) || row >= n || g == 0) return;
     const double* own = effects + (fit * g + group_of(starts, g, row)) * d;
-    double sum = offset ? offset[row] : 0;
-    for (i64 a = 0; a < d; ++a) sum += z[row * d + a] * own[a];
-    eta[fit * n + row] = sum;
+    double sum = offset ? offset[blockIdx.y * n + row] : 0;
+    for (i64 a = 0; a < d; ++a) sum += z[(row * k + blockIdx.y) * d + a] * own[a];
+    eta[(fit * k + blockIdx.y) * n + row] = sum;
 }
 
+// A block has one pair of predictors (y).
 KERNEL __launch_bounds__(THREADS)
     add_leverages(GROUPS, const double* cross, const double* inverses, double* leverage) {
     const int lanes = THREADS / rows, lane = threadIdx.x % lanes, own_line = threadIdx.x / lanes;
@@ -87,22 +96,26 @@ KERNEL __launch_bounds__(THREADS)
     const i64 fit = blockIdx.z;
     check_starts(starts, bad_start, n, g);
     if (masked(active, fit) || g == 0) return;
+    int pair[2];
+    unpack(blockIdx.y, pair[0], pair[1]);
+    const int sides = pair[0] == pair[1] ? 1 : 2;
     for (i64 row0 = blockIdx.x * rows; row0 < n; row0 += gridDim.x * rows) {
         const i64 row = row0 + own_line, line = (fit * g + group_of(starts, g, row)) * d;
-        const double* own = z + min(row, n - 1) * d;
+        const auto own = [&](int side, i64 a) { return z[(min(row, n - 1) * k + (side ? pair[1] : pair[0])) * d + a]; };
         double sum = 0;
         for (int column0 = 0; column0 < columns; column0 += panel) {
             load(design, lines, {column0, (int)panel, design.curves, design.blocks}, row0);
-            for (i64 a = 0; a < d && row < n; ++a) {
-                double product = 0;
-                for (int j = lane; j < min(panel, columns - column0); j += lanes)
-                    product += lines(own_line, j) * cross[(line + a) * columns + column0 + j];
-                sum += 2 * own[a] * product;
-            }
+            for (int side = 0; side < sides; ++side)
+                for (i64 a = 0; a < d && row < n; ++a) {
+                    const double* const other = cross + ((line + a) * k + (side ? pair[0] : pair[1])) * columns + column0;
+                    double product = 0;
+                    for (int j = lane; j < min(panel, columns - column0); j += lanes) product += lines(own_line, j) * other[j];
+                    sum += 2 / sides * own(side, a) * product;
+                }
         }
         for (int step = lanes / 2; step > 0; step /= 2) sum += __shfl_xor_sync(WARP, sum, step);
         if (lane > 0 || row >= n) continue;
-        for (i64 i = 0; i < d * d; ++i) sum += own[i / d] * inverses[line * d + i] * own[i % d];
-        leverage[fit * n + row] += sum;
+        for (i64 i = 0; i < d * d; ++i) sum += own(0, i / d) * inverses[line * d + i] * own(1, i % d);
+        leverage[(fit * gridDim.y + blockIdx.y) * n + row] += sum;
     }
 }

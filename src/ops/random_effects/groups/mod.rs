@@ -1,5 +1,5 @@
 //! Random effects over rows that are sorted by group. Group i has the rows from `starts[i]` to `starts[i + 1]`,
-//! and its d effects multiply the columns of `z` there.
+//! and its d effects multiply the columns of `z` there, of which each predictor has its own.
 //!
 //! A group is never split between tasks, so its sums need no atomics and no second stage.
 
@@ -13,12 +13,12 @@ use crate::{
     design::Structure,
     device::{GpuSpec, Launch},
     graph::{CpuCall, Shapes, Signature},
-    ops::support::{NULL, THREADS, source, with_design},
+    ops::support::{NULL, Predictors, THREADS, source, with_design},
 };
 
-fn grouped() -> Signature {
+fn grouped(predictors: Predictors) -> Signature {
     Signature::new()
-        .reads("z", "f64[n, d]")
+        .reads("z", &predictors.typed("f64[n, K?, d]"))
         .reads_starts("starts", "i64[g + 1]")
         .reads("active", "u8[fits]?")
         .checks(
@@ -81,11 +81,11 @@ impl<'a> Tiles<'a> {
     }
 
     /// A launch with the arguments `GROUPS`.
-    fn launch(&self, entry: &'static str, grid: [usize; 3]) -> Launch {
+    fn launch(&self, entry: &'static str, grid: [usize; 3], predictors: Predictors) -> Launch {
         let Self { shapes, rows, panel, .. } = *self;
         let launch = source("groups", include_str!("kernel.cu")).launch(entry, grid, THREADS);
         let (x, bytes) = if shapes.has("x") { ("x".into(), 8 * rows * (panel + 4)) } else { (NULL, 0) };
         let launch = with_design(launch, x, &structure(shapes)).args([rows, panel]).shared_bytes(bytes);
-        launch.args(["starts", "bad_start", "z", "active"]).args(shapes.dims(["g", "d"]))
+        launch.args(["starts", "bad_start", "z", "active"]).args(shapes.dims(["g", "d"])).args([predictors.0])
     }
 }

@@ -1,6 +1,7 @@
 //! What a group's effects add to each of its rows.
 
 use rayon::prelude::*;
+use serde::Deserialize;
 
 use super::{Starts, Tiles, grouped};
 use crate::{
@@ -8,25 +9,34 @@ use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     linalg::simd::{dot, vectorised},
-    ops::support::{THREADS, chunks::Chunks, of, of_mut, row_cost},
+    ops::support::{Predictors, THREADS, chunks::Chunks, of, of_mut, row_cost},
 };
 
 /// η = zᵀb + offset, for the group's effects b.
-pub struct Predictor;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Predictor {
+    #[serde(default)]
+    predictors: Predictors,
+}
 
 /// Adds 2zᵀCx + zᵀVz to a leverage, where C and V are the group's parts of an arrow-shaped inverse.
-pub struct Leverage;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Leverage {
+    #[serde(default)]
+    predictors: Predictors,
+}
 
 /// The rows that make a task worth handing to another thread.
 const GRAIN: usize = 1 << 14;
 
 impl Op for Predictor {
     fn signature(&self) -> Signature {
-        grouped().reads("effects", "f64[fits, g, d]").reads("offset", "f64[n]?").combines(
-            "eta",
-            "f64[fits, n]",
-            Combine::PerRow,
-        )
+        grouped(self.predictors)
+            .reads("effects", "f64[fits, g, d]")
+            .reads("offset", &self.predictors.typed("f64[K?, n]?"))
+            .combines("eta", &self.predictors.typed("f64[fits, K?, n]"), Combine::PerRow)
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
@@ -35,14 +45,17 @@ impl Op for Predictor {
         let z = call.read("z");
         let offset = call.optional::<f64>("offset");
         let etas = call.write::<f64>("eta");
-        for fit in call.active_fits() {
+        let Predictors(k) = self.predictors;
+        for (fit, b) in call.active_fits().flat_map(|fit| (0..k).map(move |b| (fit, b))) {
             let effects = of(call.read("effects"), fit, g * d);
-            of_mut(etas, fit, n).par_chunks_mut(GRAIN).enumerate().for_each(|(chunk, etas)| {
+            of_mut(etas, fit * k + b, n).par_chunks_mut(GRAIN).enumerate().for_each(|(chunk, etas)| {
                 let rows = chunk * GRAIN..chunk * GRAIN + etas.len();
                 for ((eta, group), row) in etas.iter_mut().zip(starts.of(rows.clone())).zip(rows) {
-                    let terms = of::<f64>(z, row, d).iter().zip(of::<f64>(effects, group, d));
+                    let terms = of::<f64>(z, row * k + b, d).iter().zip(of::<f64>(effects, group, d));
                     *eta = terms
-                        .fold(offset.map_or(0.0, |offset| offset[row]), |sum, (z, effect)| sum + z * effect);
+                        .fold(offset.map_or(0.0, |offset| offset[b * n + row]), |sum, (z, effect)| {
+                            sum + z * effect
+                        });
                 }
             });
         }
@@ -50,22 +63,26 @@ impl Op for Predictor {
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits, n] = shapes.dims(["fits", "n"]);
-        let launch = Tiles::new(shapes, gpu).launch("add_effects", [n / THREADS + 1, 1, fits]);
+        let launch = Tiles::new(shapes, gpu).launch(
+            "add_effects",
+            [n / THREADS + 1, self.predictors.0, fits],
+            self.predictors,
+        );
         Some(launch.args(["effects", "offset", "eta"]).into())
     }
 }
 
 impl Op for Leverage {
     fn signature(&self) -> Signature {
-        grouped()
+        grouped(self.predictors)
             .reads("x", "design[n, q]")
-            .reads("cross", "f64[fits, g, d, q]")
+            .reads("cross", &self.predictors.typed("f64[fits, g, d, q * K]"))
             .reads("blocks", "f64[fits, g, d, d]")
-            .updates_rows("leverage", "f64[fits, n]")
+            .updates_rows("leverage", &self.predictors.typed("f64[fits, T?, n]"))
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
-        row_cost(shapes, false, 0.0) * shapes.dims(["d"])[0] as f64
+        row_cost(shapes, false, 0.0) * (shapes.dims(["d"])[0] * self.predictors.0.pow(2)) as f64
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
@@ -81,21 +98,31 @@ impl Op for Leverage {
         let leverages = call.write("leverage");
         let workspace = call.workspace();
         for fit in call.active_fits() {
-            let cross = of(call.read("cross"), fit, g * d * q);
+            let Predictors(k) = self.predictors;
+            let cross = of(call.read("cross"), fit, g * d * k * q);
             let blocks = of(call.read("blocks"), fit, g * d * d);
-            chunks.map(x, workspace, of_mut(leverages, fit, n), |tile, rows, leverages| {
+            let columns = of_mut(leverages, fit, self.predictors.pairs() * n);
+            chunks.map_columns(x, workspace, columns, |tile, rows, leverages| {
                 let mut groups = [0; ROWS];
-                let z = |i: usize| of(z, rows.start + i, d);
-                for (i, group) in starts.of(rows.clone()).enumerate() {
-                    groups[i] = group;
-                    leverages[i] +=
-                        (0..d).map(|a| z(i)[a] * dot(of(blocks, group * d + a, d), z(i))).sum::<f64>();
-                }
-                vectorised!(tile.each_run(|i, column, values| {
-                    for (a, z_a) in z(i).iter().enumerate() {
-                        leverages[i] += 2.0 * z_a * dot(values, &cross[(groups[i] * d + a) * q + column..]);
+                groups.iter_mut().zip(starts.of(rows.clone())).for_each(|(slot, group)| *slot = group);
+                let z = |i: usize, b: usize| of(z, (rows.start + i) * k + b, d);
+                for ((b, c), leverages) in self.predictors.each_pair().zip(leverages) {
+                    for (i, (leverage, group)) in leverages.iter_mut().zip(groups).enumerate() {
+                        *leverage += (0..d)
+                            .map(|a| z(i, b)[a] * dot(of(blocks, group * d + a, d), z(i, c)))
+                            .sum::<f64>();
                     }
-                }));
+                    let (sides, times) = if b == c { (1, 2.0) } else { (2, 1.0) };
+                    for (b, c) in [(b, c), (c, b)].into_iter().take(sides) {
+                        vectorised!(tile.each_run(|i, column, values| {
+                            for (a, z_a) in z(i, b).iter().enumerate() {
+                                leverages[i] += times
+                                    * z_a
+                                    * dot(values, &cross[((groups[i] * d + a) * k + c) * q + column..]);
+                            }
+                        }));
+                    }
+                }
             });
         }
     }
@@ -103,7 +130,8 @@ impl Op for Leverage {
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let [fits] = shapes.dims(["fits"]);
         let tiles = Tiles::new(shapes, gpu);
-        let launch = tiles.launch("add_leverages", [tiles.blocks, 1, fits]);
+        let launch =
+            tiles.launch("add_leverages", [tiles.blocks, self.predictors.pairs(), fits], self.predictors);
         Some(launch.args(["cross", "blocks", "leverage"]).into())
     }
 }

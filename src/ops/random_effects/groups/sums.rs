@@ -1,17 +1,24 @@
 //! Each group's part of a Newton system: Zᵀs for scores s and, given weights, ZᵀWZ and ZᵀWX.
 
 use rayon::prelude::*;
+use serde::Deserialize;
 
 use super::{Starts, Tiles, grouped, structure};
 use crate::{
     design::tile::{ROWS, Tile},
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
+    likelihood::pair,
     linalg::simd::{add_scaled, vectorised},
-    ops::support::{of, of_mut},
+    ops::support::{Predictors, of, of_mut},
 };
 
-pub struct Sums;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sums {
+    #[serde(default)]
+    predictors: Predictors,
+}
 
 /// The CPU's shares of the groups, which have about equal numbers of rows.
 fn shares(shapes: &Shapes) -> usize {
@@ -21,13 +28,13 @@ fn shares(shapes: &Shapes) -> usize {
 impl Op for Sums {
     fn signature(&self) -> Signature {
         let rule = Combine::SumByGroup("starts");
-        grouped()
-            .reads("score", "f64[fits, n]")
-            .reads("weight", "f64[fits, n]?")
+        grouped(self.predictors)
+            .reads("score", &self.predictors.typed("f64[fits, K?, n]"))
+            .reads("weight", &self.predictors.typed("f64[fits, T?, n]?"))
             .reads("x", "design[n, q]?")
             .combines("sums", "f64[fits, g, d]", rule)
             .combines("gram", "f64[fits, g, d, d]?", rule)
-            .combines("cross", "f64[fits, g, d, q]?", rule)
+            .combines("cross", &self.predictors.typed("f64[fits, g, d, q * K]?"), rule)
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
@@ -35,7 +42,7 @@ impl Op for Sums {
         let x = structure(shapes);
         let bytes = x.bytes() as f64 + 8.0 * (n * (d + 2.0) + g * d * x.columns() as f64);
         Cost { dense_flops: 0.0, scattered_flops: 8.0 * n * d * (d + 1.0 + x.non_zeros() as f64), bytes }
-            * fits
+            * (fits * self.predictors.0.pow(2) as f64)
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
@@ -51,14 +58,16 @@ impl Op for Sums {
         let mut outputs = ["sums", "gram", "cross"]
             .map(|port| if call.has(port) { call.write::<f64>(port) } else { &mut [] });
         let sizes = outputs.each_ref().map(|output| output.len() / (fits * g).max(1));
+        let Predictors(k) = self.predictors;
         let count = shares(&call);
         let edge = |share: usize| match share {
             _ if share == count => g,
             _ => starts.0[..g].partition_point(|&start| (start as usize) < share * n / count),
         };
         for fit in call.active_fits() {
-            let scores = of(call.read::<f64>("score"), fit, n);
-            let weights = call.optional::<f64>("weight").map(|buffer| of(buffer, fit, n));
+            let scores = of(call.read::<f64>("score"), fit, k * n);
+            let weights =
+                call.optional::<f64>("weight").map(|buffer| of(buffer, fit, self.predictors.pairs() * n));
             let mut rests = Vec::from_iter(
                 outputs.iter_mut().zip(sizes).map(|(buffer, size)| of_mut(buffer, fit, g * size)),
             );
@@ -74,29 +83,34 @@ impl Op for Sums {
                     let [first, end] = [groups.start, groups.end].map(|group| starts.0[group] as usize);
                     for rows in (first..end).step_by(ROWS).map(|start| start..end.min(start + ROWS)) {
                         let mut places = [0; ROWS];
-                        let mut tile_weights = [0.0; ROWS];
-                        for (i, (row, group)) in rows.clone().zip(starts.of(rows.clone())).enumerate() {
-                            let z = of(z, row, d);
-                            let place = group - groups.start;
-                            (places[i], tile_weights[i]) =
-                                (place, weights.map_or(1.0, |weights| weights[row]));
-                            add_scaled(of_mut(sums, place, d), scores[row], z);
-                            for (line, z_a) in of_mut(gram, place, sizes[1]).chunks_mut(d.max(1)).zip(z) {
-                                add_scaled(line, tile_weights[i] * z_a, z);
+                        places
+                            .iter_mut()
+                            .zip(starts.of(rows.clone()))
+                            .for_each(|(place, group)| *place = group - groups.start);
+                        let tile = x.map(|x| Tile::load(x, rows.clone(), scratch));
+                        for (b, c) in (0..k * k).map(|bc| (bc / k, bc % k)) {
+                            let weights = weights.map_or(&[1.0; ROWS][..], |weights| {
+                                &of(weights, pair(b, c), n)[rows.clone()]
+                            });
+                            let z = |i: usize, b: usize| of(z, (rows.start + i) * k + b, d);
+                            for (i, (row, place)) in rows.clone().zip(places).enumerate() {
+                                if b == c {
+                                    add_scaled(of_mut(sums, place, d), scores[b * n + row], z(i, b));
+                                }
+                                for (line, z_a) in
+                                    of_mut(gram, place, sizes[1]).chunks_mut(d.max(1)).zip(z(i, b))
+                                {
+                                    add_scaled(line, weights[i] * z_a, z(i, c));
+                                }
                             }
+                            let Some((tile, q)) = tile.as_ref().zip(x.map(|x| x.columns())) else { continue };
+                            vectorised!(tile.each_run(|i, column, values| {
+                                for (a, z_a) in z(i, b).iter().enumerate() {
+                                    let line = &mut cross[((places[i] * d + a) * k + c) * q + column..];
+                                    add_scaled(line, weights[i] * z_a, values);
+                                }
+                            }));
                         }
-                        let Some(x) = x else { continue };
-                        let tile = Tile::load(x, rows.clone(), scratch);
-                        let q = x.columns();
-                        vectorised!(tile.each_run(|i, column, values| {
-                            for (a, z_a) in of(z, rows.start + i, d).iter().enumerate() {
-                                add_scaled(
-                                    &mut cross[(places[i] * d + a) * q + column..],
-                                    tile_weights[i] * z_a,
-                                    values,
-                                );
-                            }
-                        }));
                     }
                 },
             );
@@ -107,7 +121,8 @@ impl Op for Sums {
         let tiles = Tiles::new(shapes, gpu);
         let [fits] = shapes.dims(["fits"]);
         let panels = if shapes.has("cross") { structure(shapes).columns().div_ceil(tiles.panel) } else { 0 };
-        let launch = tiles.launch("sum_groups", [tiles.blocks, 1 + panels, fits]);
+        let launch =
+            tiles.launch("sum_groups", [tiles.blocks, 1 + panels * self.predictors.0, fits], self.predictors);
         Some(launch.args(["score", "weight", "sums", "gram", "cross"]).into())
     }
 }

@@ -34,10 +34,10 @@ KERNEL __launch_bounds__(THREADS)
     const Settings settings = record.settings;
     Hyperparameter* const entries = record.entries;
     const i64 fit = blockIdx.x, lambdas = m + d;
-    const double objective = objectives[fit], positive = fmax(objective, 1e-290);
+    const double objective = objectives[fit], positive = settings.has_scale ? fmax(objective, 1e-290) : objective;
     double curvature = INFINITE;
     const double scale = settings.has_scale ? likeliest_scale(record.search, positive, curvature) : 1;
-    const double place = k > lambdas ? entries[lambdas].trial : log(scale);
+    const double place = settings.has_parameter ? entries[lambdas].trial : log(scale);
     const Taylor saturated = record.search.saturated.at(place);
     const double profiled = positive / scale - 2 * saturated.value - settings.unpenalised * log(TAU * scale);
 
@@ -77,10 +77,15 @@ KERNEL __launch_bounds__(THREADS)
             }
             const double through_scale = own.size / scale * (penalty(l).size / scale) / curvature;
             bend = 0.5 * (diagonal - 2 * both.coupling / scale - both.square - through_scale);
-        } else if (j == l) {
-            entry.tried = {entry.trial, theta_slope[fit] - saturated.slope, INFINITE};
-            gradients += entry.tried.gradient;
-            bend = theta_curvature[fit] - saturated.curvature;
+        } else if (j >= lambdas && l >= lambdas) {
+            const auto unit = [&](i64 j) { return entries[j].unit == 0 ? 1 : entries[j].unit; };
+            const i64 own = fit * (k - lambdas) + j - lambdas;
+            bend = unit(j) * unit(l) * theta_curvature[own * (k - lambdas) + l - lambdas];
+            bend -= settings.has_parameter ? saturated.curvature : 0;
+            if (j == l) {
+                entry.tried = {entry.trial, unit(j) * theta_slope[own] - (settings.has_parameter ? saturated.slope : 0), INFINITE};
+                gradients += entry.tried.gradient;
+            }
         }
         record.tried_hessian[i] = bend;
     }

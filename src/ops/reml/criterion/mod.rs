@@ -3,12 +3,14 @@
 use std::f64::consts::TAU;
 
 use rayon::prelude::*;
+use serde::Deserialize;
 
 use super::{Point, Record, Runaway, Search, Slopes, by_record};
 use crate::{
     Status,
     device::GpuSpec,
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    likelihood::Taylor,
     ops::support::of,
 };
 
@@ -25,8 +27,8 @@ const PORTS: [(&str, &str); 17] = [
     ("log_det", "f64[fits]"),
     ("first", "f64[fits, m, 3]"),
     ("second", "f64[fits, m, m, 2]"),
-    ("theta_slope", "f64[fits]"),
-    ("theta_curvature", "f64[fits]"),
+    ("theta_slope", "f64[fits, P?]"),
+    ("theta_curvature", "f64[fits, P?, P?]"),
     ("distance", "f64[fits]?"),
     ("penalty_log_det", "f64[fits, m]"),
     ("penalty_gradient", "f64[fits, m]"),
@@ -38,7 +40,13 @@ const PORTS: [(&str, &str); 17] = [
     ("squares", "f64[fits, d, d]?"),
 ];
 
-pub struct Criterion;
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Criterion {
+    /// How many the family has, if that is over 1.
+    #[serde(default)]
+    parameters: u8,
+}
 
 /// One fit's inputs.
 struct Outputs<'a> {
@@ -137,10 +145,10 @@ fn assemble(record: Record, outputs: &Outputs) {
     let lambdas = outputs.m + outputs.precisions.len();
     let objective = outputs.at("objective", 0);
     // An exact fit would otherwise have a scale of zero.
-    let positive = objective.max(1e-290);
+    let positive = if settings.has_scale { objective.max(1e-290) } else { objective };
     let (scale, curvature) =
         if settings.has_scale { likeliest_scale(search, positive) } else { (1.0, f64::INFINITY) };
-    let place = entries.get(lambdas).map_or(scale.ln(), |theta| theta.trial);
+    let place = if settings.has_parameter { entries[lambdas].trial } else { scale.ln() };
     let saturated = search.saturated.at(place);
     let profiled = positive / scale - 2.0 * saturated.value - settings.unpenalised * (TAU * scale).ln();
 
@@ -167,10 +175,18 @@ fn assemble(record: Record, outputs: &Outputs) {
             hessian[j * k + l] = 0.5 * (diagonal - 2.0 * pair.coupling / scale - pair.square - through_scale);
         }
     }
-    if let Some(theta) = entries.get_mut(lambdas) {
-        let gradient = outputs.at("theta_slope", 0) - saturated.slope;
+    let units = Vec::from_iter(
+        entries[lambdas..].iter().map(|entry| if entry.unit == 0.0 { 1.0 } else { entry.unit }),
+    );
+    // Only a family with one parameter has a saturated likelihood that depends on it.
+    let saturated = if settings.has_parameter { saturated } else { Taylor::default() };
+    for (j, (theta, unit)) in entries[lambdas..].iter_mut().zip(&units).enumerate() {
+        let gradient = unit * outputs.at("theta_slope", j) - saturated.slope;
         theta.tried = Slopes { rho: theta.trial, gradient, edf: f64::INFINITY, ..Slopes::default() };
-        hessian[k * k - 1] = outputs.at("theta_curvature", 0) - saturated.curvature;
+        for (l, other) in units.iter().enumerate() {
+            let curvature = unit * other * outputs.at("theta_curvature", j * units.len() + l);
+            hessian[(lambdas + j) * k + lambdas + l] = curvature - saturated.curvature;
+        }
     }
 
     let penalty_log_det: f64 = penalties.iter().map(|penalty| penalty.log_det).sum();
@@ -212,18 +228,24 @@ fn assemble(record: Record, outputs: &Outputs) {
     (search.waits, search.has_waited, search.wanted) = (is_beyond, false, place);
 }
 
-/// The sizes m and d, which leave room for at most one parameter of the family.
+/// The sizes m and d, which leave room for all of the family's parameters or none.
 fn sizes(shapes: &Shapes) -> [usize; 2] {
     let [k, m] = shapes.dims(["k", "m"]);
     let d = if PORTS[12..].iter().all(|port| shapes.has(port.0)) { shapes.dims(["d"])[0] } else { 0 };
-    assert!((m + d..=m + d + 1).contains(&k), "`bounds` does not suit these penalties");
+    let parameters = shapes.elements("theta_slope") / shapes.dims(["fits"])[0].max(1);
+    assert!(
+        k == m + d || k == m + d + parameters || shapes.elements("state") == 0,
+        "`bounds` does not suit these penalties"
+    );
     [m, d]
 }
 
 impl Op for Criterion {
     fn signature(&self) -> Signature {
         let signature = Signature::new().updates("state", "i64[fits, s]").reads("bounds", "f64[fits, k, 2]");
-        PORTS.into_iter().fold(signature, |signature, (port, of)| signature.reads(port, of))
+        PORTS.into_iter().fold(signature, |signature, (port, of)| {
+            signature.reads(port, &of.replace('P', &self.parameters.to_string()))
+        })
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {

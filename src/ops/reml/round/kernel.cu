@@ -2,7 +2,7 @@
 #include "record.cuh"
 
 constexpr u32 MAX_ROUNDS = 16;
-constexpr double CLOSE = 1e-2, FEW = 1000, ROUGH = 0.01, NULL_SLACK = 1.2, SAME = 1e-6, ROUNDING = 1e-15;
+constexpr double CLOSE = 1e-2, FEW = 1000, ROUGH = 0.01, NULL_SLACK = 0.2, SAME = 1e-6, ROUNDING = 1e-15;
 
 inline Stage next_round(Course& course) {
     course.has_borrowed_slope = false;
@@ -30,13 +30,13 @@ KERNEL __launch_bounds__(1024)
     beta += fit * p;
     if (expanding[fit] && record.stage == EXPANDING) {
         const bool has_spare = record.failures < record.settings.spare_guesses;
-        const double objective = objectives[fit];
+        const double objective = objectives[fit], null = record.settings.null_deviance;
         const double before = record.has_anchor
                                   ? record.anchor_deviance + penalty_at(root + fit * r * p, record.anchor, r, p)
-                              : has_spare ? NULL_SLACK * record.settings.null_deviance
+                              : has_spare ? null + NULL_SLACK * record.settings.size_of(null)
                                           : INFINITE;
         ++record.rounds;
-        if (isfinite(objective) && objective <= before + 1e-9 * fabs(before)) {
+        if (isfinite(objective) && objective <= before + 1e-9 * fabs(record.settings.size_of(before))) {
             if (record.wants_slope(record.settings)) {
                 EACH(i, p) record.slope[i] = slope[fit * p + i];
                 record.has_slope = true;
@@ -48,7 +48,7 @@ KERNEL __launch_bounds__(1024)
             EACH(j, k) record.entries[j].returns = 0;
             EACH(i, k * k) record.correction[i] = 0;
         } else if (record.has_anchor) {
-            const double overshoot = log(objective / record.anchor_deviance);
+            const double overshoot = log1p((objective - record.anchor_deviance) / record.settings.size_of(record.anchor_deviance));
             const double kept = isfinite(overshoot) ? 0.5 / fmax(0.25 * overshoot, 1.0) : 0.25;
             EACH(i, p) beta[i] = record.anchor[i] + kept * (beta[i] - record.anchor[i]);
             record.stage = next_round(record);
@@ -68,7 +68,7 @@ inline bool has_arrived(const Record& record, double tolerance) {
     const Point& best = record.best;
     const bool has_sloped = record.wants_slope(settings);
     const double reach = !settings.has_an_event_for_each ? ROUGH : record.has_few_events ? 0 : CLOSE;
-    const double fall = best.moved * best.moved * best.scale / record.anchor_deviance;
+    const double fall = best.moved * best.moved * best.scale / settings.size_of(record.anchor_deviance);
     const bool is_exact = settings.is_searching ? has_sloped && fall <= tolerance : fall <= ROUNDING;
     const bool is_still =
         record.steps == record.steps_before && (record.converged || record.steps == settings.max_steps);

@@ -38,8 +38,8 @@ const FEW_EVENTS: f64 = 1000.0;
 /// stop at a move of this many standard errors.
 const ROUGH: f64 = 0.01;
 
-/// A first guess is kept unless its penalised deviance is this many times the null deviance.
-const NULL_SLACK: f64 = 1.2;
+/// A first guess is kept unless its penalised deviance is above the null deviance by this much of that.
+const NULL_SLACK: f64 = 0.2;
 
 /// Within this many standard errors of β, a pass serves for its covariance. The error is below what the search for λ leaves.
 const SAME: f64 = 1e-6;
@@ -78,7 +78,7 @@ impl Search {
             (true, true) => 0.0,
             (true, false) => CLOSE,
         };
-        let fall = best.moved * best.moved * best.scale / self.anchor_deviance;
+        let fall = best.moved * best.moved * best.scale / settings.size_of(self.anchor_deviance);
         let is_exact =
             if settings.is_searching { self.wants_slope() && fall <= tolerance } else { fall <= ROUNDING };
         let is_still =
@@ -100,7 +100,9 @@ impl Record<'_> {
         let failures = search.failures as usize;
         if search.has_anchor {
             // Under a log link the deviance grows exponentially along the step.
-            let overshoot = (objective / search.anchor_deviance).ln();
+            let overshoot = ((objective - search.anchor_deviance)
+                / search.settings.size_of(search.anchor_deviance))
+            .ln_1p();
             let kept = if overshoot.is_finite() { 0.5 / (0.25 * overshoot).max(1.0) } else { 0.25 };
             beta.iter_mut()
                 .zip(&*self.anchor)
@@ -178,13 +180,15 @@ impl Op for Judge {
                     search.anchor_deviance
                         + (0..r).map(|i| dot(of(root, i, p), record.anchor).powi(2)).sum::<f64>()
                 } else if search.failures < search.settings.spare_guesses {
-                    NULL_SLACK * search.settings.null_deviance
+                    search.settings.null_deviance
+                        + NULL_SLACK * search.settings.size_of(search.settings.null_deviance)
                 } else {
                     f64::INFINITY
                 };
                 let objective = call.read::<f64>("objective")[fit];
                 search.rounds += 1;
-                if objective.is_finite() && objective <= before + 1e-9 * before.abs() {
+                if objective.is_finite() && objective <= before + 1e-9 * search.settings.size_of(before).abs()
+                {
                     if search.wants_slope() {
                         record.slope.copy_from_slice(of(call.read("slope"), fit, p));
                         search.has_slope = true;

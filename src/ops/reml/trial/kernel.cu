@@ -2,13 +2,17 @@
 
 KERNEL __launch_bounds__(1024)
     write_trial(RECORDS, const double* __restrict__ beta, const double* guesses, double* rho, double* precision,
-                double* theta, double* __restrict__ guess, i64 d, i64 t, i64 spares) {
+                double* theta, double* __restrict__ guess, i64 d, i64 t, i64 spares, i64 parameters) {
     const Record record(state, all_bounds, s, k, p, m);
     const Hyperparameter* entries = record.entries;
     const i64 fit = blockIdx.x;
     EACH(j, m) rho[fit * m + j] = entries[j].trial;
     EACH(i, d * d) precision[fit * d * d + i] = i % (d + 1) ? 0 : entries[m + i / d].unit * exp(entries[m + i / d].trial);
-    if (threadIdx.x == 0) theta[fit] = k > m + d ? exp(entries[m + d].trial) : record.settings.parameter;
+    EACH(j, parameters) {
+        const Hyperparameter* const entry = entries + m + d + j;
+        theta[fit * parameters + j] =
+            m + d + j >= k ? NOT_A_NUMBER : entry->unit == 0 ? exp(entry->trial) : entry->unit * entry->trial;
+    }
 
     beta += fit * t, guess += fit * t;
     const bool is_stepping = record.stage == STEPPING;

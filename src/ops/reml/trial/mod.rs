@@ -12,12 +12,12 @@ use crate::{
 
 pub struct Trial;
 
-/// The sizes p, m and d, which must leave room for each other.
-fn sizes(shapes: &Shapes) -> [usize; 3] {
+/// The sizes p, m and d, and the elements of `theta` for each fit, which must leave room for each other.
+fn sizes(shapes: &Shapes) -> [usize; 4] {
     let [k, m, p, t] = shapes.dims(["k", "m", "p", "t"]);
     let d = if shapes.has("precision") { shapes.dims(["d"])[0] } else { 0 };
     assert!(m + d <= k && p <= t, "`bounds` or `beta` is too short for these sizes");
-    [p, m, d]
+    [p, m, d, shapes.elements("theta") / shapes.dims(["fits"])[0].max(1)]
 }
 
 /// The β that PIRLS starts from. After a step that is the predicted one and then the last, and before any it is each
@@ -50,12 +50,12 @@ impl Op for Trial {
             .reads("guesses", "f64[fits, spares, p]")
             .writes("rho", "f64[fits, m]")
             .writes("precision", "f64[fits, d, d]?")
-            .writes("theta", "f64[fits]")
+            .writes("theta", "f64[..]")
             .writes("guess", "f64[fits, t]")
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
-        let [p, m, d] = sizes(&call);
+        let [p, m, d, parameters] = sizes(&call);
         let [fits, s, k, t, spares] = call.dims(["fits", "s", "k", "t", "spares"]);
         let [rho, theta, guess] = ["rho", "theta", "guess"].map(|port| call.write::<f64>(port));
         let precision: &mut [f64] = if call.has("precision") { call.write("precision") } else { &mut [] };
@@ -68,15 +68,20 @@ impl Op for Trial {
             of_mut(rho, fit, m).iter_mut().zip(entries).for_each(|(rho, entry)| *rho = entry.trial);
             let diagonal = of_mut(precision, fit, d * d).iter_mut().step_by(d + 1).zip(&entries[m..]);
             diagonal.for_each(|(precision, entry)| *precision = entry.unit * entry.trial.exp());
-            theta[fit] =
-                entries.get(m + d).map_or(record.search.settings.parameter, |entry| entry.trial.exp());
+            for (j, theta) in of_mut(theta, fit, parameters).iter_mut().enumerate() {
+                *theta = match entries.get(m + d + j) {
+                    Some(entry) if entry.unit == 0.0 => entry.trial.exp(),
+                    Some(entry) => entry.unit * entry.trial,
+                    None => f64::NAN,
+                };
+            }
             let spares = of(call.read("guesses"), fit, spares * p);
             write_guess(&record, of(call.read("beta"), fit, t), spares, of_mut(guess, fit, t));
         }
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let [p, m, d] = sizes(shapes);
+        let [p, m, d, parameters] = sizes(shapes);
         let [t, spares] = shapes.dims(["t", "spares"]);
         let threads = t.next_multiple_of(32).clamp(THREADS, 1024);
         let launch =
@@ -84,7 +89,7 @@ impl Op for Trial {
         Some(
             launch
                 .args(["beta", "guesses", "rho", "precision", "theta", "guess"])
-                .args([d, t, spares])
+                .args([d, t, spares, parameters])
                 .into(),
         )
     }

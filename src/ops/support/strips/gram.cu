@@ -1,4 +1,5 @@
 // XᵀWX and Xᵀv together, as the products of [1 X] with itself, in which the first row takes v for its weights.
+// A fit has `copies` of the grid: one for each pair of its k predictors, of which the first k also have a v.
 #include "strips.cuh"
 
 // Four adjacent rows of a column. The order of the rows is no matter, so these are a lane's terms in two products.
@@ -15,10 +16,12 @@ struct Rows {
 // Each block leaves the sums of each warp's patches, of which a warp has at most `most`. Either of `weights` and `values`
 // may be null, for ones. Each fit's design is `x_stride` further on.
 KERNEL __launch_bounds__(THREADS, 1)
-    sum_products(DESIGN, TILING, const Part* parts, i64 most, i64 x_stride, const double* weights, const double* values,
-                 const u8* active, double* partials) {
-    const i64 fit = blockIdx.z;
+    sum_products(DESIGN, TILING, const Part* parts, i64 most, i64 x_stride, i64 copies, i64 k, const double* weights,
+                 const double* values, const u8* active, double* partials) {
+    const u32 fit = blockIdx.z / (u32)copies, copy = blockIdx.z % (u32)copies;
     if (masked(active, fit)) return;
+    if (weights) weights += blockIdx.z * n;
+    values = values && copy < k ? values + (fit * k + copy) * n : nullptr;
     while (parts->first_block + parts->blocks <= blockIdx.x) ++parts;
     const Part& part = keep(*parts);
     x += fit * x_stride;
@@ -36,7 +39,7 @@ KERNEL __launch_bounds__(THREADS, 1)
             const int line = i - is_value * both.rows;
             const double* const from = is_value ? values : weights;
             double* const to = tile + by_row + is_value * pitch + line;
-            if (from && row0 + line < n) copy_async<1>(to, from + fit * n + row0 + line);
+            if (from && row0 + line < n) copy_async<1>(to, from + row0 + line);
             else *to = row0 + line < n;
         }
     };
@@ -70,7 +73,7 @@ KERNEL __launch_bounds__(THREADS, 1)
     };
     both.each(part, (blockIdx.x - part.first_block) * rows, part.blocks * rows, copy_weights, add, [](i64) {});
 
-    partials += (((fit * gridDim.x + blockIdx.x) * WARPS + warp) * most * 4) * 32 + threadIdx.x % 32;
+    partials += (((blockIdx.z * (i64)gridDim.x + blockIdx.x) * WARPS + warp) * most * 4) * 32 + threadIdx.x % 32;
     #pragma unroll
     for (int i = 0; i < MOST * 4; ++i)
         if (i / 4 < share.count) partials[32 * i] = sums[i / 4][i / 2 % 2][i % 2];
@@ -80,11 +83,11 @@ KERNEL __launch_bounds__(THREADS, 1)
 // `count` terms of a scalar. Any of `gram`, `vector` and `scalar` may be null.
 KERNEL __launch_bounds__(1024)
     finish_products(const Part* parts, const double* partials, const double* terms, const u8* active, double* gram,
-                    double* vector, double* scalar, i64 q, i64 blocks, i64 teams, i64 most, i64 count) {
-    const i64 fit = blockIdx.z, size = WARPS / teams * most * 128;
+                    double* vector, double* scalar, i64 q, i64 blocks, i64 teams, i64 most, i64 count, i64 copies, i64 k) {
+    const i64 fit = blockIdx.z / (u32)copies, copy = blockIdx.z % (u32)copies, size = WARPS / teams * most * 128;
     if (masked(active, fit)) return;
     if (blockIdx.x == gridDim.x - 1) {
-        if (blockIdx.y > 0 || !scalar) return;
+        if (blockIdx.y > 0 || copy > 0 || !scalar) return;
         double sum = 0;
         for (i64 i = threadIdx.x; i < count; i += blockDim.x) sum += terms[fit * count + i];
         sum = block_total(sum);
@@ -95,7 +98,7 @@ KERNEL __launch_bounds__(1024)
     const Share share = part.shares[blockIdx.x / 4 / (u32)most];
     const int patch = blockIdx.x / 4 % (u32)most, lane = threadIdx.x % 32;
     if (patch >= share.count) return;
-    partials += (fit * blocks + part.first_block) * teams * size + 32 * blockIdx.x + lane;
+    partials += (blockIdx.z * blocks + part.first_block) * teams * size + 32 * blockIdx.x + lane;
     const double sum = sum_parts(partials, part.blocks * teams, size);
     if (threadIdx.x >= 32) return;
 
@@ -104,6 +107,11 @@ KERNEL __launch_bounds__(1024)
     const int down = top + lane / 4 + blockIdx.x / 2 % 2 * 8, across = left + lane % 4 * 2 + blockIdx.x % 2;
     const i64 row = part.top + down - 1, column = part.left + across - 1;
     if (down >= part.height || across >= part.width || column < max(row, 0ll)) return;
-    if (row >= 0 && gram) gram[(fit * q + row) * q + column] = gram[(fit * q + column) * q + row] = sum;
-    if (row < 0 && vector) vector[fit * q + column] = sum;
+    if (row < 0 && vector && copy < k) vector[(fit * k + copy) * q + column] = sum;
+    if (row < 0 || !gram) return;
+    int a, b;
+    unpack(copy, a, b);
+    const auto set = [&](i64 i, i64 j) { gram[(fit * k * q + i) * k * q + j] = gram[(fit * k * q + j) * k * q + i] = sum; };
+    set(a * q + row, b * q + column);
+    if (a != b) set(a * q + column, b * q + row);
 }

@@ -7,18 +7,20 @@ mod parts;
 
 use parts::{Parts, Shape};
 
-use super::{NULL, Scratch, THREADS, source, with_design};
+use super::{NULL, Predictors, Scratch, THREADS, source, with_design};
 use crate::{
     design::Structure,
     device::{Arg, GpuSpec, Launch},
+    graph::Shapes,
 };
 
-/// The passes of some fits over one design. Each fit reads it for itself.
+/// The passes of some fits over one design. Each fit reads it for itself, and for each predictor or pair of them.
 pub struct Strips<'a> {
     pub x: &'a Structure,
     /// The design's bytes, and how much further on each fit has its own.
     pub data: (Arg, usize),
     pub fits: usize,
+    pub predictors: Predictors,
     pub active: Arg,
     pub gpu: &'a GpuSpec,
 }
@@ -45,34 +47,42 @@ impl Products {
 impl<'a> Strips<'a> {
     /// For an op with the ports `x` and `active`.
     pub fn new(x: &'a Structure, fits: usize, gpu: &'a GpuSpec) -> Self {
-        Self { x, data: ("x".into(), 0), fits, active: "active".into(), gpu }
+        Self { x, data: ("x".into(), 0), fits, predictors: Predictors(1), active: "active".into(), gpu }
     }
 
-    /// η = Xβ + offset, from the ports `beta` and `offset`. Each fit's offset is `offset_stride` further on.
-    pub fn predict(&self, offset_stride: usize, eta: Arg, scratch: &mut Scratch) -> [Launch; 2] {
-        let Self { x, fits, active, .. } = *self;
+    pub fn with(self, predictors: Predictors) -> Self {
+        Self { predictors, ..self }
+    }
+
+    /// η = Xβ + offset, from the ports `beta` and `offset`.
+    pub fn predict(&self, shapes: &Shapes, eta: Arg, scratch: &mut Scratch) -> [Launch; 2] {
+        let Self { x, predictors: Predictors(k), active, .. } = *self;
+        let fits = self.fits * k;
+        let offsets = if shapes.has("offset") { shapes.elements("offset") / x.rows().max(1) } else { 1 };
         let pieces = x.folded_pieces();
         let folded = scratch.take(4 * fits * pieces);
         let source = source("strips-predict", include_str!("predict.cu"));
         let launch = |entry, grid| {
             with_design(source.launch(entry, grid, THREADS), self.data.0, x)
                 .args(["beta".into(), active, folded])
-                .args([pieces])
+                .args([pieces, k])
         };
         let blocks = x.blocks().min(1024);
         [
             launch("fold_cubics", [(4 * pieces).div_ceil(THREADS * blocks.max(1)), blocks, fits]),
             launch("predict", [x.rows().div_ceil(THREADS), 1, fits]).args([
                 "offset".into(),
-                offset_stride.into(),
+                offsets.into(),
                 eta,
             ]),
         ]
     }
 
     pub fn sum(&self, products: Products, scratch: &mut Scratch) -> [Launch; 2] {
-        let Self { x, fits, active, gpu, data } = *self;
+        let Self { x, predictors, active, gpu, data, .. } = *self;
         let Products { weights, gram, values, vector, terms, scalar } = products;
+        let copies = if gram == NULL { predictors.0 } else { predictors.pairs() };
+        let fits = self.fits * copies;
         let mut parts = Parts::new(x, if gram == NULL { Shape::FirstRow } else { Shape::WithFirstRow }, gpu);
         let blocks = parts.deal(x.rows(), fits, gpu);
         let most = parts.most_patches();
@@ -88,18 +98,25 @@ impl<'a> Strips<'a> {
         );
         let finish = finish.table(parts.table()).args([partials, terms.0, active, gram, vector, scalar]);
         [
-            sum.args([most, data.1]).args([weights, values, active, partials]),
-            finish.args([x.columns(), blocks, parts.teams, most, terms.1]),
+            sum.args([most, data.1, copies, predictors.0]).args([weights, values, active, partials]),
+            finish.args([x.columns(), blocks, parts.teams, most, terms.1, copies, predictors.0]),
         ]
     }
 
     /// xᵀVx for each row.
     pub fn forms(&self, matrix: Arg, forms: Arg) -> Launch {
-        let Self { x, fits, active, gpu, data } = *self;
+        let Self { x, predictors, active, gpu, data, .. } = *self;
+        let fits = self.fits * predictors.pairs();
         let parts = Parts::new(x, Shape::Triangle, gpu);
         let blocks = (gpu.multiprocessors / fits.max(1)).max(1).min(x.rows().div_ceil(parts.rows));
         let launch =
             source("strips-forms", include_str!("forms.cu")).launch("add_forms", [blocks, 1, fits], THREADS);
-        parts.tiled(with_design(launch, data.0, x)).args([parts.count().into(), matrix, active, forms])
+        parts.tiled(with_design(launch, data.0, x)).args([
+            parts.count().into(),
+            matrix,
+            active,
+            forms,
+            predictors.0.into(),
+        ])
     }
 }

@@ -1,12 +1,12 @@
 // η = Xβ + offset, with a thread for each row. β is first folded into the cubics of each spline and of each block of
-// curves, which leaves one cubic for each row of each.
+// curves, which leaves one cubic for each row of each. Each of a fit's k predictors counts as a fit of its own.
 #include "design.cuh"
 
 // A thread for each coefficient of each piece of a block (blockIdx.y).
-KERNEL fold_cubics(DESIGN, const double* beta, const u8* active, double* folded, i64 pieces) {
+KERNEL fold_cubics(DESIGN, const double* beta, const u8* active, double* folded, i64 pieces, i64 k) {
     const Design design = THE_DESIGN;
     const i64 fit = blockIdx.z;
-    if (masked(active, fit)) return;
+    if (masked(active, blockIdx.z / (u32)k)) return;
     for (int index = blockIdx.y; index < blocks; index += gridDim.y) {
         const Entry& block = design.table()[index];
         for (i64 i = thread_in_grid(); block.folded >= 0 && i < 4 * block.count; i += gridDim.x * THREADS) {
@@ -42,10 +42,10 @@ inline double dense_product(const Design& design, const double* __restrict__ bet
 
 KERNEL __launch_bounds__(THREADS)
     predict(DESIGN, const double* __restrict__ beta, const u8* active, const double2* __restrict__ folded, i64 pieces,
-            const double* offset, i64 offset_stride, double* eta) {
+            i64 k, const double* offset, i64 offsets, double* eta) {
     const Design design = THE_DESIGN;
     const i64 fit = blockIdx.z, own = thread_in_grid(), row = min(own, n - 1);
-    if (masked(active, fit)) return;
+    if (masked(active, blockIdx.z / (u32)k)) return;
     beta += fit * columns, folded += 2 * fit * pieces;
     double sum = dense_product(design, beta, own - threadIdx.x % 32);
     // Several blocks go together, since each waits twice for memory.
@@ -72,5 +72,5 @@ KERNEL __launch_bounds__(THREADS)
     for (int index = 0; index < blocks; ++index)
         if (const Entry& block = design.table()[index]; block.folded < 0)
             design.each_entry(block, row, [&](int column, double value) { sum += value * beta[column]; });
-    if (own < n) eta[fit * n + row] = sum + (offset ? offset[fit * offset_stride + row] : 0);
+    if (own < n) eta[fit * n + row] = sum + (offset ? offset[blockIdx.z % (u32)offsets * n + row] : 0);
 }

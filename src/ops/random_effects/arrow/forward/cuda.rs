@@ -128,7 +128,8 @@ impl Layout<'_> {
         let parts = self.whitening_grid().1;
         let [whitened, vectors] = [n * d, parts].map(|rows| self.scratch.take(fits * rows * k));
         let x = &Structure::dense(n * d, k);
-        let strips = Strips { x, data: (whitened, n * d * k), fits, active: self.sound, gpu: self.gpu };
+        let strips =
+            Strips { data: (whitened, n * d * k), active: self.sound, ..Strips::new(x, fits, self.gpu) };
         let mut sums =
             Vec::from(strips.sum(Products { gram: "gram".into(), ..Products::NONE }, &mut self.scratch));
         sums.push(finish_vector([vectors, self.sound, "reduced".into()], [fits, parts, k]));

@@ -3,8 +3,10 @@
 //! Every integral is taken at exp(q²/2) times its size, which makes those that matter of order 1 however
 //! rare the outcome is. Polynomials are in the panel's own t: powers of z would cancel on a narrow cell.
 
-use super::splines::{Span, locate};
-use crate::ops::marginal_slope::panel::{Cubic, DIGITS, March, Panel};
+use super::{
+    panel::{Cubic, DIGITS, March, Panel},
+    splines::{Span, locate},
+};
 
 /// A panel is skipped where the integrand is below exp(−CUTOFF).
 const CUTOFF: f64 = 38.0;
@@ -30,6 +32,18 @@ pub struct Local {
 }
 
 impl Row<'_> {
+    /// A bound on |η − a − bz|, given bounds on the warp and the link. `None` if the row cannot be solved.
+    pub fn reach(&self, heights: [f64; 2]) -> Option<f64> {
+        let reach = self.b.abs() * heights[0] + heights[1];
+        (self.q.abs() <= super::MAX_Q && (self.b * self.b + reach).is_finite()).then_some(reach)
+    }
+
+    /// The row at one z.
+    #[inline(always)]
+    pub fn at(&self, a: f64, z: f64) -> Local {
+        self.local(a, self.spans_at(a, z), z, 0.0)
+    }
+
     /// The logarithm of the scale at which integrals are taken.
     #[inline(always)]
     pub fn shift(&self) -> f64 {

@@ -1,7 +1,4 @@
 // A stretch of z on which η is a cubic, and the number of nodes that it needs. panel.rs gives the reasons.
-#pragma once
-#include "prelude.cuh"
-#include "rules.cuh"
 
 constexpr float DIGITS = 34;
 

@@ -1,4 +1,4 @@
-//! A row's loss with its gradient and Hessian, by implicit differentiation of the intercept's equation.
+//! A row's η with its gradient and Hessian, by implicit differentiation of the intercept's equation.
 //!
 //! Variables are numbered as in the outputs: q, b, warp, link. In the sums over panels, a has q's number.
 
@@ -6,30 +6,45 @@ use std::f64::consts::TAU;
 
 use pulp::Simd;
 
-use super::cells::{Local, Row};
-use crate::{
-    ops::{
-        marginal_slope::{lanes::Lanes, panel::Cubic, rules::rule},
-        support::mirror,
-    },
-    stats::{Jet, log_normal_cdf},
+use super::{
+    lanes::Lanes,
+    panel::Cubic,
+    row::{Local, Row},
+    rules::rule,
 };
+use crate::stats::{Jet, log_normal_cdf};
 
-/// The vectors of scratch that a row needs, each with an element for each variable.
+/// The vectors of scratch that a row needs beside a square, each with an element for each variable.
 pub const VECTORS: usize = 5;
+
+/// η at a row's z, to the second order. F is the intercept's equation, and e is η with a solved for.
+pub struct Expansion<'a> {
+    pub eta: f64,
+    pub eta_a: f64,
+    pub eta_aa: f64,
+    pub f_a: f64,
+    pub f_aa: f64,
+    pub a_x: &'a [f64],
+    pub f_ax: &'a [f64],
+    pub e_x: &'a [f64],
+    pub eta_ax: &'a [f64],
+    eta_bx: &'a [f64],
+    /// A lower triangle in a square.
+    f_xy: &'a [f64],
+}
 
 /// One of the at most ten variables that η depends on in a panel, with η's derivatives in it.
 #[derive(Clone, Copy, Default)]
-struct Variable {
-    index: usize,
-    slope: Cubic,
-    with_a: Cubic,
-    with_b: Cubic,
+pub struct Variable {
+    pub index: usize,
+    pub slope: Cubic,
+    pub with_a: Cubic,
+    pub with_b: Cubic,
 }
 
 /// Fills the start of `list` in order of index, and returns that part.
 #[inline(always)]
-fn variables<'a>(row: &Row, local: &Local, list: &'a mut [Variable; 10]) -> &'a [Variable] {
+pub fn variables<'a>(row: &Row, local: &Local, list: &'a mut [Variable; 10]) -> &'a [Variable] {
     let middle = local.panel.middle;
     let half = local.panel.half;
     let zero = Cubic::default();
@@ -114,55 +129,67 @@ fn sum_panels(simd: impl Simd, row: &Row, a: f64, first: &mut [f64], second: &mu
     )
 }
 
-/// Returns the loss, unless a result is not finite.
-#[inline(always)]
-pub fn loss(
-    simd: impl Simd,
-    row: &Row,
-    a: f64,
-    [z, y]: [f64; 2],
-    gradient: &mut [f64],
-    hessian: &mut [f64],
-    scratch: &mut [f64],
-) -> Option<f64> {
-    let r = gradient.len();
-    scratch.fill(0.0);
-    hessian.fill(0.0);
-    let mut vectors = scratch.chunks_mut(r);
-    let [a_x, f_ax, e_x, eta_ax, eta_bx] =
-        [(); VECTORS].map(|()| vectors.next().expect("there is room for each"));
-    sum_panels(simd, row, a, a_x, hessian)?;
-    let local = row.local(a, row.spans_at(a, z), z, 0.0);
-    let mut list = [Variable::default(); 10];
-    for x in &variables(row, &local, &mut list)[1..] {
-        (e_x[x.index], eta_ax[x.index], eta_bx[x.index]) = (x.slope.0[0], x.with_a.0[0], x.with_b.0[0]);
+/// −log P(y) and its derivatives in η, for a proportion y.
+pub fn loss(eta: f64, y: f64) -> Jet {
+    let mut sum = Jet { value: 0.0, first: 0.0, second: 0.0, third: 0.0 };
+    for (share, sign) in [(y, 1.0), (1.0 - y, -1.0)].into_iter().filter(|side| side.0 != 0.0) {
+        let side = log_normal_cdf(sign * eta);
+        sum.value -= share * side.value;
+        sum.first -= share * sign * side.first;
+        sum.second -= share * side.second;
+        sum.third -= share * sign * side.third;
+    }
+    sum
+}
+
+impl<'a> Expansion<'a> {
+    /// The `f64`s of scratch for r variables.
+    pub fn scratch(r: usize) -> usize {
+        (VECTORS + r) * r
     }
 
-    // q now takes the place of a. At the integrals' scale, φ(q) is √(2π).
-    let f_a = a_x[0];
-    let f_aa = hessian[0];
-    let eta_a = local.eta_a.0[0];
-    let eta_aa = local.eta_aa.0[0];
-    (a_x[0], hessian[0]) = (-TAU.sqrt(), row.q * TAU.sqrt());
-    for x in 0..r {
-        f_ax[x] = if x > 0 { std::mem::take(&mut hessian[x * r]) } else { 0.0 };
-        a_x[x] /= -f_a;
-        e_x[x] += eta_a * a_x[x];
-    }
-
-    let sign = 2.0 * y - 1.0;
-    let Jet { value: log_cdf, first: ratio, second: curvature, .. } =
-        log_normal_cdf(sign * local.panel.eta.0[0]);
-    for x in 0..r {
-        gradient[x] = -sign * ratio * e_x[x];
-        for y in 0..=x {
-            let a_xy =
-                -(hessian[x * r + y] + f_ax[x] * a_x[y] + f_ax[y] * a_x[x] + f_aa * a_x[x] * a_x[y]) / f_a;
-            let direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + if y == 1 { eta_bx[x] } else { 0.0 };
-            let e_xy = eta_a * a_xy + eta_aa * a_x[x] * a_x[y] + direct;
-            hessian[x * r + y] = -curvature * e_x[x] * e_x[y] - sign * ratio * e_xy;
+    #[inline(always)]
+    pub fn new(simd: impl Simd, row: &Row, a: f64, z: f64, scratch: &'a mut [f64]) -> Option<Self> {
+        let r = row.warp.len() + row.link.len() - 8;
+        scratch.fill(0.0);
+        let (vectors, f_xy) = scratch.split_at_mut(VECTORS * r);
+        let mut vectors = vectors.chunks_mut(r);
+        let [a_x, f_ax, e_x, eta_ax, eta_bx] =
+            [(); VECTORS].map(|()| vectors.next().expect("there is room for each"));
+        sum_panels(simd, row, a, a_x, f_xy)?;
+        let local = row.at(a, z);
+        let mut list = [Variable::default(); 10];
+        for x in &variables(row, &local, &mut list)[1..] {
+            (e_x[x.index], eta_ax[x.index], eta_bx[x.index]) = (x.slope.0[0], x.with_a.0[0], x.with_b.0[0]);
         }
+
+        // q now takes the place of a. At the integrals' scale, φ(q) is √(2π).
+        let f_a = a_x[0];
+        let f_aa = f_xy[0];
+        let [eta, eta_a, eta_aa] = [local.panel.eta, local.eta_a, local.eta_aa].map(|cubic| cubic.0[0]);
+        (a_x[0], f_xy[0]) = (-TAU.sqrt(), row.q * TAU.sqrt());
+        for x in 0..r {
+            f_ax[x] = if x > 0 { std::mem::take(&mut f_xy[x * r]) } else { 0.0 };
+            a_x[x] /= -f_a;
+            e_x[x] += eta_a * a_x[x];
+        }
+        Some(Self { eta, eta_a, eta_aa, f_a, f_aa, a_x, f_ax, e_x, eta_ax, eta_bx, f_xy })
     }
-    mirror(hessian, r);
-    hessian.iter().all(|entry| entry.is_finite()).then_some(-log_cdf)
+
+    /// The second derivatives of a and of e, where y ≤ x.
+    #[inline(always)]
+    pub fn second(&self, x: usize, y: usize) -> [f64; 2] {
+        let Self { a_x, f_ax, eta_ax, .. } = self;
+        let both = a_x[x] * a_x[y];
+        let a_xy = -(self.f_xy[x * a_x.len() + y] + f_ax[x] * a_x[y] + f_ax[y] * a_x[x] + self.f_aa * both)
+            / self.f_a;
+        let direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + if y == 1 { self.eta_bx[x] } else { 0.0 };
+        [a_xy, self.eta_a * a_xy + self.eta_aa * both + direct]
+    }
+
+    /// An element of the Hessian of a loss, where y ≤ x.
+    #[inline(always)]
+    pub fn hessian(&self, loss: &Jet, x: usize, y: usize) -> f64 {
+        loss.second * self.e_x[x] * self.e_x[y] + loss.first * self.second(x, y)[1]
+    }
 }

@@ -3,9 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ops::marginal_slope::panel::Cubic;
+use super::panel::Cubic;
 
-/// `kernel.cu` has the same layout.
+/// `row.cuh` has the same layout.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Span {
@@ -33,9 +33,17 @@ pub fn tabulate(knots: &[f64], coefficients: &[f64], spans: &mut [Span]) -> f64 
         let right = knots.get(s).copied().unwrap_or(f64::INFINITY);
         *span = Span { left, right, origin: knots[s.saturating_sub(1)], ..Span::zeroed() };
         for j in s.saturating_sub(4)..s.min(coefficients.len()) {
-            let piece = piece(&knots[j..], s - 1 - j);
-            (span.basis[j + 4 - s], span.curve) = (piece, span.curve.plus(coefficients[j], piece));
+            span.basis[j + 4 - s] = piece(&knots[j..], s - 1 - j);
         }
+    }
+    set_curve(coefficients, spans)
+}
+
+/// The same for a table that has its knots already.
+pub fn set_curve(coefficients: &[f64], spans: &mut [Span]) -> f64 {
+    for (s, span) in spans.iter_mut().enumerate() {
+        let add = |curve: Cubic, j: usize| curve.plus(coefficients[j], span.basis[j + 4 - s]);
+        span.curve = (s.saturating_sub(4)..s.min(coefficients.len())).fold(Cubic::default(), add);
     }
     coefficients.iter().map(|c| if c.is_nan() { f64::INFINITY } else { c.abs() }).fold(0.0, f64::max)
 }

@@ -7,9 +7,9 @@ use std::f64::consts::TAU;
 
 use pulp::Simd;
 
-use super::cells::Row;
-use crate::ops::marginal_slope::{
+use super::{
     lanes::{Lanes, tail_ratio},
+    row::Row,
     rules::rule,
 };
 

@@ -1,0 +1,83 @@
+//! The options of `fitgraph fit` that choose the family, and that complete the formula for it.
+
+use std::path::PathBuf;
+
+use fitgraph::{Error, Family, Result};
+
+#[derive(clap::Args)]
+pub struct Choice {
+    /// gaussian, binomial, poisson, gamma, negbin, tweedie, quasibinomial, quasipoisson, betar, scat, tw or ocat. Or, with
+    /// a formula for each predictor: gaulss, gammals, ziplss, multinom or marginal-slope.
+    #[arg(long, default_value = "gaussian")]
+    family: String,
+
+    /// A family of your own, as one row's log density.
+    #[arg(long, value_name = "FILE.toml", conflicts_with_all = ["family", "link"])]
+    pub likelihood: Option<PathBuf>,
+
+    /// The default is the first. gaussian: identity, log. binomial: logit, probit, cloglog, log. poisson: log, identity,
+    /// sqrt. gamma: log (unlike R's default), inverse.
+    #[arg(long)]
+    link: Option<String>,
+
+    /// Fix the negative binomial's theta [default: estimate it].
+    #[arg(long, value_name = "T", allow_negative_numbers = true, conflicts_with = "power")]
+    theta: Option<f64>,
+
+    /// Tweedie's power, between 1 and 2. The family tw estimates it.
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    power: Option<f64>,
+
+    /// For ocat and multinom, the response's levels in order, between commas. One that has a comma goes in double quotes
+    /// [default: sorted].
+    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
+    levels: Option<String>,
+
+    /// For marginal-slope, the standard normal score: a column, or an expression such as 'rank_normal(prs)'.
+    #[arg(long, value_name = "EXPRESSION", requires = "formula", allow_hyphen_values = true)]
+    pub score: Option<String>,
+
+    /// For marginal-slope, let the score act through a penalised curve of so many coefficients.
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
+    warp: Option<usize>,
+
+    /// For marginal-slope, bend the probit link by a penalised curve of so many coefficients.
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
+    link_warp: Option<usize>,
+}
+
+impl Choice {
+    pub fn family(&self) -> Result<Family> {
+        let name = self.link.as_ref().map_or(self.family.clone(), |link| format!("{}({link})", self.family));
+        let mut family = self.likelihood.as_deref().map_or_else(|| name.parse(), Family::read)?;
+        let options = [
+            ("theta", self.theta.is_some(), "negbin"),
+            ("power", self.power.is_some(), "tweedie"),
+            ("warp", self.warp.is_some(), "marginal-slope"),
+            ("link-warp", self.link_warp.is_some(), "marginal-slope"),
+        ];
+        let is_stray = |(_, is_given, owner): &(_, bool, &str)| {
+            *is_given && (family.name() != *owner || self.likelihood.is_some())
+        };
+        if let Some((option, _, owner)) = options.into_iter().find(is_stray) {
+            return Err(Error::Input {
+                name: format!("--{option}"),
+                problem: format!("is only for --family {owner}").into(),
+            });
+        }
+        if let Some(shape) = self.theta.or(self.power) {
+            family = family.with_shape(shape)?;
+        }
+        let curves = [("warp", self.warp), ("link", self.link_warp)];
+        let curves = Vec::from_iter(
+            curves.into_iter().filter_map(|(label, size)| Some(format!("{label} = {}", size?))),
+        );
+        if !curves.is_empty() {
+            family = format!("marginal-slope({})", curves.join(", ")).parse()?;
+        }
+        let Some(levels) = &self.levels else { return Ok(family) };
+        let mut reader =
+            csv::ReaderBuilder::new().has_headers(false).trim(csv::Trim::All).from_reader(levels.as_bytes());
+        family.with_levels(&Vec::from_iter(&reader.records().flatten().next().unwrap_or_default()))
+    }
+}
