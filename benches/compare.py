@@ -14,16 +14,19 @@ ROOT = Path(__file__).parents[1]
 SUITES = {
     "cpu": [
         "versus_mgcv.py",
+        "versus_gaulss.py",
         "versus_lme4.py",
         "bases.py",
         "scaling.py",
         "interrupt.py",
         "rare_traits.py",
         "null_traits.py",
+        "warp_coverage.py",
     ],
     "gpu": [
         "fit",
         "pass",
+        "likelihoods",
         "batch",
         "traits.py",
         "arrow",

@@ -257,7 +257,7 @@ fn devices_and_a_memory_limit_leave_the_fit_as_it_was() {
         serde_json::from_str(&stdout).unwrap()
     };
     let [whole, split, streamed] =
-        [&[][..], &["--devices", "0,0,0", "--shares", "3,0,1"], &["--memory-limit", "120kB"]].map(json);
+        [&[][..], &["--devices", "0,0,0", "--shares", "3,0,1"], &["--memory-limit", "160kB"]].map(json);
     assert_eq!(split["execution"]["devices"].as_array().unwrap().len(), 3);
     assert!(streamed["execution"]["reason"].as_str().unwrap().ends_with("are streamed"));
     for got in [split, streamed] {

@@ -110,7 +110,7 @@ fn unidentified(prediction: &Prediction) -> Vec<usize> {
     let rows = gaps(&prediction.fitted.eta);
     let terms = prediction.terms.values().flatten().map(Vec::as_slice);
     assert!(
-        prediction.fitted.columns().map(|own| own.1).into_iter().chain(terms).all(|own| gaps(own) == rows)
+        prediction.fitted.columns().into_iter().map(|own| own.1).chain(terms).all(|own| gaps(own) == rows)
     );
     assert_eq!((prediction.unidentified, prediction.missing), (rows.len(), 0));
     assert_eq!(prediction.warnings.iter().any(|own| own.contains("cannot identify")), !rows.is_empty());

@@ -53,7 +53,7 @@ fn sources(capability: u32) -> HashSet<Source> {
     crate::ops::jobs()
         .chain(passes)
         .chain(crate::seams::jobs())
-        .chain([crate::log_densities::job()])
+        .chain(crate::families::jobs())
         .for_each(|(graph, inputs)| add(&graph, inputs));
     let arrow = engine.library().graph("arrow-schur").unwrap();
     for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {

@@ -183,7 +183,7 @@ fn calls_that_multiply_are_stopped_as_they_are_expanded() {
         graph.step(fill("twice")).step(call)
     };
     let library = (0..40).map(widen).fold(Library::standard(), Library::with_graph);
-    assert!(widen(0).validate(&library).unwrap_err().to_string().contains("has over 64 symbols"));
+    assert!(widen(0).validate(&library).unwrap_err().to_string().contains("has over 128 symbols"));
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod composition;
 mod damaged;
 mod engine;
 mod estimability;
+mod families;
 mod faults;
 mod fits;
 #[cfg(feature = "cli")]
@@ -27,7 +28,6 @@ mod kernels;
 #[cfg(feature = "cli")]
 mod limits;
 mod linear_algebra;
-mod log_densities;
 #[cfg(all(feature = "cli", unix))]
 mod manual;
 mod marginal_slope;

@@ -125,7 +125,7 @@ fn the_graphs_are_valid() {
         inputs = { matrix = "f64[p, p]", right = "f64[p]", diagonal = "f64[p]", step = "f64[f, p]", scale = "f64[f]" }
         locals = { solution = "f64[p]", status = "status", direction = "f64[p]", image = "f64[p]", largest = "f64[f]" }
     "#;
-    for block in blocks("toml") {
+    for block in blocks("toml").into_iter().filter(|block| !block.starts_with("fitgraph_likelihood")) {
         let text = if block.starts_with("format") { block } else { format!("{buffers}{block}") };
         text.parse::<Graph>().and_then(|graph| graph.validate(&Library::standard())).expect(&text);
     }
@@ -154,6 +154,8 @@ fn write_files(folder: &Path) {
     }
     fs::write(folder.join("diagnoses.parquet"), diagnoses).unwrap();
     fs::write(folder.join("diabetes.pheno"), pheno).unwrap();
+    let likelihood = Page::named("docs/likelihoods.md").blocks.swap_remove(0).1;
+    fs::write(folder.join("lognormal.toml"), likelihood).unwrap();
     std::os::unix::fs::symlink(Path::new(ROOT).join("examples"), folder.join("examples")).unwrap();
 }
 

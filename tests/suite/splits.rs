@@ -143,7 +143,7 @@ async fn a_fit_finishes_at_each_limit_around_the_one_where_its_rows_fit() {
         model(&cohort("poisson", 12_000), "y ~ z + s(x, k=5, bs='cr') + s(id, bs='re')", "poisson", None)
             .unwrap();
     let mut streamed = Vec::new();
-    for limit in (0..8).map(|step| 1.5e6 * 0.85f64.powi(step)) {
+    for limit in (0..8).map(|step| 2.4e6 * 0.85f64.powi(step)) {
         let engine = cpu_builder().devices([0, 0]).memory_limit(limit as usize).build().unwrap();
         streamed.push(fitted(&engine, &model).await.execution.reason.contains("streamed"));
     }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::case_labels::find_case;
+use super::{case_labels::find_case, grades};
 use crate::{
     Error, Family, Result, Setting,
     likelihood::Support,
@@ -81,6 +81,9 @@ pub(in crate::model) fn response(
         }
         let levels = formula.response.factor(table, &response.rows)?.levels;
         response.family = family.clone().with_levels(&levels)?;
+        if !response.family.description().shares_formula {
+            response.warnings.extend(grades::check(&name, &levels)?);
+        }
         response.offsets.resize(response.family.predictors(), None);
     }
     *formula = formula.for_family(&response.family)?;

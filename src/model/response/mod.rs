@@ -1,6 +1,7 @@
 //! The rows that a fit uses, and their response, checked against its family.
 
 mod case_labels;
+mod grades;
 pub(super) mod left_side;
 mod sample;
 mod score;

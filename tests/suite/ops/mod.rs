@@ -1,6 +1,7 @@
 //! Every op against a plain reference, on every back end. To add an op, add its entry to [`TABLE`].
 
 mod algebra;
+mod elements;
 mod families;
 mod groups;
 mod harness;
@@ -28,6 +29,9 @@ const TABLE: &[Entry] = &[
     ("fill", algebra::fill),
     ("copy", algebra::copy),
     ("expand-design", rows::expand_design),
+    ("gather", elements::gather),
+    ("slice", elements::slice),
+    ("concatenate", elements::concatenate),
     ("map", algebra::map),
     ("product", algebra::product),
     ("cholesky", algebra::cholesky),
@@ -46,6 +50,7 @@ const TABLE: &[Entry] = &[
     ("best-atoms", rows::best_atoms),
     ("pirls-pass", rows::pirls_pass),
     ("linear-predictor", rows::linear_predictor),
+    ("transposed-product", rows::transposed_product),
     ("leverage", rows::leverage),
     ("log-det-slope", rows::log_det_slope),
     ("residual-sums", rows::residual_sums),

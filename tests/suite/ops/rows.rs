@@ -34,6 +34,20 @@ pub fn weighted_gram(draw: &mut Draw) -> Vec<Case> {
     cases.into()
 }
 
+pub fn transposed_product(draw: &mut Draw) -> Vec<Case> {
+    let cases = cross_sizes(draw).map(|[fits, n, q, _]| {
+        let (design, one, two) = (draw.design(n, q), draw.values((fits, n)), draw.values((fits, 2, n)));
+        let x = design.to_dense();
+        let both = by_fit(fits, 2 * q, |fit| at(&two, fit).dot(&x).flatten().into_owned());
+        let case = Case::new("transposed-product").reads("x", design);
+        [
+            case.clone().writes("product", one.dot(&x)).reads("values", one),
+            case.with("predictors", 2).writes("product", both).reads("values", two),
+        ]
+    });
+    cases.concat()
+}
+
 pub fn weighted_cross(draw: &mut Draw) -> Vec<Case> {
     let cases = cross_sizes(draw).map(|[fits, n, q, m]| {
         let (design, y, weights) = (draw.design(n, q), draw.values((n, m)), draw.values((fits, n)));

@@ -6,7 +6,7 @@ use fitgraph::{
     graph::{Graph, Library},
     ops::reml::{Bounds, LONGEST_STEP, Record, Stage, Table},
 };
-use ndarray::{Array1, Array2, Array3, array, s};
+use ndarray::{Array1, Array2, Array3, Axis, array, s};
 
 use super::{
     algebra::by_fit,
@@ -60,7 +60,7 @@ pub fn flags(draw: &mut Draw) -> Vec<Case> {
 
 pub fn trial(draw: &mut Draw) -> Vec<Case> {
     let [fits, m, d, p, effects] = draw.dims([(5, 40), (3, 20), (2, 3), (7, 300), (6, 2000)]);
-    let k = m + d + 1;
+    let k = m + d + 2;
     let [trials, best] = [(); 2].map(|()| draw.values((fits, k)));
     let slopes = draw.values((fits, m, p));
     let beta = draw.values((fits, p + effects));
@@ -71,7 +71,7 @@ pub fn trial(draw: &mut Draw) -> Vec<Case> {
         (record.search.has_best, record.search.failures) = (fit % 3 != 1, u32::from(fit % 3 == 1));
         record.beta_slopes.iter_mut().zip(slopes.slice(s![fit, .., ..])).for_each(|(to, from)| *to = *from);
         for (j, entry) in record.entries.iter_mut().enumerate() {
-            (entry.trial, entry.unit) = (trials[[fit, j]], 3.0);
+            (entry.trial, entry.unit) = (trials[[fit, j]], if j + 2 == k { 0.0 } else { 3.0 });
             (entry.best.rho, entry.best.shrinkage) = (best[[fit, j]], 0.25);
         }
     });
@@ -93,7 +93,10 @@ pub fn trial(draw: &mut Draw) -> Vec<Case> {
         case.reads("guesses", spares)
             .writes("rho", trials.slice(s![.., ..m]).to_owned())
             .writes("precision", precision)
-            .writes("theta", trials.column(k - 1).exp())
+            .writes(
+                "theta",
+                ndarray::stack![Axis(1), trials.column(k - 2).exp(), 3.0 * &trials.column(k - 1)],
+            )
             .writes("guess", guess),
     ]
 }

@@ -80,15 +80,16 @@ pub fn map(bytes: &[u8]) -> bool {
 /// A likelihood file, through its derivatives at one row.
 pub fn likelihood(bytes: &[u8]) -> bool {
     let Some(family) = accepted(Family::from_toml(&String::from_utf8_lossy(bytes))) else { return false };
-    let predictors = family.description().links.len();
-    let shape: &[usize] = if predictors > 1 { &[1, predictors, 1] } else { &[1, 1] };
-    let of = format!("f64{shape:?}");
-    let data = &["y", "y2 = y", "y3 = y", "y4 = y"][..family.description().data.len()];
-    let step = Step::op("row-terms").with("family", "$family").reads(data.iter().copied()).reads(["eta"]);
-    let graph = Graph::new("row").with_family(&family).input("y", "f64[1, 1]").input("eta", &of);
-    let graph = graph.output("score", &of).step(step.writes(["score"]));
+    let starts = Vec::from_iter(family.description().parameters.iter().flat_map(|parameter| parameter.start));
+    let family = if starts.is_empty() { family } else { family.with_parameters(&starts).unwrap() };
+    let [data, predictors] = [family.description().data.len(), family.predictors()]
+        .map(|count| if count > 1 { vec![1, count, 1] } else { vec![1, 1] });
+    let of = format!("f64{predictors:?}");
+    let step = Step::op("row-terms").with("family", "$family").reads(["y", "eta"]).writes(["score"]);
+    let graph = Graph::new("row").with_family(&family).input("y", &format!("f64{data:?}")).input("eta", &of);
+    let graph = graph.output("score", &of).step(step);
     let inputs =
-        Inputs::new().with("y", Array2::from_elem((1, 1), 0.5)).with("eta", ArrayD::from_elem(shape, 0.5));
+        Inputs::new().with("y", ArrayD::from_elem(data, 0.5)).with("eta", ArrayD::from_elem(predictors, 0.5));
     ENGINE.plan(&graph, &inputs, Target::Gpu(GpuSpec::new(90, 132))).unwrap();
     accepted(block_on(ENGINE.run(&graph, inputs))).is_some()
 }

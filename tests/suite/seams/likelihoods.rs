@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use fitgraph::{
     Engine, Error, Family, GpuError, Inputs,
-    fit::{Fit, Options, Predictor, Wanted, fit, fit_traits},
+    fit::{Fit, Options, Predictor, Wanted, fit_traits},
     graph::Graph,
     likelihood::{Derivatives, Description, Likelihood, Parameter, Row, Support},
-    model::{Cohort, Model},
+    model::{Cohort, Formula, Model},
     table::Table,
 };
-use ndarray::{Array2, Array3, ArrayView1, Axis, s};
+use ndarray::{Array2, Array3, ArrayView1};
 
 use super::inverse_gaussian::InverseGaussian;
 use crate::{
@@ -141,7 +141,7 @@ impl Likelihood for LocationScale {
 }
 
 fn row_terms(has_cuda: bool) -> Graph {
-    crate::log_densities::row_terms(&Family::new(LocationScale { has_cuda, ..Default::default() }).unwrap())
+    crate::families::row_terms(&Family::new(LocationScale { has_cuda, ..Default::default() }).unwrap())
 }
 
 /// For two fits: y, the prior weights and η.
@@ -162,25 +162,8 @@ pub fn jobs() -> [(Graph, Inputs); 2] {
 }
 
 async fn each_term_of_two_predictors_is_in_its_place(engine: Engine) {
-    let (y, weights, eta) = rows();
-    let [(graph, inputs), _] = jobs();
-    let at = async |eta: Array3<f64>| {
-        let outputs = engine.run(&graph, inputs.clone().with("eta", eta)).await.unwrap();
-        ["score", "weight", "slope"].map(|name| {
-            let values = outputs.slice::<f64>(name).unwrap().to_vec();
-            Array3::from_shape_vec((2, values.len() / y.len(), y.ncols()), values).unwrap()
-        })
-    };
-    let [score, weight, slope] = at(eta.clone()).await;
-    let want = &weights * (&y - &eta.index_axis(Axis(1), 0)) * (-2.0 * &eta.index_axis(Axis(1), 1)).exp();
-    assert_close("score", score.index_axis(Axis(1), 0), want.view(), 1e-13);
-    for k in 0..2 {
-        let moved = |by: f64| Array3::from_shape_fn(eta.dim(), |at| eta[at] + by * f64::from(at.1 == k));
-        let [up, down] = [at(moved(1e-5)).await, at(moved(-1e-5)).await];
-        let [scores, weights] = [0, 1].map(|i| (&up[i] - &down[i]) / 2e-5);
-        assert_close("weight", weight.slice(s![.., k..k + 2, ..]), (-scores).view(), 1e-8);
-        assert_close("slope", slope.slice(s![.., k..;2, ..]), weights.view(), 1e-8);
-    }
+    let family = Family::new(LocationScale { has_cuda: true, ..Default::default() }).unwrap();
+    crate::families::differences_match(&engine, family, 5000).await;
 }
 
 on_cpu_and_gpu!(
@@ -198,19 +181,20 @@ async fn on_gpu_a_family_with_no_cuda_form_is_refused() {
 }
 
 #[tokio::test]
-async fn a_fit_says_that_it_takes_one_predictor() {
-    let family = Family::new(LocationScale::default()).unwrap();
-    let result = async {
-        let model = Model::from_formula(&table(50), &"y ~ x".parse()?, family, None)?;
-        fit(&cpu(), &model, &Options::default()).await
+async fn two_predictors_by_hand_give_the_fit_of_gaulss() {
+    let formula = format!("y {SMOOTHS}").parse::<Formula>().unwrap().with_predictor(SMOOTHS).unwrap();
+    let of = async |family| {
+        fitted(&cpu(), &Model::from_formula(&table(1500), &formula, family, None).unwrap()).await
     };
-    let refusal = result.await.unwrap_err().to_string();
-    assert!(refusal.contains("one predictor"), "{refusal}");
+    let got = of(Family::new(LocationScale::default()).unwrap()).await;
+    assert_close("eta", eta(&got), eta(&of("gaulss".parse().unwrap()).await), 1e-5);
 }
 
 #[test]
 fn a_parameter_must_start_where_it_has_a_logarithm() {
-    for (support, start) in [(Support::Real, -1.0), (Support::Real, 0.0), (Support::Between(1.0, 2.0), 3.0)] {
+    for (support, start) in
+        [(Support::Between(-2.0, 2.0), -1.0), (Support::NonNegative, 0.0), (Support::Between(1.0, 2.0), 3.0)]
+    {
         let unused = vec![Parameter { name: "skew".into(), support, start: Some(start) }];
         let refusal = Family::new(LocationScale { has_cuda: false, unused }).unwrap_err().to_string();
         assert!(refusal.starts_with("`skew` starts at"), "{refusal}");

@@ -93,51 +93,6 @@ struct Design {
         }
     }
 
-    // The same for a tile that lies by columns, with the whole block. Rows past the end repeat the last.
-    //
-    // A warp takes 64 lines of one block, so that it reads the block's entry once, and clears two lines with each store.
-    void evaluate_by_columns(Lines lines, Window window, i64 row0) const {
-        const auto row_of = [&](int line) { return min(row0 + line, n - 1); };
-        if (curves > 0) trace_all(lines, window, lines.height, threadIdx.x, THREADS, row_of);
-        const u32 runs = (lines.height + 63) / 64;
-        #pragma unroll 1
-        for (u32 i = runs * window.first_block + threadIdx.x / 32; i < runs * window.end_block; i += THREADS / 32) {
-            const Entry& block = table()[i / runs];
-            const int line = i % runs * 64 + threadIdx.x % 32 * 2, start = block.first - window.first;
-            const int from = max(start, 0), to = min(start + (int)block.width, window.width);
-            if (line >= lines.height) continue;
-            const bool is_spline = block.staged >= 0, is_band = is_spline || (block.next | block.values) == 0;
-            u32 index[2];
-            double t[2];
-            #pragma unroll
-            for (int e = 0; e < 2; ++e) {
-                index[e] = is_band ? __ldg(part<u32>(block.index) + row_of(line + e)) : 0;
-                t[e] = is_spline ? __ldg(part<double>(block.values) + row_of(line + e)) : 0;
-            }
-            #pragma unroll 4
-            for (int column = from; column < to; ++column) *(double2*)&lines(line, column) = {0, 0};
-            const auto put = [&](int e, int column, double value) {
-                if (from <= column && column < to) lines(line + e, column) = value;
-            };
-            if (is_spline) {
-                const double* const cubics = staged ? staged + block.staged : part<double>(block.pieces);
-                const Piece pieces[] = {{cubics, 4, index[0]}, {cubics, 4, index[1]}};
-                const int first[] = {start + pieces[0].first(), start + pieces[1].first()};
-                double values[8];
-                #pragma unroll
-                for (int j = 0; j < 8; ++j) values[j] = pieces[j / 4].at(j % 4, t[j / 4]);
-                #pragma unroll
-                for (int j = 0; j < 8; ++j) put(j / 4, first[j / 4] + j % 4, values[j]);
-            } else if (is_band) {
-                put(0, start + index[0], 1), put(1, start + index[1], 1);
-            } else {
-                #pragma unroll 1
-                for (int e = 0; e < 2; ++e)
-                    each_entry(block, row_of(line + e), [&](int column, double value) { put(e, column - window.first, value); });
-            }
-        }
-    }
-
     // Calls `visit` with the column and the value of each of a row's non-zeros in a block.
     template <class Visit> void each_entry(const Entry& block, i64 row, Visit visit) const {
         const u32 index = block.index ? __ldg(part<u32>(block.index) + row) : 0;

@@ -13,6 +13,21 @@ struct Rows {
     }
 };
 
+// Two of `add_16x8`, which from sm_90 on are one instruction and a tenth faster.
+inline void add_16x16(Two& top, Two& bottom, const Rows& above, const Rows& below, const Rows& right) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, {%12,%13,%14,%15}, "
+        "{%0,%1,%2,%3};"
+        : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
+        : "d"(above.first.x), "d"(below.first.x), "d"(above.first.y), "d"(below.first.y), "d"(above.second.x),
+          "d"(below.second.x), "d"(above.second.y), "d"(below.second.y), "d"(right.first.x), "d"(right.first.y),
+          "d"(right.second.x), "d"(right.second.y));
+#else
+    add_16x8(top, bottom, {above.first.x, above.first.y}, {below.first.x, below.first.y}, {right.first.x, right.first.y});
+    add_16x8(top, bottom, {above.second.x, above.second.y}, {below.second.x, below.second.y}, {right.second.x, right.second.y});
+#endif
+}
+
 // Each block leaves the sums of each warp's patches, of which a warp has at most `most`. Either of `weights` and `values`
 // may be null, for ones. Each fit's design is `x_stride` further on.
 KERNEL __launch_bounds__(THREADS, 1)
@@ -63,10 +78,7 @@ KERNEL __launch_bounds__(THREADS, 1)
                 // The next operand is on its way while this patch is summed.
                 part.step(top, left, turns >> (i + 1) & 1);
                 const Rows next = i + 1 < MOST ? Rows::at(rights + left * pitch) : right;
-                add_16x8(sums[i][0], sums[i][1], {above.first.x, above.first.y}, {below.first.x, below.first.y},
-                         {right.first.x, right.first.y});
-                add_16x8(sums[i][0], sums[i][1], {above.second.x, above.second.y}, {below.second.x, below.second.y},
-                         {right.second.x, right.second.y});
+                add_16x16(sums[i][0], sums[i][1], above, below, right);
                 right = next;
             }
         }

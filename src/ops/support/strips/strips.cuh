@@ -60,12 +60,14 @@ struct Tiles {
         __syncthreads();
     }
 
+    // Rows past the end of the design repeat its last.
     void fill(double* tile, const Part& part, i64 row0) const {
         #pragma unroll 1
         for (int which = part.is_diagonal(); which < 2; ++which) {
             const Lines lines = {tile + which * part.second() * pitch, 1, pitch, rows};
             design.copy_dense(lines, window(which), rows, row0);
-            design.evaluate_by_columns(lines, window(which), row0);
+            design.evaluate(lines, window(which), rows, threadIdx.x, THREADS,
+                            [&](int line) { return min(row0 + line, design.n - 1); });
         }
     }
 

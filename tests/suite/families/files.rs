@@ -3,38 +3,22 @@
 use fastrand::Rng;
 use fitgraph::{
     Engine, Family, Inputs,
-    graph::{Graph, Step},
+    fit::{Options, fit},
     model::Model,
     table::Table,
 };
-use ndarray::{Array2, Array3, ArrayView1, Axis};
+use ndarray::{Array2, ArrayView1};
 
+use super::{differences_match, row_terms};
 use crate::support::*;
 
 const RESULTS: [&str; 4] = ["deviance", "score", "weight", "slope"];
 const ROWS: usize = 4500;
 
-fn file(predictors: &str, more: &str, loglik: &str) -> String {
+pub fn file(predictors: &str, more: &str, loglik: &str) -> String {
     format!(
         "fitgraph_likelihood = 1\nname = 'mine'\ndata = ['y']\npredictors = [{predictors}]\n{more}\nloglik = '''\n{loglik}\n'''"
     )
-}
-
-pub fn row_terms(family: &Family) -> Graph {
-    let k = family.description().links.len();
-    let of = |width: usize| if width > 1 { format!("f64[fits, {width}, n]") } else { "f64[fits, n]".into() };
-    let step = Step::op("row-terms").with("family", "$family").reads(["y", "weights", "eta"]).writes(RESULTS);
-    let graph = Graph::new("terms")
-        .with_family(family)
-        .input("y", &of(1))
-        .input("weights", &of(1))
-        .input("eta", &of(k));
-    let widths = [1, k, k * (k + 1) / 2, k * k * (k + 1) / 2];
-    RESULTS
-        .into_iter()
-        .zip(widths)
-        .fold(graph, |graph, (name, width)| graph.output(name, &of(width)))
-        .step(step)
 }
 
 async fn a_file_has_the_derivatives_of_the_same_family_built_in(engine: Engine) {
@@ -49,12 +33,12 @@ async fn a_file_has_the_derivatives_of_the_same_family_built_in(engine: Engine) 
         (
             "negbin(2.5)",
             &counts,
-            "p = plogis(eta - log(size))\nlchoose(y + size - 1, y) + y * log(p) + size * log(1 - p)",
+            "size = 2.5; p = plogis(eta - log(size))\nlchoose(y + size - 1, y) + y * log(p) + size * log(1 - p)",
         ),
     ] {
         let inputs =
             Inputs::new().with("y", y.clone()).with("weights", weights.clone()).with("eta", eta.clone());
-        let family = Family::from_toml(&file("'eta'", "parameters = { size = 2.5 }", loglik)).unwrap();
+        let family = Family::from_toml(&file("'eta'", "", loglik)).unwrap();
         let got = engine.run(&row_terms(&family), inputs.clone()).await.unwrap();
         let want = cpu().run(&row_terms(&name.parse().unwrap()), inputs).await.unwrap();
         // A count's deviance leaves out its saturated likelihood.
@@ -67,49 +51,15 @@ async fn a_file_has_the_derivatives_of_the_same_family_built_in(engine: Engine) 
 }
 
 /// Three predictors, through every function whose derivatives need a helper.
-pub fn job() -> (Graph, Inputs) {
+pub fn tangled() -> Family {
     let loglik = "shape = exp(b) * sigmoid(a)\n\
         lbeta(shape, 2 + c^2) + digamma(3 * a * b + 4) + trigamma(c / 3 - 0.5) + log1mexp(softplus(a - c)) +\n\
         log_normcdf(20 * a * y) + sqrt(max(b, 0) + 1) * tanh(c) + ifelse(y > 0, (y + 0.5)^a, abs(b))";
-    let family = Family::from_toml(&file("'a', 'b', 'c'", "", loglik)).unwrap();
-    let rng = &mut Rng::with_seed(2);
-    let inputs =
-        Inputs::new().with("y", random(rng, (2, ROWS))).with("weights", random(rng, (2, ROWS)).abs());
-    (row_terms(&family), inputs.with("eta", eta_of_job()))
+    Family::from_toml(&file("'a', 'b', 'c'", "", loglik)).unwrap()
 }
 
-/// None is near the kink at 0.
-fn eta_of_job() -> Array3<f64> {
-    random(&mut Rng::with_seed(3), (2, 3, ROWS)).mapv(|u| 0.9 * u + 0.01 * u.signum())
-}
-
-async fn each_column_of_three_predictors_is_a_difference_of_another(engine: Engine) {
-    let (graph, inputs) = job();
-    let at = async |engine: &Engine, eta: Array3<f64>| {
-        let outputs = engine.run(&graph, inputs.clone().with("eta", eta)).await.unwrap();
-        RESULTS.map(|name| {
-            let values = outputs.slice::<f64>(name).unwrap().to_vec();
-            Array3::from_shape_vec((2, values.len() / (2 * ROWS), ROWS), values).unwrap()
-        })
-    };
-    let eta = eta_of_job();
-    let got = at(&engine, eta.clone()).await;
-    for (got, want) in got.iter().zip(at(&cpu(), eta.clone()).await) {
-        assert_close("against the CPU", got.view(), want.view(), 1e-11);
-    }
-    let column = |all: &Array3<f64>, j: usize| -> Array2<f64> { all.index_axis(Axis(1), j).to_owned() };
-    for c in 0..3 {
-        let moved = |by: f64| Array3::from_shape_fn(eta.dim(), |at| eta[at] + by * f64::from(at.1 == c));
-        let [up, down] = [at(&engine, moved(1e-5)).await, at(&engine, moved(-1e-5)).await];
-        let slope = |result: usize, j: usize| column(&(&up[result] - &down[result]), j) / 2e-5;
-        assert_close("score", column(&got[1], c).view(), (-0.5 * slope(0, 0)).view(), 1e-7);
-        for b in 0..=c {
-            assert_close("weight", column(&got[2], c * (c + 1) / 2 + b).view(), (-slope(1, b)).view(), 1e-7);
-        }
-        for pair in 0..6 {
-            assert_close("slope", column(&got[3], 3 * pair + c).view(), slope(2, pair).view(), 1e-6);
-        }
-    }
+async fn each_function_has_its_derivatives(engine: Engine) {
+    differences_match(&engine, tangled(), 300).await;
 }
 
 async fn an_infinite_weight_leaves_the_score_finite(engine: Engine) {
@@ -123,12 +73,12 @@ async fn an_infinite_weight_leaves_the_score_finite(engine: Engine) {
 on_cpu_and_gpu!(
     an_infinite_weight_leaves_the_score_finite,
     a_file_has_the_derivatives_of_the_same_family_built_in,
-    each_column_of_three_predictors_is_a_difference_of_another
+    each_function_has_its_derivatives
 );
 
 #[test]
 fn a_file_as_windows_saves_it_gives_the_same_code() {
-    let text = include_str!("../fixtures/seeds/likelihood/weibull.toml");
+    let text = include_str!("../../fixtures/seeds/likelihood/weibull.toml");
     let code = |text: &str| Family::from_toml(text).unwrap().likelihood().cuda().unwrap();
     assert_eq!(code(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), code(text));
     assert!(!code(text).contains("log_shape") && !code(text).contains("hazard"));
@@ -155,7 +105,7 @@ fn a_bad_file_is_refused_with_its_line_and_column() {
         (plain("lgama(eta)"), "at line 7, column 1: there is no function `lgama`; did you mean `lgamma`?"),
         (plain("eta; asm(\"trap;\")"), "at line 7, column 1: each line"),
         (plain("y^2"), "at line 4, column 15: `loglik` does not depend on `eta`"),
-        (plain("# nothing"), "`loglik` is empty"),
+        (plain("# nothing"), "at line 6, column 10: this is empty"),
         (plain(&deep), "over 32 levels deep"),
         (plain(&"eta + ".repeat(4000)), "is over 20000 bytes long"),
         (file(&format!("'{}'", many.join("', '")), "", &tangled), "takes over 200000 operations"),
@@ -171,7 +121,7 @@ fn a_bad_file_is_refused_with_its_line_and_column() {
 }
 
 #[tokio::test]
-async fn data_that_a_file_does_not_allow_are_refused_and_so_is_a_fit() {
+async fn data_that_a_file_does_not_allow_are_refused() {
     let family =
         Family::from_toml(&file("'eta'", "valid = { y = 'positive' }", "-y * exp(eta) + eta")).unwrap();
     let ones = Array2::<f64>::ones((1, 3));
@@ -181,9 +131,13 @@ async fn data_that_a_file_does_not_allow_are_refused_and_so_is_a_fit() {
         .with("eta", ones);
     let refusal = cpu().run(&row_terms(&family), inputs).await.unwrap_err().to_string();
     assert!(refusal.contains("above 0, for the mine family"), "{refusal}");
+}
 
-    let table = Table::new().with_numbers("y", [1.0, 2.0]).unwrap();
-    let refusal =
-        Model::from_formula(&table, &"y ~ 1".parse().unwrap(), family, None).unwrap_err().to_string();
-    assert!(refusal.contains("cannot be a model's family, which has a deviance"), "{refusal}");
+#[tokio::test]
+async fn a_row_that_is_not_finite_at_the_start_is_named() {
+    let family = Family::from_toml(&file("'eta'", "", "-(log(y) - eta)^2")).unwrap();
+    let table = Table::new().with_numbers("y", [1.0, 2.0, -3.0, 4.0]).unwrap();
+    let model = Model::from_formula(&table, &"y ~ 1".parse().unwrap(), family, None).unwrap();
+    let refusal = fit(&cpu(), &model, &Options::default()).await.unwrap_err().to_string();
+    assert!(refusal.contains("a log density that is not finite in row 3"), "{refusal}");
 }

@@ -1,0 +1,13 @@
+# Fits one location-scale model with mgcv, for versus_gaulss.py.
+# Usage: Rscript gaulss_fit.R DATA.csv FORMULA FORMULA
+suppressPackageStartupMessages(library(mgcv))
+
+args <- commandArgs(trailingOnly = TRUE)
+seconds <- system.time({
+  cohort <- data.table::fread(args[1], stringsAsFactors = TRUE, data.table = FALSE)
+  fit <- gam(lapply(args[2:3], as.formula), gaulss(b = 0), cohort)
+})
+
+cat(jsonlite::toJSON(auto_unbox = TRUE, digits = NA, list(
+  seconds = seconds[["elapsed"]], reml = as.vector(fit$gcv.ubre), version = packageDescription("mgcv")$Version
+)))
