@@ -22,12 +22,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "cohort.csv")
         cohort.write(cohort.cohort(50_000, seed=1), str(data))
-        theirs = json.loads(run("Rscript", Path(__file__).with_name("gaulss_fit.R"), data, f"sbp {TERMS}", TERMS)[0])
         model = ("--family", "gaulss", "--formula", f"sbp {TERMS}", "--formula", TERMS)
         runs = [run(sys.argv[1], "fit", data, *model, "--gpu", "off", "--json") for _ in range(5)]
-    reml = json.loads(runs[0][0])["reml"]
-    if not -0.02 < reml - theirs["reml"] < 1e-3:
-        sys.exit(f"the fits disagree: {reml} against {theirs['reml']}")
+        ours = json.loads(runs[0][0])
+        script = Path(__file__).with_name("gaulss_fit.R")
+        theirs = json.loads(run("Rscript", script, data, f"sbp {TERMS}", TERMS, *map(str, ours["sp"].values()))[0])
+    if not (abs(ours["reml"] - theirs["reml_at_given"]) < 1e-3 and ours["reml"] < theirs["reml"] + 1e-3):
+        sys.exit(f"the fits disagree: {ours['reml']} against {theirs}")
     seconds = statistics.median(seconds for _, seconds in runs)
     ratio = theirs["seconds"] / seconds
     print(f"mgcv {theirs['version']}: {theirs['seconds']:.1f} s; fitgraph: {seconds:.3f} s, {ratio:.0f}x as fast")
