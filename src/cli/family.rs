@@ -6,7 +6,7 @@ use fitgraph::{Error, Family, Result};
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// gaussian, binomial, poisson, gamma, negbin, tweedie, quasibinomial, quasipoisson, betar, scat, tw or ocat. Or, with
+    /// gaussian, binomial, poisson, gamma, negbin, tweedie, quasibinomial, quasipoisson, betar, scat, tw, ocat or cox. Or, with
     /// a formula for each predictor: gaulss, gammals, ziplss, multinom or marginal-slope.
     #[arg(long, default_value = "gaussian")]
     family: String,
@@ -27,6 +27,10 @@ pub struct Choice {
     /// Tweedie's power, between 1 and 2. The family tw estimates it.
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     power: Option<f64>,
+
+    /// For cox, the method for events at one time: efron or breslow [default: efron].
+    #[arg(long, value_name = "METHOD", conflicts_with = "link")]
+    ties: Option<String>,
 
     /// For ocat and multinom, the response's levels in order, between commas. One that has a comma goes in double quotes
     /// [default: sorted].
@@ -53,6 +57,7 @@ impl Choice {
         let options = [
             ("theta", self.theta.is_some(), "negbin"),
             ("power", self.power.is_some(), "tweedie"),
+            ("ties", self.ties.is_some(), "cox"),
             ("warp", self.warp.is_some(), "marginal-slope"),
             ("link-warp", self.link_warp.is_some(), "marginal-slope"),
         ];
@@ -67,6 +72,9 @@ impl Choice {
         }
         if let Some(shape) = self.theta.or(self.power) {
             family = family.with_shape(shape)?;
+        }
+        if let Some(ties) = &self.ties {
+            family = format!("cox({ties})").parse()?;
         }
         let curves = [("warp", self.warp), ("link", self.link_warp)];
         let curves = Vec::from_iter(

@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long, value_name = "COLUMN")]
     weights: Option<String>,
 
+    /// Make the standard errors robust to dependence among the rows that share a value of this column.
+    #[arg(long, value_name = "COLUMN", requires = "formula")]
+    cluster: Option<String>,
+
     /// Compare a factor's levels with this one, in place of the first.
     #[arg(long, value_name = "COLUMN=LEVEL", value_parser = reference, requires = "formula")]
     reference: Vec<(String, String)>,
@@ -159,6 +163,7 @@ impl Args {
             data: self.data.clone()?,
             formulas: self.formula.clone(),
             score: self.choice.score.clone(),
+            cluster: self.cluster.clone(),
             family,
             weights: self.weights.clone(),
             references: self.reference.clone(),
@@ -236,6 +241,8 @@ fn read(args: &Args) -> Result<Data> {
                 .try_fold(first.parse::<Formula>()?, |formula, next| formula.with_predictor(next))?;
             let formula =
                 args.choice.score.iter().try_fold(formula, |formula, score| formula.with_score(score))?;
+            let formula =
+                args.cluster.iter().try_fold(formula, |formula, column| formula.with_cluster(column))?;
             let formula = args.reference.iter().fold(formula, with_reference);
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
@@ -271,49 +278,60 @@ fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -
             json!({ "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string() }),
         )
     });
+    let survival = fit.survival.as_ref();
+    let of_test = |test: &fit::ProportionalHazards| {
+        (test.label.clone(), json!({ "statistic": test.statistic, "df": test.df, "p": test.p }))
+    };
     let description = fit.family.description();
     let start = fit.execution.starting;
     let upload = fit.execution.uploading;
-    json!({
-           "converged": fit.converged,
-           "iterations": fit.iterations,
-           "family": fit.family.name(),
-           "link": fit.family.link(),
-           "predictors": description.links[..description.formulas()],
-    "levels": description.levels,
-    "parameters": fit.parameters,
-    "theta": fit.parameters.get("theta"),
-    "power": fit.parameters.get("power"),
-           "n": fit.n,
-           "cases": fit.outcomes.map(|[_, cases]| cases),
-           "controls": fit.outcomes.map(|[controls, _]| controls),
-           "sampling_weights": fit.has_sampling_weights,
-           "dropped": fit.dropped,
-           "reml": fit.reml,
-           "loglik": fit.loglik,
-           "aic": fit.aic,
-           "deviance_explained": fit.deviance_explained(),
-           "deviance": fit.deviance,
-           "residual_df": fit.residual_df(),
-           "null_deviance": fit.null_deviance,
-           "scale": fit.scale,
-           "edf_total": fit.edf_total,
-           "parametric": parametric.collect::<Map<_, _>>(),
-           "edf": by_smooth(|smooth| smooth.edf),
-           "smooth_p": by_smooth(|smooth| smooth.p),
-           "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
-           "variances": fit.variances,
-           "sp": fit.sp,
-           "beta": fit.beta,
-           "warnings": wording::warnings(&fit.warnings),
-           "execution": fit.execution,
-           "ranks": ranks,
-           "seconds": {
-               "read": read.as_secs_f64(),
-               "design": design.as_secs_f64(),
-               "start": start.as_secs_f64(),
-               "upload": upload.as_secs_f64(),
-               "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
-           },
-       })
+    let model = json!({
+        "converged": fit.converged,
+        "iterations": fit.iterations,
+        "family": fit.family.name(),
+        "link": fit.family.link(),
+        "predictors": description.links[..description.formulas()],
+        "levels": description.levels,
+        "parameters": fit.parameters,
+        "theta": fit.parameters.get("theta"),
+        "power": fit.parameters.get("power"),
+        "n": fit.n,
+        "cases": fit.outcomes.map(|[_, cases]| cases),
+        "controls": fit.outcomes.map(|[controls, _]| controls),
+        "events": survival.map(|survival| survival.events),
+        "concordance": survival.map(|survival| survival.concordance),
+        "proportional_hazards": survival.map(|survival| Map::from_iter(survival.proportional_hazards.iter().map(of_test))),
+        "clusters": fit.clusters,
+        "sampling_weights": fit.has_sampling_weights,
+        "dropped": fit.dropped,
+    });
+    let results = json!({
+        "reml": fit.reml,
+        "loglik": fit.loglik,
+        "aic": fit.aic,
+        "deviance_explained": fit.deviance_explained(),
+        "deviance": fit.deviance,
+        "residual_df": fit.residual_df(),
+        "null_deviance": fit.null_deviance,
+        "scale": fit.scale,
+        "edf_total": fit.edf_total,
+        "parametric": parametric.collect::<Map<_, _>>(),
+        "edf": by_smooth(|smooth| smooth.edf),
+        "smooth_p": by_smooth(|smooth| smooth.p),
+        "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
+        "variances": fit.variances,
+        "sp": fit.sp,
+        "beta": fit.beta,
+        "warnings": wording::warnings(&fit.warnings),
+        "execution": fit.execution,
+        "ranks": ranks,
+        "seconds": {
+            "read": read.as_secs_f64(),
+            "design": design.as_secs_f64(),
+            "start": start.as_secs_f64(),
+            "upload": upload.as_secs_f64(),
+            "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
+        },
+    });
+    [model, results].into_iter().flat_map(|part| part.as_object().cloned()).flatten().collect()
 }

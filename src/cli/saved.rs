@@ -3,13 +3,14 @@
 use std::{path::PathBuf, sync::Arc};
 
 use fitgraph::{
+    Error,
     fit::{Predictor, Wanted},
     table::write_csv,
 };
 use serde_json::json;
 
 use crate::{
-    Failure,
+    Failure, OTHER,
     args::Compute,
     data::{Reading, check_output},
     print, progress, unwritten, warn, wording,
@@ -35,6 +36,14 @@ pub struct Predict {
     #[arg(long, value_name = "P", value_delimiter = ',')]
     quantiles: Vec<f64>,
 
+    /// For a Cox model, also write survival and the risk of an event at these times, such as 5,10, with their intervals.
+    #[arg(long, value_name = "T", value_delimiter = ',', allow_negative_numbers = true)]
+    times: Vec<f64>,
+
+    /// Give those for someone who has had no event by this time, such as their age now.
+    #[arg(long, value_name = "T", requires = "times", allow_negative_numbers = true)]
+    from: Option<f64>,
+
     /// Print the counts of rows, the warnings and the execution report, as one JSON object.
     #[arg(long)]
     json: bool,
@@ -54,6 +63,10 @@ pub struct Plot {
     /// Write a panel for each effect.
     #[arg(long, value_name = "OUT.svg")]
     out: PathBuf,
+
+    /// For a Cox model, draw each effect over time instead.
+    #[arg(long)]
+    proportional_hazards: bool,
 }
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
@@ -72,6 +85,7 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     progress::reach(&bar, progress::READ, "predicting");
     let mut wanted = Wanted::default();
     (wanted.terms, wanted.quantiles) = (args.terms, args.quantiles);
+    (wanted.times, wanted.from) = (args.times, args.from);
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
     let rows = Vec::from_iter(0..table.rows());
     let warnings = wording::warnings(&prediction.warnings);
@@ -108,5 +122,12 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
 
 pub fn plot(args: Plot) -> Result<(), Failure> {
     check_output("--out", &args.out, [&args.model])?;
-    Predictor::load(&args.model)?.plot(&args.out).map_err(unwritten(&args.out))
+    let predictor = Predictor::load(&args.model)?;
+    if !args.proportional_hazards {
+        return predictor.plot(&args.out).map_err(unwritten(&args.out));
+    }
+    predictor.plot_proportional_hazards(&args.out).map_err(|error| match error {
+        Error::File { .. } => Failure(OTHER, error.to_string()),
+        other => other.into(),
+    })
 }

@@ -31,6 +31,7 @@ pub struct Job {
     /// There is at least one.
     pub formulas: Vec<String>,
     pub score: Option<String>,
+    pub cluster: Option<String>,
     pub family: Family,
     pub weights: Option<String>,
     pub references: Vec<(String, String)>,
@@ -129,6 +130,8 @@ impl Job {
         let template =
             self.formulas[1..].iter().try_fold(first, |template, next| template.with_predictor(next))?;
         let template = self.score.iter().try_fold(template, |template, score| template.with_score(score))?;
+        let template =
+            self.cluster.iter().try_fold(template, |template, column| template.with_cluster(column))?;
         let template = self.references.iter().fold(template, with_reference);
         let reading = engine.recorder().work("read the data");
         let (table, traits) = Table::read_with_traits(

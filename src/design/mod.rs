@@ -126,6 +126,31 @@ impl Design {
         }
     }
 
+    /// For each row, place and weight, adds that multiple of the row to the sums from that place on. It goes block by block,
+    /// so that many rows are on their way from memory at once.
+    pub(crate) fn add_rows(&self, entries: &[(usize, usize, f64)], sums: &mut [f64]) {
+        let (dense, width) = (self.dense(), self.dense.ncols());
+        for &(row, place, weight) in entries {
+            sums[place..]
+                .iter_mut()
+                .zip(&dense[row * width..][..width])
+                .for_each(|(sum, value)| *sum += weight * value);
+        }
+        for block in &self.blocks {
+            let sums = &mut sums[block.first..];
+            match &block.margins[..] {
+                [only] => entries.iter().for_each(|&(row, place, weight)| {
+                    only.each(row, |column, value| sums[place + column] += weight * value);
+                }),
+                margins => entries.iter().for_each(|&(row, place, weight)| {
+                    Margin::each_of_product(margins, row, &mut |column, value| {
+                        sums[place + column] += weight * value
+                    });
+                }),
+            }
+        }
+    }
+
     /// The curves that follow the dense columns, which the passes evaluate as more of those, and the other blocks.
     fn split(&self) -> (&[Block], &[Block]) {
         let is_curves = |block: &&Block| matches!(&block.margins[..], [only] if only.is_curves());

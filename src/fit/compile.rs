@@ -70,10 +70,14 @@ fn jobs(engine: &Engine, family: &Family, kinds: &[Kind]) -> Result<Vec<(Graph, 
     let table = Table::new().with_numbers("a", column(97))?.with_numbers("b", column(89))?;
     let table = table.with_numbers("g", column(ROWS / 4))?;
     let mixed = DENSE.iter().flat_map(|dense| MIXED.map(|effects| format!("{dense} + {effects}")));
+    // The Cox model has neither blocks nor batches.
+    let mixed = mixed.filter(|_| !family.has_risk_sets());
+    let kinds = if family.has_risk_sets() { &[Kind::Single] } else { kinds };
     let widths = kinds.iter().flat_map(|kind| if *kind == Kind::Single { &[1][..] } else { &WIDTHS });
     let mut jobs = Vec::new();
     for formula in DENSE.map(String::from).into_iter().chain(mixed) {
-        let template: Template = formula.parse()?;
+        let left = if family.has_risk_sets() { "Surv(b, trait)" } else { "" };
+        let template: Template = format!("{left} {formula}").parse()?;
         let template =
             if family.description().has_score { template.with_score("rank_normal(a)")? } else { template };
         let cohort = Cohort::new(&table, &template, family.clone(), None)?;

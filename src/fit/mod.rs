@@ -40,7 +40,10 @@ use crate::{
 };
 pub use crate::{
     fitted::{Fit, Fitted, Prediction, Predictor, Wanted},
-    inference::{Coefficient, Smooth, Test},
+    inference::{
+        Coefficient, Smooth, Test,
+        survival::{ProportionalHazards, Survival},
+    },
 };
 
 /// Fits a model, with smoothing parameters chosen by REML.
@@ -66,6 +69,8 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
         model.check_ranks(engine.ranks())?;
         let started = Instant::now();
         options.check(model)?;
+        let is_confined = model.family().has_risk_sets() && engine.each_device().len() > 1;
+        let engine = if is_confined { &engine.each_device()[0] } else { engine };
         let mut runner = Runner::new(engine.clone(), model);
         let mut result = single(&mut runner, options).instrument(tracing::info_span!("fit")).await;
         if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
@@ -80,6 +85,10 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
         }
         if runner.report.compiles > 0 && runner.engine.mode() != GpuMode::Off {
             runner.report.add(&compile::complete(engine, model, &[compile::Kind::Single]).await);
+        }
+        if is_confined {
+            runner.report.reason +=
+                "; a Cox fit keeps to one device, since each of its risk sets may have any of the rows";
         }
         result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
     })

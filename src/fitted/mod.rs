@@ -1,5 +1,6 @@
 //! A finished fit: its summary, its file, its predictions and its plots.
 
+mod baseline;
 mod estimates;
 mod plot;
 mod predict;
@@ -12,6 +13,7 @@ mod values;
 
 use std::time::Duration;
 
+pub(crate) use baseline::{Baseline, Centred};
 pub(crate) use estimates::Estimates;
 use indexmap::IndexMap;
 use ndarray::Array2;
@@ -24,7 +26,7 @@ pub use values::Fitted;
 
 use crate::{
     Family, Report, Warning,
-    inference::{Coefficient, Smooth, Tests},
+    inference::{Coefficient, Smooth, Tests, survival::Survival},
     model::Dropped,
     util::reals,
 };
@@ -55,6 +57,10 @@ pub struct Fit {
     /// Whether the prior weights were taken as sampling weights. The covariance is then the sandwich, and `outcomes`
     /// counts rows.
     pub has_sampling_weights: bool,
+    /// The number of clusters, if the covariance is robust to dependence within those.
+    pub clusters: Option<usize>,
+    /// For the Cox model, its events, its concordance and its tests of proportional hazards.
+    pub survival: Option<Survival>,
     /// The criterion that was minimised, as mgcv reports it.
     #[serde(with = "reals")]
     pub reml: f64,

@@ -6,7 +6,7 @@ use faer::Mat;
 use futures_util::future::BoxFuture;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Fitted, Predictor};
+use super::{Centred, Fitted, Predictor, predictor::Saved};
 use crate::{
     Concern, Engine, Error, Inputs, Report, Result, Value, Warning,
     design::Design,
@@ -23,6 +23,10 @@ pub struct Wanted {
     pub terms: bool,
     /// The probabilities at which to give the response's quantiles, for a family that has those.
     pub quantiles: Vec<f64>,
+    /// For the Cox model, the times at which to give survival and the risk of an event.
+    pub times: Vec<f64>,
+    /// The time that those are known to have been reached without an event. The default is the start.
+    pub from: Option<f64>,
 }
 
 /// A value for each row of a table. It is NaN in the rows that are `missing` or `unidentified`.
@@ -56,6 +60,8 @@ struct NewRows {
     groups: Option<Groups>,
     offset: Option<Value>,
     score: Option<Vec<f64>>,
+    /// Each row's stratum, if there are several.
+    strata: Vec<u32>,
     /// The places in `rows` of the rows that the fit's data cannot identify.
     unidentified: Vec<usize>,
 }
@@ -88,6 +94,18 @@ impl Predictor {
             let problem = "has no quantiles, unlike gaulss, gammals, betar, scat, and a likelihood file with a `quantile`";
             return Err(Error::input(self.family.name(), problem));
         }
+        let from = wanted.from.unwrap_or(f64::MIN);
+        if self.saved.baseline.is_none() && !wanted.times.is_empty() {
+            return Err(Error::input(
+                "times",
+                format!("are only for the Cox model, and this one is {}", self.family.name()),
+            ));
+        } else if let Some(time) = wanted.times.iter().find(|&&time| !(time.is_finite() && time >= from)) {
+            return Err(Error::input(
+                "times",
+                format!("has {time}, but each must be finite, and not before the time that they are from"),
+            ));
+        }
         let this = self.clone();
         let (mut new, mut prediction) =
             engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
@@ -97,23 +115,40 @@ impl Predictor {
             let (design, map) =
                 this.saved.design.design(new.terms.clone(), new.rows.len(), &this.saved.centres)?;
             this.find_unidentified(&design, &map, &mut new, &mut prediction);
-            Ok((this.job(&new, design, &map), Arc::new(new), prediction))
+            let design = Arc::new(design);
+            Ok((this.job(&new, design.clone(), &map), (design, map), Arc::new(new), prediction))
         };
-        let ((name, inputs), new, mut prediction) = engine.compute_as("build the design", build).await?;
+        let ((name, inputs), (design, map), new, mut prediction) =
+            engine.compute_as("build the design", build).await?;
         let library = engine.library();
         let outputs = engine.run(&library.graph(name)?.with_family(&self.family), inputs).await?;
         prediction.execution.add(outputs.report());
-        let family = self.family.clone();
-        let rows = new.clone();
-        let quantiles = wanted.quantiles.clone();
-        prediction.fitted = engine
-            .compute(move || {
-                Fitted::new(&family, &outputs, rows.score.as_deref(), &quantiles, |values| {
-                    rows.spread(|i| values[i])
-                })
-            })
-            .await?;
-
+        let (this, rows, asked) = (self.clone(), new.clone(), wanted.clone());
+        let finish = move || {
+            let Saved { estimates, centres, baseline, .. } = &*this.saved;
+            let centred = Centred::new(&design, map.as_ref(), estimates, &outputs)?;
+            let spread = |values: &[f64]| rows.spread(|i| values[i]);
+            let mut fitted =
+                Fitted::new(&this.family, &centred, centres, rows.score.as_deref(), &asked.quantiles, spread);
+            let curves = baseline
+                .iter()
+                .flat_map(|baseline| baseline.predict(&centred, &rows.strata, from, &asked.times, 0.95));
+            fitted.others.extend(curves.map(|(name, values)| (name, spread(&values))));
+            Ok(fitted)
+        };
+        prediction.fitted = engine.compute(finish).await?;
+        for time in &wanted.times {
+            let Fitted { eta, others, .. } = &prediction.fitted;
+            let pairs = eta.iter().zip(&others[&format!("survival:{time}")]);
+            if let count @ 1.. = pairs.filter(|(eta, survival)| eta.is_finite() && survival.is_nan()).count()
+            {
+                let text = format!(
+                    "no survival to {time} for {count} of {} rows, since no one in their stratum was followed so long",
+                    new.count
+                );
+                prediction.warnings.push(Warning::general(Concern::Extrapolation, text));
+            }
+        }
         let allowed = self.family.description().eta.range();
         let outside =
             prediction.fitted.eta.iter().filter(|eta| eta.is_finite() && !allowed.contains(eta)).count();
@@ -136,7 +171,7 @@ impl Predictor {
                 let term = &this.saved.design.terms[index];
                 let layout = Layout::new([(term, rows.terms[index].clone())], rows.rows.len())?;
                 let (design, map) = layout.finish()?;
-                Ok(with_design(this.saved.estimates.inputs(first, term.coefficients()), design, &map))
+                Ok(with_design(this.saved.estimates.inputs(first, term.coefficients()), design.into(), &map))
             };
             let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
             prediction.execution.add(outputs.report());
@@ -220,6 +255,8 @@ impl Predictor {
         offsets.resize(self.family.predictors(), None);
         let score = design.score.as_ref().map(|score| used.numbers(score)).transpose()?;
 
+        let strata =
+            self.strata().map(|strata| strata.evaluate(used)).transpose()?.unwrap_or_default().places;
         let mut extrapolated = IndexMap::new();
         let mut new_levels = IndexMap::new();
         for (term, evaluated) in self.terms().zip(terms.iter().chain(&grouped)) {
@@ -274,7 +311,10 @@ impl Predictor {
         };
         let offsets = Vec::from_iter(offsets.iter().map(Option::as_ref));
         let offset = offsets.iter().any(Option::is_some).then(|| by_column(&offsets, rows.len()));
-        Ok((NewRows { rows, count, terms, groups, offset, score, unidentified: Vec::new() }, prediction))
+        Ok((
+            NewRows { rows, count, terms, groups, offset, score, strata, unidentified: Vec::new() },
+            prediction,
+        ))
     }
 
     fn find_unidentified(
@@ -317,7 +357,7 @@ impl Predictor {
     }
 
     /// The graph that gives η for the new rows, and its inputs.
-    fn job(&self, new: &NewRows, design: Design, map: &Mat<f64>) -> (&'static str, Inputs) {
+    fn job(&self, new: &NewRows, design: Arc<Design>, map: &Mat<f64>) -> (&'static str, Inputs) {
         let groups = new.groups.as_ref();
         let (name, inputs) = self.saved.estimates.job(groups);
         let inputs = with_design(inputs, design, map).with_optional("offset", new.offset.clone());
@@ -328,7 +368,7 @@ impl Predictor {
     }
 }
 
-fn with_design(inputs: Inputs, design: Design, map: &Mat<f64>) -> Inputs {
+fn with_design(inputs: Inputs, design: Arc<Design>, map: &Mat<f64>) -> Inputs {
     inputs.with("x", design).with("map", array(map))
 }
 

@@ -9,7 +9,7 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Fit, estimates::Estimates, recover::recover};
+use super::{Baseline, Fit, estimates::Estimates, recover::recover};
 use crate::{
     Error, Family, Result,
     inference::estimability::NullSpace,
@@ -38,10 +38,18 @@ pub(crate) struct Saved {
     /// Coefficients whose columns have this taken from them.
     pub centres: Vec<(usize, f64)>,
     pub estimates: Estimates,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
 }
 
 impl Predictor {
-    pub(crate) fn new(fit: &Fit, recipe: &Recipe, centres: &[(usize, f64)], estimates: Estimates) -> Self {
+    pub(crate) fn new(
+        fit: &Fit,
+        recipe: &Recipe,
+        centres: &[(usize, f64)],
+        estimates: Estimates,
+        baseline: Option<Baseline>,
+    ) -> Self {
         let saved = Saved {
             fitgraph_model: FORMAT,
             family: fit.family.clone().into(),
@@ -51,6 +59,7 @@ impl Predictor {
             design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe.clone() },
             centres: centres.into(),
             estimates,
+            baseline,
         };
         Self { saved: Arc::new(saved), family: fit.family.clone() }
     }
@@ -69,7 +78,8 @@ impl Predictor {
     #[cfg(feature = "files")]
     pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
         let mut options = options.clone();
-        let labelled = self.terms().flat_map(|term| &term.factors).filter(|factor| factor.text);
+        let labelled =
+            self.terms().chain(self.strata()).flat_map(|term| &term.factors).filter(|factor| factor.text);
         let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
         options.follow(self.saved.design.profile.as_ref(), levels);
         for column in self.columns() {
@@ -149,6 +159,11 @@ impl Predictor {
             && estimates.null_space.is_sound(p)
             && !self.family.has_free_parameters()
             && !self.family.lacks_levels()
+            && self
+                .saved
+                .baseline
+                .as_ref()
+                .map_or(!self.family.has_risk_sets(), |baseline| baseline.is_sound(p))
             && design.suits(self.family.predictors())
             && design.score.is_some() == self.family.description().has_score
             && design.predictors()[self.family.description().formulas()..]
@@ -168,6 +183,10 @@ impl Predictor {
         self.saved.design.terms.iter().chain(&self.saved.design.grouped)
     }
 
+    pub(super) fn strata(&self) -> Option<&Term> {
+        self.saved.baseline.as_ref().map(|baseline| &baseline.strata)
+    }
+
     /// Each term of the design, with its first coefficient.
     pub(super) fn spans(&self) -> impl Iterator<Item = (&Term, usize)> {
         self.saved.design.spans().map(|(term, columns)| (term, columns.start))
@@ -181,6 +200,7 @@ impl Predictor {
     fn variables(&self) -> impl Iterator<Item = &Variable> {
         let in_terms = self
             .terms()
+            .chain(self.strata())
             .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
         in_terms.chain(self.saved.design.each_offsets().flatten()).chain(&self.saved.design.score)
     }

@@ -161,7 +161,7 @@ fn null_vector(model: &Saved, dropped: usize, multiples: &[(usize, f64)]) -> Nul
     let centring_error = ROUNDING * shifts.iter().map(|shift| shift.abs()).sum::<f64>();
     let is_whole = multiples.iter().all(|&(_, multiple)| exact(multiple).fract() == 0.0);
     let tolerance = if is_whole { centring_error } else { centring_error + KEEPS_RELATION };
-    NullVector { dropped, entries: entries.into_iter().collect(), tolerance, confounded }
+    NullVector { range: None, dropped, entries: entries.into_iter().collect(), tolerance, confounded }
 }
 
 /// XᵀWX over the scale, for the `kept` among the first `count` columns, as they were before centring.

@@ -336,5 +336,23 @@ fn overall(family: &Family) -> Vec<Column> {
         [("loglik", |fit| fit.loglik), ("null_loglik", |fit| -0.5 * fit.null_deviance)];
     let scores =
         if description.is_log_density { [&scores[..3], &of_density].concat() } else { scores.into() };
-    counts.chain(scores).map(column).chain(parameters).chain([edf]).collect()
+    let of_survival: [Part<Fit>; 3] = [
+        ("events", |fit| fit.survival.as_ref().map_or(f64::NAN, |survival| survival.events as f64)),
+        ("concordance", |fit| fit.survival.as_ref().map_or(f64::NAN, |survival| survival.concordance)),
+        ("proportional_hazards_p", |fit| {
+            fit.survival
+                .iter()
+                .flat_map(|survival| survival.proportional_hazards.last())
+                .map(|test| test.p)
+                .next()
+                .unwrap_or(f64::NAN)
+        }),
+    ];
+    counts
+        .chain(of_survival.into_iter().filter(|_| family.has_risk_sets()))
+        .chain(scores)
+        .map(column)
+        .chain(parameters)
+        .chain([edf])
+        .collect()
 }

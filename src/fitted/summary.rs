@@ -3,7 +3,11 @@
 use std::fmt::{self, Formatter};
 
 use super::Fit;
-use crate::{inference::Test, likelihood::Description, model::Dropped};
+use crate::{
+    inference::{Test, survival::Survival},
+    likelihood::Description,
+    model::Dropped,
+};
 
 impl fmt::Display for Fit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -39,12 +43,24 @@ impl fmt::Display for Fit {
         });
         let headings = ["Estimate", "Std. Error", &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
         table(f, "Parametric coefficients", &headings, rows.collect())?;
+        let ratios =
+            self.parametric.iter().filter(|term| self.survival.is_some() && !term.se.is_nan()).map(|term| {
+                let [low, high] = term.interval(0.95);
+                let numbers = [term.estimate, low, high].map(|value| number(value.exp(), 4));
+                [term.name.clone()].into_iter().chain(numbers).chain([String::new()]).collect()
+            });
+        table(f, "Hazard ratios", &["Ratio", "2.5%", "97.5%"], ratios.collect())?;
         let rows = self.smooths.iter().map(|term| {
             let numbers = [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)];
             row(&term.label, numbers, term.p, term.test)
         });
         let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
         table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
+        let tests = self.survival.iter().flat_map(|survival| &survival.proportional_hazards);
+        let rows = tests.map(|test| {
+            row(&test.label, [fixed(test.statistic, 2), test.df.to_string()], test.p, Test::Wald)
+        });
+        table(f, "Tests of proportional hazards", &["Chi.sq", "df", "p-value"], rows.collect())?;
         if self.formula.is_some() {
             writeln!(f, "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1")?;
             let mut tests =
@@ -72,7 +88,12 @@ impl fmt::Display for Fit {
         let edf = format!("Total edf = {:.2} of {} coefficients", self.edf_total, self.beta.len());
         if description.is_log_density {
             let [own, null] = [self.loglik, -0.5 * self.null_deviance].map(|loglik| fixed(loglik, 3));
-            writeln!(f, "Log likelihood = {own}, against {null} with only intercepts   {edf}")?;
+            match self.survival {
+                Some(_) => {
+                    writeln!(f, "Partial log likelihood = {own}, against {null} with no terms   {edf}")?
+                }
+                None => writeln!(f, "Log likelihood = {own}, against {null} with only intercepts   {edf}")?,
+            }
         } else {
             writeln!(f, "Deviance explained = {}%   {edf}", fixed(100.0 * self.deviance_explained(), 1))?;
             let [deviance, loglik] = [number(self.deviance, 6), fixed(self.loglik, 3)];
@@ -94,6 +115,12 @@ impl fmt::Display for Fit {
             self.outcomes.map(|counts| counts.map(|count| (count * 1e3).round() / 1e3))
         {
             writeln!(f, "Cases = {cases}   Controls = {controls}")?;
+        }
+        if let Some(Survival { events, strata, concordance, .. }) = self.survival {
+            writeln!(f, "Events = {events}   Strata = {strata}   Concordance = {}", fixed(concordance, 4))?;
+        }
+        if let Some(clusters) = self.clusters {
+            writeln!(f, "Errors are robust, from {clusters} clusters")?;
         }
         if self.has_sampling_weights {
             writeln!(
@@ -127,7 +154,7 @@ pub(super) fn scales(description: &Description) -> String {
         .join(", ")
 }
 
-fn row(name: &str, numbers: [String; 3], p: f64, test: Test) -> Vec<String> {
+fn row<const N: usize>(name: &str, numbers: [String; N], p: f64, test: Test) -> Vec<String> {
     let stars =
         [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")].into_iter().find(|(level, _)| p < *level);
     let p = if p < 2e-16 { "<2e-16".into() } else { number(p, 3) };

@@ -6,8 +6,9 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::Centred;
 use crate::{
-    Family, Outputs, Result,
+    Family,
     expression::RUN,
     likelihood::{Columns, pair, pairs},
     linalg::simd::leave_vectors,
@@ -52,14 +53,17 @@ impl Fitted {
     /// It gives the quantiles at some `probabilities`. `arranged` puts an output's values in their rows.
     pub(crate) fn new(
         family: &Family,
-        outputs: &Outputs,
+        rows: &Centred,
+        centres: &[(usize, f64)],
         score: Option<&[f64]>,
         probabilities: &[f64],
         arranged: impl Fn(&[f64]) -> Vec<f64>,
-    ) -> Result<Self> {
+    ) -> Self {
         let description = family.description();
         let k = family.predictors();
-        let [etas, covariances] = [outputs.slice::<f64>("eta")?, outputs.slice("variance")?];
+        let uncentred = family.has_risk_sets().then(|| rows.uncentred(centres));
+        let [etas, covariances] =
+            uncentred.as_ref().map_or([rows.eta, rows.variance], |both| both.each_ref().map(Vec::as_slice));
         let n = etas.len() / k;
         let [etas, covariances] = [(etas, k), (covariances, pairs(k))]
             .map(|(all, count)| Vec::from_iter((0..count).map(|j| &all[j * n..][..n])));
@@ -86,7 +90,7 @@ impl Fitted {
         let count = columns["eta"].len();
         let [eta, eta_se, mu, mu_se] = ["eta", "eta_se", "mu", "mu_se"]
             .map(|name| columns.shift_remove(name).unwrap_or_else(|| vec![f64::NAN; count]));
-        Ok(Self { eta, eta_se, mu, mu_se, others: columns })
+        Self { eta, eta_se, mu, mu_se, others: columns }
     }
 
     /// Each column, with its name.

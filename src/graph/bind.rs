@@ -20,10 +20,10 @@ type Bound<'p> = (&'p str, Access, usize);
 
 /// What a step runs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Callee {
+pub(super) enum Callee<'a> {
     Op,
-    /// A graph makes its own buffers for the outputs that are left unbound.
-    Graph,
+    /// A graph makes its own buffers for the outputs that are left unbound, and inherits these inputs.
+    Graph(&'a [String]),
 }
 
 /// Each port that a step binds, with the name of its buffer.
@@ -76,8 +76,17 @@ impl Flattener<'_> {
                     continue;
                 }
                 (Some(&(_, name)), _) => (name, place.lookup(name)?),
+                (None, _) if matches!(callee, Callee::Graph(inherits) if inherits.iter().any(|name| name == port)) => {
+                    (
+                        port,
+                        place
+                            .outermost()
+                            .lookup(port)
+                            .map_err(|_| place.error(format!("port `{port}` is not bound")))?,
+                    )
+                }
                 (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),
-                (None, _) if of.optional || (access == Access::Write && callee == Callee::Graph) => continue,
+                (None, _) if of.optional || (access == Access::Write && callee != Callee::Op) => continue,
                 (None, _) if access == Access::Write && !step.writes.is_empty() => {
                     undeclared.push((port, text, None));
                     continue;

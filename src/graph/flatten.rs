@@ -423,7 +423,7 @@ impl<'a> Flattener<'a> {
         let types = types.map(|(name, of, access)| Ok((name.as_str(), substitute(of, &params)?, access)));
         let types: Vec<_> = types.collect::<Result<_, String>>().map_err(|problem| place.error(problem))?;
         let ports = types.iter().map(|(name, of, access)| (*name, of.as_ref(), *access));
-        let (ports, bindings) = self.bind(ports.collect(), step, place, Callee::Graph)?;
+        let (ports, bindings) = self.bind(ports.collect(), step, place, Callee::Graph(&callee.inherits))?;
         let bound: IndexMap<_, _> = ports.iter().map(|&(port, _, id)| (port, id)).collect();
         let lifted = types.iter().filter_map(|(name, of, _)| {
             let dims = of.parse::<Type>().ok().filter(|of| !of.shared)?.dims?;

@@ -62,6 +62,9 @@ pub struct Graph {
     name: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     watch: Vec<String>,
+    /// The inputs that a call need not bind, since they are then the outermost graph's of the same names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inherits: Vec<String>,
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]
     params: toml::Table,
     #[serde(default)]

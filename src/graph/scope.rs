@@ -69,6 +69,11 @@ impl Place<'_> {
         Error::graph(self.path, problem)
     }
 
+    /// Where the first of the calls that led here stands.
+    pub fn outermost(&self) -> &Self {
+        self.caller.map_or(self, |(_, place)| place.outermost())
+    }
+
     pub fn lookup(&self, name: &str) -> Result<Option<usize>> {
         self.scope.find(name).ok_or_else(|| {
             let inferred = self.scope.inferred.borrow();

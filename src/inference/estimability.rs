@@ -38,6 +38,9 @@ pub struct NullVector {
     pub entries: Vec<(usize, f64)>,
     /// The largest product with a row that still counts as 0.
     pub tolerance: f64,
+    /// With no intercept to take up a constant, as in the Cox model, the least and the greatest product with a row that was fitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<[f64; 2]>,
     /// The coefficients, as they are reported, that it changes.
     pub confounded: Vec<usize>,
 }
@@ -76,7 +79,20 @@ impl NullSpace {
             let moves = |&j: &usize| {
                 (direction[j] - shifts.iter().sum::<f64>()).abs() > TAKES_PART * size + centring_error
             };
+            let range = family.has_risk_sets().then(|| {
+                let local = &terms.map * &direction;
+                let product = |row: usize| {
+                    let mut sum = 0.0;
+                    terms
+                        .design
+                        .each_in_row(outcome.place(row), |column, value| sum += value * local[column]);
+                    [sum; 2]
+                };
+                let products = (0..response.y.len()).into_par_iter().map(product);
+                products.reduce(|| [f64::MAX, f64::MIN], |a, b| [a[0].min(b[0]), a[1].max(b[1])])
+            });
             NullVector {
+                range,
                 dropped: basis.origins[alias.column],
                 entries: direction.iter().copied().enumerate().filter(|entry| entry.1 != 0.0).collect(),
                 tolerance: KEEPS_RELATION * size + centring_error,
@@ -135,7 +151,8 @@ impl NullSpace {
                 }
             });
             let breaks = |(product, vector): &(&Product, &NullVector)| {
-                product.sum.abs() > vector.tolerance + ROUNDING * product.magnitude
+                let [low, high] = vector.range.unwrap_or_default();
+                (product.sum - high).max(low - product.sum) > vector.tolerance + ROUNDING * product.magnitude
             };
             products.iter().zip(&self.0).find(breaks).map(|(_, vector)| (row, vector.dropped))
         };

@@ -6,6 +6,7 @@ pub mod likelihood_ratio;
 pub mod posterior;
 pub mod separation;
 mod significance;
+pub mod survival;
 mod wald;
 
 pub use significance::{Coefficient, Smooth, Test, Tests};

@@ -11,7 +11,11 @@ use super::{
     posterior::Posterior,
     wald::{Verdict, penalised_test, smooth_test},
 };
-use crate::{model::Span, stats::tail, util::reals};
+use crate::{
+    model::Span,
+    stats::{quantiles, tail},
+    util::reals,
+};
 
 /// The tests of all of a fit's terms.
 pub struct Tests<'a> {
@@ -81,6 +85,12 @@ impl fmt::Display for Test {
 }
 
 impl Coefficient {
+    /// Wald's interval at a level such as 0.95, for a known scale.
+    pub fn interval(&self, level: f64) -> [f64; 2] {
+        let reach = quantiles::normal(0.5 + 0.5 * level) * self.se;
+        [self.estimate - reach, self.estimate + reach]
+    }
+
     /// Wald's test of each parametric coefficient, given the coefficients and their covariance as they are reported.
     pub(crate) fn all(posterior: &Posterior, beta: &[f64], covariance: MatRef<f64>) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();

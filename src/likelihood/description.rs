@@ -46,6 +46,17 @@ pub struct Description {
     pub predictions: Vec<String>,
     /// Whether it has quantiles.
     pub has_quantiles: bool,
+    /// For the Cox model, whose rows are compared within risk sets, how it takes tied events.
+    pub ties: Option<Ties>,
+}
+
+/// How a partial likelihood takes events at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ties {
+    /// The tied rows leave the risk set by equal steps.
+    Efron,
+    /// All stay in it.
+    Breslow,
 }
 
 /// A penalised curve within a likelihood, which is the same in every row. It is a sum of cubic B-splines on evenly spaced
@@ -151,6 +162,7 @@ impl Description {
             sums_slopes: false,
             predictions: vec!["mu".into()],
             has_quantiles: false,
+            ties: None,
         }
     }
 

@@ -50,6 +50,16 @@ impl Family {
     /// For an op's factory: the family that its parameter `family` names, which a graph may have
     /// [been given](Graph::with_family).
     pub fn from_params(params: &mut Params<'_>) -> Result<Self, String> {
+        let family = Self::named_by(params)?;
+        match family.has_risk_sets() {
+            true => {
+                Err(format!("the rows of {family} are not independent, so its pass is the graph `cox-pass`"))
+            }
+            false => Ok(family),
+        }
+    }
+
+    fn named_by(params: &mut Params<'_>) -> Result<Self, String> {
         let name: String = params.take("family")?.ok_or("missing field `family`")?;
         params
             .attached::<Self>(&name)
@@ -59,7 +69,7 @@ impl Family {
 
     /// The sizes that a graph's types can name, such as `$family.predictors`.
     pub(crate) fn sizes(params: &mut Params<'_>) -> Vec<(&'static str, usize)> {
-        let Ok(family) = Self::from_params(params) else { return Vec::new() };
+        let Ok(family) = Self::named_by(params) else { return Vec::new() };
         let Description { links, data, parameters, .. } = family.description();
         vec![
             ("predictors", links.len()),
@@ -67,6 +77,7 @@ impl Family {
             ("data", data.len()),
             ("parameters", parameters.len()),
             ("is_scalar", family.is_scalar().into()),
+            ("has_risk_sets", family.has_risk_sets().into()),
         ]
     }
 
@@ -200,6 +211,11 @@ impl Family {
 
     pub(crate) fn is_scalar(&self) -> bool {
         self.description.is_scalar()
+    }
+
+    /// Whether it is the Cox model, which has no intercept, and whose rows are not independent.
+    pub(crate) fn has_risk_sets(&self) -> bool {
+        self.description.ties.is_some()
     }
 
     /// Whether its weights have a floor, since they can vanish.

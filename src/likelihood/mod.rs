@@ -13,7 +13,7 @@ mod saturated;
 mod terms;
 mod written;
 
-pub use description::{Curvature, Description, Dispersion, Parameter, SharedCurve, Support};
+pub use description::{Curvature, Description, Dispersion, Parameter, SharedCurve, Support, Ties};
 pub use family::Family;
 pub use rows::{Columns, Derivatives, ParameterDerivatives, Row, Scalar};
 pub(crate) use rows::{pair, pairs};

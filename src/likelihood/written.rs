@@ -82,11 +82,17 @@ impl Family {
     fn arguments(&self) -> Vec<String> {
         let description = self.description();
         let curves = description.curves.iter().map(|curve| format!("{} = {}", curve.label, curve.size()));
+        let ties = description.ties.map(|ties| format!("{ties:?}").to_lowercase());
         match self.is_scalar() {
             true => description.links.clone(),
-            false => {
-                description.levels.iter().filter(|_| !self.lacks_levels).cloned().chain(curves).collect()
-            }
+            false => description
+                .levels
+                .iter()
+                .filter(|_| !self.lacks_levels)
+                .cloned()
+                .chain(curves)
+                .chain(ties)
+                .collect(),
         }
     }
 }

@@ -140,6 +140,10 @@ impl Cohort {
                 return Err(Error::input(label, problem));
             }
         }
+        if response.family.has_risk_sets() {
+            let places = parallel::map(&response.rows, |&row| shared.places[row]);
+            response.find_risk_sets(&|row| places[row], self.rows().len());
+        }
         let packed = self.pack(&mut response);
         let of_trait = OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed };
         Ok(Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(of_trait)) })
@@ -150,6 +154,8 @@ impl Cohort {
         let is_byte = |&y: &f64| y == f64::from((y as u8).min(LACKING - 1));
         if response.weights.is_some()
             || !response.beside.is_empty()
+            || response.risk_sets.is_some()
+            || response.clusters.is_some()
             || !(response.is_binary || response.y.iter().all(is_byte))
         {
             return None;
@@ -208,12 +214,10 @@ impl Outcome {
         let shared = &self.model.response;
         let places = parallel::positions(packed, |&y| y != LACKING);
         let own = |column: &Vec<f64>| places.iter().map(|&place| column[place]).collect();
-        let response = Response {
-            y: places.iter().map(|&place| packed[place].into()).collect(),
-            offsets: shared.offsets.iter().map(|offset| offset.as_ref().map(own)).collect(),
-            rows: places.into_iter().map(|place| shared.rows[place]).collect(),
-            ..of_trait.response.clone()
-        };
+        let mut response = of_trait.response.clone();
+        response.y = places.iter().map(|&place| packed[place].into()).collect();
+        response.offsets = shared.offsets.iter().map(|offset| offset.as_ref().map(own)).collect();
+        response.rows = places.into_iter().map(|place| shared.rows[place]).collect();
         let (cohort, formula) = (of_trait.cohort.clone(), of_trait.formula.clone());
         let of_trait = Some(Arc::new(OfTrait { cohort, response, formula, packed: None }));
         Self { model: self.model.clone(), of_trait }

@@ -63,6 +63,8 @@ impl Model {
                 family.name(),
                 "has several predictors or columns of data, and so needs formulas",
             ));
+        } else if family.has_risk_sets() {
+            return Err(Error::input("cox", "needs a formula with `Surv()`, and cannot be given matrices"));
         } else if family.lacks_levels() {
             return Err(Error::input(
                 family.name(),

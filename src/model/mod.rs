@@ -20,12 +20,12 @@ pub use formula::{Formula, Template};
 pub use matrices::Matrices;
 use ndarray::{Array1, Array2, ArrayView1};
 pub use response::Dropped;
-pub(crate) use response::{Response, Sample};
+pub(crate) use response::{INDEX, Index, Response, RiskSets, Sample, Slot};
 pub(crate) use terms::{Coefficients, Evaluated, Layout, Recipe, Rows, Span};
 pub use terms::{Groups, Penalty, Term, Terms};
 pub(crate) use working_basis::{PenaltyGroup, WorkingBasis};
 
-use crate::{Error, Family, Result, Value, ranks::Ranks};
+use crate::{Error, Family, Inputs, Result, Value, graph::Graph, ranks::Ranks};
 
 /// A response, a design and penalties, ready to fit. Clones share the data.
 ///
@@ -86,6 +86,12 @@ impl Model {
             .then(|| by_column(&Vec::from_iter(offsets.iter().map(Option::as_ref)), y.len()))
     }
 
+    /// For the Cox model, the inputs that describe its risk sets, which a graph takes once it is given
+    /// [`with_risk_sets`](Graph::with_risk_sets).
+    pub fn risk_sets(&self) -> Option<Inputs> {
+        self.response.risk_sets.as_ref().map(|risk_sets| risk_sets.index.inputs())
+    }
+
     /// An engine with other ranks would fit a part as the whole, or count the whole several times.
     pub(crate) fn check_ranks(&self, engine: &Ranks) -> Result<()> {
         match [self.response.ranks(), engine].map(|ranks| format!("{ranks:?}")) {
@@ -103,5 +109,15 @@ pub(crate) fn by_column(columns: &[Option<&Vec<f64>>], n: usize) -> Value {
         [Some(only)] => Array1::from(only.to_vec()).into(),
         _ => Array2::from_shape_fn((columns.len(), n), |(j, i)| columns[j].map_or(0.0, |column| column[i]))
             .into(),
+    }
+}
+
+impl Graph {
+    /// Declares the inputs that [`Model::risk_sets`] gives, which the graphs of the Cox model inherit.
+    pub fn with_risk_sets(self) -> Self {
+        let is_new = |graph: &Self, name: &str| graph.inputs().all(|input| input.0 != name);
+        INDEX
+            .into_iter()
+            .fold(self, |graph, (name, of)| if is_new(&graph, name) { graph.input(name, of) } else { graph })
     }
 }

@@ -53,7 +53,7 @@ impl WorkingBasis {
         self.map = times(terms.map.as_ref(), self.rotation.as_ref());
         self.to_reported = self.rotation.clone();
         for &(column, centre) in &terms.centres {
-            let intercept = terms.predictors[terms.predictor_of(column)].columns.start;
+            let Some(intercept) = terms.intercept_for(column) else { continue };
             (0..self.size())
                 .for_each(|j| self.to_reported[(intercept, j)] -= centre * self.rotation[(column, j)]);
         }

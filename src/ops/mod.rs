@@ -11,6 +11,7 @@ mod newton;
 mod random_effects;
 pub mod reml;
 pub mod support;
+mod survival;
 
 pub(crate) use basic::combine::{GroupWindow, Merge, Rule};
 pub(crate) use newton::HELD;
@@ -45,6 +46,16 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/mixed-search.toml"),
     include_str!("../../graphs/mixed-covariance.toml"),
     include_str!("../../graphs/mixed-fitted.toml"),
+    include_str!("../../graphs/risk-sums.toml"),
+    include_str!("../../graphs/risk-exposures.toml"),
+    include_str!("../../graphs/risk-coupled.toml"),
+    include_str!("../../graphs/risk-vectors.toml"),
+    include_str!("../../graphs/cox-risks.toml"),
+    include_str!("../../graphs/cox-information.toml"),
+    include_str!("../../graphs/cox-pass.toml"),
+    include_str!("../../graphs/cox-slope.toml"),
+    include_str!("../../graphs/cox-report.toml"),
+    include_str!("../../graphs/cox-scores.toml"),
     include_str!("../../graphs/cg.toml"),
     include_str!("../../graphs/arrow-schur.toml"),
     include_str!("../../graphs/arrow-factor.toml"),
@@ -66,6 +77,7 @@ impl Library {
             glm::register,
             random_effects::register,
             marginal_slope::register,
+            survival::register,
         ];
         let ops = groups.into_iter().fold(Self::empty(), |library, register| register(library));
         let graphs = GRAPHS.iter().map(|text| text.parse::<Graph>().expect("the shipped graphs parse"));

@@ -2,6 +2,7 @@
 
 mod across;
 mod column;
+mod companions;
 mod dates;
 mod factor;
 mod hints;
@@ -16,6 +17,7 @@ mod traits;
 mod write;
 
 pub(crate) use column::Column;
+pub(crate) use companions::Companions;
 pub(crate) use factor::Factor;
 use hints::Verdict;
 use hints::in_formula;
@@ -70,6 +72,12 @@ pub(crate) struct Profile {
     dates: Vec<String>,
     /// By column, the values that were said to be real.
     kept: IndexMap<String, Vec<String>>,
+}
+
+impl Profile {
+    pub fn is_date(&self, column: &str) -> bool {
+        self.dates.iter().any(|date| date == column)
+    }
 }
 
 impl Table {

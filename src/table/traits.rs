@@ -18,6 +18,7 @@ impl Table {
         let table = Self {
             columns: self.columns.shift_remove_entry(name).into_iter().collect(),
             origins: self.origins.clone(),
+            profile: self.profile.clone(),
             warnings: self.warnings.extract_if(.., |warning| warning.subjects == [name]).collect(),
             ..Self::default()
         };
@@ -29,7 +30,7 @@ impl Table {
     pub(crate) fn only<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Self> {
         let columns =
             names.map(|name| Ok((name.into(), self.column(name)?.clone()))).collect::<Result<_>>()?;
-        Ok(Self { columns, ..Self::default() })
+        Ok(Self { columns, profile: self.profile.clone(), ..Self::default() })
     }
 }
 
@@ -37,6 +38,24 @@ impl Trait {
     /// The name of its column.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Adds a column that goes with it, such as the time of its event.
+    pub fn with(self, other: Self) -> Self {
+        let joined = |mut table: Table| {
+            let other = other.table?;
+            if other.rows() != table.rows() {
+                return Err(Error::input(
+                    &self.name,
+                    format!("has {} rows, but a column that goes with it has {}", table.rows(), other.rows()),
+                ));
+            }
+            table.columns.extend(other.columns);
+            table.warnings.extend(other.warnings);
+            table.profile.dates.extend(other.profile.dates);
+            Ok(table)
+        };
+        Self { table: self.table.and_then(joined), name: self.name }
     }
 
     /// Refuses several ranks: batches go side by side, and ranks must make their calls one at a time.
@@ -64,6 +83,7 @@ impl Trait {
             return Err(Error::input(self.name, "is missing in every row whose covariates are complete"));
         }
         table.columns.extend(covariates.columns.clone());
+        table.profile.dates.extend_from_slice(&covariates.profile.dates);
         Ok(table)
     }
 }

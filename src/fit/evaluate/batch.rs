@@ -15,6 +15,8 @@ pub struct Batch {
     pub width: usize,
     y: Resident,
     weights: Option<Resident>,
+    /// Those of a Cox fit, which is alone in its batch.
+    pub(super) risk_sets: Inputs,
 }
 
 /// One fit's part of the outputs of a run.
@@ -29,7 +31,7 @@ pub struct Share {
 impl Batch {
     /// So many fits, whose responses are in the first of `width` slots.
     pub(super) fn new(count: usize, width: usize, y: Resident, weights: Option<Resident>) -> Self {
-        Self { slots: (0..count).collect(), width, y, weights }
+        Self { slots: (0..count).collect(), width, y, weights, risk_sets: Inputs::new() }
     }
 
     /// The fits at some places, with the rest masked.
@@ -48,7 +50,7 @@ impl Batch {
 
     /// The responses.
     pub fn inputs(&self) -> Inputs {
-        Inputs::new().with("y", &self.y).with_optional("weights", self.weights.as_ref())
+        self.risk_sets.clone().with("y", &self.y).with_optional("weights", self.weights.as_ref())
     }
 
     /// The mask, unless there is only one slot.
@@ -101,8 +103,18 @@ impl Share {
     /// Puts a function of an output in its place.
     pub fn replace(&mut self, name: &'static str, change: impl FnOnce(&[f64]) -> Vec<f64>) -> Result<()> {
         let values = change(self.slice(name)?);
-        self.replaced.push((name, values));
+        self.set(name, values);
         Ok(())
+    }
+
+    pub fn set(&mut self, name: &'static str, values: Vec<f64>) {
+        self.replaced.insert(0, (name, values));
+    }
+
+    /// An output with so many columns.
+    pub fn matrix(&self, name: &str, columns: usize) -> Result<MatRef<'_, f64>> {
+        let values = self.slice(name)?;
+        Ok(MatRef::from_row_major_slice(values, values.len() / columns.max(1), columns))
     }
 
     pub fn scalar(&self, name: &str) -> Result<f64> {

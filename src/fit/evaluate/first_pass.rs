@@ -127,7 +127,10 @@ async fn problems(
         let basis = basis.clone();
         let shared = runner.shared_basis();
         runner.engine.compute_one_of(outcomes.len(), "find a start", move || {
-            let totals = totals?;
+            let mut totals = totals?;
+            if outcome.response().family.has_risk_sets() {
+                totals.null.deviance = shares[0].scalar("deviance")?;
+            }
             let passes = shares.iter().map(sums).collect::<Result<Vec<_>>>()?;
             let start = Start::new(&outcome, basis, &passes, &totals, &options)?;
             Ok(Problem::new(outcome, start, totals, shared))
@@ -137,5 +140,9 @@ async fn problems(
 }
 
 fn sums(share: &Share) -> Result<FirstPass<'_>> {
-    Ok(FirstPass { gram: share.square("gram")?, score: share.slice("score")? })
+    Ok(FirstPass {
+        gram: share.square("gram")?,
+        score: share.slice("score")?,
+        uncentred: share.square("uncentred").ok(),
+    })
 }

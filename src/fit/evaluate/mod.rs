@@ -6,6 +6,7 @@ mod batch;
 mod first_pass;
 mod proxy;
 mod responses;
+mod risk_sets;
 mod runner;
 mod structure;
 mod task;
@@ -24,10 +25,10 @@ pub use task::{SPARE_GUESSES, Source, Task};
 use super::{Options, problem::Problem};
 use crate::{
     Error, Family, Inputs, Result, Status, Value,
-    fitted::{Estimates, Fitted},
+    fitted::{Centred, Estimates, Fitted},
     inference::{likelihood_ratio::testable, posterior::Sums},
     linalg::products::{array, times},
-    model::WorkingBasis,
+    model::{Terms, WorkingBasis},
 };
 
 /// The log λ of a penalty that holds a term at 0, and minus that of one that leaves it alone.
@@ -77,6 +78,8 @@ pub struct Covariance {
     structure: Arc<dyn structure::Structure>,
     outputs: Share,
     scores: Option<Share>,
+    /// Those of `cox-report.toml`, for the Cox model.
+    risks: Option<Share>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -163,6 +166,9 @@ impl<'a> Evaluator<'a> {
 
     /// What is reported of the searches that ended at these trials, given their outputs.
     pub async fn covariances(&mut self, trials: &[Trial<'_>], shares: Vec<Share>) -> Result<Vec<Covariance>> {
+        if self.runner.model.family().has_risk_sets() {
+            return self.with_risk_sets(trials, shares).await;
+        }
         let is_sampled = |trial: &Trial| trial.problem.outcome.response().has_sampling_weights;
         let sampled = Vec::from_iter(trials.iter().copied().filter(is_sampled));
         let mut scores = Vec::new();
@@ -179,6 +185,7 @@ impl<'a> Evaluator<'a> {
             structure: self.runner.structure.clone(),
             outputs,
             scores: is_sampled(trial).then(|| scores.next()).flatten(),
+            risks: None,
         };
         Ok(trials.iter().zip(shares).map(covariance).collect())
     }
@@ -233,6 +240,7 @@ impl<'a> Evaluator<'a> {
         let outputs = self.runner.run_fitted(graph, inputs.with("map", terms.map())).await?;
         // A trait has fitted values for the rows that it lacks too, which its own may not identify.
         let null_space = problem.outcome.cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();
+        let (model, estimates) = (self.runner.model.clone(), estimates.clone());
         let arranged = move |values: &[f64]| {
             let values = null_space.mask(values, &terms.design, terms.map.as_ref());
             terms.groups().map(|groups| groups.unsorted(&values)).unwrap_or(values)
@@ -240,10 +248,12 @@ impl<'a> Evaluator<'a> {
         let family = family.clone();
         let score =
             move || response.beside.last().filter(|_| response.family.description().has_score).cloned();
-        self.runner
-            .engine
-            .compute(move || Fitted::new(&family, &outputs, score().as_deref(), &[], arranged))
-            .await
+        let finish = move || {
+            let Terms { design, map, centres, .. } = model.terms();
+            let rows = Centred::new(design, map.as_ref(), &estimates, &outputs)?;
+            Ok(Fitted::new(&family, &rows, centres, score().as_deref(), &[], arranged))
+        };
+        self.runner.engine.compute(finish).await
     }
 
     fn map(&self) -> Inputs {

@@ -116,7 +116,8 @@ impl Runner {
         const NAME: &str = "gather the responses";
         let (count, width) = (outcomes.len(), self.width);
         let outcomes = Arc::<[_]>::from(outcomes);
-        if self.is_on_gpu && self.model.family().description().data.len() == 1 {
+        let risk_sets = outcomes[0].response().risk_sets.as_ref().map(|risk_sets| risk_sets.index.inputs());
+        if self.is_on_gpu && self.model.family().description().data.len() == 1 && risk_sets.is_none() {
             let outcomes = outcomes.clone();
             if let Some(packed) =
                 self.engine.compute_as(NAME, move || Ok(Packed::new(&outcomes, width))).await?
@@ -129,7 +130,9 @@ impl Runner {
         }
         let (y, weights) =
             self.engine.compute_as(NAME, move || Ok(responses::plain(&outcomes, width))).await?;
-        Ok(Batch::new(count, width, y, weights))
+        let mut batch = Batch::new(count, width, y, weights);
+        batch.risk_sets = risk_sets.unwrap_or_default();
+        Ok(batch)
     }
 
     async fn unpack(&mut self, Packed { form, inputs }: Packed) -> Result<[Resident; 2]> {
@@ -154,9 +157,12 @@ impl Runner {
         let can_expand = self.structure.can_expand() && !self.model.family().has_free_parameters();
         let sources = [Source::Rows].into_iter().chain(can_expand.then_some(Source::Expansion));
         let refit = Task::Refit { roots: 2 * terms.map.ncols(), penalties: terms.penalties.len() + 1 };
-        let other = if self.model.family().is_scalar() { Task::ScoreVariance } else { Task::Settle };
+        let has_risk_sets = self.model.family().has_risk_sets();
+        let other =
+            if self.model.family().is_scalar() || has_risk_sets { Task::ScoreVariance } else { Task::Settle };
         let tasks = [Task::FirstPass, self.structure.first_task().unwrap_or(other), refit];
-        let tasks = tasks.into_iter().chain(sources.map(|source| self.search_task(source, true)));
+        let tasks = tasks.into_iter().chain(has_risk_sets.then_some(Task::RiskReport));
+        let tasks = tasks.chain(sources.map(|source| self.search_task(source, true)));
         let mut jobs =
             tasks.map(|task| self.graph(self.full_job(task, width, true))).collect::<Result<Vec<_>>>()?;
 
@@ -258,7 +264,17 @@ impl Runner {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
         let inputs =
             batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
-        let outputs = self.program(job, Some(batch)).await?.run(inputs).await?;
+        // Its shapes follow the data, and it is run once.
+        let program = match task {
+            Task::RiskReport => {
+                let (graph, shapes) = self.graph(job)?;
+                let program = self.engine.prepare(&graph, shapes.and(&inputs), 1).await?;
+                self.report.add(program.preparation());
+                program
+            }
+            _ => self.program(job, Some(batch)).await?,
+        };
+        let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
     }
@@ -288,7 +304,7 @@ impl Runner {
 
     /// On a GPU, prepares what a batch begins with and then a task, while the first traits are being read.
     pub async fn prepare_for_batches(&mut self, task: Task) -> Result<()> {
-        if self.is_on_gpu {
+        if self.is_on_gpu && !self.is_single() {
             self.program(Job { task: Task::FirstPass, fits: self.width, has_weights: true, p: 0 }, None)
                 .await?;
             self.program(self.full_job(task, self.width, true), None).await?;
@@ -359,12 +375,21 @@ impl Runner {
     /// A job's graph, with the design and the shapes of its other inputs.
     fn graph(&self, job: Job) -> Result<(Graph, Inputs)> {
         let library = self.engine.library();
+        let has_risk_sets = self.model.family().has_risk_sets();
         let (graph, inputs) = match job.task {
+            // With no ridge, a column that no risk set varies in has no information at all.
+            Task::FirstPass if has_risk_sets => {
+                (library.graph("cox-pass")?.set("ridge", 0.0)?, Inputs::new())
+            }
+            Task::ScoreVariance if has_risk_sets => (library.graph("cox-scores")?, Inputs::new()),
+            Task::RiskReport => (library.graph("cox-report")?, Inputs::new()),
             Task::FirstPass => (library.graph("pass")?, Inputs::new()),
             Task::Settle => (library.graph("pirls")?, Inputs::new()),
             _ => self.structure.graph(library, job)?,
         };
+        let graph = if has_risk_sets { graph.with_risk_sets() } else { graph };
         let graph = match job.task {
+            Task::FirstPass if has_risk_sets => graph,
             Task::FirstPass | Task::Blocks => graph.set("weighting", "start")?,
             Task::Settle => {
                 graph.set("weighting", "start")?.set("enough", SETTLED * self.model.response.count as f64)?
@@ -376,7 +401,7 @@ impl Runner {
             Task::Refit { .. } => {
                 graph.set("tolerance", (0.02 / self.model.response.count as f64).min(1e-6))?
             }
-            Task::ScoreVariance => graph,
+            Task::ScoreVariance | Task::RiskReport => graph,
         };
         let mut inputs = self.design.clone().and(&job.shapes(&self.model)).and(&inputs);
         if let (Task::Search { source: Source::Proxy, .. }, Some(proxy)) = (job.task, &self.proxy) {

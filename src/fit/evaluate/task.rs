@@ -1,6 +1,10 @@
 //! The jobs that a fit gives the engine, and the shapes of their inputs. Programs are prepared from those shapes alone.
 
-use crate::{Input, Inputs, model::Model, ops::reml::Record};
+use crate::{
+    Input, Inputs,
+    model::{Index, Model},
+    ops::reml::Record,
+};
 
 /// The most guesses for β that a search has beside its first.
 pub const SPARE_GUESSES: usize = 3;
@@ -20,6 +24,8 @@ pub enum Task {
         has_residuals: bool,
     },
     ScoreVariance,
+    /// The sums over the risk sets that a finished Cox fit needs.
+    RiskReport,
     /// PIRLS under so many rows of roots, which make so many penalties.
     Refit {
         roots: usize,
@@ -53,7 +59,7 @@ impl Task {
     pub fn is_repeated(self) -> bool {
         match self {
             Self::FirstPass | Self::Search { .. } | Self::Refit { .. } => true,
-            Self::Settle | Self::Blocks | Self::ScoreVariance => false,
+            Self::Settle | Self::Blocks | Self::ScoreVariance | Self::RiskReport => false,
         }
     }
 
@@ -82,6 +88,10 @@ impl Job {
             .with("y", Input::resident_shape::<f64>(&[per_fit(description.data.len()), vec![n]].concat()))
             .with_optional("weights", has_weights.then_some(column))
             .with_optional("active", (fits > 1 && task.is_masked()).then(|| Input::shape::<u8>(&[fits])));
+        // A Cox fit's own risk sets take the place of these, which serve to size it and to compile for it.
+        let has_risk_sets = model.family().has_risk_sets();
+        let slots = n.div_ceil(4);
+        let rows = if has_risk_sets { rows.and(&Index::shapes(n, slots)) } else { rows };
         let mapped = rows.clone().with("map", Input::shape::<f64>(&[q, p]));
         let penalised = |r: usize| {
             let penalties = Inputs::new()
@@ -94,6 +104,13 @@ impl Job {
         let r = terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum();
         let m = terms.penalties.len();
         match task {
+            Task::RiskReport => rows
+                .with("beta", Input::shape::<f64>(&[fits, q]))
+                .with("times", Input::shape::<f64>(&[slots]))
+                .with("periods", Input::shape::<f64>(&[11, slots]))
+                .with("strata", Input::shape::<u8>(&[slots]))
+                .with("marks", Input::shape::<i64>(&[slots.min(400)])),
+            Task::ScoreVariance if has_risk_sets => rows.with("beta", Input::shape::<f64>(&[fits, q])),
             Task::FirstPass => {
                 rows.with("beta", Input::shape::<f64>(&[fits, q])).with_optional("shape", theta)
             }

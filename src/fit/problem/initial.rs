@@ -43,6 +43,9 @@ const SURELY_LOST: f64 = 1e6;
 /// If the first step promises more than this fall in the deviance for each row, H may well be indefinite at its end.
 const FAR: f64 = 0.1;
 
+/// A column that keeps less than this part of its sum of squares within the risk sets has only rounding error left.
+const CANCELLED: f64 = 1e-12;
+
 /// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
 const RARE: f64 = 0.05;
 
@@ -50,6 +53,8 @@ const RARE: f64 = 0.05;
 pub struct FirstPass<'a> {
     pub gram: MatRef<'a, f64>,
     pub score: &'a [f64],
+    /// For the Cox model, the same before the risk sets' means were taken from the columns.
+    pub uncentred: Option<MatRef<'a, f64>>,
 }
 
 /// What the first pass gives a [`Problem`](super::Problem).
@@ -103,6 +108,14 @@ impl Start {
         }
 
         let mut gram = sandwich(passes[0].gram, basis.map.as_ref());
+        if let Some(uncentred) = passes[0].uncentred.map(|matrix| sandwich(matrix, basis.map.as_ref())) {
+            for j in
+                Vec::from_iter((0..basis.size()).filter(|&j| gram[(j, j)] <= CANCELLED * uncentred[(j, j)]))
+            {
+                gram.row_mut(j).fill(0.0);
+                gram.col_mut(j).fill(0.0);
+            }
+        }
         let aliases = aliased(&gram, &basis.unpenalised());
         let null_space = NullSpace::new(outcome, &family, &basis, &gram, &aliases);
         let origins = |columns: Vec<usize>| columns.into_iter().map(|column| basis.origins[column]).collect();
@@ -115,7 +128,12 @@ impl Start {
             gram = sandwich(passes[0].gram, basis.map.as_ref());
         }
         let unpenalised = basis.unpenalised();
-        if response.count <= unpenalised.len() && (!aliases.is_empty() || !family.has_known_scale()) {
+        if basis.size() == 0 && family.has_risk_sets() {
+            return Err(Error::input(
+                "formula",
+                "has no term that varies among the rows at risk of any event",
+            ));
+        } else if response.count <= unpenalised.len() && (!aliases.is_empty() || !family.has_known_scale()) {
             let count = unpenalised.len() + aliases.len();
             let problem =
                 format!("has {} rows, too few for {count} unpenalised coefficients", response.count);
@@ -145,6 +163,9 @@ impl Start {
             let stepped = (!is_far).then(|| &null + step);
             guesses =
                 stepped.into_iter().chain([null]).map(|guess| guess.iter().copied().collect()).collect();
+        } else if family.has_risk_sets() {
+            // A whole step would overshoot for a small group at high risk.
+            guesses[0].fill(0.0);
         } else if terms.has_intercept() {
             recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
         }

@@ -34,7 +34,17 @@ impl Totals {
     /// A family that is not scalar starts its parameters from the null model's, which are searched for from `starting`.
     pub fn new(outcome: &Outcome, starting: &Family) -> Result<Self> {
         let response = outcome.response();
-        if !starting.is_scalar() {
+        if let Some(risk_sets) = &response.risk_sets {
+            // The first pass is at the null model, and gives its deviance.
+            let weight = risk_sets.slots.iter().map(|slot| slot.mass).sum();
+            let null = NullModel { intercept: 0.0, deviance: f64::NAN, weight };
+            return Ok(Self {
+                saturated: Saturated::default(),
+                null,
+                starting: starting.clone(),
+                constants: None,
+            });
+        } else if !starting.is_scalar() {
             let constants = Constants::new(outcome, starting)?;
             let total =
                 response.weights.as_ref().map_or(response.y.len() as f64, |weights| weights.iter().sum());

@@ -15,11 +15,12 @@ use super::{
 };
 use crate::{
     Concern, GpuError, Report, Result, Warning,
-    fitted::{Estimates, Fit, Predictor},
+    fitted::{Baseline, Estimates, Fit, Predictor},
     inference::{
         Coefficient, Smooth,
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
+        survival::{RiskSums, Survival},
     },
     likelihood::{Dispersion, Support},
     linalg::products::array,
@@ -57,7 +58,8 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let posterior = Posterior::new(mode, sums);
     let report = || -> Result<_> {
-        let (mut fit, estimates) = report(&found, &posterior)?;
+        let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
+        let (mut fit, estimates) = report(&found, &posterior, risks.as_ref())?;
         let is_converged = fit.converged;
         let refits = doubtful(&posterior, &mut fit.tests(), is_converged)?;
         Ok((fit, estimates, refits))
@@ -68,16 +70,25 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     Ok(Summary { found, fit, estimates, scale, restarts, refits })
 }
 
-fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
+fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Result<(Fit, Estimates)> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
     let family = &optimum.family;
     let to_reported = &problem.basis.to_reported;
     let estimates = || Estimates::new(posterior, &problem.initial.null_space);
-    let ((covariance, estimates), smooths) = rayon::join(
+    let of_risks = |(risk_sets, sums)| {
+        let (survival, drifts) = Survival::new(posterior, risk_sets, sums);
+        (survival, Baseline::new(risk_sets, sums, terms.map.as_ref(), drifts))
+    };
+    let ((covariance, estimates), (smooths, (survival, baseline))) = rayon::join(
         || rayon::join(|| posterior.covariance(to_reported), estimates),
-        || Smooth::all(posterior),
+        || {
+            rayon::join(
+                || Smooth::all(posterior),
+                || response.risk_sets.as_deref().zip(risks).map(of_risks).unzip(),
+            )
+        },
     );
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
@@ -119,6 +130,8 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         dropped: response.dropped,
         outcomes: (family.support() == Support::Proportion).then_some(response.outcomes),
         has_sampling_weights: response.has_sampling_weights,
+        clusters: response.clusters.as_ref().map(|clusters| clusters.count),
+        survival,
         reml: optimum.reml,
         loglik,
         aic: 2.0 * (posterior.edf_total + others as f64 - loglik),
@@ -145,8 +158,10 @@ fn report(found: &Found, posterior: &Posterior) -> Result<(Fit, Estimates)> {
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
     }
     fit.warnings = warnings::all(found, posterior, &fit);
-    fit.predictor =
-        terms.recipe.as_ref().map(|recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone()));
+    fit.predictor = terms
+        .recipe
+        .as_ref()
+        .map(|recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), baseline));
     contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
     Ok((fit, estimates))
 }

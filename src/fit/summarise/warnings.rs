@@ -81,7 +81,10 @@ fn collinear(problem: &Problem) -> impl Iterator<Item = Warning> {
             true => format!("; its overlap with `{others}` makes the estimates and tests of each arbitrary"),
             false => format!("; that changes what the estimates of `{others}` mean"),
         };
-        let text = format!("{what}`{name}` is collinear with earlier terms, and is fixed at 0{advice}");
+        let among =
+            if problem.outcome.response().family.has_risk_sets() { " or with the strata" } else { "" };
+        let text =
+            format!("{what}`{name}` is collinear with earlier terms{among}, and is fixed at 0{advice}");
         Warning::new(Concern::Collinear, [name].into_iter().chain(partners), text)
     })
 }

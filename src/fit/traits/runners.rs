@@ -24,6 +24,9 @@ use crate::{
 const GPU_WIDTH: usize = 128;
 const GPU_RUNNERS: usize = 3;
 
+/// Single fits spend more of their time on the host, so it takes more of them to keep a GPU busy.
+const SINGLE_RUNNERS: usize = 8;
+
 /// The CPU's passes take the fits one after another, so it gains from runners and not from width.
 const CPU_WIDTH: usize = 4;
 
@@ -84,7 +87,9 @@ pub async fn open(
         let name = |gpu: &Option<Device>| gpu.as_ref().map(|gpu| gpu.name.clone());
         let peers = gpus.iter().filter(|peer| name(peer) == name(gpu)).count();
         let gpu = gpu.clone();
-        let widest = widest(options, gpu.is_some()).min(per_device);
+        // Each Cox fit has risk sets of its own, and so shapes of its own.
+        let widest =
+            if model.family().has_risk_sets() { 1 } else { widest(options, gpu.is_some()).min(per_device) };
         device.make_proxy(widest).await?;
         let sized = engine
             .compute_as("size the batches", move || {
@@ -109,7 +114,11 @@ fn for_device(
     let rows = design.rows();
     let fixed = design.structure().bytes();
     let (target, cap, memory) = match gpu.and_then(|gpu| gpu.spec.zip(gpu.memory_bytes)) {
-        Some((spec, bytes)) => (Target::Gpu(spec), GPU_RUNNERS, (GPU_SHARE * bytes as f64) as usize / peers),
+        Some((spec, bytes)) => (
+            Target::Gpu(spec),
+            if widest == 1 { SINGLE_RUNNERS } else { GPU_RUNNERS },
+            (GPU_SHARE * bytes as f64) as usize / peers,
+        ),
         None => (Target::Cpu, rayon::current_num_threads().div_ceil(peers), fixed + CPU_BYTES / peers),
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
@@ -125,7 +134,8 @@ fn for_device(
         // A batch's responses and weights lie beside its programs, and again where they are unpacked.
         let responses = (3 + columns) * size_of::<f64>() * width * rows;
         let count = (spare / ((KEPT + PASSING) * unit + responses)).min(on_host).min(cap);
-        let room = || (spare / count - PASSING * unit - responses).min(2 * KEPT * unit);
+        let kept = if device.model.family().has_risk_sets() { 0 } else { 2 * KEPT };
+        let room = || (spare / count - PASSING * unit - responses).min(kept * unit);
         let wanted = if width == widest { count.min(batches) } else { count };
         (count >= cap.min(width).min(2))
             .then(|| (0..wanted).map(|_| device.for_batches(width, target != Target::Cpu, room())).collect())

@@ -17,9 +17,9 @@ use super::{
     summary::{number, scales},
 };
 use crate::{
-    Result,
+    Error, Result,
     cells::splines::{self, Span},
-    inference::estimability::NullSpace,
+    inference::{estimability::NullSpace, survival::Drift},
     likelihood::SharedCurve,
     model::{Evaluated, Layout, Term},
     util::atomic_file::write_atomically,
@@ -101,6 +101,39 @@ impl Predictor {
         let subtitle = format!("Effects on the {} scale, with 95% intervals", scales(description));
         let title = self.saved.design.formula.replace('\n', ",  ");
         write_atomically(path, |file| file.write_all(svg::page(&title, &subtitle, &panels).as_bytes()))
+    }
+
+    /// For the Cox model, writes an SVG file with each term's effect in some periods. It is level if the hazards are proportional.
+    pub fn plot_proportional_hazards(&self, path: &Path) -> Result<()> {
+        let refusal =
+            || Error::input("model", format!("is {}, and only a Cox model has hazards", self.family.name()));
+        let panel = |Drift { label, constant, periods }: &Drift| {
+            let curves = vec![
+                ("by period".into(), periods.iter().map(|&[_, estimate, se]| [estimate, se]).collect()),
+                ("as fitted".into(), vec![[*constant, 0.0]; periods.len()]),
+            ];
+            let x = periods.iter().map(|period| period[0]).collect();
+            Panel {
+                title: label.clone(),
+                content: Content::Curves { axis: "time".into(), x, ticks: Vec::new(), curves },
+            }
+        };
+        let drifts = self
+            .saved
+            .baseline
+            .as_ref()
+            .ok_or_else(refusal)?
+            .drifts
+            .iter()
+            .filter(|drift| !drift.periods.is_empty());
+        let subtitle = "Each log hazard ratio, or the multiple of a smooth, over time, with 95% intervals";
+        let page = svg::page(
+            &self.saved.design.formula.replace('\n', ",  "),
+            subtitle,
+            &Vec::from_iter(drifts.map(panel)),
+        );
+        write_atomically(path, |file| file.write_all(page.as_bytes()))
+            .map_err(|error| Error::file(path, error))
     }
 
     /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the

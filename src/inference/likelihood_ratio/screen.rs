@@ -20,7 +20,7 @@ use crate::{
         products::select,
         simd::{add_scaled, leave_vectors},
     },
-    model::Sample,
+    model::{RiskSets, Sample},
     util::parallel,
 };
 
@@ -101,7 +101,7 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     if removals.is_empty() {
         return Ok(Vec::new());
     }
-    let Mode { outcome, family, basis, .. } = posterior.mode;
+    let mode @ &Mode { outcome, family, basis, .. } = &posterior.mode;
     let outcome = outcome.unpacked();
     let response = outcome.response();
     // A column for each removal, and then β.
@@ -127,7 +127,9 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
             design.each_in_row(outcome.place(rows[place / family.predictors()]), add);
         }
         let sample = response.sample(rows);
-        if family.is_scalar() {
+        if let Some(risk_sets) = &response.risk_sets {
+            risk_moments(risk_sets, &sample, &products, width, mode.null_weight / stride as f64)
+        } else if family.is_scalar() {
             expected_moments(family, &sample, &products, width)
         } else {
             observed_moments(family, &sample, &products, width)
@@ -137,7 +139,9 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         add_scaled(&mut sums, 1.0, &more);
         sums
     };
-    let local_sums = parallel::reduce(0..rows.div_ceil(stride * RUN), SAMPLED_ROWS / RUN / 8, &moments, &add);
+    // Risk sets take the mean of the whole sample from each f.
+    let grain = if family.has_risk_sets() { usize::MAX } else { SAMPLED_ROWS / RUN / 8 };
+    let local_sums = parallel::reduce(0..rows.div_ceil(stride * RUN), grain, &moments, &add);
     let sums = response.ranks().sums("the sampled moments", local_sums)?;
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
@@ -166,6 +170,36 @@ fn expected_moments(family: &Family, sample: &Sample, products: &[f64], width: u
         }
     }
     sums
+}
+
+/// The same for the Cox model, as if the sample were one risk set with so many `events`, in which a row counts for as long
+/// as it is at risk.
+fn risk_moments(
+    risk_sets: &RiskSets,
+    sample: &Sample,
+    products: &[f64],
+    width: usize,
+    events: f64,
+) -> Vec<f64> {
+    let eta = |i: usize| products[i * width + width - 1] + sample.offsets[0][i];
+    let greatest = (0..sample.rows.len()).map(eta).fold(f64::MIN, f64::max);
+    let risk = |(i, &row): (usize, &usize)| {
+        sample.priors[i] * risk_sets.spans[row].len() as f64 * (eta(i) - greatest).exp()
+    };
+    let risks = Vec::from_iter(sample.rows.iter().enumerate().map(risk));
+    let total: f64 = risks.iter().sum();
+    let moments = |removal: usize| {
+        let moment = |centre: f64, power: i32| {
+            risks
+                .iter()
+                .zip(products.chunks(width))
+                .map(|(risk, own)| risk * (own[removal] - centre).powi(power))
+                .sum::<f64>()
+                / total
+        };
+        [2, 3, 4].map(|power| events * moment(moment(0.0, 1), power))
+    };
+    (0..width - 1).flat_map(moments).collect()
 }
 
 /// The same for any family, at the rows' own data, by differences along each removal.

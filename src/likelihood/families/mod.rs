@@ -2,6 +2,7 @@
 
 mod binomial;
 mod categories;
+mod cox;
 mod gamma;
 mod gaussian;
 mod negbin;
@@ -55,7 +56,9 @@ pub(super) fn named(name: &str, arguments: &[&str]) -> Result<Family> {
     let is_same = |known: &str, text: &str| known.eq_ignore_ascii_case(text);
     let name = if name == "nb" { "negbin" } else { name };
     let (links, values) = with_values(arguments);
-    if let Some(known) = WITH_LEVELS.into_iter().find(|known| is_same(known, name)) {
+    if is_same("cox", name) {
+        return Family::new(cox::Cox::new(arguments)?);
+    } else if let Some(known) = WITH_LEVELS.into_iter().find(|known| is_same(known, name)) {
         let mut family = of_levels(known, if arguments.is_empty() { &["0", "1"] } else { arguments })?;
         family.lacks_levels = arguments.is_empty();
         return Ok(family);
@@ -83,7 +86,7 @@ pub(super) fn named(name: &str, arguments: &[&str]) -> Result<Family> {
     }
     let mut names = Vec::from_iter(built_in().map(|family| family.name().to_owned()));
     names.dedup();
-    names.extend(WITH_LEVELS.into_iter().chain(FILES.map(|file| file.0)).map(String::from));
+    names.extend(WITH_LEVELS.into_iter().chain(FILES.map(|file| file.0)).chain(["cox"]).map(String::from));
     let last = names.pop().unwrap_or_default();
     Err(Error::input(name, format!("is not a supported family: use {} or {last}", names.join(", "))))
 }

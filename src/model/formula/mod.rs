@@ -7,6 +7,7 @@ mod ranks;
 #[cfg(feature = "files")]
 mod reading;
 pub(super) mod smooth;
+mod survival;
 mod template;
 mod variable;
 
@@ -15,6 +16,7 @@ use std::{fmt, str::FromStr};
 use algebra::{Algebra, Ambiguity};
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
+use survival::Times;
 pub use template::Template;
 pub(crate) use variable::Variable;
 
@@ -33,6 +35,9 @@ pub struct Formula {
     /// The other columns of a `cbind()`.
     pub(super) beside: Vec<Variable>,
     pub(super) score: Option<Variable>,
+    pub(super) times: Option<Times>,
+    pub(super) strata: Vec<Variable>,
+    pub(super) cluster: Option<Variable>,
     /// The formula of each predictor after the first. Each is open.
     pub(super) further: Vec<Formula>,
     pub(super) intercept: bool,
@@ -45,6 +50,8 @@ pub struct Formula {
     pub(super) ambiguities: Vec<Ambiguity>,
     /// Whether it is the right side of a [`Template`], so that its response is no column.
     pub(super) is_open: bool,
+    /// Whether it has smooths, or stands for one trait of a template that has.
+    pub(super) is_penalised: bool,
 }
 
 impl Formula {
@@ -68,9 +75,18 @@ impl Formula {
     }
 
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let response = [&self.response].into_iter().chain(&self.beside).filter(|_| !self.is_open);
+        let left = [&self.response]
+            .into_iter()
+            .chain(&self.beside)
+            .chain(self.times.iter().flat_map(Times::variables));
+        let response = left.filter(|_| !self.is_open);
         let right = self.each().flat_map(|formula| formula.in_terms().chain(&formula.offsets));
-        response.chain(right).chain(&self.score)
+        response.chain(right).chain(&self.score).chain(self.groupings())
+    }
+
+    /// The variables that only put rows in groups.
+    pub(super) fn groupings(&self) -> impl Iterator<Item = &Variable> {
+        self.strata.iter().chain(&self.cluster)
     }
 
     fn in_terms(&self) -> impl Iterator<Item = &Variable> {
@@ -118,7 +134,13 @@ impl Formula {
             Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
             _ => return Err(expr.error("expected one `~`, between the response and the terms")),
         };
+        let mut times = None;
         let (response, beside) = match &left.kind {
+            Kind::Call(name, arguments) if name == "Surv" => {
+                let (given, event) = Times::new(left, arguments)?;
+                times = Some(given);
+                (event, Vec::new())
+            }
             Kind::Call(name, arguments) if name == "cbind" => match &arguments[..] {
                 [(_, first), rest @ ..] if (1..MAX_DATA_COLUMNS).contains(&rest.len()) => (
                     Variable::new(first)?,
@@ -139,9 +161,11 @@ impl Formula {
                 right.error(format!("its terms, written out, are over {MAX_EXPANDED_BYTES} bytes long"))
             );
         }
-        let intercept = algebra.intercept;
+        // A baseline hazard stands for the intercept, so factors keep their contrasts.
+        let intercept = algebra.intercept || times.is_some();
         let mut formula = Self {
             intercept,
+            times,
             ambiguities: algebra.ambiguities,
             ..Self::without_terms(text.trim().into(), response, beside)
         };
@@ -153,7 +177,11 @@ impl Formula {
             formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom])))?;
         }
         hints::check_expressions(&expr)?;
-        if !intercept && formula.parametric.is_empty() && formula.smooths.is_empty() {
+        formula.is_penalised = !formula.smooths.is_empty();
+        if (!intercept || formula.times.is_some())
+            && formula.parametric.is_empty()
+            && formula.smooths.is_empty()
+        {
             return Err(right.error("there is nothing to fit"));
         }
         // Factors can only add to this, so it is refused before any data is read.
@@ -174,6 +202,9 @@ impl Formula {
             response,
             beside,
             score: None,
+            times: None,
+            strata: Vec::new(),
+            cluster: None,
             further: Vec::new(),
             intercept: false,
             parametric: Vec::new(),
@@ -182,12 +213,16 @@ impl Formula {
             references: IndexMap::new(),
             ambiguities: Vec::new(),
             is_open: false,
+            is_penalised: false,
         }
     }
 
     fn add(&mut self, atoms: &[&Expr]) -> Result<()> {
         let mut variables = Vec::new();
         for &atom in atoms {
+            if self.add_grouping(atom, atoms.len() == 1)? {
+                continue;
+            }
             let smooth = Smooth::new(atom)?;
             let is_offset = matches!(&atom.kind, Kind::Call(name, _) if name == "offset");
             if (smooth.is_some() || is_offset) && atoms.len() > 1 {

@@ -23,6 +23,12 @@ impl Formula {
         if let Some(response) = next.in_terms().find(|variable| **variable == self.response) {
             return Err(refused(1, format!("`{response}` is the response, and cannot be a term too").into()));
         }
+        if let Some(grouping) = next.groupings().next() {
+            return Err(refused(
+                1,
+                format!("`{grouping}` groups the rows, which only the first formula can").into(),
+            ));
+        }
         (next.text, next.is_open) = (text.trim().into(), true);
         self.further.push(next);
         Ok(self)
@@ -44,7 +50,8 @@ impl Formula {
     pub(super) fn write_further(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut written = self.further.iter().filter(|formula| !formula.text.is_empty());
         written.try_for_each(|formula| write!(f, "\n{}", formula.text))?;
-        self.score.iter().try_for_each(|score| write!(f, "\nscore: {score}"))
+        self.score.iter().try_for_each(|score| write!(f, "\nscore: {score}"))?;
+        self.cluster.iter().try_for_each(|cluster| write!(f, "\nclusters: {cluster}"))
     }
 
     /// The same with a formula for each of a family's predictors, unless it does not suit that family.
@@ -91,5 +98,10 @@ impl Template {
     /// As [`Formula::with_score`].
     pub fn with_score(self, expression: &str) -> Result<Self> {
         self.changed(|right| right.with_score(expression))
+    }
+
+    /// As [`Formula::with_cluster`].
+    pub fn with_cluster(self, column: &str) -> Result<Self> {
+        self.changed(|right| right.with_cluster(column))
     }
 }

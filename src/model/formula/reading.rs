@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Formula, Template, Variable};
+use super::{Formula, Template, Times, Variable};
 use crate::table::{LevelColumns, Options};
 
 impl Formula {
@@ -18,6 +18,7 @@ impl Formula {
         let in_factors = self.variables().filter(is_factor).filter_map(Variable::column);
 
         let fixed = [&self.response].into_iter().chain(&self.beside).chain(&self.score);
+        let fixed = fixed.chain(self.times.iter().flat_map(Times::variables));
         let fixed = fixed.chain(
             self.each().flat_map(|formula| formula.parametric.iter().flatten().chain(&formula.offsets)),
         );
@@ -27,7 +28,11 @@ impl Formula {
         let numeric: HashSet<_> = as_they_stand.flat_map(Variable::columns).collect();
 
         let only_levels = |name: &&str| !numeric.contains(name);
-        let groups = lone_groups.filter(only_levels).map(String::from).collect();
+        let groups = lone_groups
+            .chain(self.groupings().filter_map(Variable::column))
+            .filter(only_levels)
+            .map(String::from)
+            .collect();
         let factors = in_factors.filter(only_levels).map(String::from).collect();
         let mut options = options.clone();
         options.level_columns = LevelColumns { groups, factors };
@@ -38,6 +43,8 @@ impl Formula {
 impl Template {
     /// As [`Formula::reading`].
     pub fn reading(&self, options: &Options) -> Options {
-        self.right.reading(options)
+        let mut options = self.right.reading(options);
+        options.companions = self.companions();
+        options
     }
 }

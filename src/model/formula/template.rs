@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use indexmap::IndexSet;
 
-use super::{Formula, Variable};
-use crate::{Error, Result, expression::syntax::Expr};
+use super::{Formula, Times, Variable};
+use crate::{Error, Result, expression::syntax::Expr, table::Companions};
 
 /// What stands for the trait among several columns.
 const TRAIT: &str = "trait";
@@ -16,7 +16,8 @@ const UNNAMED: &str = "`each trait`";
 /// A formula for many traits, such as `~ sex + s(age)`, made by [`str::parse`].
 ///
 /// Its left side may be empty or `.`, or name one column, which stands for each trait, as in `log(y)`. If it
-/// names several, `trait` does, as in `cbind(trait, visits - trait)`.
+/// names several, `trait` does, as in `cbind(trait, visits - trait)`. In `Surv()` the event does, and each trait has its own
+/// time if that has a `*`, as in ``Surv(`time_*`, `died_*`)`` or ``Surv(`*_time`, trait)``.
 #[derive(Clone, Debug)]
 pub struct Template {
     /// The terms and the offsets.
@@ -52,7 +53,23 @@ impl Template {
         let offsets = self.right.each().flat_map(|formula| &formula.offsets);
         let variables =
             [&self.right.response].into_iter().chain(&self.beside).chain(offsets).chain(&self.right.score);
-        variables.flat_map(Variable::columns).filter(|name| *name != self.placeholder)
+        let shared_times = self.time_columns().filter(|name| !name.contains('*'));
+        let columns = variables.chain(self.right.groupings()).flat_map(Variable::columns).chain(shared_times);
+        columns.filter(|name| *name != self.placeholder)
+    }
+
+    fn time_columns(&self) -> impl Iterator<Item = &str> {
+        self.right.times.iter().flat_map(Times::variables).flat_map(Variable::columns)
+    }
+
+    pub(in crate::model) fn companions(&self) -> Companions {
+        let others = IndexSet::<_>::from_iter(
+            self.time_columns().filter(|name| name.contains('*') && *name != self.placeholder),
+        );
+        Companions {
+            of_trait: self.placeholder.clone(),
+            others: others.into_iter().map(String::from).collect(),
+        }
     }
 
     /// One trait's left side, the offsets and the score, with no terms but with the text of its whole formula.
@@ -61,9 +78,20 @@ impl Template {
         let response = right.response.renamed(&self.placeholder, name);
         let beside =
             Vec::from_iter(self.beside.iter().map(|variable| variable.renamed(&self.placeholder, name)));
-        let left =
-            Vec::from_iter([&response].into_iter().chain(&beside).cloned().map(String::from)).join(", ");
-        let left = if beside.is_empty() { left } else { format!("cbind({left})") };
+        let companions = self.companions();
+        let own = |time: &Variable| {
+            let names = companions.others.iter().zip(companions.of(name));
+            names.fold(time.renamed(&self.placeholder, name), |time, (pattern, name)| {
+                time.renamed(pattern, &name)
+            })
+        };
+        let times = right.times.as_ref().map(|times| times.map(own));
+        let left = times.iter().flat_map(Times::variables).chain([&response]).chain(&beside);
+        let left = match (Vec::from_iter(left.cloned().map(String::from)).join(", "), &times) {
+            (left, Some(_)) => format!("Surv({left})"),
+            (left, None) if beside.is_empty() => left,
+            (left, None) => format!("cbind({left})"),
+        };
         let offsets_of = |formula: &Formula| Formula {
             offsets: formula.offsets.clone(),
             ..Formula::without_terms(formula.text.clone(), response.clone(), Vec::new())
@@ -71,6 +99,10 @@ impl Template {
         Formula {
             text: format!("{left} ~ {}", right.text),
             beside,
+            times,
+            is_penalised: right.is_penalised,
+            strata: right.strata.clone(),
+            cluster: right.cluster.clone(),
             score: right.score.clone(),
             further: right.further.iter().map(offsets_of).collect(),
             ..offsets_of(right)

@@ -1,5 +1,7 @@
 //! Whether the labels of an ordered response were sorted into their true order. `high` sorts before `low`.
 
+use compact_str::CompactString;
+
 use crate::{Concern, Error, Result, Setting, Warning, message::message};
 
 /// Words that have an order, from the least. Those with a space between them are level.
@@ -29,12 +31,12 @@ const SCALES: [&[&str]; 9] = [
 ];
 
 /// Each label's place on a scale of words, or its only number.
-fn ranks(levels: &[String]) -> Option<Vec<f64>> {
-    let on_scale = |scale: &[&str], level: &String| {
+fn ranks(levels: &[CompactString]) -> Option<Vec<f64>> {
+    let on_scale = |scale: &[&str], level: &CompactString| {
         let word = level.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
         scale.iter().position(|words| words.split(' ').any(|known| known == word)).map(|place| place as f64)
     };
-    let number = |level: &String| {
+    let number = |level: &CompactString| {
         level.parse().or_else(|_| level.trim_matches(|c: char| !c.is_ascii_digit()).parse()).ok()
     };
     let by_words =
@@ -43,7 +45,7 @@ fn ranks(levels: &[String]) -> Option<Vec<f64>> {
 }
 
 /// Refuses an order that the labels show to be wrong, and warns of one that they do not show to be right.
-pub(super) fn check(name: &str, levels: &[String]) -> Result<Option<Warning>> {
+pub(super) fn check(name: &str, levels: &[CompactString]) -> Result<Option<Warning>> {
     let order = levels.join(" < ");
     let Some(ranks) = ranks(levels) else {
         let doubt = message![

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::{case_labels::find_case, grades};
+use super::{Clusters, case_labels::find_case, grades, survival};
 use crate::{
     Error, Family, Result, Setting,
     likelihood::Support,
     message::message,
-    model::{Formula, Response, Rows, Variable},
+    model::{Formula, Response, Rows, Term, Variable},
     table::{Factor, Table},
 };
 
@@ -18,6 +18,7 @@ pub(in crate::model) fn response(
     family: &Family,
     weights: Option<&str>,
 ) -> Result<Response> {
+    survival::check(table, formula, family)?;
     let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
     let filled = columns.iter().map(|column| column.has_values()).chain([table.rows() > 0]);
     if let [filled @ .., true] = &table.ranks().any_of_each("the empty columns", filled.collect())?[..]
@@ -105,14 +106,32 @@ pub(in crate::model) fn response(
     let variable = &formula.response;
     let y = if let Some(proportions) = proportions {
         response.gather(&name, &proportions)?
-    } else if is_binomial && variable.is_factor(table).unwrap_or(false) {
+    } else if (is_binomial || family.has_risk_sets()) && variable.is_factor(table).unwrap_or(false) {
         cases(variable, table, &response.rows)?
     } else if !description.levels.is_empty() {
         categories(variable, table, &response)?
     } else {
         response.gather(&name, &variable.numbers(table)?)?
     };
-    response.set(&name, y).map(|()| response)
+    response.add_follow_up(table, formula, &y)?;
+    response.set(&name, y)?;
+    // Only a penalty makes their unit matter.
+    if response.has_sampling_weights && family.has_risk_sets() && formula.is_penalised {
+        response.rescale_event_weights();
+    }
+    if let Some(cluster) = &formula.cluster {
+        let rows = Rows { table, rows: &response.rows };
+        let (term, places) =
+            Term::of_groups("cluster", std::slice::from_ref(cluster), rows, &mut response.warnings)?;
+        if term.cells.len() < 2 {
+            return Err(Error::input(
+                cluster.to_string(),
+                "is the same in every row used, and robust errors need many clusters",
+            ));
+        }
+        response.clusters = Some(Clusters { places, count: term.cells.len() });
+    }
+    Ok(response)
 }
 
 /// Each row's place among the family's levels.
@@ -138,6 +157,11 @@ fn categories(variable: &Variable, table: &Table, response: &Response) -> Result
 /// 1 for the case and 0 for the control, in a response of two labels.
 fn cases(variable: &Variable, table: &Table, rows: &[usize]) -> Result<Vec<f64>> {
     let Factor { levels, codes } = variable.factor(table, rows)?;
+    if let [only] = &levels[..]
+        && ["TRUE", "FALSE"].contains(&&**only)
+    {
+        return Ok(vec![f64::from(only == "TRUE"); codes.len()]);
+    }
     let [first, second] = &levels[..] else {
         let some = levels.iter().take(5).cloned().collect::<Vec<_>>().join("`, `");
         let problem = format!("has {} labels (`{some}`), but a binomial response needs 2", levels.len());

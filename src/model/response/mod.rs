@@ -5,10 +5,15 @@ mod grades;
 pub(super) mod left_side;
 mod sample;
 mod score;
+mod survival;
+
+use std::sync::Arc;
 
 use rayon::prelude::*;
 pub(crate) use sample::Sample;
 use serde::{Deserialize, Serialize};
+use survival::FollowUp;
+pub(crate) use survival::{INDEX, Index, RiskSets, Slot};
 
 use crate::{
     Concern, Error, Family, Message, Result, Setting, Warning,
@@ -46,6 +51,10 @@ pub(crate) struct Response {
     pub offsets: Vec<Option<Vec<f64>>>,
     /// With `cbind()`, the weights as given, before they were multiplied by the trials.
     pub copies: Option<Vec<f64>>,
+    /// For the Cox model, the times as they were read, and then as they are fitted.
+    follow_up: Option<FollowUp>,
+    pub risk_sets: Option<Arc<RiskSets>>,
+    pub clusters: Option<Clusters>,
     /// The number of rows, and the mean of y. These and the fields below are of all ranks together.
     pub count: usize,
     pub mean: f64,
@@ -61,6 +70,13 @@ pub(crate) struct Response {
     pub dropped: Dropped,
     pub warnings: Vec<Warning>,
     pub(in crate::model) origins: Origins,
+}
+
+/// The groups of rows that may depend on each other.
+#[derive(Clone, Debug)]
+pub(crate) struct Clusters {
+    pub places: Vec<u32>,
+    pub count: usize,
 }
 
 impl Response {
@@ -107,6 +123,9 @@ impl Response {
             beside: Vec::new(),
             offsets: vec![None; family.predictors()],
             copies: None,
+            follow_up: None,
+            risk_sets: None,
+            clusters: None,
             count,
             mean: 0.0,
             outcomes: [0.0; 2],
@@ -193,6 +212,7 @@ impl Response {
         let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
         if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
             && !self.has_offset()
+            && !self.family.has_risk_sets()
             && self.beside.len() <= usize::from(self.family.description().has_score)
         {
             return Err(Error::input(
@@ -206,7 +226,7 @@ impl Response {
             ranks.any("fractions", (0..y.len()).into_par_iter().with_min_len(GRAIN).any(test))
         };
         // A weight that rounds to 0 counts no trials either.
-        let has_sampling_weights = support == Support::Proportion
+        let has_sampling_weights = (support == Support::Proportion || self.family.has_risk_sets())
             && is_binary
             && self.weights.is_some()
             && in_any_row(&|row| fractional(trials(row)) || trials(row) < 0.5)?;
@@ -262,7 +282,7 @@ impl Response {
         self.y = y;
         self.is_binary = is_binary;
         self.has_sampling_weights = has_sampling_weights;
-        if has_sampling_weights { self.rescale_weights() } else { Ok(()) }
+        if has_sampling_weights && !self.family.has_risk_sets() { self.rescale_weights() } else { Ok(()) }
     }
 
     /// The total of the rarest level, unless one has no rows.
@@ -296,6 +316,19 @@ impl Response {
         let factor = if factor.is_normal() { factor } else { (sums[0] + sums[1]) / (sums[2] + sums[3]) };
         self.weights.iter_mut().flatten().for_each(|weight| *weight *= factor);
         Ok(())
+    }
+
+    /// The same for the Cox model, whose information is nearly all in its events.
+    fn rescale_event_weights(&mut self) {
+        let weights = self.observations().iter().filter(|row| row.y > 0.0).map(|row| row.prior);
+        let [sum, squares] =
+            weights.fold([0.0; 2], |[sum, squares], weight| [sum + weight, squares + weight * weight]);
+        self.weights.iter_mut().flatten().for_each(|weight| *weight *= sum / squares);
+    }
+
+    /// Whether its covariance is a sandwich.
+    pub fn is_robust(&self) -> bool {
+        self.has_sampling_weights || self.clusters.is_some()
     }
 
     /// Whether it counts events or successes with no room for overdispersion. A binary response cannot show any.

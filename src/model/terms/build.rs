@@ -41,7 +41,9 @@ impl Model {
         family: Family,
         weights: Option<&str>,
     ) -> Result<Self> {
-        Self::with_groups_above(FEW_LEVELS, table, formula, family, weights)
+        // Each risk set ties its groups to each other, so the Hessian of a frailty has no blocks.
+        let few = if family.has_risk_sets() { usize::MAX } else { FEW_LEVELS };
+        Self::with_groups_above(few, table, formula, family, weights)
     }
 
     pub(crate) fn with_groups_above(
@@ -61,6 +63,8 @@ impl Model {
         }
         let formula = &mut formula.clone();
         let mut response = left_side::response(table, formula, &family, weights)?;
+        let count = response.rows.len();
+        response.find_risk_sets(&|row| row, count);
         let family = response.family.clone();
         check_references(table, formula)?;
         let references = formula.references.clone();
@@ -190,7 +194,7 @@ impl<'a> Assembly<'a> {
 /// Any intercept, and a formula's parametric terms.
 fn parametric_terms(formula: &Formula, rows: Rows, tally: &mut Tally) -> Result<Vec<Built>> {
     let intercept = Built { names: vec![INTERCEPT.into()], ..Built::new(Term::new(INTERCEPT.into())) };
-    let mut built = Vec::from_iter(formula.intercept.then_some(intercept));
+    let mut built = Vec::from_iter((formula.intercept && formula.times.is_none()).then_some(intercept));
     tally.add(built.len())?;
     built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
         parametric::build(formula, i, rows).map(|term| (term.names.len(), term))
@@ -295,7 +299,9 @@ fn assemble(terms: Vec<Built>, mut recipe: Recipe, response: &Response) -> Resul
     let predictors = recipe.predictors();
     let (mut layout, sources) = recipe.lay_out(evaluated, response.rows.len())?;
     let after_intercepts = || {
-        predictors.iter().filter(|own| own.intercept.is_some()).flat_map(|own| own.columns.clone().skip(1))
+        let are_centred =
+            predictors.iter().filter(|own| own.intercept.is_some() || response.family.has_risk_sets());
+        are_centred.flat_map(|own| own.columns.clone().skip(own.intercept.iter().count()))
     };
     let is_wanted = IndexSet::<_>::from_iter(after_intercepts().map(|j| sources[j]));
     let (centred, columns): (IndexSet<_>, Vec<_>) =
@@ -341,8 +347,9 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
         }));
     if let Some(random) = randoms.iter().flatten().find(|random| random.term.cells.len() > MAX_COEFFICIENTS) {
         let problem = format!(
-            "has {} levels, and only one factor's random effects can have over {MAX_COEFFICIENTS}",
-            random.term.cells.len()
+            "has {} levels, and {} can have over {MAX_COEFFICIENTS}",
+            random.term.cells.len(),
+            if few == usize::MAX { "no frailty of a Cox model" } else { "only one factor's random effects" }
         );
         return Err(Error::input(&random.term.label, problem));
     }

@@ -115,17 +115,7 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         return Err(Error::input(label, "has too many combinations of levels"));
     }
     let codes = Vec::from_iter(used.into_iter().map(|place| &factors.0[place].1));
-    if let [only] = &term.factors[..] {
-        term.cells = (0..only.levels.len() as u64).collect();
-    } else if !term.factors.is_empty() {
-        let distinct = |mut cells: Vec<u64>| {
-            cells.par_sort_unstable();
-            cells.dedup();
-            cells
-        };
-        let local_cells = distinct(parallel::tabulate(rows.rows.len(), |row| term.cell(&codes, row)));
-        term.cells = distinct(rows.ranks().gather("the cells", local_cells)?.concat());
-    }
+    term.find_cells(&codes, rows)?;
     let size =
         |z: Vec<f64>| z.par_iter().with_min_len(parallel::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
     let largest = rows.product(&term.numbers)?.map_or(1.0, size);

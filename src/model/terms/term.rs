@@ -6,6 +6,7 @@ use compact_str::CompactString;
 use faer::Mat;
 use foldhash::HashMap;
 use ndarray::{Array1, Axis};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
@@ -191,6 +192,43 @@ impl Term {
             predictor: 0,
             shares: None,
         }
+    }
+
+    /// A cell for each combination of some variables' values that occurs, and each row's cell, unless there are no variables.
+    pub(crate) fn of_groups(
+        label: &str,
+        variables: &[Variable],
+        rows: Rows,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(Self, Vec<u32>)> {
+        let found =
+            variables.iter().map(|variable| rows.factor(variable, warnings)).collect::<Result<Vec<_>>>()?;
+        let (factors, codes): (_, Vec<_>) = found.into_iter().unzip();
+        let mut term = Self { factors, ..Self::new(label.into()) };
+        if term.combinations().is_none() {
+            return Err(Error::input(label, "has too many combinations of levels"));
+        }
+        term.find_cells(&codes, rows)?;
+        let places = term.at_levels(&codes, rows)?.places;
+        Ok((term, places))
+    }
+
+    /// Keeps the combinations of its factors' levels that some rows have.
+    pub(super) fn find_cells(&mut self, codes: &[impl AsRef<[u32]> + Sync], rows: Rows) -> Result<()> {
+        let distinct = |mut cells: Vec<u64>| {
+            cells.par_sort_unstable();
+            cells.dedup();
+            cells
+        };
+        match &self.factors[..] {
+            [] => {}
+            [only] => self.cells = (0..only.levels.len() as u64).collect(),
+            _ => {
+                let local_cells = distinct(parallel::tabulate(rows.rows.len(), |row| self.cell(codes, row)));
+                self.cells = distinct(rows.ranks().gather("the cells", local_cells)?.concat());
+            }
+        }
+        Ok(())
     }
 
     /// The coefficients in each cell.

@@ -5,6 +5,8 @@ mod elements;
 mod expand;
 mod fill;
 mod map;
+mod scan;
+mod segments;
 
 use crate::graph::Library;
 
@@ -16,5 +18,9 @@ pub(super) fn register(library: Library) -> Library {
         .with_op_type::<elements::Gather>("gather")
         .with_op("slice", elements::Slice)
         .with_op("concatenate", elements::Concatenate)
+        .with_op_type::<scan::Scan>("scan")
+        .with_op_type::<segments::Sums>("segment-sums")
+        .with_op("segment-rows", segments::Rows)
+        .with_op("segment-dots", segments::Dots)
         .with_op("expand-design", expand::Expand)
 }

@@ -49,6 +49,7 @@ pub struct Options {
     /// A workbook's sheet, by its name or its number from 1. For one file, write `visits.xlsx=2024`.
     pub sheets: Vec<String>,
     pub(crate) level_columns: LevelColumns,
+    pub(crate) companions: crate::table::Companions,
     pub(crate) purpose: Purpose,
 }
 

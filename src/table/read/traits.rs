@@ -15,7 +15,7 @@ use super::{Case, Missing, Options, Purpose, codes::cases, file::File, names::fo
 use crate::{
     Concern, Error, Result, Warning,
     error::nearest,
-    table::{Column, Table, Trait},
+    table::{Column, Companions, Table, Trait},
 };
 
 /// The values read at a time, from Parquet and from text, which is scanned whole each time.
@@ -31,6 +31,8 @@ pub struct Traits {
     options: Options,
     /// In the files' order, each with its own codes for a missing value and for a case.
     unread: VecDeque<Unread>,
+    /// The columns that go with some trait, by name.
+    companions: IndexMap<String, Unread>,
     read: VecDeque<Trait>,
     at_a_time: usize,
     /// The codes that are no one trait's.
@@ -39,7 +41,7 @@ pub struct Traits {
     stamps: Vec<(PathBuf, Option<(u64, SystemTime)>)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Unread {
     name: String,
     missing: Vec<Missing>,
@@ -110,6 +112,7 @@ impl Table {
                 .into_iter()
                 .try_for_each(|item| names.choose(item))?;
         }
+        let companions = names.choose_companions(&options.companions)?;
         let (unread, mut options) = names.with_codes(options)?;
         let mut roles =
             Vec::from_iter(files.iter().map(|file| (file.path(), FileRole::of(file, &columns, &options))));
@@ -142,8 +145,15 @@ impl Table {
         let join = required.map(|&(path, _)| path.into()).collect();
         let options = Options { missing, cases: Vec::new(), id, join, repeated_ids: true, ..options };
         let shared_codes = format!("{:?}", (&options.missing, &table.codes));
+        let (companions, unread): (VecDeque<_>, _) =
+            unread.into_iter().partition(|pending| companions.contains(&pending.name));
+        let companions = companions.into_iter().map(|pending| (pending.name.clone(), pending)).collect();
+        let at_a_time = at_a_time.div_ceil(1 + options.companions.others.len());
         let read = VecDeque::new();
-        Ok((table, Traits { path: path.into(), options, unread, read, at_a_time, shared_codes, stamps }))
+        Ok((
+            table,
+            Traits { path: path.into(), options, unread, companions, read, at_a_time, shared_codes, stamps },
+        ))
     }
 
     /// Forgets which rows the files of traits lack, now that reading the covariates has checked their IDs.
@@ -272,6 +282,21 @@ impl<'a> Names<'a> {
         Ok(())
     }
 
+    /// Also chooses the columns that go with each chosen one, and returns their names. None of those is then a trait.
+    fn choose_companions(&mut self, companions: &Companions) -> Result<IndexSet<String>> {
+        let chosen =
+            Vec::from_iter(self.all.iter().filter(|(_, entry)| entry.is_chosen).map(|(&name, _)| name));
+        let names = IndexSet::<_>::from_iter(chosen.iter().flat_map(|name| companions.of(name)));
+        for &name in chosen.iter().filter(|&&name| !names.contains(name)) {
+            for companion in companions.of(name) {
+                let lacking =
+                    || Error::input(name, format!("needs the column `{companion}`, which no file has"));
+                self.all.get_mut(&*companion).ok_or_else(lacking)?.is_chosen = true;
+            }
+        }
+        Ok(names)
+    }
+
     /// The chosen traits, each with its codes, and the options that are left for the covariates.
     fn with_codes(&self, options: &Options) -> Result<(VecDeque<Unread>, Options)> {
         let mut unread = IndexMap::new();
@@ -335,7 +360,15 @@ impl Traits {
     #[doc(hidden)]
     pub fn codes(&self) -> (&str, impl Iterator<Item = (&str, String)>) {
         let codes = |pending: &Unread| format!("{:?}", (&pending.missing, &pending.case));
-        (&self.shared_codes, self.unread.iter().map(move |pending| (&*pending.name, codes(pending))))
+        let with_companions = move |pending: &Unread| {
+            let others =
+                self.options.companions.of(&pending.name).filter_map(|name| self.companions.get(&name));
+            codes(pending) + &String::from_iter(others.map(codes))
+        };
+        (
+            &self.shared_codes,
+            self.unread.iter().map(move |pending| (&*pending.name, with_companions(pending))),
+        )
     }
 
     /// Keeps the traits whose name passes the test.
@@ -352,6 +385,24 @@ impl Traits {
         }
         options.missing.extend(batch.iter().flat_map(|pending| pending.missing.clone()));
         Table::read(&self.path, batch.iter().map(|pending| &*pending.name), &options)
+    }
+
+    fn read_with_companions(&mut self, batch: &[Unread]) -> Result<()> {
+        let companions = &self.options.companions;
+        let each = companions.others.len();
+        let names = Vec::from_iter(batch.iter().flat_map(|pending| companions.of(&pending.name)));
+        let others = names.iter().filter_map(|name| self.companions.get(name));
+        let mut all = Vec::from_iter(batch.iter().chain(others).cloned());
+        // A file of text is scanned whole for each run of its columns.
+        all[batch.len()..].sort_by(|a, b| a.path.cmp(&b.path));
+        all.chunk_by(|a, b| a.path == b.path).try_for_each(|of_file| self.read(of_file))?;
+        let mut others = IndexMap::<_, _>::from_iter(
+            self.read.drain(batch.len()..).map(|other| (other.name.clone(), other)),
+        );
+        let mut others = names.iter().filter_map(|name| others.swap_remove(name));
+        self.read =
+            self.read.drain(..).map(|ready| others.by_ref().take(each).fold(ready, Trait::with)).collect();
+        Ok(())
     }
 
     /// If a batch cannot be read together, halving finds the columns at fault.
@@ -389,7 +440,7 @@ impl Iterator for Traits {
     fn next(&mut self) -> Option<Self::Item> {
         if self.read.is_empty() && !self.unread.is_empty() {
             let batch = Vec::from_iter(self.unread.drain(..self.at_a_time.min(self.unread.len())));
-            let read = batch.chunk_by(|a, b| a.path == b.path).try_for_each(|of_file| self.read(of_file));
+            let read = self.read_with_companions(&batch);
             // Rows of another version of a file would be fitted to the wrong people's covariates.
             if let Some((path, _)) = self.stamps.iter().find(|(path, first)| stamp(path) != *first) {
                 self.read.clear();

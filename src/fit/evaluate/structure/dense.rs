@@ -21,7 +21,7 @@ impl Structure for Dense {
                 .set("canonical", i64::from(self.family.is_canonical()))?,
             Task::ScoreVariance => library.graph("score-variance")?,
             Task::Refit { .. } => library.graph("pirls")?,
-            Task::FirstPass | Task::Settle | Task::Blocks => {
+            Task::FirstPass | Task::Settle | Task::RiskReport | Task::Blocks => {
                 unreachable!("a dense fit has no such task of its own")
             }
         };

@@ -1,0 +1,72 @@
+//! What a Cox fit needs from the rows once its search has ended.
+
+use faer::ColRef;
+
+use super::{Covariance, Evaluator, Share, Task, Trial};
+use crate::{
+    Inputs, Result,
+    inference::survival::{self, RiskSums, RowScores},
+    linalg::products::{array, sandwich},
+};
+
+impl Evaluator<'_> {
+    /// [`covariances`](Self::covariances), for the Cox model.
+    pub(super) async fn with_risk_sets(
+        &mut self,
+        trials: &[Trial<'_>],
+        shares: Vec<Share>,
+    ) -> Result<Vec<Covariance>> {
+        let mut covariances = Vec::new();
+        for (trial, outputs) in trials.iter().zip(shares) {
+            let outcome = trial.problem.outcome.clone();
+            let Some(risk_sets) = outcome.response().risk_sets.clone() else { continue };
+            let live = self.batch.only([trial.place]);
+            let local = &self.basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
+            let beta = Inputs::new().with("beta", live.stack([Vec::from_iter(local.iter().copied())]));
+            let risks = self
+                .run(Task::RiskReport, &live, survival::report_inputs(&risk_sets.slots).and(&beta))
+                .await?
+                .pop();
+            let mut scores = None;
+            if outcome.response().is_robust() {
+                let basis = self.basis.clone();
+                let shares = self.run(Task::ScoreVariance, &live, beta).await?;
+                let sum = move |mut share: Share| {
+                    let [expected, risks, means, table] =
+                        ["expected", "risks", "means", "table"].map(|name| share.slice(name));
+                    let parts =
+                        RowScores { expected: expected?, risks: risks?, means: means?, table: table? };
+                    let variance = survival::score_variance(&outcome, &risk_sets, &parts);
+                    share.set(
+                        "variance",
+                        array(&sandwich(variance.as_ref(), basis.map.as_ref())).into_iter().collect(),
+                    );
+                    Ok(share)
+                };
+                scores = self
+                    .runner
+                    .engine
+                    .compute_as("sum the scores", move || shares.into_iter().next().map(sum).transpose())
+                    .await?;
+            }
+            covariances.push(Covariance { structure: self.runner.structure.clone(), outputs, scores, risks });
+        }
+        Ok(covariances)
+    }
+}
+
+impl Covariance {
+    /// For the Cox model, its sums over the risk sets of a design with so many columns.
+    pub fn risk_sums(&self, columns: usize) -> Result<Option<RiskSums<'_>>> {
+        let Some(share) = &self.risks else { return Ok(None) };
+        Ok(Some(RiskSums {
+            eta: share.slice("eta")?,
+            shift: share.scalar("shift")?,
+            hazards: share.slice("hazards")?,
+            variances: share.slice("variances")?,
+            running: share.matrix("running", columns)?,
+            means: share.matrix("means", columns)?,
+            timed: [share.square("timed_once")?, share.square("timed_twice")?],
+        }))
+    }
+}

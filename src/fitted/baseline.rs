@@ -1,0 +1,183 @@
+//! A Cox model's baseline hazard, and the survival that it predicts.
+
+use faer::{Col, ColRef, MatRef};
+use indexmap::IndexMap;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Estimates;
+use crate::{
+    Outputs, Result,
+    design::Design,
+    inference::survival::{Drift, RiskSums, marks},
+    model::{RiskSets, Term},
+    stats::quantiles,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    pub strata: Term,
+    /// The curves are those of a row with this η, in the centred columns.
+    shift: f64,
+    curves: Vec<Curve>,
+    pub drifts: Vec<Drift>,
+}
+
+/// One stratum's sums up to each of its event times.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Curve {
+    times: Vec<f64>,
+    /// The cumulative hazard, and its variance if β were known.
+    hazards: Vec<f64>,
+    variances: Vec<f64>,
+    /// At some values of the cumulative hazard, the sum of each step of it times its risk set's mean covariates.
+    means: Vec<(f64, Vec<f64>)>,
+    /// The last time at which anyone was at risk.
+    end: f64,
+}
+
+/// Some rows of a design in its centred columns, with their η and its variance.
+pub(crate) struct Centred<'a> {
+    pub design: &'a Design,
+    pub map: MatRef<'a, f64>,
+    pub estimates: &'a Estimates,
+    pub eta: &'a [f64],
+    pub variance: &'a [f64],
+}
+
+impl<'a> Centred<'a> {
+    /// From the outputs of `fitted.toml`.
+    pub fn new(
+        design: &'a Design,
+        map: MatRef<'a, f64>,
+        estimates: &'a Estimates,
+        outputs: &'a Outputs,
+    ) -> Result<Self> {
+        Ok(Self { design, map, estimates, eta: outputs.slice("eta")?, variance: outputs.slice("variance")? })
+    }
+
+    /// Gives a row's variance of (x − point)ᵀβ.
+    fn variance_about(&self, point: ColRef<f64>) -> impl Fn(usize) -> f64 + Sync + use<'_, 'a> {
+        let pull = self.estimates.covariance() * point;
+        let (constant, local) = (point.transpose() * &pull, self.map * pull);
+        move |row| {
+            let mut variance = self.variance[row] + constant;
+            self.design.each_in_row(row, |column, value| variance -= 2.0 * value * local[column]);
+            variance.max(0.0)
+        }
+    }
+
+    /// η and its variance before the centring, which a model with no intercept cannot take up.
+    pub fn uncentred(&self, centres: &[(usize, f64)]) -> [Vec<f64>; 2] {
+        let mut origin = Col::zeros(self.map.ncols());
+        centres.iter().for_each(|&(j, centre)| origin[j] = -centre);
+        let shift = origin.transpose() * ColRef::from_slice(&self.estimates.coefficients);
+        let variances = (0..self.eta.len()).into_par_iter().map(self.variance_about(origin.as_ref()));
+        [self.eta.iter().map(|eta| eta - shift).collect(), variances.collect()]
+    }
+}
+
+impl Curve {
+    /// The cumulative hazard at a time, its variance, and its sum of means, which is a line between those that are kept.
+    fn at(&self, time: f64, coefficients: usize) -> (f64, f64, Col<f64>) {
+        let last = self.times.partition_point(|&event| event <= time + 1e-12 * time.abs()).checked_sub(1);
+        let Some(last) = last else { return (0.0, 0.0, Col::zeros(coefficients)) };
+        let hazard = self.hazards[last];
+        let next = self.means.partition_point(|mean| mean.0 < hazard).min(self.means.len() - 1);
+        let (before, (end, above)) = (next.checked_sub(1).map(|place| &self.means[place]), &self.means[next]);
+        let start = before.map_or(0.0, |mean| mean.0);
+        let share = (hazard - start) / (end - start);
+        let sums = Col::from_fn(coefficients, |j| {
+            share * above[j] + before.map_or(0.0, |mean| (1.0 - share) * mean.1[j])
+        });
+        (hazard, self.variances[last], sums)
+    }
+}
+
+impl Baseline {
+    /// `map` takes the model's coefficients to the design's columns.
+    pub fn new(risk_sets: &RiskSets, sums: &RiskSums, map: MatRef<f64>, drifts: Vec<Drift>) -> Self {
+        let mut curves = Vec::from_iter(risk_sets.ends.iter().map(|&end| Curve { end, ..Curve::default() }));
+        let running = sums.running * map;
+        let mut marks = marks(&risk_sets.slots).into_iter().zip(running.row_iter()).peekable();
+        for (place, slot) in risk_sets.slots.iter().enumerate() {
+            let curve = &mut curves[slot.stratum as usize];
+            curve.times.extend((slot.terms > 0).then_some(slot.time));
+            for (totals, steps) in
+                [(&mut curve.hazards, sums.hazards), (&mut curve.variances, sums.variances)]
+            {
+                totals.resize(curve.times.len(), totals.last().copied().unwrap_or(0.0));
+                totals[curve.times.len() - 1] += steps[place];
+            }
+            if let Some((_, mean)) = marks.next_if(|mark| mark.0 == place) {
+                curve.means.push((curve.hazards[curve.times.len() - 1], mean.iter().copied().collect()));
+            }
+        }
+        Self { strata: risk_sets.strata.clone(), shift: sums.shift, curves, drifts }
+    }
+
+    /// Whether it suits a model with this many coefficients. One from a file may not.
+    pub fn is_sound(&self, coefficients: usize) -> bool {
+        let is_sound = |curve: &Curve| {
+            [curve.hazards.len(), curve.variances.len()] == [curve.times.len(); 2]
+                && curve.means.is_empty() == curve.times.is_empty()
+                && curve.means.iter().all(|mean| mean.1.len() == coefficients)
+        };
+        self.strata.is_sound()
+            && self.strata.cells.len() == self.curves.len()
+            && self.curves.iter().all(is_sound)
+    }
+
+    /// For rows in some strata with no event by the time `from`: survival to each of some times, and the risk of an event by
+    /// then, each with an interval at a `level` that is symmetric in log(−log survival). They are NaN beyond the stratum's last time.
+    pub fn predict(
+        &self,
+        rows: &Centred,
+        strata: &[u32],
+        from: f64,
+        times: &[f64],
+        level: f64,
+    ) -> IndexMap<String, Vec<f64>> {
+        let mut members = vec![Vec::new(); self.curves.len() + 1];
+        (0..rows.eta.len())
+            .for_each(|row| members[strata.get(row).map_or(0, |&place| place as usize)].push(row));
+        let reach = quantiles::normal(0.5 + 0.5 * level);
+        let mut columns = IndexMap::new();
+        for &time in times {
+            // Each row's cumulative hazard, and the standard error of its logarithm.
+            let mut found = vec![[f64::NAN; 2]; rows.eta.len()];
+            for (curve, members) in self
+                .curves
+                .iter()
+                .zip(&members)
+                .filter(|(curve, members)| time <= curve.end && !members.is_empty())
+            {
+                let [start, end] = [from, time].map(|time| curve.at(time, rows.map.ncols()));
+                let hazard = end.0 - start.0;
+                let variance = rows.variance_about(((end.2 - start.2) / hazard).as_ref());
+                let of_row = |&row: &usize| match hazard > 0.0 {
+                    true => [
+                        (hazard.ln() + rows.eta[row] - self.shift).exp(),
+                        ((end.1 - start.1) / hazard / hazard + variance(row)).sqrt(),
+                    ],
+                    false => [0.0; 2],
+                };
+                let values: Vec<_> = members.par_iter().map(of_row).collect();
+                members.iter().zip(values).for_each(|(&row, value)| found[row] = value);
+            }
+            let kinds: [(&str, fn(f64) -> f64, f64); 2] = [
+                ("survival", |hazard| (-hazard).exp(), -reach),
+                ("risk", |hazard| -(-hazard).exp_m1(), reach),
+            ];
+            for (kind, of, reach) in kinds {
+                let moved =
+                    |by: f64| Vec::from_iter(found.iter().map(|[hazard, se]| of(hazard * (by * se).exp())));
+                let errors = found.iter().map(|[hazard, se]| (-hazard).exp() * hazard * se).collect();
+                let parts =
+                    [("", moved(0.0)), ("_se", errors), ("_low", moved(-reach)), ("_high", moved(reach))];
+                columns.extend(parts.map(|(part, values)| (format!("{kind}:{time}{part}"), values)));
+            }
+        }
+        columns
+    }
+}
