@@ -1,7 +1,7 @@
 """Rerun the comparisons of docs/performance.md, and list any that miss their targets.
 
 Usage: python3 benches/compare.py cpu|gpu
-Those on the CPU need R with mgcv, lme4, data.table and jsonlite. Those on a GPU need PyTorch, JAX, CuPy and SciPy.
+Those on the CPU need R with mgcv, survival, lme4, data.table and jsonlite. Those on a GPU need PyTorch, JAX, CuPy and SciPy.
 Both need NumPy and PyArrow.
 """
 
@@ -15,6 +15,7 @@ SUITES = {
     "cpu": [
         "versus_mgcv.py",
         "versus_gaulss.py",
+        "versus_cox.py",
         "versus_lme4.py",
         "bases.py",
         "scaling.py",
@@ -29,6 +30,7 @@ SUITES = {
         "likelihoods",
         "batch",
         "traits.py",
+        "cox_traits.py",
         "arrow",
         "cells",
         "ops",

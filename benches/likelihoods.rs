@@ -1,6 +1,7 @@
 //! What generality costs: `cargo bench --bench likelihoods`, on a GPU, or with `FITGRAPH_GPU=off` on the CPU.
 //!
-//! A likelihood file is timed beside the same family built in, and two predictors beside one with as many coefficients.
+//! A likelihood file is timed beside the same family built in, two predictors beside one with as many coefficients, and
+//! Cox's model beside a binomial one of the same terms.
 //! Each time is the median of warm fits of 500,000 simulated rows, without the upload. It exits 1 if any misses its target.
 
 #[path = "support/fits.rs"]
@@ -20,6 +21,7 @@ use support::Result;
 
 const FILE_TARGET: f64 = 1.3;
 const PREDICTORS_TARGET: f64 = 2.0;
+const COX_TARGET: f64 = 3.0;
 
 /// Families that are built in, with their log densities.
 const DENSITIES: [(&str, &str); 3] = [
@@ -40,8 +42,8 @@ async fn main() -> Result<()> {
         return Err("benches/cohort.py failed".into());
     }
     let components = smooths("pc1 pc2 pc3 pc4 pc5 pc6 pc7 pc8 pc9 pc10", 10);
-    let cohort: Formula =
-        format!("y ~ sex + centre{}{components}", smooths("age bmi sbp prs", 20)).parse()?;
+    let right = format!("~ sex + centre{}{components}", smooths("age bmi sbp prs", 20));
+    let cohort: Formula = format!("y {right}").parse()?;
     let table = Table::read(&path, cohort.columns(), &Default::default())?;
     let is_off = std::env::var("FITGRAPH_GPU").is_ok_and(|mode| mode == "off");
     let engine = Engine::new(if is_off { GpuMode::Off } else { GpuMode::Required })?;
@@ -66,6 +68,18 @@ async fn main() -> Result<()> {
             return Err(format!("the file of {name} gives\n{got}\nand not\n{want}").into());
         }
         report([&format!("`{density}`"), &format!("`{name}`")], [ours, theirs], FILE_TARGET);
+    }
+
+    // The rows' digits serve as times that have nothing to do with the terms: whole days, and then times that hardly tie.
+    let (theirs, _) = time(&cohort, "binomial".parse()?).await?;
+    for (name, times) in
+        [("days", "floor(3652 * abs(sin(1e4 * pc9)))"), ("no ties", "abs(sin(1e4 * pc9 + pc8))")]
+    {
+        let (ours, got) = time(&format!("Surv({times}, y) {right}").parse()?, "cox".parse()?).await?;
+        if !got.converged {
+            return Err(got.to_string().into());
+        }
+        report([&format!("`cox`, {name}"), "`binomial`"], [ours, theirs], COX_TARGET);
     }
 
     let terms = format!("~ sex{}", smooths("age bmi prs pc1", 10));

@@ -68,6 +68,8 @@ pub enum Setting {
     Levels,
     /// The score of a family that takes one.
     Score,
+    /// How random effects are integrated out.
+    Integration,
     /// The family's parameter of this name.
     Parameter(String),
 }
@@ -192,6 +194,7 @@ impl fmt::Display for Remedy {
             Setting::Reference => "Formula::with_reference",
             Setting::Family => "Family::from_str",
             Setting::Levels => "Family::with_levels",
+            Setting::Integration => "Formula::with_integration",
             Setting::Score => "Formula::with_score",
             Setting::Parameter(_) => "Family::with_shape",
         };

@@ -58,6 +58,11 @@ impl Status {
         }
     }
 
+    /// The first of two failures, unless only the later is not finite.
+    pub(crate) fn or_worse(self, later: Self) -> Self {
+        if self.code == 0 || (self.code, later.code) == (1, 2) { later } else { self }
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn fields(&self) -> [i64; 3] {
         [self.code.into(), self.block as i64, self.pivot.into()]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fitgraph::{Error, Family, Result};
+use fitgraph::{Error, Family, Result, model::Integration};
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -31,6 +31,11 @@ pub struct Choice {
     /// For cox, the method for events at one time: efron or breslow [default: efron].
     #[arg(long, value_name = "METHOD", conflicts_with = "link")]
     ties: Option<String>,
+
+    /// How to integrate out the random effects of a response that is not Gaussian: quadrature, or laplace as in mgcv [default:
+    /// quadrature for a factor that has a bar or over 150 levels, if the model allows it].
+    #[arg(long, value_name = "METHOD", requires = "formula")]
+    pub integrate: Option<Integration>,
 
     /// For ocat and multinom, the response's levels in order, between commas. One that has a comma goes in double quotes
     /// [default: sorted].

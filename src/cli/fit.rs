@@ -78,9 +78,13 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
+    /// Write each level's random effects, with their standard errors.
+    #[arg(long, value_name = "OUT.csv", requires = "formula")]
+    effects: Option<PathBuf>,
+
     /// Fit each of these columns: names or patterns such as 'icd_*', between commas. The formula's left side is
     /// then empty, or stands for each trait, as in log(y).
-    #[arg(long, value_name = "NAMES", requires_all = ["formula", "results"], conflicts_with_all = ["save", "fitted"])]
+    #[arg(long, value_name = "NAMES", requires_all = ["formula", "results"], conflicts_with_all = ["save", "fitted", "effects"])]
     traits: Vec<String>,
 
     /// Add a row here as each trait finishes. Traits that have one from an earlier run are skipped.
@@ -115,10 +119,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let as_json = args.json;
     let fitted = args.fitted.clone();
     let save = args.save.clone();
+    let effects = args.effects.clone();
     let inputs = args.inputs();
     // A refit may replace the model that it starts from.
     fitted.iter().try_for_each(|path| check_output("--fitted", path, inputs.iter().chain(&args.start)))?;
     save.iter().try_for_each(|path| check_output("--save", path, inputs.iter().chain(&fitted)))?;
+    let taken = || inputs.iter().chain(&args.start).chain(&fitted).chain(&save);
+    effects.iter().try_for_each(|path| check_output("--effects", path, taken()))?;
     args.results
         .iter()
         .try_for_each(|path| check_output("--results", path, inputs.iter().chain(&args.start)))?;
@@ -145,11 +152,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         let values = fitted.zip(fit.fitted).map(|(path, values)| {
             write_csv(&path, &ids, model.rows(), &values.columns()).map_err(unwritten(&path))
         });
-        let saved = save
-            .filter(|_| ranks::is_first())
-            .zip(fit.predictor)
-            .map(|(path, predictor)| predictor.save(&path).map_err(unwritten(&path)));
-        Ok(values.into_iter().chain(saved).collect::<Result<(), _>>())
+        let predictor = fit.predictor.as_ref().filter(|_| ranks::is_first());
+        let saved =
+            save.zip(predictor).map(|(path, predictor)| predictor.save(&path).map_err(unwritten(&path)));
+        let listed = effects
+            .zip(predictor)
+            .map(|(path, predictor)| predictor.write_effects(&path).map_err(unwritten(&path)));
+        Ok(values.into_iter().chain(saved).chain(listed).collect::<Result<(), _>>())
     };
     engine.compute_as("write the results", write).await??;
     if fit.converged { Ok(()) } else { Err(Failure(NUMERICAL, "the fit did not converge".into())) }
@@ -164,6 +173,7 @@ impl Args {
             formulas: self.formula.clone(),
             score: self.choice.score.clone(),
             cluster: self.cluster.clone(),
+            integration: self.choice.integrate,
             family,
             weights: self.weights.clone(),
             references: self.reference.clone(),
@@ -243,6 +253,7 @@ fn read(args: &Args) -> Result<Data> {
                 args.choice.score.iter().try_fold(formula, |formula, score| formula.with_score(score))?;
             let formula =
                 args.cluster.iter().try_fold(formula, |formula, column| formula.with_cluster(column))?;
+            let formula = args.choice.integrate.into_iter().fold(formula, Formula::with_integration);
             let formula = args.reference.iter().fold(formula, with_reference);
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
@@ -272,15 +283,31 @@ fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -
     let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
         fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
     };
-    let parametric = fit.parametric.iter().map(|term| {
-        (
-            term.name.clone(),
-            json!({ "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string() }),
-        )
-    });
     let survival = fit.survival.as_ref();
+    let parametric = fit.parametric.iter().map(|term| {
+        let [low, high] = term.interval(0.95);
+        let ratio = survival.map(|_| json!({ "estimate": term.estimate.exp(), "low": low.exp(), "high": high.exp() }));
+        let own = json!({
+            "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string(), "hazard_ratio": ratio
+        });
+        (term.name.clone(), own)
+    });
     let of_test = |test: &fit::ProportionalHazards| {
         (test.label.clone(), json!({ "statistic": test.statistic, "df": test.df, "p": test.p }))
+    };
+    let of_group = |own: &fit::RandomEffects| {
+        let [(sd, sd_interval), (correlation, correlation_interval)]: [(Map<_, _>, Map<_, _>); 2] =
+            [&own.sd, &own.correlation].map(|all| {
+                all.iter()
+                    .map(|(name, one)| {
+                        ((name.clone(), one.estimate.into()), (name.clone(), json!(one.interval(0.95))))
+                    })
+                    .unzip()
+            });
+        json!({
+            "levels": own.levels, "singular": own.is_singular, "sd": sd, "sd_interval": sd_interval,
+            "correlation": correlation, "correlation_interval": correlation_interval
+        })
     };
     let description = fit.family.description();
     let start = fit.execution.starting;
@@ -302,6 +329,9 @@ fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -
         "concordance": survival.map(|survival| survival.concordance),
         "proportional_hazards": survival.map(|survival| Map::from_iter(survival.proportional_hazards.iter().map(of_test))),
         "clusters": fit.clusters,
+        "integration": fit.integration,
+        "quadrature_points": fit.quadrature_points,
+        "random": Map::from_iter(fit.random.iter().map(|(group, own)| (group.clone(), of_group(own)))),
         "sampling_weights": fit.has_sampling_weights,
         "dropped": fit.dropped,
     });

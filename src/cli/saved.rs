@@ -32,6 +32,10 @@ pub struct Predict {
     #[arg(long)]
     terms: bool,
 
+    /// Leave out a random term, such as '(1 | id)', or all those of a group, such as id. DATA then needs none of its columns.
+    #[arg(long, value_name = "TERM")]
+    exclude: Vec<String>,
+
     /// Also write the response's quantiles at these probabilities, such as 0.03,0.5,0.97.
     #[arg(long, value_name = "P", value_delimiter = ',')]
     quantiles: Vec<f64>,
@@ -70,13 +74,14 @@ pub struct Plot {
 }
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
-    let Predict { model, data, out, .. } = args;
+    let Predict { model, data, out, exclude, .. } = args;
     let engine = args.compute.builder().build()?;
     let options = args.reading.options();
     check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
     let bar = progress::start();
     let read = move || {
-        let predictor = Predictor::load(&model)?;
+        let predictor =
+            exclude.iter().try_fold(Predictor::load(&model)?, |model, name| model.excluding(name))?;
         let table = predictor.read(&data, &options)?;
         Ok((predictor, Arc::new(table)))
     };

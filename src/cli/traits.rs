@@ -32,6 +32,7 @@ pub struct Job {
     pub formulas: Vec<String>,
     pub score: Option<String>,
     pub cluster: Option<String>,
+    pub integration: Option<fitgraph::model::Integration>,
     pub family: Family,
     pub weights: Option<String>,
     pub references: Vec<(String, String)>,
@@ -132,6 +133,7 @@ impl Job {
         let template = self.score.iter().try_fold(template, |template, score| template.with_score(score))?;
         let template =
             self.cluster.iter().try_fold(template, |template, column| template.with_cluster(column))?;
+        let template = self.integration.into_iter().fold(template, Template::with_integration);
         let template = self.references.iter().fold(template, with_reference);
         let reading = engine.recorder().work("read the data");
         let (table, traits) = Table::read_with_traits(

@@ -26,6 +26,7 @@ pub fn remedy(remedy: &Remedy) -> String {
         Setting::Family => "family",
         Setting::Levels => "levels",
         Setting::Score => "score",
+        Setting::Integration => "integrate",
         Setting::Parameter(name) => name,
     };
     match remedy.argument() {

@@ -3,7 +3,7 @@
 //! | Folder | Its job |
 //! |---|---|
 //! | `problem` | All that is fixed before the search: the columns to keep, the hyperparameters, and where they start |
-//! | `evaluate` | Runs of the shipped graphs for a batch, with a dense or an arrow structure |
+//! | `evaluate` | Runs of the shipped graphs for a batch, with a dense, an arrow or a sparse structure |
 //! | `optimize` | The host's side of a search: its start, its record between runs, its end, and other starts |
 //! | `summarise` | From an optimum to a [`Fit`] |
 //! | `traits` | Many traits, in batches on each device |
@@ -39,7 +39,7 @@ use crate::{
     model::{Model, Outcome},
 };
 pub use crate::{
-    fitted::{Fit, Fitted, Prediction, Predictor, Wanted},
+    fitted::{Component, Fit, Fitted, LevelEffect, Prediction, Predictor, RandomEffects, Wanted},
     inference::{
         Coefficient, Smooth, Test,
         survival::{ProportionalHazards, Survival},
@@ -69,8 +69,8 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
         model.check_ranks(engine.ranks())?;
         let started = Instant::now();
         options.check(model)?;
-        let is_confined = model.family().has_risk_sets() && engine.each_device().len() > 1;
-        let engine = if is_confined { &engine.each_device()[0] } else { engine };
+        let confinement = confinement(model).filter(|_| engine.each_device().len() > 1);
+        let engine = if confinement.is_some() { &engine.each_device()[0] } else { engine };
         let mut runner = Runner::new(engine.clone(), model);
         let mut result = single(&mut runner, options).instrument(tracing::info_span!("fit")).await;
         if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
@@ -86,12 +86,22 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
         if runner.report.compiles > 0 && runner.engine.mode() != GpuMode::Off {
             runner.report.add(&compile::complete(engine, model, &[compile::Kind::Single]).await);
         }
-        if is_confined {
-            runner.report.reason +=
-                "; a Cox fit keeps to one device, since each of its risk sets may have any of the rows";
-        }
+        runner.report.reason.extend(confinement);
         result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
     })
+}
+
+/// Why a fit's rows cannot be split, as the end of its report's reason.
+fn confinement(model: &Model) -> Option<&'static str> {
+    if model.family().has_risk_sets() {
+        Some("; a Cox fit keeps to one device, since each of its risk sets may have any of the rows")
+    } else {
+        model
+            .terms()
+            .levels
+            .as_ref()
+            .map(|_| "; a fit with a sparse arrow keeps to one device, which factors it")
+    }
 }
 
 async fn single(runner: &mut Runner, options: &Options) -> Result<Fit> {

@@ -73,7 +73,7 @@ impl Options {
             return Err(Error::input(family.name(), problem));
         }
         let terms = model.terms();
-        let effects = terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &*effect.label);
+        let effects = terms.outside_variances().map(|effect| &*effect.label);
         let known = Vec::from_iter(terms.penalties.iter().map(|penalty| &*penalty.label).chain(effects));
         for (label, sp) in &self.sp {
             if !known.contains(&label.as_str()) {

@@ -1,5 +1,7 @@
 //! A Cox model's baseline hazard, and the survival that it predicts.
 
+use std::borrow::Cow;
+
 use faer::{Col, ColRef, MatRef};
 use indexmap::IndexMap;
 use rayon::prelude::*;
@@ -41,8 +43,8 @@ pub(crate) struct Centred<'a> {
     pub design: &'a Design,
     pub map: MatRef<'a, f64>,
     pub estimates: &'a Estimates,
-    pub eta: &'a [f64],
-    pub variance: &'a [f64],
+    pub eta: Cow<'a, [f64]>,
+    pub variance: Cow<'a, [f64]>,
 }
 
 impl<'a> Centred<'a> {
@@ -53,7 +55,13 @@ impl<'a> Centred<'a> {
         estimates: &'a Estimates,
         outputs: &'a Outputs,
     ) -> Result<Self> {
-        Ok(Self { design, map, estimates, eta: outputs.slice("eta")?, variance: outputs.slice("variance")? })
+        Ok(Self {
+            design,
+            map,
+            estimates,
+            eta: outputs.slice("eta")?.into(),
+            variance: outputs.slice("variance")?.into(),
+        })
     }
 
     /// Gives a row's variance of (x − point)ᵀβ.

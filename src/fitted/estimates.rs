@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Inputs,
-    inference::{estimability::NullSpace, posterior::Posterior},
+    inference::{estimability::NullSpace, levels::FactorEffects, posterior::Posterior},
     linalg::products::one_fit,
     model::Groups,
 };
@@ -23,6 +23,8 @@ pub(crate) struct Estimates {
     pub group_effects: Vec<f64>,
     pub group_cross: Vec<f64>,
     pub group_covariance: Vec<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<FactorEffects>,
     #[serde(default, skip_serializing_if = "NullSpace::is_empty")]
     pub null_space: NullSpace,
 }
@@ -30,7 +32,7 @@ pub(crate) struct Estimates {
 impl Estimates {
     pub fn new(posterior: &Posterior, null_space: &NullSpace) -> Self {
         let rotation = &posterior.mode.basis.rotation;
-        let effects = &posterior.effects;
+        let effects = if posterior.levels.is_some() { &[][..] } else { &posterior.effects };
         let scale = posterior.scale;
         let d = effects.len();
         let g = effects.first().map_or(0, |effect| effect.estimates.len());
@@ -48,6 +50,11 @@ impl Estimates {
             group_covariance: interleaved([g, d, d], |a, groups, mut rows| {
                 rows.copy_from(effects[a].block_inverse.get(groups, ..) * scale);
             }),
+            levels: posterior
+                .levels
+                .iter()
+                .flat_map(|levels| levels.effects(rotation.as_ref(), scale))
+                .collect(),
             null_space: null_space.clone(),
         }
     }

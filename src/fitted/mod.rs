@@ -1,10 +1,13 @@
 //! A finished fit: its summary, its file, its predictions and its plots.
 
 mod baseline;
+mod effects;
 mod estimates;
+mod levels;
 mod plot;
 mod predict;
 mod predictor;
+mod random;
 mod recover;
 #[cfg(feature = "files")]
 mod results;
@@ -14,11 +17,13 @@ mod values;
 use std::time::Duration;
 
 pub(crate) use baseline::{Baseline, Centred};
+pub use effects::LevelEffect;
 pub(crate) use estimates::Estimates;
 use indexmap::IndexMap;
 use ndarray::Array2;
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
+pub use random::{Component, RandomEffects};
 #[cfg(feature = "files")]
 pub use results::{Results, Verdict};
 use serde::{Deserialize, Serialize};
@@ -27,7 +32,7 @@ pub use values::Fitted;
 use crate::{
     Family, Report, Warning,
     inference::{Coefficient, Smooth, Tests, survival::Survival},
-    model::Dropped,
+    model::{Dropped, Integration},
     util::reals,
 };
 
@@ -93,7 +98,13 @@ pub struct Fit {
     pub parametric: Vec<Coefficient>,
     /// A formula's smooths.
     pub smooths: Vec<Smooth>,
-    /// The variance of each random effect.
+    /// The standard deviations and correlations of each group's random effects, by the group's name.
+    pub random: IndexMap<String, RandomEffects>,
+    /// How the random effects were integrated out, unless there are none or the response is Gaussian.
+    pub integration: Option<Integration>,
+    /// Under quadrature, the most points that any group needed for each of its effects.
+    pub quadrature_points: Option<usize>,
+    /// The variance of each random effect that is correlated with no other.
     #[serde(with = "reals")]
     pub variances: IndexMap<String, f64>,
     /// The smoothing parameter of each penalty.

@@ -1,6 +1,6 @@
 //! Predictions for new rows. They run `fitted.toml`, as a fit's own fitted values do.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use faer::Mat;
 use futures_util::future::BoxFuture;
@@ -11,7 +11,7 @@ use crate::{
     Concern, Engine, Error, Inputs, Report, Result, Value, Warning,
     design::Design,
     linalg::products::array,
-    model::{Basis, Coefficients, Evaluated, Groups, Layout, Rows, Term, by_column},
+    model::{Basis, Coefficients, Evaluated, Groups, Layout, LevelRows, Rows, Term, by_column},
     table::Table,
 };
 
@@ -58,6 +58,7 @@ struct NewRows {
     count: usize,
     terms: Vec<Evaluated>,
     groups: Option<Groups>,
+    levels: LevelRows,
     offset: Option<Value>,
     score: Option<Vec<f64>>,
     /// Each row's stratum, if there are several.
@@ -126,7 +127,7 @@ impl Predictor {
         let (this, rows, asked) = (self.clone(), new.clone(), wanted.clone());
         let finish = move || {
             let Saved { estimates, centres, baseline, .. } = &*this.saved;
-            let centred = Centred::new(&design, map.as_ref(), estimates, &outputs)?;
+            let centred = Centred::new(&design, map.as_ref(), estimates, &outputs)?.with_levels(&rows.levels);
             let spread = |values: &[f64]| rows.spread(|i| values[i]);
             let mut fitted =
                 Fitted::new(&this.family, &centred, centres, rows.score.as_deref(), &asked.quantiles, spread);
@@ -210,6 +211,15 @@ impl Predictor {
             *intercept =
                 [sum(&|j| estimates.coefficients[j]), variance.sqrt()].map(|value| new.spread(|_| value));
         }
+        let of_levels = Vec::from_iter(estimates.of_levels(&self.saved.design.levels));
+        for own in of_levels.chunk_by(|a, b| a.0.label == b.0.label) {
+            let ((term, placed, Range { start, .. }), end) = (&own[0], own[own.len() - 1].2.end);
+            let part = |i: usize| {
+                let z = &new.levels.z.row(i).to_slice().expect("it is in C order")[placed.first..];
+                placed.combine(new.levels.levels[placed.factor][i] as usize, *start, &z[*start..end])
+            };
+            terms.insert(term.label.clone(), [0, 1].map(|which| new.spread(|i| part(i)[which])));
+        }
         let Some(groups) = &new.groups else { return };
         let group = |i: usize| groups.starts.partition_point(|&start| start <= i as i64) - 1;
         for (a, term) in grouped.iter().enumerate() {
@@ -233,11 +243,24 @@ impl Predictor {
             let values = variable.numbers(table)?;
             rows.retain(|&row| values[row].is_finite());
         }
+        let is_excluded = |term: &Term| self.excluded.contains(&term.label);
         let at = |terms: &[Term], rows: &[usize]| {
-            terms.iter().map(|term| term.evaluate(Rows { table, rows })).collect::<Result<Vec<_>>>()
+            let one = |term: &Term| {
+                if is_excluded(term) {
+                    Ok(term.absent(rows.len()))
+                } else {
+                    term.evaluate(Rows { table, rows })
+                }
+            };
+            terms.iter().map(one).collect::<Result<Vec<_>>>()
         };
-        // One more group takes the rows at new levels.
-        let grouped = at(&design.grouped, &rows)?;
+        // One more group takes the rows at new levels. An effect that is left out has the groups of one that is not.
+        let mut grouped = at(&design.grouped, &rows)?;
+        if let Some(kept) = design.grouped.iter().position(|term| !is_excluded(term)) {
+            for place in (0..grouped.len()).filter(|&place| is_excluded(&design.grouped[place])) {
+                grouped[place] = Evaluated { scale: Some(vec![0.0; rows.len()]), ..grouped[kept].clone() };
+            }
+        }
         let groups = design
             .grouped
             .first()
@@ -246,6 +269,10 @@ impl Predictor {
             rows = groups.order.iter().map(|&i| rows[i]).collect();
         }
         let terms = at(&design.terms, &rows)?;
+        let of_levels = design.levels.iter().map(|terms| at(terms, &rows)).collect::<Result<Vec<_>>>()?;
+        let levels = LevelRows::new(&Vec::from_iter(
+            design.levels.iter().zip(&of_levels).map(|(terms, at)| Vec::from_iter(terms.iter().zip(at))),
+        ));
         let used = Rows { table, rows: &rows };
         let total = |offsets: &Vec<_>| -> Result<Option<Vec<f64>>> {
             let columns = offsets.iter().map(|offset| used.numbers(offset)).collect::<Result<Vec<_>>>()?;
@@ -259,7 +286,11 @@ impl Predictor {
             self.strata().map(|strata| strata.evaluate(used)).transpose()?.unwrap_or_default().places;
         let mut extrapolated = IndexMap::new();
         let mut new_levels = IndexMap::new();
-        for (term, evaluated) in self.terms().zip(terms.iter().chain(&grouped)) {
+        for (term, evaluated) in design
+            .all()
+            .zip(terms.iter().chain(&grouped).chain(of_levels.iter().flatten()))
+            .filter(|(term, _)| !is_excluded(term))
+        {
             let unseen =
                 evaluated.places.iter().filter(|&&place| term.random && place as usize == term.cells.len());
             new_levels.insert(term.label.clone(), unseen.count());
@@ -312,7 +343,7 @@ impl Predictor {
         let offsets = Vec::from_iter(offsets.iter().map(Option::as_ref));
         let offset = offsets.iter().any(Option::is_some).then(|| by_column(&offsets, rows.len()));
         Ok((
-            NewRows { rows, count, terms, groups, offset, score, strata, unidentified: Vec::new() },
+            NewRows { rows, count, terms, groups, levels, offset, score, strata, unidentified: Vec::new() },
             prediction,
         ))
     }

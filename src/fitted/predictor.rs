@@ -18,13 +18,17 @@ use crate::{
     util::{atomic_file::write_atomically, limits::MAX_COEFFICIENTS, saved::read_saved},
 };
 
+/// The format of most models, and that of one with a sparse arrow, whose effects a reader of the first would overlook.
 const FORMAT: u64 = 1;
+const WITH_LEVELS: u64 = 2;
 
 /// A fitted formula, which can be saved, and evaluated on other rows. Clones share it.
 #[derive(Clone, Debug)]
 pub struct Predictor {
     pub(crate) saved: Arc<Saved>,
     pub(crate) family: Family,
+    /// The labels of the random terms that its predictions leave out.
+    pub(super) excluded: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,7 +55,7 @@ impl Predictor {
         baseline: Option<Baseline>,
     ) -> Self {
         let saved = Saved {
-            fitgraph_model: FORMAT,
+            fitgraph_model: if recipe.levels.is_empty() { FORMAT } else { WITH_LEVELS },
             family: fit.family.clone().into(),
             converged: fit.converged,
             edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
@@ -61,7 +65,7 @@ impl Predictor {
             estimates,
             baseline,
         };
-        Self { saved: Arc::new(saved), family: fit.family.clone() }
+        Self { saved: Arc::new(saved), family: fit.family.clone(), excluded: Vec::new() }
     }
 
     /// The family, with any parameters that were estimated.
@@ -114,10 +118,10 @@ impl Predictor {
         let text = &read_saved(path)?;
         let damaged = |error: serde_json::Error| refused(format!("is damaged, or is no model: {error}"));
         match serde_json::from_str::<Head>(text).map_err(damaged)?.fitgraph_model {
-            Some(FORMAT) => {}
+            Some(FORMAT | WITH_LEVELS) => {}
             Some(format) => {
                 return Err(refused(format!(
-                    "has format {format}, and this release reads only format {FORMAT}"
+                    "has format {format}, and this release reads only formats {FORMAT} and {WITH_LEVELS}"
                 )));
             }
             None => return Err(refused("is not a saved model".into())),
@@ -130,7 +134,7 @@ impl Predictor {
         let family = saved.family.read(family);
         let family =
             family.map_err(|error| format!("is damaged, or needs a family that is not built in: {error}"))?;
-        let this = Self { saved: Arc::new(saved), family };
+        let this = Self { saved: Arc::new(saved), family, excluded: Vec::new() };
         let count = this.saved.design.terms.iter().map(Term::coefficients).fold(0, usize::saturating_add);
         if count > MAX_COEFFICIENTS {
             return Err(format!("has {count} coefficients, and a model can have {MAX_COEFFICIENTS}"));
@@ -155,6 +159,8 @@ impl Predictor {
             |term: &Term| term.cells.len() == g && term.smooth.is_none() && !term.factors.is_empty();
         sizes == [p, p * p, g * d, g * d * p, g * d * d]
             && design.grouped.iter().all(is_effect)
+            && estimates.suit_levels(&design.levels, p)
+            && (design.levels.is_empty() || (d == 0 && self.family.predictors() == 1))
             && centres.iter().all(|centre| centre.0 < p)
             && estimates.null_space.is_sound(p)
             && !self.family.has_free_parameters()
@@ -179,8 +185,9 @@ impl Predictor {
         }
     }
 
+    /// The terms that a prediction evaluates.
     pub(super) fn terms(&self) -> impl Iterator<Item = &Term> {
-        self.saved.design.terms.iter().chain(&self.saved.design.grouped)
+        self.saved.design.all().filter(|term| !self.excluded.contains(&term.label))
     }
 
     pub(super) fn strata(&self) -> Option<&Term> {

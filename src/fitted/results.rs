@@ -75,6 +75,8 @@ impl Results {
         let family = cohort.model().family();
         let formula = cohort.template().to_string();
         let family_name = family.to_string() + family.text().unwrap_or_default();
+        let is_integrated = terms.levels.as_ref().is_some_and(|levels| levels.integrated.effects > 0);
+        let family_name = family_name + if is_integrated { " by quadrature" } else { "" };
         let settings =
             [&[("formula", formula.as_bytes()), ("family", family_name.as_bytes())], settings].concat();
         let digested = |(name, text): (&str, String)| (Journal::as_read(name), digest(text.as_bytes()));
@@ -254,8 +256,8 @@ fn columns(terms: &Terms, family: &Family) -> Vec<Column> {
         }));
     }
     for label in &terms.labels {
-        let is_grouped =
-            terms.groups.iter().flat_map(|groups| &groups.effects).any(|effect| effect.label == *label);
+        let is_outside = terms.outside_labels().any(|known| known == label);
+        let is_grouped = terms.outside_variances().any(|effect| effect.label == *label);
         let span = terms.smooths.iter().find(|span| span.label == *label);
         let parts: [Part<Smooth>; 4] = [
             ("edf", |smooth| smooth.edf),
@@ -263,7 +265,7 @@ fn columns(terms: &Terms, family: &Family) -> Vec<Column> {
             ("statistic", |smooth| smooth.statistic),
             ("p", |smooth| smooth.p),
         ];
-        for (part, of) in parts.into_iter().filter(|_| is_grouped || span.is_some()) {
+        for (part, of) in parts.into_iter().filter(|_| is_outside || span.is_some()) {
             columns.push(of_term(label, part, move |fit, label| {
                 fit.smooths.iter().find(|smooth| smooth.label == label).map(of)
             }));
@@ -274,14 +276,31 @@ fn columns(terms: &Terms, family: &Family) -> Vec<Column> {
         if is_grouped || span.is_some_and(|span| span.precision.is_some()) {
             columns.push(of_term(label, "variance", |fit, label| fit.variances.get(label).copied()));
         }
+        let own = Vec::from_iter(
+            terms.recipe.iter().flat_map(|recipe| recipe.all()).filter(|term| term.label == *label),
+        );
+        for (a, c) in
+            (0..own.len()).flat_map(|a| (a..own.len()).map(move |c| (a, c))).filter(|_| own.len() > 1)
+        {
+            let (group, [first, second]) = (own[0].group(), [a, c].map(|i| own[i].effect_name()));
+            let name = if a == c { first } else { format!("{first},{second}") };
+            columns.push(of_term(
+                label,
+                &format!("{name}_{}", if a == c { "sd" } else { "correlation" }),
+                move |fit, _| {
+                    let own = fit.random.get(&group)?;
+                    Some(if a == c { &own.sd } else { &own.correlation }.get(&name)?.estimate)
+                },
+            ));
+        }
     }
     columns
 }
 
 /// The names of a fit's parametric coefficients and then of its smooths.
 fn tested(terms: &Terms) -> Vec<String> {
-    let grouped = terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &effect.label);
-    let mut smooths = Vec::from_iter(terms.smooths.iter().map(|span| &span.label).chain(grouped));
+    let mut smooths =
+        Vec::from_iter(terms.smooths.iter().map(|span| &span.label).chain(terms.outside_labels()));
     smooths.sort_by_key(|label| terms.labels.get_index_of(*label));
     terms.parametric.iter().map(|&j| &terms.names[j]).chain(smooths).cloned().collect()
 }

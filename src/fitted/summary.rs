@@ -77,13 +77,7 @@ impl fmt::Display for Fit {
             table(f, "Smoothing parameters", &["sp"], rows.collect())?;
         }
 
-        let residual =
-            (!self.variances.is_empty() && self.family.is_linear_model()).then_some(("Residual", self.scale));
-        let rows = self.variances.iter().map(|(label, variance)| (&**label, *variance)).chain(residual);
-        let rows = rows.map(|(label, variance)| {
-            vec![label.into(), number(variance, 5), number(variance.sqrt(), 5), String::new()]
-        });
-        table(f, "Variance components", &["Variance", "Std. Dev."], rows.collect())?;
+        self.write_random(f)?;
 
         let edf = format!("Total edf = {:.2} of {} coefficients", self.edf_total, self.beta.len());
         if description.is_log_density {
@@ -144,6 +138,54 @@ impl fmt::Display for Fit {
         writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
 
         write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
+    }
+}
+
+impl Fit {
+    fn write_random(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let line = |name: String, numbers: &[f64], mark: &str| {
+            Vec::from_iter(
+                [name].into_iter().chain(numbers.iter().map(|&value| number(value, 5))).chain([mark.into()]),
+            )
+        };
+        let (mut variances, mut correlations) = (Vec::new(), Vec::new());
+        for (group, own) in &self.random {
+            let mark = if own.is_singular { "on the boundary" } else { "" };
+            for (name, sd) in &own.sd {
+                let [low, high] = sd.interval(0.95);
+                variances.push(line(
+                    format!("{group} {name}"),
+                    &[sd.estimate.powi(2), sd.estimate, low, high],
+                    mark,
+                ));
+            }
+            for (names, correlation) in &own.correlation {
+                let [low, high] = correlation.interval(0.95);
+                correlations.push(line(format!("{group} {names}"), &[correlation.estimate, low, high], mark));
+            }
+        }
+        if !variances.is_empty() && self.family.is_linear_model() {
+            variances.push(
+                [line("Residual".into(), &[self.scale, self.scale.sqrt()], ""), vec![String::new(); 2]]
+                    .concat(),
+            );
+        }
+        table(f, "Variance components", &["Variance", "Std. Dev.", "2.5%", "97.5%"], variances)?;
+        table(f, "Correlations of random effects", &["Correlation", "2.5%", "97.5%"], correlations)?;
+        let integrated = self.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group);
+        match (integrated, self.quadrature_points) {
+            (Some(group), Some(points)) => {
+                let others = if self.random.len() > 1 { ", and the others by Laplace's method" } else { "" };
+                writeln!(
+                    f,
+                    "The effects of {group} are integrated out by adaptive quadrature, with up to {points} points{others}"
+                )
+            }
+            _ => self
+                .integration
+                .iter()
+                .try_for_each(|_| writeln!(f, "Random effects are integrated out by Laplace's method")),
+        }
     }
 }
 

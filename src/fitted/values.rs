@@ -62,8 +62,9 @@ impl Fitted {
         let description = family.description();
         let k = family.predictors();
         let uncentred = family.has_risk_sets().then(|| rows.uncentred(centres));
-        let [etas, covariances] =
-            uncentred.as_ref().map_or([rows.eta, rows.variance], |both| both.each_ref().map(Vec::as_slice));
+        let [etas, covariances] = uncentred
+            .as_ref()
+            .map_or([&*rows.eta, &rows.variance], |both| both.each_ref().map(Vec::as_slice));
         let n = etas.len() / k;
         let [etas, covariances] = [(etas, k), (covariances, pairs(k))]
             .map(|(all, count)| Vec::from_iter((0..count).map(|j| &all[j * n..][..n])));

@@ -80,9 +80,8 @@ impl Flattener<'_> {
                     (
                         port,
                         place
-                            .outermost()
-                            .lookup(port)
-                            .map_err(|_| place.error(format!("port `{port}` is not bound")))?,
+                            .inherited(port)
+                            .ok_or_else(|| place.error(format!("port `{port}` is not bound")))?,
                     )
                 }
                 (None, Some(mask)) if port == "active" => (self.flat.buffers[mask].name.as_str(), Some(mask)),

@@ -62,7 +62,7 @@ pub struct Graph {
     name: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     watch: Vec<String>,
-    /// The inputs that a call need not bind, since they are then the outermost graph's of the same names.
+    /// The inputs that a call need not bind, since they are then the nearest caller's buffers of the same names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     inherits: Vec<String>,
     #[serde(default, skip_serializing_if = "toml::Table::is_empty")]

@@ -69,9 +69,9 @@ impl Place<'_> {
         Error::graph(self.path, problem)
     }
 
-    /// Where the first of the calls that led here stands.
-    pub fn outermost(&self) -> &Self {
-        self.caller.map_or(self, |(_, place)| place.outermost())
+    /// The buffer of this name here, or else in the nearest caller that has one.
+    pub fn inherited(&self, name: &str) -> Option<Option<usize>> {
+        self.scope.find(name).or_else(|| self.caller?.1.inherited(name))
     }
 
     pub fn lookup(&self, name: &str) -> Result<Option<usize>> {

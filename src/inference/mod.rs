@@ -2,6 +2,7 @@
 
 pub mod estimability;
 mod group_test;
+pub mod levels;
 pub mod likelihood_ratio;
 pub mod posterior;
 pub mod separation;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 use indexmap::IndexMap;
 
-use super::separation::Separation;
+use super::{levels::LevelPosterior, separation::Separation};
 use crate::{
     Family,
     linalg::products::{sandwich, select, times, transposed},
@@ -42,6 +42,7 @@ pub struct Sums<'a> {
     /// Under sampling weights, Σ uuᵀ over the rows' scores.
     pub score_variance: Option<MatRef<'a, f64>>,
     pub effects: Vec<Effect<'a>>,
+    pub levels: Option<LevelPosterior<'a>>,
 }
 
 pub struct Posterior<'a> {
@@ -55,6 +56,7 @@ pub struct Posterior<'a> {
     /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
     pub influence: Mat<f64>,
     /// Under sampling weights, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ + S)H⁻¹, with u each row's score.
+    /// Under quadrature, H⁻¹ with an allowance for the variances.
     pub sandwich: Option<Mat<f64>>,
     pub edf_total: f64,
     pub scale: f64,
@@ -66,8 +68,9 @@ pub struct Posterior<'a> {
     pub residual_df: Option<f64>,
     /// The columns of the random effects that are in the design.
     random: Vec<usize>,
-    /// The groups' random effects, which are not in the design.
+    /// The random effects that are not in the design. Those of a sparse arrow count as one, and `levels` has the rest of them.
     pub effects: Vec<Effect<'a>>,
+    pub levels: Option<LevelPosterior<'a>>,
 }
 
 /// One random effect of each group. Its matrices have a row for each group.
@@ -85,7 +88,7 @@ pub struct Effect<'a> {
 
 impl<'a> Posterior<'a> {
     pub fn new(mode: Mode<'a>, sums: Sums<'a>) -> Self {
-        let Sums { deviance, gram, inverse, pearson, skew, score_variance, effects } = sums;
+        let Sums { deviance, gram, inverse, pearson, skew, score_variance, effects, levels } = sums;
         let influence = effects.iter().fold(times(inverse.transpose(), gram.transpose()), |sum, effect| {
             sum + effect.cross_inverse.transpose() * effect.cross
         });
@@ -111,6 +114,7 @@ impl<'a> Posterior<'a> {
             residual_df,
             random: random.flat_map(|span| mode.basis.working(&span.columns)).collect(),
             effects,
+            levels,
             mode,
         }
     }

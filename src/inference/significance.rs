@@ -130,7 +130,14 @@ impl Smooth {
         let grouped = effects.map(|(a, effect)| {
             Self::new(&effect.label, posterior.effects[a].edf, group_test::test(posterior, a))
         });
-        let mut smooths = Vec::from_iter(in_design.collect::<Vec<_>>().into_iter().chain(grouped));
+        let of_levels = posterior.levels.iter().flat_map(|own| {
+            own.levels
+                .terms
+                .iter()
+                .map(|term| Self::new(&term.label, own.edf(term), own.test(term, posterior)))
+        });
+        let mut smooths =
+            Vec::from_iter(in_design.collect::<Vec<_>>().into_iter().chain(grouped).chain(of_levels));
         smooths.sort_by_key(|smooth| terms.labels.get_index_of(&smooth.label));
         smooths
     }

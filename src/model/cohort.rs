@@ -170,11 +170,10 @@ impl Cohort {
 
 fn intercepts(model: &Model, table: &Table) -> Result<Vec<(String, Vec<u32>)>> {
     let terms = &model.terms;
-    let effects =
-        terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| (&effect.label, effect.fixed));
+    let effects = terms.outside_variances().map(|effect| (&effect.label, effect.fixed));
     let variances = terms.penalties.iter().map(|penalty| (&penalty.label, penalty.fixed)).chain(effects);
     let estimated = Vec::from_iter(variances.filter(|(_, fixed)| fixed.is_none()).map(|(label, _)| label));
-    let terms = terms.recipe.iter().flat_map(|recipe| recipe.terms.iter().chain(&recipe.grouped));
+    let terms = terms.recipe.iter().flat_map(|recipe| recipe.all());
     terms
         .filter(|term| term.random && term.numbers.is_empty() && estimated.contains(&&term.label))
         .map(|term| {

@@ -123,6 +123,7 @@ impl Model {
         let terms = Terms {
             recipe: None,
             groups: None,
+            levels: None,
             labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),
             map: Mat::identity(p, p),

@@ -16,12 +16,12 @@ pub use basis::{Basis, ThinPlate};
 pub use cohort::Cohort;
 pub(crate) use cohort::{LACKING, Outcome};
 pub(crate) use formula::Variable;
-pub use formula::{Formula, Template};
+pub use formula::{Formula, Integration, Template};
 pub use matrices::Matrices;
 use ndarray::{Array1, Array2, ArrayView1};
 pub use response::Dropped;
 pub(crate) use response::{INDEX, Index, Response, RiskSets, Sample, Slot};
-pub(crate) use terms::{Coefficients, Evaluated, Layout, Recipe, Rows, Span};
+pub(crate) use terms::{Coefficients, Evaluated, Layout, LevelRows, Levels, Recipe, Rows, Span, levels};
 pub use terms::{Groups, Penalty, Term, Terms};
 pub(crate) use working_basis::{PenaltyGroup, WorkingBasis};
 
@@ -39,7 +39,8 @@ pub struct Model {
 impl Model {
     /// The number of coefficients.
     pub fn coefficients(&self) -> usize {
-        self.terms.map.ncols() + self.terms.groups.as_ref().map_or(0, Groups::unknowns)
+        let outside = self.terms.recipe.iter().flat_map(|recipe| recipe.all().skip(recipe.terms.len()));
+        self.terms.map.ncols() + outside.map(Term::coefficients).sum::<usize>()
     }
 
     /// The index in the data, from 0, of each row that is used. With several ranks, the data is this rank's part.

@@ -15,6 +15,8 @@ mod survival;
 
 pub(crate) use basic::combine::{GroupWindow, Merge, Rule};
 pub(crate) use newton::HELD;
+pub use random_effects::Pattern;
+pub(crate) use random_effects::{MAX_EFFECTS, Moments};
 
 use crate::graph::{Graph, Library};
 
@@ -61,6 +63,14 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/arrow-factor.toml"),
     include_str!("../../graphs/arrow-solve.toml"),
     include_str!("../../graphs/arrow-inverse.toml"),
+    include_str!("../../graphs/sparse-schur.toml"),
+    include_str!("../../graphs/sparse-factor.toml"),
+    include_str!("../../graphs/sparse-solve.toml"),
+    include_str!("../../graphs/sparse-inverse.toml"),
+    include_str!("../../graphs/levels-start.toml"),
+    include_str!("../../graphs/levels-pirls.toml"),
+    include_str!("../../graphs/levels-reml.toml"),
+    include_str!("../../graphs/levels-search.toml"),
     include_str!("../../graphs/cubic-cell-moments.toml"),
     include_str!("../../graphs/marginal-slope-rows.toml"),
     include_str!("../../graphs/marginal-slope.toml"),

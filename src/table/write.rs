@@ -87,7 +87,7 @@ pub(super) fn guarded(field: &str) -> String {
 }
 
 /// Users' text as a CSV field: [`guarded`], and quoted if it needs to be.
-pub(super) fn text(field: &str) -> String {
+pub(crate) fn text(field: &str) -> String {
     // Some spreadsheets split at semicolons and tabs too.
     if field.contains([',', ';', '\t', '"', '\r', '\n']) {
         format!("\"{}\"", guarded(field).replace('"', "\"\""))

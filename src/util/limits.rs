@@ -2,6 +2,10 @@
 //!
 //! Each is checked before the work that it bounds. A release may raise one, but never lower it.
 
+/// The random effects in one row of a model that has a sparse arrow, and those among them that one bar can correlate.
+pub const MAX_SLOTS: usize = 200;
+pub const MAX_CORRELATED: usize = 12;
+
 /// The length of a model's formula.
 pub const MAX_FORMULA_BYTES: usize = 100_000;
 

@@ -54,6 +54,7 @@ fn sources(capability: u32) -> HashSet<Source> {
         .chain(passes)
         .chain(crate::seams::jobs())
         .chain(crate::families::jobs())
+        .chain(crate::levels::jobs(20))
         .for_each(|(graph, inputs)| add(&graph, inputs));
     let arrow = engine.library().graph("arrow-schur").unwrap();
     for shape in [[9, 16, 6], [9, 5, 70], [9, 32, 128], [9, 32, 129], [9, 33, 4]] {

@@ -25,6 +25,7 @@ mod hard;
 #[cfg(feature = "cli")]
 mod hints;
 mod kernels;
+mod levels;
 #[cfg(feature = "cli")]
 mod limits;
 mod linear_algebra;
@@ -51,6 +52,7 @@ mod seams;
 mod separation;
 mod splits;
 mod surrogate;
+mod survival;
 #[cfg(feature = "files")]
 mod tables;
 #[cfg(feature = "cli")]

@@ -223,7 +223,10 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
     // `newton` runs only within a caller that gives it its parts, as `pirls` does. So does `cg`.
     // A search returns records, which `ops/searches.rs` reads.
     let apart = ["newton", "search", "rounds", "steps", "mixed-search"];
-    for name in library.graphs().filter(|name| !apart.contains(name)) {
+    let is_of_a_model =
+        |name: &str| ["cox-", "risk-", "levels-", "sparse-"].iter().any(|kind| name.starts_with(kind));
+    jobs.extend(crate::survival::jobs(rows).into_iter().chain(crate::levels::jobs(rows)));
+    for name in library.graphs().filter(|name| !apart.contains(name) && !is_of_a_model(name)) {
         let family = if name == "theta" { "negbin" } else { "gamma" };
         let graph =
             if name == "cg" { dense_cg() } else { library.graph(name).unwrap().param("family", family) };

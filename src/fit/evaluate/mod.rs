@@ -208,12 +208,10 @@ impl<'a> Evaluator<'a> {
             rho
         });
         let live = self.batch.only(trials.iter().map(|trial| trial.place));
-        let precisions =
-            live.stack(trials.iter().map(|trial| trial.problem.hyperparameters.precisions(trial.rho)));
         let task = Task::Refit { roots: owners.len(), penalties };
         let inputs = self
             .map()
-            .and(&self.runner.structure.at(precisions))
+            .and(&self.runner.structure.at(&live, trials))
             .with_optional("held", held(&live, trials.iter().map(|trial| trial.problem)))
             .with("roots", roots)
             .with("owner", owners)
@@ -243,7 +241,7 @@ impl<'a> Evaluator<'a> {
         let (model, estimates) = (self.runner.model.clone(), estimates.clone());
         let arranged = move |values: &[f64]| {
             let values = null_space.mask(values, &terms.design, terms.map.as_ref());
-            terms.groups().map(|groups| groups.unsorted(&values)).unwrap_or(values)
+            terms.unsorted(values)
         };
         let family = family.clone();
         let score =
@@ -251,6 +249,7 @@ impl<'a> Evaluator<'a> {
         let finish = move || {
             let Terms { design, map, centres, .. } = model.terms();
             let rows = Centred::new(design, map.as_ref(), &estimates, &outputs)?;
+            let rows = model.terms().levels.iter().fold(rows, |rows, levels| rows.with_levels(&levels.rows));
             Ok(Fitted::new(&family, &rows, centres, score().as_deref(), &[], arranged))
         };
         self.runner.engine.compute(finish).await
@@ -286,23 +285,24 @@ impl Covariance {
         Ok(self)
     }
 
-    /// `rho` and `beta` are those of the fit that it was found at.
-    pub fn sums(&self, problem: &Problem, rho: &[f64], beta: &[f64]) -> Result<Sums<'_>> {
+    /// `trial` is where it was found.
+    pub fn sums<'a>(&'a self, trial: Trial<'a>) -> Result<Sums<'a>> {
         let status = self.outputs.slice::<Status>("status")?[0];
         if !status.is_fine() {
             return Err(Error::Numerical { node: "covariance".into(), status });
         }
         let residuals = self.outputs.slice::<f64>("sums")?;
-        let precisions = problem.hyperparameters.precisions(rho);
-        Ok(Sums {
+        let mut sums = Sums {
             deviance: self.outputs.scalar("deviance")?,
             gram: self.outputs.square("gram")?,
             inverse: self.outputs.square("inverse")?,
             pearson: residuals[0],
             skew: residuals[1],
             score_variance: self.scores.as_ref().map(|share| share.square("variance")).transpose()?,
-            effects: self.structure.effects(&self.outputs, &beta[problem.basis.size()..], &precisions)?,
-        })
+            effects: Vec::new(),
+            levels: None,
+        };
+        self.structure.complete(&mut sums, &self.outputs, trial).map(|()| sums)
     }
 }
 

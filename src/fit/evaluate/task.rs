@@ -16,7 +16,7 @@ pub enum Task {
     FirstPass,
     /// Steps from a null model that is far from the minimum, which leave out any groups.
     Settle,
-    /// The groups' blocks at the first guess for β.
+    /// What the rows say of the random effects outside the design, at the first guess for β.
     Blocks,
     /// The search for the hyperparameters, and the covariance where it ends.
     Search {
@@ -79,8 +79,8 @@ impl Job {
         // A dimension for each fit's several of something is left out if there is only one.
         let per_fit = |count: usize| Vec::from_iter([fits].into_iter().chain((count > 1).then_some(count)));
         let parameters = if model.family().has_free_parameters() { description.parameters.len() } else { 0 };
-        let groups = terms.groups();
-        let unknowns = Input::shape::<f64>(&[fits, p + groups.map_or(0, |groups| groups.unknowns())]);
+        let [unknowns, variances] = terms.outside();
+        let unknowns = Input::shape::<f64>(&[fits, p + unknowns]);
         let theta = (parameters > 0).then(|| Input::shape::<f64>(&per_fit(parameters)));
 
         let column = Input::resident_shape::<f64>(&[fits, n]);
@@ -118,7 +118,7 @@ impl Job {
                 mapped.clone().with("beta", Input::shape::<f64>(&[fits, p])).with_optional("shape", theta)
             }
             Task::Search { .. } => {
-                let k = m + groups.map_or(0, |groups| groups.effects.len()) + parameters;
+                let k = m + variances + parameters;
                 penalised(r)
                     .with("groups", Input::shape::<i64>(&[m, 5]))
                     .with("columns", Input::shape::<i64>(&[r]))

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use faer::{Mat, MatRef, Side};
+
 use crate::{
     Family,
     fit::{evaluate::Trial, problem::Problem},
@@ -24,8 +26,8 @@ pub struct Optimum {
     pub edf: Vec<f64>,
     /// For each penalty, about the ratio to it of the floor on the rows' weights, where only those two pin β down.
     pub floor_shares: Vec<f64>,
-    /// The criterion's second derivative in each hyperparameter.
-    pub curvatures: Vec<f64>,
+    /// The criterion's second derivatives in the hyperparameters, as the search knew them.
+    pub hessian: Mat<f64>,
     pub iterations: usize,
     /// Whether the hyperparameters converged.
     pub converged: bool,
@@ -65,7 +67,7 @@ impl Optimum {
             point,
             edf: entries.iter().map(|entry| entry.best.edf).collect(),
             floor_shares: entries.iter().map(|entry| entry.best.floor_share).collect(),
-            curvatures: hessian.iter().copied().step_by(entries.len() + 1).collect(),
+            hessian: MatRef::from_row_major_slice(hessian, entries.len(), entries.len()).to_owned(),
             iterations: search.steps as usize,
             converged: search.converged,
             saturated: search.saturated,
@@ -79,6 +81,22 @@ impl Optimum {
 }
 
 impl Found {
+    /// The covariance of the hyperparameters. One that is fixed, or that the criterion does not depend on, has none.
+    pub fn hyperparameter_covariance(&self) -> Mat<f64> {
+        let hessian = &self.optimum.hessian;
+        let k = hessian.nrows();
+        let is_kept = |j: usize| self.problem.hyperparameters.is_free(j) && hessian[(j, j)].abs() > 1e-12;
+        let units = Vec::from_iter(
+            (0..k).map(|j| if is_kept(j) { hessian[(j, j)].abs().sqrt().recip() } else { 0.0 }),
+        );
+        let scaled =
+            Mat::from_fn(k, k, |j, l| if j == l { 1.0 } else { hessian[(j, l)] * units[j] * units[l] });
+        let Ok(eigen) = scaled.self_adjoint_eigen(Side::Lower) else { return Mat::full(k, k, f64::NAN) };
+        let root =
+            Mat::from_fn(k, k, |j, l| units[j] * eigen.U()[(j, l)] / eigen.S()[l].abs().max(1e-8).sqrt());
+        &root * root.transpose()
+    }
+
     /// The end of a fit's first search.
     pub fn new(problem: &Arc<Problem>, mut optimum: Optimum) -> Self {
         let is_separated = problem.initial.is_wholly_separated();

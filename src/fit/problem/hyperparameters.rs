@@ -3,7 +3,12 @@
 use std::ops::{Index, Range};
 
 use super::Totals;
-use crate::{fit::Options, likelihood::Support, model::Response, ops::reml::Bounds};
+use crate::{
+    fit::Options,
+    likelihood::Support,
+    model::Response,
+    ops::reml::{Bounds, factor_entry},
+};
 
 /// How far a log λ may fall below where its penalty balances XᵀWX, and rise above that.
 const BELOW: f64 = 60.0;
@@ -33,6 +38,8 @@ pub enum Kind {
     Smoothing,
     /// The λ of one of the groups' effects, whose precision is λ times this unit.
     Precision { unit: f64 },
+    /// An entry of a covariance factor that may have either sign, which is this unit times sinh ρ.
+    Free { unit: f64 },
     /// One of the family's parameters, which is ρ times this unit or, if that is 0, e^ρ.
     Parameter { unit: f64 },
 }
@@ -58,14 +65,18 @@ impl Hyperparameter {
 
     pub fn unit(&self) -> f64 {
         match self.kind {
-            Kind::Precision { unit } | Kind::Parameter { unit } => unit,
+            Kind::Precision { unit } | Kind::Free { unit } | Kind::Parameter { unit } => unit,
             Kind::Smoothing => 1.0,
         }
     }
 
     /// For a λ, about the logarithm at which its penalty balances XᵀWX, or its own if it is fixed.
     pub fn balance(&self) -> f64 {
-        self.bounds.high.min(self.bounds.low + BELOW)
+        if self.is_free_entry() { f64::NEG_INFINITY } else { self.bounds.high.min(self.bounds.low + BELOW) }
+    }
+
+    pub fn is_free_entry(&self) -> bool {
+        matches!(self.kind, Kind::Free { .. })
     }
 }
 
@@ -102,6 +113,18 @@ impl Hyperparameters {
         self.insert(Hyperparameter::lambda(label, Kind::Precision { unit }, fixed, typical, bounds, options));
     }
 
+    /// A free entry of a covariance factor, for an effect whose levels each have this much `information`, on average.
+    pub fn add_free_entry(&mut self, label: &str, is_diagonal: bool, information: f64) {
+        let unit = Some(information.sqrt().recip()).filter(|unit| unit.is_normal()).unwrap_or(1.0);
+        let bounds = Bounds { low: -0.5 * BELOW, high: 0.5 * BELOW };
+        self.insert(Hyperparameter {
+            label: label.into(),
+            kind: Kind::Free { unit },
+            start: f64::from(is_diagonal),
+            bounds,
+        });
+    }
+
     /// Any parameters that a response's family leaves free.
     pub fn add_parameters(&mut self, response: &Response, Totals { starting, constants, .. }: &Totals) {
         let parameters =
@@ -130,7 +153,7 @@ impl Hyperparameters {
     }
 
     fn insert(&mut self, lambda: Hyperparameter) {
-        self.0.insert(self.lambdas().end, lambda);
+        self.0.insert(self.outside().end, lambda);
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, Hyperparameter> {
@@ -142,14 +165,19 @@ impl Hyperparameters {
         0..self.0.partition_point(|entry| entry.kind == Kind::Smoothing)
     }
 
-    /// The places of every λ: the design's, and then the groups'.
-    pub fn lambdas(&self) -> Range<usize> {
-        0..self.0.partition_point(|entry| !matches!(entry.kind, Kind::Parameter { .. }))
+    /// The places of every λ: the design's, and then those of the other random effects.
+    pub fn lambdas(&self) -> impl Iterator<Item = usize> {
+        (0..self.outside().end).filter(|&j| !self.0[j].is_free_entry())
+    }
+
+    /// The places of those of the random effects outside the design.
+    pub fn outside(&self) -> Range<usize> {
+        self.smoothing().end..self.0.partition_point(|entry| !matches!(entry.kind, Kind::Parameter { .. }))
     }
 
     /// The places of the family's parameters.
     pub fn parameters(&self) -> Range<usize> {
-        self.lambdas().end..self.0.len()
+        self.outside().end..self.0.len()
     }
 
     pub fn is_free(&self, place: usize) -> bool {
@@ -170,7 +198,12 @@ impl Hyperparameters {
 
     /// The penalty on each of the groups' effects.
     pub fn precisions(&self, rho: &[f64]) -> Vec<f64> {
-        (self.smoothing().end..self.lambdas().end).map(|j| self.0[j].unit() * rho[j].exp()).collect()
+        self.outside().map(|j| self.0[j].unit() * rho[j].exp()).collect()
+    }
+
+    /// The entries of the levels' covariance factor.
+    pub fn factor_entries(&self, rho: &[f64]) -> Vec<f64> {
+        self.outside().map(|j| factor_entry(rho[j], self.0[j].unit(), self.0[j].is_free_entry())).collect()
     }
 
     /// The value of each of the family's parameters that is estimated.

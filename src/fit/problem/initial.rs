@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::{Hyperparameters, Totals};
 use crate::{
-    Error, Family, Result, Status,
+    Error, Family, Result, Setting, Status,
     fit::Options,
     fitted::Fit,
     inference::{
@@ -25,6 +25,8 @@ use crate::{
         aliasing::aliased,
         products::{reach, sandwich},
     },
+    message::message,
+    model::Integration,
     model::{Outcome, Penalty, PenaltyGroup, Response, WorkingBasis},
 };
 
@@ -99,10 +101,13 @@ impl Start {
         let terms = outcome.terms();
         let response = outcome.response();
         let family = totals.starting.clone();
-        if let (Some(groups), true) = (&terms.groups, response.has_sampling_weights) {
-            let problem = "has too many levels to be fitted with sampling weights, which weights on a 0/1 response \
-                are unless all are whole numbers";
-            return Err(Error::input(&groups.effects[0].label, problem));
+        if let (Some(label), true) = (terms.outside_labels().next(), response.has_sampling_weights) {
+            let problem = message![
+                "cannot be fitted with sampling weights, which weights on a 0/1 response are unless all are whole numbers: \
+                 those need independent effects, of up to 150 levels, and ",
+                Setting::Integration.to(Integration::Laplace)
+            ];
+            return Err(Error::input(label, problem));
         } else if !passes[0].gram.is_all_finite() {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }

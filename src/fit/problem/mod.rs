@@ -22,7 +22,7 @@ use crate::{
     model::{Outcome, WorkingBasis},
     ops::{
         HELD,
-        reml::{Settings, Table},
+        reml::{MAX_ROUNDING, Settings, Table},
     },
 };
 
@@ -72,19 +72,26 @@ impl Problem {
         Self { saturated: problem.tabulate(theta.unwrap_or(scale)), ..problem }
     }
 
-    /// Adds the groups' effects and their precisions. `information` is the mean of each effect's, at the starting weights.
-    pub fn add_groups(&mut self, information: &[f64], options: &Options) {
-        let Some(groups) = self.outcome.terms().groups() else { return };
-        for (effect, information) in groups.effects.iter().zip(information) {
-            self.hyperparameters.add_precision(
-                &effect.label,
-                effect.fixed,
-                effect.precision,
-                *information,
-                options,
-            );
+    /// Adds the random effects outside the design, and their hyperparameters. For each of those, `information` is the mean over
+    /// the levels of its effect's, at the starting weights.
+    pub fn add_outside(&mut self, information: &[f64], options: &Options) {
+        let terms = self.outcome.terms();
+        let of_groups = terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| (effect, None));
+        let entries = terms.levels.iter().flat_map(|levels| &levels.entries);
+        let of_levels = entries.map(|entry| (&entry.effect, entry.is_free.then_some(entry.elements[0])));
+        for ((effect, free), &information) in of_groups.chain(of_levels).zip(information) {
+            match free {
+                Some((a, c)) => self.hyperparameters.add_free_entry(&effect.label, a == c, information),
+                None => self.hyperparameters.add_precision(
+                    &effect.label,
+                    effect.fixed,
+                    effect.precision,
+                    information,
+                    options,
+                ),
+            }
         }
-        self.initial.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + groups.unknowns(), 0.0));
+        self.initial.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + terms.outside()[0], 0.0));
     }
 
     /// The β to start from. Each is tried in turn, until one gives every row a mean that it can have.
@@ -116,6 +123,10 @@ impl Problem {
         let is_binary = family.is_scalar() && family.support() == Support::Proportion && response.is_binary;
         let may_be_separated =
             self.initial.separation().is_some() || (!family.is_scalar() && family.support().has_edge());
+        // Each group's rule is chosen afresh, and the slope in a family's parameters leaves out log|H|.
+        let is_integrated =
+            self.outcome.terms().levels.as_ref().is_some_and(|levels| levels.integrated.effects > 0);
+        let of_quadrature = if is_integrated { MAX_ROUNDING } else { 0.0 };
         Settings {
             constant: -HELD.ln() * (self.solved.size() - self.basis.size()) as f64,
             rows,
@@ -126,7 +137,8 @@ impl Problem {
             deviance_unit: if family.is_scalar() { 0.0 } else { null.weight },
             floor_ratio: if family.is_floored() { MIN_WEIGHT / (null.weight / rows).max(0.1) } else { 0.0 },
             // A separated direction has only the least weights, beside the rounding of all the others.
-            value_error: if may_be_separated { f64::EPSILON * null.weight / MIN_WEIGHT } else { 0.0 },
+            value_error: if may_be_separated { f64::EPSILON * null.weight / MIN_WEIGHT } else { 0.0 }
+                + of_quadrature,
             // One row on the wrong side would cost more.
             separated_below: if is_binary {
                 f64::max(2.0 * LN_2, null.deviance / rows)

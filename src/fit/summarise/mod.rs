@@ -1,6 +1,7 @@
 //! Turns an optimum into what is reported, and into what is still to be tried.
 
 mod contrasts;
+mod random;
 mod warnings;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use crate::{
     fitted::{Baseline, Estimates, Fit, Predictor},
     inference::{
         Coefficient, Smooth,
+        levels::{FactorEffects, LevelPosterior},
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
         survival::{RiskSums, Survival},
@@ -43,7 +45,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     let problem = &*found.problem;
     let optimum = &found.optimum;
     let smoothing = problem.hyperparameters.smoothing();
-    let sums = covariance.sums(problem, &optimum.rho, &optimum.beta)?;
+    let sums = covariance.sums(found.trial(0))?;
     let shown = problem.initial.shown_separation(&problem.basis, sums.inverse);
     let mode = Mode {
         outcome: &problem.outcome,
@@ -56,7 +58,8 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         is_estimated: smoothing.map(|j| problem.hyperparameters.is_free(j)).collect(),
         null_weight: problem.totals.null.weight,
     };
-    let posterior = Posterior::new(mode, sums);
+    let mut posterior = Posterior::new(mode, sums);
+    random::allow_for_variances(&found, &mut posterior);
     let report = || -> Result<_> {
         let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
         let (mut fit, estimates) = report(&found, &posterior, risks.as_ref())?;
@@ -92,6 +95,7 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
     );
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
+    beta.extend(estimates.levels.iter().flat_map(FactorEffects::by_effect));
 
     let in_order = |mut values: IndexMap<String, f64>| {
         values.sort_by_cached_key(|label, _| terms.labels.get_index_of(label));
@@ -100,14 +104,11 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
     let lambda = |j: usize| (problem.hyperparameters[j].label.clone(), optimum.rho[j].exp());
     let sp = in_order(problem.hyperparameters.lambdas().map(lambda).collect());
     let in_design = terms.smooths.iter().filter_map(|span| Some((&span.label, span.precision?)));
-    let grouped = terms
-        .groups
-        .iter()
-        .flat_map(|groups| &groups.effects)
-        .map(|effect| (&effect.label, effect.precision));
+    let grouped = terms.outside_variances().map(|effect| (&effect.label, effect.precision));
     let variances = in_design
         .chain(grouped)
         .map(|(label, precision)| (label.clone(), optimum.scale / (sp[label] * precision)));
+    let variances = in_order(variances.collect());
 
     let likeliest_scale =
         if family.is_linear_model() { posterior.deviance / response.count as f64 } else { optimum.scale };
@@ -142,7 +143,10 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
         edf_total: posterior.edf_total,
         parametric: Coefficient::all(posterior, &beta, covariance.as_ref()),
         smooths,
-        variances: in_order(variances.collect()),
+        random: random::components(found, posterior, &variances),
+        integration: random::integration(found, posterior),
+        quadrature_points: posterior.levels.as_ref().and_then(LevelPosterior::quadrature_points),
+        variances,
         sp,
         covariance: array(&covariance),
         beta,

@@ -24,6 +24,9 @@ const FLOORED: f64 = 0.01;
 /// With less curvature than this, the criterion gives a parameter a standard error of over 30 of its units.
 const LEVEL: f64 = 1e-3;
 
+/// The last two rules of quadrature may differ by this many standard errors. The finer errs by far less.
+const ROUGH: f64 = 1.0;
+
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
@@ -54,7 +57,7 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
             meaning,
         ));
     }
-    warnings.extend(idle_parameters(found));
+    warnings.extend(idle_parameters(found).chain(rough_quadrature(posterior)));
     if fit.deviance <= 1e-20 * fit.null_deviance && !fit.family.has_known_scale() {
         let text = "the response is fitted exactly, so the scale and all that rests on it are rounding error";
         warnings.push(Warning::general(Concern::ExactFit, text));
@@ -106,7 +109,7 @@ fn idle_variances<'a>(
 /// The parameters of a log density that the criterion has ceased to depend on.
 fn idle_parameters(Found { problem, optimum, .. }: &Found) -> impl Iterator<Item = Warning> {
     let is_idle =
-        |&j: &usize| !optimum.family.is_scalar() && optimum.converged && optimum.curvatures[j] < LEVEL;
+        |&j: &usize| !optimum.family.is_scalar() && optimum.converged && optimum.hessian[(j, j)] < LEVEL;
     problem.hyperparameters.parameters().filter(is_idle).map(|j| {
         let label = &problem.hyperparameters[j].label;
         let text = format!(
@@ -114,6 +117,16 @@ fn idle_parameters(Found { problem, optimum, .. }: &Found) -> impl Iterator<Item
         );
         Warning::new(Concern::ParameterAtLimit, [label], text)
     })
+}
+
+fn rough_quadrature(posterior: &Posterior) -> Option<Warning> {
+    let levels = posterior.levels.as_ref().filter(|levels| levels.quadrature_error() > ROUGH)?;
+    let label = &levels.levels.terms[0].label;
+    let text = format!(
+        "the effects of `{label}` are so large that the most points of quadrature cannot follow them, so the estimates may be off by \
+         a part of their standard errors"
+    );
+    Some(Warning::new(Concern::NotConverged, [label], text))
 }
 
 fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {

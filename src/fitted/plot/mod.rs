@@ -31,6 +31,9 @@ const POINTS: usize = 120;
 /// A factor with more levels than this has them drawn by rank and without their names.
 const MAX_NAMED: usize = 16;
 
+/// The levels whose own curves are drawn.
+const MAX_CURVES: usize = 6;
+
 /// An estimate and its standard error.
 type Estimate = [f64; 2];
 
@@ -56,7 +59,6 @@ impl Predictor {
     /// Writes an SVG file with a panel for each effect.
     pub fn plot(&self, path: &Path) -> io::Result<()> {
         let estimates = &self.saved.estimates;
-        let grouped = &self.saved.design.grouped;
         let mut panels = Vec::new();
         let mut slopes = Vec::new();
         let (null_space, unknown) = self.null_space();
@@ -70,8 +72,9 @@ impl Predictor {
             if term.smooth.is_some() {
                 for (place, &cell) in term.cells.iter().enumerate() {
                     let start = first + place * term.width();
-                    let mut panel =
-                        self.smooth(term, term.label_in(cell), start).map_err(io::Error::other)?;
+                    let mut panel = self
+                        .smooth(term, term.label_in(cell), &|basis| self.along(basis, start))
+                        .map_err(io::Error::other)?;
                     self.mark_confounded(&mut panel, term, start..start + term.width(), &null_space);
                     panels.push(panel);
                 }
@@ -81,8 +84,26 @@ impl Predictor {
                 slopes.push((term.label.clone(), estimate(0)));
             }
         }
-        for (a, term) in grouped.iter().enumerate() {
-            panels.push(levels(term, |group| Some(estimates.effect(group, a, grouped.len()))));
+        panels.extend(
+            self.outside()
+                .filter(|(term, _)| term.smooth.is_none())
+                .map(|(term, at)| levels(term, |level| Some(at(level, 0)))),
+        );
+        for (term, placed, own) in
+            estimates.of_levels(&self.saved.design.levels).filter(|(term, ..)| term.smooth.is_some())
+        {
+            let count = term.cells.len().min(MAX_CURVES);
+            for level in (0..count).map(|i| i * term.cells.len() / count) {
+                let along = |basis: Mat<f64>| {
+                    basis
+                        .row_iter()
+                        .map(|row| placed.combine(level, own.start, &Vec::from_iter(row.iter().copied())))
+                        .collect()
+                };
+                panels.push(
+                    self.smooth(term, term.label_in(term.cells[level]), &along).map_err(io::Error::other)?,
+                );
+            }
         }
         let description = self.family.description();
         let mut first = estimates.coefficients.len() - (self.family.predictors() - description.formulas());
@@ -190,7 +211,7 @@ impl Predictor {
 
     /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
     /// others at their medians.
-    fn smooth(&self, term: &Term, label: String, first: usize) -> Result<Panel> {
+    fn smooth(&self, term: &Term, label: String, along: &dyn Fn(Mat<f64>) -> Vec<Estimate>) -> Result<Panel> {
         let covariates = Vec::from_iter(term.covariates().map(|(covariate, _)| covariate));
         let quantile = |i: usize, share: f64| {
             covariates[i].quantiles[(share * (covariates[i].quantiles.len() - 1) as f64) as usize]
@@ -215,7 +236,7 @@ impl Predictor {
             let name = covariates.get(1).map_or(String::new(), |second| {
                 format!("{} = {}", second.variable, number(quantile(1, share), 3))
             });
-            Ok((name, self.along(basis, first)))
+            Ok((name, along(basis)))
         };
         let mut shares = if covariates.len() > 1 { vec![0.1, 0.5, 0.9] } else { vec![0.5] };
         shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
@@ -228,7 +249,7 @@ impl Predictor {
 }
 
 fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
-    let title = term.label.clone();
+    let title = term.effect.as_ref().map_or(term.label.clone(), |name| format!("{name} in {}", term.label));
     let count = term.cells.len();
     if count <= MAX_NAMED {
         let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");

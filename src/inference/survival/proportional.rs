@@ -13,7 +13,7 @@ use super::RiskSums;
 use crate::{
     inference::posterior::Posterior,
     linalg::{products::sandwich, simd::add_scaled},
-    model::{RiskSets, Slot},
+    model::{Response, RiskSets, Slot},
     stats::tail,
     util::{parallel, reals},
 };
@@ -109,6 +109,16 @@ fn residuals(posterior: &Posterior, risk_sets: &RiskSets, periods: &Periods, sum
     Mat::from_fn(count, q, |line, j| totals[line * q + j] - sums.means[(line, j)]) * &posterior.mode.basis.map
 }
 
+/// How many times a score's variance is its information. Only sampling weights make that other than 1.
+fn inflation(response: &Response) -> f64 {
+    let events = || (0..response.y.len()).filter(|&row| response.y[row] > 0.0).map(|row| response.prior(row));
+    if response.has_sampling_weights {
+        events().map(|weight| weight * weight).sum::<f64>() / events().sum::<f64>()
+    } else {
+        1.0
+    }
+}
+
 pub fn test(
     posterior: &Posterior,
     risk_sets: &RiskSets,
@@ -117,6 +127,7 @@ pub fn test(
     let (basis, terms) = (posterior.mode.basis, posterior.mode.outcome.terms());
     let periods = Periods::new(&risk_sets.slots);
     let residuals = residuals(posterior, risk_sets, &periods, sums);
+    let inflation = inflation(posterior.mode.outcome.response());
     let moves = &residuals * posterior.inverse;
     let separated = posterior.mode.separation.map_or(&[][..], |separation| &separation.coefficients);
     let (mut directions, mut tested, mut drifts) = (Vec::new(), Vec::new(), Vec::new());
@@ -129,7 +140,7 @@ pub fn test(
             Col::from_fn(basis.size(), |j| if working.contains(&j) { value(j) } else { 0.0 })
         };
         let mut add_drift = |label: &str, constant: f64, reading: &Col<f64>| {
-            let variance = reading.transpose() * (posterior.inverse * reading);
+            let variance = inflation * (reading.transpose() * (posterior.inverse * reading));
             let period = |(line, &[share, time]): (usize, &[f64; 2])| {
                 [time, constant + moves.row(1 + line) * reading / share, (variance / share).sqrt()]
             };
@@ -166,7 +177,7 @@ pub fn test(
     let verdict = |(label, own): (String, Range<usize>)| {
         let score = scores.get(own.clone());
         let factor = information.get(own.clone(), own.clone()).llt(Side::Lower);
-        let statistic = factor.map_or(f64::NAN, |factor| score.transpose() * factor.solve(score));
+        let statistic = factor.map_or(f64::NAN, |factor| score.transpose() * factor.solve(score) / inflation);
         ProportionalHazards { label, statistic, df: own.len(), p: tail(statistic, own.len() as f64, None) }
     };
     (tested.into_iter().map(verdict).collect(), drifts)

@@ -121,7 +121,7 @@ impl Penalised {
             smooth::Basis::Cubic => splines::cubic(&distinct[0], k),
             smooth::Basis::Cyclic => splines::cyclic(&distinct[0], k),
             smooth::Basis::PSpline => Some(splines::p_spline(&distinct[0], k)),
-            smooth::Basis::ThinPlate => ThinPlate::penalised(centre, &distinct, k),
+            smooth::Basis::ThinPlate | smooth::Basis::EachLevel => ThinPlate::penalised(centre, &distinct, k),
             smooth::Basis::Random => unreachable!("a random effect is built as a factor"),
         };
         let penalised =

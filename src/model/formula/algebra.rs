@@ -7,7 +7,7 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Variable, hints};
+use super::{Variable, bar, hints};
 use crate::{
     Error, Result,
     expression::syntax::{Expr, Kind},
@@ -76,6 +76,7 @@ impl<'a> Algebra<'a> {
             Kind::Call(name, _) if name == "offset" && removing => {
                 Err(expr.error("an offset cannot be subtracted: put the minus sign inside offset()"))
             }
+            Kind::Brackets(inner) if bar::parts(inner).is_some() => Ok(self.atom(inner)),
             Kind::Brackets(inner) | Kind::Unary("+", inner) => self.expand(inner, removing),
             Kind::Unary("-", inner) => {
                 match self.expand(inner, !removing)? {
@@ -88,13 +89,18 @@ impl<'a> Algebra<'a> {
                 ("+" | "-", _) => self.add(first, rest, removing),
                 (":" | "%in%" | "/" | "*", _) => self.multiply(expr, first, rest, removing),
                 ("^", ref exponent) => self.power(expr, first, exponent, removing),
-                ("|" | "||", _) => Err(hints::random_effects_for_bar(expr)),
+                ("|" | "||", _) => Err(expr
+                    .error("each random effect needs brackets of its own, and one bar, as in x + (1 | id)")),
                 (operator, ref right) => {
                     Err(right.error(format!("the operator `{operator}` is not supported outside I()")))
                 }
             },
-            _ => Ok([[self.atoms.insert_full(expr.to_string(), expr).0].into()].into()),
+            _ => Ok(self.atom(expr)),
         }
+    }
+
+    fn atom(&mut self, expr: &'a Expr) -> Sum {
+        [[self.atoms.insert_full(expr.to_string(), expr).0].into()].into()
     }
 
     fn add(&mut self, first: &'a Expr, rest: &'a [(&'static str, Expr)], removing: bool) -> Result<Sum> {

@@ -36,27 +36,6 @@ fn as_factor(expr: &Expr) -> Expr {
     Expr { position: expr.position, kind: Kind::Call("factor".into(), vec![(None, inside)]) }
 }
 
-/// The refusal of lme4's `(effects | groups)`.
-pub(super) fn random_effects_for_bar(bar: &Expr) -> Error {
-    let translate = || {
-        let Kind::Chain(effects, rest) = &bar.kind else { return None };
-        let [(operator, groups)] = &rest[..] else { return None };
-        let mut algebra = Algebra::new();
-        let slopes = algebra.terms(effects).ok()?;
-        let slopes = slopes.iter().map(|slope| slope.iter().map(|&atom| algebra.atoms[atom]).collect());
-        let effects = Vec::from_iter(algebra.intercept.then(Vec::new).into_iter().chain(slopes));
-        let terms = random_effects(&effects, groups, "bs=\"re\"")?;
-        Some(match (*operator, effects.len()) {
-            ("|", 2..) => format!(
-                ", nor are correlated effects: for independent ones, which lme4 marks by `||`, write {terms}"
-            ),
-            _ => format!(": write {terms}"),
-        })
-    };
-    let hint = translate().unwrap_or_else(|| ": a random effect is a term s(…, bs=\"re\")".into());
-    bar.error(format!("lme4's `{bar}` is not supported{hint}"))
-}
-
 /// Refuses a variable of `s(…, bs="re")` such as `school/class`, whose operator would act on the groups' codes.
 pub(super) fn check_grouping(arguments: &[(Option<String>, Expr)]) -> Result<()> {
     let variables = || arguments.iter().filter(|(key, _)| key.is_none()).map(|(_, value)| value);
@@ -64,18 +43,16 @@ pub(super) fn check_grouping(arguments: &[(Option<String>, Expr)]) -> Result<()>
         let groups = variable.inside_factor().unwrap_or(variable).without_brackets();
         let Kind::Chain(_, rest) = &groups.kind else { continue };
         let operator = rest[0].0;
-        if ["|", "||"].contains(&operator) && groups.parts()[0].is_constant() {
-            return Err(random_effects_for_bar(groups));
-        } else if !["/", ":", "%in%", "*", "+", "|", "||"].contains(&operator) || !joins_columns(groups) {
+        if ["|", "||"].contains(&operator) && (groups.parts()[0].is_constant() || joins_columns(groups)) {
+            return Err(groups.error(format!("a bar is a term of its own, outside s(): write ({groups})")));
+        } else if !["/", ":", "%in%", "*", "+"].contains(&operator) || !joins_columns(groups) {
             continue;
-        } else if ["|", "||"].contains(&operator) {
-            return Err(random_effects_for_bar(groups));
         }
         let others = Vec::from_iter(variables().filter(|other| !std::ptr::eq(*other, variable)));
         let named = arguments.iter().filter_map(|(key, value)| Some(format!("{}={value}", key.as_ref()?)));
         let slope =
             if others.is_empty() { String::new() } else { arithmetic("for a slope on a number", groups) };
-        let terms = random_effects(&[others], groups, &Vec::from_iter(named).join(", "));
+        let terms = random_effects(&others, groups, &Vec::from_iter(named).join(", "));
         let hint = terms.map_or(String::new(), |terms| format!("; for groups, write {terms}"));
         return Err(groups.error(format!("`{operator}` does not combine groups inside s(){hint}{slope}")));
     }
@@ -92,17 +69,15 @@ fn joins_columns(expr: &Expr) -> bool {
     }
 }
 
-/// A term for each effect in each grouping that `groups` expands to. An effect is a product of variables.
-fn random_effects(effects: &[Vec<&Expr>], groups: &Expr, settings: &str) -> Option<String> {
+/// A term for each grouping that `groups` expands to. Its `effect` is a product of variables.
+fn random_effects(effect: &[&Expr], groups: &Expr, settings: &str) -> Option<String> {
     let mut algebra = Algebra::new();
     let groupings = algebra.terms(groups).ok()?;
-    if !(1..=MAX_TERMS).contains(&(groupings.len() * effects.len())) {
+    if !(1..=MAX_TERMS).contains(&groupings.len()) {
         return None;
     }
     let mut terms = Vec::new();
-    for (grouping, effect) in
-        groupings.iter().flat_map(|grouping| effects.iter().map(move |effect| (grouping, effect)))
-    {
+    for grouping in &groupings {
         // A lone column is always taken for levels, but beside another a numeric one would be a slope.
         let is_lone = effect.is_empty() && grouping.len() == 1;
         let factors = grouping.iter().map(|&atom| match algebra.atoms[atom] {

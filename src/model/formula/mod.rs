@@ -1,6 +1,7 @@
 //! The part of R's formula language that models use. Whatever else R allows is refused by name.
 
 mod algebra;
+mod bar;
 mod hints;
 mod predictors;
 mod ranks;
@@ -14,6 +15,8 @@ mod variable;
 use std::{fmt, str::FromStr};
 
 use algebra::{Algebra, Ambiguity};
+pub(super) use bar::Bar;
+pub use bar::Integration;
 use indexmap::{IndexMap, IndexSet};
 use smooth::Smooth;
 use survival::Times;
@@ -38,6 +41,7 @@ pub struct Formula {
     pub(super) times: Option<Times>,
     pub(super) strata: Vec<Variable>,
     pub(super) cluster: Option<Variable>,
+    pub(super) integration: Option<Integration>,
     /// The formula of each predictor after the first. Each is open.
     pub(super) further: Vec<Formula>,
     pub(super) intercept: bool,
@@ -205,6 +209,7 @@ impl Formula {
             times: None,
             strata: Vec::new(),
             cluster: None,
+            integration: None,
             further: Vec::new(),
             intercept: false,
             parametric: Vec::new(),
@@ -217,34 +222,41 @@ impl Formula {
         }
     }
 
+    fn add_smooth(&mut self, smooth: Smooth, at: &Expr) -> Result<()> {
+        match self.smooths.iter().find(|other| other.label() == smooth.label()) {
+            Some(other) if *other != smooth => {
+                return Err(at.error(format!("two different smooths are `{}`", smooth.label())));
+            }
+            Some(_) => {}
+            None => self.smooths.push(smooth),
+        }
+        Ok(())
+    }
+
     fn add(&mut self, atoms: &[&Expr]) -> Result<()> {
-        let mut variables = Vec::new();
+        let (mut variables, known) = (Vec::new(), self.smooths.len());
         for &atom in atoms {
             if self.add_grouping(atom, atoms.len() == 1)? {
                 continue;
             }
-            let smooth = Smooth::new(atom)?;
+            let bars = self.bars(atom)?;
+            let hint = if bars.is_some() { "" } else { ", but may have `by=`" };
+            let smooths = if bars.is_some() { bars } else { Smooth::new(atom)?.map(|smooth| vec![smooth]) };
             let is_offset = matches!(&atom.kind, Kind::Call(name, _) if name == "offset");
-            if (smooth.is_some() || is_offset) && atoms.len() > 1 {
-                let hint = if is_offset { "" } else { ", but may have `by=`" };
+            if (smooths.is_some() || is_offset) && atoms.len() > 1 {
+                let hint = if is_offset { "" } else { hint };
                 return Err(atom.error(format!("`{atom}` cannot be part of an interaction{hint}")));
             }
-            match (smooth, &atom.parts()[..]) {
-                (Some(smooth), _) => {
-                    match self.smooths.iter().find(|other| other.label() == smooth.label()) {
-                        Some(other) if *other != smooth => {
-                            return Err(atom.error(format!("two different smooths are `{}`", smooth.label())));
-                        }
-                        Some(_) => {}
-                        None => self.smooths.push(smooth),
-                    }
+            match (smooths, &atom.parts()[..]) {
+                (Some(smooths), _) => {
+                    smooths.into_iter().try_for_each(|smooth| self.add_smooth(smooth, atom))?
                 }
                 (None, [inner]) if is_offset => self.offsets.push(Variable::new(inner)?),
                 (None, _) => variables.push(Variable::new(atom)?),
             }
         }
         self.parametric.extend(Some(variables).filter(|variables| !variables.is_empty()));
-        let last_smooth = self.smooths.last().into_iter().flat_map(Smooth::variables);
+        let last_smooth = self.smooths[known..].iter().flat_map(Smooth::variables);
         let mut last = self.parametric.last().into_iter().flatten().chain(last_smooth);
         match last.find(|variable| **variable == self.response) {
             Some(response) => {
@@ -282,6 +294,10 @@ mod tests {
                 "I(x^2) | log(er + 1) | I(x/1e+05 * -0.5) | I(`a b` >= 0.001)",
             ),
             ("cbind(s, n - s) ~ te(x, log(z), k=c(4, 6), by=g) + s(x, z)", "1 | te(x,log(z)):g | s(x,z)"),
+            (
+                "y ~ (x || g) + (1 | a/b) + (x * z | a:c)",
+                "1 | (1 | g) | (0 + x | g) | (1 | a) | (1 | b:a) | (x * z | a:c)",
+            ),
             ("y ~ 1", "1"),
         ] {
             assert_eq!(labels(text), want, "{text}");
@@ -315,7 +331,9 @@ mod tests {
             ("y ~ log(x, base=2)", "`base`"),
             ("y ~ factor(g, levels=l)", "`levels`"),
             ("y ~ relevel(g, \"b\")", "with_reference"),
-            ("y ~ x + (1 | id)", "s(id, bs=\"re\")"),
+            ("y ~ x + 1 | id", "needs brackets"),
+            ("y ~ x:(1 | id)", "interaction"),
+            ("y ~ ((1 | a) | b)", "inside another"),
             ("y ~ d$x", "`$`"),
             ("y ~ . - x", "`.`"),
             ("y ~ s(x)^2", "is not a power"),
@@ -323,7 +341,7 @@ mod tests {
             ("y ~ x - s(z)", "not one of those before it"),
             ("y ~ x:1", "`1` names no column"),
             ("y ~ g * x / 10", "arithmetic goes inside I()"),
-            ("y ~ (0 | g)", "a random effect is a term"),
+            ("y ~ (0 | g)", "needs an effect"),
             ("y ~ .", "`.`"),
             ("y ~ \"body mass\"", "backticks"),
             ("y ~ 2x", "`2x`"),

@@ -10,9 +10,10 @@ impl Formula {
     pub fn reading(&self, options: &Options) -> Options {
         let (random, smooths): (Vec<_>, Vec<_>) =
             self.each().flat_map(|formula| &formula.smooths).partition(|smooth| smooth.is_random());
-        let lone_groups = random.iter().filter_map(|smooth| match &smooth.margins[0].variables[..] {
-            [only] => only.column(),
-            _ => None,
+        let lone_groups = random.iter().flat_map(|smooth| {
+            let margin = &smooth.margins[0];
+            let is_whole = smooth.bar.is_some() || margin.variables.len() == 1;
+            margin.variables.iter().filter(move |_| is_whole).filter_map(Variable::column)
         });
         let is_factor = |variable: &&Variable| variable.is_factor_of_column();
         let in_factors = self.variables().filter(is_factor).filter_map(Variable::column);
@@ -22,7 +23,9 @@ impl Formula {
         let fixed = fixed.chain(
             self.each().flat_map(|formula| formula.parametric.iter().flatten().chain(&formula.offsets)),
         );
-        let random_by = random.iter().flat_map(|smooth| &smooth.by);
+        let random_by = random.iter().flat_map(|smooth| {
+            smooth.by.iter().chain(smooth.bar.iter().flat_map(|bar| &bar.terms).flatten())
+        });
         let others = smooths.iter().flat_map(|smooth| smooth.variables()).chain(random_by);
         let as_they_stand = fixed.chain(others).filter(|variable| !is_factor(variable));
         let numeric: HashSet<_> = as_they_stand.flat_map(Variable::columns).collect();

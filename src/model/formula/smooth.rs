@@ -1,11 +1,11 @@
 //! The arguments of `s()`, `te()` and `ti()`.
 
-use super::{Variable, hints};
+use super::{Bar, Variable, hints};
 use crate::{
     Result,
     expression::syntax::{Expr, Kind},
     model::basis::MAX_KNOTS,
-    util::limits::MAX_COEFFICIENTS,
+    util::limits::{MAX_COEFFICIENTS, MAX_SLOTS},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub(crate) struct Smooth {
     pub by: Option<Variable>,
     /// A fixed smoothing parameter for each margin, or none to estimate it. With 0 there is no penalty.
     pub sp: Vec<Option<f64>>,
+    /// For a random effect in lme4's notation, its effects. The margin then has its groups.
+    pub bar: Option<Bar>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,8 @@ pub(crate) enum Basis {
     Cyclic,
     PSpline,
     Random,
+    /// A thin plate for each level of a factor, which is one of its variables.
+    EachLevel,
 }
 
 impl Smooth {
@@ -92,22 +96,27 @@ impl Smooth {
             .map(|((variables, bs), k)| Margin::new(expr, form, variables, bs, k));
         let margins: Vec<_> = margins.collect::<Result<_>>()?;
         let sp: Vec<_> = sp?.into_iter().zip(fx?).map(|(sp, fx)| fixed(sp, fx)).collect::<Result<_>>()?;
-        if margins[0].basis == Basis::Random && sp[0] == Some(0.0) {
+        if [Basis::Random, Basis::EachLevel].contains(&margins[0].basis) && sp[0] == Some(0.0) {
             return Err(expr.error("a random effect needs a penalty, so it cannot have `fx` or an `sp` of 0"));
         }
-        Ok(Some(Self { form, margins, by: named[4].1.map(Variable::new).transpose()?, sp }))
+        Ok(Some(Self { form, margins, by: named[4].1.map(Variable::new).transpose()?, sp, bar: None }))
     }
 
     /// The variables that it is a function of, and then any `by`.
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.margins.iter().flat_map(|margin| &margin.variables).chain(&self.by)
+        let effects = self.bar.iter().flat_map(|bar| &bar.terms).flatten();
+        self.margins.iter().flat_map(|margin| &margin.variables).chain(&self.by).chain(effects)
     }
 
     pub(super) fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variable> {
-        self.margins.iter_mut().flat_map(|margin| &mut margin.variables).chain(&mut self.by)
+        let effects = self.bar.iter_mut().flat_map(|bar| &mut bar.terms).flatten();
+        self.margins.iter_mut().flat_map(|margin| &mut margin.variables).chain(&mut self.by).chain(effects)
     }
 
     pub fn label(&self) -> String {
+        if let Some(bar) = &self.bar {
+            return bar.label.clone();
+        }
         let names = self.margins.iter().flat_map(|margin| &margin.variables).map(Variable::to_string);
         let by = self.by.as_ref().map_or(String::new(), |by| format!(":{by}"));
         format!("{}({}){by}", format!("{:?}", self.form).to_lowercase(), Vec::from_iter(names).join(","))
@@ -130,7 +139,7 @@ impl Smooth {
     }
 
     pub fn is_random(&self) -> bool {
-        self.margins[0].basis == Basis::Random
+        [Basis::Random, Basis::EachLevel].contains(&self.margins[0].basis)
     }
 }
 
@@ -152,11 +161,14 @@ impl Margin {
                 "cc" => Basis::Cyclic,
                 "ps" => Basis::PSpline,
                 "re" if form == Form::S => Basis::Random,
-                "re" => return Err(bs.error("the basis `re` is not supported in a tensor product")),
+                "fs" if form == Form::S => Basis::EachLevel,
+                "re" | "fs" => {
+                    return Err(bs.error(format!("the basis `{name}` is not supported in a tensor product")));
+                }
                 _ => {
-                    return Err(
-                        bs.error(format!("the basis `{name}` is not supported: use tp, cr, cc, ps or re"))
-                    );
+                    return Err(bs.error(format!(
+                        "the basis `{name}` is not supported: use tp, cr, cc, ps, re or fs"
+                    )));
                 }
             },
             Some((bs, _)) => {
@@ -165,7 +177,11 @@ impl Margin {
         };
         let (default_k, min_k) = match (basis, variables.len()) {
             (Basis::Random, _) => (0, 0),
-            (Basis::ThinPlate, 2) => (30, 4),
+            (Basis::EachLevel, 2) => (10, 3),
+            (Basis::ThinPlate, 2) | (Basis::EachLevel, 3) => (30, 4),
+            (Basis::EachLevel, _) => {
+                return Err(call.error("the basis `fs` takes one or two numbers, and a factor"));
+            }
             (Basis::ThinPlate, 3..) => {
                 return Err(call.error("a thin plate of over two variables is not supported: use te()"));
             }
@@ -178,7 +194,11 @@ impl Margin {
             (Basis::ThinPlate | Basis::Cubic, _) => (if form == Form::S { 10 } else { 5 }, 3),
             (Basis::Cyclic | Basis::PSpline, _) => (if form == Form::S { 10 } else { 5 }, 4),
         };
-        let max_k = if basis == Basis::ThinPlate { MAX_KNOTS } else { MAX_COEFFICIENTS };
+        let max_k = match basis {
+            Basis::ThinPlate => MAX_KNOTS,
+            Basis::EachLevel => MAX_SLOTS,
+            Basis::Cubic | Basis::Cyclic | Basis::PSpline | Basis::Random => MAX_COEFFICIENTS,
+        };
         let k = match k.map(|k| (k, number(k))) {
             None | Some((_, Some(-1.0))) => default_k,
             Some((_, Some(k))) if k.fract() == 0.0 && (min_k as f64..=max_k as f64).contains(&k) => {

@@ -7,9 +7,11 @@ use indexmap::IndexSet;
 use super::{
     Built,
     centre::centre,
+    levels::{self, Levels},
     parametric,
     random::{self, FEW_LEVELS, Factors, Random},
     smooth,
+    term::INTERCEPT,
 };
 use crate::{
     Error, Family, Result, Warning,
@@ -27,8 +29,6 @@ use crate::{
 /// Each term has copies of its variables while it is built, so those that are built at once have about this many
 /// rows between them. Two always may be, so that one's serial steps overlap the other's parallel ones.
 const ROWS_AT_ONCE: usize = 8_000_000;
-
-const INTERCEPT: &str = "(Intercept)";
 
 impl Model {
     /// Evaluates a formula on a table. `weights` names a column of prior weights.
@@ -81,19 +81,31 @@ impl Model {
         );
         let mut factors = Factors::default();
         let randoms = specs.iter().map(|&(a, spec)| {
-            let copies = if spec.is_random() { random::build(spec, rows, &mut factors)? } else { Vec::new() };
+            let copies =
+                if spec.is_random() { random::build(spec, formula, rows, &mut factors)? } else { Vec::new() };
             Ok(Vec::from_iter(copies.into_iter().map(|random| random.in_predictor(a))))
         });
         let mut randoms = randoms.collect::<Result<Vec<_>>>()?;
         drop(factors);
-        let label = |random: &Random| random.term.label.clone();
+        let labels_of = |random: &Random| {
+            let variances = [&random.effect].into_iter().chain(&random.others).map(|effect| &effect.label);
+            Vec::from_iter([&random.term.label].into_iter().chain(variances).cloned())
+        };
         let random_labels =
-            Vec::from_iter(randoms.iter().map(|copies| Vec::from_iter(copies.iter().map(label))));
+            Vec::from_iter(randoms.iter().map(|copies| Vec::from_iter(copies.iter().flat_map(labels_of))));
         if family.is_linear_model() && weights.is_none() {
             check_residual(&randoms, response.count)?;
         }
-        let (grouped, groups, warnings) = take_groups(&mut randoms, few)?;
-        let (groups, sorting) = groups.unzip();
+        let mut chosen = levels::take(&mut randoms, &family, formula.integration, table.ranks())?;
+        let (levels, by_levels) = chosen.as_mut().map(Levels::new).transpose()?.unzip();
+        let (grouped, groups, mut warnings) = take_groups(&mut randoms, few)?;
+        let (groups, by_groups) = groups.unzip();
+        let mut of_level = |random: Random| {
+            warnings.extend(random.warnings);
+            random.term
+        };
+        let of_levels = chosen.into_iter().flat_map(|chosen| chosen.factors);
+        let of_levels = of_levels.map(|own| own.into_iter().map(&mut of_level).collect()).collect();
 
         let mut tally = Tally(0);
         tally.add(randoms.iter().flatten().map(|random| random.term.cells.len()).sum())?;
@@ -134,7 +146,7 @@ impl Model {
             next += curve.size();
         }
         let mut built = terms.built;
-        if let Some(sorting) = sorting {
+        if let Some(sorting) = by_groups.or(by_levels) {
             built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);
         }
@@ -146,6 +158,7 @@ impl Model {
             formula: formula.to_string(),
             terms: Vec::new(),
             grouped,
+            levels: of_levels,
             offsets: formula.offsets.clone(),
             further_offsets: formula.further.iter().map(|further| further.offsets.clone()).collect(),
             score: formula.score.clone(),
@@ -153,7 +166,7 @@ impl Model {
             profile: Some(table.profile.clone()),
         };
         let terms = assemble(built, recipe, &response)?;
-        Ok(Self { terms: Arc::new(Terms { groups, labels, ..terms }), response: Arc::new(response) })
+        Ok(Self { terms: Arc::new(Terms { groups, levels, labels, ..terms }), response: Arc::new(response) })
     }
 }
 
@@ -197,7 +210,8 @@ fn parametric_terms(formula: &Formula, rows: Rows, tally: &mut Tally) -> Result<
     let mut built = Vec::from_iter((formula.intercept && formula.times.is_none()).then_some(intercept));
     tally.add(built.len())?;
     built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
-        parametric::build(formula, i, rows).map(|term| (term.names.len(), term))
+        parametric::build(&formula.parametric[..=i], formula.intercept, formula, rows)
+            .map(|term| (term.names.len(), term))
     })?);
     Ok(built)
 }
@@ -328,6 +342,7 @@ fn assemble(terms: Vec<Built>, mut recipe: Recipe, response: &Response) -> Resul
         smooths,
         penalties,
         groups: None,
+        levels: None,
         labels: IndexSet::new(),
     })
 }
@@ -349,7 +364,11 @@ fn take_groups(randoms: &mut [Vec<Random>], few: usize) -> Result<(Vec<Term>, Op
         let problem = format!(
             "has {} levels, and {} can have over {MAX_COEFFICIENTS}",
             random.term.cells.len(),
-            if few == usize::MAX { "no frailty of a Cox model" } else { "only one factor's random effects" }
+            if few == usize::MAX {
+                "no frailty of a Cox model"
+            } else {
+                "with several predictors or ranks, only one factor's random effects"
+            }
         );
         return Err(Error::input(&random.term.label, problem));
     }
@@ -373,16 +392,31 @@ fn check_references(table: &Table, formula: &Formula) -> Result<()> {
     stray.map_or(Ok(()), |column| Err(Error::input(column, problem)))
 }
 
-/// Refuses a random intercept with one row in each level, which a Gaussian response with no weights cannot identify.
+/// Refuses a random intercept with one row in each level, or correlated effects with no more rows than effects in any. A Gaussian
+/// response with no weights cannot tell those from its residual.
 fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
-    let is_residual = |random: &&Random| random.term.cells.len() == rows && random.term.numbers.is_empty();
-    match randoms.iter().flatten().find(is_residual) {
-        Some(random) if random.effect.fixed.is_none() => Err(Error::input(
-            &random.term.label,
-            "has one row in each level, so it cannot be told from the residual",
-        )),
-        _ => Ok(()),
+    for own in randoms.iter().flat_map(|own| own.chunk_by(|a, b| a.term.label == b.term.label)) {
+        let Random { term, evaluated, effect, .. } = &own[0];
+        let mut counts = vec![0; term.cells.len()];
+        let is_full = |&place: &u32| {
+            counts[place as usize] += 1;
+            counts[place as usize] > own.len()
+        };
+        let problem = match own.len() {
+            1 if term.cells.len() == rows && term.numbers.is_empty() && effect.fixed.is_none() => {
+                "one row".into()
+            }
+            count @ 2.. if evaluated.places.len() == rows && !evaluated.places.iter().any(is_full) => {
+                format!("{count} effects, and no more rows than that")
+            }
+            _ => continue,
+        };
+        return Err(Error::input(
+            &term.label,
+            format!("has {problem} in each level, so it cannot be told from the residual"),
+        ));
     }
+    Ok(())
 }
 
 fn check_names<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<()> {

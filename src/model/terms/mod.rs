@@ -2,7 +2,9 @@
 
 mod build;
 pub(super) mod centre;
+mod curves;
 mod layout;
+pub(crate) mod levels;
 mod parametric;
 mod predictors;
 mod random;
@@ -15,7 +17,9 @@ use std::{ops::Range, sync::Arc};
 use faer::{Col, Mat};
 use indexmap::IndexSet;
 pub(crate) use layout::Layout;
+pub(crate) use levels::{LevelRows, Levels};
 use ndarray::{Array1, Array2};
+pub(crate) use random::Effect;
 pub use random::Groups;
 pub(crate) use recipe::Recipe;
 use serde::{Deserialize, Serialize};
@@ -33,7 +37,7 @@ use crate::{
 ///
 /// The model's n × p matrix is the [design](Self::design) times the [map](Self::map), which has q rows for each predictor.
 /// Its rows are the model's
-/// [rows](super::Model::rows), sorted by any [groups](Self::groups).
+/// [rows](super::Model::rows), in the [order](Self::order) that any random effects need.
 #[derive(Debug)]
 pub struct Terms {
     pub(crate) recipe: Option<Recipe>,
@@ -47,6 +51,7 @@ pub struct Terms {
     pub(crate) smooths: Vec<Span>,
     pub(crate) penalties: Vec<Penalty>,
     pub(crate) groups: Option<Groups>,
+    pub(crate) levels: Option<Levels>,
     /// The labels of the smooths and the penalties, in the order of the formula.
     pub(crate) labels: IndexSet<String>,
 }
@@ -155,7 +160,41 @@ impl Terms {
         (roots, rows.iter().map(|row| row.0).collect())
     }
 
-    /// The random effects of a factor with many levels, which are not in the design.
+    /// For each row of the design, its place among the model's [rows](super::Model::rows), unless that is the same.
+    pub fn order(&self) -> Option<&[usize]> {
+        self.groups.as_ref().map(Groups::order).or(self.levels.as_ref().map(|levels| &*levels.order))
+    }
+
+    /// Puts a value for each row of the design in the order of the model's rows.
+    pub(crate) fn unsorted(&self, sorted: Vec<f64>) -> Vec<f64> {
+        let Some(order) = self.order() else { return sorted };
+        let mut values = sorted.clone();
+        order.iter().zip(sorted).for_each(|(&row, value)| values[row] = value);
+        values
+    }
+
+    /// The unknowns and the hyperparameters of the random effects that are not in the design.
+    pub(crate) fn outside(&self) -> [usize; 2] {
+        let of_groups = self.groups.as_ref().map(|groups| [groups.unknowns(), groups.effects.len()]);
+        of_groups
+            .or(self.levels.as_ref().map(|levels| [levels.pattern.unknowns(), levels.entries.len()]))
+            .unwrap_or_default()
+    }
+
+    /// The variances among those, each of which has a smoothing parameter.
+    pub(crate) fn outside_variances(&self) -> impl Iterator<Item = &Effect> {
+        let entries = self.levels.iter().flat_map(|levels| &levels.entries).filter(|entry| !entry.is_free);
+        self.groups.iter().flat_map(|groups| &groups.effects).chain(entries.map(|entry| &entry.effect))
+    }
+
+    /// The labels of their terms.
+    pub(crate) fn outside_labels(&self) -> impl Iterator<Item = &String> {
+        let of_levels = self.levels.iter().flat_map(|levels| &levels.terms).map(|term| &term.label);
+        self.groups.iter().flat_map(|groups| &groups.effects).map(|effect| &effect.label).chain(of_levels)
+    }
+
+    /// The random effects of a factor with many levels, which are not in the design. A model with correlated effects, quadrature
+    /// or several large factors has none: its design lacks all such terms.
     pub fn groups(&self) -> Option<&Groups> {
         self.groups.as_ref()
     }

@@ -10,16 +10,20 @@ use crate::{
     util::limits::MAX_COEFFICIENTS,
 };
 
-/// The term at `index` in the formula.
-pub(super) fn build(formula: &Formula, index: usize, rows: Rows) -> Result<Built> {
-    let variables = &formula.parametric[index];
-    let earlier = &formula.parametric[..index];
+/// The last of some terms, which are a formula's or a bar's.
+pub(super) fn build(
+    terms: &[Vec<Variable>],
+    intercept: bool,
+    formula: &Formula,
+    rows: Rows,
+) -> Result<Built> {
+    let (variables, earlier) = terms.split_last().expect("there is a term to build");
     let label = |part: &dyn Fn(&Variable) -> String| Vec::from_iter(variables.iter().map(part)).join(":");
     let mut built = Built::new(Term::new(label(&Variable::to_string)));
     let mut codes = Vec::new();
     let mut firsts = Vec::new();
     // With no intercept, the first factor of all keeps every level.
-    let mut stands_in = !formula.intercept
+    let mut stands_in = !intercept
         && !earlier.iter().flatten().any(|variable| variable.is_factor(rows.table).unwrap_or(false));
     for variable in variables {
         if !variable.is_factor(rows.table)? {

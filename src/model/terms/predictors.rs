@@ -7,7 +7,7 @@ use crate::likelihood::SharedCurve;
 
 fn relabel(label: &mut String, predictor: usize, is_smooth: bool) {
     if predictor > 0 {
-        let place = label.find('(').filter(|_| is_smooth).unwrap_or(label.len());
+        let place = label.find('(').filter(|&place| is_smooth && place > 0).unwrap_or(label.len());
         label.insert_str(place, &format!(".{predictor}"));
     }
 }

@@ -5,16 +5,22 @@ use ndarray::{Array2, Array3, ArrayView1, ArrayView2};
 use rayon::prelude::*;
 
 use super::{
-    Built,
-    term::{Evaluated, Factor, Rows, Term},
+    Built, curves, parametric,
+    term::{Evaluated, Factor, INTERCEPT, Rows, Term},
 };
 use crate::{
     Concern, Error, Result, Value, Warning,
     model::{
-        Penalty, Span,
-        formula::{Variable, smooth::Smooth},
+        Formula, Penalty, Span,
+        formula::{
+            Bar, Variable,
+            smooth::{Basis, Smooth},
+        },
     },
-    util::parallel::{self, Sorting},
+    util::{
+        limits::MAX_CORRELATED,
+        parallel::{self, Sorting},
+    },
 };
 
 /// With more levels than this, the Arrow-Schur nodes are the faster.
@@ -40,10 +46,13 @@ pub struct Groups {
     pub(crate) order: Vec<usize>,
 }
 
+/// Adjacent ones with the same label are correlated.
 pub(super) struct Random {
     pub term: Term,
     pub evaluated: Evaluated,
     pub effect: Effect,
+    /// For a curve in each level, the variance of each of its last functions, which no roughness penalises.
+    pub others: Vec<Effect>,
     pub warnings: Vec<Warning>,
 }
 
@@ -76,18 +85,65 @@ fn names_groups(variable: &Variable, rows: Rows, factors: &mut Factors) -> Resul
     Ok(2 * factors.0[place].0.levels.len() <= rows.ranks().sum("the rows", rows.rows.len())?)
 }
 
-/// One term, or one for each level of a `by` factor. Only combinations of levels that occur have an effect.
-pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<Vec<Random>> {
+/// What mgcv multiplies a term's penalty by.
+fn precision(term: &Term, rows: Rows) -> Result<f64> {
+    let size =
+        |z: Vec<f64>| z.par_iter().with_min_len(parallel::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
+    let largest = rows.product(&term.numbers)?.map_or(1.0, size);
+    let square = rows.ranks().reduce("the largest slope", largest, f64::max)?.powi(2);
+    if square.is_normal() {
+        Ok(square)
+    } else {
+        Err(Error::input(&term.label, "is zero in every row used, or is out of range"))
+    }
+}
+
+/// The name of each of a bar's effects, and the numbers that it multiplies.
+fn effects(bar: &Bar, formula: &Formula, rows: Rows) -> Result<Vec<(String, Vec<Variable>)>> {
+    let mut effects = Vec::from_iter(bar.intercept.then(|| (INTERCEPT.into(), Vec::new())));
+    for last in 0..bar.terms.len() {
+        let Built { term, names, .. } = parametric::build(&bar.terms[..=last], bar.intercept, formula, rows)?;
+        effects.extend(names.into_iter().zip(&term.cells).map(|(name, &cell)| {
+            let levels = term
+                .factors
+                .iter()
+                .zip(term.levels(cell))
+                .map(|(factor, level)| factor.variable.indicator(level));
+            (name, term.numbers.iter().cloned().chain(levels).collect())
+        }));
+        if effects.len() > MAX_CORRELATED {
+            let problem = format!(
+                "would have {} correlated effects or more, and can have {MAX_CORRELATED}",
+                effects.len()
+            );
+            return Err(Error::input(&bar.label, problem));
+        }
+    }
+    Ok(effects)
+}
+
+/// One term, or one for each level of a `by` factor, or for each of a bar's effects. Only combinations of levels that occur
+/// have an effect.
+pub(super) fn build(
+    spec: &Smooth,
+    formula: &Formula,
+    rows: Rows,
+    factors: &mut Factors,
+) -> Result<Vec<Random>> {
     let mut term = Term { random: true, ..Term::new(spec.label()) };
     let mut used = Vec::new();
     let mut warnings = Vec::new();
-    let variables = &spec.margins[0].variables;
+    let mut variables = spec.margins[0].variables.clone();
+    let is_curves = spec.margins[0].basis == Basis::EachLevel;
+    let covariates =
+        if is_curves { curves::take_covariates(spec, &mut variables, rows)? } else { Vec::new() };
+    let variables = &variables;
     let label = spec.label();
     for variable in variables {
         // An identifier may be made of digits, and is no less one for that.
         let has_labels =
             variables.len() == 1 && variable.column().is_some_and(|name| rows.table.labels(name).is_ok());
-        let is_factor = has_labels || variable.is_factor(rows.table)?;
+        let is_factor = has_labels || is_curves || spec.bar.is_some() || variable.is_factor(rows.table)?;
         let is_identifier = variables.len() == 1 && !is_factor && names_groups(variable, rows, factors)?;
         if is_identifier {
             let quoted = String::from(variable.clone());
@@ -116,17 +172,34 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
     }
     let codes = Vec::from_iter(used.into_iter().map(|place| &factors.0[place].1));
     term.find_cells(&codes, rows)?;
-    let size =
-        |z: Vec<f64>| z.par_iter().with_min_len(parallel::GRAIN).map(|z| z.abs()).reduce(|| 0.0, f64::max);
-    let largest = rows.product(&term.numbers)?.map_or(1.0, size);
-    let largest = rows.ranks().reduce("the largest slope", largest, f64::max)?;
-    if !(largest * largest).is_normal() {
-        return Err(Error::input(label, "is zero in every row used, or is out of range"));
+    let random = |term: Term, precision: f64| {
+        let effect = Effect { label: term.label.clone(), precision, fixed: spec.sp[0], predictor: 0 };
+        Ok(Random {
+            evaluated: term.at_levels(&codes, rows)?,
+            term,
+            effect,
+            others: Vec::new(),
+            warnings: warnings.clone(),
+        })
+    };
+    if is_curves {
+        let term = Term { numbers: Vec::from_iter(spec.by.clone()), ..term };
+        return Ok(vec![curves::add(random(term, 1.0)?, spec, covariates, rows)?]);
+    } else if let Some(bar) = &spec.bar {
+        let each = effects(bar, formula, rows)?.into_iter().map(|(name, numbers)| Term {
+            numbers,
+            effect: Some(name),
+            ..term.clone()
+        });
+        return each
+            .map(|term| precision(&term, rows).and_then(|precision| random(term, precision)))
+            .collect();
     }
 
+    let mut of_by = Vec::new();
     let copies = match &spec.by {
         Some(by) if by.is_factor(rows.table)? => {
-            let levels = rows.factor(by, &mut warnings)?.0.levels;
+            let levels = rows.factor(by, &mut of_by)?.0.levels;
             if levels.len() > FEW_LEVELS {
                 return Err(Error::input(
                     label,
@@ -137,19 +210,14 @@ pub(super) fn build(spec: &Smooth, rows: Rows, factors: &mut Factors) -> Result<
         }
         by => vec![(label, by.clone())],
     };
+    let precision = precision(&term, rows)?;
     let copy = |(label, by): (String, Option<_>)| {
-        let term = Term {
-            label: label.clone(),
-            numbers: term.numbers.iter().cloned().chain(by).collect(),
-            ..term.clone()
-        };
-        let evaluated = term.at_levels(&codes, rows)?;
-        Ok(Random {
-            term,
-            evaluated,
-            effect: Effect { label, precision: largest * largest, fixed: spec.sp[0], predictor: 0 },
-            warnings: warnings.clone(),
-        })
+        let mut copy = random(
+            Term { label, numbers: term.numbers.iter().cloned().chain(by).collect(), ..term.clone() },
+            precision,
+        )?;
+        copy.warnings.extend_from_slice(&of_by);
+        Ok(copy)
     };
     copies.into_iter().map(copy).collect()
 }
@@ -223,12 +291,5 @@ impl Groups {
     /// For each row of the design, its place among the model's [rows](crate::model::Model::rows).
     pub fn order(&self) -> &[usize] {
         &self.order
-    }
-
-    /// Puts a value for each sorted row back in the first order.
-    pub(crate) fn unsorted<T: Copy>(&self, sorted: &[T]) -> Vec<T> {
-        let mut values = sorted.to_vec();
-        self.order.iter().zip(sorted).for_each(|(&row, &value)| values[row] = value);
-        values
     }
 }

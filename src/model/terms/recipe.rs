@@ -21,6 +21,9 @@ pub(crate) struct Recipe {
     pub terms: Vec<Term>,
     /// The terms of the [`Groups`](super::Groups), which all have the same cells.
     pub grouped: Vec<Term>,
+    /// The terms of each factor of a sparse arrow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub levels: Vec<Vec<Term>>,
     /// The first predictor's offsets, and those of each of the others.
     pub offsets: Vec<Variable>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -34,6 +37,11 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
+    /// Every term: the design's, and then the others.
+    pub fn all(&self) -> impl Iterator<Item = &Term> {
+        self.terms.iter().chain(&self.grouped).chain(self.levels.iter().flatten())
+    }
+
     /// Each term of the design, with its coefficients.
     pub fn spans(&self) -> impl Iterator<Item = (&Term, Range<usize>)> {
         self.terms.iter().scan(0, |next, term| {
@@ -68,7 +76,7 @@ impl Recipe {
                 |source: &Term| source.shares.is_none() && source.coefficients() == term.coefficients();
             term.shares.is_none_or(|source| self.terms[..place].get(source).is_some_and(is_source))
         };
-        self.terms.iter().chain(&self.grouped).all(|term| term.predictor < predictors)
+        self.all().all(|term| term.predictor < predictors)
             && self.predictors().len() == predictors
             && self.further_offsets.len() < predictors
             && self.terms.is_sorted_by_key(|term| term.predictor)

@@ -92,7 +92,11 @@ pub(super) fn finish(spec: &spec::Smooth, mut built: Built, rows: Rows) -> Resul
     Ok(built)
 }
 
-fn marginal(spec: &spec::Margin, form: Form, rows: Rows) -> Result<(Penalised, Margin, Vec<Covariate>)> {
+pub(super) fn marginal(
+    spec: &spec::Margin,
+    form: Form,
+    rows: Rows,
+) -> Result<(Penalised, Margin, Vec<Covariate>)> {
     let values = spec.variables.iter().map(|variable| rows.values(variable)).collect::<Result<Vec<_>>>()?;
     let (mut penalised, margin, kept) = Penalised::new(spec, &values, rows.ranks())?;
     drop(values);

@@ -19,6 +19,8 @@ use crate::{
     util::parallel::{self, Sorting},
 };
 
+pub(super) const INTERCEPT: &str = "(Intercept)";
+
 /// A smooth or else 1, times some numbers, with its own coefficients in each of some cells.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Term {
@@ -30,6 +32,9 @@ pub struct Term {
     pub(crate) smooth: Option<Smooth>,
     /// Whether it is a random effect, and so zero at a new level too.
     pub(crate) random: bool,
+    /// For one of a bar's effects, its name. The others have the same label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) effect: Option<String>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) predictor: usize,
     /// The place of the same term in an earlier predictor, whose columns of the design serve it too.
@@ -170,6 +175,21 @@ impl Term {
         self.predictor
     }
 
+    /// For a random effect, the name of its groups, such as `class:school`.
+    pub(crate) fn group(&self) -> String {
+        let names = self.factors.iter().map(|Factor { variable, .. }| {
+            variable.column().map_or_else(|| variable.to_string(), String::from)
+        });
+        if self.factors.is_empty() { self.label.clone() } else { Vec::from_iter(names).join(":") }
+    }
+
+    /// For a random effect, what it multiplies, such as `(Intercept)` or `time`.
+    pub(crate) fn effect_name(&self) -> String {
+        let numbers = Vec::from_iter(self.numbers.iter().map(Variable::to_string)).join(":");
+        let name = self.effect.clone().unwrap_or(if numbers.is_empty() { INTERCEPT.into() } else { numbers });
+        if self.predictor == 0 { name } else { format!("{name}.{}", self.predictor) }
+    }
+
     /// Whether it is 1 in every row.
     pub(crate) fn is_constant(&self) -> bool {
         self.factors.is_empty() && self.numbers.is_empty() && self.smooth.is_none()
@@ -189,6 +209,7 @@ impl Term {
             numbers: vec![],
             smooth: None,
             random: false,
+            effect: None,
             predictor: 0,
             shares: None,
         }
@@ -317,6 +338,13 @@ impl Term {
         };
         let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
         Ok(Evaluated { margins, ..self.at_levels(&codes, rows)? })
+    }
+
+    /// A random effect that is left out of so many rows, which needs none of its variables.
+    pub(crate) fn absent(&self, rows: usize) -> Evaluated {
+        let places = vec![self.cells.len() as u32; if self.factors.is_empty() { 0 } else { rows }];
+        let scale = (!self.numbers.is_empty()).then(|| vec![0.0; rows]);
+        Evaluated { places, scale, margins: Vec::new(), has_spare: !self.factors.is_empty() }
     }
 
     /// Each row's level of a factor. A new level is `u32::MAX` in a random effect, and otherwise an error.

@@ -7,7 +7,7 @@ mod parameter_slope;
 mod pirls_pass;
 mod predictor;
 mod residual_sums;
-mod response;
+pub(super) mod response;
 mod row_terms;
 mod screen;
 mod transposed_product;

@@ -1,7 +1,13 @@
-//! Sums over groups of rows, and the Arrow-Schur solve of the system that they make.
+//! Sums over groups of rows, integrals over their effects, and the Arrow-Schur solves of the systems that they make.
 
 mod arrow;
 mod groups;
+mod levels;
+mod quadrature;
+mod sparse;
+
+pub(crate) use quadrature::{MAX_EFFECTS, Moments};
+pub use sparse::Pattern;
 
 use crate::graph::Library;
 
@@ -18,4 +24,14 @@ pub(super) fn register(library: Library) -> Library {
         .with_op_type::<arrow::border::Row>("arrow-border-row")
         .with_op("arrow-back", arrow::back::Back)
         .with_op("arrow-inverse", arrow::inverse::Inverse)
+        .with_op("sparse-forward", sparse::factor::Forward)
+        .with_op("sparse-border", sparse::factor::Border)
+        .with_op("sparse-reduce", sparse::solve::Reduce)
+        .with_op("sparse-back", sparse::solve::Back)
+        .with_op("sparse-inverse", sparse::inverse::Inverse)
+        .with_op("level-predictor", levels::rows::Predictor)
+        .with_op_type::<levels::rows::Leverage>("level-leverage")
+        .with_op_type::<levels::sums::Sums>("level-sums")
+        .with_op_type::<levels::slopes::Slopes>("level-slopes")
+        .with_op_factory("group-quadrature", quadrature::Quadrature::new)
 }

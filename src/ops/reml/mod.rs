@@ -17,6 +17,7 @@ pub use record::{Bounds, Entry, Logged, Point, Record, Runaway, Search, Settings
 pub use round::MAX_ROUNDS;
 pub use step::{LONGEST_STEP, MAX_ROUNDING, TAIL};
 pub use table::Table;
+pub(crate) use trial::factor_entry;
 
 use crate::{
     device::Launch,

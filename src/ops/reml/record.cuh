@@ -38,6 +38,8 @@ struct Hyperparameter {
     double trial, unit, balance, rival_edf, step;
     u64 returns;
     Slopes best, tried;
+
+    bool is_free_entry() const { return balance == -INFINITE; }
 };
 
 struct Bounds {

@@ -1,7 +1,7 @@
 //! One fit's search, as the words of its row of `state`. `record.cuh` has the same layout.
 //!
-//! Its k hyperparameters ρ are the logarithms of the design's m smoothing parameters, of any precisions of the groups'
-//! effects, and then any parameters of the family, in that order.
+//! Its k hyperparameters ρ are the logarithms of the design's m smoothing parameters, any precisions of the groups'
+//! effects or entries of a covariance factor, and then any parameters of the family, in that order.
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable, cast_slice, cast_slice_mut, checked};
 use rayon::prelude::*;
@@ -190,7 +190,7 @@ pub struct Entry {
     pub trial: f64,
     /// For a precision, its value at ρ = 0. For a parameter, its change for each unit of ρ, or 0 if ρ is its logarithm.
     pub unit: f64,
-    /// About the ρ at which its penalty balances XᵀWX.
+    /// About the ρ at which its penalty balances XᵀWX, or −∞ for a free entry of a covariance factor.
     pub balance: f64,
     /// Its penalty's degrees of freedom at the rival's minimum.
     pub rival_edf: f64,
@@ -280,6 +280,12 @@ pub struct Search {
     pub saturated: Table,
     /// The points accepted in this run. Once it is full, each replaces the last.
     pub log: [Logged; LOGGED],
+}
+
+impl Entry {
+    pub(super) fn is_free_entry(&self) -> bool {
+        self.balance == f64::NEG_INFINITY
+    }
 }
 
 impl Bounds {

@@ -31,6 +31,8 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("transpose.cuh", include_str!("headers/transpose.cuh")),
     ("status.cuh", include_str!("../linalg/cholesky/status.cuh")),
     ("arrow.cuh", include_str!("../random_effects/arrow/arrow.cuh")),
+    ("pattern.cuh", include_str!("../random_effects/sparse/pattern.cuh")),
+    ("moments.cuh", include_str!("../random_effects/quadrature/moments.cuh")),
     ("scores.cuh", include_str!("../glm/screen/scores.cuh")),
     ("design.cuh", include_str!("headers/design.cuh")),
     ("tile.cuh", include_str!("headers/tile.cuh")),

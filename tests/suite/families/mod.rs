@@ -17,6 +17,7 @@ use fitgraph::{
 };
 
 pub use derivatives::{differences_match, row_terms};
+pub use fits::assert_is_at_a_minimum;
 
 /// A family, the column of [`cohort`] that suits it, and the formula of any second predictor.
 type Kind = (&'static str, &'static str, Option<&'static str>);
@@ -77,6 +78,7 @@ fn cohort(rows: usize, copies: usize) -> Table {
             ("x", x),
             ("u", u),
             ("z", z),
+            ("effect", effects[i % effects.len()]),
             ("normal", first + second.exp() * normal(rng)),
             ("amount", first.exp() * gamma(rng, shape) / shape as f64),
             (

@@ -10,7 +10,7 @@ use super::{KINDS, Kind, cohort, model};
 use crate::{fits::fitted, support::*};
 
 async fn predictor(table: &Table, kind: Kind) -> Predictor {
-    fitted(&cpu(), &model(table, kind, "", None).unwrap()).await.predictor.unwrap()
+    fitted(&cpu(), &model(table, kind, " + effect", None).unwrap()).await.predictor.unwrap()
 }
 
 async fn predicted(table: &Table, kind: Kind, quantiles: &[f64]) -> fitgraph::Result<Fitted> {

@@ -5,12 +5,14 @@ mod elements;
 mod families;
 mod groups;
 mod harness;
+mod levels;
 mod masks;
 mod misuse;
 mod responses;
 mod rows;
 mod searches;
 mod solvers;
+mod survival;
 mod tails;
 
 use fitgraph::{
@@ -32,6 +34,11 @@ const TABLE: &[Entry] = &[
     ("gather", elements::gather),
     ("slice", elements::slice),
     ("concatenate", elements::concatenate),
+    ("scan", survival::scan),
+    ("segment-sums", survival::segment_sums),
+    ("segment-rows", survival::segment_rows),
+    ("segment-dots", survival::segment_dots),
+    ("cox-ties", survival::cox_ties),
     ("map", algebra::map),
     ("product", algebra::product),
     ("cholesky", algebra::cholesky),
@@ -85,6 +92,15 @@ const TABLE: &[Entry] = &[
     ("arrow-border-row", families::arrow_border_row),
     ("arrow-back", families::arrow_back),
     ("arrow-inverse", families::arrow_inverse),
+    ("sparse-forward", levels::forward),
+    ("sparse-border", levels::border),
+    ("sparse-reduce", levels::reduce),
+    ("sparse-back", levels::back),
+    ("sparse-inverse", levels::inverse),
+    ("level-predictor", levels::predictor),
+    ("level-sums", levels::sums),
+    ("level-leverage", levels::leverage),
+    ("group-quadrature", levels::quadrature),
     ("cubic-cell-moments", families::cell_moments),
     ("marginal-slope-rows", families::slope_rows),
     ("marginal-slope-split", families::slope_split),
@@ -151,7 +167,11 @@ async fn on_gpu_with_the_engines_own_kernels() {
 #[test]
 fn the_table_has_every_op() {
     let library = Library::standard();
-    let is_tested = |op: &&str| TABLE.iter().any(|entry| entry.0 == *op) || searches::TOGETHER.contains(op);
+    let is_tested = |op: &&str| {
+        TABLE.iter().any(|entry| entry.0 == *op)
+            || searches::TOGETHER.contains(op)
+            || levels::IN_FITS.contains(op)
+    };
     assert_eq!(Vec::from_iter(library.ops().filter(|op| !is_tested(op))), [""; 0]);
 }
 

@@ -1,7 +1,7 @@
 //! Many traits over one design, against single fits of each.
 
 #[cfg(feature = "cli")]
-mod command;
+pub mod command;
 #[cfg(feature = "cli")]
 mod files;
 

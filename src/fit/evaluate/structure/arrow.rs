@@ -1,14 +1,14 @@
 //! A d × d block for each of g groups, with the design's coefficients as their border, factored by Arrow-Schur.
 
 use faer::MatRef;
-use ndarray::{Array2, Array3};
+use ndarray::Array3;
 
-use super::{Job, Structure, Task};
+use super::{Batch, Job, Structure, Task, Trial};
 use crate::{
     Input, Inputs, Resident, Result,
     fit::{Options, evaluate::Share, problem::Problem},
     graph::{Graph, Library},
-    inference::posterior::Effect,
+    inference::posterior::{Effect, Sums},
     model::{Groups, Model},
 };
 
@@ -88,7 +88,7 @@ impl Structure for Arrow {
         for ((_, problem), share) in problems.iter_mut().zip(shares) {
             let blocks = share.slice::<f64>("gram")?;
             let mean = |a: usize| blocks[a * (d + 1)..].iter().step_by(d * d).sum::<f64>() / g as f64;
-            problem.add_groups(&Vec::from_iter((0..d).map(mean)), options);
+            problem.add_outside(&Vec::from_iter((0..d).map(mean)), options);
         }
         let outputs = &shares[0].outputs;
         let known = Inputs::new()
@@ -97,7 +97,9 @@ impl Structure for Arrow {
         Ok(if self.has_constant_blocks { known } else { Inputs::new() })
     }
 
-    fn at(&self, precisions: Array2<f64>) -> Inputs {
+    fn at(&self, live: &Batch, trials: &[Trial]) -> Inputs {
+        let precisions =
+            live.stack(trials.iter().map(|trial| trial.problem.hyperparameters.precisions(trial.rho)));
         let entry = |(fit, a, c): (usize, usize, usize)| if a == c { precisions[[fit, a]] } else { 0.0 };
         Inputs::new().with("precision", Array3::from_shape_fn((precisions.nrows(), self.d, self.d), entry))
     }
@@ -106,12 +108,8 @@ impl Structure for Arrow {
         &["b_blocks", "cross_inverse"]
     }
 
-    fn effects<'a>(
-        &self,
-        outputs: &'a Share,
-        unknowns: &[f64],
-        precisions: &[f64],
-    ) -> Result<Vec<Effect<'a>>> {
+    fn complete<'a>(&self, sums: &mut Sums<'a>, outputs: &'a Share, trial: Trial<'a>) -> Result<()> {
+        let unknowns = &trial.beta[trial.problem.basis.size()..];
         let Self { g, d, .. } = *self;
         let effect = |(a, &precision): (usize, &f64)| {
             let rows = |name: &str| -> Result<MatRef<'a, f64>> {
@@ -130,6 +128,14 @@ impl Structure for Arrow {
                 edf: block_inverse.col(a).iter().map(|variance| 1.0 - precision * variance).sum(),
             })
         };
-        precisions.iter().enumerate().map(effect).collect()
+        sums.effects = trial
+            .problem
+            .hyperparameters
+            .precisions(trial.rho)
+            .iter()
+            .enumerate()
+            .map(effect)
+            .collect::<Result<_>>()?;
+        Ok(())
     }
 }

@@ -4,17 +4,16 @@
 
 mod arrow;
 mod dense;
+mod sparse;
 
 use std::sync::Arc;
 
-use ndarray::Array2;
-
-use super::{Share, Task, task::Job};
+use super::{Batch, Share, Task, Trial, task::Job};
 use crate::{
     Inputs, Result,
     fit::{Options, problem::Problem},
     graph::{Graph, Library},
-    inference::posterior::Effect,
+    inference::posterior::Sums,
     model::Model,
 };
 
@@ -51,8 +50,8 @@ pub trait Structure: Send + Sync {
         Ok(Inputs::new())
     }
 
-    /// The inputs that give each fit's row of `precisions`.
-    fn at(&self, _precisions: Array2<f64>) -> Inputs {
+    /// The inputs that give its penalties at some trials.
+    fn at(&self, _live: &Batch, _trials: &[Trial]) -> Inputs {
         Inputs::new()
     }
 
@@ -61,21 +60,17 @@ pub trait Structure: Send + Sync {
         &[]
     }
 
-    /// Its `unknowns` with their parts of H and of H⁻¹, from the outputs of the covariance.
-    fn effects<'a>(
-        &self,
-        _outputs: &'a Share,
-        _unknowns: &[f64],
-        _precisions: &[f64],
-    ) -> Result<Vec<Effect<'a>>> {
-        Ok(Vec::new())
+    /// Adds its unknowns to some sums, with their parts of H and of H⁻¹, from the outputs of the covariance at a trial.
+    fn complete<'a>(&self, _sums: &mut Sums<'a>, _outputs: &'a Share, _trial: Trial<'a>) -> Result<()> {
+        Ok(())
     }
 }
 
 /// The structure that suits a model.
 pub fn of(model: &Model) -> Arc<dyn Structure> {
-    match model.terms().groups() {
-        Some(groups) => Arc::new(arrow::Arrow::new(model, groups)),
-        None => Arc::new(dense::Dense { family: model.family().clone() }),
+    match (model.terms().groups(), &model.terms().levels) {
+        (Some(groups), _) => Arc::new(arrow::Arrow::new(model, groups)),
+        (None, Some(levels)) => Arc::new(sparse::Sparse::new(model, levels)),
+        (None, None) => Arc::new(dense::Dense { family: model.family().clone() }),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Results are columns that lie one after another, each as long as the run.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ use crate::{
 /// One fit's response.
 pub struct Response<'a> {
     /// The family at this fit's parameters.
-    pub family: Family,
+    pub family: Cow<'a, Family>,
     /// Each column of the data.
     pub y: &'a [f64],
     priors: Option<&'a [f64]>,
@@ -37,10 +37,22 @@ impl<'a> Response<'a> {
         let count = family.description().parameters.len();
         let shapes = call.optional("shape").filter(|_| count > 0);
         Self {
-            family: shapes.map_or_else(|| family.clone(), |shapes| family.at(of(shapes, fit, count))),
+            family: Cow::Owned(
+                shapes.map_or_else(|| family.clone(), |shapes| family.at(of(shapes, fit, count))),
+            ),
             y: of(call.read("y"), fit, family.description().data.len() * n),
             priors: call.optional("weights").map(|weights| of(weights, fit, n)),
             n,
+        }
+    }
+
+    /// The same family, with other rows.
+    pub fn with_rows<'b>(&'b self, y: &'b [f64], priors: &'b [f64]) -> Response<'b> {
+        Response {
+            family: Cow::Borrowed(&self.family),
+            y,
+            priors: self.priors.and(Some(priors)),
+            n: priors.len(),
         }
     }
 

@@ -27,8 +27,8 @@ KERNEL __launch_bounds__(THREADS)
     assemble(RECORDS, const double* objectives, const u8* converged, const Status* statuses, const double* log_det,
              const double* first, const double* second, const double* theta_slope, const double* theta_curvature,
              const double* distances, const double* penalty_log_det, const double* penalty_gradient,
-             const double* penalty_hessian, const double* sizes, const double* drifts, const double* variances,
-             const double* couplings, const double* squares, i64 d) {
+             const double* penalty_hessian, const double* sizes, const double* drifts, const double* couplings,
+             const double* squares, const double* variances, const double* level_edf, i64 d) {
     Record record(state, all_bounds, s, k, p, m);
     if (!record.is_stepping(record.settings)) return;
     const Settings settings = record.settings;
@@ -46,6 +46,7 @@ KERNEL __launch_bounds__(THREADS)
         const i64 own = j < m ? fit * m + j : fit * d + j - m;
         if (j < m)
             return {first[3 * own], first[3 * own + 1], first[3 * own + 2], penalty_log_det[own], penalty_gradient[own]};
+        if (level_edf) return {sizes[own], 1, drifts[own] + level_edf[own], 0, level_edf[own] + 1};
         const double factor = precision(j);
         return {factor * sizes[own], factor * variances[own * d + j - m], factor * drifts[own],
                 settings.groups * log(factor), settings.groups};
@@ -54,6 +55,7 @@ KERNEL __launch_bounds__(THREADS)
         if ((j < m) != (l < m)) return {};
         const i64 own = j < m ? (fit * m + j) * m + l : (fit * d + j - m) * d + l - m;
         if (j < m) return {second[2 * own], second[2 * own + 1] + penalty_hessian[own]};
+        if (level_edf) return {-0.5 * couplings[own], -squares[own]};
         return {precision(l) * (precision(j) * couplings[own]), precision(l) * (precision(j) * squares[own])};
     };
 
@@ -70,10 +72,12 @@ KERNEL __launch_bounds__(THREADS)
                 const double ratio = fabs(own.trace) * exp(entry.balance - entry.trial);
                 const double shrinkage = own.size > 0 ? fmin(fmax(both.coupling / own.size, 0.0), 1.0) : 0;
                 const double gradient = 0.5 * (own.size / scale + own.trace + own.drift - own.rank);
-                entry.tried = {entry.trial, gradient, own.rank - own.trace, shrinkage, settings.floor_ratio * ratio};
+                const double left = entry.is_free_entry() ? INFINITE : own.rank - own.trace;
+                entry.tried = {entry.trial, gradient, left, shrinkage, settings.floor_ratio * ratio};
                 conditioning += ratio, penalties_log_det += own.log_det, gradients += gradient;
                 edf += j < m ? own.rank - own.trace : 0;
                 diagonal = own.size / scale + own.trace + own.drift * (1 - 2 * shrinkage);
+                if (j >= m && level_edf) diagonal = entry.is_free_entry() ? 0 : fmax(-2 * gradient, 0.0);
             }
             const double through_scale = own.size / scale * (penalty(l).size / scale) / curvature;
             bend = 0.5 * (diagonal - 2 * both.coupling / scale - both.square - through_scale);

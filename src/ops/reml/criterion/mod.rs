@@ -1,4 +1,7 @@
 //! The REML criterion at each fit's trial, from the outputs of `reml.toml` or of `mixed-reml.toml`, with φ profiled out.
+//!
+//! `levels-reml.toml` gives `edf` in place of `variances`. Its other sums are then derivatives in ρ already: `sizes` and
+//! `couplings` of the penalised deviance, and `drifts` and `squares` of log|H|.
 
 use std::f64::consts::TAU;
 
@@ -20,7 +23,7 @@ const SURROGATE_ERROR: f64 = 1e-3;
 /// A surrogate says nothing of ρ once β has moved η by this, in root mean square, since the weights change as much.
 const TRUST_RADIUS: f64 = 0.5;
 
-const PORTS: [(&str, &str); 17] = [
+const PORTS: [(&str, &str); 18] = [
     ("objective", "f64[fits]"),
     ("converged", "u8[fits]"),
     ("status", "status[fits]"),
@@ -35,9 +38,10 @@ const PORTS: [(&str, &str); 17] = [
     ("penalty_hessian", "f64[fits, m, m]"),
     ("sizes", "f64[fits, d]?"),
     ("drifts", "f64[fits, d]?"),
-    ("variances", "f64[fits, d, d]?"),
     ("couplings", "f64[fits, d, d]?"),
     ("squares", "f64[fits, d, d]?"),
+    ("variances", "f64[fits, d, d]?"),
+    ("edf", "f64[fits, d]?"),
 ];
 
 #[derive(Deserialize)]
@@ -91,6 +95,17 @@ impl Outputs<'_> {
             let [log_det, rank] = ["penalty_log_det", "penalty_gradient"].map(|port| self.at(port, j));
             return Penalty { size, trace, drift, log_det, rank };
         };
+        if self.call.has("edf") {
+            // A trace of 1 stands for the one direction that only the penalty pins down.
+            let edf = self.at("edf", a);
+            return Penalty {
+                size: self.at("sizes", a),
+                trace: 1.0,
+                drift: self.at("drifts", a) + edf,
+                log_det: 0.0,
+                rank: edf + 1.0,
+            };
+        }
         let precision = self.precisions[a];
         Penalty {
             size: precision * self.at("sizes", a),
@@ -111,6 +126,10 @@ impl Outputs<'_> {
                 let i = j * m + l;
                 Pair { coupling: second[2 * i], square: second[2 * i + 1] + hessian[i] }
             }
+            (Some(a), Some(c)) if self.call.has("edf") => Pair {
+                coupling: -0.5 * self.at("couplings", a * d + c),
+                square: -self.at("squares", a * d + c),
+            },
             (Some(a), Some(c)) => {
                 let scaled = |port| self.precisions[c] * (self.precisions[a] * self.at(port, a * d + c));
                 Pair { coupling: scaled("couplings"), square: scaled("squares") }
@@ -165,12 +184,19 @@ fn assemble(record: Record, outputs: &Outputs) {
         let shrinkage = if size > 0.0 { (pairs[j].coupling / size).clamp(0.0, 1.0) } else { 0.0 };
         let gradient = 0.5 * (size / scale + trace + drift - rank);
         let floor_share = settings.floor_ratio * ratio;
-        entry.tried = Slopes { rho: entry.trial, gradient, edf: rank - trace, shrinkage, floor_share };
+        let edf = if entry.is_free_entry() { f64::INFINITY } else { rank - trace };
+        entry.tried = Slopes { rho: entry.trial, gradient, edf, shrinkage, floor_share };
+        let own = match j >= outputs.m && outputs.call.has("edf") {
+            true if entry.is_free_entry() => 0.0,
+            // This is the logarithm's own curvature, which would only lengthen a step towards a larger variance.
+            true => (-2.0 * gradient).max(0.0),
+            false => size / scale + trace + drift * (1.0 - 2.0 * shrinkage),
+        };
         conditioning += ratio;
         // The gradient is exact. The Hessian holds the weights fixed, except that each penalty's drift
         // changes as it would at rank one: without that, steps towards λ = ∞ would have the wrong length.
         for (l, (pair, other)) in pairs.iter().zip(&penalties).enumerate() {
-            let diagonal = if j == l { size / scale + trace + drift * (1.0 - 2.0 * shrinkage) } else { 0.0 };
+            let diagonal = if j == l { own } else { 0.0 };
             let through_scale = size / scale * (other.size / scale) / curvature;
             hessian[j * k + l] = 0.5 * (diagonal - 2.0 * pair.coupling / scale - pair.square - through_scale);
         }
@@ -231,7 +257,9 @@ fn assemble(record: Record, outputs: &Outputs) {
 /// The sizes m and d, which leave room for all of the family's parameters or none.
 fn sizes(shapes: &Shapes) -> [usize; 2] {
     let [k, m] = shapes.dims(["k", "m"]);
-    let d = if PORTS[12..].iter().all(|port| shapes.has(port.0)) { shapes.dims(["d"])[0] } else { 0 };
+    let has_effects =
+        PORTS[12..16].iter().all(|port| shapes.has(port.0)) && shapes.has("variances") != shapes.has("edf");
+    let d = if has_effects { shapes.dims(["d"])[0] } else { 0 };
     let parameters = shapes.elements("theta_slope") / shapes.dims(["fits"])[0].max(1);
     assert!(
         k == m + d || k == m + d + parameters || shapes.elements("state") == 0,

@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 
-use super::{Record, Stage, by_record};
+use super::{Entry, Record, Stage, by_record};
 use crate::{
     device::GpuSpec,
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
@@ -12,10 +12,35 @@ use crate::{
 
 pub struct Trial;
 
+/// A free entry of a covariance factor keeps this many of its units from 0, so that the factor can be inverted.
+const LEAST_ENTRY: f64 = 3e-6;
+
+impl Entry {
+    /// The entry of a covariance factor that it stands for at its trial, and the derivative of that in ρ.
+    fn of_factor(&self) -> [f64; 2] {
+        let value = factor_entry(self.trial, self.unit, self.is_free_entry());
+        [value, if self.is_free_entry() { self.unit * self.trial.cosh() } else { -0.5 * value }]
+    }
+}
+
+/// An entry of a covariance factor. One that is free is linear in ρ near 0, and its logarithm is so far out. Any other is a
+/// standard deviation, whose precision is `unit` times e^ρ.
+pub fn factor_entry(rho: f64, unit: f64, is_free: bool) -> f64 {
+    if is_free {
+        unit * rho.sinh().abs().max(LEAST_ENTRY).copysign(rho)
+    } else {
+        (unit * rho.exp()).sqrt().recip()
+    }
+}
+
 /// The sizes p, m and d, and the elements of `theta` for each fit, which must leave room for each other.
 fn sizes(shapes: &Shapes) -> [usize; 4] {
     let [k, m, p, t] = shapes.dims(["k", "m", "p", "t"]);
-    let d = if shapes.has("precision") { shapes.dims(["d"])[0] } else { 0 };
+    let d = if ["precision", "entries", "rates"].iter().any(|port| shapes.has(port)) {
+        shapes.dims(["d"])[0]
+    } else {
+        0
+    };
     assert!(m + d <= k && p <= t, "`bounds` or `beta` is too short for these sizes");
     [p, m, d, shapes.elements("theta") / shapes.dims(["fits"])[0].max(1)]
 }
@@ -50,6 +75,8 @@ impl Op for Trial {
             .reads("guesses", "f64[fits, spares, p]")
             .writes("rho", "f64[fits, m]")
             .writes("precision", "f64[fits, d, d]?")
+            .writes("entries", "f64[fits, d]?")
+            .writes("rates", "f64[fits, d]?")
             .writes("theta", "f64[..]")
             .writes("guess", "f64[fits, t]")
     }
@@ -58,7 +85,8 @@ impl Op for Trial {
         let [p, m, d, parameters] = sizes(&call);
         let [fits, s, k, t, spares] = call.dims(["fits", "s", "k", "t", "spares"]);
         let [rho, theta, guess] = ["rho", "theta", "guess"].map(|port| call.write::<f64>(port));
-        let precision: &mut [f64] = if call.has("precision") { call.write("precision") } else { &mut [] };
+        let [precision, values, rates] = ["precision", "entries", "rates"]
+            .map(|port| if call.has(port) { call.write::<f64>(port) } else { &mut [] });
         precision.fill(0.0);
         for fit in 0..fits {
             let mut words = of(call.read::<i64>("state"), fit, s).to_vec();
@@ -66,8 +94,17 @@ impl Op for Trial {
                 Record::new(&mut words, cast_slice(of(call.read::<f64>("bounds"), fit, 2 * k)), [p, m]);
             let entries = &*record.entries;
             of_mut(rho, fit, m).iter_mut().zip(entries).for_each(|(rho, entry)| *rho = entry.trial);
-            let diagonal = of_mut(precision, fit, d * d).iter_mut().step_by(d + 1).zip(&entries[m..]);
-            diagonal.for_each(|(precision, entry)| *precision = entry.unit * entry.trial.exp());
+            for (a, entry) in entries[m..m + d].iter().enumerate() {
+                let ([value, rate], own) = (entry.of_factor(), fit * d + a);
+                let places = [
+                    (precision.get_mut(own * d + a), entry.unit * entry.trial.exp()),
+                    (values.get_mut(own), value),
+                    (rates.get_mut(own), rate),
+                ];
+                places
+                    .into_iter()
+                    .for_each(|(place, value)| place.into_iter().for_each(|place| *place = value));
+            }
             for (j, theta) in of_mut(theta, fit, parameters).iter_mut().enumerate() {
                 *theta = match entries.get(m + d + j) {
                     Some(entry) if entry.unit == 0.0 => entry.trial.exp(),
@@ -88,8 +125,9 @@ impl Op for Trial {
             by_record(["reml-trial", include_str!("kernel.cu"), "write_trial"], shapes, [p, m], threads);
         Some(
             launch
-                .args(["beta", "guesses", "rho", "precision", "theta", "guess"])
+                .args(["beta", "guesses", "rho", "precision", "entries", "rates", "theta", "guess"])
                 .args([d, t, spares, parameters])
+                .args([LEAST_ENTRY])
                 .into(),
         )
     }
