@@ -10,7 +10,7 @@ use crate::{
     Engine, Family, Inputs, Report, Result,
     device::GpuSpec,
     graph::Graph,
-    model::{Cohort, Model, Template},
+    model::{Cohort, Integration, Model, Template},
     table::Table,
 };
 
@@ -21,6 +21,8 @@ const DENSE: [&str; 4] = [
     "~ te(a, b, k=22)",
 ];
 const MIXED: [&str; 2] = ["s(factor(g), bs='re')", "s(factor(g), bs='re') + s(factor(g), a, bs='re')"];
+/// Those of a sparse arrow, which has the same kernels for any effects.
+const SPARSE: [&str; 2] = ["(a | g) + (1 | h)", "(a + b + a:b | g)"];
 const ROWS: usize = 1000;
 
 /// A batch that is small, and one that is as wide as a GPU's.
@@ -68,8 +70,9 @@ async fn for_kinds(
 fn jobs(engine: &Engine, family: &Family, kinds: &[Kind]) -> Result<Vec<(Graph, Inputs)>> {
     let column = |cycle: usize| (0..ROWS).map(move |row| (row % cycle) as f64);
     let table = Table::new().with_numbers("a", column(97))?.with_numbers("b", column(89))?;
-    let table = table.with_numbers("g", column(ROWS / 4))?;
-    let mixed = DENSE.iter().flat_map(|dense| MIXED.map(|effects| format!("{dense} + {effects}")));
+    let table = table.with_numbers("g", column(ROWS / 4))?.with_numbers("h", column(211))?;
+    let effects = MIXED.iter().chain(if family.predictors() == 1 { &SPARSE[..] } else { &[] });
+    let mixed = effects.flat_map(|effects| DENSE.map(|dense| format!("{dense} + {effects}")));
     // The Cox model has neither blocks nor batches.
     let mixed = mixed.filter(|_| !family.has_risk_sets());
     let kinds = if family.has_risk_sets() { &[Kind::Single] } else { kinds };
@@ -80,6 +83,8 @@ fn jobs(engine: &Engine, family: &Family, kinds: &[Kind]) -> Result<Vec<(Graph, 
         let template: Template = format!("{left} {formula}").parse()?;
         let template =
             if family.description().has_score { template.with_score("rank_normal(a)")? } else { template };
+        let template =
+            if formula.contains('|') { template } else { template.with_integration(Integration::Laplace) };
         let cohort = Cohort::new(&table, &template, family.clone(), None)?;
         let runner = Runner::new(engine.clone(), cohort.model());
         for &width in widths.clone() {
@@ -114,6 +119,8 @@ mod tests {
             "~ te(a, b, k=32)",
             "~ s(g, bs='re')",
             "~ s(a, k=40) + factor(f) + s(factor(g), bs='re') + s(factor(g), b, bs='re')",
+            "~ s(a) + (b | g) + (1 | f)",
+            "~ c + s(a, f, bs='fs', k=5)",
         ];
         let mut missed = Vec::new();
         for (family, capability) in [("binomial", 90), ("negbin", 75), ("gaussian", 86), ("gamma", 80)] {

@@ -1,7 +1,8 @@
-//! Small dense algebra on the host, beyond what faer has.
+//! Dense algebra on the host, beyond what faer has.
 
 pub mod aliasing;
 pub mod bits;
 pub mod cone;
 pub mod products;
 pub mod simd;
+pub mod triangles;

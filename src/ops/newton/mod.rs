@@ -20,7 +20,7 @@ pub(super) fn register(library: Library) -> Library {
         .with_op("penalise", penalty::Penalise)
         .with_op("search-begin", search::Begin)
         .with_op("search-try", search::Try)
-        .with_op("search-judge", search::Judge)
+        .with_op_type::<search::Judge>("search-judge")
         .with_op_type::<search::NewtonTest>("newton-test")
         .with_op("reml-traces", reml_traces::RemlTraces)
 }

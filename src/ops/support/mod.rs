@@ -159,7 +159,10 @@ pub(crate) fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {
 
 /// Copies the lower triangle of a square matrix to the upper.
 pub(crate) fn mirror(matrix: &mut [f64], size: usize) {
-    for i in 0..size {
-        (0..i).for_each(|j| matrix[j * size + i] = matrix[i * size + j]);
+    // A band of columns at a time, so that their lines stay in the cache.
+    for first in (0..size).step_by(32) {
+        for i in first..size {
+            (first..i.min(first + 32)).for_each(|j| matrix[j * size + i] = matrix[i * size + j]);
+        }
     }
 }

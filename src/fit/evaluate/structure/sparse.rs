@@ -20,6 +20,9 @@ use crate::{
 /// Under quadrature, a step of a hundredth of a standard error is the last, since the rules' errors could hide its fall.
 const ENOUGH: f64 = 1e-4;
 
+/// The rules give the score more accurately than the objective, so a step may seem to raise that by this much.
+const SLACK: f64 = 0.1;
+
 pub struct Sparse {
     model: Model,
     /// The inputs that PIRLS needs, and those that only a search does.
@@ -133,7 +136,7 @@ impl Structure for Sparse {
         let layout @ Moments { effects, rank } = self.levels().integrated;
         let of_model = |name: &str| {
             let graph = library.graph(name)?.set("effects", effects as i64)?.set("rank", rank as i64)?;
-            graph.set("enough", if effects > 0 { ENOUGH } else { 0.0 })
+            if effects > 0 { graph.set("enough", ENOUGH)?.set("slack", SLACK) } else { Ok(graph) }
         };
         Ok(match task {
             Task::Blocks => (library.graph("levels-start")?, self.system.only("z")),

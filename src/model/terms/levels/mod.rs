@@ -208,7 +208,7 @@ impl Levels {
             .filter(|term| all_entries[term.entries.start].is_free)
             .try_for_each(|term| whiten(term, &rows, &mut whitening))?;
 
-        // With these many stand-ins, the standard errors of simulated fits are within a part in a thousand of the exact ones.
+        // Stand-ins beyond the effects follow the scores where those are not linear. A group has no use for more than its rows.
         let effects = if *is_integrated { factors[0].columns.len() } else { 0 };
         let largest = factors[0].starts.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
         let integrated =

@@ -5,11 +5,7 @@
 
 pub mod cuda;
 
-use faer::{
-    MatMut, Par,
-    dyn_stack::{MemBuffer, MemStack},
-    linalg::cholesky::llt::factor::{LltError, cholesky_in_place, cholesky_in_place_scratch},
-};
+use faer::MatMut;
 use rayon::prelude::*;
 use serde::Deserialize;
 
@@ -17,6 +13,7 @@ use crate::{
     Status,
     device::{Cost, GpuSpec},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    linalg::triangles,
     ops::support::{grain, is_active, of, split_mut},
 };
 
@@ -100,13 +97,8 @@ impl Cholesky {
 
 /// Returns the first pivot that is rounding error beside its `unit`, if there is one.
 pub fn factor_in_place(lower: &mut [f64], p: usize, unit: impl Fn(usize) -> f64) -> Option<usize> {
-    let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(p, Par::Seq, Default::default()));
-    let view = MatMut::from_row_major_slice_mut(lower, p, p);
-    let stack = MemStack::new(&mut scratch);
-    if let Err(LltError::NonPositivePivot { index }) =
-        cholesky_in_place(view, Default::default(), Par::Seq, stack, Default::default())
-    {
-        return Some(index);
+    if let Err(pivot) = triangles::factor(MatMut::from_row_major_slice_mut(lower, p, p)) {
+        return Some(pivot);
     }
     (0..p).for_each(|i| lower[i * p + i + 1..(i + 1) * p].fill(0.0));
     // faer accepts any positive pivot. Written this way round, the test fails NaN too.

@@ -4,14 +4,7 @@
 
 mod cuda;
 
-use faer::{
-    MatMut, MatRef, Par,
-    dyn_stack::{MemBuffer, MemStack},
-    linalg::{
-        cholesky::llt::inverse,
-        triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place},
-    },
-};
+use faer::{MatMut, MatRef};
 use rayon::prelude::*;
 use serde::Deserialize;
 
@@ -19,6 +12,7 @@ use crate::{
     Status,
     device::{Cost, GpuSpec},
     graph::{CpuCall, Kernels, Op, Shapes, Signature},
+    linalg::triangles::{invert, substitute},
     ops::support::{grain, is_active, mirror, of, split_mut},
 };
 
@@ -53,19 +47,6 @@ fn cost(sizes: [usize; 3], triangles: f64) -> Cost {
     let [fits, p, m] = sizes.map(|size| size as f64);
     Cost { dense_flops: p * p * m, scattered_flops: 20.0 * p * m, bytes: 4.0 * p * p + 16.0 * p * m }
         * (fits * triangles)
-}
-
-/// Solves in place, halving the columns until the pieces are small.
-fn substitute(matrix: MatRef<f64>, upper: bool, right: MatMut<f64>) {
-    let (rows, columns) = right.shape();
-    if columns > 128 && rows * rows * columns > 1 << 20 {
-        let (left, right) = right.split_at_col_mut((columns / 2).next_multiple_of(16));
-        rayon::join(|| substitute(matrix, upper, left), || substitute(matrix, upper, right));
-    } else if upper {
-        solve_upper_triangular_in_place(matrix, right, Par::Seq);
-    } else {
-        solve_lower_triangular_in_place(matrix, right, Par::Seq);
-    }
 }
 
 impl Op for Solve {
@@ -154,19 +135,11 @@ impl Op for Inverse {
         let factors = call.read::<f64>("factor");
         let active = call.optional("active");
         let inverses = split_mut(call.write("inverse"), fits).into_par_iter().with_min_len(grain(p * p * p));
-        inverses.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each_init(
-            || MemBuffer::new(inverse::inverse_scratch::<f64>(p, Par::Seq)),
-            |scratch, (fit, result)| {
-                let factor = MatRef::from_row_major_slice(of(factors, fit, p * p), p, p);
-                inverse::inverse(
-                    MatMut::from_row_major_slice_mut(result, p, p),
-                    factor,
-                    Par::Seq,
-                    MemStack::new(scratch),
-                );
-                mirror(result, p);
-            },
-        );
+        inverses.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each(|(fit, result)| {
+            let factor = MatRef::from_row_major_slice(of(factors, fit, p * p), p, p);
+            invert(factor, MatMut::from_row_major_slice_mut(result, p, p));
+            mirror(result, p);
+        });
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {

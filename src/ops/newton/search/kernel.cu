@@ -20,10 +20,10 @@ KERNEL try_step(i64 p, const double* beta, const double* step, const u8* active,
 }
 
 KERNEL judge(i64 p, const double* trial, const double* objective, double* beta, double* step, double* best, u8* halving,
-             double slack) {
+             double rounding, double slack) {
     const i64 fit = blockIdx.z;
     if (!halving[fit]) return;
-    const bool accepted = best[fit] == INFINITE || objective[fit] <= best[fit] + slack * fabs(best[fit]);
+    const bool accepted = best[fit] == INFINITE || objective[fit] <= best[fit] + rounding * fabs(best[fit]) + slack;
     __syncthreads();
     EACH_COEFFICIENT(i) {
         if (accepted) beta[i] = trial[i];

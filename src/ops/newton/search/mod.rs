@@ -1,6 +1,6 @@
 //! The decisions of Newton's method with step halving, made where the data are.
 //!
-//! A trial is accepted unless the objective rises by more than rounding; NaN counts as a rise. A fit
+//! A trial is accepted unless the objective rises by more than rounding and a `slack`; NaN counts as a rise. A fit
 //! has converged when the fall that Newton's step predicts is a `tolerance` part of the objective,
 //! or is lost in rounding. That last step is then taken without another pass. A fit stops
 //! unconverged when its step is not finite, or when no halving was accepted.
@@ -15,13 +15,18 @@ use crate::{
 };
 
 /// The relative rise in the objective that rounding can explain.
-const SLACK: f64 = 1e-12;
+const ROUNDING: f64 = 1e-12;
 
 pub struct Begin;
 
 pub struct Try;
 
-pub struct Judge;
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Judge {
+    /// The rise that errors in the objective itself can explain.
+    slack: f64,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -112,7 +117,8 @@ impl Op for Judge {
         for (fit, halving) in halving.iter_mut().enumerate().filter(|(_, halving)| **halving != 0) {
             let objective = call.read::<f64>("objective")[fit];
             // The start has nothing to be compared with, and no step to halve.
-            if best[fit] == f64::INFINITY || objective <= best[fit] + SLACK * best[fit].abs() {
+            if best[fit] == f64::INFINITY || objective <= best[fit] + ROUNDING * best[fit].abs() + self.slack
+            {
                 of_mut(beta, fit, p).copy_from_slice(of(call.read("trial"), fit, p));
                 (best[fit], *halving) = (objective, 0);
             } else {
@@ -124,7 +130,7 @@ impl Op for Judge {
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
         Some(
             by_fit("judge", shapes, ["trial", "objective", "beta", "step", "best", "halving"])
-                .args([SLACK])
+                .args([ROUNDING, self.slack])
                 .into(),
         )
     }

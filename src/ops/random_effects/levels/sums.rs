@@ -115,7 +115,9 @@ impl Op for Sums {
                         }
                     }
                 }
-                x.add_rows(&weighted, cross);
+                if weights.is_some() {
+                    x.add_rows(&weighted, cross);
+                }
             });
         }
     }

@@ -7,7 +7,7 @@ use faer::{Mat, Side};
 pub const SIZES: [usize; 8] = [3, 5, 9, 15, 25, 41, 67, 109];
 
 /// The most points in a product of rules.
-pub const MAX_POINTS: usize = 16_000;
+pub const MAX_POINTS: usize = 15usize.pow(3);
 
 /// Each rule's nodes x, with the logarithm of each one's weight over e^(−x²/2).
 pub static RULES: LazyLock<[Vec<[f64; 2]>; 8]> = LazyLock::new(|| SIZES.map(rule));
