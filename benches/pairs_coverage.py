@@ -22,7 +22,7 @@ def intervals(output: str) -> NDArray[np.float64]:
     fit = json.loads(output)
     rows = [term["estimate"] + 1.96 * term["se"] * np.array([0, -1, 1]) for term in fit["parametric"].values()]
     group = fit["random"]["id"]
-    return np.array([*rows, [group["sd"]["(Intercept)"], *group["intervals"]["(Intercept)"]]], dtype=float)
+    return np.array([*rows, [group["sd"]["(Intercept)"], *group["sd_interval"]["(Intercept)"]]], dtype=float)
 
 
 def main() -> None:

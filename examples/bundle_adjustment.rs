@@ -129,7 +129,7 @@ fn main() -> Result<()> {
         let trial = &at + &outputs.array::<f64, ndarray::Ix1>("step")?;
         let next = survey.linearise(&pattern, &trial);
         let fall = linear.0 - next.0;
-        println!("{iteration}: sum of squares {:.1}, with damping {damping:e}", next.0);
+        println!("{iteration}: sum of squares {:.1}, with damping {damping:.0e}", next.0);
         damping *= if fall > 0.0 { 0.1 } else { 10.0 };
         if fall > 0.0 {
             (at, linear) = (trial, next);

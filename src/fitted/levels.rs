@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::{Centred, Estimates};
 use crate::{
     inference::levels::FactorEffects,
-    linalg::simd::dot,
+    linalg::simd::{add_scaled, dot},
     model::{LevelRows, Term},
     ops::support::of,
     util::parallel::GRAIN,
@@ -80,6 +80,11 @@ impl Placed<'_> {
 }
 
 impl Centred<'_> {
+    pub fn with_variances(mut self, more: &[f64]) -> Self {
+        add_scaled(self.variance.to_mut(), 1.0, more);
+        self
+    }
+
     pub fn with_levels(mut self, rows: &LevelRows) -> Self {
         let (t, z) = (rows.z.ncols(), rows.z.as_slice().expect("it is in C order"));
         for (Placed { own, first, links, .. }, levels) in self.estimates.placed().zip(&rows.levels) {

@@ -193,6 +193,40 @@ impl<'a> LevelPosterior<'a> {
             / (self.sums.accuracy.len() as f64).sqrt()
     }
 
+    /// For each row, what its variance gains if its crossed levels have their own covariance, in place of that in `links`.
+    pub fn crossings(&self, scale: f64) -> Vec<f64> {
+        let Levels { factors, rows, whitening, .. } = self.levels;
+        let root = whitening * &self.sums.lambda;
+        let pairs = (0..factors.len()).flat_map(|f| (f + 1..factors.len()).map(move |g| [f, g]));
+        let crossed = Vec::from_iter(pairs.filter(|&[f, g]| factors[f].parents[g].is_none()));
+        let of_row = |row: usize| {
+            let loading =
+                |c: usize| rows.z.row(row).iter().zip(root.col(c).iter()).map(|(z, r)| z * r).sum::<f64>();
+            let mut sum = 0.0;
+            for &[f, g] in &crossed {
+                let ([one, other], level) = ([&factors[f], &factors[g]], rows.levels[f][row] as usize);
+                let met = self.levels.first(other, rows.levels[g][row] as usize);
+                for (k, unknown) in
+                    (self.levels.first(one, level)..).take(self.levels.slots(one).len()).enumerate()
+                {
+                    let own = one
+                        .columns
+                        .clone()
+                        .enumerate()
+                        .map(|(a, column)| loading(column) * self.share(one, level, a, k));
+                    let gap = |(met, column)| {
+                        loading(column)
+                            * (self.between(unknown, met)
+                                - self.sums.with_means[(unknown, self.levels.slot(column))])
+                    };
+                    sum += own.sum::<f64>() * (met..).zip(other.columns.clone()).map(gap).sum::<f64>();
+                }
+            }
+            2.0 * scale * sum
+        };
+        (0..rows.z.nrows()).into_par_iter().with_min_len(GRAIN).map(of_row).collect()
+    }
+
     /// `rotation` takes the working coefficients to those that predictions use.
     pub fn effects(&self, rotation: MatRef<f64>, scale: f64) -> Vec<FactorEffects> {
         let levels = self.levels;

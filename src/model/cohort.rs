@@ -32,7 +32,7 @@ struct Shared {
     incomplete: Vec<usize>,
     /// For each of the table's rows that is in the design, its place there.
     places: Vec<usize>,
-    /// The random intercepts that compete with a residual variance, with the level of each row of the design.
+    /// The random intercepts that may compete with a residual variance, with the level of each row of the design.
     intercepts: Vec<(String, Vec<u32>)>,
     aliased_columns: OnceLock<Vec<usize>>,
 }
@@ -63,6 +63,7 @@ impl Cohort {
         Trait::refuse(table.ranks())?;
         let has_residual = family.is_linear_model() && weights.is_none();
         let model = Model::from_formula(table, &template.right, family, weights)?;
+        let is_integrated = model.terms.levels.as_ref().is_some_and(|levels| levels.integrated.effects > 0);
         let mut places = vec![usize::MAX; table.rows()];
         model.response.rows.iter().enumerate().for_each(|(place, &row)| places[row] = place);
         let covariates =
@@ -77,7 +78,7 @@ impl Cohort {
             weights: weights.map(String::from),
             beside: table.only(template.beside_each_trait().chain(weights))?,
             incomplete: (0..table.rows()).filter(is_incomplete).collect(),
-            intercepts: if has_residual { intercepts(&model, table)? } else { Vec::new() },
+            intercepts: if has_residual || is_integrated { intercepts(&model, table)? } else { Vec::new() },
             aliased_columns: OnceLock::new(),
             places,
             model,
@@ -132,7 +133,8 @@ impl Cohort {
         if parallel::position(&response.rows, |&row| shared.places[row] == usize::MAX).is_some() {
             return Err(Error::input(name, "was not read from the same files as the covariates"));
         }
-        for (label, levels) in &shared.intercepts {
+        let has_residual = response.family.is_linear_model() || response.has_latent_residual();
+        for (label, levels) in shared.intercepts.iter().filter(|_| has_residual) {
             let mut seen = FixedBitSet::with_capacity(levels.len());
             if !response.rows.iter().any(|&row| seen.put(levels[shared.places[row]] as usize)) {
                 let problem =

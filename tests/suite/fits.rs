@@ -7,6 +7,7 @@ use fitgraph::{
     Engine,
     engine::Path,
     fit::{Fit, Options, fit},
+    model::{Formula, Integration},
     model::{Matrices, Model},
     table::Table,
 };
@@ -41,6 +42,17 @@ pub async fn fitted(engine: &Engine, model: &Model) -> Fit {
 
 pub fn model(table: &Table, formula: &str, family: &str, weights: Option<&str>) -> fitgraph::Result<Model> {
     Model::from_formula(table, &formula.parse()?, family.parse()?, weights)
+}
+
+/// The same, with any factor of many levels in an arrow, whatever the family.
+pub fn by_laplace(
+    table: &Table,
+    formula: &str,
+    family: &str,
+    weights: Option<&str>,
+) -> fitgraph::Result<Model> {
+    let formula = formula.parse::<Formula>()?.with_integration(Integration::Laplace);
+    Model::from_formula(table, &formula, family.parse()?, weights)
 }
 
 pub fn eta(fit: &Fit) -> ArrayView1<'_, f64> {

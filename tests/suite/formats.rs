@@ -101,13 +101,13 @@ fn a_newer_version_of_each_format_is_refused_by_its_number() {
     let [newer, out] = ["newer", "out.svg"].map(|name| folder.path().join(name).display().to_string());
     let (graph, model, trace) = (&["plan", "--inputs", V1][..], &["plot", "--out", &out][..], &["trace"][..]);
     for (name, command, old, new) in [
-        ("graph/every-key.toml", graph, "format = 1\nname = ", "format = 2\nname.first = "),
-        ("model/groups.json", model, r#""fitgraph_model":1,"family""#, r#""fitgraph_model":2,"edf""#),
-        ("trace/run.json", trace, r#""format":1,"title""#, r#""format":2,"end""#),
-        ("trace/run.html", trace, r#""format":1,"title""#, r#""format":2,"end""#),
+        ("graph/every-key.toml", graph, "format = 1\nname = ", "format = 9\nname.first = "),
+        ("model/groups.json", model, r#""fitgraph_model":1,"family""#, r#""fitgraph_model":9,"edf""#),
+        ("trace/run.json", trace, r#""format":1,"title""#, r#""format":9,"end""#),
+        ("trace/run.html", trace, r#""format":1,"title""#, r#""format":9,"end""#),
     ] {
         fs::write(&newer, text(name).replacen(old, new, 1)).unwrap();
         let (code, _, message) = fitgraph(&[command, &[&newer]].concat());
-        assert!(code == 2 && message.contains("format 2, and this release reads"), "{name}: {message}");
+        assert!(code == 2 && message.contains("format 9, and this release reads"), "{name}: {message}");
     }
 }

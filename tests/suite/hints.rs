@@ -147,7 +147,7 @@ fn assert_same_fit(what: &str, got: &Value, want: &Value) {
 }
 
 #[test]
-fn lme4s_notation_is_translated_with_every_group_and_slope() {
+fn lme4s_notation_gives_every_group_and_slope() {
     let data = Schools::new();
     let (school, class) = ("s(school_name, bs='re')", "s(class_name, bs='re')");
     let (slope, class_slope) = ("s(x, school_name, bs='re')", "s(x, class_name, bs='re')");
@@ -158,12 +158,11 @@ fn lme4s_notation_is_translated_with_every_group_and_slope() {
         ("(1|school/class)", &[school, class]),
         ("(1|school_name/class)", &[school, class]),
         ("(1|school:class)", &[class]),
-        ("(x|school)", &[school, slope]),
         ("(1 + x || school)", &[school, slope]),
         ("(0 + x|school)", &[slope]),
         ("(x - 1|school)", &[slope]),
-        ("(x + z|school)", &[school, slope, "s(z, school_name, bs='re')"]),
-        ("(x|school/class)", &[school, slope, class, class_slope]),
+        ("(x + z||school)", &[school, slope, "s(z, school_name, bs='re')"]),
+        ("(x||school/class)", &[school, slope, class, class_slope]),
         ("s(school/class, bs='re')", &[school, class]),
         ("s(factor(school/class), bs=re)", &[school, class]),
         ("s(school:class, bs='re')", &[class]),
@@ -174,11 +173,12 @@ fn lme4s_notation_is_translated_with_every_group_and_slope() {
         ("s(school/class, bs='re', by=x)", &[slope, class_slope]),
         ("s(1|school, bs='re')", &[school]),
     ] {
-        let got = data.follow(&format!("y ~ x + {{{term}}}"), "write ");
+        let got = match term.starts_with('(') {
+            true => data.fit(&format!("y ~ x + {term}"), &[]),
+            false => data.follow(&format!("y ~ x + {{{term}}}"), "write "),
+        };
         assert_same_fit(term, &got, &data.fit(&format!("y ~ x + {}", meant.join(" + ")), &[]));
     }
-    assert!(data.refusal("y ~ (x | school)", &[]).contains("nor are correlated effects"));
-    assert!(!data.refusal("y ~ (x || school)", &[]).contains("correlated"));
 }
 
 #[test]

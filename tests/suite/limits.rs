@@ -71,7 +71,6 @@ fn coefficients_that_depend_on_the_data_are_counted_before_a_basis_is_made() {
         // With 11 values of x, making this basis would be another error.
         ("y ~ s(x, k=1000, by=g)", "would have 2997000 coefficients"),
         ("y ~ g + s(x, k=2000) + s(log(x + 1))", "5008 coefficients or more"),
-        ("y ~ s(id, bs='re', sp=1) + s(other, bs='re')", "only one factor's"),
         ("y ~ s(g, bs='re', by=site)", "would have 151 variances, and can have 150"),
     ] {
         refused(&[("data.csv", table.as_bytes())], &["fit", "@/data.csv", "--formula", formula], want);

@@ -70,7 +70,8 @@ async fn intercepts_and_slopes_equal_the_dense_fit(engine: Engine) {
             .fold(people(&ids), |table, (name, values)| table.with_numbers(name, values.clone()).unwrap());
         let grouped = fitted(
             &engine,
-            &model(&table, "y ~ t + s(id, bs='re') + s(t, id, bs='re')", family, Some("w")).unwrap(),
+            &crate::fits::by_laplace(&table, "y ~ t + s(id, bs='re') + s(t, id, bs='re')", family, Some("w"))
+                .unwrap(),
         )
         .await;
 

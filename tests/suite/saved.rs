@@ -107,7 +107,7 @@ fn a_model_that_cannot_be_used_is_refused_with_the_cause() {
     let whole = folder.read("model.json");
     for (text, cause) in [
         (whole[..whole.len() / 2].into(), "is damaged"),
-        (whole.replace("\"fitgraph_model\":1", "\"fitgraph_model\":2"), "has format 2"),
+        (whole.replace("\"fitgraph_model\":1", "\"fitgraph_model\":9"), "has format 9"),
         (whole.replace("\"natural\":[", "\"natural\":[1,"), "the parts of `s(age)`"),
         (whole.replace("\"cells\":[1,", "\"cells\":[99,"), "the parts of `centre`"),
         (whole.replace("\"covariance\":[", "\"covariance\":[1,"), "do not match"),

@@ -17,7 +17,7 @@ use ndarray::{Array1, Array2, ArrayView1, array, s};
 
 use crate::{
     arrow::System,
-    fits::{eta, fitted, model},
+    fits::{by_laplace, eta, fitted},
     pirls::shipped_jobs,
     support::*,
 };
@@ -120,7 +120,7 @@ async fn a_fit_is_the_same_on_any_devices_and_streamed(builder: Builder) {
     for (family, formula) in
         [("binomial", plain), ("gaussian", plain), ("negbin", mixed), ("gaussian", mixed)]
     {
-        let model = model(&cohort(family, 140_000), formula, family, None).unwrap();
+        let model = by_laplace(&cohort(family, 140_000), formula, family, None).unwrap();
         let want = fitted(&builder.clone().build().unwrap(), &model).await;
         for (split, devices) in splits(&builder).into_iter().zip([2, 3, 3]) {
             let got = fitted(&split.build().unwrap(), &model).await;
@@ -139,9 +139,13 @@ async fn a_fit_is_the_same_on_any_devices_and_streamed(builder: Builder) {
 /// The first graph decides where the rows live, so it must allow for the others.
 #[tokio::test]
 async fn a_fit_finishes_at_each_limit_around_the_one_where_its_rows_fit() {
-    let model =
-        model(&cohort("poisson", 12_000), "y ~ z + s(x, k=5, bs='cr') + s(id, bs='re')", "poisson", None)
-            .unwrap();
+    let model = by_laplace(
+        &cohort("poisson", 12_000),
+        "y ~ z + s(x, k=5, bs='cr') + s(id, bs='re')",
+        "poisson",
+        None,
+    )
+    .unwrap();
     let mut streamed = Vec::new();
     for limit in (0..8).map(|step| 2.4e6 * 0.85f64.powi(step)) {
         let engine = cpu_builder().devices([0, 0]).memory_limit(limit as usize).build().unwrap();

@@ -93,5 +93,5 @@ on_cpu_and_gpu!(
 async fn sampling_weights_with_many_levels_are_refused() {
     let model = model(&survey(), "y ~ arm + s(factor(id), bs='re')", "binomial", Some("w")).unwrap();
     let error = fit(&cpu(), &model, &Options::default()).await.unwrap_err().to_string();
-    assert!(error.contains("too many levels to be fitted with sampling weights"), "{error}");
+    assert!(error.contains("cannot be fitted with sampling weights"), "{error}");
 }

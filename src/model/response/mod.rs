@@ -336,6 +336,13 @@ impl Response {
         matches!(self.family.description().dispersion, Dispersion::Checked { .. }) && !self.is_binary
     }
 
+    /// Whether each row is one draw of a category, whose spread no effect of its own can add to.
+    pub(in crate::model) fn has_latent_residual(&self) -> bool {
+        let is_category = !self.family.description().levels.is_empty();
+        self.weights.is_none()
+            && (is_category || self.is_binary && self.family.description().data[0] == Support::Proportion)
+    }
+
     pub(in crate::model) fn sort_rows(&mut self, sorting: &Sorting) {
         let columns = [Some(&mut self.y), self.weights.as_mut(), self.copies.as_mut()].into_iter().flatten();
         columns

@@ -94,9 +94,14 @@ impl Model {
         let random_labels =
             Vec::from_iter(randoms.iter().map(|copies| Vec::from_iter(copies.iter().flat_map(labels_of))));
         if family.is_linear_model() && weights.is_none() {
-            check_residual(&randoms, response.count)?;
+            check_residual(&randoms, response.count, usize::MAX)?;
         }
         let mut chosen = levels::take(&mut randoms, &family, formula.integration, table.ranks())?;
+        if let Some(chosen) =
+            chosen.as_ref().filter(|chosen| chosen.is_integrated && response.has_latent_residual())
+        {
+            check_residual(&chosen.factors[..1], response.count, 1)?;
+        }
         let (levels, by_levels) = chosen.as_mut().map(Levels::new).transpose()?.unzip();
         let (grouped, groups, mut warnings) = take_groups(&mut randoms, few)?;
         let (groups, by_groups) = groups.unzip();
@@ -393,9 +398,10 @@ fn check_references(table: &Table, formula: &Formula) -> Result<()> {
 }
 
 /// Refuses a random intercept with one row in each level, or correlated effects with no more rows than effects in any. A Gaussian
-/// response with no weights cannot tell those from its residual.
-fn check_residual(randoms: &[Vec<Random>], rows: usize) -> Result<()> {
-    for own in randoms.iter().flat_map(|own| own.chunk_by(|a, b| a.term.label == b.term.label)) {
+/// response with no weights cannot tell those from its residual. It looks only at terms with up to the `most` effects.
+fn check_residual(randoms: &[Vec<Random>], rows: usize, most: usize) -> Result<()> {
+    let terms = randoms.iter().flat_map(|own| own.chunk_by(|a, b| a.term.label == b.term.label));
+    for own in terms.filter(|own| own.len() <= most) {
         let Random { term, evaluated, effect, .. } = &own[0];
         let mut counts = vec![0; term.cells.len()];
         let is_full = |&place: &u32| {

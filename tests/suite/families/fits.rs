@@ -22,6 +22,8 @@ const GROUPS: &str = " + s(id, bs='re')";
 /// The search stops where its own gradient is 0, so this holds that gradient against differences of the criterion.
 pub async fn assert_is_at_a_minimum(found: &Fit, model_of: impl Fn(Family) -> Model) {
     const STEP: f64 = 0.01;
+    // Under quadrature the criterion jumps by some 10⁻⁵ wherever a group changes its rule.
+    let allowed = if found.quadrature_points.is_some() { 1e-4 / STEP } else { 2e-3 };
     let values = Vec::from_iter(found.family.parameters().map(|(_, value)| value));
     let at = async |j: usize, by: f64| {
         let (mut options, mut family) = (Options::default(), found.family.clone());
@@ -38,7 +40,7 @@ pub async fn assert_is_at_a_minimum(found: &Fit, model_of: impl Fn(Family) -> Mo
     for j in 0..found.sp.len() + values.len() {
         let [up, down] = [at(j, STEP).await, at(j, -STEP).await];
         let what = format!("the slope in hyperparameter {j} of {}", found.family);
-        assert_near(&what, (up - down) / (2.0 * STEP), 0.0, 2e-3);
+        assert_near(&what, (up - down) / (2.0 * STEP), 0.0, allowed);
         assert!(up + down > -1e-7, "{what} is at a maximum");
     }
 }

@@ -12,6 +12,7 @@ use fastrand::Rng;
 use fitgraph::{
     Family, Inputs, Result,
     graph::Graph,
+    model::Integration,
     model::{Formula, Model},
     table::Table,
 };
@@ -107,7 +108,8 @@ fn cohort(rows: usize, copies: usize) -> Table {
 /// A kind's formula, with `more` terms in its first predictor.
 fn formula((_, response, second): Kind, more: &str, family: &Family) -> Result<Formula> {
     let formula: Formula = format!("{response} ~ g + s(x, bs='cr', k=8){more}").parse()?;
-    let formula = second.into_iter().try_fold(formula, Formula::with_predictor)?;
+    let formula =
+        second.into_iter().try_fold(formula, Formula::with_predictor)?.with_integration(Integration::Laplace);
     if family.description().has_score { formula.with_score("z") } else { Ok(formula) }
 }
 

@@ -91,6 +91,7 @@ fn what_cannot_be_fitted_is_refused_with_its_remedy() {
         ("sbp ~ (age + I(2 * age) | centre)", &[], "collinear"),
         ("sbp ~ (centre | sex)", &[], "can have 12"),
         ("sbp ~ (age | prs:bmi)", &[], "cannot be told from the residual"),
+        ("y ~ (1 | prs:bmi)", &["--family", "binomial"], "cannot be told from the residual"),
         ("sbp ~ s(age, sex, centre, bs='fs')", &[], "several factors"),
     ] {
         let (code, _, stderr) = fit(formula, more);

@@ -3,7 +3,6 @@
 use fitgraph::{
     Engine,
     fit::{Fit, Predictor, Wanted},
-    model::{Formula, Integration, Model},
     table::Table,
 };
 use ndarray::{Array1, Array2, ArrayView1};
@@ -12,14 +11,9 @@ use super::visits;
 use crate::{
     calibration::fit_all,
     families::assert_is_at_a_minimum,
-    fits::{eta, fitted, model},
+    fits::{by_laplace, eta, fitted, model},
     support::*,
 };
-
-fn by(integration: Integration, table: &Table, formula: &str, family: &str) -> Model {
-    let formula = formula.parse::<Formula>().unwrap().with_integration(integration);
-    Model::from_formula(table, &formula, family.parse().unwrap(), None).unwrap()
-}
 
 fn errors(fit: &Fit) -> ArrayView1<'_, f64> {
     ArrayView1::from(&fit.fitted.as_ref().unwrap().eta_se)
@@ -31,12 +25,12 @@ async fn crossed_and_nested_fits_equal_the_dense_ones() {
     for (response, family) in [("y", "gaussian"), ("case", "binomial(probit)"), ("count", "negbin")] {
         let formula =
             format!("{response} ~ s(x, bs='cr') + (1 | id) + (1 | family) + (1 | item) + (1 | site)");
-        let sparse = fitted(&cpu(), &by(Integration::Laplace, &table, &formula, family)).await;
+        let sparse = fitted(&cpu(), &by_laplace(&table, &formula, family, None).unwrap()).await;
         // In two halves with one variance, `family` has few enough levels to stay in the design.
         let formula =
             format!("{response} ~ s(x, bs='cr') + s(id, bs='re') + s(item, bs='re') + s(site, bs='re')");
         let halves = "+ s(factor(floor(family / 2)), by=factor(family - 2 * floor(family / 2)), bs='re')";
-        let model = by(Integration::Laplace, &table, &(formula + halves), family);
+        let model = by_laplace(&table, &(formula + halves), family, None).unwrap();
         let mut options = fitgraph::fit::Options::default();
         options.fitted = true;
         let labels =
@@ -53,8 +47,7 @@ async fn crossed_and_nested_fits_equal_the_dense_ones() {
         assert_near(family, sparse.reml, dense.reml, 1e-5);
         assert_near(family, sparse.edf_total, dense.edf_total, 0.02);
         assert_close(family, eta(&sparse), eta(&dense), 1e-4);
-        // The covariance of two crossed levels is taken from one's with the mean of the other factor.
-        assert_close(family, errors(&sparse), errors(&dense), 0.1);
+        assert_close(family, errors(&sparse), errors(&dense), 1e-3);
         assert_near(family, sparse.parametric[0].se, dense.parametric[0].se, 1e-5);
     }
 }
@@ -161,7 +154,9 @@ async fn a_saved_model_predicts_its_own_fitted_values_from_its_terms() {
         wanted.terms = true;
         let got = loaded.predict(&cpu(), table.clone(), &wanted).await.unwrap();
         assert_close(formula, ArrayView1::from(&got.fitted.eta), eta(&fit), 1e-10);
-        assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), 1e-8);
+        // A saved model has a level's covariance only with the mean of a factor that it is crossed with.
+        let allowed = if formula.contains("item") { 0.15 } else { 1e-8 };
+        assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), allowed);
         let total = got
             .terms
             .values()
@@ -240,10 +235,10 @@ async fn the_origin_and_the_unit_of_a_slope_change_no_fit() {
 async fn a_singular_covariance_is_an_ordinary_result() {
     let table = visits(300, 5);
     for (response, family) in [("y", "gaussian"), ("case", "binomial")] {
-        // Each site has the same mean of `sin(1e5 * x)` in theory, and this slope's estimate falls on the boundary.
-        let formula = format!("{response} ~ x + (sin(1e5 * x) + cos(1e5 * x) | site)");
+        // Two levels cannot span three effects.
+        let formula = format!("{response} ~ x + (x + time | floor(site / 3))");
         let fit = fitted(&cpu(), &model(&table, &formula, family, None).unwrap()).await;
-        assert!(fit.random["site"].is_singular && fit.warnings.is_empty(), "{fit}");
+        assert!(fit.random[0].is_singular && fit.warnings.is_empty(), "{fit}");
         assert!(fit.to_string().contains("on the boundary"));
     }
 }

@@ -82,7 +82,7 @@ impl Data {
     }
 
     fn model(&self, rows: Range<usize>, ranks: &Ranks, (formula, family, weights): Case) -> Result<Model> {
-        Model::from_formula(&self.table(rows)?.across(ranks)?, &formula.parse()?, family.parse()?, weights)
+        crate::fits::by_laplace(&self.table(rows)?.across(ranks)?, formula, family, weights)
     }
 }
 

@@ -367,7 +367,7 @@ on_cpu_and_gpu!(a_trait_has_the_same_bits_in_any_company);
 on_every_executor!(thin_plates_that_splines_steer_end_where_they_would_alone);
 
 async fn a_random_effect_of_many_levels_is_fitted_in_batches(engine: Engine) {
-    for family in ["gaussian", "binomial"] {
+    for family in ["gaussian", "binomial", "gamma"] {
         let (mut people, terms) = (People::new(1500), "sex + z + x + s(factor(id), bs='re')");
         let lacking: [fn(usize) -> bool; 3] = [|_| false, |i| i % 211 < 20, |i| i % 3 == 0];
         lacking.into_iter().for_each(|lacks| people.add(family, lacks));
@@ -377,13 +377,15 @@ async fn a_random_effect_of_many_levels_is_fitted_in_batches(engine: Engine) {
             let (got, want) =
                 (run.of(name), people.alone(&engine, &format!("{name} ~ {terms}"), family, None).await);
             assert_same_model(&format!("{family} {name}"), got, &want, 1e-4);
-            assert_near(name, got.reml, want.reml, 1e-6);
+            // A rule's tolerance follows the number of groups, of which a trait may lack some.
+            assert_near(name, got.reml, want.reml, if got.quadrature_points.is_some() { 2e-3 } else { 1e-6 });
             assert_near(name, got.variances[0], want.variances[0], 1e-3 * want.variances[0]);
         }
         // Each fit has its batch's report, which is the whole run's only if there was one batch.
-        assert_eq!(run.of("t0").execution.ops["arrow-forward"], run.report.ops["arrow-forward"]);
+        let forward = if family == "binomial" { "sparse-forward" } else { "arrow-forward" };
+        assert_eq!(run.of("t0").execution.ops[forward], run.report.ops[forward]);
         let refusal = run.fits["t3"].as_ref().err().map(Error::to_string).unwrap_or_default();
-        assert_eq!(refusal.contains("cannot be told from the residual"), family == "gaussian", "{refusal}");
+        assert_eq!(refusal.contains("cannot be told from the residual"), family != "gamma", "{refusal}");
     }
 }
 
