@@ -154,9 +154,13 @@ async fn a_saved_model_predicts_its_own_fitted_values_from_its_terms() {
         wanted.terms = true;
         let got = loaded.predict(&cpu(), table.clone(), &wanted).await.unwrap();
         assert_close(formula, ArrayView1::from(&got.fitted.eta), eta(&fit), 1e-10);
-        // A saved model has a level's covariance only with the mean of a factor that it is crossed with.
-        let allowed = if formula.contains("item") { 0.15 } else { 1e-8 };
-        assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), allowed);
+        if formula.contains("item") {
+            // A saved model lacks the covariance of two crossed levels, which is negative if they have met.
+            let ratios = &ArrayView1::from(&got.fitted.eta_se) / &errors(&fit);
+            assert!(ratios.iter().all(|ratio| (0.98..1.25).contains(ratio)), "{formula}: {ratios}");
+        } else {
+            assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), 1e-8);
+        }
         let total = got
             .terms
             .values()

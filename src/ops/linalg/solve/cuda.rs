@@ -39,11 +39,18 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
             .args(["factor", "right", "active", "solution"])
             .args([p])
             .into();
-    } else if !masked {
+    }
+    let is_own = !gpu.libraries || has_own_kernel(fits, p, gpu) && m <= LARGE;
+    if !(masked || is_own) {
         return Kernels::new(with_factor("right".into(), "solution".into(), sizes, gpu), 0);
     }
     let mut scratch = Scratch::default();
     let unmasked = scratch.take(fits * p * m);
+    if is_own {
+        let launch = kernels().launch("solve_columns", [fits * m, 1, 1], THREADS);
+        return scratch
+            .kernels([launch.args(["factor", "right", "active", "solution"]).args([unmasked]).args([p, m])]);
+    }
     let collect =
         by_element("collect", fits * p * m, p * m, gpu).args([unmasked]).args(["active", "solution"]);
     scratch.kernels(with_factor("right".into(), unmasked, sizes, gpu).into_iter().chain([collect]))

@@ -1,4 +1,4 @@
-// Substitution. The first two kernels use a Cholesky factor, with one block for each right-hand side.
+// Substitution. The first three kernels use a Cholesky factor, with one block for each right-hand side.
 #include "substitute.cuh"
 #include "transpose.cuh"
 
@@ -7,6 +7,17 @@ KERNEL solve(const double* factor, const double* right, const u8* active, double
     if (masked(active, fit)) return;
     for (i64 i = threadIdx.x; i < p; i += THREADS) solution[fit * p + i] = right[fit * p + i];
     substitute(factor + fit * p * p, p, p, solution + fit * p);
+}
+
+// The same for each of m columns, which it lays out as rows in `scratch`.
+KERNEL solve_columns(const double* factor, const double* right, const u8* active, double* solution, double* scratch,
+                     i64 p, i64 m) {
+    const i64 fit = blockIdx.x / m, first = fit * p * m + blockIdx.x % m;
+    if (masked(active, fit)) return;
+    double* column = scratch + blockIdx.x * p;
+    for (i64 i = threadIdx.x; i < p; i += THREADS) column[i] = right[first + i * m];
+    substitute(factor + fit * p * p, p, p, column);
+    for (i64 i = threadIdx.x; i < p; i += THREADS) solution[first + i * m] = column[i];
 }
 
 // Row j of the inverse, from the diagonal on, needs only the part of the factor from j on.
