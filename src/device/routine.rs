@@ -83,8 +83,8 @@ impl Routine {
         }
     }
 
-    /// Whether a CUDA graph can hold it.
+    /// Whether a CUDA graph can hold it. A large factorisation allocates memory as it goes, which a child graph may not.
     pub(crate) fn is_capturable(self) -> bool {
-        !matches!(self, Self::Eigen { .. })
+        !matches!(self, Self::Eigen { .. } | Self::Cholesky { size: 2049.., .. })
     }
 }

@@ -22,7 +22,7 @@ const DENSE: [&str; 4] = [
 ];
 const MIXED: [&str; 2] = ["s(factor(g), bs='re')", "s(factor(g), bs='re') + s(factor(g), a, bs='re')"];
 /// Those of a sparse arrow, which has the same kernels for any effects.
-const SPARSE: [&str; 2] = ["(a | g) + (1 | h)", "(a + b + a:b | g)"];
+const SPARSE: [&str; 2] = ["(a | g) + (1 | h)", "(a + b + a:b | h)"];
 const ROWS: usize = 1000;
 
 /// A batch that is small, and one that is as wide as a GPU's.

@@ -83,6 +83,18 @@ fn the_summary_says_how_the_effects_were_integrated() {
 }
 
 #[test]
+fn a_border_that_cannot_fit_is_refused_with_its_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("pairs.csv");
+    let rows = (0..900_000).map(|i| format!("{},{},{}\n", i % 17, i / 2, i % 400_001));
+    fs::write(&path, String::from("y,user,item\n") + &String::from_iter(rows)).unwrap();
+    let (_, _, stderr) =
+        fitgraph(&["fit", path.to_str().unwrap(), "--formula", "y ~ (1 | user) + (1 | item)"]);
+    let bytes = stderr.split(' ').find_map(|word| word.parse::<u64>().ok());
+    assert!(stderr.contains("out of memory") && bytes > Some(8 * 400_000 * 400_000), "{stderr}");
+}
+
+#[test]
 fn what_cannot_be_fitted_is_refused_with_its_remedy() {
     for (formula, more, words) in [
         ("sbp ~ (age | centre)", &["--family", "gaulss"][..], "write `||`"),

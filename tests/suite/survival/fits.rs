@@ -124,6 +124,18 @@ cases!(risk_sets_are_accurate_with_late_entry_and_a_wide_eta: cpu_builder().buil
     on_gpu: gpu_builder().build().unwrap());
 cases!(traits_on_two_devices_are_fitted_as_they_are_alone: cpu_builder(); on_gpu: gpu_builder());
 
+/// So many rows are swept in several periods.
+#[tokio::test]
+async fn copies_of_the_rows_have_the_same_concordance() {
+    let few = cohort(1000);
+    let copy = |table: Table, name| table.with_numbers(name, few.numbers(name).unwrap().repeat(150)).unwrap();
+    let many = ["entry", "days", "event", "x", "copies"].into_iter().fold(Table::new(), copy);
+    let formula = "Surv(entry, entry + days, event) ~ x + strata(copies)";
+    let [got, want] = [cox(&cpu(), &many, formula).await, cox(&cpu(), &few, formula).await];
+    let [got, want] = [got, want].map(|fit| fit.survival.unwrap().concordance);
+    assert_near("the concordance", got, want, 1e-12);
+}
+
 /// The p-value of a likelihood ratio with one degree of freedom.
 fn ratio_test(with: &Fit, without: &Fit) -> f64 {
     libm::erfc((with.loglik - without.loglik).sqrt())

@@ -26,21 +26,34 @@ KERNEL sum_elements(LISTS, const double* from, double* to, i64 lists, i64 width)
     to[fit * lists * width + place] = sum;
 }
 
-// A warp for each list. A lane has its own dense columns and its own blocks, so no two add to one sum.
-KERNEL sum_rows(LISTS, DESIGN, const double* values, double* sums, i64 lists) {
+// A warp for each list. A lane has its own dense columns and its own blocks, so no two add to one sum. If they fit, the
+// sums are made in shared memory.
+KERNEL sum_rows(LISTS, DESIGN, const double* __restrict__ values, double* sums, i64 lists, i64 is_shared) {
+    extern __shared__ double shared[];
     const Design design = THE_DESIGN;
     const i64 fit = blockIdx.z, list = thread_in_grid() / 32;
     const int lane = threadIdx.x % 32;
     if (list >= lists || masked(active, fit)) return;
     sums += (fit * lists + list) * columns;
-    for (int column = lane; column < columns; column += 32) sums[column] = 0;
-    __syncwarp();
-    each_index(THE_LISTS, list, [&](i64 row) {
-        const double value = values[fit * n + row];
-        for (int column = lane; column < dense; column += 32) sums[column] += value * x[row * dense + column];
-        for (int block = lane; block < blocks; block += 32)
-            design.each_entry(design.table()[block], row, [&](int column, double entry) { sums[column] += value * entry; });
-    });
+    const auto add_rows = [&](double* own) {
+        for (int column = lane; column < columns; column += 32) own[column] = 0;
+        __syncwarp();
+        for (int column = lane; column < dense; column += 32)
+            each_index(THE_LISTS, list, [&](i64 row) { own[column] += values[fit * n + row] * x[row * dense + column]; });
+        for (int block = lane; block < blocks; block += 32) {
+            const auto layout = design.table()[block];
+            each_index(THE_LISTS, list, [&](i64 row) {
+                const double value = values[fit * n + row];
+                design.each_entry(layout, row, [&](int column, double entry) { own[column] += value * entry; });
+            });
+        }
+        if (dense + blocks == 0) each_index(THE_LISTS, list, [](i64) {});
+        __syncwarp();
+    };
+    if (!is_shared) return add_rows(sums);
+    double* const own = shared + threadIdx.x / 32 * columns;
+    add_rows(own);
+    for (int column = lane; column < columns; column += 32) sums[column] = own[column];
 }
 
 // A thread for each row.

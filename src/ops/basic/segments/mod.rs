@@ -129,9 +129,16 @@ impl Op for Rows {
     }
 
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
-        let [n, g] = shapes.dims(["n", "g"]);
+        let [n, q, g] = shapes.dims(["n", "q", "g"]);
+        let bytes = Some(THREADS / 32 * 8 * q).filter(|&bytes| bytes <= 48 << 10);
         let launch = with_design(launch("sum_rows", shapes, 32 * g, n), "x".into(), shapes.structure("x"));
-        Some(launch.args(["values", "sums"]).args([g]).into())
+        Some(
+            launch
+                .shared_bytes(bytes.unwrap_or(0))
+                .args(["values", "sums"])
+                .args([g, bytes.is_some().into()])
+                .into(),
+        )
     }
 }
 
