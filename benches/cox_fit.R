@@ -1,5 +1,5 @@
 # Fits one Cox model with mgcv or survival, for versus_cox.py.
-# Usage: Rscript cox_fit.R DATA.csv mgcv|survival TERMS
+# Usage: Rscript cox_fit.R DATA.csv mgcv|survival TERMS [SP...]
 suppressPackageStartupMessages({
   library(mgcv)
   library(survival)
@@ -13,7 +13,14 @@ seconds <- system.time({
     survival = coxph(as.formula(paste("Surv(age, age + sbp / 10, y)", args[3])), cohort)$loglik[2]
   )
 })
+# gam's tolerances stop it short of the optimum, so it also scores the smoothing parameters that it is given.
+at_given <- if (args[2] == "mgcv") {
+  gam(as.formula(paste("sbp", args[3])), cox.ph(), cohort, weights = y, sp = as.numeric(args[-(1:3)]))$gcv.ubre
+} else {
+  criterion
+}
 
 cat(jsonlite::toJSON(auto_unbox = TRUE, digits = NA, list(
-  seconds = seconds[["elapsed"]], criterion = as.vector(criterion), version = packageDescription(args[2])$Version
+  seconds = seconds[["elapsed"]], criterion = as.vector(criterion), at_given = as.vector(at_given),
+  version = packageDescription(args[2])$Version
 )))

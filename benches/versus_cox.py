@@ -31,9 +31,10 @@ def main() -> None:
             cohort.write(cohort.cohort(rows, seed=1), str(data))
             model = ("--family", "cox", "--ties", ties, "--formula", f"{left} {terms}")
             runs = [run(sys.argv[1], "fit", data, *model, "--gpu", "off", "--json") for _ in range(5)]
-            theirs = json.loads(run("Rscript", Path(__file__).with_name("cox_fit.R"), data, peer, terms)[0])
-        ours = json.loads(runs[0][0])[key]
-        if not abs(ours - theirs["criterion"]) < 0.01:
+            fit, script = json.loads(runs[0][0]), Path(__file__).with_name("cox_fit.R")
+            theirs = json.loads(run("Rscript", script, data, peer, terms, *map(str, fit["sp"].values()))[0])
+        ours = fit[key]
+        if not (abs(ours - theirs["at_given"]) < 0.01 and ours < theirs["criterion"] + 0.01):
             sys.exit(f"the fits disagree: {ours} against {theirs}")
         seconds = statistics.median(seconds for _, seconds in runs)
         ratio = theirs["seconds"] / seconds

@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 use ndarray::{Array2, ArrayView3};
 
 use super::{BAND, Spline, spline::Piece};
-use crate::{Error, Result, util::parallel};
+use crate::{Error, Result, linalg::simd::vectorised, util::parallel};
 
 /// Some columns of a design, to be [multiplied](super::Design::with_product) row by row with others.
 #[derive(Clone, Debug)]
@@ -176,6 +176,33 @@ impl Margin {
         } else {
             (0..self.height).map(|j| self.entry(row, j)).for_each(|(column, value)| visit(column, value));
         }
+    }
+
+    /// Its part of [`Design::add_rows`](super::Design::add_rows).
+    pub(super) fn add_rows(&self, entries: &[(usize, usize, f64)], sums: &mut [f64]) {
+        vectorised!(if !self.pieces.is_empty() && self.height == BAND {
+            let pieces: &[Piece] = cast_slice(&self.pieces);
+            for &(row, place, weight) in entries {
+                let piece = &pieces[self.index[row] as usize];
+                let values = piece.at(self.values[row]);
+                let band: &mut [f64; BAND] =
+                    sums[place + piece.first as usize..].first_chunk_mut().expect("it is a band");
+                *band = std::array::from_fn(|j| band[j] + weight * values[j]);
+            }
+        } else if self.is_curves() {
+            let mut line = vec![0.0; self.height];
+            for &(row, place, weight) in entries {
+                self.trace(row, &mut line);
+                sums[place..].iter_mut().zip(&line).for_each(|(sum, value)| *sum += weight * value);
+            }
+        } else {
+            for &(row, place, weight) in entries {
+                for j in 0..self.height {
+                    let (column, value) = self.entry(row, j);
+                    sums[place + column] += weight * value;
+                }
+            }
+        })
     }
 
     /// Calls `visit` with the column and value of each of a row's non-zeros in a product, whose last margin varies

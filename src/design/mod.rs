@@ -139,9 +139,7 @@ impl Design {
         for block in &self.blocks {
             let sums = &mut sums[block.first..];
             match &block.margins[..] {
-                [only] => entries.iter().for_each(|&(row, place, weight)| {
-                    only.each(row, |column, value| sums[place + column] += weight * value);
-                }),
+                [only] => only.add_rows(entries, sums),
                 margins => entries.iter().for_each(|&(row, place, weight)| {
                     Margin::each_of_product(margins, row, &mut |column, value| {
                         sums[place + column] += weight * value

@@ -225,15 +225,13 @@ async fn finish(
     options: &Options,
 ) -> Result<Result<Fit>> {
     let has_run_others = fitting.restarts + fitting.refits > 0;
-    if let Some(Summary { found, fit, estimates, crossings, .. }) = fitting.summary() {
+    if let Some(Summary { found, fit, estimates, .. }) = fitting.summary() {
         // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
         if has_run_others {
             evaluator.runner.searches.count("deviance", fit.deviance);
         }
         if options.fitted {
-            fit.fitted = Some(
-                evaluator.fitted(&found.problem, &fit.family, estimates, std::mem::take(crossings)).await?,
-            );
+            fit.fitted = Some(evaluator.fitted(&found.problem, &fit.family, estimates).await?);
         }
     }
     Ok(fitting.into_fit())

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::{Centred, Estimates};
 use crate::{
-    inference::levels::FactorEffects,
-    linalg::simd::{add_scaled, dot},
+    inference::levels::{FactorEffects, Meetings},
+    linalg::simd::dot,
     model::{LevelRows, Term},
     ops::support::of,
     util::parallel::GRAIN,
@@ -55,7 +55,13 @@ impl Estimates {
                     && term.cells.len() == count
                     && term.bases().count() < 2
             };
+            let is_whole = |met: &Meetings| {
+                self.levels
+                    .get(met.factor)
+                    .is_some_and(|other| met.gaps.len() == met.pairs.len() * own.width * other.width)
+            };
             count > 0
+                && own.meetings.iter().all(is_whole)
                 && terms.iter().all(is_effect)
                 && [&own.effects, &own.cross, &own.links].map(Vec::len)
                     == [1, p, links].map(|size| size * count * own.width)
@@ -80,14 +86,10 @@ impl Placed<'_> {
 }
 
 impl Centred<'_> {
-    pub fn with_variances(mut self, more: &[f64]) -> Self {
-        add_scaled(self.variance.to_mut(), 1.0, more);
-        self
-    }
-
     pub fn with_levels(mut self, rows: &LevelRows) -> Self {
         let (t, z) = (rows.z.ncols(), rows.z.as_slice().expect("it is in C order"));
-        for (Placed { own, first, links, .. }, levels) in self.estimates.placed().zip(&rows.levels) {
+        let placed = Vec::from_iter(self.estimates.placed());
+        for (&Placed { own, first, links, .. }, levels) in placed.iter().zip(&rows.levels) {
             let local =
                 self.map * MatRef::from_column_major_slice(&own.cross, self.map.ncols(), own.effects.len());
             let each = (self.eta.to_mut(), self.variance.to_mut(), levels)
@@ -95,7 +97,15 @@ impl Centred<'_> {
                 .with_min_len(GRAIN)
                 .enumerate();
             each.for_each(|(row, (eta, variance, &level))| {
-                let z = &of(z, row, t)[first..];
+                let z = of(z, row, t);
+                for Meetings { factor, pairs, gaps } in &own.meetings {
+                    let Ok(pair) = pairs.binary_search(&[level, rows.levels[*factor][row]]) else { continue };
+                    let other = &z[placed[*factor].first..][..placed[*factor].own.width];
+                    let lines = of(gaps, pair, own.width * other.len()).chunks(other.len());
+                    *variance +=
+                        2.0 * lines.zip(&z[first..]).map(|(line, z)| z * dot(line, other)).sum::<f64>();
+                }
+                let z = &z[first..];
                 for (place, multiple) in (level as usize * own.width..own.effects.len()).zip(&z[..own.width])
                 {
                     let (links, cross) = (of(&own.links, place, links), local.col_as_slice(place));

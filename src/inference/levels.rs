@@ -54,6 +54,19 @@ pub struct FactorEffects {
     /// Its covariance with its own level's effects, and then with each later factor's: those of the level that it is nested in,
     /// or else their mean over all levels.
     pub links: Vec<f64>,
+    /// For each later factor that it is crossed with.
+    pub meetings: Vec<Meetings>,
+}
+
+/// The pairs of two factors' levels that share a row. Their covariance is far from that with the mean of the second factor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meetings {
+    /// The second factor.
+    pub factor: usize,
+    /// In order.
+    pub pairs: Vec<[u32; 2]>,
+    /// For each pair, and each effect of its first level, what its covariances with the second's add to those in `links`.
+    pub gaps: Vec<f64>,
 }
 
 impl FactorEffects {
@@ -193,38 +206,43 @@ impl<'a> LevelPosterior<'a> {
             / (self.sums.accuracy.len() as f64).sqrt()
     }
 
-    /// For each row, what its variance gains if its crossed levels have their own covariance, in place of that in `links`.
-    pub fn crossings(&self, scale: f64) -> Vec<f64> {
-        let Levels { factors, rows, whitening, .. } = self.levels;
-        let root = whitening * &self.sums.lambda;
-        let pairs = (0..factors.len()).flat_map(|f| (f + 1..factors.len()).map(move |g| [f, g]));
-        let crossed = Vec::from_iter(pairs.filter(|&[f, g]| factors[f].parents[g].is_none()));
-        let of_row = |row: usize| {
-            let loading =
-                |c: usize| rows.z.row(row).iter().zip(root.col(c).iter()).map(|(z, r)| z * r).sum::<f64>();
-            let mut sum = 0.0;
-            for &[f, g] in &crossed {
-                let ([one, other], level) = ([&factors[f], &factors[g]], rows.levels[f][row] as usize);
-                let met = self.levels.first(other, rows.levels[g][row] as usize);
-                for (k, unknown) in
-                    (self.levels.first(one, level)..).take(self.levels.slots(one).len()).enumerate()
-                {
-                    let own = one
-                        .columns
-                        .clone()
-                        .enumerate()
-                        .map(|(a, column)| loading(column) * self.share(one, level, a, k));
-                    let gap = |(met, column)| {
-                        loading(column)
-                            * (self.between(unknown, met)
-                                - self.sums.with_means[(unknown, self.levels.slot(column))])
-                    };
-                    sum += own.sum::<f64>() * (met..).zip(other.columns.clone()).map(gap).sum::<f64>();
-                }
-            }
-            2.0 * scale * sum
+    /// `roots` has the rows of WΛ.
+    fn meetings(&self, [f, g]: [usize; 2], roots: &[f64], scale: f64) -> Meetings {
+        let levels = self.levels;
+        let ([one, other], t) = ([&levels.factors[f], &levels.factors[g]], levels.whitening.ncols());
+        let of_level = |level: usize| {
+            let mut met =
+                Vec::from_iter(one.rows(level).map(|row| [level as u32, levels.rows.levels[g][row]]));
+            met.sort_unstable();
+            met.dedup();
+            met
         };
-        (0..rows.z.nrows()).into_par_iter().with_min_len(GRAIN).map(of_row).collect()
+        let pairs: Vec<_> =
+            (0..one.count()).into_par_iter().with_min_len(GRAIN).flat_map_iter(of_level).collect();
+        let (d, width) = (one.columns.len(), other.columns.len());
+        let mut gaps = vec![0.0; pairs.len() * d * width];
+        (gaps.par_chunks_mut(d * width), &pairs).into_par_iter().with_min_len(GRAIN).for_each(
+            |(gaps, pair)| {
+                let [level, met] = pair.map(|level| level as usize);
+                let (first, met) = (levels.first(one, level), levels.first(other, met));
+                for (k, c) in (0..levels.slots(one).len()).flat_map(|k| (0..width).map(move |c| (k, c))) {
+                    let column = other.columns.start + c;
+                    let gap = self.between(first + k, met + c)
+                        - self.sums.with_means[(first + k, levels.slot(column))];
+                    for (a, gaps) in one.columns.clone().zip(gaps.chunks_mut(width)) {
+                        let own = &of(roots, a, t)[one.columns.clone()];
+                        let moved =
+                            scale * gap * (0..d).map(|b| own[b] * self.share(one, level, b, k)).sum::<f64>();
+                        other
+                            .columns
+                            .clone()
+                            .zip(gaps)
+                            .for_each(|(e, to)| *to += moved * roots[e * t + column]);
+                    }
+                }
+            },
+        );
+        Meetings { factor: g, pairs, gaps }
     }
 
     /// `rotation` takes the working coefficients to those that predictions use.
@@ -273,7 +291,9 @@ impl<'a> LevelPosterior<'a> {
                     }
                 },
             );
-            FactorEffects { width: d, effects, cross, links }
+            let crossed = (f + 1..levels.factors.len()).filter(|&g| factor.parents[g].is_none());
+            let meetings = crossed.map(|g| self.meetings([f, g], &roots, scale)).collect();
+            FactorEffects { width: d, effects, cross, links, meetings }
         };
         levels.factors.iter().enumerate().map(of_factor).collect()
     }

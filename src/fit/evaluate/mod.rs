@@ -231,7 +231,6 @@ impl<'a> Evaluator<'a> {
         problem: &Problem,
         family: &Family,
         estimates: &Estimates,
-        crossings: Vec<f64>,
     ) -> Result<Fitted> {
         let terms = self.runner.model.terms.clone();
         let response = self.runner.model.response.clone();
@@ -250,11 +249,7 @@ impl<'a> Evaluator<'a> {
         let finish = move || {
             let Terms { design, map, centres, .. } = model.terms();
             let rows = Centred::new(design, map.as_ref(), &estimates, &outputs)?;
-            let rows = model
-                .terms()
-                .levels
-                .iter()
-                .fold(rows, |rows, levels| rows.with_levels(&levels.rows).with_variances(&crossings));
+            let rows = model.terms().levels.iter().fold(rows, |rows, levels| rows.with_levels(&levels.rows));
             Ok(Fitted::new(&family, &rows, centres, score().as_deref(), &[], arranged))
         };
         self.runner.engine.compute(finish).await

@@ -33,8 +33,6 @@ pub struct Summary {
     pub found: Found,
     pub fit: Fit,
     pub estimates: Estimates,
-    /// If fitted values are wanted, what crossed effects add to each row's variance beyond what the estimates give.
-    pub crossings: Vec<f64>,
     /// The scale that its tests are over.
     pub scale: f64,
     /// The starts that may lead to a better minimum.
@@ -72,9 +70,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     let (report, restarts) = rayon::join(report, || restart::starts(&found, &posterior, options));
     let (fit, estimates, refits) = report?;
     let scale = posterior.scale;
-    let levels = posterior.levels.as_ref().filter(|_| options.fitted);
-    let crossings = levels.map_or_else(Vec::new, |levels| levels.crossings(scale));
-    Ok(Summary { found, fit, estimates, crossings, scale, restarts, refits })
+    Ok(Summary { found, fit, estimates, scale, restarts, refits })
 }
 
 fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Result<(Fit, Estimates)> {

@@ -48,6 +48,21 @@ async fn crossed_and_nested_fits_equal_the_dense_ones() {
         assert_near(family, sparse.edf_total, dense.edf_total, 0.02);
         assert_close(family, eta(&sparse), eta(&dense), 1e-4);
         assert_close(family, errors(&sparse), errors(&dense), 1e-3);
+        // Hardly any of these pairs have met, so a level's covariance with the mean of the other factor stands for theirs.
+        let items = Vec::from_iter(table.numbers("item").unwrap().iter().map(|item| (item + 5.0) % 200.0));
+        let others = ["x", "id", "family", "site"]
+            .into_iter()
+            .fold(Table::new().with_numbers("item", items).unwrap(), |others, name| {
+                others.with_numbers(name, table.numbers(name).unwrap().to_vec()).unwrap()
+            });
+        let predict = async |fit: &Fit| {
+            let predictor = fit.predictor.as_ref().unwrap();
+            Array1::from(
+                predictor.predict(&cpu(), others.clone(), &Wanted::default()).await.unwrap().fitted.eta_se,
+            )
+        };
+        let gaps = (predict(&sparse).await / predict(&dense).await - 1.0).abs();
+        assert!(gaps.mean().unwrap() < 0.01, "{family}: {gaps}");
         assert_near(family, sparse.parametric[0].se, dense.parametric[0].se, 1e-5);
     }
 }
@@ -154,13 +169,7 @@ async fn a_saved_model_predicts_its_own_fitted_values_from_its_terms() {
         wanted.terms = true;
         let got = loaded.predict(&cpu(), table.clone(), &wanted).await.unwrap();
         assert_close(formula, ArrayView1::from(&got.fitted.eta), eta(&fit), 1e-10);
-        if formula.contains("item") {
-            // A saved model lacks the covariance of two crossed levels, which is negative if they have met.
-            let ratios = &ArrayView1::from(&got.fitted.eta_se) / &errors(&fit);
-            assert!(ratios.iter().all(|ratio| (0.98..1.25).contains(ratio)), "{formula}: {ratios}");
-        } else {
-            assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), 1e-8);
-        }
+        assert_close(formula, ArrayView1::from(&got.fitted.eta_se), errors(&fit), 1e-8);
         let total = got
             .terms
             .values()

@@ -186,8 +186,9 @@ fn every_case_can_be_written_as_toml() {
 async fn on_gpu_a_factor_of_any_size_runs_in_a_loop() {
     let engine = gpu_builder().build().unwrap();
     for p in [1200, 2048, 2049, 6000] {
-        let matrix = Array2::from_shape_fn((p, p), |(i, j)| 1.0 + f64::from(i == j));
-        let inputs = Inputs::new().with("matrix", matrix).with("right", Array1::from_elem(p, 1.0 + p as f64));
+        let matrix = ndarray::Array3::from_shape_fn((1, p, p), |(_, i, j)| 1.0 + f64::from(i == j));
+        let inputs =
+            Inputs::new().with("matrix", matrix).with("right", Array2::from_elem((1, p), 1.0 + p as f64));
         let outputs = engine.run(&engine.library().graph("solve").unwrap(), inputs).await.unwrap();
         assert!(outputs.slice::<f64>("solution").unwrap().iter().all(|x| (x - 1.0).abs() < 1e-8), "{p}");
     }

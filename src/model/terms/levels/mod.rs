@@ -115,7 +115,7 @@ impl Factor {
         self.starts.len() - 1
     }
 
-    fn rows(&self, level: usize) -> impl Iterator<Item = usize> {
+    pub fn rows(&self, level: usize) -> impl Iterator<Item = usize> {
         self.members[self.starts[level]..self.starts[level + 1]].iter().map(|&row| row as usize)
     }
 

@@ -115,15 +115,17 @@ impl Op for Rows {
         for fit in call.active_fits().filter(|_| q > 0) {
             let values = of::<f64>(call.read("values"), fit, n);
             // Enough lists at a time that each block's part of their rows is a long loop, and their sums stay in the cache.
-            let lists = ((1 << 14) / q).max(1);
+            let lists = ((1 << 12) / q).max(16);
             of_mut(sums, fit, g * q).par_chunks_mut(lists * q).enumerate().for_each(|(task, sums)| {
                 let rows = |place: usize| {
-                    list(task * lists + place).iter().map(move |&row| (row as usize, place * q))
+                    list(task * lists + place)
+                        .iter()
+                        .map(move |&row| (row as usize, place * q, values[row as usize]))
                 };
-                let entries =
-                    (0..sums.len() / q).flat_map(rows).map(|(row, place)| (row, place, values[row]));
+                let mut entries = Vec::new();
+                (0..sums.len() / q).for_each(|place| entries.extend(rows(place)));
                 sums.fill(0.0);
-                x.add_rows(&Vec::from_iter(entries), sums);
+                x.add_rows(&entries, sums);
             });
         }
     }
