@@ -92,7 +92,9 @@ pub enum GpuError {
         cause: String,
     },
     /// A CUDA library is not installed.
-    #[error("the CUDA library {0} could not be loaded; put its folder on LD_LIBRARY_PATH")]
+    #[error(
+        "the CUDA library {0} could not be loaded; put the folder of one from CUDA 12 or later on LD_LIBRARY_PATH"
+    )]
     NoLibrary(&'static str),
     /// An op runs on the CPU only.
     #[error("op `{op}` of node `{node}` has no GPU form")]
@@ -101,6 +103,20 @@ pub enum GpuError {
         node: String,
         /// The op's name.
         op: String,
+    },
+    /// A node is pinned to the CPU, and the GPU is required.
+    #[error("node `{node}` is pinned to the CPU")]
+    Pinned {
+        /// The node's path.
+        node: String,
+    },
+    /// NVRTC does not suit the driver or the card.
+    #[error("NVRTC {version} {problem}")]
+    Compiler {
+        /// Such as `13.0`.
+        version: String,
+        /// Why not, and what to install.
+        problem: String,
     },
     /// A kernel's grid, block or shared memory is beyond CUDA's limits, as with over 65,535 fits.
     #[error("node `{node}` is too large for a GPU: {launch}")]

@@ -1,9 +1,10 @@
-//! The engine's own costs: `cargo bench --bench engine [planning] [chain] [streams] [tracing] [timing]`.
+//! The engine's own costs: `cargo bench --bench engine [planning] [placing] [host] [chain] [streams] [tracing] [timing]`.
 //!
-//! Only `planning` runs without a GPU. Each result is verified before it is timed, and the benchmark
+//! Only `planning` and `placing` run without a GPU. Each result is verified before it is timed, and the benchmark
 //! exits 1 if one misses its target.
 
 mod by_hand;
+mod placing;
 mod traces;
 
 use std::{error::Error, time::Instant};
@@ -40,6 +41,8 @@ fn main() -> Result<()> {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
     let parts = [
         ("planning", planning as fn() -> Result<bool>),
+        ("placing", placing::simulation),
+        ("host", placing::host_op),
         ("chain", chain),
         ("streams", streams),
         ("tracing", traces::cost),

@@ -140,8 +140,7 @@ inline double integral(const Cubic& cubic, const double* moments) {
 }
 
 // `second` is a packed lower triangle.
-template <class Table, class Vector>
-bool sum_panels(const Model<Table>& row, double a, Vector first, Vector second) {
+template <class Table, class Vector> bool sum_panels(const Model<Table>& row, double a, Vector first, Vector second) {
     return row.each_panel(a, 9, 0, [&](const Local& at, float nodes) {
         if (nodes == 0) return;
         double moments[10] = {}, with_eta[7];
@@ -200,7 +199,8 @@ template <class Vector> struct Expansion {
         #pragma unroll
         for (int slot = 1; slot < 10; ++slot) {
             const Variable x = row.variable(at, slot);
-            if (x.index >= 0) e_x[x.index] = x.slope.c[0], eta_ax[x.index] = x.with_a.c[0], eta_bx[x.index] = x.with_b.c[0];
+            if (x.index >= 0)
+                e_x[x.index] = x.slope.c[0], eta_ax[x.index] = x.with_a.c[0], eta_bx[x.index] = x.with_b.c[0];
         }
         eta = sound ? at.panel.eta.c[0] : NOT_A_NUMBER, eta_a = at.eta_a.c[0], eta_aa = at.eta_aa.c[0];
         inverse = -1 / a_x[0], f_aa = f_xy[0];
@@ -213,7 +213,8 @@ template <class Vector> struct Expansion {
 
     // The second derivatives of a and of e, where y ≤ x.
     double2 second(int x, int y) const {
-        const double both = a_x[x] * a_x[y], direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + (y == 1 ? eta_bx[x] : 0);
+        const double both = a_x[x] * a_x[y],
+                     direct = eta_ax[x] * a_x[y] + eta_ax[y] * a_x[x] + (y == 1 ? eta_bx[x] : 0);
         const double a_xy = inverse * (f_xy[x * (x + 1) / 2 + y] + f_ax[x] * a_x[y] + f_ax[y] * a_x[x] + f_aa * both);
         return {a_xy, eta_a * a_xy + eta_aa * both + direct};
     }
@@ -265,7 +266,9 @@ struct Contraction {
         for (int w = 0; w < 10; ++w) {
             const Variable& x = variables[w];
             if (x.index < 0) continue;
-            const double third = (with_aa[w][0] + t * with_aa[w][1]) * along + (w == 0 ? of_link : w == 1 ? z * of_link : 0);
+            const double third = (with_aa[w][0] + t * with_aa[w][1]) * along + (w == 0   ? of_link
+                                                                                : w == 1 ? z * of_link
+                                                                                         : 0);
             const double own = w < 2 ? bent[w] : x.with_a.at(t) * pulled[0] + x.with_b.at(t) * pulled[1];
             visit(x.index, third, third - eta * (trace * slope[w] + 2 * own) + (eta * eta - 1) * square * slope[w]);
         }
@@ -288,7 +291,8 @@ void contract(const Model<Table>& row, double a, double z, const Expansion<doubl
         #pragma unroll 1
         for (int y = 0; y < R; ++y) {
             const double entry = packed(x, y);
-            h_a[x] += entry * at.a_x[y], h_e[x] += entry * at.e_x[y], h_f[x] += entry * m_f(y), h_eta[x] += entry * m_eta(y);
+            h_a[x] += entry * at.a_x[y], h_e[x] += entry * at.e_x[y], h_f[x] += entry * m_f(y),
+                h_eta[x] += entry * m_eta(y);
             trace_a += entry * second(x, y).x, trace_e += entry * second(x, y).y;
         }
         h_aa += h_a[x] * at.a_x[x], square += h_e[x] * at.e_x[x];
@@ -319,7 +323,8 @@ void contract(const Model<Table>& row, double a, double z, const Expansion<doubl
             const double2 both = second(x, y);
             f += 2 * both.x * h_f[y], eta += 2 * both.x * h_eta[y], mixed += 2 * both.y * h_e[y];
         }
-        const double sum = loss.third * square * at.e_x[x] + loss.second * mixed + loss.first * (eta + at.eta_a * at.inverse * f);
+        const double sum =
+            loss.third * square * at.e_x[x] + loss.second * mixed + loss.first * (eta + at.eta_a * at.inverse * f);
         sums[x] = sound ? sum : NOT_A_NUMBER;
     }
 }

@@ -79,6 +79,10 @@ pub struct Plan {
     #[arg(long)]
     pub dot: bool,
 
+    /// Print JSON instead of a table.
+    #[arg(long, conflicts_with = "dot")]
+    pub json: bool,
+
     /// The number of runs that start-up is spread over.
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub runs: usize,

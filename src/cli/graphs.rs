@@ -35,6 +35,8 @@ pub async fn plan(args: args::Plan) -> Result<(), Failure> {
     };
     if args.dot {
         return Ok(print(plan.to_dot().trim_end())?);
+    } else if args.json {
+        return Ok(print(&format!("{:#}", plan.to_json()))?);
     }
     // A plan for the CPU starts no GPU.
     let simulated = args.simulate.or((plan.target() == Target::Cpu).then_some(90)).map(simulated);

@@ -23,7 +23,7 @@ pub struct Launch {
     #[arg(long, conflicts_with_all = ["no_mpi", "shares"])]
     mpi: bool,
 
-    /// Work alone, even if mpirun or srun started this process among others.
+    /// Work alone, even if mpirun or srun started this process among others [env: FITGRAPH_NO_MPI=1].
     #[arg(long)]
     no_mpi: bool,
 }
@@ -52,16 +52,30 @@ struct Host {
 /// A process is in one MPI job for its whole life.
 static JOB: OnceLock<Job> = OnceLock::new();
 
+/// The processes that were started with this one.
+///
+/// `srun --pty` gives one task a terminal, whose shell has the whole step's count. A step that is started from that shell
+/// inherits its variables, but has no terminal.
+fn launched(variable: impl Fn(&str) -> Option<String>, has_terminal: impl Fn() -> bool) -> usize {
+    let is_shell = variable("SLURM_PTY_PORT").is_some() && has_terminal();
+    COUNTS[..if is_shell { 1 } else { COUNTS.len() }]
+        .iter()
+        .find_map(|name| variable(name)?.parse().ok())
+        .unwrap_or(1)
+}
+
 impl Launch {
     /// Runs a command, and returns its exit code.
     pub fn run(&self, work: Work, command: impl FnOnce() -> Result<(), Failure>) -> u8 {
-        let count = COUNTS.iter().find_map(|name| env::var(name).ok()?.parse().ok()).unwrap_or(1usize);
+        let count = launched(|name| env::var(name).ok(), || fs::File::open("/dev/tty").is_ok());
+        let is_alone =
+            self.no_mpi || env::var("FITGRAPH_NO_MPI").is_ok_and(|value| !["", "0"].contains(&&*value));
         let refused = |problem: &str| conclude(Err(Failure(BAD_INPUT, problem.into())));
         if self.mpi && work == Work::Shared {
             with_mpi(count, command).unwrap_or_else(|failure| conclude(Err(failure)))
         } else if self.mpi {
             refused("--mpi is only for `fitgraph fit`: run this command as one process")
-        } else if count > 1 && !self.no_mpi && work != Work::Local {
+        } else if count > 1 && !is_alone && work != Work::Local {
             let advice = match work {
                 Work::Shared if cfg!(feature = "mpi") => "pass --mpi to share one fit",
                 Work::Shared => "build with `--features mpi` and pass --mpi to share one fit",
@@ -214,6 +228,23 @@ impl fmt::Display for Accounts {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_shell_under_srun_is_alone_and_what_it_launches_is_not() {
+        let count = |names: &[&str], has_terminal| {
+            super::launched(|name| names.contains(&name).then(|| "8".into()), || has_terminal)
+        };
+        let shell = ["SLURM_STEP_NUM_TASKS", "PMI_SIZE", "SLURM_PTY_PORT", "OMPI_COMM_WORLD_SIZE"];
+        assert_eq!(
+            [
+                count(&shell[..3], true),
+                count(&shell[..3], false),
+                count(&shell, true),
+                count(&shell[..1], true)
+            ],
+            [1, 8, 8, 8]
+        );
+    }
+
     #[test]
     fn devices_are_dealt_in_turn() {
         let assigned = |devices: &[usize], ranks| {

@@ -3,7 +3,12 @@
 //! Everything here can be made again, so no failure is an error. An entry starts with a hash of its key
 //! and contents, and one that does not match is ignored.
 
-use std::{fmt::Display, fs, io, io::Write, path::PathBuf};
+use std::{
+    fmt::Display,
+    fs, io,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use sha2::{Digest, Sha256};
 
@@ -11,10 +16,6 @@ use sha2::{Digest, Sha256};
 pub(crate) struct Cache(pub Option<PathBuf>);
 
 impl Cache {
-    pub fn has(&self, key: impl Display) -> bool {
-        self.path(key).is_some_and(|path| path.is_file())
-    }
-
     pub fn is_writable(&self) -> bool {
         self.0
             .as_ref()
@@ -32,7 +33,9 @@ impl Cache {
         // By renaming, so that another process sees the whole entry or none.
         let write = || -> io::Result<()> {
             fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            // As for any other file, the umask decides who else may read it.
+            let create = |path: &Path| fs::File::create_new(path);
+            let mut draft = tempfile::Builder::new().make_in(folder, create)?;
             draft.write_all(&[&digest(&key, contents), contents].concat())?;
             Ok(draft.persist(path).map(drop)?)
         };
@@ -60,12 +63,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_damaged_entry_is_ignored_and_replaced() {
+    fn an_entry_is_as_shared_as_any_file_and_a_damaged_one_is_replaced() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache(Some(folder.path().join("new")));
         cache.write("key", b"contents");
         assert_eq!((cache.read("key").unwrap(), cache.read("other")), (b"contents".to_vec(), None));
         let path = cache.path("key").unwrap();
+        fs::write(folder.path().join("plain"), "").unwrap();
+        let [got, want] =
+            [&path, &folder.path().join("plain")].map(|path| fs::metadata(path).unwrap().permissions());
+        assert_eq!(got, want);
         let entry = fs::read(&path).unwrap();
         for damaged in [&[][..], &entry[..entry.len() - 1], &[&entry[..35], b"X", &entry[36..]].concat()] {
             fs::write(&path, damaged).unwrap();

@@ -27,7 +27,7 @@ fn yes() -> bool {
 
 impl GpuSpec {
     /// A GPU with the shared memory that NVIDIA documents for its capability.
-    pub fn new(capability: u32, multiprocessors: usize) -> Self {
+    pub const fn new(capability: u32, multiprocessors: usize) -> Self {
         let kibibytes = match capability {
             90 | 100 | 103 => 227,
             80 | 87 => 163,
@@ -97,7 +97,7 @@ impl Source {
 
     /// Checks that it compiles for a capability. This needs the NVRTC library, but no GPU.
     pub fn check(&self, capability: u32) -> crate::Result<()> {
-        Ok(super::cuda::compile(self, capability, false).map(drop)?)
+        Ok(super::cuda::compile(self, super::cuda::Goal::absent(capability)).map(drop)?)
     }
 
     /// Starts a launch of one of its `extern "C"` kernels.

@@ -38,7 +38,10 @@ use tracing::Instrument;
 
 use crate::{
     Error, GpuError, Result,
-    device::{Cpu, GpuSpec, cuda::Gpu},
+    device::{
+        Cpu, GpuSpec,
+        cuda::{Goal, Gpu},
+    },
     graph::{Graph, Library},
     plan::{Plan, Target},
     ranks::Ranks,
@@ -174,15 +177,20 @@ impl Engine {
     /// and the starts of any groups. Each of the engine's devices is taken to be such a target.
     pub fn plan(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let plan = self.plan_unsplit(graph, inputs, target)?;
-        let members =
-            self.identical_members(self.each_device().len(), &plan.placement.device, target, usize::MAX);
+        self.check_pins(&plan)?;
+        let members = self.identical_members(self.each_device().len(), &plan.placement, target, usize::MAX);
         self.split(plan, graph, inputs, members)
     }
 
     fn plan_unsplit(&self, graph: &Graph, inputs: &Inputs, target: Target) -> Result<Plan> {
         let target = self.with_libraries(target);
         let streams = self.0.settings.streams;
-        Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams)
+        Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams, self.has_host())
+    }
+
+    /// Whether the host may run some nodes of a plan for GPUs.
+    fn has_host(&self) -> bool {
+        self.mode() != GpuMode::Required
     }
 
     fn with_libraries(&self, target: Target) -> Target {
@@ -292,14 +300,14 @@ impl Engine {
             if !self.can_cache() {
                 return Err(Error::input("cache", "must be a folder that can be written"));
             }
-            let mut targets = Vec::from_iter(gpu.map(|spec| (spec, false)));
+            let mut targets = Vec::from_iter(gpu.map(|spec| (spec, Goal::absent(spec.capability))));
             for member in self.each_device().iter().filter(|_| gpu.is_none()) {
-                targets.push(member.gpu().await.map(|gpu| (gpu.spec, gpu.emulated))?);
+                targets.push(member.gpu().await.map(|gpu| (gpu.spec, gpu.goal))?);
             }
             targets.dedup();
             let jobs = Arc::new(jobs);
             let mut report = Report::default();
-            for (spec, emulated) in targets {
+            for (spec, goal) in targets {
                 let (engine, jobs) = (self.clone(), jobs.clone());
                 let sources = self.compute_as("plan", move || {
                     let plans = jobs
@@ -307,8 +315,7 @@ impl Engine {
                         .map(|(graph, inputs)| engine.plan_unsplit(graph, inputs, Target::Gpu(spec)));
                     Ok(plans.collect::<Result<Vec<_>>>()?.iter().flat_map(Plan::sources).cloned().collect())
                 });
-                report.compiles +=
-                    backend::cuda::fill_cache(self, sources.await?, spec.capability, emulated).await?;
+                report.compiles += backend::cuda::fill_cache(self, sources.await?, goal).await?;
             }
             report.prepared_since(started);
             Ok(report)

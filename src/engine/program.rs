@@ -26,13 +26,13 @@ use crate::{
     Error, Result,
     device::cuda::{Gpu, Owned},
     graph::Role,
-    plan::Plan,
+    plan::{Plan, Target},
     trace::{Log, Recorder},
 };
 
 /// A graph that is ready to run, any number of times and concurrently. Clones share it.
 ///
-/// Each run in flight has an arena of its own, which later runs reuse. If the rows are split or
+/// Each run in flight has an arena of its own, which later runs reuse. If it is split among devices, or
 /// streamed, runs take turns.
 #[derive(Clone)]
 pub struct Program(Arc<Shared>);
@@ -215,12 +215,19 @@ pub(super) async fn upload(
 }
 
 fn placement_report(plan: &Plan, is_on_gpu: bool) -> Report {
-    Report {
-        path: if is_on_gpu { Path::Gpu } else { Path::Cpu },
-        reason: plan.placement.reason.clone(),
-        devices: vec![plan.placement.device.clone()],
-        ..Report::default()
-    }
+    let used = plan
+        .split
+        .iter()
+        .flat_map(|split| split.sites.iter().enumerate().filter(|(site, _)| split.uses(*site)));
+    let mut used = Vec::from_iter(used.map(|(_, site)| (site.name.clone(), site.target != Target::Cpu)));
+    used.extend(used.is_empty().then(|| (plan.placement.device.clone(), is_on_gpu)));
+    let path = match used.iter().filter(|(_, is_gpu)| *is_gpu).count() {
+        0 => Path::Cpu,
+        gpus if gpus == used.len() => Path::Gpu,
+        _ => Path::Mixed,
+    };
+    let devices = used.into_iter().map(|(name, _)| name).collect();
+    Report { path, reason: plan.placement.reason.clone(), devices, ..Report::default() }
 }
 
 fn settle_on_host(engine: &Engine, inputs: &Inputs, report: &Report) -> Result<()> {

@@ -42,7 +42,7 @@ impl FromStr for GpuMode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Executor {
-    /// As one CUDA graph, with its loops on the device. A driver before 12.4 gets `Streams` instead.
+    /// As one CUDA graph, with its loops on the device. A driver before 12.4, or an NVRTC before 12.3, gets `Streams` instead.
     #[default]
     Graph,
     /// Kernel by kernel, with the host reading each flag.
@@ -70,6 +70,8 @@ pub struct Builder {
     pub(super) cuda_libraries: bool,
     pub(super) library: Library,
     pub(super) cache: Cache,
+    /// The name of this host.
+    pub(super) machine: String,
     pub(super) remeasure: bool,
     pub(super) recorder: Recorder,
 }
@@ -92,6 +94,7 @@ impl Engine {
             cuda_libraries: true,
             library: Library::standard(),
             cache: Cache(dirs::cache_dir().map(|folder| folder.join("fitgraph"))),
+            machine: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default(),
             remeasure: false,
             recorder: Recorder::default(),
         }
@@ -99,7 +102,7 @@ impl Engine {
 }
 
 impl Builder {
-    /// Chooses the CUDA devices, among which a graph's rows are split. The default is device 0.
+    /// Chooses the CUDA devices, among which a graph's rows and nodes are split. The default is device 0.
     ///
     /// One that is named twice is two logical devices. Under [`GpuMode::Off`] each stands for the CPU.
     pub fn devices(self, ordinals: impl Into<Vec<usize>>) -> Self {
@@ -150,7 +153,8 @@ impl Builder {
         Self { threads: NonZero::new(threads), ..self }
     }
 
-    /// Makes the GPU run the kernels meant for an older capability, such as 75, to test them.
+    /// Makes the GPU run the kernels meant for an older capability, such as 75, to test them. A later one only
+    /// caps its shared memory.
     pub fn capability(self, capability: u32) -> Self {
         Self { capability: Some(capability), ..self }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::{Access, Dim, Op, Signature};
+use super::{Access, Dim, On, Op, Signature};
 use crate::{DType, Error};
 
 #[derive(Default)]
@@ -53,6 +53,7 @@ pub(crate) struct Node {
     pub symbols: Vec<(CompactString, Dim)>,
     /// If its signature [masks](Signature::masks) a port, and the mask applies here.
     pub masking: Option<Masking>,
+    pub on: Option<On>,
 }
 
 /// How a mask applies to the buffer of a port that takes any shape.

@@ -246,11 +246,12 @@ impl<'a> Flattener<'a> {
             }
         }
         graph.watch.iter().try_for_each(|name| {
-            self.watch(graph, name, Place { scope: &scope, path, mask: None, caller: None })
+            self.watch(graph, name, Place { scope: &scope, path, mask: None, on: None, caller: None })
         })?;
         self.callers.push(&graph.name);
         let mask = bound.get("active").copied().or(caller.and_then(|(_, place)| place.mask));
-        let items = self.steps(&graph.steps, Place { scope: &scope, path, mask, caller })?;
+        let on = caller.and_then(|(_, place)| place.on);
+        let items = self.steps(&graph.steps, Place { scope: &scope, path, mask, on, caller })?;
         self.callers.pop();
         match graph
             .outputs
@@ -299,7 +300,7 @@ impl<'a> Flattener<'a> {
             if let count @ 2.. = *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
                 write!(path, "#{count}").expect("a string takes any text");
             }
-            let place = Place { path: &path, ..place };
+            let place = Place { path: &path, on: step.on.or(place.on), ..place };
             match kind {
                 Kind::Op => items.push(self.node(subject, step, place)?),
                 Kind::Call => items.extend(self.call(subject, step, place)?),
@@ -369,6 +370,7 @@ impl<'a> Flattener<'a> {
             ports,
             symbols: bindings.symbols,
             masking,
+            on: place.on,
         });
         Ok(Item::Node(self.flat.nodes.len() - 1))
     }

@@ -78,7 +78,7 @@ impl Flattener<'_> {
         };
         // These steps are not the callee's, so they may call it again.
         let callee = self.callers.pop();
-        let items = self.steps(steps, Place { path: place.path, mask: place.mask, ..*caller });
+        let items = self.steps(steps, Place { path: place.path, mask: place.mask, on: place.on, ..*caller });
         self.callers.extend(callee);
         items
     }

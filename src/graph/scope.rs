@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 
 use super::{
-    Library, Step,
+    Library, On, Step,
     types::{Bindings, param},
 };
 use crate::{Error, Result, error::nearest};
@@ -41,6 +41,8 @@ pub(super) struct Place<'a> {
     pub path: &'a str,
     /// The fits that are active here.
     pub mask: Option<usize>,
+    /// The nearest pin around it.
+    pub on: Option<On>,
     /// The step that called this graph, and its place.
     pub caller: Option<(&'a Step, &'a Place<'a>)>,
 }

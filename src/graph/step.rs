@@ -3,6 +3,8 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::On;
+
 /// A node, which runs an op, or a region, which runs other steps.
 ///
 /// A binding is `"port = buffer"`, or one name for both.
@@ -17,6 +19,7 @@ pub struct Step {
     pub(super) given: Option<String>,
     pub(super) r#while: Option<String>,
     pub(super) retry: Option<String>,
+    pub(super) on: Option<On>,
     pub(super) cap: Option<u32>,
     pub(super) band: Option<String>,
     pub(super) mark: Option<String>,
@@ -93,6 +96,12 @@ impl Step {
     /// Gives the step its name in plans, reports and errors.
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Pins all its nodes to a device, by its position among the engine's, or to [the host](On::Cpu). A step inside it
+    /// may have a pin of its own.
+    pub fn on(self, on: impl Into<On>) -> Self {
+        Self { on: Some(on.into()), ..self }
     }
 
     /// Sets a parameter of the op, the called graph or the `retry`.

@@ -265,9 +265,9 @@ impl<'a> LevelPosterior<'a> {
                 |standard, (level, (effects, cross, links))| {
                     let (first, (means, block)) =
                         (levels.first(factor, level), of(&self.standard[f], level, d * (1 + d)).split_at(d));
-                    for a in 0..d {
+                    for (a, effect) in effects.iter_mut().enumerate() {
                         let own = &of(&roots, start + a, t)[factor.columns.clone()];
-                        effects[a] = dot(own, means);
+                        *effect = dot(own, means);
                         // Its covariance with each standard effect.
                         standard.fill(0.0);
                         (0..d).for_each(|b| add_scaled(&mut standard[start..], own[b], of(block, b, d)));

@@ -11,8 +11,8 @@ use crate::{
     device::{Arg, GpuSpec, Launch},
     error::nearest,
     graph::{
-        Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, Role, Shapes,
-        guarded,
+        Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, On, Role,
+        Shapes, guarded,
     },
     util::limits::{MAX_ELEMENTS, is_too_large},
     value::Layout,
@@ -58,11 +58,13 @@ pub(super) fn flatten(
     dimensions(&flat, given).map(|sizes| (flat, sizes))
 }
 
+/// With `has_host`, a plan for a GPU leaves to the host the nodes that are pinned there, or that have no GPU form.
 pub(super) fn bind(
     (flat, sizes): (Flat, Sizes),
     given: &IndexMap<&str, Given>,
     kept: &[String],
     target: Target,
+    has_host: bool,
 ) -> Result<Bound> {
     let size = |dim: &Dim| dim.size(|name| sizes.get(name).copied()).expect("inputs bind every symbol");
     let buffers = flat.buffers.into_iter().map(|buffer| {
@@ -105,16 +107,23 @@ pub(super) fn bind(
         };
         let ask = || {
             let gpu = if let Target::Gpu(gpu) = &target { Some(gpu) } else { None };
-            let kernels = match gpu {
-                None => Kernels::new([], node.op.cpu_workspace(&shapes)),
-                Some(gpu) => kernels(&node, &shapes, gpu)?,
+            let on_gpu = gpu.map(|gpu| kernels(&node, &shapes, gpu));
+            let (kernels, gpu) = match on_gpu {
+                Some(Err(Error::Gpu(GpuError::NoGpuForm { .. }))) if has_host && node.on.is_none() => {
+                    (None, None)
+                }
+                Some(Err(Error::Gpu(GpuError::Pinned { .. }))) if has_host => (None, None),
+                kernels => (kernels.transpose()?, gpu),
             };
-            Ok::<_, Error>((kernels, node.op.cost(&shapes), node.op.precision(&shapes, gpu)))
+            let on = if kernels.is_none() && target != Target::Cpu { Some(On::Cpu) } else { node.on };
+            let kernels = kernels.unwrap_or_else(|| Kernels::new([], node.op.cpu_workspace(&shapes)));
+            Ok::<_, Error>((kernels, node.op.cost(&shapes), node.op.precision(&shapes, gpu), on))
         };
-        let (Kernels { launches, workspace }, cost, precision) = guarded(&node.op_name, &node.path, ask)??;
+        let (Kernels { launches, workspace }, cost, precision, on) =
+            guarded(&node.op_name, &node.path, ask)??;
         let workspace = 0..workspace.saturating_mul(size_of::<f64>());
         let FlatNode { path, op_name, op, ports, .. } = node;
-        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost, precision });
+        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost, precision, on });
     }
     Ok(Bound {
         nodes,
@@ -138,6 +147,9 @@ fn view(node: &FlatNode, port: &str, layout: &Layout) -> Layout {
 }
 
 fn kernels(node: &FlatNode, shapes: &Shapes, gpu: &GpuSpec) -> Result<Kernels> {
+    if node.on == Some(On::Cpu) {
+        return Err(GpuError::Pinned { node: node.path.clone() }.into());
+    }
     let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
     let mut kernels = node.op.cuda(shapes, gpu).ok_or_else(refused)?;
     kernels.launches.retain(|launch| !launch.grid.contains(&0));

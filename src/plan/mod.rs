@@ -1,4 +1,4 @@
-//! Graph + shapes + device → an immutable plan.
+//! Graph + shapes + devices → an immutable plan.
 //!
 //! Planning is pure: it touches no device, so a plan for any GPU can be made and tested without one.
 
@@ -21,7 +21,7 @@ pub use view::{Entry, Kind, Use};
 use crate::{
     Result, Value,
     device::{Cost, GpuSpec, Launch, Precision, Rates, Routine, Source},
-    graph::{Access, Check, Graph, Item, Ledger, Library, Op, Role, Shapes, Trips},
+    graph::{Access, Check, Graph, Item, Ledger, Library, On, Op, Role, Shapes, Trips},
     value::Layout,
 };
 
@@ -33,6 +33,13 @@ pub enum Target {
     Cpu,
     /// A GPU.
     Gpu(GpuSpec),
+}
+
+impl Target {
+    /// Whether both are the CPU, or both are GPUs.
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        (self == Self::Cpu) == (other == Self::Cpu)
+    }
 }
 
 /// All that is decided before a graph runs: each node's order, stream and kernels, and the place of
@@ -54,7 +61,7 @@ pub struct Plan {
     pub(crate) exchange_bytes: usize,
     arena_bytes: usize,
     slashed: Vec<String>,
-    /// If its rows are split, the plans that run in its place.
+    /// If its rows or its nodes are split among devices, the plans that run in its place.
     pub(crate) split: Option<split::Split>,
 }
 
@@ -95,6 +102,8 @@ pub(crate) struct Node {
     pub launches: Vec<Launch>,
     pub cost: Cost,
     pub precision: Precision,
+    /// Its pin or, in a plan for a GPU, the CPU if it has no other form.
+    pub on: Option<On>,
 }
 
 /// Some tasks of a block, of which there are mostly one or two.
@@ -152,9 +161,10 @@ impl Plan {
         kept: &[String],
         target: Target,
         streams: usize,
+        has_host: bool,
     ) -> Result<Self> {
         let _span = tracing::debug_span!("plan", graph = graph.name()).entered();
-        let bound = bind::bind(bind::flatten(graph, library, given, kept)?, given, kept, target)?;
+        let bound = bind::bind(bind::flatten(graph, library, given, kept)?, given, kept, target, has_host)?;
         Ok(Self::schedule(graph.name(), bound, target, streams))
     }
 
@@ -206,8 +216,7 @@ impl Plan {
         self.target
     }
 
-    /// The memory that one run needs, beside its resident data. If the rows are split, it is the sum over
-    /// the devices.
+    /// The memory that one run needs, beside its resident data. On several devices, it is their sum.
     pub fn arena_bytes(&self) -> usize {
         self.split
             .as_ref()
@@ -230,7 +239,11 @@ impl Plan {
     }
 
     pub(crate) fn seconds_at(&self, rates: &Rates) -> f64 {
-        let Some(split) = &self.split else { return streams::duration(&self.body, &self.nodes, rates) };
+        self.seconds_with(self.split.as_ref(), rates)
+    }
+
+    fn seconds_with(&self, split: Option<&split::Split>, rates: &Rates) -> f64 {
+        let Some(split) = split else { return streams::duration(&self.body, &self.nodes, rates) };
         let copies = self.body.iter().filter(|task| matches!(task.work, Work::Copy { .. }));
         split.seconds(rates) + copies.map(|task| task.work.seconds(&self.nodes, rates)).sum::<f64>()
     }
@@ -258,6 +271,12 @@ impl Plan {
             .chain(self.split.is_none().then_some(self))
             .flat_map(|plan| &plan.nodes)
             .flat_map(|node| &node.launches)
+    }
+
+    /// The first node that cannot run on the plan's own device.
+    pub(crate) fn stray(&self) -> Option<&Node> {
+        let is_own = |on: On| on == On::Device(0) || on == On::Cpu && self.target == Target::Cpu;
+        self.nodes.iter().find(|node| !node.on.is_none_or(is_own))
     }
 
     pub(crate) fn writes(&self, buffer: usize) -> bool {

@@ -1,9 +1,11 @@
-//! A plan as a table, and as a Graphviz drawing.
+//! A plan as a table, as JSON, and as a Graphviz drawing.
 
 use std::{
     fmt::{self, Formatter, Write},
     time::Duration,
 };
+
+use serde_json::json;
 
 use super::{Entry, Kind, Plan};
 
@@ -16,11 +18,27 @@ impl Plan {
         dot + "}\n"
     }
 
+    /// The plan as an object, whose `tasks` are the lines of its table.
+    pub fn to_json(&self) -> serde_json::Value {
+        let task = |Line { id, after, entry }: Line| {
+            let Entry { name, device, stream, seconds, .. } = entry;
+            json!({ "id": id, "device": device, "stream": stream, "seconds": seconds, "after": after, "work": action(entry), "name": name })
+        };
+        json!({
+            "graph": self.name,
+            "reason": self.placement.reason,
+            "seconds": self.seconds(),
+            "arena_bytes": self.arena_bytes(),
+            "resident_bytes": self.resident_bytes(),
+            "tasks": Vec::from_iter(lines(&self.entries(), "").into_iter().map(task)),
+        })
+    }
+
     fn draw(&self, dot: &mut String, entries: &[Entry], prefix: &str) -> fmt::Result {
         for (i, entry) in entries.iter().enumerate() {
             let id = format!("{prefix}{i}");
             let Entry { name, stream, .. } = entry;
-            let device = self.short_device();
+            let device = short(&entry.device);
             let label = quoted(&format!(
                 "{name}\n{}\n{device}, stream {stream}, {}",
                 action(entry),
@@ -43,7 +61,11 @@ impl Plan {
                 writeln!(dot, "}}")?;
             }
             for &before in &entry.after {
-                let style = if entries[before].stream == *stream { "solid" } else { "dashed" };
+                let style = if (&entries[before].device, entries[before].stream) == (&entry.device, *stream) {
+                    "solid"
+                } else {
+                    "dashed"
+                };
                 writeln!(dot, "{prefix}{before} -> {id} [style={style}];")?;
             }
         }
@@ -65,36 +87,41 @@ impl Plan {
             "{name}: {nodes} nodes, about {time} a run\nDevice: {device}\nReason: {reason}\nPeak memory: {memory}{split}"
         )
     }
+}
 
-    /// `cuda:0`, without the name of the card.
-    fn short_device(&self) -> &str {
-        self.placement.device.split(" (").next().unwrap_or_default()
-    }
+/// An entry, with its number and those of the entries that it follows.
+struct Line<'a> {
+    id: String,
+    after: Vec<String>,
+    entry: &'a Entry,
+}
 
-    fn list(&self, rows: &mut Vec<[String; 6]>, entries: &[Entry], prefix: &str) {
-        for (i, entry) in entries.iter().enumerate() {
-            let after: Vec<_> = entry.after.iter().map(|before| format!("{prefix}{before}")).collect();
-            let what = format!("{}: {}", action(entry), entry.name);
-            let device = self.short_device().into();
-            rows.push([
-                format!("{prefix}{i}"),
-                device,
-                entry.stream.to_string(),
-                time(entry.seconds),
-                after.join(" "),
-                what,
-            ]);
-            for (block, side) in entry.blocks.iter().zip([".", ".else."]) {
-                self.list(rows, block, &format!("{prefix}{i}{side}"));
-            }
+fn lines<'a>(entries: &'a [Entry], prefix: &str) -> Vec<Line<'a>> {
+    let mut all = Vec::new();
+    for (i, entry) in entries.iter().enumerate() {
+        let after = entry.after.iter().map(|before| format!("{prefix}{before}")).collect();
+        all.push(Line { id: format!("{prefix}{i}"), after, entry });
+        for (block, side) in entry.blocks.iter().zip([".", ".else."]) {
+            all.extend(lines(block, &format!("{prefix}{i}{side}")));
         }
     }
+    all
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut rows = vec![["Task", "Device", "Stream", "Estimate", "After", "Work"].map(String::from)];
-        self.list(&mut rows, &self.entries(), "");
+        for Line { id, after, entry } in lines(&self.entries(), "") {
+            let work = format!("{}: {}", action(entry), entry.name);
+            rows.push([
+                id,
+                short(&entry.device).into(),
+                entry.stream.to_string(),
+                time(entry.seconds),
+                after.join(" "),
+                work,
+            ]);
+        }
         let width = |j: usize| rows.iter().map(|row| row[j].chars().count()).fold(0, usize::max);
         let [a, b, c, d, e] = std::array::from_fn(width);
         writeln!(f, "{}", self.heading())?;
@@ -110,11 +137,19 @@ impl fmt::Debug for Plan {
     }
 }
 
+/// `cuda:0`, without the name of the card.
+fn short(device: &str) -> &str {
+    device.split(" (").next().unwrap_or_default()
+}
+
 fn action(entry: &Entry) -> String {
     match &entry.kind {
         Kind::Op(name) => name.clone(),
         Kind::Upload => "upload".into(),
         Kind::Download => "download".into(),
+        Kind::Transfer(from) => format!("transfer from {}", short(from)),
+        Kind::Segment => "segment".into(),
+        Kind::Rows => "each tile of the rows".into(),
         Kind::If => "if".into(),
         Kind::While(cap) => format!("while, at most {cap} trips"),
     }

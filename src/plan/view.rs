@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Plan, Task, Work};
+use super::{
+    Plan, Task, Work,
+    split::{Phase, Piece, Split, Turn},
+};
 use crate::graph::Access;
 
 /// One task of a block. It starts after the entry before it on its stream, and after its `waits`.
@@ -13,6 +16,8 @@ pub struct Entry {
     pub name: String,
     /// What it does.
     pub kind: Kind,
+    /// The device that it runs on, or that it copies to.
+    pub device: String,
     /// Its stream within the block. A region starts and ends all of its own streams.
     pub stream: usize,
     /// The earlier entries of its block that it depends on directly.
@@ -37,6 +42,12 @@ pub enum Kind {
     Upload,
     /// Copies to the host.
     Download,
+    /// Copies from the device of this name.
+    Transfer(String),
+    /// Runs its block as one program.
+    Segment,
+    /// Runs its block on each tile of the rows.
+    Rows,
     /// Runs one of its two blocks.
     If,
     /// Runs its block at most this many times.
@@ -59,7 +70,61 @@ impl Plan {
     /// The top-level block.
     #[doc(hidden)]
     pub fn entries(&self) -> Vec<Entry> {
-        self.body.iter().map(|task| self.entry(task)).collect()
+        match self.split.as_ref().filter(|split| split.is_placed()) {
+            Some(split) => self.phases(split, &split.phases.body),
+            None => self.body.iter().map(|task| self.entry(task)).collect(),
+        }
+    }
+
+    /// A phase has no stream, so it waits for all that it is after.
+    fn phases(&self, split: &Split, phases: &[Phase]) -> Vec<Entry> {
+        let inner = |piece: Option<&Piece>| Vec::from_iter(piece.map(|piece| piece.plan.entries()));
+        let entry = |Phase { work, after }: &Phase| {
+            let (name, kind, site, blocks) = match work {
+                &Turn::Segment(i) => (
+                    self.name.clone(),
+                    Kind::Segment,
+                    split.phases.segments[i].site,
+                    inner(split.segments.get(i)),
+                ),
+                &Turn::Stage(i) => {
+                    (self.name.clone(), Kind::Rows, 0, inner(split.tiled.get(&split.key(i, 0))))
+                }
+                Turn::Transfer { buffers, from, to } => {
+                    let kind =
+                        from.map_or(Kind::Upload, |from| Kind::Transfer(split.sites[from].name.clone()));
+                    (self.names(buffers), kind, *to, Vec::new())
+                }
+                Turn::Open { region, site, blocks } => {
+                    let (kind, count) =
+                        region.looping.as_ref().map_or((Kind::If, 2), |looping| (Kind::While(looping.0), 1));
+                    (
+                        region.path.clone(),
+                        kind,
+                        *site,
+                        blocks[..count].iter().map(|block| self.phases(split, block)).collect(),
+                    )
+                }
+            };
+            let (device, seconds) =
+                (split.sites[site].name.clone(), split.turn_seconds(work, &self.placement.rates));
+            Entry {
+                name,
+                kind,
+                device,
+                stream: 0,
+                after: after.clone(),
+                waits: after.clone(),
+                seconds,
+                uses: Vec::new(),
+                blocks,
+            }
+        };
+        phases.iter().map(entry).collect()
+    }
+
+    fn names(&self, buffers: &[usize]) -> String {
+        Vec::from_iter(buffers.iter().map(|&id| self.buffers[id].name.as_str())).join(", ")
     }
 
     fn entry(&self, task: &Task) -> Entry {
@@ -84,8 +149,7 @@ impl Plan {
                 (node.path.clone(), Kind::Op(node.op_name.clone()))
             }
             Work::Copy { to_device, buffers, .. } => {
-                let names: Vec<_> = buffers.iter().map(|&id| self.buffers[id].name.as_str()).collect();
-                (names.join(", "), if *to_device { Kind::Upload } else { Kind::Download })
+                (self.names(buffers), if *to_device { Kind::Upload } else { Kind::Download })
             }
             Work::If { body, .. } => (self.blocks[body.id].clone(), Kind::If),
             Work::While { body, cap, .. } => (self.blocks[body.id].clone(), Kind::While(*cap)),
@@ -93,6 +157,7 @@ impl Plan {
         Entry {
             name,
             kind,
+            device: self.placement.device.clone(),
             stream: task.stream,
             after: task.after.to_vec(),
             waits: task.waits.to_vec(),

@@ -184,8 +184,9 @@ async fn a_broken_op_or_an_absurd_size_is_an_error_and_the_engine_goes_on() {
         Graph::new("g").output("out", "f64[10000000, 10000000]").step(Step::op("fill").writes(["to = out"]));
     assert!(matches!(engine.run(&huge, Inputs::new()).await, Err(Error::Memory { .. })));
 
+    let strict = with_collatz(gpu_builder());
     let plan =
-        |flaw| engine.plan(&sequence(9, flaw), &starts(&[4]), Target::Gpu(GpuSpec::new(90, 1))).unwrap_err();
+        |flaw| strict.plan(&sequence(9, flaw), &starts(&[4]), Target::Gpu(GpuSpec::new(90, 1))).unwrap_err();
     assert_eq!(plan("cpu only").to_string(), "op `collatz` of node `sequence/busy/collatz` has no GPU form");
     let fits = ndarray::Array2::<f64>::ones((70_000, 1));
     let x = fitgraph::design::Design::new(array![[1.0]]);

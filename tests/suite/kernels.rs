@@ -106,7 +106,7 @@ fn the_sources_cover_every_kernel_file() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles() {
-    for capability in [75, 80, 90] {
+    for capability in [75, 80, 86, 89, 90, 100, 120] {
         let failures: Vec<_> =
             sources(capability).par_iter().filter_map(|source| source.check(capability).err()).collect();
         assert!(

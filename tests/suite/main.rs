@@ -40,6 +40,7 @@ mod outputs;
 mod parsers;
 mod passes;
 mod pirls;
+mod placed;
 mod placement;
 mod random;
 mod ranks;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use fitgraph::{
     Inputs,
-    device::{GpuSpec, Source},
+    device::{Cost, GpuSpec, Source},
     graph::{CpuCall, Graph, Kernels, Library, Op, Shapes, Signature, Step},
 };
 use ndarray::Array2;
@@ -140,6 +140,11 @@ impl Random {
     }
 
     pub fn graph(&self) -> Graph {
+        self.graph_with(&mut |step, _| step)
+    }
+
+    /// `change` may alter each step, and is told whether it is a mix.
+    pub fn graph_with(&self, change: &mut dyn FnMut(Step, bool) -> Step) -> Graph {
         let declare = |graph: Graph, name: &String| match (&name[..4], format!("i64[fits, {}]", width(name)))
         {
             ("inpu", of) => graph.input(name, &of),
@@ -147,7 +152,7 @@ impl Random {
             ("loca", of) => graph.local(name, &of),
             (role, _) => graph.local(name, if role == "flag" { "u8" } else { "u8[fits]" }),
         };
-        steps(&self.statements)
+        steps(&self.statements, change)
             .into_iter()
             .fold(self.buffers.iter().fold(Graph::new("random"), declare), Graph::step)
     }
@@ -172,24 +177,28 @@ impl Random {
     }
 }
 
-fn steps(statements: &[Statement]) -> Vec<Step> {
+fn steps(statements: &[Statement], change: &mut dyn FnMut(Step, bool) -> Step) -> Vec<Step> {
     let bind = |port: &str, buffer: &str| format!("{port} = {buffer}");
-    let step = |statement: &Statement| match statement {
-        Statement::Mix { number, a, b, c } => {
-            let step = Step::op("mix").with("salt", *number as i64).reads([&*bind("a", a), &*bind("b", b)]);
-            step.writes([&*bind("c", c)]).named(&number.to_string())
-        }
-        Statement::Decide { number, from, flag } => Step::op("decide")
-            .reads([&*bind("from", from)])
-            .writes([&*bind("flag", flag)])
-            .named(&number.to_string()),
-        Statement::If { number, flag, body, otherwise } => {
-            Step::when(flag, steps(body)).otherwise(steps(otherwise)).named(&number.to_string())
-        }
-        Statement::While { number, flag, cap, at_least_once, body } => {
-            let step = Step::repeat(flag, *cap, steps(body)).named(&number.to_string());
-            if *at_least_once { step.at_least_once() } else { step }
-        }
+    let step = |statement: &Statement| {
+        let step = match statement {
+            Statement::Mix { number, a, b, c } => {
+                let step =
+                    Step::op("mix").with("salt", *number as i64).reads([&*bind("a", a), &*bind("b", b)]);
+                step.writes([&*bind("c", c)]).named(&number.to_string())
+            }
+            Statement::Decide { number, from, flag } => Step::op("decide")
+                .reads([&*bind("from", from)])
+                .writes([&*bind("flag", flag)])
+                .named(&number.to_string()),
+            Statement::If { number, flag, body, otherwise } => Step::when(flag, steps(body, change))
+                .otherwise(steps(otherwise, change))
+                .named(&number.to_string()),
+            Statement::While { number, flag, cap, at_least_once, body } => {
+                let step = Step::repeat(flag, *cap, steps(body, change)).named(&number.to_string());
+                if *at_least_once { step.at_least_once() } else { step }
+            }
+        };
+        change(step, matches!(statement, Statement::Mix { .. }))
     };
     statements.iter().map(step).collect()
 }
@@ -252,6 +261,11 @@ pub fn library() -> Library {
 #[derive(Deserialize)]
 struct Mix {
     salt: usize,
+    /// What it claims to cost.
+    #[serde(default)]
+    flops: f64,
+    #[serde(default)]
+    has_no_kernel: bool,
 }
 
 struct Decide;
@@ -267,6 +281,10 @@ impl Op for Mix {
             .reads("b", "i64[fits, j]")
             .reads("active", "u8[fits]?");
         reads.writes("c", "i64[fits, k]")
+    }
+
+    fn cost(&self, _: &Shapes) -> Cost {
+        Cost { dense_flops: self.flops, ..Cost::default() }
     }
 
     fn cpu_workspace(&self, shapes: &Shapes) -> usize {
@@ -288,7 +306,7 @@ impl Op for Mix {
             source().launch(entry, [fits, 1, 1], 128).args([fitgraph::device::Arg::Workspace(0)]).args([k])
         };
         let hash = launch("hash").args(["a", "b"]).args([i, j, self.salt]);
-        Some(Kernels::new([hash, launch("keep").args(["active", "c"])], fits * k))
+        (!self.has_no_kernel).then(|| Kernels::new([hash, launch("keep").args(["active", "c"])], fits * k))
     }
 }
 

@@ -68,12 +68,14 @@ macro_rules! on_every_executor {
     )*};
 }
 
-/// Runs each `async fn(Engine)` on the three executors, and with the kernels of older GPUs.
+/// Runs each `async fn(Engine)` on the three executors, and with the kernels of other GPUs.
 macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => {$(
         cases!($test: cpu_builder().build().unwrap();
             on_gpu: gpu_builder().build().unwrap(),
             on_gpu_streams: gpu_builder().executor(fitgraph::engine::Executor::Streams).build().unwrap(),
+            on_gpu_as_sm_120: gpu_builder().capability(120).build().unwrap(),
+            on_gpu_as_sm_86: gpu_builder().capability(86).build().unwrap(),
             on_gpu_as_sm_80: gpu_builder().capability(80).build().unwrap(),
             on_gpu_as_sm_75: gpu_builder().capability(75).build().unwrap());
     )*};

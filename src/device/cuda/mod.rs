@@ -7,16 +7,20 @@
 #[cfg_attr(test, path = "test_device/mod.rs")]
 mod driver;
 mod image;
+mod peers;
 mod thread;
+mod toolkit;
 
 #[cfg(test)]
-pub(crate) use driver::{Body, Call, Card, Fault};
+pub(crate) use driver::{Body, Call, Card, Fault, Flaws};
 pub(crate) use driver::{
     Context, Event, Executable, GraphBuilder, GraphNode, Kernel, Memory, Pinned, Registered, Scope, Stream,
-    compile, device_count,
+    compile, compiler, device_count,
 };
 pub(crate) use image::Image;
 pub(crate) use thread::{Gpu, Owned};
+pub(crate) use toolkit::{CONDITIONAL_COMPILER, CONDITIONAL_DRIVER, Goal};
+use toolkit::{Compiler, Form};
 
 type Result<T> = std::result::Result<T, crate::GpuError>;
 

@@ -2,11 +2,12 @@
 //! waiting for the device holds up no other.
 
 use std::{
+    collections::HashMap,
     future::poll_fn,
     ops::Deref,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, Mutex, OnceLock},
     task::{self, Poll, Waker},
     thread,
     time::{Duration, Instant},
@@ -17,7 +18,7 @@ use cudarc::driver::CudaStream;
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
-use super::{Context, Stream};
+use super::{Context, Goal, Stream};
 use crate::{
     Error, Result,
     device::{GpuSpec, panicked, receive},
@@ -39,8 +40,11 @@ pub(crate) struct Gpu {
     /// The CUDA version of the driver, such as 12040.
     pub driver: i32,
     pub spec: GpuSpec,
-    /// Whether kernels are compiled for an older capability, and so to PTX.
-    pub emulated: bool,
+    pub goal: Goal,
+    /// Whether CUDA graphs can hold its loops, once that has been asked.
+    pub has_conditionals: OnceLock<bool>,
+    /// By card, whether copies from there arrive whole.
+    pub(super) peers: Mutex<HashMap<String, bool>>,
     /// How long it took to start, unless its context was there already.
     pub started_in: Option<Duration>,
     jobs: Option<Sender<Job>>,
@@ -48,7 +52,7 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    /// Loads the driver and finds a context. With `capability`, the GPU poses as an older one.
+    /// Loads the driver and finds a context. With `capability`, the GPU poses as an older one, or has the shared memory of a later one.
     pub async fn start(
         place: [usize; 2],
         caller: Option<Arc<CudaStream>>,
@@ -78,11 +82,25 @@ impl Gpu {
         let ((model, memory_bytes, driver), native, is_new) = receive(answer).await?;
         let older = capability.filter(|&capability| capability < native.capability);
         let spec = older.map(|capability| GpuSpec::new(capability, native.multiprocessors)).unwrap_or(native);
-        let spec = GpuSpec { shared_bytes: spec.shared_bytes.min(native.shared_bytes), ..spec };
-        let emulated = older.is_some();
+        let cap = capability.map_or(usize::MAX, |capability| GpuSpec::new(capability, 1).shared_bytes);
+        let spec = GpuSpec { shared_bytes: native.shared_bytes.min(cap), ..spec };
+        let goal = Goal { capability: spec.capability, is_emulated: older.is_some(), driver: Some(driver) };
+        let (has_conditionals, peers) = Default::default();
         let started_in = is_new.then(|| started.elapsed());
         let jobs = Some(jobs);
-        Ok(Arc::new(Self { place, model, memory_bytes, driver, spec, emulated, started_in, jobs, thread }))
+        Ok(Arc::new(Self {
+            place,
+            model,
+            memory_bytes,
+            driver,
+            spec,
+            goal,
+            has_conditionals,
+            peers,
+            started_in,
+            jobs,
+            thread,
+        }))
     }
 
     pub fn name(&self) -> String {

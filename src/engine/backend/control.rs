@@ -154,6 +154,8 @@ impl Control {
             self.contents.0.iter().zip(&self.entries).rev().filter(|(_, entries)| **entries > 0)
         {
             report.kernels += entries * block.kernels;
+            *report.placement.entry(report.devices[0].clone()).or_default() +=
+                entries * block.ops.values().sum::<u64>();
             if block.is_mixed {
                 report.precision = Precision::Mixed;
             }

@@ -3,6 +3,7 @@
 //! `cargo test --release --lib faults -- --nocapture` prints the counts.
 
 mod kernels;
+mod machines;
 
 use std::{
     collections::BTreeMap,
@@ -60,6 +61,9 @@ fn table(rows: usize, groups: usize) -> Table {
     let columns = [("y", y), ("u", noisy()), ("v", noisy()), ("w", noisy()), ("x", x)];
     columns.into_iter().fold(table, |table, (name, values)| table.with_numbers(name, values).unwrap())
 }
+
+/// Parsing the shipped graphs would take longer than a fit.
+static BASE: LazyLock<Builder> = LazyLock::new(|| Engine::builder(GpuMode::Off).threads(1).cache(None));
 
 const SMOOTH: &str = "~ s(x, bs='cr', k=5)";
 
@@ -128,13 +132,13 @@ impl Sweep {
         Self { job, settings: |builder, _| builder, may_recover: false, is_meant: |_| true }
     }
 
-    /// Under `Auto`, it has started its GPU and takes that to be far the faster.
     async fn engine(&self, mode: GpuMode, card: &Card) -> Engine {
-        // Parsing the shipped graphs would take longer than a fit.
-        static BASE: LazyLock<Builder> =
-            LazyLock::new(|| Engine::builder(GpuMode::Off).threads(1).cache(None));
         let builder = Builder { mode, ..BASE.clone() }.devices([card.ordinal]);
-        let engine = (self.settings)(builder, card.ordinal).build().unwrap();
+        Self::measured((self.settings)(builder, card.ordinal).build().unwrap()).await
+    }
+
+    /// Under `Auto`, it has started its GPU and takes that to be far the faster.
+    async fn measured(engine: Engine) -> Engine {
         let slow = Rates::nominal_cpu(1).slowed(1e6);
         let cpu = Device { name: "cpu".into(), memory_bytes: None, driver: None, spec: None, rates: slow };
         for member in engine.0.members.iter().chain([&engine]) {

@@ -97,8 +97,10 @@ impl Engine {
         Ok(())
     }
 
-    fn last_key(&self) -> String {
-        format!("last GPU {} of {:?}", self.0.settings.devices[0], std::env::var_os("CUDA_VISIBLE_DEVICES"))
+    /// Machines that share a home folder each have their own.
+    pub(in crate::engine) fn last_key(&self) -> String {
+        let (ordinal, visible) = (self.0.settings.devices[0], std::env::var_os("CUDA_VISIBLE_DEVICES"));
+        format!("last GPU {ordinal} of {visible:?} on {}", self.0.settings.machine)
     }
 
     async fn stored(&self, key: String) -> Result<Option<Device>> {
@@ -110,7 +112,7 @@ impl Engine {
         self.compute_as(CACHE_WORK, move || Ok(wanted.then(read).flatten())).await
     }
 
-    async fn store(&self, keys: Vec<String>, device: Device) -> Result<Device> {
+    pub(in crate::engine) async fn store(&self, keys: Vec<String>, device: Device) -> Result<Device> {
         let cache = self.0.settings.cache.clone();
         let text = toml::to_string(&device).expect("a device is TOML");
         let remeasured = self.0.settings.remeasure;

@@ -32,7 +32,7 @@ const MIN_SECONDS: f64 = 5e-4;
 pub struct Forecast {
     /// What the forecast rests on.
     pub basis: String,
-    /// The time for each number of GPUs. Times on several are simulated, or left out if the graph cannot be split.
+    /// The time for each number of GPUs. Times on several are simulated, or left out if the graph would stay on one.
     pub times: Vec<Predicted>,
 }
 
@@ -82,8 +82,9 @@ impl Engine {
         let predict = move || {
             let mut times = Vec::new();
             for count in gpus {
-                let unsplit = engine.plan_unsplit(&graph, &inputs, Target::Gpu(spec))?;
-                let members = engine.identical_members(count, "a GPU", Target::Gpu(spec), memory);
+                let mut unsplit = engine.plan_unsplit(&graph, &inputs, Target::Gpu(spec))?;
+                unsplit.placement.rates = rates;
+                let members = engine.identical_members(count, &unsplit.placement, Target::Gpu(spec), memory);
                 let plan = engine.split(unsplit, &graph, &inputs, members)?;
                 let streamed = plan.split.as_ref().map(|split| split.tiling.streamed);
                 let seconds = plan.seconds_at(&rates) + rates.run_seconds;
@@ -130,6 +131,9 @@ impl Engine {
         let sample = self.compute_as("take a sample", move || engine.sample(&copy, &inputs, part)).await?;
         let Some((sample, rows)) = sample else { return Ok(None) };
         let (plan, gpu) = self.plan_to_measure(true, graph, &sample).await?;
+        if plan.stray().is_some() {
+            return Ok(None);
+        }
         let program = Program::new(self, &Recorder::default(), plan, gpu, sample, Instant::now()).await?;
         let mut probe = Probe { rows, seconds: f64::INFINITY, kernels: 1.0 };
         for _ in 0..6 {

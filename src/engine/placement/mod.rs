@@ -19,7 +19,7 @@ use super::{CACHE_WORK, Engine, GpuMode, Inputs, backend::cuda};
 use crate::{
     Error, GpuError, Result,
     device::{GpuSpec, Rates, cuda::Gpu},
-    graph::Graph,
+    graph::{Graph, On},
     plan::{Placement, Plan, Target},
 };
 
@@ -63,6 +63,14 @@ impl Engine {
                 return self.plan_for_gpu(graph, inputs, "its resident data is on the GPU".into()).await;
             }
             (GpuMode::Auto, Some(reason)) => reason,
+            (GpuMode::Auto, None)
+                if on_cpu.nodes.iter().any(|node| matches!(node.on, Some(On::Device(_)))) =>
+            {
+                match self.plan_for_gpu(graph, inputs, "a node is pinned to a GPU".into()).await {
+                    Err(Error::Gpu(error)) => unusable(&error),
+                    placed => return placed,
+                }
+            }
             (GpuMode::Auto, None) => match self.weigh(graph, inputs, runs as f64, &mut on_cpu).await {
                 Ok((true, reason)) => return self.plan_for_gpu(graph, inputs, reason).await,
                 Ok((false, reason)) => reason,
@@ -118,15 +126,12 @@ impl Engine {
         let plan = self.compute_as("plan", move || {
             let target = Target::Gpu(spec);
             let count = engine.each_device().len();
-            engine.split(
-                engine.plan_unsplit(&graph, &inputs, target)?,
-                &graph,
-                &inputs,
-                engine.identical_members(count, &card, target, memory),
-            )
+            let mut plan = engine.plan_unsplit(&graph, &inputs, target)?;
+            (plan.placement.device, plan.placement.rates) = (card, rates);
+            let members = engine.identical_members(count, &plan.placement, target, memory);
+            engine.split(plan, &graph, &inputs, members)
         });
-        let mut plan = plan.await?;
-        plan.placement.rates = rates;
+        let plan = plan.await?;
         let upload = rates.copy_seconds(plan.resident_bytes());
         let work = total_seconds(&plan, runs);
         let engine = self.clone();

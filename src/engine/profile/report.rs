@@ -31,6 +31,9 @@ pub struct Report {
     pub reason: String,
     /// The devices, by name.
     pub devices: Vec<String>,
+    /// How many nodes each device ran.
+    #[serde(default)]
+    pub placement: IndexMap<String, u64>,
     /// [`Precision::Mixed`] if any node steered by sums in less than float64.
     pub precision: Precision,
     /// Launches by the host. A CUDA graph is one, whatever it holds.
@@ -45,7 +48,7 @@ pub struct Report {
     pub bytes_to_device: u64,
     /// Bytes read back.
     pub bytes_to_host: u64,
-    /// Bytes sent from one device to another, when rows are split.
+    /// Bytes sent from one device to another.
     pub bytes_between_devices: u64,
     /// The copies of each buffer that was copied.
     pub transfers: IndexMap<String, Transfers>,
@@ -123,6 +126,10 @@ impl Report {
         self.host_syncs += other.host_syncs;
         self.bytes_between_devices += other.bytes_between_devices;
         other.transfers.iter().for_each(|(buffer, transfers)| self.copied(buffer, *transfers));
+        other
+            .placement
+            .iter()
+            .for_each(|(device, nodes)| *self.placement.entry(device.clone()).or_default() += nodes);
         other.ops.iter().for_each(|(op, runs)| *self.ops.entry(op.clone()).or_default() += runs);
         other
             .ridges

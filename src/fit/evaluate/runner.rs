@@ -201,7 +201,7 @@ impl Runner {
 
     /// Makes a proxy for the design, once that has its device, if so many fits at a time would gain by one.
     pub async fn make_proxy(&mut self, fits: usize) -> Result<()> {
-        let is_on_gpu = self.engine.mode() == GpuMode::Required || self.report.path == Path::Gpu;
+        let is_on_gpu = self.engine.mode() == GpuMode::Required || self.report.path != Path::Cpu;
         // A GPU skips zeros only for many fits in lockstep. Ranks may differ in their devices, but not in their searches.
         let is_faster = !is_on_gpu || fits >= MIN_LOCKSTEP;
         if is_faster && Proxy::suits(&self.model) && self.is_roomy() && self.engine.ranks().is_alone() {

@@ -128,7 +128,7 @@ pub fn components(
                 .clone()
                 .filter(move |&entry| levels.entries[entry].elements[0].0 == term.columns.start + a)
         };
-        let is_singular = (0..own.len()).filter_map(|a| in_row(a).last()).any(is_zero);
+        let is_singular = (0..own.len()).filter_map(|a| in_row(a).next_back()).any(is_zero);
         let is_nothing = term.entries.clone().all(is_zero);
         group.is_singular |= is_singular;
         let matrix = at(&optimum.rho);

@@ -67,7 +67,7 @@ pub async fn open(
     try_join_all(devices.iter_mut().map(place)).await?;
 
     // Under `Auto`, a device that fell back to the CPU would only hold the GPUs up.
-    let is_gpu = |device: &Runner| engine.mode() == GpuMode::Required || device.report.path == Path::Gpu;
+    let is_gpu = |device: &Runner| engine.mode() == GpuMode::Required || device.report.path != Path::Cpu;
     let mut report = Report::default();
     let any_gpu = devices.iter().any(is_gpu);
     let unused = Vec::from_iter(devices.extract_if(.., |device| any_gpu && !is_gpu(device)));

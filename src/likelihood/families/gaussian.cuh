@@ -3,7 +3,8 @@ inline double mean(const double* eta) { return LOG ? exp(eta[0]) : eta[0]; }
 
 inline Derivatives derivatives(const Row& row) {
     const double mu = mean(row.eta), residual = row.y[0] - mu;
-    if constexpr (LOG) return {residual * residual, mu * residual, mu * (mu - residual), mu * mu, mu * (3 * mu - residual)};
+    if constexpr (LOG)
+        return {residual * residual, mu * residual, mu * (mu - residual), mu * mu, mu * (3 * mu - residual)};
     return {residual * residual, residual, 1, 1, 0};
 }
 

@@ -1,7 +1,9 @@
 // poisson.rs defines LINK as one of these. Each but the first is the power of η that gives the mean.
 enum { Log, Identity, Sqrt };
 
-inline double mean(const double* eta) { return LINK == Log ? exp(eta[0]) : LINK == Identity ? eta[0] : eta[0] * eta[0]; }
+inline double mean(const double* eta) {
+    return LINK == Log ? exp(eta[0]) : LINK == Identity ? eta[0] : eta[0] * eta[0];
+}
 
 inline Derivatives derivatives(const Row& row) {
     const double y = row.y[0], eta = row.eta[0], mu = mean(row.eta), power = LINK;

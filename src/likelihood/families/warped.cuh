@@ -8,13 +8,15 @@ struct EvenTable {
 
     Span operator[](int s) const {
         const double first = count ? -REACH : FAR, spacing = 2 * REACH / (count + 3);
-        const Cubic pieces[] = {{1.0 / 6, -0.5, 0.5, -1.0 / 6}, {2.0 / 3, 0, -1, 0.5}, {1.0 / 6, 0.5, 0.5, -0.5}, {0, 0, 0, 1.0 / 6}};
-        Span span = {s > 0 ? fma(s - 1.0, spacing, first) : -INFINITE, s < count + 4 ? fma((double)s, spacing, first) : INFINITE,
-                     fma(max(s, 1) - 1.0, spacing, first)};
+        const Cubic pieces[] = {
+            {1.0 / 6, -0.5, 0.5, -1.0 / 6}, {2.0 / 3, 0, -1, 0.5}, {1.0 / 6, 0.5, 0.5, -0.5}, {0, 0, 0, 1.0 / 6}};
+        Span span = {s > 0 ? fma(s - 1.0, spacing, first) : -INFINITE,
+                     s < count + 4 ? fma((double)s, spacing, first) : INFINITE, fma(max(s, 1) - 1.0, spacing, first)};
         #pragma unroll
         for (int i = 0; i < 4; ++i) {
             span.basis[i] = pieces[i].in_units(1 / spacing);
-            if (0 <= s - 4 + i && s - 4 + i < count) span.curve = span.curve.plus(coefficients[s - 4 + i], span.basis[i]);
+            if (0 <= s - 4 + i && s - 4 + i < count)
+                span.curve = span.curve.plus(coefficients[s - 4 + i], span.basis[i]);
         }
         return span;
     }

@@ -4,7 +4,8 @@
 
 constexpr int PAIRS = PREDICTORS * (PREDICTORS + 1) / 2;
 // An array cannot be empty.
-constexpr int SOME_PARAMETERS = PARAMETERS ? PARAMETERS : 1, PARAMETER_PAIRS = SOME_PARAMETERS * (SOME_PARAMETERS + 1) / 2;
+constexpr int SOME_PARAMETERS = PARAMETERS ? PARAMETERS : 1,
+              PARAMETER_PAIRS = SOME_PARAMETERS * (SOME_PARAMETERS + 1) / 2;
 
 namespace likelihood {
 // The twins of the structs in likelihood/rows.rs.
@@ -62,7 +63,8 @@ inline void sum_slopes(const likelihood::Row& row, const double* h, double* sums
     for (int c = 0; c < PREDICTORS; ++c) {
         sums[c] = 0;
         for (int a = 0, pair = 0; a < PREDICTORS; ++a)
-            for (int b = 0; b <= a; ++b, ++pair) sums[c] += (a == b ? 1 : 2) * h[pair] * found.slope[pair * PREDICTORS + c];
+            for (int b = 0; b <= a; ++b, ++pair)
+                sums[c] += (a == b ? 1 : 2) * h[pair] * found.slope[pair * PREDICTORS + c];
     }
 #endif
 }
@@ -78,7 +80,9 @@ inline likelihood::Derivatives weighted_derivatives(likelihood::Row row, Weighti
     likelihood::Derivatives found = floored_derivatives(row);
     for (int a = 0, pair = 0; a < PREDICTORS && weighting != OBSERVED; ++a)
         for (int b = 0; b <= a; ++b, ++pair)
-            found.observed[pair] = SCALAR || weighting == FISHER ? found.expected[pair] : a == b ? fabs(found.expected[pair]) : 0;
+            found.observed[pair] = SCALAR || weighting == FISHER ? found.expected[pair]
+                                   : a == b                      ? fabs(found.expected[pair])
+                                                                 : 0;
 #if SCALAR
     if (weighting == START) found.score[0] += found.observed[0] * (start - eta);
 #endif

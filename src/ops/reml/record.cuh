@@ -101,7 +101,8 @@ struct Course {
 
     bool wants_slope(const Settings& settings) const {
         const bool is_stale = !has_slope || has_few_events;
-        return settings.is_surrogate && settings.is_searching && !has_borrowed_slope && moved < (is_stale ? NEAR : VERY_NEAR);
+        return settings.is_surrogate && settings.is_searching && !has_borrowed_slope &&
+               moved < (is_stale ? NEAR : VERY_NEAR);
     }
 };
 

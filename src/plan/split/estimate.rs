@@ -2,33 +2,69 @@
 
 use std::fmt;
 
-use super::{Phase, Piece, Split, Store};
+use super::{Member, Phase, Piece, Split, Store, Turn};
 use crate::{device::Rates, plan::usual_trips};
 
 /// The bytes a second of a copy from pinned memory or from another GPU, rounded from PCIe 5.
 const LINK: f64 = 45e9;
 
+/// Work leaves one device only if it is then predicted to take less than this part of the time, since estimates are rough.
+pub(super) const GAIN: f64 = 0.9;
+
+/// The time to copy so many bytes from one site to another.
+pub(super) fn move_seconds(from: &Member, to: &Member, bytes: usize) -> f64 {
+    let rate = match (from.rates.transfer, to.rates.transfer) {
+        (Some(_), Some(_)) => LINK,
+        (Some(rate), None) | (None, Some(rate)) => rate,
+        // The host's sites share their values.
+        (None, None) => f64::INFINITY,
+    };
+    to.rates.run_seconds + bytes as f64 / rate
+}
+
 impl Split {
+    /// `rates` stand for those of the first device, and of any that is like it.
     pub fn seconds(&self, rates: &Rates) -> f64 {
         self.block_seconds(&self.phases.body, rates) + rates.run_seconds
     }
 
     fn block_seconds(&self, phases: &[Phase], rates: &Rates) -> f64 {
-        let block = |phases: &[Phase]| rates.run_seconds + self.block_seconds(phases, rates);
-        let seconds = |phase: &Phase| match phase {
-            Phase::Led(i) => self.led.get(*i).map_or(0.0, |piece| piece.seconds(rates)),
-            Phase::Stage(i) => self.stage_seconds(*i, rates),
-            Phase::If { body, otherwise, .. } => block(body).max(block(otherwise)),
-            Phase::While { cap, body, .. } => usual_trips(*cap) * block(body),
-        };
-        phases.iter().map(seconds).sum()
+        let mut ends = Vec::<f64>::with_capacity(phases.len());
+        for phase in phases {
+            let start = phase.after.iter().map(|&earlier| ends[earlier]).fold(0.0, f64::max);
+            ends.push(start + self.turn_seconds(&phase.work, rates));
+        }
+        ends.into_iter().fold(0.0, f64::max)
+    }
+
+    pub fn turn_seconds(&self, turn: &Turn, rates: &Rates) -> f64 {
+        match turn {
+            &Turn::Segment(i) => {
+                let own = &self.sites[self.phases.segments[i].site].rates;
+                self.segments
+                    .get(i)
+                    .map_or(0.0, |piece| piece.seconds(if *own == self.sites[0].rates { rates } else { own }))
+            }
+            &Turn::Stage(i) => self.stage_seconds(i, rates),
+            // The plan's own copies stand for these.
+            Turn::Transfer { from: None, .. } => 0.0,
+            Turn::Transfer { buffers, from: Some(from), to } => {
+                let bytes = buffers.iter().map(|&id| self.stores[*to][&Store::Buffer(id)].bytes()).sum();
+                move_seconds(&self.sites[*from], &self.sites[*to], bytes)
+            }
+            Turn::Open { region, blocks, .. } => {
+                let longest = blocks.iter().map(|block| self.block_seconds(block, rates)).fold(0.0, f64::max);
+                region.looping.as_ref().map_or(1.0, |looping| usual_trips(looping.0))
+                    * (rates.run_seconds + longest)
+            }
+        }
     }
 
     /// Devices work at once, and an upload hides the work beside it. The merges take turns.
     fn stage_seconds(&self, index: usize, rates: &Rates) -> f64 {
         let stage = &self.phases.stages[index];
         let link = rates.transfer.map_or(rates.bandwidth, |_| LINK);
-        let mut busy = vec![[0.0; 2]; self.devices.len()];
+        let mut busy = vec![[0.0; 2]; self.sites.len()];
         let mut merging = 0.0;
         for key in (0..self.tiling.tiles.len()).map(|tile| self.key(index, tile)) {
             let piece = &self.tiled[&key];
@@ -64,10 +100,25 @@ impl Piece {
 /// A line for each device.
 impl fmt::Display for Split {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (device, (name, memory)) in self.devices.iter().zip(&self.memory).enumerate() {
+        for (device, (Member { name, .. }, memory)) in
+            self.sites.iter().zip(&self.memory).enumerate().filter(|(site, _)| self.uses(*site))
+        {
+            let bytes = memory.arena + memory.resident;
+            if self.is_placed() {
+                let own = self
+                    .phases
+                    .segments
+                    .iter()
+                    .zip(&self.segments)
+                    .filter(|(segment, _)| segment.site == device);
+                let nodes: usize = own.map(|(_, piece)| piece.plan.nodes.len()).sum();
+                write!(f, "\nNodes on {name}: {nodes}, in {bytes} bytes")?;
+            }
+            if self.tiling.workers.is_empty() || !self.sites[device].target.is_like(self.sites[0].target) {
+                continue;
+            }
             let tiles = Vec::from_iter(self.tiling.on(device).map(|tile| tile.len()));
             let rows = tiles.iter().sum::<usize>();
-            let bytes = memory.arena + memory.resident;
             let how = if self.tiling.streamed {
                 format!("streamed in {} tiles", tiles.len())
             } else {

@@ -1,25 +1,35 @@
-//! Splits a graph by its rows: among devices, among ranks, and into tiles that stream.
+//! Splits a graph among devices: by its nodes, and by its rows, which also go among ranks and into tiles that stream.
 //!
-//! The first device keeps every buffer that has no rows, and runs every node that has none. So each decision is
-//! made once, and devices that round differently cannot part ways. For a stage over the rows it sends each tile
-//! what that needs, such as β, and merges the tiles' sums in the order of their rows.
+//! Each node with no rows runs on one site. So each decision is made once, and devices that round differently cannot part ways.
+//! For a stage over the rows, the first device sends each tile what that needs, such as β, and merges the tiles' sums in the order
+//! of their rows. `stages` finds those, `assign` places all else, and `phases` adds the transfers.
 
+mod assign;
+mod choice;
 mod cuts;
 mod estimate;
 mod phases;
 mod pieces;
 mod room;
+mod stages;
 mod tiling;
+mod units;
 
 use std::sync::Arc;
 
 pub(crate) use cuts::Cut;
+use foldhash::HashMap;
 use indexmap::IndexMap;
-pub(crate) use phases::{Phase, Phases, Stage};
+pub(crate) use phases::{Phase, Phases, Turn};
 use pieces::Cutter;
 pub(crate) use pieces::{Piece, Store, place_layout};
+use rayon::prelude::*;
 pub(crate) use room::{Member, Spread};
+use stages::Sorted;
+pub(crate) use stages::Stage;
 pub(crate) use tiling::{Tiling, groups_in, local_starts};
+use units::Parts;
+pub(crate) use units::Region;
 
 use super::{Buffer, Given, Plan, bind};
 use crate::{
@@ -35,18 +45,19 @@ pub(crate) struct Split {
     pub rows: usize,
     /// How many groups a tile sees.
     pub window: usize,
-    /// The phases that the first device runs alone. Other ranks have none.
-    pub led: Vec<Piece>,
+    /// A piece for each of the phases' segments. Other ranks have none.
+    pub segments: Vec<Piece>,
     /// By stage, the merge of a tile's results. On rank 0 of several, the merges of another rank's totals follow.
     pub merges: Vec<Piece>,
     pub tiled: IndexMap<Key, Piece>,
     /// By stage, whether this rank's first tile has a piece of its own.
     reads_once: Vec<bool>,
-    /// The first device's stores, and then each worker's at their largest, but for resident rows.
+    pub sites: Vec<Member>,
+    /// Each site's stores, but for the inputs that are resident there, and each worker's at their largest, but for resident rows.
     pub stores: Vec<IndexMap<Store, Layout>>,
-    /// What each device holds.
+    pub worker_stores: Vec<IndexMap<Store, Layout>>,
+    /// What each site holds.
     pub memory: Vec<Memory>,
-    pub devices: Vec<String>,
 }
 
 /// What tells apart the pieces that tiles run.
@@ -67,16 +78,24 @@ pub(crate) struct Memory {
 
 impl Plan {
     /// Splits its rows, unless the graph allows none of that. It then gives the reason.
-    pub(crate) fn split(
+    pub(crate) fn split_rows(
         &mut self,
         (graph, library): (&Graph, &Library),
         given: &IndexMap<&str, Given>,
         spread: &Spread,
     ) -> Result<Result<(), String>> {
+        let none = || Ok(Err(format!("the graph has no dimension `{ROWS}`")));
+        if graph.with_rows().is_empty() {
+            return none();
+        }
         let (flat, sizes) = bind::flatten(graph, library, given, &[])?;
-        let Some(&rows) = sizes.get(ROWS) else {
-            return Ok(Err(format!("the graph has no dimension `{ROWS}`")));
-        };
+        let Some(&rows) = sizes.get(ROWS) else { return none() };
+        let pinned = self.nodes.iter().zip(&flat.nodes).filter(|(_, node)| cuts::has_rows(&flat, node));
+        let mut pinned =
+            pinned.filter_map(|(node, _)| Some((node, node.on?))).filter(|_| spread.sites.len() > 1);
+        if let Some((node, on)) = pinned.next() {
+            return Ok(Err(format!("node `{}` must have all the rows on {on}", node.path)));
+        }
         let (cuts, groups) = match cuts::find(&flat) {
             Ok(found) => found,
             Err(reason) => return Ok(Err(reason)),
@@ -86,8 +105,8 @@ impl Plan {
         if let (Some(name), None) = (name, starts) {
             return Ok(Err(format!("`{name}` is on a device")));
         }
-        let phases = Phases::new(&flat, &cuts);
-        let attempt = |tiling: Arc<Tiling>| {
+        let sorted = Sorted::new(&flat, &cuts);
+        let attempt = |phases: &Phases, tiling: Arc<Tiling>| {
             let seen = |starts: &[i64]| {
                 tiling.tiles.iter().map(|tile| groups_in(starts, tile).len()).fold(0, usize::max)
             };
@@ -99,7 +118,7 @@ impl Plan {
                 flat: &flat,
                 sizes: &sizes,
                 cuts: &cuts,
-                phases: &phases,
+                phases,
                 streams,
                 groups,
                 window,
@@ -109,8 +128,37 @@ impl Plan {
         let by_row = (self.buffers.iter().zip(&cuts))
             .filter(|(buffer, cut)| matches!(cut, Cut::Rows(_)) && buffer.role != Role::Local);
         let row_bytes = by_row.map(|(buffer, _)| buffer.layout.bytes()).sum::<usize>() / rows.max(1);
-        self.split = Some(spread.fit(rows, row_bytes, attempt)?);
+        let parts = Parts { flat: &flat, cuts: &cuts, stages: &sorted.stages };
+        self.split = self.choose(parts, &sorted, spread, |phases| {
+            spread.fit(rows, row_bytes, |tiling| attempt(phases, tiling))
+        })?;
         Ok(Ok(()))
+    }
+
+    /// Splits its nodes alone, if it must or that pays.
+    pub(crate) fn split_nodes(
+        &mut self,
+        (graph, library): (&Graph, &Library),
+        given: &IndexMap<&str, Given>,
+        spread: &Spread,
+    ) -> Result<()> {
+        let (flat, sizes) = bind::flatten(graph, library, given, &[])?;
+        let (cuts, sorted) = (vec![Cut::Whole; flat.buffers.len()], Sorted::unsplit(&flat));
+        let build = |phases: &Phases| {
+            let cutter = Cutter {
+                unsplit: self,
+                flat: &flat,
+                sizes: &sizes,
+                cuts: &cuts,
+                phases,
+                streams: spread.streams,
+                groups: None,
+                window: 0,
+            };
+            spread.admit(Split::new(&cutter, Arc::default(), given, spread)?, "")
+        };
+        self.split = self.choose(Parts { flat: &flat, cuts: &cuts, stages: &[] }, &sorted, spread, build)?;
+        Ok(())
     }
 }
 
@@ -133,10 +181,14 @@ impl Split {
         given: &IndexMap<&str, Given>,
         spread: &Spread,
     ) -> Result<Self> {
-        let Spread { members, rank, ranks, .. } = spread;
+        let Spread { sites: members, rank, ranks, .. } = spread;
         let phases = cutter.phases;
         let unsplit = cutter.unsplit;
-        let led = phases.led.iter().filter(|_| *rank == 0).map(|items| cutter.led(items, &members[0]));
+        let segments = phases
+            .segments
+            .par_iter()
+            .filter(|_| *rank == 0)
+            .map(|own| cutter.segment(&own.items, &members[own.site]));
         let all_groups = Cutter { window: cutter.groups.map_or(0, |symbol| cutter.sizes[symbol]), ..*cutter };
         let cutters = [cutter].into_iter().chain((*rank == 0 && *ranks > 1).then_some(&all_groups));
         let merges =
@@ -144,15 +196,16 @@ impl Split {
         let mut split = Self {
             cuts: cutter.cuts.into(),
             phases: phases.clone(),
-            rows: cutter.sizes[ROWS],
+            rows: cutter.sizes.get(ROWS).copied().unwrap_or(0),
             window: cutter.window,
-            led: led.collect::<Result<_>>()?,
+            segments: segments.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?,
             merges: merges.collect::<Result<_>>()?,
             tiled: IndexMap::new(),
             reads_once: phases.stages.iter().map(|stage| *rank == 0 && cutter.reads_once(stage)).collect(),
-            stores: vec![IndexMap::from([(Store::Place, place_layout())]); 1 + tiling.workers.len()],
+            sites: members.clone(),
+            stores: vec![IndexMap::new(); members.len()],
+            worker_stores: vec![IndexMap::from([(Store::Place, place_layout())]); tiling.workers.len()],
             memory: vec![Memory::default(); members.len()],
-            devices: members.iter().map(|member| member.name.clone()).collect(),
             tiling: tiling.clone(),
         };
         for (stage, tile) in
@@ -166,28 +219,45 @@ impl Split {
             }
         }
 
-        split.count_memory(unsplit, given);
+        split.count_memory(unsplit, given, &spread.residence);
         Ok(split)
     }
 
     /// Finds the stores, and what each device then holds.
-    fn count_memory(&mut self, unsplit: &Plan, given: &IndexMap<&str, Given>) {
-        let is_used = |buffer: &Buffer| buffer.role != Role::Local || buffer.place.is_some();
-        let led = unsplit
-            .buffers
-            .iter()
-            .enumerate()
-            .filter(|(id, buffer)| self.cuts[*id].is_led() && is_used(buffer));
-        self.stores[0].extend(led.map(|(id, buffer)| (Store::Buffer(id), buffer.layout.clone())));
-        let devices = Vec::from_iter([0].iter().chain(&self.tiling.workers).copied());
-        let leading = self.led.iter().chain(&self.merges).map(|piece| (0, piece));
-        for (holder, piece) in leading.chain(self.tiled.iter().map(|(key, piece)| (1 + key.worker, piece))) {
-            self.memory[devices[holder]].arena += piece.plan.arena_bytes();
+    fn count_memory(
+        &mut self,
+        unsplit: &Plan,
+        given: &IndexMap<&str, Given>,
+        residence: &HashMap<String, usize>,
+    ) {
+        let widen = |stores: &mut IndexMap<Store, Layout>, piece: &Piece| {
             for (&store, Buffer { layout, .. }) in piece.stores.iter().zip(&piece.plan.buffers) {
-                let largest = self.stores[holder].entry(store).or_insert_with(|| layout.clone());
+                let largest = stores.entry(store).or_insert_with(|| layout.clone());
                 if largest.bytes() < layout.bytes() {
                     *largest = layout.clone();
                 }
+            }
+        };
+        for (segment, piece) in self.phases.segments.iter().zip(&self.segments) {
+            self.memory[segment.site].arena += piece.plan.arena_bytes();
+        }
+        for piece in &self.merges {
+            self.memory[0].arena += piece.plan.arena_bytes();
+            widen(&mut self.stores[0], piece);
+        }
+        for (key, piece) in &self.tiled {
+            self.memory[self.tiling.workers[key.worker]].arena += piece.plan.arena_bytes();
+            widen(&mut self.worker_stores[key.worker], piece);
+        }
+        for &(id, site) in &self.phases.stores {
+            let Buffer { name, layout, role, .. } = &unsplit.buffers[id];
+            let is_resident = *role == Role::Input && given[&**name].resident;
+            let Memory { arena, resident } = &mut self.memory[site];
+            *(if is_resident { resident } else { arena }) += layout.bytes();
+            if is_resident && residence.get(name) == Some(&site) {
+                self.stores[site].shift_remove(&Store::Buffer(id));
+            } else {
+                self.stores[site].insert(Store::Buffer(id), layout.clone());
             }
         }
         for (id, buffer) in unsplit.buffers.iter().enumerate().filter(|_| !self.tiling.streamed) {
@@ -201,12 +271,26 @@ impl Split {
                 self.tiling.tiles.iter().enumerate().filter(|_| is_resident || buffer.role == Role::Kept)
             {
                 self.memory[worker].resident += buffer.layout.resized(axis, tile.len()).bytes();
-                self.stores[1 + worker].retain(|store, _| !is_resident || *store != Store::Buffer(id));
+                self.worker_stores[worker].retain(|store, _| !is_resident || *store != Store::Buffer(id));
             }
         }
-        for (stores, device) in self.stores.iter().zip(devices) {
+        let of_merges = self.stores[0].iter().filter(|(store, _)| !matches!(store, Store::Buffer(_)));
+        self.memory[0].arena += of_merges.map(|(_, layout)| layout.bytes()).sum::<usize>();
+        for (stores, &device) in self.worker_stores.iter().zip(&self.tiling.workers) {
             self.memory[device].arena += stores.values().map(Layout::bytes).sum::<usize>();
         }
+    }
+
+    /// Whether a site has any work, or any part of the rows.
+    pub fn uses(&self, site: usize) -> bool {
+        let has_rows =
+            !self.tiling.workers.is_empty() && self.sites[site].target.is_like(self.sites[0].target);
+        has_rows || self.phases.segments.iter().any(|segment| segment.site == site)
+    }
+
+    /// Whether it is more than one device's work around a split of the rows.
+    pub fn is_placed(&self) -> bool {
+        self.tiling.workers.is_empty() || self.phases.segments.iter().any(|segment| segment.site > 0)
     }
 
     pub fn key(&self, stage: usize, tile: usize) -> Key {
@@ -216,7 +300,7 @@ impl Split {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
-        self.led.iter().chain(&self.merges).chain(self.tiled.values())
+        self.segments.iter().chain(&self.merges).chain(self.tiled.values())
     }
 
     /// What a tile sees of a buffer.

@@ -1,191 +1,323 @@
-//! Sorts a graph into phases, which take turns: work that the first device does alone, and stages over the rows.
+//! Turns placed units into phases: runs of one site's nodes, stages over the rows, open regions, and the transfers between.
 //!
-//! Each item joins the earliest phase that it can, so that stages are few. Every stage costs a crossing between
-//! the devices and, if the rows are streamed, another upload of them all.
+//! Each site has a store of its own for a buffer. A transfer is added wherever a site uses one whose latest value it lacks. A loop
+//! begins each trip with what it writes on the site that first uses that, and with what it only reads on all that do.
 
 use foldhash::HashMap;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
+use smallvec::SmallVec;
 
-use super::cuts::{Cut, has_rows};
-use crate::graph::{Access, Flat, FlatNode, Item, Role, Trips};
+use super::{
+    Stage,
+    stages::Sorted,
+    units::{Parts, Region, Sites, Touch, Unit, each_site},
+};
+use crate::{
+    graph::{Item, Role},
+    plan::{MIN_SEPARATE_COPY_BYTES, Plan},
+};
 
-/// A region is a phase of its own only if it has rows inside.
+/// A task of the host's. It starts once the earlier phases of its block that it is `after` have ended.
 #[derive(Clone)]
-pub(crate) enum Phase {
-    /// An index into [`Phases::led`].
-    Led(usize),
-    /// An index into [`Phases::stages`].
-    Stage(usize),
-    If {
-        flag: usize,
-        body: Vec<Phase>,
-        otherwise: Vec<Phase>,
-    },
-    While {
-        path: String,
-        flag: usize,
-        cap: u32,
-        at_least_once: bool,
-        trips: Trips,
-        body: Vec<Phase>,
-    },
+pub(crate) struct Phase {
+    pub work: Turn,
+    pub after: Vec<usize>,
 }
 
-/// Nodes over the rows, none of which needs a sum that another makes.
 #[derive(Clone)]
-pub(crate) struct Stage {
-    pub(super) nodes: Vec<usize>,
-    /// The buffers whose contents it needs, and those that it writes, but for any that it keeps to itself.
-    pub needs: IndexSet<usize>,
-    pub writes: IndexSet<usize>,
+pub(crate) enum Turn {
+    /// An index into [`Phases::segments`].
+    Segment(usize),
+    /// An index into [`Phases::stages`].
+    Stage(usize),
+    /// Copies buffers from a site, or else from the run's inputs.
+    Transfer { buffers: Vec<usize>, from: Option<usize>, to: usize },
+    /// The flag is read from the `site`.
+    Open { region: Region, site: usize, blocks: [Vec<Phase>; 2] },
+}
+
+/// Items that one site runs as one program.
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub site: usize,
+    pub(super) items: Vec<Item>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Phases {
     pub body: Vec<Phase>,
-    pub(super) led: Vec<Vec<Item>>,
+    pub segments: Vec<Segment>,
     pub stages: Vec<Stage>,
-    /// By buffer, whether one stage keeps it to itself.
+    /// By buffer, a site that has its value when a run ends.
+    pub homes: Vec<usize>,
+    /// Each buffer with no rows that needs a store, with each site that does.
+    pub stores: IndexSet<(usize, usize)>,
+    /// By buffer, whether one stage or one segment keeps it to itself.
     pub(super) private: Vec<bool>,
 }
 
-struct Sorter<'a> {
-    flat: &'a Flat,
-    cuts: &'a [Cut],
-    led: Vec<Vec<Item>>,
-    stages: Vec<Vec<usize>>,
+/// A buffer and a site.
+type Store = (usize, usize);
+
+#[derive(Default)]
+struct Block {
+    phases: Vec<Phase>,
+    /// For each store, the last phase to write it, and those that have read it since.
+    users: IndexMap<Store, (Option<usize>, SmallVec<[usize; 2]>), foldhash::fast::RandomState>,
+    /// By site, its last phase, and whether that is a segment that can take more.
+    last: HashMap<usize, (usize, bool)>,
 }
 
-/// The items between two regions with rows. Even levels are led, and odd ones are stages.
-#[derive(Default)]
-struct Levels {
-    items: Vec<Vec<Item>>,
-    /// By buffer, the last level to read it, and the last to write it.
-    last: HashMap<usize, [Option<usize>; 2]>,
+#[derive(Clone, Copy, PartialEq)]
+enum Users {
+    Nothing,
+    Segment(usize),
+    Several,
+}
+
+struct Router<'a> {
+    parts: Parts<'a>,
+    segments: Vec<Segment>,
+    /// By buffer, the sites that have its latest value.
+    current: Vec<Sites>,
+    users: Vec<Users>,
+    /// The open loops around this point.
+    loops: usize,
+}
+
+fn first(sites: Sites) -> usize {
+    each_site(sites).next().unwrap_or(0)
 }
 
 impl Phases {
-    pub(super) fn new(flat: &Flat, cuts: &[Cut]) -> Self {
-        let mut sorter = Sorter { flat, cuts, led: Vec::new(), stages: Vec::new() };
-        let body = sorter.block(&flat.body);
-
-        // A masked node leaves old values. A node is sure not to read them only if it has the same mask, and
-        // does not pair each fit with others.
-        let mut users = vec![IndexSet::new(); flat.buffers.len()];
-        for (stage, node) in
-            (0..).zip(&sorter.stages).flat_map(|(i, nodes)| nodes.iter().map(move |&id| (i, id)))
-        {
-            let FlatNode { ports, symbols, .. } = &flat.nodes[node];
-            let fits = symbols.iter().find(|(name, _)| name == "fits").map(|(_, dim)| dim);
-            let pairs =
-                mask(ports).is_some() && symbols.iter().filter(|(_, dim)| Some(dim) == fits).count() > 1;
-            ports
-                .iter()
-                .for_each(|port| _ = users[port.2].insert((stage, mask(ports), pairs.then_some(node))));
-        }
-        let private =
-            Vec::from_iter((0..users.len()).map(|id| {
-                flat.buffers[id].role == Role::Local && !cuts[id].is_led() && users[id].len() == 1
-            }));
-        let stage = |nodes: Vec<usize>| {
-            let mut needs = IndexSet::new();
-            let mut writes = IndexSet::new();
-            for ports in nodes.iter().map(|&node| &flat.nodes[node].ports) {
-                for &(_, access, id) in ports.iter().filter(|port| !private[port.2]) {
-                    let leaves_rows =
-                        !cuts[id].is_led() && (access == Access::Update || mask(ports).is_some());
-                    needs.extend(
-                        ((access == Access::Read || leaves_rows) && !writes.contains(&id)).then_some(id),
-                    );
-                    writes.extend((access != Access::Read).then_some(id));
-                }
-            }
-            Stage { nodes, needs, writes }
+    pub(super) fn new(parts: Parts, unsplit: &Plan, sorted: &Sorted, units: &[Unit]) -> Self {
+        let count = parts.flat.buffers.len();
+        let mut router = Router {
+            parts,
+            segments: Vec::new(),
+            current: vec![0; count],
+            users: vec![Users::Nothing; count],
+            loops: 0,
         };
-        Self { body, led: sorter.led, stages: sorter.stages.into_iter().map(stage).collect(), private }
-    }
-}
-
-pub(super) fn mask(ports: &[(&str, Access, usize)]) -> Option<usize> {
-    ports.iter().find(|port| port.0 == "active").map(|port| port.2)
-}
-
-impl Sorter<'_> {
-    fn block(&mut self, items: &[Item]) -> Vec<Phase> {
-        let mut phases = Vec::new();
-        let mut levels = Levels::default();
-        for item in items {
-            let mut uses = Vec::new();
-            let mut over_rows = false;
-            item.visit(&mut |inner| {
-                uses.extend(inner.flag().map(|flag| (flag, false)));
-                if let &Item::Node(node) = inner {
-                    uses.extend(
-                        self.flat.nodes[node].ports.iter().map(|port| (port.2, port.1 != Access::Read)),
-                    );
-                    over_rows |= has_rows(self.flat, &self.flat.nodes[node]);
-                }
-            });
-            match item.clone() {
-                Item::If { flag, body, otherwise, .. } if over_rows => {
-                    self.close(&mut levels, &mut phases);
-                    phases.push(Phase::If {
-                        flag,
-                        body: self.block(&body),
-                        otherwise: self.block(&otherwise),
-                    });
-                }
-                Item::While { path, flag, cap, at_least_once, trips, body } if over_rows => {
-                    self.close(&mut levels, &mut phases);
-                    phases.push(Phase::While {
-                        path,
-                        flag,
-                        cap,
-                        at_least_once,
-                        trips,
-                        body: self.block(&body),
-                    });
-                }
-                item => levels.add(item, over_rows, &uses, self.cuts),
-            }
-        }
-        self.close(&mut levels, &mut phases);
-        phases
-    }
-
-    fn close(&mut self, levels: &mut Levels, phases: &mut Vec<Phase>) {
-        for (level, items) in
-            std::mem::take(levels).items.into_iter().enumerate().filter(|(_, items)| !items.is_empty())
-        {
-            if level % 2 == 0 {
-                phases.push(Phase::Led(self.led.len()));
-                self.led.push(items);
-            } else {
-                phases.push(Phase::Stage(self.stages.len()));
-                let nodes = items
-                    .into_iter()
-                    .filter_map(|item| if let Item::Node(id) = item { Some(id) } else { None });
-                self.stages.push(nodes.collect());
-            }
-        }
-    }
-}
-
-impl Levels {
-    /// `uses` has each buffer, and whether it is written.
-    fn add(&mut self, item: Item, over_rows: bool, uses: &[(usize, bool)], cuts: &[Cut]) {
-        let earliest = |&(id, writes): &(usize, bool)| {
-            let [read, written] = self.last.get(&id).copied().unwrap_or_default();
-            // A sum is whole only once its stage has ended.
-            Some(written.max(read.filter(|_| writes))? + usize::from(over_rows && cuts[id].is_led()))
+        let mut block = Block::default();
+        router.load_inputs(&mut block, unsplit, units);
+        router.extend(&mut block, units);
+        let is_own = |id: usize| {
+            parts.flat.buffers[id].role == Role::Local && matches!(router.users[id], Users::Segment(_))
         };
-        let earliest = uses.iter().filter_map(earliest).max().unwrap_or(0);
-        let level = earliest + usize::from((earliest % 2 == 1) != over_rows);
-        for &(id, writes) in uses {
-            let last = &mut self.last.entry(id).or_default()[usize::from(writes)];
-            *last = Some(level).max(*last);
+        let private = Vec::from_iter((0..count).map(|id| sorted.private[id] || is_own(id)));
+        Self {
+            body: block.phases,
+            stages: sorted.stages.clone(),
+            homes: router.current.iter().map(|&sites| first(sites)).collect(),
+            stores: block.users.into_keys().filter(|&(id, _)| !private[id]).collect(),
+            segments: router.segments,
+            private,
         }
-        self.items.resize(self.items.len().max(level + 1), Vec::new());
-        self.items[level].push(item);
+    }
+}
+
+impl Block {
+    /// The phases that must end before these uses of stores, each of which may be a write.
+    fn hazards(&self, uses: &[(Store, bool)]) -> Vec<usize> {
+        let mut after = Vec::new();
+        for ((writer, readers), writes) in
+            uses.iter().filter_map(|(store, writes)| Some((self.users.get(store)?, *writes)))
+        {
+            after.extend(writer.iter().chain(readers.iter().filter(|_| writes)));
+        }
+        after
+    }
+
+    fn note(&mut self, phase: usize, uses: &[(Store, bool)], after: Vec<usize>) {
+        for &(store, writes) in uses {
+            match self.users.entry(store).or_default() {
+                users if writes => *users = (Some(phase), SmallVec::new()),
+                (_, readers) => readers.extend((readers.last() != Some(&phase)).then_some(phase)),
+            }
+        }
+        let known = &mut self.phases[phase].after;
+        for earlier in after.into_iter().filter(|&earlier| earlier != phase) {
+            if let Err(place) = known.binary_search(&earlier) {
+                known.insert(place, earlier);
+            }
+        }
+    }
+
+    /// With a `site`, it takes its turn among that site's phases.
+    fn push(&mut self, work: Turn, uses: &[(Store, bool)], site: Option<usize>) {
+        let (phase, mut after) = (self.phases.len(), self.hazards(uses));
+        let is_segment = matches!(work, Turn::Segment(_));
+        after.extend(site.and_then(|site| self.last.insert(site, (phase, is_segment))).map(|last| last.0));
+        self.phases.push(Phase { work, after: Vec::new() });
+        self.note(phase, uses, after);
+    }
+}
+
+impl Router<'_> {
+    /// Nothing writes an input, so each goes at the start to all the sites that read it.
+    fn load_inputs(&mut self, block: &mut Block, unsplit: &Plan, units: &[Unit]) {
+        let mut loads = IndexMap::<_, Vec<usize>>::new();
+        let touches = units.iter().flat_map(|unit| unit.touches(self.parts));
+        for Touch { buffer, site, .. } in
+            touches.filter(|touch| unsplit.buffers[touch.buffer].role == Role::Input)
+        {
+            let site = site.unwrap_or(first(self.current[buffer]));
+            if self.current[buffer] & 1 << site == 0 {
+                self.current[buffer] |= 1 << site;
+                let alone =
+                    (unsplit.buffers[buffer].layout.bytes() >= MIN_SEPARATE_COPY_BYTES).then_some(buffer);
+                loads.entry((site, alone)).or_default().push(buffer);
+            }
+        }
+        for ((to, _), buffers) in loads {
+            let uses = Vec::from_iter(buffers.iter().map(|&id| ((id, to), true)));
+            block.push(Turn::Transfer { buffers, from: None, to }, &uses, None);
+        }
+    }
+
+    /// Gives each site the latest value of its buffer, if it lacks that and there is one.
+    fn bring(&mut self, block: &mut Block, stores: impl IntoIterator<Item = Store>) {
+        let mut transfers = IndexMap::<_, Vec<usize>>::new();
+        for (buffer, to) in stores {
+            let current = &mut self.current[buffer];
+            if *current != 0 && *current & 1 << to == 0 {
+                // The first source is where the value was before any of these transfers.
+                let from = transfers
+                    .iter()
+                    .find(|(_, known)| known.contains(&buffer))
+                    .map_or(first(*current), |(&(from, _), _)| from);
+                transfers.entry((from, to)).or_default().push(buffer);
+                *current |= 1 << to;
+                self.users[buffer] = Users::Several;
+            }
+        }
+        for ((from, to), buffers) in transfers {
+            let uses = Vec::from_iter(buffers.iter().flat_map(|&id| [((id, from), false), ((id, to), true)]));
+            block.push(Turn::Transfer { buffers, from: Some(from), to }, &uses, None);
+        }
+    }
+
+    fn extend(&mut self, block: &mut Block, units: &[Unit]) {
+        for unit in units {
+            let touches = unit.touches(self.parts);
+            match *unit {
+                Unit::Whole { item, site, is_awaited } => {
+                    let uses = self.arrive(block, &touches, site);
+                    let segment = self.join(block, &uses, site);
+                    self.segments[segment].items.push(item.clone());
+                    block.last.entry(site).and_modify(|(_, is_open)| *is_open = !is_awaited);
+                    // A segment's own buffers share memory, so they do not last from one trip to the next.
+                    self.used_by(
+                        &touches,
+                        if self.loops == 0 { Users::Segment(segment) } else { Users::Several },
+                    );
+                }
+                Unit::Stage(stage) => {
+                    let uses = self.arrive(block, &touches, 0);
+                    block.push(Turn::Stage(stage), &uses, Some(0));
+                    self.used_by(&touches, Users::Several);
+                }
+                Unit::Open { region, ref blocks } => self.open(block, region, blocks, &touches),
+            }
+        }
+    }
+
+    /// Brings a site all that a unit uses there.
+    fn arrive(&mut self, block: &mut Block, touches: &[Touch], site: usize) -> Vec<(Store, bool)> {
+        self.bring(block, touches.iter().map(|touch| (touch.buffer, site)));
+        touches.iter().filter(|touch| touch.writes).for_each(|touch| self.current[touch.buffer] = 1 << site);
+        touches.iter().map(|touch| ((touch.buffer, site), touch.writes)).collect()
+    }
+
+    /// The site's last segment, if that has not been overtaken by anything that these uses follow, or else a new one.
+    fn join(&mut self, block: &mut Block, uses: &[(Store, bool)], site: usize) -> usize {
+        let after = block.hazards(uses);
+        if let Some(&(phase, true)) = block.last.get(&site)
+            && let Turn::Segment(segment) = block.phases[phase].work
+            && after.iter().all(|&earlier| earlier <= phase)
+        {
+            block.note(phase, uses, after);
+            return segment;
+        }
+        block.push(Turn::Segment(self.segments.len()), uses, Some(site));
+        self.segments.push(Segment { site, items: Vec::new() });
+        self.segments.len() - 1
+    }
+
+    fn used_by(&mut self, touches: &[Touch], user: Users) {
+        for touch in touches {
+            let users = &mut self.users[touch.buffer];
+            *users = if [Users::Nothing, user].contains(users) { user } else { Users::Several };
+        }
+    }
+
+    fn open(&mut self, outer: &mut Block, item: &Item, units: &[Vec<Unit>; 2], touches: &[Touch]) {
+        let (region, _) = Region::of(item).expect("only a region is open");
+        self.users[region.flag] = Users::Several;
+        let (site, blocks) = match region.looping {
+            Some((_, at_least_once, _)) => self.repeat(outer, region.flag, at_least_once, &units[0], touches),
+            None => (first(self.current[region.flag]), self.branch(units, touches)),
+        };
+        let inner = blocks
+            .iter()
+            .flat_map(|block| &block.users)
+            .map(|(&store, (writer, _))| (store, writer.is_some()));
+        let uses = Vec::from_iter(inner.chain([((region.flag, site), false)]));
+        // Ranks must meet in one order, so open regions and stages all take turns on the first site.
+        outer.push(Turn::Open { region, site, blocks: blocks.map(|block| block.phases) }, &uses, Some(0));
+    }
+
+    /// It also gives the site that has the flag before each trip.
+    fn repeat(
+        &mut self,
+        outer: &mut Block,
+        flag: usize,
+        at_least_once: bool,
+        units: &[Unit],
+        touches: &[Touch],
+    ) -> (usize, [Block; 2]) {
+        let written = IndexSet::<usize>::from_iter(
+            touches.iter().filter(|touch| touch.writes).map(|touch| touch.buffer),
+        );
+        let stores = touches.iter().filter_map(|touch| Some((touch.buffer, touch.site?)));
+        let mut carried = IndexMap::new();
+        stores
+            .clone()
+            .filter(|(id, _)| written.contains(id))
+            .for_each(|(id, site)| _ = carried.entry(id).or_insert(site));
+        self.bring(outer, stores.filter(|(id, _)| !written.contains(id)).chain(carried.clone()));
+        let begin = |current: &mut [Sites]| carried.iter().for_each(|(&id, site)| current[id] = 1 << site);
+        begin(&mut self.current);
+        let site = first(self.current[flag]);
+
+        let mut body = Block::default();
+        self.loops += 1;
+        self.extend(&mut body, units);
+        self.loops -= 1;
+        self.bring(&mut body, carried.clone());
+        if !at_least_once {
+            begin(&mut self.current);
+        }
+        (site, [body, Block::default()])
+    }
+
+    /// Afterwards a buffer is current only where both sides leave it so, unless one leaves it no value.
+    fn branch(&mut self, units: &[Vec<Unit>; 2], touches: &[Touch]) -> [Block; 2] {
+        let buffers = IndexSet::<usize>::from_iter(touches.iter().map(|touch| touch.buffer));
+        let [mut body, mut otherwise] = [Block::default(), Block::default()];
+        let mut other = Vec::from_iter(buffers.iter().map(|&id| self.current[id]));
+        self.extend(&mut body, &units[0]);
+        buffers.iter().zip(&mut other).for_each(|(&id, other)| std::mem::swap(&mut self.current[id], other));
+        self.extend(&mut otherwise, &units[1]);
+        let both = || buffers.iter().copied().zip(other.iter().copied()).filter(|&(_, other)| other != 0);
+        let apart = Vec::from_iter(
+            both().filter(|&(id, other)| self.current[id] & other == 0).map(|(id, other)| (id, first(other))),
+        );
+        self.bring(&mut otherwise, apart);
+        both().for_each(|(id, other)| {
+            self.current[id] = if self.current[id] == 0 { other } else { self.current[id] & other }
+        });
+        [body, otherwise]
     }
 }

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Cut, Member, Phases, Stage, cuts, phases::mask};
+use super::{Cut, Member, Phases, Stage, cuts, stages::mask};
 use crate::{
     DType, Result,
     graph::{Access, Check, Flat, FlatBuffer, FlatNode, InParts, Item, Op, ROWS, Role},
     ops::{GroupWindow, Merge},
-    plan::{Given, Plan, bind},
+    plan::{Given, Placement, Plan, bind},
     value::Layout,
 };
 
 /// A buffer that outlives a piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Store {
-    /// On the first device all of a buffer, and in a worker what its tile sees of that.
+    /// On a site all of a buffer, and in a worker what its tile sees of that.
     Buffer(usize),
     /// On the first device, a worker's result on its way into the buffer.
     Part(usize),
@@ -58,7 +58,7 @@ pub(crate) fn place_layout() -> Layout {
 }
 
 impl Cutter<'_> {
-    pub fn led(&self, items: &[Item], member: &Member) -> Result<Piece> {
+    pub fn segment(&self, items: &[Item], member: &Member) -> Result<Piece> {
         let mut nodes = Vec::new();
         let mut body = items.to_vec();
         visit_mut(&mut body, &mut |item| {
@@ -131,6 +131,7 @@ impl Cutter<'_> {
                     ports: ports.into_iter().chain(active).collect(),
                     symbols: Vec::new(),
                     masking: None,
+                    on: None,
                 });
             }
         }
@@ -157,7 +158,7 @@ impl Cutter<'_> {
         }
     }
 
-    /// Plans some nodes: for a worker's tile of `rows`, or else for the first device.
+    /// Plans some nodes: for a worker's tile of `rows`, or else for a site.
     fn piece(
         &self,
         kind: &str,
@@ -169,6 +170,7 @@ impl Cutter<'_> {
         let mut ids =
             IndexSet::<usize>::from_iter(nodes.iter().flat_map(|node| &node.ports).map(|port| port.2));
         body.iter().for_each(|item| item.visit(&mut |item| ids.extend(item.flag())));
+        nodes.iter_mut().for_each(|node| node.on = None);
         let is_private = |id: &usize| self.phases.private.get(*id) == Some(&true);
         ids.sort_by_key(is_private);
         let renumber = |id: &mut usize| *id = ids.get_index_of(id).expect("it has them all");
@@ -225,12 +227,15 @@ impl Cutter<'_> {
             );
         }
         let flat = Flat { buffers, nodes, body, slashed: self.flat.slashed.clone(), ..Flat::default() };
-        let bound = bind::bind((flat, sizes), &IndexMap::from_iter(given), &[], member.target)?;
+        let bound = bind::bind((flat, sizes), &IndexMap::from_iter(given), &[], member.target, false)?;
         let streams = if kind == "combine" { 1 } else { self.streams };
         let mut plan =
             Plan::schedule(&format!("{} ({kind})", self.unsplit.name), bound, member.target, streams);
-        (plan.placement.device, plan.placement.reason) =
-            (member.name.clone(), self.unsplit.placement.reason.clone());
+        plan.placement = Placement {
+            device: member.name.clone(),
+            reason: self.unsplit.placement.reason.clone(),
+            rates: member.rates,
+        };
         Ok(Piece { plan: Arc::new(plan), stores })
     }
 }

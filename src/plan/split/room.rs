@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::{Split, Tiling};
-use crate::{Error, GpuError, Result, plan::Target};
+use crate::{Error, GpuError, Result, device::Rates, graph::On, plan::Target};
 
 /// A streamed tile is no larger, so that the first soon arrives and the last is soon done.
 const TILE_BYTES: usize = 128 << 20;
@@ -11,10 +13,12 @@ const TILE_BYTES: usize = 128 << 20;
 /// Below this many rows a tile is all overhead.
 const MIN_TILE_ROWS: usize = 16;
 
-/// One logical device.
+/// One logical device, or the host beside them.
+#[derive(Clone)]
 pub(crate) struct Member {
     pub name: String,
     pub target: Target,
+    pub rates: Rates,
     pub share: f64,
     /// The most bytes that it may be asked for.
     pub limit: usize,
@@ -22,9 +26,12 @@ pub(crate) struct Member {
     pub is_capped: bool,
 }
 
-/// Where rows can go.
+/// Where rows and nodes can go.
 pub(crate) struct Spread {
-    pub members: Vec<Member>,
+    /// The devices, and then the host if those are GPUs and it may help. Rows go only to the devices.
+    pub sites: Vec<Member>,
+    /// The site of each input that is resident on one.
+    pub residence: HashMap<String, usize>,
     pub rank: usize,
     pub ranks: usize,
     /// How resident rows are split already.
@@ -55,6 +62,30 @@ impl Member {
 }
 
 impl Spread {
+    pub fn host(&self) -> Option<usize> {
+        let last = self.sites.len() - 1;
+        (self.sites[last].target == Target::Cpu && self.sites[0].target != Target::Cpu).then_some(last)
+    }
+
+    pub fn devices(&self) -> &[Member] {
+        &self.sites[..self.host().unwrap_or(self.sites.len())]
+    }
+
+    /// A plan that has left its GPUs for the CPU has one site for every pin.
+    pub(super) fn site_of(&self, on: On) -> usize {
+        match on {
+            On::Device(position) => Some(position).filter(|&position| position < self.devices().len()),
+            On::Cpu => self.host(),
+        }
+        .unwrap_or(0)
+    }
+
+    /// Refuses a split whose rows cannot make way.
+    pub(super) fn admit(&self, split: Split, why: &str) -> Result<Split> {
+        self.excess(&split)
+            .map_or(Ok(split), |excess| Err(self.sites[excess.device].too_small(excess.needed, why)))
+    }
+
     /// Keeps the rows on the devices if they fit, and otherwise streams them. `attempt` plans one tiling.
     pub(super) fn fit(
         &self,
@@ -62,13 +93,10 @@ impl Spread {
         row_bytes: usize,
         attempt: impl Fn(Arc<Tiling>) -> Result<Split>,
     ) -> Result<Split> {
-        let shares = Vec::from_iter(self.members.iter().map(|member| member.share));
-        let refused = |excess: Excess, why| self.members[excess.device].too_small(excess.needed, why);
+        let shares = Vec::from_iter(self.devices().iter().map(|member| member.share));
+        let refused = |excess: Excess, why| self.sites[excess.device].too_small(excess.needed, why);
         if let Some(tiling) = self.settled.clone().filter(|tiling| !tiling.streamed) {
-            let split = attempt(tiling)?;
-            return self
-                .excess(&split)
-                .map_or(Ok(split), |excess| Err(refused(excess, ", and its rows are resident already")));
+            return self.admit(attempt(tiling)?, ", and its rows are resident already");
         }
 
         let mut max_rows = vec![rows; shares.len()];
@@ -95,10 +123,10 @@ impl Spread {
 
     fn excess(&self, split: &Split) -> Option<Excess> {
         let mut needs = split.memory.iter().map(|memory| memory.arena + memory.resident).enumerate();
-        let (device, needed) = needs.find(|&(device, needed)| needed > self.members[device].limit)?;
+        let (device, needed) = needs.find(|&(device, needed)| needed > self.sites[device].limit)?;
         let rows = split.tiling.on(device).map(|tile| tile.len()).max().unwrap_or(0);
         // Some of the need does not shrink with the rows, so each try gives up at least a little.
-        let part = (self.members[device].limit as f64 / needed as f64).min(0.95);
+        let part = (self.sites[device].limit as f64 / needed as f64).min(0.95);
         Some(Excess { device, needed, rows, room: (rows as f64 * part) as usize })
     }
 }

@@ -10,7 +10,7 @@ use crate::Value;
 const IN_FLIGHT: usize = 3;
 
 /// Runs of rows, in order. A worker is a device's memory for one of them, and the workers take them in turn.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Tiling {
     pub tiles: Vec<Range<usize>>,
     /// Each worker's device.

@@ -171,7 +171,7 @@ impl Context {
     pub fn load(&self, source: &Source, image: &Image) -> Result<()> {
         if !self.has_loaded(source) {
             // SAFETY: an `Image` is NVRTC's whole output: a cubin, or PTX that ends in a NUL.
-            let module = unsafe { result::module::load_data(image.0.as_ptr().cast()) };
+            let module = unsafe { result::module::load_data(image.code.as_ptr().cast()) };
             let module = module.map_err(fault(&format!("loading `{}`", source.name)))?;
             self.modules.borrow_mut().insert(source.clone(), module);
         }

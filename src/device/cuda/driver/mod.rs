@@ -12,10 +12,10 @@ pub(crate) use context::{Context, Kernel, device_count};
 use cudarc::driver::DriverError;
 pub(crate) use graph::{Executable, GraphBuilder, GraphNode, Scope};
 pub(crate) use memory::{Memory, Pinned, Registered};
-pub(crate) use nvrtc::compile;
+pub(crate) use nvrtc::{compile, compiler};
 pub(crate) use stream::{Event, Stream};
 
-use super::{Image, Result, name};
+use super::{Compiler, Form, Goal, Image, Result, name};
 use crate::GpuError;
 
 fn describe(error: DriverError) -> String {

@@ -10,7 +10,7 @@ use std::{
 
 use cudarc::nvrtc::{result, sys};
 
-use super::Image;
+use super::{Compiler, Form, Goal, Image};
 use crate::{GpuError, device::Source};
 
 struct Program(sys::nvrtcProgram);
@@ -22,15 +22,31 @@ impl Drop for Program {
     }
 }
 
-fn require_compiler() -> Result<(), GpuError> {
-    // SAFETY: this only tries to open the library. cudarc panics on any other call without it.
-    static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
-    PRESENT.then_some(()).ok_or(GpuError::NoLibrary("libnvrtc"))
+/// Loads NVRTC, and asks what it is. The test device's depends on the goal.
+pub(crate) fn compiler(_: Goal) -> Result<Compiler, GpuError> {
+    // SAFETY: the library is called only once it has opened, since cudarc panics otherwise. Each call writes the integers
+    // that it is given, of which the last are as many as it has just said.
+    static FOUND: LazyLock<Option<Compiler>> = LazyLock::new(|| unsafe {
+        let [mut major, mut minor, mut count] = [0; 3];
+        sys::is_culib_present().then(|| sys::nvrtcVersion(&mut major, &mut minor))?;
+        let mut capabilities = Vec::new();
+        if major >= 12 {
+            sys::nvrtcGetNumSupportedArchs(&mut count);
+            capabilities.resize(count as usize, 0u32);
+            sys::nvrtcGetSupportedArchs(capabilities.as_mut_ptr().cast());
+        }
+        Some(Compiler { version: 1000 * major + 10 * minor, capabilities })
+    });
+    FOUND.clone().ok_or(GpuError::NoLibrary("libnvrtc"))
 }
 
-/// Compiles to machine code for `capability` or, if `emulated`, to PTX that newer GPUs can run too.
-pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Result<Image, GpuError> {
-    require_compiler()?;
+pub(crate) fn compile(source: &Source, goal: Goal) -> Result<Image, GpuError> {
+    let compiler = compiler(goal)?;
+    let (architecture, is_ptx) = match compiler.form(goal)? {
+        Form::Machine(capability) => (format!("-arch=sm_{capability}"), false),
+        Form::Ptx(capability) => (format!("-arch=compute_{capability}"), true),
+    };
+    let image = |code| Image { version: compiler.version, is_ptx, code };
     let _span = tracing::debug_span!("compile", source = source.name).entered();
     let failed = |log: String| GpuError::Compile { name: source.name.into(), log };
     let refused = |error: result::NvrtcError| failed(format!("{:?}", error.0));
@@ -42,7 +58,6 @@ pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Resul
     let (names, texts): (Vec<_>, Vec<_>) =
         headers.iter().map(|(name, text)| (name.as_ptr(), text.as_ptr())).unzip();
 
-    let architecture = format!("-arch={}_{capability}", if emulated { "compute" } else { "sm" });
     let mut options = vec![architecture, "-std=c++17".into(), "-default-device".into()];
     options.extend(source.defines.iter().map(|(name, value)| format!("-D{name}={value}")));
     options.extend(source.snippets.iter().map(|(name, code)| format!("-D{name}={code}")));
@@ -68,13 +83,13 @@ pub(crate) fn compile(source: &Source, capability: u32, emulated: bool) -> Resul
             let log = CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default();
             return Err(failed(log.to_string_lossy().trim().into()));
         }
-        if emulated {
-            return Ok(Image(bytemuck::cast_vec(result::get_ptx(program.0).map_err(refused)?)));
+        if is_ptx {
+            return Ok(image(bytemuck::cast_vec(result::get_ptx(program.0).map_err(refused)?)));
         }
         let mut size = 0;
         sys::nvrtcGetCUBINSize(program.0, &mut size).result().map_err(refused)?;
         let mut cubin = vec![0u8; size];
         sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()).result().map_err(refused)?;
-        Ok(Image(cubin))
+        Ok(image(cubin))
     }
 }

@@ -23,6 +23,9 @@ use crate::{
 /// The workspace that NVIDIA recommends for an H100. With less, cuBLAS may allocate, which a graph's loop cannot do.
 const BLAS_WORKSPACE: usize = 32 << 20;
 
+/// The first cuBLAS with 64-bit sizes. cudarc panics on a function that a library lacks.
+const BLAS_MAJOR: i32 = 12;
+
 /// The first cuSOLVER with a batched eigendecomposition of any size, that of CUDA 12.6.2.
 const BATCHED_EIGEN_VERSION: i32 = 11701;
 
@@ -84,17 +87,25 @@ unsafe fn with_jacobi(
 impl Handle {
     pub(super) fn new(context: &Context, library: &'static str) -> Result<Self> {
         let is_blas = library == "libcublas";
-        // SAFETY: a library is called only once it is known to be present, and each call writes one handle.
+        // One that is too old or cannot start is as good as missing, and the engine's own kernels then serve.
+        let unusable = |cause: &dyn Debug| {
+            tracing::info!(library, ?cause, "the library cannot be used");
+            GpuError::NoLibrary(library)
+        };
+        // SAFETY: a library is called only once it is known to be present, and each call writes one number or one handle.
         let raw = unsafe {
+            let mut major = 0;
             if !(if is_blas { blas::is_culib_present() } else { solver::is_culib_present() }) {
                 return Err(GpuError::NoLibrary(library));
             } else if is_blas {
+                blas::cublasGetProperty(blas::libraryPropertyType::MAJOR_VERSION, &mut major);
+                (major >= BLAS_MAJOR).then_some(()).ok_or_else(|| unusable(&major))?;
                 let mut raw = ptr::null_mut();
-                blas::cublasCreate_v2(&mut raw).result().map_err(failed("starting cuBLAS"))?;
+                blas::cublasCreate_v2(&mut raw).result().map_err(|error| unusable(&error))?;
                 raw.expose_provenance()
             } else {
                 let mut raw = ptr::null_mut();
-                solver::cusolverDnCreate(&mut raw).result().map_err(failed("starting cuSOLVER"))?;
+                solver::cusolverDnCreate(&mut raw).result().map_err(|error| unusable(&error))?;
                 raw.expose_provenance()
             }
         };

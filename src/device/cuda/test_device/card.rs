@@ -34,8 +34,19 @@ pub(crate) struct Fault {
     pub is_lasting: bool,
 }
 
+/// What is wrong with a card's machine.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flaws {
+    /// Copies from other cards arrive as zeros.
+    pub spoils_peer_copies: bool,
+    pub has_no_libraries: bool,
+    /// Its NVRTC is 12.2, with a driver of 12.4.
+    pub has_old_compiler: bool,
+}
+
 pub(crate) struct Card {
     pub ordinal: usize,
+    pub(super) flaws: Flaws,
     /// Gives the kernels that need no node their bodies.
     pub(super) kernels: fn(&Launch) -> Option<Body>,
     fault: Option<Fault>,
@@ -61,11 +72,17 @@ static CARDS: Mutex<Vec<Weak<Card>>> = Mutex::new(Vec::new());
 impl Card {
     pub const MODEL: &str = "test device";
     pub(super) const BYTES: usize = 1 << 32;
+    /// The addresses that each card has to itself.
+    const SPACE: u64 = 1 << 47;
 
     pub fn new(fault: Option<Fault>, kernels: fn(&Launch) -> Option<Body>) -> Arc<Self> {
+        Self::flawed(Flaws::default(), fault, kernels)
+    }
+
+    pub fn flawed(flaws: Flaws, fault: Option<Fault>, kernels: fn(&Launch) -> Option<Body>) -> Arc<Self> {
         let mut cards = CARDS.lock().unwrap();
         let (calls, handles, state) = Default::default();
-        let card = Arc::new(Self { ordinal: cards.len(), kernels, fault, calls, handles, state });
+        let card = Arc::new(Self { ordinal: cards.len(), flaws, kernels, fault, calls, handles, state });
         cards.push(Arc::downgrade(&card));
         card
     }
@@ -112,7 +129,7 @@ impl Card {
     pub(super) fn allocate(&self, bytes: usize) -> u64 {
         let mut state = self.state();
         state.allocations += 1;
-        let address = state.allocations * Self::BYTES as u64;
+        let address = self.ordinal as u64 * Self::SPACE + state.allocations * Self::BYTES as u64;
         state.memory.insert(address, vec![0; bytes]);
         address
     }
@@ -140,7 +157,11 @@ impl Card {
     }
 
     pub fn copy(&self, to: u64, from: u64, bytes: usize) {
-        self.write(to, &self.read(from, bytes));
+        match (from / Self::SPACE) as usize {
+            ordinal if ordinal == self.ordinal || bytes == 0 => self.write(to, &self.read(from, bytes)),
+            _ if self.flaws.spoils_peer_copies => self.write(to, &vec![0; bytes]),
+            ordinal => self.write(to, &Self::find(ordinal).expect("its memory is in use").read(from, bytes)),
+        }
     }
 
     pub(super) fn share(&self, signals: &Arc<[AtomicU64]>) {

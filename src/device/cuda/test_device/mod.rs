@@ -8,12 +8,12 @@ mod memory;
 use std::{cell::Cell, ops::Range, sync::Arc, time::Instant};
 
 use card::Handle;
-pub(crate) use card::{Call, Card, Fault};
+pub(crate) use card::{Call, Card, Fault, Flaws};
 use cudarc::driver::CudaStream;
 pub(crate) use graph::{Executable, GraphBuilder, GraphNode, Scope};
 pub(crate) use memory::{Memory, Pinned, Registered};
 
-use super::{Image, Result, name};
+use super::{Compiler, Form, Goal, Image, Result, name};
 use crate::{
     device::{GpuSpec, Launch, Source},
     trace::Recorder,
@@ -23,8 +23,26 @@ pub(crate) fn device_count(_: usize) -> Result<usize> {
     Ok(0)
 }
 
-pub(crate) fn compile(_: &Source, _: u32, _: bool) -> Result<Image> {
-    Ok(Image(Vec::new()))
+/// The driver that comes with an old NVRTC.
+const OLD_DRIVER: i32 = 12040;
+
+pub(crate) fn compiler(goal: Goal) -> Result<Compiler> {
+    Ok(Compiler {
+        version: if goal.driver == Some(OLD_DRIVER) { 12020 } else { 13000 },
+        capabilities: vec![90],
+    })
+}
+
+pub(crate) fn compile(source: &Source, goal: Goal) -> Result<Image> {
+    let compiler = compiler(goal)?;
+    if source.name() == "graph" && compiler.version < 12030 {
+        return Err(crate::GpuError::Compile {
+            name: source.name().into(),
+            log: "unresolved function".into(),
+        });
+    }
+    let (Form::Machine(capability) | Form::Ptx(capability)) = compiler.form(goal)?;
+    Ok(Image { version: compiler.version, is_ptx: capability < goal.capability, code: Vec::new() })
 }
 
 pub(crate) struct Context {
@@ -56,7 +74,13 @@ impl Context {
     }
 
     pub fn identity(&self) -> Result<(String, usize, i32)> {
-        self.card.call(Call::Start).map(|()| (Card::MODEL.into(), Card::BYTES, 13000))
+        self.card.call(Call::Start).map(|()| {
+            (
+                Card::MODEL.into(),
+                Card::BYTES,
+                if self.card.flaws.has_old_compiler { OLD_DRIVER } else { 13000 },
+            )
+        })
     }
 
     pub fn spec(&self) -> Result<GpuSpec> {
@@ -84,11 +108,14 @@ impl Context {
     }
 
     pub fn load(&self, _: &Source, image: &Image) -> Result<()> {
-        assert!(image.0.is_empty(), "a test read real kernels from a cache");
+        assert!(image.code.is_empty(), "a test read real kernels from a cache");
         self.card.call(Call::Load)
     }
 
     pub fn kernel(&self, launch: &Launch) -> Result<Kernel> {
+        if let Some(routine) = launch.routine().filter(|_| self.card.flaws.has_no_libraries) {
+            return Err(crate::GpuError::NoLibrary(routine.library()));
+        }
         Ok(Kernel { body: (self.card.kernels)(launch), args: Vec::new() })
     }
 }

@@ -11,7 +11,9 @@ use crate::{
     Engine, Result,
     device::{
         GpuSpec, Launch, Source,
-        cuda::{Context, Gpu, Image, Kernel, compile},
+        cuda::{
+            CONDITIONAL_COMPILER, CONDITIONAL_DRIVER, Context, Goal, Gpu, Image, Kernel, compile, compiler,
+        },
     },
     engine::CACHE_WORK,
     plan::Plan,
@@ -39,51 +41,52 @@ pub struct Kernels {
 
 /// The number of a plan's sources that are not in the cache.
 pub fn uncompiled(engine: &Engine, plan: &Plan, spec: GpuSpec) -> usize {
-    let cached =
-        |source: &&Source| Image::is_cached(&engine.0.settings.cache, source, spec.capability, false);
+    let cached = |source: &&Source| {
+        Image::cached(&engine.0.settings.cache, source, Goal::absent(spec.capability)).is_some()
+    };
     plan.sources().into_iter().filter(|source| !cached(source)).count()
 }
 
+/// Whether the driver and NVRTC can put loops in a CUDA graph. NVRTC is not loaded if the cache has the kernel for that.
+pub async fn has_conditionals(engine: &Engine, goal: Goal) -> Result<bool> {
+    let cache = engine.0.settings.cache.clone();
+    let can_compile = move || {
+        let is_cached =
+            graph::test().source().is_some_and(|source| Image::cached(&cache, source, goal).is_some());
+        // A missing NVRTC is for the first compile to report.
+        Ok(is_cached || compiler(goal).ok().is_none_or(|found| found.version >= CONDITIONAL_COMPILER))
+    };
+    Ok(goal.driver.is_none_or(|driver| driver >= CONDITIONAL_DRIVER) && engine.0.cpu.run(can_compile).await?)
+}
+
 /// Compiles those of some sources, and of the engine's own, that the cache lacks. It returns their number.
-pub async fn fill_cache(
-    engine: &Engine,
-    mut sources: IndexSet<Source>,
-    capability: u32,
-    emulated: bool,
-) -> Result<u64> {
-    sources.extend([graph::test(), stamps::launch()].iter().flat_map(Launch::source).cloned());
+pub async fn fill_cache(engine: &Engine, mut sources: IndexSet<Source>, goal: Goal) -> Result<u64> {
+    let builtin = [has_conditionals(engine, goal).await?.then(graph::test), Some(stamps::launch())];
+    sources.extend(builtin.iter().flatten().flat_map(Launch::source).cloned());
     let cache = engine.0.settings.cache.clone();
     let missing = engine.compute_as(CACHE_WORK, move || {
-        Ok(sources
-            .into_iter()
-            .filter(|source| !Image::is_cached(&cache, source, capability, emulated))
-            .collect())
+        Ok(sources.into_iter().filter(|source| Image::cached(&cache, source, goal).is_none()).collect())
     });
-    Ok(images(engine, missing.await?, capability, emulated).await?.1)
+    Ok(images(engine, missing.await?, goal).await?.1)
 }
 
 /// Each source's image, and how many had to be compiled. That takes the CPU's threads, and leaves the GPU's free.
-async fn images(
-    engine: &Engine,
-    sources: Vec<Source>,
-    capability: u32,
-    emulated: bool,
-) -> Result<(Vec<(Source, Image)>, u64)> {
+async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Vec<(Source, Image)>, u64)> {
     if sources.is_empty() {
         return Ok((Vec::new(), 0));
     }
     let cache = engine.0.settings.cache.clone();
     let recorder = engine.recorder().clone();
     let find_one = move |source: Source| -> Result<_> {
-        if let Some(image) = Image::cached(&cache, &source, capability, emulated) {
+        if let Some(image) = Image::cached(&cache, &source, goal) {
             return Ok(((source, image), 0));
         }
         let _work = recorder.on_thread(|| Label {
             op: Some("compile kernels".into()),
             ..Label::new(Kind::Compile, format!("compile {}", source.name))
         });
-        let image = compile(&source, capability, emulated)?;
-        image.store(&cache, &source, capability, emulated);
+        let image = compile(&source, goal)?;
+        image.store(&cache, &source, goal);
         Ok(((source, image), 1))
     };
     let found = engine.0.cpu.run(move || sources.into_par_iter().with_max_len(1).map(find_one).collect());
@@ -106,7 +109,7 @@ impl Images {
             Ok(sources)
         });
         let missing = missing.await?;
-        let (images, compiled) = images(engine, missing, gpu.spec.capability, gpu.emulated).await?;
+        let (images, compiled) = images(engine, missing, gpu.goal).await?;
         Ok(Self { images, builtin, compiled })
     }
 

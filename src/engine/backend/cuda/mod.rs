@@ -89,8 +89,11 @@ impl Pool {
         traced: Option<Traced>,
         mut report: Report,
     ) -> Result<(Owned<Self>, Report)> {
+        if gpu.has_conditionals.get().is_none() {
+            gpu.has_conditionals.set(kernels::has_conditionals(engine, gpu.goal).await?).ok();
+        }
         let as_graph = engine.0.settings.executor == Executor::Graph
-            && gpu.driver >= 12040
+            && gpu.has_conditionals.get() == Some(&true)
             && plan.routines().all(Routine::is_capturable);
         let builtin = [
             as_graph.then(graph::test),

@@ -1,6 +1,8 @@
-//! Runs a plan whose rows are split. The host walks its phases, and each piece is a program like any other.
+//! Runs a plan that is split among devices. The host walks its phases, and each piece is a program like any other.
 
+mod moves;
 mod ranks;
+mod results;
 mod run;
 mod stage;
 mod transfer;
@@ -40,7 +42,6 @@ impl Runner {
         report: &'a mut Report,
     ) -> BoxFuture<'a, Result<Self>> {
         Box::pin(async move {
-            report.devices = split(plan).devices.clone();
             let workers = Workers::new(engine, plan, split(plan), inputs, report).await?;
             Ok(Self { engine: engine.clone(), plan: plan.clone(), workers: Mutex::new(Some(workers)) })
         })
@@ -48,8 +49,7 @@ impl Runner {
 
     /// Moves the resident rows to where a runner of this plan would have them.
     pub async fn upload(engine: &Engine, plan: &Plan, inputs: &Inputs, report: &mut Report) -> Result<()> {
-        report.devices = split(plan).devices.clone();
-        let mut workers = Workers::allocate(engine, split(plan), report.path).await?;
+        let mut workers = Workers::allocate(engine, split(plan)).await?;
         workers.take_rows(engine, plan, split(plan), inputs, report).await.map(workers::settle)
     }
 
@@ -73,9 +73,8 @@ impl Runner {
 
             let run = Run::begin(engine, plan, &mut workers, &inputs, watcher, &mut report).await?;
             run.phases(&split(plan).phases.body, &mut report).await?;
-            let (results, kept) = run.end(&mut report).await?;
+            let (results, kept) = run.end(started, &mut report).await?;
             *slot = Some(workers);
-            report.running = started.elapsed();
             Outputs::collect(plan, |id| results[&id].clone(), kept, report)
         })
     }

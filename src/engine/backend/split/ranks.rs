@@ -4,13 +4,11 @@ use super::{run::Run, stage::place, transfer::Payload};
 use crate::{Report, Result, Value};
 
 impl Run<'_> {
-    /// Rank 0's values of some buffers with no rows.
-    pub async fn agreed(&self, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
+    /// Rank 0's values of some buffers with no rows, which a site has.
+    pub async fn agreed(&self, site: usize, ids: &[usize], report: &mut Report) -> Result<Vec<Value>> {
         let ranks = self.engine.ranks();
-        let transfer = &self.workers.holders[0].transfer;
-        let values = transfer
-            .fetch(ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.led(id)).collect(), report)
-            .await?;
+        let stores = ids.iter().filter(|_| ranks.rank() == 0).map(|&id| self.at(site, id));
+        let values = self.workers.sites[site].transfer.fetch(stores.collect(), report).await?;
         if ranks.count() == 1 {
             return Ok(values);
         }
@@ -28,9 +26,11 @@ impl Run<'_> {
             let verdicts =
                 self.sums(stage).filter(|&id| self.plan.checks.iter().any(|check| check.verdict == id));
             let ids = Vec::from_iter(needs.chain(verdicts));
-            let leader = &self.workers.holders[0];
-            let values =
-                ids.iter().zip(self.agreed(&ids, report).await?).filter(|_| self.engine.ranks().rank() > 0);
+            let leader = &self.workers.sites[0];
+            let values = ids
+                .iter()
+                .zip(self.agreed(0, &ids, report).await?)
+                .filter(|_| self.engine.ranks().rank() > 0);
             let loads = values
                 .map(|(&id, value)| (Payload::of(&self.plan.buffers[id].name, value), leader.buffer(id)));
             leader.transfer.deliver(loads.collect(), report).await?;
@@ -46,8 +46,8 @@ impl Run<'_> {
         if ranks.count() == 1 || ids.is_empty() {
             return Ok(());
         }
-        let totals = ids.iter().filter(|_| ranks.rank() > 0).map(|&id| self.led(id)).collect();
-        let totals = self.workers.holders[0].transfer.fetch(totals, report).await?;
+        let totals = ids.iter().filter(|_| ranks.rank() > 0).map(|&id| self.at(0, id)).collect();
+        let totals = self.workers.sites[0].transfer.fetch(totals, report).await?;
         for (rank, (rows, totals)) in self.exchange(&ids, &totals).await?.into_iter().enumerate() {
             if ranks.rank() == 0 && rank > 0 {
                 let parts = ids

@@ -1,26 +1,25 @@
-//! One run of a split plan: its inputs, the regions that the host decides, and its results.
+//! One run of a split plan: its inputs, and the host's walk over its phases.
 
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use futures_util::future::BoxFuture;
-use indexmap::IndexMap;
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
 use super::{transfer::Payload, workers::Workers};
 use crate::{
-    Engine, Error, Inputs, Report, Resident, Result, Value,
+    Engine, Error, Inputs, Report, Result, Value,
     engine::{
         Progress,
         backend::control::Watcher,
-        inputs::{Cell, Home, Kind},
+        inputs::{Cell, Home},
         lock,
     },
     graph::{Role, Trips},
     plan::{
         Plan,
-        split::{Cut, Phase, Split, Store},
+        split::{Cut, Phase, Region, Split, Store, Turn},
     },
-    value::{Layout, window::Window},
+    value::Layout,
 };
 
 pub struct Run<'a> {
@@ -30,6 +29,8 @@ pub struct Run<'a> {
     pub workers: &'a Workers,
     /// By buffer, the rows that the host has: inputs, any starts, and whatever outlives a streamed tile.
     pub hosted: HashMap<usize, Home>,
+    /// By buffer and site, the inputs with no rows that are to be copied there.
+    pub loads: HashMap<(usize, usize), Home>,
     watcher: Option<Arc<Mutex<TripCounter>>>,
 }
 
@@ -54,29 +55,19 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let split = super::split(plan);
         let mut hosted = HashMap::default();
-        let mut loads = Vec::new();
         for (id, buffer) in plan.buffers.iter().enumerate().filter(|(_, buffer)| buffer.role == Role::Input) {
-            let input = &inputs.named[&buffer.name];
-            let is_reachable =
-                |home: &Home| matches!(home, Home::Device(_)) && workers.holders[0].transfer.gpu().is_some();
-            match (split.cuts[id], input.home(), &input.0) {
-                (Cut::Rows(_), Home::Split { .. }, _) => {}
-                (cut, home, _) if home.value().is_none() && !(cut.is_led() && is_reachable(&home)) => {
-                    return Err(Error::input(
-                        &buffer.name,
-                        "is resident already, and not where this program needs it",
-                    ));
+            let home = inputs.named[&buffer.name].home();
+            let is_reachable = matches!(home, Home::Device(_)) && workers.sites[0].transfer.gpu().is_some();
+            match (split.cuts[id], home) {
+                (Cut::Rows(_), Home::Split { .. }) => {}
+                (cut, home) if home.value().is_none() && !(cut.is_led() && is_reachable) => {
+                    return Err(misplaced(&buffer.name));
                 }
-                (Cut::Rows(_) | Cut::Starts, home, _) => drop(hosted.insert(id, home)),
-                (_, _, Kind::Resident(new))
-                    if workers.copied.insert(id, new.clone()).is_some_and(|old| old.is(new)) => {}
-                (_, home, _) => loads.push((
-                    Payload::whole(&buffer.name, home, &buffer.layout),
-                    workers.holders[0].buffer(id),
-                )),
+                (Cut::Rows(_) | Cut::Starts, home) => drop(hosted.insert(id, home)),
+                (Cut::Whole | Cut::Groups(_), _) => {}
             }
         }
-        workers.holders[0].transfer.deliver(loads, report).await?;
+        let loads = workers.find_loads(plan, inputs).await?;
         for id in (0..plan.buffers.len()).filter(|&id| split.tiling.streamed && !split.cuts[id].is_led()) {
             if split.phases.stages.iter().any(|stage| stage.writes.contains(&id)) {
                 hosted.insert(id, Home::Cell(poisoned(engine, &plan.buffers[id].layout).await?));
@@ -84,9 +75,9 @@ impl<'a> Run<'a> {
         }
 
         let watcher = watcher.map(|watcher| Arc::new(TripCounter(watcher, HashMap::default()).into()));
-        let run = Self { engine, plan, split, workers, hosted, watcher };
+        let run = Self { engine, plan, split, workers, hosted, loads, watcher };
         run.check_starts()?;
-        for (tile, holder) in run.workers.holders[1..].iter().enumerate().filter(|_| !split.tiling.streamed) {
+        for (tile, holder) in run.workers.holders.iter().enumerate().filter(|_| !split.tiling.streamed) {
             let ids = Vec::from_iter(
                 run.hosted.keys().copied().filter(|&id| holder.stores.contains_key(&Store::Buffer(id))),
             );
@@ -95,113 +86,102 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
+    /// Starts each phase of a block as soon as those that it follows have ended.
     pub fn phases<'b>(&'b self, phases: &'b [Phase], report: &'b mut Report) -> BoxFuture<'b, Result<()>> {
         Box::pin(async move {
-            for phase in phases {
-                match phase {
-                    &Phase::Led(index) => self.lead(index, report).await?,
-                    &Phase::Stage(index) => self.stage(index, report).await?,
-                    Phase::If { flag, body, otherwise } => {
-                        let block = if self.flag(*flag, report).await? { body } else { otherwise };
-                        self.phases(block, report).await?;
-                    }
-                    Phase::While { path, flag, cap, at_least_once, trips, body } => {
-                        let mut trip = 0;
-                        while trip < *cap
-                            && ((trip == 0 && *at_least_once) || self.flag(*flag, report).await?)
-                        {
-                            trip += 1;
-                            self.watcher.iter().for_each(|watcher| lock(watcher).enter(path));
-                            let _band = match trips {
-                                Trips::Bands(name) => Some(self.engine.recorder().band(name, trip as usize)),
-                                Trips::Marks(name) => {
-                                    (trip > 1).then(|| self.engine.recorder().mark(name));
-                                    None
-                                }
-                            };
-                            self.phases(body, report).await?;
-                        }
-                        if trip == *cap && self.flag(*flag, report).await? {
-                            report.hit_cap(path, 1);
-                        }
-                    }
+            let mut waits = Vec::from_iter(phases.iter().map(|phase| phase.after.len()));
+            let mut next = vec![Vec::new(); phases.len()];
+            phases
+                .iter()
+                .enumerate()
+                .for_each(|(i, phase)| phase.after.iter().for_each(|&earlier| next[earlier].push(i)));
+            let start = async |i: usize| {
+                let mut report = Report::default();
+                self.turn(&phases[i].work, &mut report).await.map(|()| (i, report))
+            };
+            let mut running = FuturesUnordered::new();
+            (0..phases.len()).filter(|&i| waits[i] == 0).for_each(|i| running.push(start(i)));
+            let mut reports = Vec::new();
+            while let Some(ended) = running.next().await {
+                for &later in &next[reports.push_mut(ended?).0] {
+                    waits[later] -= 1;
+                    running.extend((waits[later] == 0).then(|| start(later)));
                 }
             }
+            // In the plan's order, so that the report does not follow the timing.
+            reports.sort_by_key(|(i, _)| *i);
+            reports.iter().for_each(|(_, own)| report.add(own));
             Ok(())
         })
     }
 
-    async fn lead(&self, index: usize, report: &mut Report) -> Result<()> {
-        let Some(program) = self.workers.led.get(index) else { return Ok(()) };
+    async fn turn(&self, turn: &Turn, report: &mut Report) -> Result<()> {
+        match turn {
+            &Turn::Segment(index) => self.segment(index, report).await,
+            &Turn::Stage(index) => self.stage(index, report).await,
+            Turn::Transfer { buffers, from, to } => self.transfer(buffers, *from, *to, report).await,
+            Turn::Open { region: Region { path, flag, looping }, site, blocks: [body, otherwise] } => {
+                let Some((cap, at_least_once, trips)) = looping else {
+                    let block = if self.flag(*site, *flag, report).await? { body } else { otherwise };
+                    return self.phases(block, report).await;
+                };
+                let mut trip = 0;
+                while trip < *cap
+                    && ((trip == 0 && *at_least_once) || self.flag(*site, *flag, report).await?)
+                {
+                    trip += 1;
+                    self.watcher.iter().for_each(|watcher| lock(watcher).enter(path));
+                    let _band = match trips {
+                        Trips::Bands(name) => Some(self.engine.recorder().band(name, trip as usize)),
+                        Trips::Marks(name) => {
+                            (trip > 1).then(|| self.engine.recorder().mark(name));
+                            None
+                        }
+                    };
+                    self.phases(body, report).await?;
+                }
+                if trip == *cap && self.flag(*site, *flag, report).await? {
+                    report.hit_cap(path, 1);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn segment(&self, index: usize, report: &mut Report) -> Result<()> {
+        let Some(program) = self.workers.segments.get(index) else { return Ok(()) };
         let relay = |counter: Arc<Mutex<TripCounter>>| {
             Box::new(move |at: Progress| lock(&counter).enter(at.region)) as Watcher
         };
-        report.add(program.start(Inputs::new(), self.watcher.clone().map(relay)).await?.report());
+        let changes =
+            self.workers.sites[self.split.phases.segments[index].site].changes(&self.split.segments[index]);
+        report.add(program.start(changes, self.watcher.clone().map(relay)).await?.report());
         Ok(())
     }
 
-    async fn flag(&self, id: usize, report: &mut Report) -> Result<bool> {
-        Ok(self.agreed(&[id], report).await?[0].bytes().iter().any(|&set| set != 0))
+    async fn flag(&self, site: usize, id: usize, report: &mut Report) -> Result<bool> {
+        Ok(self.agreed(site, &[id], report).await?[0].bytes().iter().any(|&set| set != 0))
     }
 
-    /// A buffer of the first device's.
-    pub fn led(&self, id: usize) -> Payload {
+    /// A site's store of a buffer.
+    pub fn at(&self, site: usize, id: usize) -> Payload {
         let buffer = &self.plan.buffers[id];
-        Payload::whole(&buffer.name, self.workers.holders[0].buffer(id), &buffer.layout)
+        Payload::whole(&buffer.name, self.workers.sites[site].buffer(id), &buffer.layout)
     }
 
     /// What a tile's worker has of a buffer.
     pub fn worked(&self, id: usize, tile: usize) -> Payload {
-        let store = self.workers.holders[1 + self.split.tiling.worker(tile)].buffer(id);
+        let store = self.workers.holders[self.split.tiling.worker(tile)].buffer(id);
         Payload::whole(&self.plan.buffers[id].name, store, &self.split.in_tile(self.plan, id, tile))
-    }
-
-    /// The results by buffer, and the outputs that are kept.
-    pub async fn end(
-        self,
-        report: &mut Report,
-    ) -> Result<(HashMap<usize, Value>, IndexMap<String, Resident>)> {
-        let mut results = HashMap::default();
-        let mut kept = IndexMap::new();
-        let mut led = Vec::new();
-        let tiles = &self.split.tiling.tiles;
-        for (id, buffer) in self.plan.buffers.iter().enumerate() {
-            match (buffer.role, self.split.cuts[id]) {
-                (Role::Input | Role::Local, _) => {}
-                (Role::Kept, Cut::Rows(axis)) if !self.split.tiling.streamed => {
-                    let parts = (0..tiles.len()).map(|tile| self.worked(id, tile)).collect();
-                    let home = self.workers.keep(self.engine, self.split, axis, parts, report).await?;
-                    kept.insert(buffer.name.clone(), Resident::at(buffer.layout.clone(), home));
-                }
-                (_, Cut::Rows(axis)) => drop(results.insert(id, self.gather(id, axis, report).await?)),
-                _ => led.push(id),
-            }
-        }
-        results.extend(led.iter().copied().zip(self.agreed(&led, report).await?));
-        for (id, value) in results.iter().filter(|&(&id, _)| self.plan.buffers[id].role == Role::Kept) {
-            kept.insert(self.plan.buffers[*id].name.clone(), Resident::new(value.clone()));
-        }
-        Ok((results, kept))
-    }
-
-    /// All of this rank's rows of an output.
-    async fn gather(&self, id: usize, axis: usize, report: &mut Report) -> Result<Value> {
-        let layout = &self.plan.buffers[id].layout;
-        let tiling = &self.split.tiling;
-        let cell = match self.hosted.get(&id) {
-            Some(Home::Cell(cell)) => cell.clone(),
-            _ => poisoned(self.engine, layout).await?,
-        };
-        let window = |tile: usize| Window { axis, range: tiling.tiles[tile].clone() };
-        for (tile, holder) in self.workers.holders[1..].iter().enumerate().filter(|_| !tiling.streamed) {
-            holder.transfer.save(self.worked(id, tile), cell.clone(), window(tile), report).await?;
-        }
-        Ok(lock(&cell).take().expect("nothing else takes it"))
     }
 }
 
+pub fn misplaced(name: &str) -> Error {
+    Error::input(name, "is resident already, and not where this program needs it")
+}
+
 /// Room on the host for all the rows of a buffer.
-async fn poisoned(engine: &Engine, layout: &Layout) -> Result<Cell> {
+pub async fn poisoned(engine: &Engine, layout: &Layout) -> Result<Cell> {
     let layout = layout.clone();
     engine.compute_as("allocate", move || Ok(Arc::new(Some(Value::poisoned(&layout)).into()))).await
 }

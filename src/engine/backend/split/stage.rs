@@ -7,7 +7,7 @@ use ndarray::array;
 
 use super::{run::Run, transfer::Payload};
 use crate::{
-    Error, Inputs, Report, Result, Value,
+    Error, Report, Result, Value,
     engine::inputs::Home,
     plan::split::{Cut, Store, groups_in, local_starts, place_layout},
     value::window::Window,
@@ -28,7 +28,7 @@ impl Run<'_> {
         }
         for tile in 0..tiling.tiles.len() {
             report.add(&working.next().await.expect("each tile is started before its turn")?);
-            let worker = &self.workers.holders[1 + tiling.worker(tile)];
+            let worker = &self.workers.holders[tiling.worker(tile)];
             let place = Payload::whole("place", worker.stores[&Store::Place].clone(), &place_layout());
             self.merge([index; 2], place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
                 .await?;
@@ -53,14 +53,16 @@ impl Run<'_> {
         report: &mut Report,
     ) -> Result<()> {
         if !parts.is_empty() {
-            let leader = &self.workers.holders[0];
+            let leader = &self.workers.sites[0];
             let stores = self
                 .sums(stage)
                 .map(Store::Part)
                 .chain([Store::Place])
                 .map(|store| leader.stores[&store].clone());
             leader.transfer.deliver(parts.into_iter().chain([place]).zip(stores).collect(), report).await?;
-            report.add(self.workers.merges[piece].run(Inputs::new()).await?.report());
+            report.add(
+                self.workers.merges[piece].run(leader.changes(&self.split.merges[piece])).await?.report(),
+            );
         }
         Ok(())
     }
@@ -71,7 +73,7 @@ impl Run<'_> {
         let stage = &split.phases.stages[index];
         let key = split.key(index, tile);
         let worker = split.tiling.worker(tile);
-        let holder = &self.workers.holders[1 + worker];
+        let holder = &self.workers.holders[worker];
         let piece = &split.tiled[&key];
         let is_used = |id: &usize| piece.stores.contains(&Store::Buffer(*id));
         let (led, rows): (Vec<_>, Vec<_>) =
@@ -85,7 +87,7 @@ impl Run<'_> {
             };
             // The rest are still there from the worker's last tile.
             if window.is_some() || tile == worker {
-                loads.push((Payload { window, ..self.led(id) }, holder.buffer(id)));
+                loads.push((Payload { window, ..self.at(0, id) }, holder.buffer(id)));
             }
         }
         holder.transfer.deliver(loads, &mut report).await?;
@@ -94,7 +96,8 @@ impl Run<'_> {
         for &id in stage.writes.iter().filter(|_| split.tiling.streamed) {
             if let (Cut::Rows(axis), Some(Home::Cell(cell))) = (split.cuts[id], self.hosted.get(&id)) {
                 let window = Window { axis, range: split.tiling.tiles[tile].clone() };
-                holder.transfer.save(self.worked(id, tile), cell.clone(), window, &mut report).await?;
+                let staged = holder.transfer.stage(vec![self.worked(id, tile)], &mut report).await?;
+                holder.transfer.paste(staged, vec![(cell.clone(), window)]).await?;
             }
         }
         Ok(report)
@@ -102,7 +105,7 @@ impl Run<'_> {
 
     /// The loads that give a tile's worker its place, and its part of some buffers that the host has.
     pub fn rows(&self, tile: usize, ids: Vec<usize>) -> Vec<(Payload, Home)> {
-        let holder = &self.workers.holders[1 + self.split.tiling.worker(tile)];
+        let holder = &self.workers.holders[self.split.tiling.worker(tile)];
         let rows = &self.split.tiling.tiles[tile];
         let groups = self.groups(tile);
         let payload = |id: usize| {

@@ -1,15 +1,15 @@
 //! Makes one device's stores, and carries data into and out of them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::{
-    Engine, Report, Result, Value,
-    device::cuda::{Context, Event, Gpu, Memory, Owned, Stream},
+    DType, Engine, Report, Result, Value,
+    device::cuda::{Context, Event, Gpu, Memory, Owned, Pinned, Stream},
     engine::{
         inputs::{Cell, Home},
         lock,
     },
-    trace::{Kind, Label, Lane},
+    trace::{Band, Kind, Label, Lane},
     value::{
         Layout,
         window::{Window, parts},
@@ -38,6 +38,16 @@ pub struct CopyStreams {
     uploads: Arc<Stream>,
     uploaded: Event,
     number: usize,
+    /// Its copies take turns, as its stream has them, so that each has its own stretch of a trace.
+    turn: tokio::sync::Mutex<()>,
+    /// The memory that results come back through, which takes far longer to pin than to fill.
+    spare: Mutex<Option<(usize, Pinned)>>,
+}
+
+/// Some stores that have been read. From a GPU, they lie one after another in pinned memory of so many bytes.
+pub struct Staged {
+    stores: Vec<Payload>,
+    pinned: Option<(usize, Pinned)>,
 }
 
 impl Payload {
@@ -47,6 +57,34 @@ impl Payload {
 
     pub fn of(name: &str, value: Value) -> Self {
         Self { name: name.into(), layout: value.layout(), from: Home::Unplaced(value), window: None }
+    }
+
+    fn bytes(&self) -> usize {
+        self.window.as_ref().map_or(self.layout.bytes(), |window| {
+            self.layout.resized(window.axis, window.range.len()).bytes()
+        })
+    }
+
+    /// Brings it to the host, if it is on a card whose copies do not arrive whole on this one.
+    async fn avoid_bad_links(&mut self, to: &Arc<Gpu>, report: &mut Report) -> Result<()> {
+        let Home::Device(source) = &self.from else { return Ok(()) };
+        if to.trusts(&source.gpu).await? {
+            return Ok(());
+        }
+        // A design travels whole, in its packed form.
+        if self.layout.dtype == DType::Design {
+            self.layout = Layout::array(DType::U8, &[self.layout.bytes()]);
+        }
+        let (source, mut value) = (source.clone(), Value::poisoned(&self.layout));
+        let gpu = source.gpu.clone();
+        let read = async move |context: &Context| {
+            Stream::new(context)?.download(&source, 0, value.bytes_mut())?;
+            Ok(value)
+        };
+        self.from = Home::Unplaced(gpu.run(read).await?);
+        report.downloaded(&self.name, self.layout.bytes());
+        report.host_syncs += 1;
+        Ok(())
     }
 
     /// Its value, if the host has that, with the window still to be applied.
@@ -72,7 +110,15 @@ impl Transfer {
             if let Some(Self::Gpu(streams)) = beside { Some(streams.uploads.clone()) } else { None };
         let streams = gpu.run(async move |context: &Context| {
             let uploads = uploads.map_or_else(|| Stream::new(context).map(Arc::new), Ok)?;
-            Ok(CopyStreams { stream: Stream::new(context)?, uploads, uploaded: Event::new(context)?, number })
+            let (turn, spare) = Default::default();
+            Ok(CopyStreams {
+                stream: Stream::new(context)?,
+                uploads,
+                uploaded: Event::new(context)?,
+                number,
+                turn,
+                spare,
+            })
         });
         let streams = streams.await?;
         Ok(Self::Gpu(Arc::new(Owned::new(gpu, streams))))
@@ -103,7 +149,7 @@ impl Transfer {
     }
 
     /// Fills some of its device's stores.
-    pub async fn deliver(&self, loads: Vec<(Payload, Home)>, report: &mut Report) -> Result<()> {
+    pub async fn deliver(&self, mut loads: Vec<(Payload, Home)>, report: &mut Report) -> Result<()> {
         match self {
             _ if loads.is_empty() => {}
             Self::Cpu(engine) => {
@@ -120,6 +166,10 @@ impl Transfer {
                 engine.compute_as("move rows", deliver).await?;
             }
             Self::Gpu(streams) => {
+                for (payload, _) in &mut loads {
+                    payload.avoid_bad_links(&streams.gpu, report).await?;
+                }
+                let _turn = streams.turn.lock().await;
                 let copies = streams.clone();
                 let deliver = async move |context: &Context| copies.deliver(context, loads).await;
                 report.add(&streams.gpu.run(deliver).await?);
@@ -128,7 +178,7 @@ impl Transfer {
         Ok(())
     }
 
-    /// Reads the whole of some of its device's stores.
+    /// Reads the whole of some stores.
     pub async fn fetch(&self, stores: Vec<Payload>, report: &mut Report) -> Result<Vec<Value>> {
         let (Self::Gpu(streams), false) = (self, stores.is_empty()) else {
             return Ok(stores
@@ -136,83 +186,143 @@ impl Transfer {
                 .map(|store| store.from.value().unwrap_or_else(|| Value::poisoned(&store.layout)))
                 .collect());
         };
-        stores.iter().for_each(|store| report.downloaded(&store.name, store.layout.bytes()));
-        report.host_syncs += stores.len() as u64;
+        count(&stores, report);
+        let _turn = streams.turn.lock().await;
         let copies = streams.clone();
-        let fetch = |payload: &Payload, stream: &Stream| {
-            let mut value = Value::poisoned(&payload.layout);
-            stream.download(memory(&payload.from), 0, value.bytes_mut())?;
-            Ok(value)
+        let fetch = async move |context: &Context| {
+            let mut values = Vec::new();
+            let staged = copies.stage(context, stores).await?;
+            copies.read(context, staged, |layout, bytes| values.push(Value::from_bytes(layout, bytes)));
+            Ok(values)
         };
-        streams
-            .gpu
-            .run(async move |_: &Context| {
-                stores.iter().map(|payload| fetch(payload, &copies.stream)).collect()
-            })
-            .await
+        streams.gpu.run(fetch).await
     }
 
-    /// Reads one of its device's stores into a window of a value on the host.
-    pub async fn save(&self, store: Payload, cell: Cell, window: Window, report: &mut Report) -> Result<()> {
-        let streams = match self {
-            Self::Gpu(streams) => streams.clone(),
+    /// Begins to read some stores, for [`paste`](Self::paste).
+    pub async fn stage(&self, stores: Vec<Payload>, report: &mut Report) -> Result<Staged> {
+        let (Self::Gpu(streams), false) = (self, stores.is_empty()) else {
+            return Ok(Staged { stores, pinned: None });
+        };
+        count(&stores, report);
+        let _turn = streams.turn.lock().await;
+        let copies = streams.clone();
+        streams.gpu.run(async move |context: &Context| copies.stage(context, stores).await).await
+    }
+
+    /// Writes each store into a window of a value on the host.
+    pub async fn paste(&self, staged: Staged, places: Vec<(Cell, Window)>) -> Result<()> {
+        match self {
+            _ if places.is_empty() => Ok(()),
             Self::Cpu(engine) => {
                 let paste = move || {
-                    lock(&cell)
-                        .iter_mut()
-                        .zip(store.from.value())
-                        .for_each(|(value, part)| window.paste(&part, value));
+                    for (store, (cell, window)) in staged.stores.iter().zip(places) {
+                        lock(&cell)
+                            .iter_mut()
+                            .zip(store.from.value())
+                            .for_each(|(value, part)| window.paste(&part, value));
+                    }
                     Ok(())
                 };
-                return engine.compute_as("move rows", paste).await;
+                engine.compute_as("move rows", paste).await
             }
-        };
-        report.downloaded(&store.name, store.layout.bytes());
-        report.host_syncs += 1;
-        let gpu = streams.gpu.clone();
-        let download = async move |_: &Context| {
-            for value in lock(&cell).iter_mut() {
-                for (i, run) in window.runs(&value.layout()).enumerate() {
-                    streams.stream.download(
-                        memory(&store.from),
-                        i * run.len(),
-                        &mut value.bytes_mut()[run],
-                    )?;
-                }
+            Self::Gpu(streams) => {
+                let copies = streams.clone();
+                let paste = async move |context: &Context| {
+                    let mut places = places.into_iter();
+                    copies.read(context, staged, |_, bytes| {
+                        let (cell, window) = places.next().expect("each store has a place");
+                        for value in lock(&cell).iter_mut() {
+                            for (i, run) in window.runs(&value.layout()).enumerate() {
+                                let part = &bytes[i * run.len()..][..run.len()];
+                                value.bytes_mut()[run].copy_from_slice(part);
+                            }
+                        }
+                    });
+                    Ok(())
+                };
+                streams.gpu.run(paste).await
             }
-            Ok(())
-        };
-        gpu.run(download).await
+        }
     }
 }
 
+fn count(stores: &[Payload], report: &mut Report) {
+    stores.iter().for_each(|store| report.downloaded(&store.name, store.layout.bytes()));
+    report.host_syncs += 1;
+}
+
+/// Each store's bytes in pinned memory.
+fn places(stores: &[Payload]) -> impl Iterator<Item = std::ops::Range<usize>> {
+    stores.iter().scan(0, |end: &mut usize, store| {
+        let start = end.next_multiple_of(64);
+        *end = start + store.layout.bytes();
+        Some(start..*end)
+    })
+}
+
 impl Owned<CopyStreams> {
-    async fn deliver(&self, context: &Context, loads: Vec<(Payload, Home)>) -> Result<Report> {
-        let mut report = Report { host_syncs: 1, ..Report::default() };
-        let device = context.traced_as;
-        let size = |payload: &Payload| match &payload.window {
-            Some(window) => payload.layout.resized(window.axis, window.range.len()).bytes(),
-            None => payload.layout.bytes(),
-        };
-        let _span = context.recorder.open(|| {
-            let largest = loads
-                .iter()
-                .map(|load| &load.0)
-                .max_by_key(|payload| size(payload))
-                .expect("there are loads");
-            let name = format!("bring {}", largest.name);
-            let bytes = loads.iter().map(|load| size(&load.0) as u64).sum();
+    /// Records some copies under the name of the largest, until this is dropped.
+    fn trace<'a>(
+        &self,
+        context: &Context,
+        verb: &str,
+        payloads: impl Iterator<Item = &'a Payload> + Clone,
+    ) -> Band {
+        context.recorder.open(|| {
+            let device = context.traced_as;
+            let largest = payloads.clone().max_by_key(|payload| payload.bytes()).expect("there are copies");
+            let bytes = payloads.map(|payload| payload.bytes() as u64).sum();
+            let label = Label::new(Kind::Transfer, format!("{verb} {}", largest.name));
             (
                 Lane { device: Some(device), name: format!("copies {}", self.number) },
-                Label { device, bytes, ..Label::new(Kind::Transfer, name) },
+                Label { device, bytes, ..label },
+            )
+        })
+    }
+
+    async fn stage(&self, context: &Context, stores: Vec<Payload>) -> Result<Staged> {
+        let _span = self.trace(context, "read", stores.iter());
+        let bytes = places(&stores).last().map_or(0, |last| last.end);
+        let spare = lock(&self.spare).take().filter(|(size, _)| *size >= bytes);
+        let (size, pinned) =
+            spare.map_or_else(|| Pinned::new(context, bytes, 1).map(|pinned| (bytes, pinned)), Ok)?;
+        let copied = stores.iter().zip(places(&stores)).try_for_each(|(store, place)| {
+            self.stream.copy(
+                pinned.address(place.clone()),
+                memory(&store.from).address(0..place.len()),
+                place.len(),
             )
         });
+        // The memory must outlast any copy that has begun.
+        copied.and(context.idle(&self.stream, || ()).await)?;
+        Ok(Staged { stores, pinned: Some((size, pinned)) })
+    }
+
+    /// Lends each store's bytes in turn.
+    fn read(
+        &self,
+        context: &Context,
+        Staged { stores, pinned }: Staged,
+        mut visit: impl FnMut(&Layout, &[u8]),
+    ) {
+        if let Some((_, pinned)) = &pinned {
+            stores.iter().zip(places(&stores)).for_each(|(store, place)| {
+                pinned.with_bytes(context, place, |bytes| visit(&store.layout, bytes))
+            });
+        }
+        let mut spare = lock(&self.spare);
+        *spare = [spare.take(), pinned].into_iter().flatten().max_by_key(|(size, _)| *size);
+    }
+
+    async fn deliver(&self, context: &Context, loads: Vec<(Payload, Home)>) -> Result<Report> {
+        let mut report = Report { host_syncs: 1, ..Report::default() };
+        let _span = self.trace(context, "bring", loads.iter().map(|load| &load.0));
         for (payload, to) in &loads {
             if let Some((value, window)) = payload.on_host() {
                 parts(&value, window)
                     .iter()
                     .try_for_each(|(offset, bytes)| self.uploads.upload(memory(to), *offset, bytes))?;
-                report.uploaded(&payload.name, size(payload));
+                report.uploaded(&payload.name, payload.bytes());
                 continue;
             }
             let from = memory(&payload.from);

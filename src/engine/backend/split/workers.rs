@@ -10,31 +10,34 @@ use crate::{
     Engine, Error, Inputs, Program, Report, Resident, Result,
     device::cuda::{Context, Owned, Registered},
     engine::{
-        Input, Path,
+        Input,
         backend::cpu,
         inputs::{Home, Kind},
     },
     graph::Role,
     plan::{
-        Plan,
+        Plan, Target,
         split::{Cut, Key, Piece, Split, Store},
     },
     value::{Layout, window::Window},
 };
 
 pub struct Workers {
-    /// The first device, and then each worker.
+    pub sites: Vec<Holder>,
+    /// One for each worker.
     pub holders: Vec<Holder>,
-    pub led: Vec<Program>,
+    pub segments: Vec<Program>,
     pub merges: Vec<Program>,
     pub tiled: IndexMap<Key, Program>,
-    /// By buffer, the resident input that the first device has a copy of.
-    pub copied: HashMap<usize, Resident>,
+    /// By buffer and site, the resident input that the store has.
+    pub copied: HashMap<(usize, usize), Resident>,
 }
 
 pub struct Holder {
     pub transfer: Transfer,
     pub stores: HashMap<Store, Home>,
+    /// Whether any store is a resident input itself, which another run may replace.
+    pub borrows: bool,
 }
 
 impl Holder {
@@ -42,13 +45,18 @@ impl Holder {
     pub fn inputs(&self, piece: &Piece) -> Inputs {
         piece.stores.iter().zip(&piece.plan.buffers).fold(Inputs::new(), |inputs, (store, buffer)| {
             let layout = buffer.layout.clone();
-            // Resident rows that are only a shape have no store until a run gives them.
+            // Resident data has no store until a run gives it.
             let input = match self.stores.get(store) {
                 Some(home) => Kind::Resident(Resident::at(layout, home.clone())),
                 None => Kind::Shape { layout, is_resident: true },
             };
             inputs.with(&buffer.name, Input(input))
         })
+    }
+
+    /// What a run of one of a site's pieces must be given.
+    pub fn changes(&self, piece: &Piece) -> Inputs {
+        if self.borrows { self.inputs(piece) } else { Inputs::new() }
     }
 
     pub fn buffer(&self, id: usize) -> Home {
@@ -58,23 +66,26 @@ impl Holder {
 
 impl Workers {
     /// Workers with their stores, but no programs.
-    pub async fn allocate(engine: &Engine, split: &Split, path: Path) -> Result<Self> {
-        let devices = Vec::from_iter([0].iter().chain(&split.tiling.workers).copied());
+    pub async fn allocate(engine: &Engine, split: &Split) -> Result<Self> {
+        let count = split.sites.len();
+        let devices = Vec::from_iter((0..count).chain(split.tiling.workers.iter().copied()));
         let mut holders = Vec::<Holder>::new();
-        for (&device, layouts) in devices.iter().zip(&split.stores) {
-            let gpu = if path == Path::Gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
-            let beside = holders
-                .iter()
-                .zip(&devices)
-                .skip(1)
-                .find(|&(_, &earlier)| earlier == device)
-                .map(|(holder, _)| &holder.transfer);
-            let transfer = Transfer::new(engine, gpu, beside, holders.len()).await?;
+        for (&device, layouts) in devices.iter().zip(split.stores.iter().chain(&split.worker_stores)) {
+            let is_gpu = split.sites[device].target != Target::Cpu;
+            let gpu = if is_gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
+            let beside = holders.iter().zip(&devices).skip(count).find(|&(_, &earlier)| earlier == device);
+            let number = if holders.len() < count { 0 } else { 1 + holders.len() - count };
+            let transfer =
+                Transfer::new(engine, gpu, beside.map(|(holder, _)| &holder.transfer), number).await?;
             let stores = transfer.allocate(layouts.values().map(Layout::bytes).collect()).await?;
-            holders.push(Holder { transfer, stores: layouts.keys().copied().zip(stores).collect() });
+            holders.push(Holder {
+                transfer,
+                stores: layouts.keys().copied().zip(stores).collect(),
+                borrows: false,
+            });
         }
-        let (led, merges, tiled, copied) = Default::default();
-        Ok(Self { holders, led, merges, tiled, copied })
+        let (segments, merges, tiled, copied) = Default::default();
+        Ok(Self { holders: holders.split_off(count), sites: holders, segments, merges, tiled, copied })
     }
 
     pub async fn new(
@@ -84,19 +95,15 @@ impl Workers {
         inputs: &Inputs,
         report: &mut Report,
     ) -> Result<Self> {
-        let mut workers = Self::allocate(engine, split, report.path).await?;
+        let mut workers = Self::allocate(engine, split).await?;
         let moved = workers.take_rows(engine, plan, split, inputs, report).await?;
 
         let mut programs = Vec::new();
-        let holders = split
-            .led
-            .iter()
-            .chain(&split.merges)
-            .map(|_| 0)
-            .chain(split.tiled.keys().map(|key| 1 + key.worker));
-        for (piece, holder) in split.pieces().zip(Vec::from_iter(holders)) {
-            let gpu = workers.holders[holder].transfer.gpu();
-            let inputs = workers.holders[holder].inputs(piece);
+        let sites = split.phases.segments[..split.segments.len()].iter().map(|segment| segment.site);
+        let sites = sites.chain(split.merges.iter().map(|_| 0)).map(|site| &workers.sites[site]);
+        let holders = Vec::from_iter(sites.chain(split.tiled.keys().map(|key| &workers.holders[key.worker])));
+        for (piece, holder) in split.pieces().zip(holders) {
+            let (gpu, inputs) = (holder.transfer.gpu(), holder.inputs(piece));
             let program =
                 Program::new(engine, engine.recorder(), piece.plan.clone(), gpu, inputs, Instant::now())
                     .await?;
@@ -104,7 +111,7 @@ impl Workers {
             programs.push(program);
         }
         let mut programs = programs.into_iter();
-        workers.led.extend(programs.by_ref().take(split.led.len()));
+        workers.segments.extend(programs.by_ref().take(split.segments.len()));
         workers.merges.extend(programs.by_ref().take(split.merges.len()));
         workers.tiled.extend(split.tiled.keys().copied().zip(programs));
         // Last, since after this there is no host copy to fall back on.
@@ -135,7 +142,7 @@ impl Workers {
                     window: Some(Window { axis, range }),
                     ..Payload::of(name, value.clone())
                 };
-                home = match self.holders[0].transfer.gpu() {
+                home = match self.sites[0].transfer.gpu() {
                     _ if !split.tiling.streamed => {
                         self.keep(
                             engine,
@@ -165,9 +172,9 @@ impl Workers {
                 Home::Streamed(..) if split.tiling.streamed => {}
                 Home::Split { tiling, axis: cut, tiles }
                     if (tiling, *cut) == (&split.tiling, axis)
-                        && home.is_for_a_gpu() == (report.path == Path::Gpu) =>
+                        && home.is_for_a_gpu() == (split.sites[0].target != Target::Cpu) =>
                 {
-                    for (holder, part) in self.holders[1..].iter_mut().zip(&**tiles) {
+                    for (holder, part) in self.holders.iter_mut().zip(&**tiles) {
                         holder.stores.insert(Store::Buffer(id), part.clone());
                     }
                 }
@@ -197,7 +204,7 @@ impl Workers {
         let mut homes = Vec::new();
         let mut uploads = Vec::new();
         for (i, payload) in tiles.into_iter().enumerate() {
-            let transfer = &self.holders[1 + i].transfer;
+            let transfer = &self.holders[i].transfer;
             homes.extend(
                 transfer
                     .allocate(vec![payload.layout.resized(axis, split.tiling.tiles[i].len()).bytes()])

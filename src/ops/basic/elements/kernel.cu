@@ -2,8 +2,8 @@
 #include "prelude.cuh"
 
 // The element is `to[fit, i, j]`, and comes from row `indices[i]`, or else row `start + i`, of that fit's m.
-KERNEL choose(const double* from, const i64* indices, const i64* start, const u8* active, double* to, u64* verdict, i64 m,
-              i64 count, i64 width) {
+KERNEL choose(const double* from, const i64* indices, const i64* start, const u8* active, double* to, u64* verdict,
+              i64 m, i64 count, i64 width) {
     const i64 fit = blockIdx.z, place = thread_in_grid();
     const bool is_beyond = start && (*start < 0 || *start > m - count);
     if (is_beyond && place == 0) refuse(verdict, 0);

@@ -8,7 +8,8 @@ constexpr int RUN = 32;
 struct Run {
     i64 runs, run, column;
 
-    Run(i64 count, i64 width) : runs((count + RUN - 1) / RUN), run(thread_in_grid() / width), column(thread_in_grid() % width) {}
+    Run(i64 count, i64 width)
+        : runs((count + RUN - 1) / RUN), run(thread_in_grid() / width), column(thread_in_grid() % width) {}
 
     // Calls `visit` with each element's index and the sum up to it. Returns whether the sum began again.
     template <class Visit> bool add(double sum, LEVEL, Visit visit) const {

@@ -1,7 +1,8 @@
 // Sums over short lists of indices, each in its own order.
 #include "design.cuh"
 
-#define LISTS const i64 *indices, const i64 *starts, u64 *bad_index, u64 *bad_start, const u8 *active, i64 entries, i64 bound
+#define LISTS                                                                                                          \
+    const i64 *indices, const i64 *starts, u64 *bad_index, u64 *bad_start, const u8 *active, i64 entries, i64 bound
 #define THE_LISTS indices, starts, bad_index, bad_start, active, entries, bound
 
 // Calls `visit` with each sound index on a list.
@@ -39,7 +40,8 @@ KERNEL sum_rows(LISTS, DESIGN, const double* __restrict__ values, double* sums, 
         for (int column = lane; column < columns; column += 32) own[column] = 0;
         __syncwarp();
         for (int column = lane; column < dense; column += 32)
-            each_index(THE_LISTS, list, [&](i64 row) { own[column] += values[fit * n + row] * x[row * dense + column]; });
+            each_index(THE_LISTS, list,
+                       [&](i64 row) { own[column] += values[fit * n + row] * x[row * dense + column]; });
         for (int block = lane; block < blocks; block += 32) {
             const auto layout = design.table()[block];
             each_index(THE_LISTS, list, [&](i64 row) {
@@ -66,7 +68,8 @@ KERNEL dot_rows(LISTS, DESIGN, const double* __restrict__ vectors, double* dots)
         const double* const vector = vectors + (fit * bound + index) * columns;
         for (int column = 0; column < dense; ++column) sum += x[row * dense + column] * vector[column];
         for (int block = 0; block < blocks; ++block)
-            design.each_entry(design.table()[block], row, [&](int column, double entry) { sum += entry * vector[column]; });
+            design.each_entry(design.table()[block], row,
+                              [&](int column, double entry) { sum += entry * vector[column]; });
     });
     dots[fit * n + row] = sum;
 }

@@ -11,9 +11,8 @@ inline void store_if(bool wanted, double* to, double value) {
 
 // Blocks (blockIdx.x) take equal shares of a chunk. The jobs go backwards, since the first usually has the rows in
 // order, which suits writing the result.
-KERNEL __launch_bounds__(THREADS, 1)
-    add_forms(JOBS, const u32* orders, const u32* starts,
-              const double* matrix, double* sums, double* leverage, i64 index) {
+KERNEL __launch_bounds__(THREADS, 1) add_forms(JOBS, const u32* orders, const u32* starts, const double* matrix,
+                                               double* sums, double* leverage, i64 index) {
     using Forms = Block<32, HALF>;
     const Group group(roster, fits);
     if (group.is_empty()) return;
@@ -41,8 +40,7 @@ KERNEL __launch_bounds__(THREADS, 1)
         for (int k = 0; k < 64; k += 8)
             held[k / 8] = Forms::hold([&](int i, int term) {
                 const int j = k + term, column = j < job.width ? job.right + j : left + j - job.width;
-                const double entry =
-                    i / 8 < job.height && j < terms ? __ldg(matrix + (left + i / 8) * q + column) : 0;
+                const double entry = i / 8 < job.height && j < terms ? __ldg(matrix + (left + i / 8) * q + column) : 0;
                 return (j < job.width ? 2 : 1) * entry;
             });
 

@@ -7,9 +7,8 @@ struct Leveraged {
 };
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
-    slope_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights,
-               const double* shape, const double* offset, const double* beta, const double* leverage,
-               double* partials, i64 offset_stride) {
+    slope_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights, const double* shape,
+               const double* offset, const double* beta, const double* leverage, double* partials, i64 offset_stride) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
     const Response response{y, weights, shape, offset, n, offset_stride, group.fit(own_seat())};

@@ -20,7 +20,8 @@ KERNEL __launch_bounds__(THREADS)
             double slope = by.deviance[j];
             for (int a = 0, pair = 0; a < PREDICTORS; ++a) {
                 slope += pulls[a] * by.score[j * PREDICTORS + a];
-                for (int b = 0; b <= a; ++b, ++pair) slope += (a == b ? 1 : 2) * h[pair] * by.observed[j * PAIRS + pair];
+                for (int b = 0; b <= a; ++b, ++pair)
+                    slope += (a == b ? 1 : 2) * h[pair] * by.observed[j * PAIRS + pair];
             }
             sums[j] += 0.5 * row.prior * slope;
         }

@@ -22,8 +22,7 @@ void add_half(Products& block, const double* lines, const double* weights, const
 
 // A block has one task (blockIdx.x), and a warp 32 of its products for the whole group.
 KERNEL __launch_bounds__(THREADS, 1)
-    sum_products(JOBS, const u32* orders, const u32* starts,
-                 const double* row_weights, double* partials) {
+    sum_products(JOBS, const u32* orders, const u32* starts, const double* row_weights, double* partials) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
     int index = 0;
@@ -76,8 +75,7 @@ KERNEL __launch_bounds__(THREADS, 1)
 }
 
 // Some blocks make one row (blockIdx.x) of the lower triangles, from the cells that have it among their left columns.
-KERNEL finish_grams(JOBS, const double* partials, double* gram, i64 chunks,
-                    i64 tasks) {
+KERNEL finish_grams(JOBS, const double* partials, double* gram, i64 chunks, i64 tasks) {
     const Group group(roster, fits);
     const int row = blockIdx.x, seat = threadIdx.x % GROUP, step = gridDim.y * (THREADS / GROUP);
     if (seat >= group.size) return;

@@ -3,9 +3,9 @@
 #include "lockstep_sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
-    weigh_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights,
-               const double* shape, const double* offset, const double* beta, double* row_weights, double* vectors,
-               Weighting weighting, i64 offset_stride) {
+    weigh_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights, const double* shape,
+               const double* offset, const double* beta, double* row_weights, double* vectors, Weighting weighting,
+               i64 offset_stride) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
     const Response response{y, weights, shape, offset, n, offset_stride, group.fit(own_seat())};

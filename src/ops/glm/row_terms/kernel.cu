@@ -2,7 +2,8 @@
 
 KERNEL __launch_bounds__(THREADS)
     row_terms(const double* y, const double* weights, const double* shape, const double* eta, const double* leverage,
-              const u8* active, double* deviance, double* score, double* weight, double* slope, i64 n, Weighting weighting) {
+              const u8* active, double* deviance, double* score, double* weight, double* slope, i64 n,
+              Weighting weighting) {
     const i64 i = thread_in_grid();
     if (masked(active, blockIdx.z) || i >= n) return;
     const Columns columns{y, weights, shape, n};

@@ -1,6 +1,6 @@
 // Each row of the marginal-slope model, with a thread for each.
-#include "normal.cuh"
 #include "cells.cuh"
+#include "normal.cuh"
 
 enum Code : u8 { FINE, BAD_INPUT, NO_ROOT };
 
@@ -56,7 +56,8 @@ inline double differentiate(const Row& row, double a, double z, double y, Vector
     bool sound = true;
     for (i64 x = 0; x < at.r; ++x) {
         gradient[x] = loss.first * at.e_x[x];
-        for (i64 y = 0; y <= x; ++y) sound &= isfinite(hessian[x * at.r + y] = hessian[y * at.r + x] = at.hessian(loss, x, y));
+        for (i64 y = 0; y <= x; ++y)
+            sound &= isfinite(hessian[x * at.r + y] = hessian[y * at.r + x] = at.hessian(loss, x, y));
     }
     return sound ? loss.value : NOT_A_NUMBER;
 }

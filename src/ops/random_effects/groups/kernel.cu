@@ -2,8 +2,9 @@
 #include "design.cuh"
 
 // A tile has `rows` rows of `panel` columns.
-#define GROUPS DESIGN, i64 rows, i64 panel, const i64 *starts, u64 *bad_start, const double *z, const u8 *active, i64 g, i64 d, \
-               i64 k
+#define GROUPS                                                                                                         \
+    DESIGN, i64 rows, i64 panel, const i64 *starts, u64 *bad_start, const double *z, const u8 *active, i64 g, i64 d,   \
+        i64 k
 
 extern __shared__ __align__(16) double tile[];
 
@@ -36,12 +37,13 @@ inline void load(const Design& design, Lines lines, Window window, i64 row0) {
 
 // A block has the groups that start in its share of the rows (x). It sums the scores and the columns of z, or else
 // one panel of the design for one of the k predictors (y). Within a tile, a thread has one sum of one group.
-KERNEL __launch_bounds__(THREADS) sum_groups(GROUPS, const double* score, const double* weight,
-                                             double* sums, double* gram, double* cross) {
+KERNEL __launch_bounds__(THREADS)
+    sum_groups(GROUPS, const double* score, const double* weight, double* sums, double* gram, double* cross) {
     const Design design = THE_DESIGN;
     const Lines lines = {tile, (int)panel + 4, 1, (int)rows};
     const i64 fit = blockIdx.z, share = n / gridDim.x + 1;
-    const int own = blockIdx.y ? (blockIdx.y - 1) % (u32)k : 0, column0 = blockIdx.y ? (blockIdx.y - 1) / (u32)k * panel : 0;
+    const int own = blockIdx.y ? (blockIdx.y - 1) % (u32)k : 0,
+              column0 = blockIdx.y ? (blockIdx.y - 1) / (u32)k * panel : 0;
     const int width = blockIdx.y ? min(panel, columns - column0) : gram ? d + 1 : 1;
     const Window window = design.window(column0, panel);
     if (blockIdx.y == 0) check_starts(starts, bad_start, n, g);
@@ -70,7 +72,8 @@ KERNEL __launch_bounds__(THREADS) sum_groups(GROUPS, const double* score, const 
                                                                       : score[(fit * k + b) * n + row]);
             const i64 line = (fit * g + group) * d + a;
             double& total = blockIdx.y ? cross[(line * k + own) * columns + column0 + j]
-                            : j > 0 ? gram[line * d + j - 1] : sums[line];
+                            : j > 0    ? gram[line * d + j - 1]
+                                       : sums[line];
             total = start(group) < row0 ? total + sum : sum;
         }
         first = start(stop) > row0 + rows ? stop - 1 : stop;
@@ -88,8 +91,7 @@ KERNEL add_effects(GROUPS, const double* effects, const double* offset, double* 
 }
 
 // A block has one pair of predictors (y).
-KERNEL __launch_bounds__(THREADS)
-    add_leverages(GROUPS, const double* cross, const double* inverses, double* leverage) {
+KERNEL __launch_bounds__(THREADS) add_leverages(GROUPS, const double* cross, const double* inverses, double* leverage) {
     const int lanes = THREADS / rows, lane = threadIdx.x % lanes, own_line = threadIdx.x / lanes;
     const Design design = THE_DESIGN;
     const Lines lines = {tile, (int)panel + 4, 1, (int)rows};
@@ -107,9 +109,11 @@ KERNEL __launch_bounds__(THREADS)
             load(design, lines, {column0, (int)panel, design.curves, design.blocks}, row0);
             for (int side = 0; side < sides; ++side)
                 for (i64 a = 0; a < d && row < n; ++a) {
-                    const double* const other = cross + ((line + a) * k + (side ? pair[0] : pair[1])) * columns + column0;
+                    const double* const other =
+                        cross + ((line + a) * k + (side ? pair[0] : pair[1])) * columns + column0;
                     double product = 0;
-                    for (int j = lane; j < min(panel, columns - column0); j += lanes) product += lines(own_line, j) * other[j];
+                    for (int j = lane; j < min(panel, columns - column0); j += lanes)
+                        product += lines(own_line, j) * other[j];
                     sum += 2 / sides * own(side, a) * product;
                 }
         }

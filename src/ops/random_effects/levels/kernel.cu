@@ -18,8 +18,8 @@ KERNEL predict(LOADINGS, const double* effects, const double* offset, double* et
     eta[fit * n + row] = sum;
 }
 
-KERNEL add_leverages(LOADINGS, DESIGN, LOWER, const double* inverse, const double* cross, double* leverage, double* images,
-                     i64 e, i64 rank) {
+KERNEL add_leverages(LOADINGS, DESIGN, LOWER, const double* inverse, const double* cross, double* leverage,
+                     double* images, i64 e, i64 rank) {
     const Design design = THE_DESIGN;
     const Lower lower{starts, rows};
     const i64 fit = blockIdx.z, row = thread_in_grid();
@@ -30,7 +30,8 @@ KERNEL add_leverages(LOADINGS, DESIGN, LOWER, const double* inverse, const doubl
         double of_design = 0, of_levels = 0;
         for (int column = 0; column < dense; ++column) of_design += x[row * dense + column] * line[column];
         for (int block = 0; block < blocks; ++block)
-            design.each_entry(design.table()[block], row, [&](int column, double entry) { of_design += entry * line[column]; });
+            design.each_entry(design.table()[block], row,
+                              [&](int column, double entry) { of_design += entry * line[column]; });
         for (i64 c = rank; c < t; ++c) {
             const int entry = lower.between(places[a], places[c]);
             of_levels += loadings[c] * (entry < 0 ? NOT_A_NUMBER : inverse[fit * e + entry]);
@@ -41,8 +42,9 @@ KERNEL add_leverages(LOADINGS, DESIGN, LOWER, const double* inverse, const doubl
 }
 
 // A warp for each unknown, which takes 32 of its rows at a time. Lanes that may add to one sum take turns.
-KERNEL sum_levels(LOADINGS, DESIGN, LOWER, const int* members, const int* spans, const u64* bad_member, const u64* bad_span,
-                  const double* score, const double* weights, double* sums, double* cross, double* values, i64 e, i64 rank) {
+KERNEL sum_levels(LOADINGS, DESIGN, LOWER, const int* members, const int* spans, const u64* bad_member,
+                  const u64* bad_span, const double* score, const double* weights, double* sums, double* cross,
+                  double* values, i64 e, i64 rank) {
     const Design design = THE_DESIGN;
     const Lower lower{starts, rows};
     const i64 fit = blockIdx.z, j = thread_in_grid() / 32;
@@ -85,9 +87,11 @@ KERNEL sum_levels(LOADINGS, DESIGN, LOWER, const int* members, const int* spans,
         for (int turn = 0; turn < count && (blocks > 0 || dense > count); ++turn) {
             const i64 its_row = __shfl_sync(WARP, row, turn);
             const double value = __shfl_sync(WARP, weight, turn);
-            for (int column = lane; column < dense && dense > count; column += 32) cross[column] += value * x[its_row * dense + column];
+            for (int column = lane; column < dense && dense > count; column += 32)
+                cross[column] += value * x[its_row * dense + column];
             for (int block = lane; block < blocks; block += 32)
-                design.each_entry(design.table()[block], its_row, [&](int column, double entry) { cross[column] += value * entry; });
+                design.each_entry(design.table()[block], its_row,
+                                  [&](int column, double entry) { cross[column] += value * entry; });
         }
         __syncwarp();
     }

@@ -1,15 +1,18 @@
 // The twin of slopes.rs, which gives the reasons.
 #include "moments.cuh"
 
-#define SHARED \
-    const u8 *active, double *moves, double *outer, double *spread, i64 d, i64 t, i64 u, i64 g, i64 effects_each, i64 rank
-#define BEGIN \
-    const i64 fit = blockIdx.z; \
-    if (masked(active, fit)) return; \
-    const Moments layout{(int)effects_each, (int)rank}; \
+#define SHARED                                                                                                         \
+    const u8 *active, double *moves, double *outer, double *spread, i64 d, i64 t, i64 u, i64 g, i64 effects_each,      \
+        i64 rank
+#define BEGIN                                                                                                          \
+    const i64 fit = blockIdx.z;                                                                                        \
+    if (masked(active, fit)) return;                                                                                   \
+    const Moments layout{(int)effects_each, (int)rank};                                                                \
     moves += fit * d * t * t, outer += fit * t * t, spread += fit * t * t
 
-inline double at(const double* values, i64 index, i64 count) { return (u64)index < count ? values[index] : NOT_A_NUMBER; }
+inline double at(const double* values, i64 index, i64 count) {
+    return (u64)index < count ? values[index] : NOT_A_NUMBER;
+}
 
 // A thread for each column of each.
 KERNEL find_moves(SHARED, const double* table, const double* rates, const double* lambda) {
@@ -24,16 +27,20 @@ KERNEL find_moves(SHARED, const double* table, const double* rates, const double
     }
 }
 
-KERNEL push(SHARED, const int* slots, const int* factors, const double* effects, const double* moments, double* pushes) {
+KERNEL push(SHARED, const int* slots, const int* factors, const double* effects, const double* moments,
+            double* pushes) {
     BEGIN;
     if (thread_in_grid() >= u * d) return;
-    const i64 unknown = thread_in_grid() / d, a = slots[2 * unknown], level = slots[2 * unknown + 1], size = layout.size();
+    const i64 unknown = thread_in_grid() / d, a = slots[2 * unknown], level = slots[2 * unknown + 1],
+              size = layout.size();
     const double* const step = moves + thread_in_grid() % d * t * t;
     double sum = 0;
     for (int i = 0, e = layout.effects; i < e * e && (u64)a < rank; ++i)
-        sum -= step[i / e * t + i % e] * at(moments + fit * g * size, level * size + layout.with_stand_in(e + i, a), g * size);
+        sum -= step[i / e * t + i % e] *
+               at(moments + fit * g * size, level * size + layout.with_stand_in(e + i, a), g * size);
     for (i64 c = 0; c < t && a >= rank && a < t; ++c)
-        if (factors[c] == factors[a]) sum += (step[a * t + c] + step[c * t + a]) * at(effects + fit * u, unknown + c - a, u);
+        if (factors[c] == factors[a])
+            sum += (step[a * t + c] + step[c * t + a]) * at(effects + fit * u, unknown + c - a, u);
     pushes[fit * u * d + thread_in_grid()] = sum;
 }
 
@@ -48,7 +55,8 @@ KERNEL __launch_bounds__(THREADS) sum_levels(SHARED, const int* slots, const int
         if (slots[2 * unknown] != a) continue;
         const i64 mate = unknown + c - a;
         product += effects[unknown] * at(effects, mate, u);
-        rest += (a == c) - at(inverse + fit * e, starts[mate < 0 ? unknown : min(mate, unknown)] + max(a - c, c - a), e);
+        rest +=
+            (a == c) - at(inverse + fit * e, starts[mate < 0 ? unknown : min(mate, unknown)] + max(a - c, c - a), e);
     }
     product = block_sum(product), rest = block_sum(rest);
     if (max(a, c) < layout.effects) {
@@ -77,7 +85,8 @@ KERNEL differentiate(SHARED, const u8* is_free, const double* entries, const dou
     for (int i = 0, e = layout.effects; i < e * e; ++i) {
         const int a = i / e, c = i % e;
         double product = 0, covariance = 0;
-        for (int b = 0; b < e; ++b) product += (one[a * t + b] + one[b * t + a]) * (other[b * t + c] + other[c * t + b]);
+        for (int b = 0; b < e; ++b)
+            product += (one[a * t + b] + one[b * t + a]) * (other[b * t + c] + other[c * t + b]);
         for (int k = 0; k < e * e; ++k) covariance += other[k / e * t + k % e] * totals[layout.with(e + i, e + k)];
         square += product * (2 * totals[layout.mean(e + i)] - g * (a == c)) - 2 * one[a * t + c] * covariance;
         drift += one[a * t + c] * totals[layout.with_trace(e + i)];

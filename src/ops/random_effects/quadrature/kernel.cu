@@ -46,7 +46,8 @@ struct Group {
         const likelihood::Row own = row(i, u);
         if (own.prior == 0) return {};
         const likelihood::Derivatives found = weighted_derivatives(own, OBSERVED);
-        return {weighted_deviance(own.prior, found.deviance), own.prior * found.score[0], own.prior * found.observed[0]};
+        return {weighted_deviance(own.prior, found.deviance), own.prior * found.score[0],
+                own.prior * found.observed[0]};
     }
 
     double place(i64 i) const { return eta[columns.fit * columns.n + i] + loadings(i).dot({{1, 1, 1}}); }
@@ -228,8 +229,8 @@ KERNEL __launch_bounds__(THREADS)
     integrate(const double* y, const double* weights, const double* shape, const double* eta, const double* scaled,
               const i64* starts, u64* bad_start, const u8* active, const double* leverage, const double* images,
               const double* spreads, double* score, double* weight, double* shift, double* slope, double* loadings,
-              double* moments, double* accuracy, double* deviances, double* slopes, double* curvatures, i64 n, i64 t, i64 g,
-              i64 effects, i64 rank, i64 parameters, double tolerance) {
+              double* moments, double* accuracy, double* deviances, double* slopes, double* curvatures, i64 n, i64 t,
+              i64 g, i64 effects, i64 rank, i64 parameters, double tolerance) {
     const i64 fit = blockIdx.z, index = thread_in_grid() / 32, own = fit * g + index;
     if (masked(active, fit)) return;
     if (index == 0 && starts[0] != 0) return refuse(bad_start, 0);
@@ -243,7 +244,8 @@ KERNEL __launch_bounds__(THREADS)
     group.find_mode();
     const double change = group.choose_rule(tolerance);
     group.find_stand_ins();
-    if (lane == 0) deviances[own] = group.peak + 2 * log(group.root[0][0] * group.root[1][1] * group.root[2][2] / group.integral);
+    if (lane == 0)
+        deviances[own] = group.peak + 2 * log(group.root[0][0] * group.root[1][1] * group.root[2][2] / group.integral);
     if (lane == 0 && accuracy) accuracy[2 * own] = group.size, accuracy[2 * own + 1] = change;
 
     score += fit * n, weight += fit * n, loadings += fit * n * t;
@@ -275,7 +277,8 @@ KERNEL __launch_bounds__(THREADS)
         values[traced] = trace;
         FOR(k, rank) values[traced + 1 + k] = stand_ins[k];
         FOR(i, width) means[i] += mass * values[i];
-        for (int i = lane; i < layout.size() && moments; i += 32) moments[i] += mass * values[1 + i / width] * values[i % width];
+        for (int i = lane; i < layout.size() && moments; i += 32)
+            moments[i] += mass * values[1 + i / width] * values[i % width];
         EACH_ROW(i) {
             const Terms found = group.terms(i, u);
             score[i] += mass * found.score, weight[i] += mass * found.weight;
@@ -291,9 +294,11 @@ KERNEL __launch_bounds__(THREADS)
         if (parameters > 0) group.add_parameters(u, mass, slopes, curvatures);
     }
 
-    for (int i = lane; i < layout.size() && moments; i += 32) moments[i] -= i % width ? means[1 + i / width] * means[i % width] : 0;
+    for (int i = lane; i < layout.size() && moments; i += 32)
+        moments[i] -= i % width ? means[1 + i / width] * means[i % width] : 0;
     EACH_ROW(i) {
-        FOR(k, rank) loadings[i * t + k] = weight[i] == 0 ? 0 : (loadings[i * t + k] - score[i] * means[traced + 1 + k]) / weight[i];
+        FOR(k, rank)
+        loadings[i * t + k] = weight[i] == 0 ? 0 : (loadings[i * t + k] - score[i] * means[traced + 1 + k]) / weight[i];
         if (slope) slope[i] -= means[traced] * score[i];
         double sum = 0;
         FOR(a, effects) sum += group.scaled[i * t + a] * means[1 + a];

@@ -1,8 +1,8 @@
 // The twins of factor.rs, solve.rs and inverse.rs.
 #include "pattern.cuh"
 
-#define BEGIN \
-    const i64 fit = blockIdx.z, local = u - k; \
+#define BEGIN                                                                                                          \
+    const i64 fit = blockIdx.z, local = u - k;                                                                         \
     if (masked(active, fit) || is_refused(bad_column)) return
 
 KERNEL copy_values(ARROW, const double* values, const double* ridge, const double* bump, double* factor, double* used) {
@@ -37,7 +37,8 @@ KERNEL eliminate(ARROW, const double* values, const double* ridges, double* fact
         for (int step = 16; step > 0; step /= 2) largest = fmax(largest, __shfl_xor_sync(WARP, largest, step));
         if (!isfinite(largest)) status = {Status::NOT_FINITE, 0, block, 0};
         else if (!is_sound && status.code == Status::FINE)
-            status = {Status::NOT_POSITIVE_DEFINITE, (u32)(column + 1 - blocks[block]), block, largest > 0 ? largest : 1};
+            status = {Status::NOT_POSITIVE_DEFINITE, (u32)(column + 1 - blocks[block]), block,
+                      largest > 0 ? largest : 1};
         __syncwarp();
         for (int inner = first + 1; inner < end && rows[inner] < local; ++inner)
             for (int entry = inner + lane; entry < end; entry += 32) {
@@ -68,7 +69,8 @@ KERNEL __launch_bounds__(1024)
 KERNEL choose_ridge(ARROW, const double* factor, const double* ridge, const double* bump, double* used) {
     BEGIN;
     double largest = 0;
-    for (i64 j = local + threadIdx.x; j < u; j += blockDim.x) largest = fmax(largest, fabs(factor[fit * e + starts[j]]));
+    for (i64 j = local + threadIdx.x; j < u; j += blockDim.x)
+        largest = fmax(largest, fabs(factor[fit * e + starts[j]]));
     largest = block_max(largest);
     if (threadIdx.x == 0) used[fit] = (ridge ? ridge[fit] : 0) + (bump ? bump[fit] : 0) * (largest > 0 ? largest : 1);
 }
@@ -138,7 +140,8 @@ KERNEL reduce_border(ARROW, i64 m, const double* factor, const double* right, do
 
 KERNEL copy_border(ARROW, i64 m, const double*, const double* border, double* solution) {
     BEGIN;
-    if (thread_in_grid() < k * m) solution[(fit * u + local) * m + thread_in_grid()] = border[fit * k * m + thread_in_grid()];
+    if (thread_in_grid() < k * m)
+        solution[(fit * u + local) * m + thread_in_grid()] = border[fit * k * m + thread_in_grid()];
 }
 
 KERNEL substitute_back(ARROW, i64 m, const double* __restrict__ factor, const double* half, double* solution) {
@@ -173,7 +176,8 @@ KERNEL __launch_bounds__(THREADS)
                 sum += (place < 0 ? NOT_A_NUMBER : inverse[place]) * factor[other];
             }
             #pragma unroll 8
-            for (int other = looked_up; other < end; ++other) sum += border[(rows[other] - local) * k + row - local] * factor[other];
+            for (int other = looked_up; other < end; ++other)
+                sum += border[(rows[other] - local) * k + row - local] * factor[other];
             inverse[entry] = -sum / root;
             form -= sum / root * factor[entry];
         }

@@ -25,6 +25,6 @@ struct Lower {
     }
 };
 
-#define ARROW \
-    const int *starts, const int *rows, u64 *bad_column, const int *blocks, const int *border_starts, \
+#define ARROW                                                                                                          \
+    const int *starts, const int *rows, u64 *bad_column, const int *blocks, const int *border_starts,                  \
         const int *border_entries, i64 u, i64 e, i64 b, i64 k, const u8 *active

@@ -45,7 +45,8 @@ KERNEL __launch_bounds__(THREADS)
     const auto penalty = [&](i64 j) -> Penalty {
         const i64 own = j < m ? fit * m + j : fit * d + j - m;
         if (j < m)
-            return {first[3 * own], first[3 * own + 1], first[3 * own + 2], penalty_log_det[own], penalty_gradient[own]};
+            return {first[3 * own], first[3 * own + 1], first[3 * own + 2], penalty_log_det[own],
+                    penalty_gradient[own]};
         if (level_edf) return {sizes[own], 1, drifts[own] + level_edf[own], 0, level_edf[own] + 1};
         const double factor = precision(j);
         return {factor * sizes[own], factor * variances[own * d + j - m], factor * drifts[own],
@@ -87,7 +88,8 @@ KERNEL __launch_bounds__(THREADS)
             bend = unit(j) * unit(l) * theta_curvature[own * (k - lambdas) + l - lambdas];
             bend -= settings.has_parameter ? saturated.curvature : 0;
             if (j == l) {
-                entry.tried = {entry.trial, unit(j) * theta_slope[own] - (settings.has_parameter ? saturated.slope : 0), INFINITE};
+                entry.tried = {entry.trial, unit(j) * theta_slope[own] - (settings.has_parameter ? saturated.slope : 0),
+                               INFINITE};
                 gradients += entry.tried.gradient;
             }
         }
@@ -100,7 +102,8 @@ KERNEL __launch_bounds__(THREADS)
     Status status = statuses[fit];
     if (status.code == Status::FINE && !isfinite(value + objective + gradients)) status = {Status::NOT_FINITE};
     const bool is_beyond = status.code == Status::FINE && !record.search.saturated.reaches(place) && !record.has_waited;
-    const double distance = settings.is_surrogate && distances ? fabs(distances[fit]) : 0, moved = sqrt(distance / scale);
+    const double distance = settings.is_surrogate && distances ? fabs(distances[fit]) : 0,
+                 moved = sqrt(distance / scale);
     const bool is_trusted = !is_beyond && distance < TRUST_RADIUS * TRUST_RADIUS * settings.null_weight;
     if (threadIdx.x == 0)
         record.search.tried = {value,

@@ -108,7 +108,8 @@ KERNEL __launch_bounds__(THREADS)
                 const i64 l = across.first - own.group + item % across.rows;
                 double share = 0;
                 #pragma unroll 4
-                for (i64 column = 0; column < own.rank; ++column) share += q[column * height + i] * q[column * height + l];
+                for (i64 column = 0; column < own.rank; ++column)
+                    share += q[column * height + i] * q[column * height + l];
                 trace += i == l ? share : 0, squares += share * share;
             }
             trace = block_sum(trace), squares = block_sum(squares);

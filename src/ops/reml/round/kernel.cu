@@ -48,7 +48,8 @@ KERNEL __launch_bounds__(1024)
             EACH(j, k) record.entries[j].returns = 0;
             EACH(i, k * k) record.correction[i] = 0;
         } else if (record.has_anchor) {
-            const double overshoot = log1p((objective - record.anchor_deviance) / record.settings.size_of(record.anchor_deviance));
+            const double overshoot =
+                log1p((objective - record.anchor_deviance) / record.settings.size_of(record.anchor_deviance));
             const double kept = isfinite(overshoot) ? 0.5 / fmax(0.25 * overshoot, 1.0) : 0.25;
             EACH(i, p) beta[i] = record.anchor[i] + kept * (beta[i] - record.anchor[i]);
             record.stage = next_round(record);
@@ -72,7 +73,8 @@ inline bool has_arrived(const Record& record, double tolerance) {
     const bool is_exact = settings.is_searching ? has_sloped && fall <= tolerance : fall <= ROUNDING;
     const bool is_still =
         record.steps == record.steps_before && (record.converged || record.steps == settings.max_steps);
-    return ((has_sloped || record.has_borrowed_slope) && best.moved < reach && record.converged) || (is_exact && is_still);
+    return ((has_sloped || record.has_borrowed_slope) && best.moved < reach && record.converged) ||
+           (is_exact && is_still);
 }
 
 inline bool is_abandoned(const Record& record) {
@@ -100,9 +102,8 @@ inline Stage stage_after_steps(Record& record, double tolerance) {
     return settings.is_canonical && record.stands(settings) && !is_unmoved ? CLOSING : ENDED;
 }
 
-KERNEL __launch_bounds__(THREADS)
-    end_round(RECORDS, double* beta, const u8* expanding, const i64* __restrict__ stepped, const double* stepped_beta,
-              i64 coefficients, double tolerance) {
+KERNEL __launch_bounds__(THREADS) end_round(RECORDS, double* beta, const u8* expanding, const i64* __restrict__ stepped,
+                                            const double* stepped_beta, i64 coefficients, double tolerance) {
     const i64 fit = blockIdx.x;
     const Stage before = ((const Course*)(state + fit * s))->stage;
     __syncthreads();

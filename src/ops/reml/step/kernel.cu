@@ -13,7 +13,8 @@ struct Newton : Record {
         const Point tried = search.tried;
         const bool is_sound = tried.status.code == Status::FINE;
         const u32 guesses = has_best ? 2 : 1 + settings.spare_guesses;
-        if (!(is_sound && tried.converged) && !settings.is_surrogate && failures + 1 < guesses) return ++failures, false;
+        if (!(is_sound && tried.converged) && !settings.is_surrogate && failures + 1 < guesses)
+            return ++failures, false;
         failures = 0;
         if (is_sound && (!has_best || is_improved(tried))) {
             if (has_best) learn(), ++steps;
@@ -25,11 +26,14 @@ struct Newton : Record {
     }
 
     bool is_improved(const Point& tried) const {
-        const double rounding = 1e-8 + 1e-11 * fabs(best.value) + fmin(best.rounding + settings.value_error, MAX_ROUNDING);
+        const double rounding =
+            1e-8 + 1e-11 * fabs(best.value) + fmin(best.rounding + settings.value_error, MAX_ROUNDING);
         const double rise = tried.value - best.value;
         if (fabs(rise) > rounding) return rise < 0;
         double before = 0, after = 0;
-        EACH(j, k) before += entries[j].best.gradient * entries[j].step, after += entries[j].tried.gradient * entries[j].step;
+        EACH(j, k)
+        before += entries[j].best.gradient * entries[j].step,
+            after += entries[j].tried.gradient * entries[j].step;
         return fabs(block_total(after)) < fabs(block_total(before));
     }
 
@@ -51,7 +55,8 @@ struct Newton : Record {
             along += rest[j] * step[j], terms += fabs(rest[j] * step[j]);
         }
         along = block_total(along), terms = block_total(terms);
-        if (fabs(along) > 0.2 * terms) EACH(i, k * k) correction[i] += rest[(u32)i / (u32)k] * rest[(u32)i % (u32)k] / along;
+        if (fabs(along) > 0.2 * terms)
+            EACH(i, k * k) correction[i] += rest[(u32)i / (u32)k] * rest[(u32)i % (u32)k] / along;
     }
 
     void accept(const Point& tried) {
@@ -68,7 +73,8 @@ struct Newton : Record {
 
         const double tolerance = fmax(TOLERANCE, fmin(best.rounding, MAX_ROUNDING));
         const bool is_level = steepest <= fmax(tolerance, best.gradient_error) && !any_stranded;
-        if (is_level || best.gradient_error == INFINITE || steps == settings.max_steps) return end(steepest <= tolerance);
+        if (is_level || best.gradient_error == INFINITE || steps == settings.max_steps)
+            return end(steepest <= tolerance);
         if (!settings.is_surrogate && gives_up(steepest)) return end(false);
         choose_step();
         EACH(j, k) if (!is_pressed(j) && is_stranded(j)) {
@@ -184,7 +190,8 @@ KERNEL __launch_bounds__(THREADS)
     newton.store();
     const bool is_shown = is_accepted && !newton.settings.is_restart;
     if (threadIdx.x == 0)
-        value[fit] = is_shown ? newton.best.value : NOT_A_NUMBER, steepest[fit] = is_shown ? newton.steepest : NOT_A_NUMBER;
+        value[fit] = is_shown ? newton.best.value : NOT_A_NUMBER,
+        steepest[fit] = is_shown ? newton.steepest : NOT_A_NUMBER;
     if (!is_accepted) return;
     #pragma unroll 8
     EACH(i, t) beta[fit * t + i] = solution[fit * t + i];

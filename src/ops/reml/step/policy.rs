@@ -21,7 +21,8 @@ impl Record<'_> {
         let is_sound = tried.status.is_fine();
         let guesses = if has_best { 2 } else { 1 + settings.spare_guesses };
         // A quadratic has one minimum, whatever the guess.
-        if !(is_sound && tried.converged) && !settings.is_surrogate && failures + 1 < guesses {
+        let is_solved = is_sound && tried.converged;
+        if !is_solved && !settings.is_surrogate && failures + 1 < guesses {
             self.search.failures += 1;
             return false;
         }

@@ -9,18 +9,20 @@ KERNEL __launch_bounds__(1024)
     const i64 fit = blockIdx.x;
     EACH(j, m) rho[fit * m + j] = entries[j].trial;
     EACH(i, precision ? d * d : 0)
-        precision[fit * d * d + i] = i % (d + 1) ? 0 : entries[m + i / d].unit * exp(entries[m + i / d].trial);
+    precision[fit * d * d + i] = i % (d + 1) ? 0 : entries[m + i / d].unit * exp(entries[m + i / d].trial);
     EACH(a, d) {
         const double trial = entries[m + a].trial, unit = entries[m + a].unit;
         const bool is_free = entries[m + a].is_free_entry();
-        const double value = is_free ? unit * copysign(fmax(fabs(sinh(trial)), least_entry), trial) : rsqrt(unit * exp(trial));
+        const double value =
+            is_free ? unit * copysign(fmax(fabs(sinh(trial)), least_entry), trial) : rsqrt(unit * exp(trial));
         if (values) values[fit * d + a] = value;
         if (rates) rates[fit * d + a] = is_free ? unit * cosh(trial) : -0.5 * value;
     }
     EACH(j, parameters) {
         const Hyperparameter* const entry = entries + m + d + j;
-        theta[fit * parameters + j] =
-            m + d + j >= k ? NOT_A_NUMBER : entry->unit == 0 ? exp(entry->trial) : entry->unit * entry->trial;
+        theta[fit * parameters + j] = m + d + j >= k     ? NOT_A_NUMBER
+                                      : entry->unit == 0 ? exp(entry->trial)
+                                                         : entry->unit * entry->trial;
     }
 
     beta += fit * t, guess += fit * t;

@@ -1,5 +1,5 @@
-// Feeds a block its share of a dense design, in tiles of ROWS whole rows, which are used where they land. mod.rs chooses
-// ROWS and STAGES.
+// Feeds a block its share of a dense design, in tiles of ROWS whole rows, which are used where they land. mod.rs
+// chooses ROWS and STAGES.
 #pragma once
 #include "staging.cuh"
 

@@ -83,7 +83,8 @@ struct Design {
     }
 
     // Writes a window's other columns, with a `team` of threads. Each of the first `rows` lines gets `row_of(line)`.
-    template <class RowOf> void evaluate(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
+    template <class RowOf>
+    void evaluate(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
         if (curves > 0) trace_all(lines, window, rows, thread, team, row_of);
         if (blocks == curves) return;
         #pragma unroll 1
@@ -122,7 +123,8 @@ struct Design {
                 for (int j = 0; j < height; ++j) visit(first + j, factor * piece.at(j, t));
             } else if (block.values) {
                 #pragma unroll 1
-                for (int j = 0; j < height; ++j) visit(first + j, factor * part<double>(block.values)[row * height + j]);
+                for (int j = 0; j < height; ++j)
+                    visit(first + j, factor * part<double>(block.values)[row * height + j]);
             } else {
                 visit(first + index, factor);
             }
@@ -132,7 +134,8 @@ struct Design {
   private:
     // A thread keeps to one column, so that a warp reads adjacent cubics. Several lines go together, since each waits
     // for memory.
-    template <class RowOf> void trace_all(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
+    template <class RowOf>
+    void trace_all(Lines lines, Window window, int rows, int thread, int team, RowOf row_of) const {
         constexpr int TOGETHER_LINES = 4;
         const int from = max(dense, window.first), end = table()[curves - 1].first + table()[curves - 1].width;
         const int across = min(end, window.first + window.width) - from, down = max(team / max(across, 1), 1);

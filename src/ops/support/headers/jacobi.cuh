@@ -2,8 +2,8 @@
 #pragma once
 #include "prelude.cuh"
 
-// Jacobi's method, in rounds of rotations that share no index. It leaves the eigenvalues on the diagonal of `matrix`, in
-// no order, and the eigenvectors in the columns of `vectors`. `turns` is scratch for `size` + 1 doubles.
+// Jacobi's method, in rounds of rotations that share no index. It leaves the eigenvalues on the diagonal of `matrix`,
+// in no order, and the eigenvectors in the columns of `vectors`. `turns` is scratch for `size` + 1 doubles.
 inline void diagonalise(double* matrix, double* vectors, double* turns, int size) {
     constexpr int MAX_SWEEPS = 30;
     // As in a round-robin tournament, the last index stays and the others circle. With an odd size that one is a bye.

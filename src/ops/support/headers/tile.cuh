@@ -1,5 +1,5 @@
-// Tiles of a design whose layout is compiled in: DENSE columns, BLOCKS compact blocks of which the first are CURVES, and
-// Q columns in all. PRODUCTS says whether any other block is more than one indicator or one spline.
+// Tiles of a design whose layout is compiled in: DENSE columns, BLOCKS compact blocks of which the first are CURVES,
+// and Q columns in all. PRODUCTS says whether any other block is more than one indicator or one spline.
 #pragma once
 #include "design.cuh"
 
@@ -28,7 +28,9 @@ struct Tile {
                 if (i < count) copy_async<STEP>(to + i * STRIDE, from + i * (i64)PLAIN);
         }
         if constexpr (COMPACT > 0)
-            Design{x, n, PLAIN, CURVED, COMPACT, 0, MULTIPLIED}.evaluate({tile, STRIDE, 1, HEIGHT}, {column0, PANEL, CURVED, COMPACT}, rows, threadIdx.x, TEAM, [&](int line) { return row0 + line; });
+            Design{x, n, PLAIN, CURVED, COMPACT, 0, MULTIPLIED}.evaluate(
+                {tile, STRIDE, 1, HEIGHT}, {column0, PANEL, CURVED, COMPACT}, rows, threadIdx.x, TEAM,
+                [&](int line) { return row0 + line; });
     }
 
     // A row times β, from the LANES adjacent threads that share the row. Neighbouring rows take

@@ -6,7 +6,8 @@
 // The products of `height` left columns with `width` right ones, and then perhaps of the left with their `own` kind,
 // as a packed triangle. Of those it takes up to 256, from `skip` on.
 //
-// If it has a `sort`, which is counted from 1, its left columns start at `left` plus the cell. If not, its cells are only shares of the rows.
+// If it has a `sort`, which is counted from 1, its left columns start at `left` plus the cell. If not, its cells are
+// only shares of the rows.
 struct Job {
     int sort, left, height, right, width, own, skip, cells, first_task;
 

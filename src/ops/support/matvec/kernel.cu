@@ -87,5 +87,9 @@ template <int STEP> __forceinline__ void by_columns(MATVEC, const i64* sizes, i6
 
 KERNEL __launch_bounds__(THREADS) odd_row_products(MATVEC) { by_rows<1>(GIVEN); }
 KERNEL __launch_bounds__(THREADS) even_row_products(MATVEC) { by_rows<2>(GIVEN); }
-KERNEL __launch_bounds__(THREADS, 4) odd_column_sums(MATVEC, const i64* sizes, i64 height) { by_columns<1>(GIVEN, sizes, height); }
-KERNEL __launch_bounds__(THREADS, 4) even_column_sums(MATVEC, const i64* sizes, i64 height) { by_columns<2>(GIVEN, sizes, height); }
+KERNEL __launch_bounds__(THREADS, 4) odd_column_sums(MATVEC, const i64* sizes, i64 height) {
+    by_columns<1>(GIVEN, sizes, height);
+}
+KERNEL __launch_bounds__(THREADS, 4) even_column_sums(MATVEC, const i64* sizes, i64 height) {
+    by_columns<2>(GIVEN, sizes, height);
+}

@@ -1,11 +1,10 @@
-// xᵀVx for each row, with a part of V's upper triangle held in registers: VXᵀ on the tensor cores, and then its products
-// with Xᵀ. A block takes the parts in turn, and adds each one's terms to those before. A fit has a grid for each
-// pair of its k predictors, whose V is the symmetric part of their block.
+// xᵀVx for each row, with a part of V's upper triangle held in registers: VXᵀ on the tensor cores, and then its
+// products with Xᵀ. A block takes the parts in turn, and adds each one's terms to those before. A fit has a grid for
+// each pair of its k predictors, whose V is the symmetric part of their block.
 #include "strips.cuh"
 
-KERNEL __launch_bounds__(THREADS, 1)
-    add_forms(DESIGN, TILING, const Part* parts, i64 part_count, const double* matrix, const u8* active, double* forms,
-              i64 k) {
+KERNEL __launch_bounds__(THREADS, 1) add_forms(DESIGN, TILING, const Part* parts, i64 part_count, const double* matrix,
+                                               const u8* active, double* forms, i64 k) {
     // By tile, by share and by row. More teams have taller tiles, but fewer shares.
     __shared__ double terms[2][512];
     const u32 pairs = k * (k + 1) / 2, fit = blockIdx.z / pairs;
@@ -14,7 +13,9 @@ KERNEL __launch_bounds__(THREADS, 1)
     unpack(blockIdx.z % pairs, a, b);
     const i64 stride = k * columns;
     matrix += (fit * stride + a * columns) * stride + b * columns, forms += blockIdx.z * n;
-    const auto entry = [&](i64 i, i64 j) { return 0.5 * (matrix[i * stride + j] + matrix[a == b ? i * stride + j : j * stride + i]); };
+    const auto entry = [&](i64 i, i64 j) {
+        return 0.5 * (matrix[i * stride + j] + matrix[a == b ? i * stride + j : j * stride + i]);
+    };
     const Tiles both(THE_DESIGN, 4, rows, room, teams, is_staged);
     const int warp = threadIdx.x / 32, major = threadIdx.x % 32 / 4, minor = threadIdx.x % 4, pitch = both.pitch;
     const int shares = WARPS / (int)teams, team = warp / shares;

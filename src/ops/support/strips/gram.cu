@@ -9,27 +9,31 @@ struct Rows {
     static Rows at(const double* place) { return {((const double2*)place)[0], ((const double2*)place)[1]}; }
 
     Rows operator*(const Rows& other) const {
-        return {{first.x * other.first.x, first.y * other.first.y}, {second.x * other.second.x, second.y * other.second.y}};
+        return {{first.x * other.first.x, first.y * other.first.y},
+                {second.x * other.second.x, second.y * other.second.y}};
     }
 };
 
 // Two of `add_16x8`, which from sm_90 on are one instruction and a tenth faster.
 inline void add_16x16(Two& top, Two& bottom, const Rows& above, const Rows& below, const Rows& right) {
 #if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, {%12,%13,%14,%15}, "
+    asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, "
+        "{%12,%13,%14,%15}, "
         "{%0,%1,%2,%3};"
         : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
         : "d"(above.first.x), "d"(below.first.x), "d"(above.first.y), "d"(below.first.y), "d"(above.second.x),
           "d"(below.second.x), "d"(above.second.y), "d"(below.second.y), "d"(right.first.x), "d"(right.first.y),
           "d"(right.second.x), "d"(right.second.y));
 #else
-    add_16x8(top, bottom, {above.first.x, above.first.y}, {below.first.x, below.first.y}, {right.first.x, right.first.y});
-    add_16x8(top, bottom, {above.second.x, above.second.y}, {below.second.x, below.second.y}, {right.second.x, right.second.y});
+    add_16x8(top, bottom, {above.first.x, above.first.y}, {below.first.x, below.first.y},
+             {right.first.x, right.first.y});
+    add_16x8(top, bottom, {above.second.x, above.second.y}, {below.second.x, below.second.y},
+             {right.second.x, right.second.y});
 #endif
 }
 
-// Each block leaves the sums of each warp's patches, of which a warp has at most `most`. Either of `weights` and `values`
-// may be null, for ones. Each fit's design is `x_stride` further on.
+// Each block leaves the sums of each warp's patches, of which a warp has at most `most`. Either of `weights` and
+// `values` may be null, for ones. Each fit's design is `x_stride` further on.
 KERNEL __launch_bounds__(THREADS, 1)
     sum_products(DESIGN, TILING, const Part* parts, i64 most, i64 x_stride, i64 copies, i64 k, const double* weights,
                  const double* values, const u8* active, double* partials) {
@@ -93,9 +97,9 @@ KERNEL __launch_bounds__(THREADS, 1)
 
 // A block adds up a quarter of one patch (blockIdx.x) of one part (blockIdx.y). The last of the first part adds up the
 // `count` terms of a scalar. Any of `gram`, `vector` and `scalar` may be null.
-KERNEL __launch_bounds__(1024)
-    finish_products(const Part* parts, const double* partials, const double* terms, const u8* active, double* gram,
-                    double* vector, double* scalar, i64 q, i64 blocks, i64 teams, i64 most, i64 count, i64 copies, i64 k) {
+KERNEL __launch_bounds__(1024) finish_products(const Part* parts, const double* partials, const double* terms,
+                                               const u8* active, double* gram, double* vector, double* scalar, i64 q,
+                                               i64 blocks, i64 teams, i64 most, i64 count, i64 copies, i64 k) {
     const i64 fit = blockIdx.z / (u32)copies, copy = blockIdx.z % (u32)copies, size = WARPS / teams * most * 128;
     if (masked(active, fit)) return;
     if (blockIdx.x == gridDim.x - 1) {
@@ -123,7 +127,9 @@ KERNEL __launch_bounds__(1024)
     if (row < 0 || !gram) return;
     int a, b;
     unpack(copy, a, b);
-    const auto set = [&](i64 i, i64 j) { gram[(fit * k * q + i) * k * q + j] = gram[(fit * k * q + j) * k * q + i] = sum; };
+    const auto set = [&](i64 i, i64 j) {
+        gram[(fit * k * q + i) * k * q + j] = gram[(fit * k * q + j) * k * q + i] = sum;
+    };
     set(a * q + row, b * q + column);
     if (a != b) set(a * q + column, b * q + row);
 }

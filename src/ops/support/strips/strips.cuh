@@ -1,5 +1,6 @@
 // Shares out the upper triangle of a matrix over a design's columns among the registers of some warps, in patches of
-// 16 × 8 that run along strips. mod.rs plans the parts. The design's layout is data, so one kernel serves every formula.
+// 16 × 8 that run along strips. mod.rs plans the parts. The design's layout is data, so one kernel serves every
+// formula.
 #pragma once
 #include "design.cuh"
 #include "mma.cuh"

@@ -2,8 +2,8 @@
 #include "prelude.cuh"
 
 KERNEL sum_ties(const int* ties, const double* masses, const double* totals, const u8* active, const double* leverages,
-                const double* own_forms, const double* cross_forms, double* logs, double* hazards, double* own, double* cross,
-                double* pulls, i64 slots) {
+                const double* own_forms, const double* cross_forms, double* logs, double* hazards, double* own,
+                double* cross, double* pulls, i64 slots) {
     const i64 fit = blockIdx.z, slot = thread_in_grid() / 32;
     if (slot >= slots || masked(active, fit)) return;
     const bool is_second = slot > 0 && ties[slot - 1] > 1;
@@ -13,7 +13,8 @@ KERNEL sum_ties(const int* ties, const double* masses, const double* totals, con
     for (i64 k = threadIdx.x % 32; k < count; k += 32) {
         const double b = (double)k / count, a = 1 - b, mixed = a * at(totals, first) + b * at(totals, second);
         const double total = mixed > 0 ? mixed : NOT_A_NUMBER;
-        const double form = a * a * at(own_forms, first) + 2 * a * b * at(cross_forms, first) + b * b * at(own_forms, second);
+        const double form =
+            a * a * at(own_forms, first) + 2 * a * b * at(cross_forms, first) + b * b * at(own_forms, second);
         const double pull = 2 * form / total - (a * at(leverages, first) + b * at(leverages, second));
         const double share = is_second ? b : a, mass = share * masses[first] / count, square = mass / total / total;
         sums[0] += mass * log(total), sums[1] += mass / total;
