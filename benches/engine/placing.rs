@@ -30,7 +30,7 @@ fn start(elements: usize) -> Inputs {
     Inputs::new().with("start", Input::resident_shape::<f64>(&[elements]))
 }
 
-/// No GPU is used: the times of the plans are simulated.
+/// No GPU is used: the times of the plans are simulated. The bound is the longer of the critical path and an even share of the work.
 pub fn simulation() -> Result<bool> {
     let mut met = true;
     println!(

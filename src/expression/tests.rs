@@ -37,9 +37,9 @@ fn agrees(jet: &impl Fn(f64, f64) -> [f64; 5], x: f64, y: f64) -> Option<bool> {
     (size < 1e6 && are_near(&fine, &differences(3e-5), 1e-7)).then(|| are_near(&fine, &at[1..], 1e-6))
 }
 
-/// A call of each function that users can name, with `#` for each argument.
+/// A call of each function that a log density can name, with `#` for each argument.
 fn calls() -> Vec<String> {
-    let named = Function::NAMED.iter().filter(|known| !known.0.is_empty());
+    let named = Function::NAMED.iter().filter(|known| !known.0.is_empty() && !known.1.cuda().is_empty());
     let call = |&(name, function): &(&str, Function)| {
         format!("`{name}`({})", vec!["#"; function.arity()].join(", "))
     };

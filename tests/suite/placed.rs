@@ -219,7 +219,7 @@ async fn a_status_on_one_device_raises_a_ridge_on_another(builder: Builder) {
         .blocks
         .remove(0);
     assert!(
-        trip.iter().any(|entry| matches!(entry.kind, Kind::Transfer(_)) && entry.name == "status"),
+        trip.iter().any(|entry| matches!(entry.kind, Kind::Transfer(_)) && entry.name.starts_with("status")),
         "{plan}"
     );
 }

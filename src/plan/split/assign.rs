@@ -11,12 +11,12 @@ use smallvec::SmallVec;
 use super::{
     Spread,
     estimate::{GAIN, move_seconds},
-    units::{Parts, Region, Sites, Touch, Unit, each_site},
+    units::{Parts, Region, Sites, Touch, Touches, Unit, each_site},
 };
 use crate::{
     DType,
     graph::{Item, Role},
-    plan::{Plan, Target, usual_trips},
+    plan::{Buffer, Plan, Target, usual_trips},
 };
 
 /// The idle stretches of a site that are remembered, which keeps planning linear.
@@ -82,9 +82,9 @@ impl Gaps {
 }
 
 /// For each unit, the earlier ones that write what it uses, or that use what it writes.
-fn dependencies(touches: &[Vec<Touch>]) -> Vec<SmallVec<[usize; 4]>> {
+fn dependencies(touches: &[Touches]) -> Vec<SmallVec<[usize; 4]>> {
     let mut users = HashMap::<usize, (Option<usize>, SmallVec<[usize; 4]>)>::default();
-    let of_unit = |(unit, touches): (usize, &Vec<Touch>)| {
+    let of_unit = |(unit, touches): (usize, &Touches)| {
         let mut before = SmallVec::new();
         for touch in touches {
             let (writer, readers) = users.entry(touch.buffer).or_default();
@@ -107,8 +107,8 @@ fn dependencies(touches: &[Vec<Touch>]) -> Vec<SmallVec<[usize; 4]>> {
 impl<'a> Assigner<'a> {
     pub fn new(parts: Parts<'a>, unsplit: &'a Plan, spread: &'a Spread, base: usize, choices: Sites) -> Self {
         let mut used = vec![0; spread.sites.len()];
-        let whereabouts = |buffer: &crate::plan::Buffer| {
-            let site = spread.residence.get(&buffer.name).filter(|_| buffer.role == Role::Input);
+        let whereabouts = |buffer: &Buffer| {
+            let site = (buffer.role == Role::Input).then(|| spread.residence.get(&buffer.name)).flatten();
             site.into_iter().for_each(|&site| used[site] += buffer.layout.bytes());
             let sites = site.map_or(0, |site| 1 << site);
             Whereabouts { current: sites, held: sites }

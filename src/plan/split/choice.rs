@@ -52,8 +52,13 @@ impl Plan {
             && (has_stages || spread.residence.values().all(|&site| site == 0));
         let assign =
             |choices: Sites| Assigner::new(parts, self, spread, base, choices).block(sorted.body.clone());
+        // One device's own plan is the better guide to it, since that has its streams.
+        let on_one = || match is_plain && !has_stages {
+            true => (Vec::new(), self.seconds_at(&spread.sites[0].rates)),
+            false => assign(1 << base),
+        };
         let ((kept, kept_seconds), (shared, shared_seconds)) =
-            rayon::join(|| assign(1 << base), || assign((1 << spread.sites.len()) - 1));
+            rayon::join(on_one, || assign((1 << spread.sites.len()) - 1));
 
         let first = &spread.sites[0];
         let needed = self.arena_bytes().saturating_add(self.resident_bytes());

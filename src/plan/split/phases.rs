@@ -119,17 +119,17 @@ impl Phases {
 
 impl Block {
     /// The phases that must end before these uses of stores, each of which may be a write.
-    fn hazards(&self, uses: &[(Store, bool)]) -> Vec<usize> {
-        let mut after = Vec::new();
+    fn hazards(&self, uses: &[(Store, bool)]) -> SmallVec<[usize; 4]> {
+        let mut after = SmallVec::new();
         for ((writer, readers), writes) in
             uses.iter().filter_map(|(store, writes)| Some((self.users.get(store)?, *writes)))
         {
-            after.extend(writer.iter().chain(readers.iter().filter(|_| writes)));
+            after.extend(writer.iter().chain(readers.iter().filter(|_| writes)).copied());
         }
         after
     }
 
-    fn note(&mut self, phase: usize, uses: &[(Store, bool)], after: Vec<usize>) {
+    fn note(&mut self, phase: usize, uses: &[(Store, bool)], after: SmallVec<[usize; 4]>) {
         for &(store, writes) in uses {
             match self.users.entry(store).or_default() {
                 users if writes => *users = (Some(phase), SmallVec::new()),
@@ -224,7 +224,7 @@ impl Router<'_> {
     }
 
     /// Brings a site all that a unit uses there.
-    fn arrive(&mut self, block: &mut Block, touches: &[Touch], site: usize) -> Vec<(Store, bool)> {
+    fn arrive(&mut self, block: &mut Block, touches: &[Touch], site: usize) -> SmallVec<[(Store, bool); 4]> {
         self.bring(block, touches.iter().map(|touch| (touch.buffer, site)));
         touches.iter().filter(|touch| touch.writes).for_each(|touch| self.current[touch.buffer] = 1 << site);
         touches.iter().map(|touch| ((touch.buffer, site), touch.writes)).collect()

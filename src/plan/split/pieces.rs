@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Cut, Member, Phases, Stage, cuts, stages::mask};
@@ -167,8 +168,9 @@ impl Cutter<'_> {
         rows: Option<usize>,
         member: &Member,
     ) -> Result<Piece> {
-        let mut ids =
-            IndexSet::<usize>::from_iter(nodes.iter().flat_map(|node| &node.ports).map(|port| port.2));
+        let mut ids = IndexSet::<usize, RandomState>::from_iter(
+            nodes.iter().flat_map(|node| &node.ports).map(|port| port.2),
+        );
         body.iter().for_each(|item| item.visit(&mut |item| ids.extend(item.flag())));
         nodes.iter_mut().for_each(|node| node.on = None);
         let is_private = |id: &usize| self.phases.private.get(*id) == Some(&true);

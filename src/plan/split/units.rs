@@ -1,5 +1,7 @@
 //! The work that is placed: nodes and whole regions, stages over the rows, and regions that the host walks.
 
+use smallvec::SmallVec;
+
 use super::{Cut, Stage};
 use crate::graph::{Access, Flat, Item, Trips};
 
@@ -61,19 +63,21 @@ pub(super) struct Touch {
     pub writes: bool,
 }
 
+pub(super) type Touches = SmallVec<[Touch; 4]>;
+
 impl<'a> Unit<'a> {
     pub fn whole(item: &'a Item) -> Self {
         Self::Whole { item, site: 0, is_awaited: false }
     }
 
     /// Its uses of buffers that have no rows, in order.
-    pub fn touches(&self, parts: Parts) -> Vec<Touch> {
-        let mut touches = Vec::new();
+    pub fn touches(&self, parts: Parts) -> Touches {
+        let mut touches = Touches::new();
         self.add_touches(parts, &mut touches);
         touches
     }
 
-    fn add_touches(&self, parts: Parts, touches: &mut Vec<Touch>) {
+    fn add_touches(&self, parts: Parts, touches: &mut Touches) {
         match *self {
             Self::Whole { item, site, .. } => item.visit(&mut |inner| {
                 let site = Some(site);
