@@ -24,12 +24,14 @@ pub use task::{SPARE_GUESSES, Source, Task};
 
 use super::{Options, problem::Problem};
 use crate::{
-    Error, Family, Inputs, Result, Status, Value,
+    Error, Family, Inputs, Program, Result, Status, Value,
     fitted::{Centred, Estimates, Fitted},
     inference::{likelihood_ratio::testable, posterior::Sums},
     linalg::products::{array, times},
     model::{Terms, WorkingBasis},
 };
+
+use futures_util::future::{OptionFuture, join};
 
 /// The log λ of a penalty that holds a term at 0, and minus that of one that leaves it alone.
 const HELD: f64 = 300.0;
@@ -43,6 +45,8 @@ pub struct Evaluator<'a> {
     penalties: Inputs,
     /// What the structure's searches are told, so that they need not read the rows for it.
     known: Inputs,
+    /// A Cox fit's report, if that was prepared during its search.
+    risk_report: Option<Program>,
 }
 
 /// One of a batch's fits, at some ρ and some β in the columns that it keeps.
@@ -92,8 +96,14 @@ impl<'a> Evaluator<'a> {
         options: &Options,
     ) -> Result<Self> {
         let basis = new.first().map_or_else(|| &*carried[0].1, |(_, problem)| problem).solved.clone();
-        let mut evaluator =
-            Self { penalties: runner.penalties(&basis), runner, batch, basis, known: Inputs::new() };
+        let mut evaluator = Self {
+            risk_report: None,
+            penalties: runner.penalties(&basis),
+            runner,
+            batch,
+            basis,
+            known: Inputs::new(),
+        };
         evaluator.settle(new).await?;
         let structure = evaluator.runner.structure.clone();
         if let Some(task) = structure.first_task() {
@@ -161,7 +171,15 @@ impl<'a> Evaluator<'a> {
             "map",
             proxy.map(|proxy| array(&times(proxy.map.as_ref(), self.basis.map.as_ref()))),
         );
-        self.run(self.runner.search_task(source, has_counts), &live, inputs).await
+        let risk_sets = searches[0].problem.outcome.response().risk_sets.clone();
+        let risk_sets = risk_sets.filter(|_| self.risk_report.is_none() && self.runner.can_prepare_ahead());
+        let ahead =
+            OptionFuture::from(risk_sets.map(|risk_sets| self.runner.prepare_risk_report(&live, risk_sets)));
+        let (shares, ahead) =
+            join(self.run(self.runner.search_task(source, has_counts), &live, inputs), ahead).await;
+        // One that could not be prepared is tried again when it is needed.
+        self.risk_report = self.risk_report.take().or(ahead.and_then(Result::ok));
+        shares
     }
 
     /// What is reported of the searches that ended at these trials, given their outputs.

@@ -23,10 +23,14 @@ impl Evaluator<'_> {
             let live = self.batch.only([trial.place]);
             let local = &self.basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
             let beta = Inputs::new().with("beta", live.stack([Vec::from_iter(local.iter().copied())]));
-            let risks = self
-                .run(Task::RiskReport, &live, survival::report_inputs(&risk_sets.slots).and(&beta))
-                .await?
-                .pop();
+            let program = match self.risk_report.take() {
+                Some(program) => program,
+                None => self.runner.prepare_risk_report(&live, risk_sets.clone()).await?,
+            };
+            let reported = program.run(beta.clone()).await?;
+            self.runner.report.add(program.preparation());
+            self.runner.report.add(reported.report());
+            let risks = live.shares(reported).pop();
             let mut scores = None;
             if outcome.response().is_robust() {
                 let basis = self.basis.clone();

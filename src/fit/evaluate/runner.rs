@@ -16,7 +16,9 @@ use crate::{
     engine::Path,
     fitted::Estimates,
     graph::{Graph, Step},
+    inference::survival::report_inputs,
     linalg::products::array,
+    model::RiskSets,
     model::{Model, Outcome, WorkingBasis},
     plan::Target,
     trace::Recorder,
@@ -264,19 +266,31 @@ impl Runner {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
         let inputs =
             batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
-        // Its shapes follow the data, and it is run once.
-        let program = match task {
-            Task::RiskReport => {
-                let (graph, shapes) = self.graph(job)?;
-                let program = self.engine.prepare(&graph, shapes.and(&inputs), 1).await?;
-                self.report.add(program.preparation());
-                program
-            }
-            _ => self.program(job, Some(batch)).await?,
-        };
+        let program = self.program(job, Some(batch)).await?;
         let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
+    }
+
+    /// Prepares the report of one Cox fit, whose shapes follow its risk sets. A run needs only `beta`.
+    pub fn prepare_risk_report(
+        &self,
+        batch: &Batch,
+        risk_sets: Arc<RiskSets>,
+    ) -> impl Future<Output = Result<Program>> + use<> {
+        let job = self.graph(self.full_job(Task::RiskReport, 1, batch.has_weights()));
+        let (engine, responses) = (self.engine.clone(), batch.inputs());
+        async move {
+            let (graph, shapes) = job?;
+            let times =
+                engine.compute_as("divide the time", move || Ok(report_inputs(&risk_sets.slots))).await?;
+            engine.prepare(&graph, shapes.and(&responses).and(&times), 1).await
+        }
+    }
+
+    /// Whether a GPU has room to prepare a program while another runs.
+    pub fn can_prepare_ahead(&self) -> bool {
+        self.report.path == Path::Gpu && self.engine.ranks().is_alone() && self.is_roomy()
     }
 
     /// Runs the graph of this name for a fit's fitted values.
@@ -318,10 +332,7 @@ impl Runner {
         task: Task,
         batch: &Batch,
     ) -> impl Future<Output = Result<Option<Kept>>> + use<> {
-        let is_worthwhile = self.report.path == Path::Gpu
-            && self.is_single()
-            && self.engine.ranks().is_alone()
-            && self.is_roomy();
+        let is_worthwhile = self.is_single() && self.can_prepare_ahead();
         let job = self.full_job(task, 1, batch.has_weights());
         let graph = is_worthwhile.then(|| self.graph(job));
         let engine = self.engine.clone();

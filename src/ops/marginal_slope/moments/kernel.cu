@@ -2,8 +2,8 @@
 //
 // The first kernel does the cells that one small rule will serve. It marks the others for the second, which
 // packs them together, so that they hold up no warp of easy ones.
-#include "cells.cuh"
 #include "normal.cuh"
+#include "cells.cuh"
 
 enum Code : u8 { FINE, BAD_BOUNDS, CURVED_TAIL, BAD_COEFFICIENT, OVERFLOW, HARD = 255 };
 

@@ -1,6 +1,6 @@
 // Each row of the marginal-slope model, with a thread for each.
-#include "cells.cuh"
 #include "normal.cuh"
+#include "cells.cuh"
 
 enum Code : u8 { FINE, BAD_INPUT, NO_ROOT };
 
