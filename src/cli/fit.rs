@@ -206,7 +206,7 @@ pub struct LoadTimes {
 /// What has been read.
 enum Data {
     Matrices(Matrices),
-    Table(Table, Formula),
+    Table(Table, Box<Formula>),
 }
 
 /// Starts any GPU meanwhile, and also returns how long that was waited for.
@@ -257,7 +257,7 @@ fn read(args: &Args) -> Result<Data> {
             let formula = args.reference.iter().fold(formula, with_reference);
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
-            Ok(Data::Table(table, formula))
+            Ok(Data::Table(table, formula.into()))
         }
         _ => Err(Error::Internal("the parser let through a fit with no data".into())),
     }

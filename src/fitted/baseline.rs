@@ -173,7 +173,8 @@ impl Baseline {
                 let values: Vec<_> = members.par_iter().map(of_row).collect();
                 members.iter().zip(values).for_each(|(&row, value)| found[row] = value);
             }
-            let kinds: [(_, fn(f64) -> f64, _); 2] = [
+            type OfHazard = fn(f64) -> f64;
+            let kinds: [(_, OfHazard, _); 2] = [
                 ("survival", |hazard| (-hazard).exp(), -reach),
                 ("risk", |hazard| -(-hazard).exp_m1(), reach),
             ];

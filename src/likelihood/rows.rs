@@ -14,13 +14,13 @@ pub fn pair(a: usize, b: usize) -> usize {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Row<'a> {
-    /// A value for each column of [`Description::data`].
+    /// A value for each column of [`Description::data`](super::Description::data).
     pub y: &'a [f64],
     /// Its prior weight, which the caller multiplies the results by.
     pub prior: f64,
     /// The K linear predictors.
     pub eta: &'a [f64],
-    /// A value for each of [`Description::parameters`].
+    /// A value for each of [`Description::parameters`](super::Description::parameters).
     pub parameters: &'a [f64],
 }
 
@@ -28,13 +28,13 @@ pub struct Row<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Columns<'a> {
-    /// Each column of [`Description::data`].
+    /// Each column of [`Description::data`](super::Description::data).
     pub y: &'a [&'a [f64]],
     /// The prior weights, unless all are 1.
     pub priors: Option<&'a [f64]>,
     /// Each linear predictor.
     pub eta: &'a [&'a [f64]],
-    /// A value for each of [`Description::parameters`].
+    /// A value for each of [`Description::parameters`](super::Description::parameters).
     pub parameters: &'a [f64],
 }
 

@@ -35,6 +35,7 @@ pub use read::files_of;
 #[cfg(feature = "files")]
 pub use read::{Case, Decimal, Missing, Options, Traits};
 pub use traits::Trait;
+#[cfg(feature = "files")]
 pub(crate) use write::text as as_field;
 #[cfg(feature = "files")]
 #[doc(hidden)]

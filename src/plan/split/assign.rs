@@ -66,7 +66,7 @@ impl Gaps {
         fitting.map_or(f64::INFINITY, |gap| gap.start.max(ready))
     }
 
-    fn end(&self) -> f64 {
+    fn last_start(&self) -> f64 {
         self.0[self.0.len() - 1].start
     }
 
@@ -174,8 +174,10 @@ impl<'a> Assigner<'a> {
             let touches = opened.touches(self.parts);
             let sites =
                 touches.iter().filter_map(|touch| touch.site).fold(1, |sites: Sites, site| sites | 1 << site);
-            let ready =
-                earlier.iter().map(|slot| slot.end).chain(each_site(sites).map(|site| gaps[site].end()));
+            let ready = earlier
+                .iter()
+                .map(|slot| slot.end)
+                .chain(each_site(sites).map(|site| gaps[site].last_start()));
             let start = ready.fold(0.0, f64::max);
             let slot = Slot { site: 0, start, end: start + seconds, lacks_room: false };
             if whole.is_none_or(|whole| {

@@ -3,7 +3,7 @@
 //! Each site has a store of its own for a buffer. A transfer is added wherever a site uses one whose latest value it lacks. A loop
 //! begins each trip with what it writes on the site that first uses that, and with what it only reads on all that do.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::RandomState};
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
@@ -59,11 +59,13 @@ pub(crate) struct Phases {
 /// A buffer and a site.
 type Store = (usize, usize);
 
+/// The last phase to write a store, and those that have read it since.
+type Accesses = (Option<usize>, SmallVec<[usize; 2]>);
+
 #[derive(Default)]
 struct Block {
     phases: Vec<Phase>,
-    /// For each store, the last phase to write it, and those that have read it since.
-    users: IndexMap<Store, (Option<usize>, SmallVec<[usize; 2]>), foldhash::fast::RandomState>,
+    users: IndexMap<Store, Accesses, RandomState>,
     /// By site, its last phase, and whether that is a segment that can take more.
     last: HashMap<usize, (usize, bool)>,
 }

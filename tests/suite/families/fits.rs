@@ -102,7 +102,7 @@ async fn several_devices_and_streaming_leave_the_fit_as_it_was(builder: Builder)
     for (kind, more) in [(KINDS[0], ""), (KINDS[0], GROUPS), (KINDS[4], "")] {
         let model = model(&table, kind, more, None).unwrap();
         let want = fitted(&cpu(), &model).await;
-        let split = builder.clone().devices([0, 0]).shares(&[1.0, 3.0]).build().unwrap();
+        let split = builder.clone().devices([0, 0]).shares([1.0, 3.0]).build().unwrap();
         assert_same_fit(kind.0, &fitted(&split, &model).await, &want);
     }
     let model = model(&cohort(200_000, 1), KINDS[0], "", None).unwrap();

@@ -32,8 +32,7 @@ struct Newton : Record {
         if (fabs(rise) > rounding) return rise < 0;
         double before = 0, after = 0;
         EACH(j, k)
-        before += entries[j].best.gradient * entries[j].step,
-            after += entries[j].tried.gradient * entries[j].step;
+        before += entries[j].best.gradient * entries[j].step, after += entries[j].tried.gradient * entries[j].step;
         return fabs(block_total(after)) < fabs(block_total(before));
     }
 

@@ -51,7 +51,8 @@ struct Rounds {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
     }
 
-    // On sm_120 a copy to the cluster's memory is a system call. An NVRTC before 12.8 has no other form, and no later card.
+    // On sm_120 a copy to the cluster's memory is a system call. An NVRTC before 12.8 has no other form, and no later
+    // card.
 #if __CUDA_ARCH__ >= 1000
 #define BULK_SCOPE "cta"
 #else
@@ -62,10 +63,10 @@ struct Rounds {
     // The addresses and the size are multiples of 16.
     void copy(void* shared, const void* global, int bytes) {
         const u32 to = __cvta_generic_to_shared(shared);
-        asm volatile(
-            "cp.async.bulk.shared::" BULK_SCOPE ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-            "l"(global), "r"(bytes), "r"(address())
-            : "memory");
+        asm volatile("cp.async.bulk.shared::" BULK_SCOPE
+                     ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                     "l"(global), "r"(bytes), "r"(address())
+                     : "memory");
     }
 
     void await(int round) const {
