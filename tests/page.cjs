@@ -96,8 +96,8 @@ test("a search finds each run of an op, and its details lead to what it needed",
     assert.equal(await page.textContent("#matches"), `2 of ${passes}`);
     assert.equal(await page.textContent("#details h3"), "pirls-pass");
     assert.deepEqual(await detail(page, "Within").locator("button").allTextContents(), [
-      "REML 0",
-      "run reml",
+      "run search",
+      "REML 1",
       "PIRLS 1",
     ]);
     await detail(page, "Needed").getByText("to-local").click();
@@ -109,7 +109,7 @@ test("a search finds each run of an op, and its details lead to what it needed",
 
 test("a click shows the span under it, and a double click fits it", () =>
   visit("fit.html", async (page) => {
-    await page.locator("#iterations tr", { hasText: "run reml" }).click();
+    await page.locator("#iterations tr", { hasText: "run search" }).click();
     const start = await detail(page, "Start").textContent();
     await page.keyboard.press("Escape");
     assert.equal(await page.textContent("#details h3"), "Getting around");
@@ -121,7 +121,7 @@ test("a click shows the span under it, and a double click fits it", () =>
     await page.click("#lanes", { position });
     assert.deepEqual(
       [await page.textContent("#details h3"), await detail(page, "Start").textContent()],
-      ["run reml", start],
+      ["run search", start],
     );
     await page.dblclick("#lanes", { position });
     assert.ok((await view(page))[1] < length / 2);
@@ -132,7 +132,7 @@ test("the tables, curves and graph agree with the fit", () =>
     assert.equal(await page.textContent("#verdict"), fitgraph("trace", "fit.html").split("\n")[1]);
     await page.locator("#iterations button").or(page.locator("#path button")).first().click();
     const reml = page.locator("#iterations tr", { has: page.getByText("REML", { exact: true }) });
-    assert.equal(await reml.locator("td").nth(1).textContent(), String(fit.iterations + 1));
+    assert.equal(await reml.locator("td").nth(1).textContent(), String(fit.execution.ops["reml-step"]));
     const curves = await page.locator("#curves h3").allTextContents();
     const ending = fit.deviance.toLocaleString("en", { maximumSignificantDigits: 8 });
     assert.ok(curves.includes(`devianceends at ${ending}`) && curves.includes("ridge0 throughout"), String(curves));

@@ -188,9 +188,9 @@ impl Engine {
         Plan::new(graph, self.library(), &inputs.given(), &inputs.kept, target, streams, self.has_host())
     }
 
-    /// Whether the host may run some nodes of a plan for GPUs.
+    /// Whether the host may run some nodes of a plan for GPUs. Ranks must all walk the same plan.
     fn has_host(&self) -> bool {
-        self.mode() != GpuMode::Required
+        self.mode() != GpuMode::Required && self.ranks().count() == 1
     }
 
     fn with_libraries(&self, target: Target) -> Target {

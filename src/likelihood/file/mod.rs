@@ -10,6 +10,7 @@ use density::{Differentiated, Inputs, LogDensity};
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use toml::Spanned;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Curvature, Description, Family, Parameter, Support};
 use crate::{
@@ -121,7 +122,7 @@ impl File {
         let is_taken = |name: &&Text| {
             name.get_ref().starts_with("eta") || name.get_ref().ends_with("_se") || name.get_ref() == "row"
         };
-        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c)) {
+        if name.is_empty() || !name.nfc().all(|c| c.is_alphanumeric() || "-_. ".contains(c)) {
             return Err(
                 scope.error(self.name.span().start, "a name has letters, digits, spaces, `-`, `_` and `.`")
             );
