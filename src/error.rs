@@ -46,6 +46,16 @@ pub enum Error {
         /// The cause, with its line where there is one.
         problem: Message,
     },
+    /// One of many traits was not fitted, as was asked.
+    #[error("`{name}` has {cases} cases, and so fewer than {wanted}")]
+    TooFewCases {
+        /// The trait.
+        name: String,
+        /// Its rows with the rarer outcome, its events or, if it is continuous, all of its rows.
+        cases: usize,
+        /// The least that was asked for.
+        wanted: usize,
+    },
     /// The GPU could not be used.
     #[error(transparent)]
     Gpu(#[from] GpuError),

@@ -70,6 +70,10 @@ pub enum Setting {
     Score,
     /// How random effects are integrated out.
     Integration,
+    /// The criterion, REML or ML.
+    Method,
+    /// A column's value in a profile.
+    Profile,
     /// The family's parameter of this name.
     Parameter(String),
 }
@@ -107,6 +111,8 @@ pub enum Concern {
     Collinear,
     /// The data cannot identify some coefficients or predictions.
     Unidentified,
+    /// A trait or its cases have only one level of a factor, such as one sex.
+    OneLevel,
     /// Some terms separate the response, or single out its events.
     Separation,
     /// Counts vary more than their family allows.
@@ -119,6 +125,8 @@ pub enum Concern {
     ExactFit,
     /// The search did not converge.
     NotConverged,
+    /// Two models cannot be compared in some way.
+    Incomparable,
     /// A GPU was given up.
     Fallback,
     /// Some new rows lack a value.
@@ -195,6 +203,8 @@ impl fmt::Display for Remedy {
             Setting::Family => "Family::from_str",
             Setting::Levels => "Family::with_levels",
             Setting::Integration => "Formula::with_integration",
+            Setting::Method => "Options::method",
+            Setting::Profile => "Profiles::at",
             Setting::Score => "Formula::with_score",
             Setting::Parameter(_) => "Family::with_shape",
         };

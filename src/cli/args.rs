@@ -23,6 +23,16 @@ pub enum Command {
     Predict(crate::saved::Predict),
     /// Draw each effect of a saved model, with its interval.
     Plot(crate::saved::Plot),
+    /// Estimate differences and ratios between profiles, and slopes, from a saved model.
+    Contrast(crate::analysis::Contrast),
+    /// Compare two saved models of the same rows.
+    Compare(crate::analysis::Compare),
+    /// Check a saved model's residuals, its bases and its concurvity.
+    Check(crate::analysis::Check),
+    /// List one exposure's effect on each of many traits, with adjusted p-values.
+    Scan(crate::analysis::Scan),
+    /// Copy a saved model without anything of any one person, so that it can be shared.
+    Export(crate::analysis::Export),
     /// Run a graph on NumPy files, and print its execution report.
     #[command(after_help = EXITS)]
     Run(Run),

@@ -1,8 +1,10 @@
-//! The options of `fitgraph fit` that choose the family, and that complete the formula for it.
+//! The options of `fitgraph fit` that choose the family.
 
 use std::path::PathBuf;
 
-use fitgraph::{Error, Family, Result, model::Integration};
+use fitgraph::{Error, Family, Result};
+
+use crate::inference::listed;
 
 #[derive(clap::Args)]
 pub struct Choice {
@@ -32,19 +34,10 @@ pub struct Choice {
     #[arg(long, value_name = "METHOD", conflicts_with = "link")]
     ties: Option<String>,
 
-    /// How to integrate out the random effects of a response that is not Gaussian: quadrature, or laplace as in mgcv [default:
-    /// quadrature for a factor that has a bar or over 150 levels, if the model allows it].
-    #[arg(long, value_name = "METHOD", requires = "formula")]
-    pub integrate: Option<Integration>,
-
     /// For ocat and multinom, the response's levels in order, between commas. One that has a comma goes in double quotes
     /// [default: sorted].
     #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
     levels: Option<String>,
-
-    /// For marginal-slope, the standard normal score: a column, or an expression such as 'rank_normal(prs)'.
-    #[arg(long, value_name = "EXPRESSION", requires = "formula", allow_hyphen_values = true)]
-    pub score: Option<String>,
 
     /// For marginal-slope, let the score act through a penalised curve of so many coefficients.
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
@@ -88,9 +81,6 @@ impl Choice {
         if !curves.is_empty() {
             family = format!("marginal-slope({})", curves.join(", ")).parse()?;
         }
-        let Some(levels) = &self.levels else { return Ok(family) };
-        let mut reader =
-            csv::ReaderBuilder::new().has_headers(false).trim(csv::Trim::All).from_reader(levels.as_bytes());
-        family.with_levels(&Vec::from_iter(&reader.records().flatten().next().unwrap_or_default()))
+        self.levels.iter().try_fold(family, |family, levels| family.with_levels(&listed(levels)))
     }
 }

@@ -8,13 +8,12 @@ use std::{
 
 use fitgraph::{
     Engine, Error, Family, Result,
-    fit::{self, Fit, Predictor},
+    fit::{self, Predictor, Residual},
     model::{Formula, Matrices, Model},
     table::{Ids, Table, write_csv},
 };
 use futures_util::future::join;
 use indicatif::ProgressBar;
-use serde_json::{Map, Value, json};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -22,6 +21,9 @@ use crate::{
     args::Compute,
     data::{Reading, check_output},
     family::Choice,
+    formula::Terms,
+    inference::Inference,
+    json::to_json,
     print, progress,
     ranks::{self, Accounts},
     traits, unwritten, warn, wording,
@@ -34,10 +36,8 @@ pub struct Args {
     #[arg(required_unless_present = "matrices", requires = "formula")]
     data: Option<PathBuf>,
 
-    /// As in mgcv, such as 'y ~ sex + s(age, bs="cr", k=20) + offset(log_time)'. Each further one has no left side, and gives
-    /// the family's next predictor.
-    #[arg(long, requires = "data")]
-    formula: Vec<String>,
+    #[command(flatten)]
+    terms: Terms,
 
     /// A folder with X.npy, y.npy and, optionally, weights.npy, offset.npy and penalties S0.npy, S1.npy, …
     #[arg(long, value_name = "DIR", conflicts_with_all = ["data", "formula", "weights", "Reading"])]
@@ -49,14 +49,6 @@ pub struct Args {
     /// The column of prior weights. For a binomial proportion, the number of trials.
     #[arg(long, value_name = "COLUMN")]
     weights: Option<String>,
-
-    /// Make the standard errors robust to dependence among the rows that share a value of this column.
-    #[arg(long, value_name = "COLUMN", requires = "formula")]
-    cluster: Option<String>,
-
-    /// Compare a factor's levels with this one, in place of the first.
-    #[arg(long, value_name = "COLUMN=LEVEL", value_parser = reference, requires = "formula")]
-    reference: Vec<(String, String)>,
 
     /// Fix a smoothing parameter, such as 's(age)=10' or 'te(x,z)1=0.5'.
     #[arg(long, value_name = "LABEL=VALUE", value_parser = smoothing)]
@@ -74,7 +66,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Write any --id, row, eta, eta_se, mu and mu_se for each row used, and whatever else the family predicts.
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row used, whatever else the family predicts, their intervals,
+    /// y and the residuals.
     #[arg(long, value_name = "OUT.csv")]
     fitted: Option<PathBuf>,
 
@@ -91,6 +84,23 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv", requires = "traits")]
     results: Option<PathBuf>,
 
+    /// Skip a trait with fewer cases or events than this or, if it is continuous, with fewer rows.
+    #[arg(long, value_name = "N", requires = "traits")]
+    min_cases: Option<usize>,
+
+    /// Also test each trait's whole factors and interactions, and its smooths against lines, as a single fit does.
+    #[arg(long, requires = "traits")]
+    test_terms: bool,
+
+    /// Write the residuals as phenotypes for REGENIE or PLINK, with a row for each --id and a column for each trait. The file
+    /// has tabs, unless its name ends in .csv or .parquet.
+    #[arg(long, value_name = "OUT", requires_all = ["traits", "id"])]
+    residuals: Option<PathBuf>,
+
+    /// Their kind: response, pearson or deviance [default: response].
+    #[arg(long, value_name = "KIND", requires = "residuals")]
+    residual_type: Option<Residual>,
+
     /// The most traits that are fitted in lockstep [default: 128 on a GPU, 4 on the CPU].
     #[arg(long, value_name = "N", requires = "traits")]
     batch: Option<NonZero<usize>>,
@@ -99,13 +109,10 @@ pub struct Args {
     pub compute: Compute,
 
     #[command(flatten)]
-    reading: Reading,
-}
+    inference: Inference,
 
-fn reference(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(column, level)| (column.trim().into(), level.trim().into()))
-        .ok_or("it has no `=`")
+    #[command(flatten)]
+    reading: Reading,
 }
 
 fn smoothing(text: &str) -> Result<(String, f64), &'static str> {
@@ -129,11 +136,15 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     args.results
         .iter()
         .try_for_each(|path| check_output("--results", path, inputs.iter().chain(&args.start)))?;
-    let mut options = fit::Options::default();
+    let taken = || inputs.iter().chain(&args.start).chain(&args.results);
+    args.residuals.iter().try_for_each(|path| check_output("--residuals", path, taken()))?;
+    let mut options = args.inference.options();
     let bar = progress::start();
     (options.fitted, options.sp) = (fitted.is_some(), args.sp.iter().cloned().collect());
     options.start = args.start.as_deref().map(Predictor::load).transpose()?;
-    options.batch = args.batch;
+    (options.batch, options.min_cases) = (args.batch, args.min_cases.unwrap_or(0));
+    options.residuals = args.residuals.as_ref().map(|_| args.residual_type.unwrap_or(Residual::Response));
+    options.test_terms = args.test_terms || args.traits.is_empty();
     if let Some(job) = args.traits(family.clone(), &options) {
         return traits::run(&engine, job, bar).await;
     }
@@ -170,13 +181,10 @@ impl Args {
         Some(traits::Job {
             results: self.results.clone()?,
             data: self.data.clone()?,
-            formulas: self.formula.clone(),
-            score: self.choice.score.clone(),
-            cluster: self.cluster.clone(),
-            integration: self.choice.integrate,
+            terms: self.terms.clone(),
+            residuals: self.residuals.clone(),
             family,
             weights: self.weights.clone(),
-            references: self.reference.clone(),
             reading: self.reading.options(),
             traits: self.traits.clone(),
             options: options.clone(),
@@ -241,20 +249,10 @@ async fn load(
 }
 
 fn read(args: &Args) -> Result<Data> {
-    match (&args.matrices, &args.data, &args.formula[..]) {
-        (Some(folder), ..) => Matrices::read_across(folder, &ranks::all()).map(Data::Matrices),
-        (None, Some(data), [first, further @ ..]) => {
-            let with_reference =
-                |formula: Formula, (column, level): &(String, String)| formula.with_reference(column, level);
-            let formula = further
-                .iter()
-                .try_fold(first.parse::<Formula>()?, |formula, next| formula.with_predictor(next))?;
-            let formula =
-                args.choice.score.iter().try_fold(formula, |formula, score| formula.with_score(score))?;
-            let formula =
-                args.cluster.iter().try_fold(formula, |formula, column| formula.with_cluster(column))?;
-            let formula = args.choice.integrate.into_iter().fold(formula, Formula::with_integration);
-            let formula = args.reference.iter().fold(formula, with_reference);
+    match (&args.matrices, &args.data) {
+        (Some(folder), _) => Matrices::read_across(folder, &ranks::all()).map(Data::Matrices),
+        (None, Some(data)) => {
+            let formula = args.terms.formula()?;
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
             Ok(Data::Table(table, formula.into()))
@@ -277,91 +275,4 @@ fn build(data: Data, family: Family, weights: Option<String>, bar: &ProgressBar)
             Ok((model, table.into_ids()))
         }
     }
-}
-
-fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -> Value {
-    let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
-        fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
-    };
-    let survival = fit.survival.as_ref();
-    let parametric = fit.parametric.iter().map(|term| {
-        let [low, high] = term.interval(0.95);
-        let ratio = survival.map(|_| json!({ "estimate": term.estimate.exp(), "low": low.exp(), "high": high.exp() }));
-        let own = json!({
-            "estimate": term.estimate, "se": term.se, "p": term.p, "test": term.test.to_string(), "hazard_ratio": ratio
-        });
-        (term.name.clone(), own)
-    });
-    let of_test = |test: &fit::ProportionalHazards| {
-        (test.label.clone(), json!({ "statistic": test.statistic, "df": test.df, "p": test.p }))
-    };
-    let of_group = |own: &fit::RandomEffects| {
-        let [(sd, sd_interval), (correlation, correlation_interval)]: [(Map<_, _>, Map<_, _>); 2] =
-            [&own.sd, &own.correlation].map(|all| {
-                all.iter()
-                    .map(|(name, one)| {
-                        ((name.clone(), one.estimate.into()), (name.clone(), json!(one.interval(0.95))))
-                    })
-                    .unzip()
-            });
-        json!({
-            "levels": own.levels, "singular": own.is_singular, "sd": sd, "sd_interval": sd_interval,
-            "correlation": correlation, "correlation_interval": correlation_interval
-        })
-    };
-    let description = fit.family.description();
-    let start = fit.execution.starting;
-    let upload = fit.execution.uploading;
-    let model = json!({
-        "converged": fit.converged,
-        "iterations": fit.iterations,
-        "family": fit.family.name(),
-        "link": fit.family.link(),
-        "predictors": description.links[..description.formulas()],
-        "levels": description.levels,
-        "parameters": fit.parameters,
-        "theta": fit.parameters.get("theta"),
-        "power": fit.parameters.get("power"),
-        "n": fit.n,
-        "cases": fit.outcomes.map(|[_, cases]| cases),
-        "controls": fit.outcomes.map(|[controls, _]| controls),
-        "events": survival.map(|survival| survival.events),
-        "concordance": survival.map(|survival| survival.concordance),
-        "proportional_hazards": survival.map(|survival| Map::from_iter(survival.proportional_hazards.iter().map(of_test))),
-        "clusters": fit.clusters,
-        "integration": fit.integration,
-        "quadrature_points": fit.quadrature_points,
-        "random": Map::from_iter(fit.random.iter().map(|(group, own)| (group.clone(), of_group(own)))),
-        "sampling_weights": fit.has_sampling_weights,
-        "dropped": fit.dropped,
-    });
-    let results = json!({
-        "reml": fit.reml,
-        "loglik": fit.loglik,
-        "aic": fit.aic,
-        "deviance_explained": fit.deviance_explained(),
-        "deviance": fit.deviance,
-        "residual_df": fit.residual_df(),
-        "null_deviance": fit.null_deviance,
-        "scale": fit.scale,
-        "edf_total": fit.edf_total,
-        "parametric": parametric.collect::<Map<_, _>>(),
-        "edf": by_smooth(|smooth| smooth.edf),
-        "smooth_p": by_smooth(|smooth| smooth.p),
-        "smooth_test": Map::from_iter(fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.test.to_string().into()))),
-        "variances": fit.variances,
-        "sp": fit.sp,
-        "beta": fit.beta,
-        "warnings": wording::warnings(&fit.warnings),
-        "execution": fit.execution,
-        "ranks": ranks,
-        "seconds": {
-            "read": read.as_secs_f64(),
-            "design": design.as_secs_f64(),
-            "start": start.as_secs_f64(),
-            "upload": upload.as_secs_f64(),
-            "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
-        },
-    });
-    [model, results].into_iter().flat_map(|part| part.as_object().cloned()).flatten().collect()
 }

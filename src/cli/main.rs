@@ -1,12 +1,16 @@
 //! The `fitgraph` command: arguments in, results on standard output, and an exit code.
 
+mod analysis;
 mod args;
 mod compile;
 mod data;
 mod devices;
 mod family;
 mod fit;
+mod formula;
 mod graphs;
+mod inference;
+mod json;
 mod progress;
 mod ranks;
 mod recording;
@@ -69,6 +73,11 @@ fn main() -> ExitCode {
         Command::Fit(args) => launch(Work::Shared, args.compute.clone(), fit::run(args)),
         Command::Predict(args) => launch(Work::Repeated, args.compute.clone(), saved::predict(args)),
         Command::Plot(args) => conclude(saved::plot(args)),
+        Command::Contrast(args) => conclude(analysis::contrast(args)),
+        Command::Compare(args) => conclude(analysis::compare(args)),
+        Command::Check(args) => launch(Work::Repeated, args.compute.clone(), analysis::check(args)),
+        Command::Scan(args) => conclude(analysis::scan(args)),
+        Command::Export(args) => conclude(analysis::export(args)),
         Command::Run(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::run(args)),
         Command::Plan(args) => launch(Work::Repeated, args.job.compute.clone(), graphs::plan(args)),
         Command::Devices(args) => launch(Work::Local, args.compute.clone(), devices::run(args)),

@@ -3,16 +3,17 @@
 use std::{path::PathBuf, sync::Arc};
 
 use fitgraph::{
-    Error,
-    fit::{Predictor, Wanted},
+    fit::{Drawing, Predictor, Wanted},
     table::write_csv,
 };
 use serde_json::json;
 
 use crate::{
-    Failure, OTHER,
+    Failure,
+    analysis::quantity,
     args::Compute,
     data::{Reading, check_output},
+    inference::{Intervals, level, listed, profiles, values},
     print, progress, unwritten, warn, wording,
 };
 
@@ -24,9 +25,16 @@ pub struct Predict {
     /// The rows to predict for, in any form that `fit` reads. They need no response.
     data: PathBuf,
 
-    /// Write any --id, row, eta, eta_se, mu and mu_se for each row of DATA, and whatever else the family predicts.
-    #[arg(long, value_name = "OUT.csv")]
-    out: PathBuf,
+    /// Write any --id, row, eta, eta_se, mu and mu_se for each row of DATA, whatever else the family predicts, and their intervals.
+    #[arg(long, value_name = "OUT.csv", required_unless_present = "metrics")]
+    out: Option<PathBuf>,
+
+    /// Print how well the response in DATA is predicted: the deviance, the AUC, the Brier score and the calibration.
+    #[arg(long)]
+    metrics: bool,
+
+    #[command(flatten)]
+    intervals: Intervals,
 
     /// Also write each term's part of eta, and its standard error.
     #[arg(long)]
@@ -65,24 +73,49 @@ pub struct Plot {
     model: PathBuf,
 
     /// Write a panel for each effect.
-    #[arg(long, value_name = "OUT.svg")]
-    out: PathBuf,
+    #[arg(long, value_name = "OUT.svg", required_unless_present = "data")]
+    out: Option<PathBuf>,
+
+    /// Write what is drawn as a table.
+    #[arg(long, value_name = "OUT.csv")]
+    data: Option<PathBuf>,
+
+    /// Draw only this term, or those of this column. It may be repeated.
+    #[arg(long, visible_alias = "terms", value_name = "TERM")]
+    term: Vec<String>,
+
+    /// Draw a prediction along each column instead: mu or `response`, sd, p:LEVEL, risk:TIME or eta.
+    #[arg(long, visible_alias = "scale", value_name = "QUANTITY", value_parser = quantity)]
+    of: Option<String>,
+
+    /// For that, hold a column at a value, or at several for a curve each [default: its mean, or its reference level].
+    #[arg(long, value_name = "COLUMN=VALUES", value_parser = values, requires = "of")]
+    at: Vec<(String, Vec<String>)>,
+
+    /// The level of the intervals, such as 0.9 or 90%.
+    #[arg(long, default_value = "0.95", value_parser = level)]
+    level: f64,
 
     /// For a Cox model, draw each effect over time instead.
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["term", "of"])]
     proportional_hazards: bool,
 }
 
 pub async fn predict(args: Predict) -> Result<(), Failure> {
-    let Predict { model, data, out, exclude, .. } = args;
+    let Predict { model, data, out, exclude, metrics, .. } = args;
     let engine = args.compute.builder().build()?;
     let options = args.reading.options();
-    check_output("--out", &out, [&model, &data].into_iter().chain(&options.join))?;
+    out.iter()
+        .try_for_each(|out| check_output("--out", out, [&model, &data].into_iter().chain(&options.join)))?;
     let bar = progress::start();
     let read = move || {
         let predictor =
             exclude.iter().try_fold(Predictor::load(&model)?, |model, name| model.excluding(name))?;
-        let table = predictor.read(&data, &options)?;
+        let table = if metrics {
+            predictor.read_observed(&data, &options, false)
+        } else {
+            predictor.read(&data, &options)
+        }?;
         Ok((predictor, Arc::new(table)))
     };
     let (predictor, table) = engine.compute_as("read the data", read).await?;
@@ -91,7 +124,9 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     let mut wanted = Wanted::default();
     (wanted.terms, wanted.quantiles) = (args.terms, args.quantiles);
     (wanted.times, wanted.from) = (args.times, args.from);
+    (wanted.level, wanted.exponentiate) = (Some(args.intervals.level), args.intervals.exponentiate);
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
+    let metrics = metrics.then(|| predictor.metrics(&table, &prediction, &wanted)).transpose()?;
     let rows = Vec::from_iter(0..table.rows());
     let warnings = wording::warnings(&prediction.warnings);
     let counts = json!({
@@ -100,39 +135,46 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
         "unidentified": prediction.unidentified,
         "extrapolated": prediction.extrapolated,
         "new_levels": prediction.new_levels,
+        "metrics": metrics,
         "warnings": warnings,
         "execution": prediction.execution,
     });
 
     progress::reach(&bar, progress::COMPUTED, "writing");
     let write = move || {
-        // The prefixes keep a term's label apart from every other heading.
-        let named = |(label, [value, se]): (String, [Vec<f64>; 2])| {
-            [(format!("term:{label}"), value), (format!("se:{label}"), se)]
-        };
-        let terms = Vec::from_iter(prediction.terms.into_iter().flat_map(named));
-        let columns = prediction
-            .fitted
-            .columns()
-            .into_iter()
-            .chain(terms.iter().map(|(name, values)| (&**name, &**values)));
+        let Some(out) = out else { return Ok(Ok(())) };
+        let named = prediction.columns();
+        let columns = named.iter().map(|(name, values)| (&**name, *values));
         Ok(write_csv(&out, &Arc::unwrap_or_clone(table).into_ids(), &rows, &Vec::from_iter(columns))
             .map_err(unwritten(&out)))
     };
     engine.compute_as("write the predictions", write).await??;
     drop(bar);
     warn(&warnings);
-    if args.json { Ok(print(&format!("{counts:#}"))?) } else { Ok(()) }
+    let text =
+        if args.json { Some(format!("{counts:#}")) } else { metrics.map(|metrics| metrics.to_string()) };
+    Ok(text.iter().try_for_each(|text| print(text.trim_end()))?)
 }
 
 pub fn plot(args: Plot) -> Result<(), Failure> {
-    check_output("--out", &args.out, [&args.model])?;
+    args.out.iter().try_for_each(|out| check_output("--out", out, [&args.model]))?;
+    args.data
+        .iter()
+        .try_for_each(|data| check_output("--data", data, args.out.iter().chain([&args.model])))?;
     let predictor = Predictor::load(&args.model)?;
-    if !args.proportional_hazards {
-        return predictor.plot(&args.out).map_err(unwritten(&args.out));
-    }
-    predictor.plot_proportional_hazards(&args.out).map_err(|error| match error {
-        Error::File { .. } => Failure(OTHER, error.to_string()),
-        other => other.into(),
-    })
+    let mut drawing = Drawing::default();
+    // A label has commas only inside its brackets.
+    let names = args
+        .term
+        .iter()
+        .flat_map(|names| if names.contains('(') { vec![names.clone()] } else { listed(names) });
+    (drawing.terms, drawing.of, drawing.at, drawing.level) =
+        (names.collect(), args.of, profiles(&args.at), args.level);
+    let figure = if args.proportional_hazards {
+        predictor.proportional_hazards(args.level)
+    } else {
+        predictor.figure(&drawing)
+    }?;
+    args.out.iter().try_for_each(|out| figure.save(out).map_err(unwritten(out)))?;
+    args.data.iter().try_for_each(|data| figure.write_data(data).map_err(unwritten(data)))
 }

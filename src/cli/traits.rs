@@ -10,9 +10,9 @@ use std::{
 
 use fitgraph::{
     Engine, Error, Family, Result,
-    fit::{self, Results, Verdict},
-    model::{Cohort, Template},
-    table::{self, Table, Traits},
+    fit::{self, Method, Reported, Results, Verdict},
+    model::Cohort,
+    table::{self, Phenotypes, Table, Traits},
 };
 use futures_util::future::join;
 use indicatif::ProgressBar;
@@ -20,7 +20,7 @@ use rayon::prelude::*;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Failure, NUMERICAL, OTHER, fit::LoadTimes, print, progress, warn, wording};
+use crate::{Failure, NUMERICAL, OTHER, fit::LoadTimes, formula::Terms, print, progress, warn, wording};
 
 /// How many traits have their first warning printed. The table has them all.
 const WARNINGS_SHOWN: usize = 5;
@@ -28,17 +28,13 @@ const WARNINGS_SHOWN: usize = 5;
 /// All that the command line says of a run of traits.
 pub struct Job {
     pub data: PathBuf,
-    /// There is at least one.
-    pub formulas: Vec<String>,
-    pub score: Option<String>,
-    pub cluster: Option<String>,
-    pub integration: Option<fitgraph::model::Integration>,
+    pub terms: Terms,
     pub family: Family,
     pub weights: Option<String>,
-    pub references: Vec<(String, String)>,
     pub reading: table::Options,
     pub traits: Vec<String>,
     pub results: PathBuf,
+    pub residuals: Option<PathBuf>,
     pub options: fit::Options,
     /// The file of `options.start`.
     pub start: Option<PathBuf>,
@@ -52,17 +48,20 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let loading_engine = engine.clone();
     let loading_bar = bar.clone();
     let loading = engine.compute_as("load the model", move || job.load(&loading_engine, &loading_bar));
-    let (cohort, mut traits, mut results, LoadTimes { read, design }) =
+    let Loaded { cohort, mut traits, mut results, mut phenotypes, times: LoadTimes { read, design } } =
         join(loading, engine.warm_up()).await.0?;
     bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));
-    traits.retain(|name| results.verdict(name).is_none());
-    let resumed = names.len() - traits.len();
+    let resumed = names.iter().filter(|name| results.verdict(name).is_some()).count();
+    // No residuals are kept from an earlier run, so its traits are fitted again for those.
+    traits.retain(|name| {
+        results.verdict(name).is_none_or(|verdict| phenotypes.is_some() && verdict == Verdict::Converged)
+    });
     let started = Instant::now();
     let mut is_unwritten = false;
     let mut warned = Vec::new();
-    progress::count_traits(&bar, resumed, names.len());
+    progress::count_traits(&bar, names.len() - traits.len(), names.len());
     let finished = |name: &str, result: Result<fit::Fit>| {
         match &result {
             Ok(fit) if fit.converged => {
@@ -73,12 +72,20 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
                 );
             }
             Ok(_) => bar.suspend(|| warn(&[format!("the trait `{name}` did not converge")])),
+            Err(Error::TooFewCases { .. }) => {}
             Err(error) => bar.suspend(|| {
                 warn(&[format!("the trait `{name}` failed: {}", wording::message(&error.message()))])
             }),
         }
         bar.inc(1);
-        results.add(name, &result, wording::remedy).inspect_err(|_| is_unwritten = true)
+        let converged = phenotypes.as_mut().zip(result.as_ref().ok().filter(|fit| fit.converged));
+        let spooled = converged.map_or(Ok(()), |(phenotypes, fit)| phenotypes.add(name, &fit.residuals));
+        let added = if results.verdict(name).is_none() {
+            results.add(name, &result, wording::remedy)
+        } else {
+            Ok(())
+        };
+        spooled.and(added).inspect_err(|_| is_unwritten = true)
     };
     let unwritten = |error: Error| Failure(OTHER, error.to_string());
     let report = fit::fit_traits(engine, &cohort, traits, &options, finished).await;
@@ -89,17 +96,20 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         warn(&[format!("{} traits have warnings, which are in {}", warned.len(), path.display())]);
     }
 
-    let [converged, unconverged, failed] = [Verdict::Converged, Verdict::NotConverged, Verdict::Failed]
-        .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
+    let [converged, unconverged, failed, skipped] =
+        [Verdict::Converged, Verdict::NotConverged, Verdict::Failed, Verdict::Skipped]
+            .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
     let count = names.len();
     let seconds = started.elapsed().as_secs_f64();
-    let close = move || results.finish(names.iter().map(String::as_str));
+    let close = move || {
+        results.finish(names.iter().map(String::as_str)).and(phenotypes.map_or(Ok(()), Phenotypes::finish))
+    };
     engine.compute_as("write the results", close).await.map_err(unwritten)?;
     print(&if as_json {
         let seconds = json!({ "read": read.as_secs_f64(), "design": design.as_secs_f64(), "fit": seconds });
         let summary = json!({
             "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
-            "resumed": resumed, "with_warnings": warned.len(),
+            "skipped": skipped, "resumed": resumed, "with_warnings": warned.len(),
             "rows": cohort.rows().len(), "warnings": wording::warnings(cohort.warnings()),
             "execution": report, "seconds": seconds,
         });
@@ -107,6 +117,9 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     } else {
         let mut text =
             format!("{}: {converged} converged, {unconverged} did not, {failed} failed", path.display());
+        if skipped > 0 {
+            text += &format!(", and {skipped} had too few cases");
+        }
         if resumed > 0 {
             text += &format!("\nAn earlier run had finished {resumed} of the {count} traits");
         }
@@ -115,26 +128,25 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         }
         text
     })?;
-    match count - converged {
+    match unconverged + failed {
         0 => Ok(()),
         rest => Err(Failure(NUMERICAL, format!("{rest} of the {count} traits failed or did not converge"))),
     }
 }
 
+struct Loaded {
+    cohort: Cohort,
+    traits: Traits,
+    results: Results,
+    phenotypes: Option<Phenotypes>,
+    times: LoadTimes,
+}
+
 impl Job {
-    fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Cohort, Traits, Results, LoadTimes)> {
+    fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<Loaded> {
         let started = Instant::now();
         let weights = self.weights.as_deref();
-        let with_reference =
-            |template: Template, (column, level): &(String, String)| template.with_reference(column, level);
-        let first: Template = self.formulas[0].parse()?;
-        let template =
-            self.formulas[1..].iter().try_fold(first, |template, next| template.with_predictor(next))?;
-        let template = self.score.iter().try_fold(template, |template, score| template.with_score(score))?;
-        let template =
-            self.cluster.iter().try_fold(template, |template, column| template.with_cluster(column))?;
-        let template = self.integration.into_iter().fold(template, Template::with_integration);
-        let template = self.references.iter().fold(template, with_reference);
+        let template = self.terms.template()?;
         let reading = engine.recorder().work("read the data");
         let (table, traits) = Table::read_with_traits(
             &self.data,
@@ -156,9 +168,28 @@ impl Job {
         let cohort = cohort?;
         let options = self.settings(shared_codes)?;
         let data = data?;
-        let results =
-            Results::open(&self.results, &cohort, &[("options", &options), ("data", &data)], trait_codes)?;
-        Ok((cohort, traits, results, LoadTimes { read, design: started.elapsed() - read }))
+        let ids = table.into_ids();
+        let phenotypes = self
+            .residuals
+            .as_ref()
+            .map(|path| Phenotypes::new(path, &ids, cohort.rows(), traits.names()))
+            .transpose()?;
+        let fit::Options { level, exponentiate, test_terms, .. } = self.options;
+        let reported = Reported { level, exponentiate, test_terms };
+        let results = Results::open(
+            &self.results,
+            &cohort,
+            reported,
+            &[("options", &options), ("data", &data)],
+            trait_codes,
+        )?;
+        Ok(Loaded {
+            cohort,
+            traits,
+            results,
+            phenotypes,
+            times: LoadTimes { read, design: started.elapsed() - read },
+        })
     }
 
     /// The options that can change a result, and not those that say where or how fast to find it.
@@ -166,10 +197,21 @@ impl Job {
         let mut reading = self.reading.clone();
         // Files count by their contents, wherever they lie, and a trait's own codes only for its row.
         (reading.join, reading.missing, reading.cases) = Default::default();
-        let references = BTreeMap::from_iter(self.references.clone());
+        let references = BTreeMap::from_iter(self.terms.reference.clone());
         let sp = BTreeMap::from_iter(&self.options.sp);
         let start = digests(self.start.iter().collect())?;
-        Ok(format!("{:?}", (&self.weights, references, sp, start, reading, codes)).into_bytes())
+        let fit::Options { method, robust, firth, unconditional, test_terms, min_cases, .. } = self.options;
+        // These are left out while they are not set, so that a table of the first release keeps its digest.
+        let flags = [
+            (method == Method::Ml, " ML"),
+            (robust, " robust"),
+            (firth, " Firth"),
+            (unconditional, " unconditional"),
+            (test_terms, " terms"),
+        ];
+        let later = String::from_iter(flags.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)));
+        let cases = if min_cases > 0 { format!(" {min_cases} cases") } else { String::new() };
+        Ok(format!("{:?}{later}{cases}", (&self.weights, references, sp, start, reading, codes)).into_bytes())
     }
 }
 

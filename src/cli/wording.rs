@@ -25,6 +25,8 @@ pub fn remedy(remedy: &Remedy) -> String {
         Setting::Reference => "reference",
         Setting::Family => "family",
         Setting::Levels => "levels",
+        Setting::Method => "method",
+        Setting::Profile => "at",
         Setting::Score => "score",
         Setting::Integration => "integrate",
         Setting::Parameter(name) => name,

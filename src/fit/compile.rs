@@ -9,6 +9,7 @@ use super::evaluate::Runner;
 use crate::{
     Engine, Family, Inputs, Report, Result,
     device::GpuSpec,
+    fitted::Method,
     graph::Graph,
     model::{Cohort, Integration, Model, Template},
     table::Table,
@@ -81,12 +82,14 @@ fn jobs(engine: &Engine, family: &Family, kinds: &[Kind]) -> Result<Vec<(Graph, 
     for formula in DENSE.map(String::from).into_iter().chain(mixed) {
         let left = if family.has_risk_sets() { "Surv(b, trait)" } else { "" };
         let template: Template = format!("{left} {formula}").parse()?;
-        let template =
-            if family.description().has_score { template.with_score("rank_normal(a)")? } else { template };
-        let template =
-            if formula.contains('|') { template } else { template.with_integration(Integration::Laplace) };
+        let template = template.with(|mut right| {
+            if family.description().has_score {
+                right = right.with_score("rank_normal(a)")?;
+            }
+            Ok(if formula.contains('|') { right } else { right.with_integration(Integration::Laplace) })
+        })?;
         let cohort = Cohort::new(&table, &template, family.clone(), None)?;
-        let runner = Runner::new(engine.clone(), cohort.model());
+        let runner = Runner::new(engine.clone(), cohort.model(), Method::Reml);
         for &width in widths.clone() {
             jobs.extend(runner.every_job(width)?);
         }
@@ -135,7 +138,7 @@ mod tests {
                 for formula in formulas {
                     let cohort =
                         Cohort::new(&table, &formula.parse().unwrap(), family.clone(), None).unwrap();
-                    let runner = Runner::new(engine.clone(), cohort.model());
+                    let runner = Runner::new(engine.clone(), cohort.model(), Method::Reml);
                     for &width in widths {
                         let needed = sources(runner.every_job(width).unwrap());
                         let new =

@@ -1,4 +1,4 @@
-//! What one fit needs next: its first search, any restarts, and then any refits for its tests.
+//! What one fit needs next: its first search, any restarts, any of Firth's estimates, and then any refits for its tests.
 //!
 //! A summary is made of each first minimum, since it is nearly always the last, and the same matrices show whether
 //! there may be a better one.
@@ -28,6 +28,8 @@ pub struct Fitting {
     /// The restarts and the refits that it has begun.
     pub restarts: usize,
     pub refits: usize,
+    /// Whether Firth's estimates are still to be found.
+    lacks_firth: bool,
 }
 
 impl Fitting {
@@ -44,6 +46,7 @@ impl Fitting {
             rounds: 0,
             restarts: 0,
             refits: 0,
+            lacks_firth: options.firth,
         }
     }
 
@@ -52,7 +55,7 @@ impl Fitting {
         let earlier = self.best.as_ref().and_then(|best| best.as_ref().ok()).map(|best| best.found.runaway);
         let summary = end.and_then(|(optimum, covariance)| {
             let found = match earlier {
-                Some(runaway) => Found { problem: self.problem.clone(), optimum, runaway },
+                Some(runaway) => Found { problem: self.problem.clone(), optimum, runaway, is_firth: false },
                 None => Found::new(&self.problem, optimum),
             };
             summarise(found, &covariance.narrowed(&self.problem)?, options)
@@ -85,13 +88,25 @@ impl Fitting {
         self.best.as_mut().filter(|_| self.search.is_none())?.as_mut().ok()
     }
 
+    pub fn needs_firth(&self) -> bool {
+        self.lacks_firth && self.search.is_none() && matches!(self.best, Some(Ok(_)))
+    }
+
+    /// Puts Firth's estimates in the place of its own. Every rank must call it.
+    pub fn conclude_firth(&mut self, found: Found, covariance: Covariance, options: &Options) {
+        self.lacks_firth = false;
+        self.best = Some(
+            covariance.narrowed(&self.problem).and_then(|covariance| summarise(found, &covariance, options)),
+        );
+    }
+
     /// Whether it needs only a fit without one more of its terms.
     pub fn needs_refit(&self) -> bool {
         self.search.is_none() && matches!(&self.best, Some(Ok(summary)) if self.refits < summary.refits.len())
     }
 
     pub fn is_finished(&self) -> bool {
-        self.search.is_none() && !self.needs_refit()
+        self.search.is_none() && !self.needs_firth() && !self.needs_refit()
     }
 
     pub fn into_fit(self) -> Result<Fit> {

@@ -32,16 +32,22 @@ use tracing::Instrument;
 pub use traits::fit_traits;
 
 #[cfg(feature = "files")]
+pub use crate::fitted::Scan;
+#[cfg(feature = "files")]
 #[doc(hidden)] // For the command line, which is another crate.
-pub use crate::fitted::{Results, Verdict};
+pub use crate::fitted::{Reported, Results, Verdict};
 use crate::{
     Engine, Error, GpuMode, Report, Result,
     model::{Model, Outcome},
 };
 pub use crate::{
-    fitted::{Component, Fit, Fitted, LevelEffect, Prediction, Predictor, RandomEffects, Wanted},
+    fitted::{
+        Accuracy, Calibration, Check, Comparison, Component, Concurvity, Contrast, Contrasts, Drawing,
+        Estimate, Export, Figure, Fit, Fitted, LevelEffect, Method, Metrics, Prediction, Predictor, Profiles,
+        RandomEffects, Ratio, Residual, Wanted,
+    },
     inference::{
-        Coefficient, Smooth, Test,
+        BasisTest, Coefficient, Smooth, TermTest, Test,
         survival::{ProportionalHazards, Survival},
     },
 };
@@ -68,17 +74,17 @@ pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> Bo
     Box::pin(async move {
         model.check_ranks(engine.ranks())?;
         let started = Instant::now();
-        options.check(model)?;
+        options.check(model, model.terms().is_of_logarithm())?;
         let confinement = confinement(model).filter(|_| engine.each_device().len() > 1);
         let engine = if confinement.is_some() { &engine.each_device()[0] } else { engine };
-        let mut runner = Runner::new(engine.clone(), model);
+        let mut runner = Runner::new(engine.clone(), model, options.method);
         let mut result = single(&mut runner, options).instrument(tracing::info_span!("fit")).await;
         if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
             && engine.ranks().is_alone()
         {
             let reason = summarise::started_again(error);
             let lost = runner.report;
-            runner = Runner::new(engine.without_gpu()?, model);
+            runner = Runner::new(engine.without_gpu()?, model, options.method);
             result = single(&mut runner, options).await.map(|fit| summarise::after_fallback(fit, &reason));
             let on_cpu = std::mem::replace(&mut runner.report, lost);
             runner.report.add(&Report { reason, ..on_cpu });

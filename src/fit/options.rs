@@ -5,8 +5,13 @@ use std::{num::NonZero, sync::Arc};
 use indexmap::IndexMap;
 
 use crate::{
-    Error, Family, Result, Setting, error::nearest, fitted::Predictor, likelihood::Support, message::message,
-    model::Model,
+    Error, Family, Result, Setting,
+    error::nearest,
+    fitted::{Method, Predictor, Residual},
+    inference::intervals,
+    likelihood::Support,
+    message::message,
+    model::{Integration, Model},
 };
 
 /// What a fit should do beyond the defaults.
@@ -15,6 +20,24 @@ use crate::{
 pub struct Options {
     /// Whether to return each row's fitted value. The default is not to.
     pub fitted: bool,
+    /// A kind of [residual](super::Fit::residuals) to return, which takes far less than fitted values do.
+    pub residuals: Option<Residual>,
+    /// The criterion for the smoothing parameters and the variances. The default is REML.
+    pub method: Method,
+    /// Whether the errors are the sandwich's, which hold if the variance is wrong. Clusters and sampling weights imply it.
+    pub robust: bool,
+    /// Whether the coefficients have Firth's penalty, which keeps them finite and takes out most of their bias.
+    pub firth: bool,
+    /// Whether the covariance allows for the choice of the smoothing parameters.
+    pub unconditional: bool,
+    /// Whether to test [whole terms](super::Fit::term_tests). The default is not to.
+    pub test_terms: bool,
+    /// The level of the intervals. The default is 0.95.
+    pub level: f64,
+    /// Whether the summary has [ratios](super::Fit::ratios).
+    pub exponentiate: bool,
+    /// For [`fit_traits`](super::fit_traits), the fewest cases that a trait is fitted with.
+    pub min_cases: usize,
     /// Smoothing parameters that are fixed, by the labels that [`Fit::sp`](super::Fit::sp) has.
     pub sp: IndexMap<String, f64>,
     /// An earlier fit, whose smoothing parameters and θ the search starts from. No other start is then tried.
@@ -43,6 +66,15 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             fitted: false,
+            residuals: None,
+            method: Method::Reml,
+            robust: false,
+            firth: false,
+            unconditional: false,
+            test_terms: false,
+            level: intervals::USUAL_LEVEL,
+            exponentiate: false,
+            min_cases: 0,
             sp: IndexMap::new(),
             start: None,
             max_iterations: 200,
@@ -54,7 +86,7 @@ impl Default for Options {
 
 impl Options {
     /// Refuses options that do not suit a model, and a family whose parameters can be neither estimated nor left out.
-    pub(super) fn check(&self, model: &Model) -> Result<()> {
+    pub(super) fn check(&self, model: &Model, is_of_logarithm: bool) -> Result<()> {
         let family = model.family();
         // The graphs give a parameter's derivatives for a scale of 1.
         let mut parameters = family.description().parameters.iter().filter(|_| family.has_free_parameters());
@@ -72,6 +104,7 @@ impl Options {
             ];
             return Err(Error::input(family.name(), problem));
         }
+        self.check_inference(model, is_of_logarithm)?;
         let terms = model.terms();
         let effects = terms.outside_variances().map(|effect| &*effect.label);
         let known = Vec::from_iter(terms.penalties.iter().map(|penalty| &*penalty.label).chain(effects));
@@ -94,6 +127,41 @@ impl Options {
                 Err(Error::input("start", "has none of this model's smooths"))
             }
             _ => Ok(()),
+        }
+    }
+
+    fn check_inference(&self, model: &Model, is_of_logarithm: bool) -> Result<()> {
+        let (family, terms) = (model.family(), model.terms());
+        intervals::check_level(self.level)?;
+        let has_ratios = |a: usize| intervals::ratio_name(family, a, is_of_logarithm).is_some();
+        // Under a canonical link, the weights in H are those of Jeffreys's prior.
+        let suits_firth = matches!(family.support(), Support::Category(_))
+            && family.description().shares_formula
+            || family.has_risk_sets()
+            || family.is_scalar() && family.is_canonical() && family.has_known_scale() && family.is_floored();
+        let outside = terms.outside_labels().next();
+        if self.exponentiate && !(0..family.description().formulas()).any(has_ratios) {
+            Err(intervals::no_ratios(family))
+        } else if let Some(kind) = self.residuals.filter(|kind| !kind.suits(family)) {
+            Err(Error::input(family.name(), format!("has no {kind} residuals")))
+        } else if self.firth && !suits_firth {
+            Err(Error::input(
+                "firth",
+                format!("is for binomial(logit), poisson(log), multinom and cox, and not for {family}"),
+            ))
+        } else if let Some(label) =
+            outside.filter(|_| self.firth || self.robust || model.response.clusters.is_some())
+        {
+            let what = if self.firth { "Firth's penalty" } else { "robust errors" };
+            let problem = message![
+                format!(
+                    "cannot be fitted with {what}, for which random effects must be independent, with up to 150 levels, and have "
+                ),
+                Setting::Integration.to(Integration::Laplace)
+            ];
+            Err(Error::input(label, problem))
+        } else {
+            Ok(())
         }
     }
 

@@ -6,12 +6,16 @@ use futures_util::future::try_join_all;
 
 use super::{
     Options,
-    evaluate::{Batch, Evaluator, Pause, Runner, Source, Trial, set_up},
+    evaluate::{Batch, Evaluator, Pause, Runner, Share, Source, Trial, set_up},
     fitting::Fitting,
-    optimize::{Progress, source_for, usual_task},
+    optimize::{Found, Progress, source_for, usual_task},
     summarise::Summary,
 };
-use crate::{Result, fitted::Fit, model::Outcome};
+use crate::{
+    Result,
+    fitted::{Fit, Residual},
+    model::Outcome,
+};
 
 /// How far the fit in one place of a batch has come.
 pub enum Slot {
@@ -24,6 +28,7 @@ pub enum Slot {
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     Search(Source),
+    Firth,
     Refit,
 }
 
@@ -35,7 +40,9 @@ impl Slot {
     fn need(&self) -> Option<Need> {
         let Self::Going(fitting) = self else { return None };
         let search = fitting.search.as_ref().map(|search| Need::Search(search.source));
-        search.or(fitting.needs_refit().then_some(Need::Refit))
+        search
+            .or(fitting.needs_firth().then_some(Need::Firth))
+            .or(fitting.needs_refit().then_some(Need::Refit))
     }
 
     /// Takes its fit out, for work on another thread.
@@ -60,7 +67,7 @@ pub async fn advance(
     let Some(mut evaluator) = begin(runner, batch, outcomes, slots, options).await? else { return Ok(()) };
     // Searches come first, since they may end in more refits.
     let searches = [Source::Proxy, Source::Expansion, Source::Rows].map(Need::Search);
-    let needs = searches.into_iter().chain([Need::Refit]);
+    let needs = searches.into_iter().chain([Need::Firth, Need::Refit]);
     let places_with =
         |slots: &[Slot], need| Vec::from_iter((0..slots.len()).filter(|&i| slots[i].need() == Some(need)));
     while let Some((need, places)) =
@@ -68,13 +75,20 @@ pub async fn advance(
     {
         match need {
             Need::Search(source) => search(&mut evaluator, source, slots, &places, few, options).await?,
+            Need::Firth => {
+                evaluator.end_searches();
+                adjust(&mut evaluator, slots, &places, options).await?;
+            }
             Need::Refit => {
                 evaluator.end_searches();
-                calibrate(&mut evaluator, slots).await?;
+                calibrate(&mut evaluator, slots, options).await?;
             }
         }
     }
     evaluator.end_searches();
+    if let Some(kind) = options.residuals {
+        add_residuals(&mut evaluator, slots, kind).await?;
+    }
     for slot in slots {
         if slot.fitting().is_some_and(|fitting| fitting.is_finished()) {
             *slot = Slot::Finished(finish(&mut evaluator, *slot.take(), options).await?.into());
@@ -196,24 +210,83 @@ async fn search(
     Ok(())
 }
 
+/// Gives the fits at some places Firth's estimates.
+async fn adjust(
+    evaluator: &mut Evaluator<'_>,
+    slots: &mut [Slot],
+    places: &[usize],
+    options: &Options,
+) -> Result<()> {
+    let mut fittings = Vec::from_iter(places.iter().map(|&place| slots[place].take()));
+    let ends = Vec::from_iter(fittings.iter_mut().filter_map(|fitting| Some(&fitting.summary()?.found)));
+    // A separated coefficient has gone to where its weights are at their floor, and the penalty has no slope.
+    let starts = ends.iter().zip(places).map(|(found, &place)| {
+        let is_sound = found.optimum.family.is_scalar() && found.problem.initial.separation().is_none();
+        Trial {
+            beta: if is_sound { &found.optimum.beta } else { found.problem.first_guess() },
+            ..found.trial(place)
+        }
+    });
+    let shares = evaluator.firth(&Vec::from_iter(starts), &vec![0..0; places.len()]).await?;
+    let adjusted = |(found, share): (&&Found, &Share)| {
+        Ok(found.with_firth(found.problem.narrowed(share.slice("beta")?), share.minimum()?))
+    };
+    let ends = ends.iter().zip(&shares).map(adjusted).collect::<Result<Vec<_>>>()?;
+    let trials = Vec::from_iter(ends.iter().zip(places).map(|(found, &place)| found.trial(place)));
+    let covariances = evaluator.covariances(&trials, shares).await?;
+    let concluded =
+        fittings.into_iter().zip(ends).zip(covariances).map(|((mut fitting, found), covariance)| {
+            let options = options.clone();
+            evaluator.runner.engine.compute_one_of(places.len(), "inference", move || {
+                fitting.conclude_firth(found, covariance, &options);
+                Ok(fitting)
+            })
+        });
+    for (&place, fitting) in places.iter().zip(try_join_all(concluded).await?) {
+        slots[place] = Slot::Going(fitting);
+    }
+    Ok(())
+}
+
 /// Fits each model that needs it without one more term whose Wald test is in doubt, and reports the likelihood ratio.
-async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot]) -> Result<()> {
+async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot], options: &Options) -> Result<()> {
     let going = slots.iter_mut().enumerate().filter_map(|(place, slot)| {
-        let fitting = slot.fitting().filter(|fitting| fitting.needs_refit())?;
+        let fitting = slot.fitting().filter(|fitting| fitting.needs_refit() && !fitting.needs_firth())?;
         fitting.refits += 1;
         Some((place, fitting.refits - 1, fitting.summary()?))
     });
     let going = Vec::from_iter(going);
     let _band = evaluator.runner.searches.band("likelihood ratio", going[0].1 + 1);
     let trials = going.iter().map(|(place, turn, Summary { found, refits, .. })| {
-        (Trial { beta: &refits[*turn].guess, ..found.trial(*place) }, refits[*turn].term)
+        (Trial { beta: &refits[*turn].guess, ..found.trial(*place) }, refits[*turn].columns.clone())
     });
-    let (trials, terms): (Vec<_>, Vec<_>) = trials.unzip();
-    let objectives = evaluator.refit(&trials, &terms).await?;
-    for ((_, turn, Summary { found, fit, refits, scale, .. }), objective) in going.into_iter().zip(objectives)
-    {
-        let rise = objective - found.optimum.point.objective;
+    let (trials, fixed): (Vec<_>, Vec<_>) = trials.unzip();
+    let shares = if options.firth {
+        evaluator.firth(&trials, &fixed).await?
+    } else {
+        evaluator.refit(&trials, &fixed).await?
+    };
+    for ((_, turn, Summary { found, fit, refits, scale, .. }), share) in going.into_iter().zip(shares) {
+        let rise = share.minimum()? - found.optimum.point.objective;
         refits[turn].report(rise, *scale, found.problem.outcome.terms(), &mut fit.tests());
+    }
+    Ok(())
+}
+
+/// Gives each fit that is finished its residuals.
+async fn add_residuals(evaluator: &mut Evaluator<'_>, slots: &mut [Slot], kind: Residual) -> Result<()> {
+    let finished = slots.iter_mut().enumerate().filter_map(|(place, slot)| {
+        Some((place, slot.fitting().filter(|fitting| fitting.is_finished())?.summary()?))
+    });
+    let finished = Vec::from_iter(finished);
+    let (trials, fits): (Vec<_>, Vec<_>) =
+        finished.iter().map(|(place, summary)| (summary.found.trial(*place), summary.finished())).unzip();
+    if !trials.is_empty() {
+        let residuals = evaluator.residuals(kind, &trials, &fits).await?;
+        finished
+            .into_iter()
+            .zip(residuals)
+            .for_each(|((_, summary), residuals)| summary.fit.residuals = residuals);
     }
     Ok(())
 }
@@ -225,13 +298,13 @@ async fn finish(
     options: &Options,
 ) -> Result<Result<Fit>> {
     let has_run_others = fitting.restarts + fitting.refits > 0;
-    if let Some(Summary { found, fit, estimates, .. }) = fitting.summary() {
+    if let Some(summary) = fitting.summary() {
         // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
         if has_run_others {
-            evaluator.runner.searches.count("deviance", fit.deviance);
+            evaluator.runner.searches.count("deviance", summary.fit.deviance);
         }
         if options.fitted {
-            fit.fitted = Some(evaluator.fitted(&found.problem, &fit.family, estimates).await?);
+            summary.fit.fitted = Some(evaluator.fitted(&summary.found.problem, summary.finished()).await?);
         }
     }
     Ok(fitting.into_fit())

@@ -13,8 +13,11 @@ use crate::{
     design::Design,
     inference::survival::{Drift, RiskSums, marks},
     model::{RiskSets, Term},
-    stats::quantiles,
+    util::rounding,
 };
+
+/// An exported curve has from this many steps to two and a half times as many, if it has the events for them.
+const ROUND_TIMES: f64 = 100.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Baseline {
@@ -36,6 +39,9 @@ struct Curve {
     means: Vec<(f64, Vec<f64>)>,
     /// The last time at which anyone was at risk.
     end: f64,
+    /// Whether it rises along a line to each of its times, which are then no events' own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_continuous: bool,
 }
 
 /// Some rows of a design in its centred columns, with their η and its variance.
@@ -90,7 +96,12 @@ impl Curve {
     fn at(&self, time: f64, coefficients: usize) -> (f64, f64, Col<f64>) {
         let last = self.times.partition_point(|&event| event <= time + 1e-12 * time.abs()).checked_sub(1);
         let Some(last) = last else { return (0.0, 0.0, Col::zeros(coefficients)) };
-        let hazard = self.hazards[last];
+        let (next, share) = match self.times.get(last + 1).filter(|_| self.is_continuous) {
+            Some(next) => (last + 1, (time - self.times[last]) / (next - self.times[last])),
+            None => (last, 0.0),
+        };
+        let [hazard, variance] =
+            [&self.hazards, &self.variances].map(|sums| sums[last] + share * (sums[next] - sums[last]));
         let next = self.means.partition_point(|mean| mean.0 < hazard).min(self.means.len() - 1);
         let (before, (end, above)) = (next.checked_sub(1).map(|place| &self.means[place]), &self.means[next]);
         let start = before.map_or(0.0, |mean| mean.0);
@@ -98,7 +109,34 @@ impl Curve {
         let sums = Col::from_fn(coefficients, |j| {
             share * above[j] + before.map_or(0.0, |mean| (1.0 - share) * mean.1[j])
         });
-        (hazard, self.variances[last], sums)
+        (hazard, variance, sums)
+    }
+
+    /// The same at round times, with at least so many events between two. It keeps only some of the coefficients.
+    fn rounded(&self, min_events: f64, coefficients: usize, kept: &[usize]) -> Self {
+        let mut curve = Self { end: f64::MIN, is_continuous: true, ..Self::default() };
+        let Some(&first) = self.times.first().filter(|&&first| first < self.end) else { return curve };
+        let step = rounding::step_below((self.end - first) / ROUND_TIMES);
+        let start = (first / step).ceil() - 1.0;
+        for time in (0..)
+            .map(|i| rounding::multiple(start + f64::from(i), step))
+            .take_while(|&time| time <= self.end)
+            .take(1000)
+        {
+            let (hazard, variance, sums) = self.at(time, coefficients);
+            // A step's square over its variance is its number of events, if those weigh the same.
+            let is_ample = |(before, spread): (&f64, &f64)| {
+                (hazard - before).powi(2) > (min_events - 1e-6) * (variance - spread)
+            };
+            if curve.hazards.last().zip(curve.variances.last()).is_none_or(is_ample) {
+                curve.times.push(time);
+                curve.hazards.push(hazard);
+                curve.variances.push(variance);
+                curve.means.extend((hazard > 0.0).then(|| (hazard, kept.iter().map(|&j| sums[j]).collect())));
+                curve.end = time;
+            }
+        }
+        if curve.means.is_empty() { Self { end: f64::MIN, ..Self::default() } } else { curve }
     }
 }
 
@@ -124,6 +162,43 @@ impl Baseline {
         Self { strata: risk_sets.strata.clone(), shift: sums.shift, curves, drifts }
     }
 
+    /// One that holds no row's time, or `None` if a stratum has too few events for that. The `kept` coefficients are among so many.
+    pub fn rounded(&self, min_events: usize, coefficients: usize, kept: &[usize]) -> Option<Self> {
+        let curves = Vec::from_iter(
+            self.curves.iter().map(|curve| curve.rounded(min_events as f64, coefficients, kept)),
+        );
+        // That η is one row's own.
+        let shift = self.shift.round();
+        let factor = (shift - self.shift).exp();
+        let moved = |mut curve: Curve| {
+            let means = curve.means.iter_mut().flat_map(|(hazard, sums)| sums.iter_mut().chain([hazard]));
+            curve.hazards.iter_mut().chain(means).for_each(|value| *value *= factor);
+            curve.variances.iter_mut().for_each(|value| *value *= factor * factor);
+            curve
+        };
+        let is_ample = curves.iter().all(|curve| !curve.times.is_empty());
+        is_ample.then(|| Self {
+            strata: self.strata.clone(),
+            shift,
+            curves: curves.into_iter().map(moved).collect(),
+            drifts: Vec::new(),
+        })
+    }
+
+    /// By a time that has had events, and that someone was followed to: the logarithm of a stratum's cumulative hazard at an η of 0, its
+    /// standard error if β were known, and the mean covariates that it moves with.
+    pub fn log_hazard(&self, stratum: usize, time: f64, coefficients: usize) -> Option<(f64, f64, Col<f64>)> {
+        let (hazard, variance, sums) =
+            self.curves.get(stratum).filter(|curve| time <= curve.end)?.at(time, coefficients);
+        (hazard > 0.0).then(|| (hazard.ln() - self.shift, variance.sqrt() / hazard, sums / hazard))
+    }
+
+    /// The events that a row is expected to have between two times. Its η is that of the centred columns.
+    pub fn expected(&self, stratum: u32, [entry, exit]: [f64; 2], eta: f64) -> f64 {
+        let between = |curve: &Curve| curve.at(exit, 0).0 - curve.at(entry, 0).0;
+        self.curves.get(stratum as usize).map_or(f64::NAN, between) * (eta - self.shift).exp()
+    }
+
     /// Whether it suits a model with this many coefficients. One from a file may not.
     pub fn is_sound(&self, coefficients: usize) -> bool {
         let is_sound = |curve: &Curve| {
@@ -137,19 +212,18 @@ impl Baseline {
     }
 
     /// For rows in some strata with no event by the time `from`: survival to each of some times, and the risk of an event by
-    /// then, each with an interval at a `level` that is symmetric in log(−log survival). They are NaN beyond the stratum's last time.
+    /// then, each with an interval that has some `reach` in log(−log survival). They are NaN beyond the stratum's last time.
     pub fn predict(
         &self,
         rows: &Centred,
         strata: &[u32],
         from: f64,
         times: &[f64],
-        level: f64,
+        reach: f64,
     ) -> IndexMap<String, Vec<f64>> {
         let mut members = vec![Vec::new(); self.curves.len() + 1];
         (0..rows.eta.len())
             .for_each(|row| members[strata.get(row).map_or(0, |&place| place as usize)].push(row));
-        let reach = quantiles::normal(0.5 + 0.5 * level);
         let mut columns = IndexMap::new();
         for &time in times {
             // Each row's cumulative hazard, and the standard error of its logarithm.

@@ -72,17 +72,11 @@ impl Predictor {
     /// Writes the [`effects`](Self::effects) as CSV. A file that is there already is replaced only by a whole one.
     #[cfg(feature = "files")]
     pub fn write_effects(&self, path: &std::path::Path) -> std::io::Result<()> {
-        use std::io::Write;
-
-        crate::util::atomic_file::write_atomically(path, |file| {
-            let mut file = std::io::BufWriter::new(file);
-            writeln!(file, "term,group,level,effect,estimate,se")?;
-            for LevelEffect { term, group, level, effect, estimate, se } in self.effects() {
-                let names = [term, group, level, effect].map(|name| crate::table::as_field(&name));
-                writeln!(file, "{},{estimate:?},{se:?}", names.join(","))?;
-            }
-            file.flush()
-        })
+        let header = ["term", "group", "level", "effect", "estimate", "se"].map(String::from).to_vec();
+        let record = |LevelEffect { term, group, level, effect, estimate, se }| {
+            vec![term, group, level, effect, format!("{estimate:?}"), format!("{se:?}")]
+        };
+        crate::table::write_records(path, [header].into_iter().chain(self.effects().map(record)))
     }
 
     /// The same model with a random term at 0, so that it predicts for the population, and needs none of that term's columns.

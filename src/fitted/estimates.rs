@@ -11,7 +11,7 @@ use crate::{
     Inputs,
     inference::{estimability::NullSpace, levels::FactorEffects, posterior::Posterior},
     linalg::products::one_fit,
-    model::Groups,
+    model::{Groups, Terms},
 };
 
 /// The estimates for the design's centred columns. Matrices are flat, in C order.
@@ -103,6 +103,23 @@ impl Estimates {
             .with("effects", Array2::from_shape_fn((g, d), |(i, a)| at(&self.group_effects, i * d + a)))
             .with("cross", padded(&self.group_cross, self.coefficients.len()))
             .with("blocks", padded(&self.group_covariance, d))
+    }
+
+    /// What the random effects outside a fit's design add to one predictor, in one of its rows.
+    pub fn outside_at(&self, terms: &Terms, predictor: usize, row: usize) -> f64 {
+        let of_groups = terms.groups.iter().flat_map(|groups| {
+            let (group, d) =
+                (groups.starts.partition_point(|&start| start <= row as i64) - 1, groups.effects.len());
+            let own = (0..d).filter(move |&a| groups.effects[a].predictor == predictor);
+            own.map(move |a| groups.z[[row, a]] * self.group_effects[group * d + a])
+        });
+        let of_levels = terms.levels.iter().flat_map(|levels| {
+            let effects = self.levels.iter().zip(&levels.rows.levels);
+            let effects = effects
+                .flat_map(|(own, levels)| &own.effects[levels[row] as usize * own.width..][..own.width]);
+            effects.zip(levels.rows.z.row(row)).map(|(effect, z)| effect * z)
+        });
+        of_groups.chain(of_levels).sum()
     }
 
     /// Effect `a` of `d` in a group, and its standard error.

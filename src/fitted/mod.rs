@@ -1,38 +1,51 @@
 //! A finished fit: its summary, its file, its predictions and its plots.
 
 mod baseline;
+mod check;
+mod compare;
+mod contrast;
 mod effects;
 mod estimates;
+mod export;
 mod levels;
 mod plot;
 mod predict;
 mod predictor;
 mod random;
 mod recover;
-#[cfg(feature = "files")]
-mod results;
+mod residuals;
 mod summary;
+#[cfg(feature = "files")]
+mod traits;
 mod values;
 
 use std::time::Duration;
 
 pub(crate) use baseline::{Baseline, Centred};
+pub use check::{Accuracy, Calibration, Check, Concurvity, Metrics};
+pub(crate) use compare::Criteria;
+pub use compare::{Comparison, Method};
+pub use contrast::{Contrast, Contrasts, Estimate, Profiles};
 pub use effects::LevelEffect;
 pub(crate) use estimates::Estimates;
+pub use export::Export;
 use indexmap::IndexMap;
 use ndarray::Array2;
+pub use plot::{Drawing, Figure};
 pub use predict::{Prediction, Wanted};
 pub use predictor::Predictor;
 pub use random::{Component, RandomEffects};
-#[cfg(feature = "files")]
-pub use results::{Results, Verdict};
+pub use residuals::Residual;
+pub(crate) use residuals::Residuals;
 use serde::{Deserialize, Serialize};
+#[cfg(feature = "files")]
+pub use traits::{Reported, Results, Scan, Verdict};
 pub use values::Fitted;
 
 use crate::{
     Family, Report, Warning,
-    inference::{Coefficient, Smooth, Tests, survival::Survival},
-    model::{Dropped, Integration},
+    inference::{Coefficient, Smooth, TermTest, Tests, intervals, survival::Survival},
+    model::{Dropped, Integration, Term},
     util::reals,
 };
 
@@ -64,6 +77,18 @@ pub struct Fit {
     pub has_sampling_weights: bool,
     /// The number of clusters, if the covariance is robust to dependence within those.
     pub clusters: Option<usize>,
+    /// Whether the covariance is a sandwich, as it is with clusters or sampling weights too.
+    pub is_robust: bool,
+    /// Whether the coefficients have Firth's penalty.
+    pub is_firth: bool,
+    /// Whether the covariance allows for the choice of the smoothing parameters.
+    pub is_unconditional: bool,
+    /// The criterion that `reml` is the value of.
+    pub method: Method,
+    /// The level of the intervals in its summary and its fitted values.
+    pub level: f64,
+    /// Whether its summary has its [ratios](Self::ratios).
+    pub shows_ratios: bool,
     /// For the Cox model, its events, its concordance and its tests of proportional hazards.
     pub survival: Option<Survival>,
     /// The criterion that was minimised, as mgcv reports it.
@@ -75,6 +100,9 @@ pub struct Fit {
     /// The conditional AIC, with no allowance for the choice of smoothing parameters.
     #[serde(with = "reals")]
     pub aic: f64,
+    /// The same with that allowance, which is R's `AIC()` of an mgcv fit. It is NaN if random effects are outside the design.
+    #[serde(with = "reals")]
+    pub aic_corrected: f64,
     /// The deviance or, for a family that is written as a log density, −2 times the log likelihood.
     #[serde(with = "reals")]
     pub deviance: f64,
@@ -98,6 +126,8 @@ pub struct Fit {
     pub parametric: Vec<Coefficient>,
     /// A formula's smooths.
     pub smooths: Vec<Smooth>,
+    /// If they were asked for, the tests of each parametric term with several coefficients, and of each smooth against a line.
+    pub term_tests: Vec<TermTest>,
     /// The standard deviations and correlations of each group's random effects, by the group's name.
     pub random: IndexMap<String, RandomEffects>,
     /// How the random effects were integrated out, unless there are none or the response is Gaussian.
@@ -112,6 +142,9 @@ pub struct Fit {
     pub sp: IndexMap<String, f64>,
     /// The fitted values, if they were asked for.
     pub fitted: Option<Fitted>,
+    /// If they were asked for, a residual for each of the model's or the cohort's rows, which is NaN where a trait is missing.
+    #[serde(with = "reals")]
+    pub residuals: Vec<f64>,
     /// For a formula, what it takes to predict, to plot, and to save the model.
     pub predictor: Option<Predictor>,
     /// What the user should know before trusting the fit.
@@ -122,9 +155,51 @@ pub struct Fit {
     pub elapsed: Duration,
 }
 
+/// The exponential of a coefficient, with its interval.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ratio {
+    /// The coefficient's name.
+    pub name: String,
+    /// `odds_ratio`, `risk_ratio`, `rate_ratio`, `hazard_ratio` or `ratio`.
+    pub kind: &'static str,
+    /// The estimated value.
+    pub estimate: f64,
+    /// The lower end of the interval.
+    pub low: f64,
+    /// The upper end.
+    pub high: f64,
+}
+
 impl Fit {
     pub(crate) fn tests(&mut self) -> Tests<'_> {
-        Tests { parametric: &mut self.parametric, smooths: &mut self.smooths }
+        Tests { parametric: &mut self.parametric, smooths: &mut self.smooths, wholes: &mut self.term_tests }
+    }
+
+    /// The standard errors to either side of an estimate, in its intervals.
+    pub(crate) fn reach(&self) -> f64 {
+        intervals::reach(self.level, (!self.family.has_known_scale()).then(|| self.residual_df()))
+    }
+
+    /// The exponential of each parametric coefficient that has an estimate, if that is a ratio.
+    pub fn ratios(&self) -> Vec<Ratio> {
+        let Some(recipe) = self.predictor.as_ref().map(|predictor| &predictor.saved.design) else {
+            return Vec::new();
+        };
+        let parametric = recipe.terms.iter().filter(|term| !term.random && term.smooth.is_none());
+        let terms = parametric.flat_map(|term| std::iter::repeat_n(term, term.coefficients()));
+        let ratio = |(own, term): (&Coefficient, &Term)| {
+            let kind = intervals::ratio_name(&self.family, term.predictor, recipe.is_of_logarithm())?;
+            let [low, high] = own.interval(self.level).map(f64::exp);
+            (!own.se.is_nan() && !term.is_constant()).then(|| Ratio {
+                name: own.name.clone(),
+                kind,
+                estimate: own.estimate.exp(),
+                low,
+                high,
+            })
+        };
+        self.parametric.iter().zip(terms).filter_map(ratio).collect()
     }
 
     /// The share of the null deviance that it explains. A log density has no such share.

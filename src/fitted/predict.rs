@@ -8,17 +8,23 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Centred, Fitted, Predictor, predictor::Saved};
 use crate::{
-    Concern, Engine, Error, Inputs, Report, Result, Value, Warning,
+    Concern, Engine, Error, Inputs, Report, Result, Warning,
     design::Design,
+    inference::intervals::USUAL_LEVEL,
     linalg::products::array,
     model::{Basis, Coefficients, Evaluated, Groups, Layout, LevelRows, Rows, Term, by_column},
     table::Table,
+    util::parallel,
 };
 
 /// What a prediction should give beyond the defaults.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Wanted {
+    /// The level of the intervals, if not 0.95.
+    pub level: Option<f64>,
+    /// Whether to give the exponential of the first predictor, as `exp_eta`, with its interval.
+    pub exponentiate: bool,
     /// Whether to give each term's part of η. The default is not to.
     pub terms: bool,
     /// The probabilities at which to give the response's quantiles, for a family that has those.
@@ -52,17 +58,33 @@ pub struct Prediction {
     pub execution: Report,
 }
 
+impl Prediction {
+    /// Its values under their headings: the estimates with their errors, any terms' parts, and then the intervals.
+    pub fn columns(&self) -> Vec<(String, &[f64])> {
+        let all = self.fitted.columns().into_iter().map(|(name, values)| (name.to_owned(), values));
+        let mut all = Vec::from_iter(all);
+        let first_end = all.iter().position(|(name, _)| name == "eta_low").unwrap_or(all.len());
+        // The prefixes keep a term's label apart from every other heading.
+        let parts = self.terms.iter().flat_map(|(label, [values, errors])| {
+            [(format!("term:{label}"), &**values), (format!("se:{label}"), &**errors)]
+        });
+        all.splice(first_end..first_end, parts);
+        all
+    }
+}
+
 /// The terms at a table's complete rows, which are sorted by group.
-struct NewRows {
-    rows: Vec<usize>,
+pub(super) struct NewRows {
+    pub rows: Vec<usize>,
     count: usize,
-    terms: Vec<Evaluated>,
+    pub terms: Vec<Evaluated>,
     groups: Option<Groups>,
     levels: LevelRows,
-    offset: Option<Value>,
-    score: Option<Vec<f64>>,
+    /// By predictor.
+    pub offsets: Vec<Option<Vec<f64>>>,
+    pub score: Option<Vec<f64>>,
     /// Each row's stratum, if there are several.
-    strata: Vec<u32>,
+    pub strata: Vec<u32>,
     /// The places in `rows` of the rows that the fit's data cannot identify.
     unidentified: Vec<usize>,
 }
@@ -88,25 +110,53 @@ impl Predictor {
         Box::pin(self.run(engine, table, wanted))
     }
 
-    async fn run(&self, engine: &Engine, table: Arc<Table>, wanted: &Wanted) -> Result<Prediction> {
+    /// Refuses what the model cannot give.
+    pub(super) fn check_wanted(&self, wanted: &Wanted) -> Result<()> {
+        let from = wanted.from.unwrap_or(f64::MIN);
         if let Some(p) = wanted.quantiles.iter().find(|&&p| !(0.0 < p && p < 1.0)) {
-            return Err(Error::input("quantiles", format!("has {p}, but each must be above 0 and below 1")));
+            Err(Error::input("quantiles", format!("has {p}, but each must be above 0 and below 1")))
         } else if !wanted.quantiles.is_empty() && !self.family.description().has_quantiles {
             let problem = "has no quantiles, unlike gaulss, gammals, betar, scat, and a likelihood file with a `quantile`";
-            return Err(Error::input(self.family.name(), problem));
-        }
-        let from = wanted.from.unwrap_or(f64::MIN);
-        if self.saved.baseline.is_none() && !wanted.times.is_empty() {
-            return Err(Error::input(
+            Err(Error::input(self.family.name(), problem))
+        } else if self.saved.baseline.is_none() && !wanted.times.is_empty() {
+            Err(Error::input(
                 "times",
                 format!("are only for the Cox model, and this one is {}", self.family.name()),
-            ));
+            ))
         } else if let Some(time) = wanted.times.iter().find(|&&time| !(time.is_finite() && time >= from)) {
-            return Err(Error::input(
+            Err(Error::input(
                 "times",
                 format!("has {time}, but each must be finite, and not before the time that they are from"),
-            ));
+            ))
+        } else if wanted.exponentiate {
+            self.ratio_name(0).map(drop)
+        } else {
+            Ok(())
         }
+    }
+
+    /// All that is predicted for some rows, but for their terms' parts.
+    pub(super) fn values(&self, centred: &Centred, rows: &NewRows, wanted: &Wanted) -> Result<Fitted> {
+        let Saved { centres, baseline, .. } = &*self.saved;
+        let reach = self.reach(wanted.level.unwrap_or(USUAL_LEVEL))?;
+        let spread = |values: &[f64]| rows.spread(|i| values[i]);
+        let mut fitted =
+            Fitted::new(&self.family, centred, centres, rows.score.as_deref(), &wanted.quantiles, spread);
+        fitted.add_intervals(&self.family, reach);
+        for end in ["", "_low", "_high"].into_iter().filter(|_| wanted.exponentiate) {
+            let eta = fitted.others.get(&format!("eta{end}")).unwrap_or(&fitted.eta);
+            fitted.others.insert(format!("exp_eta{end}"), eta.iter().map(|eta| eta.exp()).collect());
+        }
+        let from = wanted.from.unwrap_or(f64::MIN);
+        let curves = baseline
+            .iter()
+            .flat_map(|baseline| baseline.predict(centred, &rows.strata, from, &wanted.times, reach));
+        fitted.others.extend(curves.map(|(name, values)| (name, spread(&values))));
+        Ok(fitted)
+    }
+
+    async fn run(&self, engine: &Engine, table: Arc<Table>, wanted: &Wanted) -> Result<Prediction> {
+        self.check_wanted(wanted)?;
         let this = self.clone();
         let (mut new, mut prediction) =
             engine.compute_as("evaluate the terms", move || this.evaluate(&table)).await?;
@@ -126,16 +176,8 @@ impl Predictor {
         prediction.execution.add(outputs.report());
         let (this, rows, asked) = (self.clone(), new.clone(), wanted.clone());
         let finish = move || {
-            let Saved { estimates, centres, baseline, .. } = &*this.saved;
-            let centred = Centred::new(&design, map.as_ref(), estimates, &outputs)?.with_levels(&rows.levels);
-            let spread = |values: &[f64]| rows.spread(|i| values[i]);
-            let mut fitted =
-                Fitted::new(&this.family, &centred, centres, rows.score.as_deref(), &asked.quantiles, spread);
-            let curves = baseline
-                .iter()
-                .flat_map(|baseline| baseline.predict(&centred, &rows.strata, from, &asked.times, 0.95));
-            fitted.others.extend(curves.map(|(name, values)| (name, spread(&values))));
-            Ok(fitted)
+            let centred = Centred::new(&design, map.as_ref(), &this.saved.estimates, &outputs)?;
+            this.values(&centred.with_levels(&rows.levels), &rows, &asked)
         };
         prediction.fitted = engine.compute(finish).await?;
         for time in &wanted.times {
@@ -163,16 +205,20 @@ impl Predictor {
         }
 
         let formulas = self.family.description().formulas();
-        for (index, (term, first)) in
-            self.spans().enumerate().filter(|(_, (term, _))| wanted.terms && term.predictor < formulas)
-        {
+        let spans = Vec::from_iter(
+            self.spans().enumerate().filter(|(_, (term, _))| wanted.terms && term.predictor < formulas),
+        );
+        // Each column of a basis such as `poly(x, 3)` is a term of its own.
+        for parts in spans.chunk_by(|a, b| a.1.0.label == b.1.0.label) {
+            let (index, (term, first)) = parts[0];
+            let own = index..index + parts.len();
             let this = self.clone();
             let rows = new.clone();
             let part = move || {
-                let term = &this.saved.design.terms[index];
-                let layout = Layout::new([(term, rows.terms[index].clone())], rows.rows.len())?;
-                let (design, map) = layout.finish()?;
-                Ok(with_design(this.saved.estimates.inputs(first, term.coefficients()), design.into(), &map))
+                let terms = &this.saved.design.terms[own.clone()];
+                let (design, map) =
+                    Layout::new(terms.iter().zip(rows.terms[own].to_vec()), rows.rows.len())?.finish()?;
+                Ok(with_design(this.saved.estimates.inputs(first, map.ncols()), design.into(), &map))
             };
             let outputs = engine.run(&library.graph("fitted")?, engine.compute(part).await?).await?;
             prediction.execution.add(outputs.report());
@@ -230,13 +276,12 @@ impl Predictor {
     }
 
     /// Evaluates the terms at a table's complete rows, and starts the prediction with its counts.
-    fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
+    pub(super) fn evaluate(&self, table: &Table) -> Result<(NewRows, Prediction)> {
         let design = &self.saved.design;
-        let mut rows = Vec::from_iter(0..table.rows());
-        for name in self.columns() {
-            let column = table.column(name)?;
-            rows.retain(|&row| !column.is_missing(row));
-        }
+        table.check_columns(self.columns())?;
+        let mut are_complete = vec![true; table.rows()];
+        self.variables().try_for_each(|variable| variable.clear_missing(table, &mut are_complete))?;
+        let mut rows = parallel::positions(&are_complete, |&is_complete| is_complete);
         for variable in
             self.terms().flat_map(Term::numeric).chain(design.each_offsets().flatten()).chain(&design.score)
         {
@@ -340,15 +385,13 @@ impl Predictor {
             warnings,
             execution,
         };
-        let offsets = Vec::from_iter(offsets.iter().map(Option::as_ref));
-        let offset = offsets.iter().any(Option::is_some).then(|| by_column(&offsets, rows.len()));
         Ok((
-            NewRows { rows, count, terms, groups, levels, offset, score, strata, unidentified: Vec::new() },
+            NewRows { rows, count, terms, groups, levels, offsets, score, strata, unidentified: Vec::new() },
             prediction,
         ))
     }
 
-    fn find_unidentified(
+    pub(super) fn find_unidentified(
         &self,
         design: &Design,
         map: &Mat<f64>,
@@ -391,7 +434,9 @@ impl Predictor {
     fn job(&self, new: &NewRows, design: Arc<Design>, map: &Mat<f64>) -> (&'static str, Inputs) {
         let groups = new.groups.as_ref();
         let (name, inputs) = self.saved.estimates.job(groups);
-        let inputs = with_design(inputs, design, map).with_optional("offset", new.offset.clone());
+        let offsets = Vec::from_iter(new.offsets.iter().map(Option::as_ref));
+        let offset = offsets.iter().any(Option::is_some).then(|| by_column(&offsets, new.rows.len()));
+        let inputs = with_design(inputs, design, map).with_optional("offset", offset);
         let predictors = Vec::from_iter(self.saved.design.grouped.iter().map(Term::predictor));
         let inputs = inputs
             .with_optional("z", groups.map(|groups| groups.z_for(self.family.predictors(), &predictors)));
@@ -405,7 +450,7 @@ fn with_design(inputs: Inputs, design: Arc<Design>, map: &Mat<f64>) -> Inputs {
 
 impl NewRows {
     /// From a value for each complete row to one for each of the table's.
-    fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
+    pub fn spread(&self, value: impl Fn(usize) -> f64) -> Vec<f64> {
         let mut values = vec![f64::NAN; self.count];
         self.rows.iter().enumerate().for_each(|(i, &row)| values[row] = value(i));
         self.unidentified.iter().for_each(|&i| values[self.rows[i]] = f64::NAN);

@@ -9,17 +9,17 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Baseline, Fit, estimates::Estimates, recover::recover};
+use super::{Baseline, Criteria, Fit, estimates::Estimates, recover::recover};
 use crate::{
     Error, Family, Result,
-    inference::estimability::NullSpace,
+    inference::{estimability::NullSpace, intervals},
     likelihood::Written,
-    model::{Recipe, Term, Variable},
+    model::{Observed, Recipe, Term, Variable},
     util::{atomic_file::write_atomically, limits::MAX_COEFFICIENTS, saved::read_saved},
 };
 
 /// The format of most models, and that of one with a sparse arrow, whose effects a reader of the first would overlook.
-const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 1;
 const WITH_LEVELS: u64 = 2;
 
 /// A fitted formula, which can be saved, and evaluated on other rows. Clones share it.
@@ -31,9 +31,9 @@ pub struct Predictor {
     pub(super) excluded: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Saved {
-    fitgraph_model: u64,
+    pub fitgraph_model: u64,
     family: Written,
     pub converged: bool,
     pub edf: IndexMap<String, f64>,
@@ -44,6 +44,11 @@ pub(crate) struct Saved {
     pub estimates: Estimates,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
+    /// The degrees of freedom of a scale that was estimated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub residual_df: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub criteria: Option<Criteria>,
 }
 
 impl Predictor {
@@ -53,6 +58,7 @@ impl Predictor {
         centres: &[(usize, f64)],
         estimates: Estimates,
         baseline: Option<Baseline>,
+        criteria: Option<Criteria>,
     ) -> Self {
         let saved = Saved {
             fitgraph_model: if recipe.levels.is_empty() { FORMAT } else { WITH_LEVELS },
@@ -64,6 +70,8 @@ impl Predictor {
             centres: centres.into(),
             estimates,
             baseline,
+            residual_df: Some(fit.residual_df()).filter(|df| df.is_finite() && !fit.family.has_known_scale()),
+            criteria,
         };
         Self { saved: Arc::new(saved), family: fit.family.clone(), excluded: Vec::new() }
     }
@@ -81,17 +89,40 @@ impl Predictor {
     /// Reads those columns as the fit did: with its codes for missing values and cases, and its labels as text.
     #[cfg(feature = "files")]
     pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
+        self.read_with(path, options, &[])
+    }
+
+    /// The same with the response and any weights, for [metrics](Self::metrics). For a [check](Self::check) the rows are those of
+    /// the fit, and any subset's columns are read too.
+    #[cfg(feature = "files")]
+    pub fn read_observed(
+        &self,
+        path: &Path,
+        options: &crate::table::Options,
+        is_of_fit: bool,
+    ) -> Result<crate::table::Table> {
+        self.read_with(path, options, &self.observed()?.columns(is_of_fit))
+    }
+
+    #[cfg(feature = "files")]
+    fn read_with(
+        &self,
+        path: &Path,
+        options: &crate::table::Options,
+        more: &[String],
+    ) -> Result<crate::table::Table> {
+        let columns = IndexSet::<_>::from_iter(self.columns().chain(more.iter().map(String::as_str)));
         let mut options = options.clone();
         let labelled =
             self.terms().chain(self.strata()).flat_map(|term| &term.factors).filter(|factor| factor.text);
         let levels = labelled.filter_map(|factor| Some((factor.variable.column()?, &factor.levels[..])));
         options.follow(self.saved.design.profile.as_ref(), levels);
-        for column in self.columns() {
+        for &column in &columns {
             if let Some(codes) = self.saved.design.codes.get(column) {
                 options.add_codes(column, codes);
             }
         }
-        crate::table::Table::read(path, self.columns(), &options)
+        crate::table::Table::read(path, columns, &options)
     }
 
     /// Writes a model file. One that is there already is replaced only by a whole one.
@@ -130,7 +161,7 @@ impl Predictor {
     }
 
     /// What comes from outside may have been damaged in any way.
-    fn checked(saved: Saved, family: Option<&Family>) -> Result<Self, String> {
+    pub(super) fn checked(saved: Saved, family: Option<&Family>) -> Result<Self, String> {
         let family = saved.family.read(family);
         let family =
             family.map_err(|error| format!("is damaged, or needs a family that is not built in: {error}"))?;
@@ -177,6 +208,22 @@ impl Predictor {
                 .all(|own| own.columns.len() == 1)
     }
 
+    pub(super) fn observed(&self) -> Result<&Observed> {
+        let problem = "does not say how to read its response, since it is exported or from an earlier release: fit and save it again";
+        self.saved.design.observed.as_ref().ok_or_else(|| Error::input("model", problem))
+    }
+
+    /// The standard errors to either side of an estimate, in an interval at some level.
+    pub(super) fn reach(&self, level: f64) -> Result<f64> {
+        intervals::check_level(level).map(|()| intervals::reach(level, self.saved.residual_df))
+    }
+
+    /// What the exponential of a difference in a predictor is called, unless it means nothing.
+    pub(super) fn ratio_name(&self, predictor: usize) -> Result<&'static str> {
+        let name = intervals::ratio_name(&self.family, predictor, self.saved.design.is_of_logarithm());
+        name.ok_or_else(|| intervals::no_ratios(&self.family))
+    }
+
     /// The null space, and any dropped coefficients whose null vectors the model's file does not show.
     pub(super) fn null_space(&self) -> (NullSpace, Vec<usize>) {
         match &self.saved.estimates.null_space {
@@ -204,11 +251,8 @@ impl Predictor {
         self.spans().take_while(|&(_, first)| first <= coefficient).last().map(|(term, _)| term)
     }
 
-    fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let in_terms = self
-            .terms()
-            .chain(self.strata())
-            .flat_map(|term| term.factors.iter().map(|factor| &factor.variable).chain(term.numeric()));
+    pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let in_terms = self.terms().chain(self.strata()).flat_map(Term::variables);
         in_terms.chain(self.saved.design.each_offsets().flatten()).chain(&self.saved.design.score)
     }
 }

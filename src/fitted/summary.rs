@@ -4,7 +4,7 @@ use std::fmt::{self, Formatter};
 
 use super::Fit;
 use crate::{
-    inference::{Test, survival::Survival},
+    inference::{Test, intervals::percent, survival::Survival},
     likelihood::Description,
     model::Dropped,
 };
@@ -38,24 +38,36 @@ impl fmt::Display for Fit {
 
         let letter = if known { 'z' } else { 't' };
         let rows = self.parametric.iter().map(|term| {
-            let numbers = [number(term.estimate, 5), number(term.se, 4), fixed(term.estimate / term.se, 3)];
+            let [low, high] = term.interval(self.level).map(|end| number(end, 4));
+            let numbers =
+                [number(term.estimate, 5), number(term.se, 4), low, high, fixed(term.estimate / term.se, 3)];
             row(&term.name, numbers, term.p, term.test)
         });
-        let headings = ["Estimate", "Std. Error", &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
+        let [low, high] = &ends(self.level);
+        let headings =
+            ["Estimate", "Std. Error", low, high, &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
         table(f, "Parametric coefficients", &headings, rows.collect())?;
-        let ratios =
-            self.parametric.iter().filter(|term| self.survival.is_some() && !term.se.is_nan()).map(|term| {
-                let [low, high] = term.interval(0.95);
-                let numbers = [term.estimate, low, high].map(|value| number(value.exp(), 4));
-                [term.name.clone()].into_iter().chain(numbers).chain([String::new()]).collect()
+        for own in self.ratios().chunk_by(|a, b| a.kind == b.kind).filter(|_| self.shows_ratios) {
+            let rows = own.iter().map(|ratio| {
+                line(&ratio.name, [ratio.estimate, ratio.low, ratio.high].map(|value| number(value, 4)))
             });
-        table(f, "Hazard ratios", &["Ratio", "2.5%", "97.5%"], ratios.collect())?;
+            table(f, &format!("{}s", titled(own[0].kind)), &["Ratio", low, high], rows.collect())?;
+        }
         let rows = self.smooths.iter().map(|term| {
             let numbers = [fixed(term.edf, 3), fixed(term.reference_df, 3), fixed(term.statistic, 2)];
             row(&term.label, numbers, term.p, term.test)
         });
         let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
         table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
+        let rows = self.term_tests.iter().filter(|term| !term.df.is_nan());
+        let rows = rows
+            .map(|term| row(&term.label, [term.df.to_string(), fixed(term.statistic, 2)], term.p, term.test));
+        table(
+            f,
+            "Tests of whole terms",
+            &["df", if known { "Chi.sq" } else { "F" }, "p-value"],
+            rows.collect(),
+        )?;
         let tests = self.survival.iter().flat_map(|survival| &survival.proportional_hazards);
         let rows = tests.map(|test| {
             row(&test.label, [fixed(test.statistic, 2), test.df.to_string()], test.p, Test::Wald)
@@ -63,9 +75,15 @@ impl fmt::Display for Fit {
         table(f, "Tests of proportional hazards", &["Chi.sq", "df", "p-value"], rows.collect())?;
         if self.formula.is_some() {
             writeln!(f, "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1")?;
-            let mut tests =
-                self.parametric.iter().map(|term| term.test).chain(self.smooths.iter().map(|term| term.test));
-            if tests.any(|test| test == Test::LikelihoodRatio) {
+            let mut tests = self
+                .parametric
+                .iter()
+                .map(|term| term.test)
+                .chain(self.smooths.iter().map(|term| term.test))
+                .chain(self.term_tests.iter().map(|term| term.test));
+            if self.is_firth {
+                writeln!(f, "The estimates have Firth's penalty. (LR): from the penalised likelihood ratio")?;
+            } else if tests.any(|test| test == Test::LikelihoodRatio) {
                 writeln!(
                     f,
                     "(LR): from a likelihood-ratio test, since too few events are behind the statistic beside it"
@@ -100,9 +118,11 @@ impl fmt::Display for Fit {
         let scale = if self.scale == 1.0 { "1".into() } else { number(self.scale, 5) };
         writeln!(
             f,
-            "-REML = {:.3}   AIC = {}   Scale est. = {scale}   n = {}",
+            "-{} = {:.3}   AIC = {}   Corrected AIC = {}   Scale est. = {scale}   n = {}",
+            self.method,
             self.reml,
             fixed(self.aic, 2),
+            fixed(self.aic_corrected, 2),
             self.n
         )?;
         if let Some([controls, cases]) =
@@ -115,6 +135,11 @@ impl fmt::Display for Fit {
         }
         if let Some(clusters) = self.clusters {
             writeln!(f, "Errors are robust, from {clusters} clusters")?;
+        } else if self.is_robust && !self.has_sampling_weights {
+            writeln!(f, "Errors are robust")?;
+        }
+        if self.is_unconditional {
+            writeln!(f, "Errors allow for the choice of the smoothing parameters")?;
         }
         if self.has_sampling_weights {
             writeln!(
@@ -122,9 +147,10 @@ impl fmt::Display for Fit {
                 "The weights are sampling weights: their scale does not matter, and errors are by the sandwich"
             )?;
         }
-        let Dropped { unmatched, missing, zero_weight } = self.dropped;
+        let Dropped { unmatched, excluded, missing, zero_weight } = self.dropped;
         for (count, cause) in [
             (unmatched, "an ID that a joined file lacks"),
+            (excluded, "being outside the subset"),
             (missing, "a missing value"),
             (zero_weight, "a zero weight"),
         ] {
@@ -135,7 +161,7 @@ impl fmt::Display for Fit {
         let devices = self.execution.devices.join(" and ");
         let seconds = self.elapsed.as_secs_f64();
         let outcome = if self.converged { "Converged" } else { "Not converged" };
-        writeln!(f, "{outcome} after {} REML steps", self.iterations)?;
+        writeln!(f, "{outcome} after {} {} steps", self.iterations, self.method)?;
 
         write!(f, "Fitted in {seconds:.2} s on {devices}: {}", self.execution.reason)
     }
@@ -152,7 +178,7 @@ impl Fit {
         for (group, own) in &self.random {
             let mark = if own.is_singular { "on the boundary" } else { "" };
             for (name, sd) in &own.sd {
-                let [low, high] = sd.interval(0.95);
+                let [low, high] = sd.interval(self.level);
                 variances.push(line(
                     format!("{group} {name}"),
                     &[sd.estimate.powi(2), sd.estimate, low, high],
@@ -160,7 +186,7 @@ impl Fit {
                 ));
             }
             for (names, correlation) in &own.correlation {
-                let [low, high] = correlation.interval(0.95);
+                let [low, high] = correlation.interval(self.level);
                 correlations.push(line(format!("{group} {names}"), &[correlation.estimate, low, high], mark));
             }
         }
@@ -170,8 +196,9 @@ impl Fit {
                     .concat(),
             );
         }
-        table(f, "Variance components", &["Variance", "Std. Dev.", "2.5%", "97.5%"], variances)?;
-        table(f, "Correlations of random effects", &["Correlation", "2.5%", "97.5%"], correlations)?;
+        let [low, high] = &ends(self.level);
+        table(f, "Variance components", &["Variance", "Std. Dev.", low, high], variances)?;
+        table(f, "Correlations of random effects", &["Correlation", low, high], correlations)?;
         let integrated = self.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group);
         match (integrated, self.quadrature_points) {
             (Some(group), Some(points)) => {
@@ -196,7 +223,22 @@ pub(super) fn scales(description: &Description) -> String {
         .join(", ")
 }
 
-fn row<const N: usize>(name: &str, numbers: [String; N], p: f64, test: Test) -> Vec<String> {
+/// The headings of an interval's ends.
+pub(super) fn ends(level: f64) -> [String; 2] {
+    [0.5 - 0.5 * level, 0.5 + 0.5 * level].map(percent)
+}
+
+/// A key such as `odds_ratio`, as words with a capital.
+pub(super) fn titled(key: &str) -> String {
+    key[..1].to_uppercase() + &key[1..].replace('_', " ")
+}
+
+/// A row of a [`table`] with no mark.
+pub(super) fn line(name: &str, numbers: impl IntoIterator<Item = String>) -> Vec<String> {
+    [name.into()].into_iter().chain(numbers).chain([String::new()]).collect()
+}
+
+pub(super) fn row<const N: usize>(name: &str, numbers: [String; N], p: f64, test: Test) -> Vec<String> {
     let stars =
         [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")].into_iter().find(|(level, _)| p < *level);
     let p = if p < 2e-16 { "<2e-16".into() } else { number(p, 3) };
@@ -206,7 +248,12 @@ fn row<const N: usize>(name: &str, numbers: [String; N], p: f64, test: Test) -> 
 }
 
 /// Each row has a name, a number for each heading, and a mark. A table with no rows is left out.
-fn table(f: &mut Formatter<'_>, title: &str, headings: &[&str], mut rows: Vec<Vec<String>>) -> fmt::Result {
+pub(super) fn table(
+    f: &mut Formatter<'_>,
+    title: &str,
+    headings: &[&str],
+    mut rows: Vec<Vec<String>>,
+) -> fmt::Result {
     if rows.is_empty() {
         return Ok(());
     }
@@ -222,7 +269,7 @@ fn table(f: &mut Formatter<'_>, title: &str, headings: &[&str], mut rows: Vec<Ve
     writeln!(f)
 }
 
-fn fixed(value: f64, decimals: usize) -> String {
+pub(super) fn fixed(value: f64, decimals: usize) -> String {
     if value.is_finite() { format!("{value:.decimals$}") } else { "NA".into() }
 }
 

@@ -35,7 +35,8 @@ pub struct Fitted {
     #[serde(with = "reals")]
     pub mu_se: Vec<f64>,
     /// Any other predictors, predictions and quantiles, such as `eta.1`, `p:high` or `q0.9`, each followed by its
-    /// standard error, such as `eta.1_se`.
+    /// standard error, such as `eta.1_se`. Then come the ends of each one's interval, such as `mu_low` and `mu_high`, and last a
+    /// fit's `y` and its residuals.
     #[serde(with = "reals")]
     pub others: IndexMap<String, Vec<f64>>,
 }
@@ -94,12 +95,48 @@ impl Fitted {
         Self { eta, eta_se, mu, mu_se, others: columns }
     }
 
+    /// Adds the ends of an interval that goes so many standard errors to either side, for each column that has an error.
+    pub(crate) fn add_intervals(&mut self, family: &Family, reach: f64) {
+        let columns = self.columns();
+        let mut added = Vec::new();
+        for [(name, values), (_, errors)] in columns.as_chunks().0 {
+            let band = |row: usize| match *name {
+                "mu" if family.is_scalar() => {
+                    let ends = [-reach, reach]
+                        .map(|by| family.mean(family.within(self.eta[row] + by * self.eta_se[row])));
+                    if ends[0] > ends[1] { [ends[1], ends[0]] } else { ends }
+                }
+                _ => interval(family, name, [values[row], errors[row]], reach),
+            };
+            let (low, high): (Vec<_>, Vec<_>) =
+                (0..values.len()).into_par_iter().with_min_len(RUN).map(|row| band(row).into()).unzip();
+            added.extend([(format!("{name}_low"), low), (format!("{name}_high"), high)]);
+        }
+        self.others.extend(added);
+    }
+
     /// Each column, with its name.
     pub fn columns(&self) -> Vec<(&str, &[f64])> {
         let first = [("eta", &self.eta), ("eta_se", &self.eta_se), ("mu", &self.mu), ("mu_se", &self.mu_se)];
         let others = self.others.iter().map(|(name, values)| (&**name, values));
         first.into_iter().chain(others).map(|(name, values)| (name, &**values)).collect()
     }
+}
+
+/// By the delta method, on a scale that keeps a probability between 0 and 1, and an amount above 0.
+pub(super) fn interval(family: &Family, name: &str, [value, se]: [f64; 2], reach: f64) -> [f64; 2] {
+    let range = family.support().range();
+    let is_of_response = name == "mu" || name.starts_with("q0.");
+    let is_share = ["p:", "p_", "risk"].iter().any(|start| name.starts_with(start))
+        || is_of_response && *range.end() <= 1.0;
+    let is_amount = name == "sd" || is_of_response && *range.start() >= 0.0;
+    [-reach * se, reach * se].map(|by| match value {
+        _ if is_share && 0.0 < value && value < 1.0 => {
+            1.0 / (1.0 + (1.0 / value - 1.0) * (-by / (value * (1.0 - value))).exp())
+        }
+        _ if is_amount && value > 0.0 => value * (by / value).exp(),
+        _ => value + by,
+    })
 }
 
 impl Predicted<'_> {

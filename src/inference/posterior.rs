@@ -39,7 +39,7 @@ pub struct Sums<'a> {
     /// Pearson's statistic, and the sum in Fletcher's correction to it.
     pub pearson: f64,
     pub skew: f64,
-    /// Under sampling weights, Σ uuᵀ over the rows' scores.
+    /// For robust errors, Σ uuᵀ over the scores of the rows or the clusters.
     pub score_variance: Option<MatRef<'a, f64>>,
     pub effects: Vec<Effect<'a>>,
     pub levels: Option<LevelPosterior<'a>>,
@@ -55,9 +55,11 @@ pub struct Posterior<'a> {
     pub inverse: MatRef<'a, f64>,
     /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
     pub influence: Mat<f64>,
-    /// Under sampling weights, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ + S)H⁻¹, with u each row's score.
+    /// For robust errors, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ / φ + S)H⁻¹.
     /// Under quadrature, H⁻¹ with an allowance for the variances.
     pub sandwich: Option<Mat<f64>>,
+    /// What the covariance that is reported adds to that, for the choice of the smoothing parameters. No test of a whole term has it.
+    pub allowance: Option<Mat<f64>>,
     pub edf_total: f64,
     pub scale: f64,
     pub deviance: f64,
@@ -99,15 +101,18 @@ impl<'a> Posterior<'a> {
         let dispersion = pearson / (n - edf_total) / (1.0 + (skew / n).max(-0.9));
         let random = mode.outcome.terms().smooths.iter().filter(|span| span.precision.is_some());
         let penalty = mode.basis.penalty(mode.rho);
+        let scale = residual_df.map_or(1.0, |_| dispersion);
         Self {
+            allowance: None,
             beta: &mode.beta[..gram.nrows()],
             gram,
             inverse,
             influence,
-            sandwich: score_variance.map(|variance| inverse * (variance + &penalty) * inverse),
+            sandwich: score_variance
+                .map(|variance| inverse * (variance / scale.max(f64::MIN_POSITIVE) + &penalty) * inverse),
             penalty,
             edf_total,
-            scale: residual_df.map_or(1.0, |_| dispersion),
+            scale,
             deviance,
             pearson,
             dispersion,
@@ -126,7 +131,11 @@ impl<'a> Posterior<'a> {
 
     /// The covariance of `map` times the working coefficients.
     pub fn covariance(&self, map: &Mat<f64>) -> Mat<f64> {
-        sandwich(self.unscaled_covariance(), transposed(map.as_ref()).as_ref()) * self.scale
+        let widened = self.allowance.as_ref().map(|allowance| allowance + self.unscaled_covariance());
+        sandwich(
+            widened.as_ref().map_or(self.unscaled_covariance(), Mat::as_ref),
+            transposed(map.as_ref()).as_ref(),
+        ) * self.scale
     }
 
     pub fn edf(&self, columns: Range<usize>) -> f64 {

@@ -7,20 +7,18 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    group_test,
+    TermTest, group_test, intervals,
     posterior::Posterior,
     wald::{Verdict, penalised_test, smooth_test},
 };
-use crate::{
-    model::Span,
-    stats::{quantiles, tail},
-    util::reals,
-};
+use crate::{model::Span, stats::tail, util::reals};
 
 /// The tests of all of a fit's terms.
 pub struct Tests<'a> {
     pub parametric: &'a mut [Coefficient],
     pub smooths: &'a mut [Smooth],
+    /// Empty unless they were asked for.
+    pub wholes: &'a mut [TermTest],
 }
 
 /// A parametric coefficient. One that was dropped as collinear is 0, and the rest of it is NaN.
@@ -40,6 +38,9 @@ pub struct Coefficient {
     pub p: f64,
     /// The test that gave the p-value.
     pub test: Test,
+    /// If the scale was estimated, its degrees of freedom.
+    #[serde(default)]
+    residual_df: Option<f64>,
 }
 
 /// A smooth term, with the test that it is zero.
@@ -85,9 +86,9 @@ impl fmt::Display for Test {
 }
 
 impl Coefficient {
-    /// Wald's interval at a level such as 0.95, for a known scale.
+    /// Wald's interval at a level such as 0.95.
     pub fn interval(&self, level: f64) -> [f64; 2] {
-        let reach = quantiles::normal(0.5 + 0.5 * level) * self.se;
+        let reach = intervals::reach(level, self.residual_df) * self.se;
         [self.estimate - reach, self.estimate + reach]
     }
 
@@ -98,7 +99,14 @@ impl Coefficient {
             let se =
                 if posterior.mode.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
             let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
-            Self { name: terms.names[j].clone(), estimate: beta[j], se, p, test: Test::Wald }
+            Self {
+                name: terms.names[j].clone(),
+                estimate: beta[j],
+                se,
+                p,
+                test: Test::Wald,
+                residual_df: posterior.residual_df,
+            }
         };
         terms.parametric.iter().copied().map(coefficient).collect()
     }

@@ -262,6 +262,12 @@ impl Family {
         eta[0]
     }
 
+    /// The nearest η at which the likelihood exists.
+    pub(crate) fn within(&self, eta: f64) -> f64 {
+        let allowed = self.description.eta.range();
+        eta.clamp(*allowed.start(), *allowed.end())
+    }
+
     /// μ and dμ/dη.
     pub(crate) fn mean_and_slope(&self, eta: f64) -> (f64, f64) {
         let mut slope = [0.0];

@@ -8,10 +8,14 @@ use std::{
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 
-use super::{Model, Response, Rows, Template, Terms, response::left_side};
+use super::{
+    Model, Response, Rows, Template, Terms, Typical,
+    formula::{Usable, is_of_logarithm},
+    response::left_side,
+};
 use crate::{
     Error, Family, Result, Warning,
-    table::{Table, Trait},
+    table::{Factor, Table, Trait},
     util::parallel::{self, GRAIN},
 };
 
@@ -28,8 +32,11 @@ struct Shared {
     weights: Option<String>,
     /// The columns that each trait's response is made with.
     beside: Table,
-    /// The table's rows in which a covariate is missing.
+    /// The table's rows that lack a covariate or are outside the subset, and the number of the latter.
     incomplete: Vec<usize>,
+    excluded: usize,
+    /// The columns with few values, such as sex.
+    factors: Vec<(String, Factor)>,
     /// For each of the table's rows that is in the design, its place there.
     places: Vec<usize>,
     /// The random intercepts that may compete with a residual variance, with the level of each row of the design.
@@ -66,18 +73,16 @@ impl Cohort {
         let is_integrated = model.terms.levels.as_ref().is_some_and(|levels| levels.integrated.effects > 0);
         let mut places = vec![usize::MAX; table.rows()];
         model.response.rows.iter().enumerate().for_each(|(place, &row)| places[row] = place);
-        let covariates =
-            template.right.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
-        let is_incomplete = |&row: &usize| {
-            places[row] == usize::MAX && covariates.iter().any(|column| column.is_missing(row))
-        };
         let mut learned = template.clone();
+        let Usable { flags, excluded, .. } = learned.right.usable(table)?;
         learned.right.learn(table, &model.response.rows)?;
         Ok(Self(Arc::new(Shared {
             template: learned,
             weights: weights.map(String::from),
             beside: table.only(template.beside_each_trait().chain(weights))?,
-            incomplete: (0..table.rows()).filter(is_incomplete).collect(),
+            incomplete: parallel::positions(&flags, |is_usable| !is_usable),
+            excluded,
+            factors: plain_factors(&model, table)?,
             intercepts: if has_residual || is_integrated { intercepts(&model, table)? } else { Vec::new() },
             aliased_columns: OnceLock::new(),
             places,
@@ -105,6 +110,11 @@ impl Cohort {
         &self.0.template
     }
 
+    /// Whether each response is the natural logarithm of something.
+    pub(crate) fn is_of_logarithms(&self) -> bool {
+        is_of_logarithm(&self.0.template.to_string())
+    }
+
     pub(crate) fn model(&self) -> &Model {
         &self.0.model
     }
@@ -119,18 +129,27 @@ impl Cohort {
         Ok(self.0.aliased_columns.get_or_init(|| found))
     }
 
-    /// Checks a trait as a single fit checks its response.
-    pub(crate) fn outcome(&self, values: Trait) -> Result<Outcome> {
+    /// Checks a trait as a single fit checks its response, and that it has so many cases.
+    pub(crate) fn outcome(&self, values: Trait, min_cases: usize) -> Result<Outcome> {
         let shared = &self.0;
         let name = values.name().to_owned();
         if shared.template.columns().chain(shared.weights.as_deref()).any(|column| column == name) {
             return Err(Error::input(name, "is used by the model, and cannot be a trait too"));
         }
+        let skipped =
+            |cases: f64| Error::TooFewCases { name: name.clone(), cases: cases as usize, wanted: min_cases };
+        if min_cases > 0 && values.is_uniform(self.rows()) {
+            return Err(skipped(0.0));
+        }
         let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
         let mut formula = shared.template.of(&name);
         let mut response =
             left_side::response(&table, &mut formula, shared.model.family(), shared.weights.as_deref())?;
-        if parallel::position(&response.rows, |&row| shared.places[row] == usize::MAX).is_some() {
+        response.dropped.missing = response.dropped.missing.saturating_sub(shared.excluded);
+        response.dropped.excluded = shared.excluded;
+        if response.events.min(response.count as f64) < min_cases as f64 {
+            return Err(skipped(response.events.min(response.count as f64)));
+        } else if parallel::position(&response.rows, |&row| shared.places[row] == usize::MAX).is_some() {
             return Err(Error::input(name, "was not read from the same files as the covariates"));
         }
         let has_residual = response.family.is_linear_model() || response.has_latent_residual();
@@ -168,6 +187,22 @@ impl Cohort {
         response.offsets.iter_mut().flatten().for_each(|offset| *offset = Vec::new());
         Some(packed)
     }
+}
+
+/// Each column of the fixed terms that has two or three levels, at the rows of the design.
+fn plain_factors(model: &Model, table: &Table) -> Result<Vec<(String, Factor)>> {
+    let covariates =
+        model.terms.recipe.iter().flat_map(|recipe| &recipe.covariates).flat_map(|own| &own.typical);
+    let mut factors = Vec::new();
+    for (name, typical) in covariates {
+        let (column, rows) = (table.column(name)?, &model.response.rows);
+        if matches!(typical, Typical::Levels { levels, .. } if levels.len() <= 3)
+            && !rows.iter().any(|&row| column.is_missing(row))
+        {
+            factors.push((name.clone(), column.factor(rows, table.ranks())?));
+        }
+    }
+    Ok(factors)
 }
 
 fn intercepts(model: &Model, table: &Table) -> Result<Vec<(String, Vec<u32>)>> {
@@ -232,6 +267,32 @@ impl Outcome {
     /// The row of the design that a row of its response is in.
     pub fn place(&self, row: usize) -> usize {
         self.of_trait.as_ref().map_or(row, |of_trait| of_trait.cohort.0.places[of_trait.response.rows[row]])
+    }
+
+    /// y in a row of the design, with the row of its response unless it is packed. `None` for a row that it lacks.
+    pub fn at_place(&self, place: usize) -> Option<(f64, Option<usize>)> {
+        let row = match (&self.of_trait, self.packed()) {
+            (_, Some(packed)) => return (packed[place] != LACKING).then(|| (packed[place].into(), None)),
+            (Some(of_trait), None) => {
+                of_trait.response.rows.binary_search(&self.model.response.rows[place]).ok()?
+            }
+            (None, None) => place,
+        };
+        Some((self.response().y[row], Some(row)))
+    }
+
+    /// For a trait, each column of few levels, with the only one that it has among the rows whose y is `wanted`.
+    pub fn only_levels(&self, is_wanted: impl Fn(f64) -> bool) -> Vec<(&str, &str)> {
+        let Some(cohort) = self.cohort() else { return Vec::new() };
+        let whole = self.unpacked();
+        let rows = whole.response().y.iter().enumerate().filter(|(_, y)| is_wanted(**y));
+        let places = Vec::from_iter(rows.map(|(row, _)| whole.place(row)));
+        let factors = cohort.0.factors.iter().filter(|(_, factor)| factor.levels.len() > 1);
+        let only = factors.filter_map(|(name, Factor { levels, codes })| {
+            let first = codes[*places.first()?];
+            places.iter().all(|&place| codes[place] == first).then(|| (&**name, &*levels[first as usize]))
+        });
+        only.collect()
     }
 
     /// Whether it is a trait that is missing in some of the design's rows.

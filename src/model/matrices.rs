@@ -97,6 +97,7 @@ impl Model {
             share.clone().into(),
             &family,
             parallel::tabulate(n, |row| !is_missing(row)),
+            0,
             weights.as_deref().map(|w| ("weights", w)),
         )?;
         let infinite = response.rows.iter().find(|&&row| is_odd[row]);
@@ -121,6 +122,7 @@ impl Model {
         let centred: Vec<_> = (1..p).filter(|&column| intercept && penalty_on(column).is_none()).collect();
         let means = centre(&mut x, &centred, &response)?;
         let terms = Terms {
+            probe: Default::default(),
             recipe: None,
             groups: None,
             levels: None,
@@ -188,5 +190,5 @@ fn penalty(label: String, matrix: &Array2<f64>, p: usize) -> Result<Penalty> {
     let root = Mat::from_fn(width - null, width, |i, j| {
         (largest * values[null + i]).sqrt() * vectors[(j, null + i)]
     });
-    Ok(Penalty { label, columns, root, fixed: None })
+    Ok(Penalty::new(label, columns, root, None))
 }

@@ -12,7 +12,8 @@ mod working_basis;
 
 use std::sync::Arc;
 
-pub use basis::{Basis, ThinPlate};
+pub(crate) use basis::expanded;
+pub use basis::{BSplines, Basis, Radial, ThinPlate};
 pub use cohort::Cohort;
 pub(crate) use cohort::{LACKING, Outcome};
 pub(crate) use formula::Variable;
@@ -20,8 +21,11 @@ pub use formula::{Formula, Integration, Template};
 pub use matrices::Matrices;
 use ndarray::{Array1, Array2, ArrayView1};
 pub use response::Dropped;
-pub(crate) use response::{INDEX, Index, Response, RiskSets, Sample, Slot};
-pub(crate) use terms::{Coefficients, Evaluated, Layout, LevelRows, Levels, Recipe, Rows, Span, levels};
+pub(crate) use response::{INDEX, Index, Observed, Response, RiskSets, Sample, Slot};
+pub(crate) use terms::{
+    Bins, Coefficients, Covariate, Curves, Evaluated, Layout, LevelRows, Levels, Marginal, Recipe, Rows,
+    Span, Typical, levels,
+};
 pub use terms::{Groups, Penalty, Term, Terms};
 pub(crate) use working_basis::{PenaltyGroup, WorkingBasis};
 

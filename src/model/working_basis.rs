@@ -14,7 +14,7 @@ use petgraph::unionfind::UnionFind;
 use super::{Penalty, Terms};
 use crate::{
     Error, Result,
-    linalg::products::{reach, times},
+    linalg::products::{reach, select, times},
 };
 
 #[derive(Clone)]
@@ -106,48 +106,41 @@ impl WorkingBasis {
                 .enumerate()
                 .for_each(|(local, place)| stacked[(i, place)] = penalties[j].root[(row, local)] / norms[j]);
         }
-        // A ridge or a random effect's penalty is a multiple of the identity, and may be large.
-        let size = columns.len();
-        let length = stacked.col(0).norm_max();
-        let is_ridge = || {
-            (0..size).all(|j| reach(stacked.as_ref(), j).len() == 1 && stacked.col(j).norm_max() == length)
-        };
-        let has_all_rows =
-            || IndexSet::<_>::from_iter((0..size).map(|j| reach(stacked.as_ref(), j).start)).len() == size;
-        let (values, mut vectors) =
-            if members.len() == 1 && stacked.nrows() == size && is_ridge() && has_all_rows() {
-                (Col::from_fn(size, |_| length), Mat::identity(size, size))
+        // Smooths that share an `id` are rotated apart, so that each keeps its own coefficients.
+        let first = &penalties[members[0]];
+        let parts = if first.parts.len() > 1 { first.parts.clone() } else { vec![columns.len()] };
+        let mut roots = Mat::zeros(owners.len(), 0);
+        let mut range = Vec::new();
+        let mut start = 0;
+        for &size in &parts {
+            let places = Vec::from_iter(start..start + size);
+            start += size;
+            let is_own = |&i: &usize| parts.len() == 1 || places.iter().any(|&j| stacked[(i, j)] != 0.0);
+            let rows = Vec::from_iter((0..owners.len()).filter(is_own));
+            let block = if parts.len() == 1 {
+                std::mem::replace(&mut stacked, Mat::new())
             } else {
-                let refused =
-                    |_| Error::input(&penalties[members[0]].label, "has a penalty that is not finite");
-                stacked
-                    .svd()
-                    .map(|svd| (svd.S().column_vector().to_owned(), svd.V().to_owned()))
-                    .map_err(refused)?
+                select(stacked.as_ref(), &rows, &places)
             };
-        let roots =
-            if members.len() == 1 {
-                Mat::from_fn(owners.len(), owners.len(), |i, j| {
-                    if i == j { values[i] * norms[members[0]] } else { 0.0 }
-                })
-            } else {
-                let rank = values.iter().take_while(|&&value| value > 1e-7 * values[0]).count();
-                let rotated = &stacked * vectors.subcols(0, rank);
-                Mat::from_fn(owners.len(), rank, |i, j| rotated[(i, j)] * norms[owners[i]])
-            };
-        settle(vectors.get_mut(.., roots.ncols()..));
-        for (j, &column) in columns.iter().enumerate() {
-            columns.iter().enumerate().for_each(|(i, &row)| self.rotation[(row, column)] = vectors[(i, j)]);
-            if j < roots.ncols() {
-                self.roots
-                    .col_mut(column)
-                    .subrows_mut(self.owners.len(), owners.len())
-                    .copy_from(roots.col(j));
+            let refused = || Error::input(&first.label, "has a penalty that is not finite");
+            let (own, vectors) = rotate(&block, members.len() == 1).ok_or_else(refused)?;
+            roots.resize_with(owners.len(), range.len() + own.ncols(), |_, _| 0.0);
+            for (j, &column) in places.iter().map(|&place| &columns[place]).enumerate() {
+                places
+                    .iter()
+                    .enumerate()
+                    .for_each(|(i, &row)| self.rotation[(columns[row], column)] = vectors[(i, j)]);
+                if j < own.ncols() {
+                    for (&row, value) in rows.iter().zip(own.col_as_slice(j)) {
+                        roots[(row, range.len())] = value * norms[owners[row]];
+                        self.roots[(self.owners.len() + row, column)] = value * norms[owners[row]];
+                    }
+                    range.push(column);
+                }
             }
         }
         self.owners.extend(&owners);
-        let columns = columns.iter().copied().take(roots.ncols()).collect();
-        self.groups.push(PenaltyGroup { penalties: members, roots, owners, columns });
+        self.groups.push(PenaltyGroup { penalties: members, roots, owners, columns: range });
         Ok(())
     }
 
@@ -231,7 +224,7 @@ impl PenaltyGroup {
     /// The ratio of a lone penalty's mean eigenvalue to its least.
     pub fn spread(&self) -> Option<f64> {
         let rank = self.roots.ncols();
-        let min_eigenvalue = || self.roots[(rank - 1, rank - 1)].powi(2);
+        let min_eigenvalue = || (0..rank).map(|j| self.roots[(j, j)].powi(2)).fold(f64::INFINITY, f64::min);
         (self.penalties.len() == 1).then(|| self.roots.squared_norm_l2() / rank as f64 / min_eigenvalue())
     }
 
@@ -242,6 +235,29 @@ impl PenaltyGroup {
         let root = scaled(self.roots.as_ref(), &self.owners, &rho);
         times(root.transpose(), root.as_ref())
     }
+}
+
+/// Some stacked roots on their range, where a lone penalty's is diagonal, and the rotation that puts that range first.
+fn rotate(stacked: &Mat<f64>, is_lone: bool) -> Option<(Mat<f64>, Mat<f64>)> {
+    // A ridge or a random effect's penalty is a multiple of the identity, and may be large.
+    let (count, size) = stacked.shape();
+    let length = stacked.col(0).norm_max();
+    let is_ridge =
+        || (0..size).all(|j| reach(stacked.as_ref(), j).len() == 1 && stacked.col(j).norm_max() == length);
+    let has_all_rows =
+        || IndexSet::<_>::from_iter((0..size).map(|j| reach(stacked.as_ref(), j).start)).len() == size;
+    let (values, mut vectors) = if is_lone && count == size && is_ridge() && has_all_rows() {
+        (Col::from_fn(size, |_| length), Mat::identity(size, size))
+    } else {
+        stacked.svd().map(|svd| (svd.S().column_vector().to_owned(), svd.V().to_owned())).ok()?
+    };
+    let roots = if is_lone {
+        Mat::from_fn(count, count, |i, j| if i == j { values[i] } else { 0.0 })
+    } else {
+        stacked * vectors.subcols(0, values.iter().take_while(|&&value| value > 1e-7 * values[0]).count())
+    };
+    settle(vectors.get_mut(.., roots.ncols()..));
+    Some((roots, vectors))
 }
 
 /// Turns a null space to axes that depend on the space alone, and that go from its first coefficients to its last.

@@ -40,6 +40,8 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/solve.toml"),
     include_str!("../../graphs/leverage.toml"),
     include_str!("../../graphs/traces.toml"),
+    include_str!("../../graphs/marginal.toml"),
+    include_str!("../../graphs/firth.toml"),
     include_str!("../../graphs/theta.toml"),
     include_str!("../../graphs/mixed-blocks.toml"),
     include_str!("../../graphs/mixed-pirls.toml"),

@@ -39,3 +39,12 @@ pub fn gamma(p: f64, shape: f64) -> f64 {
 pub fn beta(p: f64, a: f64, b: f64) -> f64 {
     of(Beta::new(a, b).ok().filter(|_| (a + b).is_finite()).ok_or(()), p)
 }
+
+/// Of some sorted values, by R's default rule.
+pub fn of_sample(sorted: &[f64], p: f64) -> f64 {
+    let Some(last) = sorted.len().checked_sub(1) else { return f64::NAN };
+    let place = p.min(1.0) * last as f64;
+    let below = (place + 1e-9) as usize;
+    let share = (place - below as f64).max(0.0);
+    sorted[below] + share * (sorted[last.min(below + 1)] - sorted[below])
+}

@@ -41,6 +41,18 @@ impl Column {
         });
     }
 
+    pub(super) fn make_missing(&mut self, rows: &[usize]) {
+        match self {
+            Self::Numbers(values) => rows.iter().for_each(|&row| values[row] = f64::NAN),
+            Self::Labels(labels) => labels.make_missing(rows),
+        }
+    }
+
+    /// Whether it has labels that are not all numbers, truth values or dates.
+    pub fn lacks_numbers(&self) -> bool {
+        matches!(self, Self::Labels(labels) if labels.numbers().is_none())
+    }
+
     /// Whether it has a value in any of this rank's rows.
     pub fn has_values(&self) -> bool {
         (0..self.len()).any(|row| !self.is_missing(row))

@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// A column on the rows used, with only the levels that occur there, in order.
+#[derive(Debug)]
 pub(crate) struct Factor {
     pub levels: Vec<CompactString>,
     pub codes: Vec<u32>,
@@ -65,6 +66,12 @@ fn sort_prefix(label: &str) -> u128 {
 }
 
 impl Factor {
+    /// Keeps the levels that occur, in their order.
+    pub fn of_codes(levels: &[CompactString], codes: Vec<u32>, ranks: &Ranks) -> Result<Self> {
+        let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;
+        Ok(Self::new(codes, &parallel::positions(&occurs, |&occurs| occurs), |code| levels[code].clone()))
+    }
+
     /// Numbers the `used` codes again, in the order given.
     fn new(mut codes: Vec<u32>, used: &[usize], level: impl Fn(usize) -> CompactString + Sync) -> Self {
         let mut places = vec![0; used.iter().max().map_or(0, |last| last + 1)];

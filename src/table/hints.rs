@@ -134,3 +134,12 @@ pub(super) fn is_number(label: &str) -> bool {
 pub(super) fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()
 }
+
+/// Goes after the refusal of one name, and lists the others that are not known either.
+pub(super) fn also_unknown<'a>(names: impl Iterator<Item = &'a str>, known: &[&String]) -> String {
+    let line = |name: &str| {
+        let hint = crate::error::nearest(name, known.iter().map(|known| known.as_str()));
+        format!("\n  and there is no column `{}`{hint}", printable(name))
+    };
+    names.take(20).map(line).collect()
+}

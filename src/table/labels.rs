@@ -62,6 +62,11 @@ impl Labels {
         self.codes.push(code);
     }
 
+    pub(super) fn make_missing(&mut self, rows: &[usize]) {
+        rows.iter().for_each(|&row| self.codes[row] = None);
+        self.numbers.take();
+    }
+
     /// Leaves one of each level.
     pub(super) fn merge(&mut self) {
         let Self { levels, mut codes, .. } = mem::take(self);

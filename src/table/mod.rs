@@ -11,6 +11,8 @@ mod journal;
 mod labels;
 mod origin;
 #[cfg(feature = "files")]
+mod phenotypes;
+#[cfg(feature = "files")]
 mod read;
 mod traits;
 #[cfg(feature = "files")]
@@ -28,6 +30,8 @@ pub(crate) use journal::Journal;
 pub(crate) use labels::Labels;
 pub(crate) use origin::Origins;
 #[cfg(feature = "files")]
+pub use phenotypes::Phenotypes;
+#[cfg(feature = "files")]
 pub(crate) use read::LevelColumns;
 #[cfg(feature = "files")]
 #[doc(hidden)]
@@ -36,10 +40,10 @@ pub use read::files_of;
 pub use read::{Case, Decimal, Missing, Options, Traits};
 pub use traits::Trait;
 #[cfg(feature = "files")]
-pub(crate) use write::text as as_field;
-#[cfg(feature = "files")]
 #[doc(hidden)]
 pub use write::{Ids, write_csv};
+#[cfg(feature = "files")]
+pub(crate) use write::{number_field, write_records};
 
 use crate::{Error, Message, Result, Warning, error::nearest, message::message, ranks::Ranks};
 
@@ -149,6 +153,30 @@ impl Table {
         self.columns
             .get(name)
             .ok_or_else(|| Error::input(name, format!("is not a column of the table{}", hint())))
+    }
+
+    /// Refuses all of some names that are not columns, at once.
+    pub(crate) fn check_columns<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<()> {
+        let mut unknown = names.filter(|name| !self.columns.contains_key(*name));
+        let Some(Err(Error::Input { name, problem })) = unknown.next().map(|name| self.column(name)) else {
+            return Ok(());
+        };
+        Err(Error::Input {
+            name,
+            problem: problem.then(hints::also_unknown(unknown, &Vec::from_iter(self.columns.keys()))),
+        })
+    }
+
+    /// A copy in which only some rows have values.
+    pub(crate) fn missing_outside(&self, is_in: &[bool]) -> Self {
+        let mut table = self.clone();
+        let outside = Vec::from_iter((0..is_in.len()).filter(|&row| !is_in[row]));
+        table.columns.values_mut().for_each(|column| column.make_missing(&outside));
+        table
+    }
+
+    pub(crate) fn is_from_files(&self) -> bool {
+        self.origins.rows().is_some()
     }
 
     /// A column that must be numeric. As in R, `TRUE` and `FALSE` count as 1 and 0, and dates as days since 1970.

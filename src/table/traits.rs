@@ -58,6 +58,20 @@ impl Trait {
         Self { table: self.table.and_then(joined), name: self.name }
     }
 
+    /// Whether it has one value at most in some rows, and so no cases.
+    pub(crate) fn is_uniform(&self, rows: &[usize]) -> bool {
+        fn is_uniform<T: PartialEq>(mut values: impl Iterator<Item = T>) -> bool {
+            values.next().is_none_or(|first| values.all(|value| value == first))
+        }
+        match self.table.as_ref().map(|table| &table.columns[0]) {
+            Ok(Column::Numbers(values)) => {
+                is_uniform(rows.iter().filter_map(|&row| values.get(row)).filter(|x| !x.is_nan()))
+            }
+            Ok(Column::Labels(labels)) => is_uniform(rows.iter().filter_map(|&row| *labels.codes.get(row)?)),
+            Err(_) => false,
+        }
+    }
+
     /// Refuses several ranks: batches go side by side, and ranks must make their calls one at a time.
     pub(crate) fn refuse(ranks: &Ranks) -> Result<()> {
         let problem = "cannot be shared among several ranks: give each process traits and results of its own";
@@ -75,10 +89,7 @@ impl Trait {
             ));
         }
         let had_values = column.has_values();
-        match column {
-            Column::Numbers(values) => left_out.iter().for_each(|&row| values[row] = f64::NAN),
-            Column::Labels(labels) => left_out.iter().for_each(|&row| labels.codes[row] = None),
-        }
+        column.make_missing(left_out);
         if had_values && !column.has_values() {
             return Err(Error::input(self.name, "is missing in every row whose covariates are complete"));
         }

@@ -80,6 +80,28 @@ pub fn write_csv(path: &Path, ids: &Ids, rows: &[usize], columns: &[(&str, &[f64
     if ids.1.ranks.rank() == 0 { write_atomically(path, |file| send(file)) } else { send(&mut io::sink()) }
 }
 
+/// Writes a small table, in which whatever is not a number is users' text.
+pub(crate) fn write_records(path: &Path, records: impl Iterator<Item = Vec<String>>) -> io::Result<()> {
+    write_atomically(path, |file| {
+        let mut file = io::BufWriter::new(file);
+        for fields in records {
+            let field =
+                |field: &String| if field.parse::<f64>().is_ok() { field.clone() } else { text(field) };
+            writeln!(file, "{}", Vec::from_iter(fields.iter().map(field)).join(","))?;
+        }
+        file.flush()
+    })
+}
+
+/// A number with all its digits, or `NA`.
+pub(crate) fn number_field(value: f64) -> String {
+    match value {
+        _ if value.is_nan() => "NA".into(),
+        _ if value.fract() == 0.0 && value.abs() < 1e15 => value.to_string(),
+        _ => format!("{value:?}"),
+    }
+}
+
 /// Users' text, made safe from a spreadsheet. A negative ID is no formula, and must still match its source.
 pub(super) fn guarded(field: &str) -> String {
     let is_formula = field.trim_start().starts_with(['=', '+', '-', '@']) && field.parse::<i128>().is_err();

@@ -64,7 +64,13 @@ fn the_example_gives_mgcvs_answers() {
         text.lines().nth(1).unwrap().split(',').map(|field| field.parse().unwrap()).collect();
     assert_eq!(
         (text.lines().next(), text.lines().count(), first[0]),
-        (Some("row,eta,eta_se,mu,mu_se"), 3001, 1.0)
+        (
+            Some(
+                "row,eta,eta_se,mu,mu_se,eta_low,eta_high,mu_low,mu_high,y,residual,residual_pearson,residual_deviance"
+            ),
+            3001,
+            1.0
+        )
     );
     for (got, want) in first[1..].iter().zip([-2.631405, 0.155191, 0.067144]) {
         assert_near("the first row", *got, want, 1e-4);
@@ -157,7 +163,8 @@ fn the_example_gives_the_same_fit_from_two_files_in_other_dialects() {
     assert_eq!(got["beta"], want["beta"]);
     assert_eq!((&got["dropped"]["unmatched"], &got["dropped"]["missing"]), (&1.into(), &1.into()));
     assert!(got["warnings"][0].as_str().unwrap().contains("no partner for 1 of the 3002 rows"));
-    assert!(fs::read_to_string(out).unwrap().starts_with("IID,row,eta,eta_se,mu,mu_se\n00000,3,-2.63"));
+    let text = fs::read_to_string(out).unwrap();
+    assert!(text.starts_with("IID,row,eta,eta_se,mu,mu_se,") && text.contains("deviance\n00000,3,-2.63"));
 }
 
 #[cfg(unix)]

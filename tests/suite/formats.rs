@@ -65,7 +65,10 @@ fn models_of_every_kind_of_term_are_read_whole_and_predict_as_they_did() {
         let (code, _, errors) = fitgraph(&args);
         assert_eq!(code, 0, "{errors}");
         let [got, want] = [fs::read_to_string(&out).unwrap(), text(&format!("{name}-predictions.csv"))];
-        let [got, want] = [&got, &want].map(|all| Vec::from_iter(all.split([',', '\n'])));
+        // Later columns come after those that it had.
+        let width = want.lines().next().unwrap().split(',').count();
+        let [got, want] =
+            [&got, &want].map(|all| Vec::from_iter(all.lines().flat_map(|line| line.split(',').take(width))));
         assert_eq!(got.len(), want.len());
         for (got, want) in got.into_iter().zip(want) {
             match want.parse::<f64>() {

@@ -267,7 +267,7 @@ fn a_hint_in_words_leads_to_a_fit() {
     for (refused, words, followed, coefficients) in [
         ("y ~ t2(x, z)", "use te()", "y ~ te(x, z)", 25),
         ("y ~ s(x, z, bs='cr')", "use te()", "y ~ te(x, z, bs='cr')", 25),
-        ("y ~ s(x, z, school, k=3)", "use te()", "y ~ te(x, z, school, k=3)", 27),
+        ("y ~ s(x, z, school, bs='cr', k=3)", "use te()", "y ~ te(x, z, school, k=3)", 27),
         ("y ~ group + s(x, k=4):group", "`by=`", "y ~ group + s(x, k=4, by=group)", 12),
         ("y ~ s(school)", "lower k", "y ~ s(school, k=8)", 8),
         ("y ~ s(sick)", "plain term", "y ~ sick", 2),
@@ -335,7 +335,6 @@ fn the_options_that_a_refusal_names_read_the_codes_as_meant() {
 #[test]
 fn a_reference_level_is_found_however_its_number_is_written() {
     let data = Schools::new();
-    assert!(data.refusal("y ~ relevel(group, 'b')", &[]).contains("--reference COLUMN=LEVEL"));
     for (term, reference, names) in [
         ("group", "group=b", ["groupa", "groupc"]),
         ("factor(dose)", "dose=1.00", ["factor(dose)0.5", "factor(dose)2.5"]),

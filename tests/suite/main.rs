@@ -5,6 +5,8 @@
 #[macro_use]
 mod support;
 
+#[cfg(feature = "cli")]
+mod analysis;
 mod arrow;
 mod calibration;
 mod caps;

@@ -241,8 +241,11 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
                 "owner" => inputs.with(port, array![0i64, 1, 0, 1, 1, 0, 0]),
                 "rho" => inputs.with(port, rho.slice(s![..fits, ..])),
                 "root" if name == "traces" => inputs.with(port, random(rng, (2, 7, P))),
-                "matrix" | "covariance" | "penalty" | "root" | "inverse" | "pilot_gram" => {
+                "matrix" | "covariance" | "penalty" | "root" | "inverse" | "whole" | "pilot_gram" => {
                     inputs.with(port, square.slice(s![..fits, .., ..]))
+                }
+                "fixed" | "penalised" => {
+                    inputs.with(port, Array2::from_shape_fn((2, P), |(_, j)| u8::from(j > 5)))
                 }
                 "theta" | "before" => inputs.with(port, array![0.7, 3.0]),
                 "pilot_deviance" => inputs.with(port, array![70.0, 30.0]),

@@ -47,7 +47,8 @@ impl Folder {
 fn the_training_rows_give_the_fitted_values_again() {
     let folder = Folder::with_model(None, FORMULA);
     assert_eq!(folder.predict(COHORT, &[]), (0, String::new(), String::new()));
-    assert!(folder.read("out.csv") == folder.read("fitted.csv"));
+    let [out, fitted] = ["out.csv", "fitted.csv"].map(|name| folder.read(name));
+    assert!(out.lines().eq(fitted.lines().map(|line| line.rsplitn(5, ',').last().unwrap())));
     let (_, summary, _) =
         fitgraph(&["fit", COHORT, "--formula", FORMULA, "--start", &folder.path("model.json")]);
     for part in ["Variance components:", "\nResidual ", "AIC = ", "Converged after 0 REML steps"] {
@@ -88,7 +89,7 @@ fn ids_and_levels_keep_their_spelling_and_text_stays_text() {
     let lines = Vec::from_iter(out.lines().map(|line| Vec::from_iter(line.split(','))));
     assert_eq!(
         lines[0][..10].join(" "),
-        "who row eta eta_se mu mu_se term:(Intercept) se:(Intercept) term:factor(code) se:factor(code)"
+        "who row eta eta_se mu mu_se term:(Intercept) se:(Intercept) term:factor(code) se:factor(code) eta_low eta_high mu_low mu_high"
     );
     assert_eq!([lines[1][0], lines[2][0], lines[1][8], lines[3][2]], ["007", "'=1+1", "0.0", "NA"]);
     assert_ne!(lines[1][2], lines[2][2]);

@@ -103,12 +103,13 @@ impl Share {
     /// Puts a function of an output in its place.
     pub fn replace(&mut self, name: &'static str, change: impl FnOnce(&[f64]) -> Vec<f64>) -> Result<()> {
         let values = change(self.slice(name)?);
-        self.set(name, values);
+        self.replaced.insert(0, (name, values));
         Ok(())
     }
 
-    pub fn set(&mut self, name: &'static str, values: Vec<f64>) {
-        self.replaced.insert(0, (name, values));
+    /// The objective that a Newton loop reached, or NaN if it did not converge.
+    pub fn minimum(&self) -> Result<f64> {
+        if self.slice::<u8>("converged")?[0] == 0 { Ok(f64::NAN) } else { self.scalar("objective") }
     }
 
     /// An output with so many columns.

@@ -133,7 +133,7 @@ async fn problems(
             }
             let passes = shares.iter().map(sums).collect::<Result<Vec<_>>>()?;
             let start = Start::new(&outcome, basis, &passes, &totals, &options)?;
-            Ok(Problem::new(outcome, start, totals, shared))
+            Ok(Problem::new(outcome, start, totals, shared, &options))
         })
     });
     join_all(problems).await

@@ -4,34 +4,36 @@
 
 mod batch;
 mod first_pass;
+mod firth;
 mod proxy;
 mod responses;
 mod risk_sets;
+mod rows;
 mod runner;
 mod structure;
 mod task;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 pub use batch::{Batch, Share};
 use bytemuck::cast_slice;
-use faer::Mat;
+use faer::{ColRef, Mat, MatRef};
 pub use first_pass::set_up;
+use futures_util::future::{OptionFuture, join, try_join_all};
 use ndarray::{Array1, Array2, Array3, array};
 pub use proxy::Proxy;
+pub use rows::Finished;
 pub use runner::Runner;
 pub use task::{SPARE_GUESSES, Source, Task};
 
 use super::{Options, problem::Problem};
 use crate::{
-    Error, Family, Inputs, Program, Result, Status, Value,
-    fitted::{Centred, Estimates, Fitted},
-    inference::{likelihood_ratio::testable, posterior::Sums},
-    linalg::products::{array, times},
-    model::{Terms, WorkingBasis},
+    Error, Inputs, Program, Result, Status, Value,
+    fitted::Method,
+    inference::{likelihood_ratio::testable, posterior::Sums, robust},
+    linalg::products::{array, sandwich, times},
+    model::WorkingBasis,
 };
-
-use futures_util::future::{OptionFuture, join};
 
 /// The log λ of a penalty that holds a term at 0, and minus that of one that leaves it alone.
 const HELD: f64 = 300.0;
@@ -77,11 +79,12 @@ pub struct Pause {
     pub at_few: usize,
 }
 
-/// One fit's covariance from `search.toml`, and the outputs of `score-variance.toml` if it has sampling weights.
+/// One fit's covariance from `search.toml`.
 pub struct Covariance {
     structure: Arc<dyn structure::Structure>,
     outputs: Share,
-    scores: Option<Share>,
+    /// For robust errors, Σ uuᵀ in C order.
+    scores: Option<Vec<f64>>,
     /// Those of `cox-report.toml`, for the Cox model.
     risks: Option<Share>,
 }
@@ -130,10 +133,8 @@ impl<'a> Evaluator<'a> {
         let problems = || far.iter().map(|(_, problem)| problem);
         let rho =
             |problem: &Problem| problem.hyperparameters.start()[problem.hyperparameters.smoothing()].to_vec();
-        let inputs = ["map", "roots", "owner"]
-            .into_iter()
-            .fold(Inputs::new(), |inputs, name| inputs.and(&self.penalties.only(name)));
-        let inputs = inputs
+        let inputs = self
+            .roots()
             .with_optional("held", held(&live, problems()))
             .with("rho", live.stack(problems().map(rho)))
             .with("start", live.stack(problems().map(|problem| problem.widened(problem.first_guess()))))
@@ -166,6 +167,12 @@ impl<'a> Evaluator<'a> {
             .with("resumed", live.stack_among_zeros(searches.iter().map(|search| search.state)))
             .with("start", live.stack(searches.iter().map(|search| search.beta)))
             .with("pause", array![limits[0], limits[1]]);
+        let penalised = (searches[0].problem.method == Method::Ml).then(|| {
+            let mut mask = Array2::<u8>::ones((live.width, self.basis.size()));
+            self.basis.unpenalised().into_iter().for_each(|j| mask.column_mut(j).fill(0));
+            mask
+        });
+        let inputs = inputs.with_optional("penalised", penalised);
         let proxy = self.runner.proxy.as_ref().filter(|_| source == Source::Proxy);
         let inputs = inputs.with_optional(
             "map",
@@ -187,25 +194,42 @@ impl<'a> Evaluator<'a> {
         if self.runner.model.family().has_risk_sets() {
             return self.with_risk_sets(trials, shares).await;
         }
-        let is_sampled = |trial: &Trial| trial.problem.outcome.response().has_sampling_weights;
-        let sampled = Vec::from_iter(trials.iter().copied().filter(is_sampled));
-        let mut scores = Vec::new();
-        if !sampled.is_empty() {
-            let live = self.batch.only(sampled.iter().map(|trial| trial.place));
-            let inputs = self
-                .map()
-                .with("beta", betas(&live, &sampled))
-                .with_optional("shape", trial_parameters(&live, &sampled));
-            scores = self.run(Task::ScoreVariance, &live, inputs).await?;
-        }
-        let mut scores = scores.into_iter();
+        let robust = Vec::from_iter(trials.iter().copied().filter(|trial| trial.problem.is_robust));
+        let mut scores = self.score_variances(&robust).await?.into_iter();
         let covariance = |(trial, outputs): (&Trial, Share)| Covariance {
             structure: self.runner.structure.clone(),
             outputs,
-            scores: is_sampled(trial).then(|| scores.next()).flatten(),
+            scores: trial.problem.is_robust.then(|| scores.next()).flatten(),
             risks: None,
         };
         Ok(trials.iter().zip(shares).map(covariance).collect())
+    }
+
+    /// The device sums over single rows of one predictor, and the host over clusters or several predictors.
+    async fn score_variances(&mut self, trials: &[Trial<'_>]) -> Result<Vec<Vec<f64>>> {
+        let Some(response) = trials.first().map(|trial| trial.problem.outcome.response()) else {
+            return Ok(Vec::new());
+        };
+        if response.family.is_scalar() && response.clusters.is_none() {
+            let live = self.batch.only(trials.iter().map(|trial| trial.place));
+            let inputs = self
+                .map()
+                .with("beta", betas(&live, trials))
+                .with_optional("shape", trial_parameters(&live, trials));
+            let shares = self.run(Task::ScoreVariance, &live, inputs).await?;
+            return shares.iter().map(|share| share.slice("variance").map(<[f64]>::to_vec)).collect();
+        }
+        let each = trials.iter().map(|trial| {
+            let (outcome, basis, family) =
+                (trial.problem.outcome.clone(), self.basis.clone(), trial.problem.family_at(trial.rho));
+            let local = &basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
+            self.runner.engine.compute_one_of(trials.len(), "sum the scores", move || {
+                let variance = robust::score_variance(&outcome.unpacked(), &family, &local);
+                let own = array(&sandwich(variance.as_ref(), basis.map.as_ref())).into_iter().collect();
+                outcome.response().ranks().sums("the scores", own)
+            })
+        });
+        try_join_all(each).await
     }
 
     /// Frees what only the searches need. None may be asked for again.
@@ -214,16 +238,16 @@ impl<'a> Evaluator<'a> {
         self.runner.release();
     }
 
-    /// The least penalised deviance of each trial with one of its [`testable`] terms held at 0, or NaN if that is not found.
-    pub async fn refit(&mut self, trials: &[Trial<'_>], terms: &[usize]) -> Result<Vec<f64>> {
+    /// The least penalised deviance of each trial with some [`testable`] terms held at 0, which have these of the model's
+    /// coefficients. The outputs are those of `pirls.toml`.
+    pub async fn refit(&mut self, trials: &[Trial<'_>], fixed: &[Range<usize>]) -> Result<Vec<Share>> {
         let smoothing = trials[0].problem.hyperparameters.smoothing();
         let (roots, owners) = holds(&self.basis, trials[0].problem);
         let penalties = smoothing.end + testable(self.runner.model.terms()).count();
-        let rhos = trials.iter().zip(terms).map(|(trial, term)| {
-            let mut rho = trial.rho[smoothing.clone()].to_vec();
-            rho.resize(penalties, -HELD);
-            rho[smoothing.end + term] = HELD;
-            rho
+        let rhos = trials.iter().zip(fixed).map(|(trial, columns)| {
+            let holds = testable(trial.problem.outcome.terms())
+                .map(|own| if columns.contains(&own.start) { HELD } else { -HELD });
+            Vec::from_iter(trial.rho[smoothing.clone()].iter().copied().chain(holds))
         });
         let live = self.batch.only(trials.iter().map(|trial| trial.place));
         let task = Task::Refit { roots: owners.len(), penalties };
@@ -236,45 +260,15 @@ impl<'a> Evaluator<'a> {
             .with("rho", live.stack(rhos))
             .with("start", betas(&live, trials))
             .with_optional("shape", trial_parameters(&live, trials));
-        let objective = |share: &Share| match share.slice::<u8>("converged")?[0] {
-            0 => Ok(f64::NAN),
-            _ => share.scalar("objective"),
-        };
-        self.run(task, &live, inputs).await?.iter().map(objective).collect()
-    }
-
-    /// A value for each row of the design, in the order of the data.
-    pub async fn fitted(
-        &mut self,
-        problem: &Problem,
-        family: &Family,
-        estimates: &Estimates,
-    ) -> Result<Fitted> {
-        let terms = self.runner.model.terms.clone();
-        let response = self.runner.model.response.clone();
-        let (graph, inputs) = estimates.job(terms.groups());
-        let outputs = self.runner.run_fitted(graph, inputs.with("map", terms.map())).await?;
-        // A trait has fitted values for the rows that it lacks too, which its own may not identify.
-        let null_space = problem.outcome.cohort().map(|_| estimates.null_space.clone()).unwrap_or_default();
-        let (model, estimates) = (self.runner.model.clone(), estimates.clone());
-        let arranged = move |values: &[f64]| {
-            let values = null_space.mask(values, &terms.design, terms.map.as_ref());
-            terms.unsorted(values)
-        };
-        let family = family.clone();
-        let score =
-            move || response.beside.last().filter(|_| response.family.description().has_score).cloned();
-        let finish = move || {
-            let Terms { design, map, centres, .. } = model.terms();
-            let rows = Centred::new(design, map.as_ref(), &estimates, &outputs)?;
-            let rows = model.terms().levels.iter().fold(rows, |rows, levels| rows.with_levels(&levels.rows));
-            Ok(Fitted::new(&family, &rows, centres, score().as_deref(), &[], arranged))
-        };
-        self.runner.engine.compute(finish).await
+        self.run(task, &live, inputs).await
     }
 
     fn map(&self) -> Inputs {
         self.penalties.only("map")
+    }
+
+    fn roots(&self) -> Inputs {
+        self.map().and(&self.penalties.only("roots")).and(&self.penalties.only("owner"))
     }
 
     fn penalised<'p>(&self, live: &Batch, problems: impl Iterator<Item = &'p Problem>) -> Inputs {
@@ -296,9 +290,7 @@ impl Covariance {
             for name in self.structure.outputs_by_column() {
                 self.outputs.replace(name, |rows| problem.narrowed_rows(rows))?;
             }
-            let mut scores = self.scores.iter_mut();
-            scores
-                .try_for_each(|share| share.replace("variance", |matrix| problem.narrowed_square(matrix)))?;
+            self.scores = self.scores.map(|matrix| problem.narrowed_square(&matrix));
         }
         Ok(self)
     }
@@ -316,7 +308,10 @@ impl Covariance {
             inverse: self.outputs.square("inverse")?,
             pearson: residuals[0],
             skew: residuals[1],
-            score_variance: self.scores.as_ref().map(|share| share.square("variance")).transpose()?,
+            score_variance: self
+                .scores
+                .as_ref()
+                .map(|all| MatRef::from_row_major_slice(all, all.len().isqrt(), all.len().isqrt())),
             effects: Vec::new(),
             levels: None,
         };

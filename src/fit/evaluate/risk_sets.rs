@@ -32,20 +32,16 @@ impl Evaluator<'_> {
             self.runner.report.add(reported.report());
             let risks = live.shares(reported).pop();
             let mut scores = None;
-            if outcome.response().is_robust() {
+            if trial.problem.is_robust {
                 let basis = self.basis.clone();
                 let shares = self.run(Task::ScoreVariance, &live, beta).await?;
-                let sum = move |mut share: Share| {
+                let sum = move |share: Share| {
                     let [expected, risks, means, table] =
                         ["expected", "risks", "means", "table"].map(|name| share.slice(name));
                     let parts =
                         RowScores { expected: expected?, risks: risks?, means: means?, table: table? };
                     let variance = survival::score_variance(&outcome, &risk_sets, &parts);
-                    share.set(
-                        "variance",
-                        array(&sandwich(variance.as_ref(), basis.map.as_ref())).into_iter().collect(),
-                    );
-                    Ok(share)
+                    Ok(Vec::from_iter(array(&sandwich(variance.as_ref(), basis.map.as_ref()))))
                 };
                 scores = self
                     .runner

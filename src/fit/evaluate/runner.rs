@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Engine, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
     engine::Path,
-    fitted::Estimates,
+    fitted::{Estimates, Method},
     graph::{Graph, Step},
     inference::survival::report_inputs,
     linalg::products::array,
@@ -41,6 +41,7 @@ pub struct Runner {
     pub report: Report,
     pub model: Model,
     pub structure: Arc<dyn Structure>,
+    method: Method,
     /// Where the search is traced. The bands of many searches at once would only hide each other.
     pub searches: Recorder,
     /// The most fits in a batch.
@@ -71,7 +72,7 @@ pub struct Kept {
 
 impl Runner {
     /// A runner for a single fit, which keeps no program longer than it uses it.
-    pub fn new(engine: Engine, model: &Model) -> Self {
+    pub fn new(engine: Engine, model: &Model, method: Method) -> Self {
         let offset = model.offsets().map(Resident::new);
         Self {
             searches: engine.recorder().clone(),
@@ -79,6 +80,7 @@ impl Runner {
             report: Report::default(),
             model: model.clone(),
             structure: structure::of(model),
+            method,
             width: 1,
             is_on_gpu: false,
             proxy: None,
@@ -100,6 +102,7 @@ impl Runner {
             report: Report::default(),
             model: self.model.clone(),
             structure: self.structure.clone(),
+            method: self.method,
             searches: Recorder::default(),
             width,
             is_on_gpu,
@@ -264,9 +267,10 @@ impl Runner {
     /// Runs a task for a batch with `p` working coefficients, and gives each fit's outputs.
     pub async fn run(&mut self, task: Task, batch: &Batch, p: usize, inputs: Inputs) -> Result<Vec<Share>> {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
-        let inputs =
-            batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
-        let program = self.program(job, Some(batch)).await?;
+        let responses = (task != Task::Predictors).then_some(batch);
+        let inputs = responses.map(Batch::inputs).unwrap_or_default().and(&inputs);
+        let inputs = inputs.with_optional("active", batch.mask().filter(|_| task.is_masked()));
+        let program = self.program(job, responses).await?;
         let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
@@ -396,6 +400,8 @@ impl Runner {
             Task::RiskReport => (library.graph("cox-report")?, Inputs::new()),
             Task::FirstPass => (library.graph("pass")?, Inputs::new()),
             Task::Settle => (library.graph("pirls")?, Inputs::new()),
+            Task::Firth => (library.graph("firth")?, Inputs::new()),
+            Task::Predictors => (library.graph("predictor")?, Inputs::new()),
             _ => self.structure.graph(library, job)?,
         };
         let graph = if has_risk_sets { graph.with_risk_sets() } else { graph };
@@ -412,9 +418,13 @@ impl Runner {
             Task::Refit { .. } => {
                 graph.set("tolerance", (0.02 / self.model.response.count as f64).min(1e-6))?
             }
-            Task::ScoreVariance | Task::RiskReport => graph,
+            Task::Firth => graph.set("residuals", i64::from(self.model.family().is_scalar()))?,
+            Task::ScoreVariance | Task::RiskReport | Task::Predictors => graph,
         };
         let mut inputs = self.design.clone().and(&job.shapes(&self.model)).and(&inputs);
+        if let (Task::Search { .. }, Method::Ml) = (job.task, self.method) {
+            inputs = inputs.with("penalised", Input::shape::<u8>(&[job.fits, job.p]));
+        }
         if let (Task::Search { source: Source::Proxy, .. }, Some(proxy)) = (job.task, &self.proxy) {
             inputs =
                 inputs.with("x", &proxy.design).with("map", Input::shape::<f64>(&[proxy.map.nrows(), job.p]));

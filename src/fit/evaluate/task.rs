@@ -24,6 +24,9 @@ pub enum Task {
         has_residuals: bool,
     },
     ScoreVariance,
+    Firth,
+    /// Each row's η, without any random effects outside the design.
+    Predictors,
     /// The sums over the risk sets that a finished Cox fit needs.
     RiskReport,
     /// PIRLS under so many rows of roots, which make so many penalties.
@@ -58,8 +61,8 @@ impl Task {
     /// Whether a fit may run it again and again.
     pub fn is_repeated(self) -> bool {
         match self {
-            Self::FirstPass | Self::Search { .. } | Self::Refit { .. } => true,
-            Self::Settle | Self::Blocks | Self::ScoreVariance | Self::RiskReport => false,
+            Self::FirstPass | Self::Search { .. } | Self::Refit { .. } | Self::Firth => true,
+            Self::Settle | Self::Blocks | Self::ScoreVariance | Self::RiskReport | Self::Predictors => false,
         }
     }
 
@@ -104,6 +107,13 @@ impl Job {
         let r = terms.penalties.iter().map(|penalty| penalty.root.nrows()).sum();
         let m = terms.penalties.len();
         match task {
+            Task::Predictors => Inputs::new()
+                .with("map", Input::shape::<f64>(&[q, p]))
+                .with("beta", Input::shape::<f64>(&[fits, p]))
+                .with_optional("active", (fits > 1).then(|| Input::shape::<u8>(&[fits]))),
+            Task::Firth => penalised(r)
+                .with("rho", Input::shape::<f64>(&[fits, m]))
+                .with("fixed", Input::shape::<u8>(&[fits, p])),
             Task::RiskReport => rows
                 .with("beta", Input::shape::<f64>(&[fits, q]))
                 .with("times", Input::shape::<f64>(&[slots]))

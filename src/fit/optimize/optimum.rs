@@ -11,6 +11,7 @@ use crate::{
 };
 
 /// The end of a search, which need not be a [minimum](Self::is_minimum).
+#[derive(Clone)]
 pub struct Optimum {
     pub rho: Vec<f64>,
     /// The working coefficients, and then the groups' effects.
@@ -41,6 +42,8 @@ pub struct Found {
     pub optimum: Optimum,
     /// Why the first search was taken to fall without limit, if it was. This may still be a local minimum.
     pub runaway: Runaway,
+    /// Whether β and the objective are Firth's, at the hyperparameters of the search.
+    pub is_firth: bool,
 }
 
 impl Optimum {
@@ -52,10 +55,7 @@ impl Optimum {
         beta: Vec<f64>,
     ) -> Self {
         let rho = Vec::from_iter(entries.iter().map(|entry| entry.best.rho));
-        let family = match &*problem.hyperparameters.parameter_values(&rho) {
-            [] => problem.outcome.response().family.clone(),
-            values => problem.outcome.response().family.at(values),
-        };
+        let family = problem.family_at(&rho);
         let point = search.best;
         let profiled = problem.profile_scale(&family, point.objective);
         Self {
@@ -103,7 +103,15 @@ impl Found {
         let runaway =
             if optimum.is_minimum() || is_separated { Runaway::None } else { optimum.point.runaway };
         optimum.converged &= !is_separated;
-        Self { problem: problem.clone(), optimum, runaway }
+        Self { problem: problem.clone(), optimum, runaway, is_firth: false }
+    }
+
+    /// The same hyperparameters with Firth's β. Its objective is NaN if that did not converge.
+    pub fn with_firth(&self, beta: Vec<f64>, objective: f64) -> Self {
+        let mut optimum = Optimum { beta, ..self.optimum.clone() };
+        (optimum.point.objective, optimum.point.converged) = (objective, objective.is_finite());
+        optimum.converged |= !self.problem.settings().is_searching;
+        Self { problem: self.problem.clone(), optimum, runaway: self.runaway, is_firth: true }
     }
 
     /// Whether the first search fell without limit, and no other has found a minimum.

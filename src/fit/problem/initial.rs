@@ -23,7 +23,7 @@ use crate::{
     likelihood::{Support, Weighting},
     linalg::{
         aliasing::aliased,
-        products::{reach, sandwich},
+        products::{reach, sandwich, select},
     },
     message::message,
     model::Integration,
@@ -78,6 +78,8 @@ pub struct InitialFit {
     pub is_far: bool,
     /// The number of coefficients that no penalty reaches.
     pub unpenalised: usize,
+    /// The logarithm of the determinant of their XᵀWX, under the starting weights.
+    pub fixed_log_det: f64,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
     variances: Vec<(usize, f64)>,
     /// The length of each working column, under the starting weights.
@@ -187,6 +189,10 @@ impl Start {
             centre,
             is_far,
             unpenalised: unpenalised.len(),
+            fixed_log_det: factor(select(gram.as_ref(), &unpenalised, &unpenalised))
+                .map_or(f64::NAN, |fixed| {
+                    fixed.L().diagonal().column_vector().iter().map(|pivot| 2.0 * pivot.ln()).sum()
+                }),
             variances: Vec::new(),
             lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
             separation: OnceLock::new(),

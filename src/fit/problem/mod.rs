@@ -18,6 +18,7 @@ pub use totals::Totals;
 use super::Options;
 use crate::{
     Family, Result,
+    fitted::Method,
     likelihood::{MIN_WEIGHT, Support, Variable},
     model::{Outcome, WorkingBasis},
     ops::{
@@ -43,6 +44,9 @@ pub struct Problem {
     pub totals: Totals,
     /// The saturated log likelihood about the start.
     pub saturated: Table,
+    pub method: Method,
+    /// Whether its covariance is a sandwich.
+    pub is_robust: bool,
 }
 
 /// The terms of 2 reml that depend on φ, at the φ that minimises them.
@@ -53,10 +57,18 @@ pub struct ProfiledScale {
 
 impl Problem {
     /// `shared` is the basis of its batch, unless it is alone in that.
-    pub fn new(outcome: Outcome, start: Start, totals: Totals, shared: Option<Arc<WorkingBasis>>) -> Self {
+    pub fn new(
+        outcome: Outcome,
+        start: Start,
+        totals: Totals,
+        shared: Option<Arc<WorkingBasis>>,
+        options: &Options,
+    ) -> Self {
         let Start { basis, hyperparameters, initial } = start;
         let solved = shared.unwrap_or_else(|| basis.clone());
         let problem = Self {
+            method: options.method,
+            is_robust: options.robust || outcome.response().is_robust(),
             outcome,
             basis,
             solved,
@@ -127,10 +139,15 @@ impl Problem {
         let is_integrated =
             self.outcome.terms().levels.as_ref().is_some_and(|levels| levels.integrated.effects > 0);
         let of_quadrature = if is_integrated { MAX_ROUNDING } else { 0.0 };
+        // Under ML the coefficients that were dropped cancel, and it is the penalised ones that are held.
+        let held = match self.method {
+            Method::Reml => self.solved.size() - self.basis.size(),
+            Method::Ml => self.basis.size() - self.initial.unpenalised,
+        };
         Settings {
-            constant: -HELD.ln() * (self.solved.size() - self.basis.size()) as f64,
+            constant: -HELD.ln() * held as f64,
             rows,
-            unpenalised: self.initial.unpenalised as f64,
+            unpenalised: self.integrated_out(),
             groups: self.outcome.terms().groups().map_or(0.0, |groups| groups.count() as f64),
             null_deviance: null.deviance,
             null_weight: null.weight,
@@ -176,6 +193,20 @@ impl Problem {
         }
     }
 
+    /// Its family, with any parameters that are estimated at their values in some ρ.
+    pub fn family_at(&self, rho: &[f64]) -> Family {
+        let family = &self.outcome.response().family;
+        match &*self.hyperparameters.parameter_values(rho) {
+            [] => family.clone(),
+            values => family.at(values),
+        }
+    }
+
+    /// The number of unpenalised coefficients that the criterion integrates out.
+    pub fn integrated_out(&self) -> f64 {
+        if self.method == Method::Reml { self.initial.unpenalised as f64 } else { 0.0 }
+    }
+
     /// Whether there are as many events as unpenalised coefficients.
     pub fn has_an_event_for_each(&self) -> bool {
         self.outcome.response().events >= self.initial.unpenalised as f64
@@ -186,8 +217,8 @@ impl Problem {
         // An exact fit would otherwise have a scale of zero.
         let objective = if family.has_known_scale() { objective } else { objective.max(1e-290) };
         let scale = if family.has_known_scale() { 1.0 } else { self.likeliest_scale(family, objective) };
-        let value = self.minus_twice_log(family, objective, scale)
-            - self.initial.unpenalised as f64 * (TAU * scale).ln();
+        let value =
+            self.minus_twice_log(family, objective, scale) - self.integrated_out() * (TAU * scale).ln();
         ProfiledScale { scale, value }
     }
 
@@ -198,7 +229,7 @@ impl Problem {
 
     /// Newton's method in log φ, from the Gaussian answer.
     fn likeliest_scale(&self, family: &Family, objective: f64) -> f64 {
-        let unpenalised = self.initial.unpenalised as f64;
+        let unpenalised = self.integrated_out();
         let mut scale = objective / (self.outcome.response().count as f64 - unpenalised);
         for _ in 0..100 {
             let saturated = family.saturated_at(&self.totals.saturated, scale, Variable::Scale);

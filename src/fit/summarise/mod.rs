@@ -1,28 +1,31 @@
 //! Turns an optimum into what is reported, and into what is still to be tried.
 
+mod bases;
 mod contrasts;
+mod criteria;
 mod random;
 mod warnings;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use faer::ColRef;
 use indexmap::IndexMap;
 
 use super::{
     Options,
-    evaluate::Covariance,
+    evaluate::{Covariance, Finished},
     optimize::{Found, Start, restart},
 };
 use crate::{
     Concern, GpuError, Report, Result, Warning,
     fitted::{Baseline, Estimates, Fit, Predictor},
     inference::{
-        Coefficient, Smooth,
+        Coefficient, Smooth, TermTest,
         levels::{FactorEffects, LevelPosterior},
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
-        survival::{RiskSums, Survival},
+        survival::{RiskSums, Survival, expected_events},
+        unconditional,
     },
     likelihood::{Dispersion, Support},
     linalg::products::array,
@@ -32,7 +35,9 @@ use crate::{
 pub struct Summary {
     pub found: Found,
     pub fit: Fit,
-    pub estimates: Estimates,
+    estimates: Arc<Estimates>,
+    /// For the Cox model, each row's cumulative hazard.
+    expected: Arc<[f64]>,
     /// The scale that its tests are over.
     pub scale: f64,
     /// The starts that may lead to a better minimum.
@@ -40,6 +45,15 @@ pub struct Summary {
     /// The terms to be tested by a fit without them.
     pub refits: Vec<Refit>,
 }
+
+impl Summary {
+    pub fn finished(&self) -> Finished<'_> {
+        Finished { fit: &self.fit, estimates: &self.estimates, expected: &self.expected }
+    }
+}
+
+/// The corrected AIC is left out of a fit for which it would take more operations than this, unless its errors need the same.
+const MAX_CORRECTION: f64 = 2e9;
 
 pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Result<Summary> {
     let problem = &*found.problem;
@@ -51,7 +65,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         outcome: &problem.outcome,
         basis: &problem.basis,
         aliased: &problem.initial.aliased,
-        separation: problem.initial.separation().or(shown.as_ref()),
+        separation: problem.initial.separation().or(shown.as_ref()).filter(|_| !found.is_firth),
         family: &optimum.family,
         beta: &optimum.beta,
         rho: &optimum.rho[smoothing.clone()],
@@ -60,20 +74,66 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let mut posterior = Posterior::new(mode, sums);
     random::allow_for_variances(&found, &mut posterior);
+    let spread = found.hyperparameter_covariance();
+    let spread = spread.get(problem.hyperparameters.smoothing(), problem.hyperparameters.smoothing());
+    let mut corrected_edf = None;
+    if options.unconditional {
+        let allowance = unconditional::allowance(&posterior, spread);
+        (corrected_edf, posterior.allowance) = allowance.map(|own| (own.edf, own.covariance)).unzip();
+    }
+    let correct = || {
+        let is_due = problem.outcome.terms().order().is_none()
+            && (options.unconditional || unconditional::cost(&posterior) <= MAX_CORRECTION);
+        is_due
+            .then(|| corrected_edf.or_else(|| Some(unconditional::allowance(&posterior, spread)?.edf)))
+            .flatten()
+    };
     let report = || -> Result<_> {
         let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
-        let (mut fit, estimates) = report(&found, &posterior, risks.as_ref())?;
-        let is_converged = fit.converged;
-        let refits = doubtful(&posterior, &mut fit.tests(), is_converged)?;
-        Ok((fit, estimates, refits))
+        let (edf, reported) = rayon::join(correct, || report(&found, &posterior, risks.as_ref(), options));
+        let (mut fit, estimates, baseline) = reported?;
+        fit.aic_corrected = edf.map_or(f64::NAN, |edf| fit.aic + 2.0 * (edf - fit.edf_total));
+        let risk_sets = problem.outcome.response().risk_sets.as_deref();
+        let expected =
+            risk_sets.zip(risks).map(|(risk_sets, sums)| expected_events(&problem.outcome, risk_sets, &sums));
+        let expected = expected.unwrap_or_default();
+        fit.warnings = warnings::all(
+            &found,
+            &posterior,
+            &fit,
+            &bases::too_small(&posterior, &fit, &estimates, &expected)?,
+        );
+        let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit)?);
+        let saved =
+            |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), baseline, criteria);
+        fit.predictor = terms.recipe.as_ref().map(saved);
+        contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
+        warnings::name_only_levels(&posterior, &mut fit.warnings);
+        let is_final = fit.converged && found.is_firth == options.firth;
+        let refits = doubtful(&posterior, &mut fit.tests(), is_final, found.is_firth)?;
+        Ok((fit, estimates, expected, refits))
     };
-    let (report, restarts) = rayon::join(report, || restart::starts(&found, &posterior, options));
-    let (fit, estimates, refits) = report?;
+    let restarts = || if found.is_firth { Vec::new() } else { restart::starts(&found, &posterior, options) };
+    let (report, restarts) = rayon::join(report, restarts);
+    let (fit, estimates, expected, refits) = report?;
     let scale = posterior.scale;
-    Ok(Summary { found, fit, estimates, scale, restarts, refits })
+    Ok(Summary {
+        found,
+        fit,
+        estimates: estimates.into(),
+        expected: expected.into(),
+        scale,
+        restarts,
+        refits,
+    })
 }
 
-fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Result<(Fit, Estimates)> {
+fn report(
+    found: &Found,
+    posterior: &Posterior,
+    risks: Option<&RiskSums>,
+    options: &Options,
+) -> Result<(Fit, Estimates, Option<Baseline>)> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
@@ -84,11 +144,16 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
         let (survival, drifts) = Survival::new(posterior, risk_sets, sums);
         (survival, Baseline::new(risk_sets, sums, terms.map.as_ref(), drifts))
     };
-    let ((covariance, estimates), (smooths, (survival, baseline))) = rayon::join(
+    let ((covariance, estimates), ((smooths, term_tests), (survival, baseline))) = rayon::join(
         || rayon::join(|| posterior.covariance(to_reported), estimates),
         || {
             rayon::join(
-                || Smooth::all(posterior),
+                || {
+                    rayon::join(
+                        || Smooth::all(posterior),
+                        || if options.test_terms { TermTest::all(posterior) } else { Vec::new() },
+                    )
+                },
                 || response.risk_sets.as_deref().zip(risks).map(of_risks).unzip(),
             )
         },
@@ -132,6 +197,15 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
         outcomes: (family.support() == Support::Proportion).then_some(response.outcomes),
         has_sampling_weights: response.has_sampling_weights,
         clusters: response.clusters.as_ref().map(|clusters| clusters.count),
+        is_robust: problem.is_robust,
+        is_firth: found.is_firth,
+        is_unconditional: posterior.allowance.is_some(),
+        method: problem.method,
+        level: options.level,
+        shows_ratios: options.exponentiate || family.has_risk_sets(),
+        aic_corrected: f64::NAN,
+        term_tests,
+        residuals: Vec::new(),
         survival,
         reml: optimum.reml,
         loglik,
@@ -160,14 +234,9 @@ fn report(found: &Found, posterior: &Posterior, risks: Option<&RiskSums>) -> Res
     if found.has_run_away() {
         fit.parametric.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
+        fit.term_tests.iter_mut().for_each(|term| term.p = f64::NAN);
     }
-    fit.warnings = warnings::all(found, posterior, &fit);
-    fit.predictor = terms
-        .recipe
-        .as_ref()
-        .map(|recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), baseline));
-    contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
-    Ok((fit, estimates))
+    Ok((fit, estimates, baseline))
 }
 
 /// The reason in the report of a fit whose GPU failed.

@@ -67,7 +67,7 @@ pub fn components(
 
     // The scale is profiled out, so its logarithm follows ρ as the penalised deviance does, with an error of its own.
     let (k, outside) = (hyperparameters.len(), hyperparameters.outside());
-    let df = (problem.outcome.response().count as f64 - problem.initial.unpenalised as f64).max(1.0);
+    let df = (problem.outcome.response().count as f64 - problem.integrated_out()).max(1.0);
     let per_deviance = if optimum.family.has_known_scale() { 0.0 } else { df.recip() };
     let size = |j: usize| match &posterior.levels {
         Some(own) if outside.contains(&j) => own.sums.sizes[j - outside.start] / optimum.scale,

@@ -6,7 +6,7 @@ use crate::{
     Concern, Message, Setting, Warning,
     fit::{optimize::Found, problem::Problem},
     fitted::Fit,
-    inference::posterior::Posterior,
+    inference::{BasisTest, posterior::Posterior},
     likelihood::Dispersion,
     message::message,
     model::Terms,
@@ -30,7 +30,7 @@ const ROUGH: f64 = 1.0;
 /// A smooth that uses this much of its basis may want more.
 const NEARLY_FULL: f64 = 0.9;
 
-pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
+pub fn all(found: &Found, posterior: &Posterior, fit: &Fit, missed: &[BasisTest]) -> Vec<Warning> {
     let problem = &*found.problem;
     let mut warnings = problem.outcome.response().warnings.clone();
     warnings.extend(collinear(problem).chain(idle_variances(found, fit)).chain(runaway(found, fit)));
@@ -39,13 +39,13 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
         return warnings;
     }
     warnings.extend(separation(posterior));
-    if problem.initial.is_wholly_separated() {
+    if problem.initial.is_wholly_separated() && !found.is_firth {
         return warnings;
     }
     warnings.extend(
         separated_curves(found)
-            .chain(overdispersion(posterior, fit))
-            .chain(small_bases(problem.outcome.terms(), fit)),
+            .chain(overdispersion(posterior, fit).filter(|_| !fit.is_robust))
+            .chain(small_bases(problem.outcome.terms(), fit, missed)),
     );
     let response = problem.outcome.response();
     if response.family.has_free_parameters()
@@ -64,6 +64,43 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit) -> Vec<Warning> {
     }
     warnings.extend(not_converged(found));
     warnings
+}
+
+/// If a trait has only one sex, or its cases have, says that in place of what follows from it.
+pub fn name_only_levels(Posterior { mode, .. }: &Posterior, warnings: &mut Vec<Warning>) {
+    let terms = mode.outcome.terms();
+    let mut replace =
+        |concerns: &[Concern], is_wanted: fn(f64) -> bool, text: &dyn Fn(&str, &str) -> String| {
+            if !warnings.iter().any(|warning| concerns.contains(&warning.concern)) {
+                return;
+            }
+            for (column, level) in mode.outcome.only_levels(is_wanted) {
+                let own = terms
+                    .iter()
+                    .filter(|(term, _)| term.variables().any(|variable| variable.column() == Some(column)));
+                let names = IndexSet::<_>::from_iter(own.flat_map(|(_, columns)| &terms.names[columns]));
+                let count = warnings.len();
+                warnings.retain(|warning| {
+                    let chief = warning.subjects.iter().find(|name| !name.starts_with("(Intercept)"));
+                    !(concerns.contains(&warning.concern) && chief.is_some_and(|name| names.contains(name)))
+                });
+                if warnings.len() < count {
+                    warnings.insert(0, Warning::new(Concern::OneLevel, [column], text(column, level)));
+                }
+            }
+        };
+    replace(&[Concern::Collinear, Concern::Unidentified], |_| true, &|column, level| {
+        format!(
+            "the trait is only of those whose `{column}` is {level}, so whatever compares them with others is NA"
+        )
+    });
+    if mode.outcome.response().is_binary {
+        replace(&[Concern::Separation], |y| y > 0.0, &|column, level| {
+            format!(
+                "all cases are among those whose `{column}` is {level}, so the effect of `{column}` has no finite estimate"
+            )
+        });
+    }
 }
 
 fn is_penalised(terms: &Terms, column: usize) -> bool {
@@ -197,7 +234,11 @@ fn overdispersion(posterior: &Posterior, fit: &Fit) -> Option<Warning> {
     is_clear.then(|| Warning::general(Concern::Overdispersion, message![finding, remedy]))
 }
 
-fn small_bases<'a>(terms: &'a Terms, fit: &'a Fit) -> impl Iterator<Item = Warning> + 'a {
+fn small_bases<'a>(
+    terms: &'a Terms,
+    fit: &'a Fit,
+    missed: &'a [BasisTest],
+) -> impl Iterator<Item = Warning> + 'a {
     let curves = terms
         .smooths
         .iter()
@@ -207,7 +248,8 @@ fn small_bases<'a>(terms: &'a Terms, fit: &'a Fit) -> impl Iterator<Item = Warni
         let size = span.columns.len();
         let edf = fit.smooths.iter().find(|smooth| smooth.label == *label)?.edf;
         let text = || format!("`{label}` uses {edf:.1} of its {size} degrees of freedom, so its basis may be too small: try a larger k");
-        (edf > NEARLY_FULL * size as f64).then(|| Warning::new(Concern::SmallBasis, [label], text()))
+        let is_full = edf > NEARLY_FULL * size as f64;
+        is_full.then(|| Warning::new(Concern::SmallBasis, [label], text())).or_else(|| Some(missed.iter().find(|test| test.label == *label)?.warning()))
     })
 }
 

@@ -75,7 +75,7 @@ fn fit_each<'a>(
 ) -> BoxFuture<'a, Result<Report>> {
     Box::pin(async move {
         Trait::refuse(engine.ranks())?;
-        options.check(cohort.model())?;
+        options.check(cohort.model(), cohort.is_of_logarithms())?;
         let ledger = Ledger {
             finished,
             count: 0,
@@ -276,8 +276,13 @@ impl<'a> Work<'a> {
         let read = move || source.by_ref().take(count).collect::<Result<Vec<_>>>();
         let checked = engine.compute_as("read traits", read).await?.into_iter().map(|values| async move {
             let name = values.name().to_owned();
-            let cohort = self.cohort.clone();
-            (name, engine.compute_one_of(count, "check a trait", move || cohort.outcome(values)).await)
+            let (cohort, min_cases) = (self.cohort.clone(), self.options.min_cases);
+            (
+                name,
+                engine
+                    .compute_one_of(count, "check a trait", move || cohort.outcome(values, min_cases))
+                    .await,
+            )
         });
         for (name, outcome) in join_all(checked).await {
             match outcome {

@@ -59,8 +59,9 @@ pub async fn open(
     count: usize,
     options: &Options,
 ) -> Result<(Vec<Runner>, Report)> {
-    let mut devices =
-        Vec::from_iter(engine.each_device().iter().map(|member| Runner::new(member.clone(), model)));
+    let mut devices = Vec::from_iter(
+        engine.each_device().iter().map(|member| Runner::new(member.clone(), model, options.method)),
+    );
     let place = async |device: &mut Runner| {
         device.upload(None, usual_task(device), expected_runs(device) * count).await
     };

@@ -1,272 +1,232 @@
-//! Each effect of a fitted model on the scale of η, with its 95% interval.
+//! Figures of a fitted model, as SVG, and their data as tables.
 
+mod effects;
+mod profiles;
 mod svg;
 
 use std::{
-    collections::HashSet,
     io::{self, Write},
-    ops::Range,
     path::Path,
 };
 
-use bytemuck::Zeroable;
-use faer::{ColRef, Mat, MatRef};
-
-use super::{
-    Predictor,
-    summary::{number, scales},
-};
+use super::{Predictor, Profiles, summary::scales};
 use crate::{
     Error, Result,
-    cells::splines::{self, Span},
-    inference::{estimability::NullSpace, survival::Drift},
-    likelihood::SharedCurve,
-    model::{Evaluated, Layout, Term},
+    error::nearest,
+    inference::intervals::{USUAL_LEVEL, percent},
     util::atomic_file::write_atomically,
 };
 
 /// The points along a curve.
 const POINTS: usize = 120;
 
-/// A factor with more levels than this has them drawn by rank and without their names.
-const MAX_NAMED: usize = 16;
+/// An estimate, and the ends of its interval.
+type Band = [f64; 3];
 
-/// The levels whose own curves are drawn.
-const MAX_CURVES: usize = 6;
-
-/// An estimate and its standard error.
-type Estimate = [f64; 2];
-
-struct Panel {
-    title: String,
-    content: Content,
+/// What to draw.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Drawing {
+    /// The terms, by their labels or their columns. The default is all.
+    pub terms: Vec<String>,
+    /// A quantity to draw along each column, such as `mu` or `risk:10`. By default each term's part of its predictor is drawn.
+    pub of: Option<String>,
+    /// For that, the values of the other columns. Each profile has a curve.
+    pub at: Profiles,
+    /// The level of the intervals. The default is 0.95.
+    pub level: f64,
 }
 
-enum Content {
+/// A page of panels.
+pub struct Figure {
+    pub(super) title: String,
+    pub(super) subtitle: String,
+    pub(super) panels: Vec<Panel>,
+    /// Whether each axis of estimates reaches 0.
+    pub(super) shows_zero: bool,
+}
+
+pub(super) struct Panel<E = Band> {
+    pub title: String,
+    pub content: Content<E>,
+}
+
+pub(super) enum Content<E = Band> {
     /// `ticks` mark the quantiles of the data.
     Curves {
         axis: String,
         x: Vec<f64>,
         ticks: Vec<f64>,
-        curves: Vec<(String, Vec<Estimate>)>,
+        curves: Vec<(String, Vec<E>)>,
     },
     /// An estimate that the data cannot identify is `None`.
-    Dots(Vec<(String, Option<Estimate>)>),
+    Dots {
+        axis: String,
+        dots: Vec<(String, Option<E>)>,
+    },
+    /// Some of the points have names. Each line has a name, an intercept and a slope.
+    Points {
+        axes: [String; 2],
+        points: Vec<[f64; 2]>,
+        names: Vec<(usize, String)>,
+        lines: Vec<(String, [f64; 2])>,
+    },
     Unidentified,
+}
+
+impl Default for Drawing {
+    fn default() -> Self {
+        Self { terms: Vec::new(), of: None, at: Profiles::default(), level: USUAL_LEVEL }
+    }
+}
+
+impl Panel {
+    pub fn of_points(title: &str, axes: [&str; 2], points: Vec<[f64; 2]>, line: Option<[f64; 2]>) -> Self {
+        let lines = Vec::from_iter(line.map(|line| (String::new(), line)));
+        Self {
+            title: title.into(),
+            content: Content::Points { axes: axes.map(String::from), points, names: Vec::new(), lines },
+        }
+    }
+}
+
+impl Panel<[f64; 2]> {
+    /// From estimates with their standard errors.
+    fn banded(self, reach: f64) -> Panel {
+        let band = |[value, se]: [f64; 2]| [value, value - reach * se, value + reach * se];
+        let content = match self.content {
+            Content::Curves { axis, x, ticks, curves } => {
+                let curves =
+                    curves.into_iter().map(|(name, curve)| (name, curve.into_iter().map(band).collect()));
+                Content::Curves { axis, x, ticks, curves: curves.collect() }
+            }
+            Content::Dots { axis, dots } => Content::Dots {
+                axis,
+                dots: dots.into_iter().map(|(name, own)| (name, own.map(band))).collect(),
+            },
+            Content::Points { axes, points, names, lines } => Content::Points { axes, points, names, lines },
+            Content::Unidentified => Content::Unidentified,
+        };
+        Panel { title: self.title, content }
+    }
 }
 
 impl Predictor {
     /// Writes an SVG file with a panel for each effect.
     pub fn plot(&self, path: &Path) -> io::Result<()> {
-        let estimates = &self.saved.estimates;
-        let mut panels = Vec::new();
-        let mut slopes = Vec::new();
-        let (null_space, unknown) = self.null_space();
-        let confounded: HashSet<usize> = null_space.confounded().flatten().copied().chain(unknown).collect();
-        for (term, first) in self.spans() {
-            let estimate = |i: usize| {
-                let j = first + i;
-                (!confounded.contains(&j))
-                    .then(|| [estimates.coefficients[j], estimates.covariance()[(j, j)].sqrt()])
-            };
-            if term.smooth.is_some() {
-                for (place, &cell) in term.cells.iter().enumerate() {
-                    let start = first + place * term.width();
-                    let mut panel = self
-                        .smooth(term, term.label_in(cell), &|basis| self.along(basis, start))
-                        .map_err(io::Error::other)?;
-                    self.mark_confounded(&mut panel, term, start..start + term.width(), &null_space);
-                    panels.push(panel);
-                }
-            } else if !term.factors.is_empty() {
-                panels.push(levels(term, estimate));
-            } else if !term.numbers.is_empty() {
-                slopes.push((term.label.clone(), estimate(0)));
-            }
-        }
-        panels.extend(
-            self.outside()
-                .filter(|(term, _)| term.smooth.is_none())
-                .map(|(term, at)| levels(term, |level| Some(at(level, 0)))),
-        );
-        for (term, placed, own) in
-            estimates.of_levels(&self.saved.design.levels).filter(|(term, ..)| term.smooth.is_some())
-        {
-            let count = term.cells.len().min(MAX_CURVES);
-            for level in (0..count).map(|i| i * term.cells.len() / count) {
-                let along = |basis: Mat<f64>| {
-                    basis
-                        .row_iter()
-                        .map(|row| placed.combine(level, own.start, &Vec::from_iter(row.iter().copied())))
-                        .collect()
-                };
-                panels.push(
-                    self.smooth(term, term.label_in(term.cells[level]), &along).map_err(io::Error::other)?,
-                );
-            }
-        }
-        let description = self.family.description();
-        let mut first = estimates.coefficients.len() - (self.family.predictors() - description.formulas());
-        for curve in &description.curves {
-            panels.push(self.shared_curve(curve, first));
-            first += curve.size();
-        }
-        // Slopes have their own units, so only those of about one size share an axis.
-        let size = |(_, slope): &(String, Option<Estimate>)| {
-            slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
-        };
-        slopes.sort_by_key(|slope| std::cmp::Reverse(size(slope)));
-        let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MAX_NAMED));
-        panels
-            .extend(alike.map(|some| Panel { title: "Slopes".into(), content: Content::Dots(some.into()) }));
-        let subtitle = format!("Effects on the {} scale, with 95% intervals", scales(description));
-        let title = self.saved.design.formula.replace('\n', ",  ");
-        write_atomically(path, |file| file.write_all(svg::page(&title, &subtitle, &panels).as_bytes()))
+        self.figure(&Drawing::default())?.save(path)
     }
 
-    /// For the Cox model, writes an SVG file with each term's effect in some periods. It is level if the hazards are proportional.
-    pub fn plot_proportional_hazards(&self, path: &Path) -> Result<()> {
-        let refusal =
-            || Error::input("model", format!("is {}, and only a Cox model has hazards", self.family.name()));
-        let panel = |Drift { label, constant, periods }: &Drift| {
-            let curves = vec![
-                ("by period".into(), periods.iter().map(|&[_, estimate, se]| [estimate, se]).collect()),
-                ("as fitted".into(), vec![[*constant, 0.0]; periods.len()]),
-            ];
-            let x = periods.iter().map(|period| period[0]).collect();
-            Panel {
-                title: label.clone(),
-                content: Content::Curves { axis: "time".into(), x, ticks: Vec::new(), curves },
-            }
+    /// Draws some of its effects, or of its predictions.
+    pub fn figure(&self, drawing: &Drawing) -> Result<Figure> {
+        let reach = self.reach(drawing.level)?;
+        let intervals = format!("with {} intervals", percent(drawing.level));
+        let terms = || self.saved.design.all().filter(|term| !term.is_constant());
+        if let Some(name) = drawing.terms.iter().find(|name| !terms().any(|term| is_called(term, name))) {
+            let labels = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(terms().map(|term| &*term.label)));
+            let problem = format!(
+                "is not one of the model's terms, `{}`, or a column in one{}",
+                labels.join("`, `"),
+                nearest(name, labels.iter().copied())
+            );
+            return Err(Error::input(name, problem));
+        }
+        let is_wanted = |term: &crate::model::Term| {
+            drawing.terms.is_empty() || drawing.terms.iter().any(|name| is_called(term, name))
         };
-        let drifts = self
-            .saved
-            .baseline
-            .as_ref()
-            .ok_or_else(refusal)?
-            .drifts
-            .iter()
-            .filter(|drift| !drift.periods.is_empty());
-        let subtitle = "Each log hazard ratio, or the multiple of a smooth, over time, with 95% intervals";
-        let page = svg::page(
-            &self.saved.design.formula.replace('\n', ",  "),
+        match &drawing.of {
+            Some(name) => {
+                let (panels, others) = self.population().along_columns(name, drawing, reach)?;
+                Ok(self.figure_of(format!("Predicted {name}, {intervals}. {others}"), panels, false))
+            }
+            None if !drawing.at.is_empty() => {
+                Err(Error::input("profiles", "are only for a plot of predictions, such as that of `mu`"))
+            }
+            None => {
+                let panels = self
+                    .effect_panels(&is_wanted, drawing.terms.is_empty())?
+                    .into_iter()
+                    .map(|panel| panel.banded(reach));
+                Ok(self.figure_of(
+                    format!("Effects on the {} scale, {intervals}", scales(self.family.description())),
+                    panels.collect(),
+                    true,
+                ))
+            }
+        }
+    }
+
+    /// For the Cox model, each term's effect in some periods. It is level if the hazards are proportional.
+    pub fn proportional_hazards(&self, level: f64) -> Result<Figure> {
+        let reach = self.reach(level)?;
+        let subtitle = format!(
+            "Each log hazard ratio, or the multiple of a smooth, over time, with {} intervals",
+            percent(level)
+        );
+        Ok(self.figure_of(
             subtitle,
-            &Vec::from_iter(drifts.map(panel)),
-        );
-        write_atomically(path, |file| file.write_all(page.as_bytes()))
-            .map_err(|error| Error::file(path, error))
+            self.drift_panels()?.into_iter().map(|panel| panel.banded(reach)).collect(),
+            true,
+        ))
     }
 
-    /// A smooth that only overlaps another term of the same variable, as in `x + s(x)`, keeps its curve, since the
-    /// two add up to an effect that is identified. One that is confounded with anything else loses it.
-    fn mark_confounded(&self, panel: &mut Panel, term: &Term, columns: Range<usize>, null_space: &NullSpace) {
-        let shares_variable =
-            |other: &&Term| other.numeric().any(|theirs| term.numeric().any(|ours| ours == theirs));
-        for set in null_space.confounded().filter(|set| set.iter().any(|j| columns.contains(j))) {
-            let mut others = set.iter().filter(|j| !columns.contains(j)).filter_map(|&j| self.term_of(j));
-            match others.find(shares_variable).map(|other| format!(", overlaps {}", other.label)) {
-                Some(note) if panel.title.contains(&note) => {}
-                Some(note) => panel.title += &note,
-                None => panel.content = Content::Unidentified,
-            }
-        }
-    }
-
-    /// A curve within the likelihood, whose coefficients start at `first`.
-    fn shared_curve(&self, curve: &SharedCurve, first: usize) -> Panel {
-        let SharedCurve { label, axis, knots } = curve;
-        let size = curve.size();
-        let mut spans = vec![Span::zeroed(); splines::spans(size)];
-        splines::tabulate(knots, &vec![0.0; size], &mut spans);
-        let x = Vec::from_iter(
-            (0..POINTS).map(|i| knots[0] + (knots[size + 3] - knots[0]) * i as f64 / (POINTS - 1) as f64),
-        );
-        let entry = |i: usize, j: usize| {
-            let s = splines::locate(&spans, x[i]);
-            let piece = (j + 4).checked_sub(s).and_then(|place| spans[s].basis.get(place));
-            piece.map_or(0.0, |piece| piece.about(x[i] - spans[s].origin).0[0])
-        };
-        let curves = vec![(String::new(), self.along(Mat::from_fn(POINTS, size, entry), first))];
-        Panel {
-            title: self.titled(label),
-            content: Content::Curves { axis: axis.clone(), x, ticks: Vec::new(), curves },
-        }
-    }
-
-    /// The estimate at each row of a basis, whose coefficients start at `first`.
-    fn along(&self, basis: Mat<f64>, first: usize) -> Vec<Estimate> {
-        let estimates = &self.saved.estimates;
-        let width = basis.ncols();
-        let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
-        let point = |i: usize| {
-            let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
-            [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
-        };
-        (0..basis.nrows()).map(point).collect()
-    }
-
-    fn titled(&self, label: &str) -> String {
-        self.saved.edf.get(label).map_or(label.into(), |edf| format!("{label}, edf {edf:.2}"))
-    }
-
-    /// A curve along the first covariate. With more, there is one at each of three values of the second, with the
-    /// others at their medians.
-    fn smooth(&self, term: &Term, label: String, along: &dyn Fn(Mat<f64>) -> Vec<Estimate>) -> Result<Panel> {
-        let covariates = Vec::from_iter(term.covariates().map(|(covariate, _)| covariate));
-        let quantile = |i: usize, share: f64| {
-            covariates[i].quantiles[(share * (covariates[i].quantiles.len() - 1) as f64) as usize]
-        };
-        let low = quantile(0, 0.0);
-        let high = quantile(0, 1.0);
-        let x = Vec::from_iter((0..POINTS).map(|i| low + (high - low) * i as f64 / (POINTS - 1) as f64));
-        let bare = Term { smooth: term.smooth.clone(), ..Term::new(String::new()) };
-
-        let curve = |&share: &f64| {
-            let mut values = (0..covariates.len()).map(|i| {
-                if i == 0 { x.clone() } else { vec![quantile(i, if i == 1 { share } else { 0.5 }); POINTS] }
-            });
-            let margins = bare.smooth.iter().flat_map(|smooth| &smooth.margins);
-            let margins = margins.map(|margin| {
-                margin.basis.at(&Vec::from_iter(values.by_ref().take(margin.covariates.len())))
-            });
-            let evaluated = Evaluated { margins: margins.collect::<Result<_>>()?, ..Evaluated::default() };
-            let (design, map) = Layout::new([(&bare, evaluated)], POINTS)?.finish()?;
-            let basis =
-                MatRef::from_row_major_slice(&Vec::from_iter(design.to_dense()), POINTS, map.nrows()) * map;
-            let name = covariates.get(1).map_or(String::new(), |second| {
-                format!("{} = {}", second.variable, number(quantile(1, share), 3))
-            });
-            Ok((name, along(basis)))
-        };
-        let mut shares = if covariates.len() > 1 { vec![0.1, 0.5, 0.9] } else { vec![0.5] };
-        shares.dedup_by_key(|share| quantile(covariates.len().min(2) - 1, *share));
-        let curves = shares.iter().map(curve).collect::<Result<_>>()?;
-        let title = self.titled(&label);
-        let axis = covariates[0].variable.to_string();
-        let ticks = covariates[0].quantiles.clone();
-        Ok(Panel { title, content: Content::Curves { axis, x, ticks, curves } })
+    pub(super) fn figure_of(&self, subtitle: String, panels: Vec<Panel>, shows_zero: bool) -> Figure {
+        Figure { title: self.saved.design.formula.replace('\n', ",  "), subtitle, panels, shows_zero }
     }
 }
 
-fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
-    let title = term.effect.as_ref().map_or(term.label.clone(), |name| format!("{name} in {}", term.label));
-    let count = term.cells.len();
-    if count <= MAX_NAMED {
-        let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
-        let reference = (term.factors.len() == 1 && term.cells[0] > 0)
-            .then(|| (format!("{} (reference)", name(0)), Some([0.0; 2])));
-        let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
-        return Panel { title, content: Content::Dots(reference.into_iter().chain(others).collect()) };
+/// Whether a name is a term's label, whatever its spaces, or one of its columns.
+fn is_called(term: &crate::model::Term, name: &str) -> bool {
+    let bare = |text: &str| text.replace(char::is_whitespace, "");
+    bare(&term.label) == bare(name) || term.variables().any(|variable| variable.columns().contains(&name))
+}
+
+impl Figure {
+    /// The text of an SVG file.
+    pub fn svg(&self) -> String {
+        svg::page(self)
     }
-    let mut estimates = Vec::from_iter((0..count).filter_map(estimate));
-    let axis = match count - estimates.len() {
-        0 => format!("{count} levels, by rank"),
-        lost if estimates.len() > 1 => format!("{} levels, by rank; {lost} not identified", estimates.len()),
-        _ => return Panel { title, content: Content::Unidentified },
-    };
-    let count = estimates.len();
-    estimates.sort_by(|a, b| a[0].total_cmp(&b[0]));
-    let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
-    let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, estimates[rank])).unzip();
-    Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }
+
+    /// Writes that. A file that is there already is replaced only by a whole one.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        write_atomically(path, |file| file.write_all(self.svg().as_bytes()))
+    }
+
+    /// Writes what it draws as CSV, with a line for each point.
+    #[cfg(feature = "files")]
+    pub fn write_data(&self, path: &Path) -> io::Result<()> {
+        use crate::table::{number_field, write_records};
+
+        let mut records =
+            vec![["panel", "series", "axis", "x", "estimate", "low", "high"].map(String::from).to_vec()];
+        for Panel { title, content } in &self.panels {
+            let mut add = |series: &str, axis: &str, x: String, band: Band| {
+                records.push(
+                    [title, series, axis]
+                        .map(String::from)
+                        .into_iter()
+                        .chain([x])
+                        .chain(band.map(number_field))
+                        .collect(),
+                );
+            };
+            match content {
+                Content::Curves { axis, x, curves, .. } => {
+                    for (name, curve) in curves {
+                        x.iter().zip(curve).for_each(|(x, band)| add(name, axis, number_field(*x), *band));
+                    }
+                }
+                Content::Dots { dots, .. } => dots
+                    .iter()
+                    .for_each(|(name, band)| add("", "level", name.clone(), band.unwrap_or([f64::NAN; 3]))),
+                Content::Points { axes, points, .. } => {
+                    points.iter().for_each(|[x, y]| {
+                        add(&axes[1], &axes[0], number_field(*x), [*y, f64::NAN, f64::NAN])
+                    });
+                }
+                Content::Unidentified => {}
+            }
+        }
+        write_records(path, records.into_iter())
+    }
 }

@@ -11,7 +11,10 @@ use std::ops::Range;
 pub use screen::doubtful;
 
 use super::{Test, significance::Tests};
-use crate::{model::Terms, stats::tail};
+use crate::{
+    model::{Span, Terms},
+    stats::tail,
+};
 
 /// A smooth keeps Wood's p-value unless the quadratic makes that too small: at all if it is below `SMALL`, and
 /// otherwise by a factor of `GROSS`.
@@ -20,14 +23,16 @@ const GROSS: f64 = 5.0;
 
 /// A term to be tested by a fit without it.
 pub struct Refit {
-    /// Its place among the [`testable`] ones.
-    pub term: usize,
+    /// Its place among the [`testable`] ones or, after those, among the terms that have several coefficients.
+    term: usize,
+    /// Its coefficients in the model.
+    pub columns: Range<usize>,
     /// The β to start from.
     pub guess: Vec<f64>,
     /// The rise in the penalised deviance if that were quadratic, over the scale.
     wald: f64,
     is_separated: bool,
-    /// Takes a rise in the penalised deviance to a χ² statistic, allowing for the scale and any sampling weights.
+    /// Takes a rise in the penalised deviance to a χ² statistic, allowing for the scale and any sandwich.
     per_deviance: f64,
     null: NullDistribution,
 }
@@ -57,7 +62,11 @@ impl Refit {
             coefficient.test = Test::LikelihoodRatio;
             return;
         }
-        let label = &terms.smooths[self.term - terms.parametric.len()].label;
+        let place = self.term - terms.parametric.len();
+        let Some(Span { label, .. }) = terms.smooths.get(place) else {
+            let whole = &mut tests.wholes[place - terms.smooths.len()];
+            return (whole.p, whole.test) = (p, Test::LikelihoodRatio);
+        };
         let Some(smooth) = tests.smooths.iter_mut().find(|smooth| smooth.label == *label) else { return };
         // About the logarithm of the factor by which the quadratic makes the p-value too small.
         let error = 0.5 * (self.wald - rise / scale);

@@ -45,7 +45,8 @@ const FEW_SEPARATED: usize = 2;
 /// A term, and the move in β that takes it out at the least cost if the deviance is quadratic.
 struct Removal {
     term: usize,
-    /// Its working coefficients.
+    /// Its coefficients in the model, and its working ones.
+    reported: Range<usize>,
     columns: Range<usize>,
     shift: Col<f64>,
     /// The cost of the move: the rise in the penalised deviance, if that is quadratic.
@@ -55,8 +56,14 @@ struct Removal {
 
 /// The terms to be tested again. Every rank must call it.
 ///
-/// A separated term's Wald test means nothing, so until then its p-value is set to 1.
-pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) -> Result<Vec<Refit>> {
+/// A separated term's Wald test means nothing, so until then its p-value is set to 1. Of Firth's estimates, every parametric
+/// term is in doubt.
+pub fn doubtful(
+    posterior: &Posterior,
+    tests: &mut Tests,
+    is_converged: bool,
+    is_firth: bool,
+) -> Result<Vec<Refit>> {
     let mode = &posterior.mode;
     let terms = mode.outcome.terms();
     // A log density of continuous data has no events to be few.
@@ -64,11 +71,17 @@ pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) ->
         return Ok(Vec::new());
     }
     let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
+    let of_coefficients = if is_firth { f64::INFINITY } else { SMALL_COEFFICIENT };
     let mut removals = Vec::new();
-    for (term, columns) in testable(terms).enumerate() {
+    let wholes = terms.wholes().into_iter().map(|(_, columns)| columns).take(tests.wholes.len());
+    for (term, columns) in testable(terms).chain(wholes).enumerate() {
         let is_separated = separated.iter().any(|j| columns.contains(j));
         let (p, small) = match term.checked_sub(terms.parametric.len()) {
-            None => (Some(&mut tests.parametric[term].p), SMALL_COEFFICIENT),
+            None => (Some(&mut tests.parametric[term].p), of_coefficients),
+            Some(place) if let Some(whole) = place.checked_sub(terms.smooths.len()) => {
+                (Some(&mut tests.wholes[whole].p), of_coefficients)
+            }
+            Some(_) if is_firth => continue,
             Some(place) => {
                 let smooth =
                     tests.smooths.iter_mut().find(|smooth| smooth.label == terms.smooths[place].label);
@@ -84,13 +97,13 @@ pub fn doubtful(posterior: &Posterior, tests: &mut Tests, is_converged: bool) ->
             && is_converged
             && !(term < terms.parametric.len() && terms.is_intercept(columns.start))
         {
-            removals.extend(Removal::new(term, mode.basis.working(&columns), is_separated, posterior));
+            removals.extend(Removal::new(term, columns, is_separated, posterior));
         }
     }
     let (mut chosen, mut others): (Vec<_>, Vec<_>) =
-        removals.into_iter().partition(|removal| removal.is_separated);
+        removals.into_iter().partition(|removal| removal.is_separated || is_firth);
     let count = chosen.len();
-    chosen.retain(|removal| count <= FEW_SEPARATED || removal.could_stand_out(count, posterior));
+    chosen.retain(|removal| is_firth || count <= FEW_SEPARATED || removal.could_stand_out(count, posterior));
     let mut is_trusted = trusted(posterior, &others)?.into_iter();
     others.retain(|_| is_trusted.next() == Some(false));
     Ok(chosen.into_iter().chain(others).filter_map(|removal| removal.refit(posterior)).collect())
@@ -233,11 +246,12 @@ fn observed_moments(family: &Family, sample: &Sample, products: &[f64], width: u
 }
 
 impl Removal {
-    fn new(term: usize, columns: Range<usize>, is_separated: bool, posterior: &Posterior) -> Option<Self> {
+    fn new(term: usize, reported: Range<usize>, is_separated: bool, posterior: &Posterior) -> Option<Self> {
+        let columns = posterior.mode.basis.working(&reported);
         let beta = ColRef::from_slice(&posterior.beta[columns.clone()]);
         let pull = solve(posterior.inverse.get(columns.clone(), columns.clone()), beta)?;
         let shift = posterior.inverse.get(.., columns.clone()) * &pull;
-        Some(Self { term, columns, shift, wald: beta.transpose() * pull, is_separated })
+        Some(Self { term, reported, columns, shift, wald: beta.transpose() * pull, is_separated })
     }
 
     /// Whether a separated term could have a p-value that is small for one of `count`.
@@ -258,9 +272,14 @@ impl Removal {
 
         let basis = posterior.mode.basis;
         let groups = Vec::from_iter(
-            basis.groups.iter().filter(|group| self.columns.contains(&basis.penalised(group)[0])),
+            basis
+                .groups
+                .iter()
+                .filter(|group| basis.penalised(group).iter().any(|j| self.columns.contains(j))),
         );
-        let penalised = Vec::from_iter(groups.iter().flat_map(|group| basis.penalised(group)));
+        let penalised = Vec::from_iter(
+            groups.iter().flat_map(|group| basis.penalised(group)).filter(|j| self.columns.contains(j)),
+        );
         let variances = groups
             .iter()
             .flat_map(|group| &group.penalties)
@@ -279,7 +298,7 @@ impl Removal {
             }
         };
 
-        // Under sampling weights the ratio is scaled as Wald's statistic is by the sandwich (Rao and Scott's correction).
+        // With robust errors the ratio is scaled as Wald's statistic is by the sandwich (Rao and Scott's correction).
         let mut per_deviance = posterior.scale.recip();
         if posterior.sandwich.is_some() && !self.is_separated {
             let beta = ColRef::from_slice(&posterior.beta[self.columns.clone()]);
@@ -293,7 +312,15 @@ impl Removal {
             residual_df: posterior.residual_df,
         };
         let wald = self.wald / posterior.scale;
-        Some(Refit { term: self.term, guess, wald, is_separated: self.is_separated, per_deviance, null })
+        Some(Refit {
+            term: self.term,
+            columns: self.reported,
+            guess,
+            wald,
+            is_separated: self.is_separated,
+            per_deviance,
+            null,
+        })
     }
 }
 

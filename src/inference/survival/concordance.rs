@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::{
     linalg::simd::add_scaled,
-    model::{Outcome, RiskSets},
+    model::{Response, RiskSets},
     util::parallel::{self, Sorting},
 };
 
@@ -43,11 +43,9 @@ impl Tree {
     }
 }
 
-/// `eta` is in the rows of the design.
-pub fn harrell(outcome: &Outcome, risk_sets: &RiskSets, eta: &[f64]) -> f64 {
+/// `eta` is that of a row of the response.
+pub fn harrell(response: &Response, risk_sets: &RiskSets, eta: impl Fn(usize) -> f64 + Sync) -> f64 {
     let RiskSets { slots, spans, .. } = risk_sets;
-    let response = outcome.response();
-    let eta = |row: usize| eta[outcome.place(row)];
     // Only the events' η matter as ranks, which keeps the tree in the cache. Each has an odd rank, with the rows between at even ones.
     let mut levels = parallel::map(&parallel::positions(&response.y, |&event| event > 0.0), |&row| eta(row));
     levels.par_sort_unstable_by(f64::total_cmp);

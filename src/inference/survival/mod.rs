@@ -4,10 +4,11 @@ mod concordance;
 mod proportional;
 mod robust;
 
+pub use concordance::harrell;
 use faer::MatRef;
 use ndarray::Array1;
 pub use proportional::{Drift, Periods, ProportionalHazards};
-pub use robust::{RowScores, score_variance};
+pub use robust::{RowScores, expected_events, score_variance};
 use serde::{Deserialize, Serialize};
 
 use super::posterior::Posterior;
@@ -77,7 +78,7 @@ impl Survival {
     pub(crate) fn new(posterior: &Posterior, risk_sets: &RiskSets, sums: &RiskSums) -> (Self, Vec<Drift>) {
         let outcome = posterior.mode.outcome;
         let (concordance, (proportional_hazards, drifts)) = rayon::join(
-            || concordance::harrell(outcome, risk_sets, sums.eta),
+            || harrell(outcome.response(), risk_sets, |row| sums.eta[outcome.place(row)]),
             || proportional::test(posterior, risk_sets, sums),
         );
         let events = outcome.response().events as usize;

@@ -120,7 +120,10 @@ impl File {
     fn description(&self, scope: &Scope) -> Result<Description> {
         let name = self.name.get_ref();
         let is_taken = |name: &&Text| {
-            name.get_ref().starts_with("eta") || name.get_ref().ends_with("_se") || name.get_ref() == "row"
+            let name = name.get_ref();
+            ["eta", "residual"].iter().any(|start| name.starts_with(start))
+                || ["_se", "_low", "_high"].iter().any(|end| name.ends_with(end))
+                || name == "row"
         };
         if name.is_empty() || !name.nfc().all(|c| c.is_alphanumeric() || "-_. ".contains(c)) {
             return Err(

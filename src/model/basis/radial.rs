@@ -1,155 +1,180 @@
-//! Sums of the plane's radial function r² log(r) / 8π over some knots, at many points.
-//!
-//! The points are halved into cells. With u a point's place in its cell as a complex number, and v the cell's radius over
-//! a knot's place t, a far knot's function is Re Σ (aₖ + bₖ|u|²)(vu)ᵏ / 8π, where
-//!
-//! ```text
-//! a₀ = |t|² log|t|     a₁ = −|t|² (2 log|t| + 1)     aₖ = |t|² / k(k − 1)
-//! b₀ = radius² (log|t| + 1)                          bₖ = −radius² / k(k + 1)
-//! ```
-//!
-//! So all the far knots together make one polynomial for each cell, and only the near ones take a logarithm for each point.
+//! Bases of one function of the distance to each knot: Gaussian processes, and the thin plates that `thin_plate.rs` has no quicker
+//! way for.
 
-use std::f64::consts::PI;
+use faer::{Mat, MatRef};
+use ndarray::Array2;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use faer::{Mat, MatRef, c64};
+use super::{Basis, Penalised, eigen, thin_plate};
+use crate::{
+    design::Margin,
+    linalg::{products::tall_times, simd::leave_vectors},
+};
 
-use crate::linalg::simd::leave_vectors;
+/// The rows that are evaluated together.
+const TILE: usize = 128;
 
-/// A knot is far at this many radii from a cell's centre, and so many powers then leave an error below rounding.
-const FAR: f64 = 3.0;
-const POWERS: usize = 27;
-
-/// The real and imaginary parts of uᵏ and of |u|²uᵏ.
-const MONOMIALS: usize = 4 * POWERS;
-
-/// The most points in a cell. Smaller cells have fewer near knots, but each costs as much as [`MONOMIALS`] points.
-const CELL: usize = 2048;
-
-/// The points that are evaluated together.
-const TILE: usize = 256;
-
-/// A point, and where its sums go.
-pub type Target<'a> = (c64, &'a mut [f64]);
-
-/// The function from each point to each knot.
-pub fn matrix(points: &[c64], knots: &[c64]) -> Mat<f64> {
-    leave_vectors();
-    Mat::from_fn(points.len(), knots.len(), |i, j| match (points[i] - knots[j]).norm_sqr() {
-        0.0 => 0.0,
-        square => square * square.ln() * (1.0 / (16.0 * PI)),
-    })
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kernel {
+    /// With the order of the derivatives that are penalised.
+    ThinPlate(usize),
+    /// With mgcv's number for its correlation function. A range of 0 stands for the greatest distance between knots.
+    Process { model: u8, range: f64, power: f64, has_trend: bool },
 }
 
-/// Writes a sum for each column of `weights`, which has a row for each knot. It reorders the targets.
-pub fn sums(targets: &mut [Target], knots: &[c64], weights: MatRef<f64>) {
-    let ends = |part: fn(c64) -> f64| {
-        let parts = targets.iter().map(|target| part(target.0));
-        parts.fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], x| [low.min(x), high.max(x)])
-    };
-    let [[left, right], [bottom, top]] = [ends(|z| z.re), ends(|z| z.im)];
-    if targets.len() > CELL {
-        let along = |z: c64| if right - left > top - bottom { z.re } else { z.im };
-        let middle = targets.len() / 2;
-        targets.select_nth_unstable_by(middle, |a, b| along(a.0).total_cmp(&along(b.0)));
-        let (first, second) = targets.split_at_mut(middle);
-        rayon::join(|| sums(first, knots, weights), || sums(second, knots, weights));
-        return;
-    }
-
-    let centre = c64::new(left.midpoint(right), bottom.midpoint(top));
-    let radius = (0.5 * (right - left).hypot(top - bottom)).max(f64::MIN_POSITIVE);
-    let is_worthwhile = targets.len() > 2 * MONOMIALS;
-    let (far, near): (Vec<_>, Vec<_>) =
-        (0..knots.len()).partition(|&j| is_worthwhile && (knots[j] - centre).norm() > FAR * radius);
-    let polynomials = (!far.is_empty()).then(|| {
-        let mut series = Mat::zeros(MONOMIALS, knots.len());
-        leave_vectors();
-        far.iter().for_each(|&j| expand(knots[j] - centre, radius, series.col_as_slice_mut(j)));
-        series * weights
-    });
-    let near_knots = Vec::from_iter(near.iter().map(|&j| knots[j]));
-    let near_weights = Mat::from_fn(near.len(), weights.ncols(), |i, j| weights[(near[i], j)]);
-
-    for tile in targets.chunks_mut(TILE) {
-        let points = Vec::from_iter(tile.iter().map(|target| target.0));
-        let mut totals = near_weights.transpose() * matrix(&near_knots, &points);
-        if let Some(polynomials) = &polynomials {
-            let mut values = Mat::zeros(MONOMIALS, points.len());
-            for (i, point) in points.iter().enumerate() {
-                monomials((point - centre) / radius, values.col_as_slice_mut(i));
-            }
-            totals += polynomials.transpose() * values;
-        }
-        for (i, (_, line)) in tile.iter_mut().enumerate() {
-            line.copy_from_slice(totals.col_as_slice(i));
-        }
-    }
+/// Some sums of a radial function over knots, followed by some monomials.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Radial {
+    kernel: Kernel,
+    centre: Vec<f64>,
+    /// The knots' coordinates, by dimension. They are centred.
+    knots: Vec<Vec<f64>>,
+    /// By function, the weight of each knot.
+    weights: Vec<Vec<f64>>,
+    /// Each monomial's power of each covariate.
+    monomials: Vec<Vec<u8>>,
 }
 
-/// The coefficient of each monomial in the function of a far knot at `t`.
-fn expand(t: c64, radius: f64, coefficients: &mut [f64]) {
-    let square = t.norm_sqr();
-    let log = 0.5 * square.ln();
-    let v = t.conj() * (radius / square);
-    let mut power = c64::from(1.0 / (8.0 * PI));
-    for (k, terms) in (0..).zip(coefficients.as_chunks_mut().0) {
-        let (a, b) = match k {
-            0 => (log, log + 1.0),
-            1 => (-2.0 * log - 1.0, -0.5),
-            _ => (f64::from(k * (k - 1)).recip(), -f64::from(k * (k + 1)).recip()),
+impl Kernel {
+    /// From mgcv's `m`, unless that is out of range.
+    pub fn of_process(model: f64, range: Option<f64>, power: Option<f64>) -> Option<Self> {
+        let (range, power) = (range.unwrap_or(0.0).max(0.0), power.unwrap_or(1.0));
+        let is_sound = [1.0, 2.0, 3.0, 4.0, 5.0].contains(&model.abs())
+            && range.is_finite()
+            && 0.0 < power
+            && power <= 2.0;
+        is_sound.then_some(Self::Process { model: model.abs() as u8, range, power, has_trend: model > 0.0 })
+    }
+
+    /// The number of functions of d variables that have no penalty.
+    pub fn null_space(self, d: usize) -> usize {
+        self.monomials(d).len()
+    }
+
+    /// mgcv's default `k`.
+    pub fn usual_size(self, d: usize) -> usize {
+        match self {
+            Self::ThinPlate(_) => self.null_space(d) + [8, 27, 100][d.min(3) - 1],
+            Self::Process { .. } => d + 1 + [10, 30, 100][d.min(3) - 1],
+        }
+    }
+
+    fn monomials(self, d: usize) -> Vec<Vec<u8>> {
+        let degree = match self {
+            Self::ThinPlate(order) => order as u8 - 1,
+            Self::Process { has_trend, .. } => has_trend.into(),
         };
-        let [a, b] = [a * square, b * radius * radius];
-        *terms = [a * power.re, -a * power.im, b * power.re, -b * power.im];
-        power *= v;
+        let extended = |all: Vec<Vec<u8>>, _| {
+            let with_each =
+                (0..=degree).flat_map(|power| all.iter().map(move |powers| [&powers[..], &[power]].concat()));
+            with_each.filter(|powers| powers.iter().sum::<u8>() <= degree).collect()
+        };
+        (0..d).fold(vec![Vec::new()], extended)
     }
-}
 
-fn monomials(u: c64, values: &mut [f64]) {
-    let square = u.norm_sqr();
-    let mut power = c64::from(1.0);
-    for terms in values.as_chunks_mut().0 {
-        *terms = [power.re, power.im, square * power.re, square * power.im];
-        power *= u;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_sums_equal_the_plain_ones_however_the_points_lie() {
-        let rng = &mut fastrand::Rng::with_seed(1);
-        type Layout = fn(f64, f64) -> (f64, f64);
-        let layouts: [Layout; 6] = [
-            |a, b| (a, b),
-            |a, b| (1e-9 * a, 1e-9 * b),
-            |a, b| (1e7 * a, b),
-            |a, b| ((3.1 * a).tan(), (3.1 * b).tan()),
-            |a, b| ((3.0 * a).round(), b.round()),
-            |a, b| (a.signum() + 1e-6 * a, 1e-6 * b),
-        ];
-        for (layout, count) in
-            layouts.into_iter().flat_map(|layout| [0, 1, 20_000].map(|count| (layout, count)))
-        {
-            let mut draw = |_| layout(rng.f64() - 0.5, rng.f64() - 0.5);
-            let [points, knots] = [count, 150]
-                .map(|count| Vec::from_iter((0..count).map(&mut draw).map(|(x, y)| c64::new(x, y))));
-            let weights = Mat::from_fn(knots.len(), 3, |_, _| rng.f64() - 0.5);
-            let mut got = vec![f64::NAN; 3 * count];
-            sums(
-                &mut Vec::from_iter(points.iter().copied().zip(got.chunks_mut(3))),
-                &knots,
-                weights.as_ref(),
-            );
-
-            let plain = matrix(&points, &knots);
-            let want = &plain * &weights;
-            for (i, got) in got.into_iter().enumerate() {
-                let error = (got - want[(i / 3, i % 3)]).abs();
-                assert!(error <= 2e-15 * plain.row(i / 3).norm_l1(), "{error} at {}", points[i / 3]);
+    /// A thin plate's constant factor is left out but for its sign, since its columns are scaled anyway.
+    fn at(self, square: f64, d: usize) -> f64 {
+        match self {
+            Self::ThinPlate(_) if square == 0.0 => 0.0,
+            Self::ThinPlate(order) => {
+                let power = square.powi(order as i32 - d.div_ceil(2) as i32);
+                let (flips, rest) =
+                    if d.is_multiple_of(2) { (d / 2 + 1, square.ln()) } else { (d / 2, square.sqrt()) };
+                power * if order % 2 == flips % 2 { rest } else { -rest }
+            }
+            Self::Process { model, range, power, .. } => {
+                let r = square.sqrt() / range;
+                match model {
+                    1 => f64::from(r <= 1.0) * (1.0 - 1.5 * r + 0.5 * r.powi(3)),
+                    2 => (-r.powf(power)).exp(),
+                    3 => (-r).exp() * (1.0 + r),
+                    4 => (-r).exp() * (1.0 + r + r * r / 3.0),
+                    _ => (-r).exp() * (1.0 + r + 0.4 * r * r + r.powi(3) / 15.0),
+                }
             }
         }
+    }
+}
+
+fn square(a: &[impl AsRef<[f64]>], i: usize, b: &[Vec<f64>], j: usize) -> f64 {
+    a.iter().zip(b).map(|(a, b)| (a.as_ref()[i] - b[j]).powi(2)).sum()
+}
+
+fn monomial(powers: &[u8], points: &[Vec<f64>], i: usize) -> f64 {
+    powers.iter().zip(points).map(|(&power, x)| x[i].powi(power.into())).product()
+}
+
+impl Radial {
+    /// `distinct` is the covariates at each distinct point, in order.
+    pub(super) fn penalised(
+        mut kernel: Kernel,
+        centre: Vec<f64>,
+        distinct: &[Vec<f64>],
+        k: usize,
+    ) -> Option<Penalised> {
+        let knots = thin_plate::knots(&centre, distinct);
+        let (count, monomials) = (knots[0].len(), kernel.monomials(knots.len()));
+        if let Kernel::Process { range: range @ 0.0, .. } = &mut kernel {
+            let pairs = (0..count).flat_map(|i| (0..i).map(move |j| (i, j)));
+            *range = pairs.map(|(i, j)| square(&knots, i, &knots, j)).fold(0.0, f64::max).sqrt();
+        }
+        let matrix = Mat::from_fn(count, count, |i, j| kernel.at(square(&knots, i, &knots, j), knots.len()));
+        let leading =
+            |wanted| eigen::leading(count, wanted, |weights| tall_times(matrix.as_ref(), weights.as_ref()));
+        let at_knots = |powers: &Vec<u8>| Vec::from_iter((0..count).map(|i| monomial(powers, &knots, i)));
+        let (weights, root) = match kernel {
+            Kernel::ThinPlate(_) => {
+                thin_plate::constrained(leading(k)?, &Vec::from_iter(monomials.iter().map(at_knots)), k)?
+            }
+            Kernel::Process { .. } => thin_plate::constrained(leading(k - monomials.len())?, &[], k)?,
+        };
+        let basis = Basis::Radial(Self { kernel, centre, knots, weights, monomials });
+        Some(Penalised { basis, map: Mat::identity(k, k), root })
+    }
+
+    pub(super) fn is_thin_plate(&self) -> bool {
+        matches!(self.kernel, Kernel::ThinPlate(_))
+    }
+
+    /// Whether its parts agree in size, and it has so many dimensions.
+    pub(super) fn takes(&self, dimensions: usize) -> bool {
+        let count = self.knots.first().map_or(0, Vec::len);
+        [self.centre.len(), self.knots.len()] == [dimensions; 2]
+            && !matches!(self.kernel, Kernel::ThinPlate(100..))
+            && count > 0
+            && !self.monomials.is_empty()
+            && self.knots.iter().chain(&self.weights).all(|list| list.len() == count)
+    }
+
+    pub(super) fn at(&self, covariates: &[&[f64]]) -> Margin {
+        let (rank, count) = (self.weights.len(), self.knots[0].len());
+        let width = rank + self.monomials.len();
+        let weights = self.weights.concat();
+        let weights = MatRef::from_row_major_slice(&weights, rank, count);
+        let mut basis = Array2::zeros((covariates[0].len(), width));
+        basis.as_slice_mut().expect("it is new").par_chunks_mut(TILE * width).enumerate().for_each(
+            |(tile, lines)| {
+                let rows = lines.len() / width;
+                let centred = |(x, centre): (&&[f64], &f64)| {
+                    Vec::from_iter(x[tile * TILE..][..rows].iter().map(|x| x - centre))
+                };
+                let points = Vec::from_iter(covariates.iter().zip(&self.centre).map(centred));
+                leave_vectors();
+                let sums = weights
+                    * Mat::from_fn(count, rows, |j, i| {
+                        self.kernel.at(square(&points, i, &self.knots, j), points.len())
+                    });
+                for (i, line) in lines.chunks_mut(width).enumerate() {
+                    line[..rank].copy_from_slice(sums.col_as_slice(i));
+                    line[rank..]
+                        .iter_mut()
+                        .zip(&self.monomials)
+                        .for_each(|(to, powers)| *to = monomial(powers, &points, i));
+                }
+            },
+        );
+        Margin::dense(basis)
     }
 }

@@ -1,13 +1,13 @@
 //! The cubic splines: `cr` and `cc`, whose coefficients are their values at the knots, and `ps`.
 //!
-//! Each is made from the covariate's distinct values, in order.
+//! Their knots are in order.
 
 use faer::{Col, Mat, Side, linalg::solvers::DenseSolveCore};
 
-use super::{Basis, Penalised, expanded, orthogonal_to};
+use super::{BSplines, Basis, Penalised, expanded, orthogonal_to};
 
-pub fn cubic(distinct: &[f64], k: usize) -> Option<Penalised> {
-    let knots = quantiles(distinct, k);
+pub fn cubic(knots: Vec<f64>) -> Option<Penalised> {
+    let k = knots.len();
     let basis = Basis::Natural(knots.clone());
     let at_knots = expanded(&basis.at(std::slice::from_ref(&knots)).ok()?, k);
     let mut map = at_knots.subcols(0, k).partial_piv_lu().inverse();
@@ -15,8 +15,8 @@ pub fn cubic(distinct: &[f64], k: usize) -> Option<Penalised> {
     Some(Penalised { basis, map, root: curvature(&knots, k - 2, k)?.0 })
 }
 
-pub fn cyclic(distinct: &[f64], k: usize) -> Option<Penalised> {
-    let knots = quantiles(distinct, k);
+pub fn cyclic(knots: Vec<f64>) -> Option<Penalised> {
+    let k = knots.len();
     let count = k - 1;
     let period = knots[count] - knots[0];
     let before = knots[count - 3..count].iter().map(|knot| knot - period);
@@ -31,12 +31,26 @@ pub fn cyclic(distinct: &[f64], k: usize) -> Option<Penalised> {
     Some(Penalised { basis, map: fold * at_knots.partial_piv_lu().inverse(), root })
 }
 
-pub fn p_spline(distinct: &[f64], k: usize) -> Penalised {
-    let low = distinct[0];
-    let range = distinct[distinct.len() - 1] - distinct[0];
-    let knot = |j: usize| low + range * (1.002 * (j as f64 - 3.0) / (k - 3) as f64 - 0.001);
-    let root = Mat::from_fn(k - 2, k, |i, j| *[1.0, -2.0, 1.0].get(j.wrapping_sub(i)).unwrap_or(&0.0));
-    Penalised { basis: Basis::BSplines((0..k + 4).map(knot).collect()), map: Mat::identity(k, k), root }
+/// The knots of k functions of some degree that cover a range, and a thousandth of it beyond each end.
+pub fn even_knots([low, high]: [f64; 2], k: usize, degree: usize) -> Vec<f64> {
+    let knot =
+        |j: usize| low + (high - low) * (1.002 * (j as f64 - degree as f64) / (k - degree) as f64 - 0.001);
+    (0..=k + degree).map(knot).collect()
+}
+
+pub fn p_spline(knots: Vec<f64>, degree: usize, differences: usize) -> Penalised {
+    let k = knots.len() - degree - 1;
+    let difference =
+        |root: Mat<f64>, _| root.subrows(1, root.nrows() - 1) - root.subrows(0, root.nrows() - 1);
+    let basis = match degree {
+        3 => Basis::BSplines(knots),
+        _ => Basis::OfDegree(BSplines { degree, knots, has_straight_tails: true }),
+    };
+    Penalised {
+        basis,
+        map: Mat::identity(k, k),
+        root: (0..differences).fold(Mat::identity(k, k), difference),
+    }
 }
 
 /// `count` values at even steps from the least of some sorted values to the greatest, interpolated linearly.

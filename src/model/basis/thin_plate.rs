@@ -3,12 +3,12 @@
 //! In one dimension each function is cubic between knots. Running sums give those cubics, so neither the knots'
 //! matrix nor the rows' is ever formed.
 
-use faer::{Mat, MatRef, Side, c64};
+use faer::{Col, Mat, MatRef, Side, c64};
 use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Basis, Penalised, eigen, orthogonal_to, radial, sample};
+use super::{Basis, Penalised, eigen, orthogonal_to, plane, sample};
 use crate::{Result, design::Margin, linalg::products::tall_times, util::parallel};
 
 /// Some sums of radial functions, followed by 1 and each centred covariate.
@@ -24,15 +24,9 @@ pub struct ThinPlate {
 impl ThinPlate {
     /// `distinct` is the covariates at each distinct point, in order.
     pub(super) fn penalised(centre: Vec<f64>, distinct: &[Vec<f64>], k: usize) -> Option<Penalised> {
-        let mut places = sample::places(distinct[0].len());
-        places.sort_unstable();
-        let knots = distinct
-            .iter()
-            .zip(&centre)
-            .map(|(x, centre)| Vec::from_iter(places.iter().map(|&i| x[i] - centre)));
-        let count = places.len();
-        let mut plate = Self { knots: knots.collect(), centre, weights: Vec::new() };
-        let (values, vectors) = match &plate.knots[..] {
+        let mut plate = Self { knots: knots(&centre, distinct), centre, weights: Vec::new() };
+        let count = plate.knots[0].len();
+        let leading = match &plate.knots[..] {
             [knots] => eigen::leading(count, k, |weights| {
                 let cubics =
                     Vec::from_iter((0..weights.ncols()).map(|j| cubics(knots, weights.col_as_slice(j))));
@@ -40,25 +34,12 @@ impl ThinPlate {
             }),
             _ => {
                 let knots = plate.knots_in_the_plane();
-                let matrix = radial::matrix(&knots, &knots);
+                let matrix = plane::matrix(&knots, &knots);
                 eigen::leading(count, k, |weights| tall_times(matrix.as_ref(), weights.as_ref()))
             }
         }?;
-
-        // The weights must be orthogonal to each polynomial.
-        let ones = vec![1.0; count];
-        let mut free = Mat::<f64>::identity(k, k);
-        for polynomial in [&ones].into_iter().chain(&plate.knots) {
-            let along = free.transpose() * (vectors.transpose() * faer::ColRef::from_slice(polynomial));
-            free = &free * orthogonal_to(along, free.ncols() - 1);
-        }
-        let weights = &vectors * &free;
-        let rank = free.ncols();
-        plate.weights = (0..rank).map(|j| weights.col_as_slice(j).to_vec()).collect();
-        let penalty =
-            (free.transpose() * values.as_diagonal() * &free).self_adjoint_eigen(Side::Lower).ok()?;
-        let size = |i: usize| penalty.S()[i].max(f64::EPSILON * penalty.S()[rank - 1]).sqrt();
-        let root = Mat::from_fn(rank, k, |i, j| if j < rank { size(i) * penalty.U()[(j, i)] } else { 0.0 });
+        let root;
+        (plate.weights, root) = constrained(leading, &[&[vec![1.0; count]], &plate.knots[..]].concat(), k)?;
         Some(Penalised { basis: Basis::ThinPlate(plate), map: Mat::identity(k, k), root })
     }
 
@@ -103,13 +84,39 @@ impl ThinPlate {
         });
         let weights = self.weights.concat();
         let weights = MatRef::from_column_major_slice(&weights, knots.len(), rank);
-        radial::sums(&mut targets.collect::<Vec<_>>(), &knots, weights);
+        plane::sums(&mut targets.collect::<Vec<_>>(), &knots, weights);
         basis
     }
 
     fn knots_in_the_plane(&self) -> Vec<c64> {
         self.knots[0].iter().zip(&self.knots[1]).map(|(&first, &second)| c64::new(first, second)).collect()
     }
+}
+
+/// The centred coordinates of those `distinct` points that mgcv takes.
+pub(super) fn knots(centre: &[f64], distinct: &[Vec<f64>]) -> Vec<Vec<f64>> {
+    let mut places = sample::places(distinct[0].len());
+    places.sort_unstable();
+    distinct.iter().zip(centre).map(|(x, centre)| places.iter().map(|&i| x[i] - centre).collect()).collect()
+}
+
+/// The sums of some eigenvectors that are orthogonal to some polynomials at the knots, and the root of their penalty among k functions.
+pub(super) fn constrained(
+    (values, vectors): (Col<f64>, Mat<f64>),
+    polynomials: &[Vec<f64>],
+    k: usize,
+) -> Option<(Vec<Vec<f64>>, Mat<f64>)> {
+    let mut free = Mat::<f64>::identity(values.nrows(), values.nrows());
+    for polynomial in polynomials {
+        let along = free.transpose() * (vectors.transpose() * faer::ColRef::from_slice(polynomial));
+        free = &free * orthogonal_to(along, free.ncols() - 1);
+    }
+    let weights = &vectors * &free;
+    let rank = free.ncols();
+    let penalty = (free.transpose() * values.as_diagonal() * &free).self_adjoint_eigen(Side::Lower).ok()?;
+    let size = |i: usize| penalty.S()[i].max(f64::EPSILON * penalty.S()[rank - 1]).sqrt();
+    let root = Mat::from_fn(rank, k, |i, j| if j < rank { size(i) * penalty.U()[(j, i)] } else { 0.0 });
+    Some(((0..rank).map(|j| weights.col_as_slice(j).to_vec()).collect(), root))
 }
 
 /// Σ weight · r³/12 just right of each knot, by power of the distance from that.

@@ -72,7 +72,7 @@ impl<'a> Algebra<'a> {
                 Ok(Sum::new())
             }
             Kind::Number(_) => Err(expr.error(format!("`{expr}` names no column"))),
-            Kind::Name(name) if name == "." => Err(expr.error("`.` is not supported: name each column")),
+            Kind::Name(name) if name == "." => Err(expr.error("`.` cannot be in a random effect")),
             Kind::Call(name, _) if name == "offset" && removing => {
                 Err(expr.error("an offset cannot be subtracted: put the minus sign inside offset()"))
             }

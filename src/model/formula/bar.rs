@@ -5,9 +5,10 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Formula, Template, Variable,
+    Formula, Variable,
     algebra::Algebra,
-    smooth::{Basis, Form, Margin, Smooth},
+    margin::Margin,
+    smooth::{Form, Smooth},
 };
 use crate::{
     Error, Result,
@@ -93,21 +94,14 @@ impl Formula {
         let each = groupings.iter().flat_map(|variables| {
             lefts.iter().cloned().map(|(text, intercept, terms)| Smooth {
                 form: Form::S,
-                margins: vec![Margin { variables: variables.clone(), basis: Basis::Random, k: 0 }],
+                margins: vec![Margin::of_groups(variables.clone())],
                 by: None,
+                id: None,
                 sp: vec![None],
                 bar: Some(Bar { label: format!("({text} | {})", label(variables)), intercept, terms }),
             })
         });
         Ok(Some(each.collect()))
-    }
-}
-
-impl Template {
-    /// As [`Formula::with_integration`].
-    pub fn with_integration(mut self, integration: Integration) -> Self {
-        self.right.integration = Some(integration);
-        self
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod algebra;
 mod bar;
+mod dot;
 mod hints;
+pub(super) mod margin;
 mod predictors;
-mod ranks;
 #[cfg(feature = "files")]
 mod reading;
+mod rows;
 pub(super) mod smooth;
 mod survival;
 mod template;
@@ -17,14 +19,16 @@ use std::{fmt, str::FromStr};
 use algebra::{Algebra, Ambiguity};
 pub(super) use bar::Bar;
 pub use bar::Integration;
+use dot::Dot;
 use indexmap::{IndexMap, IndexSet};
+pub(super) use rows::Usable;
 use smooth::Smooth;
-use survival::Times;
+pub(crate) use survival::Times;
 pub use template::Template;
 pub(crate) use variable::Variable;
 
 use crate::{
-    Error, Result,
+    Error, Message, Result,
     expression::syntax::{Expr, Kind},
     table::Table,
     util::limits::{MAX_COEFFICIENTS, MAX_DATA_COLUMNS, MAX_EXPANDED_BYTES},
@@ -41,7 +45,14 @@ pub struct Formula {
     pub(super) times: Option<Times>,
     pub(super) strata: Vec<Variable>,
     pub(super) cluster: Option<Variable>,
+    pub(super) subset: Option<Variable>,
     pub(super) integration: Option<Integration>,
+    /// Whether each smooth's null space has a penalty too.
+    pub(super) selects: bool,
+    /// By variable, the knots that were given apart from its text.
+    knots: IndexMap<String, Vec<f64>>,
+    /// If it has a `.`, which is not yet among its terms.
+    dot: Option<Dot>,
     /// The formula of each predictor after the first. Each is open.
     pub(super) further: Vec<Formula>,
     pub(super) intercept: bool,
@@ -56,12 +67,37 @@ pub struct Formula {
     pub(super) is_open: bool,
     /// Whether it has smooths, or stands for one trait of a template that has.
     pub(super) is_penalised: bool,
+    /// Whether it only reads a response to compare with predictions, which may then be the same in every row.
+    pub(super) is_held_out: bool,
+}
+
+/// All that is wrong with a formula.
+struct Problems(Vec<Error>);
+
+impl Problems {
+    const MAX_LISTED: usize = 20;
+
+    /// One error, whose later lines have the other problems. `moved` gives each position in the user's own text.
+    fn joined(self, moved: impl Fn(usize) -> usize) -> Error {
+        let placed = self.0.into_iter().map(|error| match error {
+            Error::Formula { position, problem } => (moved(position), problem),
+            other => (1, other.message()),
+        });
+        let mut placed = Vec::from_iter(IndexSet::<_>::from_iter(placed));
+        placed.sort_by_key(|(position, _)| *position);
+        let (position, first) = placed.remove(0);
+        let later = placed.into_iter().take(Self::MAX_LISTED);
+        let add = |all: Message, (position, problem)| {
+            all.then(format!("\n  and at character {position}: ")).then(problem)
+        };
+        Error::Formula { position, problem: later.fold(first, add) }
+    }
 }
 
 impl Formula {
-    /// The columns that it uses, starting with the response.
+    /// The columns that it names, starting with the response. The options from `reading` add those of a `.`.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
-        self.variables().flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
+        self.variables().chain(&self.subset).flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()
     }
 
     /// Makes `level` the one that a factor's others are compared with, in place of the first.
@@ -78,14 +114,30 @@ impl Formula {
         [self].into_iter().chain(&self.further)
     }
 
+    /// The variables of its left side.
+    fn left(&self) -> impl Iterator<Item = &Variable> {
+        [&self.response].into_iter().chain(&self.beside).chain(self.times.iter().flat_map(Times::variables))
+    }
+
+    /// All but any subset.
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
-        let left = [&self.response]
-            .into_iter()
-            .chain(&self.beside)
-            .chain(self.times.iter().flat_map(Times::variables));
-        let response = left.filter(|_| !self.is_open);
         let right = self.each().flat_map(|formula| formula.in_terms().chain(&formula.offsets));
-        response.chain(right).chain(&self.score).chain(self.groupings())
+        self.left().filter(|_| !self.is_open).chain(right).chain(&self.score).chain(self.groupings())
+    }
+
+    /// Those of the left side, and those of the right.
+    fn sides_mut(&mut self) -> [Vec<&mut Variable>; 2] {
+        let times = self.times.iter_mut().flat_map(|times| times.entry.iter_mut().chain([&mut times.exit]));
+        let left = [&mut self.response].into_iter().chain(&mut self.beside).chain(times);
+        let smooths = self.smooths.iter_mut().flat_map(Smooth::variables_mut);
+        let own = self.parametric.iter_mut().flatten().chain(smooths).chain(&mut self.offsets);
+        let others = self.score.iter_mut().chain(&mut self.strata).chain(&mut self.cluster);
+        let further = self.further.iter_mut().flat_map(Self::sides_mut).flatten();
+        [left.filter(|_| !self.is_open).collect(), own.chain(others).chain(further).collect()]
+    }
+
+    fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variable> {
+        self.sides_mut().into_iter().flatten()
     }
 
     /// The variables that only put rows in groups.
@@ -99,20 +151,17 @@ impl Formula {
 
     /// Lets each variable that depends on a whole column, such as `rank_normal(x)`, learn that from the rows of a fit.
     pub(super) fn learn(&mut self, table: &Table, rows: &[usize]) -> Result<()> {
-        for response in [&mut self.response].into_iter().chain(&mut self.beside).filter(|_| !self.is_open) {
-            response.learn(table, rows, usize::MAX)?;
-        }
-        let smooths = self.smooths.iter_mut().flat_map(Smooth::variables_mut);
-        let mut right = self
-            .parametric
-            .iter_mut()
-            .flatten()
-            .chain(smooths)
-            .chain(&mut self.offsets)
-            .chain(&mut self.score);
-        right.try_for_each(|variable| variable.learn(table, rows, ranks::MAX_SAVED))?;
-        self.further.iter_mut().try_for_each(|formula| formula.learn(table, rows))
+        self.variables_mut().try_for_each(|variable| variable.learn(table, rows))?;
+        let [_, right] = self.sides_mut();
+        right.into_iter().for_each(Variable::thin);
+        Ok(())
     }
+}
+
+/// Whether the left side of a formula's text is a natural logarithm.
+pub(super) fn is_of_logarithm(formula: &str) -> bool {
+    let left = formula.split_once('~').and_then(|(left, _)| Expr::parse(left).ok());
+    left.is_some_and(|left| matches!(&left.kind, Kind::Call(name, only) if name == "log" && only.len() == 1))
 }
 
 /// Each predictor's formula has a line, and so does any score.
@@ -127,12 +176,22 @@ impl FromStr for Formula {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text).map_err(|error| hints::with_backticks(error, text))
+        Self::parse(text).map_err(|problems| problems.joined(|position| position))
     }
 }
 
 impl Formula {
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self, Problems> {
+        let hinted = |error| hints::with_backticks(error, text);
+        let mut problems = Vec::new();
+        match Self::parse_noting(text, &mut problems) {
+            Ok(formula) if problems.is_empty() => Ok(formula),
+            last => Err(Problems(problems.into_iter().chain(last.err()).map(hinted).collect())),
+        }
+    }
+
+    /// Goes on after any problem that leaves the rest readable.
+    fn parse_noting(text: &str, problems: &mut Vec<Error>) -> Result<Self> {
         let expr = Expr::parse(text)?;
         let (left, right) = match &expr.kind {
             Kind::Chain(left, rest) if let [("~", right)] = &rest[..] => (&**left, right),
@@ -155,8 +214,17 @@ impl Formula {
                     return Err(left.error(problem));
                 }
             },
-            _ => (Variable::new(left)?, Vec::new()),
+            _ => {
+                let unknown = Expr { position: 1, kind: Kind::Name(String::new()) };
+                let response = Variable::new(left).or_else(|error| {
+                    problems.push(error);
+                    Variable::new(&unknown)
+                });
+                (response?, Vec::new())
+            }
         };
+        let (dot, filled) = Dot::find(right).unzip();
+        let right = filled.as_ref().unwrap_or(right);
         let mut algebra = Algebra::new();
         let terms = algebra.terms(right)?;
         let texts = Vec::from_iter(algebra.atoms.keys());
@@ -178,13 +246,22 @@ impl Formula {
         for term in &terms {
             let mut atoms = Vec::from_iter(term);
             atoms.sort_by_key(|&atom| order.get_index_of(atom));
-            formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom])))?;
+            problems.extend(
+                formula.add(&Vec::from_iter(atoms.into_iter().map(|&atom| algebra.atoms[atom]))).err(),
+            );
+            if problems.len() > 10 * Problems::MAX_LISTED {
+                break;
+            }
         }
-        hints::check_expressions(&expr)?;
+        if problems.is_empty() {
+            hints::check_expressions(&expr)?;
+        }
+        formula.link_smooths(right)?;
         formula.is_penalised = !formula.smooths.is_empty();
         if (!intercept || formula.times.is_some())
             && formula.parametric.is_empty()
             && formula.smooths.is_empty()
+            && problems.is_empty()
         {
             return Err(right.error("there is nothing to fit"));
         }
@@ -197,10 +274,11 @@ impl Formula {
                 format!("it has {min_count} coefficients or more, and a model can have {MAX_COEFFICIENTS}");
             return Err(right.error(problem));
         }
+        dot.into_iter().for_each(|dot| formula.leave_open(dot));
         Ok(formula)
     }
 
-    fn without_terms(text: String, response: Variable, beside: Vec<Variable>) -> Self {
+    pub(super) fn without_terms(text: String, response: Variable, beside: Vec<Variable>) -> Self {
         Self {
             text,
             response,
@@ -209,7 +287,12 @@ impl Formula {
             times: None,
             strata: Vec::new(),
             cluster: None,
+            subset: None,
             integration: None,
+            selects: false,
+            knots: IndexMap::new(),
+            dot: None,
+            is_held_out: false,
             further: Vec::new(),
             intercept: false,
             parametric: Vec::new(),
@@ -319,30 +402,37 @@ mod tests {
             ("y ~ s(x, bs=\"cr\", k=2)", "3 or more"),
             ("y ~ s(x, fx=2)", "`fx`"),
             ("y ~ x - offset(z)", "cannot be subtracted"),
-            ("y ~ s(x, m=1)", "`m`"),
             ("y ~ s(g, bs='re', sp=0)", "`sp`"),
             ("y ~ s(x, z, bs=\"cr\")", "`z`"),
-            ("y ~ s(x, z, w)", "over two variables"),
             ("y ~ s(x) + s(x, k=5)", "two different smooths"),
             ("y ~ s(x):g", "interaction"),
             ("y ~ te(x, z, k=c(3, 4, 5))", "needs 2"),
             ("y ~ t2(x, z)", "`t2()`"),
-            ("y ~ poly(x, 2)", "`poly()`"),
-            ("y ~ log(x, base=2)", "`base`"),
-            ("y ~ factor(g, levels=l)", "`levels`"),
-            ("y ~ relevel(g, \"b\")", "with_reference"),
+            ("y ~ factor(g, levels=l)", "labels in quotes"),
+            ("y ~ s(x, bs='cr', m=1)", "`m` must be left out"),
+            ("y ~ s(x, z, m=1)", "from 2 to 6"),
+            ("y ~ s(x, bs='cc', knots=1:3)", "2 for the ends"),
+            ("y ~ te(x, z, w, d=c(2, 2))", "add up to 3"),
+            ("y ~ log(poly(x, 2))", "several columns"),
+            ("y ~ ns(x, dof=2)", "`dof`"),
+            ("y ~ cut(x, c(1, 1))", "all differ"),
+            ("y ~ min(x, 3)", "write pmin(x, 3)"),
+            ("y ~ log(.)", "`.`"),
+            (
+                "lg(y) ~ sqt(x) + s(z, k=1)",
+                "`log`?\n  and at character 9: `sqt()` is not supported here; did you mean `sqrt`?\n  and at",
+            ),
+            ("y ~ relevel(g)", "needs `ref`"),
             ("y ~ x + 1 | id", "needs brackets"),
             ("y ~ x:(1 | id)", "interaction"),
             ("y ~ ((1 | a) | b)", "inside another"),
             ("y ~ d$x", "`$`"),
-            ("y ~ . - x", "`.`"),
             ("y ~ s(x)^2", "is not a power"),
             ("y ~ s(x) * s(x) * z", "interaction"),
             ("y ~ x - s(z)", "not one of those before it"),
             ("y ~ x:1", "`1` names no column"),
             ("y ~ g * x / 10", "arithmetic goes inside I()"),
             ("y ~ (0 | g)", "needs an effect"),
-            ("y ~ .", "`.`"),
             ("y ~ \"body mass\"", "backticks"),
             ("y ~ 2x", "`2x`"),
             ("y ~ x + y", "is the response"),

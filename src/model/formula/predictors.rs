@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Formula, Template, Variable, template::parse_open};
+use super::{Formula, Variable, template::parse_open};
 use crate::{Error, Family, Result, Setting, expression::syntax::Expr, message::message};
 
 impl Formula {
@@ -51,7 +51,16 @@ impl Formula {
         let mut written = self.further.iter().filter(|formula| !formula.text.is_empty());
         written.try_for_each(|formula| write!(f, "\n{}", formula.text))?;
         self.score.iter().try_for_each(|score| write!(f, "\nscore: {score}"))?;
-        self.cluster.iter().try_for_each(|cluster| write!(f, "\nclusters: {cluster}"))
+        self.cluster.iter().try_for_each(|cluster| write!(f, "\nclusters: {cluster}"))?;
+        self.subset.iter().try_for_each(|subset| write!(f, "\nsubset: {subset}"))?;
+        for (variable, knots) in &self.knots {
+            write!(
+                f,
+                "\nknots of {variable}: {}",
+                Vec::from_iter(knots.iter().map(f64::to_string)).join(", ")
+            )?;
+        }
+        if self.selects { write!(f, "\nsmooths may shrink to nothing") } else { Ok(()) }
     }
 
     /// The same with a formula for each of a family's predictors, unless it does not suit that family.
@@ -86,22 +95,5 @@ impl Formula {
             all = all.with_predictor("~ 1")?;
         }
         Ok(all)
-    }
-}
-
-impl Template {
-    /// As [`Formula::with_predictor`].
-    pub fn with_predictor(self, text: &str) -> Result<Self> {
-        self.changed(|right| right.with_predictor(text))
-    }
-
-    /// As [`Formula::with_score`].
-    pub fn with_score(self, expression: &str) -> Result<Self> {
-        self.changed(|right| right.with_score(expression))
-    }
-
-    /// As [`Formula::with_cluster`].
-    pub fn with_cluster(self, column: &str) -> Result<Self> {
-        self.changed(|right| right.with_cluster(column))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Formula, Template, Times, Variable};
+use super::{Formula, Template, Variable};
 use crate::table::{LevelColumns, Options};
 
 impl Formula {
@@ -18,9 +18,7 @@ impl Formula {
         let is_factor = |variable: &&Variable| variable.is_factor_of_column();
         let in_factors = self.variables().filter(is_factor).filter_map(Variable::column);
 
-        let fixed = [&self.response].into_iter().chain(&self.beside).chain(&self.score);
-        let fixed = fixed.chain(self.times.iter().flat_map(Times::variables));
-        let fixed = fixed.chain(
+        let fixed = self.left().chain(&self.score).chain(
             self.each().flat_map(|formula| formula.parametric.iter().flatten().chain(&formula.offsets)),
         );
         let random_by = random.iter().flat_map(|smooth| {
@@ -39,6 +37,7 @@ impl Formula {
         let factors = in_factors.filter(only_levels).map(String::from).collect();
         let mut options = options.clone();
         options.level_columns = LevelColumns { groups, factors };
+        options.all_but = self.dot.as_ref().map(|dot| dot.removed.clone());
         options
     }
 }

@@ -1,19 +1,25 @@
 //! The arguments of `s()`, `te()` and `ti()`.
 
-use super::{Bar, Variable, hints};
+use indexmap::IndexMap;
+
+use super::{
+    Bar, Formula, Variable, hints,
+    margin::{Basis, Given, Margin},
+    variable::arguments::{number, numbers, truth},
+};
 use crate::{
-    Result,
+    Error, Result,
     expression::syntax::{Expr, Kind},
-    model::basis::MAX_KNOTS,
-    util::limits::{MAX_COEFFICIENTS, MAX_SLOTS},
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Smooth {
     pub form: Form,
-    /// `s()` has one, and a tensor product has one for each variable.
+    /// `s()` has one, and a tensor product has one for each variable, unless `d` joins some.
     pub margins: Vec<Margin>,
     pub by: Option<Variable>,
+    /// What it has in common with the smooths that share its smoothing parameters.
+    pub id: Option<String>,
     /// A fixed smoothing parameter for each margin, or none to estimate it. With 0 there is no penalty.
     pub sp: Vec<Option<f64>>,
     /// For a random effect in lme4's notation, its effects. The margin then has its groups.
@@ -25,24 +31,6 @@ pub(crate) enum Form {
     S,
     Te,
     Ti,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Margin {
-    pub variables: Vec<Variable>,
-    pub basis: Basis,
-    pub k: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Basis {
-    ThinPlate,
-    Cubic,
-    Cyclic,
-    PSpline,
-    Random,
-    /// A thin plate for each level of a factor, which is one of its variables.
-    EachLevel,
 }
 
 impl Smooth {
@@ -64,7 +52,7 @@ impl Smooth {
             hints::check_grouping(arguments)?;
         }
         let mut variables = Vec::new();
-        let mut named = [("bs", None), ("k", None), ("sp", None), ("fx", None), ("by", None)];
+        let mut named = ["bs", "k", "sp", "fx", "m", "by", "id", "d", "knots"].map(|name| (name, None));
         for (key, value) in arguments {
             match key.as_deref().map(|key| (key, named.iter_mut().find(|known| known.0 == key))) {
                 None if variables.contains(&Variable::new(value)?) => {
@@ -78,28 +66,60 @@ impl Smooth {
                 }
             }
         }
-        if variables.is_empty() || (form != Form::S && variables.len() > 4) {
-            return Err(
-                expr.error(format!("{name}() needs a variable, and a tensor product has at most four"))
-            );
+        let [bs, k, sp, fx, m, by, id, d, knots] = named;
+        let lists = margins_of(form, variables, d.1)?;
+        if lists.is_empty() || lists.len() > 4 {
+            return Err(expr
+                .error(format!("{name}() needs a variable, and a tensor product has at most four margins")));
         }
-        let lists = if form == Form::S {
-            vec![variables]
-        } else {
-            variables.into_iter().map(|variable| vec![variable]).collect()
-        };
-        let [bs, k, sp, fx] = [0, 1, 2, 3].map(|i| for_each_margin(named[i], lists.len()));
-        let margins = lists
-            .into_iter()
-            .zip(bs?)
-            .zip(k?)
-            .map(|((variables, bs), k)| Margin::new(expr, form, variables, bs, k));
-        let margins: Vec<_> = margins.collect::<Result<_>>()?;
+        let m = if form == Form::S { vec![m.1] } else { for_each_margin(m, lists.len())? };
+        let [bs, k, sp, fx] = [bs, k, sp, fx].map(|given| for_each_margin(given, lists.len()));
+        let (bs, k) = (bs?, k?);
+        let margin =
+            |(j, variables)| Margin::new(expr, form, variables, Given { bs: bs[j], k: k[j], m: m[j] });
+        let margins: Vec<_> = lists.into_iter().enumerate().map(margin).collect::<Result<_>>()?;
         let sp: Vec<_> = sp?.into_iter().zip(fx?).map(|(sp, fx)| fixed(sp, fx)).collect::<Result<_>>()?;
-        if [Basis::Random, Basis::EachLevel].contains(&margins[0].basis) && sp[0] == Some(0.0) {
+        let id = id.1.map(|id| id.to_string().trim_matches('"').to_owned());
+        let mut smooth = Self { form, margins, by: by.1.map(Variable::new).transpose()?, id, sp, bar: None };
+        if smooth.is_random() && smooth.sp[0] == Some(0.0) {
             return Err(expr.error("a random effect needs a penalty, so it cannot have `fx` or an `sp` of 0"));
+        } else if smooth.is_random() && smooth.id.is_some() {
+            return Err(expr.error(
+                "a random effect cannot have an `id`: for one variance, write s(group, other, bs=\"re\")",
+            ));
         }
-        Ok(Some(Self { form, margins, by: named[4].1.map(Variable::new).transpose()?, sp, bar: None }))
+        knots.1.into_iter().try_for_each(|knots| smooth.read_knots(knots))?;
+        Ok(Some(smooth))
+    }
+
+    /// Takes `c(…)` for a lone variable, or `list(x = c(…))`.
+    fn read_knots(&mut self, given: &Expr) -> Result<()> {
+        let names =
+            Vec::from_iter(self.margins.iter().flat_map(|margin| &margin.variables).map(Variable::to_string));
+        let lists = match &given.kind {
+            Kind::Call(name, lists) if name == "list" => {
+                Vec::from_iter(lists.iter().map(|(name, list)| (name.as_ref(), list)))
+            }
+            _ => vec![(names.first().filter(|_| names.len() == 1), given)],
+        };
+        let read = |(name, list): (Option<&String>, &Expr)| match name.filter(|name| names.contains(name)) {
+            Some(name) => Ok((name.clone(), numbers(list)?)),
+            None => Err(list.error(format!(
+                "name the variable of each list of knots, as in list({} = c(0, 24))",
+                names[0]
+            ))),
+        };
+        let lists = lists.into_iter().map(read).collect::<Result<_>>()?;
+        self.set_knots(&lists)
+            .map(drop)
+            .map_err(|problem| given.error(format!("`{}` {problem}", self.label())))
+    }
+
+    /// Says whether it has any of their variables.
+    fn set_knots(&mut self, knots: &IndexMap<String, Vec<f64>>) -> Result<bool, String> {
+        self.margins
+            .iter_mut()
+            .try_fold(false, |any, margin| Ok(any | margin.set_knots(|name| knots.get(name).cloned())?))
     }
 
     /// The variables that it is a function of, and then any `by`.
@@ -139,112 +159,109 @@ impl Smooth {
     }
 
     pub fn is_random(&self) -> bool {
-        [Basis::Random, Basis::EachLevel].contains(&self.margins[0].basis)
+        self.margins[0].basis.is_random()
     }
 }
 
-impl Margin {
-    fn new(
-        call: &Expr,
-        form: Form,
-        variables: Vec<Variable>,
-        bs: Option<&Expr>,
-        k: Option<&Expr>,
-    ) -> Result<Self> {
-        let basis = match bs.map(|bs| (bs, &bs.kind)) {
-            None if form == Form::S => Basis::ThinPlate,
-            None => Basis::Cubic,
-            // A shell strips inner quotes from a formula that is itself in double quotes.
-            Some((bs, Kind::Text(name) | Kind::Name(name))) => match &**name {
-                "tp" => Basis::ThinPlate,
-                "cr" => Basis::Cubic,
-                "cc" => Basis::Cyclic,
-                "ps" => Basis::PSpline,
-                "re" if form == Form::S => Basis::Random,
-                "fs" if form == Form::S => Basis::EachLevel,
-                "re" | "fs" => {
-                    return Err(bs.error(format!("the basis `{name}` is not supported in a tensor product")));
-                }
-                _ => {
-                    return Err(bs.error(format!(
-                        "the basis `{name}` is not supported: use tp, cr, cc, ps, re or fs"
-                    )));
-                }
-            },
-            Some((bs, _)) => {
-                return Err(bs.error(format!("expected a basis such as \"cr\", but found `{bs}`")));
-            }
-        };
-        let (default_k, min_k) = match (basis, variables.len()) {
-            (Basis::Random, _) => (0, 0),
-            (Basis::EachLevel, 2) => (10, 3),
-            (Basis::ThinPlate, 2) | (Basis::EachLevel, 3) => (30, 4),
-            (Basis::EachLevel, _) => {
-                return Err(call.error("the basis `fs` takes one or two numbers, and a factor"));
-            }
-            (Basis::ThinPlate, 3..) => {
-                return Err(call.error("a thin plate of over two variables is not supported: use te()"));
-            }
-            (_, 2..) => {
-                return Err(call.error(format!(
-                    "this basis takes one variable, but has `{}` too: use te()",
-                    variables[1]
+impl Formula {
+    /// Places the knots of every smooth of a variable: all k of them or, for `cc` and `ps`, the two ends.
+    pub fn with_knots(mut self, variable: &str, knots: &[f64]) -> Self {
+        self.knots.insert(variable.into(), knots.into());
+        self
+    }
+
+    /// Gives each smooth a second penalty, on what its first leaves alone, so that it can shrink to nothing.
+    pub fn with_selection(self) -> Self {
+        Self { selects: true, ..self }
+    }
+
+    /// Hands the knots of [`with_knots`](Self::with_knots) to the smooths of all its predictors.
+    pub(in crate::model) fn place_knots(&mut self) -> Result<()> {
+        let further = self.further.iter_mut().flat_map(|formula| &mut formula.smooths);
+        let mut placed = Vec::new();
+        for smooth in self.smooths.iter_mut().chain(further).filter(|smooth| !smooth.is_random()) {
+            smooth.set_knots(&self.knots).map_err(|problem| Error::input(smooth.label(), problem))?;
+            placed
+                .extend(smooth.margins.iter().flat_map(|margin| &margin.variables).map(Variable::to_string));
+        }
+        let stray = self.knots.keys().find(|variable| !placed.contains(variable));
+        stray.map_or(Ok(()), |variable| Err(Error::input(variable, "is given knots, but no smooth is of it")))
+    }
+
+    /// As in mgcv, smooths with one `id` all take the bases of the first.
+    pub(super) fn link_smooths(&mut self, at: &Expr) -> Result<()> {
+        for place in 0..self.smooths.len() {
+            let (earlier, [smooth, ..]) = self.smooths.split_at_mut(place) else { continue };
+            let Some(first) = earlier.iter().find(|first| first.id.is_some() && first.id == smooth.id) else {
+                continue;
+            };
+            let sizes =
+                |smooth: &Smooth| Vec::from_iter(smooth.margins.iter().map(|margin| margin.variables.len()));
+            if (first.form, sizes(first)) != (smooth.form, sizes(smooth)) {
+                let [one, other] = [first.label(), smooth.label()];
+                return Err(at.error(format!(
+                    "`{one}` and `{other}` have one `id`, so they need as many variables, in one form"
                 )));
             }
-            (Basis::ThinPlate | Basis::Cubic, _) => (if form == Form::S { 10 } else { 5 }, 3),
-            (Basis::Cyclic | Basis::PSpline, _) => (if form == Form::S { 10 } else { 5 }, 4),
-        };
-        let max_k = match basis {
-            Basis::ThinPlate => MAX_KNOTS,
-            Basis::EachLevel => MAX_SLOTS,
-            Basis::Cubic | Basis::Cyclic | Basis::PSpline | Basis::Random => MAX_COEFFICIENTS,
-        };
-        let k = match k.map(|k| (k, number(k))) {
-            None | Some((_, Some(-1.0))) => default_k,
-            Some((_, Some(k))) if k.fract() == 0.0 && (min_k as f64..=max_k as f64).contains(&k) => {
-                k as usize
+            for (margin, model) in smooth.margins.iter_mut().zip(&first.margins) {
+                *margin = Margin { variables: std::mem::take(&mut margin.variables), ..model.clone() };
             }
-            Some((k, _)) => {
-                return Err(k.error(format!(
-                    "`k` must be a whole number of {min_k} or more, up to {max_k}, but is `{k}`"
-                )));
-            }
-        };
-        Ok(Self { variables, basis, k })
+            smooth.sp.clone_from(&first.sp);
+        }
+        Ok(())
     }
 }
 
-/// One value serves all the margins, and `c()` lists one for each.
+/// The variables of each margin. `d` has the number in each of a tensor product's.
+fn margins_of(form: Form, variables: Vec<Variable>, d: Option<&Expr>) -> Result<Vec<Vec<Variable>>> {
+    let count = variables.len();
+    let sizes = match (form, d) {
+        (Form::S, None) => Vec::from_iter((count > 0).then_some(count as f64)),
+        (Form::S, Some(d)) => return Err(d.error("`d` is only for te() and ti()")),
+        (_, None) => vec![1.0; count],
+        (_, Some(d)) => match numbers(d)? {
+            sizes
+                if sizes.iter().all(|&size| size >= 1.0 && size.fract() == 0.0)
+                    && sizes.iter().sum::<f64>() == count as f64 =>
+            {
+                sizes
+            }
+            _ => {
+                return Err(d.error(format!(
+                    "`d` must be whole numbers that add up to {count}, the number of variables"
+                )));
+            }
+        },
+    };
+    let mut variables = variables.into_iter();
+    Ok(sizes.into_iter().map(|size| variables.by_ref().take(size as usize).collect()).collect())
+}
+
+/// One value serves all the margins, and `c()` or `list()` has one for each.
 fn for_each_margin<'a>(
     (key, given): (&str, Option<&'a Expr>),
     count: usize,
 ) -> Result<Vec<Option<&'a Expr>>> {
     match given {
-        Some(list @ Expr { kind: Kind::Call(name, values), .. }) if name == "c" => match &values[..] {
-            [(_, only)] => Ok(vec![Some(only); count]),
-            _ if values.len() == count => Ok(values.iter().map(|(_, value)| Some(value)).collect()),
-            _ => Err(list.error(format!("`{key}` has {} values, but needs {count}", values.len()))),
-        },
+        Some(list @ Expr { kind: Kind::Call(name, values), .. }) if name == "c" || name == "list" => {
+            match &values[..] {
+                [(_, only)] => Ok(vec![Some(only); count]),
+                _ if values.len() == count => Ok(values.iter().map(|(_, value)| Some(value)).collect()),
+                _ => Err(list.error(format!("`{key}` has {} values, but needs {count}", values.len()))),
+            }
+        }
         _ => Ok(vec![given; count]),
     }
 }
 
 /// As in mgcv, a negative `sp` asks for an estimate.
 fn fixed(sp: Option<&Expr>, fx: Option<&Expr>) -> Result<Option<f64>> {
-    match (fx.map(|fx| (fx, fx.to_string())), sp.map(|sp| (sp, number(sp)))) {
-        (Some((_, truth)), _) if ["TRUE", "T"].contains(&&*truth) => Ok(Some(0.0)),
-        (Some((fx, truth)), _) if !["FALSE", "F"].contains(&&*truth) => {
-            Err(fx.error("`fx` must be TRUE or FALSE"))
-        }
-        (_, Some((sp, None))) => Err(sp.error(format!("`sp` must be a number, but is `{sp}`"))),
-        (_, sp) => Ok(sp.and_then(|(_, value)| value).filter(|&value| value >= 0.0)),
+    if truth(fx, "fx", false)? {
+        return Ok(Some(0.0));
     }
-}
-
-fn number(expr: &Expr) -> Option<f64> {
-    match &expr.kind {
-        Kind::Number(value) => Some(*value),
-        Kind::Unary("-", inner) => number(inner).map(|value| -value),
-        _ => None,
-    }
+    let value = |sp: &Expr| {
+        let value = number(sp).ok().filter(|value| value.is_finite());
+        value.ok_or_else(|| sp.error(format!("`sp` must be a number, but is `{sp}`")))
+    };
+    Ok(sp.map(value).transpose()?.filter(|&value| value >= 0.0))
 }

@@ -7,8 +7,8 @@ use crate::{
 };
 
 /// The times of a `Surv()`. Its event is the formula's response.
-#[derive(Clone, Debug)]
-pub(in crate::model) struct Times {
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Times {
     pub entry: Option<Variable>,
     pub exit: Variable,
 }

@@ -39,7 +39,8 @@ impl Template {
         Self { right: self.right.with_reference(column, level), ..self }
     }
 
-    pub(super) fn changed(self, change: impl FnOnce(Formula) -> Result<Formula>) -> Result<Self> {
+    /// Applies any of the methods of [`Formula`] that complete one, such as [`with_subset`](Formula::with_subset).
+    pub fn with(self, change: impl FnOnce(Formula) -> Result<Formula>) -> Result<Self> {
         let right = change(self.right)?;
         if right.columns().any(|name| name == self.placeholder) {
             let problem = format!("`{}` stands for each trait, and cannot be a term too", self.placeholder);
@@ -117,12 +118,12 @@ pub(super) fn parse_open(text: &str) -> Result<(Formula, String)> {
         Some((left, right)) => (format!("{UNNAMED}~{right}"), [UNNAMED.len(), left.chars().count()]),
         None => (text.into(), [0, 0]),
     };
-    let formula = filled.parse().map_err(|error| match error {
-        Error::Formula { position, problem } => {
-            Error::Formula { position: (position + removed).saturating_sub(added).max(1), problem }
-        }
-        other => other,
-    })?;
+    let moved = |position: usize| (position + removed).saturating_sub(added).max(1);
+    let formula = Formula::parse(&filled).map_err(|problems| problems.joined(moved))?;
+    if formula.dot.is_some() {
+        let problem = "`.` is only for the first formula of a single fit: name each column";
+        return Err(Error::Formula { position: 1, problem: problem.into() });
+    }
     Ok((formula, filled))
 }
 
@@ -155,7 +156,7 @@ impl FromStr for Template {
         let mut expr = Expr::parse(&filled)?;
         right.text = expr.parts()[1].to_string();
         expr.rename(&placeholder, TRAIT);
-        Self { right, beside, placeholder, tidy: expr.to_string() }.changed(Ok)
+        Self { right, beside, placeholder, tidy: expr.to_string() }.with(Ok)
     }
 }
 

@@ -4,12 +4,15 @@ use std::borrow::Cow;
 
 use super::{Clusters, case_labels::find_case, grades, survival};
 use crate::{
-    Error, Family, Result, Setting,
+    Concern, Error, Family, Result, Setting, Warning,
     likelihood::Support,
     message::message,
-    model::{Formula, Response, Rows, Term, Variable},
+    model::{Formula, Response, Rows, Term, Variable, formula::Usable},
     table::{Factor, Table},
 };
+
+/// With fewer clusters than this, a robust 95% interval misses about one time in ten, or more.
+const FEW_CLUSTERS: usize = 15;
 
 /// A family that lacks levels gets the response's. The formula gets one for each predictor, and learns from the rows used.
 pub(in crate::model) fn response(
@@ -18,7 +21,19 @@ pub(in crate::model) fn response(
     family: &Family,
     weights: Option<&str>,
 ) -> Result<Response> {
+    response_among(table, formula, family, weights, None)
+}
+
+/// The same, for only the rows that are `wanted`.
+pub(super) fn response_among(
+    table: &Table,
+    formula: &mut Formula,
+    family: &Family,
+    weights: Option<&str>,
+    wanted: Option<&[bool]>,
+) -> Result<Response> {
     survival::check(table, formula, family)?;
+    table.check_columns(formula.columns().chain(weights))?;
     let columns = formula.columns().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
     let filled = columns.iter().map(|column| column.has_values()).chain([table.rows() > 0]);
     if let [filled @ .., true] = &table.ranks().any_of_each("the empty columns", filled.collect())?[..]
@@ -26,8 +41,11 @@ pub(in crate::model) fn response(
     {
         return Err(Error::input(name, "is missing in every row"));
     }
-    let mut are_complete = vec![true; table.rows()];
-    columns.iter().for_each(|column| column.clear_missing(&mut are_complete));
+    let Usable { flags: mut are_complete, excluded, warnings } = formula.usable(table)?;
+    are_complete
+        .iter_mut()
+        .zip(wanted.unwrap_or_default())
+        .for_each(|(is_complete, is_wanted)| *is_complete &= is_wanted);
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
     let name = formula.response.to_string();
@@ -69,9 +87,13 @@ pub(in crate::model) fn response(
         weights = Some((name, priors.iter().enumerate().map(|(row, prior)| prior * trials(row)).collect()));
     }
     let weights = weights.as_ref().map(|(name, values)| (*name, &**values));
-    let mut response = Response::select(table.origins.clone(), family, are_complete, weights)?;
+    let mut response = Response::select(table.origins.clone(), family, are_complete, excluded, weights)?;
+    response.is_held_out = formula.is_held_out;
     response.warnings.extend_from_slice(table.warnings());
-    response.warnings.extend(formula.variables().flat_map(|variable| variable.absent_labels(table)));
+    response.warnings.extend(warnings);
+    response.warnings.extend(
+        formula.variables().chain(&formula.subset).flat_map(|variable| variable.absent_labels(table)),
+    );
     response.copies = copies.map(|(name, values)| response.gather(name, &values)).transpose()?;
     if family.lacks_levels() {
         if formula.is_open {
@@ -120,6 +142,12 @@ pub(in crate::model) fn response(
         response.rescale_event_weights();
     }
     if let Some(cluster) = &formula.cluster {
+        if !table.ranks().is_alone() {
+            return Err(Error::input(
+                cluster.to_string(),
+                "cannot make clusters on several ranks, among which one may be split",
+            ));
+        }
         let rows = Rows { table, rows: &response.rows };
         let (term, places) =
             Term::of_groups("cluster", std::slice::from_ref(cluster), rows, &mut response.warnings)?;
@@ -128,6 +156,13 @@ pub(in crate::model) fn response(
                 cluster.to_string(),
                 "is the same in every row used, and robust errors need many clusters",
             ));
+        }
+        if term.cells.len() < FEW_CLUSTERS {
+            let text = format!(
+                "`{cluster}` makes only {} clusters, so the robust errors may be much too small",
+                term.cells.len()
+            );
+            response.warnings.push(Warning::new(Concern::Levels, [cluster], text));
         }
         response.clusters = Some(Clusters { places, count: term.cells.len() });
     }

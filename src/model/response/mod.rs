@@ -3,12 +3,14 @@
 mod case_labels;
 mod grades;
 pub(super) mod left_side;
+mod observed;
 mod sample;
 mod score;
 mod survival;
 
 use std::sync::Arc;
 
+pub(crate) use observed::Observed;
 use rayon::prelude::*;
 pub(crate) use sample::Sample;
 use serde::{Deserialize, Serialize};
@@ -30,7 +32,10 @@ use crate::{
 pub struct Dropped {
     /// The rows whose ID is not in a joined file.
     pub unmatched: usize,
-    /// The matched rows with a missing value in a column that the model uses.
+    /// The matched rows that are not in the formula's subset.
+    #[serde(default)]
+    pub excluded: usize,
+    /// The other matched rows with a missing value in a column that the model uses.
     pub missing: usize,
     /// The complete rows with a prior weight of zero.
     pub zero_weight: usize,
@@ -67,6 +72,8 @@ pub(crate) struct Response {
     pub is_binary: bool,
     /// Whether the weights count no trials, being fractions on a binary response.
     pub has_sampling_weights: bool,
+    /// Whether it is only compared with predictions, and so may lack some outcomes.
+    is_held_out: bool,
     pub dropped: Dropped,
     pub warnings: Vec<Warning>,
     pub(in crate::model) origins: Origins,
@@ -80,11 +87,13 @@ pub(crate) struct Clusters {
 }
 
 impl Response {
-    /// Chooses among the rows, of which some `are_complete` in the model's columns. `weights` has its column's name.
+    /// Chooses among the rows, of which some `are_complete` in the model's columns. Of the others, so many are `excluded` by a
+    /// subset. `weights` has its column's name.
     pub(in crate::model) fn select(
         origins: Origins,
         family: &Family,
         mut are_complete: Vec<bool>,
+        excluded: usize,
         weights: Option<(&str, &[f64])>,
     ) -> Result<Self> {
         let count = are_complete.len();
@@ -106,9 +115,15 @@ impl Response {
         if let Some((_, weights)) = weights {
             rows.retain(|&row| weights[row] != 0.0);
         }
-        let counts = vec![unmatched, count - unmatched - complete, complete - rows.len(), rows.len()];
+        let counts = vec![
+            unmatched,
+            excluded,
+            count - unmatched - excluded - complete,
+            complete - rows.len(),
+            rows.len(),
+        ];
         let totals = origins.share.ranks.sums("the rows used", counts)?;
-        let [unmatched, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
+        let [unmatched, excluded, missing, zero_weight, count] = std::array::from_fn(|i| totals[i]);
         if count == 0 {
             let problem =
                 format!("has no rows to fit: {missing} have missing values, and {zero_weight} zero weight");
@@ -132,7 +147,8 @@ impl Response {
             events: 0.0,
             is_binary: false,
             has_sampling_weights: false,
-            dropped: Dropped { unmatched, missing, zero_weight },
+            dropped: Dropped { unmatched, excluded, missing, zero_weight },
+            is_held_out: false,
             warnings: vec![],
             origins,
         };
@@ -176,7 +192,7 @@ impl Response {
         let values = self.gather(name, column)?;
         let rule = format!("this column of the data of {} must be {support}", self.family.name());
         self.require(name, &values, |value| support.range().contains(&value), rule)?;
-        if support == Support::StandardNormal {
+        if support == Support::StandardNormal && !self.is_held_out {
             score::check_normal(name, &values, self.ranks())?;
         }
         self.beside.push(values);
@@ -212,6 +228,7 @@ impl Response {
         let first = ranks.first("the first response", y.first().copied())?.unwrap_or_default();
         if !ranks.any("the response's spread", y.iter().any(|&value| value != first))?
             && !self.has_offset()
+            && !self.is_held_out
             && !self.family.has_risk_sets()
             && self.beside.len() <= usize::from(self.family.description().has_score)
         {
@@ -287,7 +304,7 @@ impl Response {
 
     /// The total of the rarest level, unless one has no rows.
     fn check_levels(&self, name: &str, totals: &[f64]) -> Result<f64> {
-        match totals.iter().position(|&total| total == 0.0) {
+        match totals.iter().position(|&total| total == 0.0 && !self.is_held_out) {
             Some(empty) => {
                 let level =
                     self.family.description().levels.get(empty).map_or(empty.to_string(), Clone::clone);
@@ -364,6 +381,11 @@ impl Response {
     /// The first predictor's.
     pub fn offset(&self, row: usize) -> f64 {
         self.offsets[0].as_ref().map_or(0.0, |offset| offset[row])
+    }
+
+    /// A row's index in the data of all ranks.
+    pub fn number(&self, row: usize) -> usize {
+        self.origins.share.first + self.rows[row]
     }
 
     /// The line or the row of its file that a row came from.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::{
-    Built,
+    Built, Covariates, Penalty, Probe,
     centre::centre,
     levels::{self, Levels},
     parametric,
@@ -16,8 +16,8 @@ use super::{
 use crate::{
     Error, Family, Result, Warning,
     model::{
-        Evaluated, Formula, Groups, Model, Recipe, Response, Rows, Term, Terms, formula::smooth::Smooth,
-        response::left_side,
+        Evaluated, Formula, Groups, Model, Observed, Recipe, Response, Rows, Term, Terms,
+        formula::smooth::Smooth, response::left_side,
     },
     table::Table,
     util::{
@@ -61,7 +61,8 @@ impl Model {
         if let Some((rank, [first, other])) = table.ranks().dissent("the model", asked)? {
             return Err(Error::input("formula", format!("is {other} on rank {rank}, but {first} on rank 0")));
         }
-        let formula = &mut formula.clone();
+        let formula = &mut formula.expanded(table, weights)?;
+        formula.place_knots()?;
         let mut response = left_side::response(table, formula, &family, weights)?;
         let count = response.rows.len();
         response.find_risk_sets(&|row| row, count);
@@ -116,7 +117,7 @@ impl Model {
         tally.add(randoms.iter().flatten().map(|random| random.term.cells.len()).sum())?;
         let parametric = formulas.iter().map(|formula| parametric_terms(formula, rows, &mut tally));
         let parametric = parametric.collect::<Result<Vec<_>>>()?;
-        let mut smooths = smooth_terms(&specs, rows, &mut tally)?
+        let mut smooths = smooth_terms(&specs, formula.selects, rows, &mut tally)?
             .into_iter()
             .zip(randoms)
             .zip(random_labels)
@@ -128,10 +129,7 @@ impl Model {
             for built in parametric {
                 let term = &built.term;
                 let is_centred = formulas[a].intercept && !term.is_constant();
-                terms.add(
-                    Origin::Parametric(term.label.clone(), term.cells.clone(), is_centred),
-                    built.in_predictor(a),
-                );
+                terms.add(Origin::Parametric(built.names.clone(), is_centred), built.in_predictor(a));
             }
             while let Some((((smooth, randoms), random_labels), (_, spec))) =
                 smooths.next_if(|(_, spec)| spec.0 == a)
@@ -151,6 +149,7 @@ impl Model {
             next += curve.size();
         }
         let mut built = terms.built;
+        let profile = Covariates::new(&built, formula, rows)?;
         if let Some(sorting) = by_groups.or(by_levels) {
             built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);
@@ -169,24 +168,30 @@ impl Model {
             score: formula.score.clone(),
             codes: table.codes.clone(),
             profile: Some(table.profile.clone()),
+            observed: (!formula.is_open).then(|| Observed::new(formula, weights)),
+            covariates: Some(profile),
         };
+        let probe = Probe::new(&built, Rows { table, rows: &response.rows }, response.count)?;
         let terms = assemble(built, recipe, &response)?;
-        Ok(Self { terms: Arc::new(Terms { groups, levels, labels, ..terms }), response: Arc::new(response) })
+        Ok(Self {
+            terms: Arc::new(Terms { groups, levels, labels, probe, ..terms }),
+            response: Arc::new(response),
+        })
     }
 }
 
 /// What a term was made from. Two that are alike in that have the same columns.
 #[derive(PartialEq)]
 enum Origin<'a> {
-    /// Its label, its cells, and whether it is centred.
-    Parametric(String, Vec<u64>, bool),
+    /// Its coefficients' names, and whether it is centred.
+    Parametric(Vec<String>, bool),
     /// With its number among the copies that a `by` makes of a random effect.
     Smooth(&'a Smooth, usize),
 }
 
 impl Origin<'_> {
     fn constant() -> Self {
-        Self::Parametric(INTERCEPT.into(), vec![0], false)
+        Self::Parametric(vec![INTERCEPT.into()], false)
     }
 }
 
@@ -201,6 +206,8 @@ impl<'a> Assembly<'a> {
     fn add(&mut self, origin: Origin<'a>, mut built: Built) {
         let earlier = self.built.partition_point(|other| other.term.predictor < built.term.predictor);
         built.term.shares = self.origins[..earlier].iter().position(|other| *other == origin);
+        // A smooth with an `id` has a basis that depends on the others in its formula.
+        built.term.shares.take_if(|_| matches!(origin, Origin::Smooth(spec, _) if spec.id.is_some()));
         if built.term.shares.is_some() {
             built.evaluated = Evaluated::default();
         }
@@ -214,17 +221,23 @@ fn parametric_terms(formula: &Formula, rows: Rows, tally: &mut Tally) -> Result<
     let intercept = Built { names: vec![INTERCEPT.into()], ..Built::new(Term::new(INTERCEPT.into())) };
     let mut built = Vec::from_iter((formula.intercept && formula.times.is_none()).then_some(intercept));
     tally.add(built.len())?;
-    built.extend(tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
+    let terms = tally.start(&Vec::from_iter(0..formula.parametric.len()), rows, |&i| {
         parametric::build(&formula.parametric[..=i], formula.intercept, formula, rows)
-            .map(|term| (term.names.len(), term))
-    })?);
+            .map(|parts| (parts.len() * parts[0].names.len(), parts))
+    })?;
+    built.extend(terms.into_iter().flatten());
     Ok(built)
 }
 
 /// Each smooth in its predictor, or `None` for a random effect. One that several predictors have is built once.
-fn smooth_terms(specs: &[(usize, &Smooth)], rows: Rows, tally: &mut Tally) -> Result<Vec<Option<Built>>> {
+fn smooth_terms(
+    specs: &[(usize, &Smooth)],
+    selects: bool,
+    rows: Rows,
+    tally: &mut Tally,
+) -> Result<Vec<Option<Built>>> {
     let first_alike = |&(a, spec): &(usize, &Smooth)| {
-        specs.iter().take_while(|other| other.0 < a).position(|other| other.1 == spec)
+        specs.iter().take_while(|other| other.0 < a).position(|other| other.1 == spec && spec.id.is_none())
     };
     let started = tally.start(specs, rows, |spec| match spec.1.is_random() {
         true => Ok((0, None)),
@@ -232,7 +245,11 @@ fn smooth_terms(specs: &[(usize, &Smooth)], rows: Rows, tally: &mut Tally) -> Re
             .map(|(term, count)| (count, Some(term).filter(|_| first_alike(spec).is_none()))),
     })?;
     let mut built = each_term(specs.iter().zip(started), rows, |(spec, started)| {
-        started.map(|term| smooth::finish(spec.1, term, rows)).transpose()
+        let is_linked =
+            |other: &&(usize, &Smooth)| other.0 == spec.0 && spec.1.id.is_some() && other.1.id == spec.1.id;
+        let linked = Vec::from_iter(specs.iter().filter(is_linked).map(|other| other.1));
+        let linked = if linked.is_empty() { vec![spec.1] } else { linked };
+        started.map(|term| smooth::finish(spec.1, &linked, selects, term, rows)).transpose()
     })?;
     for (place, source) in
         specs.iter().enumerate().filter_map(|(place, spec)| Some((place, first_alike(spec)?)))
@@ -345,7 +362,8 @@ fn assemble(terms: Vec<Built>, mut recipe: Recipe, response: &Response) -> Resul
         names,
         parametric,
         smooths,
-        penalties,
+        penalties: Penalty::linked(penalties)?,
+        probe: Probe::default(),
         groups: None,
         levels: None,
         labels: IndexSet::new(),

@@ -11,7 +11,7 @@ use crate::{
     Error, Result,
     model::{
         basis::{Penalised, expanded, orthogonal_to},
-        formula::{Variable, smooth as spec},
+        formula::{Variable, margin::Margin, smooth as spec},
     },
 };
 
@@ -39,8 +39,8 @@ pub(super) fn add(
     variables: Vec<Variable>,
     rows: Rows,
 ) -> Result<Random> {
-    let margin = spec::Margin { variables, ..spec.margins[0].clone() };
-    let (Penalised { basis, map, root }, margin, covariates) = marginal(&margin, spec.form, rows)?;
+    let margin = Margin { variables, ..spec.margins[0].clone() };
+    let (Penalised { basis, map, root }, margin, covariates) = marginal(&[&margin], spec.form, rows)?;
     let n = rows.rows.len() as f64;
     let x = expanded(&margin, rows.rows.len()) * &map;
     let gram = x.transpose() * &x / n;

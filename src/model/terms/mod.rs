@@ -2,11 +2,13 @@
 
 mod build;
 pub(super) mod centre;
+mod covariates;
 mod curves;
 mod layout;
 pub(crate) mod levels;
 mod parametric;
 mod predictors;
+mod probe;
 mod random;
 mod recipe;
 mod smooth;
@@ -14,17 +16,19 @@ mod term;
 
 use std::{ops::Range, sync::Arc};
 
+pub(crate) use covariates::{Covariates, Typical};
 use faer::{Col, Mat};
 use indexmap::IndexSet;
 pub(crate) use layout::Layout;
 pub(crate) use levels::{LevelRows, Levels};
 use ndarray::{Array1, Array2};
+pub(crate) use probe::{Bins, Probe};
 pub(crate) use random::Effect;
 pub use random::Groups;
 pub(crate) use recipe::Recipe;
 use serde::{Deserialize, Serialize};
 pub use term::Term;
-pub(crate) use term::{Evaluated, Rows};
+pub(crate) use term::{Covariate, Evaluated, Marginal, Rows, Smooth as Curves};
 
 use crate::{
     Error, Result, Warning,
@@ -54,6 +58,7 @@ pub struct Terms {
     pub(crate) levels: Option<Levels>,
     /// The labels of the smooths and the penalties, in the order of the formula.
     pub(crate) labels: IndexSet<String>,
+    pub(crate) probe: Probe,
 }
 
 /// The coefficients of one predictor.
@@ -82,12 +87,30 @@ pub struct Penalty {
     #[serde(with = "bits")]
     pub(crate) root: Mat<f64>,
     pub(crate) fixed: Option<f64>,
+    /// The number of columns of each smooth that it is on. It has no entries between two of those.
+    pub(crate) parts: Vec<usize>,
+    /// The `id` of its smooth, with its place among that one's penalties.
+    id: Option<(String, usize)>,
 }
 
 impl Terms {
     /// Whether coefficient 0 is an intercept.
     pub(crate) fn has_intercept(&self) -> bool {
         self.predictors[0].intercept.is_some()
+    }
+
+    /// The label and the coefficients of each parametric term that has several.
+    pub(crate) fn wholes(&self) -> Vec<(&str, Range<usize>)> {
+        let is_parametric = |term: &Term| !(term.random || term.smooth.is_some() || term.is_constant());
+        let parts = Vec::from_iter(self.iter().filter(|(term, _)| is_parametric(term)));
+        let wholes = parts.chunk_by(|a, b| a.0.label == b.0.label);
+        let wholes = wholes.map(|own| (&*own[0].0.label, own[0].1.start..own[own.len() - 1].1.end));
+        wholes.filter(|(_, columns)| columns.len() > 1).collect()
+    }
+
+    /// Whether the response is the natural logarithm of something.
+    pub(crate) fn is_of_logarithm(&self) -> bool {
+        self.recipe.as_ref().is_some_and(Recipe::is_of_logarithm)
     }
 
     /// The predictor that has a coefficient.
@@ -211,6 +234,37 @@ impl Terms {
 }
 
 impl Penalty {
+    pub(crate) fn new(label: String, columns: Vec<usize>, root: Mat<f64>, fixed: Option<f64>) -> Self {
+        Self { label, parts: vec![columns.len()], columns, root, fixed, id: None }
+    }
+
+    /// Makes one of all those that have the same `id`, with the first one's label.
+    fn linked(penalties: Vec<Self>) -> Result<Vec<Self>> {
+        let mut linked = Vec::<Self>::new();
+        for penalty in penalties {
+            let Some(first) = linked.iter_mut().find(|first| first.id.is_some() && first.id == penalty.id)
+            else {
+                linked.push(penalty);
+                continue;
+            };
+            let (rows, columns) = first.root.shape();
+            first.root.resize_with(rows + penalty.root.nrows(), columns + penalty.root.ncols(), |_, _| 0.0);
+            first.root.get_mut(rows.., columns..).copy_from(penalty.root);
+            first.columns.extend(penalty.columns);
+            first.parts.extend(penalty.parts);
+        }
+        let id = |penalty: &Self| penalty.id.clone().map(|(id, _)| id);
+        let differs = |one: &&Self| {
+            one.id.is_some() && linked.iter().any(|other| id(other) == id(one) && other.parts != one.parts)
+        };
+        match linked.iter().find(differs) {
+            Some(penalty) => {
+                Err(Error::input(&penalty.label, "shares its `id` with a smooth that has other penalties"))
+            }
+            None => Ok(linked),
+        }
+    }
+
     /// Such as `s(age)`, or `te(x,z)2`.
     pub fn label(&self) -> &str {
         &self.label

@@ -10,24 +10,25 @@ use crate::{
     util::limits::MAX_COEFFICIENTS,
 };
 
-/// The last of some terms, which are a formula's or a bar's.
+/// The last of some terms, which are a formula's or a bar's. It is one for each column of any bases in it, all with one label.
 pub(super) fn build(
     terms: &[Vec<Variable>],
     intercept: bool,
     formula: &Formula,
     rows: Rows,
-) -> Result<Built> {
+) -> Result<Vec<Built>> {
     let (variables, earlier) = terms.split_last().expect("there is a term to build");
     let label = |part: &dyn Fn(&Variable) -> String| Vec::from_iter(variables.iter().map(part)).join(":");
     let mut built = Built::new(Term::new(label(&Variable::to_string)));
     let mut codes = Vec::new();
     let mut firsts = Vec::new();
+    let mut numbers = Vec::new();
     // With no intercept, the first factor of all keeps every level.
     let mut stands_in = !intercept
         && !earlier.iter().flatten().any(|variable| variable.is_factor(rows.table).unwrap_or(false));
     for variable in variables {
         if !variable.is_factor(rows.table)? {
-            built.term.numbers.push(variable.clone());
+            numbers.push((variable, variable.parts()));
             continue;
         }
         let (mut factor, mut factor_codes) = rows.factor(variable, &mut built.warnings)?;
@@ -54,8 +55,16 @@ pub(super) fn build(
         // A factor loses its first level if an earlier term holds the rest of this one.
         let holds_rest =
             |term: &Vec<Variable>| variables.iter().all(|other| other == variable || term.contains(other));
-        firsts.push(u64::from((variables.len() == 1 || earlier.iter().any(holds_rest)) && !stands_in));
+        let has_contrasts = (variables.len() == 1 || earlier.iter().any(holds_rest)) && !stands_in;
         stands_in = false;
+        if has_contrasts && variable.is_ordered() {
+            numbers.push((
+                variable,
+                variable.contrasts(factor.levels.iter().map(ToString::to_string).collect())?,
+            ));
+            continue;
+        }
+        firsts.push(u64::from(has_contrasts));
         built.term.factors.push(factor);
         codes.push(factor_codes);
     }
@@ -76,12 +85,34 @@ pub(super) fn build(
             .collect();
         stride = stride.saturating_mul(count);
     }
-    built.names.extend(term.cells.iter().map(|&cell| {
-        let level = |variable: &Variable| {
-            term.factors.iter().zip(term.levels(cell)).find(|(factor, _)| factor.variable == *variable)
-        };
-        label(&|variable| format!("{variable}{}", level(variable).map_or("", |(_, level)| level)))
-    }));
-    built.evaluated = term.at_levels(&codes, rows)?;
-    Ok(built)
+    let count = numbers.iter().fold(1usize, |count, (_, parts)| count.saturating_mul(parts.len()));
+    if count.saturating_mul(term.cells.len()) > MAX_COEFFICIENTS {
+        return Err(Error::input(
+            &term.label,
+            format!("would have over {MAX_COEFFICIENTS} coefficients, which a model can have"),
+        ));
+    }
+    let of_parts = |mut choice: usize| {
+        let mut built = built.clone();
+        for (_, parts) in &numbers {
+            built.term.numbers.push(parts[choice % parts.len()].clone());
+            choice /= parts.len();
+        }
+        let term = &built.term;
+        built.names.extend(term.cells.iter().map(|&cell| {
+            label(&|variable| match numbers.iter().position(|(whole, _)| *whole == variable) {
+                Some(place) => term.numbers[place].name(),
+                None => {
+                    let mut levels = term.factors.iter().zip(term.levels(cell));
+                    format!(
+                        "{variable}{}",
+                        levels.find(|(factor, _)| factor.variable == *variable).map_or("", |own| own.1)
+                    )
+                }
+            })
+        }));
+        built.evaluated = term.at_levels(&codes, rows)?;
+        Ok(built)
+    };
+    (0..count).map(of_parts).collect()
 }

@@ -43,12 +43,7 @@ impl Built {
         let mut terms = Vec::from_iter((0..size).map(coefficient));
         let root = Mat::from_fn(size, size, |i, j| [-2.0, 1.0].get(i.abs_diff(j)).copied().unwrap_or(0.0));
         terms[0].spans.push(Span { label: label.clone(), columns: 0..size, precision: None });
-        terms[0].penalties.push(Penalty {
-            label: label.clone(),
-            columns: (0..size).collect(),
-            root,
-            fixed: None,
-        });
+        terms[0].penalties.push(Penalty::new(label.clone(), (0..size).collect(), root, None));
         terms
     }
 }

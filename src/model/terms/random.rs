@@ -12,10 +12,7 @@ use crate::{
     Concern, Error, Result, Value, Warning,
     model::{
         Formula, Penalty, Span,
-        formula::{
-            Bar, Variable,
-            smooth::{Basis, Smooth},
-        },
+        formula::{Bar, Variable, margin::Basis, smooth::Smooth},
     },
     util::{
         limits::MAX_CORRELATED,
@@ -102,14 +99,17 @@ fn precision(term: &Term, rows: Rows) -> Result<f64> {
 fn effects(bar: &Bar, formula: &Formula, rows: Rows) -> Result<Vec<(String, Vec<Variable>)>> {
     let mut effects = Vec::from_iter(bar.intercept.then(|| (INTERCEPT.into(), Vec::new())));
     for last in 0..bar.terms.len() {
-        let Built { term, names, .. } = parametric::build(&bar.terms[..=last], bar.intercept, formula, rows)?;
-        effects.extend(names.into_iter().zip(&term.cells).map(|(name, &cell)| {
+        let built = parametric::build(&bar.terms[..=last], bar.intercept, formula, rows)?;
+        let each = built
+            .iter()
+            .flat_map(|Built { term, names, .. }| names.iter().zip(&term.cells).map(move |own| (term, own)));
+        effects.extend(each.map(|(term, (name, &cell))| {
             let levels = term
                 .factors
                 .iter()
                 .zip(term.levels(cell))
                 .map(|(factor, level)| factor.variable.indicator(level));
-            (name, term.numbers.iter().cloned().chain(levels).collect())
+            (name.clone(), term.numbers.iter().cloned().chain(levels).collect())
         }));
         if effects.len() > MAX_CORRELATED {
             let problem = format!(
@@ -134,7 +134,7 @@ pub(super) fn build(
     let mut used = Vec::new();
     let mut warnings = Vec::new();
     let mut variables = spec.margins[0].variables.clone();
-    let is_curves = spec.margins[0].basis == Basis::EachLevel;
+    let is_curves = matches!(spec.margins[0].basis, Basis::EachLevel(_));
     let covariates =
         if is_curves { curves::take_covariates(spec, &mut variables, rows)? } else { Vec::new() };
     let variables = &variables;
@@ -230,7 +230,7 @@ impl Random {
         let root = Mat::<f64>::identity(count, count) * precision.sqrt();
         Built {
             names: vec![label.clone(); count],
-            penalties: vec![Penalty { label: label.clone(), columns: (0..count).collect(), root, fixed }],
+            penalties: vec![Penalty::new(label.clone(), (0..count).collect(), root, fixed)],
             spans: vec![Span { label, columns: 0..count, precision: Some(precision) }],
             evaluated: self.evaluated,
             warnings: self.warnings,

@@ -6,11 +6,11 @@ use faer::Mat;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Coefficients, Evaluated, Layout, Term};
+use super::{Coefficients, Covariates, Evaluated, Layout, Term};
 use crate::{
     Result,
     design::Design,
-    model::Variable,
+    model::{Observed, Variable, formula::is_of_logarithm},
     table::{Codes, Profile},
 };
 
@@ -34,6 +34,12 @@ pub(crate) struct Recipe {
     /// How the table was read. A model file of release 0.1.0 has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
+    /// The left side. A model of a trait, an exported one, and one of that release have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
+    /// One of that release has none of these either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub covariates: Option<Covariates>,
 }
 
 impl Recipe {
@@ -49,6 +55,11 @@ impl Recipe {
             *next = columns.end;
             Some((term, columns))
         })
+    }
+
+    /// Whether the response is the natural logarithm of something.
+    pub fn is_of_logarithm(&self) -> bool {
+        is_of_logarithm(&self.formula)
     }
 
     pub fn each_offsets(&self) -> impl Iterator<Item = &Vec<Variable>> {

@@ -13,6 +13,7 @@ use unicode_normalization::UnicodeNormalization;
 use crate::{
     Concern, Error, Result, Warning,
     design::Margin,
+    linalg::simd::add_scaled,
     model::{basis::Basis, formula::Variable},
     ranks::Ranks,
     table::{Column, Table},
@@ -190,6 +191,13 @@ impl Term {
         if self.predictor == 0 { name } else { format!("{name}.{}", self.predictor) }
     }
 
+    /// Its label or, if it has one column of a basis, that with the column's name in the basis's place.
+    pub(crate) fn column_name(&self) -> String {
+        self.numbers
+            .iter()
+            .fold(self.label.clone(), |label, part| label.replacen(&part.to_string(), &part.name(), 1))
+    }
+
     /// Whether it is 1 in every row.
     pub(crate) fn is_constant(&self) -> bool {
         self.factors.is_empty() && self.numbers.is_empty() && self.smooth.is_none()
@@ -271,6 +279,17 @@ impl Term {
         self.numbers.iter().chain(self.covariates().map(|(covariate, _)| &covariate.variable))
     }
 
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.factors.iter().map(|factor| &factor.variable).chain(self.numeric())
+    }
+
+    pub(crate) fn variables_mut(&mut self) -> impl Iterator<Item = &mut Variable> {
+        let margins = self.smooth.iter_mut().flat_map(|smooth| &mut smooth.margins);
+        let covariates =
+            margins.flat_map(|margin| &mut margin.covariates).map(|covariate| &mut covariate.variable);
+        self.factors.iter_mut().map(|factor| &mut factor.variable).chain(&mut self.numbers).chain(covariates)
+    }
+
     /// The number of combinations of its factors' levels, unless that overflows.
     pub(super) fn combinations(&self) -> Option<u64> {
         self.factors.iter().try_fold(1u64, |count, factor| count.checked_mul(factor.levels.len() as u64))
@@ -338,6 +357,26 @@ impl Term {
         };
         let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins).map(at).collect::<Result<_>>()?;
         Ok(Evaluated { margins, ..self.at_levels(&codes, rows)? })
+    }
+
+    /// Each function of its smooth at some points, which are by covariate.
+    pub(crate) fn functions_at(&self, points: Vec<Vec<f64>>) -> Result<Mat<f64>> {
+        let (count, mut points) = (points[0].len(), points.into_iter());
+        let margins = self.smooth.iter().flat_map(|smooth| &smooth.margins);
+        let at = |margin: &Marginal| {
+            margin.basis.at(&Vec::from_iter(points.by_ref().take(margin.covariates.len())))
+        };
+        let margins = margins.map(at).collect::<Result<Vec<_>>>()?;
+        let functions =
+            self.smooth.as_ref().map_or_else(Mat::new, |smooth| smooth.map().transpose().to_owned());
+        let mut values = Mat::zeros(functions.nrows(), count);
+        for row in 0..count {
+            let mut add = |column, value| {
+                add_scaled(values.col_as_slice_mut(row), value, functions.col_as_slice(column))
+            };
+            Margin::each_of_product(&margins, row, &mut add);
+        }
+        Ok(values.transpose().to_owned())
     }
 
     /// A random effect that is left out of so many rows, which needs none of its variables.

@@ -48,6 +48,10 @@ impl Table {
         let wanted: IndexSet<&str> = columns.into_iter().collect();
         let paths = [path].into_iter().chain(options.join.iter().map(AsRef::as_ref));
         let files = paths.map(|path| File::open(path, &wanted, options)).collect::<Result<Vec<_>>>()?;
+        let wanted = match &options.all_but {
+            Some(removed) => names::all_but(&files, removed, &wanted, options)?,
+            None => wanted,
+        };
         let Layout { requests, id_is_used, mut warnings } = Layout::new(&files, &wanted, options)?;
 
         let read = |(file, requests): (&File, &Vec<Request>)| file.read(requests, options);

@@ -11,7 +11,7 @@ use crate::{
     Concern, Error, Message, Result, Setting, Warning,
     error::nearest,
     message::message,
-    table::hints::{in_formula, printable},
+    table::hints::{also_unknown, in_formula, printable},
 };
 
 /// How many of a file's names a message lists.
@@ -46,7 +46,7 @@ impl<'a> Layout<'a> {
         let mut this = Self { requests, id_is_used: false, warnings: Vec::new() };
         for &name in wanted {
             let locations = locations(files, name, wanted);
-            let (file, position) = *locations.first().ok_or_else(|| unknown(files, name))?;
+            let (file, position) = *locations.first().ok_or_else(|| all_unknown(files, name, wanted))?;
             let is_id = |&(file, position): &Location| {
                 this.requests[file]
                     .iter()
@@ -137,6 +137,39 @@ fn id<'a>(file: &'a File, names: &str) -> Result<Request<'a>> {
 
 fn twice(file: &File, name: &str) -> Error {
     file.refuse(format!("has two columns named `{name}`"))
+}
+
+/// The `first` name that no file has, and any others among those that are wanted.
+fn all_unknown(files: &[File], first: &str, wanted: &IndexSet<&str>) -> Error {
+    let later = wanted.iter().copied().skip_while(|name| *name != first).skip(1).take(1000);
+    let others = later.filter(|name| locations(files, name, wanted).is_empty());
+    match unknown(files, first) {
+        Error::File { path, problem } => {
+            let headings = Vec::from_iter(files.iter().flat_map(File::names));
+            Error::File { path, problem: problem.then(also_unknown(others, &headings)) }
+        }
+        other => other,
+    }
+}
+
+/// Every heading but those of the IDs and some that are `removed`, in the spelling of any that is `wanted`.
+pub(super) fn all_but<'a>(
+    files: &'a [File],
+    removed: &[String],
+    wanted: &IndexSet<&'a str>,
+    options: &Options,
+) -> Result<IndexSet<&'a str>> {
+    if let Some(name) = removed.iter().find(|name| locations(files, name, wanted).is_empty()) {
+        return Err(unknown(files, name));
+    }
+    let ids = options.id.iter().flat_map(|names| names.split('=')).chain([""]);
+    let left_out = IndexSet::<_>::from_iter(ids.chain(removed.iter().map(String::as_str)).map(fold));
+    let headings = IndexSet::<_>::from_iter(files.iter().flat_map(File::names).map(String::as_str));
+    let respelt = Vec::from_iter(wanted.difference(&headings).map(|name| (fold(name), *name)));
+    let spelt =
+        |heading: &'a str| respelt.iter().find(|own| own.0 == fold(heading)).map_or(heading, |own| own.1);
+    let kept = headings.iter().copied().filter(|heading| !left_out.contains(&fold(heading)));
+    Ok(kept.map(spelt).chain(wanted.iter().copied()).collect())
 }
 
 fn unknown(files: &[File], name: &str) -> Error {

@@ -48,6 +48,8 @@ pub struct Options {
     pub encodings: Vec<String>,
     /// A workbook's sheet, by its name or its number from 1. For one file, write `visits.xlsx=2024`.
     pub sheets: Vec<String>,
+    /// For a formula with a dot, the columns that are not to be read with all the others.
+    pub(crate) all_but: Option<Vec<String>>,
     pub(crate) level_columns: LevelColumns,
     pub(crate) companions: crate::table::Companions,
     pub(crate) purpose: Purpose,

@@ -115,7 +115,7 @@ async fn traits_of_two_predictors_are_fitted_as_they_are_alone(engine: Engine) {
     for rows in [2000, 12_000] {
         let (table, names) = (cohort(rows, 1), ["normal", "heavy", "count"]);
         let template: Template = "~ g + s(x, bs='cr', k=8)".parse().unwrap();
-        let template = template.with_predictor(SECOND).unwrap();
+        let template = template.with(|formula| formula.with_predictor(SECOND)).unwrap();
         let shared = Cohort::new(&table, &template, "gaulss".parse().unwrap(), None).unwrap();
         let traits = names.map(|name| table.clone().take_trait(name));
         let mut fits = BTreeMap::<String, Fit>::new();

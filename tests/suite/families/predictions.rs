@@ -30,7 +30,7 @@ async fn a_saved_model_predicts_its_own_fitted_values() {
         assert_eq!((loaded.family(), loaded.family().text()), (&fit.family, fit.family.text()));
         let got = loaded.predict(&cpu(), table.clone(), &Wanted::default()).await.unwrap().fitted;
         let want = fit.fitted.unwrap();
-        assert_eq!(got.columns().len(), want.columns().len());
+        assert_eq!(want.columns()[got.columns().len()].0, "y");
         for ((name, got), (_, want)) in got.columns().into_iter().zip(want.columns()) {
             assert_close(&format!("{}: {name}", kind.0), got.into(), want.into(), 1e-8);
         }

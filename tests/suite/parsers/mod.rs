@@ -18,6 +18,7 @@ use fitgraph::{
     DType, Engine, Error, Family, GpuMode, Inputs, Precision, Result, Value, block_on,
     design::Design,
     device::GpuSpec,
+    fit::Reported,
     fit::{Predictor, Results, Wanted},
     graph::{Graph, Step},
     model::{Cohort, Formula, Matrices, Model, Template},
@@ -221,7 +222,8 @@ pub fn results(bytes: &[u8]) -> bool {
     });
     let folder = Folder::new();
     let path = folder.write("results.csv", bytes);
-    let open = || Results::open(&path, &COHORT, &[], []);
+    let reported = Reported { level: 0.95, exponentiate: false, test_terms: false };
+    let open = || Results::open(&path, &COHORT, reported, &[], []);
     let Some(mut results) = accepted(open()) else {
         assert_eq!(fs::read(&path).unwrap(), bytes);
         return false;

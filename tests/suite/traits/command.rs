@@ -120,8 +120,7 @@ fn each_trait_has_its_own_status_codes_and_warnings() {
     assert_eq!([&json["converged"], &json["failed"], &json["resumed"]], [7, 2, 0]);
     assert_eq!(column(&rows, "trait"), ["d0", "d1", "d2", "d3", "d4", "'=d5, or \"so\"", "p1", "p2", "p3"]);
     for (i, field, part) in [
-        (2, "warnings", "`sexmale` is collinear"),
-        (2, "warnings", "cannot identify `(Intercept)`, `sexmale`"),
+        (2, "warnings", "only of those whose `sex` is male"),
         (2, "(Intercept)_estimate", "NA"),
         (2, "sexmale_estimate", "NA"),
         (3, "message", "`d3` is 1 in every row used"),

@@ -237,7 +237,8 @@ async fn a_trait_that_empties_a_level_loses_the_contrasts_that_need_it(engine: E
             assert_same_model(name, got, &want, 1e-7);
             let lacking = got.parametric.iter().filter(|own| own.se.is_nan()).map(|own| &*own.name);
             assert_eq!(String::from_iter(lacking), dropped, "{name}");
-            assert_eq!(got.warnings.iter().any(|own| own.contains("collinear")), !dropped.is_empty());
+            let cause = if dropped.ends_with("sexm") { "only of those whose `sex` is" } else { "collinear" };
+            assert_eq!(got.warnings.iter().any(|own| own.contains(cause)), !dropped.is_empty());
             let [got, want] = [got, &want].map(|fit| fit.parametric.last().unwrap());
             assert_near(name, got.estimate, want.estimate, 1e-6 * want.se);
             assert_near(name, got.se, want.se, 1e-6 * want.se);

@@ -55,7 +55,12 @@ impl Structure for Arrow {
                 let penalised = self.rows().with("precision", Input::shape::<f64>(&[fits, d, d]));
                 (library.graph("mixed-pirls")?, penalised.keeping(["all", "g_t", "d_blocks", "b_blocks"]))
             }
-            Task::FirstPass | Task::Settle | Task::RiskReport | Task::ScoreVariance => {
+            Task::FirstPass
+            | Task::Firth
+            | Task::Predictors
+            | Task::Settle
+            | Task::RiskReport
+            | Task::ScoreVariance => {
                 unreachable!("a fit with groups has no such task of its own")
             }
         })

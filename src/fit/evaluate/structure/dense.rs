@@ -19,9 +19,16 @@ impl Structure for Dense {
                 .set("rounds", i64::from(source != Source::Rows))?
                 .set("slopes", i64::from(!self.family.has_constant_weights()))?
                 .set("canonical", i64::from(self.family.is_canonical()))?,
-            Task::ScoreVariance => library.graph("score-variance")?,
+            Task::ScoreVariance => {
+                library.graph("score-variance")?.set("floored", i64::from(self.family.is_floored()))?
+            }
             Task::Refit { .. } => library.graph("pirls")?,
-            Task::FirstPass | Task::Settle | Task::RiskReport | Task::Blocks => {
+            Task::FirstPass
+            | Task::Firth
+            | Task::Predictors
+            | Task::Settle
+            | Task::RiskReport
+            | Task::Blocks => {
                 unreachable!("a dense fit has no such task of its own")
             }
         };

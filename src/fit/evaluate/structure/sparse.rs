@@ -159,7 +159,12 @@ impl Structure for Sparse {
                     inputs.keeping(["all", "scaled", "pressure", "regression", "factor", "border_factor"]),
                 )
             }
-            Task::FirstPass | Task::Settle | Task::RiskReport | Task::ScoreVariance => {
+            Task::FirstPass
+            | Task::Firth
+            | Task::Predictors
+            | Task::Settle
+            | Task::RiskReport
+            | Task::ScoreVariance => {
                 unreachable!("a fit with levels has no such task of its own")
             }
         })

@@ -38,7 +38,6 @@ pub(super) fn check(table: &Table, formula: &Formula, family: &Family) -> Result
         (false, None) if formula.each().any(|formula| !formula.strata.is_empty()) => {
             Err(needs_cox("strata()"))
         }
-        (false, None) if formula.cluster.is_some() => Err(needs_cox("a cluster")),
         (true, None) => Err(Error::input(
             "cox",
             "needs Surv(time, event) or Surv(entry, exit, event) on the formula's left side",
@@ -89,9 +88,15 @@ impl Response {
         Ok(())
     }
 
+    /// For one that is held out, any times of entry, and those of exit.
+    pub fn times(&self) -> Option<(Option<&[f64]>, &[f64])> {
+        self.follow_up.as_ref().map(|follow_up| (follow_up.entries.as_deref(), &*follow_up.exits))
+    }
+
     /// Arranges any times as risk sets. `place` takes each of its rows to one of a design's `count`.
     pub(in crate::model) fn find_risk_sets(&mut self, place: &(dyn Fn(usize) -> usize + Sync), count: usize) {
-        if let Some(follow_up) = self.follow_up.take() {
+        if let Some(follow_up) = if self.is_held_out { self.follow_up.clone() } else { self.follow_up.take() }
+        {
             self.risk_sets = Some(RiskSets::new(self, follow_up, place, count).into());
         }
     }

@@ -1,0 +1,69 @@
+//! Checks each basis against the residuals of a sample of the rows, at a cost that does not grow with those.
+
+use faer::ColRef;
+
+use crate::{
+    Result,
+    fitted::{Estimates, Fit},
+    inference::{BasisTest, posterior::Posterior, robust::predictor, scores::Scores},
+};
+
+/// A scan of a thousand traits with ten smooths each has a false alarm one time in a hundred, or less.
+const CLEAR: f64 = 1e-6;
+
+/// The tests that show a basis to be too small. `expected` has each row's events under a Cox model. Every rank must call it.
+pub fn too_small(
+    posterior: &Posterior,
+    fit: &Fit,
+    estimates: &Estimates,
+    expected: &[f64],
+) -> Result<Vec<BasisTest>> {
+    let outcome = posterior.mode.outcome;
+    let (terms, response) = (outcome.terms(), outcome.response());
+    // The residuals of one cluster may go together.
+    if terms.probe.smooths.is_empty() || response.clusters.is_some() || !fit.converged {
+        return Ok(Vec::new());
+    }
+    let found = Vec::from_iter(terms.probe.rows.iter().map(|&place| outcome.at_place(place)));
+    let column = |of: &dyn Fn(f64, Option<usize>) -> f64| {
+        let present = found.iter().flatten().next().map_or(0.0, |&(y, row)| of(y, row));
+        Vec::from_iter(found.iter().map(|own| own.map_or(present, |(y, row)| of(y, row))))
+    };
+    let prior = |own: &Option<(f64, Option<usize>)>| {
+        own.map_or(0.0, |(_, row)| row.map_or(1.0, |row| response.prior(row)))
+    };
+    let (y, priors) = (column(&|y, _| y), Vec::from_iter(found.iter().map(prior)));
+    let of_rows = |values: &[f64]| column(&|_, row| row.map_or(0.0, |row| values[row]));
+    let mut scores = if fit.family.has_risk_sets() {
+        let expected = of_rows(expected);
+        Scores::of_events((0..y.len()).map(|i| [y[i], expected[i], priors[i]]))
+    } else {
+        let local = &posterior.mode.basis.map * ColRef::from_slice(posterior.beta);
+        let eta = |a: usize| {
+            let at = |&place: &usize| {
+                predictor(outcome, local.as_ref(), a, place) + estimates.outside_at(terms, a, place)
+            };
+            Vec::from_iter(terms.probe.rows.iter().map(at))
+        };
+        let data =
+            Vec::from_iter([y].into_iter().chain(response.beside.iter().map(|values| of_rows(values))));
+        let data = Vec::from_iter(data.iter().map(Vec::as_slice));
+        Scores::new(&fit.family, &data, Some(&priors), &Vec::from_iter((0..fit.family.predictors()).map(eta)))
+    };
+    // A row that a trait lacks has a weight of 0, but its stand-in may have no finite score.
+    scores
+        .scores
+        .iter_mut()
+        .chain(&mut scores.weights)
+        .flatten()
+        .filter(|value| value.is_nan())
+        .for_each(|value| *value = 0.0);
+    let mut tests = Vec::new();
+    for bins in &terms.probe.smooths {
+        let edf =
+            fit.smooths.iter().find(|smooth| smooth.label == bins.label).map_or(0.0, |smooth| smooth.edf);
+        tests.push(BasisTest::new(bins, &scores, posterior.scale, edf, response.ranks())?);
+    }
+    tests.retain(|test| test.p < CLEAR);
+    Ok(tests)
+}

@@ -1,0 +1,82 @@
+//! Sorts rows into bins along each smooth's covariates, in which residuals show what its basis has missed.
+
+use super::{Built, Evaluated, Rows, Term};
+use crate::Result;
+
+/// The rows that every fit checks its bases on.
+const SAMPLED_ROWS: usize = 4096;
+
+/// Some rows of a design, with their bins.
+#[derive(Debug, Default)]
+pub(crate) struct Probe {
+    pub rows: Vec<usize>,
+    pub smooths: Vec<Bins>,
+}
+
+/// Those of one smooth, or of its part in one level of a `by`.
+#[derive(Debug)]
+pub(crate) struct Bins {
+    pub label: String,
+    pub predictor: usize,
+    /// The number of its coefficients, and of its covariates.
+    pub width: usize,
+    pub dimensions: usize,
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    /// Its place among the rows.
+    pub place: usize,
+    /// For up to three covariates, about the share of the fit's rows that lie below it.
+    pub shares: [f32; 3],
+    /// Any numeric `by`.
+    pub scale: f64,
+}
+
+impl Probe {
+    /// `count` is the rows of all ranks.
+    pub(super) fn new(terms: &[Built], all: Rows, count: usize) -> Result<Self> {
+        // An odd stride does not keep step with rows that come in regular groups.
+        let rows = Vec::from_iter((0..all.rows.len()).step_by((count / SAMPLED_ROWS) | 1));
+        let sampled = Vec::from_iter(rows.iter().map(|&row| all.rows[row]));
+        let mut smooths = Vec::new();
+        for Built { term, evaluated, .. } in terms {
+            let source = term.shares.map_or(evaluated, |source| &terms[source].evaluated);
+            smooths.extend(Bins::of(term, source, &rows, Rows { rows: &sampled, ..all })?);
+        }
+        Ok(Self { rows, smooths })
+    }
+}
+
+impl Bins {
+    /// `places` are those of the `rows` in `evaluated`.
+    pub fn of(term: &Term, evaluated: &Evaluated, places: &[usize], rows: Rows) -> Result<Vec<Self>> {
+        if term.smooth.is_none() || term.random {
+            return Ok(Vec::new());
+        }
+        let mut shares = vec![[0.0; 3]; places.len()];
+        for (j, (covariate, _)) in term.covariates().take(3).enumerate() {
+            let steps = &covariate.quantiles;
+            for (shares, &x) in shares.iter_mut().zip(&*rows.values(&covariate.variable)?) {
+                let step = steps.partition_point(|&end| end < x).clamp(1, steps.len() - 1) - 1;
+                let within = ((x - steps[step]) / (steps[step + 1] - steps[step]).max(f64::MIN_POSITIVE))
+                    .clamp(0.0, 1.0);
+                shares[j] = ((step as f64 + within) / (steps.len() - 1) as f64) as f32;
+            }
+        }
+        let mut all = Vec::from_iter(term.cells.iter().map(|&cell| Self {
+            label: term.label_in(cell),
+            predictor: term.predictor,
+            width: term.width(),
+            dimensions: term.covariates().count().min(3),
+            members: Vec::new(),
+        }));
+        for (place, (&row, shares)) in places.iter().zip(shares).enumerate() {
+            let scale = evaluated.scale.as_ref().map_or(1.0, |scale| scale[row]);
+            let cell = all.get_mut(evaluated.places.get(row).map_or(0, |&cell| cell as usize));
+            cell.into_iter().for_each(|bins| bins.members.push(Member { place, shares, scale }));
+        }
+        Ok(all)
+    }
+}
