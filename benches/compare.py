@@ -1,8 +1,8 @@
 """Rerun the comparisons of docs/performance.md, and list any that miss their targets.
 
 Usage: python3 benches/compare.py cpu|gpu
-Those on the CPU need R with mgcv, survival, lme4, data.table and jsonlite. Those on a GPU need PyTorch, JAX, CuPy
-and SciPy. Both need NumPy and PyArrow.
+Those on the CPU need R with mgcv, survival, lme4, data.table and jsonlite. Those on a GPU need PyTorch, JAX, CuPy,
+SciPy and the Python package. Both need NumPy and PyArrow.
 """
 
 import argparse
@@ -33,6 +33,8 @@ SUITES = {
         "likelihoods",
         "batch",
         "traits.py",
+        "residuals.py",
+        "from_python.py",
         "cox_traits.py",
         "ratings.py gpu",
         "arrow",

@@ -10,7 +10,14 @@
 //! [`likelihood::Likelihood`]. To see where the time went, start at
 //! [`trace::Recorder`].
 
+// The command line names the library as any other program does.
+#[cfg(feature = "cli")]
+extern crate self as fitgraph;
+
 mod cells;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod design;
 pub mod device;
 pub mod engine;

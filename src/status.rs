@@ -63,8 +63,8 @@ impl Status {
         if self.code == 0 || (self.code, later.code) == (1, 2) { later } else { self }
     }
 
-    #[cfg(feature = "files")]
-    pub(crate) fn fields(&self) -> [i64; 3] {
+    /// Its code (0 fine, 1 not positive definite, 2 not finite, 3 not converged, 4 singular), its block, and its pivot.
+    pub fn fields(&self) -> [i64; 3] {
         [self.code.into(), self.block as i64, self.pivot.into()]
     }
 

@@ -8,11 +8,11 @@ use fitgraph::{
 };
 use serde::Serialize;
 
-use crate::{
+use super::{
     Failure,
     args::Compute,
     data::{Reading, check_output},
-    inference::{Intervals, profiles, values},
+    inference::{Intervals, profiles, quantity, values},
     print, unwritten, warn, wording,
 };
 
@@ -120,15 +120,6 @@ pub struct Export {
     min_count: usize,
 }
 
-pub fn quantity(text: &str) -> Result<String, &'static str> {
-    Ok(match text {
-        "link" => "eta",
-        "response" => "mu",
-        other => other,
-    }
-    .into())
-}
-
 /// Gives the warnings, and then prints a result as text, or as JSON that has those too.
 fn show(result: &(impl Display + Serialize), warnings: &[Warning], as_json: bool) -> Result<(), Failure> {
     let warnings = wording::warnings(warnings);
@@ -140,10 +131,9 @@ fn show(result: &(impl Display + Serialize), warnings: &[Warning], as_json: bool
 
 pub fn contrast(args: Contrast) -> Result<(), Failure> {
     args.out.iter().try_for_each(|out| check_output("--out", out, [&args.model]))?;
-    let mut contrast = fit::Contrast::default();
-    (contrast.at, contrast.against) = (profiles(&args.at), profiles(&args.against));
-    (contrast.slope, contrast.of) = (args.slope, args.of);
-    (contrast.level, contrast.exponentiate) = (args.intervals.level, args.intervals.exponentiate);
+    let Intervals { level, exponentiate } = args.intervals;
+    let [at, against] = [&args.at, &args.against].map(|values| profiles(values));
+    let contrast = fit::Contrast { at, against, slope: args.slope, of: args.of, exponentiate, level };
     let contrasts = Predictor::load(&args.model)?.contrast(&contrast)?;
     args.out.iter().try_for_each(|out| contrasts.write(out).map_err(unwritten(out)))?;
     show(&contrasts, &contrasts.warnings, args.json)
@@ -162,13 +152,13 @@ pub async fn check(args: Check) -> Result<(), Failure> {
     })?;
     let read = move || {
         let predictor = Predictor::load(&model)?;
-        let table = predictor.read_observed(&data, &options, true)?;
+        let table = predictor.read_for(fit::Purpose::Check, &data, &options)?;
         Ok((predictor, Arc::new(table)))
     };
     let (predictor, table) = engine.compute_as("read the data", read).await?;
     let check = predictor.check(&engine, table).await?;
     plot.iter()
-        .filter(|_| crate::ranks::is_first())
+        .filter(|_| super::ranks::is_first())
         .try_for_each(|plot| check.figure.save(plot).map_err(unwritten(plot)))?;
     show(&check, &check.warnings, args.json)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 use fitgraph::{Engine, GpuMode, Precision, engine::Builder};
 
-use crate::{
+use super::{
     ranks::{self, Launch},
     recording::Recording,
 };
@@ -17,22 +17,22 @@ use crate::{
 pub enum Command {
     /// Fit a model, with smoothing parameters chosen by REML.
     #[command(after_help = EXITS)]
-    Fit(crate::fit::Args),
+    Fit(super::fit::Args),
     /// Predict for the rows of a table, from a saved model.
     #[command(after_help = EXITS)]
-    Predict(crate::saved::Predict),
+    Predict(super::saved::Predict),
     /// Draw each effect of a saved model, with its interval.
-    Plot(crate::saved::Plot),
+    Plot(super::saved::Plot),
     /// Estimate differences and ratios between profiles, and slopes, from a saved model.
-    Contrast(crate::analysis::Contrast),
+    Contrast(super::analysis::Contrast),
     /// Compare two saved models of the same rows.
-    Compare(crate::analysis::Compare),
+    Compare(super::analysis::Compare),
     /// Check a saved model's residuals, its bases and its concurvity.
-    Check(crate::analysis::Check),
+    Check(super::analysis::Check),
     /// List one exposure's effect on each of many traits, with adjusted p-values.
-    Scan(crate::analysis::Scan),
+    Scan(super::analysis::Scan),
     /// Copy a saved model without anything of any one person, so that it can be shared.
-    Export(crate::analysis::Export),
+    Export(super::analysis::Export),
     /// Run a graph on NumPy files, and print its execution report.
     #[command(after_help = EXITS)]
     Run(Run),
@@ -41,9 +41,9 @@ pub enum Command {
     /// List the CPU and the GPUs, with their measured rates.
     Devices(Devices),
     /// Fill the cache with the kernels of every formula, so that no fit has to compile.
-    Compile(crate::compile::Args),
+    Compile(super::compile::Args),
     /// Say where a trace's time went, convert it, or compare it with another.
-    Trace(crate::trace::Args),
+    Trace(super::trace::Args),
 }
 
 const EXITS: &str = "Exit codes: 0 done, 2 bad usage or input, 3 the GPU was required and could not be used, \

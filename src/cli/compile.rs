@@ -2,7 +2,7 @@
 
 use fitgraph::{Error, Family, GpuError, device::GpuSpec, fit};
 
-use crate::{Failure, NO_GPU, args::Compute, print};
+use super::{Failure, NO_GPU, args::Compute, print};
 
 /// The multiprocessors of a GPU that is not present. They size the launches, and no kernel's code depends on them.
 const MULTIPROCESSORS: usize = 100;

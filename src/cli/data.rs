@@ -7,9 +7,10 @@ use std::{
 
 use fitgraph::table::{Case, Decimal, Missing, Options, files_of};
 
-use crate::{BAD_INPUT, Failure, ranks};
+use super::{BAD_INPUT, Failure, ranks};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Reading files")]
 pub struct Reading {
     /// More codes for a missing value, such as -9,unknown or, for one column, smoking=7,9.
@@ -60,16 +61,25 @@ pub struct Reading {
 
 impl Reading {
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        (options.missing, options.cases, options.decimal) =
-            (self.na.clone(), self.case.clone(), self.decimal);
-        (options.id, options.join, options.text) = (self.id.clone(), self.join.clone(), self.text.clone());
-        (options.loose_ids, options.repeated_ids) = (self.loose_ids, self.repeated_ids);
-        options.kept = self.keep.clone();
-        options.encodings = self.encoding.clone();
-        options.sheets = self.sheet.clone();
-        options.ranks = ranks::all();
-        options
+        let Self { na, keep, case, text, decimal, encoding, sheet, id, join, loose_ids, repeated_ids } =
+            self.clone();
+        let (missing, kept, cases, encodings, sheets, ranks) =
+            (na, keep, case, encoding, sheet, ranks::all());
+        Options {
+            missing,
+            cases,
+            decimal,
+            text,
+            id,
+            join,
+            loose_ids,
+            repeated_ids,
+            ranks,
+            kept,
+            encodings,
+            sheets,
+            ..Options::default()
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use fitgraph::{Error, GpuError, GpuMode, engine::Device};
 
-use crate::{Failure, args, print, tell};
+use super::{Failure, args, print, tell};
 
 pub async fn run(args: args::Devices) -> Result<(), Failure> {
     let compute = &args.compute;

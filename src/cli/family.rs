@@ -2,20 +2,25 @@
 
 use std::path::PathBuf;
 
-use fitgraph::{Error, Family, Result};
+use fitgraph::{Error, Family, Result, Setting, message::message};
 
-use crate::inference::listed;
+use super::inference::listed;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, serde::Deserialize)]
+#[serde(default)]
 pub struct Choice {
     /// gaussian, binomial, poisson, gamma, negbin, tweedie, quasibinomial, quasipoisson, betar, scat, tw, ocat or cox. Or, with
-    /// a formula for each predictor: gaulss, gammals, ziplss, multinom or marginal-slope.
-    #[arg(long, default_value = "gaussian")]
-    family: String,
+    /// a formula for each predictor: gaulss, gammals, ziplss, multinom or marginal-slope [default: gaussian].
+    #[arg(long)]
+    family: Option<String>,
 
     /// A family of your own, as one row's log density.
     #[arg(long, value_name = "FILE.toml", conflicts_with_all = ["family", "link"])]
     pub likelihood: Option<PathBuf>,
+
+    /// Such a file's text, which only the bindings can give.
+    #[arg(skip)]
+    likelihood_text: Option<String>,
 
     /// The default is the first. gaussian: identity, log. binomial: logit, probit, cloglog, log. poisson: log, identity,
     /// sqrt. gamma: log (unlike R's default), inverse.
@@ -36,8 +41,8 @@ pub struct Choice {
 
     /// For ocat and multinom, the response's levels in order, between commas. One that has a comma goes in double quotes
     /// [default: sorted].
-    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true)]
-    levels: Option<String>,
+    #[arg(long, value_name = "LEVELS", allow_hyphen_values = true, value_parser = levels)]
+    levels: Option<Levels>,
 
     /// For marginal-slope, let the score act through a penalised curve of so many coefficients.
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "8")]
@@ -48,10 +53,26 @@ pub struct Choice {
     link_warp: Option<usize>,
 }
 
+/// To clap, a plain `Vec` is an option that is repeated.
+type Levels = Vec<String>;
+
+fn levels(text: &str) -> Result<Levels, std::convert::Infallible> {
+    Ok(listed(text))
+}
+
 impl Choice {
     pub fn family(&self) -> Result<Family> {
-        let name = self.link.as_ref().map_or(self.family.clone(), |link| format!("{}({link})", self.family));
-        let mut family = self.likelihood.as_deref().map_or_else(|| name.parse(), Family::read)?;
+        let name = self.family.as_deref().unwrap_or("gaussian");
+        let is_own = self.likelihood.is_some() || self.likelihood_text.is_some();
+        let mut family = match (&self.likelihood, &self.likelihood_text, &self.link) {
+            _ if is_own && self.family.as_ref().or(self.link.as_ref()).is_some() => {
+                Err(Error::input("likelihood", "cannot be given with a family or a link"))
+            }
+            (Some(path), ..) => Family::read(path),
+            (_, Some(text), _) => Family::from_toml(text),
+            (.., Some(link)) => format!("{name}({link})").parse(),
+            _ => name.parse(),
+        }?;
         let options = [
             ("theta", self.theta.is_some(), "negbin"),
             ("power", self.power.is_some(), "tweedie"),
@@ -59,14 +80,14 @@ impl Choice {
             ("warp", self.warp.is_some(), "marginal-slope"),
             ("link-warp", self.link_warp.is_some(), "marginal-slope"),
         ];
-        let is_stray = |(_, is_given, owner): &(_, bool, &str)| {
-            *is_given && (family.name() != *owner || self.likelihood.is_some())
-        };
+        let is_stray =
+            |(_, is_given, owner): &(_, bool, &str)| *is_given && (family.name() != *owner || is_own);
         if let Some((option, _, owner)) = options.into_iter().find(is_stray) {
-            return Err(Error::Input {
-                name: format!("--{option}"),
-                problem: format!("is only for --family {owner}").into(),
-            });
+            let setting = Setting::Parameter(option.into());
+            return Err(Error::input(
+                family.name(),
+                message!["takes no ", setting, ", which is only for ", Setting::Family.to(owner)],
+            ));
         }
         if let Some(shape) = self.theta.or(self.power) {
             family = family.with_shape(shape)?;
@@ -81,6 +102,6 @@ impl Choice {
         if !curves.is_empty() {
             family = format!("marginal-slope({})", curves.join(", ")).parse()?;
         }
-        self.levels.iter().try_fold(family, |family, levels| family.with_levels(&listed(levels)))
+        self.levels.iter().try_fold(family, |family, levels| family.with_levels(levels))
     }
 }

@@ -16,7 +16,7 @@ use futures_util::future::join;
 use indicatif::ProgressBar;
 use tokio::sync::oneshot;
 
-use crate::{
+use super::{
     Failure, NUMERICAL,
     args::Compute,
     data::{Reading, check_output},

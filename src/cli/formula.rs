@@ -5,13 +5,14 @@ use fitgraph::{
     model::{Formula, Integration, Template},
 };
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[group(multiple = true, requires = "formula")]
 pub struct Terms {
     /// As in mgcv, such as 'y ~ sex + s(age, bs="cr", k=20) + offset(log_time)'. Each further one has no left side, and gives
     /// the family's next predictor.
     #[arg(long, requires = "data")]
-    formula: Vec<String>,
+    pub formula: Vec<String>,
 
     /// Fit only the rows where this holds, such as 'sex == "female" & age >= 50'.
     #[arg(long, value_name = "EXPRESSION", allow_hyphen_values = true)]

@@ -9,7 +9,7 @@ use fitgraph::{
     plan::Target,
 };
 
-use crate::{Failure, OTHER, args, print, tell, unwritten, warn};
+use super::{Failure, OTHER, args, print, tell, unwritten, warn};
 
 pub async fn run(args: args::Run) -> Result<(), Failure> {
     let (engine, graph, inputs) = load(&args.job)?;

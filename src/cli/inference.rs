@@ -2,7 +2,8 @@
 
 use fitgraph::fit::{Method, Options, Profiles};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, serde::Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Inference")]
 pub struct Inference {
     /// REML, or ML for scores that can compare models with different fixed terms.
@@ -22,10 +23,12 @@ pub struct Inference {
     unconditional: bool,
 
     #[command(flatten)]
+    #[serde(flatten)]
     intervals: Intervals,
 }
 
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args, Clone, Copy, serde::Deserialize)]
+#[serde(default)]
 pub struct Intervals {
     /// The level of the intervals, such as 0.9 or 90%.
     #[arg(long, default_value = "0.95", value_parser = level)]
@@ -36,14 +39,35 @@ pub struct Intervals {
     pub exponentiate: bool,
 }
 
+impl Default for Inference {
+    fn default() -> Self {
+        let Options { method, robust, firth, unconditional, .. } = Options::default();
+        Self { method, robust, firth, unconditional, intervals: Intervals::default() }
+    }
+}
+
+impl Default for Intervals {
+    fn default() -> Self {
+        Self { level: Options::default().level, exponentiate: false }
+    }
+}
+
 impl Inference {
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        (options.method, options.robust) = (self.method, self.robust);
-        (options.firth, options.unconditional) = (self.firth, self.unconditional);
-        (options.level, options.exponentiate) = (self.intervals.level, self.intervals.exponentiate);
-        options
+        let Self { method, robust, firth, unconditional, intervals: Intervals { level, exponentiate } } =
+            *self;
+        Options { method, robust, firth, unconditional, level, exponentiate, ..Options::default() }
     }
+}
+
+/// A prediction's column, which R calls `link` or `response` if it is `eta` or `mu`.
+pub fn quantity(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(match text {
+        "link" => "eta",
+        "response" => "mu",
+        other => other,
+    }
+    .into())
 }
 
 /// A number of 50 or more can only be a percentage.

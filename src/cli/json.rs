@@ -3,9 +3,26 @@
 use fitgraph::fit::{self, Fit};
 use serde_json::{Map, Value, json};
 
-use crate::{fit::LoadTimes, ranks::Accounts, wording};
+use super::{fit::LoadTimes, ranks::Accounts, wording};
 
 pub fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTimes) -> Value {
+    let (start, upload) = (fit.execution.starting, fit.execution.uploading);
+    let mut all = summary(fit);
+    all["warnings"] = wording::warnings(&fit.warnings).into();
+    all["execution"] = json!(fit.execution);
+    all["ranks"] = json!(ranks);
+    all["seconds"] = json!({
+        "read": read.as_secs_f64(),
+        "design": design.as_secs_f64(),
+        "start": start.as_secs_f64(),
+        "upload": upload.as_secs_f64(),
+        "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
+    });
+    all
+}
+
+/// The model and its estimates.
+pub fn summary(fit: &Fit) -> Value {
     let by_smooth = |number: fn(&fit::Smooth) -> f64| -> Map<_, _> {
         fit.smooths.iter().map(|smooth| (smooth.label.clone(), number(smooth).into())).collect()
     };
@@ -40,8 +57,6 @@ pub fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTime
         })
     };
     let description = fit.family.description();
-    let start = fit.execution.starting;
-    let upload = fit.execution.uploading;
     let model = json!({
         "converged": fit.converged,
         "iterations": fit.iterations,
@@ -91,16 +106,6 @@ pub fn to_json(fit: &Fit, ranks: &Accounts, LoadTimes { read, design }: LoadTime
         "variances": fit.variances,
         "sp": fit.sp,
         "beta": fit.beta,
-        "warnings": wording::warnings(&fit.warnings),
-        "execution": fit.execution,
-        "ranks": ranks,
-        "seconds": {
-            "read": read.as_secs_f64(),
-            "design": design.as_secs_f64(),
-            "start": start.as_secs_f64(),
-            "upload": upload.as_secs_f64(),
-            "fit": fit.elapsed.saturating_sub(start + upload).as_secs_f64(),
-        },
     });
     [model, options, results].into_iter().flat_map(|part| part.as_object().cloned()).flatten().collect()
 }

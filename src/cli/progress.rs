@@ -18,7 +18,7 @@ const GRADIENT_TOLERANCE: f64 = 1e-5;
 
 pub fn start() -> ProgressBar {
     let bar = ProgressBar::new(100).with_style(style("{wide_msg}")).with_finish(ProgressFinish::AndClear);
-    if !crate::ranks::is_first() {
+    if !super::ranks::is_first() {
         bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
     }
     bar.enable_steady_tick(Duration::from_millis(100));

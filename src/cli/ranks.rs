@@ -12,7 +12,7 @@ use std::{
 use fitgraph::{Error, GpuMode, Report, Result, device::gpu_count, ranks::Ranks};
 use serde::{Deserialize, Serialize};
 
-use crate::{BAD_INPUT, ELSEWHERE, Failure, OTHER, conclude};
+use super::{BAD_INPUT, ELSEWHERE, Failure, OTHER, conclude};
 
 /// Where Open MPI, MPICH and `srun` put the number of processes that they started.
 const COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];

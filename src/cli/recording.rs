@@ -1,7 +1,8 @@
 //! `--trace`: records any command that computes, and writes the trace however the command ends.
 
 use std::{
-    env, fs, io,
+    ffi::OsString,
+    fs, io,
     path::{Path, PathBuf},
     pin::pin,
     sync::{
@@ -23,10 +24,12 @@ use signal_hook::{
 };
 use tokio::sync::oneshot;
 
-use crate::{BAD_INPUT, Failure, NO_GPU, NUMERICAL, OTHER, args::Compute, ranks, tell};
+use super::{BAD_INPUT, Failure, NO_GPU, NUMERICAL, OTHER, args::Compute, ranks, tell};
 
 /// How long an interrupted command waits for its runs to stop, and for its devices to be measured.
 const GRACE: Duration = Duration::from_millis(400);
+
+static ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
 
 #[derive(clap::Args, Clone)]
 pub struct Recording {
@@ -142,8 +145,14 @@ fn check_output(path: &Path) -> Result<(), Failure> {
     probe.map(drop).or_else(|error| refused(&format!("its folder cannot be written to: {}", error.kind())))
 }
 
+/// Keeps the command's arguments, which are not the process's own under an interpreter.
+pub fn note(arguments: &[OsString]) {
+    ARGUMENTS
+        .get_or_init(|| arguments.iter().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect());
+}
+
 fn arguments() -> impl Iterator<Item = String> {
-    env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned())
+    ARGUMENTS.get().into_iter().flatten().cloned()
 }
 
 fn command_line() -> String {

@@ -3,17 +3,16 @@
 use std::{path::PathBuf, sync::Arc};
 
 use fitgraph::{
-    fit::{Drawing, Predictor, Wanted},
+    fit::{Drawing, Predictor, Purpose, Wanted},
     table::write_csv,
 };
 use serde_json::json;
 
-use crate::{
+use super::{
     Failure,
-    analysis::quantity,
     args::Compute,
     data::{Reading, check_output},
-    inference::{Intervals, level, listed, profiles, values},
+    inference::{Intervals, level, listed, profiles, quantity, values},
     print, progress, unwritten, warn, wording,
 };
 
@@ -111,20 +110,15 @@ pub async fn predict(args: Predict) -> Result<(), Failure> {
     let read = move || {
         let predictor =
             exclude.iter().try_fold(Predictor::load(&model)?, |model, name| model.excluding(name))?;
-        let table = if metrics {
-            predictor.read_observed(&data, &options, false)
-        } else {
-            predictor.read(&data, &options)
-        }?;
+        let purpose = if metrics { Purpose::Metrics } else { Purpose::Prediction };
+        let table = predictor.read_for(purpose, &data, &options)?;
         Ok((predictor, Arc::new(table)))
     };
     let (predictor, table) = engine.compute_as("read the data", read).await?;
 
     progress::reach(&bar, progress::READ, "predicting");
-    let mut wanted = Wanted::default();
-    (wanted.terms, wanted.quantiles) = (args.terms, args.quantiles);
-    (wanted.times, wanted.from) = (args.times, args.from);
-    (wanted.level, wanted.exponentiate) = (Some(args.intervals.level), args.intervals.exponentiate);
+    let Predict { terms, quantiles, times, from, intervals: Intervals { level, exponentiate }, .. } = args;
+    let wanted = Wanted { level: Some(level), exponentiate, terms, quantiles, times, from };
     let prediction = predictor.predict(&engine, table.clone(), &wanted).await?;
     let metrics = metrics.then(|| predictor.metrics(&table, &prediction, &wanted)).transpose()?;
     let rows = Vec::from_iter(0..table.rows());
@@ -162,14 +156,12 @@ pub fn plot(args: Plot) -> Result<(), Failure> {
         .iter()
         .try_for_each(|data| check_output("--data", data, args.out.iter().chain([&args.model])))?;
     let predictor = Predictor::load(&args.model)?;
-    let mut drawing = Drawing::default();
     // A label has commas only inside its brackets.
     let names = args
         .term
         .iter()
         .flat_map(|names| if names.contains('(') { vec![names.clone()] } else { listed(names) });
-    (drawing.terms, drawing.of, drawing.at, drawing.level) =
-        (names.collect(), args.of, profiles(&args.at), args.level);
+    let drawing = Drawing { terms: names.collect(), of: args.of, at: profiles(&args.at), level: args.level };
     let figure = if args.proportional_hazards {
         predictor.proportional_hazards(args.level)
     } else {

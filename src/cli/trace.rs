@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use fitgraph::trace::{Format, Trace};
 
-use crate::{Failure, OTHER, data::check_output, print};
+use super::{Failure, OTHER, data::check_output, print};
 
 #[derive(clap::Args)]
 pub struct Args {

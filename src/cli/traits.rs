@@ -20,7 +20,7 @@ use rayon::prelude::*;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Failure, NUMERICAL, OTHER, fit::LoadTimes, formula::Terms, print, progress, warn, wording};
+use super::{Failure, NUMERICAL, OTHER, fit::LoadTimes, formula::Terms, print, progress, warn, wording};
 
 /// How many traits have their first warning printed. The table has them all.
 const WARNINGS_SHOWN: usize = 5;

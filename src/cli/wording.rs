@@ -10,8 +10,8 @@ pub fn warnings(warnings: &[Warning]) -> Vec<String> {
     warnings.iter().map(|warning| message(&warning.message)).collect()
 }
 
-pub fn remedy(remedy: &Remedy) -> String {
-    let flag = match &remedy.setting {
+pub fn flag(setting: &Setting) -> &str {
+    match setting {
         Setting::Missing => "na",
         Setting::Kept => "keep",
         Setting::Case => "case",
@@ -30,7 +30,11 @@ pub fn remedy(remedy: &Remedy) -> String {
         Setting::Score => "score",
         Setting::Integration => "integrate",
         Setting::Parameter(name) => name,
-    };
+    }
+}
+
+pub fn remedy(remedy: &Remedy) -> String {
+    let flag = flag(&remedy.setting);
     match remedy.argument() {
         Some(argument) => format!("`--{flag} {argument}`"),
         None => format!("--{flag}"),

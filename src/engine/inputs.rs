@@ -1,6 +1,7 @@
 //! What a run reads: host values, copied each time, and resident ones, which move once.
 
 use std::{
+    borrow::Borrow,
     fmt,
     sync::{Arc, Mutex},
 };
@@ -10,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::lock;
 use crate::{
-    Element, Error, Result, Value,
+    DType, Element, Error, Result, Value,
     device::cuda::{Memory, Owned, Registered},
     plan::{Given, split::Tiling},
     trace::Held,
@@ -89,28 +90,66 @@ impl Resident {
 
     /// Uses a caller's device buffer where it lies, as an array of this shape in C order.
     ///
-    /// Given under the name of a graph's output, it receives that output, which is then not read back.
-    pub fn on_device<T: Element>(slice: Arc<CudaSlice<T>>, shape: &[usize]) -> Result<Self> {
+    /// Given under the name of a graph's output, it receives that output, which is then not read back. `slice` may be
+    /// anything that holds one, and is kept for as long as a run may use it.
+    pub fn on_device<T: Element>(
+        slice: Arc<impl Borrow<CudaSlice<T>> + Send + Sync + 'static>,
+        shape: &[usize],
+    ) -> Result<Self> {
         Self::lent(slice, Layout::array(T::DTYPE, shape))
     }
 
     /// Uses a caller's device buffer where it lies, as a dense design in C order.
-    pub fn design_on_device(slice: Arc<CudaSlice<f64>>, rows: usize, columns: usize) -> Result<Self> {
+    pub fn design_on_device(
+        slice: Arc<impl Borrow<CudaSlice<f64>> + Send + Sync + 'static>,
+        rows: usize,
+        columns: usize,
+    ) -> Result<Self> {
         Self::lent(slice, Layout::dense_design(rows, columns))
     }
 
-    fn lent<T: Element>(slice: Arc<CudaSlice<T>>, layout: Layout) -> Result<Self> {
+    fn lent<T: Element>(
+        owner: Arc<impl Borrow<CudaSlice<T>> + Send + Sync + 'static>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let slice: &CudaSlice<T> = (*owner).borrow();
         if slice.num_bytes() != layout.bytes() {
             return Err(Error::input(
                 "slice",
                 format!("has {} elements, which is not {layout}", slice.len()),
             ));
         }
-        let memory = Memory::lent(slice);
+        let memory = Memory::lent(slice, owner.clone());
         if !memory.address(0..0).is_multiple_of(16) {
             return Err(Error::input("slice", "must start on a multiple of 16 bytes"));
         }
         Ok(Self::at(layout, Home::Lent(Arc::new(memory))))
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.0.0.dtype
+    }
+
+    /// Its sizes.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.0.shape
+    }
+
+    /// Its value, if the host has that.
+    pub fn on_host(&self) -> Option<Value> {
+        self.home().value()
+    }
+
+    /// The CUDA device and the address of an array that lies whole on a GPU, in C order. It must only be read, and only while this lives.
+    pub fn address(&self) -> Option<(usize, u64)> {
+        let of = |memory: &Memory| (memory.ordinal(), memory.address(0..0));
+        match self.home() {
+            _ if self.dtype() == DType::Design => None,
+            Home::Device(memory) => Some(of(&memory)),
+            Home::Lent(memory) => Some(of(&memory)),
+            _ => None,
+        }
     }
 
     pub(super) fn at(layout: Layout, home: Home) -> Self {

@@ -17,34 +17,34 @@ mod fitting;
 mod optimize;
 mod options;
 mod problem;
+mod resident;
+mod single;
 mod solve;
 mod summarise;
 mod traits;
-
-use std::time::Instant;
 
 pub use compile::compile;
 use evaluate::Runner;
 use futures_util::future::BoxFuture;
 pub use options::{Iteration, Options};
-use solve::Slot;
-use tracing::Instrument;
+pub use resident::ResidentCohort;
 pub use traits::fit_traits;
 
 #[cfg(feature = "files")]
 pub use crate::fitted::Scan;
 #[cfg(feature = "files")]
-#[doc(hidden)] // For the command line, which is another crate.
-pub use crate::fitted::{Reported, Results, Verdict};
+#[doc(hidden)] // For the bindings.
+pub use crate::fitted::{Reported, Results, Sheet, Verdict};
 use crate::{
-    Engine, Error, GpuMode, Report, Result,
+    Engine, Result,
+    inference::intervals,
     model::{Model, Outcome},
 };
 pub use crate::{
     fitted::{
         Accuracy, Calibration, Check, Comparison, Component, Concurvity, Contrast, Contrasts, Drawing,
-        Estimate, Export, Figure, Fit, Fitted, LevelEffect, Method, Metrics, Prediction, Predictor, Profiles,
-        RandomEffects, Ratio, Residual, Wanted,
+        Estimate, Export, Figure, Fit, Fitted, LevelEffect, Method, Metrics, Point, Prediction, Predictor,
+        Profiles, Purpose, RandomEffects, Ratio, Residual, Wanted,
     },
     inference::{
         BasisTest, Coefficient, Smooth, TermTest, Test,
@@ -54,7 +54,7 @@ pub use crate::{
 
 /// Fits a model, with smoothing parameters chosen by REML.
 ///
-/// A fit that does not converge is returned, marked as such. Under [`GpuMode::Auto`], a GPU that fails
+/// A fit that does not converge is returned, marked as such. Under [`GpuMode::Auto`](crate::GpuMode::Auto), a GPU that fails
 /// part-way is given up, and the fit starts again on the CPU, unless it is shared among ranks.
 ///
 /// ```
@@ -73,28 +73,20 @@ pub use crate::{
 pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> BoxFuture<'a, Result<Fit>> {
     Box::pin(async move {
         model.check_ranks(engine.ranks())?;
-        let started = Instant::now();
         options.check(model, model.terms().is_of_logarithm())?;
         let confinement = confinement(model).filter(|_| engine.each_device().len() > 1);
         let engine = if confinement.is_some() { &engine.each_device()[0] } else { engine };
-        let mut runner = Runner::new(engine.clone(), model, options.method);
-        let mut result = single(&mut runner, options).instrument(tracing::info_span!("fit")).await;
-        if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
-            && engine.ranks().is_alone()
-        {
-            let reason = summarise::started_again(error);
-            let lost = runner.report;
-            runner = Runner::new(engine.without_gpu()?, model, options.method);
-            result = single(&mut runner, options).await.map(|fit| summarise::after_fallback(fit, &reason));
-            let on_cpu = std::mem::replace(&mut runner.report, lost);
-            runner.report.add(&Report { reason, ..on_cpu });
-        }
-        if runner.report.compiles > 0 && runner.engine.mode() != GpuMode::Off {
-            runner.report.add(&compile::complete(engine, model, &[compile::Kind::Single]).await);
-        }
-        runner.report.reason.extend(confinement);
-        result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
+        let runner = Runner::new(engine.clone(), model, options.method);
+        let mut fit = single::fit(runner, Outcome::new(model), options).await?;
+        fit.execution.reason.extend(confinement);
+        Ok(fit)
     })
+}
+
+/// The standard errors to either side of an estimate, in an interval at a level such as 0.95. `residual_df` is for a scale that was
+/// estimated.
+pub fn reach(level: f64, residual_df: Option<f64>) -> Result<f64> {
+    intervals::check_level(level).map(|()| intervals::reach(level, residual_df))
 }
 
 /// Why a fit's rows cannot be split, as the end of its report's reason.
@@ -108,15 +100,4 @@ fn confinement(model: &Model) -> Option<&'static str> {
             .as_ref()
             .map(|_| "; a fit with a sparse arrow keeps to one device, which factors it")
     }
-}
-
-async fn single(runner: &mut Runner, options: &Options) -> Result<Fit> {
-    let outcomes = [Outcome::new(&runner.model)];
-    let batch = runner.batch(&outcomes).await?;
-    runner.upload(Some(&batch), optimize::usual_task(runner), optimize::expected_runs(runner)).await?;
-    runner.make_proxy(1).await?;
-    let mut slots = [Slot::New];
-    solve::advance(runner, &batch, &outcomes, &mut slots, 0, options).await?;
-    let [Slot::Finished(result)] = slots else { unreachable!("no fit was to be left for later") };
-    *result
 }

@@ -209,7 +209,10 @@ fn test(
         if has_random {
             size(both[large]) - size(both[small])
         } else {
-            both[large].reference_df - both[small].reference_df
+            // As in mgcv, with the corrected AIC's allowance for the choice of λ, if both have that.
+            let added = both.map(|own| 0.5 * (own.aic_corrected - own.aic));
+            let allowance = Some(added[large] - added[small]).filter(|change| change.is_finite());
+            both[large].reference_df - both[small].reference_df + allowance.unwrap_or(0.0)
         }
     };
     let order = [[0, 1], [1, 0]]

@@ -31,15 +31,15 @@ pub(crate) use estimates::Estimates;
 pub use export::Export;
 use indexmap::IndexMap;
 use ndarray::Array2;
-pub use plot::{Drawing, Figure};
+pub use plot::{Drawing, Figure, Point};
 pub use predict::{Prediction, Wanted};
-pub use predictor::Predictor;
+pub use predictor::{Predictor, Purpose};
 pub use random::{Component, RandomEffects};
 pub use residuals::Residual;
 pub(crate) use residuals::Residuals;
 use serde::{Deserialize, Serialize};
 #[cfg(feature = "files")]
-pub use traits::{Reported, Results, Scan, Verdict};
+pub use traits::{Reported, Results, Scan, Sheet, Verdict};
 pub use values::Fitted;
 
 use crate::{

@@ -10,6 +10,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Baseline, Criteria, Fit, estimates::Estimates, recover::recover};
+#[cfg(feature = "files")]
+use crate::table::{Options, Table};
 use crate::{
     Error, Family, Result,
     inference::{estimability::NullSpace, intervals},
@@ -29,6 +31,18 @@ pub struct Predictor {
     pub(crate) family: Family,
     /// The labels of the random terms that its predictions leave out.
     pub(super) excluded: Vec<String>,
+}
+
+/// What some rows are read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// They need no response.
+    Prediction,
+    /// They need the response and any weights, for [`Predictor::metrics`].
+    Metrics,
+    /// They are the fit's own, and need any subset's columns too, for [`Predictor::check`].
+    Check,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,29 +102,24 @@ impl Predictor {
 
     /// Reads those columns as the fit did: with its codes for missing values and cases, and its labels as text.
     #[cfg(feature = "files")]
-    pub fn read(&self, path: &Path, options: &crate::table::Options) -> Result<crate::table::Table> {
-        self.read_with(path, options, &[])
+    pub fn read(&self, path: &Path, options: &Options) -> Result<Table> {
+        self.read_for(Purpose::Prediction, path, options)
     }
 
-    /// The same with the response and any weights, for [metrics](Self::metrics). For a [check](Self::check) the rows are those of
-    /// the fit, and any subset's columns are read too.
+    /// The same, with whatever else some purpose needs.
     #[cfg(feature = "files")]
-    pub fn read_observed(
-        &self,
-        path: &Path,
-        options: &crate::table::Options,
-        is_of_fit: bool,
-    ) -> Result<crate::table::Table> {
-        self.read_with(path, options, &self.observed()?.columns(is_of_fit))
+    pub fn read_for(&self, purpose: Purpose, path: &Path, options: &Options) -> Result<Table> {
+        let (columns, options) = self.reading(purpose, options)?;
+        Table::read(path, columns.iter().map(String::as_str), &options)
     }
 
+    /// The columns that that reads, and its options.
     #[cfg(feature = "files")]
-    fn read_with(
-        &self,
-        path: &Path,
-        options: &crate::table::Options,
-        more: &[String],
-    ) -> Result<crate::table::Table> {
+    pub fn reading(&self, purpose: Purpose, options: &Options) -> Result<(Vec<String>, Options)> {
+        let more = match purpose {
+            Purpose::Prediction => Vec::new(),
+            _ => self.observed()?.columns(purpose == Purpose::Check),
+        };
         let columns = IndexSet::<_>::from_iter(self.columns().chain(more.iter().map(String::as_str)));
         let mut options = options.clone();
         let labelled =
@@ -122,7 +131,7 @@ impl Predictor {
                 options.add_codes(column, codes);
             }
         }
-        crate::table::Table::read(path, columns, &options)
+        Ok((columns.into_iter().map(String::from).collect(), options))
     }
 
     /// Writes a model file. One that is there already is replaced only by a whole one.
@@ -267,6 +276,12 @@ impl Serialize for Predictor {
 impl<'de> Deserialize<'de> for Predictor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let saved = Saved::deserialize(deserializer)?;
+        if ![FORMAT, WITH_LEVELS].contains(&saved.fitgraph_model) {
+            return Err(de::Error::custom(format!(
+                "the model has format {}, from a later release",
+                saved.fitgraph_model
+            )));
+        }
         Self::checked(saved, None).map_err(|problem| de::Error::custom(format!("the model {problem}")))
     }
 }

@@ -141,10 +141,11 @@ impl Cohort {
         if min_cases > 0 && values.is_uniform(self.rows()) {
             return Err(skipped(0.0));
         }
+        let weights = values.weights.clone().or(shared.weights.clone());
         let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
         let mut formula = shared.template.of(&name);
         let mut response =
-            left_side::response(&table, &mut formula, shared.model.family(), shared.weights.as_deref())?;
+            left_side::response(&table, &mut formula, shared.model.family(), weights.as_deref())?;
         response.dropped.missing = response.dropped.missing.saturating_sub(shared.excluded);
         response.dropped.excluded = shared.excluded;
         if response.events.min(response.count as f64) < min_cases as f64 {

@@ -23,9 +23,14 @@ pub(crate) struct Factor {
 }
 
 impl Column {
-    /// Labels are put in byte order, and numbers in numeric order. No value in `rows` may be missing.
+    /// Labels are put in byte order unless they have their own, and numbers in numeric order. No value in `rows` may be missing.
     pub fn factor(&self, rows: &[usize], ranks: &Ranks) -> Result<Factor> {
         Ok(match self {
+            Self::Labels(Labels { levels, codes, is_factor: true, .. }) => Factor::of_codes(
+                levels,
+                parallel::map(rows, |&row| codes[row].expect("no row used is missing")),
+                ranks,
+            )?,
             Self::Labels(Labels { levels, codes, .. }) => {
                 let codes = parallel::map(rows, |&row| codes[row].expect("no row used is missing"));
                 let occurs = occurring(levels.len(), codes.iter().copied(), ranks)?;

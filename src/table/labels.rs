@@ -28,6 +28,8 @@ pub(crate) struct Labels {
     pub(super) verdict: OnceLock<Verdict>,
     /// Whether the labels are dates or durations, which a formula takes for numbers unless it asks for levels.
     pub(super) are_days: bool,
+    /// Whether the user made it a factor, with its levels in this order.
+    pub(super) is_factor: bool,
 }
 
 impl Labels {
@@ -81,7 +83,8 @@ impl Labels {
     /// Gives every rank the levels of all, in one order.
     pub(super) fn agree(&mut self, ranks: &Ranks) -> Result<()> {
         if !ranks.is_alone() {
-            let Self { levels, codes, are_days, .. } = mem::take(self);
+            let Self { levels, codes, are_days, is_factor, .. } = mem::take(self);
+            self.is_factor = ranks.any("the factors", is_factor)?;
             self.are_days = ranks.any("the dates", are_days)?;
             let union = ranks.gather("the labels", levels.clone())?.into_iter().flatten();
             let mut union = IndexSet::<_, RandomState>::from_iter(union);

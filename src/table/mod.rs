@@ -21,10 +21,11 @@ mod write;
 pub(crate) use column::Column;
 pub(crate) use companions::Companions;
 pub(crate) use factor::Factor;
+use foldhash::fast::RandomState;
 use hints::Verdict;
 use hints::in_formula;
 pub(crate) use hints::recoding_hint;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 #[cfg(feature = "files")]
 pub(crate) use journal::Journal;
 pub(crate) use labels::Labels;
@@ -55,6 +56,10 @@ pub struct Table {
     /// By column, the codes that it was read with, if there were any.
     pub(crate) codes: IndexMap<String, Codes>,
     pub(crate) profile: Profile,
+    /// The number of its rows, if that was given before any column.
+    rows: Option<usize>,
+    /// Whether a reader chose its columns.
+    pub(crate) was_read: bool,
     warnings: Vec<Warning>,
     /// By column, why a trait cannot be fitted.
     refusals: IndexMap<String, Message>,
@@ -92,6 +97,11 @@ impl Table {
         Self::default()
     }
 
+    /// The same with so many rows, which a model with only an intercept can predict for.
+    pub fn with_rows(rows: usize) -> Self {
+        Self { rows: Some(rows), ..Self::default() }
+    }
+
     /// Adds a numeric column, in which NaN is a missing value.
     pub fn with_numbers(self, name: &str, values: impl IntoIterator<Item = f64>) -> Result<Self> {
         self.with(name, Column::Numbers(values.into_iter().collect()))
@@ -107,6 +117,29 @@ impl Table {
         values.into_iter().for_each(|label| labels.push(label.into()));
         labels.merge();
         self.with(name, Column::Labels(labels))
+    }
+
+    /// Adds a factor whose levels have this order. Each code is a place among them, and `None` is a missing value.
+    pub fn with_factor(
+        self,
+        name: &str,
+        levels: &[impl AsRef<str>],
+        codes: impl IntoIterator<Item = Option<u32>>,
+    ) -> Result<Self> {
+        let mut distinct = IndexSet::<_, RandomState>::default();
+        let places = Vec::from_iter(levels.iter().map(|level| distinct.insert_full(level.as_ref()).0 as u32));
+        let stray =
+            |code| Error::input(name, format!("has the code {code}, but only {} levels", levels.len()));
+        let place = |code: u32| places.get(code as usize).copied().ok_or_else(|| stray(code));
+        let mut labels = Labels::default();
+        labels.codes = codes.into_iter().map(|code| code.map(place).transpose()).collect::<Result<_>>()?;
+        (labels.levels, labels.is_factor) = (distinct.into_iter().map(Into::into).collect(), true);
+        self.with(name, Column::Labels(labels))
+    }
+
+    /// Whether a column's levels are in an order that the user gave.
+    pub(crate) fn has_order(&self, name: &str) -> bool {
+        matches!(self.columns.get(name), Some(Column::Labels(labels)) if labels.is_factor)
     }
 
     /// The number of rows.
@@ -133,7 +166,7 @@ impl Table {
 
     /// A file has rows even if none of its columns was wanted.
     fn len(&self) -> Option<usize> {
-        self.columns.values().next().map(Column::len).or(self.origins.rows())
+        self.columns.values().next().map(Column::len).or(self.origins.rows()).or(self.rows)
     }
 
     fn with(mut self, name: &str, column: Column) -> Result<Self> {
@@ -175,10 +208,6 @@ impl Table {
         table
     }
 
-    pub(crate) fn is_from_files(&self) -> bool {
-        self.origins.rows().is_some()
-    }
-
     /// A column that must be numeric. As in R, `TRUE` and `FALSE` count as 1 and 0, and dates as days since 1970.
     pub fn numbers(&self, name: &str) -> Result<&[f64]> {
         match self.column(name)? {
@@ -208,6 +237,7 @@ impl Table {
     /// Whether a column is a factor as it stands. Numbers or dates with a stray word must not pass for one.
     pub(crate) fn is_factor(&self, name: &str) -> Result<bool> {
         match self.column(name)? {
+            Column::Labels(labels) if labels.is_factor => Ok(true),
             Column::Labels(labels) if !labels.are_days => match self.verdict(name, labels)? {
                 Verdict { looks: Some(looks), stray } => Err(Error::input(
                     name,

@@ -9,6 +9,8 @@ pub struct Trait {
     pub(super) name: String,
     /// The column alone, or why it could not be read.
     pub(super) table: Result<Table>,
+    /// The column of that table that has its own prior weights.
+    pub(crate) weights: Option<String>,
 }
 
 impl Table {
@@ -23,7 +25,7 @@ impl Table {
             ..Self::default()
         };
         let refusal = self.refusals.swap_remove(name).map(|problem| Error::input(name, problem));
-        Ok(Trait { name: name.into(), table: refusal.map_or(Ok(table), Err) })
+        Ok(Trait { name: name.into(), table: refusal.map_or(Ok(table), Err), weights: None })
     }
 
     /// A copy of some columns.
@@ -55,7 +57,12 @@ impl Trait {
             table.profile.dates.extend(other.profile.dates);
             Ok(table)
         };
-        Self { table: self.table.and_then(joined), name: self.name }
+        Self { table: self.table.and_then(joined), ..self }
+    }
+
+    /// Gives it prior weights, in place of any that its cohort has. Rows with a weight of 0 are left out, as a fold is.
+    pub fn with_weights(self, weights: Self) -> Self {
+        Self { weights: Some(weights.name.clone()), ..self }.with(weights)
     }
 
     /// Whether it has one value at most in some rows, and so no cases.

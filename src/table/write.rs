@@ -19,6 +19,11 @@ const ROWS_PER_TASK: usize = 2048;
 pub struct Ids(pub(super) Vec<(String, Labels)>, pub(super) Share);
 
 impl Ids {
+    /// Each column's name, and its ID in some rows.
+    pub fn at(&self, rows: &[usize]) -> impl Iterator<Item = (&str, Vec<Option<&str>>)> {
+        self.0.iter().map(|(name, labels)| (&**name, rows.iter().map(|&row| labels.get(row)).collect()))
+    }
+
     pub(crate) fn of_share(share: Share) -> Self {
         Self(Vec::new(), share)
     }

@@ -50,7 +50,8 @@ impl Trace {
             .map_err(|error| Error::file(path, error.kind().to_string()))
     }
 
-    fn write_to(&self, format: Format, out: impl Write) -> io::Result<()> {
+    /// Writes either format to anything.
+    pub fn write_to(&self, format: Format, out: impl Write) -> io::Result<()> {
         let mut out = BufWriter::new(out);
         match format {
             Format::Json => chrome::write(self, &mut out)?,

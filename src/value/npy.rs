@@ -44,8 +44,7 @@ impl Value {
         })
     }
 
-    /// Writes an array, whole or not at all. A status becomes three int64s along a last axis: its code (0 fine, 1 not
-    /// positive definite, 2 not finite, 3 not converged, 4 singular), its block, and its pivot.
+    /// Writes an array, whole or not at all. A status becomes its three [fields](Status::fields), along a last axis.
     pub fn write_npy(&self, path: &Path) -> Result<()> {
         let array = (self.view::<f64>().map(|array| write(path, array)))
             .or_else(|| self.view::<i64>().map(|array| write(path, array)))

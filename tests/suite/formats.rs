@@ -64,11 +64,13 @@ fn models_of_every_kind_of_term_are_read_whole_and_predict_as_they_did() {
         let args = ["predict", &format!("{V1}/{model}"), &rows, "--terms", "--out", out.to_str().unwrap()];
         let (code, _, errors) = fitgraph(&args);
         assert_eq!(code, 0, "{errors}");
-        let [got, want] = [fs::read_to_string(&out).unwrap(), text(&format!("{name}-predictions.csv"))];
+        let [got, want] = [out.clone(), path(&format!("{name}-predictions.csv"))].map(|file| {
+            let reader = csv::ReaderBuilder::new().has_headers(false).from_path(file).unwrap();
+            Vec::from_iter(reader.into_records().map(Result::unwrap))
+        });
         // Later columns come after those that it had.
-        let width = want.lines().next().unwrap().split(',').count();
-        let [got, want] =
-            [&got, &want].map(|all| Vec::from_iter(all.lines().flat_map(|line| line.split(',').take(width))));
+        let [got, want] = [&got, &want]
+            .map(|all| Vec::from_iter(all.iter().flat_map(|record| record.iter().take(want[0].len()))));
         assert_eq!(got.len(), want.len());
         for (got, want) in got.into_iter().zip(want) {
             match want.parse::<f64>() {

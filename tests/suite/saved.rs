@@ -89,7 +89,7 @@ fn ids_and_levels_keep_their_spelling_and_text_stays_text() {
     let lines = Vec::from_iter(out.lines().map(|line| Vec::from_iter(line.split(','))));
     assert_eq!(
         lines[0][..10].join(" "),
-        "who row eta eta_se mu mu_se term:(Intercept) se:(Intercept) term:factor(code) se:factor(code) eta_low eta_high mu_low mu_high"
+        "who row eta eta_se mu mu_se term:(Intercept) se:(Intercept) term:factor(code) se:factor(code)"
     );
     assert_eq!([lines[1][0], lines[2][0], lines[1][8], lines[3][2]], ["007", "'=1+1", "0.0", "NA"]);
     assert_ne!(lines[1][2], lines[2][2]);

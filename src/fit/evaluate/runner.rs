@@ -1,7 +1,7 @@
 //! What runs fits on a device, one batch at a time: the resident design, the programs that the next batch may
 //! use again, and the account of all that has run.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ndarray::Array1;
 
@@ -49,6 +49,10 @@ pub struct Runner {
     /// Whether its batches lie whole on a GPU.
     pub is_on_gpu: bool,
     pub proxy: Option<Arc<Proxy>>,
+    /// The proxy, once any runner over these rows has made it.
+    made_proxy: Arc<OnceLock<Arc<Proxy>>>,
+    /// The calls that are expected to share the cost of moving the rows.
+    calls: usize,
     /// `x` and any `offset`.
     design: Inputs,
     /// The working basis with no column dropped, with its map and its penalties.
@@ -84,6 +88,8 @@ impl Runner {
             width: 1,
             is_on_gpu: false,
             proxy: None,
+            made_proxy: Arc::default(),
+            calls: 1,
             design: Inputs::new()
                 .with("x", &Resident::new(model.terms().design()))
                 .with_optional("offset", offset.as_ref()),
@@ -92,6 +98,17 @@ impl Runner {
             kept: Vec::new(),
             fitted: None,
             unpacking: None,
+        }
+    }
+
+    /// A new runner over the same resident design, for one of so many calls.
+    pub fn again(&self, method: Method, calls: usize) -> Self {
+        Self {
+            method,
+            calls,
+            searches: self.engine.recorder().clone(),
+            proxy: None,
+            ..self.for_batches(1, false, 0)
         }
     }
 
@@ -107,6 +124,8 @@ impl Runner {
             width,
             is_on_gpu,
             proxy: self.proxy.clone(),
+            made_proxy: self.made_proxy.clone(),
+            calls: self.calls,
             design: self.design.clone(),
             basis: None,
             room,
@@ -199,7 +218,7 @@ impl Runner {
         // The graphs that finish a fit may need a little more for each row, and the rows cannot then be moved.
         let graph = graph.output("spare", "f64[2, n]").step(Step::op("fill").writes(["to = spare"]));
         let inputs = inputs.keeping(["spare"]).and(&batch.map(Batch::inputs).unwrap_or_default());
-        let report = self.engine.upload(&graph, inputs, runs).await?;
+        let report = self.engine.upload(&graph, inputs, runs * self.calls).await?;
         self.report.add(&report);
         Ok(())
     }
@@ -210,9 +229,12 @@ impl Runner {
         // A GPU skips zeros only for many fits in lockstep. Ranks may differ in their devices, but not in their searches.
         let is_faster = !is_on_gpu || fits >= MIN_LOCKSTEP;
         if is_faster && Proxy::suits(&self.model) && self.is_roomy() && self.engine.ranks().is_alone() {
-            let model = self.model.clone();
-            let proxy = self.engine.compute_as("build a proxy", move || Proxy::new(&model, is_on_gpu));
-            self.proxy = Some(proxy.await?.into());
+            let (model, made) = (self.model.clone(), self.made_proxy.clone());
+            let make = move || match made.get() {
+                Some(proxy) => Ok(proxy.clone()),
+                None => Proxy::new(&model, is_on_gpu).map(|proxy| made.get_or_init(|| proxy.into()).clone()),
+            };
+            self.proxy = Some(self.engine.compute_as("build a proxy", make).await?);
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Engine, Error, GpuError, GpuMode, Report, Result,
-    fitted::Fit,
+    fitted::{Fit, Method},
     model::{Cohort, Outcome},
     table::Trait,
 };
@@ -62,13 +62,19 @@ pub async fn fit_traits(
     options: &Options,
     mut finished: impl FnMut(&str, Result<Fit>) -> Result<()> + Send,
 ) -> Result<Report> {
-    fit_each(engine, cohort, Box::new(traits), options, &mut finished).await
+    let devices = on_each_device(engine, cohort, options.method);
+    fit_each(engine, cohort, devices, Box::new(traits), options, &mut finished).await
+}
+
+pub(super) fn on_each_device(engine: &Engine, cohort: &Cohort, method: Method) -> Vec<Runner> {
+    engine.each_device().iter().map(|member| Runner::new(member.clone(), cohort.model(), method)).collect()
 }
 
 /// [`fit_traits`], boxed and not generic, so that it is compiled here and not in each caller.
-fn fit_each<'a>(
+pub(super) fn fit_each<'a>(
     engine: &'a Engine,
     cohort: &'a Cohort,
+    devices: Vec<Runner>,
     traits: Source,
     options: &'a Options,
     finished: Finished<'a>,
@@ -91,11 +97,13 @@ fn fit_each<'a>(
             source: Arc::new(tokio::sync::Mutex::new(traits)),
             ledger: Mutex::new(ledger),
         };
-        work.deal(engine, None).instrument(tracing::info_span!("fit traits")).await?;
+        work.deal(engine, devices, None).instrument(tracing::info_span!("fit traits")).await?;
         let lost = work.ledger().lost.take();
         match lost {
             Some(error) if work.left() > 0 => {
-                work.deal(&engine.without_gpu()?, Some(&started_again(&error))).await?
+                let host = engine.without_gpu()?;
+                work.deal(&host, on_each_device(&host, cohort, options.method), Some(&started_again(&error)))
+                    .await?
             }
             Some(error) => {
                 work.ledger().report.reason += &format!("; one device was given up, because {error}")
@@ -176,11 +184,11 @@ impl<'a> Work<'a> {
     }
 
     /// `fallback` says why this is not the engine that was asked for.
-    async fn deal(&self, engine: &Engine, fallback: Option<&str>) -> Result<()> {
+    async fn deal(&self, engine: &Engine, devices: Vec<Runner>, fallback: Option<&str>) -> Result<()> {
         let count @ 1.. = self.left() else { return Ok(()) };
         // A GPU takes as long to start as its first batch takes to read.
         let ahead = if engine.mode() == GpuMode::Required { runners::widest(self.options, true) } else { 0 };
-        let opening = runners::open(engine, self.cohort.model(), count, self.options);
+        let opening = runners::open(engine, devices, count, self.options);
         let (opened, read) = join(opening, self.read_ahead(engine, ahead)).await;
         match read.and(opened) {
             Ok((runners, placing)) => {

@@ -16,7 +16,6 @@ use crate::{
         optimize::{expected_runs, usual_task},
     },
     likelihood::Support,
-    model::Model,
     plan::Target,
 };
 
@@ -55,13 +54,10 @@ pub fn widest(options: &Options, is_on_gpu: bool) -> usize {
 /// The runners for this many traits, with each device's first before any second, and what placing the design took.
 pub async fn open(
     engine: &Engine,
-    model: &Model,
+    mut devices: Vec<Runner>,
     count: usize,
     options: &Options,
 ) -> Result<(Vec<Runner>, Report)> {
-    let mut devices = Vec::from_iter(
-        engine.each_device().iter().map(|member| Runner::new(member.clone(), model, options.method)),
-    );
     let place = async |device: &mut Runner| {
         device.upload(None, usual_task(device), expected_runs(device) * count).await
     };
@@ -89,8 +85,11 @@ pub async fn open(
         let peers = gpus.iter().filter(|peer| name(peer) == name(gpu)).count();
         let gpu = gpu.clone();
         // Each Cox fit has risk sets of its own, and so shapes of its own.
-        let widest =
-            if model.family().has_risk_sets() { 1 } else { widest(options, gpu.is_some()).min(per_device) };
+        let widest = if device.model.family().has_risk_sets() {
+            1
+        } else {
+            widest(options, gpu.is_some()).min(per_device)
+        };
         device.make_proxy(widest).await?;
         let sized = engine
             .compute_as("size the batches", move || {

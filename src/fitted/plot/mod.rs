@@ -46,6 +46,22 @@ pub struct Figure {
     pub(super) shows_zero: bool,
 }
 
+/// One point of a [`Figure`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Point {
+    /// Its panel's title.
+    pub panel: String,
+    /// The name of its curve, if there are several.
+    pub series: String,
+    /// What `x` is. It is `level` for a factor.
+    pub axis: String,
+    /// Its place across, which is a number unless it is a level.
+    pub x: String,
+    /// Its estimate, and the ends of any interval.
+    pub band: [f64; 3],
+}
+
 pub(super) struct Panel<E = Band> {
     pub title: String,
     pub content: Content<E>,
@@ -192,28 +208,27 @@ impl Figure {
         write_atomically(path, |file| file.write_all(self.svg().as_bytes()))
     }
 
-    /// Writes what it draws as CSV, with a line for each point.
+    /// Writes its [`points`](Self::points) as CSV.
     #[cfg(feature = "files")]
     pub fn write_data(&self, path: &Path) -> io::Result<()> {
-        use crate::table::{number_field, write_records};
+        let header = ["panel", "series", "axis", "x", "estimate", "low", "high"].map(String::from).to_vec();
+        let record = |Point { panel, series, axis, x, band }| {
+            [panel, series, axis, x].into_iter().chain(band.map(crate::table::number_field)).collect()
+        };
+        crate::table::write_records(path, [header].into_iter().chain(self.points().into_iter().map(record)))
+    }
 
-        let mut records =
-            vec![["panel", "series", "axis", "x", "estimate", "low", "high"].map(String::from).to_vec()];
+    /// All that it draws.
+    pub fn points(&self) -> Vec<Point> {
+        let mut all = Vec::new();
         for Panel { title, content } in &self.panels {
             let mut add = |series: &str, axis: &str, x: String, band: Band| {
-                records.push(
-                    [title, series, axis]
-                        .map(String::from)
-                        .into_iter()
-                        .chain([x])
-                        .chain(band.map(number_field))
-                        .collect(),
-                );
+                all.push(Point { panel: title.clone(), series: series.into(), axis: axis.into(), x, band });
             };
             match content {
                 Content::Curves { axis, x, curves, .. } => {
                     for (name, curve) in curves {
-                        x.iter().zip(curve).for_each(|(x, band)| add(name, axis, number_field(*x), *band));
+                        x.iter().zip(curve).for_each(|(x, band)| add(name, axis, format!("{x:?}"), *band));
                     }
                 }
                 Content::Dots { dots, .. } => dots
@@ -221,12 +236,12 @@ impl Figure {
                     .for_each(|(name, band)| add("", "level", name.clone(), band.unwrap_or([f64::NAN; 3]))),
                 Content::Points { axes, points, .. } => {
                     points.iter().for_each(|[x, y]| {
-                        add(&axes[1], &axes[0], number_field(*x), [*y, f64::NAN, f64::NAN])
+                        add(&axes[1], &axes[0], format!("{x:?}"), [*y, f64::NAN, f64::NAN])
                     });
                 }
                 Content::Unidentified => {}
             }
         }
-        write_records(path, records.into_iter())
+        all
     }
 }

@@ -3,7 +3,9 @@
 mod columns;
 mod results;
 mod scan;
+mod sheet;
 
 pub use columns::Reported;
-pub use results::{Results, Verdict};
+pub use results::Results;
 pub use scan::Scan;
+pub use sheet::{Sheet, Verdict};

@@ -9,7 +9,7 @@ use csv::StringRecord;
 use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
-use super::columns::{self, Column, DERIVED, Reported};
+use super::{Reported, Sheet, Verdict, columns::DERIVED};
 use crate::{
     Error, Remedy, Result,
     fitted::Fit,
@@ -27,13 +27,7 @@ pub struct Results {
     path: PathBuf,
     journal: Journal,
     headings: Vec<String>,
-    columns: Vec<Column>,
-    /// The parametric coefficients, with what their intervals need.
-    coefficients: Vec<String>,
-    level: f64,
-    has_known_scale: bool,
-    /// The terms that have a p-value, each of which also has a column that names its test.
-    terms: Vec<String>,
+    sheet: Sheet,
     /// A short digest of each setting.
     run: String,
     /// A digest of each trait's own settings, by its name as it is read back.
@@ -41,26 +35,6 @@ pub struct Results {
     /// How each trait's fit ended, by its name as it is read back.
     verdicts: HashMap<String, Verdict>,
 }
-
-/// How a trait's fit ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It has a fit.
-    Converged,
-    /// It has a fit that is not to be trusted.
-    NotConverged,
-    /// It has no fit.
-    Failed,
-    /// It had too few cases to be fitted.
-    Skipped,
-}
-
-const VERDICTS: [(Verdict, &str); 4] = [
-    (Verdict::Converged, "converged"),
-    (Verdict::NotConverged, "not_converged"),
-    (Verdict::Failed, "failed"),
-    (Verdict::Skipped, "skipped"),
-];
 
 impl Results {
     /// Makes the file, or opens one that an earlier run left, and drops any torn last line.
@@ -88,21 +62,14 @@ impl Results {
         let run = Vec::from_iter(settings.iter().map(|(_, bytes)| digest(bytes))).join("-");
 
         let (journal, mut text) = Journal::open(path).map_err(refusal(path))?;
-        let (columns, tested) = (columns::columns(cohort, reported), columns::tested(terms, reported));
-        let own = columns
-            .iter()
-            .map(|(name, _)| name.clone())
-            .chain(tested.iter().map(|term| format!("{term}_test")));
+        let sheet = Sheet::new(cohort, reported);
+        let own = sheet.headings().concat();
         let headings = FIRST.map(String::from).into_iter().chain(own).chain(LAST.map(String::from));
         let mut this = Self {
             path: path.into(),
             journal,
             headings: headings.map(|name| Journal::as_read(&name)).collect(),
-            columns,
-            coefficients: terms.parametric.iter().map(|&j| Journal::as_read(&terms.names[j])).collect(),
-            level: reported.level,
-            has_known_scale: family.has_known_scale(),
-            terms: tested,
+            sheet,
             run,
             trait_digests,
             verdicts: HashMap::default(),
@@ -123,26 +90,19 @@ impl Results {
 
     /// Adds a trait's row. `word` words the remedies in its error or its warnings.
     pub fn add(&mut self, name: &str, result: &Result<Fit>, word: fn(&Remedy) -> String) -> Result<()> {
-        let (verdict, message) = match result {
-            Ok(fit) if fit.converged => (Verdict::Converged, String::new()),
-            Ok(_) => (Verdict::NotConverged, "the fit did not converge".into()),
-            Err(error @ Error::TooFewCases { .. }) => (Verdict::Skipped, error.to_string()),
-            Err(error) => (Verdict::Failed, error.message().worded(word)),
-        };
-        let number = |(_, of): &Column| number_field(result.as_ref().map_or(f64::NAN, of));
+        let (verdict, message) = Verdict::of(result);
         let warnings =
             result.iter().flat_map(|fit| &fit.warnings).map(|warning| warning.message.worded(word));
         let warnings = Vec::from_iter(warnings).join(" | ");
-        let first = [name, VERDICTS[verdict as usize].1, &message].map(Journal::field);
-        let tests = result.as_ref().map_or_else(|_| vec![None; self.terms.len()], columns::tests);
+        let first = [name, verdict.word(), &message.worded(word)].map(Journal::field);
+        let (numbers, tests) = self.sheet.row(result.as_ref().ok());
         let tests = tests.into_iter().map(|test| test.map_or("NA".into(), |test| test.to_string()));
-        let fields = first.into_iter().chain(self.columns.iter().map(number)).chain(tests);
+        let fields = first.into_iter().chain(numbers.into_iter().map(number_field)).chain(tests);
         // A spreadsheet may rewrite a name, such as 250.10, as another trait's. Its digest shows that.
         let name = Journal::as_read(name);
         let trait_digest = self.trait_digests.get(&name).map_or("", String::as_str);
         let run = format!("{}-{trait_digest}-{}", self.run, digest(name.as_bytes()));
-        let mut fields = Vec::from_iter(fields.chain([Journal::field(&warnings), run]));
-        self.derive(&mut fields);
+        let fields = Vec::from_iter(fields.chain([Journal::field(&warnings), run]));
         if self.verdicts.is_empty() {
             let header = Vec::from_iter(self.headings.iter().map(|name| Journal::field(name)));
             self.journal.add(&header).map_err(refusal(&self.path))?;
@@ -158,29 +118,27 @@ impl Results {
         self.journal.sort(|name| places.get(name).copied()).map_err(refusal(&self.path))
     }
 
-    /// Fills in a row's level, its intervals and its ratios.
+    /// Makes a row's level, its intervals and its ratios again.
     fn derive(&self, fields: &mut [String]) {
-        let places = HashMap::from_iter(self.headings.iter().map(String::as_str).zip(0usize..));
-        fields[places["level"]] = number_field(self.level);
-        for name in &self.coefficients {
-            let number = |heading: &str| {
-                places.get(heading).and_then(|&place| fields[place].parse().ok()).unwrap_or(f64::NAN)
-            };
-            for (part, value) in
-                DERIVED.into_iter().zip(columns::derived(name, self.level, self.has_known_scale, number))
-            {
-                places
-                    .get(&*format!("{name}_{part}"))
-                    .into_iter()
-                    .for_each(|&place| fields[place] = number_field(value));
-            }
-        }
+        let mut numbers = self.sheet.row(None).0;
+        let fields = &mut fields[FIRST.len()..][..numbers.len()];
+        let read = Vec::from_iter(fields.iter().map(|field| field.parse().unwrap_or(f64::NAN)));
+        numbers.copy_from_slice(&read);
+        self.sheet.derive(&mut numbers);
+        let changed =
+            fields.iter_mut().zip(numbers).zip(read).filter(|((_, new), old)| new.to_bits() != old.to_bits());
+        changed.for_each(|((field, new), _)| *field = number_field(new));
     }
 
     /// Whether a header has this run's columns, but for those that the first release lacked, or that follow from the others.
     fn suits(&self, header: &StringRecord) -> bool {
-        let derived = self.coefficients.iter().flat_map(|name| DERIVED.map(|part| format!("{name}_{part}")));
-        let tests = self.terms.iter().map(|term| Journal::as_read(&format!("{term}_test")));
+        let derived = self
+            .sheet
+            .coefficients
+            .iter()
+            .flat_map(|name| DERIVED.map(|part| Journal::as_read(&format!("{name}_{part}"))));
+        let [_, tests] = self.sheet.headings();
+        let tests = tests.iter().map(|heading| Journal::as_read(heading));
         let optional =
             HashSet::from_iter(derived.chain(tests).chain(["level", "aic_corrected"].map(String::from)));
         let is_needed = |name: &&str| !optional.contains(*name);
@@ -193,7 +151,7 @@ impl Results {
         let header = records.next()?;
         let places = HashMap::from_iter(header.iter().zip(0usize..));
         let records = Vec::from_iter(records.filter(|record| !record.as_slice().is_empty()));
-        let has_level = |record: &StringRecord| record[places["level"]].parse() == Ok(self.level);
+        let has_level = |record: &StringRecord| record[places["level"]].parse() == Ok(self.sheet.level);
         if header.iter().eq(&self.headings) && records.iter().all(has_level) {
             return None;
         }
@@ -232,8 +190,8 @@ impl Results {
             }
             let damaged = || refused(&format!("line {line} is damaged"));
             let record = record.ok().filter(|fields| fields.len() == header.len()).ok_or_else(damaged)?;
-            let (verdict, _) =
-                VERDICTS.into_iter().find(|(_, word)| *word == &record[1]).ok_or_else(damaged)?;
+            let verdict =
+                Verdict::ALL.into_iter().find(|verdict| verdict.word() == &record[1]).ok_or_else(damaged)?;
             let name = &record[0];
             let digests = Vec::from_iter(record[record.len() - 1].split('-'));
             let (theirs, [trait_digest, named]) = digests.split_last_chunk().ok_or_else(damaged)?;

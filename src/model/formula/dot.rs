@@ -78,10 +78,7 @@ impl Formula {
     pub(in crate::model) fn expanded(&self, table: &Table, weights: Option<&str>) -> Result<Self> {
         let Some(dot) = &self.dot else { return Ok(self.clone()) };
         // A reader has seen that those which it left out are in its files.
-        dot.removed
-            .iter()
-            .filter(|_| !table.is_from_files())
-            .try_for_each(|name| table.column(name).map(drop))?;
+        dot.removed.iter().filter(|_| !table.was_read).try_for_each(|name| table.column(name).map(drop))?;
         let smoothed =
             self.smooths.iter().flat_map(|smooth| &smooth.margins).flat_map(|margin| &margin.variables);
         let others =

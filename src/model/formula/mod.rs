@@ -95,6 +95,11 @@ impl Problems {
 }
 
 impl Formula {
+    /// The functions that a variable may call.
+    pub fn functions() -> impl Iterator<Item = &'static str> {
+        variable::functions()
+    }
+
     /// The columns that it names, starting with the response. The options from `reading` add those of a `.`.
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.variables().chain(&self.subset).flat_map(Variable::columns).collect::<IndexSet<_>>().into_iter()

@@ -104,7 +104,8 @@ pub(super) fn response_among(
         }
         let levels = formula.response.factor(table, &response.rows)?.levels;
         response.family = family.clone().with_levels(&levels)?;
-        if !response.family.description().shares_formula {
+        let has_order = formula.response.column().is_some_and(|column| table.has_order(column));
+        if !(response.family.description().shares_formula || has_order) {
             response.warnings.extend(grades::check(&name, &levels)?);
         }
         response.offsets.resize(response.family.predictors(), None);

@@ -100,7 +100,7 @@ impl Terms {
     }
 
     /// The label and the coefficients of each parametric term that has several.
-    pub(crate) fn wholes(&self) -> Vec<(&str, Range<usize>)> {
+    pub fn wholes(&self) -> Vec<(&str, Range<usize>)> {
         let is_parametric = |term: &Term| !(term.random || term.smooth.is_some() || term.is_constant());
         let parts = Vec::from_iter(self.iter().filter(|(term, _)| is_parametric(term)));
         let wholes = parts.chunk_by(|a, b| a.0.label == b.0.label);

@@ -111,6 +111,7 @@ impl Labels {
     /// Renames each level in turn. Those given one name merge, and those given none become missing.
     pub(super) fn rename(&mut self, mut name: impl FnMut(CompactString) -> Option<CompactString>) {
         let old = mem::take(self);
+        self.is_factor = old.is_factor;
         let mut levels = IndexSet::<_, RandomState>::default();
         let code = |level| Some(levels.insert_full(name(level)?).0 as u32);
         let renamed = Vec::from_iter(old.levels.into_iter().map(code));

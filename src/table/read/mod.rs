@@ -8,6 +8,7 @@ mod delimited;
 mod file;
 mod join;
 mod levels;
+mod memory;
 mod names;
 mod options;
 mod parquet;

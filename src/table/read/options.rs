@@ -98,25 +98,27 @@ impl fmt::Debug for Options {
 }
 
 /// Codes for a missing value, written as `-9,unknown` or, for one column, as `smoking=7,9`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize)]
 pub struct Missing {
     pub(super) column: Option<String>,
     codes: Vec<String>,
 }
 
 /// The value that marks a case in a column of two values, written as `status=2`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize)]
 pub struct Case {
     pub(super) column: String,
     pub(super) value: String,
 }
 
 /// A decimal mark, written as `.` or `,`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum Decimal {
     /// As in 1.5.
+    #[serde(rename = ".")]
     Point,
     /// As in 1,5.
+    #[serde(rename = ",")]
     Comma,
 }
 

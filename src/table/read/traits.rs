@@ -411,15 +411,14 @@ impl Traits {
             (Ok(mut table), _) => {
                 let taken = batch.iter().map(|pending| table.take_trait(&pending.name));
                 let taken = taken.collect::<Result<Vec<_>>>()?.into_par_iter().zip(batch);
-                self.read.par_extend(taken.map(|(Trait { name, table }, Unread { case, .. })| Trait {
-                    name,
-                    table: table.and_then(|table| recoded(table, case.as_ref())),
+                self.read.par_extend(taken.map(|(Trait { name, table, weights }, Unread { case, .. })| {
+                    Trait { name, weights, table: table.and_then(|table| recoded(table, case.as_ref())) }
                 }));
             }
             (Err(error), [only]) => {
                 // The fault may be the files', and then no trait is to be blamed for it.
                 self.table(&only.path, &[])?;
-                self.read.push_back(Trait { name: only.name.clone(), table: Err(error) });
+                self.read.push_back(Trait { name: only.name.clone(), table: Err(error), weights: None });
             }
             (Err(_), _) => batch.chunks(batch.len().div_ceil(2)).try_for_each(|half| self.read(half))?,
         }

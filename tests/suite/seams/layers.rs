@@ -49,7 +49,7 @@ fn a_module_uses_only_those_above_it() {
     for entry in fs::read_dir(format!("{ROOT}/src")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = entry.file_stem().unwrap().to_str().unwrap();
         let Some(place) = order.iter().position(|listed| *listed == name) else {
-            assert_eq!(name, "lib", "the page does not list it");
+            assert!(["lib", "main"].contains(&name), "the page does not list {name}");
             continue;
         };
         // That folder holds only tests, which run whole fits on a failing device.

@@ -78,7 +78,8 @@ impl Memory {
         }
     }
 
-    pub fn lent<T: Send + Sync + 'static>(slice: Arc<CudaSlice<T>>) -> Self {
+    /// `owner` keeps the slice alive.
+    pub fn lent<T>(slice: &CudaSlice<T>, owner: Arc<dyn Any + Send + Sync>) -> Self {
         let context = slice.context().clone();
         let address = slice.device_ptr(slice.stream()).0;
         let bytes = slice.num_bytes();
@@ -87,7 +88,7 @@ impl Memory {
             address,
             bytes,
             own: None,
-            lender: Some((slice.clone(), slice.stream().clone())),
+            lender: Some((owner, slice.stream().clone())),
             _held: Held::default(),
         }
     }
@@ -102,6 +103,10 @@ impl Memory {
 
     pub(super) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.context.ordinal()
     }
 
     pub fn is_in(&self, context: &Context) -> bool {

@@ -26,8 +26,12 @@ impl Memory {
         Self::new(context, bytes)
     }
 
-    pub fn lent<T>(_: Arc<CudaSlice<T>>) -> Self {
+    pub fn lent<T>(_: &CudaSlice<T>, _: Arc<dyn std::any::Any + Send + Sync>) -> Self {
         unreachable!("only a real device has slices to lend")
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.card.ordinal
     }
 
     pub fn is_in(&self, context: &Context) -> bool {

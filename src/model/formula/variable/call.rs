@@ -28,6 +28,11 @@ const PLAIN: [(&str, Function); 13] = [
 const OTHERS: &str = "log round is.na ifelse pmin pmax mean sd median min max quantile scale rank_normal poly ns bs \
                       factor ordered relevel interaction cut";
 
+/// The name of each.
+pub fn functions<'a>() -> impl Iterator<Item = &'a str> {
+    PLAIN.iter().map(|known| known.0).chain(OTHERS.split(' '))
+}
+
 /// Beyond these, a polynomial is rounding error, and a spline is better made by `s()`.
 const MAX_DEGREE: usize = 25;
 const MAX_DF: usize = 200;
@@ -264,7 +269,7 @@ impl<'a> Rule<'a> {
                 Ok((x, Self::Cut(cut)))
             }
             _ => {
-                let known = Vec::from_iter(PLAIN.iter().map(|known| known.0).chain(OTHERS.split(' ')));
+                let known = Vec::from_iter(functions());
                 let hint = match nearest(name, known.iter().copied()) {
                     none if none.is_empty() => format!("; the functions are {}", known.join(", ")),
                     hint => hint,

@@ -11,6 +11,7 @@ mod shape;
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
+pub(super) use call::functions;
 use call::{Call, Rule};
 use evaluate::Scope;
 use indexmap::IndexMap;

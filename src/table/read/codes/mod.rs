@@ -31,6 +31,7 @@ impl Table {
     pub(super) fn apply_codes(&mut self, options: &Options) -> Result<()> {
         let codes = self.columns.keys().filter_map(|name| Some((name.clone(), options.codes_of(name)?)));
         self.codes = codes.collect();
+        self.was_read = true;
         let ranks = &options.ranks;
         let tidy = |(name, column): (&String, &mut Column)| {
             mark_missing(column, &options.missing_in(name));
@@ -42,7 +43,9 @@ impl Table {
                 }
                 let is_truth =
                     |label: &str| label.eq_ignore_ascii_case("true") || label.eq_ignore_ascii_case("false");
-                if labels.levels.iter().all(|label| is_truth(label)) {
+                if labels.is_factor {
+                    // Its levels are as the user declared them.
+                } else if labels.levels.iter().all(|label| is_truth(label)) {
                     labels.rename(|label| Some(label.to_uppercase()));
                 } else if options.role_of(name) != Role::Text {
                     labels.count_as_days();

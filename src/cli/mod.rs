@@ -1,4 +1,6 @@
 //! The `fitgraph` command: arguments in, results on standard output, and an exit code.
+//!
+//! The bindings run it too, and deserialise its groups of options, so that an option has one name and one meaning everywhere.
 
 mod analysis;
 mod args;
@@ -20,20 +22,22 @@ mod traits;
 mod wording;
 
 use std::{
+    ffi::OsString,
     io::{self, Write},
     path::Path,
-    process::ExitCode,
 };
 
 use args::{Command, Compute};
 use clap::Parser;
+pub use data::Reading;
+pub use family::Choice;
 use fitgraph::Error;
+pub use formula::Terms;
+pub use inference::{Inference, Intervals, profiles, quantity};
+pub use json::summary;
 use ranks::Work;
 use recording::traced;
-
-/// glibc maps each large array afresh, in small pages. This reuses memory, and asks for huge ones.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+pub use wording::flag;
 
 /// Why a command failed, and its exit code.
 struct Failure(u8, String);
@@ -68,8 +72,10 @@ impl From<io::Error> for Failure {
     }
 }
 
-fn main() -> ExitCode {
-    ExitCode::from(match Command::parse() {
+/// Runs the command of these arguments, of which the first is its name, and returns its exit code. It may end the process.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    recording::note(&arguments);
+    match Command::parse_from(arguments) {
         Command::Fit(args) => launch(Work::Shared, args.compute.clone(), fit::run(args)),
         Command::Predict(args) => launch(Work::Repeated, args.compute.clone(), saved::predict(args)),
         Command::Plot(args) => conclude(saved::plot(args)),
@@ -83,7 +89,7 @@ fn main() -> ExitCode {
         Command::Devices(args) => launch(Work::Local, args.compute.clone(), devices::run(args)),
         Command::Compile(args) => launch(Work::Local, args.compute.clone(), compile::run(args)),
         Command::Trace(args) => conclude(trace::run(args)),
-    })
+    }
 }
 
 fn launch(work: Work, compute: Compute, command: impl Future<Output = Result<(), Failure>>) -> u8 {

@@ -1,0 +1,104 @@
+# R's usual methods for a fit.
+
+number <- function(value) value %or% NA_real_
+
+named <- function(table, column) stats::setNames(table[[column]], table$term)
+
+print.fitgraph <- function(x, ...) {
+  cat("Family:", x$info$family, "with the link", x$info$link, "\nFormula:", x$info$formula, "\n\n")
+  print(coef(x)[!is.na(x$table$test)], ...)
+  if (nrow(x$smooths) > 0) {
+    cat("\nEffective degrees of freedom:\n")
+    print(named(x$smooths, "edf"), digits = 3)
+  }
+  cat("\n", x$info$method, " score: ", format(number(x$info$reml)), "   n = ", nobs(x), "\n", sep = "")
+  if (!x$info$converged) cat("The fit did not converge.\n")
+  invisible(x)
+}
+
+summary.fitgraph <- function(object, ...) {
+  chkDots(...)
+  own <- object$table[!is.na(object$table$test), ]
+  letter <- if (is.null(object$info$scale_df)) "z" else "t"
+  parametric <- cbind(own$estimate, own$se, own$estimate / own$se, own$p)
+  headings <- c("Estimate", "Std. Error", paste(letter, "value"), sprintf("Pr(>|%s|)", letter))
+  dimnames(parametric) <- list(own$term, headings)
+  smooths <- as.matrix(object$smooths[c("edf", "ref_df", "statistic", "p")])
+  dimnames(smooths) <- list(object$smooths$term, c("edf", "Ref.df", if (letter == "z") "Chi.sq" else "F", "p-value"))
+  parts <- list(
+    coefficients = parametric, p.table = parametric, s.table = smooths, n = nobs(object),
+    dev.expl = number(object$info$deviance_explained), text = object$info$text
+  )
+  structure(parts, class = "summary.fitgraph")
+}
+
+print.summary.fitgraph <- function(x, ...) {
+  cat(x$text, "\n", sep = "")
+  invisible(x)
+}
+
+coef.fitgraph <- function(object, ...) named(object$table, "estimate")
+
+vcov.fitgraph <- function(object, ...) {
+  if (isTRUE(list(...)$unconditional) && !object$info$unconditional) {
+    fail("option", "pass `unconditional = TRUE` to fitgraph()")
+  }
+  matrix(object$covariance, nrow(object$table), dimnames = list(object$table$term, object$table$term))
+}
+
+confint.fitgraph <- function(object, parm, level = 0.95, ...) {
+  chkDots(...)
+  reach <- ask("reach", list(level = level, scale_df = object$info$scale_df))$json$reach
+  ends <- coef(object) + outer(named(object$table, "se"), c(-reach, reach))
+  colnames(ends) <- paste(format(50 + c(-50, 50) * level, trim = TRUE), "%")
+  if (missing(parm)) ends else ends[parm, , drop = FALSE]
+}
+
+formula.fitgraph <- function(x, ...) x$formula
+
+nobs.fitgraph <- function(object, ...) object$info$n
+
+deviance.fitgraph <- function(object, ...) number(object$info$deviance)
+
+df.residual.fitgraph <- function(object, ...) object$info$residual_df
+
+# Its degrees of freedom make AIC() the corrected one, as for mgcv's fits.
+logLik.fitgraph <- function(object, ...) {
+  value <- number(object$info$loglik)
+  aic <- number(object$info$aic_corrected %or% object$info$aic)
+  structure(value, df = aic / 2 + value, nobs = nobs(object), class = "logLik")
+}
+
+fitted.fitgraph <- function(object, ...) predict(object, type = "response")
+
+residuals.fitgraph <- function(object, type = c("deviance", "pearson", "response", "martingale"), ...) {
+  usual <- if ("residual_deviance" %in% names(object$values)) "deviance" else "response"
+  type <- if (missing(type)) usual else match.arg(type)
+  column <- if (type %in% c("response", "martingale")) "residual" else paste0("residual_", type)
+  values <- object$values[[column]] %or% fail("input", object$info$family, " has no ", type, " residuals")
+  stats::naresid(object$na.action, stats::setNames(values, row.names(object$values)))
+}
+
+anova.fitgraph <- function(object, ..., test = NULL) {
+  fits <- list(object, ...)
+  if (length(fits) == 1) {
+    return(anova_of_terms(object))
+  }
+  pairs <- Map(function(a, b) ask_about(a, "compare", others = b$model)$json, fits[-length(fits)], fits[-1])
+  of_pairs <- function(name) c(NA, vapply(pairs, function(pair) number(pair[[name]]), 0))
+  of_fits <- function(name) vapply(fits, function(fit) number(fit$info[[name]]), 0)
+  table <- data.frame(edf = of_fits("edf_total"), logLik = of_fits("loglik"), Deviance = of_fits("deviance"))
+  table[c("Df", "Statistic", "Pr(>)")] <- lapply(c("df", "statistic", "p"), of_pairs)
+  formulas <- paste0("Model ", seq_along(fits), ": ", vapply(fits, function(fit) fit$info$formula, ""))
+  structure(table, heading = c(formulas, ""), class = c("anova", "data.frame"))
+}
+
+anova_of_terms <- function(fit) {
+  wholes <- lapply(fit$info$term_tests, function(own) vapply(own[c("df", "statistic", "p")], number, 0))
+  own <- fit$table[!is.na(fit$table$test) & is.na(fit$table$whole) & !startsWith(fit$table$term, "(Intercept)"), ]
+  singles <- matrix(c(rep(1, nrow(own)), (own$estimate / own$se)^2, own$p), ncol = 3, dimnames = list(own$term))
+  smooths <- as.matrix(`row.names<-`(fit$smooths[c("ref_df", "statistic", "p")], fit$smooths$term))
+  table <- as.data.frame(rbind(singles, smooths, do.call(rbind, wholes)))
+  names(table) <- c("Df", "Statistic", "Pr(>)")
+  structure(table, heading = c(fit$info$formula, ""), class = c("anova", "data.frame"))
+}

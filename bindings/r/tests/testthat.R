@@ -1,0 +1,4 @@
+library(testthat)
+library(fitgraph)
+
+test_check("fitgraph")
