@@ -1,7 +1,7 @@
 // How fast a trace of 200,000 spans opens, and how smoothly it pans.
 //
 // Usage: NODE_PATH=.ci/node_modules node benches/page/main.cjs FITGRAPH [TRACE]
-// Without a TRACE it records spans.toml. It exits 1 if opening takes 2 s, or if over 5% of frames are late.
+// Without a TRACE it records spans.toml. It exits 1 if opening takes 1 s, or if over 5% of frames are late.
 
 const { execFileSync } = require("node:child_process");
 const { mkdtempSync, rmSync, statSync } = require("node:fs");
@@ -44,9 +44,9 @@ async function measure(file) {
   }
   const spans = await page.evaluate(() => JSON.parse(document.getElementById("trace")?.textContent ?? "").spans.length);
   const [megabytes, opening] = [statSync(file).size / 1e6, quantile(openings, 0.5)];
-  console.log(`${spans} spans in ${megabytes.toFixed(1)} MB open in ${opening.toFixed(0)} ms (target: 2000)`);
+  console.log(`${spans} spans in ${megabytes.toFixed(1)} MB open in ${opening.toFixed(0)} ms (target: 1000)`);
 
-  let met = spans >= 200_000 && opening < 2000;
+  let met = spans >= 200_000 && opening < 1000;
   console.log(`| In view | Median frame, ms | 95th percentile (target: ${LATE_MS}) |\n|---|---|---|`);
   await page.click("#zoom-nodes");
   for (const closer of [1, 6, 5, 5]) {

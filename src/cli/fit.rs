@@ -213,8 +213,8 @@ pub struct LoadTimes {
 
 /// What has been read.
 enum Data {
-    Matrices(Matrices),
-    Table(Table, Box<Formula>),
+    Matrices(Box<Matrices>),
+    Table(Box<Table>, Box<Formula>),
 }
 
 /// Starts any GPU meanwhile, and also returns how long that was waited for.
@@ -250,12 +250,14 @@ async fn load(
 
 fn read(args: &Args) -> Result<Data> {
     match (&args.matrices, &args.data) {
-        (Some(folder), _) => Matrices::read_across(folder, &ranks::all()).map(Data::Matrices),
+        (Some(folder), _) => {
+            Matrices::read_across(folder, &ranks::all()).map(|read| Data::Matrices(read.into()))
+        }
         (None, Some(data)) => {
             let formula = args.terms.formula()?;
             let options = formula.reading(&args.reading.options());
             let table = Table::read(data, formula.columns().chain(args.weights.as_deref()), &options)?;
-            Ok(Data::Table(table, formula.into()))
+            Ok(Data::Table(table.into(), formula.into()))
         }
         _ => Err(Error::Internal("the parser let through a fit with no data".into())),
     }
@@ -265,7 +267,7 @@ fn build(data: Data, family: Family, weights: Option<String>, bar: &ProgressBar)
     match data {
         Data::Matrices(matrices) => {
             let ids = matrices.ids();
-            Ok((Model::from_matrices(matrices, family)?, ids))
+            Ok((Model::from_matrices(*matrices, family)?, ids))
         }
         Data::Table(table, formula) => {
             progress::reach(bar, progress::READ, "building the design");

@@ -100,6 +100,11 @@ impl Source {
         Ok(super::cuda::compile(self, super::cuda::Goal::absent(capability)).map(drop)?)
     }
 
+    /// The constants that it has been given.
+    pub fn defines(&self) -> &[(&'static str, usize)] {
+        &self.defines
+    }
+
     /// Starts a launch of one of its `extern "C"` kernels.
     pub fn launch(&self, entry: &'static str, grid: [usize; 3], threads: usize) -> Launch {
         Launch {

@@ -70,7 +70,7 @@ const MANY_JOBS: usize = 16;
 /// # Ok::<(), fitgraph::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
+pub struct Engine(Arc<Shared>, Recorder);
 
 struct Shared {
     settings: Builder,
@@ -112,7 +112,13 @@ impl Engine {
 
     /// Where to add bands, marks and counters of your own. Unless it was [given](Builder::recorder) one, it is off.
     pub fn recorder(&self) -> &Recorder {
-        &self.0.settings.recorder
+        &self.1
+    }
+
+    /// The same engine, for one of several loops that run at once. In a trace, its bands hold only its own work, and
+    /// each of the outermost has curves of its own.
+    pub fn strand(&self) -> Self {
+        Self(self.0.clone(), self.1.strand())
     }
 
     /// The ranks that it was [given](Builder::ranks).
@@ -260,7 +266,7 @@ impl Engine {
     async fn place_for<T>(&self, graph: &Graph, inputs: Inputs, runs: usize, work: Placed<T>) -> Result<T> {
         let attempts = async {
             let started = Instant::now();
-            let _band = profile::tape::program_band(self.recorder(), "prepare", graph.name());
+            let _band = profile::tape::program_band(self.recorder(), "prepare", graph.name(), &[]);
             let result = loop {
                 let (plan, gpu) = self.place(graph, &inputs, runs).await?;
                 let plan = match self.spread(plan, gpu.is_some(), graph, &inputs).await {

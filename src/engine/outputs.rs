@@ -4,7 +4,13 @@ use indexmap::IndexMap;
 use ndarray::{ArrayView, Dimension};
 
 use super::{Report, Resident, Ridge};
-use crate::{Element, Error, Result, Status, Value, error::nearest, graph::Role, plan::Plan};
+use crate::{
+    Element, Error, Result, Status, Value,
+    error::nearest,
+    graph::Role,
+    plan::{Node, Plan},
+    trace::Recorder,
+};
 
 /// A graph's outputs by name, and the report of the run that made them.
 #[derive(Clone, Debug)]
@@ -21,12 +27,13 @@ impl Outputs {
         arena: &[u8],
         kept: IndexMap<String, Resident>,
         report: Report,
+        recorder: &Recorder,
     ) -> Result<Self> {
         let value = |id: usize| {
             let buffer = &plan.buffers[id];
             Value::from_bytes(&buffer.layout, &arena[buffer.place.clone().expect("results are in the arena")])
         };
-        Self::collect(plan, value, kept, report)
+        Self::collect(plan, value, kept, report, recorder)
     }
 
     /// A broken check is an error, and so is a fatal `retry` that gave up.
@@ -35,16 +42,24 @@ impl Outputs {
         value: impl Fn(usize) -> Value,
         kept: IndexMap<String, Resident>,
         mut report: Report,
+        recorder: &Recorder,
     ) -> Result<Self> {
         for check in &plan.checks {
             if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(value(check.verdict).bytes()) {
+                let writes = |node: &&Node| node.ports.iter().any(|port| port.2 == check.verdict);
+                if let Some(node) = plan.nodes.iter().rfind(writes) {
+                    recorder.broke_down(&node.path, format_args!("it refused `{}`", check.input));
+                }
                 return Err(check.broken(element as usize, &plan.buffers[check.buffer].layout.shape));
             }
         }
         for ledger in &plan.ledgers {
             let failures: Vec<Status> = bytemuck::pod_collect_to_vec(value(ledger.failure).bytes());
-            if let Some(&status) = failures.iter().find(|status| ledger.fatal && !status.is_fine()) {
-                return Err(Error::Numerical { node: ledger.path.clone(), status });
+            if let Some(&status) = failures.iter().find(|status| !status.is_fine()) {
+                recorder.broke_down(&ledger.path, status);
+                if ledger.fatal {
+                    return Err(Error::Numerical { node: ledger.path.clone(), status });
+                }
             }
             let fits: Vec<[f64; 2]> = bytemuck::pod_collect_to_vec(value(ledger.ridges).bytes());
             for [escalations, largest] in fits.into_iter().filter(|fit| fit[0] > 0.0) {

@@ -19,7 +19,7 @@ use super::{
     lock,
     profile::{
         script::Script,
-        tape::{Tape, Traced},
+        tape::{Tape, Traced, Values},
     },
 };
 use crate::{
@@ -67,7 +67,8 @@ impl Program {
         check_lent_outputs(&plan, &inputs)?;
         let mut preparation = placement_report(&plan, gpu.is_some());
         let traced = recorder.log().filter(|_| plan.split.is_none()).map(|mut log| {
-            let device = gpu.as_ref().map_or(0, |gpu| log.gpu(gpu.name()));
+            let device =
+                log.device(gpu.as_ref().map_or_else(|| plan.placement.device.clone(), |gpu| gpu.name()));
             // A full recorder only counts what it drops, and must not grow by this plan's labels.
             let log = if log.room() > 0 { &mut log } else { &mut Log::default() };
             Traced { recorder: recorder.clone(), script: Arc::new(Script::new(&plan, device, log)) }
@@ -109,7 +110,7 @@ impl Program {
 
     /// Runs with the inputs that it was prepared with, except for `changes`, which have the same shapes.
     pub async fn run(&self, changes: Inputs) -> Result<Outputs> {
-        self.start(changes, None).await
+        self.start(changes, None, Values::Whole).await
     }
 
     /// Runs, and calls `watcher` once for each trip of each loop.
@@ -121,14 +122,19 @@ impl Program {
         changes: Inputs,
         watcher: impl FnMut(Progress) + Send + 'static,
     ) -> Result<Outputs> {
-        self.start(changes, Some(Box::new(watcher))).await
+        self.start(changes, Some(Box::new(watcher)), Values::Whole).await
     }
 
-    pub(super) fn start(&self, changes: Inputs, watcher: Option<Watcher>) -> BoxFuture<'_, Result<Outputs>> {
-        Box::pin(self.execute(changes, watcher))
+    pub(super) fn start(
+        &self,
+        changes: Inputs,
+        watcher: Option<Watcher>,
+        values: Values,
+    ) -> BoxFuture<'_, Result<Outputs>> {
+        Box::pin(self.execute(changes, watcher, values))
     }
 
-    async fn execute(&self, changes: Inputs, watcher: Option<Watcher>) -> Result<Outputs> {
+    async fn execute(&self, changes: Inputs, watcher: Option<Watcher>, values: Values) -> Result<Outputs> {
         let inputs = self.changed(changes)?;
         let plan = self.0.plan.clone();
         let Report { path, reason, devices, .. } = &self.0.preparation;
@@ -141,7 +147,7 @@ impl Program {
                 let (mut control, _guard) = control(watcher);
                 let idle = idle.clone();
                 let recorder = self.0.engine.recorder().clone();
-                control.tape = Tape::begin(self.0.traced.as_ref()).await;
+                control.tape = Tape::begin(self.0.traced.as_ref(), values).await;
                 let run = self.0.engine.0.cpu.run(move || {
                     let spare = lock(&idle).pop();
                     let mut instance = spare.map_or_else(|| cpu::Instance::new(&plan, &recorder), Ok)?;
@@ -153,7 +159,7 @@ impl Program {
             }
             Backend::Gpu(pool) => {
                 let (control, _guard) = control(watcher);
-                cuda::Pool::run(pool, inputs, report, control).instrument(span).await
+                cuda::Pool::run(pool, inputs, report, control, values).instrument(span).await
             }
             Backend::Split(runner) => runner.run(inputs, report, watcher).instrument(span).await,
         }

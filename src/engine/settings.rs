@@ -209,13 +209,15 @@ impl Builder {
             let twin = self.devices[..i].iter().filter(|other| *other == ordinal).count();
             Self { devices: vec![*ordinal], twin, shares: Vec::new(), ..self.clone() }.sharing(cpu)
         };
-        Engine(Arc::new(Shared {
+        let recorder = self.recorder.clone();
+        let shared = Shared {
             cpu: cpu.clone(),
             cuda_libraries: self.cuda_libraries.into(),
             gpu: Default::default(),
             measured: Default::default(),
             members: self.devices.iter().enumerate().filter(|_| self.devices.len() > 1).map(member).collect(),
             settings: self,
-        }))
+        };
+        Engine(Arc::new(shared), recorder)
     }
 }

@@ -25,7 +25,8 @@ pub struct Fitting {
     /// The other starts that are left in this round of them, and the rounds begun.
     starts: VecDeque<Start>,
     rounds: usize,
-    /// The restarts and the refits that it has begun.
+    /// The Newton steps of all its searches, and the restarts and the refits that it has begun.
+    pub steps: usize,
     pub restarts: usize,
     pub refits: usize,
     /// Whether Firth's estimates are still to be found.
@@ -44,6 +45,7 @@ impl Fitting {
             best: None,
             starts: VecDeque::new(),
             rounds: 0,
+            steps: 0,
             restarts: 0,
             refits: 0,
             lacks_firth: options.firth,

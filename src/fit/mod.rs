@@ -14,6 +14,7 @@
 mod compile;
 mod evaluate;
 mod fitting;
+mod meter;
 mod optimize;
 mod options;
 mod problem;

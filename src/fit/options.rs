@@ -46,7 +46,8 @@ pub struct Options {
     pub max_iterations: usize,
     /// For [`fit_traits`](super::fit_traits), the most traits in a batch. By default that depends on the device. Memory may allow fewer.
     pub batch: Option<NonZero<usize>>,
-    /// Called at the start of each search, and after each of its steps, but not while it tries other starts.
+    /// Called at the start of each search, and after each of its steps, but not while it tries other starts. A search
+    /// that is traced does not pause for it, so the calls then come late.
     pub progress: Option<Arc<dyn Fn(Iteration) + Send + Sync>>,
 }
 

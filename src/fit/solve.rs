@@ -8,13 +8,15 @@ use super::{
     Options,
     evaluate::{Batch, Evaluator, Pause, Runner, Share, Source, Trial, set_up},
     fitting::Fitting,
-    optimize::{Found, Progress, source_for, usual_task},
+    meter::Meter,
+    optimize::{Found, Progress, Search, source_for, usual_task},
     summarise::Summary,
 };
 use crate::{
     Result,
     fitted::{Fit, Residual},
     model::Outcome,
+    trace::Effort,
 };
 
 /// How far the fit in one place of a batch has come.
@@ -54,8 +56,8 @@ impl Slot {
     }
 }
 
-/// Goes on until no graph is needed by more than a `few` fits, which are then better left to a later batch. The error
-/// is no one fit's.
+/// Goes on until no graph is needed by more than a `few` fits, which are then better left to a later batch. It gives
+/// what each took. The error is no one fit's.
 pub async fn advance(
     runner: &mut Runner,
     batch: &Batch,
@@ -63,8 +65,13 @@ pub async fn advance(
     slots: &mut [Slot],
     few: usize,
     options: &Options,
-) -> Result<()> {
-    let Some(mut evaluator) = begin(runner, batch, outcomes, slots, options).await? else { return Ok(()) };
+) -> Result<Vec<Effort>> {
+    let mut meter = Meter::start(slots, &runner.report);
+    let new = Vec::from_iter((0..slots.len()).filter(|&place| matches!(slots[place], Slot::New)));
+    let Some(mut evaluator) = begin(runner, batch, outcomes, slots, &new, options).await? else {
+        return Ok(meter.efforts);
+    };
+    meter.charge(slots, &new, &evaluator.runner.report);
     // Searches come first, since they may end in more refits.
     let searches = [Source::Proxy, Source::Expansion, Source::Rows].map(Need::Search);
     let needs = searches.into_iter().chain([Need::Firth, Need::Refit]);
@@ -84,6 +91,7 @@ pub async fn advance(
                 calibrate(&mut evaluator, slots, options).await?;
             }
         }
+        meter.charge(slots, &places, &evaluator.runner.report);
     }
     evaluator.end_searches();
     if let Some(kind) = options.residuals {
@@ -94,24 +102,24 @@ pub async fn advance(
             *slot = Slot::Finished(finish(&mut evaluator, *slot.take(), options).await?.into());
         }
     }
-    Ok(())
+    Ok(meter.efforts)
 }
 
-/// Poses the fits that are new. There is no evaluator if no fit is then going.
+/// Poses the fits at some places, which are new. There is no evaluator if no fit is then going.
 async fn begin<'a>(
     runner: &'a mut Runner,
     batch: &'a Batch,
     outcomes: &[Outcome],
     slots: &mut [Slot],
+    places: &[usize],
     options: &Options,
 ) -> Result<Option<Evaluator<'a>>> {
-    let places = Vec::from_iter((0..slots.len()).filter(|&place| matches!(slots[place], Slot::New)));
     let mut posed = Vec::new();
     if !places.is_empty() {
         let new = Vec::from_iter(places.iter().map(|&place| outcomes[place].clone()));
         let later = usual_task(runner);
         let problems = set_up(runner, &batch.only(places.iter().copied()), &new, later, options).await?;
-        for (place, problem) in places.into_iter().zip(problems) {
+        for (&place, problem) in places.iter().zip(problems) {
             match problem {
                 Ok(problem) => posed.push((place, problem)),
                 Err(error) => slots[place] = Slot::Finished(Err(error).into()),
@@ -146,18 +154,21 @@ async fn search(
 ) -> Result<()> {
     let mut fittings = Vec::from_iter(places.iter().map(|&place| slots[place].take()));
     let searches = Vec::from_iter(fittings.iter_mut().filter_map(|fitting| fitting.search.take()));
-    let is_watched = options.progress.is_some() && searches.iter().any(|search| !search.is_restart());
+    let engine = evaluator.runner.engine.clone();
+    let is_restart = searches.iter().all(Search::is_restart);
+    // A trace numbers each run's bands from 1, and should show the search as it runs unwatched.
+    let is_watched = options.progress.is_some() && !is_restart && !engine.recorder().is_on();
     let pause = Pause { after_trips: if is_watched { 1 } else { usize::MAX }, at_few: few };
-    let band =
-        searches[0].is_restart().then(|| evaluator.runner.searches.band("restart", fittings[0].restarts));
+    let band = is_restart.then(|| engine.recorder().band("restart", fittings[0].restarts));
     let resumed = Vec::from_iter(searches.iter().zip(places).map(|(search, &place)| search.resumed(place)));
     let shares = evaluator.search(source, &resumed, pause).await?;
     drop(band);
 
-    let engine = evaluator.runner.engine.clone();
     let mut progress = Vec::new();
-    for (mut search, share) in searches.into_iter().zip(&shares) {
+    for ((mut search, share), fitting) in searches.into_iter().zip(&shares).zip(&mut fittings) {
+        let before = search.steps();
         let steps = search.update(share)?;
+        fitting.steps += search.steps().saturating_sub(before);
         options.progress.iter().for_each(|progress| steps.iter().copied().for_each(&**progress));
         let options = options.clone();
         let engine = &engine;
@@ -184,7 +195,10 @@ async fn search(
     let concluded = fittings.into_iter().zip(progress).map(|(mut fitting, progress)| {
         let end = match progress {
             Progress::Ended(optimum) => covariances.next().map(|covariance| Ok((*optimum, covariance))),
-            Progress::Failed(error) => Some(Err(error)),
+            Progress::Failed(error) => {
+                evaluator.runner.blame(&error);
+                Some(Err(error))
+            }
             Progress::Going(search) => {
                 fitting.search = Some(*search);
                 None
@@ -256,7 +270,7 @@ async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot], options: &
         Some((place, fitting.refits - 1, fitting.summary()?))
     });
     let going = Vec::from_iter(going);
-    let _band = evaluator.runner.searches.band("likelihood ratio", going[0].1 + 1);
+    let _band = evaluator.runner.engine.recorder().band("likelihood ratio", going[0].1 + 1);
     let trials = going.iter().map(|(place, turn, Summary { found, refits, .. })| {
         (Trial { beta: &refits[*turn].guess, ..found.trial(*place) }, refits[*turn].columns.clone())
     });
@@ -300,8 +314,8 @@ async fn finish(
     let has_run_others = fitting.restarts + fitting.refits > 0;
     if let Some(summary) = fitting.summary() {
         // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
-        if has_run_others {
-            evaluator.runner.searches.count("deviance", summary.fit.deviance);
+        if has_run_others && evaluator.runner.is_single() {
+            evaluator.runner.engine.recorder().count("deviance", summary.fit.deviance);
         }
         if options.fitted {
             summary.fit.fitted = Some(evaluator.fitted(&summary.found.problem, summary.finished()).await?);

@@ -123,7 +123,19 @@ pub(super) fn bind(
             guarded(&node.op_name, &node.path, ask)??;
         let workspace = 0..workspace.saturating_mul(size_of::<f64>());
         let FlatNode { path, op_name, op, ports, .. } = node;
-        nodes.push(Node { path, op_name, op, shapes, ports, workspace, launches, cost, precision, on });
+        nodes.push(Node {
+            path,
+            op_name,
+            op,
+            shapes,
+            ports,
+            workspace,
+            launches,
+            cost,
+            precision,
+            on,
+            reason: None,
+        });
     }
     Ok(Bound {
         nodes,

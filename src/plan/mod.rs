@@ -46,7 +46,7 @@ impl Target {
 /// each buffer. `Display` prints it.
 pub struct Plan {
     pub(crate) name: String,
-    target: Target,
+    pub(crate) target: Target,
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) body: Vec<Task>,
@@ -104,6 +104,8 @@ pub(crate) struct Node {
     pub precision: Precision,
     /// Its pin or, in a plan for a GPU, the CPU if it has no other form.
     pub on: Option<On>,
+    /// In a piece of a split plan, why it is on that piece's device.
+    pub reason: Option<String>,
 }
 
 /// Some tasks of a block, of which there are mostly one or two.
@@ -277,6 +279,14 @@ impl Plan {
     pub(crate) fn stray(&self) -> Option<&Node> {
         let is_own = |on: On| on == On::Device(0) || on == On::Cpu && self.target == Target::Cpu;
         self.nodes.iter().find(|node| !node.on.is_none_or(is_own))
+    }
+
+    /// The path of the node whose result the first node of an op reads at a port.
+    pub(crate) fn source(&self, op: &str, port: &str) -> Option<&str> {
+        let reader = self.nodes.iter().position(|node| node.op_name == op)?;
+        let &(.., buffer) = self.nodes[reader].ports.iter().find(|own| own.0 == port)?;
+        let writes = |node: &&Node| node.ports.iter().any(|own| own.2 == buffer && own.1 != Access::Read);
+        Some(&self.nodes[..reader].iter().rfind(writes)?.path)
     }
 
     pub(crate) fn writes(&self, buffer: usize) -> bool {

@@ -33,7 +33,7 @@ pub(crate) struct Labels {
 }
 
 impl Labels {
-    pub(super) fn get(&self, row: usize) -> Option<&str> {
+    pub(crate) fn get(&self, row: usize) -> Option<&str> {
         Some(&self.levels[self.codes[row]? as usize])
     }
 

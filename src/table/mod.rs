@@ -181,6 +181,10 @@ impl Table {
         &self.origins.share.ranks
     }
 
+    pub(crate) fn headings(&self) -> impl Iterator<Item = &str> {
+        self.columns.keys().map(String::as_str)
+    }
+
     pub(crate) fn column(&self, name: &str) -> Result<&Column> {
         let hint = || nearest(name, self.columns.keys().map(String::as_str));
         self.columns

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{
-    Idle, Kind, Label, Trace, critical,
+    Crossing, Effort, Failure, Idle, Kind, Label, Trace, critical, crossings, efforts, short,
     text::{duration, percent},
 };
 
@@ -22,6 +22,8 @@ pub struct Analysis {
     pub verdict: String,
     /// A failure, and anything that the trace lacks.
     pub warnings: Vec<String>,
+    /// Where the work failed, if it did.
+    pub failure: Option<Failure>,
     /// The critical path, largest part first. The parts add up to `time`.
     pub critical_path: Vec<Share>,
     /// The busy and idle time of each device that ran nodes.
@@ -30,6 +32,10 @@ pub struct Analysis {
     pub kernels: Vec<Kernel>,
     /// Every copy, by its total time.
     pub transfers: Vec<Kernel>,
+    /// The copies, added up by their source and destination.
+    pub crossings: Vec<Crossing>,
+    /// Each of many traits, the slowest first.
+    pub traits: Vec<Effort>,
     /// The bands, and then the marks.
     pub iterations: Vec<Share>,
     /// By device, the most bytes that the engine held there.
@@ -48,6 +54,9 @@ pub struct Share {
     pub count: u64,
     /// The spans' total time.
     pub time: u64,
+    /// The part of `time` that no other share counts. A band's is the time in which it was innermost, and those that are
+    /// open side by side share that equally.
+    pub own: u64,
 }
 
 /// All the runs of one node, or of one copy.
@@ -84,8 +93,11 @@ impl Trace {
         let critical_path = self.critical_shares();
         let kernels = self.kernels(Kind::Node);
         let transfers = self.kernels(Kind::Transfer);
-        let idle: Vec<_> = self.working_devices().map(|device| Idle::new(self, device)).collect();
-        let of_kind = |kind| self.spans.iter().filter(move |span| self.label(span).kind == kind);
+        let idle = Idle::all(self);
+        let traits = efforts::totals(self);
+        let own_times = self.own_times();
+        let of_kind =
+            |kind| self.spans.iter().zip(&own_times).filter(move |(span, _)| self.label(span).kind == kind);
         let iterations = of_kind(Kind::Band).chain(of_kind(Kind::Mark));
         let mut peak_memory = IndexMap::<String, u64>::new();
         for sample in &self.samples {
@@ -97,9 +109,12 @@ impl Trace {
         Analysis {
             title: header.title.clone(),
             time: header.end,
-            verdict: verdict(header.end, &critical_path, &idle),
+            verdict: verdict(header.end, &critical_path, &idle, &traits),
             warnings: self.warnings(),
-            iterations: shares(iterations.map(|span| (self.label(span), 1, span.time()))),
+            failure: Failure::of(self),
+            iterations: shares(iterations.map(|(span, &own)| (self.label(span), 1, [span.time(), own]))),
+            crossings: crossings::totals(self, &transfers),
+            traits,
             critical_path,
             idle,
             kernels,
@@ -120,10 +135,10 @@ impl Trace {
         let mut seen = vec![false; self.spans.len()];
         let mut shares = shares(path.iter().map(|piece| {
             let is_new = !std::mem::replace(&mut seen[piece.span], true);
-            (self.label(&self.spans[piece.span]), is_new.into(), piece.end - piece.start)
+            (self.label(&self.spans[piece.span]), is_new.into(), [piece.end - piece.start; 2])
         }));
         let time = self.header.end - shares.iter().map(|share| share.time).sum::<u64>();
-        shares.push(Share { name: GAPS.into(), kind: Kind::Wait, count: 0, time });
+        shares.push(Share { name: GAPS.into(), kind: Kind::Wait, count: 0, time, own: time });
         shares.sort_by_key(|share| Reverse(share.time));
         shares
     }
@@ -173,9 +188,9 @@ impl Trace {
 }
 
 /// Adds up counts and times by name, in order of first appearance.
-fn shares<'a>(spans: impl Iterator<Item = (&'a Label, u64, u64)>) -> Vec<Share> {
+fn shares<'a>(spans: impl Iterator<Item = (&'a Label, u64, [u64; 2])>) -> Vec<Share> {
     let mut shares = IndexMap::<_, Share>::new();
-    for (label, count, time) in spans {
+    for (label, count, [time, own]) in spans {
         let name = label.op.as_ref().unwrap_or(&label.name);
         let kind = label.kind;
         let share = shares.entry((name, kind)).or_insert_with(|| Share {
@@ -183,13 +198,15 @@ fn shares<'a>(spans: impl Iterator<Item = (&'a Label, u64, u64)>) -> Vec<Share> 
             kind,
             count: 0,
             time: 0,
+            own: 0,
         });
-        (share.count, share.time) = (share.count + count, share.time.saturating_add(time));
+        share.count += count;
+        (share.time, share.own) = (share.time.saturating_add(time), share.own.saturating_add(own));
     }
     shares.into_values().collect()
 }
 
-fn verdict(time: u64, path: &[Share], idle: &[Idle]) -> String {
+fn verdict(time: u64, path: &[Share], idle: &[Idle], traits: &[Effort]) -> String {
     let part = |share: &Share| {
         let name = match (share.kind, share.count) {
             (Kind::Node, 2..) => format!("{} runs of {}", share.count, share.name),
@@ -203,9 +220,23 @@ fn verdict(time: u64, path: &[Share], idle: &[Idle]) -> String {
     let parts: Vec<_> = large.map(|(_, share)| part(share)).collect();
     let mut verdict =
         format!("Of {}, {}.", duration(time), parts.join(", ").replacen(" to ", " went to ", 1));
-    for device in idle.iter().filter(|device| device.busy < time / 2) {
-        let name = device.device.split(" (").next().unwrap_or_default();
-        verdict += &format!(" {name} ran nodes for only {} of it.", percent(device.busy, time));
+    let waiter =
+        idle.iter().filter_map(|own| Some((own, own.waited_for.as_ref()?))).max_by_key(|own| own.0.peer);
+    if let Some((Idle { device, peer, .. }, holder)) = waiter {
+        verdict += &format!(
+            " {} spent {} of it waiting for {}.",
+            short(device),
+            percent(*peer, time),
+            short(holder)
+        );
+    }
+    for Idle { device, busy, .. } in idle.iter().filter(|device| waiter.is_none() && device.busy < time / 2) {
+        verdict += &format!(" {} ran nodes for only {} of it.", short(device), percent(*busy, time));
+    }
+    if let [slowest, _, ..] = traits {
+        let (own, median) = (duration(slowest.time), duration(traits[traits.len() / 2].time));
+        verdict +=
+            &format!(" The slowest trait, “{}”, took {own}, against a median of {median}.", slowest.name);
     }
     verdict
 }

@@ -26,8 +26,9 @@ struct Event {
     dur: f64,
     #[serde(default)]
     args: Args,
-    /// Every entry of a counter's `args` is drawn, so its label has to stand outside them.
+    /// Every entry of a counter's `args` is drawn, so its label and its band have to stand outside them.
     label: Option<u32>,
+    within: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,7 +68,7 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
     for (id, span) in trace.spans.iter().enumerate() {
         let label = trace.label(span);
         let (pid, tid) = track(span);
-        let name = span.number.map_or(label.name.clone(), |number| format!("{} {number}", label.name));
+        let name = trace.name(span);
         let (ph, extent) = if label.kind == Kind::Mark {
             ("i", ("s", json!("t")))
         } else {
@@ -90,10 +91,15 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
     }
     for sample in &trace.samples {
         let Label { name, kind, device, .. } = &header.labels[sample.label as usize];
-        emit(json!({
+        let mut event = json!({
             "ph": "C", "name": name, "pid": process((*kind != Kind::Counter).then_some(*device)),
             "ts": microseconds(sample.time), "label": sample.label, "args": {"value": sample.value},
-        }))?;
+        });
+        // Perfetto draws a track for each `id`.
+        if let Some(band) = sample.within {
+            (event["within"], event["id"]) = (json!(band), json!(trace.name(&trace.spans[band as usize])));
+        }
+        emit(event)?;
     }
     writeln!(out, r#"],"displayTimeUnit":"ns","otherData":{}}}"#, json!(header))
 }
@@ -128,7 +134,7 @@ impl TryFrom<File> for Trace {
             let Args { span, number, within, after, value } = event.args;
             if event.ph == 'C' {
                 let value = value.ok_or_else(|| refused("has no `value`"))?;
-                trace.samples.push(Sample { label, time: start, value });
+                trace.samples.push(Sample { label, time: start, value, within: event.within });
             } else if span == Some(trace.spans.len()) {
                 trace
                     .spans

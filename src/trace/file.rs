@@ -91,7 +91,10 @@ impl Trace {
             check("lane", i, "device", lane.device.as_slice(), devices)?;
         }
         for (i, label) in header.labels.iter().enumerate() {
-            check("label", i, "device", &[label.device], devices)?;
+            check("label", i, "device", &[&[label.device], &label.devices[..]].concat(), devices)?;
+        }
+        for (i, effort) in header.efforts.iter().enumerate() {
+            check("trait", i, "span", effort.batch.as_slice(), self.spans.len())?;
         }
         for (i, graph) in header.graphs.iter().enumerate() {
             check("graph", i, "device", &[graph.device], devices)?;
@@ -102,6 +105,7 @@ impl Trace {
         }
         for (i, sample) in self.samples.iter().enumerate() {
             check("sample", i, "label", &[sample.label], labels)?;
+            check("sample", i, "span", sample.within.as_slice(), self.spans.len())?;
         }
         for (i, span) in self.spans.iter().enumerate() {
             check("span", i, "lane", &[span.lane], lanes)?;

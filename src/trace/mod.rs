@@ -7,24 +7,37 @@
 // A trace's parts refer to each other by index. Those that are hidden are public only for the command and the tests.
 
 mod analysis;
+mod bands;
 mod chrome;
 mod compare;
 mod critical;
+mod crossings;
+mod efforts;
+mod failure;
 mod file;
 mod idle;
 mod lanes;
+mod log;
 mod page;
 mod recorder;
 mod text;
 
 pub use analysis::{Analysis, Kernel, Share};
+pub use crossings::Crossing;
+pub use efforts::Effort;
+pub use failure::Failure;
 #[doc(hidden)]
 pub use file::Format;
 pub use idle::Idle;
+pub(crate) use log::Log;
+pub(crate) use recorder::Held;
 pub use recorder::{Band, Recorder, Work};
-pub(crate) use recorder::{Held, Log};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+pub(crate) use text::duration;
+
+/// The lane of every preparation and run.
+pub(crate) const PROGRAMS: &str = "programs";
 
 /// All that a [`Recorder`] has kept, to be [analysed](Self::analyse) or [written](Self::write).
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,7 +53,7 @@ pub struct Trace {
     pub samples: Vec<Sample>,
 }
 
-/// The part of a [`Trace`] that does not grow with its length.
+/// All of a [`Trace`] but its spans and samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Header {
@@ -56,7 +69,7 @@ pub struct Header {
     pub dropped: u64,
     /// The runs whose nodes are missing, because their GPU failed.
     pub(crate) lost_runs: u64,
-    /// The CPU, and then each GPU.
+    /// The CPU, and then each GPU and each further logical device.
     pub(crate) devices: Vec<Device>,
     /// The lanes, in the order in which they are drawn.
     pub(crate) lanes: Vec<Lane>,
@@ -66,6 +79,21 @@ pub struct Header {
     /// Each plan that was prepared.
     #[doc(hidden)]
     pub graphs: Vec<Outline>,
+    /// What each trait took in each of its batches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) efforts: Vec<Effort>,
+    /// The last time that a node broke down. The work may have got over it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) breakdown: Option<Breakdown>,
+}
+
+/// A node that failed, or a `retry` that gave up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Breakdown {
+    pub path: String,
+    pub problem: String,
+    /// When it was found, which may be at the end of its run.
+    pub time: u64,
 }
 
 /// A CPU or a GPU.
@@ -110,6 +138,9 @@ pub struct Label {
     pub op: Option<String>,
     /// The device that does the work, or that is waited for.
     pub device: u32,
+    /// For a copy, its source and its destination. For a split run, all the devices that take part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<u32>,
     /// The floating-point operations in one span, by the op's own count.
     pub flops: u64,
     /// The bytes that one span reads and writes, or copies.
@@ -184,6 +215,9 @@ pub struct Sample {
     pub time: u64,
     /// The value, which is always finite.
     pub value: f64,
+    /// In a [strand](crate::Engine::strand), the outermost band of that. Each has a curve of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<u32>,
 }
 
 /// A plan, as much as is needed to draw it.
@@ -222,6 +256,31 @@ impl Trace {
     pub fn label(&self, span: &Span) -> &Label {
         &self.header.labels[span.label as usize]
     }
+
+    /// A span's name, with any number.
+    fn name(&self, span: &Span) -> String {
+        let name = &self.label(span).name;
+        span.number.map_or(name.clone(), |number| format!("{name} {number}"))
+    }
+}
+
+impl Device {
+    pub fn is_gpu(&self) -> bool {
+        !self.name.starts_with("cpu")
+    }
+
+    /// The name of the card or the CPU that it is a logical device of.
+    pub fn hardware(&self) -> String {
+        match self.name.split_once('#') {
+            Some((kind, rest)) => kind.to_owned() + rest.trim_start_matches(|c: char| c.is_ascii_digit()),
+            None => self.name.clone(),
+        }
+    }
+}
+
+/// A device's name without its model.
+pub(crate) fn short(device: &str) -> &str {
+    device.split(" (").next().unwrap_or_default()
 }
 
 impl Label {
@@ -233,6 +292,7 @@ impl Label {
             kind,
             op: None,
             device: 0,
+            devices: Vec::new(),
             flops: 0,
             bytes: 0,
             details: Vec::new(),

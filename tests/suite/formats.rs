@@ -81,6 +81,19 @@ fn models_of_every_kind_of_term_are_read_whole_and_predict_as_they_did() {
     }
 }
 
+/// Whether all of `want` is in `got`, whose objects may have further keys.
+fn holds(got: &Value, want: &Value) -> bool {
+    match (got, want) {
+        (Value::Array(got), Value::Array(want)) => {
+            got.len() == want.len() && got.iter().zip(want).all(|(got, want)| holds(got, want))
+        }
+        (Value::Object(got), Value::Object(want)) => {
+            want.iter().all(|(key, want)| got.get(key).is_some_and(|got| holds(got, want)))
+        }
+        _ => got == want,
+    }
+}
+
 /// It is the trace of that graph with no `shift`.
 #[test]
 fn a_trace_is_read_whole_from_either_file_and_analysed_as_it_was() {
@@ -95,7 +108,7 @@ fn a_trace_is_read_whole_from_either_file_and_analysed_as_it_was() {
     assert_eq!(halvings.count, 3);
     let got = serde_json::json!(analysis);
     for key in ["time", "critical_path", "idle", "kernels", "iterations", "peak_memory"] {
-        assert!(!want[key].is_null() && got[key] == want[key], "{key}: {}", got[key]);
+        assert!(!want[key].is_null() && holds(&got[key], &want[key]), "{key}: {}", got[key]);
     }
 }
 

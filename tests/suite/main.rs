@@ -18,6 +18,7 @@ mod composition;
 mod damaged;
 mod engine;
 mod estimability;
+mod explanations;
 mod families;
 mod faults;
 mod fits;

@@ -19,7 +19,7 @@ use crate::{
     support::*,
 };
 
-fn recording(builder: Builder) -> Engine {
+pub fn recording(builder: Builder) -> Engine {
     with_collatz(builder.recorder(Recorder::new()))
 }
 
@@ -28,13 +28,13 @@ pub fn spans<'a>(trace: &'a Trace, kind: Kind, name: &str) -> Vec<&'a Span> {
     trace.spans.iter().filter(is_wanted).collect()
 }
 
-fn samples(trace: &Trace, name: &str) -> Vec<f64> {
+pub fn samples(trace: &Trace, name: &str) -> Vec<f64> {
     let own = trace.samples.iter().filter(|sample| trace.header.labels[sample.label as usize].name == name);
     own.map(|sample| sample.value).collect()
 }
 
 /// What must hold of any trace. A GPU's nodes lie inside the host's bands only if the two share a clock.
-fn assert_sound(trace: &Trace) {
+pub fn assert_sound(trace: &Trace) {
     let mut lanes = HashMap::<u32, Vec<(u64, u64)>>::new();
     for span in &trace.spans {
         lanes.entry(span.lane).or_default().push((span.start, span.end));
@@ -54,8 +54,10 @@ fn assert_sound(trace: &Trace) {
     }
     let analysis = trace.analyse();
     assert_eq!(analysis.critical_path.iter().map(|share| share.time).sum::<u64>(), analysis.time);
+    assert!(analysis.iterations.iter().map(|share| share.own).sum::<u64>() <= analysis.time);
     for idle in &analysis.idle {
-        let parts = [idle.busy, idle.transfer, idle.compile, idle.start_up, idle.dependency, idle.host];
+        let parts =
+            [idle.busy, idle.transfer, idle.compile, idle.start_up, idle.dependency, idle.peer, idle.host];
         assert_eq!(parts.iter().sum::<u64>(), analysis.time);
     }
 }

@@ -58,7 +58,10 @@ fn invented(slow: u64) -> Trace {
     });
     let spans =
         spans.iter().enumerate().map(|(i, span)| json!([span.2, i, span.3, span.4, null, null, span.5]));
-    let trace = json!({"header": header, "spans": Vec::from_iter(spans), "samples": []});
+    from_json(json!({"header": header, "spans": Vec::from_iter(spans), "samples": []}))
+}
+
+fn from_json(trace: Value) -> Trace {
     let page = tempfile::NamedTempFile::new().unwrap();
     fs::write(&page, format!(r#"<script id="trace" type="application/json">{trace}</script></html>"#))
         .unwrap();
@@ -80,6 +83,35 @@ fn the_analysis_of_an_invented_trace_is_as_worked_by_hand() {
         (2e9, 20e9, Some([0.5, 0.25]))
     );
     assert!(analysis.verdict.starts_with("Of 100 ns, 30% went to “slow”"), "{}", analysis.verdict);
+}
+
+/// A split run lasts from 10 to 70, and two other bands overlap in it. Its devices' nodes end at 30 and at 60. After it, the
+/// second device works alone, and the first is not waiting for that.
+#[test]
+fn waits_and_own_shares_are_as_worked_by_hand() {
+    let label = |name: &str, kind: &str, device: u32, devices: &[u32]| json!({"name": name, "kind": kind, "device": device, "devices": devices, "flops": 0, "bytes": 8, "details": []});
+    let labels = [
+        label("run", "band", 0, &[1, 2]),
+        label("left", "band", 0, &[]),
+        label("right", "band", 0, &[]),
+        label("quick", "node", 1, &[]),
+        label("slow", "node", 2, &[]),
+        label("bring", "transfer", 1, &[2, 1]),
+    ];
+    let spans = [(0, 10, 60), (1, 20, 20), (2, 30, 20), (3, 10, 20), (4, 10, 50), (5, 60, 5), (4, 80, 10)]
+        .map(|(label, start, time)| {
+            json!([0, label, start, time, null, matches!(label, 1 | 2).then_some(0), []])
+        });
+    let header = json!({
+        "format": 1, "title": "", "end": 100, "dropped": 0, "lost_runs": 0, "labels": labels, "graphs": [],
+        "devices": [{"name": "cpu"}, {"name": "cuda:0 (a)"}, {"name": "cuda:1 (a)"}], "lanes": [{"name": "all"}],
+    });
+    let analysis = from_json(json!({"header": header, "spans": spans, "samples": []})).analyse();
+    assert_eq!(Vec::from_iter(analysis.iterations.iter().map(|share| share.own)), [30, 15, 15]);
+    assert_eq!(Vec::from_iter(analysis.idle.iter().map(|idle| [idle.busy, idle.peer])), [[20, 30], [60, 5]]);
+    assert!(analysis.verdict.ends_with("cuda:0 spent 30% of it waiting for cuda:1."), "{}", analysis.verdict);
+    let [crossing] = &analysis.crossings[..] else { panic!("one copy crossed") };
+    assert_eq!((&*crossing.from, &*crossing.to, crossing.bytes), ("cuda:1 (a)", "cuda:0 (a)", 8));
 }
 
 #[test]

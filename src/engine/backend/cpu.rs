@@ -13,6 +13,7 @@ use crate::{
         Inputs, Outputs, Report, Resident,
         inputs::{Home, Kind},
         lock,
+        profile::tape::Tape,
     },
     graph::{Access, CpuCall, Role, Slot, guarded},
     plan::{Block, Node, Plan, Task, Work},
@@ -125,7 +126,7 @@ impl Instance {
             let home = at_home(Value::from_bytes(&buffer.layout, &arena[place]), &report.reason, recorder);
             (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
         });
-        Outputs::from_arena(plan, arena, kept.collect(), report)
+        Outputs::from_arena(plan, arena, kept.collect(), report, recorder)
     }
 }
 
@@ -226,7 +227,10 @@ impl Run<'_> {
             slots.push((port, Slot::Design(design)));
         }
         let call = CpuCall { shapes: &node.shapes, slots, workspace };
-        guarded(&node.op_name, &node.path, || node.op.cpu(call))?;
+        // A panic's own message may quote the data.
+        let note = |tape: &Tape| tape.recorder.broke_down(&node.path, "its op panicked");
+        guarded(&node.op_name, &node.path, || node.op.cpu(call))
+            .inspect_err(|_| self.control.tape.iter().for_each(note))?;
         written.into_iter().for_each(|(_, id, value)| self.inputs[id] = Some(value));
         Ok(())
     }

@@ -29,7 +29,7 @@ impl Engine {
         for id in Vec::from_iter(trace.working_devices()) {
             let device = &mut trace.header.devices[id as usize];
             // A trace is most wanted when something has failed, so it does not fail for lack of this.
-            device.ceiling = self.ceiling(&device.name, id != 0).await.ok().flatten();
+            device.ceiling = self.ceiling(&device.hardware(), device.is_gpu()).await.ok().flatten();
         }
         trace
     }
@@ -45,7 +45,7 @@ impl Engine {
             return Ok(Some(ceiling));
         }
         // Engines can share a recorder, and each can measure only its own devices.
-        if name != if on_gpu { self.gpu().await?.name() } else { self.0.cpu.name() } {
+        if name != if on_gpu { self.gpu().await?.card() } else { self.0.cpu.name() } {
             return Ok(None);
         }
         // One product is all arithmetic, and the other reads a matrix that is too large for a cache.

@@ -6,10 +6,11 @@
 use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
+use super::tape::Values;
 use crate::{
     graph::{Access, Trips},
-    plan::{Plan, Task, Work, predecessors},
-    trace::{self, Kind, Label, Lane, Log, Outline, Span},
+    plan::{Plan, Target, Task, Work, predecessors},
+    trace::{self, Kind, Label, Lane, Log, Outline, Sample, Span},
 };
 
 /// A span keeps this many of its dependencies, the latest, so that its size is bounded.
@@ -72,6 +73,17 @@ enum Event {
     Leave,
 }
 
+/// Where in a trace one run belongs.
+pub(super) struct Setting {
+    /// Its band.
+    pub run: Option<u32>,
+    /// The lane of any nodes that have no stream.
+    pub thread: u32,
+    /// The band whose curves it adds to.
+    pub curves: Option<u32>,
+    pub values: Values,
+}
+
 /// The last pass through a site.
 #[derive(Clone, Default)]
 struct Visit {
@@ -118,12 +130,12 @@ impl Script {
         // As in a CUDA graph, regions take turns.
         let mut region = None;
         for (i, (task, before)) in tasks.iter().zip(predecessors(tasks)).enumerate() {
-            let label = log.label(Label { device, ..describe(plan, &task.work) });
+            let label = log.label(Label { device, ..describe(plan, &task.work, device) });
             let after = task.after.iter().map(|earlier| (first + earlier) as u32).collect();
             outline.push(trace::Task { label, stream: task.stream as u32, within, after });
             let is_region = task.work.blocks().next().is_some();
             let stream = || Lane { device: Some(device), name: format!("stream {}", task.stream) };
-            let lane = (device != 0).then(|| log.lane(stream()));
+            let lane = (plan.target != Target::Cpu).then(|| log.lane(stream()));
             let before = before.chain(if is_region { region.replace(i) } else { None });
             self.sites.push(Site {
                 entry,
@@ -161,13 +173,20 @@ impl Script {
         stamps
     }
 
-    /// Logs a run, whose stamps are in an order that its dependencies allow. `run` is its band.
-    pub fn replay(&self, stamps: &[Stamp], run: Option<u32>, thread: u32, log: &mut Log) {
+    /// Logs a run, whose stamps are in an order that its dependencies allow.
+    pub(super) fn replay(
+        &self,
+        stamps: &[Stamp],
+        Setting { run, thread, curves, values }: Setting,
+        log: &mut Log,
+    ) {
         let mut visits = vec![Visit::default(); self.sites.len()];
         for &Stamp { site: id, nth, took, time, issued, value } in stamps {
             let id = id as usize;
             let site = &self.sites[id];
-            site.watched.get(nth as usize).iter().for_each(|watched| log.sample(watched.1, time, value));
+            if let (Some(&(_, label)), Values::Whole) = (site.watched.get(nth as usize), values) {
+                log.sample(Sample { label, time, value, within: curves });
+            }
             let mut band = visits[site.entry].band;
             let results = match &site.event {
                 _ if nth > 0 => continue,
@@ -241,7 +260,7 @@ fn watched(plan: &Plan, work: &Work, log: &mut Log) -> Vec<(usize, u32)> {
     named.map(|(id, name)| (id, log.label(Label::new(Kind::Counter, name)))).collect()
 }
 
-fn describe(plan: &Plan, work: &Work) -> Label {
+fn describe(plan: &Plan, work: &Work, device: u32) -> Label {
     let detail =
         |key: &str, items: Vec<String>| (!items.is_empty()).then(|| (key.to_owned(), items.join("\n")));
     let buffer = |id: usize| {
@@ -262,8 +281,12 @@ fn describe(plan: &Plan, work: &Work) -> Label {
                 ports.map(|port| buffer(port.2)).collect()
             };
             let kernels = node.launches.iter().map(|launch| launch.entry.into()).collect();
-            let details =
-                [detail("Kernels", kernels), detail("Reads", ports(true)), detail("Writes", ports(false))];
+            let details = [
+                detail("Placed", Vec::from_iter(node.reason.clone())),
+                detail("Kernels", kernels),
+                detail("Reads", ports(true)),
+                detail("Writes", ports(false)),
+            ];
             Label {
                 op: Some(node.op_name.clone()),
                 flops: (node.cost.dense_flops + node.cost.scattered_flops) as u64,
@@ -280,6 +303,7 @@ fn describe(plan: &Plan, work: &Work) -> Label {
             Label {
                 path: Some(format!("{}/{name}", plan.name)),
                 bytes: *bytes as u64,
+                devices: if *to_device { vec![0, device] } else { vec![device, 0] },
                 details: Vec::from_iter(details),
                 ..Label::new(Kind::Transfer, name)
             }

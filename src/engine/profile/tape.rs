@@ -4,14 +4,22 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedRwLockReadGuard;
 
-use super::script::{Script, Stamp};
-use crate::trace::{Band, Kind, Label, Lane, Recorder};
+use super::script::{Script, Setting, Stamp};
+use crate::trace::{Band, Kind, Label, Lane, PROGRAMS, Recorder};
 
 /// What the runs of a program are recorded with.
 #[derive(Clone)]
 pub(in crate::engine) struct Traced {
     pub recorder: Recorder,
     pub script: Arc<Script>,
+}
+
+/// What a run's watched buffers hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::engine) enum Values {
+    Whole,
+    /// Sums over only some of the rows, which no curve should show.
+    Partial,
 }
 
 pub(in crate::engine) struct Tape {
@@ -23,29 +31,39 @@ pub(in crate::engine) struct Tape {
     pub failure: Option<&'static str>,
     stamps: Vec<Stamp>,
     dropped: u64,
+    values: Values,
     band: Band,
+    curves: Option<u32>,
     _in_flight: Option<OwnedRwLockReadGuard<()>>,
 }
 
-/// A band in the lane that every preparation and run shares.
-pub(in crate::engine) fn program_band(recorder: &Recorder, doing: &str, graph: &str) -> Band {
+/// A band in the lane that every preparation and run shares. A split run names its `devices`.
+pub(in crate::engine) fn program_band(
+    recorder: &Recorder,
+    doing: &str,
+    graph: &str,
+    devices: &[String],
+) -> Band {
+    let devices = devices.iter().map(|name| recorder.device(name)).collect();
     recorder.open(|| {
-        (Lane { device: None, name: "programs".into() }, Label::new(Kind::Band, format!("{doing} {graph}")))
+        let label = Label { devices, ..Label::new(Kind::Band, format!("{doing} {graph}")) };
+        (Lane { device: None, name: PROGRAMS.into() }, label)
     })
 }
 
 impl Tape {
     /// Starts a tape, if the run is traced. The run must go straight to a worker, since a trace now waits for it.
-    pub async fn begin(traced: Option<&Traced>) -> Option<Self> {
+    pub async fn begin(traced: Option<&Traced>, values: Values) -> Option<Self> {
         let Traced { recorder, script } = traced?;
         let _in_flight = recorder.begin_run().await;
-        let band = program_band(recorder, "run", &script.graph);
+        let band = program_band(recorder, "run", &script.graph, &[]);
+        let curves = recorder.outermost_band();
         let recorder = recorder.clone();
         let script = script.clone();
         let room = traced?.room();
         let failure = Some("run failed");
         let stamps = Vec::new();
-        Some(Self { recorder, script, room, failure, stamps, dropped: 0, band, _in_flight })
+        Some(Self { recorder, script, room, failure, stamps, dropped: 0, values, band, curves, _in_flight })
     }
 
     /// Stamps the entry to a block, or the end of one of its tasks. `largest` gives that element of a buffer.
@@ -84,8 +102,9 @@ impl Traced {
 impl Drop for Tape {
     fn drop(&mut self) {
         if let Some(mut log) = self.recorder.log() {
-            let thread = log.lane(Lane::of_this_thread());
-            self.script.replay(&self.stamps, self.band.1, thread, &mut log);
+            let thread = log.lane(Lane { device: Some(self.script.device), ..Lane::of_this_thread() });
+            let setting = Setting { run: self.band.1, thread, curves: self.curves, values: self.values };
+            self.script.replay(&self.stamps, setting, &mut log);
             if self.dropped > 0 {
                 log.drop_events(
                     self.dropped,

@@ -12,7 +12,7 @@ use super::{
     task::{Job, Source, Task},
 };
 use crate::{
-    Engine, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
+    Engine, Error, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
     engine::Path,
     fitted::{Estimates, Method},
     graph::{Graph, Step},
@@ -21,7 +21,6 @@ use crate::{
     model::RiskSets,
     model::{Model, Outcome, WorkingBasis},
     plan::Target,
-    trace::Recorder,
 };
 
 /// The most programs kept: enough for every graph, at a few widths and with a few sets of aliased columns.
@@ -42,8 +41,8 @@ pub struct Runner {
     pub model: Model,
     pub structure: Arc<dyn Structure>,
     method: Method,
-    /// Where the search is traced. The bands of many searches at once would only hide each other.
-    pub searches: Recorder,
+    /// In a traced search, the node whose status says that the criterion has no value.
+    status_node: Option<String>,
     /// The most fits in a batch.
     pub width: usize,
     /// Whether its batches lie whole on a GPU.
@@ -79,12 +78,12 @@ impl Runner {
     pub fn new(engine: Engine, model: &Model, method: Method) -> Self {
         let offset = model.offsets().map(Resident::new);
         Self {
-            searches: engine.recorder().clone(),
             engine,
             report: Report::default(),
             model: model.clone(),
             structure: structure::of(model),
             method,
+            status_node: None,
             width: 1,
             is_on_gpu: false,
             proxy: None,
@@ -103,13 +102,7 @@ impl Runner {
 
     /// A new runner over the same resident design, for one of so many calls.
     pub fn again(&self, method: Method, calls: usize) -> Self {
-        Self {
-            method,
-            calls,
-            searches: self.engine.recorder().clone(),
-            proxy: None,
-            ..self.for_batches(1, false, 0)
-        }
+        Self { method, calls, proxy: None, ..self.for_batches(1, false, 0) }
     }
 
     /// Another runner over the same resident design, for batches of this width.
@@ -120,7 +113,7 @@ impl Runner {
             model: self.model.clone(),
             structure: self.structure.clone(),
             method: self.method,
-            searches: Recorder::default(),
+            status_node: None,
             width,
             is_on_gpu,
             proxy: self.proxy.clone(),
@@ -293,9 +286,19 @@ impl Runner {
         let inputs = responses.map(Batch::inputs).unwrap_or_default().and(&inputs);
         let inputs = inputs.with_optional("active", batch.mask().filter(|_| task.is_masked()));
         let program = self.program(job, responses).await?;
+        if matches!(task, Task::Search { .. }) && self.engine.recorder().is_on() {
+            self.status_node = program.plan().source("reml-criterion", "status").map(Into::into);
+        }
         let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
+    }
+
+    /// Tells a trace where a search of the last run broke down.
+    pub fn blame(&self, error: &Error) {
+        if let (Some(node), Error::Numerical { status, .. }) = (&self.status_node, error) {
+            self.engine.recorder().broke_down(node, status);
+        }
     }
 
     /// Prepares the report of one Cox fit, whose shapes follow its risk sets. A run needs only `beta`.
@@ -460,7 +463,7 @@ impl Runner {
     }
 
     /// Whether it keeps no program from one batch to the next.
-    fn is_single(&self) -> bool {
+    pub fn is_single(&self) -> bool {
         self.width == 1 && self.room == 0
     }
 

@@ -135,6 +135,11 @@ impl Search {
         self.start.rival.is_some()
     }
 
+    /// Its Newton steps, with those that led to its start.
+    pub fn steps(&mut self) -> usize {
+        self.record().search.steps as usize
+    }
+
     pub fn resumed(&self, place: usize) -> Resumed<'_> {
         Resumed {
             place,

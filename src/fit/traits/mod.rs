@@ -25,6 +25,7 @@ use crate::{
     fitted::{Fit, Method},
     model::{Cohort, Outcome},
     table::Trait,
+    trace::Effort,
 };
 
 /// Fits each trait to a cohort's design, in batches that go through the graphs in lockstep.
@@ -172,6 +173,18 @@ impl Member {
     }
 }
 
+/// Adds how a trait ended. Only a numerical failure's message is sure to quote no data.
+fn ended(effort: Effort, result: &Result<Fit>) -> Effort {
+    let (outcome, has_failed) = match result {
+        Ok(fit) if fit.converged => ("converged".into(), false),
+        Ok(_) => ("did not converge".into(), true),
+        Err(Error::TooFewCases { .. }) => ("skipped".into(), false),
+        Err(error @ Error::Numerical { .. }) => (error.to_string(), true),
+        Err(_) => ("refused".into(), true),
+    };
+    Effort { outcome: Some(outcome), has_failed, ..effort }
+}
+
 impl<'a> Work<'a> {
     fn ledger(&self) -> MutexGuard<'_, Ledger<'a>> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
@@ -204,6 +217,7 @@ impl<'a> Work<'a> {
     /// Each batch has the traits that the last one left unfinished, and new ones in its other slots.
     async fn run_batches(&self, mut runner: Runner, fallback: Option<&str>) -> Result<()> {
         let engine = runner.engine.clone();
+        runner.engine = engine.strand();
         let width = runner.width;
         let task = usual_task(&runner);
         let (prepared, first) = join(runner.prepare_for_batches(task), self.take(&engine, width)).await;
@@ -227,8 +241,15 @@ impl<'a> Work<'a> {
             let ahead = if runner.is_on_gpu { runner.width } else { 0 };
             let outcomes = Vec::from_iter(members.iter().map(|member| member.outcome.clone()));
             let advance = async {
+                let band = runner.engine.recorder().batch(members.iter().map(|member| &*member.name));
                 let batch = runner.batch(&outcomes).await?;
-                solve::advance(&mut runner, &batch, &outcomes, &mut slots, few, self.options).await
+                let efforts =
+                    solve::advance(&mut runner, &batch, &outcomes, &mut slots, few, self.options).await?;
+                band.end(efforts.into_iter().zip(&slots).map(|(effort, slot)| match slot {
+                    Slot::Finished(result) => ended(effort, result),
+                    Slot::New | Slot::Going(_) => effort,
+                }));
+                Ok(())
             };
             let (result, read) = join(advance, self.read_ahead(&engine, ahead)).await;
             let mut report = mem::take(&mut runner.report);
@@ -243,7 +264,7 @@ impl<'a> Work<'a> {
                     let Member { name, report, started, .. } = member;
                     let fit = result.map(|fit| fallback.into_iter().fold(fit, after_fallback));
                     let fit = fit.map(|fit| Fit { execution: report, elapsed: started.elapsed(), ..fit });
-                    self.finish(&runner.engine, &name, fit)?;
+                    self.finish(&engine, &name, fit)?;
                 } else {
                     members.push(member);
                     slots.push(slot);
@@ -295,7 +316,13 @@ impl<'a> Work<'a> {
         for (name, outcome) in join_all(checked).await {
             match outcome {
                 Ok(outcome) => self.ledger().ready.push_back((name, outcome)),
-                Err(error) => self.finish(engine, &name, Err(error))?,
+                Err(error) => {
+                    let result = Err(error);
+                    engine
+                        .recorder()
+                        .add_efforts([ended(Effort { name: name.clone(), ..Effort::default() }, &result)]);
+                    self.finish(engine, &name, result)?;
+                }
             }
         }
         self.ledger().reading -= count;

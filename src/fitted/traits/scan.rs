@@ -10,7 +10,7 @@ use crate::{
         plot::{Content, Panel},
         summary::{line, number, table},
     },
-    table::{number_field, write_records},
+    table::{Column, Options, Table, number_field, write_records},
 };
 
 /// The share of false discoveries, and the chance of any, that the summary and the plot go by.
@@ -43,20 +43,13 @@ struct Tested {
 }
 
 impl Scan {
-    /// Reads a table of traits' results. The `exposure` is a coefficient, a smooth or a whole term. If none has that name, it is
+    /// Reads a table of traits' results, in any form that [`Table::read`] takes. The `exposure` is a coefficient, a smooth or a whole term. If none has that name, it is
     /// the smooth of that variable, or else each coefficient whose name starts so, as those of a factor do.
     pub fn read(path: &Path, exposure: &str) -> Result<Self> {
-        let damaged = |error: csv::Error| Error::file(path, error.to_string());
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_path(path).map_err(damaged)?;
-        let header = reader.headers().map_err(damaged)?.clone();
-        let place = |name: &str| header.iter().position(|heading| heading == name);
-        let (Some(of_name), Some(of_status)) = (place("trait"), place("status")) else {
-            return Err(Error::file(
-                path,
-                "is not a table of traits' results, with commas between its columns",
-            ));
-        };
-        let known = Vec::from_iter(header.iter().filter_map(|heading| heading.strip_suffix("_p")));
+        let options = Options { all_but: Some(Vec::new()), text: vec!["trait".into()], ..Options::default() };
+        let results = Table::read(path, ["trait", "status"], &options)?;
+        let place = |name: &str| results.column(name).ok();
+        let known = Vec::from_iter(results.headings().filter_map(|heading| heading.strip_suffix("_p")));
         let bare = |text: &str| text.replace(char::is_whitespace, "").trim_start_matches('\'').to_owned();
         let wanted = bare(exposure);
         let rules: [&dyn Fn(&str) -> bool; 3] =
@@ -83,40 +76,46 @@ impl Scan {
         );
         let columns = |term: &str| {
             let own = own.iter().map(|part| place(&format!("{term}_{part}")));
-            let numbers = ["estimate", "p"].map(|part| place(&format!("{term}_{part}")));
-            (Vec::from_iter(shared.iter().map(|name| place(name)).chain(own)), numbers)
+            let estimates = results.numbers(&format!("{term}_estimate")).ok();
+            let fields = Vec::from_iter(shared.iter().map(|name| place(name)).chain(own));
+            Ok((fields, estimates, results.numbers(&format!("{term}_p"))?))
         };
-        let columns = Vec::from_iter(terms.iter().map(|term| columns(term)));
+        let columns = terms.iter().map(|term| columns(term)).collect::<Result<Vec<_>>>()?;
         let mut scan = Self {
             exposure: exposure.into(),
             headings: [&shared[..], &own].concat(),
             tests: Vec::new(),
             left_out: 0,
         };
-        for record in reader.records() {
-            let (record, count) = (record.map_err(damaged)?, scan.tests.len());
-            let field = |place: &Option<usize>| place.map_or("NA", |place| &record[place]);
-            for (term, (fields, numbers)) in
-                terms.iter().zip(&columns).filter(|_| &record[of_status] == "converged")
-            {
-                let [estimate, p] = numbers.map(|place| field(&place).parse().unwrap_or(f64::NAN));
-                if !(0.0..=1.0).contains(&p) && field(&numbers[1]) != "NA" {
-                    return Err(Error::file(
-                        path,
-                        format!("has `{}` as a p-value of `{}`", field(&numbers[1]), &record[of_name]),
-                    ));
+        for row in 0..results.rows() {
+            let field = |column: &Option<&Column>| match column {
+                Some(Column::Numbers(values)) => number_field(values[row]),
+                Some(Column::Labels(labels)) => labels.get(row).unwrap_or("NA").into(),
+                None => "NA".into(),
+            };
+            let ([name, status], count) =
+                (["trait", "status"].map(|name| field(&place(name))), scan.tests.len());
+            let refused = |column: &str, value: String, what: &str| {
+                Error::input(
+                    column,
+                    format!("is `{value}` at {}, which is no {what}", results.place(column, row)),
+                )
+            };
+            let has_converged = match status.to_lowercase().as_str() {
+                "converged" => true,
+                "not_converged" | "failed" | "skipped" => false,
+                _ => return Err(refused("status", status, "status of a trait's fit")),
+            };
+            for (term, (fields, estimates, p)) in terms.iter().zip(&columns).filter(|_| has_converged) {
+                let (estimate, p) = (estimates.map_or(f64::NAN, |estimates| estimates[row]), p[row]);
+                if !(0.0..=1.0).contains(&p) && !p.is_nan() {
+                    return Err(refused(&format!("{term}_p"), number_field(p), "p-value"));
                 }
-                let fields = fields.iter().map(field).map(String::from).collect();
-                scan.tests.extend((!p.is_nan()).then(|| Tested {
-                    name: record[of_name].into(),
-                    term: (*term).into(),
-                    fields,
-                    estimate,
-                    p,
-                    fdr: 1.0,
-                }));
+                let fields = fields.iter().map(field).collect();
+                let test = Tested { name: name.clone(), term: (*term).into(), fields, estimate, p, fdr: 1.0 };
+                scan.tests.extend((!p.is_nan()).then_some(test));
             }
-            scan.left_out += usize::from(scan.tests.len() == count && !record.as_slice().is_empty());
+            scan.left_out += usize::from(scan.tests.len() == count);
         }
         let (order, mut least) = (scan.order(), 1.0f64);
         for (rank, &place) in order.iter().enumerate().rev() {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::{
     Spread,
     estimate::{GAIN, move_seconds},
-    units::{Parts, Region, Sites, Touch, Touches, Unit, each_site},
+    units::{Parts, Reason, Region, Sites, Touch, Touches, Unit, each_site},
 };
 use crate::{
     DType,
@@ -166,9 +166,12 @@ impl<'a> Assigner<'a> {
             Unit::Stage(_) => (1, false),
             Unit::Open { .. } => (0, true),
         };
-        let key = |slot: &Slot| (slot.lacks_room, slot.end, slot.site != self.base);
-        let whole = each_site(sites).map(|site| self.slot(unit, site, touches, earlier, &gaps[site]));
-        let whole = whole.reduce(|best, slot| if key(&slot) < key(&best) { slot } else { best });
+        let base = self.base;
+        let key = |slot: &Slot| (slot.lacks_room, slot.end, slot.site != base);
+        let best = |best: Slot, slot: Slot| if key(&slot) < key(&best) { slot } else { best };
+        let offers = each_site(sites).map(|site| self.slot(unit, site, touches, earlier, &gaps[site]));
+        let offers = SmallVec::<[Slot; 4]>::from_iter(offers);
+        let whole = offers.iter().copied().reduce(best);
 
         if let Some((opened, seconds)) = may_open.then(|| self.open(unit, touches)).flatten() {
             let touches = opened.touches(self.parts);
@@ -190,8 +193,14 @@ impl<'a> Assigner<'a> {
             }
         }
         let slot = whole.expect("only a region has no site, and that can be opened");
-        if let Unit::Whole { site, .. } = unit {
+        if let Unit::Whole { site, reason, .. } = unit {
             *site = slot.site;
+            *reason = match offers.into_iter().filter(|other| other.site != slot.site).reduce(best) {
+                Some(rival) if rival.lacks_room && !slot.lacks_room => Reason::Room,
+                Some(rival) => Reason::Soonest { rival: rival.site, lead: rival.end - slot.end },
+                None if sites == self.choices => Reason::Unmoved,
+                None => Reason::Bound,
+            };
         }
         gaps[slot.site].take(slot);
         touches.iter().for_each(|&touch| self.note(Touch { site: Some(slot.site), ..touch }));

@@ -184,11 +184,8 @@ impl Split {
         let Spread { sites: members, rank, ranks, .. } = spread;
         let phases = cutter.phases;
         let unsplit = cutter.unsplit;
-        let segments = phases
-            .segments
-            .par_iter()
-            .filter(|_| *rank == 0)
-            .map(|own| cutter.segment(&own.items, &members[own.site]));
+        let segments =
+            phases.segments.par_iter().filter(|_| *rank == 0).map(|own| cutter.segment(own, spread));
         let all_groups = Cutter { window: cutter.groups.map_or(0, |symbol| cutter.sizes[symbol]), ..*cutter };
         let cutters = [cutter].into_iter().chain((*rank == 0 && *ranks > 1).then_some(&all_groups));
         let merges =

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::{
     Stage,
     stages::Sorted,
-    units::{Parts, Region, Sites, Touch, Unit, each_site},
+    units::{Parts, Reason, Region, Sites, Touch, Unit, each_site},
 };
 use crate::{
     graph::{Item, Role},
@@ -40,7 +40,7 @@ pub(crate) enum Turn {
 #[derive(Clone)]
 pub(crate) struct Segment {
     pub site: usize,
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<(Item, Reason)>,
 }
 
 #[derive(Clone)]
@@ -204,10 +204,10 @@ impl Router<'_> {
         for unit in units {
             let touches = unit.touches(self.parts);
             match *unit {
-                Unit::Whole { item, site, is_awaited } => {
+                Unit::Whole { item, site, reason, is_awaited } => {
                     let uses = self.arrive(block, &touches, site);
                     let segment = self.join(block, &uses, site);
-                    self.segments[segment].items.push(item.clone());
+                    self.segments[segment].items.push((item.clone(), reason));
                     block.last.entry(site).and_modify(|(_, is_open)| *is_open = !is_awaited);
                     // A segment's own buffers share memory, so they do not last from one trip to the next.
                     self.used_by(

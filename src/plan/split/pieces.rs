@@ -5,12 +5,13 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Cut, Member, Phases, Stage, cuts, stages::mask};
+use super::{Cut, Member, Phases, Spread, Stage, cuts, phases::Segment, stages::mask, units::Reason};
 use crate::{
     DType, Result,
     graph::{Access, Check, Flat, FlatBuffer, FlatNode, InParts, Item, Op, ROWS, Role},
     ops::{GroupWindow, Merge},
     plan::{Given, Placement, Plan, bind},
+    trace::{duration, short},
     value::Layout,
 };
 
@@ -59,16 +60,38 @@ pub(crate) fn place_layout() -> Layout {
 }
 
 impl Cutter<'_> {
-    pub fn segment(&self, items: &[Item], member: &Member) -> Result<Piece> {
-        let mut nodes = Vec::new();
-        let mut body = items.to_vec();
-        visit_mut(&mut body, &mut |item| {
-            if let Item::Node(node) = item {
-                nodes.push(self.flat.nodes[*node].clone());
-                *node = nodes.len() - 1;
+    pub fn segment(&self, Segment { site, items }: &Segment, spread: &Spread) -> Result<Piece> {
+        let (mut nodes, mut reasons, mut body) = (Vec::new(), Vec::new(), Vec::new());
+        for (item, reason) in items {
+            visit_mut(std::slice::from_mut(body.push_mut(item.clone())), &mut |item| {
+                if let Item::Node(node) = item {
+                    nodes.push(self.flat.nodes[*node].clone());
+                    reasons.push(self.explain(*node, *reason, spread));
+                    *node = nodes.len() - 1;
+                }
+            });
+        }
+        self.piece("alone", (nodes, reasons), body, None, &spread.sites[*site])
+    }
+
+    /// Why a node that reads no rows is on its site.
+    fn explain(&self, node: usize, reason: Reason, spread: &Spread) -> String {
+        let reason = match reason {
+            _ if self.flat.nodes[node].on.is_some() => "It is pinned there.",
+            _ if self.unsplit.nodes[node].on.is_some() => "Its op has no GPU form.",
+            _ if spread.ranks > 1 || spread.sites.len() == 1 => {
+                "It reads no rows, so the first device runs it once."
             }
-        });
-        self.piece("alone", nodes, body, None, member)
+            Reason::Unmoved => "Moving it to another device was not predicted to pay.",
+            Reason::Bound => "Only that device can run its whole region, or has its design.",
+            Reason::Room => "No other device had room for it.",
+            Reason::Soonest { rival, lead } if lead >= 1e-6 => {
+                let (lead, rival) = (duration((1e9 * lead) as u64), short(&spread.sites[rival].name));
+                return format!("It was predicted to end {lead} sooner there than on {rival}.");
+            }
+            Reason::Soonest { .. } => "No other device was predicted to end it sooner.",
+        };
+        reason.into()
     }
 
     /// Only the `first` tile of all is given the ports that are read once.
@@ -84,7 +107,10 @@ impl Cutter<'_> {
             node.ports.retain(|port| node.signature.in_parts(port.0) != Some(InParts::ReadOnce));
         }
         let body = (0..nodes.len()).map(Item::Node).collect();
-        self.piece("rows", nodes, body, Some(rows), member)
+        let reason =
+            format!("It reads the rows, and that device's tile has {rows} of the {}.", self.sizes[ROWS]);
+        let reasons = vec![reason; nodes.len()];
+        self.piece("rows", (nodes, reasons), body, Some(rows), member)
     }
 
     pub fn reads_once(&self, stage: &Stage) -> bool {
@@ -137,7 +163,8 @@ impl Cutter<'_> {
             }
         }
         let body = (0..nodes.len()).map(Item::Node).collect();
-        self.piece("combine", nodes, body, None, member)
+        let reasons = vec!["The first device adds up the tiles' sums, in order.".to_owned(); nodes.len()];
+        self.piece("combine", (nodes, reasons), body, None, member)
     }
 
     /// What each earlier row adds to the element that a check reports.
@@ -159,11 +186,11 @@ impl Cutter<'_> {
         }
     }
 
-    /// Plans some nodes: for a worker's tile of `rows`, or else for a site.
+    /// Plans some nodes, each with why it is there: for a worker's tile of `rows`, or else for a site.
     fn piece(
         &self,
         kind: &str,
-        mut nodes: Vec<FlatNode>,
+        (mut nodes, reasons): (Vec<FlatNode>, Vec<String>),
         mut body: Vec<Item>,
         rows: Option<usize>,
         member: &Member,
@@ -238,6 +265,7 @@ impl Cutter<'_> {
             reason: self.unsplit.placement.reason.clone(),
             rates: member.rates,
         };
+        plan.nodes.iter_mut().zip(reasons).for_each(|(node, reason)| node.reason = Some(reason));
         Ok(Piece { plan: Arc::new(plan), stores })
     }
 }

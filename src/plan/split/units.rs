@@ -16,11 +16,24 @@ pub(super) fn each_site(sites: Sites) -> impl Iterator<Item = usize> {
 #[derive(Clone)]
 pub(super) enum Unit<'a> {
     /// With `is_awaited`, another site has work that follows it.
-    Whole { item: &'a Item, site: usize, is_awaited: bool },
+    Whole { item: &'a Item, site: usize, reason: Reason, is_awaited: bool },
     /// An index into the stages. Their sums are on the first site.
     Stage(usize),
     /// A region's body, and any other side.
     Open { region: &'a Item, blocks: [Vec<Unit<'a>>; 2] },
+}
+
+/// Why a unit has its site.
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    /// No other was offered, or no placement with others paid.
+    Unmoved,
+    /// No other can run all of it.
+    Bound,
+    /// No other has room for it.
+    Room,
+    /// It would end so many seconds later on the next best.
+    Soonest { rival: usize, lead: f64 },
 }
 
 /// What the host needs to walk a region.
@@ -67,7 +80,7 @@ pub(super) type Touches = SmallVec<[Touch; 4]>;
 
 impl<'a> Unit<'a> {
     pub fn whole(item: &'a Item) -> Self {
-        Self::Whole { item, site: 0, is_awaited: false }
+        Self::Whole { item, site: 0, reason: Reason::Unmoved, is_awaited: false }
     }
 
     /// Its uses of buffers that have no rows, in order.

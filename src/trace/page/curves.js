@@ -1,7 +1,7 @@
-// A chart for each counter that shows how the fit converged.
+// A chart for each counter that shows how the fit converged, with a line for each batch.
 
-import { byId, counters, header } from "./data.js";
-import { html, precise, svg, whole } from "./format.js";
+import { byId, counters, header, nameOf } from "./data.js";
+import { html, precise, pressable, svg, whole } from "./format.js";
 
 const PLOT = { left: 62, right: 314, top: 10, bottom: 108 };
 
@@ -28,35 +28,58 @@ function scaleOf(values) {
 
 /** @type {(name: string, samples: Sample[], actions: Actions) => HTMLElement} */
 function chart(name, samples, actions) {
-  const [values, last] = [samples.map((sample) => sample.value), samples.length - 1];
-  const [{ rules, height }, { left, right, top, bottom }] = [scaleOf(values), PLOT];
+  const lines = [...Map.groupBy(samples, (sample) => sample.within).values()];
+  const last = lines.reduce((most, line) => Math.max(most, line.length - 1), 0);
+  const [{ rules, height }, { left, right, top, bottom }] = [scaleOf(samples.map((sample) => sample.value)), PLOT];
   const x = (/** @type {number} */ i) => left + (right - left) * (last > 0 ? i / last : 0.5);
   const y = (/** @type {number} */ value) => bottom - (bottom - top) * height(value);
   const digits =
     [3, 4, 5, 6, 7, 8].find((n) => new Set(rules.map((rule) => precise(rule, n))).size === rules.length) ?? 8;
-  const points = new Set(values.map((value, i) => `${x(i).toFixed(last > 1000 ? 0 : 1)},${y(value).toFixed(1)}`));
+
+  /** @param {Sample[]} line */
+  const draw = (line) => {
+    const points = new Set(line.map(({ value }, i) => `${x(i).toFixed(last > 1000 ? 0 : 1)},${y(value).toFixed(1)}`));
+    const title = line[0].within === undefined ? [] : [svg("title", {}, [nameOf(line[0].within)])];
+    // With its round caps, a line of one point is drawn as a dot.
+    return svg(
+      "polyline",
+      { class: "curve", points: [...points, ...(points.size > 1 ? [] : points)].join(" ") },
+      title,
+    );
+  };
+  /** @param {Sample} sample */
+  const goTo = ({ time, within }) => {
+    if (within !== undefined) actions.reveal(within);
+    actions.goTo(time);
+  };
   /** @param {Event} event */
   const click = (event) => {
-    const { clientX } = /** @type {MouseEvent} */ (event);
-    const across = (clientX - plot.getBoundingClientRect().left) / plot.clientWidth;
-    actions.goTo(samples[Math.round(last * Math.min(Math.max((320 * across - left) / (right - left), 0), 1))].time);
+    const [{ clientX, clientY }, frame] = [/** @type {MouseEvent} */ (event), plot.getBoundingClientRect()];
+    const [across, down] = [clientX - frame.left, clientY - frame.top].map((length) => (320 * length) / frame.width);
+    const turn = Math.round(last * Math.min(Math.max((across - left) / (right - left), 0), 1));
+    const miss = (/** @type {Sample} */ sample) => Math.abs(y(sample.value) - down);
+    goTo(lines.flatMap((line) => line.slice(turn, turn + 1)).reduce((a, b) => (miss(b) < miss(a) ? b : a)));
   };
-  const plot = svg("svg", { viewBox: "0 0 320 128", click }, [
+  const ending = /** @type {Sample} */ (lines.find((line) => line.length > last)?.at(-1));
+  const attributes = { viewBox: "0 0 320 128", class: lines.length > 1 ? "many" : "", role: "img", "aria-label": name };
+  const plot = svg("svg", { ...attributes, ...pressable(() => goTo(ending)), click }, [
     ...rules.flatMap((rule) => [
       svg("path", { class: "rule", d: `M${left} ${y(rule)}H${right}` }),
       svg("text", { x: left - 6, y: y(rule) + 3.5, "text-anchor": "end" }, [precise(rule, digits)]),
     ]),
     svg("text", { x: left, y: 124 }, ["1"]),
-    svg("text", { x: right, y: 124, "text-anchor": "end" }, [whole(samples.length)]),
-    svg("polyline", { class: "curve", points: [...points].join(" ") }),
-    ...(last < 60 ? values : []).map((value, i) =>
+    svg("text", { x: right, y: 124, "text-anchor": "end" }, [whole(last + 1)]),
+    ...lines.map(draw),
+    ...(lines.length === 1 && last < 60 ? samples : []).map(({ value }, i) =>
       svg("circle", { cx: x(i), cy: y(value), r: 2 }, [svg("title", {}, [precise(value, 10)])]),
     ),
   ]);
-  const note =
-    rules.length === 1
-      ? `${precise(values[0], 8)} throughout`
-      : `ends at ${precise(values[last], values[last] < 1 ? 4 : 8)}`;
+  const longest = ending.within === undefined ? "" : `, and the longest is ${nameOf(ending.within)}`;
+  const end =
+    lines.length > 1
+      ? `${whole(lines.length)} lines${longest}`
+      : `ends at ${precise(ending.value, ending.value < 1 ? 4 : 8)}`;
+  const note = rules.length === 1 ? `${precise(ending.value, 8)} throughout` : end;
   return html("div", {}, [html("h3", {}, [name, html("small", {}, [note])]), plot]);
 }
 

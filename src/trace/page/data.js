@@ -33,3 +33,13 @@ export function nameOf(id) {
 
 /** @type {Map<number, Sample[]>} By label. */
 export const counters = Map.groupBy(samples, (sample) => sample.label);
+
+/** @type {Map<number | null, Effort[]>} By the band of a batch. */
+export const batches = Map.groupBy(header.efforts ?? [], (effort) => effort.batch);
+
+/** @type {Map<string, number[]>} By trait, the bands of its batches. */
+export const batchesOf = new Map(analysis.traits.map(({ name }) => [name, []]));
+header.efforts?.forEach(({ name, batch }) => batch === null || batchesOf.get(name)?.push(batch));
+
+/** @param {string} device Its name, which this gives without its model. */
+export const short = (device) => device.split(" (")[0];

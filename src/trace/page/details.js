@@ -1,13 +1,25 @@
 // The panel beside the timeline: one span's details or, with none selected, how to get around.
 
-import { byId, findings, header, kernelOf, labelColours, nameOf, spans } from "./data.js";
-import { bytes, duration, flops, html, instant, swatch, whole } from "./format.js";
+import { batches, byId, findings, header, kernelOf, labelColours, nameOf, short, spans } from "./data.js";
+import {
+  breakable,
+  bytes,
+  counted,
+  definitions,
+  duration,
+  flops,
+  html,
+  instant,
+  link,
+  swatch,
+  whole,
+} from "./format.js";
 
 const HELP = [
   ["Zoom", "Ctrl + wheel, pinch, or W and S"],
   ["Pan", "Drag, or A and D"],
-  ["Details", "Click a span"],
-  ["Fit a span", "Double-click it"],
+  ["Details", "Click a span, or Tab to the lanes and use the arrows"],
+  ["Fit a span", "Double-click, or Enter"],
   ["Search", "/, then Enter for the next"],
 ];
 
@@ -18,17 +30,24 @@ const LEGEND = [
   ["start-up", "Starting or stopping a device"],
   ["host", "Host work"],
   ["dependency", "Between one node and the next"],
+  ["peer", "Waiting for another device"],
   ["mark", "Halvings and escalations"],
 ];
 
-/** @param {(string | Node)[][]} facts Each is a term and then its contents. One with none is left out. */
-function definitions(facts) {
-  const known = facts.filter((fact) => fact.length > 1);
-  return html(
-    "dl",
-    {},
-    known.flatMap(([term, ...rest]) => [html("dt", {}, [term]), html("dd", {}, rest)]),
-  );
+/** @param {Effort} effort */
+function account({ time, steps, restarts, refits, outcome }) {
+  const counts = [counted(steps, "step"), restarts && counted(restarts, "restart"), refits && counted(refits, "refit")];
+  return [duration(time), ...counts, outcome ?? "unfinished"].filter(Boolean).join(", ");
+}
+
+/**
+ * Why a node of a plan that is not split is on its device.
+ * @param {number} label
+ */
+function placement(label) {
+  const isSplit = header.labels[label].details.some(([term]) => term === "Placed");
+  const graph = header.graphs.find(({ tasks }) => tasks.some((task) => task.label === label));
+  return graph && !isSplit ? [`With all of ${graph.name}: ${graph.reason}.`] : [];
 }
 
 /** @type {(id: number, actions: Actions) => HTMLElement[]} */
@@ -40,16 +59,18 @@ function describe(id, actions) {
     kernelOf.get(labelId),
   ];
   /** @type {(other: number) => HTMLElement} */
-  const link = (other) => html("button", { class: "link", click: () => actions.reveal(other) }, [nameOf(other)]);
+  const linkTo = (other) => link(nameOf(other), () => actions.reveal(other));
   /** @type {(holds: unknown, text: () => string) => string[]} */
   const when = (holds, text) => (holds ? [text()] : []);
   /** @type {(amount: number, as: (amount: number) => string) => string[]} */
   const rate = (amount, as) => when(amount && time, () => `${as(amount)}, at ${as((amount * 1e9) / time)}/s`);
 
   const bands = [];
-  for (let band = within; band !== null; band = spans[band][5]) bands.unshift(link(band));
+  for (let band = within; band !== null; band = spans[band][5]) bands.unshift(linkTo(band));
   const needers = spans.flatMap((span, other) => (span[6].includes(id) ? [other] : []));
   const isCritical = findings.path.some((span, i) => i % 3 === 2 && span === id);
+  const devices = (label.devices ?? []).map((own) => short(header.devices[own].name));
+  const joint = label.kind === "transfer" ? " → " : ", ";
   const facts = [
     ["Time", ...when(time, () => duration(time) + (isCritical ? ", on the critical path" : ""))],
     [
@@ -59,22 +80,29 @@ function describe(id, actions) {
         : []),
     ],
     ["Start", instant(start, 1000)],
-    ["Where", ...when(device !== null, () => `${header.devices[device ?? 0].name.split(" (")[0]}, ${laneName}`)],
+    ["Where", ...when(device !== null, () => `${short(header.devices[device ?? 0].name)}, ${laneName}`)],
     ["Op", ...when(label.kind === "node", () => label.op ?? "")],
-    ["Path", ...(label.path?.split(/(?<=\/)/) ?? []).flatMap((part) => [part, html("wbr")])],
+    ["Path", ...(label.path ? breakable(label.path) : [])],
+    [label.kind === "transfer" ? "Route" : "Devices", ...when(label.devices, () => devices.join(joint))],
     ["Moves", ...rate(label.bytes, bytes)],
     ["Computes", ...rate(label.flops, flops)],
     ["Within", ...bands],
-    ["Needed", ...after.map(link)],
-    ["Needed by", ...needers.slice(0, 12).map(link)],
+    ["Needed", ...after.map(linkTo)],
+    ["Needed by", ...needers.slice(0, 12).map(linkTo)],
+    ["Placed", ...placement(labelId)],
     ...label.details,
   ];
-  return [html("h3", {}, [swatch(labelColours[labelId]), nameOf(id)]), definitions(facts)];
+  const traits = (batches.get(id) ?? []).toSorted((a, b) => b.time - a.time).map((own) => [own.name, account(own)]);
+  const members = traits.length > 0 ? [html("h3", {}, [counted(traits.length, "trait")]), definitions(traits)] : [];
+  return [html("h3", {}, [swatch(labelColours[labelId]), nameOf(id)]), definitions(facts), ...members];
 }
 
 /** @type {(id: number | null, actions: Actions) => void} */
 export function showDetails(id, actions) {
   const legend = LEGEND.map(([colour, text]) => html("div", {}, [swatch(colour), text]));
   const help = [html("h3", {}, ["Getting around"]), definitions(HELP), html("h3", {}, ["Colours"]), ...legend];
-  byId("details").replaceChildren(...(id === null ? help : describe(id, actions)));
+  const panel = byId("details");
+  // A link that has the focus is about to go.
+  if (panel.contains(document.activeElement)) panel.focus();
+  panel.replaceChildren(...(id === null ? help : describe(id, actions)));
 }

@@ -76,12 +76,32 @@ export const svg = (tag, attributes = {}, children = []) =>
 export const swatch = (colour) => html("span", { class: "swatch", style: `background: var(--${colour})` });
 
 /**
- * What makes an element act on a click, and on Enter.
+ * What makes an element act on a click, and on Enter or Space.
  * @param {() => void} act
  * @returns {Attributes}
  */
 export const pressable = (act) => ({
   tabindex: 0,
   click: act,
-  keydown: (event) => /** @type {KeyboardEvent} */ (event).key === "Enter" && act(),
+  keydown: (event) => {
+    if (!["Enter", " "].includes(/** @type {KeyboardEvent} */ (event).key)) return;
+    event.preventDefault();
+    act();
+  },
 });
+
+/** @type {(text: string, act: () => void) => HTMLElement} */
+export const link = (text, act) => html("button", { class: "link", click: act }, [text]);
+
+/** @param {(string | Node)[][]} facts Each is a term and then its contents. One with none is left out. */
+export function definitions(facts) {
+  const known = facts.filter((fact) => fact.length > 1);
+  const entries = known.flatMap(([term, ...rest]) => [html("dt", {}, [term]), html("dd", {}, rest)]);
+  return html("dl", {}, entries);
+}
+
+/** @param {string} path It may then break after each slash. */
+export const breakable = (path) => path.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
+
+/** @type {(count: number, noun: string) => string} */
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;

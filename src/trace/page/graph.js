@@ -1,7 +1,8 @@
 // Draws a plan from the top down. Each task has its stream and its time, and a region is a box around its own.
 
-import { byId, header, kernelOf, labelColours } from "./data.js";
+import { byId, header, kernelOf, labelColours, short } from "./data.js";
 import { duration, html, pressable, svg, whole } from "./format.js";
+import { withLabel } from "./search.js";
 
 const BOX = { width: 168, height: 34, gap: 14, rise: 24, padding: 12, title: 26 };
 const MOST_TASKS = 600;
@@ -11,13 +12,21 @@ const MOST_TASKS = 600;
  * @typedef {{ from: Place[], stream: number, x: number, y: number, width: number, height: number, shape?: SVGElement }} Place
  */
 
+/**
+ * Plans that differ only in their shapes, drawn as one. Each task has its label in each of them, and their total.
+ * @typedef {Outline & { totals: { labels: number[], count: number, time: number }[], time: number }} Drawing
+ */
+
 /** @type {(text: string, letters: number) => string} */
 const clipped = (text, letters) => (text.length > letters ? `${text.slice(0, letters - 1)}…` : text);
 
-/** @type {(graph: Outline, id: number, actions: Actions) => Place} */
+/** @param {Outline} graph */
+const hasStreams = (graph) => !header.devices[graph.device].name.startsWith("cpu");
+
+/** @type {(graph: Drawing, id: number, actions: Actions) => Place} */
 function drawTask(graph, id, actions) {
   const { label, stream } = graph.tasks[id];
-  const [{ name, path, kind, details }, kernel] = [header.labels[label], kernelOf.get(label)];
+  const [{ name, path, kind, details }, { labels, count, time }] = [header.labels[label], graph.totals[id]];
   const [place, hint] = [{ from: [], stream, x: 0, y: 0 }, svg("title", {}, [path ?? name])];
   if (kind === "region") {
     const inner = drawBlock(graph, id, actions);
@@ -30,22 +39,23 @@ function drawTask(graph, id, actions) {
     ]);
     return { ...place, width, height, shape };
   }
-  const longest = Math.max(...graph.tasks.map((task) => kernelOf.get(task.label)?.time ?? 0), 1);
-  const style = `--fill: var(--${labelColours[label]}); --part: ${4 + (26 * (kernel?.time ?? 0)) / longest}%`;
-  const took = kernel ? `${duration(kernel.time)}${kernel.count > 1 ? ` in ${whole(kernel.count)}` : ""}` : "never ran";
-  const press = pressable(() => actions.highlight(path ?? name, (_, other) => other === label));
+  const longest = Math.max(...graph.totals.map((total) => total.time), 1);
+  const style = `--fill: var(--${labelColours[label]}); --part: ${4 + (26 * time) / longest}%`;
+  const took = count > 0 ? `${duration(time)}${count > 1 ? ` in ${whole(count)}` : ""}` : "never ran";
+  const isOwn = (/** @type {Label} */ _, /** @type {number} */ other) => labels.includes(other);
+  const press = pressable(() => actions.highlight(path ?? name, withLabel(isOwn)));
   const shape = svg("g", { class: "task", style, ...press }, [
     hint,
     svg("rect", { width: BOX.width, height: BOX.height, rx: 6 }),
     svg("text", { class: "name", x: 9, y: 14.5 }, [clipped(name, 24)]),
-    svg("text", { x: 9, y: 27.5 }, [`${graph.device === 0 ? "cpu" : `stream ${stream}`} · ${took}`]),
+    svg("text", { x: 9, y: 27.5 }, [`${hasStreams(graph) ? `stream ${stream}` : "cpu"} · ${took}`]),
   ]);
   return { ...place, width: BOX.width, height: BOX.height, shape };
 }
 
 /**
  * Puts each of a region's tasks in the layer below the last that it depends on.
- * @type {(graph: Outline, region: number | null, actions: Actions) => Place[][]}
+ * @type {(graph: Drawing, region: number | null, actions: Actions) => Place[][]}
  */
 function layersOf(graph, region, actions) {
   /** @type {Place[][]} */
@@ -105,7 +115,7 @@ function drawEdge(above, place) {
   });
 }
 
-/** @type {(graph: Outline, region: number | null, actions: Actions) => { width: number, height: number, shapes: SVGElement[] }} */
+/** @type {(graph: Drawing, region: number | null, actions: Actions) => { width: number, height: number, shapes: SVGElement[] }} */
 function drawBlock(graph, region, actions) {
   const layers = layersOf(graph, region, actions);
   let top = 0;
@@ -125,7 +135,7 @@ function drawBlock(graph, region, actions) {
   return { width, height: Math.max(top - BOX.rise, 0), shapes };
 }
 
-/** @type {(graph: Outline, actions: Actions) => Element} */
+/** @type {(graph: Drawing, actions: Actions) => Element} */
 function drawGraph(graph, actions) {
   if (graph.tasks.length > MOST_TASKS) {
     return html("p", {}, [`Its ${whole(graph.tasks.length)} tasks are too many to draw. Try fitgraph plan --dot.`]);
@@ -139,20 +149,50 @@ function drawGraph(graph, actions) {
   ]);
 }
 
+/** @returns {Drawing[]} The one that took longest comes first. */
+function drawings() {
+  /** @param {Outline} graph */
+  const form = ({ name, device, tasks }) =>
+    JSON.stringify([name, device, tasks.map(({ label, within }) => [header.labels[label].path, within])]);
+  const merged = [...Map.groupBy(header.graphs, form).values()].map((graphs) => {
+    const totals = graphs[0].tasks.map((_, id) => {
+      const labels = [...new Set(graphs.map(({ tasks }) => tasks[id].label))];
+      const kernels = labels.flatMap((label) => kernelOf.get(label) ?? []);
+      const total = (/** @type {"count" | "time"} */ key) => kernels.reduce((sum, kernel) => sum + kernel[key], 0);
+      return { labels, count: total("count"), time: total("time") };
+    });
+    return { ...graphs[0], totals, time: totals.reduce((sum, { time }) => sum + time, 0) };
+  });
+  return merged.sort((a, b) => b.time - a.time);
+}
+
+/**
+ * Its name, with what tells it from others of that name: its device, a number, and its longest step of those that only it has.
+ * @type {(graph: Drawing, all: Drawing[]) => string}
+ */
+function tabName(graph, all) {
+  const namesakes = all.filter(({ name }) => name === graph.name);
+  const others = namesakes.filter((other) => other !== graph && other.device === graph.device);
+  const place = namesakes.length > others.length + 1 ? ` on ${short(header.devices[graph.device].name)}` : "";
+  if (others.length === 0) return graph.name + place;
+  const paths = new Set(others.flatMap(({ tasks }) => tasks.map(({ label }) => header.labels[label].path)));
+  const own = graph.tasks.flatMap(({ label }, id) => (paths.has(header.labels[label].path) ? [] : [id]));
+  const [longest] = own.sort((a, b) => graph.totals[b].time - graph.totals[a].time);
+  const step = longest === undefined ? "" : `, with ${header.labels[graph.tasks[longest].label].name}`;
+  const number = 1 + others.filter((other) => all.indexOf(other) < all.indexOf(graph)).length;
+  return `${graph.name} ${number}${place}${step}`;
+}
+
 /** @param {Actions} actions */
 export function showGraphs(actions) {
-  const timeOf = (/** @type {Outline} */ { tasks }) =>
-    tasks.reduce((sum, task) => sum + (kernelOf.get(task.label)?.time ?? 0), 0);
-  const graphs = header.graphs.toSorted((a, b) => timeOf(b) - timeOf(a));
-  const buttons = graphs.map((graph, i) => {
-    const click = () => {
-      buttons.forEach((button, j) => (button.ariaPressed = String(i === j)));
-      const note = graph.device === 0 ? "" : " A dashed edge crosses streams.";
-      byId("placement").textContent = `Placed on ${header.devices[graph.device].name}: ${graph.reason}.${note}`;
-      byId("graph").replaceChildren(drawGraph(graph, actions));
-    };
-    return html("button", { click }, [graph.name]);
-  });
-  buttons.forEach((button) => byId("graphs").append(button));
-  buttons[0]?.click();
+  const [graphs, choice] = [drawings(), /** @type {HTMLSelectElement} */ (byId("graphs"))];
+  const show = () => {
+    const graph = graphs[choice.selectedIndex];
+    const note = hasStreams(graph) ? " A dashed edge crosses streams." : "";
+    byId("placement").textContent = `Placed on ${header.devices[graph.device].name}: ${graph.reason}.${note}`;
+    byId("graph").replaceChildren(drawGraph(graph, actions));
+  };
+  graphs.forEach((graph) => choice.append(html("option", {}, [`${tabName(graph, graphs)} · ${duration(graph.time)}`])));
+  choice.onchange = show;
+  if (graphs.length > 0) show();
 }

@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 use super::{Analysis, Header, Sample, Span, Trace, critical, idle};
 
 /// The page's scripts, each after those that it imports. They are joined into one module, so no two share a name.
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 15] = [
     include_str!("data.js"),
     include_str!("format.js"),
     include_str!("rows.js"),
     include_str!("paint.js"),
+    include_str!("search.js"),
     include_str!("timeline.js"),
+    include_str!("pointer.js"),
+    include_str!("keys.js"),
     include_str!("details.js"),
+    include_str!("failure.js"),
+    include_str!("table.js"),
     include_str!("tables.js"),
     include_str!("curves.js"),
     include_str!("graph.js"),
@@ -44,7 +49,7 @@ struct Findings {
     path: Vec<u64>,
     /// For each device that ran nodes, the start, length and cause of each idle stretch, one after another.
     idle: Vec<(u32, Vec<u64>)>,
-    causes: [&'static str; 6],
+    causes: [&'static str; 7],
 }
 
 pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
@@ -62,8 +67,9 @@ pub(super) fn write(trace: &Trace, mut out: impl Write) -> io::Result<()> {
         idle: trace.working_devices().map(idle).collect(),
         causes: idle::CAUSES,
     };
-    let lines = SCRIPTS.iter().flat_map(|script| script.split_inclusive('\n'));
-    let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
+    // A script's imports are one paragraph.
+    let paragraphs = SCRIPTS.iter().flat_map(|script| script.split_inclusive("\n\n"));
+    let script: String = paragraphs.filter(|paragraph| !paragraph.starts_with("import ")).collect();
     let html = include_str!("index.html")
         .replace("<!-- style -->", concat!("<style>\n", include_str!("style.css"), "</style>"));
     let (before, after) = html.split_once("<!-- scripts -->").expect("the page has a place for its scripts");

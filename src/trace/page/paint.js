@@ -1,18 +1,21 @@
 // Paints the timeline. The work for a row follows its width in pixels, and not its number of spans.
 
-import { causes, header, labelColours, nameOf, spans } from "./data.js";
+import { byId, causes, header, labelColours, nameOf, spans } from "./data.js";
 import { bytes, html, instant } from "./format.js";
 import { firstAbove, folded, pathStrip, rowOfLane, rows } from "./rows.js";
 
-/** The width of the rows' names, as in style.css, and the height of the axis. */
-export const [GUTTER, AXIS] = [150, 22];
+/** The height of the axis. */
+export const AXIS = 22;
+
+/** The width of the rows' names, which style.css sets by leaving room beside the overview. */
+export const gutter = () => parseFloat(getComputedStyle(byId("overview")).marginLeft);
 
 /** @typedef {{ pen: CanvasRenderingContext2D, left: number, width: number, from: number, scale: number }} Frame */
 
 /** @type {Record<string, string | undefined>} For text on the paler colours. */
 const INKS = { band: "text", wait: "quiet", host: "host-ink" };
 
-/** @type {Map<string, { css: string, pixel: number }>} */
+/** @type {Map<string, { css: string, channels: number[], pixel: number }>} */
 const shades = new Map();
 
 // Every strip passes through these, since new ones for each would keep the garbage collector busy.
@@ -30,8 +33,8 @@ function shade(colour) {
   if (!known) {
     const probe = document.body.appendChild(html("i", { style: `color: var(--${colour})` }));
     const css = getComputedStyle(probe).color;
-    const [red, green, blue] = (css.match(/\d+/g) ?? []).map(Number);
-    known = { css, pixel: new Uint32Array(Uint8Array.of(red, green, blue, 255).buffer)[0] };
+    const channels = (css.match(/\d+/g) ?? []).slice(0, 3).map(Number);
+    known = { css, channels, pixel: new Uint32Array(Uint8Array.of(...channels, 255).buffer)[0] };
     shades.set(colour, known);
     probe.remove();
   }
@@ -76,11 +79,35 @@ function nameSpan(frame, id, colour, x, y, room) {
 }
 
 /**
+ * Gives each pixel of idle time its causes' colours in proportion, and leaves it as clear as the device was busy.
+ * @type {(strip: Strip, totals: Float64Array[], from: number, scale: number) => void}
+ */
+function blend({ starts, ends, ids }, totals, from, scale) {
+  const colours = causes.map((cause) => shade(cause).channels);
+  const [passed, sums] = [causes.map(() => 0), [0, 0, 0]];
+  for (let column = -1, i = 0; column < image.width; column++) {
+    const time = from + (column + 1) / scale;
+    let idle = 0;
+    i = firstAbove(ends, time, i);
+    sums.fill(0);
+    for (let cause = 0; cause < causes.length; cause++) {
+      const total = totals[cause][i] + (ids[i] === ~cause ? Math.max(time - starts[i], 0) : 0);
+      const part = (total - passed[cause]) * scale;
+      for (let j = 0; j < 3; j++) sums[j] += part * colours[cause][j];
+      [passed[cause], idle] = [total, idle + part];
+    }
+    if (column < 0) continue;
+    for (let j = 0; j < 3; j++) image.data[4 * column + j] = sums[j] / idle;
+    image.data[4 * column + 3] = 255 * idle;
+  }
+}
+
+/**
  * Spans become a line of pixels, which is then stretched: one call, where thousands of boxes would miss the frame.
  * @type {(frame: Frame, strip: Strip, top: number, height: number) => void}
  */
-function paintStrip(frame, { starts, ends, ids }, top, height) {
-  const [{ pen, left, width, from }, ratio] = [frame, devicePixelRatio];
+function paintStrip(frame, strip, top, height) {
+  const [{ pen, left, width, from }, { starts, ends, ids, totals }, ratio] = [frame, strip, devicePixelRatio];
   const [columns, scale] = [Math.max(Math.ceil((width - left) * ratio), 1), frame.scale * ratio];
   if (line.width !== columns) [line.width, image] = [columns, new ImageData(columns, 1)];
   const pixels = new Uint32Array(image.data.buffer).fill(0);
@@ -97,6 +124,7 @@ function paintStrip(frame, { starts, ends, ids }, top, height) {
     // Whatever else ends within the same pixel could not be seen.
     i = firstAbove(ends, from + (first + wide) / scale, i + 1);
   }
+  if (totals) blend(strip, totals, from, scale);
   line.getContext("2d")?.putImageData(image, 0, 0);
   pen.imageSmoothingEnabled = false;
   pen.drawImage(line, left, top, columns / ratio, height);
@@ -164,14 +192,16 @@ function paintSelection(frame, id, offset) {
 
 /** @type {(canvas: HTMLCanvasElement, view: View, scrolled: number) => void} */
 export function paintLanes(canvas, view, scrolled) {
-  const [frame, height, offset] = [begin(canvas, GUTTER, view.from, view.to), canvas.clientHeight, AXIS - scrolled];
-  const { pen, width } = frame;
+  const [frame, height, offset] = [begin(canvas, gutter(), view.from, view.to), canvas.clientHeight, AXIS - scrolled];
+  const { pen, left, width } = frame;
+  const indent = Math.round(left / 6);
   paintAxis(frame, height);
   pen.clip(new Path2D(`M0 ${AXIS}H${width}V${height}H0z`));
   rows.forEach((row, i) => {
     const top = offset + (row.top ?? Infinity);
     if (top > height || top + row.height < AXIS) return;
     const [middle, inner] = [top + row.height / 2 + 0.5, row.height - 4];
+    if (row === view.cursor) box(frame, "band", 0, top, left - 2, row.height);
     if (row.strip) {
       pen.globalAlpha = view.searching ? 0.18 : 1;
       paintStrip(frame, row.strip, top + 2, inner);
@@ -180,16 +210,16 @@ export function paintLanes(canvas, view, scrolled) {
     } else if (row.samples) {
       paintCounter(frame, row.samples, top + 2, inner);
     } else {
-      box(frame, "stripe", 0, top + 2, width, inner);
+      box(frame, row === view.cursor ? "band" : "stripe", 0, top + 2, width, inner);
       pen.save();
       pen.font = `600 ${pen.font}`;
       caption(frame, "text", `${folded.has(row.group) ? "▸" : "▾"}  ${row.name}`, 10, middle, width);
       pen.restore();
       return;
     }
-    if (row.name !== rows[i - 1].name) caption(frame, "quiet", row.name, 24, middle, GUTTER - 30);
+    if (row.name !== rows[i - 1].name) caption(frame, "quiet", row.name, indent, middle, left - indent - 6);
   });
-  pen.clip(new Path2D(`M${GUTTER - 2} 0H${width}V${height}H${GUTTER - 2}z`));
+  pen.clip(new Path2D(`M${left - 2} 0H${width}V${height}H${left - 2}z`));
   if (view.selected !== null) paintSelection(frame, view.selected, offset);
 }
 

@@ -1,6 +1,6 @@
 // Sorts the trace into the timeline's rows.
 
-import { counters, findings, header, spans } from "./data.js";
+import { causes, counters, findings, header, spans } from "./data.js";
 
 const [HEADING_HEIGHT, LANE_HEIGHT, COUNTER_HEIGHT] = [24, 20, 24];
 
@@ -38,6 +38,18 @@ export function firstAbove(values, limit, low = 0) {
   return low;
 }
 
+/** @param {number[]} flat As for `unflatten`, with causes. */
+function idleStrip(flat) {
+  const strip = unflatten(flat, (cause) => ~cause);
+  const { starts, ends, ids } = strip;
+  const totals = causes.map((_, cause) => {
+    const before = new Float64Array(ids.length + 1);
+    ids.forEach((id, i) => (before[i + 1] = before[i] + (~id === cause ? ends[i] - starts[i] : 0)));
+    return before;
+  });
+  return { ...strip, totals };
+}
+
 export const pathStrip = unflatten(findings.path, (span) => span);
 
 export const inOrder = spans.map((_, id) => id).sort((a, b) => spans[a][2] - spans[b][2] || spans[a][3] - spans[b][3]);
@@ -60,7 +72,7 @@ function groupOf(device) {
   });
   if (device === null) add("critical path", LANE_HEIGHT, { strip: pathStrip });
   for (const [, flat] of findings.idle.filter(([owner]) => owner === device)) {
-    add("idle, by cause", LANE_HEIGHT, { strip: unflatten(flat, (cause) => ~cause) });
+    add("idle, by cause", LANE_HEIGHT, { strip: idleStrip(flat) });
   }
   for (const [id, samples] of counters) {
     const label = header.labels[id];
@@ -77,11 +89,14 @@ export const rowOfLane = new Map(rows.map((row) => [row.lane, row]));
 /** @type {Set<string>} */
 export const folded = new Set();
 
+/** @param {Row} row */
+export const isHeading = (row) => !row.strip && !row.samples;
+
 /** Gives each row its top, and returns the height of them all. */
 export function stackRows() {
   let height = 0;
   for (const row of rows) {
-    row.top = folded.has(row.group) && (row.strip || row.samples) ? null : height;
+    row.top = folded.has(row.group) && !isHeading(row) ? null : height;
     height += row.top === null ? 0 : row.height;
   }
   return height;
@@ -89,7 +104,7 @@ export function stackRows() {
 
 /**
  * Notes in each row the spans that a search has found.
- * @param {(id: number) => boolean} isFound
+ * @param {Filter} isFound
  */
 export function markFound(isFound) {
   for (const row of rows) {

@@ -6,6 +6,7 @@ interface Label {
   kind: string;
   op: string | null;
   device: number;
+  devices?: number[];
   flops: number;
   bytes: number;
   details: [string, string][];
@@ -25,6 +26,18 @@ interface Sample {
   label: number;
   time: number;
   value: number;
+  within?: number;
+}
+
+interface Effort {
+  name: string;
+  time: number;
+  steps: number;
+  restarts: number;
+  refits: number;
+  outcome: string | null;
+  has_failed: boolean;
+  batch: number | null;
 }
 
 interface Task {
@@ -48,6 +61,7 @@ interface Trace {
     lanes: { device: number | null; name: string }[];
     labels: Label[];
     graphs: Outline[];
+    efforts?: Effort[];
   };
   spans: Span[];
   samples: Sample[];
@@ -58,6 +72,27 @@ interface Share {
   kind: string;
   count: number;
   time: number;
+  own: number;
+}
+
+type Idle = { device: string; waited_for: string | null } & Record<string, number>;
+
+interface Crossing {
+  from: string;
+  to: string;
+  count: number;
+  bytes: number;
+  time: number;
+  copies: string[];
+}
+
+interface Failure {
+  cause: string;
+  node: string | null;
+  problem: string | null;
+  bands: string[];
+  ridges: number[];
+  span: number | null;
 }
 
 interface Kernel {
@@ -77,10 +112,13 @@ interface Findings {
     title: string;
     verdict: string;
     warnings: string[];
+    failure: Failure | null;
     critical_path: Share[];
-    idle: ({ device: string } & Record<string, number>)[];
+    idle: Idle[];
     kernels: Kernel[];
     transfers: Kernel[];
+    crossings: Crossing[];
+    traits: Effort[];
     iterations: Share[];
   };
   path: number[];
@@ -94,6 +132,8 @@ interface Strip {
   ends: number[];
   /** A span's index or, for idle time, the bitwise complement of its cause's. */
   ids: number[];
+  /** For idle time, by cause, the total before each stretch and after the last. */
+  totals?: Float64Array[];
 }
 
 /** A row of the timeline. A group's heading has neither a strip nor samples. */
@@ -116,14 +156,26 @@ interface View {
   to: number;
   selected: number | null;
   searching: boolean;
+  /** The row that the keys act on. */
+  cursor: Row | null;
+}
+
+/** Whether a span is wanted. */
+type Filter = (id: number) => boolean;
+
+/** A column of a table. It sorts by `key`, and shows `cell`. */
+interface Column<T> {
+  name: string;
+  key(item: T): number | string;
+  cell(item: T): (string | Node)[];
 }
 
 /** What the rest of the page can ask of the timeline. */
 interface Actions {
   /** Selects a span, and brings it into view. */
   reveal(id: number): void;
-  /** Highlights the spans of these labels, which the search box then calls `text`, and goes to the longest. */
-  highlight(text: string, isWanted: (label: Label, id: number) => boolean): void;
+  /** Highlights some spans, which the search box then calls `text`, and goes to the longest. */
+  highlight(text: string, isWanted: Filter): void;
   /** Centres on a time. */
   goTo(time: number): void;
 }

@@ -45,6 +45,20 @@ fn a_scan_skips_rare_traits_and_adjusts_its_p_values() {
     );
     assert_eq!(folder.run("scan;@all.csv;--exposure;centre").0, 0);
     folder.refuses("scan;@all.csv;--exposure;psr", "did you mean `prs`");
+
+    // As a spreadsheet saves it in much of Europe.
+    let text = fs::read_to_string(folder.path("all.csv")).unwrap();
+    let mut resaved =
+        csv::WriterBuilder::new().delimiter(b';').from_path(folder.path("resaved.csv")).unwrap();
+    for record in csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).records() {
+        let respelt = |field: &str| field.replace('.', ",").replace("converged", "Converged");
+        resaved.write_record(record.unwrap().iter().map(respelt)).unwrap();
+    }
+    drop(resaved);
+    assert_eq!(folder.run("scan;@resaved.csv;--exposure;prs;--out;@again.csv").0, 0);
+    assert_eq!(table(&folder.path("again.csv")), scan);
+    fs::write(folder.path("odd.csv"), text.replacen(",converged,", ",done,", 1)).unwrap();
+    folder.refuses("scan;@odd.csv;--exposure;prs", "`done`");
 }
 
 #[test]

@@ -88,7 +88,7 @@ impl Context {
         raw.bind_to_thread().map_err(fault("entering its context"))?;
         let (mark, modules, handles, spare_memory, spare_pinned) = Default::default();
         let name = super::name(place, &raw.name().map_err(fault("reading its name"))?);
-        let traced_as = recorder.log().map_or(0, |mut log| log.gpu(name));
+        let traced_as = recorder.log().map_or(0, |mut log| log.device(name));
         let active = Instant::now().into();
         Ok(Self {
             raw,

@@ -69,7 +69,7 @@ pub(crate) struct Event(#[expect(dead_code, reason = "it is only dropped")] Hand
 impl Context {
     pub fn new(place: [usize; 2], _: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
         let card = Card::find(place[0])?.open(Call::Start)?;
-        let traced_as = recorder.log().map_or(0, |mut log| log.gpu(name(place, Card::MODEL)));
+        let traced_as = recorder.log().map_or(0, |mut log| log.device(name(place, Card::MODEL)));
         Ok(Self { card, is_new: true, active: Instant::now().into(), recorder, traced_as })
     }
 

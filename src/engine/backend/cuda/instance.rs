@@ -223,7 +223,7 @@ impl Instance {
         }
         report.running = started.elapsed();
         self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
-            Outputs::from_arena(plan, results, kept, report)
+            Outputs::from_arena(plan, results, kept, report, &context.recorder)
         })
     }
 

@@ -28,7 +28,7 @@ use crate::{
     },
     engine::{
         Engine, Executor, Inputs, Outputs, Report, lock,
-        profile::tape::{Tape, Traced},
+        profile::tape::{Tape, Traced, Values},
     },
     graph::Role,
     plan::Plan,
@@ -134,10 +134,11 @@ impl Pool {
         inputs: Inputs,
         mut report: Report,
         mut control: Control,
+        values: Values,
     ) -> Result<Outputs> {
         let permit = pool.permits.clone().acquire_owned().await;
         let shared = pool.clone();
-        control.tape = Tape::begin(pool.traced.as_ref()).await;
+        control.tape = Tape::begin(pool.traced.as_ref(), values).await;
         let run = async move |context: &Context| {
             let _permit = permit;
             let mut loan = Loan { pool: &shared, instance: None, control };

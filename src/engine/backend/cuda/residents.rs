@@ -77,8 +77,12 @@ fn upload(
     let device = context.traced_as;
     let bytes = parts.iter().map(|(_, bytes)| bytes.len()).sum();
     let _copy = context.recorder.open(|| {
-        let label =
-            Label { device, bytes: bytes as u64, ..Label::new(Kind::Transfer, format!("upload {name}")) };
+        let label = Label {
+            device,
+            devices: vec![0, device],
+            bytes: bytes as u64,
+            ..Label::new(Kind::Transfer, format!("upload {name}"))
+        };
         (Lane { device: Some(device), name: "uploads".into() }, label)
     });
     parts.iter().try_for_each(|(offset, bytes)| stream.upload(to, *offset, bytes)).map(|()| bytes)

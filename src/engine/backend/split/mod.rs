@@ -64,7 +64,7 @@ impl Runner {
             let plan = &*self.plan;
             let mut slot = self.workers.lock().await;
             let started = Instant::now();
-            let _band = tape::program_band(engine.recorder(), "run", &plan.name);
+            let _band = tape::program_band(engine.recorder(), "run", &plan.name, &report.devices);
             let mut workers = match slot.take() {
                 Some(workers) => workers,
                 None => Workers::new(engine, plan, split(plan), &inputs, &mut report).await?,
@@ -75,7 +75,7 @@ impl Runner {
             run.phases(&split(plan).phases.body, &mut report).await?;
             let (results, kept) = run.end(started, &mut report).await?;
             *slot = Some(workers);
-            Outputs::collect(plan, |id| results[&id].clone(), kept, report)
+            Outputs::collect(plan, |id| results[&id].clone(), kept, report, engine.recorder())
         })
     }
 }

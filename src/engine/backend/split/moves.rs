@@ -64,8 +64,15 @@ impl Run<'_> {
     ) -> Result<()> {
         let payload = |&id: &usize| {
             let buffer = &self.plan.buffers[id];
-            let load =
-                || Some(Payload::whole(&buffer.name, self.loads.get(&(id, to))?.clone(), &buffer.layout));
+            let load = || {
+                let home = self.loads.get(&(id, to))?;
+                let device = if let Home::Device(memory) = home {
+                    self.engine.recorder().device(&memory.gpu.name())
+                } else {
+                    0
+                };
+                Some(Payload { device, ..Payload::whole(&buffer.name, home.clone(), &buffer.layout) })
+            };
             Some((from.map(|from| self.at(from, id)).or_else(load)?, self.workers.sites[to].buffer(id)))
         };
         let destination = &self.workers.sites[to].transfer;
@@ -77,9 +84,16 @@ impl Run<'_> {
         };
         let (read, direct): (Vec<_>, Vec<_>) = buffers.iter().filter_map(payload).partition(needs_reading);
         let (read, stores): (Vec<_>, Vec<_>) = read.into_iter().unzip();
-        let names = Vec::from_iter(read.iter().map(|payload| payload.name.clone()));
+        // What is read from a GPU has then crossed to the host already.
+        let source =
+            |payload: &Payload| if matches!(payload.from, Home::Cell(_)) { payload.device } else { 0 };
+        let names = Vec::from_iter(read.iter().map(|payload| (payload.name.clone(), source(payload))));
         let values = self.workers.sites[from.unwrap_or(0)].transfer.fetch(read, report).await?;
-        let read = names.iter().zip(values).map(|(name, value)| Payload::of(name, value)).zip(stores);
+        let read = names
+            .iter()
+            .zip(values)
+            .map(|(&(ref name, device), value)| Payload { device, ..Payload::of(name, value) })
+            .zip(stores);
         destination.deliver(read.chain(direct).collect(), report).await
     }
 }

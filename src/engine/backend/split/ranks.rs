@@ -58,6 +58,7 @@ impl Run<'_> {
                     [stage, self.split.phases.stages.len() + stage],
                     place(row, 0, false),
                     parts.collect(),
+                    rank + 1 == ranks.count(),
                     report,
                 )
                 .await?;

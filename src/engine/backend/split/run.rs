@@ -13,6 +13,7 @@ use crate::{
         backend::control::Watcher,
         inputs::{Cell, Home},
         lock,
+        profile::tape::Values,
     },
     graph::{Role, Trips},
     plan::{
@@ -155,7 +156,7 @@ impl<'a> Run<'a> {
         };
         let changes =
             self.workers.sites[self.split.phases.segments[index].site].changes(&self.split.segments[index]);
-        report.add(program.start(changes, self.watcher.clone().map(relay)).await?.report());
+        report.add(program.start(changes, self.watcher.clone().map(relay), Values::Whole).await?.report());
         Ok(())
     }
 
@@ -166,13 +167,13 @@ impl<'a> Run<'a> {
     /// A site's store of a buffer.
     pub fn at(&self, site: usize, id: usize) -> Payload {
         let buffer = &self.plan.buffers[id];
-        Payload::whole(&buffer.name, self.workers.sites[site].buffer(id), &buffer.layout)
+        self.workers.sites[site].payload(id, &buffer.name, &buffer.layout)
     }
 
     /// What a tile's worker has of a buffer.
     pub fn worked(&self, id: usize, tile: usize) -> Payload {
-        let store = self.workers.holders[self.split.tiling.worker(tile)].buffer(id);
-        Payload::whole(&self.plan.buffers[id].name, store, &self.split.in_tile(self.plan, id, tile))
+        let holder = &self.workers.holders[self.split.tiling.worker(tile)];
+        holder.payload(id, &self.plan.buffers[id].name, &self.split.in_tile(self.plan, id, tile))
     }
 }
 

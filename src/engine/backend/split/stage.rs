@@ -8,7 +8,7 @@ use ndarray::array;
 use super::{run::Run, transfer::Payload};
 use crate::{
     Error, Report, Result, Value,
-    engine::inputs::Home,
+    engine::{inputs::Home, profile::tape::Values},
     plan::split::{Cut, Store, groups_in, local_starts, place_layout},
     value::window::Window,
 };
@@ -30,8 +30,10 @@ impl Run<'_> {
             report.add(&working.next().await.expect("each tile is started before its turn")?);
             let worker = &self.workers.holders[tiling.worker(tile)];
             let place = Payload::whole("place", worker.stores[&Store::Place].clone(), &place_layout());
-            self.merge([index; 2], place, self.sums(index).map(|id| self.worked(id, tile)).collect(), report)
-                .await?;
+            let place = Payload { device: worker.transfer.traced_as(), ..place };
+            let parts = self.sums(index).map(|id| self.worked(id, tile)).collect();
+            let is_last = tile + 1 == tiling.tiles.len() && self.engine.ranks().count() == 1;
+            self.merge([index; 2], place, parts, is_last, report).await?;
             if tile + tiling.workers.len() < tiling.tiles.len() {
                 working.push_back(self.work(index, tile + tiling.workers.len()));
             }
@@ -50,6 +52,7 @@ impl Run<'_> {
         [stage, piece]: [usize; 2],
         place: Payload,
         parts: Vec<Payload>,
+        is_last: bool,
         report: &mut Report,
     ) -> Result<()> {
         if !parts.is_empty() {
@@ -60,9 +63,9 @@ impl Run<'_> {
                 .chain([Store::Place])
                 .map(|store| leader.stores[&store].clone());
             leader.transfer.deliver(parts.into_iter().chain([place]).zip(stores).collect(), report).await?;
-            report.add(
-                self.workers.merges[piece].run(leader.changes(&self.split.merges[piece])).await?.report(),
-            );
+            let changes = leader.changes(&self.split.merges[piece]);
+            let values = if is_last { Values::Whole } else { Values::Partial };
+            report.add(self.workers.merges[piece].start(changes, None, values).await?.report());
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::{
         inputs::{Cell, Home},
         lock,
     },
-    trace::{Band, Kind, Label, Lane},
+    trace::{Band, Kind, Label, Lane, Recorder},
     value::{
         Layout,
         window::{Window, parts},
@@ -23,12 +23,21 @@ pub struct Payload {
     /// The layout of what lies there.
     pub layout: Layout,
     pub window: Option<Window>,
+    /// In a trace, the device that it comes from.
+    pub device: u32,
+}
+
+/// In a trace, the device of a [`Transfer`], and its number among that device's.
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub device: u32,
+    pub number: usize,
 }
 
 /// Copies into and out of one device's stores. On a GPU it has a stream of its own, so that several can work.
 #[derive(Clone)]
 pub enum Transfer {
-    Cpu(Engine),
+    Cpu(Engine, Port),
     Gpu(Arc<Owned<CopyStreams>>),
 }
 
@@ -37,7 +46,7 @@ pub struct CopyStreams {
     /// The stream that a device's transfers share, so that their tiles arrive in turn and not all at the end.
     uploads: Arc<Stream>,
     uploaded: Event,
-    number: usize,
+    port: Port,
     /// Its copies take turns, as its stream has them, so that each has its own stretch of a trace.
     turn: tokio::sync::Mutex<()>,
     /// The memory that results come back through, which takes far longer to pin than to fill.
@@ -52,11 +61,17 @@ pub struct Staged {
 
 impl Payload {
     pub fn whole(name: &str, from: Home, layout: &Layout) -> Self {
-        Self { name: name.into(), from, layout: layout.clone(), window: None }
+        Self { name: name.into(), from, layout: layout.clone(), window: None, device: 0 }
     }
 
     pub fn of(name: &str, value: Value) -> Self {
-        Self { name: name.into(), layout: value.layout(), from: Home::Unplaced(value), window: None }
+        Self {
+            name: name.into(),
+            layout: value.layout(),
+            from: Home::Unplaced(value),
+            window: None,
+            device: 0,
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -103,9 +118,9 @@ impl Transfer {
         engine: &Engine,
         gpu: Option<Arc<Gpu>>,
         beside: Option<&Self>,
-        number: usize,
+        port: Port,
     ) -> Result<Self> {
-        let Some(gpu) = gpu else { return Ok(Self::Cpu(engine.clone())) };
+        let Some(gpu) = gpu else { return Ok(Self::Cpu(engine.clone(), port)) };
         let uploads =
             if let Some(Self::Gpu(streams)) = beside { Some(streams.uploads.clone()) } else { None };
         let streams = gpu.run(async move |context: &Context| {
@@ -115,7 +130,7 @@ impl Transfer {
                 stream: Stream::new(context)?,
                 uploads,
                 uploaded: Event::new(context)?,
-                number,
+                port,
                 turn,
                 spare,
             })
@@ -126,6 +141,13 @@ impl Transfer {
 
     pub fn gpu(&self) -> Option<Arc<Gpu>> {
         if let Self::Gpu(streams) = self { Some(streams.gpu.clone()) } else { None }
+    }
+
+    pub fn traced_as(&self) -> u32 {
+        match self {
+            Self::Cpu(_, port) => port.device,
+            Self::Gpu(streams) => streams.port.device,
+        }
     }
 
     /// Stores of these sizes in bytes.
@@ -152,8 +174,12 @@ impl Transfer {
     pub async fn deliver(&self, mut loads: Vec<(Payload, Home)>, report: &mut Report) -> Result<()> {
         match self {
             _ if loads.is_empty() => {}
-            Self::Cpu(engine) => {
+            Self::Cpu(engine, port) => {
+                let (recorder, port) = (engine.recorder().clone(), *port);
                 let deliver = move || {
+                    let arrivals =
+                        loads.iter().map(|load| &load.0).filter(|payload| payload.device != port.device);
+                    let _span = port.trace(&recorder, port.device, arrivals);
                     for (payload, to) in loads {
                         let value = payload
                             .on_host()
@@ -213,7 +239,7 @@ impl Transfer {
     pub async fn paste(&self, staged: Staged, places: Vec<(Cell, Window)>) -> Result<()> {
         match self {
             _ if places.is_empty() => Ok(()),
-            Self::Cpu(engine) => {
+            Self::Cpu(engine, _) => {
                 let paste = move || {
                     for (store, (cell, window)) in staged.stores.iter().zip(places) {
                         lock(&cell)
@@ -260,28 +286,39 @@ fn places(stores: &[Payload]) -> impl Iterator<Item = std::ops::Range<usize>> {
     })
 }
 
-impl Owned<CopyStreams> {
-    /// Records some copies under the name of the largest, until this is dropped.
+impl Port {
+    /// Records any copies `to` a device under the name of the largest, until this is dropped.
     fn trace<'a>(
-        &self,
-        context: &Context,
-        verb: &str,
+        self,
+        recorder: &Recorder,
+        to: u32,
         payloads: impl Iterator<Item = &'a Payload> + Clone,
-    ) -> Band {
-        context.recorder.open(|| {
-            let device = context.traced_as;
-            let largest = payloads.clone().max_by_key(|payload| payload.bytes()).expect("there are copies");
-            let bytes = payloads.map(|payload| payload.bytes() as u64).sum();
-            let label = Label::new(Kind::Transfer, format!("{verb} {}", largest.name));
-            (
-                Lane { device: Some(device), name: format!("copies {}", self.number) },
-                Label { device, bytes, ..label },
-            )
-        })
+    ) -> Option<Band> {
+        let largest = payloads.clone().max_by_key(|payload| payload.bytes())?;
+        Some(recorder.open(|| {
+            let Self { device, number } = self;
+            let verb = if to == device { "bring" } else { "read" };
+            let names = Vec::from_iter(
+                payloads.clone().map(|payload| format!("{}: {}", payload.name, payload.layout)),
+            );
+            let label = Label {
+                device,
+                devices: vec![largest.device, to],
+                bytes: payloads.map(|payload| payload.bytes() as u64).sum(),
+                details: vec![("Buffers".into(), names.join("\n"))],
+                ..Label::new(
+                    Kind::Transfer,
+                    format!("{verb} {}", largest.name.rsplit('/').next().unwrap_or_default()),
+                )
+            };
+            (Lane { device: Some(device), name: format!("copies {number}") }, label)
+        }))
     }
+}
 
+impl Owned<CopyStreams> {
     async fn stage(&self, context: &Context, stores: Vec<Payload>) -> Result<Staged> {
-        let _span = self.trace(context, "read", stores.iter());
+        let _span = self.port.trace(&context.recorder, 0, stores.iter());
         let bytes = places(&stores).last().map_or(0, |last| last.end);
         let spare = lock(&self.spare).take().filter(|(size, _)| *size >= bytes);
         let (size, pinned) =
@@ -316,7 +353,7 @@ impl Owned<CopyStreams> {
 
     async fn deliver(&self, context: &Context, loads: Vec<(Payload, Home)>) -> Result<Report> {
         let mut report = Report { host_syncs: 1, ..Report::default() };
-        let _span = self.trace(context, "bring", loads.iter().map(|load| &load.0));
+        let _span = self.port.trace(&context.recorder, self.port.device, loads.iter().map(|load| &load.0));
         for (payload, to) in &loads {
             if let Some((value, window)) = payload.on_host() {
                 parts(&value, window)

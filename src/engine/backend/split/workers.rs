@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::transfer::{Payload, Transfer};
+use super::transfer::{Payload, Port, Transfer};
 use crate::{
     Engine, Error, Inputs, Program, Report, Resident, Result,
     device::cuda::{Context, Owned, Registered},
@@ -62,6 +62,10 @@ impl Holder {
     pub fn buffer(&self, id: usize) -> Home {
         self.stores[&Store::Buffer(id)].clone()
     }
+
+    pub fn payload(&self, id: usize, name: &str, layout: &Layout) -> Payload {
+        Payload { device: self.transfer.traced_as(), ..Payload::whole(name, self.buffer(id), layout) }
+    }
 }
 
 impl Workers {
@@ -75,8 +79,9 @@ impl Workers {
             let gpu = if is_gpu { Some(engine.each_device()[device].gpu().await?) } else { None };
             let beside = holders.iter().zip(&devices).skip(count).find(|&(_, &earlier)| earlier == device);
             let number = if holders.len() < count { 0 } else { 1 + holders.len() - count };
+            let port = Port { device: engine.recorder().device(&split.sites[device].name), number };
             let transfer =
-                Transfer::new(engine, gpu, beside.map(|(holder, _)| &holder.transfer), number).await?;
+                Transfer::new(engine, gpu, beside.map(|(holder, _)| &holder.transfer), port).await?;
             let stores = transfer.allocate(layouts.values().map(Layout::bytes).collect()).await?;
             holders.push(Holder {
                 transfer,

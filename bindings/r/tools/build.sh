@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the Rust library. In a checkout, crates/ holds links to its sources, which `R CMD build` replaces with copies.
+# Builds the Rust library, from within src/. In a checkout, crates/ holds links to its sources, which `R CMD build` replaces with copies.
 set -eu
 
 if [ -n "${FITGRAPH_R_LIBRARY:-}" ]; then
