@@ -1,9 +1,9 @@
 //! A finished fit: its summary, its file, its predictions and its plots.
 
 mod baseline;
-mod check;
 mod compare;
 mod contrast;
+mod diagnostics;
 mod effects;
 mod estimates;
 mod export;
@@ -22,10 +22,10 @@ mod values;
 use std::time::Duration;
 
 pub(crate) use baseline::{Baseline, Centred};
-pub use check::{Accuracy, Calibration, Check, Concurvity, Metrics};
 pub(crate) use compare::Criteria;
 pub use compare::{Comparison, Method};
 pub use contrast::{Contrast, Contrasts, Estimate, Profiles};
+pub use diagnostics::{Accuracy, Calibration, Check, Concurvity, Metrics};
 pub use effects::LevelEffect;
 pub(crate) use estimates::Estimates;
 pub use export::Export;
