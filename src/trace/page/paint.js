@@ -8,7 +8,10 @@ import { firstAbove, folded, pathStrip, rowOfLane, rows } from "./rows.js";
 export const AXIS = 22;
 
 /** The width of the rows' names, which style.css sets by leaving room beside the overview. */
-export const gutter = () => parseFloat(getComputedStyle(byId("overview")).marginLeft);
+export const gutter = () => (knownGutter ??= parseFloat(getComputedStyle(byId("overview")).marginLeft));
+
+/** @type {number | null} */
+let knownGutter = null;
 
 /** @typedef {{ pen: CanvasRenderingContext2D, left: number, width: number, from: number, scale: number }} Frame */
 
@@ -22,7 +25,10 @@ const shades = new Map();
 const line = new OffscreenCanvas(1, 1);
 let image = new ImageData(1, 1);
 
-export const forgetColours = () => shades.clear();
+export function forgetStyles() {
+  shades.clear();
+  knownGutter = null;
+}
 
 /**
  * A canvas cannot resolve `light-dark()`, so an element does.
@@ -94,7 +100,8 @@ function blend({ starts, ends, ids }, totals, from, scale) {
       const total = totals[cause][i] + (ids[i] === ~cause ? Math.max(time - starts[i], 0) : 0);
       const part = (total - passed[cause]) * scale;
       for (let j = 0; j < 3; j++) sums[j] += part * colours[cause][j];
-      [passed[cause], idle] = [total, idle + part];
+      passed[cause] = total;
+      idle += part;
     }
     if (column < 0) continue;
     for (let j = 0; j < 3; j++) image.data[4 * column + j] = sums[j] / idle;

@@ -2,7 +2,7 @@
 
 import { byId, header, spans } from "./data.js";
 import { duration, instant, whole } from "./format.js";
-import { AXIS, forgetColours, gutter, paintLanes, paintOverview } from "./paint.js";
+import { AXIS, forgetStyles, gutter, paintLanes, paintOverview } from "./paint.js";
 import { firstAbove, folded, inOrder, markFound, rowOfLane, rows, stackRows } from "./rows.js";
 
 export const [NARROWEST, WIDEST] = [100, Math.max(header.end, 100)];
@@ -27,7 +27,7 @@ export class Timeline {
 
   /** After a change of size or of colours. */
   refresh() {
-    forgetColours();
+    forgetStyles();
     this.canvas.style.height = `${this.scroller.clientHeight}px`;
     paintOverview(/** @type {HTMLCanvasElement} */ (byId("overview").firstElementChild));
     this.paint();
