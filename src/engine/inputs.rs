@@ -3,6 +3,7 @@
 use std::{
     borrow::Borrow,
     fmt,
+    ops::Range,
     sync::{Arc, Mutex},
 };
 
@@ -141,15 +142,23 @@ impl Resident {
         self.home().value()
     }
 
-    /// The CUDA device and the address of an array that lies whole on a GPU, in C order. It must only be read, and only while this lives.
+    /// The CUDA device and the address of an array that lies whole on a GPU, in C order. It must only be read, by work that is
+    /// launched while this lives.
     pub fn address(&self) -> Option<(usize, u64)> {
-        let of = |memory: &Memory| (memory.ordinal(), memory.address(0..0));
+        let of = |memory: &Memory| (memory.ordinal(), memory.expose());
         match self.home() {
             _ if self.dtype() == DType::Design => None,
             Home::Device(memory) => Some(of(&memory)),
             Home::Lent(memory) => Some(of(&memory)),
             _ => None,
         }
+    }
+
+    /// The addresses of a caller's buffer.
+    pub(super) fn lent_range(&self) -> Option<Range<u64>> {
+        let Home::Lent(memory) = self.home() else { return None };
+        let end = self.0.0.bytes();
+        Some(memory.address(0..0)..memory.address(end..end))
     }
 
     pub(super) fn at(layout: Layout, home: Home) -> Self {

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    ops::Range,
     sync::{Arc, Mutex},
     time::Instant,
 };
@@ -15,7 +16,7 @@ use super::{
         control::{Contents, Control, Watcher},
         cpu, cuda, split,
     },
-    inputs::{Home, Kind},
+    inputs::Kind,
     lock,
     profile::{
         script::Script,
@@ -243,17 +244,15 @@ fn settle_on_host(engine: &Engine, inputs: &Inputs, report: &Report) -> Result<(
 
 /// The engine's own resident data is shared and never written, and a plan assumes that no two buffers overlap.
 fn check_lent_outputs(plan: &Plan, inputs: &Inputs) -> Result<()> {
-    let address = |home: Home| if let Home::Lent(memory) = home { Some(memory.address(0..0)) } else { None };
     let outputs = plan.buffers.iter().take_while(|buffer| buffer.role != Role::Local);
     for output in outputs.filter(|buffer| buffer.role == Role::Output && buffer.place.is_none()) {
-        let lent: Vec<_> = inputs
-            .residents()
-            .filter_map(|(name, resident)| Some((name, address(resident.home())?)))
-            .collect();
-        let (_, start) = lent.iter().find(|(name, _)| *name == output.name).ok_or_else(|| {
+        let lent: Vec<_> =
+            inputs.residents().filter_map(|(name, resident)| Some((name, resident.lent_range()?))).collect();
+        let (_, own) = lent.iter().find(|(name, _)| *name == output.name).ok_or_else(|| {
             Error::input(&output.name, "is an output, so it can only be given a device buffer")
         })?;
-        if let Some((other, _)) = lent.iter().find(|(name, at)| at == start && *name != output.name) {
+        let overlaps = |other: &Range<u64>| other.start.max(own.start) < other.end.min(own.end);
+        if let Some((other, _)) = lent.iter().find(|(name, range)| overlaps(range) && *name != output.name) {
             return Err(Error::input(
                 &output.name,
                 format!("is written, so it cannot share a buffer with `{other}`"),

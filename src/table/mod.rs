@@ -181,6 +181,7 @@ impl Table {
         &self.origins.share.ranks
     }
 
+    #[cfg(feature = "files")]
     pub(crate) fn headings(&self) -> impl Iterator<Item = &str> {
         self.columns.keys().map(String::as_str)
     }

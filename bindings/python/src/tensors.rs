@@ -2,7 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::{borrow::Borrow, ffi::c_void, ptr, sync::Arc};
+use std::{
+    borrow::Borrow,
+    collections::BTreeMap,
+    ffi::c_void,
+    ptr,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use dlpark::{
     DlpackFlags, Managed, ManagedTensorBase,
@@ -12,7 +18,7 @@ use dlpark::{
 };
 use fitgraph::{
     DType, Element, Error, GpuError, Status, Value,
-    cudarc::driver::{CudaContext, CudaSlice},
+    cudarc::driver::{CudaContext, CudaSlice, CudaStream, DriverError, result::ctx},
     device::gpu_count,
 };
 use fitgraph_bindings::{Failure, Guarded, check_process};
@@ -30,7 +36,11 @@ const TYPES: [(DType, DLDataType); 4] = [
 ];
 
 #[pyclass(frozen)]
-pub struct Resident(Guarded<fitgraph::Resident>);
+pub struct Resident {
+    inner: Guarded<fitgraph::Resident>,
+    /// The tensor that it borrows, if any.
+    tensor: Option<Described>,
+}
 
 /// Another library's tensor. As a Python object it is freed under the GIL, which its deleter may need, and not on a GPU's thread.
 #[pyclass(frozen)]
@@ -85,7 +95,33 @@ pub fn array<'py>(py: Python<'py>, value: &Value) -> Option<Bound<'py, PyAny>> {
     [of::<f64>, of::<i64>, of::<i32>, of::<u8>].into_iter().find_map(|of| of(py, value)).or_else(statuses)
 }
 
+/// A device's legacy default stream. It is kept for good, since making or dropping a context changes the thread's current device.
+fn default_stream(device: usize) -> Result<Arc<CudaStream>, DriverError> {
+    static STREAMS: Mutex<BTreeMap<usize, Arc<CudaStream>>> = Mutex::new(BTreeMap::new());
+    let mut streams = STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(stream) = streams.get(&device) {
+        return Ok(stream.clone());
+    }
+    let current = ctx::get_current()?.unwrap_or(ptr::null_mut());
+    let context = CudaContext::new(device)?;
+    // SAFETY: the thread's context is put back as it was. The engine orders its work after the stream, so a slice needs no
+    // events, whose calls would change that context too.
+    unsafe {
+        ctx::set_current(current)?;
+        context.disable_event_tracking();
+    }
+    Ok(streams.entry(device).or_insert(context.default_stream()).clone())
+}
+
+/// Whether a tensor is in C order. A dimension of one element may have any stride.
+fn is_contiguous(shape: &[i64], strides: &[i64]) -> bool {
+    let mut long = shape.iter().zip(strides).rev().filter(|(size, _)| **size != 1);
+    shape.contains(&0)
+        || long.try_fold(1, |step, (size, &stride)| (stride == step).then(|| step * size)).is_some()
+}
+
 /// What a tensor's descriptor says.
+#[derive(PartialEq)]
 struct Described {
     device: usize,
     address: u64,
@@ -99,7 +135,7 @@ impl Described {
         let known = TYPES.into_iter().find(|(_, own)| own.matches(tensor.dtype()));
         let (dtype, _) = known
             .ok_or_else(|| refused("must hold float64, int64, int32 or uint8, since it is not copied"))?;
-        if !tensor.is_compact().map_err(refused)? {
+        if tensor.strides().is_some_and(|strides| !is_contiguous(tensor.shape(), strides)) {
             return Err(refused("must be contiguous in C order, since it is not copied"));
         }
         if ![DLDeviceType::CUDA, DLDeviceType::CUDAMANAGED].contains(&tensor.device().device_type) {
@@ -116,26 +152,25 @@ impl Described {
         if self.device >= gpu_count() {
             return Err(no_device("a tensor says that it lies there".into()).into());
         }
-        let context = CudaContext::new(self.device).map_err(|error| no_device(error.to_string()))?;
+        let stream = default_stream(self.device).map_err(|error| no_device(error.to_string()))?;
         // SAFETY: DLPack promises so many elements at that address until the deleter runs, and the slice is leaked before then.
-        let slice =
-            unsafe { context.default_stream().upgrade_device_ptr(self.address, self.shape.iter().product()) };
+        let slice = unsafe { stream.upgrade_device_ptr(self.address, self.shape.iter().product()) };
         Ok(Arc::new(Borrowed { slice: Some(slice), _owner: owner }))
     }
 }
 
 impl Resident {
     pub fn of(resident: fitgraph::Resident) -> Self {
-        Self(Guarded::new(resident))
+        Self { inner: Guarded::new(resident), tensor: None }
     }
 
     pub fn inner(&self) -> &fitgraph::Resident {
-        &self.0
+        &self.inner
     }
 
     /// Where its elements lie, and what keeps them there.
     fn place(&self) -> PyResult<(DLDevice, *mut c_void, Option<Value>)> {
-        if let Some((ordinal, address)) = self.0.address() {
+        if let Some((ordinal, address)) = self.inner.address() {
             return Ok((
                 DLDevice::cuda(ordinal as i32),
                 ptr::with_exposed_provenance_mut(address as usize),
@@ -145,7 +180,7 @@ impl Resident {
         fn start<T: Element>(value: &Value) -> Option<*mut c_void> {
             value.view::<T>().map(|view| view.as_ptr().cast_mut().cast())
         }
-        let value = self.0.on_host();
+        let value = self.inner.on_host();
         let start = value.as_ref().and_then(|value| {
             [start::<f64>, start::<i64>, start::<i32>, start::<u8>].into_iter().find_map(|start| start(value))
         });
@@ -157,10 +192,10 @@ impl Resident {
 
     fn export<M: ManagedTensorBase>(&self) -> PyResult<Managed<M>> {
         let (device, start, value) = self.place()?;
-        let dtype = TYPES.into_iter().find(|(own, _)| *own == self.0.dtype());
+        let dtype = TYPES.into_iter().find(|(own, _)| *own == self.inner.dtype());
         let (_, dtype) = dtype.ok_or_else(|| PyBufferError::new_err("a status cannot be shared"))?;
         let owner = Box::new(Guarded::new((self.inner().clone(), value)));
-        let shape = Vec::from_iter(self.0.shape().iter().map(|&size| size as i64));
+        let shape = Vec::from_iter(self.inner.shape().iter().map(|&size| size as i64));
         let mut tensor = Dynamic::compact(shape).initialize_as::<M>(owner).map_err(refused)?;
         tensor.set_data(start).set_dtype(dtype).set_device(device);
         tensor.set_flags(DlpackFlags::READ_ONLY).map_err(refused)?;
@@ -179,14 +214,24 @@ impl Resident {
     }
 
     /// Uses the tensor of a DLPack capsule where it lies, on a GPU. Its producer must have ordered CUDA's legacy default stream after it.
+    ///
+    /// It returns `last` if the tensor still lies there, since a run with another would have to build its CUDA graph again.
     #[staticmethod]
-    fn borrow(capsule: Bound<'_, PyAny>, is_design: bool, is_written: bool) -> PyResult<Self> {
+    fn borrow<'py>(
+        capsule: Bound<'py, PyAny>,
+        is_design: bool,
+        is_written: bool,
+        last: Option<Bound<'py, Self>>,
+    ) -> PyResult<Bound<'py, Self>> {
         check_process().map_err(raise)?;
         let tensor = from_dlpack(capsule.as_borrowed(), None, None)?;
         if is_written && tensor.flags().contains(DlpackFlags::READ_ONLY) {
             return Err(refused("is read-only, so it cannot take an output"));
         }
         let own = Described::new(&tensor)?;
+        if let Some(last) = last.filter(|last| last.get().tensor.as_ref() == Some(&own)) {
+            return Ok(last);
+        }
         let owner = Py::new(capsule.py(), Owner(tensor.into_deleter()))?;
         fn lend<T: Element>(own: &Described, owner: Py<Owner>) -> fitgraph::Result<fitgraph::Resident> {
             fitgraph::Resident::on_device::<T>(own.borrowed::<T>(owner)?, &own.shape)
@@ -200,12 +245,12 @@ impl Resident {
             (DType::I32, _) => lend::<i32>(&own, owner),
             _ => lend::<u8>(&own, owner),
         };
-        resident.map(Self::of).map_err(raise)
+        Bound::new(capsule.py(), Self { inner: Guarded::new(resident.map_err(raise)?), tensor: Some(own) })
     }
 
     #[getter]
     fn shape(&self) -> Vec<usize> {
-        self.0.shape().into()
+        self.inner.shape().into()
     }
 
     fn __dlpack_device__(&self) -> PyResult<(u32, i32)> {

@@ -6,6 +6,7 @@ import gc
 import fitgraph
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_allclose
 
 # This counts for far longer than any test runs, unless `limit` is small.
@@ -88,6 +89,7 @@ def test_inputs_that_cannot_be_used_are_refused():
         (fitgraph.InputError, "real numbers", {"beta": [["a"]]}),
         (fitgraph.InputError, "float64", {"x": Foreign(np.ones((3, 1), np.float32), (2, 0))}),
         (fitgraph.InputError, "contiguous", {"x": Foreign(np.ones((3, 2)).T, (2, 0))}),
+        (fitgraph.InputError, "not on a GPU", {"x": Foreign(as_strided(np.ones(3), (3, 1), (8, 24)), (2, 0))}),
         (fitgraph.InputError, "not on a GPU", {"x": (liar := Foreign(np.ones((3, 1)), (2, 0)))}),
     ]:
         with pytest.raises(error, match=words):
@@ -123,3 +125,29 @@ def test_tensors_pass_with_no_upload_and_after_their_stream():
     assert outputs.report["bytes_to_device"] == 0
     assert torch.from_dlpack(outputs["score"]).tolist() == [[2 * rows] * 2]
     assert gram.tolist() == [[[rows] * 2] * 2]
+
+
+@pytest.mark.gpu
+def test_a_kept_output_outlasts_the_queued_kernels_that_read_it():
+    import torch
+
+    inputs = {"x": np.ones((3, 1)), "y": np.zeros((1, 3)), "beta": [[0]]}
+    program = fitgraph.Engine("required").prepare(PASS, inputs, keep="score")
+    total = torch.zeros(1, 1, dtype=torch.float64, device="cuda")
+    for y in [2, 3, 4]:
+        torch.cuda._sleep(100_000_000)
+        total += torch.from_dlpack(program.run(y=np.full((1, 3), y))["score"])
+    assert total.item() == 18
+
+
+@pytest.mark.gpu
+def test_a_tensor_is_read_where_it_now_lies_and_is_not_written_over_another():
+    import torch
+
+    x, y = torch.ones(4, 1, dtype=torch.float64, device="cuda"), torch.ones(4, 1, dtype=torch.float64, device="cuda").T
+    program = fitgraph.Engine("required").prepare(PASS, {"x": x, "y": y, "beta": [[0]]})
+    assert program.run()["score"].item() == 0
+    y.data = 3 * y
+    assert program.run()["score"].item() == 8
+    with pytest.raises(fitgraph.InputError, match="cannot share a buffer"):
+        fitgraph.Engine("required").run(PASS, {"x": x, "y": y, "beta": [[0]], "score": y[:, 2:3]})

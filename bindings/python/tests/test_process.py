@@ -5,14 +5,18 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import fitgraph
 import pytest
+from fitgraph import _cuda
 from test_engine import COUNTER
 
 
 def test_ctrl_c_cancels_and_leaves_the_engine_usable():
     program = fitgraph.Engine(threads=1).prepare(fitgraph.Graph(COUNTER), {"limit": 1})
+    # A shell's background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer can fire only because the run has released the GIL.
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
@@ -58,3 +62,8 @@ def test_the_command_finds_the_nvrtc_that_pip_installed(tmp_path):
     assert "/nvidia/" in next(line for line in maps.splitlines() if "libnvrtc.so" in line)
     done = subprocess.run([sys.executable, "-m", "fitgraph", "fit", "absent.csv", "--formula=y~x"], capture_output=True)
     assert done.returncode == 2 and b"absent.csv" in done.stderr
+
+
+def test_of_two_nvrtcs_the_latest_that_suits_the_driver_is_loaded():
+    old, new = Path("cuda_nvrtc/lib/libnvrtc.so.12"), Path("cu13/lib/libnvrtc.so.13")
+    assert [_cuda._chosen([new, old], driver) for driver in [11, 12, 13, 14, None]] == [old, old, new, new, new]

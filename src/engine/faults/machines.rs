@@ -121,6 +121,18 @@ async fn a_fault_at_any_call_of_a_placed_run_leaves_its_program_usable() {
 }
 
 #[tokio::test]
+async fn a_kept_output_is_not_written_again_once_a_caller_has_had_its_address() {
+    let card = card(Flaws::default());
+    let copy = Step::op("copy").reads(["from"]).writes(["to"]);
+    let graph = Graph::new("g").input("from", "f64").output("to", "f64").step(copy);
+    let inputs = Inputs::new().with("from", arr0(1.0)).keeping(["to"]);
+    let program = engine(GpuMode::Required, &[&card]).await.prepare(&graph, inputs, 2).await.unwrap();
+    let address =
+        async || program.run(Inputs::new()).await.unwrap().resident("to").unwrap().address().unwrap();
+    assert_ne!(address().await, address().await);
+}
+
+#[tokio::test]
 async fn copies_that_a_link_would_spoil_go_through_the_host() {
     let spoiling = Flaws { spoils_peer_copies: true, ..Flaws::default() };
     let job = Job::linear(600);

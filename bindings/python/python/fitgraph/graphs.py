@@ -93,10 +93,9 @@ class Resident:
             capsule = self._tensor.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0))
         except TypeError:
             capsule = self._tensor.__dlpack__(stream=LEGACY_STREAM)
-        # A run with another native Resident would have to build its CUDA graph again.
-        if (is_design, is_written) not in self._forms:
-            self._forms[is_design, is_written] = _native.Resident.borrow(capsule, is_design, is_written)
-        return self._forms[is_design, is_written]
+        form = is_design, is_written
+        self._forms[form] = _native.Resident.borrow(capsule, *form, self._forms.get(form))
+        return self._forms[form]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -6,7 +6,10 @@ use std::{
     any::Any,
     borrow::Cow,
     ops::Range,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
@@ -33,6 +36,7 @@ pub(crate) struct Memory {
     own: Option<(OnDevice, Option<Return<OnDevice>>)>,
     /// A caller's slice, which frees itself, and its stream.
     lender: Option<(Arc<dyn Any + Send + Sync>, Arc<CudaStream>)>,
+    is_exposed: AtomicBool,
     _held: Held,
 }
 
@@ -74,6 +78,7 @@ impl Memory {
             bytes,
             own: Some((own, way_back)),
             lender: None,
+            is_exposed: false.into(),
             _held: context.recorder.hold(context.traced_as, bytes),
         }
     }
@@ -89,6 +94,7 @@ impl Memory {
             bytes,
             own: None,
             lender: Some((owner, slice.stream().clone())),
+            is_exposed: false.into(),
             _held: Held::default(),
         }
     }
@@ -118,11 +124,22 @@ impl Memory {
         assert!(range.start <= range.end && range.end <= self.bytes, "range outside a device allocation");
         self.address + range.start as u64
     }
+
+    /// Its address, for a caller's kernels. Those may still be queued when the caller lets go, so it is then freed, which
+    /// waits for them, and is never used again.
+    pub fn expose(&self) -> u64 {
+        self.is_exposed.store(true, Ordering::SeqCst);
+        self.address
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::SeqCst)
+    }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if let Some((own, Some(way_back))) = self.own.take() {
+        if let Some((own, Some(way_back))) = self.own.take().filter(|_| !self.is_exposed()) {
             way_back.give(self.bytes, own);
         }
     }

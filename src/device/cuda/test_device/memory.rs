@@ -2,7 +2,10 @@
 
 use std::{
     ops::Range,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use cudarc::driver::CudaSlice;
@@ -14,12 +17,13 @@ pub(crate) struct Memory {
     card: Handle,
     address: u64,
     bytes: usize,
+    is_exposed: AtomicBool,
 }
 
 impl Memory {
     pub fn new(context: &Context, bytes: usize) -> Result<Self> {
         let card = context.card.open(Call::Allocate)?;
-        Ok(Self { address: card.allocate(bytes), bytes, card })
+        Ok(Self { address: card.allocate(bytes), bytes, card, is_exposed: false.into() })
     }
 
     pub fn reused(context: &Context, bytes: usize) -> Result<Self> {
@@ -41,6 +45,15 @@ impl Memory {
     pub fn address(&self, range: Range<usize>) -> u64 {
         assert!(range.start <= range.end && range.end <= self.bytes, "range outside an allocation");
         self.address + range.start as u64
+    }
+
+    pub fn expose(&self) -> u64 {
+        self.is_exposed.store(true, Ordering::SeqCst);
+        self.address
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::SeqCst)
     }
 }
 

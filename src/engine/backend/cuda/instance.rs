@@ -197,10 +197,11 @@ impl Instance {
         let mut kept = IndexMap::new();
         let mut last = std::mem::take(&mut self.kept).into_iter();
         for (buffer, place) in plan.kept() {
-            let memory = match last.next().filter(|memory| Arc::strong_count(memory) == 1) {
-                Some(memory) => memory,
-                None => Arc::new(Owned::new(pool.gpu.clone(), Memory::reused(context, place.len())?)),
-            };
+            let memory =
+                match last.next().filter(|memory| Arc::strong_count(memory) == 1 && !memory.is_exposed()) {
+                    Some(memory) => memory,
+                    None => Arc::new(Owned::new(pool.gpu.clone(), Memory::reused(context, place.len())?)),
+                };
             self.stream().copy(
                 memory.address(0..0),
                 self.memory.arena.address(place.clone()),
