@@ -31,6 +31,9 @@ pub fn summary(fit: &Fit) -> Value {
     let parametric = fit.parametric.iter().map(|term| {
         let [low, high] = term.interval(fit.level);
         let mut own = json!({ "estimate": term.estimate, "se": term.se, "low": low, "high": high, "p": term.p, "test": term.test });
+        if let Some(df) = term.df {
+            own["df"] = df.into();
+        }
         if let Some(ratio) = ratios.iter().find(|ratio| ratio.name == term.name) {
             own[ratio.kind] = json!({ "estimate": ratio.estimate, "low": ratio.low, "high": ratio.high });
         }

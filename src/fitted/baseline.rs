@@ -35,6 +35,9 @@ struct Curve {
     /// The cumulative hazard, and its variance if β were known.
     hazards: Vec<f64>,
     variances: Vec<f64>,
+    /// In an export, the standard deviation that the frailties, which it leaves out, add to each hazard.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    spreads: Vec<f64>,
     /// At some values of the cumulative hazard, the sum of each step of it times its risk set's mean covariates.
     means: Vec<(f64, Vec<f64>)>,
     /// The last time at which anyone was at risk.
@@ -43,6 +46,20 @@ struct Curve {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_continuous: bool,
 }
+
+/// A cumulative hazard, and the parts of its error.
+struct Hazard {
+    value: f64,
+    /// The part that adds up over time.
+    variance: f64,
+    /// As in [`Curve::spreads`]. It moves all times together.
+    spread: f64,
+    /// The sum of each of its steps times its risk set's mean covariates.
+    sums: Col<f64>,
+}
+
+/// Restates a hazard's sums in the coefficients that an export keeps, with the standard deviation that those do not explain.
+pub(super) type Restate<'a> = &'a dyn Fn(Col<f64>) -> (Vec<f64>, f64);
 
 /// Some rows of a design in its centred columns, with their η and its variance.
 pub(crate) struct Centred<'a> {
@@ -91,17 +108,26 @@ impl<'a> Centred<'a> {
     }
 }
 
+impl Hazard {
+    /// Its variance if β were known, less that of the part by an earlier time.
+    fn variance_since(&self, earlier: &Self) -> f64 {
+        self.variance - earlier.variance + (self.spread - earlier.spread).powi(2)
+    }
+}
+
 impl Curve {
-    /// The cumulative hazard at a time, its variance, and its sum of means, which is a line between those that are kept.
-    fn at(&self, time: f64, coefficients: usize) -> (f64, f64, Col<f64>) {
+    /// The cumulative hazard at a time. Its sums are a line between those that are kept.
+    fn at(&self, time: f64, coefficients: usize) -> Hazard {
         let last = self.times.partition_point(|&event| event <= time + 1e-12 * time.abs()).checked_sub(1);
-        let Some(last) = last else { return (0.0, 0.0, Col::zeros(coefficients)) };
+        let Some(last) = last else {
+            return Hazard { value: 0.0, variance: 0.0, spread: 0.0, sums: Col::zeros(coefficients) };
+        };
         let (next, share) = match self.times.get(last + 1).filter(|_| self.is_continuous) {
             Some(next) => (last + 1, (time - self.times[last]) / (next - self.times[last])),
             None => (last, 0.0),
         };
-        let [hazard, variance] =
-            [&self.hazards, &self.variances].map(|sums| sums[last] + share * (sums[next] - sums[last]));
+        let [hazard, variance, spread] = [&self.hazards, &self.variances, &self.spreads]
+            .map(|sums| sums.get(last).map_or(0.0, |before| before + share * (sums[next] - before)));
         let next = self.means.partition_point(|mean| mean.0 < hazard).min(self.means.len() - 1);
         let (before, (end, above)) = (next.checked_sub(1).map(|place| &self.means[place]), &self.means[next]);
         let start = before.map_or(0.0, |mean| mean.0);
@@ -109,11 +135,11 @@ impl Curve {
         let sums = Col::from_fn(coefficients, |j| {
             share * above[j] + before.map_or(0.0, |mean| (1.0 - share) * mean.1[j])
         });
-        (hazard, variance, sums)
+        Hazard { value: hazard, variance, spread, sums }
     }
 
-    /// The same at round times, with at least so many events between two. It keeps only some of the coefficients.
-    fn rounded(&self, min_events: f64, coefficients: usize, kept: &[usize]) -> Self {
+    /// The same at round times, with at least so many events between two.
+    fn rounded(&self, min_events: f64, coefficients: usize, restate: Restate) -> Self {
         let mut curve = Self { end: f64::MIN, is_continuous: true, ..Self::default() };
         let Some(&first) = self.times.first().filter(|&&first| first < self.end) else { return curve };
         let step = rounding::step_below((self.end - first) / ROUND_TIMES);
@@ -123,7 +149,7 @@ impl Curve {
             .take_while(|&time| time <= self.end)
             .take(1000)
         {
-            let (hazard, variance, sums) = self.at(time, coefficients);
+            let Hazard { value: hazard, variance, spread, sums } = self.at(time, coefficients);
             // A step's square over its variance is its number of events, if those weigh the same.
             let is_ample = |(before, spread): (&f64, &f64)| {
                 (hazard - before).powi(2) > (min_events - 1e-6) * (variance - spread)
@@ -132,7 +158,9 @@ impl Curve {
                 curve.times.push(time);
                 curve.hazards.push(hazard);
                 curve.variances.push(variance);
-                curve.means.extend((hazard > 0.0).then(|| (hazard, kept.iter().map(|&j| sums[j]).collect())));
+                let (sums, unexplained) = restate(sums);
+                curve.spreads.push(spread.hypot(unexplained));
+                curve.means.extend((hazard > 0.0).then_some((hazard, sums)));
                 curve.end = time;
             }
         }
@@ -162,17 +190,22 @@ impl Baseline {
         Self { strata: risk_sets.strata.clone(), shift: sums.shift, curves, drifts }
     }
 
-    /// One that holds no row's time, or `None` if a stratum has too few events for that. The `kept` coefficients are among so many.
-    pub fn rounded(&self, min_events: usize, coefficients: usize, kept: &[usize]) -> Option<Self> {
+    /// One that holds no row's time, or `None` if a stratum has too few events for that.
+    pub(super) fn rounded(&self, min_events: usize, coefficients: usize, restate: Restate) -> Option<Self> {
         let curves = Vec::from_iter(
-            self.curves.iter().map(|curve| curve.rounded(min_events as f64, coefficients, kept)),
+            self.curves.iter().map(|curve| curve.rounded(min_events as f64, coefficients, restate)),
         );
         // That η is one row's own.
         let shift = self.shift.round();
         let factor = (shift - self.shift).exp();
         let moved = |mut curve: Curve| {
             let means = curve.means.iter_mut().flat_map(|(hazard, sums)| sums.iter_mut().chain([hazard]));
-            curve.hazards.iter_mut().chain(means).for_each(|value| *value *= factor);
+            curve
+                .hazards
+                .iter_mut()
+                .chain(&mut curve.spreads)
+                .chain(means)
+                .for_each(|value| *value *= factor);
             curve.variances.iter_mut().for_each(|value| *value *= factor * factor);
             curve
         };
@@ -188,14 +221,14 @@ impl Baseline {
     /// By a time that has had events, and that someone was followed to: the logarithm of a stratum's cumulative hazard at an η of 0, its
     /// standard error if β were known, and the mean covariates that it moves with.
     pub fn log_hazard(&self, stratum: usize, time: f64, coefficients: usize) -> Option<(f64, f64, Col<f64>)> {
-        let (hazard, variance, sums) =
+        let Hazard { value, variance, spread, sums } =
             self.curves.get(stratum).filter(|curve| time <= curve.end)?.at(time, coefficients);
-        (hazard > 0.0).then(|| (hazard.ln() - self.shift, variance.sqrt() / hazard, sums / hazard))
+        (value > 0.0).then(|| (value.ln() - self.shift, variance.sqrt().hypot(spread) / value, sums / value))
     }
 
     /// The events that a row is expected to have between two times. Its η is that of the centred columns.
     pub fn expected(&self, stratum: u32, [entry, exit]: [f64; 2], eta: f64) -> f64 {
-        let between = |curve: &Curve| curve.at(exit, 0).0 - curve.at(entry, 0).0;
+        let between = |curve: &Curve| curve.at(exit, 0).value - curve.at(entry, 0).value;
         self.curves.get(stratum as usize).map_or(f64::NAN, between) * (eta - self.shift).exp()
     }
 
@@ -203,6 +236,7 @@ impl Baseline {
     pub fn is_sound(&self, coefficients: usize) -> bool {
         let is_sound = |curve: &Curve| {
             [curve.hazards.len(), curve.variances.len()] == [curve.times.len(); 2]
+                && [0, curve.times.len()].contains(&curve.spreads.len())
                 && curve.means.is_empty() == curve.times.is_empty()
                 && curve.means.iter().all(|mean| mean.1.len() == coefficients)
         };
@@ -235,12 +269,12 @@ impl Baseline {
                 .filter(|(curve, members)| time <= curve.end && !members.is_empty())
             {
                 let [start, end] = [from, time].map(|time| curve.at(time, rows.map.ncols()));
-                let hazard = end.0 - start.0;
-                let variance = rows.variance_about(((end.2 - start.2) / hazard).as_ref());
+                let hazard = end.value - start.value;
+                let variance = rows.variance_about(((&end.sums - &start.sums) / hazard).as_ref());
                 let of_row = |&row: &usize| match hazard > 0.0 {
                     true => [
                         (hazard.ln() + rows.eta[row] - self.shift).exp(),
-                        ((end.1 - start.1) / hazard / hazard + variance(row)).sqrt(),
+                        (end.variance_since(&start) / hazard / hazard + variance(row)).sqrt(),
                     ],
                     false => [0.0; 2],
                 };

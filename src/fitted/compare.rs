@@ -1,6 +1,6 @@
 //! Compares two models of the same rows.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +9,12 @@ use super::{
     summary::{fixed, line, number, table},
 };
 use crate::{
-    Concern, Error, Family, Message, Result, Setting, Warning, likelihood::Support, message::message,
-    stats::tail, util::reals,
+    Concern, Error, Family, Message, Result, Setting, Warning,
+    likelihood::Support,
+    message::message,
+    model::{Integration, Term},
+    stats::tail,
+    util::reals,
 };
 
 /// The criterion for the smoothing parameters and the variances. It is written `REML` or `ML`.
@@ -32,6 +36,10 @@ pub(crate) struct Criteria {
     pub rows: String,
     pub response: String,
     pub method: Method,
+    /// The family's parameters that were given, and not estimated.
+    pub given: Vec<f64>,
+    /// The group whose effects were integrated out by quadrature.
+    pub integrated: Option<String>,
     /// Whether it has neither Firth's penalty nor robust errors.
     pub is_plain: bool,
     #[serde(with = "reals")]
@@ -124,10 +132,17 @@ impl Predictor {
         if !problem.is_empty() {
             return Err(Error::input("models", problem));
         }
-        let is_one_family =
-            [self.family.name(), self.family.link()] == [other.family.name(), other.family.link()];
+        let [ours, theirs] =
+            models.map(|model| (model.family.name(), model.family.link(), model.family.text()));
+        let is_one_family = ours == theirs && a.given == b.given;
+        let is_integrated_apart = a.integrated != b.integrated
+            && (self.shares_group(&a.integrated, other) || other.shares_group(&b.integrated, self));
         let use_ml = || message![": fit both with ", Setting::Method.to(Method::Ml)];
         let obstacle = match (a.method, b.method) {
+            _ if is_integrated_apart => Some(message![
+                "the scores cannot be compared, since only one has a shared random effect by quadrature: write that alike in both, or fit both with ",
+                Setting::Integration.to(Integration::Laplace)
+            ]),
             (Method::Ml, Method::Ml) => None,
             (Method::Reml, Method::Reml) if a.fixed == b.fixed && is_one_family => None,
             (Method::Reml, Method::Reml) => Some(message![
@@ -139,8 +154,11 @@ impl Predictor {
         let units = if a.method == Method::Reml { 0.5 * (a.fixed_log_det - b.fixed_log_det) } else { 0.0 };
         let reml = obstacle.is_none().then_some([a.criterion, b.criterion + units]);
         let mut notes = Vec::from_iter(obstacle);
-        let tested =
-            if is_one_family { test(models, both, reml) } else { Err("their families differ".into()) };
+        let tested = if is_one_family {
+            test(models, both, reml)
+        } else {
+            Err("their families differ, or the parameters that were given to those".into())
+        };
         let (test, [statistic, df, p]) =
             tested.map(|(name, found)| (Some(name), found)).unwrap_or_else(|reason| {
                 notes.push(message!["there is no test, since ", reason]);
@@ -167,12 +185,23 @@ impl Predictor {
         })
     }
 
+    /// Whether another has a random effect of one of its groups.
+    fn shares_group(&self, group: &Option<String>, other: &Self) -> bool {
+        fn columns(term: &Term) -> BTreeSet<&str> {
+            term.factors.iter().flat_map(|factor| factor.variable.columns()).collect()
+        }
+        let own = self.saved.design.all().find(|term| term.random && Some(term.group()) == *group);
+        own.is_some_and(|own| {
+            other.saved.design.all().any(|term| term.random && columns(term) == columns(own))
+        })
+    }
+
     /// Whether each of its terms has only columns that one of another's has, in the same predictor, and its offsets are the same.
     fn is_within(&self, other: &Self) -> bool {
-        let columns = |term: &crate::model::Term| {
+        let columns = |term: &Term| {
             Vec::from_iter(term.variables().flat_map(|variable| variable.columns()).map(String::from))
         };
-        let is_held = |term: &crate::model::Term| {
+        let is_held = |term: &Term| {
             other.saved.design.all().any(|wider| {
                 wider.predictor == term.predictor
                     && (term.is_constant()

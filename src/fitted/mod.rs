@@ -83,6 +83,9 @@ pub struct Fit {
     pub is_firth: bool,
     /// Whether the covariance allows for the choice of the smoothing parameters.
     pub is_unconditional: bool,
+    /// Whether each parametric term's test has its own degrees of freedom, which are Satterthwaite's.
+    #[serde(default)]
+    pub has_own_df: bool,
     /// The criterion that `reml` is the value of.
     pub method: Method,
     /// The level of the intervals in its summary and its fitted values.

@@ -41,11 +41,13 @@ impl fmt::Display for Fit {
             let [low, high] = term.interval(self.level).map(|end| number(end, 4));
             let numbers =
                 [number(term.estimate, 5), number(term.se, 4), low, high, fixed(term.estimate / term.se, 3)];
-            row(&term.name, numbers, term.p, term.test)
+            let df = term.df.filter(|_| self.has_own_df).map(|df| fixed(df, 1));
+            row(&term.name, numbers.into_iter().chain(df), term.p, term.test)
         });
         let [low, high] = &ends(self.level);
-        let headings =
-            ["Estimate", "Std. Error", low, high, &format!("{letter} value"), &format!("Pr(>|{letter}|)")];
+        let [statistic, p] = [format!("{letter} value"), format!("Pr(>|{letter}|)")];
+        let headings = ["Estimate", "Std. Error", low, high, &statistic].into_iter();
+        let headings = Vec::from_iter(headings.chain(self.has_own_df.then_some("df")).chain([&*p]));
         table(f, "Parametric coefficients", &headings, rows.collect())?;
         for own in self.ratios().chunk_by(|a, b| a.kind == b.kind).filter(|_| self.shows_ratios) {
             let rows = own.iter().map(|ratio| {
@@ -238,7 +240,7 @@ pub(super) fn line(name: &str, numbers: impl IntoIterator<Item = String>) -> Vec
     [name.into()].into_iter().chain(numbers).chain([String::new()]).collect()
 }
 
-pub(super) fn row<const N: usize>(name: &str, numbers: [String; N], p: f64, test: Test) -> Vec<String> {
+pub(super) fn row(name: &str, numbers: impl IntoIterator<Item = String>, p: f64, test: Test) -> Vec<String> {
     let stars =
         [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")].into_iter().find(|(level, _)| p < *level);
     let p = if p < 2e-16 { "<2e-16".into() } else { number(p, 3) };

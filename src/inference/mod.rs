@@ -8,6 +8,7 @@ pub mod levels;
 pub mod likelihood_ratio;
 pub mod posterior;
 pub mod robust;
+pub mod satterthwaite;
 pub mod scores;
 pub mod separation;
 mod significance;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 use indexmap::IndexMap;
 
-use super::{levels::LevelPosterior, separation::Separation};
+use super::{levels::LevelPosterior, satterthwaite::Satterthwaite, separation::Separation};
 use crate::{
     Family,
     linalg::products::{sandwich, select, times, transposed},
@@ -68,6 +68,8 @@ pub struct Posterior<'a> {
     pub dispersion: f64,
     /// The residual degrees of freedom, if the scale was estimated.
     pub residual_df: Option<f64>,
+    /// With random effects, what gives a parametric term fewer than those.
+    pub satterthwaite: Option<Satterthwaite>,
     /// The columns of the random effects that are in the design.
     random: Vec<usize>,
     /// The random effects that are not in the design. Those of a sparse arrow count as one, and `levels` has the rest of them.
@@ -117,6 +119,7 @@ impl<'a> Posterior<'a> {
             pearson,
             dispersion,
             residual_df,
+            satterthwaite: None,
             random: random.flat_map(|span| mode.basis.working(&span.columns)).collect(),
             effects,
             levels,
@@ -127,6 +130,12 @@ impl<'a> Posterior<'a> {
     /// The covariance of the working coefficients, over the scale.
     pub fn unscaled_covariance(&self) -> MatRef<'_, f64> {
         self.sandwich.as_ref().map_or(self.inverse, Mat::as_ref)
+    }
+
+    /// The denominator's degrees of freedom in a test of a parametric term, if the scale was estimated.
+    pub fn df_by(&self, find: impl Fn(&Satterthwaite) -> f64) -> Option<f64> {
+        let own = self.satterthwaite.as_ref().map(find).filter(|df| df.is_finite());
+        self.residual_df.map(|most| own.map_or(most, |own| own.max(1.0).min(most)))
     }
 
     /// The covariance of `map` times the working coefficients.

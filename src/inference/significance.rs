@@ -38,9 +38,9 @@ pub struct Coefficient {
     pub p: f64,
     /// The test that gave the p-value.
     pub test: Test,
-    /// If the scale was estimated, its degrees of freedom.
+    /// If the scale was estimated, the degrees of freedom of its t: the residuals' or, with random effects, Satterthwaite's.
     #[serde(default)]
-    residual_df: Option<f64>,
+    pub df: Option<f64>,
 }
 
 /// A smooth term, with the test that it is zero.
@@ -88,7 +88,7 @@ impl fmt::Display for Test {
 impl Coefficient {
     /// Wald's interval at a level such as 0.95.
     pub fn interval(&self, level: f64) -> [f64; 2] {
-        let reach = intervals::reach(level, self.residual_df) * self.se;
+        let reach = intervals::reach(level, self.df) * self.se;
         [self.estimate - reach, self.estimate + reach]
     }
 
@@ -98,15 +98,10 @@ impl Coefficient {
         let coefficient = |j: usize| {
             let se =
                 if posterior.mode.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
-            let p = tail((beta[j] / se).powi(2), 1.0, posterior.residual_df);
-            Self {
-                name: terms.names[j].clone(),
-                estimate: beta[j],
-                se,
-                p,
-                test: Test::Wald,
-                residual_df: posterior.residual_df,
-            }
+            let sum = posterior.mode.basis.to_reported.row(j).transpose();
+            let df = posterior.df_by(|own| own.of_sum(sum, posterior.inverse));
+            let p = tail((beta[j] / se).powi(2), 1.0, df);
+            Self { name: terms.names[j].clone(), estimate: beta[j], se, p, test: Test::Wald, df }
         };
         terms.parametric.iter().copied().map(coefficient).collect()
     }

@@ -48,7 +48,8 @@ impl TermTest {
                 posterior.unscaled_covariance().get(own.clone(), own.clone()).llt(Side::Lower).ok()?;
             let (df, statistic) = (own.len() as f64, beta.transpose() * factor.solve(beta) / posterior.scale);
             (df > 0.0).then(|| {
-                Verdict::new(df, statistic, tail(statistic, df, posterior.residual_df), posterior.residual_df)
+                let below = posterior.df_by(|degrees| degrees.of_term(own.clone(), posterior.inverse));
+                Verdict::new(df, statistic, tail(statistic, df, below), below)
             })
         });
         let unpenalised = basis.unpenalised();

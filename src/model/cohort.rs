@@ -141,8 +141,16 @@ impl Cohort {
         if min_cases > 0 && values.is_uniform(self.rows()) {
             return Err(skipped(0.0));
         }
-        let weights = values.weights.clone().or(shared.weights.clone());
-        let table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
+        let mut weights = values.weights.clone().or(shared.weights.clone());
+        let mut table = values.beside(&shared.beside, shared.places.len(), &shared.incomplete)?;
+        if let Some((own, common)) =
+            weights.as_mut().zip(shared.weights.as_ref()).filter(|(own, common)| own != common)
+        {
+            let products =
+                Vec::from_iter(table.numbers(own)?.iter().zip(table.numbers(common)?).map(|(a, b)| a * b));
+            *own = format!("{own} * {common}");
+            table = table.with_numbers(own, products)?;
+        }
         let mut formula = shared.template.of(&name);
         let mut response =
             left_side::response(&table, &mut formula, shared.model.family(), weights.as_deref())?;

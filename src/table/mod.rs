@@ -186,6 +186,15 @@ impl Table {
         self.columns.keys().map(String::as_str)
     }
 
+    /// Whether a column was read as one of the rows' IDs.
+    #[cfg_attr(not(feature = "files"), expect(unused_variables))]
+    pub(crate) fn is_id(&self, name: &str) -> bool {
+        cfg_select! {
+            feature = "files" => self.ids.0.iter().any(|(id, _)| id == name),
+            _ => false,
+        }
+    }
+
     pub(crate) fn column(&self, name: &str) -> Result<&Column> {
         let hint = || nearest(name, self.columns.keys().map(String::as_str));
         self.columns

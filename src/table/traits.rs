@@ -60,7 +60,7 @@ impl Trait {
         Self { table: self.table.and_then(joined), ..self }
     }
 
-    /// Gives it prior weights, in place of any that its cohort has. Rows with a weight of 0 are left out, as a fold is.
+    /// Gives it prior weights, which multiply any others that its cohort has. Rows with a weight of 0 are left out, as a fold is.
     pub fn with_weights(self, weights: Self) -> Self {
         Self { weights: Some(weights.name.clone()), ..self }.with(weights)
     }

@@ -89,12 +89,14 @@ pub fn matrices(
 #[serde(default)]
 pub struct Interval {
     level: f64,
-    scale_df: Option<f64>,
+    df: Vec<f64>,
 }
 
-/// The standard errors to either side of an estimate.
-pub fn reach(Interval { level, scale_df }: Interval, host: &dyn Host) -> Result<Answer> {
-    Ok(Answer::new(json!({ "reach": fit::reach(level, scale_df)? }), &[], host))
+/// The standard errors to either side of each estimate, by its degrees of freedom. With none there is one answer for all.
+pub fn reach(Interval { level, df }: Interval, host: &dyn Host) -> Result<Answer> {
+    let each = df.iter().copied().map(Some).chain(df.is_empty().then_some(None));
+    let reaches = each.map(|df| fit::reach(level, df)).collect::<fitgraph::Result<Vec<_>>>()?;
+    Ok(Answer::new(json!({ "reach": reaches }), &[], host))
 }
 
 /// As in mgcv, those of one smooth are numbered from 1, as in `s(age).2`.
@@ -115,7 +117,6 @@ pub fn answer(mut fit: Fit, terms: &model::Terms, rows: impl FnOnce() -> Frame, 
     let mut json = summary(&fit);
     json.as_object_mut().map(|json| json.remove("beta"));
     json["formula"] = json!(fit.formula);
-    json["scale_df"] = json!((!fit.family.has_known_scale()).then(|| fit.residual_df()));
     json["text"] = fit.to_string().into();
     json["execution"] = json!(fit.execution);
     json["seconds"] = fit.elapsed.as_secs_f64().into();
@@ -123,10 +124,18 @@ pub fn answer(mut fit: Fit, terms: &model::Terms, rows: impl FnOnce() -> Frame, 
     let (names, wholes) = (&coefficient_names(&fit, terms), terms.wholes());
     let mut rest = fit.parametric.iter().peekable();
     let parametric = Vec::from_iter(names.iter().map(|name| rest.next_if(|own| own.name == *name)));
+    let dfs = parametric.iter().map(|own| own.and_then(|own| own.df).unwrap_or_else(|| fit.residual_df()));
+    json["t_df"] = dfs.filter(|_| !fit.family.has_known_scale()).collect();
     let se = |j: usize| parametric[j].map_or_else(|| fit.covariance[[j, j]].sqrt(), |own| own.se);
+    // A trait's rows may not identify a coefficient that its design does.
+    let is_lost = |j: usize| parametric[j].is_some_and(|own| own.estimate.is_nan());
+    let covariance = fit
+        .covariance
+        .indexed_iter()
+        .map(|((i, j), &entry)| if is_lost(i) || is_lost(j) { f64::NAN } else { entry });
     let coefficients = [
         text("term", names),
-        numbers("estimate", fit.beta[..names.len()].iter().copied()),
+        numbers("estimate", (0..names.len()).map(|j| if is_lost(j) { f64::NAN } else { fit.beta[j] })),
         numbers("se", (0..names.len()).map(se)),
         numbers("p", parametric.iter().map(|own| own.map_or(f64::NAN, |own| own.p))),
         optional_text(
@@ -146,7 +155,7 @@ pub fn answer(mut fit: Fit, terms: &model::Terms, rows: impl FnOnce() -> Frame, 
     let mut answer = Answer::new(json, &fit.warnings, host)
         .with("coefficients", coefficients)
         .with("smooths", smooths)
-        .with("covariance", [numbers("values", fit.covariance.iter().copied())]);
+        .with("covariance", [numbers("values", covariance)]);
     if let Some(fitted) = fit.fitted.take() {
         let first =
             [("eta", fitted.eta), ("eta_se", fitted.eta_se), ("mu", fitted.mu), ("mu_se", fitted.mu_se)];

@@ -32,6 +32,19 @@ def test_weights_and_folds(cohort):
     assert_allclose(fold.params, fitgraph.gam("sbp ~ sex + age", cohort[weights > 0]).params)
 
 
+def test_a_fold_keeps_the_designs_weights(cohort):
+    weights, is_in = 1 + np.arange(len(cohort)) % 7, np.arange(len(cohort)) % 5 > 0
+    got = fitgraph.Design("~ sex + age", cohort, weights=weights).fit("sbp", weights=is_in)
+    want = fitgraph.gam("sbp ~ sex + age", cohort[is_in], weights=weights[is_in])
+    assert_allclose([*got.params, *got.bse], [*want.params, *want.bse])
+
+
+def test_a_coefficient_that_a_fold_cannot_identify_is_nan(cohort):
+    with pytest.warns(fitgraph.FitgraphWarning):
+        fit = fitgraph.Design("~ age + centre", cohort).fit("sbp", weights=cohort.centre != cohort.centre.min())
+    assert fit.params.dropna().index.tolist() == ["age"] and fit.cov_params().notna().sum().sum() == 1
+
+
 def test_traits_give_the_commands_table(people, examples, command, tmp_path):
     files = [examples / f"simulated-{name}.csv" for name in ["people", "diagnoses"]]
     flags = [

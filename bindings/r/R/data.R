@@ -2,11 +2,13 @@
 
 # `derived` has an expression for each column that R must work out, and `rows` are those of a subset.
 new_lender <- function(data = list(), count = 0L, derived = list(), env = baseenv(), rows = NULL, progress = NULL) {
+  seen <- list()
   column <- function(name) {
     values <- if (name %in% names(derived)) eval(derived[[name]], data, env) else data[[name]]
     if (NROW(values) != count || NCOL(values) != 1) {
       fail("input", "`", name, "` must be one column of ", count, " rows, but is ", NROW(values), " by ", NCOL(values))
     }
+    seen[[name]] <<- values
     as_column(name, if (is.null(rows)) values else values[rows])
   }
   tick <- function(done, total) {
@@ -15,7 +17,10 @@ new_lender <- function(data = list(), count = 0L, derived = list(), env = baseen
   }
   headings <- c(names(data)[!names(data) %in% names(derived)], names(derived))
   lent <- if (is.null(rows)) count else length(rows)
-  list(headings = enc2utf8(as.character(headings)), rows = as.integer(lent), column = column, tick = tick)
+  list(
+    headings = enc2utf8(as.character(headings)), rows = as.integer(lent), column = column, tick = tick,
+    seen = function() seen
+  )
 }
 
 # A vector of doubles, or a list of `levels`, `codes` from 0, and `is_factor`.

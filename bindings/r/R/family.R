@@ -34,9 +34,25 @@ family_options <- function(family) {
 
 is_fixed <- function(family) identical(as.numeric(family$n.theta), 0)
 
+# Whether it bounds a power or a standard deviation more tightly than by default.
+has_other_limits <- function(family, name) {
+  power_at <- function(theta) {
+    before <- family$getTheta()
+    on.exit(family$putTheta(before))
+    family$putTheta(theta)
+    family$getTheta(TRUE)
+  }
+  gaps <- switch(name,
+    tw = c(power_at(-50) - 1.01, power_at(50) - 1.99),
+    gaulss = max(1 / family$linfo[[2]]$linkinv(-Inf) - 0.01, 0),
+    0
+  )
+  any(abs(gaps) > 1e-9)
+}
+
 name_of_family <- function(family) {
   name <- unname(family_names[startsWith(tolower(family$family), names(family_names))][1])
-  if (is.na(name) || is_fixed(family) && name %in% c("tw", "betar", "scat")) {
+  if (is.na(name) || is_fixed(family) && name %in% c("tw", "betar", "scat") || has_other_limits(family, name)) {
     fail("input", "the family `", family$family, "` is not built in as given: pass its log density as `likelihood`")
   }
   name

@@ -15,6 +15,9 @@ specify <- function(formula, data, family, given, options, open = character(), p
     formulas[[1]][[2]] <- call("Surv", times, given$weights %or% bquote(rep_len(1, length(.(times)))))
     given$weights <- NULL
   }
+  if (any(chosen$family %in% c("binomial", "quasibinomial"))) {
+    options$case <- options$case %or% case_by_order(formulas[[1]], scope)
+  }
   text <- vapply(formulas, translate, "", scope)
   if (!is.null(given$offset)) {
     text[1] <- paste(text[1], "+", text_of(translate_terms(call("offset", given$offset), scope)))
@@ -25,6 +28,13 @@ specify <- function(formula, data, family, given, options, open = character(), p
     options = c(list(formula = text, weights = weights), chosen[!names(chosen) %in% names(options)], options),
     lender = new_lender(data, scope$count, scope$derived, env, rows, progress), scope = scope, rows = rows
   )
+}
+
+# Levels that were put in an order say which is the case, as for glm(). Otherwise the engine goes by their words.
+case_by_order <- function(formula, scope) {
+  left <- if (length(formula) == 3) formula[[2]]
+  levels <- if (is.name(left)) levels(look_up(left, scope))
+  if (length(levels) == 2 && is.unsorted(levels)) stats::setNames(list(levels[2]), as.character(left))
 }
 
 weights_column <- function(expr, scope) {
@@ -42,7 +52,7 @@ subset_rows <- function(expr, scope) {
 }
 
 fitgraph <- function(formula, data = list(), family = stats::gaussian(), weights, subset, ..., offset,
-                     na.action = stats::na.omit, start = NULL) {
+                     na.action = getOption("na.action", "na.omit"), start = NULL) {
   call <- match.call()
   options <- list(...)
   # This is lmer's way to ask for ML.
@@ -59,7 +69,10 @@ fitgraph <- function(formula, data = list(), family = stats::gaussian(), weights
   row.names(values) <- make.unique(as.character(labels[places]))
   # The action sees only which rows were left out.
   gaps <- data.frame(used = replace(rep(NA, length(lent)), places, TRUE), row.names = make.unique(as.character(labels)))
+  # The caller's variables may change or be gone before a method needs them.
+  frame <- list2DF(lapply(own$lender$seen(), function(column) unname(column[lent[places]])), nrow(values))
   fit <- list(
+    frame = `row.names<-`(frame, row.names(values)), weighted_by = own$options$weights, sp = unlist(answer$json$sp),
     call = call, formula = formula, info = answer$json, model = answer$model, table = answer$frames$coefficients,
     smooths = answer$frames$smooths, covariance = answer$frames$covariance$values, values = values,
     rows = as.vector(lent[places]), na.action = attr(match.fun(na.action)(gaps), "na.action"),

@@ -11,6 +11,12 @@ factor_makers <- c("factor", "as.factor", "ordered", "as.ordered", "relevel", "i
 # What treats a factor as the engine does. R's as.numeric() gives its codes, and `<` follows its order.
 of_labels <- c(factor_makers, "is.na", "==", "!=", "%in%", "(")
 
+# survival's terms that would pass for plain columns, with what to write instead.
+specials <- c(
+  frailty = "(1 | g)", frailty.gamma = "(1 | g)", frailty.gaussian = "(1 | g)", frailty.t = "(1 | g)",
+  pspline = "s(x)", ridge = 's(x, bs = "re")', tt = "Surv(entry, exit, event), with a row for each period"
+)
+
 text_of <- function(expr) enc2utf8(paste(deparse(expr, 500L, backtick = TRUE, control = NULL), collapse = " "))
 
 # Without any package's name.
@@ -66,7 +72,25 @@ is_native <- function(call, scope) {
   name %in% of_labels || name %in% c(arithmetic, .Call(C_functions)) && !any(vapply(as.list(call)[-1], is_factor, TRUE))
 }
 
+# R picks the units of such a difference from its values, so they could change with the rows.
+check_units <- function(expr, scope) {
+  is_time <- function(part) is.name(part) && inherits(look_up(part, scope), "POSIXt")
+  if (function_of(expr) == "-" && length(expr) == 3 && is_time(expr[[2]]) && is_time(expr[[3]])) {
+    fail("formula", "`", text_of(expr), '` has no fixed units: write difftime(), with `units` such as "days"')
+  }
+}
+
+check_contrasts <- function(expr, scope) {
+  values <- if (is.name(expr)) look_up(expr, scope)
+  is_factor <- any(is.factor(values), is.character(values), function_of(expr) %in% factor_makers)
+  is_usual <- all(getOption("contrasts") == c("contr.treatment", "contr.poly")) && is.null(attr(values, "contrasts"))
+  if (is_factor && !is_usual || function_of(expr) == "C") {
+    fail("formula", "`", text_of(expr), "` can have only R's default contrasts: for others, pass their columns")
+  }
+}
+
 translate_value <- function(expr, scope) {
+  check_units(expr, scope)
   if (!is.language(expr) || identical(expr, quote(pi))) {
     expr
   } else if (!function_of(expr) %in% arithmetic && !varies(expr, scope)) {
@@ -83,9 +107,15 @@ translate_value <- function(expr, scope) {
   }
 }
 
+stays_ordered <- function(expr, scope) {
+  is_plain <- function_of(expr) %in% c("factor", "as.factor") && is.null(expr$ordered)
+  is_plain && is.name(expr[[2]]) && is.ordered(look_up(expr[[2]], scope))
+}
+
 # An ordered factor has polynomial contrasts if it is a term, and differences from its first level if it is a `by`.
 translate_variable <- function(expr, scope, keeps_order = FALSE) {
   own <- translate_value(expr, scope)
+  if (keeps_order && stays_ordered(expr, scope)) own[[1]] <- quote(ordered)
   if (keeps_order && is.name(own)) {
     name <- as.character(own)
     values <- if (name %in% names(scope$derived)) value_of(expr, scope) else scope$data[[name]]
@@ -112,16 +142,31 @@ translate_terms <- function(expr, scope, keeps_order = TRUE) {
     })
   } else if (head %in% c("offset", "strata", "cluster")) {
     with_arguments(expr, function(part, name) translate_variable(part, scope))
+  } else if (head %in% names(specials)) {
+    fail("formula", "`", text_of(expr), "` is not supported: the nearest is ", specials[[head]])
   } else {
+    if (keeps_order) check_contrasts(expr, scope)
     translate_variable(expr, scope, keeps_order)
   }
 }
 
+# Surv() takes an event that is coded 1 and 2 to be the 2s.
+with_plain_event <- function(call, scope) {
+  place <- match("event", names(call), length(call))
+  values <- if (is.name(call[[place]]) && place > 2) look_up(call[[place]], scope)
+  if (is.numeric(values) && setequal(stats::na.omit(values), 1:2)) call[[place]] <- bquote(.(call[[place]]) == 2)
+  call
+}
+
 translate_response <- function(expr, scope) {
+  if (function_of(expr) == "Surv") expr <- with_plain_event(expr, scope)
   if (function_of(expr) %in% c("cbind", "Surv")) {
     return(with_arguments(expr, function(part, name) translate_value(part, scope)))
   }
   value <- if (is.name(expr)) look_up(expr, scope)
+  if (inherits(value, "Surv") && !attr(value, "type") %in% c("right", "counting")) {
+    fail("input", "`", text_of(expr), "` has the type ", attr(value, "type"), ", and Cox's model needs right censoring")
+  }
   if (NCOL(value) > 1) {
     parts <- lapply(seq_len(ncol(value)) + 0, function(j) derive(bquote(unclass(.(expr))[, .(j)]), scope))
     return(as.call(c(as.name(if (inherits(value, "Surv")) "Surv" else "cbind"), parts)))
@@ -133,6 +178,7 @@ translate <- function(formula, scope) {
   if (!inherits(formula, "formula")) fail("option", "`formula` must be a formula, or a list of them")
   left <- if (length(formula) == 3) formula[[2]]
   right <- formula[[length(formula)]]
+  if (function_of(right) %in% c("|", "||")) right <- call("(", right)
   if ("." %in% all.vars(right)) {
     others <- lapply(setdiff(names(scope$data), all.vars(left)), as.name)
     if (length(others) == 0) fail("formula", "`.` stands for the other columns of `data`, and it has none")

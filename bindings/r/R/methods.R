@@ -11,7 +11,7 @@ print.fitgraph <- function(x, ...) {
     cat("\nEffective degrees of freedom:\n")
     print(named(x$smooths, "edf"), digits = 3)
   }
-  cat("\n", x$info$method, " score: ", format(number(x$info$reml)), "   n = ", nobs(x), "\n", sep = "")
+  cat("\n", x$info$method, " score: ", format(number(x$info$reml)), "   n = ", x$info$n, "\n", sep = "")
   if (!x$info$converged) cat("The fit did not converge.\n")
   invisible(x)
 }
@@ -19,14 +19,14 @@ print.fitgraph <- function(x, ...) {
 summary.fitgraph <- function(object, ...) {
   chkDots(...)
   own <- object$table[!is.na(object$table$test), ]
-  letter <- if (is.null(object$info$scale_df)) "z" else "t"
+  letter <- if (length(object$info$t_df) == 0) "z" else "t"
   parametric <- cbind(own$estimate, own$se, own$estimate / own$se, own$p)
   headings <- c("Estimate", "Std. Error", paste(letter, "value"), sprintf("Pr(>|%s|)", letter))
   dimnames(parametric) <- list(own$term, headings)
   smooths <- as.matrix(object$smooths[c("edf", "ref_df", "statistic", "p")])
   dimnames(smooths) <- list(object$smooths$term, c("edf", "Ref.df", if (letter == "z") "Chi.sq" else "F", "p-value"))
   parts <- list(
-    coefficients = parametric, p.table = parametric, s.table = smooths, n = nobs(object),
+    coefficients = parametric, p.table = parametric, s.table = smooths, n = object$info$n,
     dev.expl = number(object$info$deviance_explained), text = object$info$text
   )
   structure(parts, class = "summary.fitgraph")
@@ -48,17 +48,29 @@ vcov.fitgraph <- function(object, ...) {
 
 confint.fitgraph <- function(object, parm, level = 0.95, ...) {
   chkDots(...)
-  reach <- ask("reach", list(level = level, scale_df = object$info$scale_df))$json$reach
-  ends <- coef(object) + outer(named(object$table, "se"), c(-reach, reach))
+  reach <- ask("reach", list(level = level, df = I(object$info$t_df)))$json$reach
+  ends <- coef(object) + outer(named(object$table, "se") * reach, c(-1, 1))
   colnames(ends) <- paste(format(50 + c(-50, 50) * level, trim = TRUE), "%")
   if (missing(parm)) ends else ends[parm, , drop = FALSE]
 }
 
 formula.fitgraph <- function(x, ...) x$formula
 
-nobs.fitgraph <- function(object, ...) object$info$n
+model.frame.fitgraph <- function(formula, ...) formula$frame
 
-deviance.fitgraph <- function(object, ...) number(object$info$deviance)
+weights.fitgraph <- function(object, ...) {
+  if (!is.null(object$weighted_by)) stats::naresid(object$na.action, object$frame[[object$weighted_by]])
+}
+
+# As for coxph(), the size of a Cox model's sample is its events.
+nobs.fitgraph <- function(object, ...) if (object$info$family == "cox") object$info$events else object$info$n
+
+# A family that is a log density has neither a deviance nor a scale.
+has_deviance <- function(fit) "residual_deviance" %in% names(fit$values)
+
+deviance.fitgraph <- function(object, ...) number(if (has_deviance(object)) object$info$deviance)
+
+sigma.fitgraph <- function(object, ...) sqrt(number(if (has_deviance(object)) object$info$scale))
 
 df.residual.fitgraph <- function(object, ...) object$info$residual_df
 
@@ -72,7 +84,11 @@ logLik.fitgraph <- function(object, ...) {
 fitted.fitgraph <- function(object, ...) predict(object, type = "response")
 
 residuals.fitgraph <- function(object, type = c("deviance", "pearson", "response", "martingale"), ...) {
-  usual <- if ("residual_deviance" %in% names(object$values)) "deviance" else "response"
+  chkDots(...)
+  # The default is that of coxph(), lmer() or gam().
+  has_bar <- any(c("|", "||") %in% unlist(lapply(c(object$formula), all.names)))
+  is_raw <- object$info$family == "cox" || object$info$family == "gaussian" && has_bar
+  usual <- if (has_deviance(object) && !is_raw) "deviance" else "response"
   type <- if (missing(type)) usual else match.arg(type)
   column <- if (type %in% c("response", "martingale")) "residual" else paste0("residual_", type)
   values <- object$values[[column]] %or% fail("input", object$info$family, " has no ", type, " residuals")

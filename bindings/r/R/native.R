@@ -35,7 +35,7 @@ encode_option <- function(name, value) {
     at = , against = by_column(name, value, function(column, values) list(column, as_text(values))),
     sp = stats::setNames(by_column(name, value, function(label, sp) sp), names(value)),
     memory_limit = unclass(as_text(value)),
-    value
+    if (is.object(value) && is.list(value)) fail("option", "`", name, "` is not one of fitgraph's options") else value
   )
 }
 

@@ -1,14 +1,11 @@
 # Predictions, and plots.
 
 # All the columns of the command `predict`.
-predictions <- function(fit, data, options = list()) {
-  data <- as.data.frame(data, optional = TRUE)
-  table <- ask_about(fit, "predict", options, new_lender(data, nrow(data), fit$derived, fit$env))$frames$predictions
+predictions <- function(fit, newdata, options = list()) {
+  data <- as.data.frame(newdata %or% fit$frame, optional = TRUE)
+  derived <- if (!is.null(newdata)) fit$derived
+  table <- ask_about(fit, "predict", options, new_lender(data, nrow(data), derived, fit$env))$frames$predictions
   `row.names<-`(table, row.names(data))
-}
-
-data_of <- function(fit) {
-  eval(fit$call$data, fit$env) %or% fail("option", "the fit had no `data`, so pass the rows")
 }
 
 # The headings of a type's values, and those of their errors.
@@ -32,12 +29,16 @@ every_group <- function(fit, form) {
 
 predict.fitgraph <- function(object, newdata = NULL, type = "link", se.fit = FALSE, re.form = NULL, ...) {
   options <- list(...)
+  # A new level always has an effect of 0.
+  options$allow.new.levels <- NULL
+  type <- c("link", "response", "terms", type)[pmatch(sub("^lp$", "link", type), c("link", "response", "terms"), 4)]
+  if (!is.null(options$terms)) fail("option", "`terms` is not supported: take those columns of the result")
   if (!is.null(re.form)) options$exclude <- every_group(object, re.form)
   options$terms <- if (type == "terms") TRUE
   table <- if (is.null(newdata) && all(lengths(options) == 0)) {
     object$values
   } else {
-    predictions(object, newdata %or% data_of(object)[object$rows, , drop = FALSE], options)
+    predictions(object, newdata, options)
   }
   if (type == "all") {
     return(table)
@@ -56,11 +57,13 @@ predict.fitgraph <- function(object, newdata = NULL, type = "link", se.fit = FAL
   if (se.fit) lapply(headings[c("fit", "se.fit")], pick) else pick(headings$fit)
 }
 
-plot.fitgraph <- function(x, terms = character(), ...) {
+plot.fitgraph <- function(x, terms = character(), ..., select = NULL, pages = 1) {
+  if (!is.null(select)) terms <- x$smooths$term[select]
   points <- ask_about(x, "plot", list(terms = I(terms), ...))$frames$points
   panels <- split(points, factor(points$panel, unique(points$panel)))
   if (length(panels) > 1) {
-    old <- graphics::par(mfrow = grDevices::n2mfrow(min(length(panels), 9)), mar = c(4, 3, 2, 1))
+    each <- min(ceiling(length(panels) / max(pages, 1)), 9)
+    old <- graphics::par(mfrow = grDevices::n2mfrow(each), mar = c(4, 3, 2, 1))
     on.exit(graphics::par(old))
   }
   for (panel in panels) draw_panel(panel)

@@ -1,6 +1,7 @@
 # broom's verbs.
 
 tidy.fitgraph <- function(x, parametric = NA, conf.int = FALSE, conf.level = 0.95, exponentiate = FALSE, ...) {
+  chkDots(...)
   is_parametric <- !is.na(x$table$test)
   own <- x$table[is_parametric, ]
   table <- data.frame(
@@ -31,9 +32,9 @@ glance.fitgraph <- function(x, ...) {
   )
 }
 
-augment.fitgraph <- function(x, data = data_of(x), newdata = NULL, type.predict = "link", type.residuals = NULL, ...) {
+augment.fitgraph <- function(x, data = x$frame, newdata = NULL, type.predict = "link", type.residuals = NULL, ...) {
   x$na.action <- NULL
-  table <- newdata %or% if (nrow(data) == nobs(x)) data else data[x$rows, , drop = FALSE]
+  table <- newdata %or% if (nrow(data) == nrow(x$frame)) data else data[x$rows, , drop = FALSE]
   own <- predict(x, newdata, type.predict, se.fit = TRUE, ...)
   table$.fitted <- own$fit
   table$.se.fit <- own$se.fit

@@ -12,12 +12,13 @@
 \title{What a fit can be asked}
 \description{
   Besides these, a fit has methods for \code{print}, \code{summary}, \code{coef}, \code{vcov}, \code{confint}, \code{fitted},
-  \code{residuals}, \code{logLik}, \code{nobs}, \code{anova}, \code{update}, \code{glance} and \code{augment}.
+  \code{residuals}, \code{logLik}, \code{nobs}, \code{sigma}, \code{weights}, \code{model.frame},
+  \code{anova}, \code{update}, \code{glance} and \code{augment}.
 }
 \usage{
 \method{predict}{fitgraph}(object, newdata = NULL, type = "link", se.fit = FALSE,
         re.form = NULL, ...)
-\method{plot}{fitgraph}(x, terms = character(), ...)
+\method{plot}{fitgraph}(x, terms = character(), ..., select = NULL, pages = 1)
 \method{tidy}{fitgraph}(x, parametric = NA, conf.int = FALSE, conf.level = 0.95,
      exponentiate = FALSE, ...)
 fitgraph_contrast(fit, at = list(), against = list(), ...)
@@ -32,6 +33,7 @@ fitgraph_save(fit, path)
   \item{se.fit}{Whether to give standard errors too.}
   \item{re.form}{\code{NA} to leave out every random effect.}
   \item{terms}{The terms to draw, by their labels or their columns. The default is all.}
+  \item{select, pages}{The numbers of the smooths to draw instead, and the least number of pages.}
   \item{parametric}{\code{TRUE} for only the coefficients, \code{FALSE} for only the smooths, or \code{NA} for both.}
   \item{conf.int, conf.level, exponentiate}{As in \pkg{broom}.}
   \item{at, against}{Some columns' values, such as \code{list(age = c(50, 60))}.}

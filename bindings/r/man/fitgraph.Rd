@@ -7,7 +7,7 @@
 }
 \usage{
 fitgraph(formula, data = list(), family = stats::gaussian(), weights, subset, ..., offset,
-         na.action = stats::na.omit, start = NULL)
+         na.action = getOption("na.action", "na.omit"), start = NULL)
 
 fitgraph_traits(formula, data, traits, family = stats::gaussian(), weights, subset,
                 progress = interactive(), ...)

@@ -40,6 +40,9 @@ const PLANE: RangeInclusive<i32> = -12..=15;
 /// A term has taken over another's curve only if changing its λ then gains this much.
 const TAKEN_OVER: f64 = 0.02;
 
+/// A search that ends this far from the nearest minimum on a line, and above it, is not in that minimum.
+const PLATEAU: f64 = 5.0;
+
 /// Two terms are concurve if their squared canonical correlations add up to this.
 const CONCURVE: f64 = 0.5;
 
@@ -114,8 +117,12 @@ impl Term<'_> {
             let mut shifts = line.minima();
             let distance = |i: &usize| (shifts[*i] - here).abs();
             let nearest = (0..shifts.len()).min_by(|a, b| distance(a).total_cmp(&distance(b)));
-            let Some(nearest) = nearest.map(|i| shifts.remove(i)) else { continue };
-            let min = line.at(here).min(line.at(nearest));
+            let Some(nearest) = nearest else { continue };
+            let mut min = line.at(here);
+            // A search can also stop on a plateau, which is level only to rounding and leads down to that minimum.
+            if distance(&nearest) < PLATEAU || min - line.at(shifts[nearest]) < TAKEN_OVER {
+                min = min.min(line.at(shifts.remove(nearest)));
+            }
             minima.extend(shifts.into_iter().map(|shift| Minimum {
                 changes: shifted(found, &from, scaled, shift),
                 excess: line.at(shift) - min,

@@ -48,6 +48,10 @@ const FAR: f64 = 0.1;
 /// A column that keeps less than this part of its sum of squares within the risk sets has only rounding error left.
 const CANCELLED: f64 = 1e-12;
 
+/// How far below its balance a penalty on a null space starts. The rest of its smooth can nearly stand in for that space, so
+/// at the balance it is already on the criterion's plateau.
+const LOOSE: f64 = 10.0;
+
 /// Below this mean, the null model is a better first guess than one from y. A guess that is recentred holds up longer.
 const RARE: f64 = 0.05;
 
@@ -151,8 +155,18 @@ impl Start {
         let typical = Vec::from_iter(terms.penalties.iter().enumerate().map(|(j, penalty)| {
             let spread =
                 basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(PenaltyGroup::spread);
-            let balance = balance(passes[0].gram, terms.map.as_ref(), penalty);
-            hyperparameters.add_smoothing((&penalty.label, penalty.fixed), balance, spread, options)
+            let balance = |gram| balance(gram, terms.map.as_ref(), penalty);
+            let own = balance(passes[0].gram);
+            // Columns that the strata explain have only rounding error to balance.
+            let is_cancelled = |whole: &(f64, f64)| own.1.is_nan() || own.1 <= whole.1 + CANCELLED.ln();
+            let (typical, overall) = passes[0].uncentred.map(balance).filter(is_cancelled).unwrap_or(own);
+            let typical = if penalty.selects { typical - LOOSE } else { typical };
+            hyperparameters.add_smoothing(
+                (&penalty.label, penalty.fixed),
+                (typical, overall),
+                spread,
+                options,
+            )
         }));
         let penalty = basis.penalty(&hyperparameters.start());
         hyperparameters.add_parameters(response, totals);
@@ -265,9 +279,9 @@ impl InitialFit {
         guesses
     }
 
-    /// The logarithm of the weights in an XᵀWX over the starting weights, in the first column.
+    /// The logarithm of the weights in an XᵀWX over the starting weights, in the first column if there is one.
     pub fn log_weight_ratio(&self, gram: MatRef<f64>) -> f64 {
-        (gram[(0, 0)] / self.lengths[0].powi(2)).ln()
+        self.lengths.first().map_or(0.0, |length| (gram[(0, 0)] / length.powi(2)).ln())
     }
 }
 
@@ -315,7 +329,12 @@ fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64)
         function.transpose() * (gram.get(rows.clone(), rows) * function)
     };
     let columns = penalty.columns.iter().zip(penalty.root.col_iter());
-    let pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
+    let mut pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
+    // A penalty of low rank can be only rounding error in the median column.
+    let least = 1e-14 * penalty.root.squared_norm_l2();
+    if 2 * pairs.iter().filter(|pair| pair.1 < least).count() >= pairs.len() {
+        pairs.retain(|pair| pair.1 >= least);
+    }
     let mut ratios = Vec::from_iter(
         pairs.iter().map(|(data, penalty)| (data / penalty).ln()).filter(|ratio| ratio.is_finite()),
     );

@@ -31,6 +31,8 @@ pub fn of(Found { problem, .. }: &Found, posterior: &Posterior, fit: &Fit) -> Re
         rows,
         response,
         method: fit.method,
+        given: problem.outcome.response().family.values().into(),
+        integrated: fit.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group.clone()),
         is_plain: !(fit.is_firth || fit.is_robust),
         criterion: fit.reml,
         fixed,

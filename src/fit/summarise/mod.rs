@@ -3,6 +3,7 @@
 mod bases;
 mod contrasts;
 mod criteria;
+mod degrees;
 mod random;
 mod warnings;
 
@@ -74,6 +75,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let mut posterior = Posterior::new(mode, sums);
     random::allow_for_variances(&found, &mut posterior);
+    posterior.satterthwaite = degrees::satterthwaite(&found, &posterior);
     let spread = found.hyperparameter_covariance();
     let spread = spread.get(problem.hyperparameters.smoothing(), problem.hyperparameters.smoothing());
     let mut corrected_edf = None;
@@ -199,6 +201,7 @@ fn report(
         clusters: response.clusters.as_ref().map(|clusters| clusters.count),
         is_robust: problem.is_robust,
         is_firth: found.is_firth,
+        has_own_df: posterior.satterthwaite.is_some(),
         is_unconditional: posterior.allowance.is_some(),
         method: problem.method,
         level: options.level,

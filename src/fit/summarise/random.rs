@@ -3,6 +3,7 @@
 use faer::{Col, Mat};
 use indexmap::IndexMap;
 
+use super::degrees::{NUDGE, errors};
 use crate::{
     fit::optimize::Found,
     fitted::{Component, RandomEffects},
@@ -12,9 +13,6 @@ use crate::{
 
 /// A variance with fewer degrees of freedom than this is on the boundary, as is a factor with a diagonal entry whose ρ is less.
 const BOUNDARY: f64 = 1e-3;
-
-/// The step of the differences in ρ.
-const NUDGE: f64 = 1e-5;
 
 /// Under quadrature the coefficients grow with the standard deviations, so their covariance has to allow for those.
 pub fn allow_for_variances(found: &Found, posterior: &mut Posterior) {
@@ -65,22 +63,10 @@ pub fn components(
     }
     random.sort_by_key(|term| terms.labels.get_index_of(&term.label));
 
-    // The scale is profiled out, so its logarithm follows ρ as the penalised deviance does, with an error of its own.
     let (k, outside) = (hyperparameters.len(), hyperparameters.outside());
-    let df = (problem.outcome.response().count as f64 - problem.integrated_out()).max(1.0);
-    let per_deviance = if optimum.family.has_known_scale() { 0.0 } else { df.recip() };
-    let size = |j: usize| match &posterior.levels {
-        Some(own) if outside.contains(&j) => own.sums.sizes[j - outside.start] / optimum.scale,
-        _ if j < outside.end => optimum.edf[j],
-        _ => 0.0,
-    };
-    let of_scale = Col::from_fn(k, |j| 0.5 * per_deviance * size(j));
-    let covariance = found.hyperparameter_covariance();
-    let error = |gradient: Col<f64>, is_sd: bool| {
-        let gradient = if is_sd { gradient + &of_scale } else { gradient };
-        (gradient.transpose() * (&covariance * &gradient) + if is_sd { 0.5 * per_deviance } else { 0.0 })
-            .sqrt()
-    };
+    let errors = errors(found, posterior);
+    let error =
+        |gradient: Col<f64>, is_sd: bool| errors.variance(gradient, if is_sd { 0.5 } else { 0.0 }).sqrt();
 
     for own in random.chunk_by(|a, b| a.label == b.label) {
         let label = &own[0].label;

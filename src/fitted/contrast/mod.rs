@@ -126,7 +126,12 @@ impl Predictor {
                 Quantity::Predictor(_) => model.identifies(&own, is_compared || is_slope),
                 _ => [&first, &second].iter().all(|one| model.identifies(one, is_slope)),
             };
-            if !is_identified {
+            if first.stratum != second.stratum && !is_slope && !matches!(quantity, Quantity::Risk(_)) {
+                return Err(Error::input(
+                    described(against),
+                    "is another stratum, whose baseline hazard is its own, so only `risk:TIME` can be compared with it",
+                ));
+            } else if !is_identified {
                 return Err(Error::input(
                     described(&changed(at, against)),
                     "cannot be estimated, since the fit's data had no such combination of values",

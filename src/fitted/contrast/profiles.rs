@@ -63,6 +63,8 @@ pub struct Linear {
     pub gradient: Col<f64>,
     /// The profile's row of the model's matrix, for all predictors together.
     pub row: Col<f64>,
+    /// For the Cox model, the first profile's stratum.
+    pub stratum: usize,
 }
 
 /// What is predicted.
@@ -78,7 +80,7 @@ impl Linear {
     /// `a` times itself, and `b` times another.
     pub fn combined(&self, a: f64, other: &Self, b: f64) -> Self {
         let (gradient, row) = (&self.gradient * a + &other.gradient * b, &self.row * a + &other.row * b);
-        Self { value: a * self.value + b * other.value, gradient, row }
+        Self { value: a * self.value + b * other.value, gradient, row, stratum: self.stratum }
     }
 }
 
@@ -210,8 +212,8 @@ impl Predictor {
                 .iter()
                 .zip(&slopes)
                 .fold(Col::zeros(p), |sum, (x, slopes)| sum + (x.row(i).transpose() + &origin) * slopes[i]);
+            let stratum = new.strata.get(i).map_or(0, |&stratum| stratum as usize);
             if let (Quantity::Risk(time), Some(baseline)) = (quantity, baseline) {
-                let stratum = new.strata.get(i).map_or(0, |&stratum| stratum as usize);
                 let unfollowed = || {
                     Error::input(
                         format!("risk:{time}"),
@@ -226,7 +228,7 @@ impl Predictor {
                     (-(-hazard).exp_m1(), (&row - mean) * slope, spread * slope);
             }
             gradient.subrows_mut(0, p).copy_from(own);
-            Ok(Linear { value, gradient, row })
+            Ok(Linear { value, gradient, row, stratum })
         };
         Ok(((0..n).map(linear).collect::<Result<_>>()?, prediction.warnings))
     }

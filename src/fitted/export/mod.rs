@@ -2,6 +2,7 @@
 
 mod resample;
 
+use faer::{Col, Mat};
 use indexmap::IndexSet;
 
 use super::{
@@ -30,7 +31,7 @@ pub struct Export {
 impl Predictor {
     /// Leaves out every random effect, and puts round numbers in the place of every knot, range and event time.
     ///
-    /// It refuses a model in which a level of a fixed term has fewer than `min_count` rows, since the level's coefficient would show
+    /// It refuses a model in which a level of a fixed term or of the response has fewer than `min_count` rows, since the level's coefficient would show
     /// their responses. No step of a baseline hazard has fewer events than that.
     pub fn export(&self, min_count: usize) -> Result<Export> {
         let mut saved = Saved::clone(&self.saved);
@@ -41,7 +42,13 @@ impl Predictor {
             )
         };
         let covariates = saved.design.covariates.as_mut().ok_or_else(unknown)?;
-        if let Some((label, count)) = covariates.rarest.take().filter(|(_, count)| *count < min_count) {
+        if let Some(column) = &covariates.identifier {
+            return Err(Error::input(
+                column,
+                "is an ID, whose levels an export cannot hold: make it a random effect",
+            ));
+        } else if let Some((label, count)) = covariates.rarest.take().filter(|(_, count)| *count < min_count)
+        {
             let problem = format!(
                 "has a level with only {count} rows, and an export needs {min_count}: merge its rare levels, or make it a random effect"
             );
@@ -71,12 +78,16 @@ impl Predictor {
         let count = self.saved.estimates.coefficients.len();
         let sparse =
             || Error::input("strata", format!("has one with too few events for steps of {min_count}"));
-        let rounded = saved
-            .baseline
-            .take()
-            .map(|baseline| baseline.rounded(min_count, count, &kept).ok_or_else(sparse));
+        let rounded = saved.baseline.take().map(|baseline| {
+            baseline.rounded(min_count, count, &restating(&self.saved.estimates, &kept)).ok_or_else(sparse)
+        });
         saved.baseline = rounded.transpose()?;
 
+        // The label of a term's part names a level.
+        let is_kept = |label: &String| !removed.iter().any(|gone| label.starts_with(gone));
+        [&mut saved.edf, &mut saved.sp]
+            .into_iter()
+            .for_each(|by_label| by_label.retain(|label, _| is_kept(label)));
         let design = &mut saved.design;
         (design.terms, design.grouped, design.levels, design.observed) =
             (terms, Vec::new(), Vec::new(), None);
@@ -98,6 +109,28 @@ impl Predictor {
         let model = Self::checked(saved, Some(&self.family))
             .map_err(|_| Error::input("model", "has nothing left without its random effects"))?;
         Ok(Export { model, removed: removed.into_iter().collect(), largest_change })
+    }
+}
+
+/// A baseline hazard moves with the frailties too. Their regression on the `kept` coefficients goes into its sums, and
+/// the rest is an error of its own.
+fn restating<'a>(estimates: &'a Estimates, kept: &'a [usize]) -> impl Fn(Col<f64>) -> (Vec<f64>, f64) + 'a {
+    let covariance = estimates.covariance();
+    let has_both = (1..covariance.nrows()).contains(&kept.len());
+    // An aliased coefficient has no variance, and a separated one a huge one.
+    let units = Col::from_fn(kept.len(), |i| covariance[(kept[i], kept[i])].sqrt().recip());
+    let units = Col::from_fn(kept.len(), |i| if units[i].is_finite() { units[i] } else { 0.0 });
+    let scaled =
+        Mat::from_fn(kept.len(), kept.len(), |i, j| units[i] * covariance[(kept[i], kept[j])] * units[j]);
+    let inverse = has_both.then(|| scaled.thin_svd().ok()).flatten().map(|svd| svd.pseudoinverse());
+    move |mut sums| {
+        let own = Vec::from_iter(kept.iter().map(|&j| std::mem::take(&mut sums[j])));
+        let Some(inverse) = &inverse else { return (own, 0.0) };
+        let pull = covariance * &sums;
+        let on_kept = Col::from_fn(kept.len(), |i| units[i] * pull[kept[i]]);
+        let slopes = inverse * &on_kept;
+        let unexplained = sums.transpose() * &pull - on_kept.transpose() * &slopes;
+        ((0..kept.len()).map(|i| own[i] + units[i] * slopes[i]).collect(), unexplained.max(0.0).sqrt())
     }
 }
 

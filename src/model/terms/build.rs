@@ -149,7 +149,7 @@ impl Model {
             next += curve.size();
         }
         let mut built = terms.built;
-        let profile = Covariates::new(&built, formula, rows)?;
+        let profile = Covariates::new(&built, formula, &response, rows)?;
         if let Some(sorting) = by_groups.or(by_levels) {
             built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);

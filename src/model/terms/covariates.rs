@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Built, Rows};
 use crate::{
     Result,
-    model::Formula,
+    likelihood::Support,
+    model::{Formula, Response},
     util::parallel::{self, GRAIN},
 };
 
@@ -19,6 +20,9 @@ pub(crate) struct Covariates {
     pub typical: IndexMap<String, Typical>,
     /// The fixed term or the column that has the level with the fewest rows, and that number.
     pub rarest: Option<(String, usize)>,
+    /// Any of those columns that is a factor, and was read as the rows' ID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identifier: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,9 +41,11 @@ pub(crate) enum Typical {
 
 impl Covariates {
     /// Every rank must call it.
-    pub(super) fn new(terms: &[Built], formula: &Formula, rows: Rows) -> Result<Self> {
+    pub(super) fn new(terms: &[Built], formula: &Formula, response: &Response, rows: Rows) -> Result<Self> {
         let fixed = || terms.iter().filter(|built| !built.term.random);
-        let mut counts = Vec::new();
+        let has_levels = response.is_binary || matches!(response.family.support(), Support::Category(_));
+        let mut counts =
+            Vec::from_iter(has_levels.then(|| ("response".into(), response.events.ceil() as usize)));
         let mut known = IndexMap::new();
         for Built { term, evaluated, .. } in fixed() {
             let as_text = |levels: &[compact_str::CompactString]| {
@@ -86,12 +92,14 @@ impl Covariates {
                     None => Typical::new(name, is_factor, rows),
                 }
             })?;
+        let identifier = columns.iter().find(|(name, is_factor)| **is_factor && rows.table.is_id(name));
+        let identifier = identifier.map(|(name, _)| name.to_string());
         let mut typical = IndexMap::new();
         for (name, (own, fewest)) in columns.into_keys().zip(described) {
             typical.insert(name.into(), own);
             counts.extend(fewest.map(|fewest| (name.into(), fewest)));
         }
-        Ok(Self { typical, rarest: counts.into_iter().min_by_key(|(_, count)| *count) })
+        Ok(Self { typical, rarest: counts.into_iter().min_by_key(|(_, count)| *count), identifier })
     }
 }
 

@@ -89,6 +89,8 @@ pub struct Penalty {
     pub(crate) fixed: Option<f64>,
     /// The number of columns of each smooth that it is on. It has no entries between two of those.
     pub(crate) parts: Vec<usize>,
+    /// Whether it is on the null space of its smooth's other penalties.
+    pub(crate) selects: bool,
     /// The `id` of its smooth, with its place among that one's penalties.
     id: Option<(String, usize)>,
 }
@@ -235,7 +237,7 @@ impl Terms {
 
 impl Penalty {
     pub(crate) fn new(label: String, columns: Vec<usize>, root: Mat<f64>, fixed: Option<f64>) -> Self {
-        Self { label, parts: vec![columns.len()], columns, root, fixed, id: None }
+        Self { label, parts: vec![columns.len()], columns, root, fixed, selects: false, id: None }
     }
 
     /// Makes one of all those that have the same `id`, with the first one's label.

@@ -99,6 +99,7 @@ pub(super) fn finish(
         (narrowed(root * &constraint * (norm / size.sqrt())), fixed)
     });
     let mut roots = Vec::from_iter(roots);
+    let of_curvature = roots.len();
     if selects && roots.iter().all(|(_, fixed)| *fixed != Some(0.0)) {
         roots.extend(null_space(&roots).map(|null| (null, None)));
     }
@@ -120,6 +121,7 @@ pub(super) fn finish(
         built.penalties.extend(penalised.map(|(j, (root, fixed))| {
             let label = if roots.len() > 1 { format!("{label}{}", j + 1) } else { label.clone() };
             Penalty {
+                selects: j >= of_curvature,
                 id: spec.id.clone().map(|id| (id, j)),
                 ..Penalty::new(label, columns.clone().collect(), root.clone(), *fixed)
             }

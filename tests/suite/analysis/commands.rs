@@ -82,6 +82,53 @@ fn tests_of_terms_and_of_models_are_anovas() {
     assert_has(&folder.json("compare;@a.json;@b.json"), 1e-5, &[("/statistic", 134.78885), ("/df", 1.0)]);
 }
 
+#[test]
+fn models_that_differ_in_more_than_their_terms_get_no_test() {
+    let folder = Folder::new();
+    let group = "floor(age)";
+    for (first, second, words) in [
+        (
+            "I(floor(bmi / 9)) ~ 1;--family;negbin;--theta;2",
+            "I(floor(bmi / 9)) ~ prs;--family;negbin",
+            "parameters",
+        ),
+        ("bmi ~ 1;--family;tweedie;--power;1.7", "bmi ~ prs;--family;tweedie;--power;1.2", "parameters"),
+        (
+            &*format!("y ~ (1 | {group});--family;binomial;--integrate;laplace"),
+            &*format!("y ~ (1 | {group}) + (1 | sex);--family;binomial"),
+            "quadrature",
+        ),
+    ] {
+        folder.fit(first, "--save;@a.json");
+        folder.fit(second, "--save;@b.json");
+        let compared = folder.json("compare;@a.json;@b.json");
+        assert!(compared["test"].is_null() && compared["warnings"].to_string().contains(words), "{compared}");
+    }
+    folder.fit(&format!("y ~ (1 | {group})"), "--family;binomial;--save;@a.json");
+    assert_eq!(folder.json("compare;@a.json;@b.json")["df"], 1.0);
+}
+
+#[test]
+fn strata_can_be_compared_only_by_their_risks() {
+    let folder = Folder::new();
+    folder.fit("Surv(age, y) ~ prs + strata(sex)", "--family;cox;--save;@cox.json");
+    let pair = "contrast;@cox.json;--at;sex=male;--against;sex=female";
+    folder.refuses(pair, "another stratum");
+    assert!(folder.json(&format!("{pair};--of;risk:65"))["estimates"][0]["se"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn terms_that_the_strata_explain_change_nothing() {
+    let folder = Folder::new();
+    let fit = |more: &str| {
+        folder.fit(&format!("Surv(age, y) ~ prs + strata(floor(sbp / 9)){more}"), "--family;cox")
+    };
+    let want = fit("")["parametric"]["prs"]["estimate"].as_f64().unwrap();
+    for more in [" + (1 | floor(sbp / 9))", " + s(floor(sbp / 9), k=5)"] {
+        assert_has(&fit(more), 1e-6, &[("/parametric/prs/estimate", want)]);
+    }
+}
+
 /// The figures are from mgcv's `lpmatrix` and `Vp`.
 #[test]
 fn contrasts_are_the_delta_methods() {
@@ -188,4 +235,42 @@ fn an_export_predicts_and_holds_nobodys_values() {
     }
     folder.json("fit;@people.csv;--formula;sbp ~ I(bmi > 48);--save;@rare.json");
     folder.refuses("export;@rare.json;--out;@export.json", "an export needs 5");
+    folder.json("fit;@people.csv;--formula;I(bmi > 48) ~ age;--family;binomial;--save;@rare.json");
+    folder.refuses("export;@rare.json;--out;@export.json", "an export needs 5");
+    folder.json("fit;@people.csv;--id;id;--formula;sbp ~ id;--save;@named.json");
+    folder.refuses("export;@named.json;--out;@export.json", "is an ID");
+}
+
+#[test]
+fn an_export_keeps_the_errors_that_frailties_add_and_none_of_their_levels() {
+    let folder = Folder::new();
+    fs::write(folder.path("new.csv"), "bmi\n27\n").unwrap();
+    folder.fit("Surv(age, y) ~ bmi + (1 | floor(prs))", "--family;cox;--save;@model.json");
+    assert_eq!(folder.run("export;@model.json;--out;@export.json").0, 0);
+    for from in ["", ";--from;55"] {
+        let [ours, theirs] = ["@model.json;--exclude;floor(prs)", "@export.json"].map(|model| {
+            folder.json(&format!("predict;{model};@new.csv;--out;@out.csv;--times;65{from}"));
+            let row = &table(&folder.path("out.csv"))[0];
+            number(row, "risk:65_se") / number(row, "risk:65")
+        });
+        assert_near(from, theirs, ours, 0.02 * ours);
+    }
+    folder.fit("sbp ~ age + s(centre, bs='re', by=sex)", "--save;@model.json");
+    assert_eq!(folder.run("export;@model.json;--out;@export.json").0, 0);
+    assert!(!fs::read_to_string(folder.path("export.json")).unwrap().contains("female"));
+}
+
+#[test]
+fn an_exported_spline_goes_on_as_it_did_beyond_the_data() {
+    let folder = Folder::new();
+    fs::write(folder.path("new.csv"), "age\n33\n78\n").unwrap();
+    folder.fit("sbp ~ bs(age, df=5)", "--save;@model.json");
+    assert_eq!(folder.run("export;@model.json;--out;@export.json").0, 0);
+    let [ours, theirs] = ["model", "export"].map(|name| {
+        folder.json(&format!("predict;@{name}.json;@new.csv;--out;@out.csv"));
+        table(&folder.path("out.csv"))
+    });
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        assert_near("eta", number(theirs, "eta"), number(ours, "eta"), 0.01 * number(ours, "eta_se"));
+    }
 }

@@ -153,6 +153,15 @@ fn knots_and_a_subset_are_mgcvs() {
 }
 
 #[test]
+fn a_row_that_logic_decides_is_kept_though_an_operand_is_missing() {
+    let folder = Folder::new();
+    std::fs::write(folder.path("gaps.csv"), "y,a,b\n1,NA,1\n3,NA,0\n2,1,0\n5,0,0\n4,0,1\n8,1,1\n").unwrap();
+    for (term, rows) in [("a > 0 | b > 0", 5), ("a > 0 & b > 0", 5), ("a %in% c(1)", 6), ("a + b", 4)] {
+        assert_eq!(folder.json(&format!("fit;@gaps.csv;--formula;y ~ I({term})"))["n"], rows, "{term}");
+    }
+}
+
+#[test]
 fn all_of_a_formulas_problems_come_at_once() {
     let error = "y ~ s(x, bs='zz') + polly(z, 2) + ns(w, df=0)".parse::<Formula>().unwrap_err().to_string();
     assert!(["`zz`", "`poly`", "`df`"].iter().all(|words| error.contains(words)), "{error}");

@@ -64,6 +64,11 @@ async fn selection_and_the_allowance_are_mgcvs(engine: Engine) {
         fitted(&engine, formula, "binomial", |own| Ok(own.with_selection()), &Options::default()).await;
     assert_near("reml", selected.reml, 761.40372, 1e-3);
     assert_near("edf", selected.edf_total, 5.45700, 1e-2);
+    // A thin plate's null space is one column, and two of these three curves need theirs.
+    let formula = "I(10*sin(age/3) + 8*cos(2*prs + 1) + 9*sin(bmi/3) + sbp) ~ s(age) + s(prs) + s(bmi)";
+    let selected =
+        fitted(&engine, formula, "gaussian", |own| Ok(own.with_selection()), &Options::default()).await;
+    assert_near("reml", selected.reml, 12776.917, 2e-3);
     let formula = "y ~ sex + centre + s(age, bs='cr') + s(prs, bs='cr')";
     let wider =
         fitted(&engine, formula, "binomial", Ok, &options(|options| options.unconditional = true)).await;

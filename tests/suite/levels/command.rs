@@ -110,3 +110,52 @@ fn what_cannot_be_fitted_is_refused_with_its_remedy() {
         assert!(code == 2 && stderr.contains(words), "{formula}: {stderr}");
     }
 }
+
+#[test]
+fn a_model_may_have_no_coefficient() {
+    assert_has(&json("I(sbp - 137) ~ 0 + (1 | floor(age * 10))", &[]), &[("/reml", 12955.32516)]);
+}
+
+/// In a balanced design, the exact test of an effect between groups is that of the groups' means or slopes.
+#[test]
+fn effects_between_groups_are_tested_on_the_groups_degrees_of_freedom() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let fitted = |name: &str, rows: String, formula: &str| {
+        let path = folder.path().join(name);
+        fs::write(&path, rows).unwrap();
+        let (_, stdout, _) = fitgraph(&["fit", path.to_str().unwrap(), "--formula", formula, "--json"]);
+        serde_json::from_str::<Value>(&stdout).unwrap()
+    };
+    // These are in the design, an arrow and a sparse arrow. An arrow's Hessian leaves out what lies between groups, which costs
+    // a degree of freedom for each of the three means.
+    for (groups, effects, error) in
+        [(9, "(1 | g)", 1e-3), (180, "(1 | g)", 3.0 / 177.0), (12, "(t | g)", 1e-3)]
+    {
+        let (mut rows, mut means) = (String::from("y,t,arm,g\n"), String::from("mean,slope,arm\n"));
+        for g in 0..groups {
+            let ([level, trend], arm) = ([9.0, 3.0].map(|size| size * rng.f64()), ["a", "b", "c"][g % 3]);
+            let points = [-1.5, -0.5, 0.5, 1.5].map(|t| (t, level + trend * t + rng.f64()));
+            rows.extend(points.map(|(t, y)| format!("{y},{t},{arm},{g}\n")));
+            let [mean, slope] = points.iter().fold([0.0; 2], |[a, b], (t, y)| [a + y / 4.0, b + t * y / 5.0]);
+            means += &format!("{mean},{slope},{arm}\n");
+        }
+        let mixed = fitted("rows.csv", rows, &format!("y ~ arm * t + {effects}"));
+        let same = |of: &str, pairs: [(&str, &str); 3]| {
+            let exact = fitted("means.csv", means.clone(), &format!("{of} ~ arm"));
+            for (ours, theirs) in pairs {
+                let [got, want] =
+                    [mixed.pointer(ours), exact.pointer(theirs)].map(|own| own.unwrap().as_f64().unwrap());
+                assert_near(&format!("{groups} groups, {ours}"), got, want, error * want.abs());
+            }
+        };
+        let [df, low, p] = ["/parametric/armb/df", "/parametric/armb/low", "/term_tests/arm/p"];
+        same("mean", [(df, df), (low, low), (p, p)]);
+        if effects == "(t | g)" {
+            same(
+                "slope",
+                [("/parametric/armb:t/df", df), ("/parametric/armb:t/low", low), ("/term_tests/arm:t/p", p)],
+            );
+        }
+    }
+}

@@ -53,7 +53,7 @@ class Lender:
             self._add_each([str(name) for name in data], columns.__getitem__)
             if self._rows is None:
                 self._rows = next((len(values) for values in columns if hasattr(values, "__len__")), None)
-        elif hasattr(data, "__arrow_c_stream__"):
+        elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
             table = pa.table(data)
             self._align("the table", None, table.num_rows)
             self._add_each(table.column_names, lambda j: _with_order(table.column(j), table.field(j)))

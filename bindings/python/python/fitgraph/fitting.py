@@ -132,7 +132,7 @@ class Design:
         """Fits a column of the data, or an array with a value for each of its rows.
 
         Rows where it is NaN, or whose weight is 0, are left out but still get fitted values, so those can be a held-out
-        fold.
+        fold. `weights` multiply any that the design has.
         """
         lender, response = _named(self._lender, y, "(response)")
         lender, weights = _named(lender, weights, "(own weights)")

@@ -58,8 +58,8 @@ class Fit(Model):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower ends are in column 0, and the upper in column 1."""
-        interval = {"level": 1 - alpha, "scale_df": self.info["scale_df"]}
-        reach = _chosen(self._engine)._ask("reach", interval).json["reach"] * self.bse
+        interval = {"level": 1 - alpha, "df": self.info["t_df"]}
+        reach = self.bse * np.squeeze(_chosen(self._engine)._ask("reach", interval).json["reach"])
         return pd.DataFrame({0: self.params - reach, 1: self.params + reach})
 
     def cov_params(self) -> pd.DataFrame:

@@ -154,10 +154,10 @@ impl Variable {
                 _ => None,
             });
         let tested = Vec::from_iter(tests.flatten());
-        let needed = shape::walk(&self.expr, |part| match (Call::of(part), &part.kind) {
-            (Some(Call::IfElse([test, ..])), _) => vec![test],
-            (Some(Call::Extreme { skips_missing: true, .. }), _) => Vec::new(),
-            (_, Kind::Chain(_, rest)) if ["&", "&&", "|", "||", "%in%"].contains(&rest[0].0) => Vec::new(),
+        let needed = shape::walk(&self.expr, |part| match Call::of(part) {
+            Some(Call::IfElse([test, ..])) => vec![test],
+            Some(Call::Extreme { skips_missing: true, .. }) => Vec::new(),
+            _ if shape::is_decided_early(part) => Vec::new(),
             _ => shape::operands(part),
         });
         shape::columns(needed).into_iter().filter(|name| !tested.contains(name)).collect()

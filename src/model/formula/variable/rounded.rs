@@ -53,21 +53,21 @@ impl Variable {
     }
 }
 
-/// A function at points that halve a range, and far beyond each end.
+/// A function at points that halve a range and as much again on each side, and far beyond those.
 fn traced(function: &dyn Fn(f64) -> f64, [low, high]: [f64; 2]) -> Polyline {
     let width = high - low;
-    let mut values = Vec::from_iter([100.0, 1.0].map(|times| low - times * width));
-    let mut left = vec![(low, high, 0)];
+    let mut values = vec![low - 100.0 * width];
+    let mut left = vec![(high, high + width, 0), (low, high, 0), (low - width, low, 0)];
     while let Some((from, to, depth)) = left.pop() {
         let middle = from.midpoint(to);
         let error = function(middle) - function(from).midpoint(function(to));
-        if depth < 5 || depth < MAX_HALVINGS && error.abs() > TOLERANCE {
+        if depth < 5 || depth < MAX_HALVINGS && error.abs() > TOLERANCE * function(middle).abs().max(1.0) {
             left.extend([(middle, to, depth + 1), (from, middle, depth + 1)]);
         } else {
             values.push(from);
         }
     }
-    values.extend([0.0, 1.0, 100.0].map(|times| high + times * width));
+    values.extend([1.0, 100.0].map(|times| high + times * width));
     Polyline { scores: values.iter().map(|&value| function(value)).collect(), values }
 }
 

@@ -68,7 +68,12 @@ pub fn has_own_gaps(expr: &Expr) -> bool {
         Call::Extreme { skips_missing, .. } => skips_missing,
         _ => false,
     };
-    walk(expr, operands).into_iter().filter_map(Call::of).any(of_call)
+    walk(expr, operands).into_iter().any(|part| is_decided_early(part) || Call::of(part).is_some_and(of_call))
+}
+
+/// Whether it can have a value though an operand has none, as `NA | TRUE` does.
+pub fn is_decided_early(expr: &Expr) -> bool {
+    matches!(&expr.kind, Kind::Chain(_, rest) if ["&", "&&", "|", "||", "%in%"].contains(&rest[0].0))
 }
 
 /// The two sides of a test such as `sex == "male"`, and whether it is for equality.
