@@ -50,6 +50,9 @@ impl Scan {
         let results = Table::read(path, ["trait", "status"], &options)?;
         let place = |name: &str| results.column(name).ok();
         let known = Vec::from_iter(results.headings().filter_map(|heading| heading.strip_suffix("_p")));
+        if known.is_empty() {
+            return Err(Error::file(path, "has no heading that ends in `_p`: keep those that `fit` wrote"));
+        }
         let bare = |text: &str| text.replace(char::is_whitespace, "").trim_start_matches('\'').to_owned();
         let wanted = bare(exposure);
         let rules: [&dyn Fn(&str) -> bool; 3] =
