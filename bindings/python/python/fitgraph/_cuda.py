@@ -16,7 +16,7 @@ def _driver_major() -> int | None:
 
 
 def _chosen(libraries: list[Path], driver: int | None) -> Path | None:
-    """The latest whose code the driver can load, or else the earliest, so that the engine says what is wrong with it."""
+    """The latest whose code the driver can load, or else the earliest, which the engine then refuses by name."""
     by_major = {int(library.name.split(".")[2]): library for library in libraries}
     fitting = [major for major in by_major if driver is None or major <= driver]
     return by_major.get(max(fitting, default=min(by_major, default=0)))
