@@ -74,7 +74,7 @@ pub use crate::{
 pub fn fit<'a>(engine: &'a Engine, model: &'a Model, options: &'a Options) -> BoxFuture<'a, Result<Fit>> {
     Box::pin(async move {
         model.check_ranks(engine.ranks())?;
-        options.check(model, model.terms().is_of_logarithm())?;
+        options.check(model, None)?;
         let confinement = confinement(model).filter(|_| engine.each_device().len() > 1);
         let engine = if confinement.is_some() { &engine.each_device()[0] } else { engine };
         let runner = Runner::new(engine.clone(), model, options.method);

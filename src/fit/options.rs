@@ -11,7 +11,7 @@ use crate::{
     inference::intervals,
     likelihood::Support,
     message::message,
-    model::{Integration, Model},
+    model::{Cohort, Integration, Model},
 };
 
 /// What a fit should do beyond the defaults.
@@ -87,7 +87,8 @@ impl Default for Options {
 
 impl Options {
     /// Refuses options that do not suit a model, and a family whose parameters can be neither estimated nor left out.
-    pub(super) fn check(&self, model: &Model, is_of_logarithm: bool) -> Result<()> {
+    /// A `cohort`'s model has no response, so that says what its traits' will have.
+    pub(super) fn check(&self, model: &Model, cohort: Option<&Cohort>) -> Result<()> {
         let family = model.family();
         // The graphs give a parameter's derivatives for a scale of 1.
         let mut parameters = family.description().parameters.iter().filter(|_| family.has_free_parameters());
@@ -105,7 +106,7 @@ impl Options {
             ];
             return Err(Error::input(family.name(), problem));
         }
-        self.check_inference(model, is_of_logarithm)?;
+        self.check_inference(model, cohort)?;
         let terms = model.terms();
         let effects = terms.outside_variances().map(|effect| &*effect.label);
         let known = Vec::from_iter(terms.penalties.iter().map(|penalty| &*penalty.label).chain(effects));
@@ -131,8 +132,10 @@ impl Options {
         }
     }
 
-    fn check_inference(&self, model: &Model, is_of_logarithm: bool) -> Result<()> {
+    fn check_inference(&self, model: &Model, cohort: Option<&Cohort>) -> Result<()> {
         let (family, terms) = (model.family(), model.terms());
+        let is_of_logarithm = cohort.map_or(terms.is_of_logarithm(), Cohort::is_of_logarithms);
+        let has_clusters = cohort.map_or(model.response.clusters.is_some(), Cohort::has_clusters);
         intervals::check_level(self.level)?;
         let has_ratios = |a: usize| intervals::ratio_name(family, a, is_of_logarithm).is_some();
         // Under a canonical link, the weights in H are those of Jeffreys's prior.
@@ -150,9 +153,7 @@ impl Options {
                 "firth",
                 format!("is for binomial(logit), poisson(log), multinom and cox, and not for {family}"),
             ))
-        } else if let Some(label) =
-            outside.filter(|_| self.firth || self.robust || model.response.clusters.is_some())
-        {
+        } else if let Some(label) = outside.filter(|_| self.firth || self.robust || has_clusters) {
             let what = if self.firth { "Firth's penalty" } else { "robust errors" };
             let problem = message![
                 format!(

@@ -55,7 +55,7 @@ impl ResidentCohort {
     /// Fits one response, on the first device. Any fitted values are for all the cohort's rows, those that it lacks included.
     pub fn fit<'a>(&'a self, response: Trait, options: &'a Options) -> BoxFuture<'a, Result<Fit>> {
         Box::pin(async move {
-            options.check(self.cohort.model(), self.cohort.is_of_logarithms())?;
+            options.check(self.cohort.model(), Some(&self.cohort))?;
             let (cohort, min_cases) = (self.cohort.clone(), options.min_cases);
             let outcome =
                 self.engine.compute_as("check a trait", move || cohort.outcome(response, min_cases)).await?;

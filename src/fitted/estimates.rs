@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Inputs,
-    inference::{estimability::NullSpace, levels::FactorEffects, posterior::Posterior},
-    linalg::products::one_fit,
+    inference::{
+        estimability::NullSpace, levels::FactorEffects, posterior::Posterior, satterthwaite::Satterthwaite,
+    },
+    linalg::products::{one_fit, sandwich, transposed},
     model::{Groups, Terms},
 };
 
@@ -27,6 +29,8 @@ pub(crate) struct Estimates {
     pub levels: Vec<FactorEffects>,
     #[serde(default, skip_serializing_if = "NullSpace::is_empty")]
     pub null_space: NullSpace,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub satterthwaite: Option<Satterthwaite>,
 }
 
 impl Estimates {
@@ -56,6 +60,10 @@ impl Estimates {
                 .flat_map(|levels| levels.effects(rotation.as_ref(), scale))
                 .collect(),
             null_space: null_space.clone(),
+            satterthwaite: posterior.satterthwaite.as_ref().map(|own| {
+                let back = transposed(rotation.as_ref());
+                own.restated(|slope| sandwich(slope, back.as_ref()))
+            }),
         }
     }
 

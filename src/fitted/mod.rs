@@ -3,6 +3,7 @@
 mod baseline;
 mod compare;
 mod contrast;
+mod degrees;
 mod diagnostics;
 mod effects;
 mod estimates;
@@ -83,7 +84,7 @@ pub struct Fit {
     pub is_firth: bool,
     /// Whether the covariance allows for the choice of the smoothing parameters.
     pub is_unconditional: bool,
-    /// Whether each parametric term's test has its own degrees of freedom, which are Satterthwaite's.
+    /// Whether each parametric term's test has other degrees of freedom than the residuals': Satterthwaite's, or the clusters'.
     #[serde(default)]
     pub has_own_df: bool,
     /// The criterion that `reml` is the value of.
@@ -119,7 +120,7 @@ pub struct Fit {
     #[serde(with = "reals")]
     pub edf_total: f64,
     /// The coefficients, in mgcv's order and basis, except that the random effects of a factor with many
-    /// levels come last.
+    /// levels come last. One that a trait's own rows cannot identify is NaN, as is its covariance.
     #[serde(with = "reals")]
     pub beta: Vec<f64>,
     /// The coefficients' Bayesian covariance, mgcv's `Vp`, without the random effects of a factor with many levels.
@@ -179,9 +180,14 @@ impl Fit {
         Tests { parametric: &mut self.parametric, smooths: &mut self.smooths, wholes: &mut self.term_tests }
     }
 
+    /// The group whose effects were integrated out by quadrature.
+    pub(crate) fn integrated(&self) -> Option<&str> {
+        self.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group.as_str())
+    }
+
     /// The standard errors to either side of an estimate, in its intervals.
     pub(crate) fn reach(&self) -> f64 {
-        intervals::reach(self.level, (!self.family.has_known_scale()).then(|| self.residual_df()))
+        intervals::reach(self.level, self.error_df())
     }
 
     /// The exponential of each parametric coefficient that has an estimate, if that is a ratio.
@@ -217,5 +223,11 @@ impl Fit {
     /// The residual degrees of freedom: the rows, less the effective degrees of freedom.
     pub fn residual_df(&self) -> f64 {
         self.n as f64 - self.edf_total
+    }
+
+    /// If the scale was estimated, the degrees of freedom of an error that has none of its own. They are the residuals' or, if
+    /// that is less, one fewer than the clusters.
+    pub fn error_df(&self) -> Option<f64> {
+        intervals::error_df(&self.family, self.residual_df(), self.clusters)
     }
 }

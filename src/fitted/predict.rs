@@ -10,7 +10,10 @@ use super::{Centred, Fitted, Predictor, predictor::Saved};
 use crate::{
     Concern, Engine, Error, Inputs, Report, Result, Warning,
     design::Design,
-    inference::intervals::USUAL_LEVEL,
+    inference::{
+        intervals::{self, USUAL_LEVEL},
+        satterthwaite::bounded,
+    },
     linalg::products::array,
     model::{Basis, Coefficients, Evaluated, Groups, Layout, LevelRows, Rows, Term, by_column},
     table::Table,
@@ -78,8 +81,8 @@ pub(super) struct NewRows {
     pub rows: Vec<usize>,
     count: usize,
     pub terms: Vec<Evaluated>,
-    groups: Option<Groups>,
-    levels: LevelRows,
+    pub groups: Option<Groups>,
+    pub levels: LevelRows,
     /// By predictor.
     pub offsets: Vec<Option<Vec<f64>>>,
     pub score: Option<Vec<f64>>,
@@ -112,6 +115,7 @@ impl Predictor {
 
     /// Refuses what the model cannot give.
     pub(super) fn check_wanted(&self, wanted: &Wanted) -> Result<()> {
+        wanted.level.map(intervals::check_level).transpose()?;
         let from = wanted.from.unwrap_or(f64::MIN);
         if let Some(p) = wanted.quantiles.iter().find(|&&p| !(0.0 < p && p < 1.0)) {
             Err(Error::input("quantiles", format!("has {p}, but each must be above 0 and below 1")))
@@ -135,14 +139,19 @@ impl Predictor {
         }
     }
 
-    /// All that is predicted for some rows, but for their terms' parts.
-    pub(super) fn values(&self, centred: &Centred, rows: &NewRows, wanted: &Wanted) -> Result<Fitted> {
-        let Saved { centres, baseline, .. } = &*self.saved;
-        let reach = self.reach(wanted.level.unwrap_or(USUAL_LEVEL))?;
+    /// All that is predicted for some rows, but for their terms' parts. `dfs` has any degrees of freedom that are a row's own.
+    fn values(&self, centred: &Centred, rows: &NewRows, dfs: &[f64], wanted: &Wanted) -> Fitted {
+        let Saved { centres, baseline, residual_df, .. } = &*self.saved;
+        let level = wanted.level.unwrap_or(USUAL_LEVEL);
+        let reach = intervals::reach(level, *residual_df);
+        let own_reach = |&df: &f64| {
+            if df.is_nan() { reach } else { intervals::reach(level, bounded(*residual_df, Some(df))) }
+        };
+        let reaches = parallel::map(dfs, own_reach);
         let spread = |values: &[f64]| rows.spread(|i| values[i]);
         let mut fitted =
             Fitted::new(&self.family, centred, centres, rows.score.as_deref(), &wanted.quantiles, spread);
-        fitted.add_intervals(&self.family, reach);
+        fitted.add_intervals(&self.family, |row| reaches.get(row).copied().unwrap_or(reach));
         for end in ["", "_low", "_high"].into_iter().filter(|_| wanted.exponentiate) {
             let eta = fitted.others.get(&format!("eta{end}")).unwrap_or(&fitted.eta);
             fitted.others.insert(format!("exp_eta{end}"), eta.iter().map(|eta| eta.exp()).collect());
@@ -152,7 +161,7 @@ impl Predictor {
             .iter()
             .flat_map(|baseline| baseline.predict(centred, &rows.strata, from, &wanted.times, reach));
         fitted.others.extend(curves.map(|(name, values)| (name, spread(&values))));
-        Ok(fitted)
+        fitted
     }
 
     async fn run(&self, engine: &Engine, table: Arc<Table>, wanted: &Wanted) -> Result<Prediction> {
@@ -174,10 +183,16 @@ impl Predictor {
         let library = engine.library();
         let outputs = engine.run(&library.graph(name)?.with_family(&self.family), inputs).await?;
         prediction.execution.add(outputs.report());
+        let slopes = self.variance_slopes(engine, &new, (&design, &map)).await?;
+        slopes.iter().for_each(|slopes| prediction.execution.add(slopes.report()));
         let (this, rows, asked) = (self.clone(), new.clone(), wanted.clone());
         let finish = move || {
             let centred = Centred::new(&design, map.as_ref(), &this.saved.estimates, &outputs)?;
-            this.values(&centred.with_levels(&rows.levels), &rows, &asked)
+            let dfs = match slopes {
+                Some(slopes) => this.dfs_of_rows(&rows, slopes.slice("variance")?, &centred.variance),
+                None => Vec::new(),
+            };
+            Ok(this.values(&centred.with_levels(&rows.levels), &rows, &dfs, &asked))
         };
         prediction.fitted = engine.compute(finish).await?;
         for time in &wanted.times {

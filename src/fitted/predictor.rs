@@ -58,7 +58,7 @@ pub(crate) struct Saved {
     pub estimates: Estimates,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
-    /// The degrees of freedom of a scale that was estimated.
+    /// The [degrees of freedom of its errors](Fit::error_df).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub residual_df: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,7 +84,7 @@ impl Predictor {
             centres: centres.into(),
             estimates,
             baseline,
-            residual_df: Some(fit.residual_df()).filter(|df| df.is_finite() && !fit.family.has_known_scale()),
+            residual_df: fit.error_df().filter(|df| df.is_finite()),
             criteria,
         };
         Self { saved: Arc::new(saved), family: fit.family.clone(), excluded: Vec::new() }
@@ -203,6 +203,10 @@ impl Predictor {
             && (design.levels.is_empty() || (d == 0 && self.family.predictors() == 1))
             && centres.iter().all(|centre| centre.0 < p)
             && estimates.null_space.is_sound(p)
+            && estimates
+                .satterthwaite
+                .as_ref()
+                .is_none_or(|own| own.is_sound(p) && self.family.predictors() == 1)
             && !self.family.has_free_parameters()
             && !self.family.lacks_levels()
             && self
@@ -220,11 +224,6 @@ impl Predictor {
     pub(super) fn observed(&self) -> Result<&Observed> {
         let problem = "does not say how to read its response, since it is exported or from an earlier release: fit and save it again";
         self.saved.design.observed.as_ref().ok_or_else(|| Error::input("model", problem))
-    }
-
-    /// The standard errors to either side of an estimate, in an interval at some level.
-    pub(super) fn reach(&self, level: f64) -> Result<f64> {
-        intervals::check_level(level).map(|()| intervals::reach(level, self.saved.residual_df))
     }
 
     /// What the exponential of a difference in a predictor is called, unless it means nothing.

@@ -201,7 +201,7 @@ impl Fit {
         let [low, high] = &ends(self.level);
         table(f, "Variance components", &["Variance", "Std. Dev.", low, high], variances)?;
         table(f, "Correlations of random effects", &["Correlation", low, high], correlations)?;
-        let integrated = self.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group);
+        let integrated = self.integrated();
         match (integrated, self.quadrature_points) {
             (Some(group), Some(points)) => {
                 let others = if self.random.len() > 1 { ", and the others by Laplace's method" } else { "" };

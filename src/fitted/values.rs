@@ -95,18 +95,18 @@ impl Fitted {
         Self { eta, eta_se, mu, mu_se, others: columns }
     }
 
-    /// Adds the ends of an interval that goes so many standard errors to either side, for each column that has an error.
-    pub(crate) fn add_intervals(&mut self, family: &Family, reach: f64) {
+    /// Adds the ends of an interval for each column that has an error. `reach` gives a row's standard errors to either side.
+    pub(crate) fn add_intervals(&mut self, family: &Family, reach: impl Fn(usize) -> f64 + Sync) {
         let columns = self.columns();
         let mut added = Vec::new();
         for [(name, values), (_, errors)] in columns.as_chunks().0 {
             let band = |row: usize| match *name {
                 "mu" if family.is_scalar() => {
-                    let ends = [-reach, reach]
+                    let ends = [-reach(row), reach(row)]
                         .map(|by| family.mean(family.within(self.eta[row] + by * self.eta_se[row])));
                     if ends[0] > ends[1] { [ends[1], ends[0]] } else { ends }
                 }
-                _ => interval(family, name, [values[row], errors[row]], reach),
+                _ => interval(family, name, [values[row], errors[row]], reach(row)),
             };
             let (low, high): (Vec<_>, Vec<_>) =
                 (0..values.len()).into_par_iter().with_min_len(RUN).map(|row| band(row).into()).unzip();

@@ -13,6 +13,12 @@ pub fn check_level(level: f64) -> Result<()> {
     }
 }
 
+/// The degrees of freedom of an error, if the scale is estimated. One that is robust to clusters rests on those, and not on the rows.
+pub fn error_df(family: &Family, residual_df: f64, clusters: Option<usize>) -> Option<f64> {
+    let of_clusters = clusters.map_or(f64::INFINITY, |count| count as f64 - 1.0);
+    (!family.has_known_scale()).then_some(if of_clusters < residual_df { of_clusters } else { residual_df })
+}
+
 /// The standard errors to either side of an estimate. With an estimated scale they are Student's.
 pub fn reach(level: f64, residual_df: Option<f64>) -> f64 {
     let p = 0.5 + 0.5 * level;

@@ -5,7 +5,12 @@ use std::ops::Range;
 use faer::{Mat, MatRef};
 use indexmap::IndexMap;
 
-use super::{levels::LevelPosterior, satterthwaite::Satterthwaite, separation::Separation};
+use super::{
+    intervals::error_df,
+    levels::LevelPosterior,
+    satterthwaite::{Satterthwaite, bounded},
+    separation::Separation,
+};
 use crate::{
     Family,
     linalg::products::{sandwich, select, times, transposed},
@@ -66,9 +71,9 @@ pub struct Posterior<'a> {
     /// Pearson's statistic and Fletcher's estimate of the scale, which are 0 unless that is unknown or the response is counts.
     pub pearson: f64,
     pub dispersion: f64,
-    /// The residual degrees of freedom, if the scale was estimated.
+    /// The [degrees of freedom of its errors](error_df), if the scale was estimated.
     pub residual_df: Option<f64>,
-    /// With random effects, what gives a parametric term fewer than those.
+    /// With random effects, what gives a fixed term fewer than those.
     pub satterthwaite: Option<Satterthwaite>,
     /// The columns of the random effects that are in the design.
     random: Vec<usize>,
@@ -99,7 +104,8 @@ impl<'a> Posterior<'a> {
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|effect| effect.edf).sum::<f64>();
         let n = mode.outcome.response().count as f64;
-        let residual_df = (!mode.family.has_known_scale()).then_some(n - edf_total);
+        let clusters = mode.outcome.response().clusters.as_ref().map(|clusters| clusters.count);
+        let residual_df = error_df(mode.family, n - edf_total, clusters);
         let dispersion = pearson / (n - edf_total) / (1.0 + (skew / n).max(-0.9));
         let random = mode.outcome.terms().smooths.iter().filter(|span| span.precision.is_some());
         let penalty = mode.basis.penalty(mode.rho);
@@ -132,10 +138,9 @@ impl<'a> Posterior<'a> {
         self.sandwich.as_ref().map_or(self.inverse, Mat::as_ref)
     }
 
-    /// The denominator's degrees of freedom in a test of a parametric term, if the scale was estimated.
-    pub fn df_by(&self, find: impl Fn(&Satterthwaite) -> f64) -> Option<f64> {
-        let own = self.satterthwaite.as_ref().map(find).filter(|df| df.is_finite());
-        self.residual_df.map(|most| own.map_or(most, |own| own.max(1.0).min(most)))
+    /// The denominator's degrees of freedom in a test of a fixed term, if the scale was estimated.
+    pub fn df_by(&self, find: impl FnOnce(&Satterthwaite) -> f64) -> Option<f64> {
+        bounded(self.residual_df, self.satterthwaite.as_ref().map(find))
     }
 
     /// The covariance of `map` times the working coefficients.
@@ -164,9 +169,14 @@ impl<'a> Posterior<'a> {
         (0..self.beta.len()).map(|j| 2.0 * self.influence[(j, j)] - twice(j)).collect()
     }
 
+    /// Whether a column is one of a random effect.
+    pub fn is_random(&self, column: usize) -> bool {
+        self.random.binary_search(&column).is_ok()
+    }
+
     /// The columns outside a term that are random effects, and the rest.
     pub fn others(&self, term: &Range<usize>) -> (Vec<usize>, Vec<usize>) {
-        (0..self.beta.len()).filter(|j| !term.contains(j)).partition(|j| self.random.binary_search(j).is_ok())
+        (0..self.beta.len()).filter(|j| !term.contains(j)).partition(|&j| self.is_random(j))
     }
 
     /// Some `random` columns of a matrix, each over its precision.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     TermTest, group_test, intervals,
     posterior::Posterior,
-    wald::{Verdict, penalised_test, smooth_test},
+    wald::{Verdict, WeightedSum, penalised_test, smooth_test},
 };
 use crate::{model::Span, stats::tail, util::reals};
 
@@ -38,7 +38,7 @@ pub struct Coefficient {
     pub p: f64,
     /// The test that gave the p-value.
     pub test: Test,
-    /// If the scale was estimated, the degrees of freedom of its t: the residuals' or, with random effects, Satterthwaite's.
+    /// If the scale was estimated, the degrees of freedom of its t: the residuals', the clusters', or Satterthwaite's.
     #[serde(default)]
     pub df: Option<f64>,
 }
@@ -99,7 +99,7 @@ impl Coefficient {
             let se =
                 if posterior.mode.aliased.contains_key(&j) { f64::NAN } else { covariance[(j, j)].sqrt() };
             let sum = posterior.mode.basis.to_reported.row(j).transpose();
-            let df = posterior.df_by(|own| own.of_sum(sum, posterior.inverse));
+            let df = posterior.df_by(|own| own.of_sum(0, sum, se * se));
             let p = tail((beta[j] / se).powi(2), 1.0, df);
             Self { name: terms.names[j].clone(), estimate: beta[j], se, p, test: Test::Wald, df }
         };
@@ -118,14 +118,9 @@ impl Smooth {
         let in_design = terms.smooths.par_iter().map(|Span { label, columns, .. }| {
             let working = basis.working(columns);
             let verdict = if unpenalised.iter().any(|column| columns.contains(column)) {
-                let [gram, inverse] = [posterior.gram, posterior.unscaled_covariance()]
-                    .map(|matrix| matrix.get(working.clone(), working.clone()));
-                let covariance = inverse * posterior.scale;
-                let rank = ranks[working.clone()].iter().sum();
-                let beta = &posterior.beta[working.clone()];
-                smooth_test(beta, gram, covariance.as_ref(), rank, posterior.residual_df)
+                smooth_test(posterior, working.clone(), ranks[working.clone()].iter().sum())
             } else {
-                penalised_test(posterior, working.clone())
+                penalised_test(posterior, working.clone()).map(WeightedSum::unscaled)
             };
             Self::new(label, posterior.edf(working), verdict)
         });

@@ -1,5 +1,7 @@
 //! Tests of all of a parametric term's coefficients at once, and of the part of a smooth that is not linear.
 
+use std::ops::Range;
+
 use faer::{ColRef, Side, linalg::solvers::Solve};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -7,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     Test,
     posterior::Posterior,
-    wald::{Verdict, penalised_test},
+    satterthwaite::Axis,
+    wald::{Verdict, WeightedSum, penalised_test},
 };
 use crate::{model::Terms, stats::tail, util::reals};
 
@@ -48,7 +51,8 @@ impl TermTest {
                 posterior.unscaled_covariance().get(own.clone(), own.clone()).llt(Side::Lower).ok()?;
             let (df, statistic) = (own.len() as f64, beta.transpose() * factor.solve(beta) / posterior.scale);
             (df > 0.0).then(|| {
-                let below = posterior.df_by(|degrees| degrees.of_term(own.clone(), posterior.inverse));
+                let below =
+                    posterior.df_by(|degrees| degrees.of_axes(own.start, principal_axes(posterior, &own)));
                 Verdict::new(df, statistic, tail(statistic, df, below), below)
             })
         });
@@ -59,7 +63,7 @@ impl TermTest {
             // A linear part that another term has made needless is no longer among its columns.
             let end =
                 end.or((own.len() < span.columns.len()).then_some(own.end)).filter(|&end| end > own.start)?;
-            penalised_test(posterior, own.start..end)
+            penalised_test(posterior, own.start..end).map(WeightedSum::matched)
         });
         let none = || Verdict { reference_df: f64::NAN, statistic: f64::NAN, p: f64::NAN };
         let verdicts = wholes.chain(curves.collect::<Vec<_>>()).map(|verdict| verdict.unwrap_or_else(none));
@@ -72,4 +76,17 @@ impl TermTest {
         };
         Self::labels(terms).into_iter().zip(verdicts).map(test).collect()
     }
+}
+
+/// Those of the covariance of a term's coefficients.
+fn principal_axes(posterior: &Posterior, term: &Range<usize>) -> impl Iterator<Item = Axis> {
+    let eigen = posterior.inverse.get(term.clone(), term.clone()).self_adjoint_eigen(Side::Lower);
+    let (size, scale) = (term.len(), posterior.scale);
+    eigen.into_iter().flat_map(move |eigen| {
+        (0..size).map(move |j| Axis {
+            sum: eigen.U().col(j).to_owned(),
+            variance: scale * eigen.S()[j],
+            weight: 1.0,
+        })
+    })
 }

@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use faer::{ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
+use faer::{ColRef, Mat, Side, linalg::solvers::Solve};
 
-use super::posterior::Posterior;
+use super::{posterior::Posterior, satterthwaite::Axis};
 use crate::{
     linalg::products::select,
     stats::{tail, weighted_tail},
@@ -29,15 +29,11 @@ impl Verdict {
     }
 }
 
-/// The test of a term with an unpenalised part, from that term's blocks.
-pub fn smooth_test(
-    beta: &[f64],
-    gram: MatRef<f64>,
-    covariance: MatRef<f64>,
-    rank: f64,
-    residual_df: Option<f64>,
-) -> Option<Verdict> {
-    let size = beta.len();
+/// The test of a term with an unpenalised part.
+pub fn smooth_test(posterior: &Posterior, term: Range<usize>, rank: f64) -> Option<Verdict> {
+    let [gram, inverse] = [posterior.gram, posterior.unscaled_covariance()]
+        .map(|matrix| matrix.get(term.clone(), term.clone()));
+    let (beta, covariance, size) = (&posterior.beta[term.clone()], inverse * posterior.scale, term.len());
     let gram_eigen = gram.self_adjoint_eigen(Side::Lower).ok()?;
     let root = Mat::from_fn(size, size, |i, j| gram_eigen.S()[i].max(0.0).sqrt() * gram_eigen.U()[(j, i)]);
     let eigen = (&root * covariance * root.transpose()).self_adjoint_eigen(Side::Lower).ok()?;
@@ -53,20 +49,56 @@ pub fn smooth_test(
     let next = z.get(integer_rank).copied().unwrap_or(0.0);
     let sum = z[..integer_rank].iter().map(|z| z * z).sum::<f64>() + fraction * next * next;
     let cross = (2.0 * fraction * (1.0 - fraction)).sqrt() * last * next;
+    let axis = |i: usize| Axis {
+        sum: root.transpose() * eigen.U().col(size - 1 - i),
+        variance: values[size - 1 - i],
+        weight: (rank - i as f64).min(1.0),
+    };
+    let below = posterior.df_by(|own| own.of_axes(term.start, (0..rank.ceil() as usize).map(axis)));
     let p = if fraction == 0.0 {
-        tail(sum, rank, residual_df)
+        tail(sum, rank, below)
     } else {
         let [larger, smaller] =
             [1.0, -1.0].map(|sign| (0.5 * (1.0 + fraction + sign * (1.0 - fraction * fraction).sqrt()), 1.0));
         let terms = [(1.0, integer_rank as f64 - 1.0), larger, smaller];
-        let tail = |q: f64| weighted_tail(q, &terms[usize::from(integer_rank == 1)..], residual_df);
+        let tail = |q: f64| weighted_tail(q, &terms[usize::from(integer_rank == 1)..], below);
         tail(sum + cross).midpoint(tail(sum - cross))
     };
-    Some(Verdict::new(rank, sum, p, residual_df))
+    Some(Verdict::new(rank, sum, p, below))
+}
+
+/// A statistic that is a weighted sum of χ² on one degree of freedom, if its term is zero.
+pub struct WeightedSum {
+    statistic: f64,
+    weights: Vec<f64>,
+    /// The degrees of freedom of any scale that it is over.
+    below: Option<f64>,
+}
+
+impl WeightedSum {
+    fn p(&self) -> f64 {
+        weighted_tail(
+            self.statistic,
+            &Vec::from_iter(self.weights.iter().map(|&weight| (weight, 1.0))),
+            self.below,
+        )
+    }
+
+    /// As mgcv reports it, with a degree of freedom for each weight.
+    pub fn unscaled(self) -> Verdict {
+        Verdict::new(self.weights.len() as f64, self.statistic, self.p(), self.below)
+    }
+
+    /// As the χ² that has its mean and variance, so that the statistic can be read against its degrees of freedom.
+    pub fn matched(self) -> Verdict {
+        let [sum, squares] =
+            [1, 2].map(|power| self.weights.iter().map(|weight| weight.powi(power)).sum::<f64>());
+        Verdict::new(sum * sum / squares, self.statistic * sum / squares, self.p(), self.below)
+    }
 }
 
 /// The test of a term that is wholly penalised. Other random effects are taken as noise.
-pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<Verdict> {
+pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<WeightedSum> {
     let (random, fixed) = posterior.others(&term);
     let term = Vec::from_iter(term);
     let information = posterior.with_noise(&random, None) + &posterior.penalty;
@@ -85,10 +117,17 @@ pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<Verdi
         Mat::from_fn(term.len(), term.len(), |i, j| spread.U()[(i, j)] * spread.S()[j].max(0.0).sqrt());
     let values = (root.transpose() * &precision * &root).self_adjoint_eigenvalues(Side::Lower).ok()?;
     let threshold = f64::EPSILON.powf(0.8) * values.last()?;
-    let terms = Vec::from_iter(values.iter().filter(|&&value| value > threshold).map(|&value| (value, 1.0)));
+    let weights = Vec::from_iter(values.into_iter().filter(|&value| value > threshold));
 
     let beta = ColRef::from_slice(&posterior.beta[term[0]..][..term.len()]);
     let statistic = beta.transpose() * &precision * beta / posterior.scale;
-    let p = weighted_tail(statistic, &terms, posterior.residual_df);
-    Some(Verdict::new(terms.len() as f64, statistic, p, posterior.residual_df))
+    // A random effect's own variance is what is tested, so its error does not count.
+    let below = match posterior.is_random(term[0]) {
+        true => posterior.residual_df,
+        false => {
+            let mean = posterior.scale * weights.iter().sum::<f64>();
+            posterior.df_by(|own| own.of_form(term[0], precision.as_ref(), mean))
+        }
+    };
+    Some(WeightedSum { statistic, weights, below })
 }

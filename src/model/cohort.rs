@@ -115,6 +115,11 @@ impl Cohort {
         is_of_logarithm(&self.0.template.to_string())
     }
 
+    /// Whether each trait's errors are robust to clusters.
+    pub(crate) fn has_clusters(&self) -> bool {
+        self.0.template.right.cluster.is_some()
+    }
+
     pub(crate) fn model(&self) -> &Model {
         &self.0.model
     }

@@ -20,7 +20,7 @@ pub(crate) use formula::Variable;
 pub use formula::{Formula, Integration, Template};
 pub use matrices::Matrices;
 use ndarray::{Array1, Array2, ArrayView1};
-pub use response::Dropped;
+pub use response::{Dropped, find_case};
 pub(crate) use response::{INDEX, Index, Observed, Response, RiskSets, Sample, Slot};
 pub(crate) use terms::{
     Bins, Coefficients, Covariate, Curves, Evaluated, Layout, LevelRows, Levels, Marginal, Recipe, Rows,

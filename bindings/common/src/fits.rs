@@ -99,6 +99,18 @@ pub fn reach(Interval { level, df }: Interval, host: &dyn Host) -> Result<Answer
     Ok(Answer::new(json!({ "reach": reaches }), &[], host))
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    labels: [String; 2],
+}
+
+/// The one whose words make it the case, if either's do.
+pub fn case(Labels { labels }: Labels, host: &dyn Host) -> Answer {
+    let case = model::find_case(labels.each_ref().map(String::as_str)).map(|place| &labels[place]);
+    Answer::new(json!({ "case": case }), &[], host)
+}
+
 /// As in mgcv, those of one smooth are numbered from 1, as in `s(age).2`.
 fn coefficient_names(fit: &Fit, terms: &model::Terms) -> Vec<String> {
     if fit.formula.is_none() {
@@ -124,18 +136,12 @@ pub fn answer(mut fit: Fit, terms: &model::Terms, rows: impl FnOnce() -> Frame, 
     let (names, wholes) = (&coefficient_names(&fit, terms), terms.wholes());
     let mut rest = fit.parametric.iter().peekable();
     let parametric = Vec::from_iter(names.iter().map(|name| rest.next_if(|own| own.name == *name)));
-    let dfs = parametric.iter().map(|own| own.and_then(|own| own.df).unwrap_or_else(|| fit.residual_df()));
-    json["t_df"] = dfs.filter(|_| !fit.family.has_known_scale()).collect();
+    json["t_df"] =
+        parametric.iter().filter_map(|own| own.and_then(|own| own.df).or(fit.error_df())).collect();
     let se = |j: usize| parametric[j].map_or_else(|| fit.covariance[[j, j]].sqrt(), |own| own.se);
-    // A trait's rows may not identify a coefficient that its design does.
-    let is_lost = |j: usize| parametric[j].is_some_and(|own| own.estimate.is_nan());
-    let covariance = fit
-        .covariance
-        .indexed_iter()
-        .map(|((i, j), &entry)| if is_lost(i) || is_lost(j) { f64::NAN } else { entry });
     let coefficients = [
         text("term", names),
-        numbers("estimate", (0..names.len()).map(|j| if is_lost(j) { f64::NAN } else { fit.beta[j] })),
+        numbers("estimate", fit.beta[..names.len()].iter().copied()),
         numbers("se", (0..names.len()).map(se)),
         numbers("p", parametric.iter().map(|own| own.map_or(f64::NAN, |own| own.p))),
         optional_text(
@@ -155,7 +161,7 @@ pub fn answer(mut fit: Fit, terms: &model::Terms, rows: impl FnOnce() -> Frame, 
     let mut answer = Answer::new(json, &fit.warnings, host)
         .with("coefficients", coefficients)
         .with("smooths", smooths)
-        .with("covariance", [numbers("values", covariance)]);
+        .with("covariance", [numbers("values", fit.covariance.iter().copied())]);
     if let Some(fitted) = fit.fitted.take() {
         let first =
             [("eta", fitted.eta), ("eta_se", fitted.eta_se), ("mu", fitted.mu), ("mu_se", fitted.mu_se)];

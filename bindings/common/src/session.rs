@@ -86,6 +86,7 @@ impl Session {
             ("plot", [model]) => models::plot(model, parse(request)?, host),
             ("export", [model]) => models::export(model, parse(request)?, host),
             ("effects", [model]) => Ok(models::effects(model, host)),
+            ("case", []) => Ok(fits::case(parse(request)?, host)),
             ("reach", []) => fits::reach(parse(request)?, host),
             _ => Err(Failure::Option(format!("there is no request `{verb}` of {} models", models.len()))),
         }

@@ -30,11 +30,14 @@ specify <- function(formula, data, family, given, options, open = character(), p
   )
 }
 
-# Levels that were put in an order say which is the case, as for glm(). Otherwise the engine goes by their words.
+# A factor's second level is the case, as for glm(), unless the order is only the alphabet's and the words say which is.
 case_by_order <- function(formula, scope) {
   left <- if (length(formula) == 3) formula[[2]]
-  levels <- if (is.name(left)) levels(look_up(left, scope))
-  if (length(levels) == 2 && is.unsorted(levels)) stats::setNames(list(levels[2]), as.character(left))
+  values <- if (is.name(left)) look_up(left, scope)
+  levels <- if (is.factor(values)) levels(droplevels(values))
+  if (length(levels) == 2 && (is.unsorted(levels) || is.null(ask("case", list(labels = levels))$json$case))) {
+    stats::setNames(list(levels[2]), as.character(left))
+  }
 }
 
 weights_column <- function(expr, scope) {

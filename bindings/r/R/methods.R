@@ -6,7 +6,7 @@ named <- function(table, column) stats::setNames(table[[column]], table$term)
 
 print.fitgraph <- function(x, ...) {
   cat("Family:", x$info$family, "with the link", x$info$link, "\nFormula:", x$info$formula, "\n\n")
-  print(coef(x)[!is.na(x$table$test)], ...)
+  print(fixef.fitgraph(x), ...)
   if (nrow(x$smooths) > 0) {
     cat("\nEffective degrees of freedom:\n")
     print(named(x$smooths, "edf"), digits = 3)
@@ -55,6 +55,12 @@ confint.fitgraph <- function(object, parm, level = 0.95, ...) {
 }
 
 formula.fitgraph <- function(x, ...) x$formula
+
+# It has the link's functions too, if R knows those.
+family.fitgraph <- function(object, ...) {
+  link <- tryCatch(stats::make.link(object$info$link), error = function(error) NULL)
+  structure(c(object$info[c("family", "link")], link[c("linkfun", "linkinv", "mu.eta")]), class = "family")
+}
 
 model.frame.fitgraph <- function(formula, ...) formula$frame
 

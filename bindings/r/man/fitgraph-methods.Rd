@@ -13,7 +13,8 @@
 \description{
   Besides these, a fit has methods for \code{print}, \code{summary}, \code{coef}, \code{vcov}, \code{confint}, \code{fitted},
   \code{residuals}, \code{logLik}, \code{nobs}, \code{sigma}, \code{weights}, \code{model.frame},
-  \code{anova}, \code{update}, \code{glance} and \code{augment}.
+  \code{family}, \code{anova}, \code{update}, \code{glance} and \code{augment}, and for the \code{fixef}, \code{ranef} and
+  \code{VarCorr} of \pkg{nlme} and \pkg{lme4}.
 }
 \usage{
 \method{predict}{fitgraph}(object, newdata = NULL, type = "link", se.fit = FALSE,

@@ -41,7 +41,7 @@ impl Evaluator<'_> {
             let rows = levels.iter().fold(rows, |rows, levels| rows.with_levels(&levels.rows));
             let score = outcome.model.response.beside.last().filter(|_| family.description().has_score);
             let mut fitted = Fitted::new(&family, &rows, centres, score.map(Vec::as_slice), &[], arranged);
-            fitted.add_intervals(&family, reach);
+            fitted.add_intervals(&family, |_| reach);
             let residuals =
                 Residuals { outcome: &outcome, family: &family, etas: &rows.eta, expected: &expected };
             fitted.others.extend(residuals.columns());

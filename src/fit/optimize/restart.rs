@@ -67,8 +67,10 @@ fn other_starts(found: &Found, posterior: &Posterior) -> Vec<Vec<f64>> {
     let hyperparameters = &problem.hyperparameters;
     // The surrogate of a quadratic deviance errs only in holding the scale fixed, which matters as rows are few.
     let is_quadratic = optimum.family.is_quadratic();
-    let events =
-        posterior.residual_df.filter(|_| is_quadratic).unwrap_or(problem.totals.null.weight / optimum.scale);
+    let events = match is_quadratic && !optimum.family.has_known_scale() {
+        true => problem.outcome.response().count as f64 - posterior.edf_total,
+        false => problem.totals.null.weight / optimum.scale,
+    };
     let changed = |changes: &[(usize, f64)]| {
         let mut rho = optimum.rho.clone();
         changes.iter().for_each(|&(j, value)| rho[j] = value);

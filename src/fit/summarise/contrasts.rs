@@ -40,6 +40,11 @@ pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> 
         coefficient.se = f64::NAN;
         coefficient.p = f64::NAN;
     }
+    for &j in &lost {
+        fit.beta[j] = f64::NAN;
+        fit.covariance.row_mut(j).fill(f64::NAN);
+        fit.covariance.column_mut(j).fill(f64::NAN);
+    }
     let mut names = IndexSet::<_>::from_iter(lost.iter().map(|&j| terms.names[j].clone()));
     for smooth in &mut fit.smooths {
         let span = terms.smooths.iter().find(|span| span.label == smooth.label);

@@ -32,7 +32,7 @@ pub fn of(Found { problem, .. }: &Found, posterior: &Posterior, fit: &Fit) -> Re
         response,
         method: fit.method,
         given: problem.outcome.response().family.values().into(),
-        integrated: fit.random.iter().find(|(_, own)| own.is_integrated).map(|(group, _)| group.clone()),
+        integrated: fit.integrated().map(String::from),
         is_plain: !(fit.is_firth || fit.is_robust),
         criterion: fit.reml,
         fixed,

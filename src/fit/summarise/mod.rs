@@ -9,7 +9,7 @@ mod warnings;
 
 use std::{sync::Arc, time::Duration};
 
-use faer::ColRef;
+use faer::{ColRef, MatRef};
 use indexmap::IndexMap;
 
 use super::{
@@ -74,10 +74,11 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         null_weight: problem.totals.null.weight,
     };
     let mut posterior = Posterior::new(mode, sums);
-    random::allow_for_variances(&found, &mut posterior);
-    posterior.satterthwaite = degrees::satterthwaite(&found, &posterior);
-    let spread = found.hyperparameter_covariance();
-    let spread = spread.get(problem.hyperparameters.smoothing(), problem.hyperparameters.smoothing());
+    let errors = degrees::errors(&found, &posterior);
+    let errors = errors.as_ref();
+    random::allow_for_variances(&found, &mut posterior, errors);
+    posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors);
+    let spread = errors.get(problem.hyperparameters.smoothing(), problem.hyperparameters.smoothing());
     let mut corrected_edf = None;
     if options.unconditional {
         let allowance = unconditional::allowance(&posterior, spread);
@@ -92,7 +93,8 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let report = || -> Result<_> {
         let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
-        let (edf, reported) = rayon::join(correct, || report(&found, &posterior, risks.as_ref(), options));
+        let (edf, reported) =
+            rayon::join(correct, || report(&found, &posterior, errors, risks.as_ref(), options));
         let (mut fit, estimates, baseline) = reported?;
         fit.aic_corrected = edf.map_or(f64::NAN, |edf| fit.aic + 2.0 * (edf - fit.edf_total));
         let risk_sets = problem.outcome.response().risk_sets.as_deref();
@@ -133,6 +135,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
 fn report(
     found: &Found,
     posterior: &Posterior,
+    errors: MatRef<f64>,
     risks: Option<&RiskSums>,
     options: &Options,
 ) -> Result<(Fit, Estimates, Option<Baseline>)> {
@@ -201,7 +204,8 @@ fn report(
         clusters: response.clusters.as_ref().map(|clusters| clusters.count),
         is_robust: problem.is_robust,
         is_firth: found.is_firth,
-        has_own_df: posterior.satterthwaite.is_some(),
+        has_own_df: posterior.satterthwaite.is_some()
+            || response.clusters.is_some() && !family.has_known_scale(),
         is_unconditional: posterior.allowance.is_some(),
         method: problem.method,
         level: options.level,
@@ -220,7 +224,7 @@ fn report(
         edf_total: posterior.edf_total,
         parametric: Coefficient::all(posterior, &beta, covariance.as_ref()),
         smooths,
-        random: random::components(found, posterior, &variances),
+        random: random::components(found, errors, &variances),
         integration: random::integration(found, posterior),
         quadrature_points: posterior.levels.as_ref().and_then(LevelPosterior::quadrature_points),
         variances,

@@ -1,9 +1,9 @@
 //! The standard deviations and correlations of the random effects, with errors by the delta method.
 
-use faer::{Col, Mat};
+use faer::{Col, Mat, MatRef};
 use indexmap::IndexMap;
 
-use super::degrees::{NUDGE, errors};
+use super::degrees::NUDGE;
 use crate::{
     fit::optimize::Found,
     fitted::{Component, RandomEffects},
@@ -15,7 +15,7 @@ use crate::{
 const BOUNDARY: f64 = 1e-3;
 
 /// Under quadrature the coefficients grow with the standard deviations, so their covariance has to allow for those.
-pub fn allow_for_variances(found: &Found, posterior: &mut Posterior) {
+pub fn allow_for_variances(found: &Found, posterior: &mut Posterior, errors: MatRef<f64>) {
     let Some(own) = &posterior.levels else { return };
     let count = own
         .levels
@@ -27,9 +27,8 @@ pub fn allow_for_variances(found: &Found, posterior: &mut Posterior) {
     if let Some(count) = count.filter(|_| found.optimum.is_minimum()) {
         let (first, moves) =
             (found.problem.hyperparameters.outside().start, own.sums.moves.subrows(0, count));
-        let covariance = found.hyperparameter_covariance();
         posterior.sandwich = Some(
-            posterior.inverse + moves.transpose() * covariance.submatrix(first, first, count, count) * moves,
+            posterior.inverse + moves.transpose() * errors.submatrix(first, first, count, count) * moves,
         );
     }
 }
@@ -45,7 +44,7 @@ pub fn integration(found: &Found, posterior: &Posterior) -> Option<Integration> 
 /// Each group's, in the order of the formula. `variances` has those of the terms with one effect.
 pub fn components(
     found: &Found,
-    posterior: &Posterior,
+    errors: MatRef<f64>,
     variances: &IndexMap<String, f64>,
 ) -> IndexMap<String, RandomEffects> {
     let Found { problem, optimum, .. } = found;
@@ -64,9 +63,10 @@ pub fn components(
     random.sort_by_key(|term| terms.labels.get_index_of(&term.label));
 
     let (k, outside) = (hyperparameters.len(), hyperparameters.outside());
-    let errors = errors(found, posterior);
-    let error =
-        |gradient: Col<f64>, is_sd: bool| errors.variance(gradient, if is_sd { 0.5 } else { 0.0 }).sqrt();
+    let error = |in_rho: Col<f64>, is_sd: bool| {
+        let gradient = Col::from_iter(in_rho.iter().copied().chain([if is_sd { 0.5 } else { 0.0 }]));
+        (gradient.transpose() * (errors * &gradient)).sqrt()
+    };
 
     for own in random.chunk_by(|a, b| a.label == b.label) {
         let label = &own[0].label;

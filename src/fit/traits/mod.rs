@@ -82,7 +82,7 @@ pub(super) fn fit_each<'a>(
 ) -> BoxFuture<'a, Result<Report>> {
     Box::pin(async move {
         Trait::refuse(engine.ranks())?;
-        options.check(cohort.model(), cohort.is_of_logarithms())?;
+        options.check(cohort.model(), Some(cohort))?;
         let ledger = Ledger {
             finished,
             count: 0,

@@ -13,7 +13,12 @@ use super::{
     Predictor,
     summary::{ends, line, number, table, titled},
 };
-use crate::{Error, Result, Warning, inference::intervals::USUAL_LEVEL, model::Typical, stats::tail};
+use crate::{
+    Error, Result, Warning,
+    inference::intervals::{self, USUAL_LEVEL},
+    model::Typical,
+    stats::tail,
+};
 
 /// A slope is found over this share of its column's range, on each side.
 const STEP: f64 = 1e-5;
@@ -67,6 +72,8 @@ pub struct Estimate {
     pub estimate: f64,
     /// Its standard error, by the delta method.
     pub se: f64,
+    /// If the scale was estimated, the degrees of freedom of that.
+    pub df: Option<f64>,
     /// The lower end of its interval.
     pub low: f64,
     /// The upper end.
@@ -88,7 +95,8 @@ impl Predictor {
     /// Estimates a quantity, or its slope, at some profiles or between pairs of them.
     pub fn contrast(&self, contrast: &Contrast) -> Result<Contrasts> {
         let model = self.population();
-        let (quantity, reach) = (model.quantity(&contrast.of)?, model.reach(contrast.level)?);
+        let (quantity, level) = (model.quantity(&contrast.of)?, contrast.level);
+        intervals::check_level(level)?;
         let (is_compared, is_slope) = (!contrast.against.is_empty(), contrast.slope.is_some());
         let ratio = match quantity {
             Quantity::Predictor(a) if contrast.exponentiate => Some(model.ratio_name(a)?),
@@ -138,26 +146,24 @@ impl Predictor {
                 ));
             }
             let (estimate, se) = (own.value, model.error_of(&own));
-            let is_difference = is_compared || is_slope;
+            let (df, is_difference) = (model.df_at(&own, se), is_compared || is_slope);
+            let reach = intervals::reach(level, df);
             let [low, high] = if is_difference {
                 [estimate - reach * se, estimate + reach * se]
             } else {
-                model.band(&own, quantity, reach)
+                model.band(&own, quantity, level)
             };
             let ratio = ratio.map(|_| match quantity {
                 Quantity::Predictor(_) => [estimate, low, high].map(f64::exp),
                 _ => {
-                    let spread =
-                        model.error_of(&first.combined(first.value.recip(), &second, -second.value.recip()));
+                    let logarithm = first.combined(first.value.recip(), &second, -second.value.recip());
+                    let spread = model.error_of(&logarithm);
+                    let reach = intervals::reach(level, model.df_at(&logarithm, spread));
                     [0.0, -reach, reach].map(|by| ((first.value / second.value).ln() + by * spread).exp())
                 }
             });
-            let p = if is_difference && se > 0.0 {
-                tail((estimate / se).powi(2), 1.0, model.saved.residual_df)
-            } else {
-                f64::NAN
-            };
-            Ok(Estimate { at: at.clone(), against: against.clone(), estimate, se, low, high, p, ratio })
+            let p = if is_difference && se > 0.0 { tail((estimate / se).powi(2), 1.0, df) } else { f64::NAN };
+            Ok(Estimate { at: at.clone(), against: against.clone(), estimate, se, df, low, high, p, ratio })
         };
         let estimates = pairs.into_iter().zip(firsts).zip(seconds).map(estimate).collect::<Result<_>>()?;
         let name = contrast
@@ -165,7 +171,7 @@ impl Predictor {
             .as_ref()
             .map_or(contrast.of.clone(), |column| format!("slope of {} in {column}", contrast.of));
         let quantity = if is_compared { format!("difference in {name}") } else { name };
-        Ok(Contrasts { quantity, ratio, level: contrast.level, held, estimates, warnings })
+        Ok(Contrasts { quantity, ratio, level, held, estimates, warnings })
     }
 
     /// The quantity or its slope, at some profiles that have every column.

@@ -7,6 +7,7 @@ use crate::{
     Error, Result, Setting, Warning,
     error::nearest,
     fitted::{Predictor, predictor::Saved, residuals::predicted, values::interval},
+    inference::intervals,
     message::message,
     model::Typical,
     table::Table,
@@ -271,6 +272,11 @@ impl Predictor {
             .sqrt()
     }
 
+    /// The degrees of freedom of that error, if the scale was estimated.
+    pub(in crate::fitted) fn df_at(&self, linear: &Linear, se: f64) -> Option<f64> {
+        self.df_of(0, linear.gradient.subrows(0, self.saved.estimates.coefficients.len()), se)
+    }
+
     /// Whether the fit's data identify a row, or a difference between rows.
     pub(in crate::fitted) fn identifies(&self, linear: &Linear, is_difference: bool) -> bool {
         self.null_space().0.0.iter().all(|vector| {
@@ -281,8 +287,9 @@ impl Predictor {
     }
 
     /// The interval of a quantity at one profile, as `predict` gives it.
-    pub(in crate::fitted) fn band(&self, linear: &Linear, quantity: Quantity, reach: f64) -> [f64; 2] {
+    pub(in crate::fitted) fn band(&self, linear: &Linear, quantity: Quantity, level: f64) -> [f64; 2] {
         let (value, se) = (linear.value, self.error_of(linear));
+        let reach = intervals::reach(level, self.df_at(linear, se));
         match quantity {
             Quantity::Predictor(_) => [value - reach * se, value + reach * se],
             Quantity::Risk(_) => {

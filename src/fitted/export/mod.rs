@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Error, Result,
     inference::estimability::{NullSpace, NullVector},
+    linalg::products::select,
     model::{Term, Typical},
     util::rounding,
 };
@@ -153,6 +154,10 @@ fn only(estimates: &Estimates, kept: &[usize]) -> Estimates {
             .flat_map(|&i| kept.iter().map(move |&j| estimates.covariance()[(i, j)]))
             .collect(),
         null_space: NullSpace(estimates.null_space.0.iter().filter_map(moved).collect()),
+        satterthwaite: estimates
+            .satterthwaite
+            .as_ref()
+            .map(|own| own.restated(|slope| select(slope, kept, kept))),
         ..Estimates::default()
     }
 }

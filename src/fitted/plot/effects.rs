@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::Range};
 use bytemuck::Zeroable;
 use faer::{ColRef, Mat};
 
-use super::POINTS;
+use super::{Estimate, POINTS};
 use crate::{
     Error, Result,
     cells::splines::{self, Span},
@@ -22,9 +22,6 @@ const MAX_NAMED: usize = 16;
 
 /// The levels whose own curves are drawn.
 const MAX_CURVES: usize = 6;
-
-/// An estimate and its standard error.
-type Estimate = [f64; 2];
 
 type Panel = super::Panel<Estimate>;
 type Content = super::Content<Estimate>;
@@ -48,9 +45,7 @@ impl Predictor {
         }
         for (term, first) in others {
             let estimate = |i: usize| {
-                let j = first + i;
-                (!confounded.contains(&j))
-                    .then(|| [estimates.coefficients[j], estimates.covariance()[(j, j)].sqrt()])
+                (!confounded.contains(&(first + i))).then(|| self.along(Mat::ones(1, 1), first + i)[0])
             };
             if term.smooth.is_some() {
                 for (place, &cell) in term.cells.iter().enumerate() {
@@ -69,7 +64,7 @@ impl Predictor {
         panels.extend(
             self.outside()
                 .filter(|(term, _)| term.smooth.is_none() && is_wanted(term))
-                .map(|(term, at)| levels(term, |level| Some(at(level, 0)))),
+                .map(|(term, at)| levels(term, |level| Some(at(level, 0).into()))),
         );
         for (term, placed, own) in estimates
             .of_levels(&self.saved.design.levels)
@@ -80,7 +75,9 @@ impl Predictor {
                 let along = |basis: Mat<f64>| {
                     basis
                         .row_iter()
-                        .map(|row| placed.combine(level, own.start, &Vec::from_iter(row.iter().copied())))
+                        .map(|row| {
+                            placed.combine(level, own.start, &Vec::from_iter(row.iter().copied())).into()
+                        })
                         .collect()
                 };
                 panels.push(self.smooth(term, term.label_in(term.cells[level]), &along)?);
@@ -94,7 +91,7 @@ impl Predictor {
         }
         // Slopes have their own units, so only those of about one size share an axis.
         let size = |(_, slope): &(String, Option<Estimate>)| {
-            slope.map(|[value, se]| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
+            slope.map(|Estimate { value, se, .. }| ((value.abs() + 2.0 * se).log10() / 1.5).floor() as i64)
         };
         slopes.sort_by_key(|slope| std::cmp::Reverse(size(slope)));
         let alike = slopes.chunk_by(|a, b| size(a) == size(b)).flat_map(|alike| alike.chunks(MAX_NAMED));
@@ -140,8 +137,11 @@ impl Predictor {
             || Error::input("model", format!("is {}, and only a Cox model has hazards", self.family.name()));
         let panel = |Drift { label, constant, periods }: &Drift| {
             let curves = vec![
-                ("by period".into(), periods.iter().map(|&[_, estimate, se]| [estimate, se]).collect()),
-                ("as fitted".into(), vec![[*constant, 0.0]; periods.len()]),
+                (
+                    "by period".into(),
+                    periods.iter().map(|&[_, estimate, se]| [estimate, se].into()).collect(),
+                ),
+                ("as fitted".into(), vec![[*constant, 0.0].into(); periods.len()]),
             ];
             let x = periods.iter().map(|period| period[0]).collect();
             Panel {
@@ -203,7 +203,8 @@ impl Predictor {
         let spread = &basis * estimates.covariance().submatrix(first, first, width, width);
         let point = |i: usize| {
             let value = basis.row(i) * ColRef::from_slice(&estimates.coefficients[first..][..width]);
-            [value, f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt()]
+            let se = f64::abs(spread.row(i) * basis.row(i).transpose()).sqrt();
+            Estimate { value, se, df: self.df_of(first, basis.row(i).transpose(), se) }
         };
         (0..basis.nrows()).map(point).collect()
     }
@@ -251,7 +252,7 @@ fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
     if count <= MAX_NAMED {
         let name = |cell: u64| Vec::from_iter(term.levels(cell)).join(":");
         let reference = (term.factors.len() == 1 && term.cells[0] > 0)
-            .then(|| (format!("{} (reference)", name(0)), Some([0.0; 2])));
+            .then(|| (format!("{} (reference)", name(0)), Some([0.0; 2].into())));
         let others = term.cells.iter().enumerate().map(|(i, &cell)| (name(cell), estimate(i)));
         return Panel { title, content: dots(reference.into_iter().chain(others).collect()) };
     }
@@ -262,7 +263,7 @@ fn levels(term: &Term, estimate: impl Fn(usize) -> Option<Estimate>) -> Panel {
         _ => return Panel { title, content: Content::Unidentified },
     };
     let count = estimates.len();
-    estimates.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    estimates.sort_by(|a, b| a.value.total_cmp(&b.value));
     let ranks = Vec::from_iter((0..count.min(POINTS)).map(|i| i * (count - 1) / (count.min(POINTS) - 1)));
     let (x, curve) = ranks.iter().map(|&rank| ((rank + 1) as f64, estimates[rank])).unzip();
     Panel { title, content: Content::Curves { axis, x, ticks: vec![], curves: vec![(String::new(), curve)] } }

@@ -13,7 +13,7 @@ use super::{Predictor, Profiles, summary::scales};
 use crate::{
     Error, Result,
     error::nearest,
-    inference::intervals::{USUAL_LEVEL, percent},
+    inference::intervals::{USUAL_LEVEL, check_level, percent, reach},
     util::atomic_file::write_atomically,
 };
 
@@ -106,10 +106,27 @@ impl Panel {
     }
 }
 
-impl Panel<[f64; 2]> {
-    /// From estimates with their standard errors.
-    fn banded(self, reach: f64) -> Panel {
-        let band = |[value, se]: [f64; 2]| [value, value - reach * se, value + reach * se];
+/// An estimate, with its standard error.
+#[derive(Clone, Copy)]
+struct Estimate {
+    value: f64,
+    se: f64,
+    /// Any degrees of freedom that are its own, and not the residuals'.
+    df: Option<f64>,
+}
+
+impl From<[f64; 2]> for Estimate {
+    fn from([value, se]: [f64; 2]) -> Self {
+        Self { value, se, df: None }
+    }
+}
+
+impl Panel<Estimate> {
+    fn banded(self, level: f64, residual_df: Option<f64>) -> Panel {
+        let band = |Estimate { value, se, df }| {
+            let reach = reach(level, df.or(residual_df));
+            [value, value - reach * se, value + reach * se]
+        };
         let content = match self.content {
             Content::Curves { axis, x, ticks, curves } => {
                 let curves =
@@ -135,7 +152,7 @@ impl Predictor {
 
     /// Draws some of its effects, or of its predictions.
     pub fn figure(&self, drawing: &Drawing) -> Result<Figure> {
-        let reach = self.reach(drawing.level)?;
+        check_level(drawing.level)?;
         let intervals = format!("with {} intervals", percent(drawing.level));
         let terms = || self.saved.design.all().filter(|term| !term.is_constant());
         if let Some(name) = drawing.terms.iter().find(|name| !terms().any(|term| is_called(term, name))) {
@@ -152,7 +169,7 @@ impl Predictor {
         };
         match &drawing.of {
             Some(name) => {
-                let (panels, others) = self.population().along_columns(name, drawing, reach)?;
+                let (panels, others) = self.population().along_columns(name, drawing)?;
                 Ok(self.figure_of(format!("Predicted {name}, {intervals}. {others}"), panels, false))
             }
             None if !drawing.at.is_empty() => {
@@ -162,7 +179,7 @@ impl Predictor {
                 let panels = self
                     .effect_panels(&is_wanted, drawing.terms.is_empty())?
                     .into_iter()
-                    .map(|panel| panel.banded(reach));
+                    .map(|panel| panel.banded(drawing.level, self.saved.residual_df));
                 Ok(self.figure_of(
                     format!("Effects on the {} scale, {intervals}", scales(self.family.description())),
                     panels.collect(),
@@ -174,14 +191,14 @@ impl Predictor {
 
     /// For the Cox model, each term's effect in some periods. It is level if the hazards are proportional.
     pub fn proportional_hazards(&self, level: f64) -> Result<Figure> {
-        let reach = self.reach(level)?;
+        check_level(level)?;
         let subtitle = format!(
             "Each log hazard ratio, or the multiple of a smooth, over time, with {} intervals",
             percent(level)
         );
         Ok(self.figure_of(
             subtitle,
-            self.drift_panels()?.into_iter().map(|panel| panel.banded(reach)).collect(),
+            self.drift_panels()?.into_iter().map(|panel| panel.banded(level, None)).collect(),
             true,
         ))
     }

@@ -17,12 +17,7 @@ use crate::{
 
 impl Predictor {
     /// Also says where the other columns are held. The model must be a [population](Self::population).
-    pub(super) fn along_columns(
-        &self,
-        name: &str,
-        drawing: &Drawing,
-        reach: f64,
-    ) -> Result<(Vec<Panel>, String)> {
+    pub(super) fn along_columns(&self, name: &str, drawing: &Drawing) -> Result<(Vec<Panel>, String)> {
         let (quantity, profiles) = (self.quantity(name)?, drawing.at.each()?);
         if profiles.len() > COLOURS.len() {
             return Err(Error::input(
@@ -58,7 +53,7 @@ impl Predictor {
                     });
                     Ok((
                         described(&others),
-                        self.bands(&Vec::from_iter(values.iter().map(with)), quantity, reach)?,
+                        self.bands(&Vec::from_iter(values.iter().map(with)), quantity, drawing.level)?,
                     ))
                 };
                 let mut series = profiles.iter().map(at).collect::<Result<Vec<_>>>()?;
@@ -111,10 +106,10 @@ impl Predictor {
     }
 
     /// One that the data cannot identify is `None`.
-    fn bands(&self, profiles: &[Profile], quantity: Quantity, reach: f64) -> Result<Vec<Option<Band>>> {
+    fn bands(&self, profiles: &[Profile], quantity: Quantity, level: f64) -> Result<Vec<Option<Band>>> {
         let (all, _) = self.linearise(profiles, quantity)?;
         let band = |linear| {
-            let [low, high] = self.band(linear, quantity, reach);
+            let [low, high] = self.band(linear, quantity, level);
             self.identifies(linear, false).then_some([linear.value, low, high])
         };
         Ok(all.iter().map(band).collect())

@@ -3,9 +3,9 @@
 use crate::{
     Family,
     fitted::Fit,
-    inference::{Coefficient, Smooth, TermTest, Test, intervals},
+    inference::{Coefficient, Smooth, TermTest, Test, intervals, satterthwaite::bounded},
     likelihood::Support,
-    model::{Cohort, Terms},
+    model::{Cohort, Term, Terms},
 };
 
 pub type Column = (String, Box<dyn Fn(&Fit) -> f64 + Send + Sync>);
@@ -29,8 +29,9 @@ pub const DERIVED: [&str; 5] = ["low", "high", "ratio", "ratio_low", "ratio_high
 
 /// Those columns for one coefficient, from the other numbers in its row. So they can be made again at another level.
 pub fn derived(name: &str, level: f64, has_known_scale: bool, number: impl Fn(&str) -> f64) -> [f64; 5] {
-    let reach = intervals::reach(level, (!has_known_scale).then(|| number("n") - number("edf_total")));
-    let [estimate, se] = ["estimate", "se"].map(|part| number(&format!("{name}_{part}")));
+    let [estimate, se, df] = ["estimate", "se", "df"].map(|part| number(&format!("{name}_{part}")));
+    let residual_df = (!has_known_scale).then(|| number("n") - number("edf_total"));
+    let reach = intervals::reach(level, bounded(residual_df, Some(df)));
     let [low, high] = [estimate - reach * se, estimate + reach * se];
     [low, high, estimate.exp(), low.exp(), high.exp()]
 }
@@ -43,11 +44,17 @@ pub fn columns(cohort: &Cohort, reported: Reported) -> Vec<Column> {
     columns.push(("level".into(), Box::new(|_| f64::NAN)));
     // A coefficient that was dropped has no estimate, and its 0 must not be taken for one.
     let estimate = |term: &Coefficient| if term.se.is_nan() { f64::NAN } else { term.estimate };
+    let is_mixed = terms.recipe.iter().flat_map(|recipe| recipe.all()).any(Term::is_random);
+    let has_own_df = (is_mixed || cohort.has_clusters()) && !family.has_known_scale();
     for (j, &column) in terms.parametric.iter().enumerate() {
         let name = &terms.names[column];
-        let parts: [Part<Coefficient>; 3] =
-            [("estimate", estimate), ("se", |term| term.se), ("p", |term| term.p)];
-        columns.extend(parts.map(|(part, of)| {
+        let parts: [Part<Coefficient>; 4] = [
+            ("estimate", estimate),
+            ("se", |term| term.se),
+            ("p", |term| term.p),
+            ("df", |term| term.df.unwrap_or(f64::NAN)),
+        ];
+        columns.extend(parts.into_iter().take(3 + usize::from(has_own_df)).map(|(part, of)| {
             (format!("{name}_{part}"), Box::new(move |fit: &Fit| of(&fit.parametric[j])) as _)
         }));
         let ratio = intervals::ratio_name(family, terms.predictor_of(column), cohort.is_of_logarithms());

@@ -132,11 +132,10 @@ impl Results {
 
     /// Whether a header has this run's columns, but for those that the first release lacked, or that follow from the others.
     fn suits(&self, header: &StringRecord) -> bool {
-        let derived = self
-            .sheet
-            .coefficients
-            .iter()
-            .flat_map(|name| DERIVED.map(|part| Journal::as_read(&format!("{name}_{part}"))));
+        let of_coefficient = |name| {
+            DERIVED.into_iter().chain(["df"]).map(move |part| Journal::as_read(&format!("{name}_{part}")))
+        };
+        let derived = self.sheet.coefficients.iter().flat_map(of_coefficient);
         let [_, tests] = self.sheet.headings();
         let tests = tests.iter().map(|heading| Journal::as_read(heading));
         let optional =

@@ -19,8 +19,8 @@ const CONTROLS: [&str; 6] = ["control", "controls", "ctrl", "ctl", "healthy", "u
 /// Labels that are no case, whatever the other is.
 const UNKNOWNS: [&str; 6] = ["unknown", "missing", "other", "excluded", "refused", "none"];
 
-/// The place of the label that means a case, if the words show it.
-pub(super) fn find_case(labels: [&str; 2]) -> Option<usize> {
+/// Of a binomial response's two labels, the place of the one that means a case, if the words show it.
+pub fn find_case(labels: [&str; 2]) -> Option<usize> {
     let [first, second] = labels.map(|label| label.trim().to_lowercase());
     match (is_case_against(&first, &second), is_case_against(&second, &first)) {
         (true, false) => Some(0),

@@ -10,6 +10,7 @@ mod survival;
 
 use std::sync::Arc;
 
+pub use case_labels::find_case;
 pub(crate) use observed::Observed;
 use rayon::prelude::*;
 pub(crate) use sample::Sample;

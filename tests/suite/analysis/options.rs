@@ -126,6 +126,15 @@ async fn a_trait_gets_each_option_as_a_single_fit_does(engine: Engine) {
     }
 }
 
+#[tokio::test]
+async fn traits_refuse_clusters_beside_effects_outside_the_design() {
+    let template = "~ age + (prs | centre) + cluster(sex)".parse::<Template>().unwrap();
+    let cohort = Cohort::new(&TABLE, &template, "gaussian".parse().unwrap(), None).unwrap();
+    let traits = [Table::clone(&TABLE).take_trait("sbp")].into_iter();
+    let error = fit_traits(&cpu(), &cohort, traits, &Options::default(), |_, _| Ok(())).await.unwrap_err();
+    assert!(error.to_string().contains("cannot be fitted with robust errors"), "{error}");
+}
+
 on_cpu_and_gpu!(
     ml_is_that_of_mgcv_and_lme4,
     ml_of_many_rows_is_mgcvs,

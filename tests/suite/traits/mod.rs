@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 pub mod command;
+mod contrasts;
 #[cfg(feature = "cli")]
 mod files;
 
@@ -132,8 +133,12 @@ fn assert_same(what: &str, got: &Fit, want: &Fit) {
     assert_same_model(what, got, want, 1e-6);
     assert_near(what, got.reml, want.reml, 1e-9 * want.reml.abs());
     assert_near(what, got.aic, want.aic, 1e-7 * want.aic.abs());
-    assert_close(what, ArrayView1::from(&got.beta), ArrayView1::from(&want.beta), 1e-6);
-    assert_close(what, got.covariance.view(), want.covariance.view(), 1e-5);
+    let lost = |fit: &Fit| Vec::from_iter(fit.beta.iter().chain(&fit.covariance).map(|value| value.is_nan()));
+    assert!(lost(got) == lost(want), "{what}: other coefficients are lost");
+    let known = |value: &f64| if value.is_nan() { 0.0 } else { *value };
+    let [beta, wanted] = [got, want].map(|fit| ArrayView1::from(&fit.beta).map(known));
+    assert_close(what, beta.view(), wanted.view(), 1e-6);
+    assert_close(what, got.covariance.map(known).view(), want.covariance.map(known).view(), 1e-5);
     assert_eq!(got.smooths.len(), want.smooths.len());
     // A smooth that has no rows has no test.
     for (got, want) in
@@ -246,46 +251,6 @@ async fn a_trait_that_empties_a_level_loses_the_contrasts_that_need_it(engine: E
     }
 }
 
-#[tokio::test]
-async fn a_coefficient_is_the_same_contrast_in_every_trait_or_is_nan() {
-    let mut people = People::new(1500);
-    let column = |name: &str| people.table.numbers(name).unwrap().to_vec();
-    let (x, noise) = (column("x"), column("noise"));
-    people.set("twice", x.iter().map(|x| 2.0 * x));
-    people.set("dose", (0..1500).map(|i| if i % 3 == 0 { 0.0 } else { noise[i] }));
-    people.set("total", (0..1500).map(|i| x[i] + if i % 3 == 0 { 0.0 } else { noise[i] }));
-    // Women at the second site, all men, all women, and everyone with a dose.
-    let lacking: [fn(usize) -> bool; 4] = [|i| i % 10 == 6, |i| i % 2 == 1, |i| i % 2 == 0, |i| i % 3 > 0];
-    lacking.into_iter().for_each(|lacks| people.add("gaussian", lacks));
-    for (formula, lost) in [
-        ("~ x + sex * site", &[("t0", "siteb sexm:siteb")][..]),
-        ("~ sex * x", &[("t0", ""), ("t1", "sexm sexm:x"), ("t2", "(Intercept) sexm x sexm:x")]),
-        ("~ 0 + sex + x", &[("t1", "sexm"), ("t2", "sexf")]),
-        ("~ sex + s(x, by=sex)", &[("t1", "sexm s(x):sexm"), ("t2", "(Intercept) sexm s(x):sexf")]),
-        ("~ s(x, by=sex, bs='cc')", &[("t1", "s(x):sexm")]),
-        ("~ s(site, by=sex, bs='re')", &[("t1", "s(site):sexm")]),
-        ("~ s(factor(id), by=sex, bs='re')", &[("t1", "s(factor(id)):sexm")]),
-        ("~ x + total", &[("t0", ""), ("t3", "x total")]),
-        ("~ x + s(total)", &[("t3", "(Intercept) x s(total)")]),
-        // What is collinear for everyone means the same in every trait.
-        ("~ sex + x + twice + s(x)", &[("t0", "twice"), ("t1", "sexm twice")]),
-        ("~ x + dose + total", &[("t0", "total"), ("t3", "dose total")]),
-    ] {
-        let run = people.together(&cpu(), [formula, "gaussian"], None, 4).await;
-        for (name, want) in lost {
-            let fit = run.of(name);
-            let parametric = fit.parametric.iter().filter(|own| own.se.is_nan() && own.p.is_nan());
-            let smooths = fit.smooths.iter().filter(|own| own.edf.is_nan() && own.p.is_nan());
-            let got = parametric.map(|own| &*own.name).chain(smooths.map(|own| &*own.label));
-            assert_eq!(Vec::from_iter(got).join(" "), *want, "{name} {formula}");
-        }
-    }
-    // Fitted values are for everyone, but a trait of women says nothing of men.
-    let run = people.together(&cpu(), ["~ sex + x", "gaussian"], None, 4).await;
-    let eta = &run.of("t1").fitted.as_ref().unwrap().eta;
-    assert!(eta.iter().enumerate().all(|(i, eta)| eta.is_nan() == (i % 2 == 1)));
-}
-
 async fn a_result_depends_on_neither_the_batch_nor_the_devices(builder: Builder) {
     for family in ["binomial", "gaussian", "negbin"] {
         let (mut people, model) =
@@ -341,8 +306,9 @@ async fn a_trait_has_the_same_bits_in_any_company(engine: Engine) {
         people.traits.reverse();
         let second = people.together(&engine, model, None, 8).await;
         for name in &people.traits {
-            let [first, second] = [first.of(name), second.of(name)];
-            assert_eq!((first.reml, &first.beta), (second.reml, &second.beta), "{family} {name}");
+            let bits =
+                |fit: &Fit| Vec::from_iter(fit.beta.iter().chain([&fit.reml]).map(|value| value.to_bits()));
+            assert_eq!(bits(first.of(name)), bits(second.of(name)), "{family} {name}");
         }
     }
 }

@@ -19,6 +19,25 @@ test_that("a mixed model has lmer's sigma and residuals, and intervals on its gr
   expect_near(unname(confint(fitgraph(y ~ 1 | id, people), 1)), of_means, 1e-4)
 })
 
+test_that("lme4's accessors give lmer's parts", {
+  for (formula in c(y ~ x + (z | id), y ~ x + (z || id))) {
+    fits <- list(fitgraph(formula, people), lme4::lmer(formula, people))
+    same <- function(part) expect_equal(part(fits[[1]]), part(fits[[2]]), tolerance = 1e-3)
+    same(lme4::fixef)
+    same(function(fit) as.matrix(lme4::ranef(fit)$id))
+    same(function(fit) as.data.frame(lme4::VarCorr(fit))[-1])
+    same(function(fit) family(fit)$linkinv(2))
+  }
+  expect_output(print(lme4::VarCorr(fitgraph(case ~ x + (1 | id), people, binomial))), "id (Intercept)", fixed = TRUE)
+})
+
+test_that("a factor's second level is the case, unless its words say otherwise", {
+  slope <- function(labels) coef(fitgraph(kind ~ z, transform(people, kind = factor(labels[case + 1])), binomial))
+  for (labels in list(c("auto", "manual"), c("control", "case"))) {
+    expect_near(slope(labels), coef(glm(case ~ z, binomial, people)))
+  }
+})
+
 test_that("a Cox model has coxph's codes, residuals and size", {
   coded <- transform(people, status = case + 1)
   ours <- fitgraph(survival::Surv(time, status) ~ x, coded, "cox")
