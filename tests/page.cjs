@@ -325,11 +325,14 @@ test("the keys alone choose a span, fit it, fold a device and sort a table", () 
       }
     };
     await tabTo("#lanes");
-    await press("ArrowDown", "ArrowDown");
+    // The span halfway through may be any of its lane's, but after a step left it is not the last.
+    await press("ArrowDown", "ArrowDown", "ArrowLeft");
     const first = await page.textContent("#details");
     assert.match(await page.textContent("#details h3"), /^(run|prepare) /);
-    await press("ArrowLeft");
+    await press("ArrowRight");
     assert.notEqual(await page.textContent("#details"), first);
+    await press("ArrowLeft");
+    assert.equal(await page.textContent("#details"), first);
     await press("Enter");
     assert.ok((await view(page))[1] < 100);
     const height = () => page.locator("#sheet").evaluate((sheet) => sheet.offsetHeight);
