@@ -62,8 +62,10 @@ impl fmt::Display for Fit {
         let headings = ["edf", "Ref.df", if known { "Chi.sq" } else { "F" }, "p-value"];
         table(f, "Approximate significance of smooth terms", &headings, rows.collect())?;
         let rows = self.term_tests.iter().filter(|term| !term.df.is_nan());
-        let rows = rows
-            .map(|term| row(&term.label, [term.df.to_string(), fixed(term.statistic, 2)], term.p, term.test));
+        let rows = rows.map(|term| {
+            let df = fixed(term.df, if term.df.fract() == 0.0 { 0 } else { 3 });
+            row(&term.label, [df, fixed(term.statistic, 2)], term.p, term.test)
+        });
         table(
             f,
             "Tests of whole terms",

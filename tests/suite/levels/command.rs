@@ -83,6 +83,13 @@ fn the_summary_says_how_the_effects_were_integrated() {
 }
 
 #[test]
+fn fractional_degrees_of_freedom_are_printed_rounded() {
+    let (_, stdout, _) = fit("sbp ~ s(age) + s(bmi) + (1 | centre)", &[]);
+    let line = stdout.lines().find_map(|line| line.strip_prefix("non-linear s(age)")).unwrap();
+    assert_eq!(line.split_whitespace().next().unwrap().len(), "1.234".len(), "{line}");
+}
+
+#[test]
 fn a_border_that_cannot_fit_is_refused_with_its_bytes() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("pairs.csv");
