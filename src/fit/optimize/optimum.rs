@@ -59,6 +59,7 @@ impl Optimum {
         let point = search.best;
         let profiled = problem.profile_scale(&family, point.objective);
         Self {
+            converged: search.converged && problem.endless_effect(&rho).is_none(),
             rho,
             beta,
             family,
@@ -69,7 +70,6 @@ impl Optimum {
             floor_shares: entries.iter().map(|entry| entry.best.floor_share).collect(),
             hessian: MatRef::from_row_major_slice(hessian, entries.len(), entries.len()).to_owned(),
             iterations: search.steps as usize,
-            converged: search.converged,
             saturated: search.saturated,
         }
     }

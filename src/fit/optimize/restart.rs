@@ -41,6 +41,7 @@ const FEW_PENALTIES: usize = 4;
 pub fn starts(found: &Found, posterior: &Posterior, options: &Options) -> Vec<Start> {
     let Found { problem, optimum, .. } = found;
     let is_hopeless = problem.initial.is_wholly_separated()
+        || problem.endless_effect(&optimum.rho).is_some()
         || !problem.has_an_event_for_each()
         || optimum.point.rounding > MAX_ROUNDING;
     if is_hopeless || options.start.is_some() || optimum.iterations >= options.max_iterations {

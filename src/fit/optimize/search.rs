@@ -111,7 +111,7 @@ impl Search {
         {
             entry.trial = start.rho[j];
             entry.unit = hyperparameter.unit();
-            entry.balance = hyperparameter.balance();
+            entry.balance = hyperparameter.balance;
             entry.rival_edf = start.rival.as_ref().map_or(0.0, |rival| rival.edf[j]);
         }
         let mut spares =

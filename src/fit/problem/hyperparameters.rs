@@ -30,6 +30,8 @@ pub struct Hyperparameter {
     /// The logarithm that the search starts from.
     pub start: f64,
     pub bounds: Bounds,
+    /// For a λ, about the logarithm at which its penalty balances XᵀWX, or its own if it is fixed.
+    pub balance: f64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +62,17 @@ impl Hyperparameter {
             Some(rho) => (rho, Bounds { low: rho, high: rho }),
             None => (earlier.map_or(typical, |sp| bounds.clamp(sp.ln())), bounds),
         };
-        Self { label: label.into(), kind, start, bounds }
+        Self { label: label.into(), kind, start, bounds, balance: bounds.high.min(bounds.low + BELOW) }
+    }
+
+    fn parameter(label: String, unit: f64, start: f64, bounds: Bounds) -> Self {
+        Self {
+            label,
+            kind: Kind::Parameter { unit },
+            start,
+            bounds,
+            balance: bounds.high.min(bounds.low + BELOW),
+        }
     }
 
     pub fn unit(&self) -> f64 {
@@ -68,11 +80,6 @@ impl Hyperparameter {
             Kind::Precision { unit } | Kind::Free { unit } | Kind::Parameter { unit } => unit,
             Kind::Smoothing => 1.0,
         }
-    }
-
-    /// For a λ, about the logarithm at which its penalty balances XᵀWX, or its own if it is fixed.
-    pub fn balance(&self) -> f64 {
-        if self.is_free_entry() { f64::NEG_INFINITY } else { self.bounds.high.min(self.bounds.low + BELOW) }
     }
 
     pub fn is_free_entry(&self) -> bool {
@@ -122,7 +129,20 @@ impl Hyperparameters {
             kind: Kind::Free { unit },
             start: f64::from(is_diagonal),
             bounds,
+            balance: f64::NEG_INFINITY,
         });
+    }
+
+    /// Keeps the entry of a covariance factor that was added last from being over this size, unless it is fixed.
+    pub fn limit_last_entry(&mut self, size: f64) {
+        let place = self.outside().end - 1;
+        let entry = &mut self.0[place];
+        let Bounds { low, high } = entry.bounds;
+        entry.bounds = match entry.kind {
+            Kind::Free { unit } => Bounds { low: -(size / unit).asinh(), high: (size / unit).asinh() },
+            _ => Bounds { low: low.max(-(entry.unit() * size * size).ln()).min(high), high },
+        };
+        entry.start = entry.bounds.clamp(entry.start);
     }
 
     /// Any parameters that a response's family leaves free.
@@ -137,7 +157,7 @@ impl Hyperparameters {
                 let unit = spread.min(value.abs().max(1.0)).max(f64::MIN_POSITIVE);
                 let start = value / unit;
                 let bounds = Bounds { low: start - FREE_REACH, high: start + FREE_REACH };
-                self.0.push(Hyperparameter { label, kind: Kind::Parameter { unit }, start, bounds });
+                self.0.push(Hyperparameter::parameter(label, unit, start, bounds));
                 continue;
             }
             let usual = parameter.start.unwrap_or(*value).ln();
@@ -148,7 +168,7 @@ impl Hyperparameters {
                     .min(allowed.end().ln() - 1e-9),
             };
             let start = bounds.clamp(value.ln());
-            self.0.push(Hyperparameter { label, kind: Kind::Parameter { unit: 0.0 }, start, bounds });
+            self.0.push(Hyperparameter::parameter(label, 0.0, start, bounds));
         }
     }
 

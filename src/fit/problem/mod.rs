@@ -27,6 +27,10 @@ use crate::{
     },
 };
 
+/// Under quadrature, the largest effect on the latent scale of cases or categories. The Hessian is a difference of terms that
+/// are about this many times its size, so far beyond it the rule's error can make that indefinite.
+pub const MAX_LATENT_SD: f64 = 100.0;
+
 /// The spacing of the knots of the saturated likelihood's table, in the logarithm of the scale and of a parameter. Its
 /// slope is then right to a part in 10⁷, and Tweedie's wavers in the scale when its power is near 1.
 const SCALE_SPACING: f64 = 1.0 / 12.0;
@@ -91,7 +95,8 @@ impl Problem {
         let of_groups = terms.groups.iter().flat_map(|groups| &groups.effects).map(|effect| (effect, None));
         let entries = terms.levels.iter().flat_map(|levels| &levels.entries);
         let of_levels = entries.map(|entry| (&entry.effect, entry.is_free.then_some(entry.elements[0])));
-        for ((effect, free), &information) in of_groups.chain(of_levels).zip(information) {
+        let limited = self.limited_entries();
+        for (j, ((effect, free), &information)) in of_groups.chain(of_levels).zip(information).enumerate() {
             match free {
                 Some((a, c)) => self.hyperparameters.add_free_entry(&effect.label, a == c, information),
                 None => self.hyperparameters.add_precision(
@@ -102,8 +107,32 @@ impl Problem {
                     options,
                 ),
             }
+            if j < limited {
+                self.hyperparameters.limit_last_entry(MAX_LATENT_SD);
+            }
         }
         self.initial.guesses.iter_mut().for_each(|guess| guess.resize(guess.len() + terms.outside()[0], 0.0));
+    }
+
+    /// How many of the first entries of the covariance factor are kept within [`MAX_LATENT_SD`].
+    fn limited_entries(&self) -> usize {
+        let support = self.outcome.response().family.support();
+        let levels = self
+            .outcome
+            .terms()
+            .levels
+            .iter()
+            .filter(|_| matches!(support, Support::Proportion | Support::Category(_)));
+        levels.map(|levels| levels.integrated_entries()).sum()
+    }
+
+    /// The label of a random effect that has reached that size at some ρ, and so has no estimate.
+    pub fn endless_effect(&self, rho: &[f64]) -> Option<&str> {
+        let entries = self.hyperparameters.outside().zip(self.hyperparameters.factor_entries(rho));
+        let is_endless = |&(j, entry): &(usize, f64)| {
+            self.hyperparameters.is_free(j) && entry.abs() > 0.999 * MAX_LATENT_SD
+        };
+        entries.take(self.limited_entries()).find(is_endless).map(|(j, _)| &*self.hyperparameters[j].label)
     }
 
     /// The β to start from. Each is tried in turn, until one gives every row a mean that it can have.

@@ -237,8 +237,8 @@ fn report(
         execution: Report::default(),
         elapsed: Duration::ZERO,
     };
-    // Such a fit has a peak at each event, and its tests would call those significant.
-    if found.has_run_away() {
+    // Such a fit has a peak at each event, or coefficients that grow without end, and its tests would call those significant.
+    if found.has_run_away() || problem.endless_effect(&optimum.rho).is_some() {
         fit.parametric.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.term_tests.iter_mut().for_each(|term| term.p = f64::NAN);

@@ -17,14 +17,8 @@ const BOUNDARY: f64 = 1e-3;
 /// Under quadrature the coefficients grow with the standard deviations, so their covariance has to allow for those.
 pub fn allow_for_variances(found: &Found, posterior: &mut Posterior, errors: MatRef<f64>) {
     let Some(own) = &posterior.levels else { return };
-    let count = own
-        .levels
-        .terms
-        .iter()
-        .take_while(|term| own.levels.is_integrated(term))
-        .map(|term| term.entries.end)
-        .last();
-    if let Some(count) = count.filter(|_| found.optimum.is_minimum()) {
+    let count = own.levels.integrated_entries();
+    if count > 0 && found.optimum.is_minimum() {
         let (first, moves) =
             (found.problem.hyperparameters.outside().start, own.sums.moves.subrows(0, count));
         posterior.sandwich = Some(

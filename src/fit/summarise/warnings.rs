@@ -4,7 +4,10 @@ use indexmap::IndexSet;
 
 use crate::{
     Concern, Message, Setting, Warning,
-    fit::{optimize::Found, problem::Problem},
+    fit::{
+        optimize::Found,
+        problem::{MAX_LATENT_SD, Problem},
+    },
     fitted::Fit,
     inference::{BasisTest, posterior::Posterior},
     likelihood::Dispersion,
@@ -34,8 +37,10 @@ pub fn all(found: &Found, posterior: &Posterior, fit: &Fit, missed: &[BasisTest]
     let problem = &*found.problem;
     let mut warnings = problem.outcome.response().warnings.clone();
     warnings.extend(collinear(problem).chain(idle_variances(found, fit)).chain(runaway(found, fit)));
-    // After either of these two, the rest would only be symptoms.
-    if found.has_run_away() {
+    let endless = problem.endless_effect(&found.optimum.rho);
+    warnings.extend(endless.map(endless_effect));
+    // After any of these three, the rest would only be symptoms.
+    if found.has_run_away() || endless.is_some() {
         return warnings;
     }
     warnings.extend(separation(posterior));
@@ -166,6 +171,14 @@ fn rough_quadrature(posterior: &Posterior) -> Option<Warning> {
     Some(Warning::new(Concern::NotConverged, [label], text))
 }
 
+fn endless_effect(label: &str) -> Warning {
+    let text = format!(
+        "the response is all but separated by `{label}`, whose standard deviation passes {MAX_LATENT_SD}: it hardly ever changes \
+         within a group, or changes once and always the same way. Fit one row for each group, or the time to the change"
+    );
+    Warning::new(Concern::Separation, [label], text)
+}
+
 fn runaway(found: &Found, fit: &Fit) -> Option<Warning> {
     let cause = match found.runaway {
         Runaway::None => return None,
@@ -257,7 +270,7 @@ fn not_converged(Found { problem, optimum, .. }: &Found) -> Option<Warning> {
     if !optimum.point.converged {
         Some(Warning::general(Concern::NotConverged, "the coefficients did not converge"))
     } else if optimum.point.rounding > MAX_ROUNDING {
-        let below = |j: &usize| problem.hyperparameters[*j].balance() - optimum.rho[*j];
+        let below = |j: &usize| problem.hyperparameters[*j].balance - optimum.rho[*j];
         let smallest = problem.hyperparameters.lambdas().max_by(|a, b| below(a).total_cmp(&below(b)))?;
         let label = &problem.hyperparameters[smallest].label;
         let text = format!(

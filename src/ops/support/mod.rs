@@ -33,6 +33,7 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("arrow.cuh", include_str!("../random_effects/arrow/arrow.cuh")),
     ("pattern.cuh", include_str!("../random_effects/sparse/pattern.cuh")),
     ("moments.cuh", include_str!("../random_effects/quadrature/moments.cuh")),
+    ("walls.cuh", include_str!("../random_effects/quadrature/walls.cuh")),
     ("scores.cuh", include_str!("../glm/screen/scores.cuh")),
     ("design.cuh", include_str!("headers/design.cuh")),
     ("tile.cuh", include_str!("headers/tile.cuh")),

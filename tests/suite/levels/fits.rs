@@ -1,7 +1,7 @@
 //! Whole fits: against the dense structure, against integrals on a grid, at their criterion's minimum, and by every route.
 
 use fitgraph::{
-    Engine,
+    Concern, Engine,
     fit::{Fit, Predictor, Wanted},
     table::Table,
 };
@@ -131,6 +131,34 @@ async fn quadrature_gives_the_marginal_likelihood_and_its_curvature(engine: Engi
         minus_log(beta.clone()) + 0.5 * log_det - 1.5 * std::f64::consts::TAU.ln(),
         5e-3,
     );
+}
+
+#[tokio::test]
+async fn a_response_that_hardly_changes_within_a_group_converges_or_says_why_not() {
+    let column = |is_case: fn(usize, usize) -> bool| (0..1600).map(move |i| f64::from(is_case(i / 4, i % 4)));
+    let table = [
+        ("fixed", column(|id, _| id % 2 == 0)),
+        ("onset", column(|id, visit| visit + 3 > id % 9)),
+        ("steady", column(|id, visit| (id % 2 == 0) != (id % 13 == 0 && id / 13 % 4 == visit))),
+    ]
+    .into_iter()
+    .fold(visits(400, 4), |table, (name, values)| table.with_numbers(name, values).unwrap());
+    let model = |formula| model(&table, formula, "binomial", None).unwrap();
+    let steady = || model("steady ~ s(x, bs='cr') + (1 | id)");
+    assert_is_at_a_minimum(&fitted(&cpu(), &steady()).await, |_| steady()).await;
+    for formula in ["fixed ~ x + (1 | id)", "onset ~ floor(time) + s(x, bs='cr') + (1 | id)"] {
+        let fit = fitgraph::fit::fit(&cpu(), &model(formula), &Default::default()).await.unwrap();
+        let concerns = Vec::from_iter(fit.warnings.iter().map(|warning| warning.concern));
+        assert!(!fit.converged && concerns == [Concern::Separation], "{formula}: {:?}", fit.warnings);
+        assert!(fit.parametric.iter().all(|term| term.p.is_nan()));
+    }
+    // So far out, the coefficients and their errors only grow in proportion to the effects.
+    let error = async |sd: f64| {
+        let formula = format!("onset ~ floor(time) + x + s(id, bs='re', sp={})", sd.powi(-2));
+        let model = crate::fits::model(&table, &formula, "binomial", None).unwrap();
+        fitted(&cpu(), &model).await.parametric[0].se / sd
+    };
+    assert_near("the error, for its effects", error(100.0).await / error(60.0).await, 1.0, 0.01);
 }
 
 const KINDS: [(&str, &str); 5] = [

@@ -186,29 +186,57 @@ pub fn quadrature(draw: &mut Draw) -> Vec<Case> {
     let [fits, g, size] = draw.dims([(3, 2), (21, 40), (3, 70)]);
     let n = g * size;
     let (eta, y, z) = (draw.values(n), draw.values(n).mapv(|y| (2.0 * y + 2.0).floor()), draw.values(n));
+    // Effects this large leave most groups all cases or all controls.
+    let cases = Array1::from_shape_fn(n, |i| f64::from(i / size % 3 == 0 || i % 11 == 0));
+    let (steep, far) = (z.mapv(|z| 12.0 + z), &eta - 10.0);
+    let mut all = integrated("poisson", [fits, g], [&y, &eta, &z], &[&[1.0]]);
+    all.extend(integrated("binomial", [fits, g], [&cases, &far, &steep], &[&[1.0], &[0.96, 0.28]]));
+    all
+}
+
+/// A case for each direction of length 1. Effects that share a row's loading in those parts add up to one.
+fn integrated(
+    family: &str,
+    [fits, g]: [usize; 2],
+    [y, eta, z]: [&Array1<f64>; 3],
+    directions: &[&[f64]],
+) -> Vec<Case> {
+    const STEP: f64 = 0.01;
+    // A row's deviance, its mean and its weight. The textbook's deviance of a binary row loses its digits at such η.
+    let terms = |i: usize, u: f64| match (family, eta[i] + z[i] * u) {
+        ("poisson", eta) => [deviance(family, y[i], eta), eta.exp(), eta.exp()],
+        (_, eta) => [
+            2.0 * ((1.0 - 2.0 * y[i]) * eta).exp().ln_1p(),
+            1.0 / (1.0 + (-eta).exp()),
+            0.5 / (1.0 + eta.cosh()),
+        ],
+    };
+    let (n, size) = (y.len(), y.len() / g.max(1));
     let (mut total, [mut score, mut weight]) = (0.0, [(); 2].map(|()| Array1::<f64>::zeros(n)));
     for rows in (0..g).map(|group| group * size..(group + 1) * size) {
-        let grid = (-400..=400).map(|i| f64::from(i) / 50.0);
-        let density = |u: f64| {
-            (-0.5 * (u * u + rows.clone().map(|i| deviance("poisson", y[i], eta[i] + z[i] * u)).sum::<f64>()))
-                .exp()
-        };
-        let masses = Vec::from_iter(grid.map(|u| (u, density(u))));
+        let grid = (-800..=800).map(|i| f64::from(i) * STEP);
+        let density = |u: f64| (-0.5 * (u * u + rows.clone().map(|i| terms(i, u)[0]).sum::<f64>())).exp();
+        let masses = Vec::from_iter(grid.map(|u| (u, density(u))).filter(|(_, mass)| *mass > 0.0));
         let whole: f64 = masses.iter().map(|(_, mass)| mass).sum();
-        total -= 2.0 * (whole / 50.0 / std::f64::consts::TAU.sqrt()).ln();
-        for i in rows {
-            weight[i] = masses.iter().map(|(u, mass)| mass / whole * (eta[i] + z[i] * u).exp()).sum();
-            score[i] = y[i] - weight[i];
+        total -= 2.0 * (whole * STEP / std::f64::consts::TAU.sqrt()).ln();
+        for (i, (u, mass)) in rows.flat_map(|i| masses.iter().map(move |point| (i, point))) {
+            let [_, mean, own_weight] = terms(i, *u);
+            score[i] += mass / whole * (y[i] - mean);
+            weight[i] += mass / whole * own_weight;
         }
     }
-    let case = Case::new("group-quadrature")
-        .with("family", "poisson")
-        .within(1e-4)
-        .reads("y", each(fits, y))
-        .reads("eta", each(fits, eta));
-    let case = case
-        .reads("scaled", Array3::from_shape_fn((fits, n, 1), |(_, i, _)| z[i]))
-        .reads("starts", Array1::from_shape_fn(g + 1, |i| (i * size) as i64));
-    let case = case.writes("score", each(fits, score)).writes("weight", each(fits, weight));
-    vec![if n > 0 { case.writes("deviance", Array1::from_elem(fits, total)) } else { case }]
+    let case = |parts: &&[f64]| {
+        let case = Case::new("group-quadrature")
+            .with("family", family)
+            .with("effects", parts.len() as i64)
+            .within(1e-4)
+            .reads("y", each(fits, y.clone()))
+            .reads("eta", each(fits, eta.clone()))
+            .reads("scaled", Array3::from_shape_fn((fits, n, parts.len()), |(_, i, a)| z[i] * parts[a]))
+            .reads("starts", Array1::from_shape_fn(g + 1, |i| (i * size) as i64))
+            .writes("score", each(fits, score.clone()))
+            .writes("weight", each(fits, weight.clone()));
+        if n > 0 { case.writes("deviance", Array1::from_elem(fits, total)) } else { case }
+    };
+    directions.iter().map(case).collect()
 }

@@ -260,6 +260,15 @@ impl Levels {
         term.columns.start < self.integrated.effects
     }
 
+    /// How many of the first entries are those of such terms.
+    pub fn integrated_entries(&self) -> usize {
+        self.terms
+            .iter()
+            .take_while(|term| self.is_integrated(term))
+            .last()
+            .map_or(0, |term| term.entries.end)
+    }
+
     /// Λ, over the columns of z, from each hyperparameter's entry.
     pub fn lambda(&self, values: &[f64]) -> Mat<f64> {
         let mut lambda = Mat::zeros(self.whitening.nrows(), self.whitening.ncols());

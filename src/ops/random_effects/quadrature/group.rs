@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::{
     MAX_EFFECTS, MAX_RANK, Moments,
-    hermite::{MAX_POINTS, RULES},
+    hermite::{MAX_POINTS, RULES, SIZES},
+    walls::Walls,
 };
 use crate::{
     expression::RUN,
@@ -25,6 +26,13 @@ const DEPENDENT: f64 = 1e-10;
 
 /// A point with less of the posterior than this is left out, since its terms may have overflowed.
 const NEGLIGIBLE: f64 = 1e-30;
+
+/// A posterior has walls if, so many of its standard deviations from the mode, its fall is a normal's times or over this factor.
+const PROBE: f64 = 5.0;
+const SKEWED: f64 = 3.0;
+
+/// The first effect's rule then has the size of one that is so many further on than the others'.
+const FINER: usize = 3;
 
 /// Values of the effects. Any beyond the d that there are stay 0.
 type Point = [f64; MAX_EFFECTS];
@@ -61,6 +69,8 @@ pub struct Results<'a> {
 pub struct Room {
     loadings: Vec<Point>,
     points: Vec<Point>,
+    /// Each point as standardised effects, with the logarithm of its weight.
+    nodes: Vec<(Point, f64)>,
     /// Each point's share of the posterior.
     masses: Vec<f64>,
     stand_ins: Vec<StandIns>,
@@ -105,6 +115,14 @@ fn substitute_back(root: &[Point; MAX_EFFECTS], mut x: Point) -> Point {
     x
 }
 
+impl Mode {
+    /// From standardised effects. The first of those moves only the first effect.
+    fn point(&self, x: Point) -> Point {
+        let step = substitute_back(&self.root, x);
+        std::array::from_fn(|a| self.centre[a] + step[a])
+    }
+}
+
 impl<'a> Group<'a> {
     pub fn new(given: &'a Given<'a>, index: usize, rows: Range<usize>, room: &'a mut Room) -> Self {
         let loadings = |row: usize| {
@@ -144,8 +162,10 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// Finds the terms at the points.
-    fn evaluate(&mut self) {
+    /// Finds the terms at some points.
+    fn evaluate_at(&mut self, points: impl IntoIterator<Item = Point>) {
+        self.room.points.clear();
+        self.room.points.extend(points);
         self.room.terms.iter_mut().for_each(Vec::clear);
         self.each_run(self.given.response.room(), |response, eta, _, room, terms| {
             let found = response.terms(Weighting::Observed, 0..eta.len(), &[eta], true, room);
@@ -167,9 +187,7 @@ impl<'a> Group<'a> {
         let mut step = [0.0; 3];
         for trial in 0..MAX_TRIALS {
             let centre = std::array::from_fn(|a| best.centre[a] + step[a]);
-            self.room.points.clear();
-            self.room.points.push(centre);
-            self.evaluate();
+            self.evaluate_at([centre]);
             let objective = self.objective(0);
             if trial > 0
                 && !(objective - best.objective).le(&(1e-14 * objective.abs().min(best.objective.abs())))
@@ -200,32 +218,61 @@ impl<'a> Group<'a> {
         best
     }
 
-    /// Applies a rule, and returns the logarithm of the integral over Laplace's, with the mean and the mean square of each
-    /// standardised effect.
-    fn apply(&mut self, rule: &[[f64; 2]], mode: &Mode) -> [f64; 7] {
-        let d = self.given.layout.effects;
-        let node = |point: usize| {
-            let (mut x, mut log_weight, mut rest) = ([0.0; 3], 0.0, point);
-            for x in &mut x[..d] {
+    /// Whether the posterior is far from normal along the first effect.
+    fn has_walls(&mut self, mode: &Mode) -> bool {
+        self.evaluate_at([-PROBE, PROBE].map(|x| mode.point([x, 0.0, 0.0])));
+        let fall = |side: usize| (self.objective(side) - mode.objective) / (PROBE * PROBE);
+        !(0..2).all(|side| (SKEWED.recip()..SKEWED).contains(&fall(side)))
+    }
+
+    /// The walls along the first effect, on the line through a point.
+    fn walls(&mut self, through: Point) -> Walls {
+        Walls::find(through[0], |effect| {
+            self.evaluate_at([[effect, through[1], through[2]]]);
+            let Room { terms: [deviances, scores, _], loadings, .. } = &*self.room;
+            [deviances.iter().sum(), scores.iter().zip(loadings).map(|(score, z)| -2.0 * score * z[0]).sum()]
+        })
+    }
+
+    /// A product of Gauss-Hermite rules, but the first effect may have so many nodes `along` its walls.
+    fn lay_nodes(&mut self, rule: &[[f64; 2]], along: Option<usize>, mode: &Mode) -> Vec<(Point, f64)> {
+        let (d, unit, mut nodes) =
+            (self.given.layout.effects, mode.root[0][0], std::mem::take(&mut self.room.nodes));
+        nodes.clear();
+        for line in 0..rule.len().pow(d as u32 - 1) {
+            let (mut x, mut log_weight, mut rest) = ([0.0; 3], 0.0, line);
+            for x in &mut x[1..d] {
                 let [node, weight] = rule[rest % rule.len()];
                 (*x, log_weight, rest) = (node, log_weight + weight, rest / rule.len());
             }
-            (x, log_weight)
-        };
-        let count = rule.len().pow(d as u32);
-        let moved = |step: Point| std::array::from_fn(|a| mode.centre[a] + step[a]);
-        self.room.points.clear();
-        self.room.points.extend((0..count).map(|point| moved(substitute_back(&mode.root, node(point).0))));
-        self.evaluate();
+            let on_line = |[node, weight]: [f64; 2]| ([node, x[1], x[2]], log_weight + weight);
+            let Some(size) = along else {
+                nodes.extend(rule.iter().copied().map(on_line));
+                continue;
+            };
+            let through = mode.point(x);
+            let walls = self.walls(through);
+            let standardised =
+                |[effect, weight]: [f64; 2]| [(effect - through[0]) * unit, weight + unit.ln()];
+            nodes.extend((0..size).map(|place| on_line(standardised(walls.node(place, size)))));
+        }
+        nodes
+    }
+
+    /// Applies such a rule, and returns the logarithm of the integral over Laplace's, with the mean and the mean square of each
+    /// standardised effect.
+    fn apply(&mut self, rule: &[[f64; 2]], along: Option<usize>, mode: &Mode) -> [f64; 7] {
+        let nodes = self.lay_nodes(rule, along, mode);
+        self.evaluate_at(nodes.iter().map(|node| mode.point(node.0)));
         self.room.masses.clear();
         let mut sums = [0.0; 7];
-        for point in 0..count {
-            let ([a, b, c], log_weight) = node(point);
+        for (point, &([a, b, c], log_weight)) in nodes.iter().enumerate() {
             let mass = Some((log_weight + 0.5 * (mode.objective - self.objective(point))).exp())
                 .filter(|&mass| mass > NEGLIGIBLE);
             add_scaled(&mut sums, mass.unwrap_or(0.0), &[1.0, a, b, c, a * a, b * b, c * c]);
             self.room.masses.push(mass.unwrap_or(0.0));
         }
+        self.room.nodes = nodes;
         self.room.masses.iter_mut().for_each(|mass| *mass /= sums[0]);
         std::array::from_fn(|i| if i == 0 { sums[0].ln() } else { sums[i] / sums[0] })
     }
@@ -233,6 +280,20 @@ impl<'a> Group<'a> {
     /// Each point that counts, with its mass.
     fn kept(&self) -> impl Iterator<Item = (usize, f64)> {
         self.room.masses.iter().copied().enumerate().filter(|(_, mass)| *mass != 0.0)
+    }
+
+    /// The rule's error in the curvature along the first effect: a density's squared slope and its curvature have one mean. Both
+    /// rest on the walls, which hold too little mass for their error to show in the moments.
+    fn curvature_error(&self) -> f64 {
+        let (Room { points, loadings, terms: [_, scores, weights], .. }, m) = (&*self.room, self.rows.len());
+        let excess = |point: usize| {
+            let (mut slope, mut curvature) = (-points[point][0], 1.0);
+            for (i, [z, ..]) in (point * m..).zip(loadings) {
+                (slope, curvature) = (slope + scores[i] * z, curvature + weights[i] * z * z);
+            }
+            slope * slope - curvature
+        };
+        self.kept().map(|(point, mass)| mass * excess(point)).sum::<f64>().abs()
     }
 
     /// Sums the scores at each point in several ways, and makes those sums orthonormal.
@@ -243,7 +304,7 @@ impl<'a> Group<'a> {
         sums.resize(self.room.masses.len(), [0.0; MAX_RANK]);
         let place = |i: usize| self.given.eta[self.rows.start + i] + inner(&self.room.loadings[i], &[1.0; 3]);
         let centre = (0..m).map(place).sum::<f64>() / m as f64;
-        // The middle point is the mode. Differences from there keep their digits if the effects are tiny.
+        // The middle point is at or near the mode. Differences from there keep their digits if the effects are tiny.
         let scores = &self.room.terms[1];
         for (i, middle) in of(scores, sums.len() / 2, m).iter().enumerate() {
             let mut multiples = [0.0; MAX_RANK];
@@ -353,11 +414,16 @@ impl<'a> Group<'a> {
             (self.given, self.rows.len());
         let mode = self.mode();
         let (mut last, mut used) = ([f64::INFINITY; 7], [0.0; 2]);
-        for rule in RULES.iter().take_while(|rule| rule.len().pow(*d as u32) <= MAX_POINTS) {
-            let found = self.apply(rule, &mode);
+        let has_walls = self.has_walls(&mode);
+        let rules = RULES.iter().zip(&SIZES[if has_walls { FINER } else { 0 }..]);
+        for (rule, &size) in
+            rules.take_while(|&(rule, size)| size * rule.len().pow(*d as u32 - 1) <= MAX_POINTS)
+        {
+            let found = self.apply(rule, has_walls.then_some(size), &mode);
             let change = found.iter().zip(last).map(|(new, old)| (new - old).abs()).fold(0.0, f64::max);
-            (last, used) = (found, [rule.len() as f64, change]);
-            if change <= *tolerance || !found[0].is_finite() {
+            (last, used) = (found, [size as f64, change]);
+            let is_enough = change <= *tolerance && (!has_walls || self.curvature_error() <= *tolerance);
+            if is_enough || !found[0].is_finite() {
                 break;
             }
         }

@@ -2,9 +2,10 @@
 #include "family.cuh"
 #include "hermite.cuh"
 #include "moments.cuh"
+#include "walls.cuh"
 
-constexpr int EFFECTS = 3, MAX_RANK = 9, MAX_TRIALS = 200;
-constexpr double SETTLED = 1e-9, DEPENDENT = 1e-10, NEGLIGIBLE = 1e-30;
+constexpr int EFFECTS = 3, MAX_RANK = 9, MAX_TRIALS = 200, FINER = 3;
+constexpr double SETTLED = 1e-9, DEPENDENT = 1e-10, NEGLIGIBLE = 1e-30, PROBE = 5, SKEWED = 3;
 
 #define FOR(i, count) for (int i = 0; i < (count); ++i)
 #define EACH_ROW(i) for (i64 i = first + lane; i < end; i += 32)
@@ -24,9 +25,14 @@ struct Group {
     // The mode, the factor of the precision there, and the objective.
     Point centre;
     double root[EFFECTS][EFFECTS], peak;
-    // The rule: its nodes in NODES, its points, and its integral over Laplace's.
-    int base, size, count;
+    // The rule: its nodes in NODES, those of the first effect, its points, and its integral over Laplace's.
+    int base, size, along, count;
     double integral;
+    // Any walls, on the line of the last point that was located.
+    bool has_walls;
+    int line;
+    Point through;
+    Walls walls;
     // What takes the sums of the scores to the stand-ins.
     double middle, origin[MAX_RANK], triangle[MAX_RANK][MAX_RANK];
 
@@ -96,18 +102,49 @@ struct Group {
         }
     }
 
-    // A point of the rule, as standardised effects and as effects. Returns the logarithm of its weight.
-    double locate(int point, Point& x, Point& u) const {
-        double log_weight = 0;
-        x = {};
-        FOR(a, EFFECTS) {
-            if (a >= layout.effects) continue;
-            x.at[a] = NODES[base + point % size][0], log_weight += NODES[base + point % size][1];
-            point /= size;
-        }
-        u = substitute_back(x);
+    Point point_at(const Point& x) const {
+        Point u = substitute_back(x);
         FOR(a, EFFECTS) u.at[a] += centre.at[a];
-        return log_weight;
+        return u;
+    }
+
+    // On the line through `through`, with its slope in the first effect.
+    double deviance(double effect, double& slope) const {
+        const Point u{{effect, through.at[1], through.at[2]}};
+        double sum = 0;
+        slope = 0;
+        EACH_ROW(i) {
+            const Terms found = terms(i, u);
+            sum += found.deviance, slope -= 2 * found.score * scaled[i * t];
+        }
+        slope = lane_sum(slope);
+        return lane_sum(sum);
+    }
+
+    void look_for_walls() {
+        has_walls = false;
+        FOR(side, 2) {
+            through = point_at({{side ? PROBE : -PROBE, 0, 0}});
+            double slope;
+            const double fall = (deviance(through.at[0], slope) + through.dot(through) - peak) / (PROBE * PROBE);
+            has_walls |= !(fall >= 1 / SKEWED && fall < SKEWED);
+        }
+    }
+
+    // A point of the rule, as standardised effects and as effects. Returns the logarithm of its weight.
+    __noinline__ double locate(int point, Point& x, Point& u) {
+        const int place = point % along;
+        double log_weight = 0, own = NODES[base + place % size][1];
+        x = {};
+        for (int a = 1, rest = point / along; a < layout.effects; ++a, rest /= size)
+            x.at[a] = NODES[base + rest % size][0], log_weight += NODES[base + rest % size][1];
+        if (has_walls && line != point / along) {
+            line = point / along, through = point_at(x);
+            walls.find(through.at[0], *this);
+        }
+        x.at[0] = has_walls ? (walls.node(place, along, own) - through.at[0]) * root[0][0] : NODES[base + place][0];
+        u = point_at(x);
+        return log_weight + own + (has_walls ? log(root[0][0]) : 0);
     }
 
     // `deviance` is this lane's part.
@@ -121,18 +158,27 @@ struct Group {
         double last[7], change = 0;
         FOR(i, 7) last[i] = INFINITE;
         base = size = 0;
-        FOR(rule, RULES) {
-            int points = 1;
-            FOR(a, layout.effects) points *= SIZES[rule];
+        const int finer = has_walls ? FINER : 0;
+        FOR(rule, RULES - finer) {
+            int points = SIZES[rule + finer];
+            FOR(a, layout.effects - 1) points *= SIZES[rule];
             if (points > MAX_POINTS) break;
-            base += size, size = SIZES[rule], count = points;
-            double sums[7] = {};
+            base += size, size = SIZES[rule], along = SIZES[rule + finer], count = points, line = -1;
+            double sums[7] = {}, excess = 0;
             FOR(point, count) {
                 Point x, u;
                 const double log_weight = locate(point, x, u);
-                double deviance = 0;
-                EACH_ROW(i) deviance += terms(i, u).deviance;
+                double deviance = 0, slope = 0, curvature = 0;
+                EACH_ROW(i) {
+                    const Terms found = terms(i, u);
+                    const double z = scaled[i * t];
+                    deviance += found.deviance, slope += found.score * z, curvature += found.weight * z * z;
+                }
                 const double own = mass(log_weight, u, deviance);
+                if (has_walls) {
+                    slope = lane_sum(slope) - u.at[0], curvature = lane_sum(curvature) + 1;
+                    if (own != 0) excess += own * (slope * slope - curvature);
+                }
                 sums[0] += own;
                 FOR(a, EFFECTS) sums[1 + a] += own * x.at[a], sums[4 + a] += own * x.at[a] * x.at[a];
             }
@@ -141,13 +187,13 @@ struct Group {
                 const double found = i == 0 ? log(integral) : sums[i] / integral;
                 change = fmax(change, fabs(found - last[i])), last[i] = found;
             }
-            if (change <= tolerance || !isfinite(last[0])) break;
+            if ((change <= tolerance && fabs(excess) <= tolerance * integral) || !isfinite(last[0])) break;
         }
         return change;
     }
 
     // A point's share of the posterior, with the sums of its scores, and of its weights times any leverages.
-    double visit(int point, const double* leverage, Point& u, double (&sums)[MAX_RANK], double& trace) const {
+    double visit(int point, const double* leverage, Point& u, double (&sums)[MAX_RANK], double& trace) {
         Point x;
         const double log_weight = locate(point, x, u);
         double deviance = 0;
@@ -242,11 +288,12 @@ KERNEL __launch_bounds__(THREADS)
     const Moments layout{(int)effects, (int)rank};
     Group group{{y, weights, shape, n}, eta, scaled + fit * n * t, first, end, t, layout, lane};
     group.find_mode();
+    group.look_for_walls();
     const double change = group.choose_rule(tolerance);
     group.find_stand_ins();
     if (lane == 0)
         deviances[own] = group.peak + 2 * log(group.root[0][0] * group.root[1][1] * group.root[2][2] / group.integral);
-    if (lane == 0 && accuracy) accuracy[2 * own] = group.size, accuracy[2 * own + 1] = change;
+    if (lane == 0 && accuracy) accuracy[2 * own] = group.along, accuracy[2 * own + 1] = change;
 
     score += fit * n, weight += fit * n, loadings += fit * n * t;
     if (slope) slope += fit * n, leverage += fit * n, images += fit * n * t, spreads += own * rank * rank;

@@ -1,7 +1,8 @@
 //! Integrates each group's d standard normal effects out of its rows' likelihood, by adaptive Gauss-Hermite quadrature.
 //!
 //! The first d slots of `scaled` hold each row's loadings. Each group has its own rule, centred at its mode: the first whose
-//! integral and first two moments agree with those of the rule before.
+//! integral and first two moments agree with those of the rule before. Where the posterior is far from normal, the first
+//! effect has the rule of `walls` instead.
 //!
 //! With s and w a row's score and weight, the marginal deviance has the `score` E s, and half its Hessian in η is diag(E w) − Cov(s).
 //! That covariance has a low rank. So it is taken within the span of `rank` *stand-ins* P, which are orthonormal functions of the
@@ -13,6 +14,7 @@
 mod group;
 mod hermite;
 mod moments;
+mod walls;
 
 use group::{Given, Group, Results, Room};
 pub use moments::Moments;
