@@ -1,7 +1,8 @@
-//! A design's rows in another order, or a run of them as a design of its own.
+//! A design's rows in another order, or some of them as a design of its own.
 
 use std::ops::Range;
 
+use ndarray::ArcArray2;
 use rayon::prelude::*;
 
 use super::{Block, Design, Margin};
@@ -30,23 +31,31 @@ impl Margin {
 }
 
 impl Design {
-    /// A copy of some rows.
+    /// A copy of a run of rows.
     pub(crate) fn slice(&self, rows: &Range<usize>) -> Self {
+        self.select(std::slice::from_ref(rows))
+    }
+
+    /// A copy of some runs of rows, one after another.
+    pub(crate) fn select(&self, runs: &[Range<usize>]) -> Self {
+        let (count, width) = (runs.iter().map(Range::len).sum(), self.dense.ncols());
         let margin = |margin: &Margin| {
-            let (index, values) = margin.of_rows(rows);
+            let (index, values): (Vec<_>, Vec<_>) = runs.iter().map(|rows| margin.of_rows(rows)).unzip();
             Margin {
-                rows: rows.len(),
-                index: index.into(),
-                values: values.into(),
+                rows: count,
+                index: index.concat(),
+                values: values.concat(),
                 pieces: margin.pieces.clone(),
                 knots: margin.knots.clone(),
                 ..*margin
             }
         };
         let block = |block: &Block| Block { margins: block.margins.iter().map(margin).collect(), ..*block };
+        let dense =
+            Vec::from_iter(runs.iter().map(|rows| &self.dense()[rows.start * width..rows.end * width]));
         Self {
-            dense: self.dense.slice(ndarray::s![rows.clone(), ..]).to_shared(),
-            blocks: self.blocks.iter().map(block).collect(),
+            dense: ArcArray2::from_shape_vec((count, width), dense.concat()).expect("it has those rows"),
+            blocks: self.blocks.par_iter().map(block).collect(),
             is_of_formula: self.is_of_formula,
         }
     }

@@ -6,7 +6,7 @@ use std::{iter::repeat_n, ops::Range};
 use faer::{Accum, ColMut, ColRef, MatRef, Par, linalg::matmul::matmul};
 
 use super::{BAND, Block, Design, Structure};
-use crate::linalg::simd::{add_scaled, vectorised};
+use crate::linalg::simd::{add_scaled, leave_vectors, vectorised};
 
 /// Few enough rows that two blocks' bands stay in the first-level cache.
 pub const ROWS: usize = 256;
@@ -184,6 +184,19 @@ impl<'a> Tile<'a> {
                 visit(i, first, &values[..H]);
             });
         }
+    }
+}
+
+impl Design {
+    /// Xβ, on this thread.
+    pub(crate) fn times(&self, beta: &[f64]) -> Vec<f64> {
+        let (mut product, mut scratch) =
+            (vec![0.0; self.rows()], vec![0.0; Tile::scratch(&self.structure())]);
+        for (first, part) in (0..).step_by(ROWS).zip(product.chunks_mut(ROWS)) {
+            Tile::load(self, first..first + part.len(), &mut scratch).add_product(beta, part);
+        }
+        leave_vectors();
+        product
     }
 }
 

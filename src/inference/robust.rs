@@ -64,7 +64,7 @@ pub fn score_variance(outcome: &Outcome, family: &Family, local: &Col<f64>) -> M
 }
 
 /// One predictor in one row of the design, with its offset but without any random effects outside the design.
-pub fn predictor(outcome: &Outcome, local: ColRef<f64>, a: usize, place: usize) -> f64 {
+fn predictor(outcome: &Outcome, local: ColRef<f64>, a: usize, place: usize) -> f64 {
     let design = &outcome.terms().design;
     let first = a * design.columns();
     let mut eta = outcome.model.response.offsets[a].as_ref().map_or(0.0, |offset| offset[place]);

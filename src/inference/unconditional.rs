@@ -2,9 +2,17 @@
 //!
 //! With V = GGᵀ and G upper triangular, β is its estimate plus Gz. Both of those move with ρ, and each move adds to the covariance.
 
-use faer::{ColRef, Mat, MatRef, Side};
+use faer::{
+    Accum, ColRef, Mat, MatRef, Par, Side,
+    linalg::matmul::triangular::{
+        BlockStructure::{Rectangular, TriangularLower, TriangularUpper},
+        matmul,
+    },
+};
+use rayon::prelude::*;
 
 use super::posterior::Posterior;
+use crate::linalg::products::{reach, times, transposed};
 
 /// The variance of a weak prior on each ρ. G still moves where the criterion is level, so its part needs one.
 const PRIOR: f64 = 10.0;
@@ -27,35 +35,61 @@ pub fn allowance(posterior: &Posterior, spread: MatRef<f64>) -> Option<Allowance
     if m == 0 {
         return Some(Allowance { covariance: Mat::zeros(p, p), edf: posterior.edf_total });
     }
-    // The factor is triangular in the model's coefficients, as mgcv's is. There V itself may be too nearly singular to factor.
-    let lower = posterior.inverse.llt(Side::Lower).ok()?.L().to_owned();
-    let turn = (&basis.rotation * &lower).as_ref().reverse_rows().transpose().qr().compute_Q();
-    let factor = lower * turn.as_ref().reverse_cols();
-    let (roots, pulls) = (&basis.roots * &factor, &basis.roots * ColRef::from_slice(posterior.beta));
+    let factor = transposed_factor(posterior)?;
+    // A column for each row of the penalties' roots, times √λ and G.
+    let roots = Mat::from_fn(p, basis.owners.len(), |j, i| basis.roots[(i, j)]);
+    let scales = Vec::from_iter(basis.owners.iter().map(|&j| (0.5 * posterior.mode.rho[j]).exp()));
+    let roots = roots * ColRef::from_slice(&scales).as_diagonal();
+    let (pulls, roots) =
+        (roots.transpose() * ColRef::from_slice(posterior.beta), times(factor.as_ref(), roots.as_ref()));
 
     let eigen = spread.self_adjoint_eigen(Side::Lower).ok()?;
     let variance = |a: usize| eigen.S()[a].max(0.0);
-    let mut moves = Mat::zeros(p, m);
-    let mut turns = vec![Mat::<f64>::zeros(p, p); m];
-    let mut first = 0;
-    for rows in basis.owners.chunk_by(|a, b| a == b) {
-        let (j, own) = (rows[0], roots.subrows(first, rows.len()));
-        let lambda = posterior.mode.rho[j].exp();
-        let (slope, square) = (own.transpose() * pulls.subrows(first, rows.len()), own.transpose() * own);
-        let half =
-            Mat::from_fn(p, p, |i, l| square[(i, l)] * if i < l { 1.0 } else { 0.5 * f64::from(i == l) });
-        for (a, turn) in turns.iter_mut().enumerate() {
-            let share = lambda * eigen.U()[(j, a)];
-            let mut column = moves.col_mut(a);
-            column += &slope * (share * (variance(a) / posterior.scale).sqrt());
-            *turn += &half * (share * (variance(a) / (1.0 + variance(a) / PRIOR)).sqrt());
-        }
-        first += rows.len();
+    let shares = Mat::from_fn(roots.ncols(), m, |i, a| {
+        pulls[i] * eigen.U()[(basis.owners[i], a)] * (variance(a) / posterior.scale).sqrt()
+    });
+    let moves = &roots * shares;
+    let mut inner = &moves * moves.transpose();
+
+    // With a triangular root of ρ's covariance, each direction leaves the earlier penalties alone, and so G's earlier columns.
+    let penalties = Vec::from_iter(basis.owners.chunk_by(|a, b| a == b));
+    let damped = Mat::from_fn(m, penalties.len(), |a, place| {
+        eigen.U()[(penalties[place][0], a)] * (variance(a) / (1.0 + variance(a) / PRIOR)).sqrt()
+    });
+    let directions = damped.qr().thin_R().to_owned();
+    let square = |a: usize| {
+        let each = penalties.iter().enumerate().skip(a);
+        let weights = Vec::from_iter(each.flat_map(|(place, rows)| vec![directions[(a, place)]; rows.len()]));
+        turn_squared(roots.get(.., roots.ncols() - weights.len()..), &weights)
+    };
+    for own in (0..directions.nrows()).into_par_iter().map(square).collect::<Vec<_>>() {
+        let mut corner = inner.get_mut(p - own.nrows().., p - own.nrows()..);
+        corner += own;
     }
-    let inner = turns.iter().fold(&moves * moves.transpose(), |sum, turn| sum + turn * turn.transpose());
-    let covariance = &factor * inner * factor.transpose();
+    let covariance = factor.transpose() * inner * &factor;
     let added: f64 = (0..p).map(|j| covariance.col(j).transpose() * posterior.gram.col(j)).sum();
     // No more is added than the reference degrees of freedom add.
     let most = posterior.reference_dfs().iter().sum::<f64>() - posterior.edf(0..p);
     covariance.is_all_finite().then(|| Allowance { covariance, edf: posterior.edf_total + added.min(most) })
+}
+
+/// Gᵀ, in the working coefficients. It is triangular in the model's, as mgcv's is. There V itself may be too nearly singular to factor.
+fn transposed_factor(posterior: &Posterior) -> Option<Mat<f64>> {
+    let rotation = posterior.mode.basis.rotation.as_ref();
+    let upper = transposed(posterior.inverse.llt(Side::Lower).ok()?.L());
+    let turned = times(upper.as_ref(), transposed(rotation).as_ref()).as_ref().reverse_cols().qr();
+    Some(times(turned.thin_R().reverse_rows_and_cols().to_owned().as_ref(), rotation))
+}
+
+/// TTᵀ without its leading zeros, where T is the upper triangle of `roots` diag(`weights`) `roots`ᵀ, with half its diagonal.
+fn turn_squared(roots: MatRef<f64>, weights: &[f64]) -> Mat<f64> {
+    let first = (0..roots.ncols()).map(|j| reach(roots, j).start).min().unwrap_or(roots.nrows());
+    let roots = roots.get(first.., ..);
+    let weighted = roots * ColRef::from_slice(weights).as_diagonal();
+    let [mut turn, mut square] = [(); 2].map(|()| Mat::zeros(roots.nrows(), roots.nrows()));
+    let (full, upper) = (Rectangular, TriangularUpper);
+    matmul(&mut turn, upper, Accum::Replace, weighted, full, roots.transpose(), full, 1.0, Par::Seq);
+    (0..turn.nrows()).for_each(|j| turn[(j, j)] *= 0.5);
+    matmul(&mut square, full, Accum::Replace, &turn, upper, turn.transpose(), TriangularLower, 1.0, Par::Seq);
+    square
 }

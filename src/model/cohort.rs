@@ -1,7 +1,7 @@
 //! One design for many responses, and each response on the rows where it is not missing.
 
 use std::{
-    mem::take,
+    mem::{replace, take},
     sync::{Arc, OnceLock},
 };
 
@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
 
 use super::{
-    Model, Response, Rows, Template, Terms, Typical,
+    Model, Response, Rows, Sample, Template, Terms, Typical,
     formula::{Usable, is_of_logarithm},
     response::left_side,
 };
@@ -271,6 +271,28 @@ impl Outcome {
         let (cohort, formula) = (of_trait.cohort.clone(), of_trait.formula.clone());
         let of_trait = Some(Arc::new(OfTrait { cohort, response, formula, packed: None }));
         Self { model: self.model.clone(), of_trait }
+    }
+
+    /// Some ascending rows of its response, and their rows of the design. It need not be unpacked.
+    pub fn sample(&self, rows: Vec<usize>) -> (Sample, Vec<usize>) {
+        let Some(packed) = self.packed() else {
+            let places = rows.iter().map(|&row| self.place(row)).collect();
+            return (self.response().sample(rows), places);
+        };
+        let (mut present, mut next) = ((0..packed.len()).filter(|&place| packed[place] != LACKING), 0);
+        let places = rows.iter().map_while(|&row| present.nth(row - replace(&mut next, row + 1)));
+        let places = Vec::from_iter(places);
+        let y = vec![places.iter().map(|&place| packed[place].into()).collect()];
+        let offset = |own: &Option<Vec<f64>>| {
+            places.iter().map(|&place| own.as_ref().map_or(0.0, |offset| offset[place])).collect()
+        };
+        let offsets = self.model.response.offsets.iter().map(offset).collect();
+        (Sample { y, priors: vec![1.0; rows.len()], offsets, rows }, places)
+    }
+
+    /// The rows of its response on this rank.
+    pub fn rows(&self) -> usize {
+        if self.packed().is_some() { self.response().count } else { self.response().y.len() }
     }
 
     pub fn formula(&self) -> Option<&String> {

@@ -5,7 +5,7 @@ use faer::ColRef;
 use crate::{
     Result,
     fitted::{Estimates, Fit},
-    inference::{BasisTest, posterior::Posterior, robust::predictor, scores::Scores},
+    inference::{BasisTest, posterior::Posterior, scores::Scores},
 };
 
 /// A scan of a thousand traits with ten smooths each has a false alarm one time in a hundred, or less.
@@ -21,9 +21,10 @@ pub fn too_small(
     let outcome = posterior.mode.outcome;
     let (terms, response) = (outcome.terms(), outcome.response());
     // The residuals of one cluster may go together.
-    if terms.probe.smooths.is_empty() || response.clusters.is_some() || !fit.converged {
+    let Some(design) = terms.probe.design.as_ref().filter(|_| response.clusters.is_none() && fit.converged)
+    else {
         return Ok(Vec::new());
-    }
+    };
     let found = Vec::from_iter(terms.probe.rows.iter().map(|&place| outcome.at_place(place)));
     let column = |of: &dyn Fn(f64, Option<usize>) -> f64| {
         let present = found.iter().flatten().next().map_or(0.0, |&(y, row)| of(y, row));
@@ -40,10 +41,12 @@ pub fn too_small(
     } else {
         let local = &posterior.mode.basis.map * ColRef::from_slice(posterior.beta);
         let eta = |a: usize| {
-            let at = |&place: &usize| {
-                predictor(outcome, local.as_ref(), a, place) + estimates.outside_at(terms, a, place)
+            let own = Vec::from_iter(local.subrows(a * design.columns(), design.columns()).iter().copied());
+            let offset = outcome.model.response.offsets[a].as_ref();
+            let at = |(&place, product): (&usize, f64)| {
+                product + offset.map_or(0.0, |offset| offset[place]) + estimates.outside_at(terms, a, place)
             };
-            Vec::from_iter(terms.probe.rows.iter().map(at))
+            Vec::from_iter(terms.probe.rows.iter().zip(design.times(&own)).map(at))
         };
         let data =
             Vec::from_iter([y].into_iter().chain(response.beside.iter().map(|values| of_rows(values))));

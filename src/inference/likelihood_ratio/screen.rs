@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
+use rayon::prelude::*;
 
 use super::{NullDistribution, Refit, testable};
 use crate::{
@@ -21,7 +22,6 @@ use crate::{
         simd::{add_scaled, leave_vectors},
     },
     model::{RiskSets, Sample},
-    util::parallel,
 };
 
 /// A term whose p-value is above these does not matter enough to be tested again.
@@ -115,7 +115,6 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         return Ok(Vec::new());
     }
     let mode @ &Mode { outcome, family, basis, .. } = &posterior.mode;
-    let outcome = outcome.unpacked();
     let response = outcome.response();
     // A column for each removal, and then β.
     let width = removals.len() + 1;
@@ -125,36 +124,26 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let local = working.transpose() * basis.map.transpose();
     // An odd stride does not keep step with rows that come in regular groups.
     let stride = (response.count / SAMPLED_ROWS) | 1;
-    let rows = response.y.len();
+    let rows = outcome.rows();
+    let runs = (0..rows).step_by(stride * RUN).flat_map(|first| first..rows.min(first + RUN));
+    let (sample, places) = outcome.sample(runs.collect());
     let design = &outcome.model.terms.design;
-    let moments = |places: Range<usize>| {
-        let rows = Vec::from_iter(
-            places.map(|place| place * stride * RUN).flat_map(|first| first..rows.min(first + RUN)),
-        );
-        // By row and then by predictor, each removal's f and then η.
-        let mut products = vec![0.0; rows.len() * family.predictors() * width];
+    // By row and then by predictor, each removal's f and then η.
+    let mut products = vec![0.0; places.len() * family.predictors() * width];
+    products.par_chunks_mut(width).with_min_len(SAMPLED_ROWS / 8).enumerate().for_each(|(i, products)| {
+        let first = i % family.predictors() * design.columns();
+        let add = |column, value| add_scaled(products, value, local.col_as_slice(first + column));
         leave_vectors();
-        for (place, products) in products.chunks_mut(width).enumerate() {
-            let first = place % family.predictors() * design.columns();
-            let add = |column, value| add_scaled(products, value, local.col_as_slice(first + column));
-            design.each_in_row(outcome.place(rows[place / family.predictors()]), add);
-        }
-        let sample = response.sample(rows);
-        if let Some(risk_sets) = &response.risk_sets {
-            risk_moments(risk_sets, &sample, &products, width, mode.null_weight / stride as f64)
-        } else if family.is_scalar() {
-            expected_moments(family, &sample, &products, width)
-        } else {
-            observed_moments(family, &sample, &products, width)
-        }
+        design.each_in_row(places[i / family.predictors()], add);
+    });
+    leave_vectors();
+    let local_sums = if let Some(risk_sets) = &response.risk_sets {
+        risk_moments(risk_sets, &sample, &products, width, mode.null_weight / stride as f64)
+    } else if family.is_scalar() {
+        expected_moments(family, &sample, &products, width)
+    } else {
+        observed_moments(family, &sample, &products, width)
     };
-    let add = |mut sums: Vec<f64>, more: Vec<f64>| {
-        add_scaled(&mut sums, 1.0, &more);
-        sums
-    };
-    // Risk sets take the mean of the whole sample from each f.
-    let grain = if family.has_risk_sets() { usize::MAX } else { SAMPLED_ROWS / RUN / 8 };
-    let local_sums = parallel::reduce(0..rows.div_ceil(stride * RUN), grain, &moments, &add);
     let sums = response.ranks().sums("the sampled moments", local_sums)?;
     let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {

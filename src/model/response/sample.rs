@@ -5,7 +5,7 @@ use crate::likelihood::Columns;
 
 pub(crate) struct Sample {
     pub rows: Vec<usize>,
-    y: Vec<Vec<f64>>,
+    pub(in crate::model) y: Vec<Vec<f64>>,
     pub priors: Vec<f64>,
     /// Each predictor's, which may be all 0.
     pub offsets: Vec<Vec<f64>>,

@@ -173,6 +173,7 @@ impl Model {
         };
         let probe = Probe::new(&built, Rows { table, rows: &response.rows }, response.count)?;
         let terms = assemble(built, recipe, &response)?;
+        let probe = probe.with_design(&terms.design);
         Ok(Self {
             terms: Arc::new(Terms { groups, levels, labels, probe, ..terms }),
             response: Arc::new(response),

@@ -1,7 +1,7 @@
 //! Sorts rows into bins along each smooth's covariates, in which residuals show what its basis has missed.
 
 use super::{Built, Evaluated, Rows, Term};
-use crate::Result;
+use crate::{Result, design::Design};
 
 /// The rows that every fit checks its bases on.
 const SAMPLED_ROWS: usize = 4096;
@@ -11,6 +11,8 @@ const SAMPLED_ROWS: usize = 4096;
 pub(crate) struct Probe {
     pub rows: Vec<usize>,
     pub smooths: Vec<Bins>,
+    /// Those rows of the design, side by side, since every fit reads them.
+    pub design: Option<Design>,
 }
 
 /// Those of one smooth, or of its part in one level of a `by`.
@@ -45,7 +47,12 @@ impl Probe {
             let source = term.shares.map_or(evaluated, |source| &terms[source].evaluated);
             smooths.extend(Bins::of(term, source, &rows, Rows { rows: &sampled, ..all })?);
         }
-        Ok(Self { rows, smooths })
+        Ok(Self { rows, smooths, design: None })
+    }
+
+    pub(super) fn with_design(self, design: &Design) -> Self {
+        let runs = Vec::from_iter(self.rows.iter().map(|&row| row..row + 1));
+        Self { design: (!self.smooths.is_empty()).then(|| design.select(&runs)), ..self }
     }
 }
 
