@@ -62,7 +62,7 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let mut is_unwritten = false;
     let mut warned = Vec::new();
     progress::count_traits(&bar, names.len() - traits.len(), names.len());
-    let finished = |name: &str, result: Result<fit::Fit>| {
+    let finished = |name: &str, mut result: Result<fit::Fit>| {
         match &result {
             Ok(fit) if fit.converged => {
                 warned.extend(
@@ -78,8 +78,9 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
             }),
         }
         bar.inc(1);
-        let converged = phenotypes.as_mut().zip(result.as_ref().ok().filter(|fit| fit.converged));
-        let spooled = converged.map_or(Ok(()), |(phenotypes, fit)| phenotypes.add(name, &fit.residuals));
+        let converged = phenotypes.as_mut().zip(result.as_mut().ok().filter(|fit| fit.converged));
+        let spooled = converged
+            .map_or(Ok(()), |(phenotypes, fit)| phenotypes.add(name, std::mem::take(&mut fit.residuals)));
         let added = if results.verdict(name).is_none() {
             results.add(name, &result, wording::remedy)
         } else {

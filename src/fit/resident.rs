@@ -1,5 +1,7 @@
 //! A design that outlasts its fits.
 
+use std::time::Instant;
+
 use futures_util::future::BoxFuture;
 
 use super::{Options, evaluate::Runner, single, traits};
@@ -55,11 +57,13 @@ impl ResidentCohort {
     /// Fits one response, on the first device. Any fitted values are for all the cohort's rows, those that it lacks included.
     pub fn fit<'a>(&'a self, response: Trait, options: &'a Options) -> BoxFuture<'a, Result<Fit>> {
         Box::pin(async move {
+            let started = Instant::now();
             options.check(self.cohort.model(), Some(&self.cohort))?;
             let (cohort, min_cases) = (self.cohort.clone(), options.min_cases);
             let outcome =
                 self.engine.compute_as("check a trait", move || cohort.outcome(response, min_cases)).await?;
-            single::fit(self.devices[0].again(options.method, CALLS), outcome, options).await
+            let fit = single::fit(self.devices[0].again(options.method, CALLS), outcome, options).await?;
+            Ok(Fit { elapsed: started.elapsed(), ..fit })
         })
     }
 

@@ -136,6 +136,21 @@ impl Cohort {
 
     /// Checks a trait as a single fit checks its response, and that it has so many cases.
     pub(crate) fn outcome(&self, values: Trait, min_cases: usize) -> Result<Outcome> {
+        self.checked(values, min_cases).map(|own| self.with(own))
+    }
+
+    /// The same, for one of many traits that are held at once.
+    pub(crate) fn packed_outcome(&self, values: Trait, min_cases: usize) -> Result<Outcome> {
+        let mut own = self.checked(values, min_cases)?;
+        own.packed = self.pack(&mut own.response);
+        Ok(self.with(own))
+    }
+
+    fn with(&self, own: OfTrait) -> Outcome {
+        Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(own)) }
+    }
+
+    fn checked(&self, values: Trait, min_cases: usize) -> Result<OfTrait> {
         let shared = &self.0;
         let name = values.name().to_owned();
         if shared.template.columns().chain(shared.weights.as_deref()).any(|column| column == name) {
@@ -179,12 +194,10 @@ impl Cohort {
             let places = parallel::map(&response.rows, |&row| shared.places[row]);
             response.find_risk_sets(&|row| places[row], self.rows().len());
         }
-        let packed = self.pack(&mut response);
-        let of_trait = OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed };
-        Ok(Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(of_trait)) })
+        Ok(OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed: None })
     }
 
-    /// Takes the rows out of a response if they fit in a byte each, since hundreds of traits are held at once.
+    /// Takes the rows out of a response if they fit in a byte each.
     fn pack(&self, response: &mut Response) -> Option<Vec<u8>> {
         let is_byte = |&y: &f64| y == f64::from((y as u8).min(LACKING - 1));
         if response.weights.is_some()

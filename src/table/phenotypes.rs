@@ -6,8 +6,10 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
+    thread::{self, JoinHandle},
 };
 
+use crossbeam_channel::{Sender, bounded};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use parquet::{
@@ -25,6 +27,9 @@ use crate::{Error, Result, Setting, message::message, util::atomic_file::write_a
 const TEXT_VALUES: usize = 1 << 23;
 const GROUP_ROWS: usize = 1 << 17;
 
+/// The most values that wait for the disk, which is a batch of traits from a biobank.
+const QUEUED_VALUES: usize = 1 << 26;
+
 const IDS: [&str; 2] = ["FID", "IID"];
 
 /// A file with the columns `FID` and `IID`, and then one for each trait. It is Parquet if its name ends in `.parquet`, has commas if
@@ -35,8 +40,15 @@ pub struct Phenotypes {
     /// Each trait's heading, and its place in the spool once it has come.
     traits: IndexMap<String, (String, Option<usize>)>,
     /// It has no name, so that nothing is left of it however the run ends.
-    spool: File,
+    spool: Arc<File>,
     count: usize,
+    writer: Option<Writer>,
+}
+
+/// Appends to the spool, so that the fits need not wait for the disk. It ends once its queue is dropped.
+struct Writer {
+    queue: Sender<Vec<f64>>,
+    thread: JoinHandle<io::Result<()>>,
 }
 
 impl Phenotypes {
@@ -96,21 +108,38 @@ impl Phenotypes {
             .ok()
             .and_then(|path| Some(path.parent()?.to_owned()))
             .unwrap_or_default();
-        let spool = tempfile::tempfile_in(folder).map_err(|error| Error::file(path, error))?;
-        Ok(Self { path: path.into(), ids, traits: headings, spool, count: 0 })
+        let spool = Arc::new(tempfile::tempfile_in(folder).map_err(|error| Error::file(path, error))?);
+        let (queue, columns) = bounded::<Vec<f64>>(QUEUED_VALUES / rows.len().max(1 << 16));
+        let mut file = spool.clone();
+        let append =
+            move || columns.into_iter().try_for_each(|values| file.write_all(bytemuck::cast_slice(&values)));
+        let thread = thread::Builder::new().name("fitgraph-spool".into()).spawn(append);
+        let writer = Some(Writer { queue, thread: thread.map_err(|error| Error::file(path, error))? });
+        Ok(Self { path: path.into(), ids, traits: headings, spool, count: 0, writer })
     }
 
     /// Takes one trait's values, of which NaN is a missing one.
-    pub fn add(&mut self, name: &str, values: &[f64]) -> Result<()> {
+    pub fn add(&mut self, name: &str, values: Vec<f64>) -> Result<()> {
         let place = self.traits.get_mut(name).filter(|_| values.len() == self.ids[0].len());
         place.ok_or_else(|| Error::input(name, "does not suit this table of phenotypes"))?.1 =
             Some(self.count);
         self.count += 1;
-        self.spool.write_all(bytemuck::cast_slice(values)).map_err(|error| Error::file(&self.path, error))
+        let is_queued = self.writer.as_ref().is_some_and(|writer| writer.queue.send(values).is_ok());
+        if is_queued { Ok(()) } else { self.drain() }
+    }
+
+    /// Ends the writer, and gives the error that stopped it, if one did.
+    fn drain(&mut self) -> Result<()> {
+        let thread = self.writer.take().map(|writer| writer.thread);
+        let written = thread.and_then(|thread| thread.join().ok());
+        written
+            .unwrap_or(Err(io::ErrorKind::BrokenPipe.into()))
+            .map_err(|error| Error::file(&self.path, error))
     }
 
     /// Writes the traits that have come, in their first order. A file that is there already is replaced only by a whole one.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        self.drain()?;
         let columns = Vec::from_iter(
             self.traits.values().filter_map(|(heading, place)| Some((heading.as_str(), (*place)?))),
         );
@@ -127,7 +156,7 @@ impl Phenotypes {
     }
 
     fn read(&self, place: usize, rows: &Range<usize>) -> io::Result<Vec<f64>> {
-        let (mut spool, mut values) = (&self.spool, vec![0.0; rows.len()]);
+        let (mut spool, mut values) = (&*self.spool, vec![0.0; rows.len()]);
         spool.seek(SeekFrom::Start(((place * self.ids[0].len() + rows.start) * size_of::<f64>()) as u64))?;
         spool.read_exact(bytemuck::cast_slice_mut(&mut values)).map(|()| values)
     }

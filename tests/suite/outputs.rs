@@ -98,6 +98,20 @@ fn a_full_disk_keeps_the_traits_that_have_finished() {
 }
 
 #[test]
+fn a_disk_that_fills_with_residuals_is_an_error_and_leaves_no_table() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(COHORT.replace("cohort.csv", "people.csv"), folder.path().join("data.csv")).unwrap();
+    let scan =
+        "fit data.csv --id eid --formula '~ age' --traits bmi,prs --results traits.csv --residuals own.tsv";
+    let (output, errors) = run(&folder, "ulimit -f 20; trap '' XFSZ", scan);
+    assert!(
+        output.status.code() == Some(1) && errors.contains("own.tsv") && errors.contains("too large"),
+        "{errors}"
+    );
+    assert!(!folder.path().join("own.tsv").exists());
+}
+
+#[test]
 fn a_closed_pipe_is_quiet() {
     let folder = with_results();
     for args in [

@@ -39,6 +39,11 @@ impl Batch {
         Self { slots: places.into_iter().map(|place| self.slots[place]).collect(), ..self.clone() }
     }
 
+    /// Slots for so many fits, in a batch of at most this width, for a graph that reads no responses.
+    pub fn without_responses(&self, count: usize, width: usize) -> Self {
+        Self { slots: (0..count).collect(), width: width.min(self.width), ..self.clone() }
+    }
+
     /// The number of its fits.
     pub fn count(&self) -> usize {
         self.slots.len()

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, join, try_join_all};
 
-use super::{Evaluator, Task, Trial, betas};
+use super::{Evaluator, Share, Task, Trial};
 use crate::{
-    Inputs, Result,
+    Engine, Result,
     fit::problem::Problem,
     fitted::{Centred, Estimates, Fit, Fitted, Residual, Residuals},
     model::Terms,
 };
+
+/// The fits whose η come back together. A whole batch's would take long to pin, and would keep a GPU's thread copying.
+const TOGETHER: usize = 16;
 
 /// A fit at its best end, with the events that each row was expected to have if it is of a Cox model.
 #[derive(Clone, Copy)]
@@ -50,29 +53,48 @@ impl Evaluator<'_> {
         self.runner.engine.compute(finish).await
     }
 
-    /// Each fit's residual in each row of the design, in the order of the data. One pass serves them all.
+    /// Each fit's residual in each row of the design, in the order of the data.
     pub async fn residuals(
         &mut self,
         kind: Residual,
         trials: &[Trial<'_>],
         fits: &[Finished<'_>],
     ) -> Result<Vec<Vec<f64>>> {
-        let live = self.batch.only(trials.iter().map(|trial| trial.place));
-        let mut shares = Vec::new();
-        if !self.runner.model.family().has_risk_sets() {
-            let own = |trial: &Trial<'_>| trial.beta[..trial.problem.basis.size()].to_vec();
-            let own = Vec::from_iter(trials.iter().map(own));
-            let trials =
-                Vec::from_iter(trials.iter().zip(&own).map(|(trial, beta)| Trial { beta, ..*trial }));
-            let inputs: Inputs = self.map().with("beta", betas(&live, &trials));
-            shares = self.run(Task::Predictors, &live, inputs).await?;
+        let mut residuals = Vec::new();
+        let mut last = None;
+        for (trials, fits) in trials.chunks(TOGETHER).zip(fits.chunks(TOGETHER)) {
+            let (shares, earlier) = join(self.predictors(trials), OptionFuture::from(last.take())).await;
+            residuals.extend(earlier.transpose()?.unwrap_or_default());
+            last = Some(Self::residuals_from(self.runner.engine.clone(), kind, trials, fits, shares?));
         }
+        residuals.extend(OptionFuture::from(last).await.transpose()?.unwrap_or_default());
+        Ok(residuals)
+    }
+
+    /// Each row's η, which a Cox model's residuals do not need.
+    async fn predictors(&mut self, trials: &[Trial<'_>]) -> Result<Vec<Share>> {
+        if self.runner.model.family().has_risk_sets() {
+            return Ok(Vec::new());
+        }
+        let live = self.batch.without_responses(trials.len(), TOGETHER);
+        let own = |trial: &Trial<'_>| trial.problem.widened(&trial.beta[..trial.problem.basis.size()]);
+        let inputs = self.map().with("beta", live.stack(trials.iter().map(own)));
+        self.run(Task::Predictors, &live, inputs).await
+    }
+
+    async fn residuals_from(
+        engine: Engine,
+        kind: Residual,
+        trials: &[Trial<'_>],
+        fits: &[Finished<'_>],
+        shares: Vec<Share>,
+    ) -> Result<Vec<Vec<f64>>> {
         let mut shares = shares.into_iter();
         let each = trials.iter().zip(fits).map(|(trial, own)| {
             let (share, outcome, family) =
                 (shares.next(), trial.problem.outcome.clone(), own.fit.family.clone());
             let (estimates, expected) = (own.estimates.clone(), own.expected.clone());
-            self.runner.engine.compute_one_of(trials.len(), "residuals", move || {
+            engine.compute_one_of(trials.len(), "residuals", move || {
                 let terms = outcome.terms();
                 let mut etas =
                     std::borrow::Cow::from(share.as_ref().map_or(Ok(&[][..]), |share| share.slice("eta"))?);

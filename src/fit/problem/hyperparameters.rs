@@ -62,17 +62,15 @@ impl Hyperparameter {
             Some(rho) => (rho, Bounds { low: rho, high: rho }),
             None => (earlier.map_or(typical, |sp| bounds.clamp(sp.ln())), bounds),
         };
-        Self { label: label.into(), kind, start, bounds, balance: bounds.high.min(bounds.low + BELOW) }
+        Self::new(label.into(), kind, start, bounds)
     }
 
     fn parameter(label: String, unit: f64, start: f64, bounds: Bounds) -> Self {
-        Self {
-            label,
-            kind: Kind::Parameter { unit },
-            start,
-            bounds,
-            balance: bounds.high.min(bounds.low + BELOW),
-        }
+        Self::new(label, Kind::Parameter { unit }, start, bounds)
+    }
+
+    fn new(label: String, kind: Kind, start: f64, bounds: Bounds) -> Self {
+        Self { label, kind, start, bounds, balance: bounds.high.min(bounds.low + BELOW) }
     }
 
     pub fn unit(&self) -> f64 {

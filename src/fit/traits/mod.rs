@@ -309,7 +309,7 @@ impl<'a> Work<'a> {
             (
                 name,
                 engine
-                    .compute_one_of(count, "check a trait", move || cohort.outcome(values, min_cases))
+                    .compute_one_of(count, "check a trait", move || cohort.packed_outcome(values, min_cases))
                     .await,
             )
         });
