@@ -28,10 +28,20 @@ pub enum Routine {
     },
     /// Replaces the upper triangle of a with U, where UᵀU = a, by cuSOLVER. Its arguments are a, and a
     /// 32-bit integer for each matrix, which is the pivot that failed or else 0.
+    ///
+    /// The third is null or, above [`MAX_CAPTURED`](Self::MAX_CAPTURED) rows, a mask.
     Cholesky {
         /// The size of the batch.
         batch: usize,
         /// The rows of a.
+        size: usize,
+    },
+    /// Puts the upper triangle of (LLᵀ)⁻¹ in that of x, by cuBLAS. Its arguments are the lower triangular L, an x that
+    /// starts as the identity, and a mask or null. It spoils the rest of x, and a CUDA graph cannot hold it.
+    CholeskyInverse {
+        /// The size of the batch.
+        batch: usize,
+        /// The rows of L.
         size: usize,
     },
     /// Replaces a, whose upper triangle is read, with an eigenvector in each row, by cuSOLVER. Its arguments
@@ -56,12 +66,17 @@ pub struct Operand {
 }
 
 impl Routine {
+    /// A larger factorisation allocates memory as it goes, which a CUDA graph's loop may not. A plan that has one is run with
+    /// the host in its loops, so the host can also read a mask, and skip the matrices that it turns off.
+    pub const MAX_CAPTURED: usize = 2048;
+
     /// The call, which is skipped if it has no elements.
     pub fn launch<const N: usize>(self, args: [Arg; N]) -> Launch {
         let (entry, batch, sizes): (_, _, &[usize]) = match &self {
             Self::Product { batch, sizes, .. } => ("cublasDgemm", batch, &sizes[..2]),
             Self::TriangularSolve { batch, sizes, .. } => ("cublasDtrsm", batch, sizes),
-            Self::Cholesky { batch, size } => ("cusolverDnDpotrf", batch, &[*size]),
+            Self::Cholesky { batch, size } => ("cusolverDnXpotrf", batch, &[*size]),
+            Self::CholeskyInverse { batch, size } => ("cublasDtrsm", batch, &[*size]),
             Self::Eigen { batch, size } => ("cusolverDnXsyev", batch, &[*size]),
         };
         let grid = [usize::from(*batch > 0 && !sizes.contains(&0)), 1, 1];
@@ -78,13 +93,17 @@ impl Routine {
 
     pub(crate) fn library(self) -> &'static str {
         match self {
-            Self::Product { .. } | Self::TriangularSolve { .. } => "libcublas",
+            Self::Product { .. } | Self::TriangularSolve { .. } | Self::CholeskyInverse { .. } => "libcublas",
             Self::Cholesky { .. } | Self::Eigen { .. } => "libcusolver",
         }
     }
 
-    /// Whether a CUDA graph can hold it. A large factorisation allocates memory as it goes, which a child graph may not.
+    /// Whether a CUDA graph can hold it.
     pub(crate) fn is_capturable(self) -> bool {
-        !matches!(self, Self::Eigen { .. } | Self::Cholesky { size: 2049.., .. })
+        match self {
+            Self::Product { .. } | Self::TriangularSolve { .. } => true,
+            Self::Cholesky { size, .. } => size <= Self::MAX_CAPTURED,
+            Self::CholeskyInverse { .. } | Self::Eigen { .. } => false,
+        }
     }
 }

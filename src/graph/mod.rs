@@ -137,6 +137,12 @@ impl Graph {
         self.note_declaration(name, earlier.is_some())
     }
 
+    /// Makes some outputs locals, so that a run neither returns them nor holds them to its end.
+    pub fn without_outputs<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.locals.extend(names.into_iter().filter_map(|name| self.outputs.shift_remove_entry(name)));
+        self
+    }
+
     fn note_declaration(self, name: &str, is_repeated: bool) -> Self {
         Self { declared_twice: self.declared_twice.or_else(|| is_repeated.then(|| name.into())), ..self }
     }

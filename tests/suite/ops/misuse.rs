@@ -193,3 +193,29 @@ async fn on_gpu_a_factor_of_any_size_runs_in_a_loop() {
         assert!(outputs.slice::<f64>("solution").unwrap().iter().all(|x| (x - 1.0).abs() < 1e-8), "{p}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn on_gpu_a_large_factor_and_its_inverse_are_made_in_place_and_honour_their_mask() {
+    let (p, rng) = (2211, &mut fastrand::Rng::with_seed(1));
+    let mut matrix = random(rng, (3, p, p));
+    matrix.outer_iter_mut().for_each(|mut own| own.diag_mut().fill(100.0));
+    let fill = |name: &str| Step::op("fill").with("value", 7).writes([&*format!("to = {name}")]);
+    let graph = Graph::new("invert")
+        .input("matrix", "f64[fits, p, p]")
+        .input("chosen", "u8[fits]")
+        .output("factor", "f64[fits, p, p]")
+        .output("inverse", "f64[fits, p, p]")
+        .step(fill("factor"))
+        .step(fill("inverse"))
+        .step(Step::op("cholesky").reads(["matrix", "active = chosen"]).writes(["factor"]))
+        .step(Step::op("cholesky-inverse").reads(["factor", "active = chosen"]).writes(["inverse"]));
+    let inputs = Inputs::new().with("matrix", matrix).with("chosen", ndarray::array![1u8, 0, 1]);
+    let got = gpu_builder().build().unwrap().run(&graph, inputs.clone()).await.unwrap();
+    let want = cpu().run(&graph, inputs).await.unwrap();
+    for name in ["factor", "inverse"] {
+        let [got, want] = [&got, &want].map(|outputs| outputs.slice::<f64>(name).unwrap());
+        assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() < 1e-13), "{name}");
+        assert!(got[p * p..2 * p * p].iter().all(|&entry| entry == 7.0), "{name}");
+    }
+}

@@ -32,6 +32,9 @@ const BATCHED_EIGEN_VERSION: i32 = 11701;
 /// Up to this many triangular solves are called one by one, which is the faster way for large ones.
 const FEW: usize = 4;
 
+/// An inverse is found in this many panels. Each needs only the factor from its own first row on, which saves 60% of the work.
+const PANELS: usize = 8;
+
 const BY_COLUMNS_LOWER: solver::cublasFillMode_t = solver::cublasFillMode_t::CUBLAS_FILL_MODE_LOWER;
 
 /// One library's handle in one context. It is used on that context's thread alone.
@@ -150,27 +153,28 @@ impl Call {
         let mut pointers = Vec::new();
         // SAFETY: the handle is cuSOLVER's, and these calls only write the sizes.
         let on_device = match self.routine {
-            Routine::Product { .. } => BLAS_WORKSPACE,
+            Routine::Product { .. } | Routine::CholeskyInverse { .. } => BLAS_WORKSPACE,
             Routine::TriangularSolve { batch, sizes: [rows, columns], .. } => {
                 let list = |first: u64, size: usize| (0..batch).map(move |i| first + (8 * i * size) as u64);
                 pointers.extend(list(args[0], rows * rows).chain(list(args[1], rows * columns)));
                 BLAS_WORKSPACE + 8 * pointers.len()
             }
             Routine::Cholesky { size, .. } => unsafe {
-                let size = narrow(size);
-                let mut count = 0;
-                let asked = solver::cusolverDnDpotrf_bufferSize(
+                let size = size as i64;
+                let mut bytes = 0;
+                let asked = solver::cusolverDnXpotrf_bufferSize(
                     handle,
+                    ptr::null_mut(),
                     BY_COLUMNS_LOWER,
                     size,
-                    matrix,
+                    CUDA_R_64F,
+                    matrix.cast(),
                     size,
-                    &mut count,
+                    CUDA_R_64F,
+                    &mut bytes,
+                    &mut on_host,
                 );
-                asked
-                    .result()
-                    .map(|()| 8 * count as usize)
-                    .map_err(failed("sizing a Cholesky factorisation"))?
+                asked.result().map(|()| bytes).map_err(failed("sizing a Cholesky factorisation"))?
             },
             Routine::Eigen { batch, size } if suits_jacobi(batch, size) => unsafe {
                 let size = narrow(size);
@@ -214,7 +218,8 @@ impl Call {
             },
         };
         if self.scratch.is_none() {
-            self.scratch = Some(Arc::new((Memory::new(context, on_device)?, Mutex::new(vec![0; on_host]))));
+            self.scratch =
+                Some(Arc::new((Memory::reused(context, on_device)?, Mutex::new(vec![0; on_host]))));
         }
         if let Some(scratch) = self.scratch.as_ref().filter(|_| !pointers.is_empty()) {
             stream.upload(&scratch.0, BLAS_WORKSPACE, bytemuck::cast_slice(&pointers))?;
@@ -225,24 +230,38 @@ impl Call {
 
     pub(super) fn enqueue(&self, stream: &Stream, args: &[u64], entry: &str) -> Result<()> {
         let (on_device, on_host) = &**self.scratch.as_ref().expect("a call is bound before it runs");
+        let chosen = self.unmasked(stream, args)?;
         let args = Vec::from_iter(args.iter().map(|&arg| at::<f64>(arg as usize)));
         let doing = format!("calling {entry}");
         // SAFETY: the arguments are device addresses, with the sizes that the op gave its routine. The
         // scratch is this call's own, and has the size that the library asked for.
         unsafe {
             if self.handle.is_blas {
-                self.in_blas(stream, &args, on_device).map_err(failed(&doing))
+                self.in_blas(stream, &args, &chosen, on_device).map_err(failed(&doing))
             } else {
                 let mut on_host = on_host.lock().unwrap_or_else(PoisonError::into_inner);
-                self.in_solver(stream, &args, on_device, &mut on_host).map_err(failed(&doing))
+                self.in_solver(stream, &args, &chosen, on_device, &mut on_host).map_err(failed(&doing))
             }
         }
+    }
+
+    /// The matrices to work on, for a routine that takes a mask.
+    fn unmasked(&self, stream: &Stream, args: &[u64]) -> Result<Vec<usize>> {
+        let (Routine::Cholesky { batch, .. } | Routine::CholeskyInverse { batch, .. }) = self.routine else {
+            return Ok(Vec::new());
+        };
+        let mut flags = vec![1; batch];
+        if args[2] != 0 {
+            stream.read(args[2], &mut flags)?;
+        }
+        Ok((0..batch).filter(|&i| flags[i] != 0).collect())
     }
 
     unsafe fn in_blas(
         &self,
         stream: &Stream,
         args: &[*mut f64],
+        chosen: &[usize],
         scratch: &Memory,
     ) -> std::result::Result<(), impl Debug> {
         use cublasFillMode_t::*;
@@ -328,6 +347,35 @@ impl Call {
                         }
                     })
                 }
+                Routine::CholeskyInverse { size, .. } => {
+                    let width = size.div_ceil(PANELS).next_multiple_of(128);
+                    let panels =
+                        chosen.iter().flat_map(|&i| (0..size).step_by(width).map(move |first| (i, first)));
+                    for (i, first) in panels {
+                        let [l, x] =
+                            [0, 1].map(|arg| args[arg].wrapping_add((i * size + first) * size + first));
+                        let [m, n, lead] =
+                            [size - first, width.min(size - first), size].map(|count| count as i64);
+                        for turn in [CUBLAS_OP_T, CUBLAS_OP_N] {
+                            blas::cublasDtrsm_v2_64(
+                                handle,
+                                CUBLAS_SIDE_LEFT,
+                                CUBLAS_FILL_MODE_UPPER,
+                                turn,
+                                cublasDiagType_t::CUBLAS_DIAG_NON_UNIT,
+                                m,
+                                n,
+                                &1.0,
+                                l,
+                                lead,
+                                x,
+                                lead,
+                            )
+                            .result()?;
+                        }
+                    }
+                    Ok(())
+                }
                 _ => unreachable!("the others are cuSOLVER's"),
             }
         }
@@ -337,6 +385,7 @@ impl Call {
         &self,
         stream: &Stream,
         args: &[*mut f64],
+        chosen: &[usize],
         scratch: &Memory,
         on_host: &mut [u8],
     ) -> std::result::Result<(), impl Debug> {
@@ -347,19 +396,21 @@ impl Call {
         unsafe {
             solver::cusolverDnSetStream(handle, stream.raw().cast()).result()?;
             match self.routine {
-                Routine::Cholesky { batch, size } => (0..batch).try_for_each(|i| {
-                    let a = args[0].wrapping_add(i * size * size);
-                    let info = args[1].cast::<i32>().wrapping_add(i);
-                    let size = narrow(size);
-                    solver::cusolverDnDpotrf(
+                Routine::Cholesky { size, .. } => chosen.iter().try_for_each(|&i| {
+                    solver::cusolverDnXpotrf(
                         handle,
+                        ptr::null_mut(),
                         BY_COLUMNS_LOWER,
-                        size,
-                        a,
-                        size,
-                        scratch,
-                        narrow(bytes / 8),
-                        info,
+                        size as i64,
+                        CUDA_R_64F,
+                        args[0].wrapping_add(i * size * size).cast(),
+                        size as i64,
+                        CUDA_R_64F,
+                        scratch.cast(),
+                        bytes,
+                        on_host.as_mut_ptr().cast(),
+                        on_host.len(),
+                        args[1].cast::<i32>().wrapping_add(i),
                     )
                     .result()
                 }),

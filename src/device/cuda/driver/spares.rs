@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// So that a program whose sizes keep changing holds only so much that it has no use for.
-const MAX_KEPT: usize = 24;
+const MAX_KEPT: usize = 32;
 
 /// The allocations, oldest first, with their sizes.
 type List<T> = Mutex<Vec<(usize, T)>>;

@@ -43,8 +43,12 @@ impl Stream {
 
     /// Blocks until the bytes have arrived.
     pub fn download(&self, memory: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let from = memory.address(offset..offset + bytes.len());
-        // SAFETY: the range is checked, and the driver has filled pageable memory by the time it returns.
+        self.read(memory.address(offset..offset + bytes.len()), bytes)
+    }
+
+    /// The same, from an address of device memory.
+    pub(super) fn read(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the address comes from a checked range, and the driver has filled pageable memory by the time it returns.
         unsafe { result::memcpy_dtoh_async(bytes, from, self.1) }.map_err(fault("reading back"))?;
         self.synchronize()
     }

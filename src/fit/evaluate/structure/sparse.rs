@@ -154,10 +154,16 @@ impl Structure for Sparse {
                     .system
                     .clone()
                     .with("lambda", Input::shape::<f64>(&[fits, self.slots(), self.slots()]));
-                (
-                    of_model("levels-pirls")?,
-                    inputs.keeping(["all", "scaled", "pressure", "regression", "factor", "border_factor"]),
-                )
+                let large = [
+                    "all",
+                    "scaled",
+                    "pressure",
+                    "regression",
+                    "factor",
+                    "border_factor",
+                    "border_complement",
+                ];
+                (of_model("levels-pirls")?.without_outputs(large), inputs)
             }
             Task::FirstPass
             | Task::Firth

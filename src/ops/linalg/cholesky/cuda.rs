@@ -5,7 +5,7 @@ use super::{Cholesky, MIN_PIVOT};
 use crate::{
     device::{Arg, GpuSpec, Launch, Routine, Source},
     graph::{Kernels, Shapes},
-    ops::support::{Scratch, THREADS, source},
+    ops::support::{NULL, Scratch, THREADS, source},
 };
 
 /// From this many matrices on, a solver is chosen for its throughput and not for its latency.
@@ -61,11 +61,22 @@ pub fn factor(
 ) -> Vec<Launch> {
     // cuSOLVER takes the matrices one at a time.
     if gpu.libraries && p > LARGE && p > 64 * fits {
-        let [upper, failed] = [fits * p * p, fits].map(|count| scratch.take(count));
+        // A matrix that it can skip needs no copy to protect its factor.
+        let can_skip = p > Routine::MAX_CAPTURED;
+        let upper = if can_skip { factor } else { scratch.take(fits * p * p) };
+        let failed = scratch.take(fits);
         let by_tile = |entry| kernels().launch(entry, [fits * p.div_ceil(32).pow(2), 1, 1], THREADS);
         return vec![
-            by_tile("stage_matrix").args([matrix, ridge, active, upper]).args([p, uniform.into()]),
-            Routine::Cholesky { batch: fits, size: p }.launch([upper, failed]),
+            by_tile("stage_matrix").args([matrix, ridge, active, upper]).args([
+                p,
+                uniform.into(),
+                can_skip.into(),
+            ]),
+            Routine::Cholesky { batch: fits, size: p }.launch([
+                upper,
+                failed,
+                if can_skip { active } else { NULL },
+            ]),
             by_tile("collect_factor")
                 .args([matrix, active, factor, upper, failed])
                 .args([p])

@@ -82,8 +82,11 @@ KERNEL factor_panel(const double* matrix, const double* ridge, const u8* active,
 }
 
 // These two go round cuSOLVER, which is faster on the other triangle, and has no ridge and no least pivot.
-KERNEL stage_matrix(const double* matrix, const double* ridge, const u8* active, double* upper, i64 p, i64 uniform) {
+// `upper` may be the factor itself, if cuSOLVER skips the masked fits.
+KERNEL stage_matrix(const double* matrix, const double* ridge, const u8* active, double* upper, i64 p, i64 uniform,
+                    i64 skips) {
     const i64 fit = tiles_matrix(p);
+    if (skips && masked(active, fit)) return;
     matrix += fit * p * p, upper += fit * p * p;
     const double largest = common_unit(matrix, p, uniform);
     const auto read = [&](i64 i, i64 j) -> double {
@@ -102,11 +105,14 @@ KERNEL collect_factor(const double* matrix, const u8* active, double* factor, co
     if (masked(active, fit)) return;
     const auto read = [&](i64 i, i64 j) {
         const double entry = j >= i ? upper[start + i * p + j] : 0;
+        if (j > i) factor[start + i * p + j] = 0;
         const bool sound =
             i != j || (i + 1 != failed[fit] && entry * entry > least_pivot * unit_of(matrix[start + i * p + i]));
         return sound ? entry : NOT_A_NUMBER;
     };
-    transpose_tile(p, read, [&](i64 i, i64 j, double entry) { factor[start + i * p + j] = entry; });
+    transpose_tile(p, read, [&](i64 i, i64 j, double entry) {
+        if (j <= i) factor[start + i * p + j] = entry;
+    });
 }
 
 KERNEL judge_factor(const double* matrix, double* factor, const u8* active, double* log_det, Status* status, i64 p) {

@@ -74,10 +74,19 @@ pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
             .args([p])
             .into();
     }
+    let by_tile = |entry| kernels().launch(entry, [fits * p.div_ceil(32).pow(2), 1, 1], THREADS);
+    if p > Routine::MAX_CAPTURED {
+        let launches = [
+            by_element("begin_inverse", fits * p * p, p, gpu).args(["active", "inverse"]),
+            Routine::CholeskyInverse { batch: fits, size: p }
+                .launch(["factor", "inverse", "active"].map(Arg::from)),
+            by_tile("mirror").args(["active", "inverse"]).args([p]),
+        ];
+        return Kernels::new(launches, 0);
+    }
     let mut scratch = Scratch::default();
     let unmasked = scratch.take(fits * p * p);
-    let collect = kernels().launch("collect_symmetric", [fits * p.div_ceil(32).pow(2), 1, 1], THREADS);
-    let collect = collect.args([unmasked]).args(["active", "inverse"]).args([p]);
+    let collect = by_tile("collect_symmetric").args([unmasked]).args(["active", "inverse"]).args([p]);
     scratch.kernels(with_factor(NULL, unmasked, [fits, p, p], gpu).into_iter().chain([collect]))
 }
 

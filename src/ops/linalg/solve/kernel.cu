@@ -127,6 +127,22 @@ KERNEL collect_symmetric(const double* from, const u8* active, double* to, i64 p
         });
 }
 
+KERNEL begin_inverse(i64 count, i64 p, const u8* active, double* inverse) {
+    EACH_ELEMENT(i) if (!masked(active, i / (p * p))) inverse[i] = i % (p * p) % (p + 1) == 0;
+}
+
+// Copies the upper triangle to the lower.
+KERNEL mirror(const u8* active, double* matrix, i64 p) {
+    const i64 fit = tiles_matrix(p);
+    if (masked(active, fit)) return;
+    matrix += fit * p * p;
+    transpose_tile(
+        p, [&](i64 i, i64 j) { return j > i ? matrix[i * p + j] : 0; },
+        [&](i64 i, i64 j, double entry) {
+            if (j < i) matrix[i * p + j] = entry;
+        });
+}
+
 // A warp for each triangular matrix.
 KERNEL judge_diagonal(const double* matrix, Status* status, i64 fits, i64 p) {
     const i64 fit = thread_in_grid() / 32;
