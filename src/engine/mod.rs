@@ -84,6 +84,12 @@ struct Shared {
     members: Vec<Engine>,
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.gpu.get().into_iter().flatten().for_each(|gpu| gpu.drain());
+    }
+}
+
 /// What is done with a plan once it has a device: the engine, the plan, any GPU, the inputs, and when planning began.
 type Placed<T> = for<'a> fn(&'a Engine, Plan, Option<Arc<Gpu>>, Inputs, Instant) -> BoxFuture<'a, Result<T>>;
 

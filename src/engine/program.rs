@@ -39,13 +39,14 @@ use crate::{
 pub struct Program(Arc<Shared>);
 
 struct Shared {
-    engine: Engine,
     plan: Arc<Plan>,
     contents: Arc<Contents>,
     inputs: Inputs,
     preparation: Report,
     backend: Backend,
     traced: Option<Traced>,
+    /// Last, since an engine that ends waits for what the others free on its GPUs.
+    engine: Engine,
 }
 
 enum Backend {

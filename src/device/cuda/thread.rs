@@ -48,6 +48,8 @@ pub(crate) struct Gpu {
     /// How long it took to start, unless its context was there already.
     pub started_in: Option<Duration>,
     jobs: Option<Sender<Job>>,
+    /// Each job holds a clone until it has ended.
+    unfinished: Arc<()>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
@@ -99,6 +101,7 @@ impl Gpu {
             peers,
             started_in,
             jobs,
+            unfinished: Arc::default(),
             thread,
         }))
     }
@@ -117,7 +120,7 @@ impl Gpu {
         &self,
         job: impl AsyncFnOnce(&Context) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if self.thread.as_ref().is_some_and(|handle| handle.thread().id() == thread::current().id()) {
+        if self.is_this_thread() {
             return Err(Error::input(
                 "block_on",
                 "cannot wait for a GPU in a watcher, which holds up that GPU",
@@ -153,7 +156,27 @@ impl Gpu {
         .await
     }
 
+    /// Waits for all its jobs, and so for what they hold. If that were the last handle to it, nothing would wait for its
+    /// thread, and the process could exit in the middle of a driver call.
+    pub fn drain(&self) {
+        let is_running = || self.thread.as_ref().is_some_and(|thread| !thread.is_finished());
+        while Arc::strong_count(&self.unfinished) > 1 && !self.is_this_thread() && is_running() {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    fn is_this_thread(&self) -> bool {
+        self.thread.as_ref().is_some_and(|handle| handle.thread().id() == thread::current().id())
+    }
+
     fn send(&self, job: Job) {
+        let unfinished = self.unfinished.clone();
+        let job: Job = Box::new(move |context| {
+            Box::pin(async move {
+                job(context).await;
+                drop(unfinished);
+            })
+        });
         // If the thread is gone, dropping the job closes its reply, which tells the caller.
         self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok());
     }
@@ -214,8 +237,8 @@ impl Drop for Gpu {
     /// Waits for the thread, so that the process cannot exit in the middle of a driver call.
     fn drop(&mut self) {
         self.jobs = None;
-        if let Some(thread) =
-            self.thread.take().filter(|thread| thread.thread().id() != thread::current().id())
+        if !self.is_this_thread()
+            && let Some(thread) = self.thread.take()
         {
             thread.join().ok();
         }

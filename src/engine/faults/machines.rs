@@ -132,6 +132,21 @@ async fn a_kept_output_is_not_written_again_once_a_caller_has_had_its_address() 
     assert_ne!(address().await, address().await);
 }
 
+/// A process may exit at once, which crashes it if the driver is still at work.
+#[tokio::test]
+async fn a_gpu_has_stopped_once_the_last_of_its_engine_is_dropped() {
+    let copy = Step::op("copy").reads(["from"]).writes(["to"]);
+    let graph = Graph::new("g").input("from", "f64").output("to", "f64").step(copy);
+    for _ in 0..50 {
+        let card = card(Flaws::default());
+        let inputs = Inputs::new().with("from", arr0(1.0)).keeping(["to"]);
+        let program = engine(GpuMode::Required, &[&card]).await.prepare(&graph, inputs, 2).await.unwrap();
+        program.run(Inputs::new()).await.unwrap();
+        drop(program);
+        assert_eq!(card.handles(), 0);
+    }
+}
+
 #[tokio::test]
 async fn copies_that_a_link_would_spoil_go_through_the_host() {
     let spoiling = Flaws { spoils_peer_copies: true, ..Flaws::default() };
