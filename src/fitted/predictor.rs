@@ -71,7 +71,6 @@ impl Predictor {
         recipe: &Recipe,
         centres: &[(usize, f64)],
         estimates: Estimates,
-        baseline: Option<Baseline>,
         criteria: Option<Criteria>,
     ) -> Self {
         let saved = Saved {
@@ -83,11 +82,19 @@ impl Predictor {
             design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe.clone() },
             centres: centres.into(),
             estimates,
-            baseline,
+            baseline: None,
             residual_df: fit.error_df().filter(|df| df.is_finite()),
             criteria,
         };
         Self { saved: Arc::new(saved), family: fit.family.clone(), excluded: Vec::new() }
+    }
+
+    /// Adds what is found beside the rest of a summary.
+    pub(crate) fn completed(mut self, baseline: Option<Baseline>, aic_corrected: f64) -> Self {
+        let saved = Arc::make_mut(&mut self.saved);
+        saved.baseline = baseline;
+        saved.criteria.iter_mut().for_each(|criteria| criteria.aic_corrected = aic_corrected);
+        self
     }
 
     /// The family, with any parameters that were estimated.

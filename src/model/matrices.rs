@@ -126,6 +126,7 @@ impl Model {
             recipe: None,
             groups: None,
             levels: None,
+            time_order: None,
             labels: penalties.iter().map(|penalty| penalty.label.clone()).collect(),
             design: Arc::new(Design::new(x)),
             map: Mat::identity(p, p),

@@ -23,7 +23,7 @@ impl Proxy {
         let terms = model.terms();
         has_rounds
             && model.family().predictors() == 1
-            && terms.order().is_none()
+            && !terms.has_outside()
             && terms.design.curve_columns() >= MIN_CURVES
             && model.response.count >= MIN_ROWS
     }

@@ -98,7 +98,7 @@ impl Evaluator<'_> {
                 let terms = outcome.terms();
                 let mut etas =
                     std::borrow::Cow::from(share.as_ref().map_or(Ok(&[][..]), |share| share.slice("eta"))?);
-                if terms.order().is_some() {
+                if terms.has_outside() {
                     let n = terms.design.rows();
                     etas.to_mut()
                         .iter_mut()

@@ -26,7 +26,7 @@ pub fn source_for(runner: &Runner, rows: usize) -> Source {
 /// About how many runs of its search's graph a fit is worth, since an estimate gives each loop only two trips.
 pub fn expected_runs(runner: &Runner) -> usize {
     let terms = runner.model.terms();
-    let is_unpenalised = terms.penalties.is_empty() && terms.order().is_none();
+    let is_unpenalised = terms.penalties.is_empty() && !terms.has_outside();
     match source_for(runner, runner.model.response.count) {
         Source::Expansion | Source::Proxy => 2,
         Source::Rows if is_unpenalised => 1,

@@ -117,7 +117,13 @@ impl Search {
         let mut spares =
             Vec::from_iter(spares.iter().flat_map(|guess| problem.widened(guess).into_iter().take(p)));
         spares.resize(SPARE_GUESSES * p, 0.0);
-        let beta = problem.widened(&guesses[0]);
+        // A first pass at 0 serves as the first round's, and the next round can shorten its step.
+        let is_at_zero = search.settings.is_surrogate && guesses[0].iter().all(|&beta| beta == 0.0);
+        let step = problem.initial.step_from_zero.as_ref().filter(|_| is_at_zero);
+        if step.is_some() {
+            (search.has_anchor, search.anchor_deviance) = (true, problem.totals.null.deviance);
+        }
+        let beta = problem.widened(step.unwrap_or(&guesses[0]));
         Self { source, problem: problem.clone(), start, bounds, state, beta, guesses: spares }
     }
 

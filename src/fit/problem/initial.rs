@@ -80,6 +80,9 @@ pub struct InitialFit {
     pub centre: Vec<f64>,
     /// Whether the first guess is too far from the minimum for Newton's steps to be trusted.
     pub is_far: bool,
+    /// For the Cox model, Newton's step from the first pass, which is at 0. It is no guess, since it would overshoot for a small
+    /// group at high risk.
+    pub step_from_zero: Option<Vec<f64>>,
     /// The number of coefficients that no penalty reaches.
     pub unpenalised: usize,
     /// The logarithm of the determinant of their XᵀWX, under the starting weights.
@@ -176,7 +179,7 @@ impl Start {
         let balanced = factor(&gram + &penalty)?;
         let first_score = score(&passes[0]);
         let mut guesses = vec![solve(&balanced, &first_score)];
-        let mut is_far = false;
+        let (mut is_far, mut step_from_zero) = (false, None);
         if let Some(constants) = &totals.constants {
             let null = basis.rotation.transpose() * terms.at_constants(constants.predictors());
             let step = ColRef::from_slice(&guesses[0]);
@@ -185,8 +188,7 @@ impl Start {
             guesses =
                 stepped.into_iter().chain([null]).map(|guess| guess.iter().copied().collect()).collect();
         } else if family.has_risk_sets() {
-            // A whole step would overshoot for a small group at high risk.
-            guesses[0].fill(0.0);
+            step_from_zero = Some(std::mem::replace(&mut guesses[0], vec![0.0; basis.size()]));
         } else if terms.has_intercept() {
             recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
         }
@@ -202,6 +204,7 @@ impl Start {
             guesses,
             centre,
             is_far,
+            step_from_zero,
             unpenalised: unpenalised.len(),
             fixed_log_det: factor(select(gram.as_ref(), &unpenalised, &unpenalised))
                 .map_or(f64::NAN, |fixed| {

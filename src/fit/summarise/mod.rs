@@ -25,7 +25,7 @@ use crate::{
         levels::{FactorEffects, LevelPosterior},
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
-        survival::{RiskSums, Survival, expected_events},
+        survival::{Survival, expected_events},
         unconditional,
     },
     likelihood::{Dispersion, Support},
@@ -85,31 +85,28 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         (corrected_edf, posterior.allowance) = allowance.map(|own| (own.edf, own.covariance)).unzip();
     }
     let correct = || {
-        let is_due = problem.outcome.terms().order().is_none()
+        let is_due = !problem.outcome.terms().has_outside()
             && (options.unconditional || unconditional::cost(&posterior) <= MAX_CORRECTION);
         is_due
             .then(|| corrected_edf.or_else(|| Some(unconditional::allowance(&posterior, spread)?.edf)))
             .flatten()
     };
+    let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
+    let risks = problem.outcome.response().risk_sets.as_deref().zip(risks.as_ref());
+    let survival = || {
+        let (risk_sets, sums) = risks?;
+        let (survival, drifts) = Survival::new(&posterior, risk_sets, sums);
+        Some((survival, Baseline::new(risk_sets, sums, problem.outcome.terms().map.as_ref(), drifts)))
+    };
+    // Only this part calls on other ranks.
     let report = || -> Result<_> {
-        let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
-        let (edf, reported) =
-            rayon::join(correct, || report(&found, &posterior, errors, risks.as_ref(), options));
-        let (mut fit, estimates, baseline) = reported?;
-        fit.aic_corrected = edf.map_or(f64::NAN, |edf| fit.aic + 2.0 * (edf - fit.edf_total));
-        let risk_sets = problem.outcome.response().risk_sets.as_deref();
-        let expected =
-            risk_sets.zip(risks).map(|(risk_sets, sums)| expected_events(&problem.outcome, risk_sets, &sums));
+        let (mut fit, estimates) = report(&found, &posterior, errors, options)?;
+        let expected = risks.map(|(risk_sets, sums)| expected_events(&problem.outcome, risk_sets, sums));
         let expected = expected.unwrap_or_default();
-        fit.warnings = warnings::all(
-            &found,
-            &posterior,
-            &fit,
-            &bases::too_small(&posterior, &fit, &estimates, &expected)?,
-        );
+        let missed = bases::too_small(&posterior, &fit, &estimates, &expected)?;
+        fit.warnings = warnings::all(&found, &posterior, &fit, &missed);
         let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit)?);
-        let saved =
-            |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), baseline, criteria);
+        let saved = |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), criteria);
         fit.predictor = terms.recipe.as_ref().map(saved);
         contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
         warnings::name_only_levels(&posterior, &mut fit.warnings);
@@ -118,8 +115,13 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         Ok((fit, estimates, expected, refits))
     };
     let restarts = || if found.is_firth { Vec::new() } else { restart::starts(&found, &posterior, options) };
-    let (report, restarts) = rayon::join(report, restarts);
-    let (fit, estimates, expected, refits) = report?;
+    let ((report, restarts), (edf, survival)) =
+        rayon::join(|| rayon::join(report, restarts), || rayon::join(correct, survival));
+    let (mut fit, estimates, expected, refits) = report?;
+    let (survival, baseline) = survival.unzip();
+    fit.survival = survival;
+    fit.aic_corrected = edf.map_or(f64::NAN, |edf| fit.aic + 2.0 * (edf - fit.edf_total));
+    fit.predictor = fit.predictor.map(|predictor| predictor.completed(baseline, fit.aic_corrected));
     let scale = posterior.scale;
     Ok(Summary {
         found,
@@ -136,32 +138,18 @@ fn report(
     found: &Found,
     posterior: &Posterior,
     errors: MatRef<f64>,
-    risks: Option<&RiskSums>,
     options: &Options,
-) -> Result<(Fit, Estimates, Option<Baseline>)> {
+) -> Result<(Fit, Estimates)> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
     let family = &optimum.family;
     let to_reported = &problem.basis.to_reported;
     let estimates = || Estimates::new(posterior, &problem.initial.null_space);
-    let of_risks = |(risk_sets, sums)| {
-        let (survival, drifts) = Survival::new(posterior, risk_sets, sums);
-        (survival, Baseline::new(risk_sets, sums, terms.map.as_ref(), drifts))
-    };
-    let ((covariance, estimates), ((smooths, term_tests), (survival, baseline))) = rayon::join(
+    let whole_terms = || if options.test_terms { TermTest::all(posterior) } else { Vec::new() };
+    let ((covariance, estimates), (smooths, term_tests)) = rayon::join(
         || rayon::join(|| posterior.covariance(to_reported), estimates),
-        || {
-            rayon::join(
-                || {
-                    rayon::join(
-                        || Smooth::all(posterior),
-                        || if options.test_terms { TermTest::all(posterior) } else { Vec::new() },
-                    )
-                },
-                || response.risk_sets.as_deref().zip(risks).map(of_risks).unzip(),
-            )
-        },
+        || rayon::join(|| Smooth::all(posterior), whole_terms),
     );
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
@@ -213,7 +201,7 @@ fn report(
         aic_corrected: f64::NAN,
         term_tests,
         residuals: Vec::new(),
-        survival,
+        survival: None,
         reml: optimum.reml,
         loglik,
         aic: 2.0 * (posterior.edf_total + others as f64 - loglik),
@@ -243,7 +231,7 @@ fn report(
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.term_tests.iter_mut().for_each(|term| term.p = f64::NAN);
     }
-    Ok((fit, estimates, baseline))
+    Ok((fit, estimates))
 }
 
 /// The reason in the report of a fit whose GPU failed.

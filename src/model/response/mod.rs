@@ -47,7 +47,7 @@ pub(crate) struct Response {
     pub family: Family,
     /// Indices into the data. The columns below hold these rows only.
     pub rows: Vec<usize>,
-    /// `rows` in the order of the data, if groups gave them another.
+    /// `rows` in the order of the data, if groups or times gave them another.
     pub unsorted_rows: Option<Vec<usize>>,
     pub y: Vec<f64>,
     /// Any other columns of the family's data.
@@ -367,6 +367,8 @@ impl Response {
             .chain(&mut self.beside)
             .chain(self.offsets.iter_mut().flatten())
             .for_each(|column| sorting.rearrange(column));
+        self.follow_up.iter_mut().for_each(|follow_up| follow_up.sort_rows(sorting));
+        self.clusters.iter_mut().for_each(|clusters| sorting.rearrange(&mut clusters.places));
         let rows = sorting.apply(|i| self.rows[i]);
         self.unsorted_rows = Some(std::mem::replace(&mut self.rows, rows));
     }

@@ -64,8 +64,6 @@ impl Model {
         let formula = &mut formula.expanded(table, weights)?;
         formula.place_knots()?;
         let mut response = left_side::response(table, formula, &family, weights)?;
-        let count = response.rows.len();
-        response.find_risk_sets(&|row| row, count);
         let family = response.family.clone();
         check_references(table, formula)?;
         let references = formula.references.clone();
@@ -150,10 +148,14 @@ impl Model {
         }
         let mut built = terms.built;
         let profile = Covariates::new(&built, formula, &response, rows)?;
-        if let Some(sorting) = by_groups.or(by_levels) {
+        let by_time = response.by_time();
+        let time_order = by_time.as_ref().map(|sorting| sorting.apply(|row| row));
+        if let Some(sorting) = by_groups.or(by_levels).or(by_time) {
             built.iter_mut().for_each(|term| term.evaluated.sort_rows(&sorting));
             response.sort_rows(&sorting);
         }
+        let count = response.rows.len();
+        response.find_risk_sets(&|row| row, count);
         let warnings = built.iter().flat_map(|term| term.warnings.clone()).chain(warnings);
         response.warnings =
             IndexSet::<_>::from_iter(response.warnings.into_iter().chain(warnings)).into_iter().collect();
@@ -175,7 +177,7 @@ impl Model {
         let terms = assemble(built, recipe, &response)?;
         let probe = probe.with_design(&terms.design);
         Ok(Self {
-            terms: Arc::new(Terms { groups, levels, labels, probe, ..terms }),
+            terms: Arc::new(Terms { groups, levels, time_order, labels, probe, ..terms }),
             response: Arc::new(response),
         })
     }
@@ -367,6 +369,7 @@ fn assemble(terms: Vec<Built>, mut recipe: Recipe, response: &Response) -> Resul
         probe: Probe::default(),
         groups: None,
         levels: None,
+        time_order: None,
         labels: IndexSet::new(),
     })
 }

@@ -41,7 +41,7 @@ use crate::{
 ///
 /// The model's n × p matrix is the [design](Self::design) times the [map](Self::map), which has q rows for each predictor.
 /// Its rows are the model's
-/// [rows](super::Model::rows), in the [order](Self::order) that any random effects need.
+/// [rows](super::Model::rows), in the [order](Self::order) that any random effects or risk sets need.
 #[derive(Debug)]
 pub struct Terms {
     pub(crate) recipe: Option<Recipe>,
@@ -56,6 +56,8 @@ pub struct Terms {
     pub(crate) penalties: Vec<Penalty>,
     pub(crate) groups: Option<Groups>,
     pub(crate) levels: Option<Levels>,
+    /// The [order](Self::order) of a Cox model's rows.
+    pub(crate) time_order: Option<Vec<usize>>,
     /// The labels of the smooths and the penalties, in the order of the formula.
     pub(crate) labels: IndexSet<String>,
     pub(crate) probe: Probe,
@@ -187,7 +189,13 @@ impl Terms {
 
     /// For each row of the design, its place among the model's [rows](super::Model::rows), unless that is the same.
     pub fn order(&self) -> Option<&[usize]> {
-        self.groups.as_ref().map(Groups::order).or(self.levels.as_ref().map(|levels| &*levels.order))
+        let of_levels = self.levels.as_ref().map(|levels| &*levels.order);
+        self.groups.as_ref().map(Groups::order).or(of_levels).or(self.time_order.as_deref())
+    }
+
+    /// Whether any random effect is outside the design.
+    pub(crate) fn has_outside(&self) -> bool {
+        self.groups.is_some() || self.levels.is_some()
     }
 
     /// Puts a value for each row of the design in the order of the model's rows.

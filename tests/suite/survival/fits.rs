@@ -195,3 +195,23 @@ async fn an_effect_that_fades_is_found_and_a_steady_one_is_not() {
     let tests = fit.survival.unwrap().proportional_hazards;
     assert!(tests[0].p < 1e-20 && tests[1].p > 0.01, "{tests:?}");
 }
+
+/// A trait shares its design, which therefore keeps the data's order.
+#[tokio::test]
+async fn sorting_the_rows_by_time_moves_their_clusters_and_no_fitted_value() {
+    let (table, mut options) = (cohort(2000), Options::default());
+    options.fitted = true;
+    let right = "~ x + u + strata(g) + cluster(id)";
+    let sorted =
+        crate::fits::model(&table, &format!("Surv(entry, exit, event) {right}"), "cox", None).unwrap();
+    assert!(!sorted.terms().order().unwrap().is_sorted());
+    let got = fitgraph::fit::fit(&cpu(), &sorted, &options).await.unwrap();
+
+    let template = format!("Surv(entry, exit, trait) {right}").parse().unwrap();
+    let shared = Cohort::new(&table, &template, "cox".parse().unwrap(), None).unwrap();
+    assert!(shared.terms().order().is_none());
+    let design = fitgraph::fit::ResidentCohort::new(&cpu(), shared);
+    let want = design.fit(table.clone().take_trait("event").unwrap(), &options).await.unwrap();
+    assert_close("covariance", got.covariance.view(), want.covariance.view(), 1e-8);
+    assert_close("eta", crate::fits::eta(&got), crate::fits::eta(&want), 1e-8);
+}

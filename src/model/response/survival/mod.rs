@@ -12,10 +12,14 @@ use crate::{
     message::message,
     model::{Formula, Rows, Term, Variable},
     table::{Table, recoding_hint},
+    util::parallel::{self, Sorting},
 };
 
 /// Times are tied if they differ by less than this part of their mean size, as `exit - entry` may for one duration.
 const TIED: f64 = 1.5e-8;
+
+/// Rows are sorted by time into runs of about this many, which share their lines of the cache in any case.
+const RUN: usize = 8;
 
 /// When each row of a response is at risk, and among whom.
 #[derive(Clone, Debug)]
@@ -27,6 +31,13 @@ pub(crate) struct FollowUp {
     strata: Term,
     /// Each row's stratum, unless there is only one.
     places: Vec<u32>,
+}
+
+impl FollowUp {
+    pub(super) fn sort_rows(&mut self, sorting: &Sorting) {
+        self.entries.iter_mut().chain([&mut self.exits]).for_each(|times| sorting.rearrange(times));
+        sorting.rearrange(&mut self.places);
+    }
 }
 
 /// Refuses a formula that has survival's parts with another family, or lacks them with Cox's.
@@ -91,6 +102,17 @@ impl Response {
     /// For one that is held out, any times of entry, and those of exit.
     pub fn times(&self) -> Option<(Option<&[f64]>, &[f64])> {
         self.follow_up.as_ref().map(|follow_up| (follow_up.entries.as_deref(), &*follow_up.exits))
+    }
+
+    /// If it has times, what sorts its rows by stratum and then nearly by exit. A pass then reads each risk set's new rows together.
+    pub(in crate::model) fn by_time(&self) -> Option<Sorting> {
+        let FollowUp { exits, strata, places, .. } = self.follow_up.as_ref()?;
+        let strata = strata.cells.len().max(1);
+        let edges = parallel::sorted(&Vec::from_iter(exits.iter().copied().step_by(RUN * strata)));
+        let (passed, _) = parallel::locate(&edges, exits, |_, _| ());
+        let periods = edges.len() + 1;
+        let key = |row: usize| places.get(row).map_or(0, |stratum| stratum * periods as u32) + passed[row];
+        Some(Sorting::new(&parallel::tabulate(exits.len(), key), strata * periods).0)
     }
 
     /// Arranges any times as risk sets. `place` takes each of its rows to one of a design's `count`.

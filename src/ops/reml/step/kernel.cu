@@ -86,8 +86,8 @@ struct Newton : Record {
     void halve() {
         ++all_halvings;
         const double error = fmin(best.stall_error, MAX_STALL_ERROR);
-        if (halvings + 1 >= (steepest <= error ? FEW_HALVINGS : MAX_HALVINGS) || all_halvings == MAX_HALVINGS_IN_ALL)
-            end(steepest <= fmax(error, 100 * TOLERANCE));
+        const u32 most = steepest <= error || best.moved > 1 ? FEW_HALVINGS : MAX_HALVINGS;
+        if (halvings + 1 >= most || all_halvings == MAX_HALVINGS_IN_ALL) end(steepest <= fmax(error, 100 * TOLERANCE));
         else try_along(halvings + 1);
     }
 

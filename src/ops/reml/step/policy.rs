@@ -8,7 +8,8 @@ use crate::ops::reml::{Entry, Logged, Record, Search, Stage};
 /// The most halvings of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: u32 = 20;
 const MAX_HALVINGS_IN_ALL: u32 = 60;
-/// A step along a gradient that may be all error, which is at most `MAX_STALL_ERROR`, gets only so many halvings.
+/// A step along a gradient that may be all error, which is at most `MAX_STALL_ERROR`, gets only so many halvings. So does
+/// one on a surrogate whose pass is over a standard error away, since another pass must follow in any case.
 const FEW_HALVINGS: u32 = 6;
 const MAX_STALL_ERROR: f64 = 0.25;
 /// How often a ρ may jump back from its tail. Rounding could otherwise send it out and back for ever.
@@ -107,7 +108,7 @@ impl Record<'_> {
         self.search.all_halvings += 1;
         let Search { best, steepest, halvings, all_halvings, .. } = *self.search;
         let error = best.stall_error.min(MAX_STALL_ERROR);
-        let max_halvings = if steepest <= error { FEW_HALVINGS } else { MAX_HALVINGS };
+        let max_halvings = if steepest <= error || best.moved > 1.0 { FEW_HALVINGS } else { MAX_HALVINGS };
         if halvings + 1 >= max_halvings || all_halvings == MAX_HALVINGS_IN_ALL {
             // No step is measurably better, so a gradient that is merely small is rounding error.
             self.end(steepest <= error.max(100.0 * TOLERANCE));
