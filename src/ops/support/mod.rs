@@ -38,6 +38,7 @@ pub(crate) const HEADERS: &[(&str, &str)] = &[
     ("design.cuh", include_str!("headers/design.cuh")),
     ("tile.cuh", include_str!("headers/tile.cuh")),
     ("strips.cuh", include_str!("strips/strips.cuh")),
+    ("bands.cuh", include_str!("strips/bands.cuh")),
     ("mma.cuh", include_str!("headers/mma.cuh")),
     ("feed.cuh", include_str!("feed/feed.cuh")),
     ("triangle.cuh", include_str!("triangle/triangle.cuh")),

@@ -63,10 +63,10 @@ KERNEL __launch_bounds__(THREADS, 1)
         }
     };
     const auto add = [&](const double* tile, i64) {
-        const int count = share.count;
-        const u32 turns = share.turns;
         #pragma unroll 1
         for (int row = 16 * team; row < both.rows; row += 16 * teams) {
+            const int count = afresh(share.count);
+            const u32 turns = afresh(share.turns);
             const double* const line = tile + row + threadIdx.x % 4 * 4;
             const double* const rights = line + (part.second() + major) * pitch;
             int top = share.top, left = share.left;

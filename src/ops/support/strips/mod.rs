@@ -87,7 +87,7 @@ impl<'a> Strips<'a> {
         let blocks = parts.deal(x.rows(), fits, gpu);
         let most = parts.most_patches();
         let partials = scratch.take(fits * blocks * THREADS * 4 * most);
-        let source = source("strips-gram", include_str!("gram.cu"));
+        let source = parts.source("strips-gram", include_str!("gram.cu"));
         let sum =
             parts.tiled(with_design(source.launch("sum_products", [blocks, 1, fits], THREADS), data.0, x));
         let grid = [4 * most * parts.shares() + 1, parts.count(), fits];
@@ -109,8 +109,11 @@ impl<'a> Strips<'a> {
         let fits = self.fits * predictors.pairs();
         let parts = Parts::new(x, Shape::Triangle, gpu);
         let blocks = (gpu.multiprocessors / fits.max(1)).max(1).min(x.rows().div_ceil(parts.rows));
-        let launch =
-            source("strips-forms", include_str!("forms.cu")).launch("add_forms", [blocks, 1, fits], THREADS);
+        let launch = parts.source("strips-forms", include_str!("forms.cu")).launch(
+            "add_forms",
+            [blocks, 1, fits],
+            THREADS,
+        );
         parts.tiled(with_design(launch, data.0, x)).args([
             parts.count().into(),
             matrix,

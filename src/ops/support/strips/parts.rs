@@ -2,8 +2,8 @@
 
 use crate::{
     design::Structure,
-    device::{GpuSpec, Launch},
-    ops::support::THREADS,
+    device::{GpuSpec, Launch, Source},
+    ops::support::{THREADS, source},
 };
 
 const WARPS: usize = THREADS / 32;
@@ -16,7 +16,10 @@ const WIDEST_TRIANGLE: usize = 208;
 const WIDEST_SQUARE: usize = 144;
 
 /// What the kernels keep in shared memory beside their tiles, at most.
-const STATIC_BYTES: usize = 9 << 10;
+const STATIC_BYTES: usize = 10 << 10;
+
+/// The most blocks that `bands.cuh` lists.
+const MAX_BANDS: usize = 48;
 
 /// The products that are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +40,8 @@ pub struct Parts {
     /// Each team of warps has all of a part's patches, for some of a tile's rows.
     pub teams: usize,
     is_staged: bool,
+    /// Whether `bands.cuh` can fill its tiles.
+    is_banded: bool,
     shared_bytes: usize,
 }
 
@@ -93,7 +98,14 @@ impl Parts {
         let teams = [8, 4, 2].into_iter().find(suits).unwrap_or(1);
         let rows = tallest.min(64 * teams);
         let shared_bytes = bytes(columns, rows) + if is_staged { cubics } else { 0 };
-        Self { list, rows, room: columns + 8, teams, is_staged, shared_bytes }
+        let is_banded =
+            (is_staged || cubics == 0) && x.curves() == 0 && !x.has_products() && x.blocks() <= MAX_BANDS;
+        Self { list, rows, room: columns + 8, teams, is_staged, is_banded, shared_bytes }
+    }
+
+    /// A source built on `strips.cuh`.
+    pub fn source(&self, name: &'static str, text: &'static str) -> Source {
+        source(name, text).define("BANDS", self.is_banded.into())
     }
 
     pub fn count(&self) -> usize {

@@ -2,7 +2,7 @@
 // 16 × 8 that run along strips. mod.rs plans the parts. The design's layout is data, so one kernel serves every
 // formula.
 #pragma once
-#include "design.cuh"
+#include "bands.cuh"
 #include "mma.cuh"
 
 constexpr int WARPS = THREADS / 32, MOST = 23;
@@ -35,6 +35,12 @@ struct Part {
 
 extern __shared__ __align__(16) double tiles[];
 
+// Hides where a value comes from, so that what follows from it is found again, and is not kept in the sums' registers.
+inline int afresh(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // Two tiles, so that one is filled while the tensor cores work on the other.
 struct Tiles {
     Design design;
@@ -50,6 +56,11 @@ struct Tiles {
         return windows[which];
     }
 
+    static Bands& bands() {
+        __shared__ Bands own;
+        return own;
+    }
+
     // The whole block calls it. Columns that the design does not reach are zero, but for the leading one, which is 1.
     void choose(const Part& part, int lead) const {
         __syncthreads();
@@ -59,16 +70,37 @@ struct Tiles {
         #pragma unroll 1
         for (int i = threadIdx.x; i < size; i += THREADS) tiles[i] = tiles[size + i] = i < rows && part.top < lead;
         __syncthreads();
+        if constexpr (!BANDS) return;
+        if (threadIdx.x == 0) {
+            bands().count = 0;
+            #pragma unroll 1
+            for (int which = part.is_diagonal(); which < 2; ++which)
+                bands().add(design, window(which), which * part.second());
+        }
+        __syncthreads();
     }
 
-    // Rows past the end of the design repeat its last.
-    void fill(double* tile, const Part& part, i64 row0) const {
+    // Calls `visit` with the lines and the columns of each of a part's windows.
+    template <class Visit> void each_window(double* tile, const Part& part, Visit visit) const {
         #pragma unroll 1
-        for (int which = part.is_diagonal(); which < 2; ++which) {
-            const Lines lines = {tile + which * part.second() * pitch, 1, pitch, rows};
-            design.copy_dense(lines, window(which), rows, row0);
-            design.evaluate(lines, window(which), rows, threadIdx.x, THREADS,
-                            [&](int line) { return min(row0 + line, design.n - 1); });
+        for (int which = part.is_diagonal(); which < 2; ++which)
+            visit(Lines{tile + which * part.second() * pitch, 1, pitch, rows}, window(which));
+    }
+
+    // All but the dense columns. Rows past the end of the design repeat its last. Those `ahead` start towards the
+    // cache.
+    void fill(double* tile, const Part& part, i64 row0, i64 ahead) const {
+        if constexpr (BANDS) {
+            // A tile's rows are a power of two.
+            const int thread = afresh(threadIdx.x), line = thread & (rows - 1), shift = __ffs(afresh(rows)) - 1;
+            bands().fill(tile + line, pitch, tiles + 2 * size, thread >> shift, THREADS >> shift,
+                         min(row0 + line, design.n - 1), min(ahead + line, design.n - 1));
+        } else {
+            each_window(tile, part, [&](Lines lines, Window window) {
+                design.evaluate(lines, window, rows, threadIdx.x, THREADS,
+                                [&](int line) { return min(row0 + line, design.n - 1); });
+            });
+            prefetch(ahead);
         }
     }
 
@@ -93,14 +125,20 @@ struct Tiles {
         const int shift = threadIdx.x / (THREADS / 2);
         int slot = 0;
         for (i64 row0 = first - stride; row0 < design.n; row0 += stride, slot = size - slot) {
+            // The copies start first, so that they have arrived by the barrier.
+            if (row0 + stride < design.n) {
+                begin(tiles + size - slot, row0 + stride);
+                if (design.dense > 0)
+                    each_window(tiles + size - slot, part, [&](Lines lines, Window window) {
+                        design.copy_dense(lines, window, rows, row0 + stride);
+                    });
+            }
             #pragma unroll 1
             for (int phase = 0; phase < 2; ++phase) {
                 if (phase != shift) {
                     if (row0 >= first) work(tiles + slot, row0);
                 } else if (row0 + stride < design.n) {
-                    begin(tiles + size - slot, row0 + stride);
-                    fill(tiles + size - slot, part, row0 + stride);
-                    prefetch(row0 + 2 * stride);
+                    fill(tiles + size - slot, part, row0 + stride, row0 + 2 * stride);
                 }
             }
             commit_copies();
