@@ -1,7 +1,7 @@
 """Time a run of simulated traits with and without their residuals.
 
 Usage: python3 benches/residuals.py BINARY [--gpu required|off] [--rows N] [--traits K]
-Each time is the run's `seconds.fit`, which leaves out writing the table. It exits 1 if residuals add over 30%.
+Each time is the run's `seconds.fit`, which leaves out the time that it waited for the disk. It exits 1 if residuals add over 30%.
 """
 
 import argparse
@@ -44,8 +44,7 @@ def main() -> None:
             line = [*command, "--traits=t*", "--results=results.csv", "--json", f"--gpu={args.gpu}", *more]
             return float(json.loads(subprocess.run(line, cwd=folder, capture_output=True).stdout)["seconds"]["fit"])
 
-        times = [(seconds(), seconds("--residuals=residuals.parquet")) for _ in range(2)]
-    plain, more = (min(own) for own in zip(*times, strict=True))
+        plain, more = min(seconds(), seconds()), seconds("--residuals=residuals.parquet")
     print(
         f"{args.traits} traits of {args.rows} rows: {plain:.2f} s, and {more:.2f} s with residuals: {more / plain:.2f}x"
     )

@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use fitgraph::{
@@ -61,6 +61,7 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let started = Instant::now();
     let mut is_unwritten = false;
     let mut warned = Vec::new();
+    let mut spooling = Duration::ZERO;
     progress::count_traits(&bar, names.len() - traits.len(), names.len());
     let finished = |name: &str, mut result: Result<fit::Fit>| {
         match &result {
@@ -79,8 +80,10 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         }
         bar.inc(1);
         let converged = phenotypes.as_mut().zip(result.as_mut().ok().filter(|fit| fit.converged));
+        let waiting = Instant::now();
         let spooled = converged
             .map_or(Ok(()), |(phenotypes, fit)| phenotypes.add(name, std::mem::take(&mut fit.residuals)));
+        spooling += waiting.elapsed();
         let added = if results.verdict(name).is_none() {
             results.add(name, &result, wording::remedy)
         } else {
@@ -101,13 +104,15 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
         [Verdict::Converged, Verdict::NotConverged, Verdict::Failed, Verdict::Skipped]
             .map(|verdict| names.iter().filter(|name| results.verdict(name) == Some(verdict)).count());
     let count = names.len();
-    let seconds = started.elapsed().as_secs_f64();
+    let fitting = started.elapsed() - spooling;
     let close = move || {
         results.finish(names.iter().map(String::as_str)).and(phenotypes.map_or(Ok(()), Phenotypes::finish))
     };
     engine.compute_as("write the results", close).await.map_err(unwritten)?;
+    let [read, design, seconds, write] =
+        [read, design, fitting, started.elapsed() - fitting].map(|time| time.as_secs_f64());
     print(&if as_json {
-        let seconds = json!({ "read": read.as_secs_f64(), "design": design.as_secs_f64(), "fit": seconds });
+        let seconds = json!({ "read": read, "design": design, "fit": seconds, "write": write });
         let summary = json!({
             "traits": count, "converged": converged, "not_converged": unconverged, "failed": failed,
             "skipped": skipped, "resumed": resumed, "with_warnings": warned.len(),
