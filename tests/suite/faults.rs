@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use crate::{pirls::shipped_jobs, support::*};
 
 /// Faults on a GPU after so many cycles.
-struct Trap(usize);
+pub struct Trap(pub usize);
 
 impl Op for Trap {
     fn signature(&self) -> Signature {
@@ -37,13 +37,13 @@ impl Op for Trap {
 }
 
 /// A fault ruins the process's CUDA context. So this runs the test again in a process of its own, and is true only there.
-fn is_alone(test: &str) -> bool {
+pub fn is_alone(test: &str) -> bool {
     const ALONE: &str = "FITGRAPH_TEST_ALONE";
     if std::env::var_os(ALONE).is_some() {
         return true;
     }
     let mut again = Command::new(std::env::current_exe().unwrap());
-    let output = again.args(["--ignored", "--exact", &format!("faults::{test}")]).env(ALONE, "1").output();
+    let output = again.args(["--ignored", "--exact", test]).env(ALONE, "1").output();
     let text = String::from_utf8(output.unwrap().stdout).unwrap();
     assert!(text.contains("ok. 1 passed"), "{text}");
     false
@@ -78,7 +78,7 @@ async fn a_fault_resolves_every_pending_future(builder: Builder) {
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_a_fault_resolves_every_future() {
-    if is_alone("on_gpu_a_fault_resolves_every_future") {
+    if is_alone("faults::on_gpu_a_fault_resolves_every_future") {
         a_fault_resolves_every_pending_future(gpu_builder()).await;
     }
 }
@@ -86,7 +86,7 @@ async fn on_gpu_a_fault_resolves_every_future() {
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_streams_a_fault_resolves_every_future() {
-    if is_alone("on_gpu_streams_a_fault_resolves_every_future") {
+    if is_alone("faults::on_gpu_streams_a_fault_resolves_every_future") {
         a_fault_resolves_every_pending_future(gpu_builder().executor(Executor::Streams)).await;
     }
 }
@@ -94,7 +94,7 @@ async fn on_gpu_streams_a_fault_resolves_every_future() {
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_after_a_fault_auto_starts_again_and_required_fails() {
-    if !is_alone("on_gpu_after_a_fault_auto_starts_again_and_required_fails") {
+    if !is_alone("faults::on_gpu_after_a_fault_auto_starts_again_and_required_fails") {
         return;
     }
     let (mut rng, n) = (fastrand::Rng::with_seed(1), 1_000_000);
@@ -123,7 +123,7 @@ async fn on_gpu_after_a_fault_auto_starts_again_and_required_fails() {
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_a_fault_loses_only_the_nodes_of_its_own_run() {
-    if !is_alone("on_gpu_a_fault_loses_only_the_nodes_of_its_own_run") {
+    if !is_alone("faults::on_gpu_a_fault_loses_only_the_nodes_of_its_own_run") {
         return;
     }
     let builder = gpu_builder().cache(None).recorder(Recorder::new());

@@ -188,11 +188,13 @@ on_every_executor!(every_shipped_graph_repeats_itself);
 /// The last two must give the same bits.
 async fn agree_on_every_shipped_graph(builders: [fitgraph::engine::Builder; 3]) {
     let engines = builders.map(|builder| builder.build().unwrap());
-    for (graph, inputs) in shipped_jobs(400).await {
+    // A resident input stays where it is first used, so each engine has its own.
+    let jobs = [shipped_jobs(400).await, shipped_jobs(400).await, shipped_jobs(400).await];
+    for (place, (graph, _)) in jobs[0].iter().enumerate() {
         let name = graph.name();
         let mut runs = Vec::new();
-        for engine in &engines {
-            runs.push(engine.run(&graph, inputs.clone()).await.unwrap());
+        for (engine, own) in engines.iter().zip(&jobs) {
+            runs.push(engine.run(graph, own[place].1.clone()).await.unwrap());
         }
         assert!(runs.iter().all(|run| run.report().ops == runs[0].report().ops), "{name}");
         for (output, on_cpu) in runs[0].iter() {

@@ -27,7 +27,7 @@ fn varied(random: &Random, seed: u64, pins: &[On], has_host: bool) -> Graph {
     let rng = &mut Rng::with_seed(seed);
     random.graph_with(&mut |step, is_mix| {
         let step =
-            if is_mix && !seed.is_multiple_of(3) { step.with("flops", 1e10 * rng.f64()) } else { step };
+            if is_mix && !seed.is_multiple_of(3) { step.with("flops", 1e13 * rng.f64()) } else { step };
         match rng.usize(..12) {
             0..4 if seed % 3 < 2 => step.on(pins[rng.usize(..pins.len())]),
             4 if is_mix && has_host && seed % 3 == 2 => step.with("has_no_kernel", true),

@@ -86,5 +86,5 @@ async fn on_gpu_auto_measures_the_gpu_and_takes_it_for_much_work_that_it_can_do(
     assert_eq!(engine().gpu_device().await.unwrap().rates.dense_flops, device.rates.dense_flops);
 
     let report = first.run(&sequence(9, "cpu only"), starts(&[4])).await.unwrap().report().clone();
-    assert!(report.path == Path::Cpu && report.reason.contains("op `collatz`"), "{}", report.reason);
+    assert!(report.path == Path::Cpu && report.reason.starts_with("estimated"), "{}", report.reason);
 }

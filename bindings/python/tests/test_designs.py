@@ -97,6 +97,7 @@ def test_each_disease_has_its_own_time(people):
 @pytest.mark.gpu
 def test_a_second_fit_uploads_no_design(cohort):
     rows = pd.concat([cohort] * 100, ignore_index=True)
+    rows["y"] = np.random.default_rng(1).binomial(1, 0.3, len(rows))
     design = fitgraph.Design("~ s(age) + s(bmi) + s(prs) + s(sbp)", rows, family="binomial", gpu="required")
     first, second = (design.fit("y", fitted=False).info["execution"]["bytes_to_device"] for _ in range(2))
     assert second < 10 * len(rows) + 2e6 < first

@@ -12,8 +12,8 @@ use fastrand::Rng;
 use fitgraph::{
     Engine, Error, Family, GpuMode, Report, Result,
     engine::{Builder, Path},
-    fit::{Fit, Options, fit_traits},
-    graph::{CpuCall, Library, Op, Signature, Step},
+    fit::{Fit, Options, Residual, fit_traits},
+    graph::{Library, Step},
     model::Cohort,
     ranks::{Ranks, Transport},
     table::Table,
@@ -21,7 +21,11 @@ use fitgraph::{
 };
 use ndarray::ArrayView1;
 
-use crate::{fits::model, support::*};
+use crate::{
+    faults::{Trap, is_alone},
+    fits::model,
+    support::*,
+};
 
 const TERMS: &str = "sex + site + z + s(x, bs='cr', k=8) + s(noise, bs='cr', k=6)";
 
@@ -386,6 +390,25 @@ async fn a_failed_trait_leaves_the_others_as_they_were(engine: Engine) {
     ["t0", "t1"].into_iter().for_each(|name| assert_same(name, run.of(name), want.of(name)));
 }
 
+async fn each_trait_of_a_wide_batch_has_its_own_residuals(engine: Engine) {
+    let (mut people, mut options) = (People::new(600), Options::default());
+    (0..37).for_each(|k| people.add("binomial", |i| i % 41 == k));
+    let cohort = Cohort::new(&people.table, &"~ sex + x".parse().unwrap(), "binomial".parse().unwrap(), None);
+    let traits = Vec::from_iter(people.traits.iter().map(|name| people.table.clone().take_trait(name)));
+    (options.batch, options.fitted, options.residuals) = (NonZero::new(40), true, Some(Residual::Response));
+    let mut count = 0;
+    let check = |name: &str, fit: Result<Fit>| {
+        let fit = fit?;
+        let wanted =
+            people.table.numbers(name)?.iter().zip(&fit.fitted.as_ref().unwrap().mu).map(|(y, mu)| y - mu);
+        let is_same = |(want, got): (f64, &f64)| (got - want).abs() < 1e-9 || got.is_nan() && want.is_nan();
+        count += wanted.zip(&fit.residuals).filter(|pair| is_same(*pair)).count();
+        Ok(())
+    };
+    fit_traits(&engine, &cohort.unwrap(), traits.into_iter(), &options, check).await.unwrap();
+    assert_eq!(count, 37 * 600);
+}
+
 cases!(each_trait_of_each_family_equals_its_single_fit: cpu_builder().build().unwrap(); on_gpu: gpu_builder().build().unwrap());
 on_cpu_and_gpu!(
     a_missing_row_counts_only_towards_the_bases,
@@ -393,6 +416,7 @@ on_cpu_and_gpu!(
     a_trait_that_empties_a_level_loses_the_contrasts_that_need_it,
     a_random_effect_of_many_levels_is_fitted_in_batches,
     a_failed_trait_leaves_the_others_as_they_were,
+    each_trait_of_a_wide_batch_has_its_own_residuals,
 );
 on_every_executor!(
     a_result_depends_on_neither_the_batch_nor_the_devices,
@@ -455,30 +479,20 @@ async fn what_is_no_one_traits_fault_stops_them_all() {
     }
 }
 
-/// Does nothing on the CPU, and cannot run on a GPU.
-struct CpuOnly;
-
-impl Op for CpuOnly {
-    fn signature(&self) -> Signature {
-        Signature::new().writes("unused", "f64")
-    }
-
-    fn cpu(&self, mut call: CpuCall<'_>) {
-        call.write::<f64>("unused").fill(0.0);
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn on_gpu_auto_weighs_all_the_traits_and_starts_again_if_the_gpu_fails() {
+    if !is_alone("traits::on_gpu_auto_weighs_all_the_traits_and_starts_again_if_the_gpu_fails") {
+        return;
+    }
     let (mut people, model) = (People::new(200_000), ["~ s(x, bs='cr')", "binomial"]);
     (0..12).for_each(|_| people.add("binomial", |i| i % 10 == 0));
     let sound = people.together(&gpu_builder().build().unwrap(), model, None, 2).await;
     // With the kernels compiled and the GPU started, `Auto` has every reason to choose it.
     people.alone(&gpu_builder().build().unwrap(), "t0 ~ s(x, bs='cr')", "binomial", Some("w")).await;
     let last = Library::standard().graph("fitted").unwrap().local("unused", "f64");
-    let last = last.step(Step::op("cpu-only").writes(["unused"]));
-    let library = Library::standard().with_op("cpu-only", CpuOnly).with_graph(last);
+    let last = last.step(Step::op("trap").writes(["to = unused"]));
+    let library = Library::standard().with_op("trap", Trap(0)).with_graph(last);
     let auto = builder(GpuMode::Auto).threads(1).library(library).build().unwrap();
     auto.gpu_device().await.unwrap();
     let rescued = people.together(&auto, model, None, 2).await;
