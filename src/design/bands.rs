@@ -228,9 +228,8 @@ impl Products for Forms<'_> {
                     totals[j] = fma.products(lines[start + columns[j]], values[g][i], totals[j]);
                 }
             }
-            for (&factor, total) in scalars.values[i].iter().zip(totals) {
-                *sum = fma.scaled(factor, total, *sum);
-            }
+            let terms = scalars.values[i].into_iter().zip(totals);
+            *sum = terms.fold(*sum, |sum, (factor, total)| fma.scaled(factor, total, sum));
         }
     }
 

@@ -6,7 +6,11 @@ use bytemuck::cast_slice;
 use ndarray::{Array2, ArrayView3};
 
 use super::{BAND, Spline, spline::Piece};
-use crate::{Error, Result, linalg::simd::vectorised, util::parallel};
+use crate::{
+    Error, Result,
+    linalg::simd::{prefetch, vectorised},
+    util::parallel,
+};
 
 /// Some columns of a design, to be [multiplied](super::Design::with_product) row by row with others.
 #[derive(Clone, Debug)]
@@ -112,12 +116,7 @@ impl Margin {
     #[inline(always)]
     fn cubics(&self, row: usize) -> ([&[f64]; 4], f64) {
         // The cubics overflow the nearer caches, and the processor cannot guess which come next.
-        #[cfg(target_arch = "x86_64")]
-        if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-            for line in self.piece((row + 8).min(self.rows - 1)).chunks(8) {
-                sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
-            }
-        }
+        self.piece((row + 8).min(self.rows - 1)).chunks(8).for_each(|line| prefetch(line, 0));
         let piece = self.piece(row);
         (std::array::from_fn(|power| &piece[power * self.height..][..self.height]), self.values[row])
     }
@@ -245,9 +244,18 @@ impl Margin {
     ) {
         if !self.pieces.is_empty() && self.height == BAND {
             let pieces: &[Piece] = cast_slice(&self.pieces);
-            for (slot, (&index, &t)) in slots.zip(self.index[rows.clone()].iter().zip(&self.values[rows])) {
-                put(slot, pieces[index as usize].first as usize, pieces[index as usize].at(t));
+            let (indices, places) = (&self.index[rows.clone()], &self.values[rows]);
+            for (i, (slot, (&index, &t))) in slots.zip(indices.iter().zip(places)).enumerate() {
+                // A tile reads too little of each of too many columns for the processor to fetch the next by itself.
+                prefetch(indices, indices.len() + i);
+                prefetch(places, indices.len() + i);
+                let piece = &pieces[index as usize];
+                put(slot, piece.first as usize, piece.at(t));
             }
+        } else if self.values.is_empty() {
+            slots
+                .zip(&self.index[rows])
+                .for_each(|(slot, &level)| put(slot, level as usize, [1.0, 0.0, 0.0, 0.0]));
         } else {
             for (slot, row) in slots.zip(rows) {
                 let (first, values) = self.run(row, run);

@@ -9,9 +9,9 @@ use faer::{
 use super::{
     BAND, Structure,
     bands::{self, Vector, line},
-    tile::{Strip, Tile, by_height},
+    tile::{ROWS, Strip, Tile},
 };
-use crate::linalg::simd::{add_scaled, dot, vectorised};
+use crate::linalg::simd::{Fma, add_scaled, dot, vectorised};
 
 /// The shapes of one design's lines.
 #[derive(Clone, Copy)]
@@ -112,15 +112,26 @@ impl Tile<'_> {
         let q = self.columns();
         let d = self.width;
         bands::add_gram(self, w, lines);
-        vectorised!(for (place, single) in self.strips().enumerate().filter(|(_, strip)| !strip.banded) {
-            let rows = || single.rows().zip(w).map(|((row, values), w)| (row * q, w * values[0]));
-            for ((start, left), dense) in rows().zip(self.dense.chunks_exact(d.max(1))) {
+        vectorised!(|fma| for (place, single) in self.singles() {
+            let mut rows = [(0, 0.0); ROWS];
+            for ((slot, (row, values)), w) in rows.iter_mut().zip(single.rows()).zip(w) {
+                *slot = (row * q, w * values[0]);
+            }
+            for (&(start, left), dense) in rows.iter().zip(self.dense.chunks_exact(d.max(1))) {
                 add_scaled(&mut gram[start..][..d], left, dense);
             }
             for earlier in self.strips().take(place + 1) {
-                by_height!(earlier, W => for ((start, left), (column, right)) in rows().zip(earlier.rows()) {
-                    add_scaled(&mut gram[start + column..start + column + W], left, &right[..W]);
-                });
+                let terms = rows.iter().zip(earlier.rows());
+                if earlier.banded {
+                    for (&(start, left), (column, right)) in terms {
+                        let sum = gram[start + column..].first_chunk_mut().expect("it is a band");
+                        *sum = fma.scaled(left, *right, *sum);
+                    }
+                } else {
+                    terms.for_each(|(&(start, left), (column, right))| {
+                        gram[start + column] += left * right[0]
+                    });
+                }
             }
         });
     }
@@ -144,31 +155,50 @@ impl Tile<'_> {
         );
         let diagonal = Vec::from_iter(v.iter().copied().step_by(q + 1).take(d));
         forms.fill(0.0);
-        vectorised!({
+        vectorised!(|fma| {
             let rows = self.spare.chunks_exact_mut(d.max(1)).zip(self.dense.chunks_exact(d.max(1)));
             for (form, (image, row)) in forms.iter_mut().zip(rows) {
                 image.iter_mut().zip(row).zip(&diagonal).for_each(|((image, x), v)| *image += v * x);
                 *form = dot(row, image);
             }
-            for (place, single) in self.strips().enumerate().filter(|(_, strip)| !strip.banded) {
-                self.add_single_forms(place, single, v, forms);
+            for (place, single) in self.singles() {
+                self.add_single_forms(fma, place, single, v, forms);
             }
         });
         bands::add_forms(self, bytemuck::cast_slice(lines), forms);
     }
 
+    /// The strips with one non-zero in each row, and their places among all.
     #[inline(always)]
-    fn add_single_forms(&self, place: usize, down: Strip, v: &[f64], forms: &mut [f64]) {
+    fn singles(&self) -> impl Iterator<Item = (usize, Strip<'_>)> {
+        self.strips().enumerate().filter(|(_, strip)| !strip.banded)
+    }
+
+    #[inline(always)]
+    fn add_single_forms(&self, fma: Fma, place: usize, down: Strip, v: &[f64], forms: &mut [f64]) {
         let q = self.columns();
         let d = self.width;
-        for (i, (form, (row, &[left, ..]))) in forms.iter_mut().zip(down.rows()).enumerate() {
-            *form +=
-                left * (left * v[row * q + row] + 2.0 * dot(&v[row * q..][..d], &self.dense[i * d..][..d]));
-        }
+        // Each row's line of V times its earlier strips is the sum of its vector.
+        let mut sums = [[0.0; BAND]; ROWS];
         for across in self.strips().take(place) {
-            by_height!(across, W => for ((form, (row, left)), (column, right)) in forms.iter_mut().zip(down.rows()).zip(across.rows()) {
-                *form += 2.0 * left[0] * dot(&v[row * q + column..][..W], &right[..W]);
-            });
+            let terms = sums.iter_mut().zip(down.rows()).zip(across.rows());
+            if across.banded {
+                for ((sum, (row, _)), (column, right)) in terms {
+                    *sum = fma.products(
+                        *v[row * q + column..].first_chunk().expect("it is a band"),
+                        *right,
+                        *sum,
+                    );
+                }
+            } else {
+                terms.for_each(|((sum, (row, _)), (column, right))| {
+                    *sum = fma.scaled(v[row * q + column], *right, *sum)
+                });
+            }
+        }
+        for (i, (form, (row, &[left, ..]))) in forms.iter_mut().zip(down.rows()).enumerate() {
+            let earlier = sums[i].iter().sum::<f64>() + dot(&v[row * q..][..d], &self.dense[i * d..][..d]);
+            *form += left * (left * v[row * q + row] + 2.0 * earlier);
         }
     }
 }

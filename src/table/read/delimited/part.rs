@@ -84,28 +84,40 @@ impl<'a> Part<'a> {
             io::Result::Ok(blocks)
         };
         let mut combined = parser.empty();
-        let mut batch = next_batch()?;
         combined.extent.unfinished = carried.into();
+        let (mut batch, mut parsed) = (next_batch()?, Vec::new());
         while !batch.is_empty() {
-            let (next, parsed) = rayon::join(&mut next_batch, || {
-                batch.par_iter().map(|text| parser.parse(text)).collect::<Vec<_>>()
-            });
-            // A file that is cut short explains a ragged row, so its error comes first.
-            let next = next?;
-            for (text, mut block) in batch.iter().zip(parsed) {
-                if combined.extent.unfinished.len() > MAX_QUOTED_BYTES {
-                    let problem =
-                        format!("opens a quote that is not closed within {} MiB", MAX_QUOTED_BYTES >> 20);
-                    return Err(Stop::Line(combined.extent.line, problem.into()));
-                } else if !combined.extent.unfinished.is_empty() {
-                    block = parser.parse(&[&combined.extent.unfinished[..], text].concat());
-                }
-                combined.append(block.map_err(|stop| stop.below(combined.extent.line))?)?;
-            }
-            batch = next;
+            // A file that is cut short explains a ragged row, so a batch's errors come after those of reading the next.
+            let others = || -> Result<_, Stop> {
+                append(parser, &mut combined, parsed)?;
+                Ok(next_batch()?)
+            };
+            let parse = || batch.into_par_iter().map(|text| (parser.parse(&text), text)).collect();
+            let next;
+            (next, parsed) = rayon::join(others, parse);
+            batch = next?;
         }
+        append(parser, &mut combined, parsed)?;
         Ok(combined)
     }
+}
+
+/// Adds some blocks, each of which comes with its text in case it started inside quotes.
+fn append(
+    parser: &Parser,
+    combined: &mut Block,
+    blocks: Vec<(Result<Block, Stop>, Vec<u8>)>,
+) -> Result<(), Stop> {
+    for (mut block, text) in blocks {
+        if combined.extent.unfinished.len() > MAX_QUOTED_BYTES {
+            let problem = format!("opens a quote that is not closed within {} MiB", MAX_QUOTED_BYTES >> 20);
+            return Err(Stop::Line(combined.extent.line, problem.into()));
+        } else if !combined.extent.unfinished.is_empty() {
+            block = parser.parse(&[&combined.extent.unfinished[..], &text].concat());
+        }
+        combined.append(block.map_err(|stop| stop.below(combined.extent.line))?)?;
+    }
+    Ok(())
 }
 
 /// A block's bytes, or `max_bytes` if fewer, and the rest of their last line. Empty at the end of the file.

@@ -61,12 +61,8 @@ impl<'a> Records<'a> {
 
 /// A line ends in LF, CRLF or CR.
 pub(super) fn line_ends(text: &[u8]) -> usize {
-    // Nearly every record has none, which this shows many bytes at a time.
-    if !text.iter().fold(false, |any, &byte| any | (byte == b'\n') | (byte == b'\r')) {
-        return 0;
-    }
-    let ends = |&i: &usize| text[i] == b'\n' || (text[i] == b'\r' && text.get(i + 1) != Some(&b'\n'));
-    (0..text.len()).filter(ends).count()
+    let ends = |&i: &usize| text[i] == b'\n' || text.get(i + 1) != Some(&b'\n');
+    memchr::memchr2_iter(b'\n', b'\r', text).filter(ends).count()
 }
 
 /// If spaces delimit, leaves just one between fields, which the CSV reader can then split at.
