@@ -1,7 +1,7 @@
 """Time a run of simulated traits with and without their residuals.
 
 Usage: python3 benches/residuals.py BINARY [--gpu required|off] [--rows N] [--traits K]
-Each time is the run's `seconds.fit`, which leaves out the time that it waited for the disk. It exits 1 if residuals add over 30%.
+Each time is the run's `seconds.fit`, which leaves out any wait for the disk. It exits 1 if residuals add over 30%.
 """
 
 import argparse
