@@ -106,6 +106,13 @@ impl Node {
 }
 
 impl Saturated {
+    /// The sum over so many copies of these rows.
+    pub(crate) fn times(mut self, copies: f64) -> Self {
+        self.constant *= copies;
+        self.nodes.iter_mut().for_each(|node| node.weight *= copies);
+        self
+    }
+
     /// The sum over these rows and some others.
     pub(crate) fn merge(mut self, other: Self) -> Self {
         self.constant += other.constant;

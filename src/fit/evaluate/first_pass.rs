@@ -32,9 +32,7 @@ pub async fn set_up(
     let family = options.starting(runner.model.family());
     let totals = join_all(outcomes.iter().cloned().map(|outcome| {
         let family = family.clone();
-        engine.compute_one_of(outcomes.len(), "sum the likelihood", move || {
-            Totals::new(&outcome.unpacked(), &family)
-        })
+        engine.compute_one_of(outcomes.len(), "sum the likelihood", move || Totals::new(&outcome, &family))
     }));
     // The host sums while the device works, but ranks must make their calls one at a time.
     let mut totals = Box::pin(maybe_done(totals));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::constants::Constants;
 use crate::{
     Family, Result,
-    likelihood::{Saturated, Terms, Weighting},
+    likelihood::{Observations, Saturated, Terms, Weighting},
     linalg::simd::leave_vectors,
     model::{Outcome, Response},
     util::parallel,
@@ -33,6 +33,8 @@ pub struct NullModel {
 impl Totals {
     /// A family that is not scalar starts its parameters from the null model's, which are searched for from `starting`.
     pub fn new(outcome: &Outcome, starting: &Family) -> Result<Self> {
+        let is_counted = starting.is_scalar() && counts(outcome.response()).is_some();
+        let outcome = &if is_counted { outcome.clone() } else { outcome.unpacked() };
         let response = outcome.response();
         if let Some(risk_sets) = &response.risk_sets {
             // The first pass is at the null model, and gives its deviance.
@@ -61,13 +63,7 @@ impl Totals {
             });
         }
         let null = NullModel::new(response, starting)?;
-        let saturated = response.family.likelihood().saturated(response.observations());
-        Ok(Self {
-            null,
-            starting: starting.clone(),
-            constants: None,
-            saturated: response.ranks().reduce("the saturated likelihood", saturated, Saturated::merge)?,
-        })
+        Ok(Self { null, starting: starting.clone(), constants: None, saturated: saturated(response)? })
     }
 
     /// The null deviance at the parameters that a fit ended with or, for a family that is not scalar, at its own.
@@ -83,8 +79,7 @@ impl Totals {
 
 impl NullModel {
     fn new(response: &Response, family: &Family) -> Result<Self> {
-        // A plain binary response needs only its two counts.
-        let is_plain = response.is_binary && response.weights.is_none() && !response.has_offset();
+        let is_plain = counts(response).is_some();
         let [zeros, ones] = response.outcomes;
         let [y, weight, offset] = match is_plain {
             true => [ones, zeros + ones, 0.0],
@@ -141,6 +136,24 @@ impl NullModel {
         }
         Ok(best)
     }
+}
+
+/// The zeros and the ones of all ranks, for a plain binary response. Those stand for its rows.
+fn counts(response: &Response) -> Option<[f64; 2]> {
+    (response.is_binary && response.weights.is_none() && !response.has_offset()).then_some(response.outcomes)
+}
+
+fn saturated(response: &Response) -> Result<Saturated> {
+    let (likelihood, rows) = (response.family.likelihood(), response.observations());
+    let Some([zeros, ones]) = counts(response) else {
+        return response.ranks().reduce(
+            "the saturated likelihood",
+            likelihood.saturated(rows),
+            Saturated::merge,
+        );
+    };
+    let of_all = |y: f64, count: f64| likelihood.saturated(Observations { y: &[y], ..rows }).times(count);
+    Ok(of_all(0.0, zeros).merge(of_all(1.0, ones)))
 }
 
 /// Three sums over the rows of all ranks.
