@@ -7,6 +7,7 @@ const { tmpdir } = require("node:os");
 const { join } = require("node:path");
 const { after, before, test } = require("node:test");
 const { pathToFileURL } = require("node:url");
+const { gunzipSync } = require("node:zlib");
 const { launch } = require("../benches/page/browser.cjs");
 
 const HOSTILE = "</script><img src=x>";
@@ -269,6 +270,33 @@ test("of a split fit, it names the device that waited, what crossed, and why a n
     await page.press("#search", "Enter");
     assert.deepEqual([await page.textContent("#matches"), await page.textContent("#details h3")], ["1 of 1", "REML 2"]);
   }));
+
+test("of a fit recorded on two logical devices of an H100, it does the same, and draws one deviance", async () => {
+  const recorded = fs.readFileSync(join(__dirname, "fixtures/h100/split.json.gz"));
+  fs.writeFileSync(join(folder, "h100.json"), gunzipSync(recorded));
+  fitgraph("trace", "h100.json", "--out", "h100.html");
+  await visit("h100.html", async (page) => {
+    // The first device has few of the rows, but all the steps in λ.
+    assert.match(await page.textContent("#verdict"), / cuda:0#2 spent [\d.]+% of it waiting for cuda:0\.$/);
+    assert.deepEqual(await column(page, "devices", 5), ["cuda:0", "cuda:0#2"]);
+    await page.locator("#crossings tr", { hasText: "cuda:0#2 → cuda:0" }).click();
+    assert.equal(await detail(page, "Route").textContent(), "cuda:0#2 → cuda:0");
+    await page.locator("#kernels tr", { hasText: "pirls-passon cuda:0#2" }).first().click();
+    assert.match(await detail(page, "Placed").textContent(), / 950000 of the 1000000\.$/);
+    assert.match(await detail(page, "Within").textContent(), /REML \d/);
+
+    const points = await page
+      .locator("#curves > div", { hasText: "deviance" })
+      .locator("polyline")
+      .getAttribute("points");
+    const depths = points.split(" ").map((point) => Number(point.split(",")[1]));
+    assert.equal(depths.length, 5);
+    assert.deepEqual(
+      depths,
+      depths.toSorted((a, b) => a - b),
+    );
+  });
+});
 
 test("of a failed fit, it first gives the cause, the node and the ridges", async () => {
   const convex = 'fitgraph_likelihood = 1\nname = "convex"\ndata = ["y"]\npredictors = ["m"]\nloglik = "(y - m)^2"';
