@@ -4,7 +4,6 @@
 use std::{iter::repeat_n, ops::Range};
 
 use faer::{Accum, ColMut, ColRef, MatRef, Par, linalg::matmul::matmul};
-use smallvec::SmallVec;
 
 use super::{BAND, Block, Design, Structure};
 use crate::linalg::simd::{add_scaled, leave_vectors, vectorised};
@@ -158,18 +157,16 @@ impl<'a> Tile<'a> {
         let dense_sum = ColMut::from_slice_mut(&mut sum[..x.ncols()]);
         matmul(dense_sum, Accum::Add, x.transpose(), ColRef::from_slice(v), 1.0, Par::Seq);
         // By first column, since sums of overlapping bands would wait for each other.
-        let strips = SmallVec::<[_; 32]>::from_iter(self.strips());
+        let strips = self.strips();
         let d = self.width;
         let runs = &mut self.spare.as_chunks_mut::<BAND>().0[..sum.len() - d];
         vectorised!({
             runs.fill([0.0; BAND]);
-            // A strip has so few runs that its next row often waits for its last, so several strips take turns.
-            let (fours, rest) = strips.as_chunks::<4>();
-            for group in fours {
-                add_runs(group, v, d, runs);
-            }
-            for &strip in rest {
-                add_runs(&[strip], v, d, runs);
+            for strip in strips {
+                for ((first, values), v) in strip.rows().zip(v) {
+                    let run = &mut runs[first - d];
+                    *run = std::array::from_fn(|j| run[j] + v * values[j]);
+                }
             }
             for j in 0..BAND.min(runs.len()) {
                 sum[d + j..].iter_mut().zip(&*runs).for_each(|(sum, run)| *sum += run[j]);
@@ -185,18 +182,6 @@ impl<'a> Tile<'a> {
             by_height!(strip, H => for (i, (first, values)) in strip.rows().enumerate() {
                 visit(i, first, &values[..H]);
             });
-        }
-    }
-}
-
-/// Adds each row of some strips, times its `v`, to the run of its first column. The runs start at `column`.
-#[inline(always)]
-fn add_runs<const G: usize>(strips: &[Strip; G], v: &[f64], column: usize, runs: &mut [[f64; BAND]]) {
-    let strips = *strips;
-    for (i, &v) in v.iter().enumerate().take(strips[0].rows.min(ROWS)) {
-        for Strip { firsts, values, .. } in strips {
-            let (run, values) = (&mut runs[firsts[i] as usize - column], values[i]);
-            *run = std::array::from_fn(|j| run[j] + v * values[j]);
         }
     }
 }
