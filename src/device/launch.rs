@@ -1,6 +1,9 @@
 //! Kernel launches as plain data, so that a plan for a GPU can be made and compiled without one.
 
-use std::hash::{Hash, Hasher};
+use std::{
+    hash::{Hash, Hasher},
+    ptr,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +42,7 @@ impl GpuSpec {
 }
 
 /// CUDA C++ for NVRTC to compile. Equal sources are compiled once for each GPU.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Source {
     pub(crate) name: &'static str,
     pub(crate) text: &'static str,
@@ -47,6 +50,17 @@ pub struct Source {
     pub(crate) generated: Vec<(&'static str, String)>,
     pub(crate) defines: Vec<(&'static str, usize)>,
     pub(crate) snippets: Vec<(&'static str, String)>,
+}
+
+/// Equal texts nearly always have one address, which saves reading them for each launch.
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { name, text, headers, generated, defines, snippets } = self;
+        (name, defines, snippets, generated)
+            == (&other.name, &other.defines, &other.snippets, &other.generated)
+            && (ptr::eq(*text, other.text) || *text == other.text)
+            && (ptr::eq(*headers, other.headers) || *headers == other.headers)
+    }
 }
 
 /// The text is long, and hardly ever all that tells two sources apart.

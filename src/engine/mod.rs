@@ -16,9 +16,10 @@ mod program;
 mod settings;
 
 use std::{
+    collections::HashMap,
     fmt,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Instant,
@@ -39,7 +40,7 @@ use tracing::Instrument;
 use crate::{
     Error, GpuError, Result,
     device::{
-        Cpu, GpuSpec,
+        Cpu, GpuSpec, Source,
         cuda::{Goal, Gpu},
     },
     graph::{Graph, Library},
@@ -78,6 +79,8 @@ struct Shared {
     /// Whether to prefer cuBLAS and cuSOLVER. It is cleared once either is found to be missing.
     cuda_libraries: AtomicBool,
     gpu: OnceCell<Result<Arc<Gpu>, GpuError>>,
+    /// A lock for each source, so that of programs that are prepared together, one compiles it and the rest find it in the cache.
+    compiling: Arc<Mutex<HashMap<Source, Arc<Mutex<()>>>>>,
     /// The CPU and the GPU, once their rates are known.
     measured: [OnceCell<Device>; 2],
     /// If it has several devices, an engine for each.
@@ -382,6 +385,6 @@ impl fmt::Debug for Engine {
 }
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

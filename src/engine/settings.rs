@@ -214,6 +214,7 @@ impl Builder {
             cpu: cpu.clone(),
             cuda_libraries: self.cuda_libraries.into(),
             gpu: Default::default(),
+            compiling: Default::default(),
             measured: Default::default(),
             members: self.devices.iter().enumerate().filter(|_| self.devices.len() > 1).map(member).collect(),
             settings: self,

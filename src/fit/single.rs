@@ -40,7 +40,8 @@ pub fn fit(mut runner: Runner, outcome: Outcome, options: &Options) -> BoxFuture
 async fn attempt(runner: &mut Runner, outcome: &Outcome, options: &Options) -> Result<Fit> {
     let outcomes = std::slice::from_ref(outcome);
     let batch = runner.batch(outcomes).await?;
-    runner.upload(Some(&batch), optimize::usual_task(runner), optimize::expected_runs(runner)).await?;
+    let task = optimize::usual_task(runner, &runner.model.response);
+    runner.upload(Some(&batch), task, optimize::expected_runs(runner)).await?;
     runner.make_proxy(1).await?;
     let mut slots = [Slot::New];
     solve::advance(runner, &batch, outcomes, &mut slots, 0, options).await?;

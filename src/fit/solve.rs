@@ -117,7 +117,7 @@ async fn begin<'a>(
     let mut posed = Vec::new();
     if !places.is_empty() {
         let new = Vec::from_iter(places.iter().map(|&place| outcomes[place].clone()));
-        let later = usual_task(runner);
+        let later = usual_task(runner, new[0].response());
         let problems = set_up(runner, &batch.only(places.iter().copied()), &new, later, options).await?;
         for (&place, problem) in places.iter().zip(problems) {
             match problem {

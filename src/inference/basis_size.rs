@@ -7,7 +7,7 @@
 use serde::Serialize;
 
 use super::scores::Scores;
-use crate::{Concern, Result, Warning, linalg::simd::add_scaled, model::Bins, ranks::Ranks, stats::tail};
+use crate::{Concern, Result, Warning, model::Bins, ranks::Ranks, stats::tail};
 
 /// The bins for each coefficient, in a coarse test and in a fine one.
 const RESOLUTIONS: [usize; 2] = [4, 16];
@@ -52,21 +52,19 @@ impl BasisTest {
         for resolution in RESOLUTIONS {
             let across =
                 ((resolution * (bins.width + 1)) as f64).powf(1.0 / bins.dimensions as f64).ceil() as usize;
-            let mut sums = vec![0.0; 3 * across.pow(bins.dimensions as u32)];
+            let mut sums = vec![[0.0; 3]; across.pow(bins.dimensions as u32)];
+            let [own_scores, weights] = [&scores.scores, &scores.weights].map(|all| &all[bins.predictor][..]);
+            let (width, last) = (across as f32, across as i32 - 1);
             for member in &bins.members {
-                let step = |share: &f32| ((share * across as f32) as usize).min(across - 1);
-                let bin =
-                    member.shares[..bins.dimensions].iter().fold(0, |bin, share| bin * across + step(share));
-                let [score, weight] =
-                    [&scores.scores, &scores.weights].map(|all| all[bins.predictor][member.place]);
-                let score = score * member.scale;
-                add_scaled(
-                    &mut sums[3 * bin..][..3],
-                    1.0,
-                    &[score, score * score, scale * weight * member.scale.powi(2)],
-                );
+                let step = |j: usize| ((member.shares[j] * width) as i32).min(last) as usize;
+                let [sum, squares, variance] =
+                    &mut sums[(1..bins.dimensions).fold(step(0), |bin, j| bin * across + step(j))];
+                let score = own_scores[member.place] * member.scale;
+                *sum += score;
+                *squares += score * score;
+                *variance += scale * weights[member.place] * member.scale.powi(2);
             }
-            let sums = ranks.sums("the residuals in bins", sums)?;
+            let sums = ranks.sums("the residuals in bins", sums.into_flattened())?;
             let filled = sums.chunks(3).filter(|sums| sums[1] > 0.0);
             let statistic = filled.clone().map(|sums| sums[0] * sums[0] / sums[1].max(sums[2])).sum();
             let df = filled.count() as f64 - edf - 1.0;

@@ -60,6 +60,8 @@ pub struct Posterior<'a> {
     pub inverse: MatRef<'a, f64>,
     /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
     pub influence: Mat<f64>,
+    /// The diagonal of 2F − F², where F is the whole influence matrix.
+    pub reference_dfs: Vec<f64>,
     /// For robust errors, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ / φ + S)H⁻¹.
     /// Under quadrature, H⁻¹ with an allowance for the variances.
     pub sandwich: Option<Mat<f64>>,
@@ -115,6 +117,7 @@ impl<'a> Posterior<'a> {
             beta: &mode.beta[..gram.nrows()],
             gram,
             inverse,
+            reference_dfs: reference_dfs(&influence, &penalty, &effects),
             influence,
             sandwich: score_variance
                 .map(|variance| inverse * (variance / scale.max(f64::MIN_POSITIVE) + &penalty) * inverse),
@@ -156,19 +159,6 @@ impl<'a> Posterior<'a> {
         columns.map(|j| self.influence[(j, j)]).sum()
     }
 
-    /// The diagonal of 2F − F², where F is the whole influence matrix.
-    pub fn reference_dfs(&self) -> Vec<f64> {
-        let through =
-            |effect: &Effect| effect.cross_inverse.transpose() * effect.cross_inverse * effect.precision;
-        let groups = self.effects.iter().map(through).reduce(|a, b| a + b);
-        let rows = transposed(self.influence.as_ref());
-        let twice = |j: usize| {
-            rows.col(j).transpose() * self.influence.col(j)
-                + groups.as_ref().map_or(0.0, |groups| groups.row(j) * self.penalty.col(j))
-        };
-        (0..self.beta.len()).map(|j| 2.0 * self.influence[(j, j)] - twice(j)).collect()
-    }
-
     /// Whether a column is one of a random effect.
     pub fn is_random(&self, column: usize) -> bool {
         self.random.binary_search(&column).is_ok()
@@ -194,4 +184,16 @@ impl<'a> Posterior<'a> {
         effects
             .fold(direct, |sum, (_, effect)| sum + effect.cross.transpose() * effect.cross / effect.precision)
     }
+}
+
+fn reference_dfs(influence: &Mat<f64>, penalty: &Mat<f64>, effects: &[Effect]) -> Vec<f64> {
+    let through =
+        |effect: &Effect| effect.cross_inverse.transpose() * effect.cross_inverse * effect.precision;
+    let groups = effects.iter().map(through).reduce(|a, b| a + b);
+    let rows = transposed(influence.as_ref());
+    let twice = |j: usize| {
+        rows.col(j).transpose() * influence.col(j)
+            + groups.as_ref().map_or(0.0, |groups| groups.row(j) * penalty.col(j))
+    };
+    (0..influence.ncols()).map(|j| 2.0 * influence[(j, j)] - twice(j)).collect()
 }

@@ -208,10 +208,18 @@ impl Rows<'_> {
 
     /// These rows of this rank, with those that the other ranks chose.
     fn of_all_ranks(&self, chosen: &[usize]) -> Result<Vec<Row>> {
+        let places = Vec::from_iter(chosen.iter().map(|&row| self.outcome.place(row)));
+        let products = self.outcome.terms().design.times_rows(self.map.as_ref(), &places);
         let rows = chosen
             .iter()
-            .map(|&row| (self.side(row), self.times(row, self.map.as_ref(), vec![0.0; self.map.nrows()])));
-        Ok(self.outcome.response().ranks().gather("a sample of the rows", Vec::from_iter(rows))?.concat())
+            .zip(products.chunks(self.map.nrows()))
+            .map(|(&row, own)| (self.side(row), own.into()));
+        Ok(self
+            .outcome
+            .response()
+            .ranks()
+            .gather("a sample of the rows", Vec::<Row>::from_iter(rows))?
+            .concat())
     }
 
     /// Adds the product of a matrix with a row of the design to some sums.

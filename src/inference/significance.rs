@@ -112,7 +112,7 @@ impl Smooth {
     pub(crate) fn all(posterior: &Posterior) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();
         let basis = posterior.mode.basis;
-        let ranks = posterior.reference_dfs();
+        let ranks = &posterior.reference_dfs;
         let unpenalised = basis.unpenalised().into_iter().map(|j| basis.origins[j]);
         let unpenalised = Vec::from_iter(unpenalised.chain(posterior.mode.aliased.keys().copied()));
         let in_design = terms.smooths.par_iter().map(|Span { label, columns, .. }| {

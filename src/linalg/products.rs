@@ -106,10 +106,14 @@ pub fn one_fit(values: &[f64]) -> ArrayView2<'_, f64> {
 }
 
 /// Copies a matrix from one memory order to the other. It halves the matrix until the parts stay in the cache.
-fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
+fn copy_across(from: MatRef<f64>, to: MatMut<f64>) {
     let (rows, columns) = from.shape();
-    if rows.max(columns) <= 32 {
-        to.copy_from(from);
+    if rows.max(columns) <= 256 {
+        if to.row_stride() == 1 {
+            copy_rows(from, to)
+        } else {
+            copy_rows(from.transpose(), to.transpose_mut())
+        }
     } else if columns > rows {
         copy_across(from.transpose(), to.transpose_mut());
     } else {
@@ -121,6 +125,21 @@ fn copy_across(from: MatRef<f64>, mut to: MatMut<f64>) {
             rayon::join(|| copy_across(top, upper), || copy_across(bottom, lower))
         };
     }
+}
+
+/// Copies eight rows at a time, which fill a line of the cache in each column.
+fn copy_rows(from: MatRef<f64>, mut to: MatMut<f64>) {
+    let mut done = 0;
+    if let (Some(from), Some(mut to)) = (from.try_as_row_major(), to.as_mut().try_as_col_major_mut()) {
+        while done + 8 <= from.nrows() {
+            let rows: [&[f64]; 8] = std::array::from_fn(|i| from.row(done + i).as_slice());
+            for j in 0..from.ncols() {
+                to.as_mut().col_mut(j).as_slice_mut()[done..][..8].copy_from_slice(&rows.map(|row| row[j]));
+            }
+            done += 8;
+        }
+    }
+    to.get_mut(done.., ..).copy_from(from.get(done.., ..));
 }
 
 #[cfg(test)]

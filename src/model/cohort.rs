@@ -1,9 +1,6 @@
 //! One design for many responses, and each response on the rows where it is not missing.
 
-use std::{
-    mem::{replace, take},
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
 use rayon::prelude::*;
@@ -11,10 +8,12 @@ use rayon::prelude::*;
 use super::{
     Model, Response, Rows, Sample, Template, Terms, Typical,
     formula::{Usable, is_of_logarithm},
+    packing::{self, Cases, LACKING},
     response::left_side,
 };
 use crate::{
     Error, Family, Result, Warning,
+    likelihood::Support,
     table::{Factor, Table, Trait},
     util::parallel::{self, GRAIN},
 };
@@ -59,9 +58,6 @@ struct OfTrait {
     /// For a trait of small counts with nothing else to a row, y in each row of the design, or [`LACKING`].
     packed: Option<Vec<u8>>,
 }
-
-/// Stands in a packed trait for a row that it lacks.
-pub(crate) const LACKING: u8 = u8::MAX;
 
 impl Cohort {
     /// Evaluates the terms on the rows whose covariates are complete, which give every trait the same knots,
@@ -136,21 +132,15 @@ impl Cohort {
 
     /// Checks a trait as a single fit checks its response, and that it has so many cases.
     pub(crate) fn outcome(&self, values: Trait, min_cases: usize) -> Result<Outcome> {
-        self.checked(values, min_cases).map(|own| self.with(own))
+        self.checked(values, min_cases, false)
     }
 
     /// The same, for one of many traits that are held at once.
     pub(crate) fn packed_outcome(&self, values: Trait, min_cases: usize) -> Result<Outcome> {
-        let mut own = self.checked(values, min_cases)?;
-        own.packed = self.pack(&mut own.response);
-        Ok(self.with(own))
+        self.checked(values, min_cases, true)
     }
 
-    fn with(&self, own: OfTrait) -> Outcome {
-        Outcome { model: self.0.model.clone(), of_trait: Some(Arc::new(own)) }
-    }
-
-    fn checked(&self, values: Trait, min_cases: usize) -> Result<OfTrait> {
+    fn checked(&self, values: Trait, min_cases: usize, may_pack: bool) -> Result<Outcome> {
         let shared = &self.0;
         let name = values.name().to_owned();
         if shared.template.columns().chain(shared.weights.as_deref()).any(|column| column == name) {
@@ -172,8 +162,17 @@ impl Cohort {
             table = table.with_numbers(own, products)?;
         }
         let mut formula = shared.template.of(&name);
+        let family = shared.model.family();
+        let is_plain = matches!(family.support(), Support::Proportion | Support::Count)
+            && shared.template.is_bare()
+            && weights.is_none()
+            && shared.intercepts.is_empty();
+        let cases =
+            (may_pack && is_plain).then(|| Cases::new(table.plain_numbers(&name)?, self.rows())).flatten();
+        let wanted = cases.as_ref().map(|cases| &cases.examples[..]);
         let mut response =
-            left_side::response(&table, &mut formula, shared.model.family(), weights.as_deref())?;
+            left_side::response_among(&table, &mut formula, family, weights.as_deref(), wanted)?;
+        cases.iter().for_each(|cases| response.stand_for(cases.counts));
         response.dropped.missing = response.dropped.missing.saturating_sub(shared.excluded);
         response.dropped.excluded = shared.excluded;
         if response.events.min(response.count as f64) < min_cases as f64 {
@@ -194,25 +193,14 @@ impl Cohort {
             let places = parallel::map(&response.rows, |&row| shared.places[row]);
             response.find_risk_sets(&|row| places[row], self.rows().len());
         }
-        Ok(OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed: None })
-    }
-
-    /// Takes the rows out of a response if they fit in a byte each.
-    fn pack(&self, response: &mut Response) -> Option<Vec<u8>> {
-        let is_byte = |&y: &f64| y == f64::from((y as u8).min(LACKING - 1));
-        if response.weights.is_some()
-            || !response.beside.is_empty()
-            || response.risk_sets.is_some()
-            || response.clusters.is_some()
-            || !(response.is_binary || response.y.iter().all(is_byte))
-        {
-            return None;
-        }
-        let mut packed = vec![LACKING; self.rows().len()];
-        let rows = take(&mut response.rows).into_iter().zip(take(&mut response.y));
-        rows.for_each(|(row, y)| packed[self.0.places[row]] = y as u8);
-        response.offsets.iter_mut().flatten().for_each(|offset| *offset = Vec::new());
-        Some(packed)
+        let packed = match cases {
+            Some(cases) => Some(cases.packed),
+            None => {
+                may_pack.then(|| packing::pack(&mut response, &shared.places, self.rows().len())).flatten()
+            }
+        };
+        let own = OfTrait { cohort: self.clone(), response, formula: formula.to_string(), packed };
+        Ok(Outcome { model: shared.model.clone(), of_trait: Some(Arc::new(own)) })
     }
 }
 
@@ -292,9 +280,7 @@ impl Outcome {
             let places = rows.iter().map(|&row| self.place(row)).collect();
             return (self.response().sample(rows), places);
         };
-        let (mut present, mut next) = ((0..packed.len()).filter(|&place| packed[place] != LACKING), 0);
-        let places = rows.iter().map_while(|&row| present.nth(row - replace(&mut next, row + 1)));
-        let places = Vec::from_iter(places);
+        let places = packing::places(packed, &rows);
         let y = vec![places.iter().map(|&place| packed[place].into()).collect()];
         let offset = |own: &Option<Vec<f64>>| {
             places.iter().map(|&place| own.as_ref().map_or(0.0, |offset| offset[place])).collect()

@@ -59,15 +59,18 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
         let mut total = 0.0;
         let mut first = None;
         for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
-            let s = saddle + width * c64::new(bend * (t.cosh() - 1.0), t.sinh());
+            let growth = t.exp();
+            let [cosh, sinh] = [1.0, -1.0].map(|sign| 0.5 * (growth + sign / growth));
+            let s = saddle + width * c64::new(bend * (cosh - 1.0), sinh);
             let exponent: c64 =
-                terms.iter().map(|&(weight, df)| -0.5 * df * (1.0 - 2.0 * weight * s).ln()).sum();
+                terms.iter().map(|&(weight, df)| -0.5 * df * ln(1.0 - 2.0 * weight * s)).sum();
             let height = (exponent - constant * s).exp() / s;
-            let term = height * width * c64::new(bend * t.sinh(), t.cosh());
+            let term = height * width * c64::new(bend * sinh, cosh);
             total += term.im;
-            if height.norm() > 1.5 * *first.get_or_insert(height.norm()) {
+            let size = height.norm();
+            if size > 1.5 * *first.get_or_insert(size) {
                 return None;
-            } else if term.norm() <= 1e-13 * f64::abs(total) {
+            } else if term.l1_norm() <= 1e-13 * f64::abs(total) {
                 return Some(total * step / PI);
             }
         }
@@ -75,6 +78,12 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
     };
     let found = [(0.5, 0.05), (-0.5, 0.05), (0.0, 0.002)].into_iter().find_map(integral);
     found.map_or(f64::NAN, |part| (f64::from(!is_upper) + part).clamp(0.0, 1.0))
+}
+
+/// The logarithm, with no `hypot` unless the square would be out of range.
+fn ln(z: c64) -> c64 {
+    let square = z.norm_sqr();
+    if square.is_normal() { c64::new(0.5 * square.ln(), z.arg()) } else { z.ln() }
 }
 
 #[cfg(test)]

@@ -234,6 +234,11 @@ impl Table {
         }
     }
 
+    /// A column that holds numbers, and not labels that spell them.
+    pub(crate) fn plain_numbers(&self, name: &str) -> Option<&[f64]> {
+        if let Column::Numbers(values) = self.columns.get(name)? { Some(values) } else { None }
+    }
+
     /// A column that must hold labels.
     pub fn labels(&self, name: &str) -> Result<impl Iterator<Item = Option<&str>>> {
         match self.column(name)? {

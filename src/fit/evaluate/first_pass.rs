@@ -40,11 +40,12 @@ pub async fn set_up(
         totals.as_mut().await;
     }
     let basis = runner.full_basis();
-    // The first program settles the device, if an upload has not.
-    let (prepared, basis) = beside(totals.as_mut(), join(runner.prepare_first_pass(batch), basis)).await;
+    // The first program settles the device, if an upload has not. The later one is planned while that moves the rows.
+    let mut program = Box::pin(maybe_done(runner.precompile(later, batch)));
+    let first = beside(totals.as_mut(), join(runner.prepare_first_pass(batch), basis));
+    let (prepared, basis) = beside(program.as_mut(), first).await;
     prepared?;
     let basis = runner.keep_basis(basis?);
-    let program = runner.precompile(later, batch);
     let pose = async {
         // A family that is not scalar makes its first pass at the null model.
         if !family.is_scalar() {
@@ -56,16 +57,16 @@ pub async fn set_up(
         let totals = totals.as_mut().take_output().expect("they were waited for");
         Ok(problems(runner, outcomes, &basis, passes?, totals, options).await)
     };
-    let (problems, program): (Result<_>, _) = join(pose, program).await;
-    runner.adopt(program?);
+    let (problems, ()): (Result<_>, _) = join(pose, program.as_mut()).await;
+    runner.adopt(program.as_mut().take_output().expect("it was waited for")?);
     problems
 }
 
-/// Waits for some work, and meanwhile keeps some other work going.
+/// Waits for some work, and meanwhile keeps some other work going, which it polls second.
 async fn beside<T, F: Future>(other: Pin<&mut MaybeDone<F>>, work: impl Future<Output = T>) -> T {
-    match select(other, pin!(work)).await {
-        Either::Left(((), work)) => work.await,
-        Either::Right((done, _)) => done,
+    match select(pin!(work), other).await {
+        Either::Left((done, _)) => done,
+        Either::Right(((), work)) => work.await,
     }
 }
 

@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ndarray::Array1;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{
     Batch, Proxy, Share,
@@ -64,6 +65,9 @@ pub struct Runner {
     fitted: Option<Program>,
     /// The program that unpacked the last batch.
     unpacking: Option<(Form, Program)>,
+    /// What the runners over these rows take [turns](Self::await_turn) by.
+    turns: Arc<Mutex<()>>,
+    turn: Option<OwnedMutexGuard<()>>,
 }
 
 pub struct Kept {
@@ -97,12 +101,14 @@ impl Runner {
             kept: Vec::new(),
             fitted: None,
             unpacking: None,
+            turns: Arc::default(),
+            turn: None,
         }
     }
 
     /// A new runner over the same resident design, for one of so many calls.
     pub fn again(&self, method: Method, calls: usize) -> Self {
-        Self { method, calls, proxy: None, ..self.for_batches(1, false, 0) }
+        Self { method, calls, proxy: None, turns: Arc::default(), ..self.for_batches(1, false, 0) }
     }
 
     /// Another runner over the same resident design, for batches of this width.
@@ -125,6 +131,8 @@ impl Runner {
             kept: Vec::new(),
             fitted: None,
             unpacking: None,
+            turns: self.turns.clone(),
+            turn: None,
         }
     }
 
@@ -286,8 +294,11 @@ impl Runner {
         let inputs = responses.map(Batch::inputs).unwrap_or_default().and(&inputs);
         let inputs = inputs.with_optional("active", batch.mask().filter(|_| task.is_masked()));
         let program = self.program(job, responses).await?;
-        if matches!(task, Task::Search { .. }) && self.engine.recorder().is_on() {
-            self.status_node = program.plan().source("reml-criterion", "status").map(Into::into);
+        if matches!(task, Task::Search { .. }) {
+            self.end_turn();
+            if self.engine.recorder().is_on() {
+                self.status_node = program.plan().source("reml-criterion", "status").map(Into::into);
+            }
         }
         let outputs = program.run(inputs).await?;
         self.report.add(outputs.report());
@@ -319,7 +330,8 @@ impl Runner {
 
     /// Whether a GPU has room to prepare a program while another runs.
     pub fn can_prepare_ahead(&self) -> bool {
-        self.report.path == Path::Gpu && self.engine.ranks().is_alone() && self.is_roomy()
+        let is_on_gpu = self.report.path == Path::Gpu || self.engine.mode() == GpuMode::Required;
+        is_on_gpu && self.engine.ranks().is_alone() && self.is_roomy()
     }
 
     /// Runs the graph of this name for a fit's fitted values.
@@ -345,32 +357,36 @@ impl Runner {
         self.program(job, Some(batch)).await.map(drop)
     }
 
-    /// On a GPU, prepares what a batch begins with and then a task, while the first traits are being read.
-    pub async fn prepare_for_batches(&mut self, task: Task) -> Result<()> {
-        if self.is_on_gpu && !self.is_single() {
-            self.program(Job { task: Task::FirstPass, fits: self.width, has_weights: true, p: 0 }, None)
-                .await?;
-            self.program(self.full_job(task, self.width, true), None).await?;
-        }
-        Ok(())
-    }
-
-    /// For a single fit on a GPU, prepares a task's program for [`adopt`](Self::adopt). That takes as long as a few passes.
+    /// On a GPU, prepares a task's program for [`adopt`](Self::adopt), unless it has that. It takes as long as a few passes.
     pub fn precompile(
         &self,
         task: Task,
         batch: &Batch,
     ) -> impl Future<Output = Result<Option<Kept>>> + use<> {
-        let is_worthwhile = self.is_single() && self.can_prepare_ahead();
-        let job = self.full_job(task, 1, batch.has_weights());
+        let job = self.full_job(task, batch.width, batch.has_weights());
+        let is_worthwhile = (self.is_single() || self.is_on_gpu && self.room > 0)
+            && self.can_prepare_ahead()
+            && self.kept.iter().all(|kept| kept.job != job);
         let graph = is_worthwhile.then(|| self.graph(job));
         let engine = self.engine.clone();
-        let responses = batch.inputs();
+        let responses = if self.is_single() { batch.inputs() } else { Inputs::new() };
         async move {
             let Some((graph, inputs)) = graph.transpose()? else { return Ok(None) };
             let program = engine.prepare(&graph, inputs.and(&responses), 1).await?;
             Ok(Some(Kept { job, program, is_pinned: true }))
         }
+    }
+
+    /// On a GPU, waits until the runners before it there have each begun a search. Preparing programs holds up the GPU's
+    /// thread, so if all did so at once, none would begin until the last could.
+    pub async fn await_turn(&mut self) {
+        if self.is_on_gpu {
+            self.turn = Some(self.turns.clone().lock_owned().await);
+        }
+    }
+
+    pub fn end_turn(&mut self) {
+        self.turn = None;
     }
 
     pub fn adopt(&mut self, program: Option<Kept>) {

@@ -10,6 +10,7 @@ pub use optimum::{Found, Optimum};
 pub use search::{Progress, Search, Start};
 
 use super::evaluate::{Runner, Source, Task};
+use crate::model::Response;
 
 /// With fewer rows than this, or than this for each coefficient, the weights change too much and passes cost little.
 const MIN_ROWS: usize = 10_000;
@@ -34,8 +35,11 @@ pub fn expected_runs(runner: &Runner) -> usize {
     }
 }
 
-/// The search that most fits of a runner's model begin with.
-pub fn usual_task(runner: &Runner) -> Task {
-    let response = &runner.model.response;
-    runner.search_task(source_for(runner, response.count), response.has_counts())
+/// The search that the fit of a response usually begins with.
+pub fn usual_task(runner: &Runner, response: &Response) -> Task {
+    let source = match source_for(runner, response.count) {
+        Source::Expansion if runner.proxy.is_some() => Source::Proxy,
+        source => source,
+    };
+    runner.search_task(source, response.has_counts())
 }

@@ -19,6 +19,8 @@ pub struct Totals {
     pub starting: Family,
     /// All of the null model, for a family that is not scalar.
     pub constants: Option<Constants>,
+    /// What a saved model is compared with another by. A trait has none.
+    pub digests: Option<[String; 2]>,
 }
 
 /// The fit with only an intercept and the offset.
@@ -36,6 +38,8 @@ impl Totals {
         let is_counted = starting.is_scalar() && counts(outcome.response()).is_some();
         let outcome = &if is_counted { outcome.clone() } else { outcome.unpacked() };
         let response = outcome.response();
+        let is_saved = outcome.cohort().is_none() && outcome.terms().recipe.is_some();
+        let digests = is_saved.then(|| digests(response)).transpose()?;
         if let Some(risk_sets) = &response.risk_sets {
             // The first pass is at the null model, and gives its deviance.
             let weight = risk_sets.slots.iter().map(|slot| slot.mass).sum();
@@ -45,6 +49,7 @@ impl Totals {
                 null,
                 starting: starting.clone(),
                 constants: None,
+                digests,
             });
         } else if !starting.is_scalar() {
             let constants = Constants::new(outcome, starting)?;
@@ -60,10 +65,17 @@ impl Totals {
                 },
                 starting: constants.family(starting),
                 constants: Some(constants),
+                digests,
             });
         }
         let null = NullModel::new(response, starting)?;
-        Ok(Self { null, starting: starting.clone(), constants: None, saturated: saturated(response)? })
+        Ok(Self {
+            null,
+            starting: starting.clone(),
+            constants: None,
+            digests,
+            saturated: saturated(response)?,
+        })
     }
 
     /// The null deviance at the parameters that a fit ended with or, for a family that is not scalar, at its own.
@@ -165,4 +177,30 @@ fn sum(response: &Response, terms: &(dyn Fn(usize) -> [f64; 3] + Sync)) -> Resul
     };
     let sums = parallel::reduce(0..response.y.len(), parallel::GRAIN, &block, &add);
     response.ranks().reduce("the null deviance", sums, add)
+}
+
+/// Of the rows' numbers, and of those with their data. They are sums, so neither an order nor a split among ranks changes them.
+fn digests(response: &Response) -> Result<[String; 2]> {
+    // SplitMix64's finaliser. A saved digest must outlast any release of a hashing crate.
+    let mix = |state: u64, word: u64| {
+        let x = (state ^ word).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        x ^ x >> 31
+    };
+    let of_row = |row: usize| {
+        let number = mix(0, response.number(row) as u64);
+        let span = response.risk_sets.iter().map(|risk_sets| risk_sets.spans[row].len() as u64);
+        // Rescaled weights differ in their last bits with the order of their sums.
+        let data = [response.y[row].to_bits(), (response.prior(row) as f32).to_bits().into()];
+        [number, data.into_iter().chain(span).fold(number, mix)]
+    };
+    let add = |a: [u64; 2], b: [u64; 2]| [a[0].wrapping_add(b[0]), a[1].wrapping_add(b[1])];
+    let own = parallel::reduce(
+        0..response.y.len(),
+        parallel::GRAIN,
+        &|rows| rows.map(of_row).fold([0; 2], add),
+        &add,
+    );
+    Ok(response.ranks().reduce("the rows' digests", own, add)?.map(|digest| format!("{digest:016x}")))
 }

@@ -61,12 +61,11 @@ pub fn too_small(
         .flatten()
         .filter(|value| value.is_nan())
         .for_each(|value| *value = 0.0);
-    let mut tests = Vec::new();
-    for bins in &terms.probe.smooths {
+    let mut tests = response.ranks().in_order(&terms.probe.smooths, usize::MAX, |bins| {
         let edf =
             fit.smooths.iter().find(|smooth| smooth.label == bins.label).map_or(0.0, |smooth| smooth.edf);
-        tests.push(BasisTest::new(bins, &scores, posterior.scale, edf, response.ranks())?);
-    }
+        BasisTest::new(bins, &scores, posterior.scale, edf, response.ranks())
+    })?;
     tests.retain(|test| test.p < CLEAR);
     Ok(tests)
 }

@@ -82,7 +82,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     let mut corrected_edf = None;
     if options.unconditional {
         let allowance = unconditional::allowance(&posterior, spread);
-        (corrected_edf, posterior.allowance) = allowance.map(|own| (own.edf, own.covariance)).unzip();
+        (corrected_edf, posterior.allowance) = allowance.map(|own| (own.edf, own.covariance())).unzip();
     }
     let correct = || {
         let is_due = !problem.outcome.terms().has_outside()
@@ -105,7 +105,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         let expected = expected.unwrap_or_default();
         let missed = bases::too_small(&posterior, &fit, &estimates, &expected)?;
         fit.warnings = warnings::all(&found, &posterior, &fit, &missed);
-        let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit)?);
+        let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit));
         let saved = |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), criteria);
         fit.predictor = terms.recipe.as_ref().map(saved);
         contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;

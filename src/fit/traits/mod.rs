@@ -16,7 +16,6 @@ use super::{
     Options,
     compile::{self, Kind},
     evaluate::Runner,
-    optimize::usual_task,
     solve::{self, Slot},
     summarise::{after_fallback, started_again},
 };
@@ -219,16 +218,13 @@ impl<'a> Work<'a> {
         let engine = runner.engine.clone();
         runner.engine = engine.strand();
         let width = runner.width;
-        let task = usual_task(&runner);
-        let (prepared, first) = join(runner.prepare_for_batches(task), self.take(&engine, width)).await;
-        let mut members = Vec::from_iter(first?.into_iter().map(Member::new));
-        if let Err(error) = prepared {
-            return self.give_up(&engine, error, members);
-        }
+        runner.await_turn().await;
+        let mut members = Vec::new();
         let mut slots = Vec::new();
         loop {
             let carried = slots.len();
-            members.extend(self.take(&engine, width - members.len()).await?.into_iter().map(Member::new));
+            let new = self.take(&engine, width - members.len()).await?;
+            members.extend(new.into_iter().map(Member::new));
             if members.is_empty() {
                 self.ledger().report.add(&runner.report);
                 return Ok(());
@@ -252,6 +248,7 @@ impl<'a> Work<'a> {
                 Ok(())
             };
             let (result, read) = join(advance, self.read_ahead(&engine, ahead)).await;
+            runner.end_turn();
             let mut report = mem::take(&mut runner.report);
             fallback.into_iter().for_each(|reason| report.reason = reason.into());
             self.ledger().report.add(&report);

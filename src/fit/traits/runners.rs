@@ -59,7 +59,7 @@ pub async fn open(
     options: &Options,
 ) -> Result<(Vec<Runner>, Report)> {
     let place = async |device: &mut Runner| {
-        device.upload(None, usual_task(device), expected_runs(device) * count).await
+        device.upload(None, usual_task(device, &device.model.response), expected_runs(device) * count).await
     };
     try_join_all(devices.iter_mut().map(place)).await?;
 

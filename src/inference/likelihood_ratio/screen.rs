@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
-use rayon::prelude::*;
 
 use super::{NullDistribution, Refit, testable};
 use crate::{
@@ -129,13 +128,10 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let (sample, places) = outcome.sample(runs.collect());
     let design = &outcome.model.terms.design;
     // By row and then by predictor, each removal's f and then η.
-    let mut products = vec![0.0; places.len() * family.predictors() * width];
-    products.par_chunks_mut(width).with_min_len(SAMPLED_ROWS / 8).enumerate().for_each(|(i, products)| {
-        let first = i % family.predictors() * design.columns();
-        let add = |column, value| add_scaled(products, value, local.col_as_slice(first + column));
-        leave_vectors();
-        design.each_in_row(places[i / family.predictors()], add);
+    let by_predictor = Mat::from_fn(family.predictors() * width, design.columns(), |i, j| {
+        local[(i % width, i / width * design.columns() + j)]
     });
+    let products = design.times_rows(by_predictor.as_ref(), &places);
     leave_vectors();
     let local_sums = if let Some(risk_sets) = &response.risk_sets {
         risk_moments(risk_sets, &sample, &products, width, mode.null_weight / stride as f64)

@@ -59,6 +59,14 @@ impl Template {
         columns.filter(|name| *name != self.placeholder)
     }
 
+    /// Whether a trait's column is the whole of its response.
+    pub(in crate::model) fn is_bare(&self) -> bool {
+        self.right.response.is_bare()
+            && self.beside.is_empty()
+            && self.right.times.is_none()
+            && self.beside_each_trait().next().is_none()
+    }
+
     fn time_columns(&self) -> impl Iterator<Item = &str> {
         self.right.times.iter().flat_map(Times::variables).flat_map(Variable::columns)
     }

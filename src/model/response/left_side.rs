@@ -25,7 +25,7 @@ pub(in crate::model) fn response(
 }
 
 /// The same, for only the rows that are `wanted`.
-pub(super) fn response_among(
+pub(in crate::model) fn response_among(
     table: &Table,
     formula: &mut Formula,
     family: &Family,

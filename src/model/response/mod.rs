@@ -303,6 +303,17 @@ impl Response {
         if has_sampling_weights && !self.family.has_risk_sets() { self.rescale_weights() } else { Ok(()) }
     }
 
+    /// Makes the response of one 0 and one 1, with nothing else to a row, that of so many of each. It keeps no rows.
+    pub(in crate::model) fn stand_for(&mut self, [zeros, ones]: [usize; 2]) {
+        self.dropped.missing -= zeros + ones - self.count;
+        self.count = zeros + ones;
+        self.outcomes = [zeros as f64, ones as f64];
+        self.mean = ones as f64 / self.count as f64;
+        self.events =
+            if self.family.support() == Support::Proportion { zeros.min(ones) } else { ones } as f64;
+        (self.rows, self.y) = Default::default();
+    }
+
     /// The total of the rarest level, unless one has no rows.
     fn check_levels(&self, name: &str, totals: &[f64]) -> Result<f64> {
         match totals.iter().position(|&total| total == 0.0 && !self.is_held_out) {

@@ -51,8 +51,7 @@ impl Probe {
     }
 
     pub(super) fn with_design(self, design: &Design) -> Self {
-        let runs = Vec::from_iter(self.rows.iter().map(|&row| row..row + 1));
-        Self { design: (!self.smooths.is_empty()).then(|| design.select(&runs)), ..self }
+        Self { design: (!self.smooths.is_empty()).then(|| design.gather(&self.rows)), ..self }
     }
 }
 

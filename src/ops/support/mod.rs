@@ -23,12 +23,14 @@ use crate::{
     graph::{CpuCall, Kernels, Shapes},
 };
 
-pub(crate) const HEADERS: &[(&str, &str)] = &[
+pub(crate) static HEADERS: &[(&str, &str)] = &[
     ("prelude.cuh", include_str!("headers/prelude.cuh")),
     ("staging.cuh", include_str!("headers/staging.cuh")),
     ("substitute.cuh", include_str!("headers/substitute.cuh")),
     ("batch.cuh", include_str!("headers/batch.cuh")),
     ("transpose.cuh", include_str!("headers/transpose.cuh")),
+    ("squares.cuh", include_str!("../linalg/cholesky/squares.cuh")),
+    ("whole.cuh", include_str!("../linalg/solve/whole.cuh")),
     ("status.cuh", include_str!("../linalg/cholesky/status.cuh")),
     ("arrow.cuh", include_str!("../random_effects/arrow/arrow.cuh")),
     ("pattern.cuh", include_str!("../random_effects/sparse/pattern.cuh")),

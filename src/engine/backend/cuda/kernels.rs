@@ -15,7 +15,7 @@ use crate::{
             CONDITIONAL_COMPILER, CONDITIONAL_DRIVER, Context, Goal, Gpu, Image, Kernel, compile, compiler,
         },
     },
-    engine::CACHE_WORK,
+    engine::{CACHE_WORK, lock},
     plan::Plan,
     trace::{Kind, Label},
 };
@@ -77,7 +77,10 @@ async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Ve
     }
     let cache = engine.0.settings.cache.clone();
     let recorder = engine.recorder().clone();
+    let turns = engine.0.compiling.clone();
     let find_one = move |source: Source| -> Result<_> {
+        let turn = lock(&turns).entry(source.clone()).or_default().clone();
+        let _turn = lock(&turn);
         if let Some(image) = Image::cached(&cache, &source, goal) {
             return Ok(((source, image), 0));
         }

@@ -132,6 +132,11 @@ impl Variable {
         shape::name_of(self.values())
     }
 
+    /// Whether it is a column as it is.
+    pub fn is_bare(&self) -> bool {
+        matches!(self.expr.kind, Kind::Name(_))
+    }
+
     /// Whether it is `factor()` of a column.
     #[cfg(feature = "files")]
     pub fn is_factor_of_column(&self) -> bool {

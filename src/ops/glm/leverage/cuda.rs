@@ -17,16 +17,16 @@ const READS: [&str; 3] = ["x", "matrix", "active"];
 pub fn kernels(predictors: Predictors, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, n] = shapes.dims(["fits", "n"]);
     let mut scratch = Scratch::default();
+    // Curves have no zeros to skip, so a full group would gain nothing, and a part-empty one would lose.
+    let x = shapes.structure("x");
     if predictors.0 == 1
+        && (x.curves() == 0 || 2 * x.non_zeros() <= x.columns())
         && let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch)
     {
         batched(n, &lockstep, scratch, gpu)
-    } else if predictors.0 > 1 || !shapes.structure("x").is_matrix() {
-        Strips::new(shapes.structure("x"), fits, gpu)
-            .with(predictors)
-            .forms("matrix".into(), "leverage".into())
-            .into()
-    } else if let Some(triangle) = Triangle::held(shapes.structure("x"), gpu) {
+    } else if predictors.0 > 1 || !x.is_matrix() {
+        Strips::new(x, fits, gpu).with(predictors).forms("matrix".into(), "leverage".into()).into()
+    } else if let Some(triangle) = Triangle::held(x, gpu) {
         held([fits, n], &triangle)
     } else {
         by_panels(shapes, gpu)

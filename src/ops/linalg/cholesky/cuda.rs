@@ -21,6 +21,12 @@ fn kernels() -> Source {
     source("cholesky", include_str!("kernel.cu"))
 }
 
+/// The shared memory that `squares.cuh` takes for a matrix, if a block has that and tensor cores.
+pub fn whole_bytes(p: usize, gpu: &GpuSpec) -> Option<usize> {
+    let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
+    (gpu.capability >= 80 && p <= THREADS && bytes + 4096 <= gpu.shared_bytes).then_some(bytes)
+}
+
 pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let [fits, p] = shapes.dims(["fits", "p"]);
     let ports = ["matrix", "ridge", "active", "factor"];
@@ -36,8 +42,7 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
         };
         return launch.args(ports).args(["log_det", "status"]).args([fits, p]).args([MIN_PIVOT]).into();
     }
-    let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
-    if gpu.capability >= 80 && !op.uniform && p <= THREADS && bytes + 4096 <= gpu.shared_bytes {
+    if let Some(bytes) = whole_bytes(p, gpu).filter(|_| !op.uniform) {
         let launch =
             source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
         let launch = launch.shared_bytes(bytes).args(ports).args(["log_det", "status"]);

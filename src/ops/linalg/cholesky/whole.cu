@@ -2,24 +2,8 @@
 //
 // It is right-looking, on tiles of the lower triangle. The first warp factors each diagonal tile in registers, as soon
 // as that has been updated, while the others update the rest on the tensor cores.
-#include "mma.cuh"
-#include "staging.cuh"
+#include "squares.cuh"
 #include "status.cuh"
-
-constexpr int SIDE = 16, ALL = 512, WARPS = ALL / 32;
-
-extern __shared__ __align__(16) double tiles[];
-
-// Columns are shuffled by row, so that neither a row nor the tensor cores' four columns share a bank.
-struct Square {
-    double* corner;
-
-    Square(int down, int across) : corner(tiles + (down * (down + 1) / 2 + across) * (SIDE * SIDE)) {}
-
-    double& operator()(int i, int j) const { return corner[i * SIDE + (j ^ (i % 4 * 4 + i / 4))]; }
-};
-
-inline double& entry(int i, int j) { return Square(i / SIDE, j / SIDE)(i % SIDE, j % SIDE); }
 
 // A lane has a row. `scales` holds the least pivots, and is left with the reciprocals of the factor's diagonal.
 inline void factor_square(Square square, double* scales) {
@@ -76,13 +60,7 @@ KERNEL __launch_bounds__(ALL) factor_whole(const double* matrix, const double* r
     const int p = size, count = (p + SIDE - 1) / SIDE, warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     matrix += fit * p * p, factor += fit * p * p;
 
-    // The identity pads it to whole tiles.
-    for (int i = warp; i < count * SIDE; i += WARPS)
-        for (int j = lane; j < (i / SIDE + 1) * SIDE; j += 32)
-            if (i < p && j <= i) copy_async<1>(&entry(i, j), matrix + i * p + j);
-            else entry(i, j) = i == j;
-    commit_copies();
-    await_copies<0>();
+    load_triangle(matrix, p);
     if (const int i = threadIdx.x; i < count * SIDE) {
         scales[i] = least_pivot * unit_of(entry(i, i));
         if (ridge && i < p) entry(i, i) += ridge[fit] * unit_of(entry(i, i));

@@ -10,6 +10,10 @@ use crate::{
 /// Our own kernel takes about a microsecond for each step of 32 terms, in each wave of tiles.
 const MAX_STEPS: usize = 16;
 
+/// A batch of traits has no more matrices than multiprocessors. Up to this size, all its products take less time than
+/// loading cuBLAS would.
+const MEDIUM: usize = 256;
+
 impl Matmul {
     pub fn launches(&self, [a, b, c]: [Arg; 3], scratch: &mut Scratch, gpu: &GpuSpec) -> Vec<Launch> {
         // A row of c is also a column.
@@ -31,8 +35,11 @@ impl Matmul {
             }
         }
         let short = [rows.div_ceil(16), columns.div_ceil(16), batch];
+        let is_medium = columns.max(terms) <= MEDIUM && batch * rows <= MEDIUM * gpu.multiprocessors;
         let (entry, grid) = if rows * columns <= 64 && terms <= 256 {
             ("tiny_products", [(batch * rows * columns).div_ceil(THREADS), 1, 1])
+        } else if is_large && is_medium && gpu.capability >= 80 {
+            ("medium_product", [rows.div_ceil(64), columns.div_ceil(64), batch])
         } else if is_large && gpu.libraries {
             let operands =
                 [0, 1].map(|i| Operand { transposed: by_columns[i], shared: product.strides[i][0] == 0 });
@@ -44,7 +51,8 @@ impl Matmul {
         } else {
             ("product", [tiles, 1, 1])
         };
-        let launch = source("product", include_str!("kernel.cu")).launch(entry, grid, THREADS);
+        let threads = if entry == "medium_product" { 128 } else { THREADS };
+        let launch = source("product", include_str!("kernel.cu")).launch(entry, grid, threads);
         vec![
             launch
                 .args([a, b, c])

@@ -1,5 +1,6 @@
 // A batch of strided matrix products. Each c is in C order.
 #include "mma.cuh"
+#include "staging.cuh"
 
 // Loads tile[i][k], with adjacent threads along whichever index is adjacent in memory.
 inline void load(double (&tile)[32][33], const double* corner, i64 count, i64 terms, i64 by_index, i64 by_term) {
@@ -50,6 +51,45 @@ KERNEL __launch_bounds__(THREADS)
     for (int other = 0; other < WARPS; ++other) sum += by_warp[other][threadIdx.x];
     const int row = top + threadIdx.x / 16, column = left + threadIdx.x % 16;
     if (row < rows && column < columns) c[(blockIdx.z * rows + row) * columns + column] = sum;
+}
+
+// For a batch of matrices of up to a few hundred columns. A block makes a 64 × 64 tile, and a warp a quarter of it.
+KERNEL __launch_bounds__(128)
+    medium_product(const double* a, const double* b, double* c, i64, i64 rows, i64 columns, i64 terms, i64 a_batch,
+                   i64 a_row, i64 a_term, i64 b_batch, i64 b_column, i64 b_term) {
+    constexpr int SIDE = 64, TERMS = 16, PITCH = TERMS + 4;
+    __shared__ double tiles[2][2][SIDE * PITCH];
+    const int top = SIDE * blockIdx.x, left = SIDE * blockIdx.y, down = threadIdx.x / 64 * 32,
+              across = threadIdx.x & 32;
+    const auto copy = [&](double* tile, const double* matrix, int first, int count, int by_index, int by_term,
+                          int start) {
+        #pragma unroll
+        for (int e = threadIdx.x; e < SIDE * TERMS; e += 128) {
+            // A sector of memory is four elements, along whichever index is adjacent there.
+            const int i = by_term == 1 ? e / TERMS : e / 16 % 16 * 4 + e % 4;
+            const int k = by_term == 1 ? e % TERMS : e / 256 * 4 + e / 4 % 4;
+            if (first + i < count && start + k < terms)
+                copy_async<1>(tile + i * PITCH + k, matrix + (first + i) * by_index + (start + k) * by_term);
+            else tile[i * PITCH + k] = 0;
+        }
+    };
+    Block<32, 32> block;
+    for (int start = -TERMS, slot = 0; start < terms; start += TERMS, slot = 1 - slot) {
+        await_copies<0>();
+        if (start + TERMS < terms) {
+            copy(tiles[1 - slot][0], a + blockIdx.z * a_batch, top, rows, a_row, a_term, start + TERMS);
+            copy(tiles[1 - slot][1], b + blockIdx.z * b_batch, left, columns, b_column, b_term, start + TERMS);
+        }
+        commit_copies();
+        #pragma unroll
+        for (int k = 0; k < TERMS && start >= 0; k += 8)
+            block.add(strided<PITCH, 1>(tiles[slot][0] + down * PITCH + k),
+                      strided<PITCH, 1>(tiles[slot][1] + across * PITCH + k));
+    }
+    block.each([&](int i, int j, double sum) {
+        if (top + down + i < rows && left + across + j < columns)
+            c[(blockIdx.z * rows + top + down + i) * columns + left + across + j] = sum;
+    });
 }
 
 // A block makes a 32 × 32 tile, and a thread four of its elements.

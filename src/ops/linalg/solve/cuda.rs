@@ -5,7 +5,7 @@ use crate::{
     device::{Arg, GpuSpec, Launch, Routine, Source},
     graph::Kernels,
     ops::{
-        linalg::cholesky::cuda::{BATCH, LARGE},
+        linalg::cholesky::cuda::{BATCH, LARGE, whole_bytes},
         support::{NULL, Scratch, THREADS, source},
     },
 };
@@ -33,7 +33,8 @@ fn with_factor(right: Arg, solution: Arg, [batch, p, m]: [usize; 3], gpu: &GpuSp
 }
 
 pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> Kernels {
-    if m == 1 && has_own_kernel(fits, p, gpu) {
+    // While each fit has a multiprocessor to itself, a batch takes no longer than one.
+    if m == 1 && has_own_kernel(if fits <= gpu.multiprocessors { 1 } else { fits }, p, gpu) {
         return kernels()
             .launch("solve", [fits, 1, 1], THREADS)
             .args(["factor", "right", "active", "solution"])
@@ -57,16 +58,15 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
 }
 
 pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
-    let triangle_bytes = p.saturating_mul(p + 1).saturating_mul(4);
     if fits >= BATCH && (1..=80).contains(&p) {
         let count = if p <= 32 { 128 / p } else { 1 };
         let launch =
             kernels().launch("invert_batch", [fits.div_ceil(count), 1, 1], (count * p).next_multiple_of(32));
         let launch = launch.shared_bytes(8 * count * p * ((p + 1) | 1));
         return launch.args(["factor", "active", "inverse"]).args([fits, p, count]).into();
-    } else if fits >= BATCH && (1..=256).contains(&p) && triangle_bytes <= gpu.shared_bytes {
-        let launch = kernels().launch("invert_whole", [fits, 1, 1], 32 * p.div_ceil(8));
-        return launch.shared_bytes(triangle_bytes).args(["factor", "active", "inverse"]).args([p]).into();
+    } else if let Some(bytes) = whole_bytes(p, gpu).filter(|_| fits >= BATCH) {
+        let launch = kernels().launch("invert_whole", [fits, 1, 1], 512);
+        return launch.shared_bytes(bytes).args(["factor", "active", "inverse"]).args([p]).into();
     } else if has_own_kernel(fits, p, gpu) {
         return kernels()
             .launch("invert", [p, 1, fits], THREADS)

@@ -1,6 +1,7 @@
 // Substitution. The first three kernels use a Cholesky factor, with one block for each right-hand side.
 #include "substitute.cuh"
 #include "transpose.cuh"
+#include "whole.cuh"
 
 KERNEL solve(const double* factor, const double* right, const u8* active, double* solution, i64 p) {
     const i64 fit = blockIdx.x;
@@ -28,46 +29,6 @@ KERNEL invert(const double* factor, const u8* active, double* inverse, i64 p) {
     for (i64 i = threadIdx.x; i < size; i += THREADS) row[i] = i == 0;
     substitute(factor + corner, p, size, row);
     for (i64 i = threadIdx.x + 1; i < size; i += THREADS) row[i * p] = row[i];
-}
-
-// A block inverts one matrix, whose factor it holds as a packed triangle. Each row of L⁻¹ takes the place of that of L,
-// with four lanes for each element. The inverse is then L⁻ᵀL⁻¹, with a thread for each 4 × 4 block of its lower half.
-KERNEL __launch_bounds__(1024) invert_whole(const double* factor, const u8* active, double* inverse, i64 size) {
-    extern __shared__ double rows[];
-    const int p = size;
-    if (masked(active, blockIdx.x)) return;
-    factor += blockIdx.x * size * size, inverse += blockIdx.x * size * size;
-    const auto row = [](int i) { return rows + i * (i + 1) / 2; };
-    for (int i = threadIdx.x / 32; i < p; i += blockDim.x / 32)
-        for (int j = threadIdx.x % 32; j <= i; j += 32) row(i)[j] = j < i ? factor[i * p + j] : 1 / factor[i * p + j];
-    __syncthreads();
-    const int column = threadIdx.x / 32 * 8 + threadIdx.x % 8, quarter = threadIdx.x % 32 / 8;
-    for (int i = 1; i < p; ++i) {
-        double sum = 0;
-        #pragma unroll 4
-        for (int k = column / 8 * 8 + quarter; k < i; k += 4) sum += k < column ? 0 : row(i)[k] * row(k)[column];
-        sum += __shfl_xor_sync(WARP, sum, 8);
-        sum += __shfl_xor_sync(WARP, sum, 16);
-        __syncthreads();
-        if (quarter == 0 && column < i) row(i)[column] = -sum * row(i)[i];
-        __syncthreads();
-    }
-    const int side = (p + 3) / 4;
-    for (int block = threadIdx.x; block < side * side; block += blockDim.x) {
-        const int top = block / side * 4, left = block % side * 4;
-        if (left > top) continue;
-        double sums[4][4] = {};
-        for (int k = top; k < p; ++k)
-            #pragma unroll
-            for (int e = 0; e < 16; ++e) {
-                const auto at = [&](int j) { return j <= k ? row(k)[j] : 0; };
-                sums[e / 4][e % 4] += at(top + e / 4) * at(left + e % 4);
-            }
-        #pragma unroll
-        for (int e = 0; e < 16; ++e)
-            if (const int i = top + e / 4, j = left + e % 4; j <= i && i < p)
-                inverse[i * p + j] = inverse[j * p + i] = sums[e / 4][e % 4];
-    }
 }
 
 // A block inverts `count` small matrices in shared memory, with a thread for each column of each. That column's

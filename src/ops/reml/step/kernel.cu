@@ -4,7 +4,7 @@
 #include "record.cuh"
 
 constexpr u32 MAX_HALVINGS = 20, MAX_HALVINGS_IN_ALL = 60, FEW_HALVINGS = 6, MAX_RETURNS = 2;
-constexpr double MAX_STALL_ERROR = 0.25;
+constexpr double MAX_STALL_ERROR = 0.25, LEAST_CURVATURE = 1e-4;
 
 struct Newton : Record {
     double* scratch;
@@ -114,6 +114,41 @@ struct Newton : Record {
         converged = is_level && !is_held_back && best.rounding <= MAX_ROUNDING, stage = ENDED;
     }
 
+    // If no eigenvalue needs to be raised, elimination gives the same step in a tenth of the time. The lower triangle
+    // of `both` is the matrix's, and the upper, with `lowered` for its diagonal, is that of the matrix less the least
+    // curvature.
+    bool solve_if_convex(const double* matrix, double* both, double* right, double* lowered) const {
+        const int size = k, own = threadIdx.x;
+        if (size > THREADS) return false;
+        EACH(i, k * k) both[i] = matrix[i];
+        if (own < size) lowered[own] = matrix[own * (size + 1)] - LEAST_CURVATURE;
+        for (int j = 0; j < size; ++j) {
+            __syncthreads();
+            if (!(lowered[j] > 0)) return __syncthreads(), false;
+            const double inverses[2] = {1 / both[j * (size + 1)], 1 / lowered[j]};
+            for (int i = own; i < size * size; i += THREADS) {
+                const int row = i / size, column = i - row * size;
+                if (min(row, column) <= j) continue;
+                const double above = both[j * size + row] * both[j * size + column] * inverses[1];
+                both[i] -= column > row ? above : both[row * size + j] * both[column * size + j] * inverses[0];
+                if (row == column) lowered[row] -= above;
+            }
+        }
+        __syncthreads();
+        double x = own < size ? right[own] : 0;
+        for (int j = 0; j < size; ++j) {
+            if (own == j) lowered[j] = x / both[j * (size + 1)];
+            __syncthreads();
+            if (own > j && own < size) x -= both[own * size + j] * lowered[j];
+        }
+        for (int j = size - 1; j >= 0; --j) {
+            if (own == j) right[j] = x / both[j * (size + 1)];
+            __syncthreads();
+            if (own < j) x -= both[j * size + own] * right[j];
+        }
+        return true;
+    }
+
     // A ρ that is not to move has a `unit` of 0, and a row of the identity.
     void choose_step() {
         double *const matrix = scratch, *const vectors = matrix + k * k, *const unit = vectors + k * k;
@@ -133,12 +168,12 @@ struct Newton : Record {
             matrix[i] = unit[j] && unit[l] ? corrected(max(j, l) * k + min(j, l)) / (unit[j] * unit[l]) : j == l;
             is_stray |= !isfinite(matrix[i]);
         }
-        if (!__syncthreads_or(is_stray)) {
+        if (!__syncthreads_or(is_stray) && !solve_if_convex(matrix, vectors, scaled, parts)) {
             diagonalise(matrix, vectors, turns, k);
             EACH(i, k) {
                 double part = 0;
                 for (int j = 0; j < k; ++j) part += vectors[j * k + i] * scaled[j];
-                parts[i] = part / fmax(fabs(matrix[i * (k + 1)]), 1e-4);
+                parts[i] = part / fmax(fabs(matrix[i * (k + 1)]), LEAST_CURVATURE);
             }
             __syncthreads();
             EACH(j, k) {

@@ -26,12 +26,14 @@ struct Window {
     int first, width, first_block, end_block;
 };
 
-// Room in shared memory for a window of `height` rows.
+// Room in shared memory for a window of `height` rows. After every 16 of them there may be a `gap`.
 struct Lines {
     double* corner;
-    int by_row, by_column, height;
+    int by_row, by_column, height, gap = 0;
 
-    double& operator()(int line, int column) const { return corner[line * by_row + column * by_column]; }
+    double& operator()(int line, int column) const {
+        return corner[line * by_row + (line >> 4) * gap + column * by_column];
+    }
 };
 
 // The first arguments of a kernel that serves any design.

@@ -6,34 +6,16 @@
 #include "design.cuh"
 
 // A block, with its columns as a tile has them.
-struct Band {
+struct __align__(16) Band {
     const u32* index;
     // Null for an indicator.
     const double* values;
     // It starts at `start`, and only those from `from` to `to` are in its window.
     int start, from, to, staged;
-
-    void erase(double* line, int pitch) const {
-        #pragma unroll 4
-        for (int column = from, end = to; column < end; ++column) line[column * pitch] = 0;
-    }
-
-    void write(double* line, int pitch, const double* cubics, int place, double t) const {
-        const auto put = [&, low = from, high = to](int column, double value) {
-            if (low <= column && column < high) line[column * pitch] = value;
-        };
-        if (!values) return put(start + place, 1);
-        const Piece piece(cubics + staged + 17 * place, 4, 0);
-        const int first = start + piece.first();
-        double found[4];
-        #pragma unroll
-        for (int j = 0; j < 4; ++j) found[j] = piece.at(j, t);
-        #pragma unroll
-        for (int j = 0; j < 4; ++j) put(first + j, found[j]);
-    }
 };
 
-struct Bands {
+// A line's columns are PITCH apart.
+template <int PITCH> struct Bands {
     // parts.rs allows one fewer, since a block may be in both of a part's windows.
     Band list[49];
     int count;
@@ -55,23 +37,47 @@ struct Bands {
 
     // Writes a `row` to one line, in every `step`th band from the `first`, and starts a `later` row towards the cache.
     // Two bands go together, since each waits for memory.
-    void fill(double* line, int pitch, const double* cubics, int first, int step, i64 row, i64 later) const {
+    void fill(double* line, const double* cubics, int first, int step, i64 row, i64 later) const {
         #pragma unroll 1
         for (const int end = count; first < end; first += 2 * step) {
+            // The last may be written twice.
+            const Band both[2] = {list[first], list[first + step < end ? first + step : first]};
             u32 index[2];
             double t[2] = {};
             #pragma unroll
             for (int j = 0; j < 2; ++j) {
-                const Band& band = list[min(first + j * step, end - 1)];
-                index[j] = __ldg(band.index + row), fetch_early(band.index + later);
-                if (band.values) t[j] = __ldg(band.values + row), fetch_early(band.values + later);
+                index[j] = __ldg(both[j].index + row), fetch_early(both[j].index + later);
+                if (both[j].values) t[j] = __ldg(both[j].values + row), fetch_early(both[j].values + later);
             }
-            const int taken = first + step < end ? 2 : 1;
-            #pragma unroll 1
-            for (int j = 0; j < taken; ++j) list[first + j * step].erase(line, pitch);
             #pragma unroll
             for (int j = 0; j < 2; ++j)
-                if (j < taken) list[first + j * step].write(line, pitch, cubics, index[j], t[j]);
+                #pragma unroll 1
+                for (int column = both[j].from; column < both[j].to; column += 12)
+                    #pragma unroll
+                    for (int i = 0; i < 12; ++i)
+                        if (i < both[j].to - column) line[(column + i) * PITCH] = 0;
+            // Each multiply-add waits for the tensor core, unless it follows another. So the cubics go side by side.
+            const double* pieces[2];
+            double values[2][4] = {};
+            #pragma unroll
+            for (int j = 0; j < 2; ++j) pieces[j] = cubics + (both[j].values ? both[j].staged + 17 * index[j] : 0);
+            #pragma unroll
+            for (int power = 3; power >= 0; --power)
+                #pragma unroll
+                for (int e = 0; e < 8; ++e) {
+                    double& value = values[e / 4][e % 4];
+                    value = pieces[e / 4][4 * power + e % 4] + (power < 3 ? t[e / 4] * value : -0.0);
+                }
+            #pragma unroll
+            for (int j = 0; j < 2; ++j) {
+                const Band& band = both[j];
+                const int start = band.start + (band.values ? Piece(pieces[j], 4, 0).first() : index[j]);
+                const int end = band.values ? band.to : min(band.to, start + 1);
+                if (!band.values) values[j][0] = 1;
+                #pragma unroll
+                for (int i = 0; i < 4; ++i)
+                    if (band.from <= start + i && start + i < end) line[(start + i) * PITCH] = values[j][i];
+            }
         }
     }
 };

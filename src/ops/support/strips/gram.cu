@@ -6,7 +6,7 @@
 struct Rows {
     double2 first, second;
 
-    static Rows at(const double* place) { return {((const double2*)place)[0], ((const double2*)place)[1]}; }
+    static Rows at(u32 address) { return {two_at(address), two_at(address + 16)}; }
 
     Rows operator*(const Rows& other) const {
         return {{first.x * other.first.x, first.y * other.first.y},
@@ -17,13 +17,13 @@ struct Rows {
 // Two of `add_16x8`, which from sm_90 on are one instruction and a tenth faster.
 inline void add_16x16(Two& top, Two& bottom, const Rows& above, const Rows& below, const Rows& right) {
 #if __CUDA_ARCH__ >= 900
-    asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, "
-        "{%12,%13,%14,%15}, "
-        "{%0,%1,%2,%3};"
-        : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
-        : "d"(above.first.x), "d"(below.first.x), "d"(above.first.y), "d"(below.first.y), "d"(above.second.x),
-          "d"(below.second.x), "d"(above.second.y), "d"(below.second.y), "d"(right.first.x), "d"(right.first.y),
-          "d"(right.second.x), "d"(right.second.y));
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, "
+                 "{%12,%13,%14,%15}, "
+                 "{%0,%1,%2,%3};"
+                 : "+d"(top[0]), "+d"(top[1]), "+d"(bottom[0]), "+d"(bottom[1])
+                 : "d"(above.first.x), "d"(below.first.x), "d"(above.first.y), "d"(below.first.y), "d"(above.second.x),
+                   "d"(below.second.x), "d"(above.second.y), "d"(below.second.y), "d"(right.first.x),
+                   "d"(right.first.y), "d"(right.second.x), "d"(right.second.y));
 #else
     add_16x8(top, bottom, {above.first.x, above.first.y}, {below.first.x, below.first.y},
              {right.first.x, right.first.y});
@@ -44,46 +44,56 @@ KERNEL __launch_bounds__(THREADS, 1)
     while (parts->first_block + parts->blocks <= blockIdx.x) ++parts;
     const Part& part = keep(*parts);
     x += fit * x_stride;
-    const Tiles both(THE_DESIGN, 2, rows, room, teams, is_staged);
+    const Tiles<18> both(THE_DESIGN, rows, room, teams, is_staged);
     both.choose(part, 1);
-    const int warp = threadIdx.x / 32, major = threadIdx.x % 32 / 4, pitch = both.pitch, by_row = (room - 2) * pitch;
+    constexpr int COLUMN = both.COLUMN, PATCH = both.PATCH;
+    const int warp = threadIdx.x / 32, major = threadIdx.x % 32 / 4;
     const int team = warp / (WARPS / (int)teams);
     const Share& share = part.shares[warp % (WARPS / (int)teams)];
     double sums[MOST][2][2] = {};
 
-    const auto copy_weights = [&](double* tile, i64 row0) {
+    const auto copy_weights = [&](int tile, i64 row0) {
         #pragma unroll 1
         for (int i = THREADS - 1 - threadIdx.x; i < 2 * both.rows; i += THREADS) {
             const bool is_value = i >= both.rows;
             const int line = i - is_value * both.rows;
             const double* const from = is_value ? values : weights;
-            double* const to = tile + by_row + is_value * pitch + line;
+            double* const to = &both.lines(tile)(line, room - 2 + is_value);
             if (from && row0 + line < n) copy_async<1>(to, from + row0 + line);
             else *to = row0 + line < n;
         }
     };
-    const auto add = [&](const double* tile, i64) {
+    // From the start of a slab to this lane's terms: of the weights, of its first strip, and of its first patch.
+    const int terms = threadIdx.x % 4 * 32, by_row = terms + (room - 2) * COLUMN;
+    const int strip = afresh(terms + (share.top + major) * COLUMN);
+    const int patch = afresh(terms + (part.second + share.left + major) * COLUMN);
+    const int restart = afresh(part.is_diagonal() ? 0 : terms + (part.second + major) * COLUMN);
+    const int by_first_row = afresh(by_row + (part.top + share.top + major == 0) * COLUMN);
+    const u32 turns = share.turns;
+    const auto add = [&](int tile) {
+        const u32 end = both.address + 8 * (tile + both.size);
         #pragma unroll 1
-        for (int row = 16 * team; row < both.rows; row += 16 * teams) {
-            const int count = afresh(share.count);
-            const u32 turns = afresh(share.turns);
-            const double* const line = tile + row + threadIdx.x % 4 * 4;
-            const double* const rights = line + (part.second() + major) * pitch;
-            int top = share.top, left = share.left;
-            Rows above, below, right = Rows::at(rights + left * pitch);
+        for (u32 slab = both.address + 8 * (tile + team * both.slab); slab < end && turns > 1;
+             slab += 8 * teams * both.slab) {
+            u32 own = slab + strip, place = slab + patch;
+            Rows above = Rows::at(own) * Rows::at(slab + by_first_row);
+            Rows below = Rows::at(own + PATCH) * Rows::at(slab + by_row);
+            Rows right = Rows::at(place), next = Rows::at(place + PATCH);
+            // The shuffle shows the compiler that the whole warp branches as one.
+            const u32 bits = __shfl_sync(WARP, turns, 0);
             #pragma unroll
             for (int i = 0; i < MOST; ++i) {
-                if (i >= count) break;
-                if (i == 0 || turns >> i & 1) {
-                    const double* const own = line + (top + major) * pitch;
-                    above = Rows::at(own) * Rows::at(line + by_row + (part.top + top + major == 0) * pitch);
-                    below = Rows::at(own + 8 * pitch) * Rows::at(line + by_row);
+                if (i > 0 && __builtin_expect(bits >> i & 1, 0)) {
+                    if (bits >> i == 1) break;
+                    own += 2 * PATCH, place = (restart ? slab + restart : own) - i * PATCH;
+                    const Rows weights = Rows::at(slab + by_row);
+                    above = Rows::at(own) * weights, below = Rows::at(own + PATCH) * weights;
+                    right = Rows::at(place + i * PATCH);
+                    if (i + 1 < MOST) next = Rows::at(place + (i + 1) * PATCH);
                 }
-                // The next operand is on its way while this patch is summed.
-                part.step(top, left, turns >> (i + 1) & 1);
-                const Rows next = i + 1 < MOST ? Rows::at(rights + left * pitch) : right;
                 add_16x16(sums[i][0], sums[i][1], above, below, right);
-                right = next;
+                // Two operands are on their way while a patch is summed.
+                right = next, next = i + 2 < MOST ? Rows::at(place + (i + 2) * PATCH) : next;
             }
         }
     };

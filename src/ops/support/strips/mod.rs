@@ -108,7 +108,10 @@ impl<'a> Strips<'a> {
         let Self { x, predictors, active, gpu, data, .. } = *self;
         let fits = self.fits * predictors.pairs();
         let parts = Parts::new(x, Shape::Triangle, gpu);
-        let blocks = (gpu.multiprocessors / fits.max(1)).max(1).min(x.rows().div_ceil(parts.rows));
+        // However few fits are active, each should fill the GPU, if it has the rows to repay each block's loading V.
+        let tiles = x.rows().div_ceil(parts.rows);
+        let blocks =
+            (gpu.multiprocessors / fits.max(1)).max(tiles / 32).clamp(1, gpu.multiprocessors).min(tiles);
         let launch = parts.source("strips-forms", include_str!("forms.cu")).launch(
             "add_forms",
             [blocks, 1, fits],

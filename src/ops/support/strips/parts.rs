@@ -62,17 +62,22 @@ impl Part {
         (0..self.height).step_by(16).flat_map(strip)
     }
 
+    /// Where a tile has the columns from `left` on.
+    fn second(&self) -> usize {
+        if self.top == self.left { 0 } else { self.height.next_multiple_of(16) }
+    }
+
     fn columns(&self) -> usize {
-        self.width.next_multiple_of(16)
-            + if self.top == self.left { 0 } else { self.height.next_multiple_of(16) }
+        self.second() + self.width.next_multiple_of(16)
     }
 }
 
 impl Parts {
     pub fn new(x: &Structure, shape: Shape, gpu: &GpuSpec) -> Self {
         let q = x.columns() + usize::from(shape != Shape::Triangle);
-        let spare = if shape == Shape::Triangle { 4 } else { 2 };
-        let bytes = |columns: usize, rows: usize| 2 * 8 * (columns + 8) * (rows + spare);
+        let pitch = if shape == Shape::Triangle { 20 } else { 18 };
+        // Two tiles, and a patch more, since the kernels read ahead.
+        let bytes = |columns: usize, rows: usize| 8 * pitch * (2 * (columns + 8) * (rows / 16) + 8);
         let available = gpu.shared_bytes - STATIC_BYTES;
         let widest = |limit: usize, panels: usize| {
             (16..=limit).rev().step_by(16).find(|&side| bytes(panels * side, 16) <= available).unwrap_or(16)
@@ -144,7 +149,15 @@ impl Parts {
         let mut table = Vec::new();
         let mut first_block = 0;
         for part in &self.list {
-            table.extend([part.top, part.height, part.left, part.width, first_block, part.blocks]);
+            table.extend([
+                part.top,
+                part.height,
+                part.left,
+                part.width,
+                first_block,
+                part.blocks,
+                part.second(),
+            ]);
             first_block += part.blocks;
             let patches = Vec::from_iter(part.patches());
             // The first shares are the larger ones, and so fall to different tensor cores.
@@ -153,7 +166,8 @@ impl Parts {
                 (share * (patches.len() / shares) + share.min(patches.len() % shares)).min(patches.len())
             };
             for own in (0..WARPS).map(|share| &patches[start(share)..start(share + 1)]) {
-                let turns = (1..own.len()).filter(|&i| own[i][0] != own[i - 1][0]).map(|i| 1 << i).sum();
+                let turns = (1..own.len()).filter(|&i| own[i][0] != own[i - 1][0]).chain([own.len()]);
+                let turns = turns.map(|i| 1 << i).sum();
                 table.extend(own.first().copied().unwrap_or_default());
                 table.extend([own.len(), turns]);
             }

@@ -11,6 +11,7 @@ use crate::{
     message::message,
     ranks::Ranks,
     table::{Column, Table, dates, recoding_hint},
+    util::parallel,
 };
 
 /// The numbers that most often stand for a missing value.
@@ -194,7 +195,8 @@ fn likely_code(column: &Column, kept: &[f64], ranks: &Ranks) -> Result<Option<(f
         }
     };
     let mut counts = vec![0; SUSPECTS.len()];
-    for value in values.iter().filter(|value| matches!(value.abs(), 9.0 | 99.0 | 999.0 | 9999.0)) {
+    let first = parallel::position(values, |value| value.abs() >= 9.0).unwrap_or(values.len());
+    for value in values[first..].iter().filter(|value| matches!(value.abs(), 9.0 | 99.0 | 999.0 | 9999.0)) {
         SUSPECTS.iter().position(|code| code == value).into_iter().for_each(|i| counts[i] += 1);
     }
     for (code, count) in SUSPECTS.into_iter().zip(ranks.sums("likely codes", counts)?) {

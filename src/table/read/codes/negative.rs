@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, ranks::Ranks};
+use crate::{Result, ranks::Ranks, util::parallel};
 
 /// The most codes that a column is taken to have.
 const MAX_CODES: usize = 8;
@@ -54,7 +54,8 @@ impl Tally {
 /// The `kept` values are never codes.
 pub(super) fn find(values: &[f64], kept: &[f64], ranks: &Ranks) -> Result<Negatives> {
     let mut local = Tally::default();
-    for &value in values.iter().filter(|&&value| value < 0.0) {
+    let first = parallel::position(values, |&value| value < 0.0).unwrap_or(values.len());
+    for &value in values[first..].iter().filter(|&&value| value < 0.0) {
         local.add(value, 1, MAX_CODES + 1);
         if value.fract() != 0.0 || local.0.len() > MAX_CODES {
             break;

@@ -47,6 +47,13 @@ impl Leaf<'_> {
             (Type::BOOLEAN, _) => {
                 self.cells::<stored::BoolType>(|&raw| Ok(Text(if raw { "TRUE" } else { "FALSE" })))
             }
+            (Type::INT32, Meaning::Plain) if !self.is_text => {
+                self.numbers::<stored::Int32Type>(|&raw| raw.into())
+            }
+            (Type::INT64, Meaning::Plain) if !self.is_text => {
+                self.numbers::<stored::Int64Type>(|&raw| raw as f64)
+            }
+            (Type::DOUBLE, _) if !self.is_text => self.numbers::<stored::DoubleType>(|&raw| raw),
             (Type::INT32, Meaning::Plain) => self.cells::<stored::Int32Type>(|&raw| Ok(Integer(raw.into()))),
             (Type::INT64, Meaning::Plain) => self.cells::<stored::Int64Type>(|&raw| Ok(Integer(raw.into()))),
             (Type::INT32, _) => {
@@ -70,8 +77,50 @@ impl Leaf<'_> {
 
     fn cells<T: DataType>(&self, cell: impl Fn(&T::T) -> Result<Cell>) -> Result<Column> {
         let mut column = Column::empty(self.is_text);
+        column.reserve(self.claimed_rows());
+        self.each_batch::<T>(|count, levels, values| {
+            if values.len() == count {
+                return column.extend(values.iter().map(&cell));
+            }
+            let mut present = values.iter();
+            column.extend(levels.iter().map(|&level| {
+                (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
+            }))
+        })?;
+        Ok(column)
+    }
+
+    /// The same for the commonest types, with no branch on whether a value is missing, which would often be guessed wrong.
+    fn numbers<T: DataType>(&self, number: impl Fn(&T::T) -> f64) -> Result<Column> {
+        let (mut numbers, mut present) = (Vec::with_capacity(self.claimed_rows()), Vec::new());
+        self.each_batch::<T>(|count, levels, values| {
+            if values.len() == count {
+                numbers.extend(values.iter().map(&number));
+                return Ok(());
+            }
+            present.clear();
+            present.extend([f64::NAN].into_iter().chain(values.iter().map(&number)));
+            let (present, mut seen) = (&present[..], 0);
+            numbers.extend(levels.iter().map(move |&level| {
+                let is_present = usize::from(level > 0);
+                seen += is_present;
+                present.get(seen * is_present).copied().unwrap_or(f64::NAN)
+            }));
+            Ok(())
+        })?;
+        Ok(Column::Numbers(numbers))
+    }
+
+    fn claimed_rows(&self) -> usize {
         let claimed = self.runs.iter().map(|run| run.take.min(run.group.num_rows() as usize - run.skip));
-        column.reserve(claimed.fold(0, usize::saturating_add).min(MAX_RESERVED));
+        claimed.fold(0, usize::saturating_add).min(MAX_RESERVED)
+    }
+
+    /// Calls `visit` with the number of a few rows, their definition levels, and the values of those that have one.
+    fn each_batch<T: DataType>(
+        &self,
+        mut visit: impl FnMut(usize, &[i16], &[T::T]) -> Result<()>,
+    ) -> Result<()> {
         let mut levels = Vec::new();
         let mut values = Vec::new();
         for &Run { group, skip, mut take } in self.runs {
@@ -83,20 +132,13 @@ impl Leaf<'_> {
             while let (count @ 1.., ..) =
                 reader.read_records(BATCH.min(take), Some(&mut levels), None, &mut values)?
             {
-                if values.len() == count {
-                    column.extend(values.iter().map(&cell))?;
-                } else {
-                    let mut present = values.iter();
-                    column.extend(levels.iter().map(|&level| {
-                        (level > 0).then(|| present.next()).flatten().map_or(Ok(Cell::Real(f64::NAN)), &cell)
-                    }))?;
-                }
+                visit(count, &levels, &values)?;
                 take -= count;
                 levels.clear();
                 values.clear();
             }
         }
-        Ok(column)
+        Ok(())
     }
 }
 
