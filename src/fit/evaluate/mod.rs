@@ -28,9 +28,9 @@ pub use task::{SPARE_GUESSES, Source, Task};
 
 use super::{Options, problem::Problem};
 use crate::{
-    Error, Inputs, Program, Result, Status, Value,
+    Error, Inputs, Result, Status, Value,
     fitted::Method,
-    inference::{likelihood_ratio::testable, posterior::Sums, robust},
+    inference::{likelihood_ratio::testable, posterior::Sums, robust, survival::Timeline},
     linalg::products::{array, sandwich, times},
     model::WorkingBasis,
 };
@@ -48,7 +48,7 @@ pub struct Evaluator<'a> {
     /// What the structure's searches are told, so that they need not read the rows for it.
     known: Inputs,
     /// A Cox fit's report, if that was prepared during its search.
-    risk_report: Option<Program>,
+    risk_report: Option<risk_sets::RiskReport>,
 }
 
 /// One of a batch's fits, at some ρ and some β in the columns that it keeps.
@@ -85,8 +85,8 @@ pub struct Covariance {
     outputs: Share,
     /// For robust errors, Σ uuᵀ in C order.
     scores: Option<Vec<f64>>,
-    /// Those of `cox-report.toml`, for the Cox model.
-    risks: Option<Share>,
+    /// For the Cox model, the outputs of `cox-report.toml` and what goes with them.
+    risks: Option<(Share, Timeline)>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -178,10 +178,12 @@ impl<'a> Evaluator<'a> {
             "map",
             proxy.map(|proxy| array(&times(proxy.map.as_ref(), self.basis.map.as_ref()))),
         );
-        let risk_sets = searches[0].problem.outcome.response().risk_sets.clone();
+        let outcome = &searches[0].problem.outcome;
+        let risk_sets = outcome.response().risk_sets.clone();
         let risk_sets = risk_sets.filter(|_| self.risk_report.is_none() && self.runner.can_prepare_ahead());
-        let ahead =
-            OptionFuture::from(risk_sets.map(|risk_sets| self.runner.prepare_risk_report(&live, risk_sets)));
+        let ahead = OptionFuture::from(
+            risk_sets.map(|risk_sets| self.prepare_risk_report(&live, outcome.clone(), risk_sets)),
+        );
         let (shares, ahead) =
             join(self.run(self.runner.search_task(source, has_counts), &live, inputs), ahead).await;
         // One that could not be prepared is tried again when it is needed.

@@ -1,15 +1,47 @@
 //! What a Cox fit needs from the rows once its search has ended.
 
-use faer::ColRef;
+use std::sync::Arc;
 
-use super::{Covariance, Evaluator, Share, Task, Trial};
+use faer::ColRef;
+use futures_util::future::try_join;
+
+use super::{Batch, Covariance, Evaluator, Share, Task, Trial};
 use crate::{
-    Inputs, Result,
-    inference::survival::{self, RiskSums, RowScores},
+    Inputs, Program, Result,
+    inference::survival::{self, Periods, RiskSums, RowScores, Timeline},
     linalg::products::{array, sandwich},
+    model::{Outcome, RiskSets},
 };
 
+/// The program of `cox-report.toml` for one fit, whose run needs only `beta`, and the host's part of the same report.
+pub(super) type RiskReport = (Program, Timeline);
+
 impl Evaluator<'_> {
+    /// The shapes of a report follow the risk sets, so no two fits share one.
+    pub(super) fn prepare_risk_report(
+        &self,
+        batch: &Batch,
+        outcome: Outcome,
+        risk_sets: Arc<RiskSets>,
+    ) -> impl Future<Output = Result<RiskReport>> + use<> {
+        let job = self.runner.graph(self.runner.full_job(Task::RiskReport, 1, batch.has_weights()));
+        let (engine, responses) = (self.runner.engine.clone(), batch.inputs());
+        async move {
+            let (graph, shapes) = job?;
+            let divide = move || {
+                let periods = Periods::new(&risk_sets.slots);
+                Ok((survival::report_inputs(&risk_sets.slots, &periods), periods, risk_sets))
+            };
+            let (times, periods, risk_sets) = engine.compute_as("divide the time", divide).await?;
+            try_join(
+                engine.prepare(&graph, shapes.and(&responses).and(&times), 1),
+                engine
+                    .compute_as("order the events", move || Ok(Timeline::new(&outcome, &risk_sets, periods))),
+            )
+            .await
+        }
+    }
+
     /// [`covariances`](Self::covariances), for the Cox model.
     pub(super) async fn with_risk_sets(
         &mut self,
@@ -23,14 +55,14 @@ impl Evaluator<'_> {
             let live = self.batch.only([trial.place]);
             let local = &self.basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
             let beta = Inputs::new().with("beta", live.stack([Vec::from_iter(local.iter().copied())]));
-            let program = match self.risk_report.take() {
-                Some(program) => program,
-                None => self.runner.prepare_risk_report(&live, risk_sets.clone()).await?,
+            let (program, timeline) = match self.risk_report.take() {
+                Some(report) => report,
+                None => self.prepare_risk_report(&live, outcome.clone(), risk_sets.clone()).await?,
             };
             let reported = program.run(beta.clone()).await?;
             self.runner.report.add(program.preparation());
             self.runner.report.add(reported.report());
-            let risks = live.shares(reported).pop();
+            let risks = live.shares(reported).pop().map(|share| (share, timeline));
             let mut scores = None;
             if trial.problem.is_robust {
                 let basis = self.basis.clone();
@@ -58,8 +90,9 @@ impl Evaluator<'_> {
 impl Covariance {
     /// For the Cox model, its sums over the risk sets of a design with so many columns.
     pub fn risk_sums(&self, columns: usize) -> Result<Option<RiskSums<'_>>> {
-        let Some(share) = &self.risks else { return Ok(None) };
+        let Some((share, timeline)) = &self.risks else { return Ok(None) };
         Ok(Some(RiskSums {
+            timeline,
             eta: share.slice("eta")?,
             shift: share.scalar("shift")?,
             hazards: share.slice("hazards")?,

@@ -17,9 +17,7 @@ use crate::{
     engine::Path,
     fitted::{Estimates, Method},
     graph::{Graph, Step},
-    inference::survival::report_inputs,
     linalg::products::array,
-    model::RiskSets,
     model::{Model, Outcome, WorkingBasis},
     plan::Target,
 };
@@ -312,22 +310,6 @@ impl Runner {
         }
     }
 
-    /// Prepares the report of one Cox fit, whose shapes follow its risk sets. A run needs only `beta`.
-    pub fn prepare_risk_report(
-        &self,
-        batch: &Batch,
-        risk_sets: Arc<RiskSets>,
-    ) -> impl Future<Output = Result<Program>> + use<> {
-        let job = self.graph(self.full_job(Task::RiskReport, 1, batch.has_weights()));
-        let (engine, responses) = (self.engine.clone(), batch.inputs());
-        async move {
-            let (graph, shapes) = job?;
-            let times =
-                engine.compute_as("divide the time", move || Ok(report_inputs(&risk_sets.slots))).await?;
-            engine.prepare(&graph, shapes.and(&responses).and(&times), 1).await
-        }
-    }
-
     /// Whether a GPU has room to prepare a program while another runs.
     pub fn can_prepare_ahead(&self) -> bool {
         let is_on_gpu = self.report.path == Path::Gpu || self.engine.mode() == GpuMode::Required;
@@ -429,7 +411,7 @@ impl Runner {
     }
 
     /// A job's graph, with the design and the shapes of its other inputs.
-    fn graph(&self, job: Job) -> Result<(Graph, Inputs)> {
+    pub(super) fn graph(&self, job: Job) -> Result<(Graph, Inputs)> {
         let library = self.engine.library();
         let has_risk_sets = self.model.family().has_risk_sets();
         let (graph, inputs) = match job.task {
@@ -474,7 +456,7 @@ impl Runner {
     }
 
     /// A job with no column dropped.
-    fn full_job(&self, task: Task, fits: usize, has_weights: bool) -> Job {
+    pub(super) fn full_job(&self, task: Task, fits: usize, has_weights: bool) -> Job {
         Job { task, fits, has_weights, p: self.model.terms().map.ncols() }
     }
 

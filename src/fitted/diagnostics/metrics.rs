@@ -17,7 +17,7 @@ use crate::{
     },
     inference::{
         intervals::{self, USUAL_LEVEL},
-        survival::harrell,
+        survival::Sweep,
     },
     likelihood::Support,
     table::Table,
@@ -80,7 +80,7 @@ impl Predictor {
         };
         if let Some((risk_sets, (entries, exits))) = response.risk_sets.as_ref().zip(response.times()) {
             (metrics.deviance, metrics.mean_deviance) = (f64::NAN, f64::NAN);
-            metrics.concordance = harrell(response, risk_sets, |row| eta[row]);
+            metrics.concordance = Sweep::new(response, risk_sets, |row| row).concordance(eta);
             if !wanted.times.is_empty() && (entries.is_some() || wanted.from.is_some()) {
                 return Err(Error::input(
                     "times",

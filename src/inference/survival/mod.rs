@@ -4,8 +4,8 @@ mod concordance;
 mod proportional;
 mod robust;
 
-pub use concordance::harrell;
-use faer::MatRef;
+pub use concordance::Sweep;
+use faer::{Mat, MatRef};
 use ndarray::Array1;
 pub use proportional::{Drift, Periods, ProportionalHazards};
 pub use robust::{RowScores, expected_events, score_variance};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::posterior::Posterior;
 use crate::{
     Inputs,
-    model::{RiskSets, Slot},
+    model::{Outcome, RiskSets, Slot},
     util::reals,
 };
 
@@ -36,8 +36,27 @@ pub struct Survival {
     pub proportional_hazards: Vec<ProportionalHazards>,
 }
 
-/// The outputs of the same names. The matrices' columns are the design's.
+/// What a report needs of the rows that does not depend on β, and so can be found while a GPU searches.
+pub struct Timeline {
+    periods: Periods,
+    /// Σ wx over the events, under each row of the periods' weights.
+    event_sums: Mat<f64>,
+    sweep: Sweep,
+}
+
+impl Timeline {
+    pub fn new(outcome: &Outcome, risk_sets: &RiskSets, periods: Periods) -> Self {
+        let (event_sums, sweep) = rayon::join(
+            || periods.event_sums(outcome, risk_sets),
+            || Sweep::new(outcome.response(), risk_sets, |row| outcome.place(row)),
+        );
+        Self { periods, event_sums, sweep }
+    }
+}
+
+/// A timeline, and the outputs of the same names. The matrices' columns are the design's.
 pub struct RiskSums<'a> {
+    pub timeline: &'a Timeline,
     pub eta: &'a [f64],
     pub shift: f64,
     pub hazards: &'a [f64],
@@ -48,11 +67,10 @@ pub struct RiskSums<'a> {
 }
 
 /// The graph's inputs that follow from the risk sets.
-pub fn report_inputs(slots: &[Slot]) -> Inputs {
-    let periods = Periods::new(slots);
+pub fn report_inputs(slots: &[Slot], periods: &Periods) -> Inputs {
     Inputs::new()
         .with("times", periods.weights.row(0))
-        .with("periods", periods.weights)
+        .with("periods", periods.weights.view())
         .with("strata", Array1::from_shape_fn(slots.len(), |slot| u8::from(RiskSets::is_first(slots, slot))))
         .with("marks", Array1::from_iter(marks(slots).into_iter().map(|slot| slot as i64)))
 }
@@ -76,12 +94,9 @@ pub fn marks(slots: &[Slot]) -> Vec<usize> {
 impl Survival {
     /// It also gives each term's effect in some periods.
     pub(crate) fn new(posterior: &Posterior, risk_sets: &RiskSets, sums: &RiskSums) -> (Self, Vec<Drift>) {
-        let outcome = posterior.mode.outcome;
-        let (concordance, (proportional_hazards, drifts)) = rayon::join(
-            || harrell(outcome.response(), risk_sets, |row| sums.eta[outcome.place(row)]),
-            || proportional::test(posterior, risk_sets, sums),
-        );
-        let events = outcome.response().events as usize;
+        let (concordance, (proportional_hazards, drifts)) =
+            rayon::join(|| sums.timeline.sweep.concordance(sums.eta), || proportional::test(posterior, sums));
+        let events = posterior.mode.outcome.response().events as usize;
         (Self { events, strata: risk_sets.ends.len(), concordance, proportional_hazards }, drifts)
     }
 }

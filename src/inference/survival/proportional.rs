@@ -9,11 +9,11 @@ use faer::{Col, Mat, Side, linalg::solvers::Solve};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use super::RiskSums;
+use super::{RiskSums, Timeline};
 use crate::{
     inference::posterior::Posterior,
     linalg::{products::sandwich, simd::add_scaled},
-    model::{Response, RiskSets, Slot},
+    model::{Outcome, Response, RiskSets, Slot},
     stats::tail,
     util::{parallel, reals},
 };
@@ -80,33 +80,32 @@ impl Periods {
         }
         Self { weights, shares: shares.into_iter().map(|[share, time]| [share, time / share]).collect() }
     }
-}
 
-/// The sums of the Schoenfeld residuals under each row of the periods' weights, in the working coefficients.
-fn residuals(posterior: &Posterior, risk_sets: &RiskSets, periods: &Periods, sums: &RiskSums) -> Mat<f64> {
-    let outcome = posterior.mode.outcome;
-    let response = outcome.response();
-    let (count, q) = sums.means.shape();
-    let events = parallel::positions(&response.y, |&event| event > 0.0);
-    let of_events = |places: Range<usize>| {
-        let mut entries = Vec::new();
-        for &row in &events[places] {
-            let weights = periods.weights.column(risk_sets.spans[row].end as usize - 1);
-            let own = weights.into_iter().enumerate().filter(|(_, weight)| **weight != 0.0);
-            entries.extend(
-                own.map(|(line, weight)| (outcome.place(row), line * q, weight * response.prior(row))),
-            );
-        }
-        let mut totals = vec![0.0; count * q];
-        outcome.terms().design.add_rows(&entries, &mut totals);
-        totals
-    };
-    let add = |mut totals: Vec<f64>, more: Vec<f64>| {
-        add_scaled(&mut totals, 1.0, &more);
-        totals
-    };
-    let totals = parallel::reduce(0..events.len(), 1024, &of_events, &add);
-    Mat::from_fn(count, q, |line, j| totals[line * q + j] - sums.means[(line, j)]) * &posterior.mode.basis.map
+    /// Σ wx over the events, under each row of the weights.
+    pub(super) fn event_sums(&self, outcome: &Outcome, risk_sets: &RiskSets) -> Mat<f64> {
+        let (response, design) = (outcome.response(), &outcome.terms().design);
+        let (count, q) = (self.weights.nrows(), design.columns());
+        let events = parallel::positions(&response.y, |&event| event > 0.0);
+        let of_events = |places: Range<usize>| {
+            let mut entries = Vec::new();
+            for &row in &events[places] {
+                let weights = self.weights.column(risk_sets.spans[row].end as usize - 1);
+                let own = weights.into_iter().enumerate().filter(|(_, weight)| **weight != 0.0);
+                entries.extend(
+                    own.map(|(line, weight)| (outcome.place(row), line * q, weight * response.prior(row))),
+                );
+            }
+            let mut totals = vec![0.0; count * q];
+            design.add_rows(&entries, &mut totals);
+            totals
+        };
+        let add = |mut totals: Vec<f64>, more: Vec<f64>| {
+            add_scaled(&mut totals, 1.0, &more);
+            totals
+        };
+        let totals = parallel::reduce(0..events.len(), 1024, &of_events, &add);
+        Mat::from_fn(count, q, |line, j| totals[line * q + j])
+    }
 }
 
 /// How many times a score's variance is its information. Only sampling weights make that other than 1.
@@ -119,14 +118,11 @@ fn inflation(response: &Response) -> f64 {
     }
 }
 
-pub fn test(
-    posterior: &Posterior,
-    risk_sets: &RiskSets,
-    sums: &RiskSums,
-) -> (Vec<ProportionalHazards>, Vec<Drift>) {
+pub fn test(posterior: &Posterior, sums: &RiskSums) -> (Vec<ProportionalHazards>, Vec<Drift>) {
     let (basis, terms) = (posterior.mode.basis, posterior.mode.outcome.terms());
-    let periods = Periods::new(&risk_sets.slots);
-    let residuals = residuals(posterior, risk_sets, &periods, sums);
+    let Timeline { periods, event_sums, .. } = sums.timeline;
+    // The sums of the Schoenfeld residuals under each row of the periods' weights, in the working coefficients.
+    let residuals = (event_sums - sums.means) * &basis.map;
     let inflation = inflation(posterior.mode.outcome.response());
     let moves = &residuals * posterior.inverse;
     let separated = posterior.mode.separation.map_or(&[][..], |separation| &separation.coefficients);

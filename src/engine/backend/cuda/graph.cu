@@ -39,10 +39,19 @@ extern "C" __global__ void test(u64 condition, When when, const unsigned char* f
     cudaGraphSetConditional(condition, go);
 }
 
-// Copies between the device and pinned memory, with a thread for each 16 bytes. Buffers start on those.
-extern "C" __global__ void copy(unsigned char* to, const unsigned char* from, u64 bytes) {
-    const u64 first = 16 * (blockIdx.x * blockDim.x + threadIdx.x);
-    if (first + 16 <= bytes) *(uint4*)(to + first) = *(const uint4*)(from + first);
-    else
-        for (u64 i = first; i < bytes; ++i) to[i] = from[i];
+// Copies between the device and pinned memory, 16 bytes at a time. Buffers start on those.
+extern "C" __global__ void copy(uint4* __restrict__ to, const uint4* __restrict__ from, u64 bytes) {
+    const u64 thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
+    const u64 last = bytes - 1 - thread;
+    if (thread < bytes % 16) ((char*)to)[last] = ((const char*)from)[last];
+    #pragma unroll 1
+    for (u64 first = thread; first < bytes / 16; first += 4 * threads) {
+        uint4 held[4];
+        #pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (first + i * threads < bytes / 16) held[i] = from[first + i * threads];
+        #pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (first + i * threads < bytes / 16) to[first + i * threads] = held[i];
+    }
 }

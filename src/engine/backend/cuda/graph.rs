@@ -10,6 +10,7 @@ use crate::{
         Launch, Source,
         cuda::{Context, Executable, GraphBuilder, GraphNode, Kernel, Scope},
     },
+    graph::Trips,
     plan::{Block, Plan, Task, Work, predecessors},
 };
 
@@ -29,12 +30,15 @@ enum When {
 /// Handing over to a copy engine and back takes 8 µs longer than one more kernel, so a kernel copies up to this many bytes.
 const SMALL_COPY: usize = 16 << 10;
 
+/// The blocks of that kernel, which are enough to fill the bus.
+const COPY_BLOCKS: usize = 8;
+
 pub fn test() -> Launch {
     source().launch("test", [1, 1, 1], 32)
 }
 
 pub fn copy() -> Launch {
-    source().launch("copy", [SMALL_COPY / (16 * 256), 1, 1], 256)
+    source().launch("copy", [COPY_BLOCKS, 1, 1], 256)
 }
 
 fn source() -> Source {
@@ -52,6 +56,8 @@ struct Lowering<'a> {
     kernels: &'a [Vec<Kernel>],
     builtin: &'a BuiltinKernels,
     memory: &'a Places,
+    /// A copy engine works in order, so a download that waited there for a long loop would hold up those of other runs.
+    downloads_by_kernel: bool,
 }
 
 pub fn build(
@@ -61,11 +67,12 @@ pub fn build(
     builtin: &BuiltinKernels,
     memory: &Places,
 ) -> Result<Executable> {
-    let lowering = Lowering { builder: GraphBuilder::new(context)?, plan, kernels, builtin, memory };
+    let (builder, downloads_by_kernel) = (GraphBuilder::new(context)?, iterates(&plan.body));
+    let lowering = Lowering { builder, plan, kernels, builtin, memory, downloads_by_kernel };
     let top = lowering.builder.top();
     let ends = lowering.tasks(top, plan.blocks.len(), &plan.body)?;
     if let Some(log) = memory.stamps.as_ref().and_then(|stamps| stamps.copy(memory)) {
-        lowering.copy(top, &ends, log)?;
+        lowering.copy(top, &ends, false, log)?;
     }
     Ok(lowering.builder.instantiate()?)
 }
@@ -115,7 +122,8 @@ impl Lowering<'_> {
             }
             Work::Copy { bytes: 0, .. } => {}
             Work::Copy { to_device, buffers, .. } => {
-                after = vec![self.copy(scope, &after, self.memory.copy(self.plan, *to_device, buffers))?];
+                let places = self.memory.copy(self.plan, *to_device, buffers);
+                after = vec![self.copy(scope, &after, *to_device, places)?];
             }
             Work::If { flag, body, otherwise } => {
                 // Both sides are decided before either runs, since one may change the flag.
@@ -154,9 +162,10 @@ impl Lowering<'_> {
         &self,
         scope: Scope,
         after: &[GraphNode],
+        to_device: bool,
         (to, from, bytes): (u64, u64, usize),
     ) -> Result<GraphNode> {
-        if bytes > SMALL_COPY {
+        if bytes > SMALL_COPY && (to_device || !self.downloads_by_kernel) {
             return Ok(self.builder.copy(scope, after, to, from, bytes)?);
         }
         let mut kernel = self.builtin.copy.clone();
@@ -177,6 +186,14 @@ impl Lowering<'_> {
             vec![condition, when as u64, flags, count, cap.into(), state, entries, capped, cancelled];
         kernel
     }
+}
+
+/// Whether some tasks have a loop that is more than a retry.
+fn iterates(tasks: &[Task]) -> bool {
+    tasks.iter().any(|task| {
+        matches!(task.work, Work::While { trips: Trips::Bands(_), .. })
+            || task.work.blocks().any(|block| iterates(&block.tasks))
+    })
 }
 
 /// The driver refuses an edge that is given twice.

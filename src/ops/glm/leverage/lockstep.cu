@@ -16,7 +16,7 @@ KERNEL __launch_bounds__(THREADS, 1) add_forms(JOBS, const u32* orders, const u3
     using Forms = Block<32, HALF>;
     const Group group(roster, fits);
     if (group.is_empty()) return;
-    const Design design = THE_DESIGN;
+    const Design design = for_streaming(THE_DESIGN);
     const int q = design.columns;
     const Job job = jobs[index];
     const bool in_turns = group.size <= GROUP / 2;

@@ -45,7 +45,7 @@ KERNEL __launch_bounds__(THREADS, 1)
     }
 
     Products block;
-    const Design design = THE_DESIGN;
+    const Design design = for_streaming(THE_DESIGN);
     const Chunk chunk(job, orders, starts, design);
     stream(design, group, job, cell, chunk, chunk.cell(cell, job.cells), group.part(row_weights, n), in_turns,
            [&](const double* lines, const double* weights, const u32*, int) {

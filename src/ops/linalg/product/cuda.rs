@@ -11,7 +11,7 @@ use crate::{
 const MAX_STEPS: usize = 16;
 
 /// A batch of traits has no more matrices than multiprocessors. Up to this size, all its products take less time than
-/// loading cuBLAS would.
+/// loading cuBLAS would. A refit's have twice the terms.
 const MEDIUM: usize = 256;
 
 impl Matmul {
@@ -35,7 +35,7 @@ impl Matmul {
             }
         }
         let short = [rows.div_ceil(16), columns.div_ceil(16), batch];
-        let is_medium = columns.max(terms) <= MEDIUM && batch * rows <= MEDIUM * gpu.multiprocessors;
+        let is_medium = columns.max(terms / 2) <= MEDIUM && batch * rows <= MEDIUM * gpu.multiprocessors;
         let (entry, grid) = if rows * columns <= 64 && terms <= 256 {
             ("tiny_products", [(batch * rows * columns).div_ceil(THREADS), 1, 1])
         } else if is_large && is_medium && gpu.capability >= 80 {

@@ -1,6 +1,6 @@
 // Streams the rows of a job through shared memory. jobs.rs plans the jobs.
 #pragma once
-#include "design.cuh"
+#include "bands.cuh"
 #include "lockstep.cuh"
 
 // The products of `height` left columns with `width` right ones, and then perhaps of the left with their `own` kind,
@@ -22,6 +22,12 @@ struct Job {
 // seat.
 constexpr int STRIDE = 68, LINES = ROWS * STRIDE, SLOT = 2 * LINES, HALF = ROWS / 2;
 extern __shared__ __align__(16) double slots[];
+
+// The design of a kernel's arguments. If bands.cuh is to fill the tiles, its cubics are staged after those.
+inline Design for_streaming(Design design) {
+    if constexpr (BANDS) design.stage(slots + 2 * SLOT);
+    return design;
+}
 
 // The rows of this block's chunk (blockIdx.y), in a job's order.
 struct Chunk {
@@ -84,7 +90,13 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
         commit_copies();
     };
 
+    __shared__ Bands<1> bands;
     __syncthreads();
+    if (BANDS && threadIdx.x == THREADS - 1) {
+        bands.count = 0;
+        #pragma unroll 1
+        for (int side = 0; side < 2; ++side) bands.add(design, side ? left : right, side * job.width);
+    }
     fetch_rows(rows[0], 0);
     commit_copies();
     for (int first = -ROWS, turn = 2, slot = SLOT; first < total; first += ROWS, slot = SLOT - slot) {
@@ -97,7 +109,12 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
         #pragma unroll 1
         for (int half = 0; half <= 2; ++half) {
             if (has_next && half == own_shift()) copy(next, rows[turn], total - first - ROWS);
-            if (design.blocks > 0 && has_next && half == 2 * own_shift()) {
+            const bool fills = design.blocks > 0 && has_next && half == 2 * own_shift();
+            if (fills && BANDS) {
+                const int line = threadIdx.x % ROWS;
+                bands.fill(next + line * STRIDE, slots + 2 * SLOT, threadIdx.x / ROWS, THREADS / ROWS,
+                           rows[turn][line]);
+            } else if (fills) {
                 const auto row_of = [&](int i) { return rows[turn][i]; };
                 #pragma unroll 1
                 for (int side = 0; side < 2; ++side)

@@ -3,7 +3,7 @@
 use crate::{
     design::Structure,
     device::{GpuSpec, Launch, Source},
-    ops::support::{THREADS, source},
+    ops::support::{THREADS, can_band, source},
 };
 
 const WARPS: usize = THREADS / 32;
@@ -17,9 +17,6 @@ const WIDEST_SQUARE: usize = 144;
 
 /// What the kernels keep in shared memory beside their tiles, at most.
 const STATIC_BYTES: usize = 10 << 10;
-
-/// The most blocks that `bands.cuh` lists.
-const MAX_BANDS: usize = 48;
 
 /// The products that are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,8 +100,7 @@ impl Parts {
         let teams = [8, 4, 2].into_iter().find(suits).unwrap_or(1);
         let rows = tallest.min(64 * teams);
         let shared_bytes = bytes(columns, rows) + if is_staged { cubics } else { 0 };
-        let is_banded =
-            (is_staged || cubics == 0) && x.curves() == 0 && !x.has_products() && x.blocks() <= MAX_BANDS;
+        let is_banded = (is_staged || cubics == 0) && can_band(x);
         Self { list, rows, room: columns + 8, teams, is_staged, is_banded, shared_bytes }
     }
 

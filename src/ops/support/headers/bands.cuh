@@ -14,9 +14,9 @@ struct __align__(16) Band {
     int start, from, to, staged;
 };
 
-// A line's columns are PITCH apart.
+// A line's columns are PITCH apart. Only a tile that lies by columns takes its rows in order.
 template <int PITCH> struct Bands {
-    // parts.rs allows one fewer, since a block may be in both of a part's windows.
+    // `can_band` allows one fewer, since a block may be in both of a part's windows.
     Band list[49];
     int count;
 
@@ -35,9 +35,11 @@ template <int PITCH> struct Bands {
         }
     }
 
-    // Writes a `row` to one line, in every `step`th band from the `first`, and starts a `later` row towards the cache.
-    // Two bands go together, since each waits for memory.
-    void fill(double* line, const double* cubics, int first, int step, i64 row, i64 later) const {
+    // Writes a `row` to one line, in every `step`th band from the `first`, and starts any `later` row towards the
+    // cache. Two bands go together, since each waits for memory.
+    void fill(double* line, const double* cubics, int first, int step, i64 row, i64 later = 0) const {
+        // Where a line is adjacent in memory, lines four apart share their banks, so they start at different columns.
+        const int skew = PITCH == 1 ? threadIdx.x / 4 % 4 : 0;
         #pragma unroll 1
         for (const int end = count; first < end; first += 2 * step) {
             // The last may be written twice.
@@ -46,8 +48,13 @@ template <int PITCH> struct Bands {
             double t[2] = {};
             #pragma unroll
             for (int j = 0; j < 2; ++j) {
-                index[j] = __ldg(both[j].index + row), fetch_early(both[j].index + later);
-                if (both[j].values) t[j] = __ldg(both[j].values + row), fetch_early(both[j].values + later);
+                const auto read = [&](const auto* column) {
+                    const auto value = __ldg(column + row);
+                    if constexpr (PITCH > 1) fetch_early(column + later);
+                    return value;
+                };
+                index[j] = read(both[j].index);
+                if (both[j].values) t[j] = read(both[j].values);
             }
             #pragma unroll
             for (int j = 0; j < 2; ++j)
@@ -55,7 +62,7 @@ template <int PITCH> struct Bands {
                 for (int column = both[j].from; column < both[j].to; column += 12)
                     #pragma unroll
                     for (int i = 0; i < 12; ++i)
-                        if (i < both[j].to - column) line[(column + i) * PITCH] = 0;
+                        if ((i ^ skew) < both[j].to - column) line[(column + (i ^ skew)) * PITCH] = 0;
             // Each multiply-add waits for the tensor core, unless it follows another. So the cubics go side by side.
             const double* pieces[2];
             double values[2][4] = {};
