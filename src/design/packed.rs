@@ -62,6 +62,8 @@ pub(crate) struct Band {
     pub block: usize,
     pub columns: Range<usize>,
     pub height: usize,
+    /// The `f64`s in its cubics.
+    pub cubics: usize,
 }
 
 impl Structure {
@@ -174,6 +176,7 @@ impl Structure {
             block,
             columns: entry.first as usize..(entry.first + entry.width) as usize,
             height: entry.height as usize,
+            cubics: self.sizes[block].pieces / 8,
         })
     }
 

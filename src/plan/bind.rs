@@ -1,7 +1,7 @@
 //! Binds a graph's dimensions from its inputs, and asks each op what it needs at those sizes.
 
 use compact_str::CompactString;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
@@ -11,8 +11,8 @@ use crate::{
     device::{Arg, GpuSpec, Launch},
     error::nearest,
     graph::{
-        Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, On, Role,
-        Shapes, guarded,
+        Access, Check, Dim, Flat, FlatBuffer, FlatNode, Graph, Item, Kernels, Ledger, Library, Mask, On,
+        Role, Shapes, guarded,
     },
     util::limits::{MAX_ELEMENTS, is_too_large},
     value::Layout,
@@ -93,6 +93,7 @@ pub(super) fn bind(
             format!("would be {layout}, and the limit is {MAX_ELEMENTS} elements"),
         ));
     }
+    let verdicts = HashSet::from_iter(flat.checks.iter().map(|check| check.verdict));
     let mut nodes = Vec::with_capacity(flat.nodes.len());
     for node in flat.nodes {
         let shapes = Shapes {
@@ -119,8 +120,12 @@ pub(super) fn bind(
             let kernels = kernels.unwrap_or_else(|| Kernels::new([], node.op.cpu_workspace(&shapes)));
             Ok::<_, Error>((kernels, node.op.cost(&shapes), node.op.precision(&shapes, gpu), on))
         };
-        let (Kernels { launches, workspace }, cost, precision, on) =
+        let (Kernels { mut launches, workspace }, cost, precision, on) =
             guarded(&node.op_name, &node.path, ask)??;
+        // On a GPU a verdict stays clear from run to run, until one fails. The back end then clears it.
+        if matches!(node.ports[..], [(_, Access::Write, id)] if verdicts.contains(&id)) {
+            launches.clear();
+        }
         let workspace = 0..workspace.saturating_mul(size_of::<f64>());
         let FlatNode { path, op_name, op, ports, .. } = node;
         nodes.push(Node {

@@ -35,7 +35,6 @@ inline likelihood::Derivatives floored_derivatives(const likelihood::Row& row) {
     if constexpr (FLOORED) {
         const double least = row.prior > 1 ? MIN_WEIGHT / row.prior : MIN_WEIGHT;
         const auto vanishes = [&](double weight) { return fabs(weight) < 2 * least; };
-        if (!(vanishes(at.observed[0]) || vanishes(at.expected[0]))) return at;
         const double rate = 0.5 / MIN_WEIGHT * fmax(row.prior, 1.0);
         const auto bend = [&](double weight) { return vanishes(weight) ? fmax(weight * rate, 0.0) : 1; };
         const auto lifted = [&](double weight) {

@@ -5,10 +5,7 @@ use serde::Deserialize;
 use crate::{
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
-    ops::support::{
-        Chunks, Predictors, Scratch, of, of_mut, row_cost,
-        strips::{Products, Strips},
-    },
+    ops::support::{Chunks, Predictors, Scratch, of, of_mut, row_cost, strips::Strips},
 };
 
 #[derive(Deserialize)]
@@ -59,8 +56,7 @@ impl Op for TransposedProduct {
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
         let strips = Strips::new(shapes.structure("x"), shapes.dims(["fits"])[0], gpu).with(self.predictors);
         let mut scratch = Scratch::default();
-        let products = Products { values: "values".into(), vector: "product".into(), ..Products::NONE };
-        let launches = strips.sum(products, &mut scratch);
+        let launches = strips.transposed("values".into(), "product".into(), &mut scratch);
         Some(scratch.kernels(launches))
     }
 }

@@ -56,6 +56,7 @@ pub(crate) static HEADERS: &[(&str, &str)] = &[
     ("record.cuh", include_str!("../reml/record.cuh")),
     ("normal.cuh", include_str!("headers/normal.cuh")),
     ("functions.cuh", include_str!("../../expression/functions.cuh")),
+    ("rules.cuh", include_str!("../glm/response/rules.cuh")),
     ("family.cuh", include_str!("../glm/family.cuh")),
 ];
 

@@ -38,6 +38,8 @@ pub struct Instance {
     /// The last run's kept outputs. One that nothing else holds is written again, and so keeps its address.
     kept: Vec<Arc<Owned<Memory>>>,
     in_flight: bool,
+    /// Whether its last run ended in an error, and so may have left a verdict. No kernel clears those.
+    has_failed: bool,
 }
 
 pub struct Places {
@@ -112,9 +114,10 @@ impl Instance {
             graph: None,
             kept: Vec::new(),
             in_flight: false,
+            has_failed: false,
         };
         let (stream, arena) = (instance.stream(), &instance.memory.arena);
-        // All ones is a NaN, so a kernel that skips part of an output is soon found out.
+        // All ones is a NaN, so a kernel that skips part of an output is soon found out. It is also a clear verdict.
         stream.fill(arena, 0..bytes, 0xFF)?;
         stream.fill(arena, bytes..end, 0)?;
         if !tables.is_empty() {
@@ -179,6 +182,12 @@ impl Instance {
         self.bind_to(context, plan, kernels, inputs)?;
 
         self.in_flight = true;
+        if std::mem::replace(&mut self.has_failed, true) {
+            for place in plan.checks.iter().filter_map(|check| plan.buffers[check.verdict].place.clone()) {
+                self.stream().fill(&self.memory.arena, place, 0xFF)?;
+            }
+            self.stream().synchronize()?;
+        }
         context.follow_caller(self.stream(), &residents::lent(inputs))?;
         let launched = control.tape.as_ref().map_or(0, |tape| tape.recorder.now());
         let executed = self.execute(context, plan, &mut report, control).await;
@@ -223,9 +232,10 @@ impl Instance {
             report.downloaded(&plan.buffers[id].name, plan.buffers[id].layout.bytes());
         }
         report.running = started.elapsed();
-        self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
+        let outputs = self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
             Outputs::from_arena(plan, results, kept, report, &context.recorder)
-        })
+        });
+        outputs.inspect(|_| self.has_failed = false)
     }
 
     /// Launches the plan, and waits for it.

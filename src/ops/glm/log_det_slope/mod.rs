@@ -17,7 +17,7 @@ use crate::{
         gram::finish_vector,
         lockstep::Lockstep,
         of, of_mut, offset_of, offset_stride, row_cost,
-        strips::{Products, Strips},
+        strips::Strips,
         sweep::Sweep,
     },
 };
@@ -110,8 +110,7 @@ impl Op for LogDetSlope {
                 Strips::new(shapes.structure("x"), fits, gpu).with(Predictors(self.family.predictors()));
             let Weighing { predict, rows, values, .. } =
                 Weighing::new(&self.family, "slope_rows", shapes, &strips, &mut scratch)?;
-            let sums =
-                strips.sum(Products { values, vector: "slope".into(), ..Products::NONE }, &mut scratch);
+            let sums = strips.transposed(values, "slope".into(), &mut scratch);
             return checked(
                 scratch.kernels(predict.into_iter().chain([rows.args(["leverage"])]).chain(sums)),
             );

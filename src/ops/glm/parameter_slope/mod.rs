@@ -13,8 +13,7 @@ use crate::{
     graph::{Combine, CpuCall, Kernels, Op, Params, Shapes, Signature},
     likelihood::{ParameterDerivatives, pair, pairs},
     ops::support::{
-        Chunks, LINK_FLOPS, NULL, Predictors, Scratch, THREADS, of, of_mut, source,
-        strips::{Products, Strips},
+        Chunks, LINK_FLOPS, NULL, Predictors, Scratch, THREADS, of, of_mut, source, strips::Strips,
     },
 };
 
@@ -150,9 +149,7 @@ impl Op for ParameterSlope {
         let mut launches = vec![rows.args([n]), total.args(["active", "slope", "curvature"]).args([parts])];
         if q > 0 {
             let strips = Strips::new(shapes.structure("x"), fits, gpu).with(Predictors(parameters * k));
-            launches.extend(
-                strips.sum(Products { values, vector: "pushes".into(), ..Products::NONE }, &mut scratch),
-            );
+            launches.extend(strips.transposed(values, "pushes".into(), &mut scratch));
         }
         Some(response::checked(scratch.kernels(launches), &self.family, Scan::Always, shapes, gpu))
     }

@@ -11,7 +11,7 @@ use crate::{
     likelihood::Weighting,
     ops::{
         glm::{
-            response::{compiled, compiled_with_offset},
+            response::{self, Scan, compiled, compiled_with_offset},
             weigh::Weighing,
         },
         support::{
@@ -36,17 +36,18 @@ const MAX_COPIED_BYTES: usize = 4 << 30;
 
 pub fn double(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
     let mut scratch = Scratch::default();
-    if !pass.family.description().is_narrow() {
+    let kernels = if !pass.family.description().is_narrow() {
         by_strips(pass, shapes, gpu)
     } else if let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch) {
         batched(pass, shapes, &lockstep, scratch)
     } else if !shapes.structure("x").is_matrix() {
         by_strips(pass, shapes, gpu)
     } else if let Some(triangle) = Triangle::double(shapes.structure("x"), gpu) {
-        fused(pass, shapes, &triangle, ["pirls-pass", include_str!("fused.cu")])
+        return fused(pass, shapes, gpu, &triangle, ["pirls-pass", include_str!("fused.cu")]);
     } else {
         wide(pass, shapes, gpu)
-    }
+    };
+    Some(checked(pass, kernels?, shapes, gpu))
 }
 
 /// The pass with XᵀWX in single precision, unless that is not asked for or would be no faster.
@@ -63,10 +64,14 @@ pub fn single(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernel
     }
     match Triangle::single(shapes.structure("x"), gpu) {
         Some(triangle) => {
-            fused(pass, shapes, &triangle, ["pirls-pass-single", include_str!("fused_single.cu")])
+            fused(pass, shapes, gpu, &triangle, ["pirls-pass-single", include_str!("fused_single.cu")])
         }
-        None => wide_single(pass, shapes, gpu),
+        None => Some(checked(pass, wide_single(pass, shapes, gpu)?, shapes, gpu)),
     }
+}
+
+fn checked(pass: &PirlsPass, kernels: Kernels, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
+    response::checked(kernels, &pass.family, Scan::after_deviance(&pass.family), shapes, gpu)
 }
 
 fn batched(pass: &PirlsPass, shapes: &Shapes, lockstep: &Lockstep, mut scratch: Scratch) -> Option<Kernels> {
@@ -113,6 +118,7 @@ fn by_strips(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels
 fn fused(
     pass: &PirlsPass,
     shapes: &Shapes,
+    gpu: &GpuSpec,
     triangle: &Triangle,
     [name, text]: [&'static str; 2],
 ) -> Option<Kernels> {
@@ -125,7 +131,11 @@ fn fused(
         fits,
     );
     let launch = launch.args(READS).args([sums.grams, sums.vectors]).args([n, pass.weighting as usize]);
-    Some(scratch.kernels([launch, finish(&sums)]))
+    let kernels = scratch.kernels([launch.args(response::rules(&pass.family, 0)), finish(&sums)]);
+    // A block checks its own rows if their deviance gives cause, since one more launch would add a twentieth to a small pass.
+    let description = pass.family.description();
+    let is_checked = description.deviance_shows_bad_data && description.parameters.is_empty();
+    Some(if is_checked { kernels } else { checked(pass, kernels, shapes, gpu) })
 }
 
 fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {

@@ -5,6 +5,7 @@
 #include "family.cuh"
 #include "fed_sweep.cuh"
 #include "patches.cuh"
+#include "rules.cuh"
 #include "triangle.cuh"
 
 using triangle::SHARES;
@@ -73,7 +74,8 @@ class Sums {
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
     fused_pass(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
-               const double* beta, const u8* active, double* grams, double* vectors, i64 n, Weighting weighting) {
+               const double* beta, const u8* active, double* grams, double* vectors, i64 n, Weighting weighting,
+               RULES) {
     __shared__ double row_weights[ROWS];
     const i64 fit = blockIdx.z, part = fit * gridDim.x + blockIdx.x;
     if (masked(active, fit)) return;
@@ -96,4 +98,5 @@ KERNEL __launch_bounds__(THREADS, TOGETHER)
     deviance = block_sum(deviance);
     if (threadIdx.x == 0 && blockIdx.y == 0) vectors[part * (Q + 1) + Q] = deviance;
     sums.write(grams + part * TRIANGLE, vectors + part * (Q + 1));
+    if (blockIdx.y == 0) check_tiles(THE_RULES, y, weights, n, ROWS, deviance);
 }

@@ -3,13 +3,15 @@
 #include "family.cuh"
 #include "fed_sweep.cuh"
 #include "patches.cuh"
+#include "rules.cuh"
 #include "triangle.cuh"
 
 constexpr int PADDED = 16 * triangle::DOWN;
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
     fused_pass(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
-               const double* beta, const u8* active, double* grams, double* vectors, i64 n, Weighting weighting) {
+               const double* beta, const u8* active, double* grams, double* vectors, i64 n, Weighting weighting,
+               RULES) {
     static_assert(TEAMS == 1);
     __shared__ float4 roots[tile::LINES];
     const i64 fit = blockIdx.z, part = fit * gridDim.x + blockIdx.x;
@@ -49,4 +51,5 @@ KERNEL __launch_bounds__(THREADS, TOGETHER)
     if (blockIdx.y > 0) return;
     if (threadIdx.x == 0) vector[Q] = deviance;
     score.write(vector);
+    check_tiles(THE_RULES, y, weights, n, ROWS, deviance);
 }

@@ -3,16 +3,15 @@
 #include "lockstep_sweep.cuh"
 
 KERNEL __launch_bounds__(THREADS, TOGETHER)
-    weigh_rows(DESIGN, const int* roster, i64 fits, const double* y, const double* weights, const double* shape,
-               const double* offset, const double* beta, double* row_weights, double* vectors, Weighting weighting,
-               i64 offset_stride) {
+    weigh_rows(SWEEP, const double* y, const double* weights, const double* shape, const double* offset,
+               const double* beta, double* row_weights, double* vectors, Weighting weighting, i64 offset_stride) {
     const Group group(roster, fits);
     if (group.is_empty()) return;
     const Response response{y, weights, shape, offset, n, offset_stride, group.fit(own_seat())};
     row_weights = group.part(row_weights, n) + own_seat();
     double deviance = 0;
     sweep<true>(
-        THE_DESIGN, group, beta, vectors, columns + 1, [&](int row) { return response.at(row); },
+        THE_DESIGN, is_banded, group, beta, vectors, columns + 1, [&](int row) { return response.at(row); },
         [&](int row, Observation observation, double product) {
             const Terms terms = observation.terms(weighting, product);
             if (blockIdx.y == 0) row_weights[row * (i64)group.seats] = terms.weight;

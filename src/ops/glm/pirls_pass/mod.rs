@@ -5,7 +5,7 @@ mod cpu;
 mod cuda;
 mod panels;
 
-use super::response::{self, Scan};
+use super::response;
 use crate::{
     Family,
     device::{Cost, GpuSpec, Precision},
@@ -69,8 +69,7 @@ impl Op for PirlsPass {
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {
-        let pass = cuda::single(self, shapes, gpu).or_else(|| cuda::double(self, shapes, gpu))?;
-        Some(response::checked(pass, &self.family, Scan::after_deviance(&self.family), shapes, gpu))
+        cuda::single(self, shapes, gpu).or_else(|| cuda::double(self, shapes, gpu))
     }
 
     fn precision(&self, shapes: &Shapes, gpu: Option<&GpuSpec>) -> Precision {

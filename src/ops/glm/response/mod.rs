@@ -2,8 +2,6 @@
 
 mod rows;
 
-use std::ops::RangeInclusive;
-
 use rayon::prelude::*;
 pub use rows::Response;
 
@@ -113,6 +111,16 @@ fn first_row(n: usize, is_bad: impl Fn(usize) -> bool + Sync) -> Option<usize> {
     (0..n.div_ceil(GRAIN)).into_par_iter().find_map_first(in_chunk)
 }
 
+/// The arguments `RULES` of `rules.cuh`, for one column of the data.
+pub fn rules(family: &Family, column: usize) -> [Arg; 4] {
+    let [least, greatest] = ends(family.description().data[column]);
+    ["bad_y".into(), "bad_weight".into(), least, greatest]
+}
+
+fn ends(support: Support) -> [Arg; 2] {
+    [*support.range().start(), *support.range().end()].map(Arg::Float)
+}
+
 /// An op's own kernels, and then the checks. The i-th of those takes the i-th column of the data and the i-th parameter.
 pub fn checked(kernels: Kernels, family: &Family, scan: Scan, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let Description { data, parameters, .. } = family.description();
@@ -123,19 +131,17 @@ pub fn checked(kernels: Kernels, family: &Family, scan: Scan, shapes: &Shapes, g
         Scan::IfDevianceIsNotFinite => (gpu.multiprocessors, "deviance".into()),
     };
     let blocks = (all_blocks / fits.max(1)).min(n.div_ceil(4 * THREADS)).max(1);
-    let ends = |range: RangeInclusive<f64>| [*range.start(), *range.end()].map(Arg::Float);
     let launch = |i: usize| -> Launch {
-        let column = i.min(data.len() - 1);
         let (shape, bad_shape, support) = match parameters.get(i) {
             Some(parameter) => ("shape".into(), "bad_shape".into(), parameter.support),
             None => (NULL, NULL, Support::Real),
         };
         source("check-response", include_str!("kernel.cu"))
             .launch("check_response", [blocks, 1, fits], THREADS)
-            .args(["y", "weights", "active", "bad_y", "bad_weight"])
+            .args(rules(family, i.min(data.len() - 1)))
+            .args(["y", "weights", "active"])
             .args([shape, bad_shape, deviance])
-            .args(ends(data[column].range()))
-            .args(ends(support.range()))
+            .args(ends(support))
             .args([if i < data.len() { n } else { 0 }, i, parameters.len(), data.len()])
     };
     (0..data.len().max(parameters.len())).map(launch).fold(kernels, Kernels::then)

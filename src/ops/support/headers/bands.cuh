@@ -14,7 +14,7 @@ struct __align__(16) Band {
     int start, from, to, staged;
 };
 
-// A line's columns are PITCH apart. Only a tile that lies by columns takes its rows in order.
+// A line's columns are PITCH apart. If they are adjacent, the caller has cleared them, and its rows are in no order.
 template <int PITCH> struct Bands {
     // `can_band` allows one fewer, since a block may be in both of a part's windows.
     Band list[49];
@@ -38,8 +38,6 @@ template <int PITCH> struct Bands {
     // Writes a `row` to one line, in every `step`th band from the `first`, and starts any `later` row towards the
     // cache. Two bands go together, since each waits for memory.
     void fill(double* line, const double* cubics, int first, int step, i64 row, i64 later = 0) const {
-        // Where a line is adjacent in memory, lines four apart share their banks, so they start at different columns.
-        const int skew = PITCH == 1 ? threadIdx.x / 4 % 4 : 0;
         #pragma unroll 1
         for (const int end = count; first < end; first += 2 * step) {
             // The last may be written twice.
@@ -59,10 +57,10 @@ template <int PITCH> struct Bands {
             #pragma unroll
             for (int j = 0; j < 2; ++j)
                 #pragma unroll 1
-                for (int column = both[j].from; column < both[j].to; column += 12)
+                for (int column = both[j].from; PITCH > 1 && column < both[j].to; column += 12)
                     #pragma unroll
                     for (int i = 0; i < 12; ++i)
-                        if ((i ^ skew) < both[j].to - column) line[(column + (i ^ skew)) * PITCH] = 0;
+                        if (i < both[j].to - column) line[(column + i) * PITCH] = 0;
             // Each multiply-add waits for the tensor core, unless it follows another. So the cubics go side by side.
             const double* pieces[2];
             double values[2][4] = {};

@@ -21,6 +21,8 @@ struct Job {
 // A line has the right columns and then the left. After the lines comes one more for each row, with a value for each
 // seat.
 constexpr int STRIDE = 68, LINES = ROWS * STRIDE, SLOT = 2 * LINES, HALF = ROWS / 2;
+// A warp fills so many lines.
+constexpr int EACH = ROWS / (THREADS / 32);
 extern __shared__ __align__(16) double slots[];
 
 // The design of a kernel's arguments. If bands.cuh is to fill the tiles, its cubics are staged after those.
@@ -70,12 +72,17 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
     const int dense = right_dense + max(min(design.dense - left.first, left.width), 0);
 
     const auto copy = [&](double* slot, const u32* all, int count) {
-        constexpr int EACH = ROWS / (THREADS / 32);
         const int first = threadIdx.x / 32 * EACH;
         u32 own[EACH];
         #pragma unroll
         for (int i = 0; i < EACH; ++i) own[i] = all[first + i];
         slot += first * STRIDE;
+        if constexpr (BANDS) {
+            #pragma unroll
+            for (int i = 0; i < EACH * STRIDE / 2; i += 32)
+                if (i + lane < EACH * STRIDE / 2) ((double2*)slot)[i + lane] = {};
+            __syncwarp();
+        }
         if (by_row && 2 * lane < group.size)
             #pragma unroll
             for (int i = 0; i < EACH; ++i)
@@ -111,9 +118,8 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
             if (has_next && half == own_shift()) copy(next, rows[turn], total - first - ROWS);
             const bool fills = design.blocks > 0 && has_next && half == 2 * own_shift();
             if (fills && BANDS) {
-                const int line = threadIdx.x % ROWS;
-                bands.fill(next + line * STRIDE, slots + 2 * SLOT, threadIdx.x / ROWS, THREADS / ROWS,
-                           rows[turn][line]);
+                const int line = threadIdx.x / 32 * EACH + lane % EACH;
+                bands.fill(next + line * STRIDE, slots + 2 * SLOT, lane / EACH, 32 / EACH, rows[turn][line]);
             } else if (fills) {
                 const auto row_of = [&](int i) { return rows[turn][i]; };
                 #pragma unroll 1

@@ -6,19 +6,16 @@
 
 use std::ops::Range;
 
-use super::{GROUP, Lockstep};
+use super::{GROUP, Lockstep, STATIC_BYTES};
 use crate::{
     design::Structure,
     device::{Arg, Launch, Source},
-    ops::support::{Scratch, can_band, source, with_design},
+    ops::support::{Scratch, source, with_design},
 };
 
 /// The products that a block of threads can keep for each fit, and the columns that they can be made of.
 const PRODUCTS: usize = 256;
 const COLUMNS: usize = 64;
-
-/// What the kernels keep in shared memory beside their tiles and the cubics, at most.
-const STATIC_BYTES: usize = 3 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -92,7 +89,10 @@ impl<'a> Jobs<'a> {
 
     /// A source built on `jobs.cuh`.
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
-        self.lockstep.source(name, text).define("ROWS", self.rows()).define("BANDS", self.staged_bytes().is_some().into())
+        self.lockstep
+            .source(name, text)
+            .define("ROWS", self.rows())
+            .define("BANDS", self.staged_bytes().is_some().into())
     }
 
     /// A launch of `across` blocks a chunk, with the arguments `JOBS`, the sorted rows and the cells' starts.
@@ -126,15 +126,12 @@ impl<'a> Jobs<'a> {
         launch.table(table).args([self.list.len()])
     }
 
-    fn rows(&self) -> usize {
-        if bytes(64) + STATIC_BYTES <= self.lockstep.gpu.shared_bytes { 64 } else { 32 }
+    fn staged_bytes(&self) -> Option<usize> {
+        self.lockstep.staged_bytes(bytes(self.rows()))
     }
 
-    /// The room for the cubics, if `bands.cuh` can fill the tiles. It reads one piece's even for an indicator.
-    fn staged_bytes(&self) -> Option<usize> {
-        let Lockstep { x, gpu, .. } = *self.lockstep;
-        let staged = 8 * x.staged_cubics().max(17);
-        (!x.is_matrix() && can_band(x) && bytes(self.rows()) + staged + STATIC_BYTES <= gpu.shared_bytes).then_some(staged)
+    fn rows(&self) -> usize {
+        if bytes(64) + STATIC_BYTES <= self.lockstep.gpu.shared_bytes { 64 } else { 32 }
     }
 }
 

@@ -5,7 +5,7 @@ mod jobs;
 
 pub use jobs::{Jobs, Purpose};
 
-use super::{Scratch, THREADS, design_source, source, with_design};
+use super::{Scratch, THREADS, can_band, design_source, source, with_design};
 use crate::{
     design::Structure,
     device::{Arg, GpuSpec, Launch, Source},
@@ -18,6 +18,9 @@ const GROUP: usize = 64;
 /// A sweep keeps a sum for every column in registers. If the layout is data, it takes a block for each `WIDTH` of them.
 const MAX_COLUMNS: usize = 512;
 const WIDTH: usize = 256;
+
+/// What the kernels keep in shared memory beside their tiles and the cubics, at most.
+const STATIC_BYTES: usize = 3 << 10;
 
 pub struct Lockstep<'a> {
     x: &'a Structure,
@@ -38,7 +41,7 @@ impl<'a> Lockstep<'a> {
             && gpu.capability >= 80
             && (1..1 << 30).contains(&n)
             && (1..=MAX_COLUMNS).contains(&q)
-            && sweep_bytes(x, 16) <= gpu.shared_bytes;
+            && sweep_bytes(x, 16) + STATIC_BYTES <= gpu.shared_bytes;
         suits.then(|| Self { x, gpu, fits, roster: scratch.take(fits / 2 + 1) })
     }
 
@@ -63,11 +66,13 @@ impl<'a> Lockstep<'a> {
         (2 * self.gpu.multiprocessors).min(self.x.rows().div_ceil(4 * self.sweep_rows()))
     }
 
-    /// A sweep's launch, whose first arguments are `DESIGN`, the roster, and the number of fits.
+    /// A sweep's launch, whose first arguments are `SWEEP`.
     pub fn sweep(&self, source: &Source, entry: &'static str, is_summed: bool) -> Launch {
         let panels = if is_summed && !self.x.is_matrix() { self.x.columns().div_ceil(WIDTH) } else { 1 };
         let launch = self.launch(source, entry, [self.sweep_blocks(), panels]);
-        launch.shared_bytes(sweep_bytes(self.x, self.sweep_rows()))
+        let tile_bytes = sweep_bytes(self.x, self.sweep_rows());
+        let staged = self.staged_bytes(tile_bytes);
+        launch.args([usize::from(staged.is_some())]).shared_bytes(tile_bytes + staged.unwrap_or(0))
     }
 
     fn sweep_rows(&self) -> usize {
@@ -75,7 +80,7 @@ impl<'a> Lockstep<'a> {
         match self.gpu.shared_bytes {
             // Two blocks should share a multiprocessor.
             room if self.x.is_matrix() && 2 * (bytes(64) + 1024) <= room => 64,
-            room if bytes(32) <= room => 32,
+            room if bytes(32) + STATIC_BYTES <= room => 32,
             _ => 16,
         }
     }
@@ -83,6 +88,13 @@ impl<'a> Lockstep<'a> {
     /// Only a plain matrix has its width compiled in.
     fn source(&self, name: &'static str, text: &'static str) -> Source {
         if self.x.is_matrix() { design_source(name, text, self.x) } else { source(name, text) }
+    }
+
+    /// The room for the cubics beside some tiles, if `bands.cuh` can fill those. It reads one piece's even for an indicator.
+    fn staged_bytes(&self, tile_bytes: usize) -> Option<usize> {
+        let staged = 8 * self.x.staged_cubics().max(17);
+        let has_room = tile_bytes + staged + STATIC_BYTES <= self.gpu.shared_bytes;
+        (!self.x.is_matrix() && can_band(self.x) && has_room).then_some(staged)
     }
 
     fn launch(&self, source: &Source, entry: &'static str, [across, down]: [usize; 2]) -> Launch {

@@ -1,7 +1,7 @@
 // A pass that finds Xβ for a group of fits, calls a function on each row of each, and may sum Xᵀv.
 // A warp has eight of the fits, and a thread has every fourth row of one.
 #pragma once
-#include "design.cuh"
+#include "bands.cuh"
 #include "lockstep.cuh"
 #include "mma.cuh"
 
@@ -17,12 +17,15 @@ constexpr int RUN = 32, WIDTH = 256, BY_ROW = 1, BY_COLUMN = ROWS + 4;
 // The sums take most of the registers, unless the design is narrow.
 constexpr int TOGETHER = WIDTH <= 96 ? 2 : 1;
 
+// The first arguments of a kernel.
+#define SWEEP DESIGN, const int *roster, i64 fits, i64 is_banded
+
 inline int own_seat() { return threadIdx.x / 4; }
 
 // `read(i)` is called well before `row_value(i, what it read, x_i·β)`, which returns v_i. If SUMMED, this block's share
 // of each fit's Xᵀv goes to `sums`, by fit and by block, in vectors of `length`.
 template <bool SUMMED, class Read, class RowValue>
-void sweep(const Design design, const Group& group, const double* beta, double* sums, int length, Read read,
+void sweep(Design design, bool is_banded, const Group& group, const double* beta, double* sums, int length, Read read,
            RowValue row_value) {
     extern __shared__ __align__(16) double slots[];
     constexpr int LINE = ROWS + 4;
@@ -33,14 +36,26 @@ void sweep(const Design design, const Group& group, const double* beta, double* 
     double* const values = slots + 2 * size + first_seat * LINE;
     beta += group.fit(own_seat()) * q;
     const int rows = design.n, stride = gridDim.x * ROWS;
+    const Window all = {0, q, design.curves, design.blocks};
+    __shared__ Bands<BY_COLUMN> bands;
+    double* const cubics = slots + 2 * size + GROUP * LINE;
+    if (is_banded && design.blocks > 0) {
+        design.stage(cubics);
+        if (threadIdx.x == 0) bands.count = 0, bands.add(design, all, 0);
+    }
     const auto load = [&](double* tile, int first) {
 #ifdef Q
         Tile<ROWS, WIDTH>::load<THREADS>(tile, design.x, design.n, first, 0);
 #else
         const Lines lines = {tile, BY_ROW, BY_COLUMN, ROWS};
-        const Window all = {0, q, design.curves, design.blocks};
+        const int line = threadIdx.x % ROWS;
         design.copy_dense(lines, all, ROWS, first);
-        design.evaluate(lines, all, min(ROWS, rows - first), threadIdx.x, THREADS, [&](int i) { return first + i; });
+        if (design.staged)
+            bands.fill(tile + line, cubics, threadIdx.x / ROWS, THREADS / ROWS, min(first + line, rows - 1),
+                       min(first + line + (i64)stride, design.n - 1));
+        else
+            design.evaluate(lines, all, min(ROWS, rows - first), threadIdx.x, THREADS,
+                            [&](int i) { return first + i; });
 #endif
     };
 

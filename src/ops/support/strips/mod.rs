@@ -7,12 +7,15 @@ mod parts;
 
 use parts::{Parts, Shape};
 
-use super::{NULL, Predictors, Scratch, THREADS, source, with_design};
+use super::{NULL, Predictors, Scratch, THREADS, can_band, source, with_design};
 use crate::{
     design::Structure,
     device::{Arg, GpuSpec, Launch},
     graph::Shapes,
 };
+
+/// The most that a block of `vector.cu` may keep. With more, too few would share a multiprocessor.
+const MAX_SUMS_BYTES: usize = 96 << 10;
 
 /// The passes of some fits over one design. Each fit reads it for itself, and for each predictor or pair of them.
 pub struct Strips<'a> {
@@ -75,6 +78,28 @@ impl<'a> Strips<'a> {
                 offsets.into(),
                 eta,
             ]),
+        ]
+    }
+
+    /// Xᵀv alone.
+    pub fn transposed(&self, values: Arg, vector: Arg, scratch: &mut Scratch) -> [Launch; 2] {
+        let Self { x, predictors: Predictors(k), active, gpu, .. } = *self;
+        let each = x.bands().map(|band| band.columns.len() * THREADS + band.cubics);
+        let bytes = 8 * each.fold(4 * THREADS, usize::max);
+        if !can_band(x) || bytes > MAX_SUMS_BYTES.min(gpu.shared_bytes) {
+            return self.sum(Products { values, vector, ..Products::NONE }, scratch);
+        }
+        let (fits, q, bands) = (self.fits * k, x.columns(), x.blocks() + x.dense_columns().div_ceil(4));
+        let together = (gpu.shared_bytes / (bytes + 1024)).clamp(1, 4);
+        let parts =
+            (together * gpu.multiprocessors / bands.max(1)).min(x.rows().div_ceil(16 * THREADS)).max(1);
+        let partials = scratch.take(fits * parts * q);
+        let source = source("strips-vector", include_str!("vector.cu"));
+        let sum = with_design(source.launch("sum_columns", [parts, bands, fits], THREADS), self.data.0, x);
+        let finish = source.launch("finish_columns", [q.div_ceil(32), 1, fits], THREADS);
+        [
+            sum.args([values, active, partials, k.into()]).shared_bytes(bytes),
+            finish.args([partials, active, vector]).args([parts, q, k]),
         ]
     }
 
