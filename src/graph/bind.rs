@@ -26,9 +26,13 @@ pub(super) enum Callee<'a> {
     Graph(&'a [String]),
 }
 
-/// Each port that a step binds, with the name of its buffer.
-fn names<'s>(ports: &[Port], step: &'s Step, place: Place) -> Result<SmallVec<[(&'s str, &'s str); 16]>> {
-    let mut named = SmallVec::<[(&str, &str); 16]>::new();
+/// Lists each port that a step binds, with the name of its buffer. The list is too large to return cheaply.
+fn list_names<'s>(
+    ports: &[Port],
+    step: &'s Step,
+    place: Place,
+    named: &mut SmallVec<[(&'s str, &'s str); 16]>,
+) -> Result<()> {
     let lists = [(Access::Read, &step.reads), (Access::Write, &step.writes), (Access::Update, &step.updates)];
     for (access, (port, name)) in
         lists.iter().flat_map(|(access, list)| list.iter().map(|b| (*access, split(b))))
@@ -47,29 +51,32 @@ fn names<'s>(ports: &[Port], step: &'s Step, place: Place) -> Result<SmallVec<[(
         };
         return Err(place.error(problem));
     }
-    Ok(named)
+    Ok(())
 }
 
 impl Flattener<'_> {
     pub fn bind<'p>(
         &mut self,
-        ports: SmallVec<[Port<'p, '_>; 16]>,
+        ports: &[Port<'p, '_>],
         step: &Step,
         place: Place,
         callee: Callee,
     ) -> Result<(Vec<Bound<'p>>, Bindings)> {
-        let named = names(&ports, step, place)?;
+        let mut named = SmallVec::new();
+        list_names(ports, step, place, &mut named)?;
         let mut bound = Vec::<Bound>::with_capacity(named.len());
         let mut bindings = Bindings::default();
         // The written ports that have no buffer yet, each with the name that the step gives it.
         let mut undeclared = Vec::new();
-        for &(port, text, access) in &ports {
-            if !self.types.contains_key(text) {
+        for &(port, text, access) in ports {
+            let of = if let Some(known) = self.types.get(text) {
+                known
+            } else {
                 let parsed =
                     text.parse().map_err(|problem| place.error(format!("port `{port}`: {problem}")))?;
                 self.types.insert(text.into(), parsed);
-            }
-            let of = &self.types[text];
+                &self.types[text]
+            };
             let (name, id) = match (named.iter().find(|binding| binding.0 == port), place.mask) {
                 (Some(&(_, name)), _) if access == Access::Write && place.scope.is_new_local(name) => {
                     undeclared.push((port, text, Some(name)));

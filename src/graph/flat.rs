@@ -45,7 +45,7 @@ pub(crate) enum Role {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub path: String,
-    pub op_name: String,
+    pub op_name: CompactString,
     pub op: Arc<dyn Op>,
     pub signature: Arc<Signature>,
     /// The ports that have a buffer.

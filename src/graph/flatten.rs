@@ -1,10 +1,11 @@
 //! Validates a graph while expanding it: its buffers, nodes and calls. `bind` and `regions` do the rest.
 
-use std::{borrow::Cow, collections::hash_map::Entry, fmt::Write, sync::Arc};
+use std::{borrow::Cow, collections::hash_map::Entry, sync::Arc};
 
-use compact_str::CompactString;
+use compact_str::{CompactString, ToCompactString};
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::{
     Access, Dim, Graph, Library, Op, Params, Signature, Step,
@@ -298,7 +299,7 @@ impl<'a> Flattener<'a> {
             self.flat.slashed.extend(name.contains('/').then(|| name.into()));
             path.replace_range(place.path.len() + 1.., name);
             if let count @ 2.. = *seen.entry(name).and_modify(|count| *count += 1).or_insert(1) {
-                write!(path, "#{count}").expect("a string takes any text");
+                path.extend(["#", &count.to_compact_string()]);
             }
             let place = Place { path: &path, on: step.on.or(place.on), ..place };
             match kind {
@@ -330,9 +331,11 @@ impl<'a> Flattener<'a> {
                 signature
             }
         };
-        let ports = signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access));
+        let mut known = SmallVec::<[_; 16]>::new();
+        known.extend(signature.ports.iter().map(|port| (port.name, port.of.as_str(), port.access)));
         let mask = place.mask.filter(|_| signature.masked.is_none());
-        let (mut ports, bindings) = self.bind(ports.collect(), step, Place { mask, ..place }, Callee::Op)?;
+        let (mut ports, bindings) = self.bind(&known, step, Place { mask, ..place }, Callee::Op)?;
+        drop(known);
         let masking = self.mask_port(&signature, &mut ports, step, place)?;
         for check in &signature.checks {
             let Some(&(.., id)) = ports.iter().find(|port| port.0 == check.port) else { continue };
@@ -425,7 +428,8 @@ impl<'a> Flattener<'a> {
         let types = types.map(|(name, of, access)| Ok((name.as_str(), substitute(of, &params)?, access)));
         let types: Vec<_> = types.collect::<Result<_, String>>().map_err(|problem| place.error(problem))?;
         let ports = types.iter().map(|(name, of, access)| (*name, of.as_ref(), *access));
-        let (ports, bindings) = self.bind(ports.collect(), step, place, Callee::Graph(&callee.inherits))?;
+        let (ports, bindings) =
+            self.bind(&Vec::from_iter(ports), step, place, Callee::Graph(&callee.inherits))?;
         let bound: IndexMap<_, _> = ports.iter().map(|&(port, _, id)| (port, id)).collect();
         let lifted = types.iter().filter_map(|(name, of, _)| {
             let dims = of.parse::<Type>().ok().filter(|of| !of.shared)?.dims?;

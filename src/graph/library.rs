@@ -2,6 +2,7 @@
 
 use std::{any::Any, fmt, sync::Arc};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 
@@ -51,7 +52,7 @@ impl PartialEq for Attached {
 /// Ops and graphs by name. Adding a name again replaces it, so a caller can swap any built-in part.
 #[derive(Clone)]
 pub struct Library {
-    ops: IndexMap<String, Arc<Factory>>,
+    ops: IndexMap<String, Arc<Factory>, RandomState>,
     graphs: IndexMap<String, Arc<Graph>>,
     sizes: IndexMap<String, Sizes>,
     /// The engine's precision, which `$precision` stands for in a graph with no such parameter.
@@ -61,7 +62,7 @@ pub struct Library {
 impl Library {
     pub(crate) fn empty() -> Self {
         Self {
-            ops: IndexMap::new(),
+            ops: IndexMap::default(),
             graphs: IndexMap::new(),
             sizes: IndexMap::new(),
             precision: Precision::Double,

@@ -96,39 +96,14 @@ pub(super) fn bind(
     let verdicts = HashSet::from_iter(flat.checks.iter().map(|check| check.verdict));
     let mut nodes = Vec::with_capacity(flat.nodes.len());
     for node in flat.nodes {
-        let shapes = Shapes {
-            symbols: node.symbols.iter().map(|(name, dim)| (name.clone(), size(dim))).collect(),
-            ports: node
-                .ports
-                .iter()
-                .map(|&(port, _, id)| (port, view(&node, port, &buffers[id].layout)))
-                .collect(),
-            signature: node.signature.clone(),
-            mask: mask(&node, &buffers),
-        };
-        let ask = || {
-            let gpu = if let Target::Gpu(gpu) = &target { Some(gpu) } else { None };
-            let on_gpu = gpu.map(|gpu| kernels(&node, &shapes, gpu));
-            let (kernels, gpu) = match on_gpu {
-                Some(Err(Error::Gpu(GpuError::NoGpuForm { .. }))) if has_host && node.on.is_none() => {
-                    (None, None)
-                }
-                Some(Err(Error::Gpu(GpuError::Pinned { .. }))) if has_host => (None, None),
-                kernels => (kernels.transpose()?, gpu),
-            };
-            let on = if kernels.is_none() && target != Target::Cpu { Some(On::Cpu) } else { node.on };
-            let kernels = kernels.unwrap_or_else(|| Kernels::new([], node.op.cpu_workspace(&shapes)));
-            Ok::<_, Error>((kernels, node.op.cost(&shapes), node.op.precision(&shapes, gpu), on))
-        };
-        let (Kernels { mut launches, workspace }, cost, precision, on) =
-            guarded(&node.op_name, &node.path, ask)??;
-        // On a GPU a verdict stays clear from run to run, until one fails. The back end then clears it.
-        if matches!(node.ports[..], [(_, Access::Write, id)] if verdicts.contains(&id)) {
-            launches.clear();
-        }
-        let workspace = 0..workspace.saturating_mul(size_of::<f64>());
-        let FlatNode { path, op_name, op, ports, .. } = node;
-        nodes.push(Node {
+        let ports =
+            node.ports.iter().map(|&(port, _, id)| (port, view(&node, port, &buffers[id].layout))).collect();
+        let mask = mask(&node, &buffers);
+        let symbols = node.symbols.into_iter().map(|(name, dim)| (name, size(&dim))).collect();
+        let shapes = Shapes { symbols, ports, signature: node.signature, mask };
+        let FlatNode { path, op_name, op, ports, on, .. } = node;
+        let (workspace, launches, cost, precision) = Default::default();
+        let node = nodes.push_mut(Node {
             path,
             op_name,
             op,
@@ -141,6 +116,11 @@ pub(super) fn bind(
             on,
             reason: None,
         });
+        ask(node, target, has_host)?;
+        // On a GPU a verdict stays clear from run to run, until one fails. The back end then clears it.
+        if matches!(node.ports[..], [(_, Access::Write, id)] if verdicts.contains(&id)) {
+            node.launches.clear();
+        }
     }
     Ok(Bound {
         nodes,
@@ -152,6 +132,27 @@ pub(super) fn bind(
     })
 }
 
+/// Fills in what a node's op says that it needs.
+fn ask(node: &mut Node, target: Target, has_host: bool) -> Result<()> {
+    let Node { op, shapes, on, .. } = &*node;
+    let ask = || {
+        let gpu = if let Target::Gpu(gpu) = &target { Some(gpu) } else { None };
+        let (kernels, gpu) = match gpu.map(|gpu| kernels(node, gpu)) {
+            Some(Err(Error::Gpu(GpuError::NoGpuForm { .. }))) if has_host && on.is_none() => (None, None),
+            Some(Err(Error::Gpu(GpuError::Pinned { .. }))) if has_host => (None, None),
+            kernels => (kernels.transpose()?, gpu),
+        };
+        let on = if kernels.is_none() && target != Target::Cpu { Some(On::Cpu) } else { *on };
+        let kernels = kernels.unwrap_or_else(|| Kernels::new([], op.cpu_workspace(shapes)));
+        Ok::<_, Error>((kernels, op.cost(shapes), op.precision(shapes, gpu), on))
+    };
+    let kernels: Kernels;
+    (kernels, node.cost, node.precision, node.on) = guarded(&node.op_name, &node.path, ask)??;
+    (node.launches, node.workspace) =
+        (kernels.launches, 0..kernels.workspace.saturating_mul(size_of::<f64>()));
+    Ok(())
+}
+
 /// A buffer as a port sees it. A matrix and a design with no compact blocks have the same bytes.
 fn view(node: &FlatNode, port: &str, layout: &Layout) -> Layout {
     match (layout.dtype, &layout.shape[..]) {
@@ -159,16 +160,17 @@ fn view(node: &FlatNode, port: &str, layout: &Layout) -> Layout {
             Layout::dense_design(rows, columns)
         }
         (DType::Design, shape) if !node.signature.takes_design(port) => Layout::array(DType::F64, shape),
-        _ => layout.clone(),
+        // A small vector clones its elements one by one.
+        (dtype, shape) => Layout { structure: layout.structure.clone(), ..Layout::array(dtype, shape) },
     }
 }
 
-fn kernels(node: &FlatNode, shapes: &Shapes, gpu: &GpuSpec) -> Result<Kernels> {
+fn kernels(node: &Node, gpu: &GpuSpec) -> Result<Kernels> {
     if node.on == Some(On::Cpu) {
         return Err(GpuError::Pinned { node: node.path.clone() }.into());
     }
-    let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() };
-    let mut kernels = node.op.cuda(shapes, gpu).ok_or_else(refused)?;
+    let refused = || GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.to_string() };
+    let mut kernels = node.op.cuda(&node.shapes, gpu).ok_or_else(refused)?;
     kernels.launches.retain(|launch| !launch.grid.contains(&0));
     kernels.launches.iter().try_for_each(|launch| check(node, launch, kernels.workspace, gpu))?;
     Ok(kernels)
@@ -220,7 +222,7 @@ fn dimensions(flat: &Flat, given: &IndexMap<&str, Given>) -> Result<Sizes> {
 
 /// Finds now, while the CPU can still be chosen, what the driver would refuse later. And a misspelt port
 /// would reach its kernel as a null pointer.
-fn check(node: &FlatNode, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Result<()> {
+fn check(node: &Node, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Result<()> {
     let Launch { entry, grid, threads, shared_bytes, .. } = launch;
     if grid[0] >= 1 << 31
         || grid[1].max(grid[2]) >= 1 << 16
@@ -233,7 +235,7 @@ fn check(node: &FlatNode, launch: &Launch, scratch: usize, gpu: &GpuSpec) -> Res
         return Err(GpuError::TooLarge { node: node.path.clone(), launch }.into());
     }
     let stray = launch.args.iter().find(|arg| match **arg {
-        Arg::Port(port) => !node.signature.has_port(port),
+        Arg::Port(port) => !node.shapes.signature.has_port(port),
         Arg::Workspace(offset) => offset > scratch,
         Arg::Table(offset) => offset > launch.table.len(),
         Arg::Int(_) | Arg::Float(_) => false,

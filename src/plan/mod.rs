@@ -12,6 +12,7 @@ mod view;
 
 use std::{ops::Range, sync::Arc};
 
+use compact_str::CompactString;
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 pub(crate) use streams::{predecessors, width};
@@ -93,7 +94,7 @@ pub(crate) struct Buffer {
 
 pub(crate) struct Node {
     pub path: String,
-    pub op_name: String,
+    pub op_name: CompactString,
     pub op: Arc<dyn Op>,
     pub shapes: Shapes,
     pub ports: Vec<(&'static str, Access, usize)>,

@@ -81,7 +81,6 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
     // By buffer, the last writer and the readers since.
     let mut users = HashMap::<usize, (Option<usize>, Positions)>::with_capacity(works.len());
     let mut conflicts = Vec::with_capacity(works.len());
-    let mut last_needed = vec![0; works.len()];
     for (task, work) in works.iter().enumerate() {
         let mut earlier_tasks = Positions::new();
         work.accesses(nodes, &mut |buffer, access| {
@@ -96,16 +95,28 @@ fn dependencies(works: &[Work], nodes: &[Node]) -> DiGraph<(), ()> {
         });
         earlier_tasks.retain(|earlier| *earlier < task);
         earlier_tasks.sort_unstable();
-        earlier_tasks.iter().for_each(|&earlier| last_needed[earlier] = task);
+        earlier_tasks.dedup();
         conflicts.push(earlier_tasks);
     }
 
-    // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory.
+    // A task's ancestors are kept only while a later one may ask, since all would take the square of the memory. Only a
+    // choice between edges asks, so a chain keeps none.
+    let mut last_needed = vec![0; works.len()];
+    for (task, conflicts) in conflicts.iter().enumerate().rev() {
+        if conflicts.len() > 1 || last_needed[task] > 0 {
+            conflicts.iter().for_each(|&earlier| last_needed[earlier] = task.max(last_needed[earlier]));
+        }
+    }
     let mut dag = DiGraph::with_capacity(works.len(), works.len());
     let mut ancestors = Vec::<FixedBitSet>::with_capacity(works.len());
     for conflicts in conflicts {
         let task = dag.add_node(());
-        let mut reached = FixedBitSet::with_capacity(task.index());
+        if let (&[earlier], 0) = (&conflicts[..], last_needed[task.index()]) {
+            dag.add_edge(NodeIndex::new(earlier), task, ());
+            ancestors.push(FixedBitSet::new());
+            continue;
+        }
+        let mut reached = FixedBitSet::with_capacity(conflicts.last().map_or(0, |latest| latest + 1));
         for &earlier in conflicts.iter().rev() {
             if !reached.put(earlier) {
                 reached.union_with(&ancestors[earlier]);

@@ -146,7 +146,7 @@ impl Plan {
                 let node = &self.nodes[*index];
                 let scratch = Use { buffer: None, place: Some(node.workspace.clone()), writes: true };
                 uses.extend((!node.workspace.is_empty()).then_some(scratch));
-                (node.path.clone(), Kind::Op(node.op_name.clone()))
+                (node.path.clone(), Kind::Op(node.op_name.to_string()))
             }
             Work::Copy { to_device, buffers, .. } => {
                 (self.names(buffers), if *to_device { Kind::Upload } else { Kind::Download })

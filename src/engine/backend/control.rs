@@ -48,7 +48,7 @@ impl Contents {
     fn add(&mut self, plan: &Plan, id: usize, tasks: &[Task]) {
         for task in tasks {
             if let Work::Node(node) = task.work {
-                *self.0[id].ops.entry(plan.nodes[node].op_name.clone()).or_default() += 1;
+                *self.0[id].ops.entry(plan.nodes[node].op_name.to_string()).or_default() += 1;
                 self.0[id].kernels += plan.nodes[node].launches.len() as u64;
                 self.0[id].is_mixed |= plan.nodes[node].precision == Precision::Mixed;
             } else if let Work::While { body, .. } = &task.work {
@@ -147,6 +147,12 @@ impl Control {
     /// Notes for the trace that the run has ended well.
     pub fn succeed(&mut self) {
         self.tape.iter_mut().for_each(|tape| tape.failure = None);
+    }
+
+    /// Reports the work that every run does, as can be done while a device is at it. [`count`](Self::count) then leaves that out.
+    pub fn count_ahead(&mut self, report: &mut Report) {
+        self.count(report);
+        self.entries.fill(0);
     }
 
     pub fn count(&self, report: &mut Report) {

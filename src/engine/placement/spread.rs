@@ -239,5 +239,5 @@ fn lost_design(plan: &Plan, node: &Node, inputs: &Inputs) -> Option<Error> {
                 .any(|(name, resident)| name == buffer.name && resident.home().is_for_a_gpu())
     };
     (node.on == Some(On::Cpu) && plan.target() != Target::Cpu && buffers.any(is_lost))
-        .then(|| GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.clone() }.into())
+        .then(|| GpuError::NoGpuForm { node: node.path.clone(), op: node.op_name.to_string() }.into())
 }

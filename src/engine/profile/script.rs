@@ -288,7 +288,7 @@ fn describe(plan: &Plan, work: &Work, device: u32) -> Label {
                 detail("Writes", ports(false)),
             ];
             Label {
-                op: Some(node.op_name.clone()),
+                op: Some(node.op_name.to_string()),
                 flops: (node.cost.dense_flops + node.cost.scattered_flops) as u64,
                 bytes: node.cost.bytes as u64,
                 details: details.into_iter().flatten().collect(),

@@ -228,9 +228,6 @@ impl Instance {
 
         report.host_syncs += 1;
         control.count(&mut report);
-        for &id in &plan.results {
-            report.downloaded(&plan.buffers[id].name, plan.buffers[id].layout.bytes());
-        }
         report.running = started.elapsed();
         let outputs = self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
             Outputs::from_arena(plan, results, kept, report, &context.recorder)
@@ -246,6 +243,11 @@ impl Instance {
         report: &mut Report,
         control: &mut Control,
     ) -> Result<()> {
+        let count_downloads = |report: &mut Report| {
+            for buffer in plan.results.iter().map(|&id| &plan.buffers[id]) {
+                report.downloaded(&buffer.name, buffer.layout.bytes());
+            }
+        };
         if let Some(graph) = &self.graph {
             let counters = || (0..plan.blocks.len()).map(|block| self.memory.counters(block));
             let entries = || counters().map(|block| block.entries.load(Relaxed));
@@ -257,6 +259,8 @@ impl Instance {
             graph.launch(self.stream())?;
             drop(launching);
             report.launches += 1;
+            control.count_ahead(report);
+            count_downloads(report);
             let watch = || {
                 entries()
                     .zip(&before)
@@ -269,7 +273,9 @@ impl Instance {
             }
             control.check()
         } else {
-            self.streams.run(context, plan, &self.kernels, &self.memory, report, control).await
+            self.streams.run(context, plan, &self.kernels, &self.memory, report, control).await?;
+            count_downloads(report);
+            Ok(())
         }
     }
 
