@@ -29,23 +29,21 @@ impl Outputs {
         report: Report,
         recorder: &Recorder,
     ) -> Result<Self> {
-        let value = |id: usize| {
-            let buffer = &plan.buffers[id];
-            Value::from_bytes(&buffer.layout, &arena[buffer.place.clone().expect("results are in the arena")])
-        };
-        Self::collect(plan, value, kept, report, recorder)
+        let bytes = |id: usize| &arena[plan.buffers[id].place.clone().expect("results are in the arena")];
+        let value = |id: usize| Value::from_bytes(&plan.buffers[id].layout, bytes(id));
+        Self::collect(plan, (bytes, value), kept, report, recorder)
     }
 
     /// A broken check is an error, and so is a fatal `retry` that gave up.
-    pub(super) fn collect(
+    pub(super) fn collect<'a>(
         plan: &Plan,
-        value: impl Fn(usize) -> Value,
+        (bytes, value): (impl Fn(usize) -> &'a [u8], impl Fn(usize) -> Value),
         kept: IndexMap<String, Resident>,
         mut report: Report,
         recorder: &Recorder,
     ) -> Result<Self> {
         for check in &plan.checks {
-            if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(value(check.verdict).bytes()) {
+            if let element @ 0.. = bytemuck::pod_read_unaligned::<i64>(bytes(check.verdict)) {
                 let writes = |node: &&Node| node.ports.iter().any(|port| port.2 == check.verdict);
                 if let Some(node) = plan.nodes.iter().rfind(writes) {
                     recorder.broke_down(&node.path, format_args!("it refused `{}`", check.input));
@@ -54,15 +52,17 @@ impl Outputs {
             }
         }
         for ledger in &plan.ledgers {
-            let failures: Vec<Status> = bytemuck::pod_collect_to_vec(value(ledger.failure).bytes());
-            if let Some(&status) = failures.iter().find(|status| !status.is_fine()) {
+            let mut failures = bytes(ledger.failure)
+                .chunks_exact(size_of::<Status>())
+                .map(bytemuck::pod_read_unaligned::<Status>);
+            if let Some(status) = failures.find(|status| !status.is_fine()) {
                 recorder.broke_down(&ledger.path, status);
                 if ledger.fatal {
                     return Err(Error::Numerical { node: ledger.path.clone(), status });
                 }
             }
-            let fits: Vec<[f64; 2]> = bytemuck::pod_collect_to_vec(value(ledger.ridges).bytes());
-            for [escalations, largest] in fits.into_iter().filter(|fit| fit[0] > 0.0) {
+            let fits = bytes(ledger.ridges).chunks_exact(16).map(bytemuck::pod_read_unaligned::<[f64; 2]>);
+            for [escalations, largest] in fits.filter(|fit| fit[0] > 0.0) {
                 let ridge = report.ridges.entry(ledger.path.clone()).or_default();
                 ridge.add(&Ridge { escalations: escalations as u64, largest });
             }

@@ -41,7 +41,7 @@ pub struct Program(Arc<Shared>);
 struct Shared {
     plan: Arc<Plan>,
     contents: Arc<Contents>,
-    inputs: Inputs,
+    inputs: Arc<Inputs>,
     preparation: Report,
     backend: Backend,
     traced: Option<Traced>,
@@ -93,7 +93,7 @@ impl Program {
             engine: engine.clone(),
             plan,
             contents,
-            inputs,
+            inputs: Arc::new(inputs),
             preparation,
             backend,
             traced,
@@ -163,11 +163,13 @@ impl Program {
                 let (control, _guard) = control(watcher);
                 cuda::Pool::run(pool, inputs, report, control, values).instrument(span).await
             }
-            Backend::Split(runner) => runner.run(inputs, report, watcher).instrument(span).await,
+            Backend::Split(runner) => {
+                runner.run(Arc::unwrap_or_clone(inputs), report, watcher).instrument(span).await
+            }
         }
     }
 
-    fn changed(&self, changes: Inputs) -> Result<Inputs> {
+    fn changed(&self, changes: Inputs) -> Result<Arc<Inputs>> {
         let mut inputs = self.0.inputs.clone();
         if let Some(name) = changes.kept.iter().find(|name| !inputs.kept.contains(name)) {
             return Err(Error::input(name, "was not kept when the program was prepared"));
@@ -175,7 +177,8 @@ impl Program {
         for (name, change) in changes.named {
             let refused =
                 |problem: &str| Error::input(&name, format!("{problem} when the program was prepared"));
-            let input = inputs.named.get_mut(&name).ok_or_else(|| refused("was not given"))?;
+            let input =
+                Arc::make_mut(&mut inputs).named.get_mut(&name).ok_or_else(|| refused("was not given"))?;
             let old = input.given();
             let new = change.given();
             if (old.layout.dtype, &old.layout.shape) != (new.layout.dtype, &new.layout.shape) {

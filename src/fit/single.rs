@@ -45,6 +45,12 @@ async fn attempt(runner: &mut Runner, outcome: &Outcome, options: &Options) -> R
     runner.make_proxy(1).await?;
     let mut slots = [Slot::New];
     solve::advance(runner, &batch, outcomes, &mut slots, 0, options).await?;
-    let [Slot::Finished(result)] = slots else { unreachable!("no fit was to be left for later") };
-    *result
+    let [Slot::Finished(result, due)] = slots else { unreachable!("no fit was to be left for later") };
+    let mut fit = (*result)?;
+    let keep = |residuals| {
+        fit.residuals = residuals;
+        Ok(())
+    };
+    runner.residuals(Vec::from_iter(due), keep).await?;
+    Ok(fit)
 }

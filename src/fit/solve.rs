@@ -6,24 +6,20 @@ use futures_util::future::try_join_all;
 
 use super::{
     Options,
-    evaluate::{Batch, Evaluator, Pause, Runner, Share, Source, Trial, set_up},
+    evaluate::{Batch, Due, Evaluator, Pause, Runner, Share, Source, Trial, set_up},
     fitting::Fitting,
     meter::Meter,
     optimize::{Found, Progress, Search, source_for, usual_task},
     summarise::Summary,
 };
-use crate::{
-    Result,
-    fitted::{Fit, Residual},
-    model::Outcome,
-    trace::Effort,
-};
+use crate::{Result, fitted::Fit, model::Outcome, trace::Effort};
 
 /// How far the fit in one place of a batch has come.
 pub enum Slot {
     New,
     Going(Box<Fitting>),
-    Finished(Box<Result<Fit>>),
+    /// It may still lack its residuals.
+    Finished(Box<Result<Fit>>, Option<Due>),
 }
 
 /// The graph that a fit needs next.
@@ -94,12 +90,9 @@ pub async fn advance(
         meter.charge(slots, &places, &evaluator.runner.report);
     }
     evaluator.end_searches();
-    if let Some(kind) = options.residuals {
-        add_residuals(&mut evaluator, slots, kind).await?;
-    }
     for slot in slots {
         if slot.fitting().is_some_and(|fitting| fitting.is_finished()) {
-            *slot = Slot::Finished(finish(&mut evaluator, *slot.take(), options).await?.into());
+            *slot = finish(&mut evaluator, *slot.take(), options).await?;
         }
     }
     Ok(meter.efforts)
@@ -122,7 +115,7 @@ async fn begin<'a>(
         for (&place, problem) in places.iter().zip(problems) {
             match problem {
                 Ok(problem) => posed.push((place, problem)),
-                Err(error) => slots[place] = Slot::Finished(Err(error).into()),
+                Err(error) => slots[place] = Slot::Finished(Err(error).into(), None),
             }
         }
     }
@@ -287,32 +280,12 @@ async fn calibrate(evaluator: &mut Evaluator<'_>, slots: &mut [Slot], options: &
     Ok(())
 }
 
-/// Gives each fit that is finished its residuals.
-async fn add_residuals(evaluator: &mut Evaluator<'_>, slots: &mut [Slot], kind: Residual) -> Result<()> {
-    let finished = slots.iter_mut().enumerate().filter_map(|(place, slot)| {
-        Some((place, slot.fitting().filter(|fitting| fitting.is_finished())?.summary()?))
-    });
-    let finished = Vec::from_iter(finished);
-    let (trials, fits): (Vec<_>, Vec<_>) =
-        finished.iter().map(|(place, summary)| (summary.found.trial(*place), summary.finished())).unzip();
-    if !trials.is_empty() {
-        let residuals = evaluator.residuals(kind, &trials, &fits).await?;
-        finished
-            .into_iter()
-            .zip(residuals)
-            .for_each(|((_, summary), residuals)| summary.fit.residuals = residuals);
-    }
-    Ok(())
-}
-
-/// The outer error is no one fit's.
-async fn finish(
-    evaluator: &mut Evaluator<'_>,
-    mut fitting: Fitting,
-    options: &Options,
-) -> Result<Result<Fit>> {
+/// The error is no one fit's.
+async fn finish(evaluator: &mut Evaluator<'_>, mut fitting: Fitting, options: &Options) -> Result<Slot> {
     let has_run_others = fitting.restarts + fitting.refits > 0;
+    let mut due = None;
     if let Some(summary) = fitting.summary() {
+        due = options.residuals.map(|kind| evaluator.due(kind, summary.found.trial(0), summary.finished()));
         // A trace's curve would otherwise end at the deviance of a start that lost, or of a model without some term.
         if has_run_others && evaluator.runner.is_single() {
             evaluator.runner.engine.recorder().count("deviance", summary.fit.deviance);
@@ -321,5 +294,5 @@ async fn finish(
             summary.fit.fitted = Some(evaluator.fitted(&summary.found.problem, summary.finished()).await?);
         }
     }
-    Ok(fitting.into_fit())
+    Ok(Slot::Finished(fitting.into_fit().into(), due))
 }

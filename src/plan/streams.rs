@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Node, Positions, Task};
+use super::{Node, Positions, Task, Work};
 use crate::device::Rates;
 
 /// What a wait for another stream is taken to cost, so that a chain stays on one.
@@ -112,16 +112,18 @@ pub(super) fn clocks(tasks: &[Task]) -> Vec<Clock> {
     clocks
 }
 
-/// An estimate of a block's time. Streams overlap their latencies, but share the device's throughput.
+/// An estimate of a block's time. Streams overlap their latencies, but share the device's throughput, and regions take turns.
 pub(super) fn duration(tasks: &[Task], nodes: &[Node], rates: &Rates) -> f64 {
     let mut ends = Vec::<f64>::with_capacity(tasks.len());
     let mut busy = 0.0;
     for (task, before) in tasks.iter().zip(predecessors(tasks)) {
         let seconds = task.work.seconds(nodes, rates);
         ends.push(seconds + before.map(|task| ends[task]).fold(0.0, f64::max));
-        if let super::Work::Node(node) = task.work {
-            busy += rates.seconds(nodes[node].cost, 0);
-        }
+        busy += match task.work {
+            Work::Node(node) => rates.seconds(nodes[node].cost, 0),
+            Work::Copy { .. } => 0.0,
+            Work::If { .. } | Work::While { .. } => seconds,
+        };
     }
     ends.into_iter().fold(busy, f64::max)
 }

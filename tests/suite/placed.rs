@@ -73,6 +73,19 @@ async fn any_placement_gives_the_results_of_one_device(builder: Builder) {
 cases!(any_placement_gives_the_results_of_one_device: cpu_builder();
     on_gpu: gpu_builder(), on_gpu_and_host: crate::support::builder(fitgraph::GpuMode::Auto));
 
+/// Regions on different streams of one GPU take as long as they would on one.
+#[test]
+fn slow_nodes_are_spread_over_simulated_gpus() {
+    let engine = gpu_builder().devices([0; 3]).library(library()).build().unwrap();
+    let is_spread = |&seed: &u64| {
+        let random = Random::new(seed);
+        let plan = engine.plan(&varied(&random, seed, &[], false), &random.inputs(0), H100).unwrap();
+        devices(&plan.entries()).len() > 1
+    };
+    let spread = (2..45).step_by(3).filter(is_spread).count();
+    assert!(spread > 7, "only {spread} of 15 were spread");
+}
+
 #[test]
 fn a_plan_is_never_predicted_slower_than_one_device_and_is_always_the_same() {
     let [one, four] =

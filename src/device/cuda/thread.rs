@@ -128,18 +128,16 @@ impl Gpu {
         }
         let (reply, answer) = oneshot::channel();
         let span = tracing::Span::current();
-        self.send(Box::new(move |context| {
-            Box::pin(async move {
-                let mut job = Box::pin(job(context).instrument(span));
+        self.send(async move |context: &Context| {
+            // What the job holds is let go before the reply, so that the caller finds its buffers free.
+            let result = {
+                let mut job = pin!(job(context).instrument(span));
                 let mut guarded =
                     |task: &mut task::Context| catch_unwind(AssertUnwindSafe(|| job.as_mut().poll(task)));
-                let result =
-                    poll_fn(|task| guarded(task).unwrap_or_else(|panic| Poll::Ready(panicked(panic)))).await;
-                // What the job holds is let go first, so that the caller finds its buffers free.
-                drop(job);
-                reply.send(result).ok();
-            })
-        }));
+                poll_fn(|task| guarded(task).unwrap_or_else(|panic| Poll::Ready(panicked(panic)))).await
+            };
+            reply.send(result).ok();
+        });
         // Waking a sleeping executor takes longer than a small pass. So at first the future asks to be
         // polled again, which lets other tasks run meanwhile.
         let mut answer = pin!(receive(answer));
@@ -169,7 +167,7 @@ impl Gpu {
         self.thread.as_ref().is_some_and(|handle| handle.thread().id() == thread::current().id())
     }
 
-    fn send(&self, job: Job) {
+    fn send(&self, job: impl AsyncFnOnce(&Context) + Send + 'static) {
         let unfinished = self.unfinished.clone();
         let job: Job = Box::new(move |context| {
             Box::pin(async move {
@@ -268,6 +266,6 @@ impl<T: Send> Deref for Owned<T> {
 impl<T: Send> Drop for Owned<T> {
     fn drop(&mut self) {
         let value = self.value.take();
-        self.gpu.send(Box::new(move |_| Box::pin(async move { drop(value) })));
+        self.gpu.send(async move |_: &Context| drop(value));
     }
 }

@@ -7,6 +7,8 @@ use std::sync::{
 
 use indexmap::IndexMap;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::{
     Error, Precision, Result,
     device::cuda::Pinned,
@@ -81,9 +83,9 @@ pub(in crate::engine) struct Control {
     flag: Arc<Flag>,
     contents: Arc<Contents>,
     /// By block, the times that it was entered.
-    entries: Vec<u64>,
+    entries: SmallVec<[u64; 8]>,
     /// By block, the times that the cap stopped its loop.
-    capped: Vec<u64>,
+    capped: SmallVec<[u64; 8]>,
     watcher: Option<Watcher>,
     /// The stamps, if the run is traced.
     pub tape: Option<Tape>,
@@ -102,9 +104,9 @@ impl Drop for Control {
 impl Control {
     pub fn new(contents: Arc<Contents>, watcher: Option<Watcher>) -> (Self, CancelOnDrop) {
         let flag = Arc::<Flag>::default();
-        let mut entries = vec![0; contents.0.len() - 1];
+        let mut entries: SmallVec<_> = smallvec![0; contents.0.len() - 1];
         entries.push(1);
-        let capped = vec![0; entries.len()];
+        let capped = smallvec![0; entries.len()];
         (Self { flag: flag.clone(), contents, entries, capped, watcher, tape: None }, CancelOnDrop(flag))
     }
 

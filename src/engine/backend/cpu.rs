@@ -76,8 +76,13 @@ impl Instance {
             Self { memory: memory.ok_or(Error::Memory { bytes })?, _held: recorder.hold(0, bytes) };
         // All ones is a NaN, so an op that skips part of an output is soon found out. Scratch is left alone, since
         // pages that are never used then cost nothing.
-        for place in plan.buffers.iter().filter_map(|buffer| buffer.place.clone()) {
-            instance.arena()[place].par_chunks_mut(1 << 21).for_each(|part| part.fill(0xFF));
+        let mut places = Vec::from_iter(plan.buffers.iter().filter_map(|buffer| buffer.place.clone()));
+        places.sort_unstable_by_key(|place| place.start);
+        let mut filled = 0;
+        for place in places {
+            let fresh = place.start.max(filled)..place.end.max(filled);
+            filled = fresh.end;
+            instance.arena()[fresh].par_chunks_mut(1 << 20).for_each(|part| part.fill(0xFF));
         }
         Ok(instance)
     }

@@ -13,7 +13,7 @@ pub struct Batch {
     /// The slot of each fit. Any others are masked.
     slots: Vec<usize>,
     pub width: usize,
-    y: Resident,
+    y: Option<Resident>,
     weights: Option<Resident>,
     /// Those of a Cox fit, which is alone in its batch.
     pub(super) risk_sets: Inputs,
@@ -31,7 +31,7 @@ pub struct Share {
 impl Batch {
     /// So many fits, whose responses are in the first of `width` slots.
     pub(super) fn new(count: usize, width: usize, y: Resident, weights: Option<Resident>) -> Self {
-        Self { slots: (0..count).collect(), width, y, weights, risk_sets: Inputs::new() }
+        Self { slots: (0..count).collect(), width, y: Some(y), weights, risk_sets: Inputs::new() }
     }
 
     /// The fits at some places, with the rest masked.
@@ -39,9 +39,9 @@ impl Batch {
         Self { slots: places.into_iter().map(|place| self.slots[place]).collect(), ..self.clone() }
     }
 
-    /// Slots for so many fits, in a batch of at most this width, for a graph that reads no responses.
-    pub fn without_responses(&self, count: usize, width: usize) -> Self {
-        Self { slots: (0..count).collect(), width: width.min(self.width), ..self.clone() }
+    /// Slots for so many fits, for a graph that reads no responses.
+    pub fn without_responses(count: usize, width: usize) -> Self {
+        Self { slots: (0..count).collect(), width, y: None, weights: None, risk_sets: Inputs::new() }
     }
 
     /// The number of its fits.
@@ -55,7 +55,10 @@ impl Batch {
 
     /// The responses.
     pub fn inputs(&self) -> Inputs {
-        self.risk_sets.clone().with("y", &self.y).with_optional("weights", self.weights.as_ref())
+        self.risk_sets
+            .clone()
+            .with_optional("y", self.y.as_ref())
+            .with_optional("weights", self.weights.as_ref())
     }
 
     /// The mask, unless there is only one slot.

@@ -5,10 +5,11 @@
 mod batch;
 mod first_pass;
 mod firth;
+mod fitted;
 mod proxy;
+mod residuals;
 mod responses;
 mod risk_sets;
-mod rows;
 mod runner;
 mod structure;
 mod task;
@@ -19,10 +20,11 @@ pub use batch::{Batch, Share};
 use bytemuck::cast_slice;
 use faer::{ColRef, Mat, MatRef};
 pub use first_pass::set_up;
+pub use fitted::Finished;
 use futures_util::future::{OptionFuture, join, try_join_all};
 use ndarray::{Array1, Array2, Array3, array};
 pub use proxy::Proxy;
-pub use rows::Finished;
+pub use residuals::Due;
 pub use runner::Runner;
 pub use task::{SPARE_GUESSES, Source, Task};
 

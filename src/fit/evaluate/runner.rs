@@ -134,6 +134,13 @@ impl Runner {
         }
     }
 
+    /// Another runner like this one, for work beside its batches, if a GPU has room for that.
+    pub fn helper(&self) -> Option<Self> {
+        let helper =
+            || Self { engine: self.engine.strand(), ..self.for_batches(self.width, true, self.room) };
+        (self.is_on_gpu && self.room > 0).then(helper)
+    }
+
     /// Puts some responses in the first slots of a batch.
     pub async fn batch(&mut self, outcomes: &[Outcome]) -> Result<Batch> {
         const NAME: &str = "gather the responses";
@@ -288,10 +295,9 @@ impl Runner {
     /// Runs a task for a batch with `p` working coefficients, and gives each fit's outputs.
     pub async fn run(&mut self, task: Task, batch: &Batch, p: usize, inputs: Inputs) -> Result<Vec<Share>> {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
-        let responses = (task != Task::Predictors).then_some(batch);
-        let inputs = responses.map(Batch::inputs).unwrap_or_default().and(&inputs);
-        let inputs = inputs.with_optional("active", batch.mask().filter(|_| task.is_masked()));
-        let program = self.program(job, responses).await?;
+        let inputs =
+            batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
+        let program = self.program(job, batch).await?;
         if matches!(task, Task::Search { .. }) {
             self.end_turn();
             if self.engine.recorder().is_on() {
@@ -336,7 +342,7 @@ impl Runner {
 
     pub async fn prepare_first_pass(&mut self, batch: &Batch) -> Result<()> {
         let job = Job { task: Task::FirstPass, fits: batch.width, has_weights: batch.has_weights(), p: 0 };
-        self.program(job, Some(batch)).await.map(drop)
+        self.program(job, batch).await.map(drop)
     }
 
     /// On a GPU, prepares a task's program for [`adopt`](Self::adopt), unless it has that. It takes as long as a few passes.
@@ -382,14 +388,13 @@ impl Runner {
         self.trim();
     }
 
-    async fn program(&mut self, job: Job, batch: Option<&Batch>) -> Result<Program> {
+    async fn program(&mut self, job: Job, batch: &Batch) -> Result<Program> {
         let kept = match self.kept.iter().position(|kept| kept.job == job) {
             Some(place) => self.kept.remove(place),
             None => {
                 let (graph, inputs) = self.graph(job)?;
                 // A program holds what it was prepared with, so only one that serves no later batch is given this one.
-                let inputs =
-                    inputs.and(&batch.filter(|_| self.is_single()).map(Batch::inputs).unwrap_or_default());
+                let inputs = if self.is_single() { inputs.and(&batch.inputs()) } else { inputs };
                 let program = self.engine.prepare(&graph, inputs, 1).await?;
                 self.report.add(program.preparation());
                 Kept { job, program, is_pinned: false }

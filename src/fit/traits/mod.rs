@@ -9,13 +9,13 @@ use std::{
     time::Instant,
 };
 
-use futures_util::future::{BoxFuture, join, join_all, try_join_all};
+use futures_util::future::{BoxFuture, join, join_all, join3, try_join_all};
 use tracing::Instrument;
 
 use super::{
     Options,
     compile::{self, Kind},
-    evaluate::Runner,
+    evaluate::{Due, Runner},
     solve::{self, Slot},
     summarise::{after_fallback, started_again},
 };
@@ -172,6 +172,13 @@ impl Member {
     }
 }
 
+/// The traits of one batch that lack only their residuals.
+#[derive(Default)]
+struct Waiting {
+    fits: VecDeque<(Member, Fit)>,
+    due: Vec<Due>,
+}
+
 /// Adds how a trait ended. Only a numerical failure's message is sure to quote no data.
 fn ended(effort: Effort, result: &Result<Fit>) -> Effort {
     let (outcome, has_failed) = match result {
@@ -221,17 +228,21 @@ impl<'a> Work<'a> {
         runner.await_turn().await;
         let mut members = Vec::new();
         let mut slots = Vec::new();
+        let (mut helper, mut waiting) = (runner.helper(), Waiting::default());
         loop {
             let carried = slots.len();
             let new = self.take(&engine, width - members.len()).await?;
             members.extend(new.into_iter().map(Member::new));
             if members.is_empty() {
                 self.ledger().report.add(&runner.report);
-                return Ok(());
+                return self.add_residuals(helper.as_mut(), waiting).await;
             }
             slots.resize_with(members.len(), || Slot::New);
-            // Leaving a few for later is no gain unless others will join them, and must not fill the batch with them.
-            let may_leave = carried <= runner.width / 2 && self.left() > 0;
+            // Leaving a few for later is no gain unless others will join them, or the rest's residuals can be found meanwhile.
+            // It must not fill the batch with them.
+            let has_residuals =
+                self.options.residuals.is_some() && helper.is_some() && members.len() > carried;
+            let may_leave = carried <= runner.width / 2 && (self.left() > 0 || has_residuals);
             // Only a GPU takes longer for each fit when few are active, and leaves the host time to read.
             let few = if may_leave && runner.is_on_gpu { runner.width / 4 } else { 0 };
             let ahead = if runner.is_on_gpu { runner.width } else { 0 };
@@ -242,12 +253,14 @@ impl<'a> Work<'a> {
                 let efforts =
                     solve::advance(&mut runner, &batch, &outcomes, &mut slots, few, self.options).await?;
                 band.end(efforts.into_iter().zip(&slots).map(|(effort, slot)| match slot {
-                    Slot::Finished(result) => ended(effort, result),
+                    Slot::Finished(result, _) => ended(effort, result),
                     Slot::New | Slot::Going(_) => effort,
                 }));
                 Ok(())
             };
-            let (result, read) = join(advance, self.read_ahead(&engine, ahead)).await;
+            let earlier = self.add_residuals(helper.as_mut(), mem::take(&mut waiting));
+            let (result, read, added) = join3(advance, self.read_ahead(&engine, ahead), earlier).await;
+            added?;
             runner.end_turn();
             let mut report = mem::take(&mut runner.report);
             fallback.into_iter().for_each(|reason| report.reason = reason.into());
@@ -257,18 +270,46 @@ impl<'a> Work<'a> {
             }
             for (mut member, slot) in mem::take(&mut members).into_iter().zip(mem::take(&mut slots)) {
                 member.report.add(&report);
-                if let Slot::Finished(result) = slot {
-                    let Member { name, report, started, .. } = member;
-                    let fit = result.map(|fit| fallback.into_iter().fold(fit, after_fallback));
-                    let fit = fit.map(|fit| Fit { execution: report, elapsed: started.elapsed(), ..fit });
-                    self.finish(&engine, &name, fit)?;
-                } else {
+                let Slot::Finished(result, due) = slot else {
                     members.push(member);
                     slots.push(slot);
+                    continue;
+                };
+                let (execution, elapsed) = (mem::take(&mut member.report), member.started.elapsed());
+                let fit = result
+                    .map(|fit| fallback.into_iter().fold(Fit { execution, elapsed, ..fit }, after_fallback));
+                match (fit, due) {
+                    (Ok(fit), Some(due)) => {
+                        waiting.fits.push_back((member, fit));
+                        waiting.due.push(due);
+                    }
+                    (fit, _) => self.finish(&engine, &member.name, fit)?,
                 }
+            }
+            if helper.is_none() {
+                self.add_residuals(Some(&mut runner), mem::take(&mut waiting)).await?;
             }
             read?;
         }
+    }
+
+    /// Finishes any traits that are waiting, which only a runner can have left.
+    async fn add_residuals(
+        &self,
+        runner: Option<&mut Runner>,
+        Waiting { mut fits, due }: Waiting,
+    ) -> Result<()> {
+        let Some(runner) = runner.filter(|_| !due.is_empty()) else { return Ok(()) };
+        let engine = runner.engine.clone();
+        let finish = |residuals| {
+            let (member, fit) = fits.pop_front().expect("each is due for one fit");
+            self.finish(&engine, &member.name, Ok(Fit { residuals, ..fit }))
+        };
+        let result = runner.residuals(due, finish).await;
+        self.ledger().report.add(&mem::take(&mut runner.report));
+        result.or_else(|error| {
+            self.give_up(&engine, error, fits.into_iter().map(|(member, _)| member).collect())
+        })
     }
 
     /// Up to so many more traits.

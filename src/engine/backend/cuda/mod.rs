@@ -131,7 +131,7 @@ impl Pool {
 
     pub async fn run(
         pool: &Arc<Owned<Self>>,
-        inputs: Inputs,
+        inputs: Arc<Inputs>,
         mut report: Report,
         mut control: Control,
         values: Values,

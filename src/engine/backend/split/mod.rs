@@ -75,7 +75,8 @@ impl Runner {
             run.phases(&split(plan).phases.body, &mut report).await?;
             let (results, kept) = run.end(started, &mut report).await?;
             *slot = Some(workers);
-            Outputs::collect(plan, |id| results[&id].clone(), kept, report, engine.recorder())
+            let read = (|id| results[&id].bytes(), |id| results[&id].clone());
+            Outputs::collect(plan, read, kept, report, engine.recorder())
         })
     }
 }

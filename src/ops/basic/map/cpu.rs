@@ -1,7 +1,5 @@
 //! A map on the CPU. The formula is applied to a run of values at a time, which hides the cost of walking it.
 
-use std::ops::Range;
-
 use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
@@ -68,29 +66,39 @@ struct Operands<'a> {
 
 impl Operands<'_> {
     /// Loads a run that starts `at` an element and a term, and goes along the first of those or the second.
-    fn load(&self, operand: usize, mut at: [usize; 2], along: usize, mut values: &mut [f64]) {
+    fn load(&self, operand: usize, at: [usize; 2], along: usize, mut values: &mut [f64]) {
         let (dtype, bytes, strides) = self.bound[operand].expect("the formula's operands are bound");
         let groups = [0..self.kept, self.kept..self.sizes.len()];
         // The last letters make one stretch, for as long as each carries on where the next leaves off.
         let mut size = 1;
-        let mut stride = 0;
+        let (mut stride, mut outer) = (0, groups[along].end);
         for letter in groups[along].clone().rev().filter(|&letter| self.sizes[letter] > 1) {
             stride = if size == 1 { strides[letter] } else { stride };
             if strides[letter] != size * stride {
                 break;
             }
-            size *= self.sizes[letter];
+            (size, outer) = (size * self.sizes[letter], letter);
         }
+        let (mut digits, mut offset) = ([0; MAX_LETTERS], 0);
+        for (letters, mut rest) in groups.clone().into_iter().zip(at) {
+            for letter in letters.rev() {
+                (digits[letter], rest) = (rest % self.sizes[letter], rest / self.sizes[letter]);
+                offset += digits[letter] * strides[letter];
+            }
+        }
+        // Stretches may be very short, so the other letters are counted on, with no division.
+        let mut passed = at[along] % size;
         while !values.is_empty() {
-            let offset = |(letters, index): (&Range<usize>, usize)| {
-                let step = |(sum, rest): (usize, usize), i: usize| {
-                    (sum + rest % self.sizes[i] * strides[i], rest / self.sizes[i])
-                };
-                letters.clone().rev().fold((0, index), step).0
-            };
-            let (stretch, rest) = values.split_at_mut(values.len().min(size - at[along] % size));
-            read(dtype, bytes, groups.iter().zip(at).map(offset).sum(), stride, stretch);
-            (at[along], values) = (at[along] + stretch.len(), rest);
+            let (stretch, rest) = values.split_at_mut(values.len().min(size - passed));
+            read(dtype, bytes, offset, stride, stretch);
+            (offset, passed, values) = (offset - passed * stride, 0, rest);
+            for letter in (groups[along].start..outer).rev() {
+                (digits[letter], offset) = (digits[letter] + 1, offset + strides[letter]);
+                if digits[letter] < self.sizes[letter] {
+                    break;
+                }
+                (digits[letter], offset) = (0, offset - self.sizes[letter] * strides[letter]);
+            }
         }
     }
 }
@@ -118,6 +126,7 @@ pub fn run(map: &Map, mut call: CpuCall<'_>) {
     let mask = call.mask().map(|mask| {
         (mask, if mask.flags == "out" { out.to_vec() } else { call.read::<u8>(mask.flags).to_vec() })
     });
+    let mask = mask.filter(|(_, flags)| flags.contains(&0));
     let wanted = |element: usize| {
         mask.as_ref().is_none_or(|(mask, flags)| flags[element / mask.stride % mask.fits] != 0)
     };

@@ -1,11 +1,16 @@
 //! Each group's part of a Newton system: Zᵀs for scores s and, given weights, ZᵀWZ and ZᵀWX.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use serde::Deserialize;
 
 use super::{Starts, Tiles, grouped, structure};
 use crate::{
-    design::tile::{ROWS, Tile},
+    design::{
+        Design,
+        tile::{ROWS, Tile},
+    },
     device::{Cost, GpuSpec},
     graph::{Combine, CpuCall, Kernels, Op, Shapes, Signature},
     likelihood::pair,
@@ -23,6 +28,49 @@ pub struct Sums {
 /// The CPU's shares of the groups, which have about equal numbers of rows.
 fn shares(shapes: &Shapes) -> usize {
     shapes.dims(["n"])[0].div_ceil(1024).clamp(1, 64)
+}
+
+/// A tile's rows of one fit, each with its group's place among a share's.
+struct Run<'a> {
+    rows: Range<usize>,
+    places: [usize; ROWS],
+    tile: Option<Tile<'a>>,
+    z: &'a [f64],
+    scores: &'a [f64],
+    weights: Option<&'a [f64]>,
+    /// n, the predictors, d and q.
+    sizes: [usize; 4],
+}
+
+impl Run<'_> {
+    /// Unless it is 0, `D` is d and there is one predictor, so that the shortest loops unroll.
+    fn add<const D: usize>(&self, [sums, gram, cross]: [&mut [f64]; 3]) {
+        let Self { rows, places, tile, z, scores, weights, sizes: [n, k, d, q] } = self;
+        let sizes = || if D > 0 { [1, D] } else { [*k, *d] };
+        let [k, d] = sizes();
+        let lines = if gram.is_empty() { 0 } else { d };
+        for (b, c) in (0..k * k).map(|bc| (bc / k, bc % k)) {
+            let weights =
+                weights.map_or(&[1.0; ROWS][..], |weights| &of(weights, pair(b, c), *n)[rows.clone()]);
+            let z = |i: usize, b: usize| of(z, (rows.start + i) * sizes()[0] + b, sizes()[1]);
+            for (i, (row, &place)) in rows.clone().zip(places).enumerate() {
+                if b == c {
+                    add_scaled(of_mut(sums, place, d), scores[b * n + row], z(i, b));
+                }
+                for (a, z_a) in z(i, b).iter().enumerate().take(lines) {
+                    add_scaled(of_mut(gram, place * d + a, d), weights[i] * z_a, z(i, c));
+                }
+            }
+            let Some(tile) = tile else { continue };
+            vectorised!(tile.each_run(|i, column, values| {
+                let [k, d] = sizes();
+                for (a, z_a) in z(i, b).iter().enumerate() {
+                    let line = &mut cross[((places[i] * d + a) * k + c) * q + column..];
+                    add_scaled(line, weights[i] * z_a, values);
+                }
+            }));
+        }
+    }
 }
 
 impl Op for Sums {
@@ -88,28 +136,19 @@ impl Op for Sums {
                             .zip(starts.of(rows.clone()))
                             .for_each(|(place, group)| *place = group - groups.start);
                         let tile = x.map(|x| Tile::load(x, rows.clone(), scratch));
-                        for (b, c) in (0..k * k).map(|bc| (bc / k, bc % k)) {
-                            let weights = weights.map_or(&[1.0; ROWS][..], |weights| {
-                                &of(weights, pair(b, c), n)[rows.clone()]
-                            });
-                            let z = |i: usize, b: usize| of(z, (rows.start + i) * k + b, d);
-                            for (i, (row, place)) in rows.clone().zip(places).enumerate() {
-                                if b == c {
-                                    add_scaled(of_mut(sums, place, d), scores[b * n + row], z(i, b));
-                                }
-                                for (line, z_a) in
-                                    of_mut(gram, place, sizes[1]).chunks_mut(d.max(1)).zip(z(i, b))
-                                {
-                                    add_scaled(line, weights[i] * z_a, z(i, c));
-                                }
-                            }
-                            let Some((tile, q)) = tile.as_ref().zip(x.map(|x| x.columns())) else { continue };
-                            vectorised!(tile.each_run(|i, column, values| {
-                                for (a, z_a) in z(i, b).iter().enumerate() {
-                                    let line = &mut cross[((places[i] * d + a) * k + c) * q + column..];
-                                    add_scaled(line, weights[i] * z_a, values);
-                                }
-                            }));
+                        let run = Run {
+                            rows,
+                            places,
+                            tile,
+                            z,
+                            scores,
+                            weights,
+                            sizes: [n, k, d, x.map_or(0, Design::columns)],
+                        };
+                        match (k, d) {
+                            (1, 1) => run.add::<1>([sums, gram, cross]),
+                            (1, 2) => run.add::<2>([sums, gram, cross]),
+                            _ => run.add::<0>([sums, gram, cross]),
                         }
                     }
                 },
