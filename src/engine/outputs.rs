@@ -20,24 +20,16 @@ pub struct Outputs {
     pub(super) report: Report,
 }
 
-impl Outputs {
-    /// Reads the results that start an arena.
-    pub(super) fn from_arena(
-        plan: &Plan,
-        arena: &[u8],
-        kept: IndexMap<String, Resident>,
-        report: Report,
-        recorder: &Recorder,
-    ) -> Result<Self> {
-        let bytes = |id: usize| &arena[plan.buffers[id].place.clone().expect("results are in the arena")];
-        let value = |id: usize| Value::from_bytes(&plan.buffers[id].layout, bytes(id));
-        Self::collect(plan, (bytes, value), kept, report, recorder)
-    }
+/// The bytes of each of the results that start an arena.
+pub(super) fn in_arena<'a>(plan: &Plan, arena: &'a [u8]) -> impl Fn(usize) -> &'a [u8] {
+    move |id| &arena[plan.buffers[id].place.clone().expect("results are in the arena")]
+}
 
-    /// A broken check is an error, and so is a fatal `retry` that gave up.
-    pub(super) fn collect<'a>(
+impl Outputs {
+    /// Outputs with no values yet, given each result's bytes. A broken check is an error, and so is a fatal `retry` that gave up.
+    pub(super) fn checked<'a>(
         plan: &Plan,
-        (bytes, value): (impl Fn(usize) -> &'a [u8], impl Fn(usize) -> Value),
+        bytes: impl Fn(usize) -> &'a [u8],
         kept: IndexMap<String, Resident>,
         mut report: Report,
         recorder: &Recorder,
@@ -67,13 +59,22 @@ impl Outputs {
                 ridge.add(&Ridge { escalations: escalations as u64, largest });
             }
         }
+        Ok(Self { values: IndexMap::new(), kept, report })
+    }
+
+    /// Copies the values from the results that start an arena.
+    pub(super) fn read_from(self, plan: &Plan, arena: &[u8]) -> Self {
+        self.with_values(plan, |id| Value::from_bytes(&plan.buffers[id].layout, in_arena(plan, arena)(id)))
+    }
+
+    pub(super) fn with_values(self, plan: &Plan, value: impl Fn(usize) -> Value) -> Self {
         let outputs = plan
             .buffers
             .iter()
             .enumerate()
             .filter(|(_, buffer)| buffer.role == Role::Output && buffer.place.is_some());
         let values = outputs.map(|(id, buffer)| (buffer.name.clone(), value(id)));
-        Ok(Self { values: values.collect(), kept, report })
+        Self { values: values.collect(), ..self }
     }
 
     /// An output, which can be given to another run as it is.

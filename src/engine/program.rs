@@ -161,7 +161,7 @@ impl Program {
             }
             Backend::Gpu(pool) => {
                 let (control, _guard) = control(watcher);
-                cuda::Pool::run(pool, inputs, report, control, values).instrument(span).await
+                cuda::Pool::run(&self.0.engine, pool, inputs, report, control, values).instrument(span).await
             }
             Backend::Split(runner) => {
                 runner.run(Arc::unwrap_or_clone(inputs), report, watcher).instrument(span).await

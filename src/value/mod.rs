@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use crate::{
     Status,
     design::{Design, Structure},
+    util::parallel,
 };
 
 /// The type of a buffer's elements.
@@ -171,7 +172,14 @@ impl Value {
 
     pub(crate) fn from_bytes(layout: &Layout, bytes: &[u8]) -> Self {
         fn of<T: Element>(shape: &[usize], bytes: &[u8]) -> Value {
-            let elements = bytemuck::pod_collect_to_vec::<u8, T>(bytes);
+            let elements = match bytemuck::try_cast_slice::<u8, T>(bytes) {
+                // Outside an engine's pool, rayon would start one of its own.
+                Ok(elements) if rayon::current_thread_index().is_some() => {
+                    parallel::map(elements, |&element| element)
+                }
+                Ok(elements) => elements.to_vec(),
+                Err(_) => bytemuck::pod_collect_to_vec(bytes),
+            };
             Array::from_shape_vec(shape, elements).expect("the bytes fill the layout").into()
         }
         match layout.dtype {

@@ -128,8 +128,8 @@ fn chains(count: usize, length: usize) -> Graph {
 
 #[test]
 fn simulated_chains_come_near_the_bound() {
-    let inputs = Inputs::new().with("turn", fitgraph::Input::resident_shape::<f64>(&[2048, 2048]));
-    let seconds = |gpus: usize, count: usize| {
+    let seconds = |gpus: usize, count: usize, size: usize| {
+        let inputs = Inputs::new().with("turn", fitgraph::Input::resident_shape::<f64>(&[size, size]));
         cpu_builder()
             .devices(vec![0; gpus])
             .build()
@@ -138,13 +138,12 @@ fn simulated_chains_come_near_the_bound() {
             .unwrap()
             .seconds()
     };
-    for gpus in [2, 4, 8] {
-        let bound = seconds(1, 1).max(seconds(1, 8) / gpus as f64);
-        assert!(
-            seconds(gpus, 8) < 1.15 * bound,
-            "{gpus} GPUs take {} times the bound",
-            seconds(gpus, 8) / bound
-        );
+    // At the smaller size a product takes less time than to move its matrix.
+    for size in [1280, 2048] {
+        for gpus in [2, 4, 8] {
+            let ratio = seconds(gpus, 8, size) / seconds(1, 1, size).max(seconds(1, 8, size) / gpus as f64);
+            assert!(ratio < 1.15, "at {size}, {gpus} GPUs take {ratio} times the bound");
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use super::control::Control;
 use crate::{
     DType, Error, Result, Value,
     design::Design,
+    engine::outputs::in_arena,
     engine::{
         Inputs, Outputs, Report, Resident,
         inputs::{Home, Kind},
@@ -131,7 +132,8 @@ impl Instance {
             let home = at_home(Value::from_bytes(&buffer.layout, &arena[place]), &report.reason, recorder);
             (buffer.name.clone(), Resident::at(buffer.layout.clone(), home))
         });
-        Outputs::from_arena(plan, arena, kept.collect(), report, recorder)
+        Ok(Outputs::checked(plan, in_arena(plan, arena), kept.collect(), report, recorder)?
+            .read_from(plan, arena))
     }
 }
 

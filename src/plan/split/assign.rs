@@ -132,9 +132,24 @@ impl<'a> Assigner<'a> {
 
         let mut gaps = vec![Gaps(vec![Range { start: 0.0, end: f64::INFINITY }]); self.spread.sites.len()];
         let mut slots = vec![Slot::default(); units.len()];
-        for &i in &order {
-            let earlier = SmallVec::<[Slot; 4]>::from_iter(before[i].iter().map(|&earlier| slots[earlier]));
-            slots[i] = self.assign(&mut units[i], &touches[i], &earlier, &mut gaps);
+        // Units that are shorter than a crossing would all crowd onto one site, and tie what follows them to it. So each
+        // takes along the first unit that waits only for it, and the next finds that site busy.
+        let mut followers = vec![None; units.len()];
+        for &i in order.iter().rev() {
+            if let [only] = before[i][..] {
+                followers[only] = Some(i);
+            }
+        }
+        let mut is_placed = vec![false; units.len()];
+        for &first in &order {
+            let mut next = (!is_placed[first]).then_some(first);
+            while let Some(i) = next {
+                let earlier =
+                    SmallVec::<[Slot; 4]>::from_iter(before[i].iter().map(|&earlier| slots[earlier]));
+                (slots[i], is_placed[i]) =
+                    (self.assign(&mut units[i], &touches[i], &earlier, &mut gaps), true);
+                next = followers[i].filter(|_| slots[i].end - slots[i].start < self.crossing);
+            }
         }
         for (i, earlier) in
             before.iter().enumerate().flat_map(|(i, before)| before.iter().map(move |&earlier| (i, earlier)))

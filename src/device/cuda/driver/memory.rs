@@ -7,7 +7,7 @@ use std::{
     borrow::Cow,
     ops::Range,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
@@ -158,9 +158,10 @@ pub(crate) struct Pinned {
     start: *mut u8,
     bytes: usize,
     signals: usize,
+    lending: Mutex<()>,
 }
 
-// SAFETY: the counters are atomic, and the bytes are touched only by the GPU's thread.
+// SAFETY: the counters are atomic, and the bytes are lent only under the lock.
 unsafe impl Send for Pinned {}
 unsafe impl Sync for Pinned {}
 
@@ -173,7 +174,13 @@ impl Pinned {
         let start = std::ptr::with_exposed_provenance_mut::<u8>(own.1);
         // SAFETY: the counters lie within the allocation, and nothing else uses it.
         unsafe { start.add(bytes).write_bytes(0, 8 * signals) };
-        Ok(Self { own: Some((own, context.spare_pinned.way_back())), start, bytes, signals })
+        Ok(Self {
+            own: Some((own, context.spare_pinned.way_back())),
+            start,
+            bytes,
+            signals,
+            lending: Mutex::default(),
+        })
     }
 
     /// The host's address of a range, which is the device's too.
@@ -182,10 +189,11 @@ impl Pinned {
         (self.start.expose_provenance() + range.start) as u64
     }
 
-    /// Lends a range that no copy is using. The context shows that this is the GPU's thread.
-    pub fn with_bytes<T>(&self, _: &Context, range: Range<usize>, visit: impl FnOnce(&mut [u8]) -> T) -> T {
+    /// Lends a range that no copy is using.
+    pub fn with_bytes<T>(&self, range: Range<usize>, visit: impl FnOnce(&mut [u8]) -> T) -> T {
         self.address(range.clone());
-        // SAFETY: the range is checked, and the engine does not nest these calls.
+        let _lent = self.lending.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the range is checked, and the lock keeps it from any other borrower.
         visit(unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) })
     }
 

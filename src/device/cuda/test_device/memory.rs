@@ -76,7 +76,7 @@ impl Pinned {
         self.0.address(range)
     }
 
-    pub fn with_bytes<T>(&self, _: &Context, range: Range<usize>, visit: impl FnOnce(&mut [u8]) -> T) -> T {
+    pub fn with_bytes<T>(&self, range: Range<usize>, visit: impl FnOnce(&mut [u8]) -> T) -> T {
         self.0.card.with_bytes(self.address(range.clone()), range.len(), visit)
     }
 

@@ -20,6 +20,7 @@ use crate::{
     engine::{
         backend::control::Control,
         inputs::{Home, Kind},
+        outputs::in_arena,
         profile::tape::Traced,
     },
     graph::Role,
@@ -157,6 +158,7 @@ impl Instance {
         self.streams.first()
     }
 
+    /// The outputs have no values until they are [read](Self::read).
     pub async fn run(
         &mut self,
         context: &Context,
@@ -171,7 +173,7 @@ impl Instance {
             if let (Some(Kind::Host(value)), Some(place)) =
                 (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place)
             {
-                self.memory.pinned.with_bytes(context, place.clone(), |staging| {
+                self.memory.pinned.with_bytes(place.clone(), |staging| {
                     for (offset, bytes) in parts(value, None) {
                         staging[offset..][..bytes.len()].copy_from_slice(&bytes);
                     }
@@ -195,10 +197,7 @@ impl Instance {
             if executed.is_err() {
                 self.streams.drain();
             }
-            if stamps
-                .read((context, self.stream()), &self.memory, (launched, executed.is_err()), tape)
-                .is_err()
-            {
+            if stamps.read(self.stream(), &self.memory, (launched, executed.is_err()), tape).is_err() {
                 tape.recorder.log().iter_mut().for_each(|log| log.lost_runs += 1);
             }
         }
@@ -229,10 +228,15 @@ impl Instance {
         report.host_syncs += 1;
         control.count(&mut report);
         report.running = started.elapsed();
-        let outputs = self.memory.pinned.with_bytes(context, 0..plan.exchange_bytes, |results| {
-            Outputs::from_arena(plan, results, kept, report, &context.recorder)
+        let outputs = self.memory.pinned.with_bytes(0..plan.exchange_bytes, |results| {
+            Outputs::checked(plan, in_arena(plan, results), kept, report, &context.recorder)
         });
         outputs.inspect(|_| self.has_failed = false)
+    }
+
+    /// Gives the outputs of its last run their values, on any thread.
+    pub fn read(&self, plan: &Plan, outputs: Outputs) -> Outputs {
+        self.memory.pinned.with_bytes(0..plan.exchange_bytes, |results| outputs.read_from(plan, results))
     }
 
     /// Launches the plan, and waits for it.

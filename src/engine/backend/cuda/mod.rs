@@ -17,7 +17,7 @@ use std::{
 use instance::Instance;
 use kernels::{Images, Kernels};
 pub(in crate::engine) use kernels::{fill_cache, uncompiled};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::control::Control;
 use crate::{
@@ -38,6 +38,9 @@ use crate::{
 /// A GPU runs no more than about this many streams at once, so more instances would only take memory.
 const MAX_IN_FLIGHT: usize = 32;
 
+/// More results than this are copied out on the engine's threads, since the GPU's own has other runs to launch.
+const LARGE_RESULTS: usize = 8 << 20;
+
 pub(in crate::engine) struct Pool {
     plan: Arc<Plan>,
     kernels: Kernels,
@@ -52,6 +55,13 @@ struct Loan<'a> {
     pool: &'a Pool,
     instance: Option<Instance>,
     control: Control,
+}
+
+/// An instance whose results are still to be copied out. It returns to its pool whether or not they are.
+struct Unread {
+    pool: Arc<Owned<Pool>>,
+    instance: Option<Instance>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 /// Moves a plan's resident inputs to a GPU, once its kernels have compiled and it is sure to have room.
@@ -130,25 +140,38 @@ impl Pool {
     }
 
     pub async fn run(
+        engine: &Engine,
         pool: &Arc<Owned<Self>>,
         inputs: Arc<Inputs>,
         mut report: Report,
         mut control: Control,
         values: Values,
     ) -> Result<Outputs> {
-        let permit = pool.permits.clone().acquire_owned().await;
+        let permit = pool.permits.clone().acquire_owned().await.ok();
         let shared = pool.clone();
         control.tape = Tape::begin(pool.traced.as_ref(), values).await;
         let run = async move |context: &Context| {
-            let _permit = permit;
             let mut loan = Loan { pool: &shared, instance: None, control };
             loan.control.check()?;
             let instance = loan.instance.insert(shared.borrow(context).await?);
             residents::settle(context, &shared.gpu, instance.stream(), &inputs, &mut report)?;
-            let outputs = instance.run(context, &shared, &inputs, report, &mut loan.control).await;
-            outputs.inspect(|_| loan.control.succeed())
+            let outputs = instance.run(context, &shared, &inputs, report, &mut loan.control).await?;
+            loan.control.succeed();
+            let unread = Unread { pool: shared.clone(), instance: loan.instance.take(), _permit: permit };
+            let bytes: usize =
+                shared.plan.results.iter().map(|&id| shared.plan.buffers[id].layout.bytes()).sum();
+            Ok(if bytes > LARGE_RESULTS {
+                (outputs, Some(Box::new(unread)))
+            } else {
+                (unread.read(outputs), None)
+            })
         };
-        pool.gpu.run(run).await
+        match pool.gpu.run(run).await? {
+            (outputs, Some(unread)) => {
+                engine.compute_as("copy the results", move || Ok(unread.read(outputs))).await
+            }
+            (outputs, None) => Ok(outputs),
+        }
     }
 
     /// An idle instance, or a new one. If there is no room for another, it waits for one in flight.
@@ -162,6 +185,18 @@ impl Pool {
             }
             result => result,
         }
+    }
+}
+
+impl Unread {
+    fn read(self, outputs: Outputs) -> Outputs {
+        self.instance.as_ref().expect("only `drop` takes it").read(&self.pool.plan, outputs)
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        lock(&self.pool.idle).extend(self.instance.take());
     }
 }
 

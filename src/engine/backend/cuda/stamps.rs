@@ -9,7 +9,7 @@ use crate::{
     Result,
     device::{
         Launch, Source,
-        cuda::{Context, Kernel, Stream},
+        cuda::{Kernel, Stream},
     },
     engine::profile::{
         script::{Script, Stamp},
@@ -83,7 +83,7 @@ impl Stamps {
     /// Copies the log of a run that was `launched` then, and has just ended. One that failed may have left no mirror.
     pub fn read(
         &self,
-        (context, stream): (&Context, &Stream),
+        stream: &Stream,
         Places { arena, pinned, .. }: &Places,
         (launched, has_failed): (u64, bool),
         tape: &mut Tape,
@@ -92,7 +92,7 @@ impl Stamps {
         let mut log = vec![Stamp::default(); 1 + self.room.min(FIRST_COPY)];
         match self.mirror().filter(|_| !has_failed) {
             Some(mirror) => {
-                pinned.with_bytes(context, mirror, |bytes| cast_slice_mut(&mut log).copy_from_slice(bytes))
+                pinned.with_bytes(mirror, |bytes| cast_slice_mut(&mut log).copy_from_slice(bytes))
             }
             None => stream.download(arena, self.start, cast_slice_mut(&mut log))?,
         }

@@ -196,6 +196,6 @@ impl Run<'_> {
 
     fn is_set(&self, block: usize) -> bool {
         let room = self.set.flags[block].clone();
-        self.memory.pinned.with_bytes(self.context, room, |flags| flags.iter().any(|&flag| flag != 0))
+        self.memory.pinned.with_bytes(room, |flags| flags.iter().any(|&flag| flag != 0))
     }
 }

@@ -75,8 +75,8 @@ impl Runner {
             run.phases(&split(plan).phases.body, &mut report).await?;
             let (results, kept) = run.end(started, &mut report).await?;
             *slot = Some(workers);
-            let read = (|id| results[&id].bytes(), |id| results[&id].clone());
-            Outputs::collect(plan, read, kept, report, engine.recorder())
+            let outputs = Outputs::checked(plan, |id| results[&id].bytes(), kept, report, engine.recorder())?;
+            Ok(outputs.with_values(plan, |id| results[&id].clone()))
         })
     }
 }

@@ -218,7 +218,7 @@ impl Transfer {
         let fetch = async move |context: &Context| {
             let mut values = Vec::new();
             let staged = copies.stage(context, stores).await?;
-            copies.read(context, staged, |layout, bytes| values.push(Value::from_bytes(layout, bytes)));
+            copies.read(staged, |layout, bytes| values.push(Value::from_bytes(layout, bytes)));
             Ok(values)
         };
         streams.gpu.run(fetch).await
@@ -253,9 +253,9 @@ impl Transfer {
             }
             Self::Gpu(streams) => {
                 let copies = streams.clone();
-                let paste = async move |context: &Context| {
+                let paste = async move |_: &Context| {
                     let mut places = places.into_iter();
-                    copies.read(context, staged, |_, bytes| {
+                    copies.read(staged, |_, bytes| {
                         let (cell, window) = places.next().expect("each store has a place");
                         for value in lock(&cell).iter_mut() {
                             for (i, run) in window.runs(&value.layout()).enumerate() {
@@ -336,16 +336,12 @@ impl Owned<CopyStreams> {
     }
 
     /// Lends each store's bytes in turn.
-    fn read(
-        &self,
-        context: &Context,
-        Staged { stores, pinned }: Staged,
-        mut visit: impl FnMut(&Layout, &[u8]),
-    ) {
+    fn read(&self, Staged { stores, pinned }: Staged, mut visit: impl FnMut(&Layout, &[u8])) {
         if let Some((_, pinned)) = &pinned {
-            stores.iter().zip(places(&stores)).for_each(|(store, place)| {
-                pinned.with_bytes(context, place, |bytes| visit(&store.layout, bytes))
-            });
+            stores
+                .iter()
+                .zip(places(&stores))
+                .for_each(|(store, place)| pinned.with_bytes(place, |bytes| visit(&store.layout, bytes)));
         }
         let mut spare = lock(&self.spare);
         *spare = [spare.take(), pinned].into_iter().flatten().max_by_key(|(size, _)| *size);
