@@ -8,6 +8,7 @@ mod bands;
 mod margin;
 mod packed;
 pub(crate) mod pairs;
+mod products;
 mod proxy;
 mod rows;
 mod spline;
@@ -123,29 +124,6 @@ impl Design {
             Margin::each_of_product(&block.margins, row, &mut |column, value| {
                 visit(block.first + column, value)
             });
-        }
-    }
-
-    /// For each row, place and weight, adds that multiple of the row to the sums from that place on. It goes block by block,
-    /// so that many rows are on their way from memory at once.
-    pub(crate) fn add_rows(&self, entries: &[(usize, usize, f64)], sums: &mut [f64]) {
-        let (dense, width) = (self.dense(), self.dense.ncols());
-        for &(row, place, weight) in entries {
-            sums[place..]
-                .iter_mut()
-                .zip(&dense[row * width..][..width])
-                .for_each(|(sum, value)| *sum += weight * value);
-        }
-        for block in &self.blocks {
-            let sums = &mut sums[block.first..];
-            match &block.margins[..] {
-                [only] => only.add_rows(entries, sums),
-                margins => entries.iter().for_each(|&(row, place, weight)| {
-                    Margin::each_of_product(margins, row, &mut |column, value| {
-                        sums[place + column] += weight * value
-                    });
-                }),
-            }
         }
     }
 

@@ -8,7 +8,7 @@
 //! A direction that separates all the rows separates any sample of them, so a few hundred rows usually show that there
 //! is none. Any that the sample allows is tried on more rows, and those that contradict it join the sample.
 
-use faer::{Col, Mat, MatRef};
+use faer::{Col, Mat};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -222,17 +222,6 @@ impl Rows<'_> {
             .concat())
     }
 
-    /// Adds the product of a matrix with a row of the design to some sums.
-    fn times<T: AsMut<[f64]>>(&self, row: usize, matrix: MatRef<f64>, mut sums: T) -> T {
-        self.outcome.model.terms.design.each_in_row(self.outcome.place(row), |column, value| {
-            sums.as_mut()
-                .iter_mut()
-                .zip(matrix.col(column).iter())
-                .for_each(|(sum, entry)| *sum += value * entry);
-        });
-        sums
-    }
-
     /// A move of less than `zero` is rounding error.
     fn scan(&self, cone: &Cone, stride: usize, zero: f64) -> Scan {
         let directions = [cone.direction.clone(), cone.any_direction()];
@@ -240,7 +229,11 @@ impl Rows<'_> {
         let scan = |places: std::ops::Range<usize>| {
             let mut scan = Scan::default();
             for row in places.map(|place| place * stride) {
-                let [moved, can_move] = self.times(row, local.as_ref(), [0.0; 2]);
+                let [mut moved, mut can_move] = [0.0_f64; 2];
+                self.outcome.terms().design.each_in_row(self.outcome.place(row), |column, value| {
+                    moved += value * local[(0, column)];
+                    can_move += value * local[(1, column)];
+                });
                 let side = self.side(row);
                 let margin = if side == Side::Neither { -moved.abs() } else { side.sign() * moved };
                 if margin >= 0.5 {

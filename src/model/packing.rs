@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::Response;
-use crate::linalg::simd::vectorised;
+use crate::{linalg::simd::vectorised, util::parallel};
 
 /// Stands in a packed trait for a row that it lacks.
 pub(crate) const LACKING: u8 = u8::MAX;
@@ -47,7 +47,7 @@ impl Cases {
             examples[bytes.iter().position(|&byte| byte == value)?] = true;
         }
         let present = present(&bytes);
-        let is_whole = rows.len() == column.len() && rows.is_sorted();
+        let is_whole = rows.len() == column.len() && parallel::is_identity(rows);
         let packed = if is_whole { bytes } else { rows.iter().map(|&row| bytes[row]).collect() };
         let counts = [0, 1].map(|value| count(&packed, value));
         (counts[0] + counts[1] == present).then_some(Self { packed, counts, examples })

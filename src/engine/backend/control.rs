@@ -6,7 +6,6 @@ use std::sync::{
 };
 
 use indexmap::IndexMap;
-
 use smallvec::{SmallVec, smallvec};
 
 use crate::{

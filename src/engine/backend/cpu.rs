@@ -9,11 +9,11 @@ use super::control::Control;
 use crate::{
     DType, Error, Result, Value,
     design::Design,
-    engine::outputs::in_arena,
     engine::{
         Inputs, Outputs, Report, Resident,
         inputs::{Home, Kind},
         lock,
+        outputs::in_arena,
         profile::tape::Tape,
     },
     graph::{Access, CpuCall, Role, Slot, guarded},

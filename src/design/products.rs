@@ -1,0 +1,77 @@
+//! Products with a few scattered rows of a design, on the host.
+
+use std::array;
+
+use faer::MatRef;
+use rayon::prelude::*;
+
+use super::{BAND, Block, Design, Margin};
+use crate::linalg::simd::{Fma, vectorised};
+
+impl Design {
+    /// For each row, place and weight, adds that multiple of the row to the sums from that place on. It goes block by block,
+    /// so that many rows are on their way from memory at once.
+    pub(crate) fn add_rows(&self, entries: &[(usize, usize, f64)], sums: &mut [f64]) {
+        let (dense, width) = (self.dense(), self.dense.ncols());
+        for &(row, place, weight) in entries {
+            sums[place..]
+                .iter_mut()
+                .zip(&dense[row * width..][..width])
+                .for_each(|(sum, value)| *sum += weight * value);
+        }
+        for block in &self.blocks {
+            let sums = &mut sums[block.first..];
+            match &block.margins[..] {
+                [only] => only.add_rows(entries, sums),
+                margins => entries.iter().for_each(|&(row, place, weight)| {
+                    Margin::each_of_product(margins, row, &mut |column, value| {
+                        sums[place + column] += weight * value
+                    });
+                }),
+            }
+        }
+    }
+
+    /// The product of a matrix with each of some rows, one after another. It has a column for each of the design's.
+    pub(crate) fn times_rows(&self, matrix: MatRef<f64>, rows: &[usize]) -> Vec<f64> {
+        const TOGETHER: usize = 256;
+        let (height, runs) = (matrix.nrows(), matrix.nrows().div_ceil(BAND).max(1));
+        let run = |first: usize, j| {
+            array::from_fn(|i| if first + i < height { matrix[(first + i, j)] } else { 0.0 })
+        };
+        let columns =
+            Vec::from_iter((0..matrix.ncols()).flat_map(|j| (0..runs).map(move |own| run(own * BAND, j))));
+        let of_rows = |rows: &[usize]| {
+            // A copy has many rows on their way from memory at once.
+            let own = self.gather(rows);
+            let mut sums = vec![[0.0; BAND]; rows.len() * runs];
+            vectorised!(|fma| for (row, sums) in sums.chunks_mut(runs).enumerate() {
+                for (column, &value) in own.dense.row(row).iter().enumerate() {
+                    add_column(sums, &columns, fma, column, value);
+                }
+                for Block { margins, first, .. } in &own.blocks {
+                    if let [only] = &margins[..] {
+                        for (column, value) in (0..only.height).map(|j| only.entry(row, j)) {
+                            add_column(sums, &columns, fma, first + column, value);
+                        }
+                    } else {
+                        let mut visit =
+                            |column, value| add_column(sums, &columns, Fma::default(), first + column, value);
+                        Margin::each_of_product(margins, row, &mut visit);
+                    }
+                }
+            });
+            Vec::from_iter(sums.chunks(runs).flat_map(|sums| &sums.as_flattened()[..height]).copied())
+        };
+        rows.par_chunks(TOGETHER).map(of_rows).collect::<Vec<_>>().concat()
+    }
+}
+
+/// Adds a multiple of one of some columns, which are as long as the sums.
+#[inline(always)]
+fn add_column(sums: &mut [[f64; BAND]], columns: &[[f64; BAND]], fma: Fma, column: usize, factor: f64) {
+    let terms = &columns[column * sums.len()..];
+    for (sum, &terms) in sums.iter_mut().zip(terms) {
+        *sum = fma.scaled(factor, terms, *sum);
+    }
+}
