@@ -15,7 +15,8 @@ use crate::{
     table::Table,
 };
 
-const DENSE: [&str; 4] = [
+const DENSE: [&str; 5] = [
+    "~ s(a) + s(b)",
     "~ s(a, bs='cr', k=20) + s(b, bs='cr', k=20)",
     "~ te(a, b, k=14)",
     "~ te(a, b, k=19)",

@@ -41,6 +41,7 @@ pub(crate) static HEADERS: &[(&str, &str)] = &[
     ("tile.cuh", include_str!("headers/tile.cuh")),
     ("strips.cuh", include_str!("strips/strips.cuh")),
     ("bands.cuh", include_str!("headers/bands.cuh")),
+    ("curves.cuh", include_str!("headers/curves.cuh")),
     ("mma.cuh", include_str!("headers/mma.cuh")),
     ("feed.cuh", include_str!("feed/feed.cuh")),
     ("triangle.cuh", include_str!("triangle/triangle.cuh")),
@@ -83,9 +84,9 @@ pub(crate) fn with_design(launch: Launch, data: Arg, x: &Structure) -> Launch {
     launch.args([data]).args([x.rows(), x.dense_columns(), x.curves(), x.blocks(), x.columns()])
 }
 
-/// Whether `bands.cuh` can fill the tiles of a design, given room for its cubics.
+/// Whether `bands.cuh` and `curves.cuh` can fill the tiles of a design, given room for its splines' cubics.
 pub(crate) fn can_band(x: &Structure) -> bool {
-    x.curves() == 0 && !x.has_products() && x.blocks() <= 48
+    !x.has_products() && x.blocks() <= 48
 }
 
 /// A null pointer, for a kernel's optional argument.

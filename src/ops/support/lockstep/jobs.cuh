@@ -1,6 +1,7 @@
 // Streams the rows of a job through shared memory. jobs.rs plans the jobs.
 #pragma once
 #include "bands.cuh"
+#include "curves.cuh"
 #include "lockstep.cuh"
 
 // The products of `height` left columns with `width` right ones, and then perhaps of the left with their `own` kind,
@@ -98,11 +99,16 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
     };
 
     __shared__ Bands<1> bands;
+    __shared__ Curves<1, STRIDE> curves;
     __syncthreads();
     if (BANDS && threadIdx.x == THREADS - 1) {
         bands.count = 0;
         #pragma unroll 1
         for (int side = 0; side < 2; ++side) bands.add(design, side ? left : right, side * job.width);
+    } else if (CURVED && threadIdx.x == THREADS - 33) {
+        curves.clear();
+        #pragma unroll 1
+        for (int side = 0; side < 2; ++side) curves.add(design, side ? left : right, side * job.width);
     }
     fetch_rows(rows[0], 0);
     commit_copies();
@@ -120,6 +126,10 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
             if (fills && BANDS) {
                 const int line = threadIdx.x / 32 * EACH + lane % EACH;
                 bands.fill(next + line * STRIDE, slots + 2 * SLOT, lane / EACH, 32 / EACH, rows[turn][line]);
+                const int own = line - lane % EACH;
+                if constexpr (CURVED) curves.fill<EACH>(
+                    1, lane, 32, 0, [&](int i) { return next + (own + i) * STRIDE; },
+                    [&](int i) { return rows[turn][own + i]; });
             } else if (fills) {
                 const auto row_of = [&](int i) { return rows[turn][i]; };
                 #pragma unroll 1

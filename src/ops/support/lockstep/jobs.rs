@@ -90,7 +90,7 @@ impl<'a> Jobs<'a> {
     /// A source built on `jobs.cuh`.
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
         self.lockstep
-            .source(name, text)
+            .source(name, text, bytes(self.rows()))
             .define("ROWS", self.rows())
             .define("BANDS", self.staged_bytes().is_some().into())
     }

@@ -20,7 +20,7 @@ const MAX_COLUMNS: usize = 512;
 const WIDTH: usize = 256;
 
 /// What the kernels keep in shared memory beside their tiles and the cubics, at most.
-const STATIC_BYTES: usize = 3 << 10;
+const STATIC_BYTES: usize = 6 << 10;
 
 pub struct Lockstep<'a> {
     x: &'a Structure,
@@ -58,7 +58,8 @@ impl<'a> Lockstep<'a> {
 
     /// A source built on `lockstep_sweep.cuh`.
     pub fn sweep_source(&self, name: &'static str, text: &'static str) -> Source {
-        self.source(name, text).define("ROWS", self.sweep_rows())
+        let rows = self.sweep_rows();
+        self.source(name, text, sweep_bytes(self.x, rows)).define("ROWS", rows)
     }
 
     /// The blocks for each group. Each keeps its own partial sums.
@@ -85,9 +86,10 @@ impl<'a> Lockstep<'a> {
         }
     }
 
-    /// Only a plain matrix has its width compiled in.
-    fn source(&self, name: &'static str, text: &'static str) -> Source {
-        if self.x.is_matrix() { design_source(name, text, self.x) } else { source(name, text) }
+    /// Only a plain matrix has its width compiled in. The code for curves would cost a design without them a tenth.
+    fn source(&self, name: &'static str, text: &'static str, tile_bytes: usize) -> Source {
+        let source = if self.x.is_matrix() { design_source(name, text, self.x) } else { source(name, text) };
+        source.define("CURVED", (self.x.curves() > 0 && self.staged_bytes(tile_bytes).is_some()).into())
     }
 
     /// The room for the cubics beside some tiles, if `bands.cuh` can fill those. It reads one piece's even for an indicator.

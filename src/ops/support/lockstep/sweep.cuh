@@ -2,6 +2,7 @@
 // A warp has eight of the fits, and a thread has every fourth row of one.
 #pragma once
 #include "bands.cuh"
+#include "curves.cuh"
 #include "lockstep.cuh"
 #include "mma.cuh"
 
@@ -38,6 +39,10 @@ void sweep(Design design, bool is_banded, const Group& group, const double* beta
     const int rows = design.n, stride = gridDim.x * ROWS;
     const Window all = {0, q, design.curves, design.blocks};
     __shared__ Bands<BY_COLUMN> bands;
+#ifndef Q
+    __shared__ Curves<BY_COLUMN, 2 * WIDTH> curves;
+    if (CURVED && threadIdx.x == 32) curves.clear(), curves.add(design, all, 0);
+#endif
     double* const cubics = slots + 2 * size + GROUP * LINE;
     if (is_banded && design.blocks > 0) {
         design.stage(cubics);
@@ -50,12 +55,18 @@ void sweep(Design design, bool is_banded, const Group& group, const double* beta
         const Lines lines = {tile, BY_ROW, BY_COLUMN, ROWS};
         const int line = threadIdx.x % ROWS;
         design.copy_dense(lines, all, ROWS, first);
-        if (design.staged)
+        if (design.staged) {
             bands.fill(tile + line, cubics, threadIdx.x / ROWS, THREADS / ROWS, min(first + line, rows - 1),
                        min(first + line + (i64)stride, design.n - 1));
-        else
+            if constexpr (!CURVED) return;
+            curves.prefetch(first + (i64)stride, ROWS, design.n);
+            curves.fill<4>(
+                ROWS / 4, threadIdx.x, THREADS, 0, [&](int i) { return tile + i; },
+                [&](int i) { return min(first + i, rows - 1); });
+        } else {
             design.evaluate(lines, all, min(ROWS, rows - first), threadIdx.x, THREADS,
                             [&](int i) { return first + i; });
+        }
 #endif
     };
 

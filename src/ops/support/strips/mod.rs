@@ -86,7 +86,7 @@ impl<'a> Strips<'a> {
         let Self { x, predictors: Predictors(k), active, gpu, .. } = *self;
         let each = x.bands().map(|band| band.columns.len() * THREADS + band.cubics);
         let bytes = 8 * each.fold(4 * THREADS, usize::max);
-        if !can_band(x) || bytes > MAX_SUMS_BYTES.min(gpu.shared_bytes) {
+        if x.curves() > 0 || !can_band(x) || bytes > MAX_SUMS_BYTES.min(gpu.shared_bytes) {
             return self.sum(Products { values, vector, ..Products::NONE }, scratch);
         }
         let (fits, q, bands) = (self.fits * k, x.columns(), x.blocks() + x.dense_columns().div_ceil(4));

@@ -16,7 +16,7 @@ const WIDEST_TRIANGLE: usize = 208;
 const WIDEST_SQUARE: usize = 144;
 
 /// What the kernels keep in shared memory beside their tiles, at most.
-const STATIC_BYTES: usize = 10 << 10;
+const STATIC_BYTES: usize = 13 << 10;
 
 /// The products that are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,8 +37,9 @@ pub struct Parts {
     /// Each team of warps has all of a part's patches, for some of a tile's rows.
     pub teams: usize,
     is_staged: bool,
-    /// Whether `bands.cuh` can fill its tiles.
+    /// Whether `bands.cuh` and `curves.cuh` can fill its tiles.
     is_banded: bool,
+    has_curves: bool,
     shared_bytes: usize,
 }
 
@@ -101,12 +102,13 @@ impl Parts {
         let rows = tallest.min(64 * teams);
         let shared_bytes = bytes(columns, rows) + if is_staged { cubics } else { 0 };
         let is_banded = (is_staged || cubics == 0) && can_band(x);
-        Self { list, rows, room: columns + 8, teams, is_staged, is_banded, shared_bytes }
+        Self { list, rows, room: columns + 8, teams, is_staged, is_banded, has_curves: x.curves() > 0, shared_bytes }
     }
 
     /// A source built on `strips.cuh`.
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
-        source(name, text).define("BANDS", self.is_banded.into())
+        let is_curved = self.is_banded && self.has_curves;
+        source(name, text).define("BANDS", self.is_banded.into()).define("CURVED", is_curved.into())
     }
 
     pub fn count(&self) -> usize {

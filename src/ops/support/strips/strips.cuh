@@ -3,6 +3,7 @@
 // formula.
 #pragma once
 #include "bands.cuh"
+#include "curves.cuh"
 #include "mma.cuh"
 
 constexpr int WARPS = THREADS / 32, MOST = 23;
@@ -81,6 +82,12 @@ template <int PITCH> struct Tiles {
         return own;
     }
 
+    // The widest part is a square, of two windows.
+    static Curves<PITCH, 2 * 144>& curves() {
+        __shared__ Curves<PITCH, 2 * 144> own;
+        return own;
+    }
+
     // The whole block calls it. Columns that the design does not reach are zero, but for the leading one, which is 1.
     void choose(const Part& part, int lead) const {
         __syncthreads();
@@ -96,6 +103,11 @@ template <int PITCH> struct Tiles {
             #pragma unroll 1
             for (int which = part.is_diagonal(); which < 2; ++which)
                 bands().add(design, window(which), which * part.second);
+        } else if (CURVED && threadIdx.x == 32) {
+            curves().clear();
+            #pragma unroll 1
+            for (int which = part.is_diagonal(); which < 2; ++which)
+                curves().add(design, window(which), which * part.second);
         }
         __syncthreads();
     }
@@ -126,6 +138,13 @@ template <int PITCH> struct Tiles {
             const int thread = afresh(threadIdx.x), line = thread & (rows - 1), shift = __ffs(afresh(rows)) - 1;
             bands().fill(&lines(tile)(line, 0), tiles + 2 * size, thread >> shift, THREADS >> shift,
                          min(row0 + line, design.n - 1), min(ahead + line, design.n - 1));
+            if constexpr (!CURVED) return;
+            const u32 last = min(design.n - 1 - row0, (i64)rows);
+            curves().prefetch(ahead, rows, design.n);
+            // The first warps have had the bands, so the last take any more columns than the rest.
+            curves().template fill<4>(
+                rows / 4, THREADS - 1 - thread, THREADS, row0, [&](int line) { return &lines(tile)(line, 0); },
+                [&](u32 line) { return min(line, last); });
         } else {
             each_window(tile, part, [&](Lines lines, Window window) {
                 design.evaluate(lines, window, rows, threadIdx.x, THREADS,
