@@ -5,6 +5,7 @@ pub mod cholesky;
 mod cross;
 mod eigen;
 pub mod product;
+mod sizes;
 mod solve;
 mod sparse;
 mod spatial;

@@ -242,6 +242,7 @@ pub fn product(draw: &mut Draw) -> Vec<Case> {
 pub fn cholesky(draw: &mut Draw) -> Vec<Case> {
     let cases = batches(draw).map(|[fits, p]| {
         let ([mut matrix, mut lower], ridge) = (factors(draw, fits, p), draw.values(fits).abs());
+        let mut inverse = by_fit(fits, (p, p), |fit| invert(at(&matrix, fit)).0);
         let mut log_det = Array1::from_shape_fn(fits, |fit| 2.0 * at(&lower, fit).diag().ln().sum());
         (0..fits).for_each(|fit| {
             matrix.slice_mut(s![fit, .., ..]).diag_mut().mapv_inplace(|entry| entry / (1.0 + ridge[fit]))
@@ -252,10 +253,12 @@ pub fn cholesky(draw: &mut Draw) -> Vec<Case> {
             matrix.slice_mut(s![1, 3, ..3]).fill(9.0);
             (status[1], status[2]) = (Status::not_positive_definite(1, 4, 1.0), Status::not_finite(2));
             lower.slice_mut(s![1..3, .., ..]).fill(f64::NAN);
+            inverse.slice_mut(s![1..3, .., ..]).fill(f64::NAN);
             log_det.slice_mut(s![1..3]).fill(f64::NAN);
         }
         let case = Case::new("cholesky").reads("matrix", lower_only(matrix)).reads("ridge", ridge);
-        case.writes("factor", lower).writes("log_det", log_det).writes("status", status)
+        let case = case.writes("factor", lower).writes("log_det", log_det).writes("status", status);
+        [case.clone().writes("inverse", inverse), case]
     });
     let diagonal = |values: [f64; 2]| Array2::from_diag(&ndarray::arr1(&values));
     let uniform = Case::new("cholesky")
@@ -266,7 +269,7 @@ pub fn cholesky(draw: &mut Draw) -> Vec<Case> {
         .writes("factor", diagonal([1.0, 3.0]))
         .writes("log_det", arr0(9f64.ln()))
         .writes("status", arr0(Status::FINE));
-    cases.into_iter().chain([uniform]).collect()
+    cases.into_iter().flatten().chain([uniform]).collect()
 }
 
 /// A case for several right-hand sides, and one for the first of them alone.

@@ -74,12 +74,10 @@ pub fn penalise(draw: &mut Draw) -> Vec<Case> {
     let case = Case::new("penalise")
         .writes("objective", &deviance + dots(&root_beta, &root_beta))
         .writes("descent", descent);
-    let case = case
-        .writes("hessian", &gram + &penalty)
-        .reads("deviance", deviance)
-        .reads("score", score)
-        .reads("gram", gram);
-    vec![case.reads("root", root).reads("root_beta", root_beta).reads("penalty", penalty)]
+    let hessian = &gram + &penalty;
+    let case = case.reads("deviance", deviance).reads("score", score).reads("gram", gram);
+    let case = case.reads("root", root).reads("root_beta", root_beta).reads("penalty", penalty);
+    vec![case.clone().writes("hessian", hessian), case]
 }
 
 pub fn hold_columns(draw: &mut Draw) -> Vec<Case> {

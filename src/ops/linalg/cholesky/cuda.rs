@@ -5,32 +5,48 @@ use super::{Cholesky, MIN_PIVOT};
 use crate::{
     device::{Arg, GpuSpec, Launch, Routine, Source},
     graph::{Kernels, Shapes},
-    ops::support::{NULL, Scratch, THREADS, source},
+    ops::{
+        linalg::{
+            sizes::{BATCH, LARGE, whole_bytes},
+            solve,
+        },
+        support::{NULL, Scratch, THREADS, source},
+    },
 };
-
-/// From this many matrices on, a solver is chosen for its throughput and not for its latency.
-pub const BATCH: usize = 16;
 
 /// With more small matrices than this, a kernel for their size is worth compiling.
 const LARGE_BATCH: usize = 512;
-
-/// Above this size, a library is worth loading for one matrix.
-pub const LARGE: usize = 256;
 
 fn kernels() -> Source {
     source("cholesky", include_str!("kernel.cu"))
 }
 
-/// The shared memory that `squares.cuh` takes for a matrix, if a block has that and tensor cores.
-pub fn whole_bytes(p: usize, gpu: &GpuSpec) -> Option<usize> {
-    let bytes = 8 * 16 * 16 * (1..=p.min(THREADS).div_ceil(16)).sum::<usize>();
-    (gpu.capability >= 80 && p <= THREADS && bytes + 4096 <= gpu.shared_bytes).then_some(bytes)
-}
+const PORTS: [&str; 4] = ["matrix", "ridge", "active", "factor"];
 
 pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
-    let [fits, p] = shapes.dims(["fits", "p"]);
-    let ports = ["matrix", "ridge", "active", "factor"];
-    if fits >= BATCH && p <= 80 && !op.uniform {
+    let sizes @ [fits, p] = shapes.dims(["fits", "p"]);
+    if !shapes.has("inverse") {
+        return alone(op, sizes, gpu);
+    } else if let Some(bytes) = whole_bytes(p, 1, gpu).filter(|_| !op.uniform && !are_small(sizes)) {
+        let columns = Some(p.div_ceil(16).max(1)).filter(|columns| fits * columns <= gpu.multiprocessors);
+        return whole("factor_and_invert", sizes, columns.unwrap_or(1), bytes).args(["inverse"]).into();
+    }
+    let (factor, invert) = (alone(op, sizes, gpu), solve::cuda::invert(sizes, gpu));
+    Kernels::new([factor.launches, invert.launches].concat(), factor.workspace.max(invert.workspace))
+}
+
+/// Whether several matrices should share a multiprocessor.
+fn are_small([fits, p]: [usize; 2]) -> bool {
+    fits >= BATCH && p <= 80
+}
+
+fn whole(entry: &'static str, [fits, p]: [usize; 2], blocks: usize, bytes: usize) -> Launch {
+    let launch = source("cholesky-whole", include_str!("whole.cu")).launch(entry, [fits, blocks, 1], 512);
+    launch.shared_bytes(bytes).args(PORTS).args(["log_det", "status"]).args([p]).args([MIN_PIVOT])
+}
+
+fn alone(op: &Cholesky, sizes @ [fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
+    if are_small(sizes) && !op.uniform {
         let small = (1..=32).contains(&p) && fits > LARGE_BATCH;
         let source =
             source("cholesky-batch", include_str!("batch.cu")).define("D", if small { p } else { 0 });
@@ -40,16 +56,13 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
                 .launch("factor_batch", [fits, 1, 1], p.next_multiple_of(32).max(32))
                 .shared_bytes(8 * p * (p | 1)),
         };
-        return launch.args(ports).args(["log_det", "status"]).args([fits, p]).args([MIN_PIVOT]).into();
+        return launch.args(PORTS).args(["log_det", "status"]).args([fits, p]).args([MIN_PIVOT]).into();
     }
-    if let Some(bytes) = whole_bytes(p, gpu).filter(|_| !op.uniform) {
-        let launch =
-            source("cholesky-whole", include_str!("whole.cu")).launch("factor_whole", [fits, 1, 1], 512);
-        let launch = launch.shared_bytes(bytes).args(ports).args(["log_det", "status"]);
-        return launch.args([p]).args([MIN_PIVOT]).into();
+    if let Some(bytes) = whole_bytes(p, 0, gpu).filter(|_| !op.uniform) {
+        return whole("factor_alone", sizes, 1, bytes).into();
     }
     let mut scratch = Scratch::default();
-    let factor = factor(ports.map(Into::into), [fits, p], op.uniform, &mut scratch, gpu);
+    let factor = factor(PORTS.map(Into::into), sizes, op.uniform, &mut scratch, gpu);
     let judge = kernels().launch("judge_factor", [1, 1, fits], THREADS);
     scratch.kernels(
         factor.into_iter().chain([judge.args(["matrix", "factor", "active", "log_det", "status"]).args([p])]),

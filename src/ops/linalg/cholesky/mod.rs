@@ -9,6 +9,7 @@ use faer::MatMut;
 use rayon::prelude::*;
 use serde::Deserialize;
 
+use super::solve;
 use crate::{
     Status,
     device::{Cost, GpuSpec},
@@ -37,11 +38,13 @@ impl Op for Cholesky {
             .writes("factor", "f64[fits, p, p]")
             .writes("log_det", "f64[fits]")
             .writes("status", "status[fits]")
+            .writes("inverse", "f64[fits, p, p]?")
     }
 
     fn cost(&self, shapes: &Shapes) -> Cost {
         let [fits, p] = shapes.dims(["fits", "p"]).map(|size| size as f64);
-        Cost { dense_flops: p.powi(3) / 3.0, scattered_flops: 20.0 * p * p, bytes: 16.0 * p * p } * fits
+        Cost { dense_flops: p.powi(3) / 3.0, scattered_flops: 20.0 * p * p, bytes: 16.0 * p * p }
+            * (fits * if shapes.has("inverse") { 3.0 } else { 1.0 })
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
@@ -49,25 +52,32 @@ impl Op for Cholesky {
         let active = call.optional::<u8>("active");
         let matrices = call.read::<f64>("matrix");
         let ridges = call.optional::<f64>("ridge");
+        let inverses = if call.has("inverse") { call.write("inverse") } else { &mut [][..] };
         let results = (
             split_mut(call.write("factor"), fits),
+            split_mut(inverses, fits),
             call.write::<f64>("log_det"),
             call.write::<Status>("status"),
         );
         let results = results.into_par_iter().with_min_len(grain(p * p * p.max(32) / 4)).enumerate();
-        results.filter(|(fit, _)| is_active(active, *fit)).for_each(|(fit, (lower, log_det, status))| {
-            let matrix = of(matrices, fit, p * p);
-            let finite = || (0..p).all(|i| matrix[i * p..][..=i].iter().all(|x| x.is_finite()));
-            *status = match self.factor(matrix, p, ridges.map_or(0.0, |ridges| ridges[fit]), lower) {
-                None => Status::FINE,
-                Some(pivot) if finite() => Status::not_positive_definite(fit, pivot + 1, 1.0),
-                Some(_) => Status::not_finite(fit),
-            };
-            if !status.is_fine() {
-                lower.fill(f64::NAN);
-            }
-            *log_det = (0..p).map(|i| 2.0 * lower[i * p + i].ln()).sum::<f64>();
-        });
+        results.filter(|(fit, _)| is_active(active, *fit)).for_each(
+            |(fit, (lower, inverse, log_det, status))| {
+                let matrix = of(matrices, fit, p * p);
+                let finite = || (0..p).all(|i| matrix[i * p..][..=i].iter().all(|x| x.is_finite()));
+                *status = match self.factor(matrix, p, ridges.map_or(0.0, |ridges| ridges[fit]), lower) {
+                    None => Status::FINE,
+                    Some(pivot) if finite() => Status::not_positive_definite(fit, pivot + 1, 1.0),
+                    Some(_) => Status::not_finite(fit),
+                };
+                if !status.is_fine() {
+                    lower.fill(f64::NAN);
+                }
+                *log_det = (0..p).map(|i| 2.0 * lower[i * p + i].ln()).sum::<f64>();
+                if !inverse.is_empty() {
+                    solve::invert_factor(lower, inverse, p);
+                }
+            },
+        );
     }
 
     fn cuda(&self, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {

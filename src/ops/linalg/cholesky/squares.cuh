@@ -20,10 +20,14 @@ inline double& entry(int i, int j) { return Square(i / SIDE, j / SIDE)(i % SIDE,
 
 // The whole block calls it. The identity pads the matrix to whole tiles.
 inline void load_triangle(const double* matrix, int p) {
-    for (int i = threadIdx.x / 32; i < (p + SIDE - 1) / SIDE * SIDE; i += WARPS)
-        for (int j = threadIdx.x % 32; j < (i / SIDE + 1) * SIDE; j += 32)
-            if (i < p && j <= i) copy_async<1>(&entry(i, j), matrix + i * p + j);
-            else entry(i, j) = i == j;
+    // A thread keeps to one place in every other tile.
+    const int count = (p + SIDE - 1) / SIDE, row = threadIdx.x / SIDE % SIDE, column = threadIdx.x % SIDE;
+    for (int down = 0, i = row; down < count; ++down, i += SIDE)
+        for (int across = threadIdx.x / (SIDE * SIDE); across <= down; across += ALL / (SIDE * SIDE)) {
+            double& own = Square(down, across)(row, column);
+            if (const int j = across * SIDE + column; i < p && j <= i) copy_async<1>(&own, matrix + i * p + j);
+            else own = i == j;
+        }
     commit_copies();
     await_copies<0>();
 }

@@ -5,7 +5,7 @@ use crate::{
     device::{Arg, GpuSpec, Launch, Routine, Source},
     graph::Kernels,
     ops::{
-        linalg::cholesky::cuda::{BATCH, LARGE, whole_bytes},
+        linalg::sizes::{BATCH, LARGE, whole_bytes},
         support::{NULL, Scratch, THREADS, source},
     },
 };
@@ -64,7 +64,7 @@ pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
             kernels().launch("invert_batch", [fits.div_ceil(count), 1, 1], (count * p).next_multiple_of(32));
         let launch = launch.shared_bytes(8 * count * p * ((p + 1) | 1));
         return launch.args(["factor", "active", "inverse"]).args([fits, p, count]).into();
-    } else if let Some(bytes) = whole_bytes(p, gpu).filter(|_| fits >= BATCH) {
+    } else if let Some(bytes) = whole_bytes(p, 0, gpu).filter(|_| fits >= BATCH) {
         let launch = kernels().launch("invert_whole", [fits, 1, 1], 512);
         return launch.shared_bytes(bytes).args(["factor", "active", "inverse"]).args([p]).into();
     } else if has_own_kernel(fits, p, gpu) {

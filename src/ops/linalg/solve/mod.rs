@@ -2,7 +2,7 @@
 //!
 //! The right-hand side is a vector for each fit or, with `many`, a matrix of them as columns.
 
-mod cuda;
+pub mod cuda;
 
 use faer::{MatMut, MatRef};
 use rayon::prelude::*;
@@ -118,6 +118,11 @@ impl Op for Triangular {
     }
 }
 
+pub fn invert_factor(factor: &[f64], inverse: &mut [f64], p: usize) {
+    invert(MatRef::from_row_major_slice(factor, p, p), MatMut::from_row_major_slice_mut(inverse, p, p));
+    mirror(inverse, p);
+}
+
 impl Op for Inverse {
     fn signature(&self) -> Signature {
         Signature::new()
@@ -136,9 +141,7 @@ impl Op for Inverse {
         let active = call.optional("active");
         let inverses = split_mut(call.write("inverse"), fits).into_par_iter().with_min_len(grain(p * p * p));
         inverses.enumerate().filter(|(fit, _)| is_active(active, *fit)).for_each(|(fit, result)| {
-            let factor = MatRef::from_row_major_slice(of(factors, fit, p * p), p, p);
-            invert(factor, MatMut::from_row_major_slice_mut(result, p, p));
-            mirror(result, p);
+            invert_factor(of(factors, fit, p * p), result, p);
         });
     }
 

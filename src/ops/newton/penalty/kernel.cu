@@ -24,7 +24,7 @@ KERNEL penalise(const double* deviance, const double* score, const double* gram,
     }
     const i64 row = fit * p + own;
     if (threadIdx.x == 0) descent[row] = score[row] - sum;
-    for (i64 i = row * p + threadIdx.x; i < (row + 1) * p; i += THREADS) hessian[i] = gram[i] + penalty[i];
+    for (i64 i = row * p + threadIdx.x; hessian && i < (row + 1) * p; i += THREADS) hessian[i] = gram[i] + penalty[i];
 }
 
 KERNEL hold_columns(const u8* held, double* penalty, i64 rows, i64 p, double huge) {

@@ -67,14 +67,14 @@ impl Op for Penalise {
             .reads("active", "u8[fits]?")
             .writes("objective", "f64[fits]")
             .writes("descent", "f64[fits, p]")
-            .writes("hessian", "f64[fits, p, p]")
+            .writes("hessian", "f64[fits, p, p]?")
     }
 
     fn cpu(&self, mut call: CpuCall<'_>) {
         let [r, p] = call.dims(["r", "p"]);
         let objective = call.write("objective");
         let descents = call.write("descent");
-        let hessians = call.write("hessian");
+        let mut hessians = call.has("hessian").then(|| call.write("hessian"));
         for fit in call.active_fits() {
             let root_beta = of(call.read("root_beta"), fit, r);
             let descent = of_mut::<f64>(descents, fit, p);
@@ -84,6 +84,7 @@ impl Op for Penalise {
                 let root = of(call.read::<f64>("root"), fit * r + row, p);
                 descent.iter_mut().zip(root).for_each(|(descent, root)| *descent -= root * value);
             }
+            let Some(hessians) = &mut hessians else { continue };
             let [gram, penalty] = ["gram", "penalty"].map(|port| of(call.read::<f64>(port), fit, p * p));
             let sums = of_mut(hessians, fit, p * p).iter_mut().zip(gram.iter().zip(penalty));
             sums.for_each(|(hessian, (gram, penalty))| *hessian = gram + penalty);

@@ -13,6 +13,14 @@ KERNEL traces(const i64* owner, const double* root_beta, const double* root_inve
         if (threadIdx.x == 0) *out = sum;
     };
 
+    // A penalty's rows are usually adjacent.
+    __shared__ int begin, end;
+    if (threadIdx.x == 0) begin = r, end = 0;
+    __syncthreads();
+    for (int i = threadIdx.x; i < r; i += THREADS)
+        if (owner[i] == j) atomicMin(&begin, i), atomicMax(&end, i + 1);
+    __syncthreads();
+
     if (j == 0 && k == m) {
         double sum = threadIdx.x == 0 ? log_det[fit] : 0;
         for (i64 i = fit * p + threadIdx.x; i < (fit + 1) * p; i += THREADS) sum += slope[i] * step[i];
@@ -21,8 +29,9 @@ KERNEL traces(const i64* owner, const double* root_beta, const double* root_inve
     if (k < m) {
         double coupling = 0, curvature = 0;
         for (i64 l = threadIdx.x; l < r; l += THREADS)
-            for (i64 i = owner[l] == k ? 0 : r; i < r; ++i) {
-                const double entry = owner[i] == j ? sandwich[i * r + l] : 0;
+            #pragma unroll 10
+            for (i64 i = owner[l] == k ? begin : end; i < end; ++i) {
+                const double read = sandwich[i * r + l], entry = owner[i] == j ? read : 0;
                 coupling += u[i] * entry * u[l];
                 curvature += entry * entry;
             }
@@ -34,8 +43,11 @@ KERNEL traces(const i64* owner, const double* root_beta, const double* root_inve
             if (owner[i] == j) penalty += u[i] * u[i], trace += sandwich[i * r + i];
         for (i64 column = threadIdx.x; column < p; column += THREADS) {
             double sum = 0;
-            for (i64 i = 0; i < r; ++i)
-                if (owner[i] == j) sum -= u[i] * root_inverse[(fit * r + i) * p + column];
+            #pragma unroll 10
+            for (i64 i = begin; i < end; ++i) {
+                const double term = u[i] * root_inverse[(fit * r + i) * p + column];
+                sum -= owner[i] == j ? term : 0;
+            }
             beta_slopes[own * p + column] = sum;
             drift += sum * slope[fit * p + column];
         }
