@@ -67,7 +67,12 @@ pub fn trial(draw: &mut Draw) -> Vec<Case> {
     let spares = draw.values((fits, 2, p));
     // By turns a fit has made a step, has failed at its first guess, and has ended.
     let (state, bounds) = records(fits, [k, p, m], |fit, record| {
-        record.search.stage = if fit % 3 == 2 { Stage::Ended } else { Stage::Stepping };
+        record.search.stage = match fit % 6 {
+            2 | 5 => Stage::Ended,
+            // Its last round left that step to the next.
+            3 => Stage::Expanding,
+            _ => Stage::Stepping,
+        };
         (record.search.has_best, record.search.failures) = (fit % 3 != 1, u32::from(fit % 3 == 1));
         record.beta_slopes.iter_mut().zip(slopes.slice(s![fit, .., ..])).for_each(|(to, from)| *to = *from);
         for (j, entry) in record.entries.iter_mut().enumerate() {

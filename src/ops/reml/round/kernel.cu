@@ -23,8 +23,9 @@ inline double penalty_at(const double* root, const double* beta, i64 r, i64 p) {
 }
 
 KERNEL __launch_bounds__(1024)
-    judge(RECORDS, double* beta, const u8* expanding, const double* guesses, const double* root, const double* deviance,
-          const double* objectives, const double* slope, double* pilot_slope, i64 spares, i64 r) {
+    judge(RECORDS, double* beta, const u8* expanding, const double* pilot_beta, const double* guesses,
+          const double* root, const double* deviance, const double* objectives, const double* slope,
+          double* pilot_slope, i64 spares, i64 r) {
     Record record(state, all_bounds, s, k, p, m);
     const i64 fit = blockIdx.x;
     beta += fit * p;
@@ -35,7 +36,8 @@ KERNEL __launch_bounds__(1024)
                                   ? record.anchor_deviance + penalty_at(root + fit * r * p, record.anchor, r, p)
                               : has_spare ? null + NULL_SLACK * record.settings.size_of(null)
                                           : INFINITE;
-        ++record.rounds;
+        EACH(i, p) beta[i] = pilot_beta[fit * p + i];
+        ++record.rounds, record.has_best = false;
         if (isfinite(objective) && objective <= before + 1e-9 * fabs(record.settings.size_of(before))) {
             if (record.wants_slope(record.settings)) {
                 EACH(i, p) record.slope[i] = slope[fit * p + i];
@@ -43,7 +45,7 @@ KERNEL __launch_bounds__(1024)
             }
             record.has_anchor = true, record.anchor_deviance = deviance[fit];
             record.stage = STEPPING, record.steps_before = record.steps;
-            record.has_best = false, record.failures = record.all_halvings = 0;
+            record.failures = record.all_halvings = 0;
             EACH(i, p) record.anchor[i] = beta[i];
             EACH(j, k) record.entries[j].returns = 0;
             EACH(i, k * k) record.correction[i] = 0;

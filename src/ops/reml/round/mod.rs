@@ -158,6 +158,7 @@ impl Op for Judge {
             .updates("beta", "f64[fits, p]")
             .reads("bounds", "f64[fits, k, 2]")
             .reads("expanding", "u8[fits]")
+            .reads("pilot_beta", "f64[fits, p]")
             .reads("guesses", "f64[fits, spares, p]")
             .reads("root", "f64[fits, r, p]")
             .reads("deviance", "f64[fits]")
@@ -186,7 +187,8 @@ impl Op for Judge {
                     f64::INFINITY
                 };
                 let objective = call.read::<f64>("objective")[fit];
-                search.rounds += 1;
+                beta.copy_from_slice(of(call.read("pilot_beta"), fit, p));
+                (search.rounds, search.has_best) = (search.rounds + 1, false);
                 if objective.is_finite() && objective <= before + 1e-9 * search.settings.size_of(before).abs()
                 {
                     if search.wants_slope() {
@@ -207,8 +209,8 @@ impl Op for Judge {
     fn cuda(&self, shapes: &Shapes, _: &GpuSpec) -> Option<Kernels> {
         let [spares, r, p] = shapes.dims(["spares", "r", "p"]);
         let launch = by_record([SOURCE[0], SOURCE[1], "judge"], shapes, [p, 0], 1024);
-        let ports = ["beta", "expanding", "guesses", "root", "deviance", "objective", "slope", "pilot_slope"];
-        Some(launch.args(ports).args([spares, r]).into())
+        let ports = ["guesses", "root", "deviance", "objective", "slope", "pilot_slope"];
+        Some(launch.args(["beta", "expanding", "pilot_beta"]).args(ports).args([spares, r]).into())
     }
 }
 

@@ -4,7 +4,7 @@
 #include "record.cuh"
 
 constexpr u32 MAX_HALVINGS = 20, MAX_HALVINGS_IN_ALL = 60, FEW_HALVINGS = 6, MAX_RETURNS = 2;
-constexpr double MAX_STALL_ERROR = 0.25, LEAST_CURVATURE = 1e-4;
+constexpr double MAX_STALL_ERROR = 0.25, LEAST_CURVATURE = 1e-4, UNFINISHED = 0.02, SHORT = 0.01;
 
 struct Newton : Record {
     double* scratch;
@@ -81,6 +81,10 @@ struct Newton : Record {
             entries[j].step = log(entries[j].best.edf / fmin(wanted_edf(j), TAIL));
         }
         try_along(0);
+        bool is_short = true;
+        EACH(j, k) is_short &= entries[j].step * entries[j].step < fmin(SHORT * best.moved, 1.0);
+        if (__syncthreads_and(is_short) && best.moved > UNFINISHED && best.runaway == NONE)
+            stage = ENDED, converged = false, ++steps;
     }
 
     void halve() {

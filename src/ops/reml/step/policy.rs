@@ -3,7 +3,7 @@
 use faer::{Col, ColRef, Mat, MatMut, MatRef, Side};
 
 use super::{MAX_ROUNDING, TAIL, TOLERANCE};
-use crate::ops::reml::{Entry, Logged, Record, Search, Stage};
+use crate::ops::reml::{Entry, Logged, Record, Runaway, Search, Stage};
 
 /// The most halvings of one step, and of all a search's steps. A search that needs more is up against a wall.
 const MAX_HALVINGS: u32 = 20;
@@ -14,6 +14,10 @@ const FEW_HALVINGS: u32 = 6;
 const MAX_STALL_ERROR: f64 = 0.25;
 /// How often a ρ may jump back from its tail. Rounding could otherwise send it out and back for ever.
 const MAX_RETURNS: u64 = 2;
+/// A round that has moved more standard errors than this is not the last. It leaves a step to be tried by the next, if the step's
+/// square is under `SHORT` times that move, since predicting β then errs by less than the surrogate does.
+const UNFINISHED: f64 = 0.02;
+const SHORT: f64 = 0.01;
 
 impl Record<'_> {
     /// Takes the point last tried, and returns whether that is now the best.
@@ -102,6 +106,10 @@ impl Record<'_> {
             entry.step = (entry.best.edf / entry.wanted_edf().min(TAIL)).ln();
         }
         self.try_along(0);
+        let is_short = self.entries.iter().all(|entry| entry.step.powi(2) < (SHORT * best.moved).min(1.0));
+        if is_short && best.moved > UNFINISHED && best.runaway == Runaway::None {
+            (self.search.stage, self.search.converged, self.search.steps) = (Stage::Ended, false, steps + 1);
+        }
     }
 
     fn halve(&mut self) {

@@ -33,7 +33,7 @@ KERNEL __launch_bounds__(1024)
     }
     #pragma unroll 4
     EACH(i, t) guess[i] = beta[i];
-    if (!is_stepping || !record.has_best || record.failures > 0) return;
+    if (!(is_stepping || record.stage == EXPANDING) || !record.has_best || record.failures > 0) return;
 
     __shared__ double lengths[32];
     for (i64 first = 0; first < m; first += 32) {

@@ -52,7 +52,7 @@ fn write_guess(record: &Record, beta: &[f64], spares: &[f64], guess: &mut [f64])
     guess.copy_from_slice(beta);
     match (record.search.stage, record.search.has_best, record.search.failures as usize) {
         // This is exact for a penalty of rank one, however long the step.
-        (Stage::Stepping, true, 0) => {
+        (Stage::Stepping | Stage::Expanding, true, 0) => {
             for (entry, slopes) in record.entries.iter().zip(record.beta_slopes.chunks(p.max(1))) {
                 let growth = (entry.trial - entry.best.rho).exp_m1();
                 add_scaled(&mut guess[..p], growth / (1.0 + entry.best.shrinkage * growth), slopes);
