@@ -6,7 +6,7 @@ use faer::MatRef;
 use rayon::prelude::*;
 
 use super::{BAND, Block, Design, Margin};
-use crate::linalg::simd::{Fma, vectorised};
+use crate::linalg::simd::{Fma, leave_vectors, vectorised};
 
 impl Design {
     /// For each row, place and weight, adds that multiple of the row to the sums from that place on. It goes block by block,
@@ -34,14 +34,14 @@ impl Design {
 
     /// The product of a matrix with each of some rows, one after another. It has a column for each of the design's.
     pub(crate) fn times_rows(&self, matrix: MatRef<f64>, rows: &[usize]) -> Vec<f64> {
-        const TOGETHER: usize = 256;
+        const TOGETHER: usize = 128;
         let (height, runs) = (matrix.nrows(), matrix.nrows().div_ceil(BAND).max(1));
         let run = |first: usize, j| {
             array::from_fn(|i| if first + i < height { matrix[(first + i, j)] } else { 0.0 })
         };
         let columns =
             Vec::from_iter((0..matrix.ncols()).flat_map(|j| (0..runs).map(move |own| run(own * BAND, j))));
-        let of_rows = |rows: &[usize]| {
+        let of_rows = |(products, rows): (&mut [f64], &[usize])| {
             // A copy has many rows on their way from memory at once.
             let own = self.gather(rows);
             let mut sums = vec![[0.0; BAND]; rows.len() * runs];
@@ -61,9 +61,14 @@ impl Design {
                     }
                 }
             });
-            Vec::from_iter(sums.chunks(runs).flat_map(|sums| &sums.as_flattened()[..height]).copied())
+            for (products, sums) in products.chunks_mut(height).zip(sums.chunks(runs)) {
+                products.copy_from_slice(&sums.as_flattened()[..height]);
+            }
+            leave_vectors();
         };
-        rows.par_chunks(TOGETHER).map(of_rows).collect::<Vec<_>>().concat()
+        let mut products = vec![0.0; rows.len() * height];
+        products.par_chunks_mut(TOGETHER * height.max(1)).zip(rows.par_chunks(TOGETHER)).for_each(of_rows);
+        products
     }
 }
 

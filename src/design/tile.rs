@@ -5,6 +5,8 @@ use std::{iter::repeat_n, ops::Range};
 
 use faer::{Accum, ColMut, ColRef, MatRef, Par, linalg::matmul::matmul};
 
+use rayon::prelude::*;
+
 use super::{BAND, Block, Design, Structure};
 use crate::linalg::simd::{add_scaled, leave_vectors, vectorised};
 
@@ -187,14 +189,17 @@ impl<'a> Tile<'a> {
 }
 
 impl Design {
-    /// Xβ, on this thread.
+    /// Xβ, on the host.
     pub(crate) fn times(&self, beta: &[f64]) -> Vec<f64> {
-        let (mut product, mut scratch) =
-            (vec![0.0; self.rows()], vec![0.0; Tile::scratch(&self.structure())]);
-        for (first, part) in (0..).step_by(ROWS).zip(product.chunks_mut(ROWS)) {
-            Tile::load(self, first..first + part.len(), &mut scratch).add_product(beta, part);
-        }
-        leave_vectors();
+        let (mut product, room) = (vec![0.0; self.rows()], Tile::scratch(&self.structure()));
+        let tiles = product.par_chunks_mut(ROWS).with_min_len(4).enumerate();
+        tiles.for_each_init(
+            || vec![0.0; room],
+            |scratch, (tile, part)| {
+                Tile::load(self, tile * ROWS..tile * ROWS + part.len(), scratch).add_product(beta, part);
+                leave_vectors();
+            },
+        );
         product
     }
 }

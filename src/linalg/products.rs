@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
 /// The most columns that are multiplied together, so that threads can share a large block.
-const MAX_STRIP_COLUMNS: usize = 96;
+const MAX_STRIP_COLUMNS: usize = 48;
 
 /// The multiply-adds that are worth waking other threads for.
 const GRAIN: usize = 1 << 24;
@@ -24,7 +24,7 @@ pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
         (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
         strips.push((strip, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
     }
-    let min_strips = if work < GRAIN { strips.len() } else { 1 };
+    let min_strips = if 4 * work < GRAIN { strips.len() } else { 1 };
     let multiply = |(product, left, right)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
     strips.into_par_iter().with_min_len(min_strips).for_each(multiply);
     product
@@ -50,9 +50,16 @@ pub fn tall_times(tall: MatRef<f64>, right: MatRef<f64>) -> Mat<f64> {
 
 /// The rows of a column from its first non-zero to its last.
 pub fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
+    let mut rows = 0..matrix.nrows();
+    if let Some(own) = matrix.col(column).try_as_col_major() {
+        // Runs of zeros are passed over several at a time.
+        let is_clear = |run: &&[f64; 8]| run.iter().fold(0, |bits, value| bits | value.to_bits()) << 1 == 0;
+        rows.start = 8 * own.as_slice().as_chunks().0.iter().take_while(is_clear).count();
+        rows.end -= 8 * own.as_slice()[rows.start..].as_rchunks().1.iter().rev().take_while(is_clear).count();
+    }
     let is_set = |&row: &usize| matrix[(row, column)] != 0.0;
-    let first = (0..matrix.nrows()).find(is_set).unwrap_or(matrix.nrows());
-    first..(first..matrix.nrows()).rfind(is_set).map_or(first, |last| last + 1)
+    let first = rows.clone().find(is_set).unwrap_or(matrix.nrows());
+    first..rows.rfind(is_set).map_or(first, |last| last + 1)
 }
 
 /// The rows and the columns of blocks that hold all the non-zeros, and between them have each column once.

@@ -151,9 +151,7 @@ impl WorkingBasis {
 
     /// The working coefficients that no penalty reaches.
     pub fn unpenalised(&self) -> Vec<usize> {
-        (0..self.origins.len())
-            .filter(|&j| self.roots.col_as_slice(j).iter().all(|&value| value == 0.0))
-            .collect()
+        (0..self.origins.len()).filter(|&j| reach(self.roots.as_ref(), j).is_empty()).collect()
     }
 
     /// The working coefficients of a term.

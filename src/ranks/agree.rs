@@ -186,6 +186,15 @@ impl Ranks {
         Ok(answers)
     }
 
+    /// Does two pieces of work that hold meetings: at once in a lone process, and otherwise in their order.
+    pub(crate) fn both<A: Send, B: Send>(
+        &self,
+        first: impl FnOnce() -> A + Send,
+        second: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if self.is_alone() { rayon::join(first, second) } else { (first(), second()) }
+    }
+
     /// Does work that holds meetings, and returns its first error. Meetings need a fixed order, so only a lone
     /// process takes several items `at_once`.
     pub(crate) fn in_order<T: Send, U: Send>(

@@ -4,7 +4,7 @@ use faer::ColRef;
 
 use crate::{
     Result,
-    fitted::{Estimates, Fit},
+    fitted::Estimates,
     inference::{BasisTest, posterior::Posterior, scores::Scores},
 };
 
@@ -12,17 +12,11 @@ use crate::{
 const CLEAR: f64 = 1e-6;
 
 /// The tests that show a basis to be too small. `expected` has each row's events under a Cox model. Every rank must call it.
-pub fn too_small(
-    posterior: &Posterior,
-    fit: &Fit,
-    estimates: &Estimates,
-    expected: &[f64],
-) -> Result<Vec<BasisTest>> {
-    let outcome = posterior.mode.outcome;
+pub fn too_small(posterior: &Posterior, estimates: &Estimates, expected: &[f64]) -> Result<Vec<BasisTest>> {
+    let (outcome, family) = (posterior.mode.outcome, posterior.mode.family);
     let (terms, response) = (outcome.terms(), outcome.response());
     // The residuals of one cluster may go together.
-    let Some(design) = terms.probe.design.as_ref().filter(|_| response.clusters.is_none() && fit.converged)
-    else {
+    let Some(design) = terms.probe.design.as_ref().filter(|_| response.clusters.is_none()) else {
         return Ok(Vec::new());
     };
     let found = Vec::from_iter(terms.probe.rows.iter().map(|&place| outcome.at_place(place)));
@@ -35,7 +29,7 @@ pub fn too_small(
     };
     let (y, priors) = (column(&|y, _| y), Vec::from_iter(found.iter().map(prior)));
     let of_rows = |values: &[f64]| column(&|_, row| row.map_or(0.0, |row| values[row]));
-    let mut scores = if fit.family.has_risk_sets() {
+    let mut scores = if family.has_risk_sets() {
         let expected = of_rows(expected);
         Scores::of_events((0..y.len()).map(|i| [y[i], expected[i], priors[i]]))
     } else {
@@ -51,7 +45,7 @@ pub fn too_small(
         let data =
             Vec::from_iter([y].into_iter().chain(response.beside.iter().map(|values| of_rows(values))));
         let data = Vec::from_iter(data.iter().map(Vec::as_slice));
-        Scores::new(&fit.family, &data, Some(&priors), &Vec::from_iter((0..fit.family.predictors()).map(eta)))
+        Scores::new(family, &data, Some(&priors), &Vec::from_iter((0..family.predictors()).map(eta)))
     };
     // A row that a trait lacks has a weight of 0, but its stand-in may have no finite score.
     scores
@@ -62,8 +56,8 @@ pub fn too_small(
         .filter(|value| value.is_nan())
         .for_each(|value| *value = 0.0);
     let mut tests = response.ranks().in_order(&terms.probe.smooths, usize::MAX, |bins| {
-        let edf =
-            fit.smooths.iter().find(|smooth| smooth.label == bins.label).map_or(0.0, |smooth| smooth.edf);
+        let span = terms.smooths.iter().find(|span| span.label == bins.label);
+        let edf = span.map_or(0.0, |span| posterior.edf(posterior.mode.basis.working(&span.columns)));
         BasisTest::new(bins, &scores, posterior.scale, edf, response.ranks())
     })?;
     tests.retain(|test| test.p < CLEAR);

@@ -103,16 +103,18 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         let (mut fit, estimates) = report(&found, &posterior, errors, options)?;
         let expected = risks.map(|(risk_sets, sums)| expected_events(&problem.outcome, risk_sets, sums));
         let expected = expected.unwrap_or_default();
-        let missed = bases::too_small(&posterior, &fit, &estimates, &expected)?;
-        fit.warnings = warnings::all(&found, &posterior, &fit, &missed);
         let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit));
         let saved = |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), criteria);
         fit.predictor = terms.recipe.as_ref().map(saved);
         contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
+        let (is_minimum, is_last) = (fit.converged, found.is_firth == options.firth);
+        let (refits, missed) = problem.outcome.response().ranks().both(
+            || doubtful(&posterior, &mut fit.tests(), is_minimum && is_last, found.is_firth),
+            || if is_minimum { bases::too_small(&posterior, &estimates, &expected) } else { Ok(Vec::new()) },
+        );
+        fit.warnings.extend(warnings::all(&found, &posterior, &fit, &missed?));
         warnings::name_only_levels(&posterior, &mut fit.warnings);
-        let is_final = fit.converged && found.is_firth == options.firth;
-        let refits = doubtful(&posterior, &mut fit.tests(), is_final, found.is_firth)?;
-        Ok((fit, estimates, expected, refits))
+        Ok((fit, estimates, expected, refits?))
     };
     let restarts = || if found.is_firth { Vec::new() } else { restart::starts(&found, &posterior, options) };
     let ((report, restarts), (edf, survival)) =

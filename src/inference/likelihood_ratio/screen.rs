@@ -21,6 +21,7 @@ use crate::{
         simd::{add_scaled, leave_vectors},
     },
     model::{RiskSets, Sample},
+    util::parallel,
 };
 
 /// A term whose p-value is above these does not matter enough to be tested again.
@@ -120,7 +121,7 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let working = Mat::from_fn(posterior.beta.len(), width, |j, k| {
         removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
     });
-    let local = working.transpose() * basis.map.transpose();
+    let local = &basis.map * &working;
     // An odd stride does not keep step with rows that come in regular groups.
     let stride = (response.count / SAMPLED_ROWS) | 1;
     let rows = outcome.rows();
@@ -129,7 +130,7 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let design = &outcome.model.terms.design;
     // By row and then by predictor, each removal's f and then η.
     let by_predictor = Mat::from_fn(family.predictors() * width, design.columns(), |i, j| {
-        local[(i % width, i / width * design.columns() + j)]
+        local[(i / width * design.columns() + j, i % width)]
     });
     let products = design.times_rows(by_predictor.as_ref(), &places);
     leave_vectors();
@@ -156,18 +157,24 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
 
 /// For each removal: Σ w f², Σ w′f³ and Σ |w″|f⁴, with each y at its mean, which takes the noise out of them.
 fn expected_moments(family: &Family, sample: &Sample, products: &[f64], width: usize) -> Vec<f64> {
-    let mut sums = vec![0.0; 3 * (width - 1)];
-    for ((products, &prior), offset) in products.chunks(width).zip(&sample.priors).zip(&sample.offsets[0]) {
-        let eta = products[width - 1] + offset;
-        let nudge = 1e-6 * eta.abs().max(1e-6);
-        let mean = family.mean(eta);
-        let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
-        let curvature = (beside.slope - at.slope) / nudge;
-        for (sums, f) in sums.chunks_mut(3).zip(products) {
-            add_scaled(sums, prior * f * f, &[at.expected, at.slope * f, curvature.abs() * f * f]);
+    let of_rows = |rows: Range<usize>| {
+        leave_vectors();
+        let mut sums = vec![[0.0; 3]; width - 1];
+        for row in rows {
+            let (products, prior) = (&products[row * width..][..width], sample.priors[row]);
+            let eta = products[width - 1] + sample.offsets[0][row];
+            let nudge = 1e-6 * eta.abs().max(1e-6);
+            let mean = family.mean(eta);
+            let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
+            let curvature = (beside.slope - at.slope) / nudge;
+            for (sums, f) in sums.iter_mut().zip(products) {
+                add_scaled(sums, prior * f * f, &[at.expected, at.slope * f, curvature.abs() * f * f]);
+            }
         }
-    }
-    sums
+        sums.into_flattened()
+    };
+    let add = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
+    parallel::reduce(0..sample.priors.len(), SAMPLED_ROWS / 8, &of_rows, &add)
 }
 
 /// The same for the Cox model, as if the sample were one risk set with so many `events`, in which a row counts for as long
