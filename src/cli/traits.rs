@@ -42,6 +42,10 @@ pub struct Job {
 }
 
 pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Failure> {
+    join(fit_and_write(engine, job, bar), engine.warm_up()).await.0
+}
+
+async fn fit_and_write(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Failure> {
     let options = job.options.clone();
     let path = job.results.clone();
     let as_json = job.as_json;
@@ -49,7 +53,7 @@ pub async fn run(engine: &Engine, job: Job, bar: ProgressBar) -> Result<(), Fail
     let loading_bar = bar.clone();
     let loading = engine.compute_as("load the model", move || job.load(&loading_engine, &loading_bar));
     let Loaded { cohort, mut traits, mut results, mut phenotypes, times: LoadTimes { read, design } } =
-        join(loading, engine.warm_up()).await.0?;
+        loading.await?;
     bar.suspend(|| warn(&wording::warnings(cohort.warnings())));
 
     let names = Vec::from_iter(traits.names().map(String::from));

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join};
 use tracing::Instrument;
 
 use super::{
@@ -38,6 +38,12 @@ pub fn fit(mut runner: Runner, outcome: Outcome, options: &Options) -> BoxFuture
 }
 
 async fn attempt(runner: &mut Runner, outcome: &Outcome, options: &Options) -> Result<Fit> {
+    let (sent, fit) = join(runner.send_design(), fit_alone(runner, outcome, options)).await;
+    runner.report.add(&sent?);
+    fit
+}
+
+async fn fit_alone(runner: &mut Runner, outcome: &Outcome, options: &Options) -> Result<Fit> {
     let outcomes = std::slice::from_ref(outcome);
     let batch = runner.batch(outcomes).await?;
     let task = optimize::usual_task(runner, &runner.model.response);

@@ -154,8 +154,8 @@ async fn on_gpu_a_fit_equals_the_cpus_and_moves_its_rows_once() {
         assert_near(family, on_gpu.scale, on_cpu.scale, 1e-8);
         assert_close(family, ArrayView1::from(&on_gpu.beta), ArrayView1::from(&on_cpu.beta), 1e-6);
         let report = on_gpu.execution;
-        // The host waits for the upload, the first pass and the search.
-        assert_eq!((report.launches, report.host_syncs), (2, 3), "{family}");
+        // The host waits for the uploads of x and of y, the first pass and the search.
+        assert_eq!((report.launches, report.host_syncs), (2, 4), "{family}");
         assert_eq!(
             (report.path, report.transfers["x"].uploads, report.transfers["y"].uploads),
             (Path::Gpu, 1, 1)

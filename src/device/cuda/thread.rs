@@ -192,6 +192,13 @@ impl Context {
         poll_fn(poll).await.inspect(|()| self.active.set(Instant::now()))
     }
 
+    /// Lets the thread's other jobs launch or finish their runs, between the parts of a long one.
+    pub async fn give_way(&self) {
+        let mut has_given = false;
+        poll_fn(|_| if std::mem::replace(&mut has_given, true) { Poll::Ready(()) } else { Poll::Pending })
+            .await
+    }
+
     /// Records a wait for the device, until this is dropped.
     pub fn waiting(&self) -> Work {
         self.recorder
@@ -222,7 +229,8 @@ fn serve(context: &Context, queue: &Receiver<Job>) {
         };
         let arrived = job.is_some();
         let before = running.len();
-        running.extend(job.map(|job| job(context)));
+        // A new job goes first, since an older one may have given way for it.
+        running.splice(..0, job.map(|job| job(context)));
         running
             .retain_mut(|job| job.as_mut().poll(&mut task::Context::from_waker(Waker::noop())).is_pending());
         if arrived || running.len() < before {

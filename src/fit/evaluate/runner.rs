@@ -214,6 +214,18 @@ impl Runner {
         }
     }
 
+    /// If there is no device to choose, moves the design to the GPU, while the host prepares the rest of a fit.
+    pub fn send_design(&self) -> impl Future<Output = Result<Report>> + use<> {
+        let is_due = self.engine.mode() == GpuMode::Required && self.can_prepare_ahead();
+        let (engine, x) = (self.engine.clone(), self.design.only("x"));
+        async move {
+            if !is_due {
+                return Ok(Report::default());
+            }
+            engine.upload(&Graph::new("design").input("x", "design[n, q]"), x, 1).await
+        }
+    }
+
     /// Moves the rows to the device that suits so many runs of a task, and a batch's responses with them.
     pub async fn upload(&mut self, batch: Option<&Batch>, task: Task, runs: usize) -> Result<()> {
         if self.engine.mode() != GpuMode::Auto && self.is_roomy() {
@@ -251,26 +263,25 @@ impl Runner {
         Ok(self.engine.plan(&graph, &inputs, target)?.arena_bytes())
     }
 
-    /// The working basis with no column dropped. Give it to [`keep_basis`](Self::keep_basis).
-    pub fn full_basis(&self) -> impl Future<Output = Result<Arc<WorkingBasis>>> + use<> {
-        let known = self.basis.as_ref().map(|(basis, ..)| basis.clone());
+    /// The working basis with no column dropped, and its penalties. Give them to [`keep_basis`](Self::keep_basis).
+    pub fn full_basis(&self) -> impl Future<Output = Result<(Arc<WorkingBasis>, Inputs)>> + use<> {
+        let known = self.basis.clone();
         let engine = self.engine.clone();
         let terms = self.model.terms.clone();
         async move {
             match known {
                 Some(basis) => Ok(basis),
                 None => {
-                    engine
-                        .compute_as("rotate the penalties", move || WorkingBasis::new(&terms).map(Arc::new))
-                        .await
+                    let rotate = move || WorkingBasis::new(&terms).map(|basis| (inputs_of(&basis), basis));
+                    let (inputs, basis) = engine.compute_as("rotate the penalties", rotate).await?;
+                    Ok((basis.into(), inputs))
                 }
             }
         }
     }
 
-    pub fn keep_basis(&mut self, basis: Arc<WorkingBasis>) -> Arc<WorkingBasis> {
-        let penalties = self.penalties(&basis);
-        self.basis.insert((basis, penalties)).0.clone()
+    pub fn keep_basis(&mut self, basis: (Arc<WorkingBasis>, Inputs)) -> Arc<WorkingBasis> {
+        self.basis.insert(basis).0.clone()
     }
 
     /// The basis that all the fits of a batch are solved in, unless a batch has only one.
@@ -280,16 +291,8 @@ impl Runner {
 
     /// The inputs of a search that follow from its basis.
     pub fn penalties(&self, basis: &Arc<WorkingBasis>) -> Inputs {
-        if let Some((_, penalties)) = self.basis.as_ref().filter(|(kept, _)| Arc::ptr_eq(kept, basis)) {
-            return penalties.clone();
-        }
-        let (groups, columns) = basis.group_tables();
-        Inputs::new()
-            .with("map", array(&basis.map))
-            .with("roots", array(&basis.roots))
-            .with("owner", Array1::from_iter(basis.owners.iter().map(|&owner| owner as i64)))
-            .with("groups", groups)
-            .with("columns", columns)
+        let kept = self.basis.as_ref().filter(|(kept, _)| Arc::ptr_eq(kept, basis));
+        kept.map_or_else(|| inputs_of(basis), |(_, penalties)| penalties.clone())
     }
 
     /// Runs a task for a batch with `p` working coefficients, and gives each fit's outputs.
@@ -475,4 +478,14 @@ impl Runner {
         let bytes = self.model.terms().design.structure().bytes();
         self.engine.each_device().len() == 1 && self.engine.memory_limit().is_none() && bytes <= LARGE
     }
+}
+
+fn inputs_of(basis: &WorkingBasis) -> Inputs {
+    let (groups, columns) = basis.group_tables();
+    Inputs::new()
+        .with("map", array(&basis.map))
+        .with("roots", array(&basis.roots))
+        .with("owner", Array1::from_iter(basis.owners.iter().map(|&owner| owner as i64)))
+        .with("groups", groups)
+        .with("columns", columns)
 }

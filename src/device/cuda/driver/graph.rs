@@ -170,6 +170,11 @@ impl<'a> GraphBuilder<'a> {
 }
 
 impl Executable {
+    pub fn upload(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { result::graph::upload(self.1, stream.raw()) }.map_err(fault("uploading a graph"))
+    }
+
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { result::graph::launch(self.1, stream.raw()) }.map_err(fault("launching a graph"))

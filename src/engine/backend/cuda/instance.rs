@@ -118,14 +118,14 @@ impl Instance {
             has_failed: false,
         };
         let (stream, arena) = (instance.stream(), &instance.memory.arena);
-        // All ones is a NaN, so a kernel that skips part of an output is soon found out. It is also a clear verdict.
-        stream.fill(arena, 0..bytes, 0xFF)?;
-        stream.fill(arena, bytes..end, 0)?;
+        // A fill waits for other runs' kernels, and this thread would wait for it too if the upload came after.
         if !tables.is_empty() {
             stream.upload(arena, tables_start(plan), bytemuck::cast_slice(&tables))?;
         }
-        // Its memory is used again once it is dropped, even if it has never run.
-        stream.synchronize()?;
+        // All ones is a NaN, so a kernel that skips part of an output is soon found out. It is also a clear verdict.
+        stream.fill(arena, 0..bytes, 0xFF)?;
+        stream.fill(arena, bytes..tables_start(plan), 0)?;
+        stream.fill(arena, bytes + state..end, 0)?;
         Ok(instance)
     }
 
@@ -152,6 +152,11 @@ impl Instance {
         } else {
             self.bind(context, plan, kernels, residents)
         }
+    }
+
+    /// Spares the first launch of its graph from sending that to the device.
+    pub fn send_graph(&self) -> Result<()> {
+        Ok(self.graph.iter().try_for_each(|graph| graph.upload(self.stream()))?)
     }
 
     pub fn stream(&self) -> &Stream {
@@ -338,6 +343,13 @@ impl Instance {
             self.memory.pinned.signals()[0].store(1, Relaxed);
             self.streams.drain();
         }
+    }
+}
+
+/// Its memory is used again, and is still being filled if it has never run.
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.streams.drain();
     }
 }
 

@@ -128,7 +128,10 @@ impl Pool {
             let max_in_flight = if lent { 1 } else { MAX_IN_FLIGHT };
             // The graph can be built now, while the caller has other work, unless its rows have yet to move.
             if residents::unplaced(&inputs).is_empty() {
+                context.give_way().await;
                 instance.bind_to(context, &plan, &kernels, &inputs)?;
+                context.give_way().await;
+                instance.send_graph()?;
             }
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;

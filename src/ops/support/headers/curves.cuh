@@ -30,7 +30,8 @@ template <int PITCH, int WIDEST> struct Curves {
             const int start = block.first - window.first, to = min(start + (int)block.width, window.width);
             if (max(start, 0) >= to) continue;
             #pragma unroll 1
-            for (int column = max(start, 0); column < to; ++column) columns[count++] = make_ushort2(corner + column, listed);
+            for (int column = max(start, 0); column < to; ++column)
+                columns[count++] = make_ushort2(corner + column, listed);
             list[listed++] = {design.part<u32>(block.index), design.part<double>(block.values),
                               design.part<double>(block.pieces) - (corner + start), (int)block.height};
         }

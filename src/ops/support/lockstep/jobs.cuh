@@ -127,9 +127,10 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
                 const int line = threadIdx.x / 32 * EACH + lane % EACH;
                 bands.fill(next + line * STRIDE, slots + 2 * SLOT, lane / EACH, 32 / EACH, rows[turn][line]);
                 const int own = line - lane % EACH;
-                if constexpr (CURVED) curves.fill<EACH>(
-                    1, lane, 32, 0, [&](int i) { return next + (own + i) * STRIDE; },
-                    [&](int i) { return rows[turn][own + i]; });
+                if constexpr (CURVED)
+                    curves.fill<EACH>(
+                        1, lane, 32, 0, [&](int i) { return next + (own + i) * STRIDE; },
+                        [&](int i) { return rows[turn][own + i]; });
             } else if (fills) {
                 const auto row_of = [&](int i) { return rows[turn][i]; };
                 #pragma unroll 1

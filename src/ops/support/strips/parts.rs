@@ -102,7 +102,16 @@ impl Parts {
         let rows = tallest.min(64 * teams);
         let shared_bytes = bytes(columns, rows) + if is_staged { cubics } else { 0 };
         let is_banded = (is_staged || cubics == 0) && can_band(x);
-        Self { list, rows, room: columns + 8, teams, is_staged, is_banded, has_curves: x.curves() > 0, shared_bytes }
+        Self {
+            list,
+            rows,
+            room: columns + 8,
+            teams,
+            is_staged,
+            is_banded,
+            has_curves: x.curves() > 0,
+            shared_bytes,
+        }
     }
 
     /// A source built on `strips.cuh`.
