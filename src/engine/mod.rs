@@ -26,7 +26,7 @@ use std::{
 };
 
 pub use backend::control::Progress;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, join_all, select_all};
 pub use inputs::{Input, Inputs, Resident};
 pub use outputs::Outputs;
 pub use placement::{Device, Forecast, Predicted};
@@ -34,7 +34,7 @@ pub use profile::report::{Path, Report, Ridge, Transfers};
 pub use program::Program;
 use rayon::prelude::*;
 pub use settings::{Builder, Executor, GpuMode};
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 use tracing::Instrument;
 
 use crate::{
@@ -81,6 +81,8 @@ struct Shared {
     gpu: OnceCell<Result<Arc<Gpu>, GpuError>>,
     /// A lock for each source, so that of programs that are prepared together, one compiles it and the rest find it in the cache.
     compiling: Arc<Mutex<HashMap<Source, Arc<Mutex<()>>>>>,
+    /// Told as each compile begins.
+    began_compile: Arc<Notify>,
     /// The CPU and the GPU, once their rates are known.
     measured: [OnceCell<Device>; 2],
     /// If it has several devices, an engine for each.
@@ -335,6 +337,13 @@ impl Engine {
             report.prepared_since(started);
             Ok(report)
         })
+    }
+
+    /// Ends once a kernel that the cache lacks begins to compile, after this call. Others can then compile beside it.
+    pub fn next_compile(&self) -> impl Future<Output = ()> {
+        let each = self.each_device().iter().chain([self]);
+        let first = select_all(each.map(|engine| Box::pin(engine.0.began_compile.notified())));
+        async { drop(first.await) }
     }
 
     /// Whether it has a [cache](Builder::cache) that it can write.

@@ -215,6 +215,7 @@ impl Builder {
             cuda_libraries: self.cuda_libraries.into(),
             gpu: Default::default(),
             compiling: Default::default(),
+            began_compile: Default::default(),
             measured: Default::default(),
             members: self.devices.iter().enumerate().filter(|_| self.devices.len() > 1).map(member).collect(),
             settings: self,

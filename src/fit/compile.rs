@@ -3,7 +3,9 @@
 //! A formula reaches a kernel only as data, but its sizes choose among a few kernels. So the kernels of any formula are
 //! among those of the few models here, which are planned and never fitted.
 
-use futures_util::future::BoxFuture;
+use std::pin::pin;
+
+use futures_util::future::{BoxFuture, Either, join, select};
 
 use super::evaluate::Runner;
 use crate::{
@@ -49,13 +51,25 @@ pub fn compile<'a>(
     Box::pin(for_kinds(engine, family, &[Kind::Single, Kind::Traits], gpu))
 }
 
-/// Completes the cache for a kind of fit that has just found it wanting. A failure is left for a fit that it affects.
-pub(super) async fn complete(engine: &Engine, model: &Model, kind: &'static [Kind]) -> Report {
+/// Does some fitting. If that finds the cache wanting, the rest of its kind's kernels compile beside its own, and any failure
+/// of theirs is left for a fit that it affects.
+pub(super) async fn completing<T>(
+    engine: &Engine,
+    model: &Model,
+    kind: &'static [Kind],
+    fitting: impl Future<Output = T>,
+) -> (T, Report) {
+    let fitting = pin!(fitting);
+    let fitting = match select(pin!(engine.next_compile()), fitting).await {
+        Either::Left(((), fitting)) => fitting,
+        Either::Right((done, _)) => return (done, Report::default()),
+    };
     // The kernels of a plain matrix are compiled for its width, and serve no formula.
     if model.terms().design.structure().is_matrix() || !engine.can_cache() {
-        return Report::default();
+        return (fitting.await, Report::default());
     }
-    for_kinds(engine, model.family(), kind, None).await.unwrap_or_default()
+    let (done, report) = join(fitting, for_kinds(engine, model.family(), kind, None)).await;
+    (done, report.unwrap_or_default())
 }
 
 async fn for_kinds(

@@ -6,7 +6,8 @@ use futures_util::future::{BoxFuture, join};
 use tracing::Instrument;
 
 use super::{
-    Options, compile,
+    Options,
+    compile::{self, Kind},
     evaluate::Runner,
     optimize,
     solve::{self, Slot},
@@ -17,7 +18,9 @@ use crate::{Error, GpuMode, Report, Result, fitted::Fit, model::Outcome};
 pub fn fit(mut runner: Runner, outcome: Outcome, options: &Options) -> BoxFuture<'_, Result<Fit>> {
     Box::pin(async move {
         let (started, engine, model) = (Instant::now(), runner.engine.clone(), &outcome.model);
-        let mut result = attempt(&mut runner, &outcome, options).instrument(tracing::info_span!("fit")).await;
+        let first = attempt(&mut runner, &outcome, options).instrument(tracing::info_span!("fit"));
+        let (mut result, compiled) = compile::completing(&engine, model, &[Kind::Single], first).await;
+        runner.report.add(&compiled);
         if let (Err(Error::Gpu(error)), GpuMode::Auto) = (&result, engine.mode())
             && engine.ranks().is_alone()
         {
@@ -29,9 +32,6 @@ pub fn fit(mut runner: Runner, outcome: Outcome, options: &Options) -> BoxFuture
                 .map(|fit| summarise::after_fallback(fit, &reason));
             let on_cpu = std::mem::replace(&mut runner.report, lost);
             runner.report.add(&Report { reason, ..on_cpu });
-        }
-        if runner.report.compiles > 0 && runner.engine.mode() != GpuMode::Off {
-            runner.report.add(&compile::complete(&engine, model, &[compile::Kind::Single]).await);
         }
         result.map(|fit| Fit { execution: runner.report, elapsed: started.elapsed(), ..fit })
     })

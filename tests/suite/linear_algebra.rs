@@ -70,11 +70,13 @@ async fn factors_solves_and_inverses_hold_at_every_size(engine: Engine) {
         .input("right", "f64[fits, p]")
         .output("solution", "f64[fits, p]")
         .output("inverse", "f64[fits, p, p]")
+        .output("at_once", "f64[fits, p, p]")
         .step(cholesky())
+        .step(Step::op("cholesky").reads(["matrix"]).writes(["inverse = at_once"]))
         .step(Step::op("cholesky-solve").reads(["factor", "right"]).writes(["solution"]))
         .step(Step::op("cholesky-inverse").reads(["factor"]).writes(["inverse"]));
     let rng = &mut Rng::with_seed(2);
-    for p in (0..=66).chain([97, 300]) {
+    for p in (0..=66).chain([97, 208, 209, 300]) {
         let (matrices, right, what) =
             ([definite(rng, p), definite(rng, p)], random(rng, (2, p)), format!("size {p}"));
         let inputs = Inputs::new()
@@ -82,14 +84,15 @@ async fn factors_solves_and_inverses_hold_at_every_size(engine: Engine) {
             .with("right", right.view());
         let outputs = engine.run(&graph, inputs).await.unwrap();
         assert_eq!(outputs.slice::<Status>("status").unwrap(), [Status::FINE; 2]);
-        let [factors, inverses]: [ArrayView3<f64>; 2] =
-            ["factor", "inverse"].map(|name| outputs.array(name).unwrap());
+        let [factors, inverses, at_once]: [ArrayView3<f64>; 3] =
+            ["factor", "inverse", "at_once"].map(|name| outputs.array(name).unwrap());
         let solutions: ArrayView2<f64> = outputs.array("solution").unwrap();
         for (fit, matrix) in matrices.iter().enumerate() {
             let (factor, (inverse, log_det)) = (factors.index_axis(Axis(0), fit), invert(matrix.view()));
             assert!(factor.indexed_iter().all(|((i, j), &value)| j <= i || value == 0.0), "{what}");
             assert_close(&what, factor.dot(&factor.t()).view(), matrix.view(), 1e-14);
             assert_close(&what, inverses.index_axis(Axis(0), fit), inverse.view(), 1e-12);
+            assert_close(&what, at_once.index_axis(Axis(0), fit), inverse.view(), 1e-12);
             assert_close(&what, solutions.row(fit), inverse.dot(&right.row(fit)).view(), 1e-12);
             assert_near(&what, outputs.slice("log_det").unwrap()[fit], log_det, 1e-10);
         }

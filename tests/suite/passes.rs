@@ -34,6 +34,7 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     designs.extend([sloped, wide]);
     let rng = &mut Rng::with_seed(1);
     designs.extend([curved(rng, 1777, 3, 9), curved(rng, 901, 0, 150)]);
+    designs.extend(thin_plates(rng));
     // The widest triangle that one block holds, and then pairs of panels, with a last one that is narrow or not.
     // The last is too wide for an older GPU to keep whole rows.
     designs.extend(
@@ -70,6 +71,21 @@ fn curves_are_cubics_in_the_distance_from_a_knot() {
     {
         assert!(Margin::curves(knots, cubics.view(), &[x]).is_err());
     }
+}
+
+/// Curves with no product beside them: alone, in one window of columns and in two, and among mostly zeros.
+fn thin_plates(rng: &mut Rng) -> [Design; 4] {
+    use Part::{Curves, Factor, Spline};
+    let mut of = |n: usize, dense: usize, parts: &[Part]| {
+        let start = design(rng, n, dense, &[], &[]);
+        parts.chunks(1).fold(start, |design, part| with_product(rng, design, part).0)
+    };
+    [
+        of(1301, 0, &[Curves(9)]),
+        of(703, 2, &[Curves(19), Curves(150), Curves(9), Factor(6), Spline(7)]),
+        of(333, 1, &[Curves(70), Curves(190), Curves(9), Factor(30)]),
+        of(2050, 1, &[Curves(3), Curves(5), Factor(40), Spline(20)]),
+    ]
 }
 
 #[test]
@@ -238,6 +254,7 @@ fn shared_designs(rng: &mut Rng) -> Vec<Design> {
             .with_indicator(9, (0..1500).map(|i| 7 * u32::from(i > 2)).collect())
             .unwrap(),
     );
+    designs.extend(thin_plates(rng));
     designs
 }
 

@@ -16,6 +16,12 @@ use crate::{
     trace::{Kind, Label, Lane, Recorder},
 };
 
+/// A GPU whose empty run took longer than this was probably taking turns with another process.
+const SHARED_RUN_SECONDS: f64 = 1e-3;
+
+/// Such a GPU is measured again once that run is so many times quicker.
+const RECOVERED: f64 = 4.0;
+
 /// A CPU or a GPU, with its measured rates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -33,12 +39,16 @@ pub struct Device {
 }
 
 impl Device {
+    pub(super) fn was_shared(&self) -> bool {
+        self.rates.run_seconds > SHARED_RUN_SECONDS
+    }
+
     pub(in crate::engine) fn is(&self, gpu: &Gpu) -> bool {
         (&self.name, self.driver, self.spec) == (&gpu.card(), Some(gpu.driver), Some(gpu.spec))
     }
 }
 
-fn key(gpu: &Gpu) -> String {
+pub(in crate::engine) fn key(gpu: &Gpu) -> String {
     format!("rates of {} with driver {} as {:?}", gpu.card(), gpu.driver, gpu.spec)
 }
 
@@ -58,11 +68,15 @@ impl Engine {
         self.0.measured[0].get_or_try_init(find).await.cloned()
     }
 
-    /// The GPU, which is started, and measured if it has not been before with this driver.
+    /// The GPU, which is started, and measured if it has not been before with this driver, or only while it was busy.
     pub async fn gpu_device(&self) -> Result<Device> {
         let find = || async {
             let gpu = self.gpu().await?;
-            if let Some(device) = self.stored(key(&gpu)).await? {
+            if let Some(device) = self.stored(key(&gpu)).await?
+                && !(device.was_shared()
+                    && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0
+                        < device.rates.run_seconds)
+            {
                 return Ok(device);
             }
             let start_seconds =
@@ -131,10 +145,6 @@ impl Engine {
         let label = || Label::new(Kind::StartUp, if on_gpu { "measure the GPU" } else { "measure the CPU" });
         let _span = self.recorder().open(|| (Lane { device: Some(0), name: "calibration".into() }, label()));
         let time = async |graph: Graph, inputs: Inputs| self.time(on_gpu, &graph, inputs).await;
-        let chain = |nodes: usize| {
-            let fill = Step::op("fill").writes(["to = out"]);
-            (0..nodes).fold(Graph::new("chain").output("out", "f64"), |graph, _| graph.step(fill.clone()))
-        };
         rates.run_seconds = time(chain(1), Inputs::new()).await?.0;
         rates.launch_seconds =
             ((time(chain(201), Inputs::new()).await?.0 - rates.run_seconds) / 200.0).max(0.0);
@@ -194,6 +204,12 @@ impl Engine {
             false => Ok((self.plan_for_cpu(graph, inputs, "calibration".into()).await?, None)),
         }
     }
+}
+
+/// So many nodes that do next to nothing.
+fn chain(nodes: usize) -> Graph {
+    let fill = Step::op("fill").writes(["to = out"]);
+    (0..nodes).fold(Graph::new("chain").output("out", "f64"), |graph, _| graph.step(fill.clone()))
 }
 
 /// One node over the rows, with nothing read back.

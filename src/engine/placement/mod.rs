@@ -4,7 +4,7 @@
 //! estimates, with start-up and uploads. The GPU's rates come from disk, so that choosing the CPU
 //! costs no driver. Until a GPU has been measured, it is assumed to be an H100.
 
-mod calibration;
+pub(super) mod calibration;
 mod ceiling;
 mod forecast;
 mod spread;
@@ -96,7 +96,7 @@ impl Engine {
         on_cpu.placement.rates = self.cpu_device().await?.rates;
         let cpu = total_seconds(on_cpu, runs);
         if !running {
-            let last = self.last_gpu().await?;
+            let last = self.last_gpu().await?.filter(|last| !last.was_shared());
             let forecast = self.compare(graph, inputs, runs, cpu, last.clone(), false).await?;
             // A forecast for the GPU stands only if it was made for the one that is then found.
             if !forecast.0 || self.gpu().await.map(|gpu| last.is_some_and(|last| last.is(&gpu)))? {

@@ -97,7 +97,10 @@ pub(super) fn fit_each<'a>(
             source: Arc::new(tokio::sync::Mutex::new(traits)),
             ledger: Mutex::new(ledger),
         };
-        work.deal(engine, devices, None).instrument(tracing::info_span!("fit traits")).await?;
+        let dealing = work.deal(engine, devices, None).instrument(tracing::info_span!("fit traits"));
+        let (dealt, compiled) = compile::completing(engine, cohort.model(), &[Kind::Traits], dealing).await;
+        dealt?;
+        work.ledger().report.add(&compiled);
         let lost = work.ledger().lost.take();
         match lost {
             Some(error) if work.left() > 0 => {
@@ -110,11 +113,7 @@ pub(super) fn fit_each<'a>(
             }
             None => {}
         }
-        let mut report = mem::take(&mut work.ledger().report);
-        if report.compiles > 0 {
-            report.add(&compile::complete(engine, cohort.model(), &[Kind::Traits]).await);
-        }
-        Ok(report)
+        Ok(mem::take(&mut work.ledger().report))
     })
 }
 

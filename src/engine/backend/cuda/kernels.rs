@@ -77,7 +77,7 @@ async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Ve
     }
     let cache = engine.0.settings.cache.clone();
     let recorder = engine.recorder().clone();
-    let turns = engine.0.compiling.clone();
+    let (turns, began) = (engine.0.compiling.clone(), engine.0.began_compile.clone());
     let find_one = move |source: Source| -> Result<_> {
         let turn = lock(&turns).entry(source.clone()).or_default().clone();
         let _turn = lock(&turn);
@@ -88,6 +88,7 @@ async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Ve
             op: Some("compile kernels".into()),
             ..Label::new(Kind::Compile, format!("compile {}", source.name))
         });
+        began.notify_waiters();
         let image = compile(&source, goal)?;
         image.store(&cache, &source, goal);
         Ok(((source, image), 1))

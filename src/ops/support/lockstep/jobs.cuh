@@ -105,7 +105,7 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
         bands.count = 0;
         #pragma unroll 1
         for (int side = 0; side < 2; ++side) bands.add(design, side ? left : right, side * job.width);
-    } else if (CURVED && threadIdx.x == THREADS - 33) {
+    } else if (TRACED && threadIdx.x == THREADS - 33) {
         curves.clear();
         #pragma unroll 1
         for (int side = 0; side < 2; ++side) curves.add(design, side ? left : right, side * job.width);
@@ -127,7 +127,7 @@ void stream(const Design design, const Group& group, const Job& job, int cell, c
                 const int line = threadIdx.x / 32 * EACH + lane % EACH;
                 bands.fill(next + line * STRIDE, slots + 2 * SLOT, lane / EACH, 32 / EACH, rows[turn][line]);
                 const int own = line - lane % EACH;
-                if constexpr (CURVED)
+                if constexpr (TRACED)
                     curves.fill<EACH>(
                         1, lane, 32, 0, [&](int i) { return next + (own + i) * STRIDE; },
                         [&](int i) { return rows[turn][own + i]; });

@@ -89,7 +89,7 @@ impl<'a> Lockstep<'a> {
     /// Only a plain matrix has its width compiled in. The code for curves would cost a design without them a tenth.
     fn source(&self, name: &'static str, text: &'static str, tile_bytes: usize) -> Source {
         let source = if self.x.is_matrix() { design_source(name, text, self.x) } else { source(name, text) };
-        source.define("CURVED", (self.x.curves() > 0 && self.staged_bytes(tile_bytes).is_some()).into())
+        source.define("TRACED", (self.x.curves() > 0 && self.staged_bytes(tile_bytes).is_some()).into())
     }
 
     /// The room for the cubics beside some tiles, if `bands.cuh` can fill those. It reads one piece's even for an indicator.

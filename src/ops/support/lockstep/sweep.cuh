@@ -41,7 +41,7 @@ void sweep(Design design, bool is_banded, const Group& group, const double* beta
     __shared__ Bands<BY_COLUMN> bands;
 #ifndef Q
     __shared__ Curves<BY_COLUMN, 2 * WIDTH> curves;
-    if (CURVED && threadIdx.x == 32) curves.clear(), curves.add(design, all, 0);
+    if (TRACED && threadIdx.x == 32) curves.clear(), curves.add(design, all, 0);
 #endif
     double* const cubics = slots + 2 * size + GROUP * LINE;
     if (is_banded && design.blocks > 0) {
@@ -58,7 +58,7 @@ void sweep(Design design, bool is_banded, const Group& group, const double* beta
         if (design.staged) {
             bands.fill(tile + line, cubics, threadIdx.x / ROWS, THREADS / ROWS, min(first + line, rows - 1),
                        min(first + line + (i64)stride, design.n - 1));
-            if constexpr (!CURVED) return;
+            if constexpr (!TRACED) return;
             curves.prefetch(first + (i64)stride, ROWS, design.n);
             curves.fill<4>(
                 ROWS / 4, threadIdx.x, THREADS, 0, [&](int i) { return tile + i; },

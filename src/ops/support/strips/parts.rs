@@ -117,7 +117,7 @@ impl Parts {
     /// A source built on `strips.cuh`.
     pub fn source(&self, name: &'static str, text: &'static str) -> Source {
         let is_curved = self.is_banded && self.has_curves;
-        source(name, text).define("BANDS", self.is_banded.into()).define("CURVED", is_curved.into())
+        source(name, text).define("BANDS", self.is_banded.into()).define("TRACED", is_curved.into())
     }
 
     pub fn count(&self) -> usize {

@@ -103,7 +103,7 @@ template <int PITCH> struct Tiles {
             #pragma unroll 1
             for (int which = part.is_diagonal(); which < 2; ++which)
                 bands().add(design, window(which), which * part.second);
-        } else if (CURVED && threadIdx.x == 32) {
+        } else if (TRACED && threadIdx.x == 32) {
             curves().clear();
             #pragma unroll 1
             for (int which = part.is_diagonal(); which < 2; ++which)
@@ -138,7 +138,7 @@ template <int PITCH> struct Tiles {
             const int thread = afresh(threadIdx.x), line = thread & (rows - 1), shift = __ffs(afresh(rows)) - 1;
             bands().fill(&lines(tile)(line, 0), tiles + 2 * size, thread >> shift, THREADS >> shift,
                          min(row0 + line, design.n - 1), min(ahead + line, design.n - 1));
-            if constexpr (!CURVED) return;
+            if constexpr (!TRACED) return;
             const u32 last = min(design.n - 1 - row0, (i64)rows);
             curves().prefetch(ahead, rows, design.n);
             // The first warps have had the bands, so the last take any more columns than the rest.
