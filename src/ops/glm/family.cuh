@@ -32,7 +32,8 @@ constexpr double MIN_WEIGHT = 1e-10;
 // The derivatives, with a floor on any weight that can vanish.
 inline likelihood::Derivatives floored_derivatives(const likelihood::Row& row) {
     likelihood::Derivatives at = likelihood::derivatives(row);
-    if constexpr (FLOORED) {
+    // Hardly any row is near the floor, and a pass may be waiting for this one.
+    if (FLOORED && (fabs(at.observed[0]) < 2 * MIN_WEIGHT || fabs(at.expected[0]) < 2 * MIN_WEIGHT)) {
         const double least = row.prior > 1 ? MIN_WEIGHT / row.prior : MIN_WEIGHT;
         const auto vanishes = [&](double weight) { return fabs(weight) < 2 * least; };
         const double rate = 0.5 / MIN_WEIGHT * fmax(row.prior, 1.0);

@@ -1,5 +1,6 @@
 // The penalised deviance of many candidates, VECTORS of them (blockIdx.x) to a block.
 #include "family.cuh"
+#include "rules.cuh"
 #include "scores.cuh"
 
 KERNEL lay_out_steps(const double* beta, const double* step, const double* lengths, double* candidates, i64 count) {
@@ -8,10 +9,10 @@ KERNEL lay_out_steps(const double* beta, const double* step, const double* lengt
         candidates[fit * count * Q + i] = beta[fit * Q + i % width] + lengths[i / width] * step[fit * Q + i % width];
 }
 
-// Each thread keeps to one candidate, and so to one sum.
+// Each thread keeps to one candidate, and so to one sum. A block checks its rows if a sum gives cause.
 KERNEL __launch_bounds__(ROWS)
     sum_deviances(const double* x, const double* y, const double* weights, const double* shape, const double* offset,
-                  const u8* active, const double* candidates, double* partials, i64 n, i64 count) {
+                  const u8* active, const double* candidates, double* partials, i64 n, i64 count, RULES) {
     extern __shared__ __align__(16) double shared[];
     __shared__ Observation observations[ROWS];
     const i64 fit = blockIdx.z, first = blockIdx.x * (i64)VECTORS;
@@ -23,12 +24,15 @@ KERNEL __launch_bounds__(ROWS)
     for (i64 row0 = blockIdx.y * (i64)ROWS; row0 < n; row0 += gridDim.y * (i64)ROWS) {
         __syncthreads();
         observations[threadIdx.x] = Response{y, weights, shape, offset, n}[row0 + threadIdx.x];
+        if (observations[threadIdx.x].prior < 0) observations[threadIdx.x].prior = NOT_A_NUMBER;
         scores.find(x, n, row0, candidates + (fit * count + first) * Q, own_count);
         #pragma unroll 2
         for (int row = group < groups ? group : ROWS; row < ROWS; row += groups)
-            sum += observations[row].terms(OBSERVED, scores(row, candidate)).deviance;
+            if (const Observation at = observations[row]; at.prior != 0)
+                sum += at.prior * likelihood::derivatives(at.row(scores(row, candidate) + at.offset)).deviance;
     }
-    __syncthreads();
+    if (__syncthreads_or(!isfinite(sum)))
+        check_rows(THE_RULES, y + fit * n, weights, blockIdx.y * ROWS + threadIdx.x, gridDim.y * ROWS, n);
     shared[threadIdx.x] = sum;
     __syncthreads();
     if (group > 0) return;

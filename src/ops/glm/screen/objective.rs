@@ -132,8 +132,10 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
         let source =
             scoring_source("screen-objective", include_str!("objective.cu"), shapes.structure("x"), width);
         let source = response::compiled_with_offset(&self.family, source, shapes)?;
+        // One wave of blocks. The widest take so many registers that only three share a multiprocessor.
+        let together = if width == 32 { 3 } else { 4 };
         let parts =
-            (4 * gpu.multiprocessors / (c.div_ceil(width) * fits).max(1)).min(n.div_ceil(TILE)).max(1);
+            (together * gpu.multiprocessors / (c.div_ceil(width) * fits).max(1)).min(n.div_ceil(TILE)).max(1);
         let candidates = if STEPS { scratch.take(fits * c * q) } else { "candidates".into() };
         let partials = scratch.take(fits * c * parts);
 
@@ -146,9 +148,16 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
             lay_out.args(["beta", "step", "lengths"]).args([candidates, c.into()]),
             sum.args(["x", "y", "weights", "shape", "offset", "active"])
                 .args([candidates, partials])
-                .args([n, c]),
+                .args([n, c])
+                .args(response::rules(&self.family, 0)),
             finish.args([candidates, partials, parts.into()]),
         ]);
-        Some(response::checked(kernels, &self.family, Scan::Always, shapes, gpu))
+        let description = self.family.description();
+        let is_checked = c > 0 && description.deviance_shows_bad_data && description.parameters.is_empty();
+        Some(if is_checked {
+            kernels
+        } else {
+            response::checked(kernels, &self.family, Scan::Always, shapes, gpu)
+        })
     }
 }
