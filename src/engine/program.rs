@@ -160,7 +160,8 @@ impl Program {
                 run.instrument(span).await
             }
             Backend::Gpu(pool) => {
-                let (control, _guard) = control(watcher);
+                let ((mut control, _guard), mut report) = (control(watcher), report);
+                control.count_ahead(&mut report);
                 cuda::Pool::run(&self.0.engine, pool, inputs, report, control, values).instrument(span).await
             }
             Backend::Split(runner) => {

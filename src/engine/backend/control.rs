@@ -150,7 +150,8 @@ impl Control {
         self.tape.iter_mut().for_each(|tape| tape.failure = None);
     }
 
-    /// Reports the work that every run does, as can be done while a device is at it. [`count`](Self::count) then leaves that out.
+    /// Reports the work that every run does, which [`count`](Self::count) then leaves out. What the caller's own thread allocates
+    /// is the quicker for it to free.
     pub fn count_ahead(&mut self, report: &mut Report) {
         self.count(report);
         self.entries.fill(0);

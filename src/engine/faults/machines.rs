@@ -224,7 +224,7 @@ async fn rates_from_a_busy_gpu_are_measured_again_once_it_is_free() {
         builder.devices([card.ordinal]).cache(Some(folder.path().into())).build().unwrap()
     };
     let mut device = engine(GpuMode::Auto, &[&card]).await.gpu_device().await.unwrap();
-    for (run_seconds, is_kept) in [(9e-4, true), (100.0, false)] {
+    for (run_seconds, is_kept) in [(1e-4, true), (100.0, false)] {
         device.rates.run_seconds = run_seconds;
         let engine = fresh();
         engine.store(vec![calibration::key(&engine.gpu().await.unwrap())], device.clone()).await.unwrap();

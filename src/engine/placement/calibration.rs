@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A GPU whose empty run took longer than this was probably taking turns with another process.
-const SHARED_RUN_SECONDS: f64 = 1e-3;
+const SHARED_RUN_SECONDS: f64 = 2e-4;
 
 /// Such a GPU is measured again once that run is so many times quicker.
 const RECOVERED: f64 = 4.0;

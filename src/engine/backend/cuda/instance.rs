@@ -268,7 +268,6 @@ impl Instance {
             graph.launch(self.stream())?;
             drop(launching);
             report.launches += 1;
-            control.count_ahead(report);
             count_downloads(report);
             let watch = || {
                 entries()

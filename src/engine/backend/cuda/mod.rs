@@ -130,8 +130,11 @@ impl Pool {
             if residents::unplaced(&inputs).is_empty() {
                 context.give_way().await;
                 instance.bind_to(context, &plan, &kernels, &inputs)?;
-                context.give_way().await;
-                instance.send_graph()?;
+                // Only a graph with regions is slow to launch for the first time.
+                if !plan.blocks.is_empty() {
+                    context.give_way().await;
+                    instance.send_graph()?;
+                }
             }
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
