@@ -2,7 +2,7 @@
 //!
 //! The model is the simulated cohort's, as a formula and as the very matrices that PyTorch fits. Each time is the
 //! median of warm fits in one process. fitgraph's is all of `fit` but the upload of the rows, so unlike PyTorch's it
-//! includes planning, allocation and the tests of the terms. It exits 1 if a fit misses the target.
+//! includes allocation and the tests of the terms. It exits 1 if a fit misses the target.
 //!
 //! With `TRACE=FILE.json`, it also writes a trace of three more fits of the last formula.
 
