@@ -17,8 +17,9 @@ use crate::{
     table::Table,
 };
 
-const DENSE: [&str; 5] = [
+const DENSE: [&str; 6] = [
     "~ s(a) + s(b)",
+    "~ s(a) + s(b, bs='cr', k=40)",
     "~ s(a, bs='cr', k=20) + s(b, bs='cr', k=20)",
     "~ te(a, b, k=14)",
     "~ te(a, b, k=19)",

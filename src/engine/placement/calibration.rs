@@ -48,7 +48,7 @@ impl Device {
     }
 }
 
-pub(in crate::engine) fn key(gpu: &Gpu) -> String {
+fn key(gpu: &Gpu) -> String {
     format!("rates of {} with driver {} as {:?}", gpu.card(), gpu.driver, gpu.spec)
 }
 
@@ -73,9 +73,7 @@ impl Engine {
         let find = || async {
             let gpu = self.gpu().await?;
             if let Some(device) = self.stored(key(&gpu)).await?
-                && !(device.was_shared()
-                    && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0
-                        < device.rates.run_seconds)
+                && !self.has_recovered(&device).await?
             {
                 return Ok(device);
             }
@@ -92,6 +90,12 @@ impl Engine {
             .await
         };
         self.0.measured[1].get_or_try_init(find).await.cloned()
+    }
+
+    /// Whether the GPU was shared when it was measured, and no longer is.
+    pub(in crate::engine) async fn has_recovered(&self, stored: &Device) -> Result<bool> {
+        Ok(stored.was_shared()
+            && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0 < stored.rates.run_seconds)
     }
 
     /// The GPU that had this engine's number when it was last started, found without the driver.

@@ -4,7 +4,7 @@
 //! estimates, with start-up and uploads. The GPU's rates come from disk, so that choosing the CPU
 //! costs no driver. Until a GPU has been measured, it is assumed to be an H100.
 
-pub(super) mod calibration;
+mod calibration;
 mod ceiling;
 mod forecast;
 mod spread;

@@ -38,6 +38,7 @@ pub struct Instance {
     graph: Option<Executable>,
     /// The last run's kept outputs. One that nothing else holds is written again, and so keeps its address.
     kept: Vec<Arc<Owned<Memory>>>,
+    /// Whether the device may be using its memory: for a run or, at first, to fill it.
     in_flight: bool,
     /// Whether its last run ended in an error, and so may have left a verdict. No kernel clears those.
     has_failed: bool,
@@ -114,7 +115,7 @@ impl Instance {
             kernels,
             graph: None,
             kept: Vec::new(),
-            in_flight: false,
+            in_flight: true,
             has_failed: false,
         };
         let (stream, arena) = (instance.stream(), &instance.memory.arena);
@@ -152,6 +153,15 @@ impl Instance {
         } else {
             self.bind(context, plan, kernels, residents)
         }
+    }
+
+    /// Waits until its arena is filled, which may be behind other runs' kernels. The thread's other jobs go on.
+    pub async fn filled(&mut self, context: &Context) -> Result<()> {
+        while !self.stream().is_idle()? {
+            context.give_way().await;
+        }
+        self.in_flight = false;
+        Ok(())
     }
 
     /// Spares the first launch of its graph from sending that to the device.
@@ -345,10 +355,10 @@ impl Instance {
     }
 }
 
-/// Its memory is used again, and is still being filled if it has never run.
+/// Its memory is used again.
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.streams.drain();
+        self.halt();
     }
 }
 

@@ -136,6 +136,7 @@ impl Pool {
                     instance.send_graph()?;
                 }
             }
+            instance.filled(context).await?;
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
             let idle = Mutex::new(vec![instance]);
