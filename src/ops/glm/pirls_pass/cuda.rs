@@ -132,10 +132,8 @@ fn fused(
     );
     let launch = launch.args(READS).args([sums.grams, sums.vectors]).args([n, pass.weighting as usize]);
     let kernels = scratch.kernels([launch.args(response::rules(&pass.family, 0)), finish(&sums)]);
-    // A block checks its own rows if their deviance gives cause, since one more launch would add a twentieth to a small pass.
-    let description = pass.family.description();
-    let is_checked = description.deviance_shows_bad_data && description.parameters.is_empty();
-    Some(if is_checked { kernels } else { checked(pass, kernels, shapes, gpu) })
+    // One more launch would add a twentieth to a small pass.
+    Some(response::self_checked(kernels, &pass.family, Scan::after_deviance(&pass.family), shapes, gpu))
 }
 
 fn wide(pass: &PirlsPass, shapes: &Shapes, gpu: &GpuSpec) -> Option<Kernels> {

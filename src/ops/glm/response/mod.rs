@@ -121,6 +121,22 @@ fn ends(support: Support) -> [Arg; 2] {
     [*support.range().start(), *support.range().end()].map(Arg::Float)
 }
 
+/// The kernels of an op whose blocks check their own rows if their deviance gives cause, and then any checks that leaves undone.
+pub fn self_checked(
+    kernels: Kernels,
+    family: &Family,
+    scan: Scan,
+    shapes: &Shapes,
+    gpu: &GpuSpec,
+) -> Kernels {
+    let Description { deviance_shows_bad_data, parameters, .. } = family.description();
+    if *deviance_shows_bad_data && parameters.is_empty() {
+        kernels
+    } else {
+        checked(kernels, family, scan, shapes, gpu)
+    }
+}
+
 /// An op's own kernels, and then the checks. The i-th of those takes the i-th column of the data and the i-th parameter.
 pub fn checked(kernels: Kernels, family: &Family, scan: Scan, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     let Description { data, parameters, .. } = family.description();

@@ -152,12 +152,8 @@ impl<const STEPS: bool> Op for Objective<STEPS> {
                 .args(response::rules(&self.family, 0)),
             finish.args([candidates, partials, parts.into()]),
         ]);
-        let description = self.family.description();
-        let is_checked = c > 0 && description.deviance_shows_bad_data && description.parameters.is_empty();
-        Some(if is_checked {
-            kernels
-        } else {
-            response::checked(kernels, &self.family, Scan::Always, shapes, gpu)
-        })
+        // With no candidates, there is no deviance to give cause.
+        let checked = if c > 0 { response::self_checked } else { response::checked };
+        Some(checked(kernels, &self.family, Scan::Always, shapes, gpu))
     }
 }
