@@ -6,7 +6,12 @@ use crate::{device::GpuSpec, ops::support::THREADS};
 pub const BATCH: usize = 16;
 
 /// Above this size, a library is worth loading for one matrix.
-pub const LARGE: usize = 256;
+pub const LARGE: usize = 512;
+
+/// Whether several matrices should share a multiprocessor.
+pub fn are_small([fits, p]: [usize; 2]) -> bool {
+    fits >= BATCH && p <= 80
+}
 
 /// The shared memory that `squares.cuh` takes for a matrix and so many more rows of tiles, if a block has that and tensor cores.
 pub fn whole_bytes(p: usize, more_rows: usize, gpu: &GpuSpec) -> Option<usize> {

@@ -7,7 +7,7 @@ use crate::{
     graph::{Kernels, Shapes},
     ops::{
         linalg::{
-            sizes::{BATCH, LARGE, whole_bytes},
+            sizes::{LARGE, are_small, whole_bytes},
             solve,
         },
         support::{NULL, Scratch, THREADS, source},
@@ -33,11 +33,6 @@ pub fn launches(op: &Cholesky, shapes: &Shapes, gpu: &GpuSpec) -> Kernels {
     }
     let (factor, invert) = (alone(op, sizes, gpu), solve::cuda::invert(sizes, gpu));
     Kernels::new([factor.launches, invert.launches].concat(), factor.workspace.max(invert.workspace))
-}
-
-/// Whether several matrices should share a multiprocessor.
-fn are_small([fits, p]: [usize; 2]) -> bool {
-    fits >= BATCH && p <= 80
 }
 
 fn whole(entry: &'static str, [fits, p]: [usize; 2], blocks: usize, bytes: usize) -> Launch {

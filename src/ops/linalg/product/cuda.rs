@@ -4,14 +4,17 @@
 use super::Matmul;
 use crate::{
     device::{Arg, GpuSpec, Launch, Operand, Routine},
-    ops::support::{NULL, Scratch, THREADS, matvec::Matvec, source},
+    ops::{
+        linalg::sizes::LARGE,
+        support::{NULL, Scratch, THREADS, matvec::Matvec, source},
+    },
 };
 
 /// Our own kernel takes about a microsecond for each step of 32 terms, in each wave of tiles.
 const MAX_STEPS: usize = 16;
 
 /// A batch of traits has no more matrices than multiprocessors. Up to this size, all its products take less time than
-/// loading cuBLAS would. A refit's have twice the terms.
+/// loading cuBLAS would. A refit's have twice the terms. Fewer matrices may be larger.
 const MEDIUM: usize = 256;
 
 impl Matmul {
@@ -35,7 +38,9 @@ impl Matmul {
             }
         }
         let short = [rows.div_ceil(16), columns.div_ceil(16), batch];
-        let is_medium = columns.max(terms / 2) <= MEDIUM && batch * rows <= MEDIUM * gpu.multiprocessors;
+        let side = columns.max(terms / 2);
+        let is_medium =
+            side <= LARGE && batch * rows * side.max(MEDIUM).pow(2) <= MEDIUM.pow(3) * gpu.multiprocessors;
         let (entry, grid) = if rows * columns <= 64 && terms <= 256 {
             ("tiny_products", [(batch * rows * columns).div_ceil(THREADS), 1, 1])
         } else if is_large && is_medium && gpu.capability >= 80 {

@@ -5,7 +5,7 @@ use crate::{
     device::{Arg, GpuSpec, Launch, Routine, Source},
     graph::Kernels,
     ops::{
-        linalg::sizes::{BATCH, LARGE, whole_bytes},
+        linalg::sizes::{BATCH, LARGE, are_small, whole_bytes},
         support::{NULL, Scratch, THREADS, source},
     },
 };
@@ -58,7 +58,7 @@ pub fn solve(sizes @ [fits, p, m]: [usize; 3], masked: bool, gpu: &GpuSpec) -> K
 }
 
 pub fn invert([fits, p]: [usize; 2], gpu: &GpuSpec) -> Kernels {
-    if fits >= BATCH && (1..=80).contains(&p) {
+    if are_small([fits, p]) && p > 0 {
         let count = if p <= 32 { 128 / p } else { 1 };
         let launch =
             kernels().launch("invert_batch", [fits.div_ceil(count), 1, 1], (count * p).next_multiple_of(32));
