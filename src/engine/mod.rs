@@ -80,7 +80,7 @@ struct Shared {
     cuda_libraries: AtomicBool,
     gpu: OnceCell<Result<Arc<Gpu>, GpuError>>,
     /// A lock for each source, so that of programs that are prepared together, one compiles it and the rest find it in the cache.
-    compiling: Arc<Mutex<HashMap<Source, Arc<Mutex<()>>>>>,
+    compiling: Mutex<HashMap<Source, Arc<tokio::sync::Mutex<()>>>>,
     /// Told as each compile begins.
     began_compile: Arc<Notify>,
     /// The CPU and the GPU, once their rates are known.

@@ -1,7 +1,10 @@
 //! Finds a plan's kernels: already loaded, in the cache, or by compiling them.
 
+use std::cmp::Reverse;
+
+use futures_util::future::try_join_all;
 use indexmap::IndexSet;
-use rayon::prelude::*;
+use rayon::{iter::Either, prelude::*};
 
 use super::{
     graph::{self, BuiltinKernels},
@@ -63,11 +66,7 @@ pub async fn has_conditionals(engine: &Engine, goal: Goal) -> Result<bool> {
 pub async fn fill_cache(engine: &Engine, mut sources: IndexSet<Source>, goal: Goal) -> Result<u64> {
     let builtin = [has_conditionals(engine, goal).await?.then(graph::test), Some(stamps::launch())];
     sources.extend(builtin.iter().flatten().flat_map(Launch::source).cloned());
-    let cache = engine.0.settings.cache.clone();
-    let missing = engine.compute_as(CACHE_WORK, move || {
-        Ok(sources.into_iter().filter(|source| Image::cached(&cache, source, goal).is_none()).collect())
-    });
-    Ok(images(engine, missing.await?, goal).await?.1)
+    Ok(images(engine, sources.into_iter().collect(), goal).await?.1)
 }
 
 /// Each source's image, and how many had to be compiled. That takes the CPU's threads, and leaves the GPU's free.
@@ -76,11 +75,28 @@ async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Ve
         return Ok((Vec::new(), 0));
     }
     let cache = engine.0.settings.cache.clone();
+    let look_up = move |source: Source| match Image::cached(&cache, &source, goal) {
+        Some(image) => Either::Left((source, image)),
+        None => Either::Right(source),
+    };
+    let (mut images, mut missing): (Vec<_>, Vec<_>) =
+        engine.compute_as(CACHE_WORK, move || Ok(sources.into_par_iter().partition_map(look_up))).await?;
+    // The longest go first, so that the threads end together.
+    missing.sort_by_key(|source| Reverse(source.text.len()));
+    let compiled = try_join_all(missing.into_iter().map(|source| compile_once(engine, source, goal)));
+    let (new, counts): (Vec<_>, Vec<u64>) = compiled.await?.into_iter().unzip();
+    images.extend(new);
+    Ok((images, counts.iter().sum()))
+}
+
+/// A source's image, and 1 unless another program compiled it meanwhile. Waiting for that holds up no thread.
+async fn compile_once(engine: &Engine, source: Source, goal: Goal) -> Result<((Source, Image), u64)> {
+    let turn = lock(&engine.0.compiling).entry(source.clone()).or_default().clone();
+    let turn = turn.lock_owned().await;
+    let (cache, began) = (engine.0.settings.cache.clone(), engine.0.began_compile.clone());
     let recorder = engine.recorder().clone();
-    let (turns, began) = (engine.0.compiling.clone(), engine.0.began_compile.clone());
-    let find_one = move |source: Source| -> Result<_> {
-        let turn = lock(&turns).entry(source.clone()).or_default().clone();
-        let _turn = lock(&turn);
+    let job = move || {
+        let _turn = turn;
         if let Some(image) = Image::cached(&cache, &source, goal) {
             return Ok(((source, image), 0));
         }
@@ -93,9 +109,7 @@ async fn images(engine: &Engine, sources: Vec<Source>, goal: Goal) -> Result<(Ve
         image.store(&cache, &source, goal);
         Ok(((source, image), 1))
     };
-    let found = engine.0.cpu.run(move || sources.into_par_iter().with_max_len(1).map(find_one).collect());
-    let (images, compiled): (_, Vec<u64>) = found.await?;
-    Ok((images, compiled.iter().sum()))
+    engine.0.cpu.run_alone(job).await
 }
 
 impl Images {
