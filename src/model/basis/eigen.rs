@@ -3,7 +3,15 @@
 //! A thin plate's eigenvalues fall fast, so few steps are needed. Unlike Lanczos's method, this finds both of a
 //! repeated pair, which points on a grid have.
 
-use faer::{Col, Mat, Side};
+use faer::{
+    Col, Conj, Mat, Par, Side,
+    dyn_stack::{MemBuffer, MemStack},
+    linalg::householder::{
+        apply_block_householder_sequence_on_the_left_in_place_scratch as scratch_to_reflect,
+        apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
+    },
+};
+use rayon::prelude::*;
 
 use super::sample::Twister;
 use crate::linalg::products::{tall_times, times};
@@ -18,7 +26,7 @@ pub fn leading(
     let mut twister = Twister::new();
     let mut images = Mat::from_fn(size, width, |_, _| f64::from(twister.word().cast_signed()));
     for _ in 0..200 {
-        let frame = images.qr().compute_thin_Q();
+        let frame = orthonormal(&images);
         let applied = apply(&frame);
         let small = times(frame.transpose(), applied.as_ref()).self_adjoint_eigen(Side::Lower).ok()?;
         let values = small.S().column_vector();
@@ -42,4 +50,23 @@ pub fn leading(
         }
     }
     None
+}
+
+/// The Q of a tall matrix's thin QR factorisation, with its columns shared among threads.
+fn orthonormal(tall: &Mat<f64>) -> Mat<f64> {
+    const COLUMNS: usize = 32;
+    let (factors, mut frame) = (tall.qr(), Mat::identity(tall.nrows(), tall.ncols()));
+    let (basis, coefficients) = (factors.Q_basis(), factors.Q_coeff());
+    let (mut rest, mut strips) = (frame.as_mut(), Vec::new());
+    while let count @ 1.. = rest.ncols().min(COLUMNS) {
+        let strip;
+        (strip, rest) = rest.split_at_col_mut(count);
+        strips.push(strip);
+    }
+    strips.into_par_iter().for_each(|strip| {
+        let mut scratch =
+            MemBuffer::new(scratch_to_reflect::<f64>(tall.nrows(), coefficients.nrows(), COLUMNS));
+        reflect(basis, coefficients, Conj::No, strip, Par::Seq, MemStack::new(&mut scratch));
+    });
+    frame
 }

@@ -34,8 +34,12 @@ impl ThinPlate {
             }),
             _ => {
                 let knots = plate.knots_in_the_plane();
-                let matrix = plane::matrix(&knots, &knots);
-                eigen::leading(count, k, |weights| tall_times(matrix.as_ref(), weights.as_ref()))
+                let mut matrix = vec![0.0; count * count];
+                matrix.par_chunks_mut(count).zip(&knots).for_each(|(column, &knot)| {
+                    column.copy_from_slice(plane::matrix(&knots, &[knot]).col_as_slice(0))
+                });
+                let matrix = MatRef::from_column_major_slice(&matrix, count, count);
+                eigen::leading(count, k, |weights| tall_times(matrix, weights.as_ref()))
             }
         }?;
         let root;
