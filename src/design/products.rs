@@ -5,8 +5,8 @@ use std::array;
 use faer::MatRef;
 use rayon::prelude::*;
 
-use super::{BAND, Block, Design, Margin};
-use crate::linalg::simd::{Fma, leave_vectors, vectorised};
+use super::{BAND, Design, Margin, tile::Tile};
+use crate::linalg::simd::leave_vectors;
 
 impl Design {
     /// For each row, place and weight, adds that multiple of the row to the sums from that place on. It goes block by block,
@@ -41,42 +41,20 @@ impl Design {
         };
         let columns =
             Vec::from_iter((0..matrix.ncols()).flat_map(|j| (0..runs).map(move |own| run(own * BAND, j))));
-        let of_rows = |(products, rows): (&mut [f64], &[usize])| {
+        let room = Tile::scratch(&self.structure());
+        let of_rows = |scratch: &mut Vec<f64>, (products, rows): (&mut [f64], &[usize])| {
             // A copy has many rows on their way from memory at once.
             let own = self.gather(rows);
             let mut sums = vec![[0.0; BAND]; rows.len() * runs];
-            vectorised!(|fma| for (row, sums) in sums.chunks_mut(runs).enumerate() {
-                for (column, &value) in own.dense.row(row).iter().enumerate() {
-                    add_column(sums, &columns, fma, column, value);
-                }
-                for Block { margins, first, .. } in &own.blocks {
-                    if let [only] = &margins[..] {
-                        for (column, value) in (0..only.height).map(|j| only.entry(row, j)) {
-                            add_column(sums, &columns, fma, first + column, value);
-                        }
-                    } else {
-                        let mut visit =
-                            |column, value| add_column(sums, &columns, Fma::default(), first + column, value);
-                        Margin::each_of_product(margins, row, &mut visit);
-                    }
-                }
-            });
+            Tile::load(&own, 0..rows.len(), scratch).multiply(&columns, &mut sums);
             for (products, sums) in products.chunks_mut(height).zip(sums.chunks(runs)) {
                 products.copy_from_slice(&sums.as_flattened()[..height]);
             }
             leave_vectors();
         };
         let mut products = vec![0.0; rows.len() * height];
-        products.par_chunks_mut(TOGETHER * height.max(1)).zip(rows.par_chunks(TOGETHER)).for_each(of_rows);
+        let parts = products.par_chunks_mut(TOGETHER * height.max(1)).zip(rows.par_chunks(TOGETHER));
+        parts.for_each_init(|| vec![0.0; room], of_rows);
         products
-    }
-}
-
-/// Adds a multiple of one of some columns, which are as long as the sums.
-#[inline(always)]
-fn add_column(sums: &mut [[f64; BAND]], columns: &[[f64; BAND]], fma: Fma, column: usize, factor: f64) {
-    let terms = &columns[column * sums.len()..];
-    for (sum, &terms) in sums.iter_mut().zip(terms) {
-        *sum = fma.scaled(factor, terms, *sum);
     }
 }

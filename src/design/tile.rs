@@ -3,7 +3,7 @@
 
 use std::{iter::repeat_n, ops::Range};
 
-use faer::{Accum, ColMut, ColRef, MatRef, Par, linalg::matmul::matmul};
+use faer::{Accum, ColMut, ColRef, MatMut, MatRef, Par, linalg::matmul::matmul};
 
 use rayon::prelude::*;
 
@@ -150,6 +150,26 @@ impl<'a> Tile<'a> {
                 });
             }
             eta.iter_mut().zip(&lanes).for_each(|(eta, [a, b, c, d])| *eta += (a + b) + (c + d));
+        });
+    }
+
+    /// Writes a matrix's product with each row. Its `columns`, and the `products`, lie one after another and are equally long.
+    pub(super) fn multiply(&self, columns: &[[f64; BAND]], products: &mut [[f64; BAND]]) {
+        let runs = products.len() / self.rows;
+        let matrix = MatRef::from_column_major_slice(
+            columns[..runs * self.width].as_flattened(),
+            runs * BAND,
+            self.width,
+        );
+        let all = MatMut::from_column_major_slice_mut(products.as_flattened_mut(), runs * BAND, self.rows);
+        matmul(all, Accum::Replace, matrix, self.dense().transpose(), 1.0, Par::Seq);
+        vectorised!(|fma| for strip in self.strips() {
+            by_height!(strip, H => for ((first, values), sums) in strip.rows().zip(products.chunks_mut(runs)) {
+                let own: [_; H] = std::array::from_fn(|j| &columns[(first + j) * runs..][..sums.len()]);
+                for (i, sum) in sums.iter_mut().enumerate() {
+                    *sum = (0..H).fold(*sum, |sum, j| fma.scaled(values[j], own[j][i], sum));
+                }
+            });
         });
     }
 
