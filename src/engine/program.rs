@@ -110,6 +110,16 @@ impl Program {
         &self.0.preparation
     }
 
+    /// Readies it for a run with these [`Resident`](super::Resident) inputs, which then starts sooner. On a GPU that builds its
+    /// CUDA graph, if they are all there. Elsewhere there is nothing to do.
+    pub fn bind(&self, changes: Inputs) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let inputs = self.changed(changes)?;
+            let Backend::Gpu(pool) = &self.0.backend else { return Ok(()) };
+            cuda::Pool::bind(pool, inputs).await
+        })
+    }
+
     /// Runs with the inputs that it was prepared with, except for `changes`, which have the same shapes.
     pub async fn run(&self, changes: Inputs) -> Result<Outputs> {
         self.start(changes, None, Values::Whole).await
@@ -138,6 +148,13 @@ impl Program {
 
     async fn execute(&self, changes: Inputs, watcher: Option<Watcher>, values: Values) -> Result<Outputs> {
         let inputs = self.changed(changes)?;
+        if let Some((name, _)) = inputs.named.iter().find(|(_, input)| matches!(input.0, Kind::Shape { .. }))
+        {
+            return Err(Error::input(
+                name,
+                "was only a shape when the program was prepared, so each run must give it",
+            ));
+        }
         let plan = self.0.plan.clone();
         let Report { path, reason, devices, .. } = &self.0.preparation;
         let report =
@@ -194,13 +211,6 @@ impl Program {
                 }));
             }
             *input = change;
-        }
-        if let Some((name, _)) = inputs.named.iter().find(|(_, input)| matches!(input.0, Kind::Shape { .. }))
-        {
-            return Err(Error::input(
-                name,
-                "was only a shape when the program was prepared, so each run must give it",
-            ));
         }
         check_lent_outputs(&self.0.plan, &inputs).map(|()| inputs)
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use fitgraph::{
-    Error, GpuError, Inputs, Resident,
+    Error, GpuError, GpuMode, Input, Inputs, Resident,
     cudarc::{
         driver::{CudaContext, LaunchConfig, PushKernelArg},
         nvrtc::compile_ptx,
     },
     graph::{Graph, Step},
+    trace::Recorder,
 };
 use ndarray::{Array1, array};
 
@@ -23,6 +24,40 @@ fn an_output_cannot_be_given_host_data() {
         message(Inputs::new().with("out", &Resident::new(array![1.0, 2.0])))
             .contains("only be given a device buffer")
     );
+}
+
+/// Binds a program to one resident, and runs it on that and on another. It gives the CUDA graphs built by the end of each step.
+async fn graphs_built(mode: GpuMode) -> Vec<usize> {
+    let engine = builder(mode).recorder(Recorder::new()).build().unwrap();
+    let graph = Graph::new("g").input("a", "f64[n]").output("b", "f64[n]");
+    let graph = graph.step(Step::op("copy").reads(["from = a"]).writes(["to = b"]));
+    let inputs = [1.0, 2.0].map(|value| Inputs::new().with("a", &Resident::new(array![value])));
+    let program =
+        engine.prepare(&graph, Inputs::new().with("a", Input::resident_shape::<f64>(&[1])), 1).await.unwrap();
+    let built = || {
+        let trace = engine.recorder().trace();
+        trace.spans.iter().filter(|span| trace.label(span).name == "build the CUDA graph").count()
+    };
+    assert!(program.bind(Inputs::new().with("a", &Resident::new(array![1.0, 2.0]))).await.is_err());
+    engine.upload(&graph, inputs[0].clone(), 1).await.unwrap();
+    program.bind(inputs[0].clone()).await.unwrap();
+    let mut counts = vec![built()];
+    for (inputs, value) in inputs.into_iter().zip([1.0, 2.0]) {
+        assert_eq!(program.run(inputs).await.unwrap().slice::<f64>("b").unwrap(), [value]);
+        counts.push(built());
+    }
+    counts
+}
+
+#[tokio::test]
+async fn binding_a_program_changes_no_run() {
+    assert_eq!(graphs_built(GpuMode::Off).await, [0; 3]);
+}
+
+#[tokio::test]
+#[ignore = "needs a GPU"]
+async fn on_gpu_a_bound_program_has_its_graph_already() {
+    assert_eq!(graphs_built(GpuMode::Required).await, [1, 1, 2]);
 }
 
 #[tokio::test]

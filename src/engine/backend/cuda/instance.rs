@@ -131,13 +131,7 @@ impl Instance {
     }
 
     /// Binds its kernels to the resident inputs, unless they are so bound or some are only shapes as yet.
-    pub fn bind_to(
-        &mut self,
-        context: &Context,
-        plan: &Plan,
-        kernels: &Kernels,
-        inputs: &Inputs,
-    ) -> Result<()> {
+    fn bind_to(&mut self, context: &Context, plan: &Plan, kernels: &Kernels, inputs: &Inputs) -> Result<()> {
         let mut residents = Vec::new();
         for (id, buffer) in ports(plan) {
             match inputs.named.get(&buffer.name).map(|input| &input.0) {
@@ -155,6 +149,27 @@ impl Instance {
         }
     }
 
+    /// Does that while the caller has other work, unless some of the inputs have yet to move.
+    pub async fn bind_ahead(
+        &mut self,
+        context: &Context,
+        plan: &Plan,
+        kernels: &Kernels,
+        inputs: &Inputs,
+    ) -> Result<()> {
+        if !residents::unplaced(inputs).is_empty() {
+            return Ok(());
+        }
+        context.give_way().await;
+        self.bind_to(context, plan, kernels, inputs)?;
+        // Only a graph with regions is slow to launch for the first time.
+        if !plan.blocks.is_empty() {
+            context.give_way().await;
+            self.graph.iter().try_for_each(|graph| graph.upload(self.stream()))?;
+        }
+        Ok(())
+    }
+
     /// Waits until its arena is filled, which may be behind other runs' kernels. The thread's other jobs go on.
     pub async fn filled(&mut self, context: &Context) -> Result<()> {
         while !self.stream().is_idle()? {
@@ -162,11 +177,6 @@ impl Instance {
         }
         self.in_flight = false;
         Ok(())
-    }
-
-    /// Spares the first launch of its graph from sending that to the device.
-    pub fn send_graph(&self) -> Result<()> {
-        Ok(self.graph.iter().try_for_each(|graph| graph.upload(self.stream()))?)
     }
 
     pub fn stream(&self) -> &Stream {

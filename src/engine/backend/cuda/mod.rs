@@ -114,11 +114,12 @@ impl Pool {
         let owner = gpu.clone();
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
-            let allocating = context.recorder.work("allocate");
-            require_room(context, plan.arena_bytes(), &inputs)?;
             let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
+            require_room(context, plan.arena_bytes(), &inputs)?;
             let kernels = images.load(context, &plan)?;
             drop(loading);
+            context.give_way().await;
+            let allocating = context.recorder.work("allocate");
             let mut instance = Instance::new(context, &plan, &kernels, traced.as_ref())?;
             drop(allocating);
             // Runs that write to a caller's buffer take turns. Otherwise a cancelled one, which the caller
@@ -126,16 +127,7 @@ impl Pool {
             let lent =
                 plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
             let max_in_flight = if lent { 1 } else { MAX_IN_FLIGHT };
-            // The graph can be built now, while the caller has other work, unless its rows have yet to move.
-            if residents::unplaced(&inputs).is_empty() {
-                context.give_way().await;
-                instance.bind_to(context, &plan, &kernels, &inputs)?;
-                // Only a graph with regions is slow to launch for the first time.
-                if !plan.blocks.is_empty() {
-                    context.give_way().await;
-                    instance.send_graph()?;
-                }
-            }
+            instance.bind_ahead(context, &plan, &kernels, &inputs).await?;
             instance.filled(context).await?;
             // Last, since after this there is no host copy to fall back on.
             residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
@@ -144,6 +136,19 @@ impl Pool {
             Ok((Owned::new(owner, Self { plan, kernels, traced, idle, permits }), report))
         };
         gpu.run(prepare).await
+    }
+
+    /// Readies an instance for a run with these inputs.
+    pub async fn bind(pool: &Arc<Owned<Self>>, inputs: Arc<Inputs>) -> Result<()> {
+        let permit = pool.permits.clone().acquire_owned().await.ok();
+        let shared = pool.clone();
+        let bind = async move |context: &Context| {
+            let (mut instance, _permit) = (shared.borrow(context).await?, permit);
+            let bound = instance.bind_ahead(context, &shared.plan, &shared.kernels, &inputs).await;
+            lock(&shared.idle).push(instance);
+            bound
+        };
+        pool.gpu.run(bind).await
     }
 
     pub async fn run(
