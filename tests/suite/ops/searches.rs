@@ -107,7 +107,7 @@ pub fn trial(draw: &mut Draw) -> Vec<Case> {
 }
 
 /// A lone penalty, and two that share columns. The roots of those are diagonal but for a rotation, so that each
-/// eigenvalue of their sum is known, even where one λ is 10²⁶ times the other and reaches only half of them.
+/// eigenvalue of their sum is known, even where one λ is 10²⁶ times the other and reaches only half of them. The second case is told those.
 pub fn penalty_log_det(draw: &mut Draw) -> Vec<Case> {
     let [fits, lone, half] = draw.dims([(3, 9), (5, 40), (3, 45)]);
     let [lone, half] = [lone, half].map(|size| size.max(1));
@@ -142,14 +142,17 @@ pub fn penalty_log_det(draw: &mut Draw) -> Vec<Case> {
             hessian.slice_mut(s![fit, 1.., 1..]).scaled_add(bend, &array![[1.0, -1.0], [-1.0, 1.0]]);
         }
     }
-    let case =
-        Case::new("penalty-log-det").reads("roots", roots).reads("groups", groups).reads("columns", columns);
-    vec![
-        case.reads("rho", rho)
-            .writes("log_det", log_det)
-            .writes("gradient", gradient)
-            .writes("hessian", hessian),
-    ]
+    let case = |columns: Array1<i64>| {
+        let case = Case::new("penalty-log-det").reads("roots", roots.clone()).reads("groups", groups.clone());
+        let case = case.reads("columns", columns).reads("rho", rho.clone());
+        case.writes("log_det", log_det.clone())
+            .writes("gradient", gradient.clone())
+            .writes("hessian", hessian.clone())
+    };
+    let directions = (1..=lone).chain(0..half).chain(0..shared).map(|i| i as i64).collect();
+    let eigenvalues =
+        Array1::from_shape_fn(sizes.len(), |row| if row < lone { 0.0 } else { sizes[row].powi(2) });
+    vec![case(columns), case(directions).reads("eigenvalues", eigenvalues)]
 }
 
 fn outer(a: &Array1<f64>, b: &Array1<f64>) -> Array2<f64> {

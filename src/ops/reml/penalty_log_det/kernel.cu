@@ -58,8 +58,9 @@ inline double orthonormalise(double* q, double* scratch, i64 height, i64 width) 
 }
 
 KERNEL __launch_bounds__(THREADS)
-    log_dets(const double* roots, const Penalty* penalties, const i64* columns, const double* rho, const u8* active,
-             double* log_det, double* gradient, double* hessian, double* workspace, i64 r, i64 p, i64 m) {
+    log_dets(const double* roots, const Penalty* penalties, const i64* columns, const double* eigenvalues,
+             const double* rho, const u8* active, double* log_det, double* gradient, double* hessian, double* workspace,
+             i64 r, i64 p, i64 m) {
     const i64 fit = blockIdx.z, j = blockIdx.x;
     if (masked(active, fit)) return;
     rho += fit * m, log_det += fit * m, gradient += fit * m, hessian += fit * m * m;
@@ -87,6 +88,41 @@ KERNEL __launch_bounds__(THREADS)
 
     const i64 height = own.group_rows;
     double* const q = workspace + (fit * r + own.group) * (p + 1);
+    if (eigenvalues && eigenvalues[own.group] != 0) {
+        // Calls `visit` with each direction of a member, and its eigenvalue there times λ.
+        const auto each_part = [&](i64 a, auto visit) {
+            EACH(i, penalties[a].rows) {
+                const i64 row = penalties[a].first + i;
+                if ((u64)columns[row] < own.rank) visit(columns[row], exp(rho[a]) * eigenvalues[row]);
+                else is_stray = true;
+            }
+            __syncthreads();
+        };
+        double *const totals = q, *const shares = q + own.rank, sum = 0;
+        EACH(i, own.rank) totals[i] = shares[i] = 0;
+        __syncthreads();
+        for (i64 a = 0; a < m; ++a)
+            if (is_member(a)) each_part(a, [&](i64 i, double part) { totals[i] += part; });
+        EACH(i, own.rank) sum += log(totals[i]);
+        sum = block_sum(is_stray ? NOT_A_NUMBER : sum);
+        if (threadIdx.x == 0) log_det[j] = sum;
+        for (i64 a = 0; a < m; ++a) {
+            if (!is_member(a)) continue;
+            double trace = 0;
+            each_part(a, [&](i64 i, double part) { trace += shares[i] = part / totals[i]; });
+            trace = block_sum(trace);
+            for (i64 b = 0; b <= a; ++b) {
+                if (!is_member(b)) continue;
+                double product = 0;
+                each_part(b, [&](i64 i, double part) { product += shares[i] * (part / totals[i]); });
+                product = block_sum(product);
+                if (threadIdx.x == 0) hessian[a * m + b] = hessian[b * m + a] = (a == b) * trace - product;
+            }
+            if (threadIdx.x == 0) gradient[a] = trace;
+            each_part(a, [&](i64 i, double) { shares[i] = 0; });
+        }
+        return;
+    }
     for (i64 a = 0; a < m; ++a) {
         if (!is_member(a)) continue;
         const i64 first = penalties[a].first - own.group, rows = penalties[a].rows;

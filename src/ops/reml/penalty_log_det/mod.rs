@@ -3,10 +3,13 @@
 //! Row j of `groups` has the first row of penalty j among the `roots` and its number of rows, the same two for its group,
 //! and the group's rank. From the group's first row on, `columns` lists that many columns, on which its roots have full
 //! rank. The root of a lone penalty is diagonal on those.
+//!
+//! Any other group takes a factorisation for each ρ, unless its penalties are diagonal in some common directions. Then its
+//! `eigenvalues` are not 0. Each of a penalty's rows has one, and in `columns` the number of its direction, which is below the rank.
 
 use std::ops::Range;
 
-use faer::Mat;
+use faer::{Col, Mat};
 
 use crate::{
     device::{Arg, GpuSpec},
@@ -50,12 +53,29 @@ fn factor(root: &Mat<f64>) -> (f64, Mat<f64>) {
     (log_det, &q * q.transpose())
 }
 
+/// The logarithm of the determinant of some diagonal penalties' sum, and the share that each has of each direction. `row` gives
+/// the direction of one of a penalty's rows, and its eigenvalue times λ.
+fn add_up(members: &[(usize, &Penalty)], row: impl Fn(usize, usize) -> (usize, f64)) -> (f64, Mat<f64>) {
+    let mut shares = Mat::zeros(members.len(), members[0].1.rank);
+    for (a, (j, member)) in members.iter().enumerate() {
+        for (direction, part) in member.rows.clone().map(|i| row(*j, i)) {
+            if direction >= shares.ncols() {
+                return (f64::NAN, shares);
+            }
+            shares[(a, direction)] = part;
+        }
+    }
+    let totals = Col::from_fn(shares.ncols(), |i| shares.col(i).sum());
+    (totals.iter().map(|total| total.ln()).sum(), shares * totals.map(|total| total.recip()).as_diagonal())
+}
+
 impl Op for PenaltyLogDet {
     fn signature(&self) -> Signature {
         Signature::new()
             .reads("roots", "f64[r, p]")
             .reads("groups", "i64[m, 5]")
             .reads("columns", "i64[r]")
+            .reads("eigenvalues", "f64[r]?")
             .reads("rho", "f64[fits, m]")
             .reads("active", "u8[fits]?")
             .writes("log_det", "f64[fits, m]")
@@ -69,6 +89,7 @@ impl Op for PenaltyLogDet {
             ["log_det", "gradient", "hessian"].map(|port| call.write::<f64>(port));
         let roots = call.read::<f64>("roots");
         let columns = call.read::<i64>("columns");
+        let eigenvalues = call.optional::<f64>("eigenvalues").unwrap_or_default();
         let table = call.read::<i64>("groups").as_chunks().0;
         let penalties: Option<Vec<_>> = table.iter().map(|row| Penalty::new(row, columns, p)).collect();
         for fit in call.active_fits() {
@@ -90,8 +111,23 @@ impl Op for PenaltyLogDet {
                         (0..*rank).map(|i| 2.0 * entry(i, i).abs().ln()).sum::<f64>() + gradient[j] * rho[j];
                     continue;
                 }
+                let members = Vec::from_iter(penalties.clone().filter(|(_, other)| other.group == *group));
+                if eigenvalues.get(group.start).is_some_and(|&first| first != 0.0) {
+                    let shares;
+                    (log_det[j], shares) =
+                        add_up(&members, |l, i| (columns[i] as usize, rho[l].exp() * eigenvalues[i]));
+                    for (&(a, _), own) in members.iter().zip(shares.row_iter()) {
+                        gradient[a] = own.sum();
+                        members
+                            .iter()
+                            .zip(shares.row_iter())
+                            .for_each(|(&(b, _), other)| hessian[a * m + b] = -(own * other.transpose()));
+                        hessian[a * (m + 1)] += gradient[a];
+                    }
+                    continue;
+                }
                 let mut owners = vec![j; group.len()];
-                for (l, member) in penalties.clone().filter(|(_, other)| other.group == *group) {
+                for (l, member) in members {
                     member.rows.clone().for_each(|row| owners[row - group.start] = l);
                 }
                 let factors = Vec::from_iter(owners.iter().map(|&owner| (0.5 * rho[owner]).exp()));
@@ -112,8 +148,9 @@ impl Op for PenaltyLogDet {
         let [fits, r, p, m] = shapes.dims(["fits", "r", "p", "m"]);
         let launch =
             source("penalty-log-det", include_str!("kernel.cu")).launch("log_dets", [m, 1, fits], THREADS);
-        let launch =
-            launch.args(["roots", "groups", "columns", "rho", "active", "log_det", "gradient", "hessian"]);
+        let launch = launch
+            .args(["roots", "groups", "columns", "eigenvalues", "rho", "active"])
+            .args(["log_det", "gradient", "hessian"]);
         Some(Kernels::new([launch.args([Arg::Workspace(0)]).args([r, p, m])], fits * r * (p + 1)))
     }
 }
