@@ -9,6 +9,7 @@ use std::{
 };
 
 use csv::StringRecord;
+use rayon::prelude::*;
 
 use super::{hints::printable, write};
 use crate::util::atomic_file::write_atomically;
@@ -91,11 +92,12 @@ impl Journal {
     /// Sorts the lines below the header by their first fields. The file is replaced whole or not at all.
     ///
     /// An editor may have changed its line ends or added empty rows, and that is undone too.
-    pub fn sort<K: Ord>(mut self, key: impl Fn(&str) -> K) -> io::Result<()> {
+    pub fn sort<K: Ord + Send>(mut self, key: impl Fn(&str) -> K + Sync) -> io::Result<()> {
         self.cut()?;
         let text = std::fs::read(&self.path)?;
         let fields = |line: &[u8]| record(line)?.ok().filter(|fields| !fields.as_slice().is_empty());
-        let mut lines = Vec::from_iter(lines(&text).filter_map(|line| Some((key(&fields(line)?[0]), line))));
+        let keyed = |line| Some((key(&fields(line)?[0]), line));
+        let mut lines: Vec<_> = Vec::from_iter(lines(&text)).into_par_iter().filter_map(keyed).collect();
         lines.get_mut(1..).unwrap_or_default().sort_by(|a, b| a.0.cmp(&b.0));
         let sorted = Vec::from_iter(lines.into_iter().flat_map(|(_, line)| [line, b"\n"])).concat();
         if sorted == text {
