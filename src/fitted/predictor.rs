@@ -55,7 +55,7 @@ pub(crate) struct Saved {
     pub design: Recipe,
     /// Coefficients whose columns have this taken from them.
     pub centres: Vec<(usize, f64)>,
-    pub estimates: Estimates,
+    pub estimates: Arc<Estimates>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
     /// The [degrees of freedom of its errors](Fit::error_df).
@@ -66,11 +66,11 @@ pub(crate) struct Saved {
 }
 
 impl Predictor {
+    /// It has yet to be [completed](Self::completed).
     pub(crate) fn new(
         fit: &Fit,
-        recipe: &Recipe,
+        recipe: Recipe,
         centres: &[(usize, f64)],
-        estimates: Estimates,
         criteria: Option<Criteria>,
     ) -> Self {
         let saved = Saved {
@@ -79,9 +79,9 @@ impl Predictor {
             converged: fit.converged,
             edf: fit.smooths.iter().map(|smooth| (smooth.label.clone(), smooth.edf)).collect(),
             sp: fit.sp.clone(),
-            design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe.clone() },
+            design: Recipe { formula: fit.formula.clone().unwrap_or_default(), ..recipe },
             centres: centres.into(),
-            estimates,
+            estimates: Arc::default(),
             baseline: None,
             residual_df: fit.error_df().filter(|df| df.is_finite()),
             criteria,
@@ -90,11 +90,14 @@ impl Predictor {
     }
 
     /// Adds what is found beside the rest of a summary.
-    pub(crate) fn completed(mut self, baseline: Option<Baseline>, aic_corrected: f64) -> Self {
+    pub(crate) fn completed(mut self, estimates: Arc<Estimates>, baseline: Option<Baseline>) -> Self {
         let saved = Arc::make_mut(&mut self.saved);
-        saved.baseline = baseline;
-        saved.criteria.iter_mut().for_each(|criteria| criteria.aic_corrected = aic_corrected);
+        (saved.estimates, saved.baseline) = (estimates, baseline);
         self
+    }
+
+    pub(crate) fn correct_aic(&mut self, aic: f64) {
+        Arc::make_mut(&mut self.saved).criteria.iter_mut().for_each(|criteria| criteria.aic_corrected = aic);
     }
 
     /// The family, with any parameters that were estimated.
@@ -200,7 +203,7 @@ impl Predictor {
         let d = design.grouped.len();
         let g = design.grouped.first().map_or(0, |term| term.cells.len());
         let Estimates { coefficients, covariance, group_effects, group_cross, group_covariance, .. } =
-            estimates;
+            &**estimates;
         let sizes = [coefficients, covariance, group_effects, group_cross, group_covariance].map(Vec::len);
         let is_effect =
             |term: &Term| term.cells.len() == g && term.smooth.is_none() && !term.factors.is_empty();

@@ -100,9 +100,11 @@ pub struct Effect<'a> {
 impl<'a> Posterior<'a> {
     pub fn new(mode: Mode<'a>, sums: Sums<'a>) -> Self {
         let Sums { deviance, gram, inverse, pearson, skew, score_variance, effects, levels } = sums;
-        let influence = effects.iter().fold(times(inverse.transpose(), gram.transpose()), |sum, effect| {
-            sum + effect.cross_inverse.transpose() * effect.cross
-        });
+        let of_design = || times(inverse.transpose(), gram.transpose());
+        let (influence, penalty) = rayon::join(of_design, || mode.basis.penalty(mode.rho));
+        let influence = effects
+            .iter()
+            .fold(influence, |sum, effect| sum + effect.cross_inverse.transpose() * effect.cross);
         let edf_total =
             influence.diagonal().column_vector().sum() + effects.iter().map(|effect| effect.edf).sum::<f64>();
         let n = mode.outcome.response().count as f64;
@@ -110,7 +112,6 @@ impl<'a> Posterior<'a> {
         let residual_df = error_df(mode.family, n - edf_total, clusters);
         let dispersion = pearson / (n - edf_total) / (1.0 + (skew / n).max(-0.9));
         let random = mode.outcome.terms().smooths.iter().filter(|span| span.precision.is_some());
-        let penalty = mode.basis.penalty(mode.rho);
         let scale = residual_df.map_or(1.0, |_| dispersion);
         Self {
             allowance: None,

@@ -82,7 +82,7 @@ pub fn find(
     lengths: &[f64],
 ) -> Result<Option<Separation>> {
     let response = outcome.response();
-    let free = basis.unpenalised();
+    let free = &basis.unpenalised;
     // Under a link whose η cannot fall without limit, no row can go that far.
     let can_fall = family.description().eta.range().contains(&f64::MIN);
     if free.is_empty() || !(family.is_floored() && can_fall) {

@@ -113,7 +113,7 @@ impl Smooth {
         let terms = posterior.mode.outcome.terms();
         let basis = posterior.mode.basis;
         let ranks = &posterior.reference_dfs;
-        let unpenalised = basis.unpenalised().into_iter().map(|j| basis.origins[j]);
+        let unpenalised = basis.unpenalised.iter().map(|&j| basis.origins[j]);
         let unpenalised = Vec::from_iter(unpenalised.chain(posterior.mode.aliased.keys().copied()));
         let in_design = terms.smooths.par_iter().map(|Span { label, columns, .. }| {
             let working = basis.working(columns);

@@ -56,10 +56,9 @@ impl TermTest {
                 Verdict::new(df, statistic, tail(statistic, df, below), below)
             })
         });
-        let unpenalised = basis.unpenalised();
         let curves = terms.smooths.par_iter().filter(|span| span.precision.is_none()).map(|span| {
             let own = basis.working(&span.columns);
-            let end = own.clone().find(|j| unpenalised.contains(j));
+            let end = own.clone().find(|j| basis.unpenalised.contains(j));
             // A linear part that another term has made needless is no longer among its columns.
             let end =
                 end.or((own.len() < span.columns.len()).then_some(own.end)).filter(|&end| end > own.start)?;

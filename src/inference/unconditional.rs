@@ -10,112 +10,185 @@ use faer::{
         BlockStructure::{Rectangular, TriangularLower, TriangularUpper},
         matmul,
     },
+    linalg::zip::Diag,
+    unzip, zip,
 };
 use rayon::prelude::*;
 
-use super::posterior::Posterior;
-use crate::linalg::products::{reach, times, transposed};
+use super::posterior::{Mode, Posterior, Sums};
+use crate::{
+    linalg::{
+        products::{reach, times, transposed},
+        triangles,
+    },
+    model::WorkingBasis,
+};
 
 /// The variance of a weak prior on each ρ. G still moves where the criterion is level, so its part needs one.
 const PRIOR: f64 = 10.0;
 
+/// All that the allowance rests on. It needs no [`Posterior`], and so can be found beside that.
+#[derive(Clone, Copy)]
+pub struct Choice<'a> {
+    basis: &'a WorkingBasis,
+    beta: &'a [f64],
+    rho: &'a [f64],
+    inverse: MatRef<'a, f64>,
+    /// XᵀWX, if there are effects outside the design.
+    gram: Option<MatRef<'a, f64>>,
+    /// The covariance of `rho`.
+    spread: MatRef<'a, f64>,
+}
+
 pub struct Allowance {
     /// Gᵀ, in the working coefficients.
     factor: Mat<f64>,
-    /// The lower triangle of what the moves add to the covariance of z.
-    inner: Mat<f64>,
-    /// The effective degrees of freedom, for the AIC.
-    pub edf: f64,
+    /// What the moves of the estimate add, at a scale of 1, and what those of G add.
+    of_estimate: Added,
+    of_factor: Added,
+}
+
+/// The lower triangle of something that is added to the covariance of z, and the degrees of freedom that it adds.
+struct Added {
+    lower: Mat<f64>,
+    edf: f64,
+}
+
+impl Added {
+    fn new(lower: Mat<f64>, gram: &Mat<f64>) -> Self {
+        let of_column = |j: usize| {
+            2.0 * (lower.get(j.., j).transpose() * gram.get(j.., j)) - lower[(j, j)] * gram[(j, j)]
+        };
+        Self { edf: (0..lower.ncols()).map(of_column).sum(), lower }
+    }
 }
 
 impl Allowance {
+    /// The effective degrees of freedom, for the AIC. `None` if the allowance is not finite.
+    pub fn edf(&self, posterior: &Posterior) -> Option<f64> {
+        if self.factor.nrows() == 0 {
+            return Some(posterior.edf_total);
+        }
+        let added = self.of_estimate.edf / posterior.scale + self.of_factor.edf;
+        // No more is added than the reference degrees of freedom add.
+        let most = posterior.reference_dfs.iter().sum::<f64>() - posterior.edf(0..posterior.beta.len());
+        added.is_finite().then(|| posterior.edf_total + added.min(most))
+    }
+
     /// What it adds to the covariance of the working coefficients, over the scale.
-    pub fn covariance(&self) -> Mat<f64> {
-        let Self { factor, inner, .. } = self;
+    pub fn covariance(&self, scale: f64) -> Mat<f64> {
+        let Self { factor, of_estimate, of_factor } = self;
+        let entry = |place| of_estimate.lower[place] / scale + of_factor.lower[place];
         factor.transpose()
-            * Mat::from_fn(inner.nrows(), inner.ncols(), |i, j| inner[(i.max(j), i.min(j))])
+            * Mat::from_fn(factor.nrows(), factor.nrows(), |i, j| entry((i.max(j), i.min(j))))
             * factor
     }
 }
 
-/// About the operations that it takes.
-pub fn cost(posterior: &Posterior) -> f64 {
-    posterior.mode.rho.len() as f64 * (posterior.beta.len() as f64).powi(3)
-}
-
-/// `spread` is the covariance of the logarithms of the design's smoothing parameters.
-pub fn allowance(posterior: &Posterior, spread: MatRef<f64>) -> Option<Allowance> {
-    let (basis, p, m) = (posterior.mode.basis, posterior.beta.len(), spread.nrows());
-    if m == 0 {
-        return Some(Allowance { factor: Mat::zeros(0, p), inner: Mat::new(), edf: posterior.edf_total });
+impl<'a> Choice<'a> {
+    /// `spread` is the covariance of the logarithms of the design's smoothing parameters.
+    pub fn new(mode: &Mode<'a>, sums: &Sums<'a>, spread: MatRef<'a, f64>) -> Self {
+        let (beta, gram) = (&mode.beta[..sums.gram.nrows()], (!sums.effects.is_empty()).then_some(sums.gram));
+        Self { basis: mode.basis, beta, rho: mode.rho, inverse: sums.inverse, gram, spread }
     }
-    let factor = transposed_factor(posterior)?;
-    // A column for each row of the penalties' roots, times √λ and G.
-    let roots = transposed(basis.roots.as_ref());
-    let scales = Vec::from_iter(basis.owners.iter().map(|&j| (0.5 * posterior.mode.rho[j]).exp()));
-    let roots = roots * ColRef::from_slice(&scales).as_diagonal();
-    let (pulls, roots) =
-        (roots.transpose() * ColRef::from_slice(posterior.beta), times(factor.as_ref(), roots.as_ref()));
 
-    let eigen = spread.self_adjoint_eigen(Side::Lower).ok()?;
-    let variance = |a: usize| eigen.S()[a].max(0.0);
-    let shares = Mat::from_fn(roots.ncols(), m, |i, a| {
-        pulls[i] * eigen.U()[(basis.owners[i], a)] * (variance(a) / posterior.scale).sqrt()
-    });
-    let moves = &roots * shares;
-    let mut inner = &moves * moves.transpose();
-
-    // With a triangular root of ρ's covariance, each direction leaves the earlier penalties alone, and so G's earlier columns.
-    let penalties = Vec::from_iter(basis.owners.chunk_by(|a, b| a == b));
-    let damped = Mat::from_fn(m, penalties.len(), |a, place| {
-        eigen.U()[(penalties[place][0], a)] * (variance(a) / (1.0 + variance(a) / PRIOR)).sqrt()
-    });
-    let directions = damped.qr().thin_R().to_owned();
-    let square = |a: usize| {
-        let each = penalties.iter().enumerate().skip(a);
-        let weights = Vec::from_iter(each.flat_map(|(place, rows)| vec![directions[(a, place)]; rows.len()]));
-        turn_squared(roots.get(.., roots.ncols() - weights.len()..), &weights)
-    };
-    let (squares, gram) = rayon::join(
-        || (0..directions.nrows()).into_par_iter().map(square).collect::<Vec<_>>(),
-        || whitened_gram(posterior, &factor, &roots),
-    );
-    for own in squares {
-        let mut corner = inner.get_mut(p - own.nrows().., p - own.nrows()..);
-        corner += own;
+    /// About the operations that its allowance takes.
+    pub fn cost(self) -> f64 {
+        self.rho.len() as f64 * (self.beta.len() as f64).powi(3)
     }
-    let of_column =
-        |j: usize| 2.0 * (inner.get(j.., j).transpose() * gram.get(j.., j)) - inner[(j, j)] * gram[(j, j)];
-    let added: f64 = (0..p).map(of_column).sum();
-    // No more is added than the reference degrees of freedom add.
-    let most = posterior.reference_dfs.iter().sum::<f64>() - posterior.edf(0..p);
-    added.is_finite().then(|| Allowance { factor, inner, edf: posterior.edf_total + added.min(most) })
-}
 
-/// The lower triangle of GᵀXᵀWXG. With no effects outside the design, GᵀHG is the identity, and GᵀSG the square of the `roots`.
-fn whitened_gram(posterior: &Posterior, factor: &Mat<f64>, roots: &Mat<f64>) -> Mat<f64> {
-    if !posterior.effects.is_empty() {
-        return factor * posterior.gram * factor.transpose();
-    }
-    let (mut gram, full) = (Mat::identity(roots.nrows(), roots.nrows()), Rectangular);
-    matmul(&mut gram, TriangularLower, Accum::Add, roots, full, roots.transpose(), full, -1.0, Par::Seq);
-    gram
-}
+    pub fn allowance(self) -> Option<Allowance> {
+        let Self { basis, beta, rho, .. } = self;
+        if rho.is_empty() {
+            let [of_estimate, of_factor] = [(); 2].map(|()| Added { lower: Mat::new(), edf: 0.0 });
+            return Some(Allowance { factor: Mat::zeros(0, beta.len()), of_estimate, of_factor });
+        }
+        // A column for each row of the penalties' roots, times √λ and then G.
+        let scales = Vec::from_iter(basis.owners.iter().map(|&j| (0.5 * rho[j]).exp()));
+        let roots = || transposed(basis.roots.as_ref()) * ColRef::from_slice(&scales).as_diagonal();
+        let (factor, (roots, eigen)) = rayon::join(
+            || self.transposed_factor(),
+            || (roots(), self.spread.self_adjoint_eigen(Side::Lower)),
+        );
+        let (factor, eigen) = (factor?, eigen.ok()?);
+        let (plain, roots) = (&roots, times(factor.as_ref(), roots.as_ref()));
+        let variance = |a: usize| eigen.S()[a].max(0.0);
 
-/// Gᵀ, in the working coefficients. It is triangular in the model's, as mgcv's is. There V itself may be too nearly singular to
-/// factor. So it is factored as it is, and each block of the rotation then has only its own square to make triangular again.
-fn transposed_factor(posterior: &Posterior) -> Option<Mat<f64>> {
-    let rotation = posterior.mode.basis.rotation.as_ref();
-    let reversed = posterior.inverse.reverse_rows_and_cols().llt(Side::Lower).ok()?;
-    let mut factor = reversed.L().reverse_rows_and_cols().transpose().to_owned();
-    for [rows, own] in diagonal_blocks(rotation).into_iter().filter(|[_, own]| own.len() > 1) {
-        let turned = factor.get(own.clone(), own.clone()) * rotation.get(rows, own.clone()).transpose();
-        let turn = turned.as_ref().reverse_cols().qr().compute_Q();
-        let mut strip = factor.get_mut(own.clone(), ..own.end);
-        let product = turn.as_ref().reverse_cols().transpose() * &strip;
-        strip.copy_from(product);
+        let of_estimate = || {
+            let pulls = plain.transpose() * ColRef::from_slice(beta);
+            let share = |i: usize, a: usize| pulls[i] * eigen.U()[(basis.owners[i], a)] * variance(a).sqrt();
+            let moves = &roots * Mat::from_fn(roots.ncols(), rho.len(), share);
+            &moves * moves.transpose()
+        };
+        let of_factor = || {
+            // With a triangular root of ρ's covariance, each direction leaves the earlier penalties alone, and so G's earlier columns.
+            let penalties = Vec::from_iter(basis.owners.chunk_by(|a, b| a == b));
+            let damped = Mat::from_fn(rho.len(), penalties.len(), |a, place| {
+                eigen.U()[(penalties[place][0], a)] * (variance(a) / (1.0 + variance(a) / PRIOR)).sqrt()
+            });
+            let directions = damped.qr().thin_R().to_owned();
+            let square = |a: usize| {
+                let each = penalties.iter().enumerate().skip(a);
+                let weights =
+                    Vec::from_iter(each.flat_map(|(place, rows)| vec![directions[(a, place)]; rows.len()]));
+                turn_squared(roots.get(.., roots.ncols() - weights.len()..), &weights)
+            };
+            let mut sum = Mat::zeros(beta.len(), beta.len());
+            for own in (0..directions.nrows()).into_par_iter().with_max_len(1).map(square).collect::<Vec<_>>()
+            {
+                let mut corner = sum.get_mut(beta.len() - own.nrows().., beta.len() - own.nrows()..);
+                zip!(&mut corner, &own)
+                    .for_each_triangular_lower(Diag::Include, |unzip!(sum, own)| *sum += *own);
+            }
+            sum
+        };
+        let others = || {
+            let (gram, lower) = rayon::join(|| self.whitened_gram(&factor, &roots), of_estimate);
+            (Added::new(lower, &gram), gram)
+        };
+        let (of_factor, (of_estimate, gram)) = rayon::join(of_factor, others);
+        Some(Allowance { factor, of_estimate, of_factor: Added::new(of_factor, &gram) })
     }
-    Some(factor)
+
+    /// The lower triangle of GᵀXᵀWXG. With no effects outside the design, GᵀHG is the identity, and GᵀSG the square of the `roots`.
+    fn whitened_gram(self, factor: &Mat<f64>, roots: &Mat<f64>) -> Mat<f64> {
+        if let Some(gram) = self.gram {
+            return factor * gram * factor.transpose();
+        }
+        let (mut gram, full) = (Mat::identity(roots.nrows(), roots.nrows()), Rectangular);
+        matmul(&mut gram, TriangularLower, Accum::Add, roots, full, roots.transpose(), full, -1.0, Par::Seq);
+        gram
+    }
+
+    /// Gᵀ, in the working coefficients. It is triangular in the model's, as mgcv's is. There V itself may be too nearly singular to
+    /// factor. So it is factored as it is, and each block of the rotation then has only its own square to make triangular again.
+    fn transposed_factor(self) -> Option<Mat<f64>> {
+        let (rotation, p) = (self.basis.rotation.as_ref(), self.beta.len());
+        let factored = || {
+            let mut reversed = Mat::zeros(p, p);
+            reversed.copy_from_triangular_lower(self.inverse.transpose().reverse_rows_and_cols());
+            triangles::factor(reversed.as_mut()).ok()?;
+            (0..p).for_each(|j| reversed.col_as_slice_mut(j)[..j].fill(0.0));
+            Some(reversed)
+        };
+        let (reversed, blocks) = rayon::join(factored, || diagonal_blocks(rotation));
+        let reversed = reversed?;
+        let upper = reversed.reverse_rows_and_cols();
+        let strip = |[rows, own]: &[Range<usize>; 2]| {
+            let strip = upper.get(..own.end, own.clone());
+            if own.len() == 1 {
+                return strip.transpose().to_owned();
+            }
+            let turned = rotation.get(rows.clone(), own.clone()) * upper.get(own.clone(), own.clone());
+            let turn = turned.transpose().reverse_cols().qr().compute_Q();
+            turn.as_ref().reverse_cols().transpose() * strip.transpose()
+        };
+        let mut factor = Mat::zeros(p, p);
+        for block @ [_, own] in &blocks {
+            factor.get_mut(own.clone(), ..own.end).copy_from(strip(block));
+        }
+        Some(factor)
+    }
 }
 
 /// The rows and the columns of the least blocks along a diagonal that hold all of a matrix's non-zeros.

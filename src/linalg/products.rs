@@ -15,11 +15,15 @@ const GRAIN: usize = 1 << 24;
 
 /// `matrix` × `blocks`. How it is split follows `blocks` alone, and so do the bits.
 pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
+    by_blocks(matrix, blocks, &find_blocks(blocks))
+}
+
+fn by_blocks(matrix: MatRef<f64>, blocks: MatRef<f64>, places: &[[Range<usize>; 2]]) -> Mat<f64> {
     let mut product = Mat::zeros(matrix.nrows(), blocks.ncols());
     let mut strips = Vec::new();
     let mut work = 0;
     let mut rest = product.as_mut();
-    for [rows, columns] in find_blocks(blocks) {
+    for [rows, columns] in places.iter().cloned() {
         let (strip, after) = rest.split_at_col_mut(columns.len());
         (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
         strips.push((strip, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
@@ -84,7 +88,8 @@ fn find_blocks(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
 pub fn sandwich(symmetric: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
     // Matrices that lie by columns are the faster to read.
     let symmetric = if symmetric.row_stride() == 1 { symmetric } else { symmetric.transpose() };
-    times(transposed(times(symmetric, blocks).as_ref()).as_ref(), blocks)
+    let places = find_blocks(blocks);
+    by_blocks(transposed(by_blocks(symmetric, blocks, &places).as_ref()).as_ref(), blocks, &places)
 }
 
 /// A copy of the transpose, that lies by columns.

@@ -8,6 +8,7 @@ mod formula;
 mod matrices;
 mod packing;
 mod response;
+mod spectrum;
 mod terms;
 mod working_basis;
 

@@ -11,7 +11,7 @@ use indexmap::{IndexMap, IndexSet};
 use ndarray::{Array1, Array2, aview1};
 use petgraph::unionfind::UnionFind;
 
-use super::{Penalty, Terms};
+use super::{Penalty, Terms, spectrum};
 use crate::{
     Error, Result,
     linalg::products::{reach, select, times},
@@ -27,6 +27,8 @@ pub(crate) struct WorkingBasis {
     pub to_reported: Mat<f64>,
     /// For each working coefficient, a model coefficient of the same term.
     pub origins: Vec<usize>,
+    /// The working coefficients that no penalty reaches.
+    pub unpenalised: Vec<usize>,
     /// Every penalty's root, stacked.
     pub roots: Mat<f64>,
     /// The penalty of each row of `roots`.
@@ -42,6 +44,8 @@ pub(crate) struct PenaltyGroup {
     owners: Vec<usize>,
     /// The origin of each of those columns.
     columns: Vec<usize>,
+    /// Their [joint spectrum](spectrum::joint), if they are several and have one.
+    spectrum: Option<Vec<(usize, f64)>>,
 }
 
 impl WorkingBasis {
@@ -51,6 +55,7 @@ impl WorkingBasis {
 
     fn with_maps(mut self, terms: &Terms) -> Self {
         self.map = times(terms.map.as_ref(), self.rotation.as_ref());
+        self.unpenalised = (0..self.size()).filter(|&j| reach(self.roots.as_ref(), j).is_empty()).collect();
         self.to_reported = self.rotation.clone();
         for &(column, centre) in &terms.centres {
             let Some(intercept) = terms.intercept_for(column) else { continue };
@@ -77,6 +82,7 @@ impl WorkingBasis {
             rotation,
             map: Mat::new(),
             to_reported: Mat::new(),
+            unpenalised: Vec::new(),
             origins: (0..p).collect(),
             roots,
             owners: Vec::new(),
@@ -140,18 +146,14 @@ impl WorkingBasis {
             }
         }
         self.owners.extend(&owners);
-        self.groups.push(PenaltyGroup { penalties: members, roots, owners, columns: range });
+        let spectrum = (members.len() > 1).then(|| spectrum::joint(roots.as_ref(), &owners)).flatten();
+        self.groups.push(PenaltyGroup { penalties: members, roots, owners, columns: range, spectrum });
         Ok(())
     }
 
     /// The number of working coefficients.
     pub fn size(&self) -> usize {
         self.origins.len()
-    }
-
-    /// The working coefficients that no penalty reaches.
-    pub fn unpenalised(&self) -> Vec<usize> {
-        (0..self.origins.len()).filter(|&j| reach(self.roots.as_ref(), j).is_empty()).collect()
     }
 
     /// The working coefficients of a term.
@@ -175,6 +177,7 @@ impl WorkingBasis {
             rotation: select(&self.rotation),
             map: Mat::new(),
             to_reported: Mat::new(),
+            unpenalised: Vec::new(),
             origins: kept.iter().map(|&column| self.origins[column]).collect(),
             roots: select(&self.roots),
             owners: self.owners.clone(),
@@ -199,10 +202,10 @@ impl WorkingBasis {
         penalty
     }
 
-    /// The ports `groups` and `columns` of the op `penalty-log-det`.
-    pub fn group_tables(&self) -> (Array2<i64>, Array1<i64>) {
+    /// The ports `groups`, `columns` and `eigenvalues` of the op `penalty-log-det`.
+    pub fn group_tables(&self) -> (Array2<i64>, Array1<i64>, Array1<f64>) {
         let mut groups = Array2::zeros((self.groups.iter().map(|group| group.penalties.len()).sum(), 5));
-        let mut columns = Vec::new();
+        let (mut columns, mut eigenvalues) = (Vec::new(), Vec::new());
         for group in &self.groups {
             let first = columns.len();
             let mut own = first;
@@ -211,10 +214,17 @@ impl WorkingBasis {
                 groups.row_mut(rows[0]).assign(&aview1(&row.map(|size| size as i64)));
                 own += rows.len();
             }
-            columns.extend(self.penalised(group).into_iter().map(|column| column as i64));
+            match &group.spectrum {
+                Some(spectrum) => {
+                    columns.extend(spectrum.iter().map(|own| own.0 as i64));
+                    eigenvalues.extend(spectrum.iter().map(|own| own.1));
+                }
+                None => columns.extend(self.penalised(group).into_iter().map(|column| column as i64)),
+            }
             columns.resize(own, 0);
+            eigenvalues.resize(own, 0.0);
         }
-        (groups, columns.into())
+        (groups, columns.into(), eigenvalues.into())
     }
 }
 

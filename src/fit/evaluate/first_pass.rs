@@ -6,7 +6,7 @@ use std::{
 };
 
 use faer::Col;
-use futures_util::future::{Either, MaybeDone, join, join_all, maybe_done, select};
+use futures_util::future::{Either, MaybeDone, OptionFuture, join, join_all, maybe_done, select};
 use ndarray::Array2;
 
 use super::{Batch, Runner, Share, Task, parameters};
@@ -57,8 +57,14 @@ pub async fn set_up(
         let totals = totals.as_mut().take_output().expect("they were waited for");
         Ok(problems(runner, outcomes, &basis, passes?, totals, options).await)
     };
-    let (problems, ()): (Result<_>, _) = join(pose, program.as_mut()).await;
-    runner.adopt(program.as_mut().take_output().expect("it was waited for")?);
+    // The first pass is launched first, and the later graph is built while that runs.
+    let ready = async {
+        program.as_mut().await;
+        let program = program.as_mut().take_output().expect("it was waited for")?;
+        OptionFuture::from(program.map(|program| program.bound_to(batch))).await.transpose()
+    };
+    let (problems, program): (Result<_>, _) = join(pose, ready).await;
+    runner.adopt(program?);
     problems
 }
 

@@ -25,6 +25,7 @@ use futures_util::future::{OptionFuture, join, try_join_all};
 use ndarray::{Array1, Array2, Array3, array};
 pub use proxy::Proxy;
 pub use residuals::Due;
+pub use responses::Form;
 pub use runner::Runner;
 pub use task::{SPARE_GUESSES, Source, Task};
 
@@ -171,7 +172,7 @@ impl<'a> Evaluator<'a> {
             .with("pause", array![limits[0], limits[1]]);
         let penalised = (searches[0].problem.method == Method::Ml).then(|| {
             let mut mask = Array2::<u8>::ones((live.width, self.basis.size()));
-            self.basis.unpenalised().into_iter().for_each(|j| mask.column_mut(j).fill(0));
+            self.basis.unpenalised.iter().for_each(|&j| mask.column_mut(j).fill(0));
             mask
         });
         let inputs = inputs.with_optional("penalised", penalised);

@@ -132,6 +132,7 @@ impl Job {
                 penalised(r)
                     .with("groups", Input::shape::<i64>(&[m, 5]))
                     .with("columns", Input::shape::<i64>(&[r]))
+                    .with("eigenvalues", Input::shape::<f64>(&[r]))
                     .with("bounds", Input::shape::<f64>(&[fits, k, 2]))
                     .with("guesses", Input::shape::<f64>(&[fits, SPARE_GUESSES, p]))
                     .with("resumed", Input::shape::<i64>(&[fits, Record::words(k, p, m)]))

@@ -37,6 +37,7 @@ pub struct Optimum {
 }
 
 /// The best end that a fit's searches have reached.
+#[derive(Clone)]
 pub struct Found {
     pub problem: Arc<Problem>,
     pub optimum: Optimum,

@@ -4,10 +4,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use faer::{
-    Col, ColRef, Mat, MatRef, Side,
-    linalg::solvers::{Llt, LltError, Solve},
-};
+use faer::{Col, ColRef, Mat, MatRef, Side};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
@@ -24,6 +21,7 @@ use crate::{
     linalg::{
         aliasing::aliased,
         products::{reach, sandwich, select},
+        triangles,
     },
     message::message,
     model::Integration,
@@ -61,6 +59,15 @@ pub struct FirstPass<'a> {
     pub score: &'a [f64],
     /// For the Cox model, the same before the risk sets' means were taken from the columns.
     pub uncentred: Option<MatRef<'a, f64>>,
+}
+
+impl FirstPass<'_> {
+    /// A penalty's [`balance`]. Columns that a Cox model's strata explain have only rounding error to balance, until they are uncentred.
+    fn balance(&self, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64) {
+        let own = balance(self.gram, map, penalty);
+        let is_cancelled = |whole: &(f64, f64)| own.1.is_nan() || own.1 <= whole.1 + CANCELLED.ln();
+        self.uncentred.map(|gram| balance(gram, map, penalty)).filter(is_cancelled).unwrap_or(own)
+    }
 }
 
 /// What the first pass gives a [`Problem`](super::Problem).
@@ -121,7 +128,12 @@ impl Start {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
 
-        let mut gram = sandwich(passes[0].gram, basis.map.as_ref());
+        let balances = || {
+            Vec::from_iter(
+                terms.penalties.iter().map(|penalty| passes[0].balance(terms.map.as_ref(), penalty)),
+            )
+        };
+        let (mut gram, balances) = rayon::join(|| sandwich(passes[0].gram, basis.map.as_ref()), balances);
         if let Some(uncentred) = passes[0].uncentred.map(|matrix| sandwich(matrix, basis.map.as_ref())) {
             for j in
                 Vec::from_iter((0..basis.size()).filter(|&j| gram[(j, j)] <= CANCELLED * uncentred[(j, j)]))
@@ -130,7 +142,7 @@ impl Start {
                 gram.col_mut(j).fill(0.0);
             }
         }
-        let aliases = aliased(&gram, &basis.unpenalised());
+        let aliases = aliased(&gram, &basis.unpenalised);
         let null_space = NullSpace::new(outcome, &family, &basis, &gram, &aliases);
         let origins = |columns: Vec<usize>| columns.into_iter().map(|column| basis.origins[column]).collect();
         let aliased = aliases
@@ -141,7 +153,7 @@ impl Start {
             basis = Arc::new(basis.without(&Vec::from_iter(aliases.iter().map(|alias| alias.column)), terms));
             gram = sandwich(passes[0].gram, basis.map.as_ref());
         }
-        let unpenalised = basis.unpenalised();
+        let unpenalised = &basis.unpenalised;
         if basis.size() == 0 && family.has_risk_sets() {
             return Err(Error::input(
                 "formula",
@@ -158,11 +170,7 @@ impl Start {
         let typical = Vec::from_iter(terms.penalties.iter().enumerate().map(|(j, penalty)| {
             let spread =
                 basis.groups.iter().find(|group| group.penalties.contains(&j)).and_then(PenaltyGroup::spread);
-            let balance = |gram| balance(gram, terms.map.as_ref(), penalty);
-            let own = balance(passes[0].gram);
-            // Columns that the strata explain have only rounding error to balance.
-            let is_cancelled = |whole: &(f64, f64)| own.1.is_nan() || own.1 <= whole.1 + CANCELLED.ln();
-            let (typical, overall) = passes[0].uncentred.map(balance).filter(is_cancelled).unwrap_or(own);
+            let (typical, overall) = balances[j];
             let typical = if penalty.selects { typical - LOOSE } else { typical };
             hyperparameters.add_smoothing(
                 (&penalty.label, penalty.fixed),
@@ -171,12 +179,11 @@ impl Start {
                 options,
             )
         }));
-        let penalty = basis.penalty(&hyperparameters.start());
+        let rho = hyperparameters.start();
         hyperparameters.add_parameters(response, totals);
 
         let score = |pass: &FirstPass| basis.map.transpose() * ColRef::from_slice(pass.score);
-        let solve = |factor: &Llt<f64>, score: &Col<f64>| Vec::from_iter(factor.solve(score).iter().copied());
-        let balanced = factor(&gram + &penalty)?;
+        let balanced = factor(basis.penalty(&rho), &gram)?;
         let first_score = score(&passes[0]);
         let mut guesses = vec![solve(&balanced, &first_score)];
         let (mut is_far, mut step_from_zero) = (false, None);
@@ -193,24 +200,26 @@ impl Start {
             recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
         }
         for pass in &passes[1..] {
-            guesses.push(solve(&factor(sandwich(pass.gram, basis.map.as_ref()) + &penalty)?, &score(pass)));
+            let gram = sandwich(pass.gram, basis.map.as_ref());
+            guesses.push(solve(&factor(basis.penalty(&rho), &gram)?, &score(pass)));
         }
         let centre = match family.is_quadratic() {
-            true => solve(&factor(&gram + basis.penalty(&typical) * 1e-4)?, &first_score),
+            true => solve(&factor(basis.penalty(&typical) * 1e-4, &gram)?, &first_score),
             false => Vec::new(),
         };
-        let mut initial = InitialFit {
+        let initial = InitialFit {
             family,
             guesses,
             centre,
             is_far,
             step_from_zero,
             unpenalised: unpenalised.len(),
-            fixed_log_det: factor(select(gram.as_ref(), &unpenalised, &unpenalised))
+            fixed_log_det: select(gram.as_ref(), unpenalised, unpenalised)
+                .llt(Side::Lower)
                 .map_or(f64::NAN, |fixed| {
                     fixed.L().diagonal().column_vector().iter().map(|pivot| 2.0 * pivot.ln()).sum()
                 }),
-            variances: Vec::new(),
+            variances: variances(&basis, &balanced),
             lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
             separation: OnceLock::new(),
             aliased,
@@ -219,12 +228,9 @@ impl Start {
 
         let enough = if unpenalised.len() <= FEW_COEFFICIENTS { MANY_EVENTS_EACH } else { SOME_EVENTS_EACH };
         let is_due = !initial.family.is_scalar() || response.events < enough * unpenalised.len() as f64;
-        let (variances, test) = rayon::join(
-            || variances(&basis, &balanced, &unpenalised),
-            || is_due.then(|| initial.test_for_separation(outcome, &basis)),
-        );
-        test.transpose()?;
-        initial.variances = variances;
+        if is_due {
+            initial.test_for_separation(outcome, &basis)?;
+        }
         Ok(Self { basis, hyperparameters, initial })
     }
 }
@@ -288,15 +294,15 @@ impl InitialFit {
     }
 }
 
-/// The variance under a factored Hessian of the model coefficient that stands for each of some working ones.
-fn variances(basis: &WorkingBasis, hessian: &Llt<f64>, working: &[usize]) -> Vec<(usize, f64)> {
+/// The variance under a factored Hessian of the model coefficient that stands for each unpenalised one.
+fn variances(basis: &WorkingBasis, factor: &Mat<f64>) -> Vec<(usize, f64)> {
     let of_chunk = |working: &[usize]| {
         let origins = Vec::from_iter(working.iter().map(|&j| basis.origins[j]));
         let mut halves = Mat::from_fn(origins.len(), basis.size(), |i, j| basis.to_reported[(origins[i], j)]);
-        hessian.L().solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
+        factor.solve_lower_triangular_in_place(halves.as_mut().transpose_mut());
         Vec::from_iter(origins.into_iter().zip(halves.row_iter().map(|half| half.squared_norm_l2())))
     };
-    working.par_chunks(64).flat_map_iter(of_chunk).collect()
+    basis.unpenalised.par_chunks(64).flat_map_iter(of_chunk).collect()
 }
 
 fn is_recentred(response: &Response) -> bool {
@@ -349,9 +355,18 @@ fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64)
     (median, (pairs.iter().map(|pair| pair.0).sum::<f64>() / penalty.root.squared_norm_l2()).ln())
 }
 
-fn factor(hessian: Mat<f64>) -> Result<Llt<f64>> {
-    hessian.llt(Side::Lower).map_err(|LltError::NonPositivePivot { index }| Error::Numerical {
+/// Puts the Cholesky factor of XᵀWX + S in the lower triangle of S.
+fn factor(mut penalty: Mat<f64>, gram: &Mat<f64>) -> Result<Mat<f64>> {
+    penalty += gram;
+    triangles::factor(penalty.as_mut()).map(|()| penalty).map_err(|pivot| Error::Numerical {
         node: "start".into(),
-        status: Status::not_positive_definite(0, index + 1, 1.0),
+        status: Status::not_positive_definite(0, pivot + 1, 1.0),
     })
+}
+
+fn solve(factor: &Mat<f64>, score: &Col<f64>) -> Vec<f64> {
+    let mut solution = score.clone();
+    factor.solve_lower_triangular_in_place(solution.as_mat_mut());
+    factor.transpose().solve_upper_triangular_in_place(solution.as_mat_mut());
+    solution.iter().copied().collect()
 }

@@ -80,7 +80,7 @@ pub fn keep_shared(fit: &mut Fit, outcome: &Outcome, null_space: &NullSpace) -> 
 /// The coefficients that are dropped when no row is missing. Few runs need them, so they are found on the host.
 fn aliased_in_all_rows(terms: &Terms) -> Result<Vec<usize>> {
     let basis = WorkingBasis::new(terms)?;
-    let free = basis.unpenalised();
+    let free = &basis.unpenalised;
     // For each of the design's columns, the unpenalised coefficients that reach it, with their values there.
     let mut by_column = vec![Vec::new(); terms.design.columns()];
     for (k, &j) in free.iter().enumerate() {

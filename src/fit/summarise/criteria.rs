@@ -17,7 +17,7 @@ pub fn of(Found { problem, .. }: &Found, posterior: &Posterior, fit: &Fit) -> Op
         }
         _ => terms.names[j].clone(),
     };
-    let mut fixed = Vec::from_iter(basis.unpenalised().into_iter().map(|j| name(basis.origins[j])));
+    let mut fixed = Vec::from_iter(basis.unpenalised.iter().map(|&j| name(basis.origins[j])));
     fixed.sort_unstable();
     let hyperparameters = &problem.hyperparameters;
     Some(Criteria {

@@ -11,8 +11,8 @@ use crate::{
 /// The step of the differences in ρ.
 pub const NUDGE: f64 = 1e-5;
 
-/// The covariance of ρ and, last, of the logarithm of the scale.
-pub fn errors(found: &Found, posterior: &Posterior) -> Mat<f64> {
+/// The covariance of ρ, which is given, and last of the logarithm of the scale.
+pub fn errors(found: &Found, posterior: &Posterior, of_rho: &Mat<f64>) -> Mat<f64> {
     let Found { problem, optimum, .. } = found;
     let (k, outside) = (problem.hyperparameters.len(), problem.hyperparameters.outside());
     let df = (problem.outcome.response().count as f64 - problem.integrated_out()).max(1.0);
@@ -23,8 +23,8 @@ pub fn errors(found: &Found, posterior: &Posterior) -> Mat<f64> {
         _ if j < outside.end => optimum.edf[j],
         _ => 0.0,
     };
-    let (of_rho, slopes) = (found.hyperparameter_covariance(), Col::from_fn(k, |j| per_deviance * size(j)));
-    let across = &of_rho * &slopes;
+    let slopes = Col::from_fn(k, |j| per_deviance * size(j));
+    let across = of_rho * &slopes;
     Mat::from_fn(k + 1, k + 1, |j, l| match (j < k, l < k) {
         (true, true) => of_rho[(j, l)],
         (false, false) => slopes.transpose() * &across + 2.0 * per_deviance,

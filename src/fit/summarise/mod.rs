@@ -26,7 +26,7 @@ use crate::{
         likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
         survival::{Survival, expected_events},
-        unconditional,
+        unconditional::Choice,
     },
     likelihood::{Dispersion, Support},
     linalg::products::array,
@@ -57,8 +57,7 @@ impl Summary {
 const MAX_CORRECTION: f64 = 2e9;
 
 pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Result<Summary> {
-    let problem = &*found.problem;
-    let optimum = &found.optimum;
+    let Found { problem, optimum, .. } = &found;
     let smoothing = problem.hyperparameters.smoothing();
     let sums = covariance.sums(found.trial(0))?;
     let shown = problem.initial.shown_separation(&problem.basis, sums.inverse);
@@ -70,92 +69,97 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         family: &optimum.family,
         beta: &optimum.beta,
         rho: &optimum.rho[smoothing.clone()],
-        is_estimated: smoothing.map(|j| problem.hyperparameters.is_free(j)).collect(),
+        is_estimated: smoothing.clone().map(|j| problem.hyperparameters.is_free(j)).collect(),
         null_weight: problem.totals.null.weight,
     };
-    let mut posterior = Posterior::new(mode, sums);
-    let errors = degrees::errors(&found, &posterior);
-    let errors = errors.as_ref();
-    random::allow_for_variances(&found, &mut posterior, errors);
-    posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors);
-    let spread = errors.get(problem.hyperparameters.smoothing(), problem.hyperparameters.smoothing());
-    let mut corrected_edf = None;
-    if options.unconditional {
-        let allowance = unconditional::allowance(&posterior, spread);
-        (corrected_edf, posterior.allowance) = allowance.map(|own| (own.edf, own.covariance())).unzip();
-    }
-    let correct = || {
-        let is_due = !problem.outcome.terms().has_outside()
-            && (options.unconditional || unconditional::cost(&posterior) <= MAX_CORRECTION);
-        is_due
-            .then(|| corrected_edf.or_else(|| Some(unconditional::allowance(&posterior, spread)?.edf)))
-            .flatten()
+    let of_rho = found.hyperparameter_covariance();
+    let choice = Choice::new(&mode, &sums, of_rho.get(smoothing.clone(), smoothing));
+    // The allowance takes as long as all the rest, so only errors that need it wait for it.
+    let early = options.unconditional.then(|| choice.allowance()).flatten();
+    let has_aic = !problem.outcome.terms().has_outside();
+    let is_late = has_aic && !options.unconditional && choice.cost() <= MAX_CORRECTION;
+    let describe = || {
+        let mut posterior = Posterior::new(mode, sums);
+        let errors = degrees::errors(&found, &posterior, &of_rho);
+        random::allow_for_variances(&found, &mut posterior, errors.as_ref());
+        posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors.as_ref());
+        let allowance = early.as_ref().filter(|allowance| allowance.edf(&posterior).is_some());
+        posterior.allowance = allowance.map(|allowance| allowance.covariance(posterior.scale));
+        describe(&found, &posterior, covariance, errors.as_ref(), options).map(|summary| (summary, posterior))
     };
-    let risks = covariance.risk_sums(problem.outcome.terms().design.columns())?;
-    let risks = problem.outcome.response().risk_sets.as_deref().zip(risks.as_ref());
-    let survival = || {
-        let (risk_sets, sums) = risks?;
-        let (survival, drifts) = Survival::new(&posterior, risk_sets, sums);
-        Some((survival, Baseline::new(risk_sets, sums, problem.outcome.terms().map.as_ref(), drifts)))
-    };
-    // Only this part calls on other ranks.
-    let report = || -> Result<_> {
-        let (mut fit, estimates) = report(&found, &posterior, errors, options)?;
-        let expected = risks.map(|(risk_sets, sums)| expected_events(&problem.outcome, risk_sets, sums));
-        let expected = expected.unwrap_or_default();
-        let (terms, criteria) = (problem.outcome.terms(), criteria::of(&found, &posterior, &fit));
-        let saved = |recipe| Predictor::new(&fit, recipe, &terms.centres, estimates.clone(), criteria);
-        fit.predictor = terms.recipe.as_ref().map(saved);
-        contrasts::keep_shared(&mut fit, &problem.outcome, &problem.initial.null_space)?;
-        let (is_minimum, is_last) = (fit.converged, found.is_firth == options.firth);
-        let (refits, missed) = problem.outcome.response().ranks().both(
-            || doubtful(&posterior, &mut fit.tests(), is_minimum && is_last, found.is_firth),
-            || if is_minimum { bases::too_small(&posterior, &estimates, &expected) } else { Ok(Vec::new()) },
-        );
-        fit.warnings.extend(warnings::all(&found, &posterior, &fit, &missed?));
-        warnings::name_only_levels(&posterior, &mut fit.warnings);
-        Ok((fit, estimates, expected, refits?))
-    };
-    let restarts = || if found.is_firth { Vec::new() } else { restart::starts(&found, &posterior, options) };
-    let ((report, restarts), (edf, survival)) =
-        rayon::join(|| rayon::join(report, restarts), || rayon::join(correct, survival));
-    let (mut fit, estimates, expected, refits) = report?;
-    let (survival, baseline) = survival.unzip();
-    fit.survival = survival;
+    let (described, late) = rayon::join(describe, || is_late.then(|| choice.allowance()).flatten());
+    let (mut summary, posterior) = described?;
+    let edf = early.filter(|_| has_aic).or(late).and_then(|allowance| allowance.edf(&posterior));
+    let fit = &mut summary.fit;
     fit.aic_corrected = edf.map_or(f64::NAN, |edf| fit.aic + 2.0 * (edf - fit.edf_total));
-    fit.predictor = fit.predictor.map(|predictor| predictor.completed(baseline, fit.aic_corrected));
-    let scale = posterior.scale;
-    Ok(Summary {
-        found,
-        fit,
-        estimates: estimates.into(),
-        expected: expected.into(),
-        scale,
-        restarts,
-        refits,
-    })
+    fit.predictor.iter_mut().for_each(|predictor| predictor.correct_aic(fit.aic_corrected));
+    Ok(summary)
 }
 
-fn report(
+/// All of a summary but the corrected AIC.
+fn describe(
     found: &Found,
     posterior: &Posterior,
+    covariance: &Covariance,
     errors: MatRef<f64>,
     options: &Options,
-) -> Result<(Fit, Estimates)> {
+) -> Result<Summary> {
+    let (outcome, null_space) = (&found.problem.outcome, &found.problem.initial.null_space);
+    let (terms, is_minimum) = (outcome.terms(), found.optimum.is_minimum());
+    let risks = covariance.risk_sums(terms.design.columns())?;
+    let risks = outcome.response().risk_sets.as_deref().zip(risks.as_ref());
+    let survival = || {
+        let (risk_sets, sums) = risks?;
+        let (survival, drifts) = Survival::new(posterior, risk_sets, sums);
+        Some((survival, Baseline::new(risk_sets, sums, terms.map.as_ref(), drifts)))
+    };
+    let restarts = || if found.is_firth { Vec::new() } else { restart::starts(found, posterior, options) };
+    // Only these two call on other ranks.
+    let test = || -> Result<_> {
+        let mut fit = report(found, posterior, errors, options)?;
+        contrasts::keep_shared(&mut fit, outcome, null_space)?;
+        let is_last = found.is_firth == options.firth;
+        doubtful(posterior, &mut fit.tests(), is_minimum && is_last, found.is_firth)
+            .map(|refits| (fit, refits))
+    };
+    let check = || -> Result<_> {
+        let estimates = Arc::new(Estimates::new(posterior, null_space));
+        let expected =
+            risks.map(|(risk_sets, sums)| expected_events(outcome, risk_sets, sums)).unwrap_or_default();
+        let missed =
+            if is_minimum { bases::too_small(posterior, &estimates, &expected)? } else { Vec::new() };
+        Ok((estimates, expected, missed))
+    };
+    let ((tested, checked), (restarts, survival)) =
+        rayon::join(|| outcome.response().ranks().both(test, check), || rayon::join(restarts, survival));
+    let ((mut fit, refits), (estimates, expected, missed)) = (tested?, checked?);
+    let baseline;
+    (fit.survival, baseline) = survival.unzip();
+    fit.beta.extend(estimates.levels.iter().flat_map(FactorEffects::by_effect));
+    fit.predictor = fit.predictor.map(|predictor| predictor.completed(estimates.clone(), baseline));
+    fit.warnings.extend(warnings::all(found, posterior, &fit, &missed));
+    warnings::name_only_levels(posterior, &mut fit.warnings);
+    let (found, expected) = (found.clone(), expected.into());
+    Ok(Summary { found, fit, estimates, expected, scale: posterior.scale, restarts, refits })
+}
+
+fn report(found: &Found, posterior: &Posterior, errors: MatRef<f64>, options: &Options) -> Result<Fit> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
     let family = &optimum.family;
     let to_reported = &problem.basis.to_reported;
-    let estimates = || Estimates::new(posterior, &problem.initial.null_space);
+    let covariance = || {
+        let covariance = posterior.covariance(to_reported);
+        (array(&covariance), covariance)
+    };
     let whole_terms = || if options.test_terms { TermTest::all(posterior) } else { Vec::new() };
-    let ((covariance, estimates), (smooths, term_tests)) = rayon::join(
-        || rayon::join(|| posterior.covariance(to_reported), estimates),
+    let (((reported, covariance), recipe), (smooths, term_tests)) = rayon::join(
+        || rayon::join(covariance, || terms.recipe.clone()),
         || rayon::join(|| Smooth::all(posterior), whole_terms),
     );
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
-    beta.extend(estimates.levels.iter().flat_map(FactorEffects::by_effect));
 
     let in_order = |mut values: IndexMap<String, f64>| {
         values.sort_by_cached_key(|label, _| terms.labels.get_index_of(label));
@@ -219,7 +223,7 @@ fn report(
         quadrature_points: posterior.levels.as_ref().and_then(LevelPosterior::quadrature_points),
         variances,
         sp,
-        covariance: array(&covariance),
+        covariance: reported,
         beta,
         fitted: None,
         predictor: None,
@@ -233,7 +237,9 @@ fn report(
         fit.smooths.iter_mut().for_each(|term| term.p = f64::NAN);
         fit.term_tests.iter_mut().for_each(|term| term.p = f64::NAN);
     }
-    Ok((fit, estimates))
+    fit.predictor = recipe
+        .map(|recipe| Predictor::new(&fit, recipe, &terms.centres, criteria::of(found, posterior, &fit)));
+    Ok(fit)
 }
 
 /// The reason in the report of a fit whose GPU failed.

@@ -9,7 +9,8 @@ use std::{
     time::Instant,
 };
 
-use futures_util::future::{BoxFuture, join, join_all, join3, try_join_all};
+use futures_util::future::{BoxFuture, join_all, join3, try_join, try_join_all};
+use tokio::sync::Notify;
 use tracing::Instrument;
 
 use super::{
@@ -88,6 +89,7 @@ pub(super) fn fit_each<'a>(
             report: Report::default(),
             unread: traits.len(),
             reading: 0,
+            awaited: 0,
             ready: VecDeque::new(),
             lost: None,
         };
@@ -96,6 +98,7 @@ pub(super) fn fit_each<'a>(
             options,
             source: Arc::new(tokio::sync::Mutex::new(traits)),
             ledger: Mutex::new(ledger),
+            has_read: Notify::new(),
         };
         let dealing = work.deal(engine, devices, None).instrument(tracing::info_span!("fit traits"));
         let (dealt, compiled) = compile::completing(engine, cohort.model(), &[Kind::Traits], dealing).await;
@@ -128,6 +131,8 @@ struct Work<'a> {
     options: &'a Options,
     source: Arc<tokio::sync::Mutex<Source>>,
     ledger: Mutex<Ledger<'a>>,
+    /// Told as each part of the traits has been read.
+    has_read: Notify,
 }
 
 struct Ledger<'a> {
@@ -138,6 +143,8 @@ struct Ledger<'a> {
     /// The traits that no runner has begun to read, and those that one is reading.
     unread: usize,
     reading: usize,
+    /// The traits that runners are waiting for.
+    awaited: usize,
     /// The traits that were read ahead, or that a lost GPU was fitting.
     ready: VecDeque<(String, Outcome)>,
     lost: Option<GpuError>,
@@ -206,17 +213,18 @@ impl<'a> Work<'a> {
         let count @ 1.. = self.left() else { return Ok(()) };
         // A GPU takes as long to start as its first batch takes to read.
         let ahead = if engine.mode() == GpuMode::Required { runners::widest(self.options, true) } else { 0 };
-        let opening = runners::open(engine, devices, count, self.options);
-        let (opened, read) = join(opening, self.read_ahead(engine, ahead)).await;
-        match read.and(opened) {
-            Ok((runners, placing)) => {
-                self.ledger().report.add(&placing);
-                try_join_all(runners.into_iter().map(|runner| self.run_batches(runner, fallback)))
-                    .await
-                    .map(drop)
+        let fitting = async {
+            match runners::open(engine, devices, count, self.options).await {
+                Ok((runners, placing)) => {
+                    self.ledger().report.add(&placing);
+                    try_join_all(runners.into_iter().map(|runner| self.run_batches(runner, fallback)))
+                        .await
+                        .map(drop)
+                }
+                Err(error) => self.give_up(engine, error, Vec::new()),
             }
-            Err(error) => self.give_up(engine, error, Vec::new()),
-        }
+        };
+        try_join(self.read_ahead(engine, ahead), fitting).await.map(drop)
     }
 
     /// Each batch has the traits that the last one left unfinished, and new ones in its other slots.
@@ -225,6 +233,10 @@ impl<'a> Work<'a> {
         runner.engine = engine.strand();
         let width = runner.width;
         runner.await_turn().await;
+        if let Err(error) = runner.prepare_for_traits().await {
+            self.ledger().report.add(&runner.report);
+            return self.give_up(&engine, error, Vec::new());
+        }
         let mut members = Vec::new();
         let mut slots = Vec::new();
         let (mut helper, mut waiting) = (runner.helper(), Waiting::default());
@@ -311,15 +323,22 @@ impl<'a> Work<'a> {
         })
     }
 
-    /// Up to so many more traits.
+    /// Up to so many more traits. Those that are already being read come sooner than any others would.
     async fn take(&self, engine: &Engine, count: usize) -> Result<Vec<(String, Outcome)>> {
         let mut taken = Vec::new();
         loop {
             taken.extend(std::iter::from_fn(|| self.ledger().ready.pop_front()).take(count - taken.len()));
-            if taken.len() == count || self.ledger().unread == 0 {
+            let (wanted, changed) = (count - taken.len(), self.has_read.notified());
+            let Ledger { unread, reading, awaited, .. } = *self.ledger();
+            if wanted == 0 || unread + reading == 0 {
                 return Ok(taken);
             }
-            self.read(engine, count - taken.len()).await?;
+            self.ledger().awaited += wanted;
+            match (awaited + wanted).saturating_sub(reading).min(unread).min(wanted) {
+                0 => changed.await,
+                more => self.read(engine, more).await?,
+            }
+            self.ledger().awaited -= wanted;
         }
     }
 
@@ -363,6 +382,7 @@ impl<'a> Work<'a> {
             }
         }
         self.ledger().reading -= count;
+        self.has_read.notify_waiters();
         Ok(())
     }
 

@@ -12,16 +12,17 @@ use crate::{
     engine::{Device, Path},
     fit::{
         Options,
-        evaluate::Runner,
+        evaluate::{Form, Runner},
         optimize::{expected_runs, usual_task},
     },
-    likelihood::Support,
     plan::Target,
 };
 
 /// A GPU's passes share the design among groups of 64 active fits. With two groups, fewer are left part empty.
 const GPU_WIDTH: usize = 128;
-const GPU_RUNNERS: usize = 3;
+
+/// One searches while the other is on the host. Each ends with a few slow fits that take as long as many, so a third is a loss.
+const GPU_RUNNERS: usize = 2;
 
 /// Single fits spend more of their time on the host, so it takes more of them to keep a GPU busy.
 const SINGLE_RUNNERS: usize = 8;
@@ -123,9 +124,7 @@ fn for_device(
     };
     let spare = device.engine.memory_limit().map_or(memory, |limit| limit.min(memory)).saturating_sub(fixed);
     let columns = device.model.family().description().data.len();
-    let is_packed = matches!(device.model.family().support(), Support::Proportion | Support::Count)
-        && device.model.weights().is_none()
-        && columns == 1;
+    let is_packed = device.likely_form() == Some(Form::Bytes);
     let row_bytes = if is_packed && target != Target::Cpu { PACKED_ROW_BYTES } else { columns * ROW_BYTES };
     let runners = |width: usize| {
         let on_host = Some(HOST_BYTES / ((row_bytes * rows + device.structure.host_bytes()) * width).max(1))

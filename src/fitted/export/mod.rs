@@ -105,7 +105,7 @@ impl Predictor {
         in_terms.flat_map(Term::variables_mut).chain(others).try_for_each(|variable| variable.round())?;
         let place = |j: usize| kept.binary_search(&j).ok();
         saved.centres = saved.centres.iter().filter_map(|&(j, centre)| Some((place(j)?, centre))).collect();
-        saved.estimates = only(&self.saved.estimates, &kept);
+        saved.estimates = only(&self.saved.estimates, &kept).into();
         (saved.fitgraph_model, saved.criteria) = (FORMAT, None);
         let model = Self::checked(saved, Some(&self.family))
             .map_err(|_| Error::input("model", "has nothing left without its random effects"))?;

@@ -121,12 +121,14 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let working = Mat::from_fn(posterior.beta.len(), width, |j, k| {
         removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
     });
-    let local = &basis.map * &working;
     // An odd stride does not keep step with rows that come in regular groups.
     let stride = (response.count / SAMPLED_ROWS) | 1;
     let rows = outcome.rows();
     let runs = (0..rows).step_by(stride * RUN).flat_map(|first| first..rows.min(first + RUN));
-    let (sample, places) = outcome.sample(runs.collect());
+    let (local, (exact, (sample, places))) = rayon::join(
+        || &basis.map * &working,
+        || rayon::join(|| posterior.gram.transpose() * &working, || outcome.sample(runs.collect())),
+    );
     let design = &outcome.model.terms.design;
     // By row and then by predictor, each removal's f and then η.
     let by_predictor = Mat::from_fn(family.predictors() * width, design.columns(), |i, j| {
@@ -142,7 +144,6 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         observed_moments(family, &sample, &products, width)
     };
     let sums = response.ranks().sums("the sampled moments", local_sums)?;
-    let exact = posterior.gram * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = stride as f64 * sums[0] / (exact.col(k).transpose() * working.col(k));
         let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];

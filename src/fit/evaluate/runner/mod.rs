@@ -1,9 +1,13 @@
 //! What runs fits on a device, one batch at a time: the resident design, the programs that the next batch may
 //! use again, and the account of all that has run.
 
+mod jobs;
+mod programs;
+
 use std::sync::{Arc, OnceLock};
 
 use ndarray::Array1;
+use programs::Kept;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{
@@ -13,26 +17,21 @@ use super::{
     task::{Job, Source, Task},
 };
 use crate::{
-    Engine, Error, GpuMode, Input, Inputs, Outputs, Program, Report, Resident, Result,
+    Engine, Error, GpuMode, Inputs, Outputs, Program, Report, Resident, Result,
     engine::Path,
-    fitted::{Estimates, Method},
+    fitted::Method,
     graph::{Graph, Step},
+    likelihood::Support,
     linalg::products::array,
     model::{Model, Outcome, WorkingBasis},
     plan::Target,
 };
-
-/// The most programs kept: enough for every graph, at a few widths and with a few sets of aliased columns.
-const MAX_KEPT: usize = 16;
 
 /// A design over this many bytes may not fit its device beside a fit's other buffers.
 const LARGE: usize = 1_000_000_000;
 
 /// The fewest fits that a GPU passes over a banded design with, much faster than over a dense one.
 const MIN_LOCKSTEP: usize = 16;
-
-/// A step that promises less than this fall in the deviance for each row moves η by a tenth of a row's own error.
-const SETTLED: f64 = 0.01;
 
 pub struct Runner {
     pub engine: Engine,
@@ -66,13 +65,6 @@ pub struct Runner {
     /// What the runners over these rows take [turns](Self::await_turn) by.
     turns: Arc<Mutex<()>>,
     turn: Option<OwnedMutexGuard<()>>,
-}
-
-pub struct Kept {
-    job: Job,
-    program: Program,
-    /// Whether it is in use or soon will be, and so is kept whatever the room.
-    is_pinned: bool,
 }
 
 impl Runner {
@@ -147,7 +139,7 @@ impl Runner {
         let (count, width) = (outcomes.len(), self.width);
         let outcomes = Arc::<[_]>::from(outcomes);
         let risk_sets = outcomes[0].response().risk_sets.as_ref().map(|risk_sets| risk_sets.index.inputs());
-        if self.is_on_gpu && self.model.family().description().data.len() == 1 && risk_sets.is_none() {
+        if self.is_on_gpu && self.can_pack() {
             let outcomes = outcomes.clone();
             if let Some(packed) =
                 self.engine.compute_as(NAME, move || Ok(Packed::new(&outcomes, width))).await?
@@ -165,53 +157,25 @@ impl Runner {
         Ok(batch)
     }
 
-    async fn unpack(&mut self, Packed { form, inputs }: Packed) -> Result<[Resident; 2]> {
-        let program = match self.unpacking.take().filter(|(last, _)| *last == form) {
-            Some((_, program)) => program,
-            None => {
-                let (graph, shapes) = form.job([self.width, self.model.terms().design.rows()]);
-                let program = self.engine.prepare(&graph, shapes.and(&self.design.only("x")), 1).await?;
-                self.report.add(program.preparation());
-                program
-            }
-        };
-        let outputs = program.run(inputs).await?;
-        self.report.add(outputs.report());
-        self.unpacking = Some((form, program));
-        Ok([outputs.resident("y")?.clone(), outputs.resident("weights")?.clone()])
+    /// The form that its traits most likely go to the GPU in, unless they go as they are.
+    pub fn likely_form(&self) -> Option<Form> {
+        let is_whole = matches!(self.model.family().support(), Support::Proportion | Support::Count);
+        (self.can_pack() && self.model.weights().is_none()).then_some(if is_whole {
+            Form::Bytes
+        } else {
+            Form::Reals
+        })
     }
 
-    /// Every graph that a batch of this width may run, with the shapes of its inputs.
-    pub fn every_job(&self, width: usize) -> Result<Vec<(Graph, Inputs)>> {
-        let terms = self.model.terms();
-        let can_expand = self.structure.can_expand() && !self.model.family().has_free_parameters();
-        let sources = [Source::Rows].into_iter().chain(can_expand.then_some(Source::Expansion));
-        let refit = Task::Refit { roots: 2 * terms.map.ncols(), penalties: terms.penalties.len() + 1 };
-        let has_risk_sets = self.model.family().has_risk_sets();
-        let other =
-            if self.model.family().is_scalar() || has_risk_sets { Task::ScoreVariance } else { Task::Settle };
-        let tasks = [Task::FirstPass, self.structure.first_task().unwrap_or(other), refit];
-        let tasks = tasks.into_iter().chain(has_risk_sets.then_some(Task::RiskReport));
-        let tasks = tasks.chain(sources.map(|source| self.search_task(source, true)));
-        let mut jobs =
-            tasks.map(|task| self.graph(self.full_job(task, width, true))).collect::<Result<Vec<_>>>()?;
-
-        let (name, inputs) = Estimates::zero(terms.map.ncols()).job(terms.groups());
-        let inputs = inputs.with("map", terms.map()).and(&self.design).and(&self.structure.rows());
-        jobs.push((self.engine.library().graph(name)?.with_family(self.model.family()), inputs));
-        for form in [Form::Bytes, Form::Reals].into_iter().filter(|_| width > 1) {
-            let (graph, shapes) = form.job([width, terms.design.rows()]);
-            jobs.push((graph, shapes.and(&self.design.only("x"))));
-        }
-        Ok(jobs)
-    }
-
-    pub fn search_task(&self, source: Source, has_counts: bool) -> Task {
+    fn can_pack(&self) -> bool {
         let family = self.model.family();
-        Task::Search {
-            source,
-            has_residuals: family.is_scalar() && (has_counts || !family.has_known_scale()),
-        }
+        family.description().data.len() == 1 && !family.has_risk_sets()
+    }
+
+    async fn unpack(&mut self, Packed { form, inputs }: Packed) -> Result<[Resident; 2]> {
+        let outputs = self.unpacker(form).await?.run(inputs).await?;
+        self.report.add(outputs.report());
+        Ok([outputs.resident("y")?.clone(), outputs.resident("weights")?.clone()])
     }
 
     /// If there is no device to choose, moves the design to the GPU, while the host prepares the rest of a fit.
@@ -300,7 +264,7 @@ impl Runner {
         let job = Job { task, fits: batch.width, has_weights: batch.has_weights(), p };
         let inputs =
             batch.inputs().and(&inputs).with_optional("active", batch.mask().filter(|_| task.is_masked()));
-        let program = self.program(job, batch).await?;
+        let program = self.program(job, batch.inputs()).await?;
         if matches!(task, Task::Search { .. }) {
             self.end_turn();
             if self.engine.recorder().is_on() {
@@ -343,31 +307,6 @@ impl Runner {
         Ok(outputs)
     }
 
-    pub async fn prepare_first_pass(&mut self, batch: &Batch) -> Result<()> {
-        let job = Job { task: Task::FirstPass, fits: batch.width, has_weights: batch.has_weights(), p: 0 };
-        self.program(job, batch).await.map(drop)
-    }
-
-    /// On a GPU, prepares a task's program for [`adopt`](Self::adopt), unless it has that. It takes as long as a few passes.
-    pub fn precompile(
-        &self,
-        task: Task,
-        batch: &Batch,
-    ) -> impl Future<Output = Result<Option<Kept>>> + use<> {
-        let job = self.full_job(task, batch.width, batch.has_weights());
-        let is_worthwhile = (self.is_single() || self.is_on_gpu && self.room > 0)
-            && self.can_prepare_ahead()
-            && self.kept.iter().all(|kept| kept.job != job);
-        let graph = is_worthwhile.then(|| self.graph(job));
-        let engine = self.engine.clone();
-        let responses = if self.is_single() { batch.inputs() } else { Inputs::new() };
-        async move {
-            let Some((graph, inputs)) = graph.transpose()? else { return Ok(None) };
-            let program = engine.prepare(&graph, inputs.and(&responses), 1).await?;
-            Ok(Some(Kept { job, program, is_pinned: true }))
-        }
-    }
-
     /// On a GPU, waits until the runners before it there have each begun a search. Preparing programs holds up the GPU's
     /// thread, so if all did so at once, none would begin until the last could.
     pub async fn await_turn(&mut self) {
@@ -378,94 +317,6 @@ impl Runner {
 
     pub fn end_turn(&mut self) {
         self.turn = None;
-    }
-
-    pub fn adopt(&mut self, program: Option<Kept>) {
-        program.iter().for_each(|kept| self.report.add(kept.program.preparation()));
-        self.kept.extend(program);
-    }
-
-    /// Lets go of the programs of a search, so far as there is no room for them.
-    pub fn release(&mut self) {
-        self.kept.iter_mut().for_each(|kept| kept.is_pinned = false);
-        self.trim();
-    }
-
-    async fn program(&mut self, job: Job, batch: &Batch) -> Result<Program> {
-        let kept = match self.kept.iter().position(|kept| kept.job == job) {
-            Some(place) => self.kept.remove(place),
-            None => {
-                let (graph, inputs) = self.graph(job)?;
-                // A program holds what it was prepared with, so only one that serves no later batch is given this one.
-                let inputs = if self.is_single() { inputs.and(&batch.inputs()) } else { inputs };
-                let program = self.engine.prepare(&graph, inputs, 1).await?;
-                self.report.add(program.preparation());
-                Kept { job, program, is_pinned: false }
-            }
-        };
-        let program = kept.program.clone();
-        self.kept.push(Kept { is_pinned: kept.is_pinned || job.task.is_repeated(), ..kept });
-        self.trim();
-        Ok(program)
-    }
-
-    fn trim(&mut self) {
-        let bytes = |kept: &[Kept]| kept.iter().map(|kept| kept.program.plan().arena_bytes()).sum::<usize>();
-        while (self.kept.len() > MAX_KEPT || bytes(&self.kept) >= self.room)
-            && let Some(place) = self.kept.iter().position(|kept| !kept.is_pinned)
-        {
-            self.kept.remove(place);
-        }
-    }
-
-    /// A job's graph, with the design and the shapes of its other inputs.
-    pub(super) fn graph(&self, job: Job) -> Result<(Graph, Inputs)> {
-        let library = self.engine.library();
-        let has_risk_sets = self.model.family().has_risk_sets();
-        let (graph, inputs) = match job.task {
-            // With no ridge, a column that no risk set varies in has no information at all.
-            Task::FirstPass if has_risk_sets => {
-                (library.graph("cox-pass")?.set("ridge", 0.0)?, Inputs::new())
-            }
-            Task::ScoreVariance if has_risk_sets => (library.graph("cox-scores")?, Inputs::new()),
-            Task::RiskReport => (library.graph("cox-report")?, Inputs::new()),
-            Task::FirstPass => (library.graph("pass")?, Inputs::new()),
-            Task::Settle => (library.graph("pirls")?, Inputs::new()),
-            Task::Firth => (library.graph("firth")?, Inputs::new()),
-            Task::Predictors => (library.graph("predictor")?, Inputs::new()),
-            _ => self.structure.graph(library, job)?,
-        };
-        let graph = if has_risk_sets { graph.with_risk_sets() } else { graph };
-        let graph = match job.task {
-            Task::FirstPass if has_risk_sets => graph,
-            Task::FirstPass | Task::Blocks => graph.set("weighting", "start")?,
-            Task::Settle => {
-                graph.set("weighting", "start")?.set("enough", SETTLED * self.model.response.count as f64)?
-            }
-            Task::Search { has_residuals, .. } => graph
-                .set("residuals", i64::from(has_residuals))?
-                .set("theta", i64::from(self.model.family().has_free_parameters()))?,
-            // A likelihood ratio needs two decimals, and the deviance is of the order of the number of rows.
-            Task::Refit { .. } => {
-                graph.set("tolerance", (0.02 / self.model.response.count as f64).min(1e-6))?
-            }
-            Task::Firth => graph.set("residuals", i64::from(self.model.family().is_scalar()))?,
-            Task::ScoreVariance | Task::RiskReport | Task::Predictors => graph,
-        };
-        let mut inputs = self.design.clone().and(&job.shapes(&self.model)).and(&inputs);
-        if let (Task::Search { .. }, Method::Ml) = (job.task, self.method) {
-            inputs = inputs.with("penalised", Input::shape::<u8>(&[job.fits, job.p]));
-        }
-        if let (Task::Search { source: Source::Proxy, .. }, Some(proxy)) = (job.task, &self.proxy) {
-            inputs =
-                inputs.with("x", &proxy.design).with("map", Input::shape::<f64>(&[proxy.map.nrows(), job.p]));
-        }
-        Ok((graph.with_family(self.model.family()), inputs))
-    }
-
-    /// A job with no column dropped.
-    pub(super) fn full_job(&self, task: Task, fits: usize, has_weights: bool) -> Job {
-        Job { task, fits, has_weights, p: self.model.terms().map.ncols() }
     }
 
     /// Whether it keeps no program from one batch to the next.
@@ -481,11 +332,12 @@ impl Runner {
 }
 
 fn inputs_of(basis: &WorkingBasis) -> Inputs {
-    let (groups, columns) = basis.group_tables();
+    let (groups, columns, eigenvalues) = basis.group_tables();
     Inputs::new()
         .with("map", array(&basis.map))
         .with("roots", array(&basis.roots))
         .with("owner", Array1::from_iter(basis.owners.iter().map(|&owner| owner as i64)))
         .with("groups", groups)
         .with("columns", columns)
+        .with("eigenvalues", eigenvalues)
 }
