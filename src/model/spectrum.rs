@@ -86,7 +86,12 @@ mod tests {
         for (name, levels) in [("y", 99), ("a", 1 << 20), ("b", 1 << 20), ("c", 1 << 20), ("f", 4)] {
             table = table.with_numbers(name, (0..2000).map(|_| f64::from(rng.u32(1..=levels)))).unwrap();
         }
-        for term in ["te(a, b, k=15)", "te(a, b, c, k=6)", "ti(a, b, bs=c('ps', 'tp'))", "s(a, f, bs='fs')"] {
+        for term in [
+            "te(a, b, k=15)",
+            "te(a, b, c, k=6)",
+            "ti(a, b, bs=c('ps', 'tp'))",
+            "te(a, b, by=factor(f), id=1)",
+        ] {
             let formula = format!("y ~ {term}").parse().unwrap();
             let model = Model::from_formula(&table, &formula, "gaussian".parse().unwrap(), None).unwrap();
             let (_, _, eigenvalues) = WorkingBasis::new(model.terms()).unwrap().group_tables();
