@@ -42,8 +42,8 @@ async fn graphs_built(mode: GpuMode) -> Vec<usize> {
     engine.upload(&graph, inputs[0].clone(), 1).await.unwrap();
     program.bind(inputs[0].clone()).await.unwrap();
     let mut counts = vec![built()];
-    for (inputs, value) in inputs.into_iter().zip([1.0, 2.0]) {
-        assert_eq!(program.run(inputs).await.unwrap().slice::<f64>("b").unwrap(), [value]);
+    for (inputs, value) in inputs.iter().zip([1.0, 2.0]) {
+        assert_eq!(program.run(inputs.clone()).await.unwrap().slice::<f64>("b").unwrap(), [value]);
         counts.push(built());
     }
     counts
