@@ -152,6 +152,28 @@ async fn a_result_depends_on_neither_the_batch_nor_the_devices(builder: Builder)
     }
 }
 
+/// The driver can stall if graphs with loops are readied beside others that run.
+#[test]
+#[ignore = "needs a GPU"]
+fn on_gpu_many_engines_fit_traits_at_once() {
+    let fit = async |batch| {
+        let (people, engine) =
+            (with_empty_levels("binomial"), gpu_builder().devices([0, 0]).build().unwrap());
+        let mut run = people.together(&engine, ["~ site + s(x, bs='cr')", "binomial"], None, batch).await;
+        run.fits.remove("t0").unwrap().unwrap()
+    };
+    let wait =
+        move |batch| tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(fit(batch));
+    let (want, (done, fits)) = (wait(1), std::sync::mpsc::channel());
+    for done in vec![done; 8] {
+        std::thread::spawn(move || (1..=6).try_for_each(|batch| done.send(wait(batch)).ok()));
+    }
+    for _ in 0..8 * 6 {
+        let got = fits.recv_timeout(std::time::Duration::from_secs(120)).expect("no fit stalls");
+        assert_same("t0", &got, &want);
+    }
+}
+
 async fn a_batch_shares_its_runs_and_every_batch_the_design(builder: Builder) {
     let mut people = People::new(1000);
     (0..6).for_each(|_| people.add("binomial", |i| i % 13 == 0));

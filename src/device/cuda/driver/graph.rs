@@ -170,11 +170,8 @@ impl<'a> GraphBuilder<'a> {
 }
 
 impl Executable {
-    pub fn upload(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: both handles are live.
-        unsafe { result::graph::upload(self.1, stream.raw()) }.map_err(fault("uploading a graph"))
-    }
-
+    /// The first launch also sends it to the device. Do not do that sooner by `cuGraphUpload`: under driver 580, a context in
+    /// which other graphs have loops in flight can then stall for ever.
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { result::graph::launch(self.1, stream.raw()) }.map_err(fault("launching a graph"))

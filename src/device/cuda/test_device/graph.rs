@@ -72,10 +72,6 @@ impl<'a> GraphBuilder<'a> {
 }
 
 impl Executable {
-    pub fn upload(&self, _: &Stream) -> Result<()> {
-        self.card.call(Call::Copy)
-    }
-
     pub fn launch(&self, _: &Stream) -> Result<()> {
         self.card.call(Call::Launch).map(|()| self.run(Scope(0)))
     }

@@ -161,13 +161,7 @@ impl Instance {
             return Ok(());
         }
         context.give_way().await;
-        self.bind_to(context, plan, kernels, inputs)?;
-        // Only a graph with regions is slow to launch for the first time.
-        if !plan.blocks.is_empty() {
-            context.give_way().await;
-            self.graph.iter().try_for_each(|graph| graph.upload(self.stream()))?;
-        }
-        Ok(())
+        self.bind_to(context, plan, kernels, inputs)
     }
 
     /// Waits until its arena is filled, which may be behind other runs' kernels. The thread's other jobs go on.
