@@ -35,12 +35,27 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     let rng = &mut Rng::with_seed(1);
     designs.extend([curved(rng, 1777, 3, 9), curved(rng, 901, 0, 150)]);
     designs.extend(thin_plates(rng));
+    designs.extend(banded(rng));
     // The widest triangle that one block holds, and then pairs of panels, with a last one that is narrow or not.
     // The last is too wide for an older GPU to keep whole rows.
     designs.extend(
         [(9000, 207), (2113, 513), (2048, 610), (41, 1100)].map(|(n, p)| design(rng, n, p, &[], &[])),
     );
     designs
+}
+
+/// Splines and factors alone: as many as a thread can hold, with factors among the splines, and one spline too many.
+fn banded(rng: &mut Rng) -> [Design; 3] {
+    use Part::{Factor, Spline};
+    let mut of = |n: usize, dense: usize, parts: &[Part]| {
+        let start = design(rng, n, dense, &[], &[]);
+        parts.chunks(1).fold(start, |design, part| with_product(rng, design, part).0)
+    };
+    [
+        of(2311, 2, &[[Factor(21)].as_slice(), &[Spline(10); 17]].concat()),
+        of(515, 5, &[Spline(23), Factor(3), Factor(18), Spline(4), Spline(17), Factor(2)]),
+        of(300, 1, &[Spline(9); 18]),
+    ]
 }
 
 /// Curves after the dense columns, after another block, and on each side of a product.

@@ -1,5 +1,6 @@
 //! Lays out the leverages on a GPU. For a plain matrix, V stays in registers if a few blocks can hold it, and is read by panels if not.
 
+use super::banded;
 use crate::{
     device::GpuSpec,
     graph::{Kernels, Shapes},
@@ -24,6 +25,8 @@ pub fn kernels(predictors: Predictors, shapes: &Shapes, gpu: &GpuSpec) -> Kernel
         && let Some(lockstep) = Lockstep::new(shapes, gpu, &mut scratch)
     {
         batched(n, &lockstep, scratch, gpu)
+    } else if let Some(launch) = banded::launch(x, fits, predictors, gpu) {
+        launch.into()
     } else if predictors.0 > 1 || !x.is_matrix() {
         Strips::new(x, fits, gpu).with(predictors).forms("matrix".into(), "leverage".into()).into()
     } else if let Some(triangle) = Triangle::held(x, gpu) {

@@ -1,6 +1,7 @@
 //! hᵢ = xᵢᵀVxᵢ for a symmetric V. With V = H⁻¹ it is a leverage, and with a covariance a variance of η. Each pair of
 //! predictors has its own, from their block of V.
 
+mod banded;
 mod cuda;
 
 use serde::Deserialize;
