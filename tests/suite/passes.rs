@@ -44,17 +44,19 @@ pub fn designs(rng: &mut Rng) -> Vec<Design> {
     designs
 }
 
-/// Splines and factors alone: as many as a thread can hold, with factors among the splines, and one spline too many.
-fn banded(rng: &mut Rng) -> [Design; 3] {
+/// Splines and factors alone: as many as a thread can hold, with factors among the splines, one spline too many, and more
+/// blocks than a warp has lanes.
+fn banded(rng: &mut Rng) -> [Design; 4] {
     use Part::{Factor, Spline};
     let mut of = |n: usize, dense: usize, parts: &[Part]| {
         let start = design(rng, n, dense, &[], &[]);
         parts.chunks(1).fold(start, |design, part| with_product(rng, design, part).0)
     };
     [
-        of(2311, 2, &[[Factor(21)].as_slice(), &[Spline(10); 17]].concat()),
+        of(2311, 2, &Vec::from_iter((0..18).map(|i| if i == 0 { Factor(21) } else { Spline(10) }))),
         of(515, 5, &[Spline(23), Factor(3), Factor(18), Spline(4), Spline(17), Factor(2)]),
-        of(300, 1, &[Spline(9); 18]),
+        of(300, 1, &[9; 18].map(Spline)),
+        of(130, 1, &Vec::from_iter((0..37).map(|i| if i % 3 == 0 { Factor(2) } else { Spline(4) }))),
     ]
 }
 

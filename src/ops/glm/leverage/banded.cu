@@ -111,8 +111,8 @@ inline Four four_of(const Origin* origins, Position position, const double* cubi
 
 // The `fours` go in the order of their columns. A fit has a grid for each pair of its k predictors, whose V is the
 // symmetric part of their block.
-KERNEL __launch_bounds__(THREADS, 1) banded_forms(DESIGN, const int* sources, i64 fours, const double* matrix,
-                                                  const u8* active, double* forms, i64 k) {
+KERNEL __launch_bounds__(THREADS, 1)
+    banded_forms(DESIGN, const int* sources, i64 fours, const double* matrix, const u8* active, double* forms, i64 k) {
     __shared__ Origin origins[4 * MAX_FOURS];
     const u32 pairs = k * (k + 1) / 2, fit = blockIdx.z / pairs, q = columns;
     if (masked(active, fit)) return;
@@ -130,7 +130,8 @@ KERNEL __launch_bounds__(THREADS, 1) banded_forms(DESIGN, const int* sources, i6
         #pragma unroll
         for (u32 part = 0; part < MAX_COLUMNS / 32; ++part) {
             const u32 j = min(32 * part + threadIdx.x % 32, i);
-            own[part] = __ldg(matrix + i * stride + j), twins[part] = __ldg(matrix + (a == b ? i * stride + j : j * stride + i));
+            own[part] = __ldg(matrix + i * stride + j),
+            twins[part] = __ldg(matrix + (a == b ? i * stride + j : j * stride + i));
         }
         #pragma unroll
         for (u32 part = 0; part < MAX_COLUMNS / 32; ++part)

@@ -9,15 +9,19 @@ inline Stage next_round(Course& course) {
     return course.rounds < MAX_ROUNDS ? EXPANDING : LEFT;
 }
 
-// βᵀSβ, with a warp for each row of the root.
+// βᵀSβ, with a warp for some rows of the root together, since each waits for memory.
 inline double penalty_at(const double* root, const double* beta, i64 r, i64 p) {
+    constexpr int ROWS = 5;
     double total = 0;
-    for (i64 row = threadIdx.x / 32; row < r; row += blockDim.x / 32) {
-        double sum = 0;
-        #pragma unroll 8
-        for (i64 j = threadIdx.x % 32; j < p; j += 32) sum += root[row * p + j] * beta[j];
-        sum = lane_sum(sum);
-        total += threadIdx.x % 32 ? 0 : sum * sum;
+    for (i64 top = threadIdx.x / 32 * ROWS; top < r; top += blockDim.x / 32 * ROWS) {
+        double sums[ROWS] = {};
+        #pragma unroll 2
+        for (int j = threadIdx.x % 32; j < (int)p; j += 32)
+            #pragma unroll
+            for (int i = 0; i < ROWS; ++i) sums[i] += __ldg(root + min(top + i, r - 1) * p + j) * beta[j];
+        #pragma unroll
+        for (int i = 0; i < ROWS; ++i)
+            if (const double sum = lane_sum(sums[i]); threadIdx.x % 32 == 0 && top + i < r) total += sum * sum;
     }
     return block_total(total);
 }

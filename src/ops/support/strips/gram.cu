@@ -69,6 +69,7 @@ KERNEL __launch_bounds__(THREADS, 1)
     const int patch = afresh(terms + (part.second + share.left + major) * COLUMN);
     const int restart = afresh(part.is_diagonal() ? 0 : terms + (part.second + major) * COLUMN);
     const int by_first_row = afresh(by_row + (part.top + share.top + major == 0) * COLUMN);
+    const int first_leap = afresh((part.after(share.top) - share.top) * COLUMN);
     const u32 turns = share.turns;
     const auto add = [&](int tile) {
         const u32 end = both.address + 8 * (tile + both.size);
@@ -76,24 +77,26 @@ KERNEL __launch_bounds__(THREADS, 1)
         for (u32 slab = both.address + 8 * (tile + team * both.slab); slab < end && turns > 1;
              slab += 8 * teams * both.slab) {
             u32 own = slab + strip, place = slab + patch;
+            int leap = first_leap;
             Rows above = Rows::at(own) * Rows::at(slab + by_first_row);
             Rows below = Rows::at(own + PATCH) * Rows::at(slab + by_row);
-            Rows right = Rows::at(place), next = Rows::at(place + PATCH);
+            Rows right = Rows::at(place);
             // The shuffle shows the compiler that the whole warp branches as one.
             const u32 bits = __shfl_sync(WARP, turns, 0);
             #pragma unroll
             for (int i = 0; i < MOST; ++i) {
                 if (i > 0 && __builtin_expect(bits >> i & 1, 0)) {
                     if (bits >> i == 1) break;
-                    own += 2 * PATCH, place = (restart ? slab + restart : own) - i * PATCH;
+                    own += leap, place = (restart ? slab + restart : own) - i * PATCH;
+                    // A triangle's strips are taken from each end in turn.
+                    if (!restart) leap = (leap > 0 ? 2 : -2) * PATCH - leap;
                     const Rows weights = Rows::at(slab + by_row);
                     above = Rows::at(own) * weights, below = Rows::at(own + PATCH) * weights;
                     right = Rows::at(place + i * PATCH);
-                    if (i + 1 < MOST) next = Rows::at(place + (i + 1) * PATCH);
                 }
                 add_16x16(sums[i][0], sums[i][1], above, below, right);
-                // Two operands are on their way while a patch is summed.
-                right = next, next = i + 2 < MOST ? Rows::at(place + (i + 2) * PATCH) : next;
+                // The next operand is on its way while a patch is summed. Reading any further ahead is slower.
+                if (i + 1 < MOST) right = Rows::at(place + (i + 1) * PATCH);
             }
         }
     };

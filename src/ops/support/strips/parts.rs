@@ -49,6 +49,9 @@ struct Part {
     left: usize,
     width: usize,
     blocks: usize,
+    /// Whether its strips are taken from each end in turn. A change of strip takes as long as a few patches, and in a
+    /// triangle's own order the last warp would have all the short ones.
+    alternates: bool,
 }
 
 impl Part {
@@ -57,7 +60,16 @@ impl Part {
         let strip = |top| {
             (if self.top == self.left { top } else { 0 }..self.width).step_by(8).map(move |left| [top, left])
         };
-        (0..self.height).step_by(16).flat_map(strip)
+        let top = |i: usize| match (self.alternates, i % 2) {
+            (false, _) => 16 * i,
+            (true, 0) => 16 * (i / 2),
+            (true, _) => self.last_strip() - 16 * (i / 2),
+        };
+        (0..self.height.div_ceil(16)).map(top).flat_map(strip)
+    }
+
+    fn last_strip(&self) -> usize {
+        self.height.saturating_sub(1) / 16 * 16
     }
 
     /// Where a tile has the columns from `left` on.
@@ -85,7 +97,14 @@ impl Parts {
         let starts = |from: usize| (from..q.max(1)).step_by(side);
         let list = starts(0).take(if shape == Shape::FirstRow { 1 } else { panels }).flat_map(|top| {
             let height = if shape == Shape::FirstRow { 1 } else { side.min(q - top) };
-            starts(top).map(move |left| Part { top, height, left, width: side.min(q - left), blocks: 1 })
+            starts(top).map(move |left| Part {
+                top,
+                height,
+                left,
+                width: side.min(q - left),
+                blocks: 1,
+                alternates: top == left && shape == Shape::WithFirstRow,
+            })
         });
         let list = Vec::from_iter(list);
 
@@ -164,6 +183,7 @@ impl Parts {
                 first_block,
                 part.blocks,
                 part.second(),
+                if part.alternates { part.last_strip() } else { 0 },
             ]);
             first_block += part.blocks;
             let patches = Vec::from_iter(part.patches());

@@ -2,6 +2,9 @@
 // curves, which leaves one cubic for each row of each. Each of a fit's k predictors counts as a fit of its own.
 #include "design.cuh"
 
+// Each part of a block starts on a multiple of so many bytes.
+constexpr i64 ALIGNED = 256;
+
 // A thread for each coefficient of each piece of a block (blockIdx.y).
 KERNEL fold_cubics(DESIGN, const double* beta, const u8* active, double* folded, i64 pieces, i64 k) {
     const Design design = THE_DESIGN;
@@ -48,29 +51,38 @@ KERNEL __launch_bounds__(THREADS)
     if (masked(active, blockIdx.z / (u32)k)) return;
     beta += fit * columns, folded += 2 * fit * pieces;
     double sum = dense_product(design, beta, own - threadIdx.x % 32);
-    // Several blocks go together, since each waits twice for memory.
-    constexpr int TOGETHER = 4;
+    // A lane looks up each block for the warp. The nearest cache is what holds this kernel back, so the rows also go
+    // past it.
     #pragma unroll 1
-    for (int first = 0; first < blocks; first += TOGETHER) {
-        i64 piece[TOGETHER];
-        double t[TOGETHER];
-        #pragma unroll
-        for (int j = 0; j < TOGETHER; ++j) {
-            const Entry& block = design.table()[min(first + j, design.blocks - 1)];
-            const bool is_folded = first + j < blocks && block.folded >= 0;
-            piece[j] = is_folded ? block.folded + __ldg(design.part<u32>(block.index) + row) : -1;
-            t[j] = is_folded ? __ldg(design.part<double>(block.values) + row) : 0;
+    for (int start = 0; start < blocks; start += 32) {
+        const int place = start + threadIdx.x % 32;
+        const Entry& block = design.table()[min(place, design.blocks - 1)];
+        const int own_piece = place < blocks ? block.folded : -1;
+        const u32 own_index = block.index / ALIGNED, own_values = block.values / ALIGNED;
+        // Two blocks go together, since each waits twice for memory.
+        #pragma unroll 1
+        for (int first = 0; first < min(32, design.blocks - start); first += 2) {
+            int piece[2];
+            double t[2];
+            #pragma unroll
+            for (int j = 0; j < 2; ++j) {
+                const auto of = [&](auto value) { return __shfl_sync(WARP, value, first + j); };
+                const u32* const index = design.part<u32>(of(own_index) * ALIGNED);
+                const double* const values = design.part<double>(of(own_values) * ALIGNED);
+                piece[j] = of(own_piece);
+                t[j] = piece[j] < 0 ? 0 : __ldcs(values + row);
+                piece[j] += piece[j] < 0 ? 0 : __ldcs(index + row);
+            }
+            #pragma unroll
+            for (int j = 0; j < 2; ++j) {
+                const double2 low = piece[j] < 0 ? double2{} : folded[2ll * piece[j]];
+                const double2 high = piece[j] < 0 ? double2{} : folded[2ll * piece[j] + 1];
+                sum += low.x + t[j] * (low.y + t[j] * (high.x + t[j] * high.y));
+            }
         }
-        #pragma unroll
-        for (int j = 0; j < TOGETHER; ++j) {
-            const double2 low = piece[j] < 0 ? double2{} : folded[2 * piece[j]];
-            const double2 high = piece[j] < 0 ? double2{} : folded[2 * piece[j] + 1];
-            sum += low.x + t[j] * (low.y + t[j] * (high.x + t[j] * high.y));
-        }
+        for (u32 rest = __ballot_sync(WARP, place < blocks && own_piece < 0); rest; rest &= rest - 1)
+            design.each_entry(design.table()[start + __ffs(rest) - 1], row,
+                              [&](int column, double value) { sum += value * beta[column]; });
     }
-    #pragma unroll 1
-    for (int index = 0; index < blocks; ++index)
-        if (const Entry& block = design.table()[index]; block.folded < 0)
-            design.each_entry(block, row, [&](int column, double value) { sum += value * beta[column]; });
     if (own < n) eta[fit * n + row] = sum + (offset ? offset[blockIdx.z % (u32)offsets * n + row] : 0);
 }

@@ -8,7 +8,7 @@
 
 constexpr int WARPS = THREADS / 32, MOST = 23;
 
-// The patches of one warp, from the first on. Bit i of `turns` is set if patch i is the first that it has in a later
+// The patches of one warp, from the first on. Bit i of `turns` is set if patch i is the first that it has in another
 // strip, or is one past its last.
 struct Share {
     int top, left, count;
@@ -21,13 +21,17 @@ struct Part {
     int top, height, left, width, first_block, blocks;
     // Where a tile has the columns from `left` on. Those from `top` on start it.
     int second;
+    // If its strips are taken from each end in turn, where the last starts, and otherwise 0.
+    int far_end;
     Share shares[WARPS];
 
     bool is_diagonal() const { return second == 0; }
 
+    int after(int strip) const { return !far_end ? strip + 16 : far_end - strip + (2 * strip < far_end ? 0 : 16); }
+
     // Goes from a patch to the next.
     void step(int& strip, int& column, bool turns) const {
-        strip += turns ? 16 : 0, column = !turns ? column + 8 : is_diagonal() ? strip : 0;
+        strip = turns ? after(strip) : strip, column = !turns ? column + 8 : is_diagonal() ? strip : 0;
     }
 };
 
