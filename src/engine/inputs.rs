@@ -4,7 +4,7 @@ use std::{
     borrow::Borrow,
     fmt,
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use cudarc::driver::CudaSlice;
@@ -24,7 +24,14 @@ use crate::{
 /// Once it is on a GPU the engine keeps no host copy, and programs on other devices refuse it. If that
 /// first program splits or streams its rows, so must the later ones.
 #[derive(Clone)]
-pub struct Resident(Arc<(Layout, Mutex<Home>)>);
+pub struct Resident(Arc<Shared>);
+
+struct Shared {
+    layout: Layout,
+    home: Mutex<Home>,
+    /// The memory that it is about to move to, for as long as a program that has reserved that holds it.
+    room: Mutex<Weak<Owned<Memory>>>,
+}
 
 #[derive(Clone)]
 pub(super) enum Home {
@@ -129,12 +136,12 @@ impl Resident {
 
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
-        self.0.0.dtype
+        self.0.layout.dtype
     }
 
     /// Its sizes.
     pub fn shape(&self) -> &[usize] {
-        &self.0.0.shape
+        &self.0.layout.shape
     }
 
     /// Its value, if the host has that.
@@ -157,21 +164,29 @@ impl Resident {
     /// The addresses of a caller's buffer.
     pub(super) fn lent_range(&self) -> Option<Range<u64>> {
         let Home::Lent(memory) = self.home() else { return None };
-        let end = self.0.0.bytes();
+        let end = self.0.layout.bytes();
         Some(memory.address(0..0)..memory.address(end..end))
     }
 
     pub(super) fn at(layout: Layout, home: Home) -> Self {
-        Self(Arc::new((layout, Mutex::new(home))))
+        Self(Arc::new(Shared { layout, home: home.into(), room: Mutex::default() }))
     }
 
     pub(super) fn home(&self) -> Home {
-        lock(&self.0.1).clone()
+        lock(&self.0.home).clone()
+    }
+
+    pub(super) fn room(&self) -> Option<Arc<Owned<Memory>>> {
+        lock(&self.0.room).upgrade()
+    }
+
+    pub(super) fn reserve(&self, room: &Arc<Owned<Memory>>) {
+        *lock(&self.0.room) = Arc::downgrade(room);
     }
 
     /// Moves it, unless it has a home already, and returns the home that it then has.
     pub(super) fn settle(&self, home: impl FnOnce(Value) -> Home) -> Home {
-        let mut current = lock(&self.0.1);
+        let mut current = lock(&self.0.home);
         if let Home::Unplaced(value) = &*current {
             *current = home(value.clone());
         }
@@ -185,7 +200,7 @@ impl Resident {
 
 impl fmt::Debug for Resident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Resident({})", self.0.0)
+        write!(f, "Resident({})", self.0.layout)
     }
 }
 
@@ -230,7 +245,7 @@ impl Input {
                 Given { layout: value.layout(), resident: false, value: Some(value.clone()) }
             }
             Kind::Resident(resident) => {
-                Given { layout: resident.0.0.clone(), resident: true, value: resident.home().value() }
+                Given { layout: resident.0.layout.clone(), resident: true, value: resident.home().value() }
             }
             Kind::Shape { layout, is_resident } => {
                 Given { layout: layout.clone(), resident: *is_resident, value: None }

@@ -110,8 +110,8 @@ impl Program {
         &self.0.preparation
     }
 
-    /// Readies it for a run with these [`Resident`](super::Resident) inputs, which then starts sooner. On a GPU that builds its
-    /// CUDA graph, if they are all there. Elsewhere there is nothing to do.
+    /// Readies it for a run with these inputs, which then starts sooner. On a GPU that builds its CUDA graph, if the
+    /// [`Resident`](super::Resident) ones are all there, and copies the others to pinned memory. Elsewhere there is nothing to do.
     pub fn bind(&self, changes: Inputs) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let inputs = self.changed(changes)?;

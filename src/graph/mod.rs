@@ -159,6 +159,10 @@ impl Graph {
         self
     }
 
+    pub(crate) fn has_steps(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
     /// Checks the graph with all of its optional inputs, and with none. Planning checks it again
     /// with those that are given.
     pub fn validate(&self, library: &Library) -> Result<()> {

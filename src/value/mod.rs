@@ -192,6 +192,11 @@ impl Value {
         }
     }
 
+    /// Whether the two are arrays over the very same elements.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.design().is_none() && other.design().is_none() && std::ptr::eq(self.bytes(), other.bytes())
+    }
+
     pub(crate) fn layout(&self) -> Layout {
         match &self.0 {
             Data::F64(array) => Layout::array(DType::F64, array.shape()),

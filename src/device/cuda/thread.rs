@@ -43,6 +43,8 @@ pub(crate) struct Gpu {
     pub goal: Goal,
     /// Whether CUDA graphs can hold its loops, once that has been asked.
     pub has_conditionals: OnceLock<bool>,
+    /// Held while resident data moves here, so that none moves twice.
+    pub uploading: tokio::sync::Mutex<()>,
     /// By card, whether copies from there arrive whole.
     pub(super) peers: Mutex<HashMap<String, bool>>,
     /// How long it took to start, unless its context was there already.
@@ -87,7 +89,7 @@ impl Gpu {
         let cap = capability.map_or(usize::MAX, |capability| GpuSpec::new(capability, 1).shared_bytes);
         let spec = GpuSpec { shared_bytes: native.shared_bytes.min(cap), ..spec };
         let goal = Goal { capability: spec.capability, is_emulated: older.is_some(), driver: Some(driver) };
-        let (has_conditionals, peers) = Default::default();
+        let (has_conditionals, uploading, peers) = Default::default();
         let started_in = is_new.then(|| started.elapsed());
         let jobs = Some(jobs);
         Ok(Arc::new(Self {
@@ -98,6 +100,7 @@ impl Gpu {
             spec,
             goal,
             has_conditionals,
+            uploading,
             peers,
             started_in,
             jobs,

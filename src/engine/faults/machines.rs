@@ -11,7 +11,7 @@ use crate::{
         GpuSpec,
         cuda::{Card, Fault, Flaws},
     },
-    engine::{Builder, Path},
+    engine::{Builder, Path, placement::calibration},
     graph::{CpuCall, Graph, Library, On, Op, Signature, Step},
 };
 
@@ -217,12 +217,17 @@ async fn hosts_that_share_a_cache_each_have_their_own_last_gpu() {
 }
 
 #[tokio::test]
-async fn only_rates_from_a_gpu_that_was_far_busier_are_out_of_date() {
-    let card = card(Flaws::default());
-    let engine = engine(GpuMode::Auto, &[&card]).await;
-    let mut device = engine.gpu_device().await.unwrap();
-    for (run_seconds, is_stale) in [(1e-4, false), (100.0, true)] {
+async fn rates_from_a_busy_gpu_are_measured_again_once_it_is_free() {
+    let (folder, card) = (tempfile::tempdir().unwrap(), card(Flaws::default()));
+    let fresh = || {
+        let builder = Builder { mode: GpuMode::Auto, ..super::BASE.clone() };
+        builder.devices([card.ordinal]).cache(Some(folder.path().into())).build().unwrap()
+    };
+    let mut device = engine(GpuMode::Auto, &[&card]).await.gpu_device().await.unwrap();
+    for (run_seconds, is_kept) in [(1e-4, true), (100.0, false)] {
         device.rates.run_seconds = run_seconds;
-        assert_eq!(engine.has_recovered(&device).await.unwrap(), is_stale);
+        let engine = fresh();
+        engine.store(vec![calibration::key(&engine.gpu().await.unwrap())], device.clone()).await.unwrap();
+        assert_eq!(fresh().gpu_device().await.unwrap().rates.run_seconds == run_seconds, is_kept);
     }
 }

@@ -4,6 +4,7 @@
 
 mod kernels;
 mod machines;
+mod uploads;
 
 use std::{
     collections::BTreeMap,

@@ -48,7 +48,7 @@ impl Device {
     }
 }
 
-fn key(gpu: &Gpu) -> String {
+pub(in crate::engine) fn key(gpu: &Gpu) -> String {
     format!("rates of {} with driver {} as {:?}", gpu.card(), gpu.driver, gpu.spec)
 }
 
@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Whether the GPU was shared when it was measured, and no longer is.
-    pub(in crate::engine) async fn has_recovered(&self, stored: &Device) -> Result<bool> {
+    async fn has_recovered(&self, stored: &Device) -> Result<bool> {
         Ok(stored.was_shared()
             && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0 < stored.rates.run_seconds)
     }

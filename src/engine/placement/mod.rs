@@ -4,7 +4,7 @@
 //! estimates, with start-up and uploads. The GPU's rates come from disk, so that choosing the CPU
 //! costs no driver. Until a GPU has been measured, it is assumed to be an H100.
 
-mod calibration;
+pub(super) mod calibration;
 mod ceiling;
 mod forecast;
 mod spread;
@@ -178,6 +178,10 @@ impl Engine {
         inputs: &Inputs,
         target: Target,
     ) -> Result<Plan> {
+        // One that only names some data to upload takes less time than waking a thread.
+        if !graph.has_steps() {
+            return self.plan_unsplit(graph, inputs, target);
+        }
         let engine = self.clone();
         let graph = graph.clone();
         let inputs = inputs.clone();

@@ -46,6 +46,10 @@ pub async fn set_up(
     let (prepared, basis) = beside(program.as_mut(), first).await;
     prepared?;
     let basis = runner.keep_basis(basis?);
+    let likely = batch.inputs().and(&runner.penalties(&basis).only("roots"));
+    // A search on a proxy has a map of its own.
+    let likely =
+        if runner.proxy.is_some() { likely } else { likely.and(&runner.penalties(&basis).only("map")) };
     let pose = async {
         // A family that is not scalar makes its first pass at the null model.
         if !family.is_scalar() {
@@ -57,11 +61,11 @@ pub async fn set_up(
         let totals = totals.as_mut().take_output().expect("they were waited for");
         Ok(problems(runner, outcomes, &basis, passes?, totals, options).await)
     };
-    // The first pass is launched first, and the later graph is built while that runs.
+    // The first pass is launched first, and the later one is readied while that runs.
     let ready = async {
         program.as_mut().await;
         let program = program.as_mut().take_output().expect("it was waited for")?;
-        OptionFuture::from(program.map(|program| program.bound_to(batch))).await.transpose()
+        OptionFuture::from(program.map(|program| program.bound_to(likely))).await.transpose()
     };
     let (problems, program): (Result<_>, _) = join(pose, ready).await;
     runner.adopt(program?);

@@ -90,10 +90,7 @@ impl Stream {
     /// Whether all its work has ended. Unlike a host callback, this reports a fault.
     pub fn is_idle(&self) -> Result<bool> {
         // SAFETY: the handle is live.
-        match unsafe { sys::cuStreamQuery(self.1) } {
-            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            other => other.result().map(|()| true).map_err(fault("running kernels")),
-        }
+        has_ended(unsafe { sys::cuStreamQuery(self.1) })
     }
 
     /// Blocks the thread until the stream is idle. [`Context::idle`] waits without blocking.
@@ -109,8 +106,21 @@ impl Event {
         Ok(Self(context.raw.clone(), raw.map_err(fault("creating an event"))?))
     }
 
+    /// Whether the work before its last record has ended. It has, if there was none.
+    pub fn has_happened(&self) -> Result<bool> {
+        // SAFETY: the handle is live.
+        has_ended(unsafe { sys::cuEventQuery(self.1) })
+    }
+
     pub(super) fn raw(&self) -> sys::CUevent {
         self.1
+    }
+}
+
+fn has_ended(answer: sys::CUresult) -> Result<bool> {
+    match answer {
+        sys::CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        other => other.result().map(|()| true).map_err(fault("running kernels")),
     }
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct Kernel {
 
 pub(crate) struct Stream(Handle);
 
-pub(crate) struct Event(#[expect(dead_code, reason = "it is only dropped")] Handle);
+pub(crate) struct Event(Handle);
 
 impl Context {
     pub fn new(place: [usize; 2], _: Option<Arc<CudaStream>>, recorder: Recorder) -> Result<Self> {
@@ -176,6 +176,10 @@ impl Stream {
 }
 
 impl Event {
+    pub fn has_happened(&self) -> Result<bool> {
+        self.0.call(Call::Wait).map(|()| true)
+    }
+
     pub fn new(context: &Context) -> Result<Self> {
         context.card.open(Call::Create).map(Self)
     }

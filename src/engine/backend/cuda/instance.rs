@@ -1,6 +1,7 @@
 //! What one run needs to itself: an arena, pinned memory, streams, and kernels bound to their addresses.
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -12,7 +13,7 @@ use indexmap::IndexMap;
 
 use super::{Pool, graph, kernels::Kernels, residents, stamps::Stamps, streams::StreamSet};
 use crate::{
-    Inputs, Outputs, Report, Resident, Result,
+    Inputs, Outputs, Report, Resident, Result, Value,
     device::{
         Arg,
         cuda::{Context, Executable, Kernel, Memory, Owned, Pinned, Stream},
@@ -36,6 +37,8 @@ pub struct Instance {
     /// The bound kernels, by node and then by launch.
     kernels: Vec<Vec<Kernel>>,
     graph: Option<Executable>,
+    /// The inputs that are in pinned memory for the next run. Holding them keeps them from changing.
+    staged: Vec<(usize, Value)>,
     /// The last run's kept outputs. One that nothing else holds is written again, and so keeps its address.
     kept: Vec<Arc<Owned<Memory>>>,
     /// Whether the device may be using its memory: for a run or, at first, to fill it.
@@ -114,6 +117,7 @@ impl Instance {
             residents: None,
             kernels,
             graph: None,
+            staged: Vec::new(),
             kept: Vec::new(),
             in_flight: true,
             has_failed: false,
@@ -149,7 +153,7 @@ impl Instance {
         }
     }
 
-    /// Does that while the caller has other work, unless some of the inputs have yet to move.
+    /// Does that while the caller has other work, unless some of the inputs have no place here yet.
     pub async fn bind_ahead(
         &mut self,
         context: &Context,
@@ -157,11 +161,31 @@ impl Instance {
         kernels: &Kernels,
         inputs: &Inputs,
     ) -> Result<()> {
-        if !residents::unplaced(inputs).is_empty() {
+        context.give_way().await;
+        if residents::without_room(context, inputs).next().is_some() {
             return Ok(());
         }
-        context.give_way().await;
         self.bind_to(context, plan, kernels, inputs)
+    }
+
+    /// Copies the host's inputs to pinned memory, so that the next run need copy only those that it changes.
+    pub fn stage_ahead(&mut self, plan: &Plan, inputs: &Inputs) {
+        self.stage(plan, inputs);
+        self.staged = host_inputs(plan, inputs).map(|(id, value)| (id, value.clone())).collect();
+    }
+
+    fn stage(&mut self, plan: &Plan, inputs: &Inputs) {
+        let staged = std::mem::take(&mut self.staged);
+        let is_new =
+            |(id, value): &(usize, &Value)| !staged.iter().any(|old| old.0 == *id && old.1.is(value));
+        for (id, value) in host_inputs(plan, inputs).filter(is_new) {
+            let place = plan.buffers[id].place.clone().expect("the host's inputs are in the arena");
+            self.memory.pinned.with_bytes(place, |staging| {
+                for (offset, bytes) in parts(value, None) {
+                    staging[offset..][..bytes.len()].copy_from_slice(&bytes);
+                }
+            })
+        }
     }
 
     /// Waits until its arena is filled, which may be behind other runs' kernels. The thread's other jobs go on.
@@ -188,17 +212,9 @@ impl Instance {
     ) -> Result<Outputs> {
         let Pool { plan, kernels, .. } = &**pool;
         let started = Instant::now();
-        for (_, buffer) in ports(plan) {
-            if let (Some(Kind::Host(value)), Some(place)) =
-                (inputs.named.get(&buffer.name).map(|input| &input.0), &buffer.place)
-            {
-                self.memory.pinned.with_bytes(place.clone(), |staging| {
-                    for (offset, bytes) in parts(value, None) {
-                        staging[offset..][..bytes.len()].copy_from_slice(&bytes);
-                    }
-                    report.uploaded(&buffer.name, place.len());
-                })
-            }
+        self.stage(plan, inputs);
+        for buffer in host_inputs(plan, inputs).map(|(id, _)| &plan.buffers[id]) {
+            report.uploaded(&buffer.name, buffer.place.as_ref().map_or(0, Range::len));
         }
         self.bind_to(context, plan, kernels, inputs)?;
 
@@ -369,6 +385,14 @@ impl Drop for Instance {
 /// The inputs and the outputs, with their numbers.
 fn ports(plan: &Plan) -> impl Iterator<Item = (usize, &Buffer)> {
     plan.buffers.iter().enumerate().take_while(|(_, buffer)| buffer.role != Role::Local)
+}
+
+/// The inputs that each run uploads, with their numbers.
+fn host_inputs<'a>(plan: &'a Plan, inputs: &'a Inputs) -> impl Iterator<Item = (usize, &'a Value)> {
+    ports(plan).filter_map(|(id, buffer)| match &inputs.named.get(&buffer.name)?.0 {
+        Kind::Host(value) if buffer.place.is_some() => Some((id, value)),
+        _ => None,
+    })
 }
 
 fn tables_start(plan: &Plan) -> usize {

@@ -122,6 +122,9 @@ impl Images {
             .collect();
         // Two of the engine's own kernels have one source.
         sources.dedup();
+        if sources.is_empty() {
+            return Ok(Self { images: Vec::new(), builtin, compiled: 0 });
+        }
         let missing = gpu.run(async |context: &Context| {
             sources.retain(|source| !context.has_loaded(source));
             Ok(sources)

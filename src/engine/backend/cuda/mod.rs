@@ -5,6 +5,7 @@ mod graph;
 mod instance;
 mod kernels;
 mod residents;
+mod staging;
 mod stamps;
 mod streams;
 
@@ -57,8 +58,9 @@ struct Loan<'a> {
     control: Control,
 }
 
-/// An instance whose results are still to be copied out. It returns to its pool whether or not they are.
-struct Unread {
+/// An instance with no run under way: one that is being bound, or whose results are still to be copied out. It then returns
+/// to its pool.
+struct Resting {
     pool: Arc<Owned<Pool>>,
     instance: Option<Instance>,
     _permit: Option<OwnedSemaphorePermit>,
@@ -74,17 +76,22 @@ pub(in crate::engine) async fn upload(
 ) -> Result<Report> {
     let images = Images::find(engine, &gpu, &plan, [None, None, None]).await?;
     report.compiles = images.compiled;
-    let owner = gpu.clone();
+    let (owner, threads) = (gpu.clone(), engine.0.cpu.threads());
     let upload = async move |context: &Context| {
-        require_room(context, plan.arena_bytes(), &inputs)?;
+        // With no arena to leave room for, allocating the inputs tells as much.
+        if plan.arena_bytes() > 0 {
+            require_room(context, plan.arena_bytes(), &inputs)?;
+        }
         images.load(context, &plan)?;
-        residents::settle(context, &owner, &Stream::new(context)?, &inputs, &mut report).map(|()| report)
+        residents::settle(context, &owner, &Stream::new(context)?, &inputs, threads, &mut report).await?;
+        Ok(report)
     };
     gpu.run(upload).await
 }
 
 fn require_room(context: &Context, arena_bytes: usize, inputs: &Inputs) -> Result<()> {
-    let needed = arena_bytes.saturating_add(residents::unplaced_bytes(inputs));
+    let unplaced = residents::without_room(context, inputs).map(|value| value.layout().bytes());
+    let needed = unplaced.fold(arena_bytes, usize::saturating_add);
     let free = context.free_bytes()?;
     if needed > free { Err(GpuError::Memory { needed, free }.into()) } else { Ok(()) }
 }
@@ -111,7 +118,7 @@ impl Pool {
             traced.as_ref().map(|_| stamps::launch()),
         ];
         let images = Images::find(engine, &gpu, &plan, builtin).await?;
-        let owner = gpu.clone();
+        let (owner, threads) = (gpu.clone(), engine.0.cpu.threads());
         report.compiles = images.compiled;
         let prepare = async move |context: &Context| {
             let loading = context.recorder.on_thread(|| Label::new(Kind::Compile, "load kernels"));
@@ -127,10 +134,11 @@ impl Pool {
             let lent =
                 plan.buffers.iter().any(|buffer| buffer.role == Role::Output && buffer.place.is_none());
             let max_in_flight = if lent { 1 } else { MAX_IN_FLIGHT };
+            let _rooms = residents::reserve(context, &owner, &inputs)?;
             instance.bind_ahead(context, &plan, &kernels, &inputs).await?;
             instance.filled(context).await?;
             // Last, since after this there is no host copy to fall back on.
-            residents::settle(context, &owner, instance.stream(), &inputs, &mut report)?;
+            residents::settle(context, &owner, instance.stream(), &inputs, threads, &mut report).await?;
             let idle = Mutex::new(vec![instance]);
             let permits = Arc::new(Semaphore::new(max_in_flight));
             Ok((Owned::new(owner, Self { plan, kernels, traced, idle, permits }), report))
@@ -143,10 +151,10 @@ impl Pool {
         let permit = pool.permits.clone().acquire_owned().await.ok();
         let shared = pool.clone();
         let bind = async move |context: &Context| {
-            let (mut instance, _permit) = (shared.borrow(context).await?, permit);
-            let bound = instance.bind_ahead(context, &shared.plan, &shared.kernels, &inputs).await;
-            lock(&shared.idle).push(instance);
-            bound
+            let mut resting = Resting { pool: shared.clone(), instance: None, _permit: permit };
+            let instance = resting.instance.insert(shared.borrow(context).await?);
+            instance.stage_ahead(&shared.plan, &inputs);
+            instance.bind_ahead(context, &shared.plan, &shared.kernels, &inputs).await
         };
         pool.gpu.run(bind).await
     }
@@ -160,27 +168,27 @@ impl Pool {
         values: Values,
     ) -> Result<Outputs> {
         let permit = pool.permits.clone().acquire_owned().await.ok();
-        let shared = pool.clone();
+        let (shared, threads) = (pool.clone(), engine.0.cpu.threads());
         control.tape = Tape::begin(pool.traced.as_ref(), values).await;
         let run = async move |context: &Context| {
             let mut loan = Loan { pool: &shared, instance: None, control };
             loan.control.check()?;
             let instance = loan.instance.insert(shared.borrow(context).await?);
-            residents::settle(context, &shared.gpu, instance.stream(), &inputs, &mut report)?;
+            residents::settle(context, &shared.gpu, instance.stream(), &inputs, threads, &mut report).await?;
             let outputs = instance.run(context, &shared, &inputs, report, &mut loan.control).await?;
             loan.control.succeed();
-            let unread = Unread { pool: shared.clone(), instance: loan.instance.take(), _permit: permit };
+            let resting = Resting { pool: shared.clone(), instance: loan.instance.take(), _permit: permit };
             let bytes: usize =
                 shared.plan.results.iter().map(|&id| shared.plan.buffers[id].layout.bytes()).sum();
             Ok(if bytes > LARGE_RESULTS {
-                (outputs, Some(Box::new(unread)))
+                (outputs, Some(Box::new(resting)))
             } else {
-                (unread.read(outputs), None)
+                (resting.read(outputs), None)
             })
         };
         match pool.gpu.run(run).await? {
-            (outputs, Some(unread)) => {
-                engine.compute_as("copy the results", move || Ok(unread.read(outputs))).await
+            (outputs, Some(resting)) => {
+                engine.compute_as("copy the results", move || Ok(resting.read(outputs))).await
             }
             (outputs, None) => Ok(outputs),
         }
@@ -200,13 +208,13 @@ impl Pool {
     }
 }
 
-impl Unread {
+impl Resting {
     fn read(self, outputs: Outputs) -> Outputs {
         self.instance.as_ref().expect("only `drop` takes it").read(&self.pool.plan, outputs)
     }
 }
 
-impl Drop for Unread {
+impl Drop for Resting {
     fn drop(&mut self) {
         lock(&self.pool.idle).extend(self.instance.take());
     }

@@ -2,8 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
+use futures_util::future::OptionFuture;
+use tracing::Instrument;
+
+use super::staging;
 use crate::{
-    Error, GpuError, Inputs, Report, Resident, Result, Value,
+    Error, Inputs, Report, Resident, Result, Value,
     device::cuda::{Context, Gpu, Memory, Owned, Stream},
     engine::inputs::Home,
     trace::{Kind, Label, Lane},
@@ -11,7 +15,7 @@ use crate::{
 };
 
 /// The resident inputs with no home yet, once each.
-pub fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
+fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
     let mut found: Vec<(_, &Resident, _)> = Vec::new();
     for (name, resident) in inputs.residents() {
         if let Home::Unplaced(value) = resident.home()
@@ -23,18 +27,39 @@ pub fn unplaced(inputs: &Inputs) -> Vec<(&str, &Resident, Value)> {
     found
 }
 
-pub fn unplaced_bytes(inputs: &Inputs) -> usize {
-    unplaced(inputs).iter().map(|(_, _, value)| value.layout().bytes()).sum()
+/// Those that have no room here either.
+pub fn without_room(context: &Context, inputs: &Inputs) -> impl Iterator<Item = Value> {
+    unplaced(inputs).into_iter().filter(|(_, resident, _)| room(context, resident).is_none()).map(|own| own.2)
 }
 
-/// Uploads the resident inputs with no home yet: all of them or, on an error, none.
-pub fn settle(
+fn room(context: &Context, resident: &Resident) -> Option<Arc<Owned<Memory>>> {
+    resident.room().filter(|room| room.is_in(context))
+}
+
+/// Room for each of the [`unplaced`]. While it is held, programs can be bound to them before they have arrived.
+pub fn reserve(context: &Context, gpu: &Arc<Gpu>, inputs: &Inputs) -> Result<Vec<Arc<Owned<Memory>>>> {
+    let reserve = |(_, resident, value): (_, &Resident, Value)| {
+        if let Some(room) = room(context, resident) {
+            return Ok(room);
+        }
+        let _allocating = context.recorder.work("allocate");
+        let room = Arc::new(Owned::new(gpu.clone(), Memory::reused(context, value.layout().bytes())?));
+        resident.reserve(&room);
+        Ok(room)
+    };
+    unplaced(inputs).into_iter().map(reserve).collect()
+}
+
+/// Uploads the resident inputs with no home yet: all of them or, on an error, none. So many `threads` may help.
+pub async fn settle(
     context: &Context,
     gpu: &Arc<Gpu>,
     stream: &Stream,
     inputs: &Inputs,
+    threads: usize,
     report: &mut Report,
 ) -> Result<()> {
+    let _turn = OptionFuture::from((!unplaced(inputs).is_empty()).then(|| gpu.uploading.lock())).await;
     for (name, resident) in
         inputs.residents().filter(|(_, resident)| !matches!(resident.home(), Home::Unplaced(_)))
     {
@@ -45,34 +70,38 @@ pub fn settle(
     if unplaced.is_empty() {
         return Ok(());
     }
-    let allocating = context.recorder.work("allocate");
-    let rooms = unplaced.iter().map(|(_, _, value)| Memory::reused(context, value.layout().bytes()));
-    let rooms = rooms.collect::<Result<Vec<_>, _>>()?;
-    drop(allocating);
-    let uploaded = unplaced.iter().zip(&rooms).try_for_each(|((name, _, value), memory)| {
-        upload(context, stream, name, value, memory).map(|bytes| report.uploaded(name, bytes))
-    });
+    let rooms = reserve(context, gpu, inputs)?;
+    let uploaded = async {
+        for ((name, _, value), memory) in unplaced.iter().zip(&rooms) {
+            let span = tracing::debug_span!("upload", buffer = name);
+            report.uploaded(
+                name,
+                upload(context, stream, (name, value), memory, threads).instrument(span).await?,
+            );
+        }
+        Ok(())
+    };
+    let uploaded: Result<()> = uploaded.await;
     // Other runs may use the data at once, on other streams, or after an error the memory.
     let waiting = context.waiting();
-    uploaded.and(stream.synchronize())?;
+    uploaded.and(stream.synchronize().map_err(Error::Gpu))?;
     drop(waiting);
     report.host_syncs += 1;
     report.uploaded_since(started);
     for ((_, resident, _), memory) in unplaced.into_iter().zip(rooms) {
-        resident.settle(|_| Home::Device(Arc::new(Owned::new(gpu.clone(), memory))));
+        resident.settle(|_| Home::Device(memory));
     }
     Ok(())
 }
 
 /// Starts the copies, and returns their bytes.
-fn upload(
+async fn upload(
     context: &Context,
     stream: &Stream,
-    name: &str,
-    value: &Value,
+    (name, value): (&str, &Value),
     to: &Memory,
-) -> Result<usize, GpuError> {
-    let _span = tracing::debug_span!("upload", buffer = name).entered();
+    threads: usize,
+) -> Result<usize> {
     let parts = parts(value, None);
     let device = context.traced_as;
     let bytes = parts.iter().map(|(_, bytes)| bytes.len()).sum();
@@ -85,13 +114,19 @@ fn upload(
         };
         (Lane { device: Some(device), name: "uploads".into() }, label)
     });
-    parts.iter().try_for_each(|(offset, bytes)| stream.upload(to, *offset, bytes)).map(|()| bytes)
+    if bytes >= staging::MIN_BYTES && threads > 1 {
+        staging::upload(context, stream, value, to, threads).await?;
+    } else {
+        parts.iter().try_for_each(|(offset, bytes)| stream.upload(to, *offset, bytes))?;
+    }
+    Ok(bytes)
 }
 
 pub fn address(context: &Context, name: &str, resident: &Resident) -> Result<u64> {
     match resident.home() {
         Home::Device(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
         Home::Lent(memory) if memory.is_in(context) => Ok(memory.address(0..0)),
+        Home::Unplaced(_) if let Some(room) = room(context, resident) => Ok(room.address(0..0)),
         _ => Err(Error::input(name, "is resident on another device than the GPU that this program runs on")),
     }
 }

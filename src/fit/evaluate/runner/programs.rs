@@ -21,9 +21,9 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// Readies it for its first run, which is on this batch.
-    pub async fn bound_to(self, batch: &Batch) -> Result<Self> {
-        self.program.bind(batch.inputs()).await.map(|()| self)
+    /// Readies it for its first run, which has these among its inputs.
+    pub async fn bound_to(self, inputs: Inputs) -> Result<Self> {
+        self.program.bind(inputs).await.map(|()| self)
     }
 }
 
@@ -58,10 +58,10 @@ impl Runner {
         let graph = is_worthwhile.then(|| self.graph(job));
         let engine = self.engine.clone();
         // A Cox fit's risk sets have sizes of their own.
-        let risk_sets = batch.risk_sets.clone();
+        let known = if self.is_single() { batch.inputs() } else { batch.risk_sets.clone() };
         async move {
             let Some((graph, inputs)) = graph.transpose()? else { return Ok(None) };
-            let program = engine.prepare(&graph, inputs.and(&risk_sets), 1).await?;
+            let program = engine.prepare(&graph, inputs.and(&known), 1).await?;
             Ok(Some(Kept { job, program, is_pinned: true }))
         }
     }
