@@ -13,6 +13,7 @@ use crate::{
         estimability::NullSpace, levels::FactorEffects, posterior::Posterior, satterthwaite::Satterthwaite,
     },
     linalg::products::{one_fit, sandwich, transposed},
+    model::Coordinates,
     model::{Groups, Terms},
 };
 
@@ -41,10 +42,9 @@ impl Estimates {
         let d = effects.len();
         let g = effects.first().map_or(0, |effect| effect.estimates.len());
         let p = rotation.nrows();
-        let covariance = posterior.covariance(rotation);
         Self {
             coefficients: (rotation * ColRef::from_slice(posterior.beta)).iter().copied().collect(),
-            covariance: Vec::from_iter((0..p).map(|j| covariance.col_as_slice(j))).concat(),
+            covariance: posterior.covariance(Coordinates::Model).into_raw_vec_and_offset().0,
             group_effects: interleaved([g, d, 1], |a, groups, mut rows| {
                 rows.copy_from(ColRef::from_slice(&effects[a].estimates[groups]).as_mat());
             }),

@@ -126,7 +126,7 @@ fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -
     let (random, fixed) = posterior.others(&(0..0));
     let effect = &posterior.effects[a];
     let random_rows = select(posterior.gram, &random, &Vec::from_iter(0..posterior.beta.len()));
-    let information = posterior.with_noise(&random, Some(a)) + &posterior.penalty;
+    let information = posterior.with_noise(&random, Some(a)) + posterior.penalty();
     let factor = select(information.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?;
     Some(move |groups: &Range<usize>| {
         let block = part(effect.block, groups);
@@ -152,7 +152,7 @@ fn precision(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -
 /// V − λV² − XSXᵀ, where V = Δ + LXᵀ is the effect's own part of H⁻¹, and X its part beside the border.
 fn spread(posterior: &Posterior, a: usize) -> Option<impl Fn(&Range<usize>) -> NearlyDiagonal + Sync> {
     let effect = &posterior.effects[a];
-    let mut penalty = posterior.penalty.clone();
+    let mut penalty = posterior.penalty().clone();
     posterior.others(&(0..0)).0.into_iter().for_each(|j| penalty[(j, j)] = 0.0);
     let factor = posterior.inverse.llt(Side::Lower).ok()?;
     let lambda = effect.precision;

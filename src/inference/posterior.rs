@@ -1,9 +1,10 @@
 //! The matrices at the optimum that all inference rests on, in the working coefficients.
 
-use std::ops::Range;
+use std::{ops::Range, sync::OnceLock};
 
-use faer::{Mat, MatRef};
+use faer::{Col, Mat, MatRef};
 use indexmap::IndexMap;
+use ndarray::Array2;
 
 use super::{
     intervals::error_df,
@@ -13,8 +14,8 @@ use super::{
 };
 use crate::{
     Family,
-    linalg::products::{sandwich, select, times, transposed},
-    model::{Outcome, WorkingBasis},
+    linalg::products::{select, times},
+    model::{Coordinates, Outcome, PenaltyGroup, WorkingBasis},
 };
 
 /// Where a search ended.
@@ -54,14 +55,14 @@ pub struct Posterior<'a> {
     pub mode: Mode<'a>,
     /// The working coefficients, without the groups' effects.
     pub beta: &'a [f64],
-    /// XᵀWX, S, and this part of the inverse of H, their sum.
+    /// XᵀWX, and this part of the inverse of H = XᵀWX + S.
     pub gram: MatRef<'a, f64>,
-    pub penalty: Mat<f64>,
     pub inverse: MatRef<'a, f64>,
-    /// This part of H⁻¹XᵀWX, whose diagonal is the edf.
-    pub influence: Mat<f64>,
-    /// The diagonal of 2F − F², where F is the whole influence matrix.
-    pub reference_dfs: Vec<f64>,
+    /// The diagonal of the influence matrix F = H⁻¹XᵀWX.
+    edfs: Vec<f64>,
+    /// Most of the work that follows need not wait for these.
+    penalty: OnceLock<Mat<f64>>,
+    reference_dfs: OnceLock<Vec<f64>>,
     /// For robust errors, what takes the place of H⁻¹ in the covariance: H⁻¹(Σ uuᵀ / φ + S)H⁻¹.
     /// Under quadrature, H⁻¹ with an allowance for the variances.
     pub sandwich: Option<Mat<f64>>,
@@ -100,28 +101,32 @@ pub struct Effect<'a> {
 impl<'a> Posterior<'a> {
     pub fn new(mode: Mode<'a>, sums: Sums<'a>) -> Self {
         let Sums { deviance, gram, inverse, pearson, skew, score_variance, effects, levels } = sums;
-        let of_design = || times(inverse.transpose(), gram.transpose());
-        let (influence, penalty) = rayon::join(of_design, || mode.basis.penalty(mode.rho));
-        let influence = effects
-            .iter()
-            .fold(influence, |sum, effect| sum + effect.cross_inverse.transpose() * effect.cross);
-        let edf_total =
-            influence.diagonal().column_vector().sum() + effects.iter().map(|effect| effect.edf).sum::<f64>();
+        let edf = |j: usize| {
+            let through =
+                effects.iter().map(|effect| effect.cross_inverse.col(j).transpose() * effect.cross.col(j));
+            inverse.row(j) * gram.row(j).transpose() + through.sum::<f64>()
+        };
+        let edfs = Vec::from_iter((0..gram.nrows()).map(edf));
+        let edf_total = edfs.iter().sum::<f64>() + effects.iter().map(|effect| effect.edf).sum::<f64>();
         let n = mode.outcome.response().count as f64;
         let clusters = mode.outcome.response().clusters.as_ref().map(|clusters| clusters.count);
         let residual_df = error_df(mode.family, n - edf_total, clusters);
         let dispersion = pearson / (n - edf_total) / (1.0 + (skew / n).max(-0.9));
         let random = mode.outcome.terms().smooths.iter().filter(|span| span.precision.is_some());
         let scale = residual_df.map_or(1.0, |_| dispersion);
+        let penalty = OnceLock::new();
+        let sandwich = score_variance.map(|variance| {
+            let penalty = penalty.get_or_init(|| mode.basis.penalty(mode.rho));
+            inverse * (variance / scale.max(f64::MIN_POSITIVE) + penalty) * inverse
+        });
         Self {
             allowance: None,
             beta: &mode.beta[..gram.nrows()],
             gram,
             inverse,
-            reference_dfs: reference_dfs(&influence, &penalty, &effects),
-            influence,
-            sandwich: score_variance
-                .map(|variance| inverse * (variance / scale.max(f64::MIN_POSITIVE) + &penalty) * inverse),
+            reference_dfs: OnceLock::new(),
+            edfs,
+            sandwich,
             penalty,
             edf_total,
             scale,
@@ -147,17 +152,34 @@ impl<'a> Posterior<'a> {
         bounded(self.residual_df, self.satterthwaite.as_ref().map(find))
     }
 
-    /// The covariance of `map` times the working coefficients.
-    pub fn covariance(&self, map: &Mat<f64>) -> Mat<f64> {
+    pub fn covariance(&self, of: Coordinates) -> Array2<f64> {
         let widened = self.allowance.as_ref().map(|allowance| allowance + self.unscaled_covariance());
-        sandwich(
+        self.mode.basis.covariance(
+            of,
             widened.as_ref().map_or(self.unscaled_covariance(), Mat::as_ref),
-            transposed(map.as_ref()).as_ref(),
-        ) * self.scale
+            self.scale,
+        )
+    }
+
+    /// S.
+    pub fn penalty(&self) -> &Mat<f64> {
+        once(&self.penalty, || self.mode.basis.penalty(self.mode.rho))
+    }
+
+    /// The diagonal of 2F − F².
+    pub fn reference_dfs(&self) -> &[f64] {
+        once(&self.reference_dfs, || reference_dfs(self)).as_slice()
     }
 
     pub fn edf(&self, columns: Range<usize>) -> f64 {
-        columns.map(|j| self.influence[(j, j)]).sum()
+        self.edfs[columns].iter().sum()
+    }
+
+    /// The block of the influence matrix for some columns.
+    pub fn influence(&self, columns: &[usize]) -> Mat<f64> {
+        let product = |left, right| columns_of(left, columns).transpose() * columns_of(right, columns);
+        let of_design = product(self.inverse.transpose(), self.gram.transpose());
+        self.effects.iter().fold(of_design, |sum, effect| sum + product(effect.cross_inverse, effect.cross))
     }
 
     /// Whether a column is one of a random effect.
@@ -173,7 +195,7 @@ impl<'a> Posterior<'a> {
     /// Some `random` columns of a matrix, each over its precision.
     pub fn times_variances(&self, matrix: MatRef<f64>, random: &[usize]) -> Mat<f64> {
         Mat::from_fn(matrix.nrows(), random.len(), |i, j| {
-            matrix[(i, random[j])] / self.penalty[(random[j], random[j])]
+            matrix[(i, random[j])] / self.penalty()[(random[j], random[j])]
         })
     }
 
@@ -187,14 +209,44 @@ impl<'a> Posterior<'a> {
     }
 }
 
-fn reference_dfs(influence: &Mat<f64>, penalty: &Mat<f64>, effects: &[Effect]) -> Vec<f64> {
-    let through =
-        |effect: &Effect| effect.cross_inverse.transpose() * effect.cross_inverse * effect.precision;
-    let groups = effects.iter().map(through).reduce(|a, b| a + b);
-    let rows = transposed(influence.as_ref());
-    let twice = |j: usize| {
-        rows.col(j).transpose() * influence.col(j)
-            + groups.as_ref().map_or(0.0, |groups| groups.row(j) * penalty.col(j))
+/// As `get_or_init`, but no thread waits for another. One that is waiting for a part of `make` may take up a job that asks too.
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let value = make();
+        cell.get_or_init(|| value)
+    })
+}
+
+/// 2F − F² is I − (H⁻¹S)², and S has only a block for each group of penalties. So this takes no product of full matrices.
+fn reference_dfs(posterior: &Posterior) -> Vec<f64> {
+    let Posterior { mode: Mode { basis, rho, .. }, inverse, effects, .. } = posterior;
+    // For each group, its columns and those columns of H⁻¹S.
+    let of_group = |group: &PenaltyGroup| {
+        let (columns, penalty) = (basis.penalised(group), group.penalty(rho, |_| true));
+        let shrunk = |matrix: MatRef<f64>| times(columns_of(matrix, &columns).as_ref(), penalty.as_ref());
+        let outside = |effect: &Effect| {
+            let (plain, shrunk) = (columns_of(effect.cross_inverse, &columns), shrunk(effect.cross_inverse));
+            Col::from_fn(columns.len(), |j| effect.precision * (plain.col(j).transpose() * shrunk.col(j)))
+        };
+        let outside = effects.iter().map(outside).fold(Col::zeros(columns.len()), |sum, own| sum + own);
+        (shrunk(inverse.transpose()), outside, columns)
     };
-    (0..influence.ncols()).map(|j| 2.0 * influence[(j, j)] - twice(j)).collect()
+    let groups = Vec::from_iter(basis.groups.iter().map(of_group));
+    let mut dfs = vec![1.0; basis.size()];
+    for (own, outside, columns) in &groups {
+        columns.iter().zip(outside.iter()).for_each(|(&j, outside)| dfs[j] -= outside);
+        for (other, _, rows) in &groups {
+            for (place, &j) in columns.iter().enumerate() {
+                let own = own.col_as_slice(place);
+                dfs[j] -= rows.iter().enumerate().map(|(k, &row)| other[(j, k)] * own[row]).sum::<f64>();
+            }
+        }
+    }
+    dfs
+}
+
+fn columns_of(matrix: MatRef<f64>, columns: &[usize]) -> Mat<f64> {
+    let mut copy = Mat::zeros(matrix.nrows(), columns.len());
+    copy.col_iter_mut().zip(columns).for_each(|(mut copy, &j)| copy.copy_from(matrix.col(j)));
+    copy
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use faer::MatRef;
+use ndarray::Array2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +93,7 @@ impl Coefficient {
     }
 
     /// Wald's test of each parametric coefficient, given the coefficients and their covariance as they are reported.
-    pub(crate) fn all(posterior: &Posterior, beta: &[f64], covariance: MatRef<f64>) -> Vec<Self> {
+    pub(crate) fn all(posterior: &Posterior, beta: &[f64], covariance: &Array2<f64>) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();
         let coefficient = |j: usize| {
             let se =
@@ -112,7 +112,7 @@ impl Smooth {
     pub(crate) fn all(posterior: &Posterior) -> Vec<Self> {
         let terms = posterior.mode.outcome.terms();
         let basis = posterior.mode.basis;
-        let ranks = &posterior.reference_dfs;
+        let ranks = posterior.reference_dfs();
         let unpenalised = basis.unpenalised.iter().map(|&j| basis.origins[j]);
         let unpenalised = Vec::from_iter(unpenalised.chain(posterior.mode.aliased.keys().copied()));
         let in_design = terms.smooths.par_iter().map(|Span { label, columns, .. }| {

@@ -18,10 +18,11 @@ use rayon::prelude::*;
 use super::posterior::{Mode, Posterior, Sums};
 use crate::{
     linalg::{
-        products::{reach, times, transposed},
+        products::{GRAIN, reach, times, transposed},
         triangles,
     },
     model::WorkingBasis,
+    util::parallel,
 };
 
 /// The variance of a weak prior on each ρ. G still moves where the criterion is level, so its part needs one.
@@ -36,8 +37,6 @@ pub struct Choice<'a> {
     inverse: MatRef<'a, f64>,
     /// XᵀWX, if there are effects outside the design.
     gram: Option<MatRef<'a, f64>>,
-    /// The covariance of `rho`.
-    spread: MatRef<'a, f64>,
 }
 
 pub struct Allowance {
@@ -48,18 +47,27 @@ pub struct Allowance {
     of_factor: Added,
 }
 
-/// The lower triangle of something that is added to the covariance of z, and the degrees of freedom that it adds.
+/// Something that is added to the covariance of z, and the degrees of freedom that it adds.
 struct Added {
+    /// Its lower triangle, but for any leading rows and columns of zeros.
     lower: Mat<f64>,
     edf: f64,
 }
 
 impl Added {
     fn new(lower: Mat<f64>, gram: &Mat<f64>) -> Self {
+        let first = gram.nrows() - lower.nrows();
+        let gram = gram.get(first.., first..);
         let of_column = |j: usize| {
             2.0 * (lower.get(j.., j).transpose() * gram.get(j.., j)) - lower[(j, j)] * gram[(j, j)]
         };
         Self { edf: (0..lower.ncols()).map(of_column).sum(), lower }
+    }
+
+    /// An element of the whole, which has p rows.
+    fn at(&self, i: usize, j: usize, p: usize) -> f64 {
+        let first = p - self.lower.nrows();
+        i.min(j).checked_sub(first).map_or(0.0, |column| self.lower[(i.max(j) - first, column)])
     }
 }
 
@@ -71,25 +79,23 @@ impl Allowance {
         }
         let added = self.of_estimate.edf / posterior.scale + self.of_factor.edf;
         // No more is added than the reference degrees of freedom add.
-        let most = posterior.reference_dfs.iter().sum::<f64>() - posterior.edf(0..posterior.beta.len());
+        let most = posterior.reference_dfs().iter().sum::<f64>() - posterior.edf(0..posterior.beta.len());
         added.is_finite().then(|| posterior.edf_total + added.min(most))
     }
 
     /// What it adds to the covariance of the working coefficients, over the scale.
     pub fn covariance(&self, scale: f64) -> Mat<f64> {
         let Self { factor, of_estimate, of_factor } = self;
-        let entry = |place| of_estimate.lower[place] / scale + of_factor.lower[place];
-        factor.transpose()
-            * Mat::from_fn(factor.nrows(), factor.nrows(), |i, j| entry((i.max(j), i.min(j))))
-            * factor
+        let p = factor.nrows();
+        let entry = |i, j| of_estimate.at(i, j, p) / scale + of_factor.at(i, j, p);
+        factor.transpose() * Mat::from_fn(p, p, entry) * factor
     }
 }
 
 impl<'a> Choice<'a> {
-    /// `spread` is the covariance of the logarithms of the design's smoothing parameters.
-    pub fn new(mode: &Mode<'a>, sums: &Sums<'a>, spread: MatRef<'a, f64>) -> Self {
+    pub fn new(mode: &Mode<'a>, sums: &Sums<'a>) -> Self {
         let (beta, gram) = (&mode.beta[..sums.gram.nrows()], (!sums.effects.is_empty()).then_some(sums.gram));
-        Self { basis: mode.basis, beta, rho: mode.rho, inverse: sums.inverse, gram, spread }
+        Self { basis: mode.basis, beta, rho: mode.rho, inverse: sums.inverse, gram }
     }
 
     /// About the operations that its allowance takes.
@@ -97,7 +103,8 @@ impl<'a> Choice<'a> {
         self.rho.len() as f64 * (self.beta.len() as f64).powi(3)
     }
 
-    pub fn allowance(self) -> Option<Allowance> {
+    /// `spread` gives the covariance of the logarithms of the design's smoothing parameters.
+    pub fn allowance(self, spread: impl FnOnce() -> Mat<f64> + Send) -> Option<Allowance> {
         let Self { basis, beta, rho, .. } = self;
         if rho.is_empty() {
             let [of_estimate, of_factor] = [(); 2].map(|()| Added { lower: Mat::new(), edf: 0.0 });
@@ -106,10 +113,8 @@ impl<'a> Choice<'a> {
         // A column for each row of the penalties' roots, times √λ and then G.
         let scales = Vec::from_iter(basis.owners.iter().map(|&j| (0.5 * rho[j]).exp()));
         let roots = || transposed(basis.roots.as_ref()) * ColRef::from_slice(&scales).as_diagonal();
-        let (factor, (roots, eigen)) = rayon::join(
-            || self.transposed_factor(),
-            || (roots(), self.spread.self_adjoint_eigen(Side::Lower)),
-        );
+        let (factor, (roots, eigen)) =
+            rayon::join(|| self.transposed_factor(), || (roots(), spread().self_adjoint_eigen(Side::Lower)));
         let (factor, eigen) = (factor?, eigen.ok()?);
         let (plain, roots) = (&roots, times(factor.as_ref(), roots.as_ref()));
         let variance = |a: usize| eigen.S()[a].max(0.0);
@@ -133,14 +138,19 @@ impl<'a> Choice<'a> {
                     Vec::from_iter(each.flat_map(|(place, rows)| vec![directions[(a, place)]; rows.len()]));
                 turn_squared(roots.get(.., roots.ncols() - weights.len()..), &weights)
             };
-            let mut sum = Mat::zeros(beta.len(), beta.len());
-            for own in (0..directions.nrows()).into_par_iter().with_max_len(1).map(square).collect::<Vec<_>>()
-            {
-                let mut corner = sum.get_mut(beta.len() - own.nrows().., beta.len() - own.nrows()..);
-                zip!(&mut corner, &own)
+            // Each square is a corner of those before it.
+            let add = |mut sum: Mat<f64>, own: Mat<f64>| {
+                let first = sum.nrows() - own.nrows();
+                zip!(sum.get_mut(first.., first..), &own)
                     .for_each_triangular_lower(Diag::Include, |unzip!(sum, own)| *sum += *own);
-            }
-            sum
+                sum
+            };
+            parallel::reduce(
+                0..directions.nrows(),
+                1,
+                &|own| own.map(square).reduce(add).unwrap_or_else(Mat::new),
+                &add,
+            )
         };
         let others = || {
             let (gram, lower) = rayon::join(|| self.whitened_gram(&factor, &roots), of_estimate);
@@ -183,9 +193,12 @@ impl<'a> Choice<'a> {
             let turn = turned.transpose().reverse_cols().qr().compute_Q();
             turn.as_ref().reverse_cols().transpose() * strip.transpose()
         };
+        // Small strips are not worth sharing: a thread that waits for one takes up a far longer job meanwhile.
+        let work: usize = blocks.iter().map(|[_, own]| own.len().pow(2) * own.end).sum();
+        let each = blocks.par_iter().with_min_len(if work < GRAIN { blocks.len() } else { 1 });
         let mut factor = Mat::zeros(p, p);
-        for block @ [_, own] in &blocks {
-            factor.get_mut(own.clone(), ..own.end).copy_from(strip(block));
+        for ([_, own], strip) in blocks.iter().zip(each.map(strip).collect::<Vec<_>>()) {
+            factor.get_mut(own.clone(), ..own.end).copy_from(strip);
         }
         Some(factor)
     }

@@ -101,7 +101,7 @@ impl WeightedSum {
 pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<WeightedSum> {
     let (random, fixed) = posterior.others(&term);
     let term = Vec::from_iter(term);
-    let information = posterior.with_noise(&random, None) + &posterior.penalty;
+    let information = posterior.with_noise(&random, None) + posterior.penalty();
     let across = select(information.as_ref(), &fixed, &term);
     let solved = select(information.as_ref(), &fixed, &fixed).llt(Side::Lower).ok()?.solve(&across);
     let precision = select(information.as_ref(), &term, &term) - across.transpose() * solved;
@@ -109,7 +109,7 @@ pub fn penalised_test(posterior: &Posterior, term: Range<usize>) -> Option<Weigh
     // The estimates' covariance, if the term's true effects are zero.
     let reach = [&term[..], &fixed].concat();
     let inverse = select(posterior.inverse, &reach, &term);
-    let shrunk = inverse.transpose() * select(posterior.penalty.as_ref(), &reach, &reach) * &inverse;
+    let shrunk = inverse.transpose() * select(posterior.penalty().as_ref(), &reach, &reach) * &inverse;
     let spread = (select(posterior.unscaled_covariance(), &term, &term) - shrunk)
         .self_adjoint_eigen(Side::Lower)
         .ok()?;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use faer::{Accum, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
+use faer::{Accum, Col, ColRef, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 use rayon::prelude::*;
 
@@ -11,44 +11,133 @@ use rayon::prelude::*;
 const MAX_STRIP_COLUMNS: usize = 48;
 
 /// The multiply-adds that are worth waking other threads for.
-const GRAIN: usize = 1 << 24;
+pub const GRAIN: usize = 1 << 24;
+
+/// The rows and the columns of some non-zeros.
+type Block = [Range<usize>; 2];
+
+/// Blocks that hold all of a matrix's non-zeros, and between them have each column once.
+#[derive(Clone, Default)]
+pub struct Pattern(Vec<Block>);
+
+impl Pattern {
+    pub fn of(matrix: MatRef<f64>) -> Self {
+        let mut blocks = Vec::<Block>::new();
+        for (column, non_zeros) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
+            let joined = |rows: &Range<usize>| rows.start.min(non_zeros.start)..rows.end.max(non_zeros.end);
+            match blocks.last_mut() {
+                Some([rows, columns])
+                    if columns.len() < MAX_STRIP_COLUMNS
+                        && joined(rows).len() <= 8 + 5 * non_zeros.len().min(rows.len()) / 4 =>
+                {
+                    (*rows, columns.end) = (joined(rows), column + 1);
+                }
+                _ => blocks.push([non_zeros, column..column + 1]),
+            }
+        }
+        Self(blocks)
+    }
+
+    /// `blocks` × `right`, where `blocks` has this pattern.
+    pub fn times(&self, blocks: MatRef<f64>, right: MatRef<f64>) -> Mat<f64> {
+        let mut product = Mat::zeros(blocks.nrows(), right.ncols());
+        for [rows, columns] in self.0.iter().cloned() {
+            let (left, right) = (blocks.get(rows.clone(), columns.clone()), right.get(columns, ..));
+            matmul(product.get_mut(rows, ..), Accum::Add, left, right, 1.0, Par::Seq);
+        }
+        product
+    }
+
+    /// `blocks`ᵀ × `vector`, where `blocks` has this pattern.
+    pub fn across(&self, blocks: MatRef<f64>, vector: &[f64]) -> Col<f64> {
+        let each = self.0.iter().flat_map(|[rows, columns]| columns.clone().map(move |j| (rows, j)));
+        each.map(|(rows, j)| {
+            blocks.get(rows.clone(), j).transpose() * ColRef::from_slice(&vector[rows.clone()])
+        })
+        .collect()
+    }
+
+    /// Writes `scale` × `blocks`ᵀ × `symmetric` × `blocks`, where `blocks` has this pattern.
+    pub fn sandwich(
+        &self,
+        mut product: MatMut<f64>,
+        symmetric: MatRef<f64>,
+        blocks: MatRef<f64>,
+        scale: f64,
+    ) {
+        // Matrices that lie by columns are the faster to read.
+        let symmetric = if symmetric.row_stride() == 1 { symmetric } else { symmetric.transpose() };
+        // Each strip is finished from its diagonal down while its half of the product is still in the cache.
+        by_strips(product.as_mut(), &self.0, symmetric.nrows(), |mut strip, [rows, columns]| {
+            let later = &self.0[self.0.partition_point(|other| other[1].start < columns.start)..];
+            let first = later.iter().map(|other| other[0].start).min().unwrap_or(0);
+            let half = symmetric.get(first.., rows.clone()) * blocks.get(rows, columns);
+            for [rows, columns] in later.iter().cloned() {
+                let right = half.subrows(rows.start - first, rows.len());
+                let left = blocks.get(rows, columns.clone()).transpose();
+                matmul(strip.as_mut().get_mut(columns, ..), Accum::Replace, left, right, scale, Par::Seq);
+            }
+        });
+        mirror(product);
+    }
+}
 
 /// `matrix` × `blocks`. How it is split follows `blocks` alone, and so do the bits.
 pub fn times(matrix: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
-    by_blocks(matrix, blocks, &find_blocks(blocks))
+    let mut product = Mat::zeros(matrix.nrows(), blocks.ncols());
+    by_strips(product.as_mut(), &Pattern::of(blocks).0, matrix.nrows(), |strip, [rows, columns]| {
+        multiply(strip, matrix.get(.., rows.clone()), blocks.get(rows, columns))
+    });
+    product
 }
 
-fn by_blocks(matrix: MatRef<f64>, blocks: MatRef<f64>, places: &[[Range<usize>; 2]]) -> Mat<f64> {
-    let mut product = Mat::zeros(matrix.nrows(), blocks.ncols());
-    let mut strips = Vec::new();
-    let mut work = 0;
-    let mut rest = product.as_mut();
-    for [rows, columns] in places.iter().cloned() {
-        let (strip, after) = rest.split_at_col_mut(columns.len());
-        (rest, work) = (after, work + matrix.nrows() * rows.len() * columns.len());
-        strips.push((strip, matrix.get(.., rows.clone()), blocks.get(rows, columns)));
+/// Cuts a matrix into strips of these many columns, for threads to share.
+pub fn strips<'a>(matrix: MatMut<'a, f64>, widths: impl IntoIterator<Item = usize>) -> Vec<MatMut<'a, f64>> {
+    let (mut rest, mut strips) = (matrix, Vec::new());
+    for width in widths {
+        let strip;
+        (strip, rest) = rest.split_at_col_mut(width);
+        strips.push(strip);
     }
+    strips
+}
+
+/// The same, with all but the last of one width.
+pub fn even_strips(matrix: MatMut<'_, f64>, width: usize) -> Vec<MatMut<'_, f64>> {
+    let columns = matrix.ncols();
+    strips(matrix, (0..columns).step_by(width).map(|first| width.min(columns - first)))
+}
+
+/// Has `fill` write the columns of each block, which takes about `height` multiply-adds for each of its elements.
+fn by_strips(
+    product: MatMut<f64>,
+    places: &[Block],
+    height: usize,
+    fill: impl Fn(MatMut<f64>, Block) + Sync,
+) {
+    let strips = strips(product, places.iter().map(|[_, columns]| columns.len()));
+    let work: usize = places.iter().map(|[rows, columns]| height * rows.len() * columns.len()).sum();
     let min_strips = if 4 * work < GRAIN { strips.len() } else { 1 };
-    let multiply = |(product, left, right)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
-    strips.into_par_iter().with_min_len(min_strips).for_each(multiply);
-    product
+    (strips, places)
+        .into_par_iter()
+        .with_min_len(min_strips)
+        .for_each(|(strip, place)| fill(strip, place.clone()));
+}
+
+fn multiply(product: MatMut<f64>, left: MatRef<f64>, right: MatRef<f64>) {
+    matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
 }
 
 /// `tall` × `right`, with the rows shared among threads.
 pub fn tall_times(tall: MatRef<f64>, right: MatRef<f64>) -> Mat<f64> {
     const ROWS: usize = 96;
     let mut product = Mat::zeros(tall.nrows(), right.ncols());
-    let mut strips = Vec::new();
-    let mut rest = product.as_mut();
-    for first in (0..tall.nrows()).step_by(ROWS) {
-        let count = ROWS.min(tall.nrows() - first);
-        let strip;
-        (strip, rest) = rest.split_at_row_mut(count);
-        strips.push((strip, tall.subrows(first, count)));
-    }
     let min_strips = GRAIN.div_ceil(ROWS * (right.nrows() * right.ncols()).max(1) * 4);
-    let multiply = |(product, left)| matmul(product, Accum::Replace, left, right, 1.0, Par::Seq);
-    strips.into_par_iter().with_min_len(min_strips).for_each(multiply);
+    let strips = even_strips(product.as_mut().transpose_mut(), ROWS).into_par_iter().enumerate();
+    strips.with_min_len(min_strips).for_each(|(place, strip)| {
+        let left = tall.subrows(place * ROWS, strip.ncols());
+        multiply(strip.transpose_mut(), left, right)
+    });
     product
 }
 
@@ -66,30 +155,24 @@ pub fn reach(matrix: MatRef<f64>, column: usize) -> Range<usize> {
     first..rows.rfind(is_set).map_or(first, |last| last + 1)
 }
 
-/// The rows and the columns of blocks that hold all the non-zeros, and between them have each column once.
-fn find_blocks(matrix: MatRef<f64>) -> Vec<[Range<usize>; 2]> {
-    let mut blocks = Vec::<[Range<usize>; 2]>::new();
-    for (column, non_zeros) in (0..matrix.ncols()).map(|column| (column, reach(matrix, column))) {
-        let joined = |rows: &Range<usize>| rows.start.min(non_zeros.start)..rows.end.max(non_zeros.end);
-        match blocks.last_mut() {
-            Some([rows, columns])
-                if columns.len() < MAX_STRIP_COLUMNS
-                    && joined(rows).len() <= 8 + 5 * non_zeros.len().min(rows.len()) / 4 =>
-            {
-                (*rows, columns.end) = (joined(rows), column + 1);
-            }
-            _ => blocks.push([non_zeros, column..column + 1]),
-        }
-    }
-    blocks
-}
-
 /// `blocks`ᵀ × `symmetric` × `blocks`.
 pub fn sandwich(symmetric: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
-    // Matrices that lie by columns are the faster to read.
-    let symmetric = if symmetric.row_stride() == 1 { symmetric } else { symmetric.transpose() };
-    let places = find_blocks(blocks);
-    by_blocks(transposed(by_blocks(symmetric, blocks, &places).as_ref()).as_ref(), blocks, &places)
+    let mut product = Mat::zeros(blocks.ncols(), blocks.ncols());
+    Pattern::of(blocks).sandwich(product.as_mut(), symmetric, blocks, 1.0);
+    product
+}
+
+/// Copies the lower triangle of a square matrix to the upper.
+fn mirror(mut matrix: MatMut<f64>) {
+    let size = matrix.nrows();
+    if size <= 16 {
+        return (0..size).for_each(|j| (0..j).for_each(|i| matrix[(i, j)] = matrix[(j, i)]));
+    }
+    let half = (size / 2).next_multiple_of(8);
+    let (first, upper, lower, second) = matrix.split_at_mut(half, half);
+    copy_across(lower.as_ref().transpose(), upper);
+    mirror(first);
+    mirror(second);
 }
 
 /// A copy of the transpose, that lies by columns.
@@ -167,7 +250,18 @@ mod tests {
                 Mat::from_fn(rows, columns, |i, j| f64::from(is_set(i, j)) * ((i + 3 * j) as f64).cos());
             let want = blocks.transpose() * &full * &blocks;
             assert_eq!(array(&blocks), Array2::from_shape_fn(blocks.shape(), |index| blocks[index]));
-            assert!((sandwich(full.as_ref(), blocks.as_ref()) - want).norm_max() < 1e-12);
+            let got = sandwich(full.as_ref(), blocks.as_ref());
+            assert!((&got - want).norm_max() < 1e-12 && got == got.transpose());
+            let right = full.subrows(0, columns);
+            assert!(
+                (Pattern::of(blocks.as_ref()).times(blocks.as_ref(), right) - &blocks * right).norm_max()
+                    < 1e-12
+            );
+            let vector = Vec::from_iter((0..rows).map(|i| (i as f64).sin()));
+            let want = blocks.transpose() * ColRef::from_slice(&vector);
+            assert!(
+                (Pattern::of(blocks.as_ref()).across(blocks.as_ref(), &vector) - want).norm_max() < 1e-12
+            );
         }
     }
 }

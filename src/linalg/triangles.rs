@@ -17,6 +17,8 @@ use faer::{
 };
 use rayon::prelude::*;
 
+use super::products::even_strips;
+
 /// A matrix of up to so many rows is one thread's.
 const WHOLE: usize = 384;
 
@@ -107,14 +109,9 @@ pub fn invert(lower: MatRef<f64>, result: MatMut<f64>) {
         let mut scratch = MemBuffer::new(inverse::inverse_scratch::<f64>(size, Par::Seq));
         return inverse::inverse(result, lower, Par::Seq, MemStack::new(&mut scratch));
     }
-    let (mut rest, mut strips) = (result, Vec::new());
-    for first in (0..size).step_by(COLUMNS) {
-        let strip;
-        (strip, rest) = rest.split_at_col_mut(COLUMNS.min(size - first));
-        strips.push((lower.get(first.., first..), strip.get_mut(first.., ..)));
-    }
     // From its diagonal down, a strip depends on the factor from there on alone. The longest go first.
-    strips.into_iter().par_bridge().for_each(|(lower, mut strip)| {
+    (0..).step_by(COLUMNS).zip(even_strips(result, COLUMNS)).par_bridge().for_each(|(first, strip)| {
+        let (lower, mut strip) = (lower.get(first.., first..), strip.get_mut(first.., ..));
         let mut columns = faer::Mat::identity(strip.nrows(), strip.ncols());
         substitute(lower, false, columns.as_mut());
         substitute(lower.transpose(), true, columns.as_mut());

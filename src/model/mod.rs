@@ -27,10 +27,10 @@ pub use response::{Dropped, find_case};
 pub(crate) use response::{INDEX, Index, Observed, Response, RiskSets, Sample, Slot};
 pub(crate) use terms::{
     Bins, Coefficients, Covariate, Curves, Evaluated, Layout, LevelRows, Levels, Marginal, Recipe, Rows,
-    Span, Typical, levels,
+    Runs, Span, Typical, levels,
 };
 pub use terms::{Groups, Penalty, Term, Terms};
-pub(crate) use working_basis::{PenaltyGroup, WorkingBasis};
+pub(crate) use working_basis::{Coordinates, PenaltyGroup, WorkingBasis};
 
 use crate::{Error, Family, Inputs, Result, Value, graph::Graph, ranks::Ranks};
 

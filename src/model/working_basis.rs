@@ -14,7 +14,10 @@ use petgraph::unionfind::UnionFind;
 use super::{Penalty, Terms, spectrum};
 use crate::{
     Error, Result,
-    linalg::products::{reach, select, times},
+    linalg::{
+        products::{Pattern, reach, select, times, transposed},
+        simd::dot,
+    },
 };
 
 #[derive(Clone)]
@@ -25,6 +28,7 @@ pub(crate) struct WorkingBasis {
     pub map: Mat<f64>,
     /// From working coefficients to those that are reported, whose columns are not centred.
     pub to_reported: Mat<f64>,
+    patterns: Patterns,
     /// For each working coefficient, a model coefficient of the same term.
     pub origins: Vec<usize>,
     /// The working coefficients that no penalty reaches.
@@ -34,6 +38,23 @@ pub(crate) struct WorkingBasis {
     /// The penalty of each row of `roots`.
     pub owners: Vec<usize>,
     pub groups: Vec<PenaltyGroup>,
+}
+
+/// What the working coefficients can be turned into.
+#[derive(Clone, Copy)]
+pub(crate) enum Coordinates {
+    Model,
+    Reported,
+}
+
+/// Those of `map`, and of the transposes of `rotation` and of `to_reported`, since every fit multiplies by all three.
+#[derive(Clone, Default)]
+struct Patterns {
+    map: Pattern,
+    rotation: Pattern,
+    to_reported: Pattern,
+    /// The design's columns that each of the model's coefficients reaches.
+    reaches: Vec<Range<usize>>,
 }
 
 #[derive(Clone)]
@@ -62,7 +83,13 @@ impl WorkingBasis {
             (0..self.size())
                 .for_each(|j| self.to_reported[(intercept, j)] -= centre * self.rotation[(column, j)]);
         }
-        self
+        let [rotation, to_reported] = [&self.rotation, &self.to_reported]
+            .map(|matrix| Pattern::of(transposed(matrix.as_ref()).as_ref()));
+        let reaches = (0..terms.map.ncols()).map(|j| reach(terms.map.as_ref(), j)).collect();
+        Self {
+            patterns: Patterns { reaches, map: Pattern::of(self.map.as_ref()), rotation, to_reported },
+            ..self
+        }
     }
 
     /// The basis for some penalties on p coefficients, with its maps left empty.
@@ -82,6 +109,7 @@ impl WorkingBasis {
             rotation,
             map: Mat::new(),
             to_reported: Mat::new(),
+            patterns: Patterns::default(),
             unpenalised: Vec::new(),
             origins: (0..p).collect(),
             roots,
@@ -177,6 +205,7 @@ impl WorkingBasis {
             rotation: select(&self.rotation),
             map: Mat::new(),
             to_reported: Mat::new(),
+            patterns: Patterns::default(),
             unpenalised: Vec::new(),
             origins: kept.iter().map(|&column| self.origins[column]).collect(),
             roots: select(&self.roots),
@@ -184,6 +213,51 @@ impl WorkingBasis {
             groups: self.groups.clone(),
         };
         basis.with_maps(terms)
+    }
+
+    /// An XᵀWX of the design's columns, in the working coefficients.
+    pub fn mapped(&self, gram: MatRef<f64>) -> Mat<f64> {
+        let mut mapped = Mat::zeros(self.size(), self.size());
+        self.patterns.map.sandwich(mapped.as_mut(), gram, self.map.as_ref(), 1.0);
+        mapped
+    }
+
+    /// Some columns of working coefficients, in the design's.
+    pub fn local(&self, working: MatRef<f64>) -> Mat<f64> {
+        self.patterns.map.times(self.map.as_ref(), working)
+    }
+
+    /// A score of the design's columns, in the working coefficients.
+    pub fn mapped_score(&self, score: &[f64]) -> Col<f64> {
+        self.patterns.map.across(self.map.as_ref(), score)
+    }
+
+    /// The element of an XᵀWX's diagonal that one of the model's own coefficients has.
+    pub fn information(&self, gram: MatRef<f64>, terms: &Terms, column: usize) -> f64 {
+        let rows = self.patterns.reaches[column].clone();
+        let function = &terms.map.col_as_slice(column)[rows.clone()];
+        let line =
+            |i: usize| gram.get(i, rows.clone()).try_as_row_major().expect("a pass gives C order").as_slice();
+        let along = |(i, weight): (usize, &f64)| weight * dot(line(i), function);
+        rows.clone().zip(function).map(along).sum()
+    }
+
+    /// `scale` times a covariance of the working coefficients, as that of some others.
+    pub fn covariance(&self, of: Coordinates, working: MatRef<f64>, scale: f64) -> Array2<f64> {
+        let (map, pattern) = match of {
+            Coordinates::Model => (&self.rotation, &self.patterns.rotation),
+            Coordinates::Reported => (&self.to_reported, &self.patterns.to_reported),
+        };
+        let p = map.nrows();
+        let mut covariance = Array2::zeros((p, p));
+        let elements = covariance.as_slice_mut().expect("it is new");
+        pattern.sandwich(
+            MatMut::from_column_major_slice_mut(elements, p, p),
+            working,
+            map.transpose(),
+            scale,
+        );
+        covariance
     }
 
     /// S = Σ λⱼSⱼ.

@@ -167,7 +167,7 @@ impl Term<'_> {
     fn handed_to(&self, other: &Self, found: &Found, posterior: &Posterior) -> Option<Minimum> {
         let columns = [&other.columns[..], &self.columns].concat();
         let both = Marginal::new(posterior, &columns, found)?;
-        let now = both.value(select(posterior.penalty.as_ref(), &columns, &columns).as_ref())?;
+        let now = both.value(select(posterior.penalty().as_ref(), &columns, &columns).as_ref())?;
         let size = other.columns.len();
         let marginal = Marginal {
             information: both.information.get(..size, ..size).to_owned(),
@@ -232,7 +232,7 @@ impl Marginal {
     /// With V the block of H⁻¹ and F that of H⁻¹XᵀWX, M = V⁻¹F. That loses no digits, as V⁻¹ − S would.
     fn new(posterior: &Posterior, columns: &[usize], found: &Found) -> Option<Self> {
         let factor = select(posterior.inverse, columns, columns).llt(Side::Lower).ok()?;
-        let information = factor.solve(select(posterior.influence.as_ref(), columns, columns));
+        let information = factor.solve(posterior.influence(columns));
         let unit = found.optimum.scale.sqrt();
         Some(Self {
             information: (&information + information.transpose()) * 0.5,

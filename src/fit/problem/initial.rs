@@ -2,7 +2,7 @@
 //! that gives the columns to drop, the first ρ and its bounds, and the first β. For a family that is not scalar, the guess
 //! is its null model.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use faer::{Col, ColRef, Mat, MatRef, Side};
 use indexmap::IndexMap;
@@ -18,14 +18,10 @@ use crate::{
         separation::{self, Separation},
     },
     likelihood::{Support, Weighting},
-    linalg::{
-        aliasing::aliased,
-        products::{reach, sandwich, select},
-        triangles,
-    },
+    linalg::{aliasing::aliased, products::select, triangles},
     message::message,
     model::Integration,
-    model::{Outcome, Penalty, PenaltyGroup, Response, WorkingBasis},
+    model::{Outcome, Penalty, PenaltyGroup, Response, Terms, WorkingBasis},
 };
 
 /// With so many events for each unpenalised coefficient, separation is unusual, and its test is put off until the fit
@@ -63,10 +59,11 @@ pub struct FirstPass<'a> {
 
 impl FirstPass<'_> {
     /// A penalty's [`balance`]. Columns that a Cox model's strata explain have only rounding error to balance, until they are uncentred.
-    fn balance(&self, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64) {
-        let own = balance(self.gram, map, penalty);
+    fn balance(&self, basis: &WorkingBasis, terms: &Terms, penalty: &Penalty) -> (f64, f64) {
+        let under = |gram| balance(|j| basis.information(gram, terms, j), penalty);
+        let own = under(self.gram);
         let is_cancelled = |whole: &(f64, f64)| own.1.is_nan() || own.1 <= whole.1 + CANCELLED.ln();
-        self.uncentred.map(|gram| balance(gram, map, penalty)).filter(is_cancelled).unwrap_or(own)
+        self.uncentred.map(under).filter(is_cancelled).unwrap_or(own)
     }
 }
 
@@ -76,6 +73,8 @@ pub struct Start {
     pub hyperparameters: Hyperparameters,
     pub initial: InitialFit,
 }
+
+type Deferred<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
 /// The weighted least-squares fit to a guess from y.
 pub struct InitialFit {
@@ -95,7 +94,8 @@ pub struct InitialFit {
     /// The logarithm of the determinant of their XᵀWX, under the starting weights.
     pub fixed_log_det: f64,
     /// The diagonal of (XᵀWX + S)⁻¹, for the model's coefficients that stand for unpenalised ones.
-    variances: Vec<(usize, f64)>,
+    /// They are first needed after the search, which need not wait for them.
+    variances: Deferred<Vec<(usize, f64)>>,
     /// The length of each working column, under the starting weights.
     lengths: Vec<f64>,
     separation: OnceLock<Option<Separation>>,
@@ -128,13 +128,10 @@ impl Start {
             return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
 
-        let balances = || {
-            Vec::from_iter(
-                terms.penalties.iter().map(|penalty| passes[0].balance(terms.map.as_ref(), penalty)),
-            )
-        };
-        let (mut gram, balances) = rayon::join(|| sandwich(passes[0].gram, basis.map.as_ref()), balances);
-        if let Some(uncentred) = passes[0].uncentred.map(|matrix| sandwich(matrix, basis.map.as_ref())) {
+        let mut gram = basis.mapped(passes[0].gram);
+        let balances =
+            Vec::from_iter(terms.penalties.iter().map(|penalty| passes[0].balance(&basis, terms, penalty)));
+        if let Some(uncentred) = passes[0].uncentred.map(|matrix| basis.mapped(matrix)) {
             for j in
                 Vec::from_iter((0..basis.size()).filter(|&j| gram[(j, j)] <= CANCELLED * uncentred[(j, j)]))
             {
@@ -151,7 +148,7 @@ impl Start {
             .collect();
         if !aliases.is_empty() {
             basis = Arc::new(basis.without(&Vec::from_iter(aliases.iter().map(|alias| alias.column)), terms));
-            gram = sandwich(passes[0].gram, basis.map.as_ref());
+            gram = basis.mapped(passes[0].gram);
         }
         let unpenalised = &basis.unpenalised;
         if basis.size() == 0 && family.has_risk_sets() {
@@ -182,7 +179,7 @@ impl Start {
         let rho = hyperparameters.start();
         hyperparameters.add_parameters(response, totals);
 
-        let score = |pass: &FirstPass| basis.map.transpose() * ColRef::from_slice(pass.score);
+        let score = |pass: &FirstPass| basis.mapped_score(pass.score);
         let balanced = factor(basis.penalty(&rho), &gram)?;
         let first_score = score(&passes[0]);
         let mut guesses = vec![solve(&balanced, &first_score)];
@@ -200,7 +197,7 @@ impl Start {
             recentre(&mut guesses[0], first_score[0] / gram[(0, 0)], response);
         }
         for pass in &passes[1..] {
-            let gram = sandwich(pass.gram, basis.map.as_ref());
+            let gram = basis.mapped(pass.gram);
             guesses.push(solve(&factor(basis.penalty(&rho), &gram)?, &score(pass)));
         }
         let centre = match family.is_quadratic() {
@@ -219,7 +216,10 @@ impl Start {
                 .map_or(f64::NAN, |fixed| {
                     fixed.L().diagonal().column_vector().iter().map(|pivot| 2.0 * pivot.ln()).sum()
                 }),
-            variances: variances(&basis, &balanced),
+            variances: {
+                let basis = basis.clone();
+                LazyLock::new(Box::new(move || variances(&basis, &balanced)))
+            },
             lengths: gram.diagonal().column_vector().iter().map(|square| square.sqrt()).collect(),
             separation: OnceLock::new(),
             aliased,
@@ -253,6 +253,11 @@ impl InitialFit {
         self.separation().is_some_and(|separation| separation.is_complete)
     }
 
+    /// Does what was put off until after the search.
+    pub fn complete(&self) {
+        LazyLock::force(&self.variances);
+    }
+
     /// Whether a fit knows far less of some unpenalised coefficient than the starting weights did.
     pub fn has_lost_information(&self, fit: &Fit) -> bool {
         self.variances.iter().any(|&(j, first)| fit.covariance[[j, j]] > LOST * fit.scale * first)
@@ -268,8 +273,8 @@ impl InitialFit {
                 .flat_map(|(i, a)| entries.iter().map(move |(l, b)| *a * *b * inverse[(*i, *l)]));
             terms.sum::<f64>() > SURELY_LOST * first
         };
-        let variances = self.variances.iter().filter(|_| !self.family.is_scalar());
-        Separation::shown_by(variances.filter(is_lost).map(|&(j, _)| j).collect())
+        let variances = if self.family.is_scalar() { &[][..] } else { &self.variances };
+        Separation::shown_by(variances.iter().filter(is_lost).map(|&(j, _)| j).collect())
     }
 
     pub(super) fn guesses(&self, outcome: &Outcome, null_intercept: f64) -> Vec<Vec<f64>> {
@@ -331,12 +336,7 @@ fn recentre(guess: &mut [f64], mean: f64, response: &Response) {
 
 /// The ρ at which a penalty's diagonal balances that of XᵀWX: in the median column, which one in
 /// large units cannot sway, and in their traces.
-fn balance(gram: MatRef<f64>, map: MatRef<f64>, penalty: &Penalty) -> (f64, f64) {
-    let diagonal = |j: usize| {
-        let rows = reach(map, j);
-        let function = map.get(rows.clone(), j);
-        function.transpose() * (gram.get(rows.clone(), rows) * function)
-    };
+fn balance(diagonal: impl Fn(usize) -> f64, penalty: &Penalty) -> (f64, f64) {
     let columns = penalty.columns.iter().zip(penalty.root.col_iter());
     let mut pairs = Vec::from_iter(columns.map(|(&j, root)| (diagonal(j), root.squared_norm_l2())));
     // A penalty of low rank can be only rounding error in the median column.
@@ -366,7 +366,7 @@ fn factor(mut penalty: Mat<f64>, gram: &Mat<f64>) -> Result<Mat<f64>> {
 
 fn solve(factor: &Mat<f64>, score: &Col<f64>) -> Vec<f64> {
     let mut solution = score.clone();
-    factor.solve_lower_triangular_in_place(solution.as_mat_mut());
-    factor.transpose().solve_upper_triangular_in_place(solution.as_mat_mut());
+    triangles::substitute(factor.as_ref(), false, solution.as_mat_mut());
+    triangles::substitute(factor.transpose(), true, solution.as_mat_mut());
     solution.iter().copied().collect()
 }

@@ -11,8 +11,13 @@ use crate::{
 /// A scan of a thousand traits with ten smooths each has a false alarm one time in a hundred, or less.
 const CLEAR: f64 = 1e-6;
 
-/// The tests that show a basis to be too small. `expected` has each row's events under a Cox model. Every rank must call it.
-pub fn too_small(posterior: &Posterior, estimates: &Estimates, expected: &[f64]) -> Result<Vec<BasisTest>> {
+/// The tests that show a basis to be too small. `outside` has any random effects that are not in the design, and `expected` each
+/// row's events under a Cox model. Every rank must call it.
+pub fn too_small(
+    posterior: &Posterior,
+    outside: Option<&Estimates>,
+    expected: &[f64],
+) -> Result<Vec<BasisTest>> {
     let (outcome, family) = (posterior.mode.outcome, posterior.mode.family);
     let (terms, response) = (outcome.terms(), outcome.response());
     // The residuals of one cluster may go together.
@@ -33,14 +38,16 @@ pub fn too_small(posterior: &Posterior, estimates: &Estimates, expected: &[f64])
         let expected = of_rows(expected);
         Scores::of_events((0..y.len()).map(|i| [y[i], expected[i], priors[i]]))
     } else {
-        let local = &posterior.mode.basis.map * ColRef::from_slice(posterior.beta);
+        let local = posterior.mode.basis.local(ColRef::from_slice(posterior.beta).as_mat());
         let eta = |a: usize| {
-            let own = Vec::from_iter(local.subrows(a * design.columns(), design.columns()).iter().copied());
+            let own = &local.col_as_slice(0)[a * design.columns()..][..design.columns()];
             let offset = outcome.model.response.offsets[a].as_ref();
             let at = |(&place, product): (&usize, f64)| {
-                product + offset.map_or(0.0, |offset| offset[place]) + estimates.outside_at(terms, a, place)
+                product
+                    + offset.map_or(0.0, |offset| offset[place])
+                    + outside.map_or(0.0, |own| own.outside_at(terms, a, place))
             };
-            Vec::from_iter(terms.probe.rows.iter().zip(design.times(&own)).map(at))
+            Vec::from_iter(terms.probe.rows.iter().zip(design.times(own)).map(at))
         };
         let data =
             Vec::from_iter([y].into_iter().chain(response.beside.iter().map(|values| of_rows(values))));

@@ -36,7 +36,7 @@ pub fn of(Found { problem, .. }: &Found, posterior: &Posterior, fit: &Fit) -> Op
         deviance: fit.deviance,
         scale: posterior.scale,
         edf: fit.edf_total,
-        reference_df: posterior.reference_dfs.iter().sum::<f64>() + fit.edf_total
+        reference_df: posterior.reference_dfs().iter().sum::<f64>() + fit.edf_total
             - posterior.edf(0..posterior.beta.len()),
         aic: fit.aic,
         aic_corrected: fit.aic_corrected,

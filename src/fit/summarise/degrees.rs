@@ -11,9 +11,14 @@ use crate::{
 /// The step of the differences in ρ.
 pub const NUDGE: f64 = 1e-5;
 
-/// The covariance of ρ, which is given, and last of the logarithm of the scale.
-pub fn errors(found: &Found, posterior: &Posterior, of_rho: &Mat<f64>) -> Mat<f64> {
+/// The covariance of ρ, and last of the logarithm of the scale. It is empty with no random effects, since only those need it.
+pub fn errors(found: &Found, posterior: &Posterior) -> Mat<f64> {
     let Found { problem, optimum, .. } = found;
+    let terms = problem.outcome.terms();
+    if !terms.has_outside() && terms.smooths.iter().all(|span| span.precision.is_none()) {
+        return Mat::new();
+    }
+    let of_rho = &found.hyperparameter_covariance();
     let (k, outside) = (problem.hyperparameters.len(), problem.hyperparameters.outside());
     let df = (problem.outcome.response().count as f64 - problem.integrated_out()).max(1.0);
     let per_deviance = if optimum.family.has_known_scale() { 0.0 } else { df.recip() };
@@ -46,7 +51,7 @@ pub fn satterthwaite(found: &Found, posterior: &Posterior, errors: MatRef<f64>) 
         let (place, own) = (hyperparameters.smoothing().find(is_own)?, basis.working(&span.columns));
         Some((
             place,
-            of_precision(posterior.inverse.get(own.clone(), ..), posterior.penalty[(own.start, own.start)]),
+            of_precision(posterior.inverse.get(own.clone(), ..), posterior.penalty()[(own.start, own.start)]),
         ))
     });
     let mut slopes = Vec::from_iter(in_design);
@@ -60,9 +65,13 @@ pub fn satterthwaite(found: &Found, posterior: &Posterior, errors: MatRef<f64>) 
     }
     // One on the boundary has neither a slope nor an error.
     slopes.retain(|(place, slope)| hyperparameters.is_free(*place) && slope.is_all_finite());
+    if slopes.is_empty() {
+        return None;
+    }
     let places = Vec::from_iter(slopes.iter().map(|own| own.0).chain([hyperparameters.len()]));
     let errors = select(errors, &places, &places);
-    (!slopes.is_empty() && errors.is_all_finite())
+    errors
+        .is_all_finite()
         .then(|| Satterthwaite::new(slopes.into_iter().map(|own| own.1 * posterior.scale), &errors))
 }
 

@@ -7,7 +7,10 @@ mod degrees;
 mod random;
 mod warnings;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use faer::{ColRef, MatRef};
 use indexmap::IndexMap;
@@ -23,13 +26,13 @@ use crate::{
     inference::{
         Coefficient, Smooth, TermTest,
         levels::{FactorEffects, LevelPosterior},
-        likelihood_ratio::{Refit, doubtful},
+        likelihood_ratio::{Refit, Screen},
         posterior::{Mode, Posterior},
         survival::{Survival, expected_events},
         unconditional::Choice,
     },
     likelihood::{Dispersion, Support},
-    linalg::products::array,
+    model::Coordinates,
 };
 
 /// A fit at the best end that its searches have reached.
@@ -72,22 +75,27 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         is_estimated: smoothing.clone().map(|j| problem.hyperparameters.is_free(j)).collect(),
         null_weight: problem.totals.null.weight,
     };
-    let of_rho = found.hyperparameter_covariance();
-    let choice = Choice::new(&mode, &sums, of_rho.get(smoothing.clone(), smoothing));
+    let choice = Choice::new(&mode, &sums);
+    let allowance = || {
+        choice.allowance(|| {
+            found.hyperparameter_covariance().get(smoothing.clone(), smoothing.clone()).to_owned()
+        })
+    };
     // The allowance takes as long as all the rest, so only errors that need it wait for it.
-    let early = options.unconditional.then(|| choice.allowance()).flatten();
+    let early = options.unconditional.then(allowance).flatten();
     let has_aic = !problem.outcome.terms().has_outside();
     let is_late = has_aic && !options.unconditional && choice.cost() <= MAX_CORRECTION;
     let describe = || {
         let mut posterior = Posterior::new(mode, sums);
-        let errors = degrees::errors(&found, &posterior, &of_rho);
+        let errors = degrees::errors(&found, &posterior);
         random::allow_for_variances(&found, &mut posterior, errors.as_ref());
         posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors.as_ref());
         let allowance = early.as_ref().filter(|allowance| allowance.edf(&posterior).is_some());
         posterior.allowance = allowance.map(|allowance| allowance.covariance(posterior.scale));
         describe(&found, &posterior, covariance, errors.as_ref(), options).map(|summary| (summary, posterior))
     };
-    let (described, late) = rayon::join(describe, || is_late.then(|| choice.allowance()).flatten());
+    let others = || rayon::join(describe, || problem.initial.complete());
+    let (late, (described, ())) = rayon::join(|| is_late.then(allowance).flatten(), others);
     let (mut summary, posterior) = described?;
     let edf = early.filter(|_| has_aic).or(late).and_then(|allowance| allowance.edf(&posterior));
     let fit = &mut summary.fit;
@@ -114,25 +122,35 @@ fn describe(
         Some((survival, Baseline::new(risk_sets, sums, terms.map.as_ref(), drifts)))
     };
     let restarts = || if found.is_firth { Vec::new() } else { restart::starts(found, posterior, options) };
-    // Only these two call on other ranks.
+    let estimates = OnceLock::new();
+    let estimate = || estimates.get_or_init(|| Arc::new(Estimates::new(posterior, null_space)));
+    // Only these three call on other ranks.
+    let screen = || {
+        Screen::new(
+            posterior,
+            options.test_terms,
+            is_minimum && found.is_firth == options.firth,
+            found.is_firth,
+        )
+    };
     let test = || -> Result<_> {
         let mut fit = report(found, posterior, errors, options)?;
-        contrasts::keep_shared(&mut fit, outcome, null_space)?;
-        let is_last = found.is_firth == options.firth;
-        doubtful(posterior, &mut fit.tests(), is_minimum && is_last, found.is_firth)
-            .map(|refits| (fit, refits))
+        contrasts::keep_shared(&mut fit, outcome, null_space).map(|()| fit)
     };
     let check = || -> Result<_> {
-        let estimates = Arc::new(Estimates::new(posterior, null_space));
         let expected =
             risks.map(|(risk_sets, sums)| expected_events(outcome, risk_sets, sums)).unwrap_or_default();
-        let missed =
-            if is_minimum { bases::too_small(posterior, &estimates, &expected)? } else { Vec::new() };
-        Ok((estimates, expected, missed))
+        let outside = terms.has_outside().then(|| &**estimate());
+        Ok((if is_minimum { bases::too_small(posterior, outside, &expected)? } else { Vec::new() }, expected))
     };
-    let ((tested, checked), (restarts, survival)) =
-        rayon::join(|| outcome.response().ranks().both(test, check), || rayon::join(restarts, survival));
-    let ((mut fit, refits), (estimates, expected, missed)) = (tested?, checked?);
+    let ranks = outcome.response().ranks();
+    let (((screen, tested), checked), (restarts, (survival, _))) = rayon::join(
+        || ranks.both(|| ranks.both(screen, test), check),
+        || rayon::join(restarts, || rayon::join(survival, || (!terms.has_outside()).then(estimate))),
+    );
+    let (screen, mut fit, (missed, expected)) = (screen?, tested?, checked?);
+    let estimates = estimate().clone();
+    let refits = screen.doubtful(posterior, &mut fit.tests());
     let baseline;
     (fit.survival, baseline) = survival.unzip();
     fit.beta.extend(estimates.levels.iter().flat_map(FactorEffects::by_effect));
@@ -149,14 +167,10 @@ fn report(found: &Found, posterior: &Posterior, errors: MatRef<f64>, options: &O
     let response = problem.outcome.response();
     let family = &optimum.family;
     let to_reported = &problem.basis.to_reported;
-    let covariance = || {
-        let covariance = posterior.covariance(to_reported);
-        (array(&covariance), covariance)
-    };
     let whole_terms = || if options.test_terms { TermTest::all(posterior) } else { Vec::new() };
-    let (((reported, covariance), recipe), (smooths, term_tests)) = rayon::join(
-        || rayon::join(covariance, || terms.recipe.clone()),
+    let ((smooths, term_tests), (covariance, recipe)) = rayon::join(
         || rayon::join(|| Smooth::all(posterior), whole_terms),
+        || (posterior.covariance(Coordinates::Reported), terms.recipe.clone()),
     );
     let mut beta = Vec::from_iter((to_reported * ColRef::from_slice(posterior.beta)).iter().copied());
     beta.extend(posterior.effects.iter().flat_map(|effect| &effect.estimates));
@@ -216,14 +230,14 @@ fn report(found: &Found, posterior: &Posterior, errors: MatRef<f64>, options: &O
         scale: parameters.get("scale").copied().unwrap_or(posterior.scale),
         parameters,
         edf_total: posterior.edf_total,
-        parametric: Coefficient::all(posterior, &beta, covariance.as_ref()),
+        parametric: Coefficient::all(posterior, &beta, &covariance),
         smooths,
         random: random::components(found, errors, &variances),
         integration: random::integration(found, posterior),
         quadrature_points: posterior.levels.as_ref().and_then(LevelPosterior::quadrature_points),
         variances,
         sp,
-        covariance: reported,
+        covariance,
         beta,
         fitted: None,
         predictor: None,

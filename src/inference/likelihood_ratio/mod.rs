@@ -8,7 +8,7 @@ mod screen;
 
 use std::ops::Range;
 
-pub use screen::doubtful;
+pub use screen::Screen;
 
 use super::{Test, significance::Tests};
 use crate::{

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use faer::{Col, ColRef, Mat, MatRef, Side, linalg::solvers::Solve};
+use rayon::prelude::*;
 
 use super::{NullDistribution, Refit, testable};
 use crate::{
@@ -20,7 +21,8 @@ use crate::{
         products::select,
         simd::{add_scaled, leave_vectors},
     },
-    model::{RiskSets, Sample},
+    model::{RiskSets, Runs, Sample, Terms},
+    stats::tail,
     util::parallel,
 };
 
@@ -28,9 +30,8 @@ use crate::{
 const SMALL_COEFFICIENT: f64 = 0.1;
 const SMALL_SMOOTH: f64 = 0.02;
 
-/// The rows in the sample. They are taken in runs, which share their lines of the cache.
-const SAMPLED_ROWS: usize = 2048;
-const RUN: usize = 8;
+/// The sampled rows that make a task.
+const GRAIN: usize = 600;
 
 /// The part of Σ w f² that the sample must account for.
 const MIN_SHARE: f64 = 0.4;
@@ -54,59 +55,89 @@ struct Removal {
     is_separated: bool,
 }
 
-/// The terms to be tested again. Every rank must call it.
-///
-/// A separated term's Wald test means nothing, so until then its p-value is set to 1. Of Firth's estimates, every parametric
-/// term is in doubt.
-pub fn doubtful(
-    posterior: &Posterior,
-    tests: &mut Tests,
-    is_converged: bool,
+/// The terms that may have to be tested again. It needs no p-values, and so is found beside them.
+pub struct Screen {
+    /// The columns of each term that has a test, and whether it is separated.
+    terms: Vec<(Range<usize>, bool)>,
+    /// Those whose Wald tests are in doubt, if their p-values prove small.
+    removals: Vec<Removal>,
     is_firth: bool,
-) -> Result<Vec<Refit>> {
-    let mode = &posterior.mode;
-    let terms = mode.outcome.terms();
-    // A log density of continuous data has no events to be few.
-    if mode.family.is_quadratic() || !(mode.family.is_scalar() || mode.family.support().has_edge()) {
-        return Ok(Vec::new());
-    }
-    let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
-    let of_coefficients = if is_firth { f64::INFINITY } else { SMALL_COEFFICIENT };
-    let mut removals = Vec::new();
-    let wholes = terms.wholes().into_iter().map(|(_, columns)| columns).take(tests.wholes.len());
-    for (term, columns) in testable(terms).chain(wholes).enumerate() {
-        let is_separated = separated.iter().any(|j| columns.contains(j));
-        let (p, small) = match term.checked_sub(terms.parametric.len()) {
-            None => (Some(&mut tests.parametric[term].p), of_coefficients),
-            Some(place) if let Some(whole) = place.checked_sub(terms.smooths.len()) => {
-                (Some(&mut tests.wholes[whole].p), of_coefficients)
-            }
-            Some(_) if is_firth => continue,
-            Some(place) => {
-                let smooth =
-                    tests.smooths.iter_mut().find(|smooth| smooth.label == terms.smooths[place].label);
-                (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
+}
+
+impl Screen {
+    /// Every rank must call it. Of Firth's estimates, every parametric term is in doubt.
+    pub fn new(posterior: &Posterior, has_wholes: bool, is_converged: bool, is_firth: bool) -> Result<Self> {
+        let mode = &posterior.mode;
+        let model = mode.outcome.terms();
+        // A log density of continuous data has no events to be few.
+        if mode.family.is_quadratic() || !(mode.family.is_scalar() || mode.family.support().has_edge()) {
+            return Ok(Self { terms: Vec::new(), removals: Vec::new(), is_firth });
+        }
+        let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
+        let wholes = model.wholes().into_iter().map(|(_, columns)| columns).filter(|_| has_wholes);
+        let terms = Vec::from_iter(testable(model).chain(wholes).map(|columns| {
+            let is_separated = separated.iter().any(|j| columns.contains(j));
+            (columns, is_separated)
+        }));
+        let may_matter = |(term, (columns, is_separated)): &(usize, &(Range<usize>, bool))| {
+            match term.checked_sub(model.parametric.len()) {
+                Some(place) => !is_firth || place >= model.smooths.len(),
+                // That the intercept is not 0 interests no one.
+                None if model.is_intercept(columns.start) => false,
+                None => is_firth || *is_separated || least_p(posterior, columns) < SMALL_COEFFICIENT,
             }
         };
-        let Some(p) = p.filter(|p| !p.is_nan()) else { continue };
-        if is_separated {
-            *p = 1.0;
-        }
-        // That the intercept is not 0 interests no one.
-        if (is_separated || *p < small)
-            && is_converged
-            && !(term < terms.parametric.len() && terms.is_intercept(columns.start))
-        {
-            removals.extend(Removal::new(term, columns, is_separated, posterior));
-        }
+        let removals = terms.iter().enumerate().filter(|term| is_converged && may_matter(term));
+        let (mut removals, mut others): (Vec<_>, Vec<_>) = removals
+            .filter_map(|(term, (columns, is_separated))| {
+                Removal::new(term, columns.clone(), *is_separated, posterior)
+            })
+            .partition(|removal| removal.is_separated || is_firth);
+        let mut is_trusted = trusted(posterior, &others)?.into_iter();
+        others.retain(|_| is_trusted.next() == Some(false));
+        removals.extend(others);
+        Ok(Self { terms, removals, is_firth })
     }
-    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
-        removals.into_iter().partition(|removal| removal.is_separated || is_firth);
-    let count = chosen.len();
-    chosen.retain(|removal| is_firth || count <= FEW_SEPARATED || removal.could_stand_out(count, posterior));
-    let mut is_trusted = trusted(posterior, &others)?.into_iter();
-    others.retain(|_| is_trusted.next() == Some(false));
-    Ok(chosen.into_iter().chain(others).filter_map(|removal| removal.refit(posterior)).collect())
+
+    /// The terms to be tested again. A separated term's Wald test means nothing, so until then its p-value is set to 1.
+    pub fn doubtful(self, posterior: &Posterior, tests: &mut Tests) -> Vec<Refit> {
+        let Self { terms, mut removals, is_firth } = self;
+        let model = posterior.mode.outcome.terms();
+        let of_coefficients = if is_firth { f64::INFINITY } else { SMALL_COEFFICIENT };
+        let matters = |(term, &(_, is_separated)): (usize, &(Range<usize>, bool))| {
+            let (p, small) = match term.checked_sub(model.parametric.len()) {
+                None => (Some(&mut tests.parametric[term].p), of_coefficients),
+                Some(place) if let Some(whole) = place.checked_sub(model.smooths.len()) => {
+                    (Some(&mut tests.wholes[whole].p), of_coefficients)
+                }
+                Some(_) if is_firth => return false,
+                Some(place) => {
+                    let smooth =
+                        tests.smooths.iter_mut().find(|smooth| smooth.label == model.smooths[place].label);
+                    (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
+                }
+            };
+            let Some(p) = p.filter(|p| !p.is_nan()) else { return false };
+            if is_separated {
+                *p = 1.0;
+            }
+            is_separated || *p < small
+        };
+        let matters = Vec::from_iter(terms.iter().enumerate().map(matters));
+        removals.retain(|removal| matters[removal.term]);
+        let count = removals.iter().filter(|removal| removal.is_separated).count();
+        let is_few = is_firth || count <= FEW_SEPARATED;
+        removals
+            .retain(|removal| is_few || !removal.is_separated || removal.could_stand_out(count, posterior));
+        removals.into_iter().filter_map(|removal| removal.refit(posterior)).collect()
+    }
+}
+
+/// A parametric coefficient's p-value is no less than this, whatever its degrees of freedom and any allowance for λ.
+fn least_p(posterior: &Posterior, columns: &Range<usize>) -> f64 {
+    let statistic =
+        |j: usize| posterior.beta[j].powi(2) / (posterior.scale * posterior.unscaled_covariance()[(j, j)]);
+    tail(posterior.mode.basis.working(columns).map(statistic).sum(), 1.0, None)
 }
 
 /// Whether the deviance is near enough to quadratic along each removal.
@@ -121,28 +152,31 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
     let working = Mat::from_fn(posterior.beta.len(), width, |j, k| {
         removals.get(k).map_or(posterior.beta[j], |removal| removal.shift[j])
     });
-    // An odd stride does not keep step with rows that come in regular groups.
-    let stride = (response.count / SAMPLED_ROWS) | 1;
-    let rows = outcome.rows();
-    let runs = (0..rows).step_by(stride * RUN).flat_map(|first| first..rows.min(first + RUN));
-    let (local, (exact, (sample, places))) = rayon::join(
-        || &basis.map * &working,
-        || rayon::join(|| posterior.gram.transpose() * &working, || outcome.sample(runs.collect())),
-    );
-    let design = &outcome.model.terms.design;
+    let Runs { stride, rows } = Runs::new(outcome.rows(), response.count);
+    let ((sample, places), local) = (outcome.sample(rows), basis.local(working.as_ref()));
+    let Terms { design, probe, .. } = outcome.terms();
     // By row and then by predictor, each removal's f and then η.
     let by_predictor = Mat::from_fn(family.predictors() * width, design.columns(), |i, j| {
         local[(i / width * design.columns() + j, i % width)]
     });
-    let products = design.times_rows(by_predictor.as_ref(), &places);
-    leave_vectors();
-    let local_sums = if let Some(risk_sets) = &response.risk_sets {
-        risk_moments(risk_sets, &sample, &products, width, mode.null_weight / stride as f64)
-    } else if family.is_scalar() {
-        expected_moments(family, &sample, &products, width)
-    } else {
-        observed_moments(family, &sample, &products, width)
+    let gathered = probe.gathered(&places);
+    let products = |rows: Range<usize>| match gathered {
+        Some(gathered) => gathered.times_range(by_predictor.as_ref(), rows),
+        None => design.times_rows(by_predictor.as_ref(), &places[rows]),
     };
+    let moments = || {
+        let all = 0..places.len();
+        if let Some(risk_sets) = &response.risk_sets {
+            risk_moments(risk_sets, &sample, &products(all), width, mode.null_weight / stride as f64)
+        } else if family.is_scalar() {
+            let of_rows =
+                |rows: Range<usize>| expected_moments(family, &sample, rows.start, &products(rows), width);
+            parallel::reduce(all, GRAIN, &of_rows, &|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect())
+        } else {
+            observed_moments(family, &sample, &products(all), width)
+        }
+    };
+    let (local_sums, exact) = rayon::join(moments, || posterior.gram.transpose() * &working);
     let sums = response.ranks().sums("the sampled moments", local_sums)?;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = stride as f64 * sums[0] / (exact.col(k).transpose() * working.col(k));
@@ -157,25 +191,26 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
 }
 
 /// For each removal: Σ w f², Σ w′f³ and Σ |w″|f⁴, with each y at its mean, which takes the noise out of them.
-fn expected_moments(family: &Family, sample: &Sample, products: &[f64], width: usize) -> Vec<f64> {
-    let of_rows = |rows: Range<usize>| {
-        leave_vectors();
-        let mut sums = vec![[0.0; 3]; width - 1];
-        for row in rows {
-            let (products, prior) = (&products[row * width..][..width], sample.priors[row]);
-            let eta = products[width - 1] + sample.offsets[0][row];
-            let nudge = 1e-6 * eta.abs().max(1e-6);
-            let mean = family.mean(eta);
-            let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
-            let curvature = (beside.slope - at.slope) / nudge;
-            for (sums, f) in sums.iter_mut().zip(products) {
-                add_scaled(sums, prior * f * f, &[at.expected, at.slope * f, curvature.abs() * f * f]);
-            }
+/// The `products` are those of the sample's rows from the `first` on.
+fn expected_moments(
+    family: &Family,
+    sample: &Sample,
+    first: usize,
+    products: &[f64],
+    width: usize,
+) -> Vec<f64> {
+    let mut sums = vec![[0.0; 3]; width - 1];
+    for (row, products) in (first..).zip(products.chunks(width)) {
+        let (eta, prior) = (products[width - 1] + sample.offsets[0][row], sample.priors[row]);
+        let nudge = 1e-6 * eta.abs().max(1e-6);
+        let mean = family.mean(eta);
+        let [at, beside] = [eta, eta + nudge].map(|eta| family.scalar(mean, prior, eta));
+        let curvature = (beside.slope - at.slope) / nudge;
+        for (sums, f) in sums.iter_mut().zip(products) {
+            add_scaled(sums, prior * f * f, &[at.expected, at.slope * f, curvature.abs() * f * f]);
         }
-        sums.into_flattened()
-    };
-    let add = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a + b).collect();
-    parallel::reduce(0..sample.priors.len(), SAMPLED_ROWS / 8, &of_rows, &add)
+    }
+    sums.into_flattened()
 }
 
 /// The same for the Cox model, as if the sample were one risk set with so many `events`, in which a row counts for as long
@@ -205,7 +240,7 @@ fn risk_moments(
         };
         [2, 3, 4].map(|power| events * moment(moment(0.0, 1), power))
     };
-    (0..width - 1).flat_map(moments).collect()
+    (0..width - 1).into_par_iter().flat_map_iter(moments).collect()
 }
 
 /// The same for any family, at the rows' own data, by differences along each removal.
@@ -213,8 +248,8 @@ fn observed_moments(family: &Family, sample: &Sample, products: &[f64], width: u
     const NUDGE: f64 = 0.01;
     let [k, count] = [family.predictors(), sample.rows.len()];
     let product = |column: usize, a: usize, i: usize| products[(i * k + a) * width + column];
-    let mut found = vec![0.0; (1 + k + 2 * pairs(k)) * count];
-    let mut forms = |removal: usize, along: f64| {
+    let forms = |removal: usize, along: f64| {
+        let mut found = vec![0.0; (1 + k + 2 * pairs(k)) * count];
         let eta = |a: usize, i: usize| product(width - 1, a, i) + along * product(removal, a, i);
         sample.at(eta, family.values(), |rows| family.likelihood().derivatives_by_column(rows, &mut found));
         let term = |i: usize, a: usize, b: usize| {
@@ -225,7 +260,8 @@ fn observed_moments(family: &Family, sample: &Sample, products: &[f64], width: u
         )
     };
     let mut sums = vec![0.0; 3 * (width - 1)];
-    for (removal, sums) in sums.chunks_mut(3).enumerate().filter(|_| count > 0) {
+    sums.par_chunks_mut(3).enumerate().filter(|_| count > 0).for_each(|(removal, sums)| {
+        leave_vectors();
         let [below, at, above] = [-NUDGE, 0.0, NUDGE].map(|along| forms(removal, along));
         for ((below, at), above) in below.into_iter().zip(at).zip(above) {
             add_scaled(
@@ -234,7 +270,7 @@ fn observed_moments(family: &Family, sample: &Sample, products: &[f64], width: u
                 &[at, (above - below) / (2.0 * NUDGE), (above + below - 2.0 * at).abs() / (NUDGE * NUDGE)],
             );
         }
-    }
+    });
     sums
 }
 
@@ -286,7 +322,7 @@ impl Removal {
             0 if !penalised.is_empty() => (0.0, posterior.edf(self.columns.clone())),
             0 => (0.0, self.columns.len() as f64),
             _ => {
-                let complexity = -log_det(posterior.inverse)? - log_det(posterior.penalty.as_ref())?;
+                let complexity = -log_det(posterior.inverse)? - log_det(posterior.penalty().as_ref())?;
                 (complexity, (self.columns.len() - penalised.len()) as f64)
             }
         };

@@ -14,7 +14,7 @@ use faer::{
 use rayon::prelude::*;
 
 use super::sample::Twister;
-use crate::linalg::products::{tall_times, times};
+use crate::linalg::products::{even_strips, tall_times, times};
 
 /// The `count` eigenpairs whose values are largest in size, in decreasing order of signed value.
 pub fn leading(
@@ -57,13 +57,7 @@ fn orthonormal(tall: &Mat<f64>) -> Mat<f64> {
     const COLUMNS: usize = 32;
     let (factors, mut frame) = (tall.qr(), Mat::identity(tall.nrows(), tall.ncols()));
     let (basis, coefficients) = (factors.Q_basis(), factors.Q_coeff());
-    let (mut rest, mut strips) = (frame.as_mut(), Vec::new());
-    while let count @ 1.. = rest.ncols().min(COLUMNS) {
-        let strip;
-        (strip, rest) = rest.split_at_col_mut(count);
-        strips.push(strip);
-    }
-    strips.into_par_iter().for_each(|strip| {
+    even_strips(frame.as_mut(), COLUMNS).into_par_iter().for_each(|strip| {
         let mut scratch =
             MemBuffer::new(scratch_to_reflect::<f64>(tall.nrows(), coefficients.nrows(), COLUMNS));
         reflect(basis, coefficients, Conj::No, strip, Par::Seq, MemStack::new(&mut scratch));

@@ -175,7 +175,7 @@ impl Model {
         };
         let probe = Probe::new(&built, Rows { table, rows: &response.rows }, response.count)?;
         let terms = assemble(built, recipe, &response)?;
-        let probe = probe.with_design(&terms.design);
+        let probe = probe.with_design(&terms.design, response.count);
         Ok(Self {
             terms: Arc::new(Terms { groups, levels, time_order, labels, probe, ..terms }),
             response: Arc::new(response),

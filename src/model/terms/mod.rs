@@ -22,7 +22,7 @@ use indexmap::IndexSet;
 pub(crate) use layout::Layout;
 pub(crate) use levels::{LevelRows, Levels};
 use ndarray::{Array1, Array2};
-pub(crate) use probe::{Bins, Probe};
+pub(crate) use probe::{Bins, Probe, Runs};
 pub(crate) use random::Effect;
 pub use random::Groups;
 pub(crate) use recipe::Recipe;

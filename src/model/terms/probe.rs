@@ -1,10 +1,15 @@
-//! Sorts rows into bins along each smooth's covariates, in which residuals show what its basis has missed.
+//! The samples of rows that every fit is checked on. One is sorted into bins along each smooth's covariates, in which residuals
+//! show what its basis has missed. The other shows which Wald tests are in doubt.
 
 use super::{Built, Evaluated, Rows, Term};
 use crate::{Result, design::Design};
 
 /// The rows that every fit checks its bases on.
 const SAMPLED_ROWS: usize = 4096;
+
+/// The rows that it checks its tests on. They are taken in runs, which share their lines of the cache.
+const ROWS_IN_RUNS: usize = 2048;
+const RUN: usize = 8;
 
 /// Some rows of a design, with their bins.
 #[derive(Debug, Default)]
@@ -13,6 +18,26 @@ pub(crate) struct Probe {
     pub smooths: Vec<Bins>,
     /// Those rows of the design, side by side, since every fit reads them.
     pub design: Option<Design>,
+    /// The [`Runs`] of a response that has all the rows, and those rows of the design.
+    runs: Option<(Vec<usize>, Design)>,
+}
+
+/// One in each `stride` of the runs of a response's rows.
+pub(crate) struct Runs {
+    pub stride: usize,
+    pub rows: Vec<usize>,
+}
+
+impl Runs {
+    /// Of so many `rows` on this rank, and `count` on all.
+    pub fn new(rows: usize, count: usize) -> Self {
+        // An odd stride does not keep step with rows that come in regular groups.
+        let stride = (count / ROWS_IN_RUNS) | 1;
+        Self {
+            stride,
+            rows: (0..rows).step_by(stride * RUN).flat_map(|first| first..rows.min(first + RUN)).collect(),
+        }
+    }
 }
 
 /// Those of one smooth, or of its part in one level of a `by`.
@@ -47,11 +72,21 @@ impl Probe {
             let source = term.shares.map_or(evaluated, |source| &terms[source].evaluated);
             smooths.extend(Bins::of(term, source, &rows, Rows { rows: &sampled, ..all })?);
         }
-        Ok(Self { rows, smooths, design: None })
+        Ok(Self { rows, smooths, design: None, runs: None })
     }
 
-    pub(super) fn with_design(self, design: &Design) -> Self {
-        Self { design: (!self.smooths.is_empty()).then(|| design.gather(&self.rows)), ..self }
+    pub(super) fn with_design(self, design: &Design, count: usize) -> Self {
+        let Runs { stride, rows } = Runs::new(design.rows(), count);
+        let (of_bins, of_runs) = rayon::join(
+            || (!self.smooths.is_empty()).then(|| design.gather(&self.rows)),
+            || (stride > 1).then(|| design.gather(&rows)),
+        );
+        Self { design: of_bins, runs: of_runs.map(|design| (rows, design)), ..self }
+    }
+
+    /// These rows of the design, if it has them side by side.
+    pub fn gathered(&self, rows: &[usize]) -> Option<&Design> {
+        self.runs.as_ref().filter(|runs| runs.0 == rows).map(|runs| &runs.1)
     }
 }
 
