@@ -17,7 +17,7 @@ use fitgraph::{
     table::Table,
     trace::Recorder,
 };
-use fits::warm_ms;
+use fits::{Times, warm_ms};
 use support::{Result, is_chosen, peer_ms};
 
 /// The rows, and the ratio to reach.
@@ -33,8 +33,10 @@ async fn main() -> Result<()> {
     let (formula, family): (Formula, Family) =
         (format!("y ~ sex + centre{wide}{narrow}").parse()?, "binomial".parse()?);
 
-    println!("| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Waits | Ratio |");
-    println!("|---|---|---|---|---|---|---|---|");
+    println!(
+        "| Rows | Given as | PyTorch, ms | Its passes | fitgraph, ms | Its passes | Waits | Ratio | With the upload, ms |"
+    );
+    println!("|---|---|---|---|---|---|---|---|---|");
     let (engine, mut missed) = (Engine::new(GpuMode::Required)?, 0);
     for (rows, target) in TARGETS.into_iter().filter(|(rows, _)| is_chosen(&rows.to_string())) {
         let folder = tempfile::tempdir()?;
@@ -49,7 +51,7 @@ async fn main() -> Result<()> {
             ("matrices", Model::from_matrices(Matrices::read(folder.path())?, family.clone())?),
         ];
         for (name, model) in &models {
-            let (ours, fit) = warm_ms(&engine, model, 7).await?;
+            let (Times { without_uploads: ours, whole }, fit) = warm_ms(&engine, model, 21).await?;
             if !(fit.converged
                 && (fit.deviance - deviance).abs() < 0.02
                 && (fit.edf_total - edf).abs() < 0.01)
@@ -63,7 +65,7 @@ async fn main() -> Result<()> {
                 (fit.execution.ops["pirls-pass"] + fit.execution.ops["leverage"], peer / ours);
             let waits = fit.execution.host_syncs;
             println!(
-                "| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {waits} | {ratio:.2} |"
+                "| {rows} | {name} | {peer:.1} | {peer_passes} | {ours:.1} | {passes} | {waits} | {ratio:.2} | {whole:.1} |"
             );
             missed += usize::from(ratio < target || waits > MAX_WAITS);
         }

@@ -4,6 +4,7 @@
 //! Cox's model beside a binomial one of the same terms.
 //! Each time is the median of warm fits of 500,000 simulated rows, without the upload. It exits 1 if any misses its target.
 
+#[expect(dead_code, reason = "it leaves out the uploads")]
 #[path = "support/fits.rs"]
 mod fits;
 #[expect(dead_code, reason = "it times fits, not programs")]
@@ -48,8 +49,10 @@ async fn main() -> Result<()> {
     let is_off = std::env::var("FITGRAPH_GPU").is_ok_and(|mode| mode == "off");
     let engine = Engine::new(if is_off { GpuMode::Off } else { GpuMode::Required })?;
     let time = async |formula: &Formula, family: Family| {
-        warm_ms(&engine, &Model::from_formula(&table, formula, family, None)?, if is_off { 3 } else { 7 })
+        let model = Model::from_formula(&table, formula, family, None)?;
+        warm_ms(&engine, &model, if is_off { 3 } else { 7 })
             .await
+            .map(|(times, fit)| (times.without_uploads, fit))
     };
 
     println!("| Fit | ms | Its peer | ms | Ratio | Target |\n|---|---|---|---|---|---|");

@@ -6,13 +6,21 @@ use fitgraph::{
     model::Model,
 };
 
-/// All but the uploads, as the median of some fits after one to warm up. It also gives the last of them.
-pub async fn warm_ms(engine: &Engine, model: &Model, count: usize) -> Result<(f64, Fit)> {
-    let (mut last, mut times) = (fit(engine, model, &Options::default()).await?, Vec::new());
+/// The medians of some fits, in milliseconds.
+pub struct Times {
+    pub without_uploads: f64,
+    pub whole: f64,
+}
+
+/// Makes one fit to warm up, and times so many more. It also gives the last of them.
+pub async fn warm_ms(engine: &Engine, model: &Model, count: usize) -> Result<(Times, Fit)> {
+    let (mut last, mut times) = (fit(engine, model, &Options::default()).await?, [Vec::new(), Vec::new()]);
     for _ in 0..count {
         last = fit(engine, model, &Options::default()).await?;
-        times.push((last.elapsed - last.execution.uploading).as_secs_f64() * 1e3);
+        times[0].push(last.elapsed - last.execution.uploading);
+        times[1].push(last.elapsed);
     }
-    times.sort_by(f64::total_cmp);
-    Ok((times[count / 2], last))
+    let [without_uploads, whole] =
+        times.map(|mut times| times.select_nth_unstable(count / 2).1.as_secs_f64() * 1e3);
+    Ok((Times { without_uploads, whole }, last))
 }
