@@ -39,7 +39,7 @@ pub struct Rates {
     pub launch_seconds: f64,
     /// The time to hand over a run and have its results back.
     pub run_seconds: f64,
-    /// The bytes a second of an upload. A CPU has none.
+    /// The bytes a second of an upload by one thread. A CPU has none.
     pub transfer: Option<f64>,
     /// The time to load the driver and create a context.
     pub start_seconds: f64,

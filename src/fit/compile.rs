@@ -17,7 +17,8 @@ use crate::{
     table::Table,
 };
 
-const DENSE: [&str; 6] = [
+const DENSE: [&str; 7] = [
+    "~ a + b",
     "~ s(a) + s(b)",
     "~ s(a) + s(b, bs='cr', k=40)",
     "~ s(a, bs='cr', k=20) + s(b, bs='cr', k=20)",

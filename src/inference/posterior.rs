@@ -218,6 +218,7 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
 }
 
 /// 2F − F² is I − (H⁻¹S)², and S has only a block for each group of penalties. So this takes no product of full matrices.
+/// Where a term's λ are far apart, only its sum is as accurate as its edf.
 fn reference_dfs(posterior: &Posterior) -> Vec<f64> {
     let Posterior { mode: Mode { basis, rho, .. }, inverse, effects, .. } = posterior;
     // For each group, its columns and those columns of H⁻¹S.

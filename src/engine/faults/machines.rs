@@ -217,7 +217,7 @@ async fn hosts_that_share_a_cache_each_have_their_own_last_gpu() {
 }
 
 #[tokio::test]
-async fn rates_from_a_busy_gpu_are_measured_again_once_it_is_free() {
+async fn the_cached_rates_of_a_busy_gpu_are_given_up_once_it_is_free() {
     let (folder, card) = (tempfile::tempdir().unwrap(), card(Flaws::default()));
     let fresh = || {
         let builder = Builder { mode: GpuMode::Auto, ..super::BASE.clone() };
@@ -226,8 +226,9 @@ async fn rates_from_a_busy_gpu_are_measured_again_once_it_is_free() {
     let mut device = engine(GpuMode::Auto, &[&card]).await.gpu_device().await.unwrap();
     for (run_seconds, is_kept) in [(1e-4, true), (100.0, false)] {
         device.rates.run_seconds = run_seconds;
-        let engine = fresh();
-        engine.store(vec![calibration::key(&engine.gpu().await.unwrap())], device.clone()).await.unwrap();
-        assert_eq!(fresh().gpu_device().await.unwrap().rates.run_seconds == run_seconds, is_kept);
+        let [first, later] = [fresh(), fresh()];
+        first.store(vec![calibration::key(&first.gpu().await.unwrap())], device.clone()).await.unwrap();
+        let found = later.measured_before(&later.gpu().await.unwrap()).await.unwrap();
+        assert_eq!(found.map(|found| found.rates.run_seconds), is_kept.then_some(run_seconds));
     }
 }

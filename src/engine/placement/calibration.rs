@@ -72,9 +72,7 @@ impl Engine {
     pub async fn gpu_device(&self) -> Result<Device> {
         let find = || async {
             let gpu = self.gpu().await?;
-            if let Some(device) = self.stored(key(&gpu)).await?
-                && !self.has_recovered(&device).await?
-            {
+            if let Some(device) = self.measured_before(&gpu).await? {
                 return Ok(device);
             }
             let start_seconds =
@@ -92,10 +90,12 @@ impl Engine {
         self.0.measured[1].get_or_try_init(find).await.cloned()
     }
 
-    /// Whether the GPU was shared when it was measured, and no longer is.
-    async fn has_recovered(&self, stored: &Device) -> Result<bool> {
-        Ok(stored.was_shared()
-            && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0 < stored.rates.run_seconds)
+    /// The GPU as the cache has it, unless it was shared when it was measured, and no longer is.
+    pub(in crate::engine) async fn measured_before(&self, gpu: &Gpu) -> Result<Option<Device>> {
+        let Some(stored) = self.stored(key(gpu)).await? else { return Ok(None) };
+        let has_recovered = stored.was_shared()
+            && RECOVERED * self.time(true, &chain(1), Inputs::new()).await?.0 < stored.rates.run_seconds;
+        Ok((!has_recovered).then_some(stored))
     }
 
     /// The GPU that had this engine's number when it was last started, found without the driver.
@@ -168,11 +168,17 @@ impl Engine {
 
         let (seconds, cost, program) = time(over_rows(pass), dense.clone()).await?;
         rates.dense_flops = cost.dense_flops / beyond(seconds, cost.scattered_flops / rates.scattered_flops);
-        let report = program.preparation();
-        rates.transfer = on_gpu.then(|| report.bytes_to_device as f64 / report.uploading.as_secs_f64());
+        prepared.add(program.preparation());
+        if on_gpu {
+            // Too few for several threads to share, as they do only resident data. Every other copy goes at this rate.
+            let values = Resident::new(Array2::from_elem((3, 1 << 20), 0.5));
+            let (.., program) =
+                time(chain(1).input("values", "f64[m, n]"), Inputs::new().with("values", &values)).await?;
+            let report = program.preparation();
+            rates.transfer = Some(report.bytes_to_device as f64 / report.uploading.as_secs_f64());
+        }
 
         let predict = Step::op("linear-predictor").reads(["x", "beta"]).writes(["eta"]);
-        prepared.add(report);
         let (seconds, cost, program) = time(over_rows(predict), dense).await?;
         rates.bandwidth = cost.bytes / beyond(seconds, 0.0);
         prepared.add(program.preparation());
