@@ -7,6 +7,10 @@ use statrs::function::{beta::checked_beta_reg, gamma::checked_gamma_ur};
 
 use crate::linalg::simd::leave_vectors;
 
+/// The trapezoid rule's step is halved until two sums agree this well. Each halving about squares the error.
+const FIRST_STEP: f64 = 0.4;
+const AGREED: f64 = 1e-6;
+
 /// P(χ² > q) on `df` degrees of freedom or, if the scale was estimated, the like for F.
 pub fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
     match residual_df {
@@ -23,7 +27,7 @@ pub fn tail(q: f64, df: f64, residual_df: Option<f64>) -> f64 {
 /// [`tail`] for a sum of independent χ², each given as its weight and its degrees of freedom.
 ///
 /// It inverts the moment generating function, along a hyperbola through the integrand's saddle point. There
-/// the integrand neither oscillates nor lingers, so the trapezoid rule converges at once.
+/// the integrand seldom oscillates or lingers, so the trapezoid rule soon converges.
 pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> f64 {
     let largest = terms.iter().fold(0.0, |largest, term| term.0.max(largest));
     if !(q > 1e-200 * largest && q < 1e200 * largest) {
@@ -54,29 +58,43 @@ pub fn weighted_tail(q: f64, terms: &[(f64, f64)], residual_df: Option<f64>) -> 
     .sqrt()
     .recip();
 
+    // The integrand at a point of a path, without and with the path's slope.
+    let at = |bend: f64, t: f64| {
+        let growth = t.exp();
+        let [cosh, sinh] = [1.0, -1.0].map(|sign| 0.5 * (growth + sign / growth));
+        let s = saddle + width * c64::new(bend * (cosh - 1.0), sinh);
+        let exponent: c64 = terms.iter().map(|&(weight, df)| -0.5 * df * ln(1.0 - 2.0 * weight * s)).sum();
+        let height = (exponent - constant * s).exp() / s;
+        (height, height * width * c64::new(bend * sinh, cosh))
+    };
     // A path is given up if the integrand grows along it. On the straight one it cannot, but it may oscillate.
-    let integral = |(bend, step): (f64, f64)| {
-        let mut total = 0.0;
-        let mut first = None;
-        for t in (0..100_000).map(|i| (f64::from(i) + 0.5) * step) {
-            let growth = t.exp();
-            let [cosh, sinh] = [1.0, -1.0].map(|sign| 0.5 * (growth + sign / growth));
-            let s = saddle + width * c64::new(bend * (cosh - 1.0), sinh);
-            let exponent: c64 =
-                terms.iter().map(|&(weight, df)| -0.5 * df * ln(1.0 - 2.0 * weight * s)).sum();
-            let height = (exponent - constant * s).exp() / s;
-            let term = height * width * c64::new(bend * sinh, cosh);
-            total += term.im;
-            let size = height.norm();
-            if size > 1.5 * *first.get_or_insert(size) {
-                return None;
-            } else if term.l1_norm() <= 1e-13 * f64::abs(total) {
+    let integral = |(bend, halvings): (f64, usize)| {
+        let (peak, first) = at(bend, 0.0);
+        let peak = peak.re.abs();
+        let with_points = |mut total: f64, start: f64, spacing: f64| {
+            for t in (0..100_000).map(|i| start + f64::from(i) * spacing) {
+                let (height, term) = at(bend, t);
+                total += term.im;
+                if height.l1_norm() > 1.5 * peak && height.norm() > 1.5 * peak {
+                    return None;
+                } else if term.l1_norm() <= 1e-13 * total.abs() {
+                    return Some(total);
+                }
+            }
+            None
+        };
+        let mut step = FIRST_STEP;
+        let mut total = with_points(0.5 * first.im, step, step)?;
+        for _ in 0..halvings {
+            let coarse = 2.0 * total;
+            (total, step) = (with_points(total, 0.5 * step, step)?, 0.5 * step);
+            if (total - coarse).abs() <= AGREED * total.abs() {
                 return Some(total * step / PI);
             }
         }
         None
     };
-    let found = [(0.5, 0.05), (-0.5, 0.05), (0.0, 0.002)].into_iter().find_map(integral);
+    let found = [(0.5, 4), (-0.5, 4), (0.0, 9)].into_iter().find_map(integral);
     found.map_or(f64::NAN, |part| (f64::from(!is_upper) + part).clamp(0.0, 1.0))
 }
 
@@ -107,6 +125,14 @@ mod tests {
         }
         assert!((tail(1.959964f64.powi(2), 1.0, None) - 0.05).abs() < 1e-7);
         assert!((tail(2.228139f64.powi(2), 1.0, Some(10.0)) - 0.05).abs() < 1e-7);
+    }
+
+    #[test]
+    fn many_small_weights_over_an_estimated_scale_have_their_tail() {
+        // From SciPy's quadrature over the two χ² above the line.
+        for (weight, q, want) in [(0.005, 4.0, 0.440476906736), (0.01, 7.0, 0.493051020618)] {
+            assert!((weighted_tail(q, &[(1.0, 1.0), (weight, 600.0)], Some(30.0)) - want).abs() < 1e-9);
+        }
     }
 
     #[test]
