@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -155,27 +156,14 @@ struct Loaded {
 impl Job {
     fn load(&self, engine: &Engine, bar: &ProgressBar) -> Result<Loaded> {
         let started = Instant::now();
-        let weights = self.weights.as_deref();
-        let template = self.terms.template()?;
-        let reading = engine.recorder().work("read the data");
-        let (table, traits) = Table::read_with_traits(
-            &self.data,
-            template.columns().chain(weights),
-            &self.traits,
-            &template.reading(&self.reading),
-        )?;
-        drop(reading);
-        let read = started.elapsed();
-        progress::reach(bar, progress::READ, "building the design");
-        let build = || {
-            let _work = engine.recorder().work("build the design");
-            Cohort::new(&table, &template, self.family.clone(), weights)
-                .inspect_err(|_| bar.suspend(|| warn(&wording::warnings(table.warnings()))))
-        };
-        let (cohort, data) =
-            rayon::join(build, || digests([&self.data].into_iter().chain(&self.reading.join).collect()));
+        let is_refused = AtomicBool::new(false);
+        let build = || self.build(engine, bar).inspect_err(|_| is_refused.store(true, Relaxed));
+        // A pipe is refused as it is opened, and must not be waited for.
+        let files =
+            [&self.data].into_iter().chain(&self.reading.join).filter(|path| path.is_file() || path.is_dir());
+        let (built, data) = rayon::join(build, || digests(files.collect(), &is_refused));
+        let (table, traits, cohort, read) = built?;
         let (shared_codes, trait_codes) = traits.codes();
-        let cohort = cohort?;
         let options = self.settings(shared_codes)?;
         let data = data?;
         let ids = table.into_ids();
@@ -202,6 +190,27 @@ impl Job {
         })
     }
 
+    /// The covariates, the traits and the design, with the time that reading took.
+    fn build(&self, engine: &Engine, bar: &ProgressBar) -> Result<(Table, Traits, Cohort, Duration)> {
+        let started = Instant::now();
+        let weights = self.weights.as_deref();
+        let template = self.terms.template()?;
+        let reading = engine.recorder().work("read the data");
+        let (table, traits) = Table::read_with_traits(
+            &self.data,
+            template.columns().chain(weights),
+            &self.traits,
+            &template.reading(&self.reading),
+        )?;
+        drop(reading);
+        let read = started.elapsed();
+        progress::reach(bar, progress::READ, "building the design");
+        let _work = engine.recorder().work("build the design");
+        let cohort = Cohort::new(&table, &template, self.family.clone(), weights)
+            .inspect_err(|_| bar.suspend(|| warn(&wording::warnings(table.warnings()))))?;
+        Ok((table, traits, cohort, read))
+    }
+
     /// The options that can change a result, and not those that say where or how fast to find it.
     fn settings(&self, codes: &str) -> Result<Vec<u8>> {
         let mut reading = self.reading.clone();
@@ -209,7 +218,7 @@ impl Job {
         (reading.join, reading.missing, reading.cases) = Default::default();
         let references = BTreeMap::from_iter(self.terms.reference.clone());
         let sp = BTreeMap::from_iter(&self.options.sp);
-        let start = digests(self.start.iter().collect())?;
+        let start = digests(self.start.iter().collect(), &AtomicBool::new(false))?;
         let fit::Options { method, robust, firth, unconditional, test_terms, min_cases, .. } = self.options;
         // These are left out while they are not set, so that a table of the first release keeps its digest.
         let flags = [
@@ -225,12 +234,14 @@ impl Job {
     }
 }
 
-/// The SHA-256 digests of some files' contents, one after another.
-fn digests(paths: Vec<&PathBuf>) -> Result<Vec<u8>> {
+/// The SHA-256 digests of some files' contents, one after another. It stops short once they are not needed.
+fn digests(paths: Vec<&PathBuf>, is_needless: &AtomicBool) -> Result<Vec<u8>> {
     let digest = |path: &Path| -> io::Result<Vec<u8>> {
         let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
         let mut digest = Sha256::new();
-        while let bytes @ [_, ..] = file.fill_buf()? {
+        while let bytes @ [_, ..] = file.fill_buf()?
+            && !is_needless.load(Relaxed)
+        {
             let count = bytes.len();
             digest.update(bytes);
             file.consume(count);

@@ -9,7 +9,7 @@ use super::{
     Model, Response, Rows, Sample, Template, Terms, Typical,
     formula::{Usable, is_of_logarithm},
     packing::{self, Cases, LACKING},
-    response::left_side,
+    response::left_side::{self, Among},
 };
 use crate::{
     Error, Family, Result, Warning,
@@ -38,6 +38,8 @@ struct Shared {
     factors: Vec<(String, Factor)>,
     /// For each of the table's rows that is in the design, its place there.
     places: Vec<usize>,
+    /// Whether the design's rows are just the table's.
+    has_rows_in_order: bool,
     /// The random intercepts that may compete with a residual variance, with the level of each row of the design.
     intercepts: Vec<(String, Vec<u32>)>,
     aliased_columns: OnceLock<Vec<usize>>,
@@ -81,6 +83,7 @@ impl Cohort {
             factors: plain_factors(&model, table)?,
             intercepts: if has_residual || is_integrated { intercepts(&model, table)? } else { Vec::new() },
             aliased_columns: OnceLock::new(),
+            has_rows_in_order: model.rows().len() == table.rows() && parallel::is_identity(model.rows()),
             places,
             model,
         })))
@@ -167,11 +170,13 @@ impl Cohort {
             && shared.template.is_bare()
             && weights.is_none()
             && shared.intercepts.is_empty();
-        let cases =
-            (may_pack && is_plain).then(|| Cases::new(table.plain_numbers(&name)?, self.rows())).flatten();
-        let wanted = cases.as_ref().map(|cases| &cases.examples[..]);
+        let rows = (!shared.has_rows_in_order).then(|| self.rows());
+        let mut cases =
+            (may_pack && is_plain).then(|| Cases::new(table.plain_numbers(&name)?, rows)).flatten();
+        let among =
+            cases.as_mut().map_or(Among::All, |cases| Among::Complete(std::mem::take(&mut cases.examples)));
         let mut response =
-            left_side::response_among(&table, &mut formula, family, weights.as_deref(), wanted)?;
+            left_side::response_among(&table, &mut formula, family, weights.as_deref(), among)?;
         cases.iter().for_each(|cases| response.stand_for(cases.counts));
         response.dropped.missing = response.dropped.missing.saturating_sub(shared.excluded);
         response.dropped.excluded = shared.excluded;

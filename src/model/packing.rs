@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::Response;
-use crate::{linalg::simd::vectorised, util::parallel};
+use crate::linalg::simd::vectorised;
 
 /// Stands in a packed trait for a row that it lacks.
 pub(crate) const LACKING: u8 = u8::MAX;
@@ -36,8 +36,8 @@ pub(super) struct Cases {
 }
 
 impl Cases {
-    /// `None` unless the column has both values and no other, and has them only in the design's `rows`.
-    pub fn new(column: &[f64], rows: &[usize]) -> Option<Self> {
+    /// `None` unless the column has both values and no other, and has them only in the design's `rows`, if those are not just its own.
+    pub fn new(column: &[f64], rows: Option<&[usize]>) -> Option<Self> {
         let mut bytes = vec![0; column.len()];
         vectorised!(for (byte, &y) in bytes.iter_mut().zip(column) {
             *byte = if y.is_nan() { LACKING } else { u8::from(y != 0.0) + u8::from((y != 0.0) & (y != 1.0)) };
@@ -47,8 +47,10 @@ impl Cases {
             examples[bytes.iter().position(|&byte| byte == value)?] = true;
         }
         let present = present(&bytes);
-        let is_whole = rows.len() == column.len() && parallel::is_identity(rows);
-        let packed = if is_whole { bytes } else { rows.iter().map(|&row| bytes[row]).collect() };
+        let packed = match rows {
+            Some(rows) => rows.iter().map(|&row| bytes[row]).collect(),
+            None => bytes,
+        };
         let counts = [0, 1].map(|value| count(&packed, value));
         (counts[0] + counts[1] == present).then_some(Self { packed, counts, examples })
     }
@@ -112,9 +114,9 @@ mod tests {
 
     #[test]
     fn other_values_and_other_rows_are_left_to_the_whole_check() {
-        assert_eq!(Cases::new(&[1.0, f64::NAN, 0.0, 1.0], &[0, 1, 2, 3]).unwrap().counts, [1, 2]);
-        assert!(Cases::new(&[1.0, 0.5, 0.0], &[0, 1, 2]).is_none());
-        assert!(Cases::new(&[1.0, 1.0, f64::NAN], &[0, 1, 2]).is_none());
-        assert!(Cases::new(&[1.0, 1.0, 0.0], &[0, 2]).is_none());
+        assert_eq!(Cases::new(&[1.0, f64::NAN, 0.0, 1.0], None).unwrap().counts, [1, 2]);
+        assert!(Cases::new(&[1.0, 0.5, 0.0], None).is_none());
+        assert!(Cases::new(&[1.0, 1.0, f64::NAN], None).is_none());
+        assert!(Cases::new(&[1.0, 1.0, 0.0], Some(&[0, 2])).is_none());
     }
 }

@@ -21,16 +21,25 @@ pub(in crate::model) fn response(
     family: &Family,
     weights: Option<&str>,
 ) -> Result<Response> {
-    response_among(table, formula, family, weights, None)
+    response_among(table, formula, family, weights, Among::All)
 }
 
-/// The same, for only the rows that are `wanted`.
+/// The rows that a response may have.
+pub(in crate::model) enum Among<'a> {
+    All,
+    /// Those of these that are complete.
+    Wanted(&'a [bool]),
+    /// These, which are known to be complete, of a formula with no subset.
+    Complete(Vec<bool>),
+}
+
+/// The same as [`response`], for only some rows.
 pub(in crate::model) fn response_among(
     table: &Table,
     formula: &mut Formula,
     family: &Family,
     weights: Option<&str>,
-    wanted: Option<&[bool]>,
+    among: Among,
 ) -> Result<Response> {
     survival::check(table, formula, family)?;
     table.check_columns(formula.columns().chain(weights))?;
@@ -41,11 +50,19 @@ pub(in crate::model) fn response_among(
     {
         return Err(Error::input(name, "is missing in every row"));
     }
-    let Usable { flags: mut are_complete, excluded, warnings } = formula.usable(table)?;
-    are_complete
-        .iter_mut()
-        .zip(wanted.unwrap_or_default())
-        .for_each(|(is_complete, is_wanted)| *is_complete &= is_wanted);
+    let Usable { flags: are_complete, excluded, warnings } = match among {
+        Among::All => formula.usable(table)?,
+        Among::Wanted(wanted) => {
+            let mut usable = formula.usable(table)?;
+            usable
+                .flags
+                .iter_mut()
+                .zip(wanted)
+                .for_each(|(is_complete, is_wanted)| *is_complete &= is_wanted);
+            usable
+        }
+        Among::Complete(flags) => Usable { flags, excluded: 0, warnings: Vec::new() },
+    };
     let mut weights =
         weights.map(|name| table.numbers(name).map(|values| (name, Cow::from(values)))).transpose()?;
     let name = formula.response.to_string();

@@ -55,8 +55,13 @@ impl Observed {
     ) -> Result<Response> {
         let mut formula = self.formula(false);
         formula.score = score.cloned();
-        let mut response =
-            left_side::response_among(table, &mut formula, family, self.weights.as_deref(), Some(wanted))?;
+        let mut response = left_side::response_among(
+            table,
+            &mut formula,
+            family,
+            self.weights.as_deref(),
+            left_side::Among::Wanted(wanted),
+        )?;
         let count = response.rows.len();
         response.find_risk_sets(&|row| row, count);
         Ok(response)

@@ -4,7 +4,7 @@
 //! candidate's `chance`, a rough bound on how often an ordinary row would agree as well with the sums or the means.
 //! An ordinary file costs a pass over three columns. Only if a candidate survives are more of the file's columns read.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ use crate::{
     Concern, Error, Result, Warning,
     ranks::Ranks,
     table::{Column, Labels, hints::is_number},
+    util::parallel,
 };
 
 /// How many of the last rows are candidates.
@@ -220,7 +221,14 @@ impl Values<'_> {
     /// The first row with the largest magnitude.
     fn largest(&self) -> Result<Option<usize>> {
         let larger = |best: (f64, usize), next: (f64, usize)| if next.0 > best.0 { next } else { best };
-        let local = self.local.iter().map(|value| value.abs()).zip(self.first..).fold((0.0, 0), larger);
+        let of_rows = |rows: Range<usize>| {
+            self.local[rows.clone()]
+                .iter()
+                .map(|value| value.abs())
+                .zip(self.first + rows.start..)
+                .fold((0.0, 0), larger)
+        };
+        let local = parallel::reduce(0..self.local.len(), parallel::GRAIN, &of_rows, &larger);
         let (size, row) = self.ranks.reduce("the largest value", local, larger)?;
         Ok((size > 0.0).then_some(row))
     }
@@ -234,10 +242,17 @@ impl Values<'_> {
         let last = candidates.iter().map(|candidate| candidate.end).max().unwrap_or(0);
         let probes = BTreeSet::from_iter(candidates.iter().map(|candidate| candidate.row).chain(end..last));
         let local = |row: usize| row.saturating_sub(self.first).min(self.local.len());
+        let of_rows =
+            |rows: Range<usize>| self.local[rows].iter().copied().fold(Moments::NONE, Moments::with);
         let mut shared = Moments::NONE;
         let mut start = 0;
         for &stop in probes.range(..end).chain([&end]) {
-            shared = self.local[local(start)..local(stop)].iter().copied().fold(shared, Moments::with);
+            shared = shared.merged(parallel::reduce(
+                local(start)..local(stop),
+                parallel::GRAIN,
+                &of_rows,
+                &Moments::merged,
+            ));
             start = stop + 1;
         }
         let local = (shared, Vec::from_iter(probes.iter().map(|&row| self.get(row))));
