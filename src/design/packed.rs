@@ -67,6 +67,9 @@ pub(crate) struct Band {
 }
 
 impl Structure {
+    /// On a device, each part of a block starts on a multiple of so many bytes.
+    pub(crate) const ALIGNED: usize = 256;
+
     pub(crate) fn dense(rows: usize, columns: usize) -> Self {
         Self {
             rows,
@@ -88,7 +91,7 @@ impl Structure {
     pub(crate) fn with_rows(mut self, rows: usize) -> Self {
         let mut end = 8 * rows * self.dense + self.table.len() * size_of::<Entry>();
         let mut reserve = |bytes: usize| {
-            let start = end.next_multiple_of(256);
+            let start = end.next_multiple_of(Self::ALIGNED);
             end = start + bytes;
             if bytes == 0 { 0 } else { start as u64 }
         };

@@ -163,7 +163,7 @@ pub fn sandwich(symmetric: MatRef<f64>, blocks: MatRef<f64>) -> Mat<f64> {
 }
 
 /// Copies the lower triangle of a square matrix to the upper.
-fn mirror(mut matrix: MatMut<f64>) {
+pub fn mirror(mut matrix: MatMut<f64>) {
     let size = matrix.nrows();
     if size <= 16 {
         return (0..size).for_each(|j| (0..j).for_each(|i| matrix[(i, j)] = matrix[(j, i)]));

@@ -14,6 +14,7 @@ pub(crate) mod sweep;
 pub(crate) mod triangle;
 
 pub use chunks::Chunks;
+use faer::MatMut;
 pub(crate) use predictors::Predictors;
 pub use sweep::Sweep;
 
@@ -21,6 +22,7 @@ use crate::{
     design::Structure,
     device::{Arg, Cost, Launch, Source},
     graph::{CpuCall, Kernels, Shapes},
+    linalg::products,
 };
 
 pub(crate) static HEADERS: &[(&str, &str)] = &[
@@ -168,12 +170,7 @@ pub(crate) fn of_mut<T>(buffer: &mut [T], fit: usize, size: usize) -> &mut [T] {
     &mut buffer[fit * size..][..size]
 }
 
-/// Copies the lower triangle of a square matrix to the upper.
+/// [`products::mirror`], for a flat matrix.
 pub(crate) fn mirror(matrix: &mut [f64], size: usize) {
-    // A band of columns at a time, so that their lines stay in the cache.
-    for first in (0..size).step_by(32) {
-        for i in first..size {
-            (first..i.min(first + 32)).for_each(|j| matrix[j * size + i] = matrix[i * size + j]);
-        }
-    }
+    products::mirror(MatMut::from_row_major_slice_mut(&mut matrix[..size * size], size, size));
 }

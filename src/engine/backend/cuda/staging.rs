@@ -13,7 +13,7 @@ use crate::{
     value::window::parts,
 };
 
-/// Pinning the slots takes about as long as the driver does to upload this much.
+/// Below about this size, pinning the slots would take longer than they save. It is an estimate.
 pub const MIN_BYTES: usize = 32 << 20;
 
 const SLOT_BYTES: usize = 1 << 20;

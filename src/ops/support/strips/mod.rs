@@ -64,7 +64,8 @@ impl<'a> Strips<'a> {
         let offsets = if shapes.has("offset") { shapes.elements("offset") / x.rows().max(1) } else { 1 };
         let pieces = x.folded_pieces();
         let folded = scratch.take(4 * fits * pieces);
-        let source = source("strips-predict", include_str!("predict.cu"));
+        let source =
+            source("strips-predict", include_str!("predict.cu")).define("ALIGNMENT", Structure::ALIGNED);
         let launch = |entry, grid| {
             with_design(source.launch(entry, grid, THREADS), self.data.0, x)
                 .args(["beta".into(), active, folded])

@@ -3,7 +3,7 @@
 #include "design.cuh"
 
 // Each part of a block starts on a multiple of so many bytes.
-constexpr i64 ALIGNED = 256;
+constexpr i64 ALIGNED = ALIGNMENT;
 
 // A thread for each coefficient of each piece of a block (blockIdx.y).
 KERNEL fold_cubics(DESIGN, const double* beta, const u8* active, double* folded, i64 pieces, i64 k) {
