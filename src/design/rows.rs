@@ -6,7 +6,7 @@ use ndarray::ArcArray2;
 use rayon::prelude::*;
 
 use super::{Block, Design, Margin};
-use crate::util::parallel::Sorting;
+use crate::{linalg::simd::prefetch, util::parallel::Sorting};
 
 impl Margin {
     pub(crate) fn sort_rows(&mut self, sorting: &Sorting) {
@@ -44,6 +44,16 @@ impl Design {
 
     /// A copy of some rows.
     pub(crate) fn gather(&self, rows: &[usize]) -> Self {
+        // Each margin's part of a run of rows is a line or two of the cache, and these are best awaited all at once.
+        for run in rows.chunk_by(|row, next| row + 1 == *next).filter(|run| run.len() > 1) {
+            for margin in self.blocks.iter().flat_map(|block| &block.margins) {
+                let per_row = usize::from(margin.values.len() == margin.rows);
+                for row in [run[0], run[run.len() - 1]] {
+                    prefetch(&margin.index, row);
+                    prefetch(&margin.values, row * per_row);
+                }
+            }
+        }
         let parts = |own: &Margin| (lines(&own.index, own.rows, rows), lines(&own.values, own.rows, rows));
         let blocks = self.blocks.iter().map(|block| block.with_rows(rows.len(), parts)).collect();
         self.with_rows(rows.len(), lines(self.dense(), self.rows(), rows), blocks)
@@ -70,6 +80,12 @@ impl Block {
 fn lines<T: Copy>(values: &[T], all: usize, rows: &[usize]) -> Vec<T> {
     match values.len() / all.max(1) {
         1 => rows.iter().map(|&row| values[row]).collect(),
-        width => rows.iter().flat_map(|&row| &values[row * width..][..width]).copied().collect(),
+        width => {
+            let mut lines = Vec::with_capacity(rows.len() * width);
+            for run in rows.chunk_by(|row, next| row + 1 == *next) {
+                lines.extend_from_slice(&values[run[0] * width..][..run.len() * width]);
+            }
+            lines
+        }
     }
 }
