@@ -9,9 +9,6 @@ use serde::Serialize;
 use super::scores::Scores;
 use crate::{Concern, Result, Warning, model::Bins, ranks::Ranks, stats::tail};
 
-/// The bins for each coefficient, in a coarse test and in a fine one.
-const RESOLUTIONS: [usize; 2] = [4, 16];
-
 /// The test of one smooth's basis against the residuals.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -49,26 +46,22 @@ impl BasisTest {
             df: f64::NAN,
             p: f64::NAN,
         };
-        for resolution in RESOLUTIONS {
-            let across =
-                ((resolution * (bins.width + 1)) as f64).powf(1.0 / bins.dimensions as f64).ceil() as usize;
-            let mut sums = vec![[0.0; 3]; across.pow(bins.dimensions as u32)];
-            let [own_scores, weights] = [&scores.scores, &scores.weights].map(|all| &all[bins.predictor][..]);
-            let (width, last) = (across as f32, across as i32 - 1);
-            for member in &bins.members {
-                let step = |j: usize| ((member.shares[j] * width) as i32).min(last) as usize;
-                let [sum, squares, variance] =
-                    &mut sums[(1..bins.dimensions).fold(step(0), |bin, j| bin * across + step(j))];
-                let score = own_scores[member.place] * member.scale;
-                *sum += score;
-                *squares += score * score;
-                *variance += scale * weights[member.place] * member.scale.powi(2);
+        let [own_scores, weights] = [&scores.scores, &scores.weights].map(|all| &all[bins.predictor][..]);
+        let mut sums = bins.counts.map(|count| vec![[0.0; 3]; count]);
+        for member in &bins.members {
+            let score = own_scores[member.place] * member.scale;
+            let terms = [score, score * score, scale * weights[member.place] * member.scale.powi(2)];
+            for (sums, bin) in sums.iter_mut().zip(member.bins) {
+                let sum = &mut sums[bin as usize];
+                *sum = std::array::from_fn(|i| sum[i] + terms[i]);
             }
+        }
+        for sums in sums {
             let sums = ranks.sums("the residuals in bins", sums.into_flattened())?;
             let filled = sums.chunks(3).filter(|sums| sums[1] > 0.0);
             let statistic = filled.clone().map(|sums| sums[0] * sums[0] / sums[1].max(sums[2])).sum();
             let df = filled.count() as f64 - edf - 1.0;
-            let p = (RESOLUTIONS.len() as f64 * tail(statistic, df.max(1.0), None)).clamp(0.0, 1.0);
+            let p = (bins.counts.len() as f64 * tail(statistic, df.max(1.0), None)).clamp(0.0, 1.0);
             if df >= 1.0 && (p < best.p || best.p.is_nan()) {
                 best = Self { statistic, df, p, ..best };
             }

@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     Family,
-    linalg::products::{select, times},
+    linalg::{
+        components::Components,
+        products::{select, times},
+    },
     model::{Coordinates, Outcome, PenaltyGroup, WorkingBasis},
 };
 
@@ -47,8 +50,18 @@ pub struct Sums<'a> {
     pub skew: f64,
     /// For robust errors, Σ uuᵀ over the scores of the rows or the clusters.
     pub score_variance: Option<MatRef<'a, f64>>,
+    pub inferred: Option<Inferred<'a>>,
     pub effects: Vec<Effect<'a>>,
     pub levels: Option<LevelPosterior<'a>>,
+}
+
+/// The outputs of `inference.toml`. A fit that lacks them has them found on the host.
+#[derive(Clone, Copy)]
+pub struct Inferred<'a> {
+    pub edfs: &'a [f64],
+    pub reference_dfs: &'a [f64],
+    pub variances: &'a [f64],
+    pub lengths: &'a [f64],
 }
 
 pub struct Posterior<'a> {
@@ -60,6 +73,7 @@ pub struct Posterior<'a> {
     pub inverse: MatRef<'a, f64>,
     /// The diagonal of the influence matrix F = H⁻¹XᵀWX.
     edfs: Vec<f64>,
+    inferred: Option<Inferred<'a>>,
     /// Most of the work that follows need not wait for these.
     penalty: OnceLock<Mat<f64>>,
     reference_dfs: OnceLock<Vec<f64>>,
@@ -100,13 +114,14 @@ pub struct Effect<'a> {
 
 impl<'a> Posterior<'a> {
     pub fn new(mode: Mode<'a>, sums: Sums<'a>) -> Self {
-        let Sums { deviance, gram, inverse, pearson, skew, score_variance, effects, levels } = sums;
+        let Sums { deviance, gram, inverse, pearson, skew, score_variance, inferred, effects, levels } = sums;
         let edf = |j: usize| {
             let through =
                 effects.iter().map(|effect| effect.cross_inverse.col(j).transpose() * effect.cross.col(j));
             inverse.row(j) * gram.row(j).transpose() + through.sum::<f64>()
         };
-        let edfs = Vec::from_iter((0..gram.nrows()).map(edf));
+        let edfs: Vec<_> =
+            inferred.map_or_else(|| (0..gram.nrows()).map(edf).collect(), |own| own.edfs.into());
         let edf_total = edfs.iter().sum::<f64>() + effects.iter().map(|effect| effect.edf).sum::<f64>();
         let n = mode.outcome.response().count as f64;
         let clusters = mode.outcome.response().clusters.as_ref().map(|clusters| clusters.count);
@@ -126,6 +141,7 @@ impl<'a> Posterior<'a> {
             inverse,
             reference_dfs: OnceLock::new(),
             edfs,
+            inferred,
             sandwich,
             penalty,
             edf_total,
@@ -168,7 +184,23 @@ impl<'a> Posterior<'a> {
 
     /// The diagonal of 2F − F².
     pub fn reference_dfs(&self) -> &[f64] {
-        once(&self.reference_dfs, || reference_dfs(self)).as_slice()
+        self.inferred
+            .map_or_else(|| &once(&self.reference_dfs, || reference_dfs(self))[..], |own| own.reference_dfs)
+    }
+
+    /// Those of a smooth, at a scale of 1. They may lack their axes, unless those are needed for Satterthwaite's method.
+    pub fn components(&self, term: Range<usize>) -> Option<Components> {
+        let is_plain = self.sandwich.is_none() && self.satterthwaite.is_none();
+        let is_found = |own: &Inferred| {
+            is_plain && own.variances[term.clone()].iter().all(|variance| !variance.is_nan())
+        };
+        if let Some(own) = self.inferred.filter(is_found) {
+            let [variances, lengths] = [own.variances, own.lengths].map(|all| all[term.clone()].into());
+            return Some(Components { variances, lengths, axes: Mat::new() });
+        }
+        let [gram, covariance] =
+            [self.gram, self.unscaled_covariance()].map(|matrix| matrix.get(term.clone(), term.clone()));
+        Components::new(gram, covariance, &self.beta[term])
     }
 
     pub fn edf(&self, columns: Range<usize>) -> f64 {

@@ -7,7 +7,7 @@ use faer::{ColRef, Mat, Side, linalg::solvers::Solve};
 
 use super::{posterior::Posterior, satterthwaite::Axis};
 use crate::{
-    linalg::products::select,
+    linalg::{components::Components, products::select},
     stats::{tail, weighted_tail},
 };
 
@@ -31,16 +31,11 @@ impl Verdict {
 
 /// The test of a term with an unpenalised part.
 pub fn smooth_test(posterior: &Posterior, term: Range<usize>, rank: f64) -> Option<Verdict> {
-    let [gram, inverse] = [posterior.gram, posterior.unscaled_covariance()]
-        .map(|matrix| matrix.get(term.clone(), term.clone()));
-    let (beta, covariance, size) = (&posterior.beta[term.clone()], inverse * posterior.scale, term.len());
-    let gram_eigen = gram.self_adjoint_eigen(Side::Lower).ok()?;
-    let root = Mat::from_fn(size, size, |i, j| gram_eigen.S()[i].max(0.0).sqrt() * gram_eigen.U()[(j, i)]);
-    let eigen = (&root * covariance * root.transpose()).self_adjoint_eigen(Side::Lower).ok()?;
-    let values = eigen.S().column_vector();
-    let parts = eigen.U().transpose() * (&root * ColRef::from_slice(beta));
-    let sound = (0..size).rev().take_while(|&i| values[i] > f64::EPSILON.powf(0.9) * values[size - 1]);
-    let z: Vec<f64> = sound.map(|i| parts[i] / values[i].sqrt()).collect();
+    let Components { variances, lengths, axes } = posterior.components(term.clone())?;
+    let values = Vec::from_iter(variances.iter().map(|variance| variance * posterior.scale));
+    let sound =
+        values.iter().zip(lengths).take_while(|(value, _)| **value > f64::EPSILON.powf(0.9) * values[0]);
+    let z = Vec::from_iter(sound.map(|(value, length)| length / value.sqrt()));
 
     let rank = rank.max(1.0).min(z.len() as f64);
     let integer_rank = rank as usize;
@@ -50,8 +45,8 @@ pub fn smooth_test(posterior: &Posterior, term: Range<usize>, rank: f64) -> Opti
     let sum = z[..integer_rank].iter().map(|z| z * z).sum::<f64>() + fraction * next * next;
     let cross = (2.0 * fraction * (1.0 - fraction)).sqrt() * last * next;
     let axis = |i: usize| Axis {
-        sum: root.transpose() * eigen.U().col(size - 1 - i),
-        variance: values[size - 1 - i],
+        sum: axes.col(i).to_owned(),
+        variance: values[i],
         weight: (rank - i as f64).min(1.0),
     };
     let below = posterior.df_by(|own| own.of_axes(term.start, (0..rank.ceil() as usize).map(axis)));

@@ -2,6 +2,7 @@
 
 pub mod aliasing;
 pub mod bits;
+pub mod components;
 pub mod cone;
 pub mod products;
 pub mod simd;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use faer::{Col, Mat, MatMut, MatRef, Side};
+use faer::{Col, ColRef, Mat, MatMut, MatRef, Side};
 use indexmap::{IndexMap, IndexSet};
 use ndarray::{Array1, Array2, aview1};
 use petgraph::unionfind::UnionFind;
@@ -47,10 +47,11 @@ pub(crate) enum Coordinates {
     Reported,
 }
 
-/// Those of `map`, and of the transposes of `rotation` and of `to_reported`, since every fit multiplies by all three.
+/// Those of `map` and `roots`, and of the transposes of `rotation` and of `to_reported`, since every fit multiplies by them all.
 #[derive(Clone, Default)]
 struct Patterns {
     map: Pattern,
+    roots: Pattern,
     rotation: Pattern,
     to_reported: Pattern,
     /// The design's columns that each of the model's coefficients reaches.
@@ -86,10 +87,8 @@ impl WorkingBasis {
         let [rotation, to_reported] = [&self.rotation, &self.to_reported]
             .map(|matrix| Pattern::of(transposed(matrix.as_ref()).as_ref()));
         let reaches = (0..terms.map.ncols()).map(|j| reach(terms.map.as_ref(), j)).collect();
-        Self {
-            patterns: Patterns { reaches, map: Pattern::of(self.map.as_ref()), rotation, to_reported },
-            ..self
-        }
+        let [map, roots] = [&self.map, &self.roots].map(|matrix| Pattern::of(matrix.as_ref()));
+        Self { patterns: Patterns { reaches, map, roots, rotation, to_reported }, ..self }
     }
 
     /// The basis for some penalties on p coefficients, with its maps left empty.
@@ -227,6 +226,11 @@ impl WorkingBasis {
         self.patterns.map.times(self.map.as_ref(), working)
     }
 
+    /// The same for one column.
+    pub fn local_column(&self, working: &[f64]) -> Col<f64> {
+        self.local(ColRef::from_slice(working).as_mat()).col(0).to_owned()
+    }
+
     /// A score of the design's columns, in the working coefficients.
     pub fn mapped_score(&self, score: &[f64]) -> Col<f64> {
         self.patterns.map.across(self.map.as_ref(), score)
@@ -258,6 +262,16 @@ impl WorkingBasis {
             scale,
         );
         covariance
+    }
+
+    /// The `roots`, each times its √λ, times a matrix.
+    pub fn scaled_roots_times(&self, rho: &[f64], right: MatRef<f64>) -> Mat<f64> {
+        let factors = Vec::from_iter(self.owners.iter().map(|&j| (0.5 * rho[j]).exp()));
+        let mut product = self.patterns.roots.times(self.roots.as_ref(), right);
+        for j in 0..product.ncols() {
+            product.col_as_slice_mut(j).iter_mut().zip(&factors).for_each(|(entry, factor)| *entry *= factor);
+        }
+        product
     }
 
     /// S = Σ λⱼSⱼ.

@@ -5,6 +5,7 @@
 
 mod basic;
 mod glm;
+mod inference;
 mod linalg;
 mod marginal_slope;
 mod newton;
@@ -33,6 +34,7 @@ const GRAPHS: &[&str] = &[
     include_str!("../../graphs/quadratic.toml"),
     include_str!("../../graphs/slope.toml"),
     include_str!("../../graphs/covariance.toml"),
+    include_str!("../../graphs/inference.toml"),
     include_str!("../../graphs/score-variance.toml"),
     include_str!("../../graphs/predictor.toml"),
     include_str!("../../graphs/fitted.toml"),
@@ -87,6 +89,7 @@ impl Library {
             newton::register,
             reml::register,
             glm::register,
+            inference::register,
             random_effects::register,
             marginal_slope::register,
             survival::register,

@@ -242,10 +242,10 @@ pub async fn shipped_jobs(rows: usize) -> Vec<(Graph, Inputs)> {
                 "roots" => inputs.with(port, roots.view()),
                 "owner" => inputs.with(port, array![0i64, 1, 0, 1, 1, 0, 0]),
                 "rho" => inputs.with(port, rho.slice(s![..fits, ..])),
+                "widths" => inputs.with(port, array![4i64, 0, 0, 0, 5, 0, 0, 0, 0]),
                 "root" if name == "traces" => inputs.with(port, random(rng, (2, 7, P))),
-                "matrix" | "covariance" | "penalty" | "root" | "inverse" | "whole" | "pilot_gram" => {
-                    inputs.with(port, square.slice(s![..fits, .., ..]))
-                }
+                "matrix" | "covariance" | "penalty" | "root" | "inverse" | "whole" | "gram"
+                | "pilot_gram" => inputs.with(port, square.slice(s![..fits, .., ..])),
                 "fixed" | "penalised" => {
                     inputs.with(port, Array2::from_shape_fn((2, P), |(_, j)| u8::from(j > 5)))
                 }

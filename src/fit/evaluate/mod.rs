@@ -18,7 +18,7 @@ use std::{ops::Range, sync::Arc};
 
 pub use batch::{Batch, Share};
 use bytemuck::cast_slice;
-use faer::{ColRef, Mat, MatRef};
+use faer::{Mat, MatRef};
 pub use first_pass::set_up;
 pub use fitted::Finished;
 use futures_util::future::{OptionFuture, join, try_join_all};
@@ -33,8 +33,13 @@ use super::{Options, problem::Problem};
 use crate::{
     Error, Inputs, Result, Status, Value,
     fitted::Method,
-    inference::{likelihood_ratio::testable, posterior::Sums, robust, survival::Timeline},
-    linalg::products::{array, sandwich, times},
+    inference::{
+        likelihood_ratio::testable,
+        posterior::{Inferred, Sums},
+        robust,
+        survival::Timeline,
+    },
+    linalg::products::{array, times},
     model::WorkingBasis,
 };
 
@@ -165,6 +170,7 @@ impl<'a> Evaluator<'a> {
         let inputs = self
             .penalised(&live, searches.iter().map(|search| search.problem))
             .and(&self.known)
+            .and(&self.runner.structure.of_basis(self.runner.model.terms(), &self.basis))
             .with("bounds", folded::<f64>(live.stack(bounds), [searches[0].problem.hyperparameters.len(), 2]))
             .with("guesses", folded(guesses, [SPARE_GUESSES, self.basis.size()]))
             .with("resumed", live.stack_among_zeros(searches.iter().map(|search| search.state)))
@@ -227,10 +233,10 @@ impl<'a> Evaluator<'a> {
         let each = trials.iter().map(|trial| {
             let (outcome, basis, family) =
                 (trial.problem.outcome.clone(), self.basis.clone(), trial.problem.family_at(trial.rho));
-            let local = &basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
+            let local = basis.local_column(&trial.problem.widened(trial.beta));
             self.runner.engine.compute_one_of(trials.len(), "sum the scores", move || {
                 let variance = robust::score_variance(&outcome.unpacked(), &family, &local);
-                let own = array(&sandwich(variance.as_ref(), basis.map.as_ref())).into_iter().collect();
+                let own = array(&basis.mapped(variance.as_ref())).into_iter().collect();
                 outcome.response().ranks().sums("the scores", own)
             })
         });
@@ -300,6 +306,17 @@ impl Covariance {
         Ok(self)
     }
 
+    /// The outputs of `inference.toml`, if its graph has them.
+    fn inferred(&self) -> Option<Inferred<'_>> {
+        let of = |name| self.outputs.slice(name).ok();
+        Some(Inferred {
+            edfs: of("edf")?,
+            reference_dfs: of("reference_df")?,
+            variances: of("variances")?,
+            lengths: of("lengths")?,
+        })
+    }
+
     /// `trial` is where it was found.
     pub fn sums<'a>(&'a self, trial: Trial<'a>) -> Result<Sums<'a>> {
         let status = self.outputs.slice::<Status>("status")?[0];
@@ -317,6 +334,7 @@ impl Covariance {
                 .scores
                 .as_ref()
                 .map(|all| MatRef::from_row_major_slice(all, all.len().isqrt(), all.len().isqrt())),
+            inferred: self.inferred().filter(|_| !trial.problem.has_held_columns()),
             effects: Vec::new(),
             levels: None,
         };

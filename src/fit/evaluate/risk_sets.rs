@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use faer::ColRef;
 use futures_util::future::try_join;
 
 use super::{Batch, Covariance, Evaluator, Share, Task, Trial};
 use crate::{
     Inputs, Program, Result,
     inference::survival::{self, Periods, RiskSums, RowScores, Timeline},
-    linalg::products::{array, sandwich},
+    linalg::products::array,
     model::{Outcome, RiskSets},
 };
 
@@ -53,7 +52,7 @@ impl Evaluator<'_> {
             let outcome = trial.problem.outcome.clone();
             let Some(risk_sets) = outcome.response().risk_sets.clone() else { continue };
             let live = self.batch.only([trial.place]);
-            let local = &self.basis.map * ColRef::from_slice(&trial.problem.widened(trial.beta));
+            let local = self.basis.local_column(&trial.problem.widened(trial.beta));
             let beta = Inputs::new().with("beta", live.stack([Vec::from_iter(local.iter().copied())]));
             let (program, timeline) = match self.risk_report.take() {
                 Some(report) => report,
@@ -73,7 +72,7 @@ impl Evaluator<'_> {
                     let parts =
                         RowScores { expected: expected?, risks: risks?, means: means?, table: table? };
                     let variance = survival::score_variance(&outcome, &risk_sets, &parts);
-                    Ok(Vec::from_iter(array(&sandwich(variance.as_ref(), basis.map.as_ref()))))
+                    Ok(Vec::from_iter(array(&basis.mapped(variance.as_ref()))))
                 };
                 scores = self
                     .runner

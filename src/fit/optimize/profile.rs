@@ -273,10 +273,15 @@ impl Line {
     fn at(&self, shift: f64) -> f64 {
         let factor = shift.exp();
         let stretch = |share: f64| 1.0 - share + share * factor;
-        let terms = self.posterior.iter().zip(&self.prior).map(|(&(share, score), &prior)| {
-            score * (1.0 - stretch(share).recip()) + (stretch(share) / stretch(prior)).ln()
-        });
-        self.value + 0.5 * terms.sum::<f64>()
+        let fall: f64 =
+            self.posterior.iter().map(|&(share, score)| score * (1.0 - stretch(share).recip())).sum();
+        // So few stretches have a product that is in range, and one logarithm serves for them all.
+        let log_ratio = |(posterior, prior): (&[(f64, f64)], &[f64])| {
+            let above: f64 = posterior.iter().map(|own| stretch(own.0)).product();
+            (above / prior.iter().copied().map(stretch).product::<f64>()).ln()
+        };
+        self.value
+            + 0.5 * (fall + self.posterior.chunks(10).zip(self.prior.chunks(10)).map(log_ratio).sum::<f64>())
     }
 
     /// The shifts at which it is least among its neighbours on the grid.

@@ -11,14 +11,9 @@ use crate::{
 /// The step of the differences in ρ.
 pub const NUDGE: f64 = 1e-5;
 
-/// The covariance of ρ, and last of the logarithm of the scale. It is empty with no random effects, since only those need it.
-pub fn errors(found: &Found, posterior: &Posterior) -> Mat<f64> {
+/// The covariance of ρ, and last of the logarithm of the scale, from that of ρ alone.
+pub fn errors(found: &Found, posterior: &Posterior, of_rho: &Mat<f64>) -> Mat<f64> {
     let Found { problem, optimum, .. } = found;
-    let terms = problem.outcome.terms();
-    if !terms.has_outside() && terms.smooths.iter().all(|span| span.precision.is_none()) {
-        return Mat::new();
-    }
-    let of_rho = &found.hyperparameter_covariance();
     let (k, outside) = (problem.hyperparameters.len(), problem.hyperparameters.outside());
     let df = (problem.outcome.response().count as f64 - problem.integrated_out()).max(1.0);
     let per_deviance = if optimum.family.has_known_scale() { 0.0 } else { df.recip() };

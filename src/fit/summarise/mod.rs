@@ -8,11 +8,11 @@ mod random;
 mod warnings;
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
 
-use faer::{ColRef, MatRef};
+use faer::{ColRef, Mat, MatRef};
 use indexmap::IndexMap;
 
 use super::{
@@ -26,7 +26,7 @@ use crate::{
     inference::{
         Coefficient, Smooth, TermTest,
         levels::{FactorEffects, LevelPosterior},
-        likelihood_ratio::{Refit, Screen},
+        likelihood_ratio::{Refit, doubtful},
         posterior::{Mode, Posterior},
         survival::{Survival, expected_events},
         unconditional::Choice,
@@ -76,26 +76,29 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
         null_weight: problem.totals.null.weight,
     };
     let choice = Choice::new(&mode, &sums);
-    let allowance = || {
-        choice.allowance(|| {
-            found.hyperparameter_covariance().get(smoothing.clone(), smoothing.clone()).to_owned()
-        })
-    };
-    // The allowance takes as long as all the rest, so only errors that need it wait for it.
+    let of_rho = LazyLock::new(|| found.hyperparameter_covariance());
+    let allowance = || choice.allowance((*of_rho).get(smoothing.clone(), smoothing.clone()));
+    // Only errors that need the allowance wait for it.
     let early = options.unconditional.then(allowance).flatten();
-    let has_aic = !problem.outcome.terms().has_outside();
+    let terms = problem.outcome.terms();
+    let has_aic = !terms.has_outside();
     let is_late = has_aic && !options.unconditional && choice.cost() <= MAX_CORRECTION;
     let describe = || {
         let mut posterior = Posterior::new(mode, sums);
-        let errors = degrees::errors(&found, &posterior);
-        random::allow_for_variances(&found, &mut posterior, errors.as_ref());
-        posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors.as_ref());
+        let is_mixed = terms.has_outside() || terms.smooths.iter().any(|span| span.precision.is_some());
+        let errors = is_mixed.then(|| degrees::errors(&found, &posterior, &of_rho));
+        if let Some(errors) = &errors {
+            random::allow_for_variances(&found, &mut posterior, errors.as_ref());
+            posterior.satterthwaite = degrees::satterthwaite(&found, &posterior, errors.as_ref());
+        }
         let allowance = early.as_ref().filter(|allowance| allowance.edf(&posterior).is_some());
         posterior.allowance = allowance.map(|allowance| allowance.covariance(posterior.scale));
-        describe(&found, &posterior, covariance, errors.as_ref(), options).map(|summary| (summary, posterior))
+        let errors = errors.as_ref().map(Mat::as_ref);
+        describe(&found, &posterior, covariance, errors, options).map(|summary| (summary, posterior))
     };
-    let others = || rayon::join(describe, || problem.initial.complete());
-    let (late, (described, ())) = rayon::join(|| is_late.then(allowance).flatten(), others);
+    // This thread takes the longest part, since another may be slow to wake.
+    let others = || rayon::join(|| is_late.then(allowance).flatten(), || problem.initial.complete());
+    let (described, (late, ())) = rayon::join(describe, others);
     let (mut summary, posterior) = described?;
     let edf = early.filter(|_| has_aic).or(late).and_then(|allowance| allowance.edf(&posterior));
     let fit = &mut summary.fit;
@@ -109,7 +112,7 @@ fn describe(
     found: &Found,
     posterior: &Posterior,
     covariance: &Covariance,
-    errors: MatRef<f64>,
+    errors: Option<MatRef<f64>>,
     options: &Options,
 ) -> Result<Summary> {
     let (outcome, null_space) = (&found.problem.outcome, &found.problem.initial.null_space);
@@ -124,18 +127,13 @@ fn describe(
     let restarts = || if found.is_firth { Vec::new() } else { restart::starts(found, posterior, options) };
     let estimates = OnceLock::new();
     let estimate = || estimates.get_or_init(|| Arc::new(Estimates::new(posterior, null_space)));
-    // Only these three call on other ranks.
-    let screen = || {
-        Screen::new(
-            posterior,
-            options.test_terms,
-            is_minimum && found.is_firth == options.firth,
-            found.is_firth,
-        )
-    };
+    // Only these two call on other ranks.
     let test = || -> Result<_> {
         let mut fit = report(found, posterior, errors, options)?;
-        contrasts::keep_shared(&mut fit, outcome, null_space).map(|()| fit)
+        contrasts::keep_shared(&mut fit, outcome, null_space)?;
+        let is_last = found.is_firth == options.firth;
+        doubtful(posterior, &mut fit.tests(), is_minimum && is_last, found.is_firth)
+            .map(|refits| (fit, refits))
     };
     let check = || -> Result<_> {
         let expected =
@@ -143,14 +141,12 @@ fn describe(
         let outside = terms.has_outside().then(|| &**estimate());
         Ok((if is_minimum { bases::too_small(posterior, outside, &expected)? } else { Vec::new() }, expected))
     };
-    let ranks = outcome.response().ranks();
-    let (((screen, tested), checked), (restarts, (survival, _))) = rayon::join(
-        || ranks.both(|| ranks.both(screen, test), check),
+    let ((tested, checked), (restarts, (survival, _))) = rayon::join(
+        || outcome.response().ranks().both(test, check),
         || rayon::join(restarts, || rayon::join(survival, || (!terms.has_outside()).then(estimate))),
     );
-    let (screen, mut fit, (missed, expected)) = (screen?, tested?, checked?);
+    let ((mut fit, refits), (missed, expected)) = (tested?, checked?);
     let estimates = estimate().clone();
-    let refits = screen.doubtful(posterior, &mut fit.tests());
     let baseline;
     (fit.survival, baseline) = survival.unzip();
     fit.beta.extend(estimates.levels.iter().flat_map(FactorEffects::by_effect));
@@ -161,7 +157,12 @@ fn describe(
     Ok(Summary { found, fit, estimates, expected, scale: posterior.scale, restarts, refits })
 }
 
-fn report(found: &Found, posterior: &Posterior, errors: MatRef<f64>, options: &Options) -> Result<Fit> {
+fn report(
+    found: &Found,
+    posterior: &Posterior,
+    errors: Option<MatRef<f64>>,
+    options: &Options,
+) -> Result<Fit> {
     let Found { problem, optimum, .. } = found;
     let terms = problem.outcome.terms();
     let response = problem.outcome.response();
@@ -232,7 +233,7 @@ fn report(found: &Found, posterior: &Posterior, errors: MatRef<f64>, options: &O
         edf_total: posterior.edf_total,
         parametric: Coefficient::all(posterior, &beta, &covariance),
         smooths,
-        random: random::components(found, errors, &variances),
+        random: errors.map(|errors| random::components(found, errors, &variances)).unwrap_or_default(),
         integration: random::integration(found, posterior),
         quadrature_points: posterior.levels.as_ref().and_then(LevelPosterior::quadrature_points),
         variances,

@@ -70,9 +70,10 @@ impl Predictor {
             ));
         }
         for own in bins {
-            let rows = own.members.iter().map(|member| {
-                at(own.predictor, member.place, 100.0 * f64::from(member.shares[0]), member.scale)
-            });
+            let rows = own
+                .members
+                .iter()
+                .map(|member| at(own.predictor, member.place, 100.0 * f64::from(member.share), member.scale));
             panels.push(binned(
                 format!("Mean residual along {}", own.label),
                 "percentile of its first variable",

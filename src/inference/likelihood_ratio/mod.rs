@@ -8,7 +8,7 @@ mod screen;
 
 use std::ops::Range;
 
-pub use screen::Screen;
+pub use screen::doubtful;
 
 use super::{Test, significance::Tests};
 use crate::{

@@ -22,7 +22,6 @@ use crate::{
         simd::{add_scaled, leave_vectors},
     },
     model::{RiskSets, Runs, Sample, Terms},
-    stats::tail,
     util::parallel,
 };
 
@@ -31,7 +30,7 @@ const SMALL_COEFFICIENT: f64 = 0.1;
 const SMALL_SMOOTH: f64 = 0.02;
 
 /// The sampled rows that make a task.
-const GRAIN: usize = 600;
+const GRAIN: usize = 300;
 
 /// The part of Σ w f² that the sample must account for.
 const MIN_SHARE: f64 = 0.4;
@@ -55,89 +54,59 @@ struct Removal {
     is_separated: bool,
 }
 
-/// The terms that may have to be tested again. It needs no p-values, and so is found beside them.
-pub struct Screen {
-    /// The columns of each term that has a test, and whether it is separated.
-    terms: Vec<(Range<usize>, bool)>,
-    /// Those whose Wald tests are in doubt, if their p-values prove small.
-    removals: Vec<Removal>,
+/// The terms to be tested again. Every rank must call it.
+///
+/// A separated term's Wald test means nothing, so until then its p-value is set to 1. Of Firth's estimates, every parametric
+/// term is in doubt.
+pub fn doubtful(
+    posterior: &Posterior,
+    tests: &mut Tests,
+    is_converged: bool,
     is_firth: bool,
-}
-
-impl Screen {
-    /// Every rank must call it. Of Firth's estimates, every parametric term is in doubt.
-    pub fn new(posterior: &Posterior, has_wholes: bool, is_converged: bool, is_firth: bool) -> Result<Self> {
-        let mode = &posterior.mode;
-        let model = mode.outcome.terms();
-        // A log density of continuous data has no events to be few.
-        if mode.family.is_quadratic() || !(mode.family.is_scalar() || mode.family.support().has_edge()) {
-            return Ok(Self { terms: Vec::new(), removals: Vec::new(), is_firth });
+) -> Result<Vec<Refit>> {
+    let mode = &posterior.mode;
+    let terms = mode.outcome.terms();
+    // A log density of continuous data has no events to be few.
+    if mode.family.is_quadratic() || !(mode.family.is_scalar() || mode.family.support().has_edge()) {
+        return Ok(Vec::new());
+    }
+    let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
+    let of_coefficients = if is_firth { f64::INFINITY } else { SMALL_COEFFICIENT };
+    let mut removals = Vec::new();
+    let wholes = terms.wholes().into_iter().map(|(_, columns)| columns).take(tests.wholes.len());
+    for (term, columns) in testable(terms).chain(wholes).enumerate() {
+        let is_separated = separated.iter().any(|j| columns.contains(j));
+        let (p, small) = match term.checked_sub(terms.parametric.len()) {
+            None => (Some(&mut tests.parametric[term].p), of_coefficients),
+            Some(place) if let Some(whole) = place.checked_sub(terms.smooths.len()) => {
+                (Some(&mut tests.wholes[whole].p), of_coefficients)
+            }
+            Some(_) if is_firth => continue,
+            Some(place) => {
+                let smooth =
+                    tests.smooths.iter_mut().find(|smooth| smooth.label == terms.smooths[place].label);
+                (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
+            }
+        };
+        let Some(p) = p.filter(|p| !p.is_nan()) else { continue };
+        if is_separated {
+            *p = 1.0;
         }
-        let separated = mode.separation.map_or(&[][..], |separation| &separation.coefficients);
-        let wholes = model.wholes().into_iter().map(|(_, columns)| columns).filter(|_| has_wholes);
-        let terms = Vec::from_iter(testable(model).chain(wholes).map(|columns| {
-            let is_separated = separated.iter().any(|j| columns.contains(j));
-            (columns, is_separated)
-        }));
-        let may_matter = |(term, (columns, is_separated)): &(usize, &(Range<usize>, bool))| {
-            match term.checked_sub(model.parametric.len()) {
-                Some(place) => !is_firth || place >= model.smooths.len(),
-                // That the intercept is not 0 interests no one.
-                None if model.is_intercept(columns.start) => false,
-                None => is_firth || *is_separated || least_p(posterior, columns) < SMALL_COEFFICIENT,
-            }
-        };
-        let removals = terms.iter().enumerate().filter(|term| is_converged && may_matter(term));
-        let (mut removals, mut others): (Vec<_>, Vec<_>) = removals
-            .filter_map(|(term, (columns, is_separated))| {
-                Removal::new(term, columns.clone(), *is_separated, posterior)
-            })
-            .partition(|removal| removal.is_separated || is_firth);
-        let mut is_trusted = trusted(posterior, &others)?.into_iter();
-        others.retain(|_| is_trusted.next() == Some(false));
-        removals.extend(others);
-        Ok(Self { terms, removals, is_firth })
+        // That the intercept is not 0 interests no one.
+        if (is_separated || *p < small)
+            && is_converged
+            && !(term < terms.parametric.len() && terms.is_intercept(columns.start))
+        {
+            removals.extend(Removal::new(term, columns, is_separated, posterior));
+        }
     }
-
-    /// The terms to be tested again. A separated term's Wald test means nothing, so until then its p-value is set to 1.
-    pub fn doubtful(self, posterior: &Posterior, tests: &mut Tests) -> Vec<Refit> {
-        let Self { terms, mut removals, is_firth } = self;
-        let model = posterior.mode.outcome.terms();
-        let of_coefficients = if is_firth { f64::INFINITY } else { SMALL_COEFFICIENT };
-        let matters = |(term, &(_, is_separated)): (usize, &(Range<usize>, bool))| {
-            let (p, small) = match term.checked_sub(model.parametric.len()) {
-                None => (Some(&mut tests.parametric[term].p), of_coefficients),
-                Some(place) if let Some(whole) = place.checked_sub(model.smooths.len()) => {
-                    (Some(&mut tests.wholes[whole].p), of_coefficients)
-                }
-                Some(_) if is_firth => return false,
-                Some(place) => {
-                    let smooth =
-                        tests.smooths.iter_mut().find(|smooth| smooth.label == model.smooths[place].label);
-                    (smooth.map(|smooth| &mut smooth.p), SMALL_SMOOTH)
-                }
-            };
-            let Some(p) = p.filter(|p| !p.is_nan()) else { return false };
-            if is_separated {
-                *p = 1.0;
-            }
-            is_separated || *p < small
-        };
-        let matters = Vec::from_iter(terms.iter().enumerate().map(matters));
-        removals.retain(|removal| matters[removal.term]);
-        let count = removals.iter().filter(|removal| removal.is_separated).count();
-        let is_few = is_firth || count <= FEW_SEPARATED;
-        removals
-            .retain(|removal| is_few || !removal.is_separated || removal.could_stand_out(count, posterior));
-        removals.into_iter().filter_map(|removal| removal.refit(posterior)).collect()
-    }
-}
-
-/// A parametric coefficient's p-value is no less than this, whatever its degrees of freedom and any allowance for λ.
-fn least_p(posterior: &Posterior, columns: &Range<usize>) -> f64 {
-    let statistic =
-        |j: usize| posterior.beta[j].powi(2) / (posterior.scale * posterior.unscaled_covariance()[(j, j)]);
-    tail(posterior.mode.basis.working(columns).map(statistic).sum(), 1.0, None)
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
+        removals.into_iter().partition(|removal| removal.is_separated || is_firth);
+    let count = chosen.len();
+    chosen.retain(|removal| is_firth || count <= FEW_SEPARATED || removal.could_stand_out(count, posterior));
+    let mut is_trusted = trusted(posterior, &others)?.into_iter();
+    others.retain(|_| is_trusted.next() == Some(false));
+    Ok(chosen.into_iter().chain(others).filter_map(|removal| removal.refit(posterior)).collect())
 }
 
 /// Whether the deviance is near enough to quadratic along each removal.
@@ -164,20 +133,18 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         Some(gathered) => gathered.times_range(by_predictor.as_ref(), rows),
         None => design.times_rows(by_predictor.as_ref(), &places[rows]),
     };
-    let moments = || {
-        let all = 0..places.len();
-        if let Some(risk_sets) = &response.risk_sets {
-            risk_moments(risk_sets, &sample, &products(all), width, mode.null_weight / stride as f64)
-        } else if family.is_scalar() {
-            let of_rows =
-                |rows: Range<usize>| expected_moments(family, &sample, rows.start, &products(rows), width);
-            parallel::reduce(all, GRAIN, &of_rows, &|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect())
-        } else {
-            observed_moments(family, &sample, &products(all), width)
-        }
+    let all = 0..places.len();
+    let moments = if let Some(risk_sets) = &response.risk_sets {
+        risk_moments(risk_sets, &sample, &products(all), width, mode.null_weight / stride as f64)
+    } else if family.is_scalar() {
+        let of_rows =
+            |rows: Range<usize>| expected_moments(family, &sample, rows.start, &products(rows), width);
+        parallel::reduce(all, GRAIN, &of_rows, &|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect())
+    } else {
+        observed_moments(family, &sample, &products(all), width)
     };
-    let (local_sums, exact) = rayon::join(moments, || posterior.gram.transpose() * &working);
-    let sums = response.ranks().sums("the sampled moments", local_sums)?;
+    let sums = response.ranks().sums("the sampled moments", moments)?;
+    let exact = posterior.gram.transpose() * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = stride as f64 * sums[0] / (exact.col(k).transpose() * working.col(k));
         let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{RiskSums, Timeline};
 use crate::{
     inference::posterior::Posterior,
-    linalg::{products::sandwich, simd::add_scaled},
+    linalg::simd::add_scaled,
     model::{Outcome, Response, RiskSets, Slot},
     stats::tail,
     util::{parallel, reals},
@@ -167,7 +167,7 @@ pub fn test(posterior: &Posterior, sums: &RiskSums) -> (Vec<ProportionalHazards>
     tested.extend((!tested.is_empty()).then(|| ("GLOBAL".into(), 0..directions.len())));
 
     let directions = Mat::from_fn(basis.size(), directions.len(), |j, k| directions[k][j]);
-    let [once, twice] = sums.timed.map(|timed| sandwich(timed, basis.map.as_ref()) * &directions);
+    let [once, twice] = sums.timed.map(|timed| basis.mapped(timed) * &directions);
     let information = directions.transpose() * twice - once.transpose() * (posterior.inverse * &once);
     let scores = directions.transpose() * residuals.row(0).transpose();
     let verdict = |(label, own): (String, Range<usize>)| {

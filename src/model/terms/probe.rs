@@ -11,6 +11,9 @@ const SAMPLED_ROWS: usize = 4096;
 const ROWS_IN_RUNS: usize = 2048;
 const RUN: usize = 8;
 
+/// The bins for each coefficient, in a coarse test and in a fine one.
+const RESOLUTIONS: [usize; 2] = [4, 16];
+
 /// Some rows of a design, with their bins.
 #[derive(Debug, Default)]
 pub(crate) struct Probe {
@@ -45,9 +48,10 @@ impl Runs {
 pub(crate) struct Bins {
     pub label: String,
     pub predictor: usize,
-    /// The number of its coefficients, and of its covariates.
+    /// The number of its coefficients.
     pub width: usize,
-    pub dimensions: usize,
+    /// The number of bins at each resolution.
+    pub counts: [usize; 2],
     pub members: Vec<Member>,
 }
 
@@ -55,8 +59,10 @@ pub(crate) struct Bins {
 pub(crate) struct Member {
     /// Its place among the rows.
     pub place: usize,
-    /// For up to three covariates, about the share of the fit's rows that lie below it.
-    pub shares: [f32; 3],
+    /// Its bin at each resolution.
+    pub bins: [u32; 2],
+    /// About the share of the fit's rows that lie below it in the first covariate.
+    pub share: f32,
     /// Any numeric `by`.
     pub scale: f64,
 }
@@ -106,17 +112,28 @@ impl Bins {
                 shares[j] = ((step as f64 + within) / (steps.len() - 1) as f64) as f32;
             }
         }
+        let dimensions = term.covariates().count().min(3);
+        let across = RESOLUTIONS.map(|resolution| {
+            ((resolution * (term.width() + 1)) as f64).powf(1.0 / dimensions as f64).ceil() as u32
+        });
+        let bin = |shares: &[f32], across: u32| {
+            shares
+                .iter()
+                .fold(0, |bin, share| bin * across + ((share * across as f32) as u32).min(across - 1))
+        };
         let mut all = Vec::from_iter(term.cells.iter().map(|&cell| Self {
             label: term.label_in(cell),
             predictor: term.predictor,
             width: term.width(),
-            dimensions: term.covariates().count().min(3),
+            counts: across.map(|across| (across as usize).pow(dimensions as u32)),
             members: Vec::new(),
         }));
         for (place, (&row, shares)) in places.iter().zip(shares).enumerate() {
             let scale = evaluated.scale.as_ref().map_or(1.0, |scale| scale[row]);
             let cell = all.get_mut(evaluated.places.get(row).map_or(0, |&cell| cell as usize));
-            cell.into_iter().for_each(|bins| bins.members.push(Member { place, shares, scale }));
+            let bins = across.map(|across| bin(&shares[..dimensions], across));
+            cell.into_iter()
+                .for_each(|own| own.members.push(Member { place, bins, share: shares[0], scale }));
         }
         Ok(all)
     }

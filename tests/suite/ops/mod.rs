@@ -5,6 +5,7 @@ mod elements;
 mod families;
 mod groups;
 mod harness;
+mod inference;
 mod levels;
 mod masks;
 mod misuse;
@@ -74,6 +75,8 @@ const TABLE: &[Entry] = &[
     ("penalise", solvers::penalise),
     ("hold-columns", solvers::hold_columns),
     ("reml-traces", solvers::reml_traces),
+    ("edf", inference::edf),
+    ("smooth-components", inference::smooth_components),
     ("penalty-log-det", searches::penalty_log_det),
     ("reml-flags", searches::flags),
     ("reml-trial", searches::trial),

@@ -219,6 +219,7 @@ impl Rates {
             .with("map", Array2::<f64>::eye(p))
             .with("roots", Array2::<f64>::eye(p))
             .with("owner", order.clone())
+            .with("widths", Array1::<i64>::zeros(p))
             .with("columns", order)
             .with("groups", Array2::from_shape_fn((p, 5), |(j, i)| [j as i64, 1, j as i64, 1, 1][i]))
             .with("bounds", bounds)

@@ -1,10 +1,13 @@
 //! One p × p matrix, factored by Cholesky's method.
 
+use ndarray::Array1;
+
 use super::{Job, Structure, Task};
 use crate::{
-    Family, Inputs, Result,
+    Family, Input, Inputs, Result,
     fit::evaluate::Source,
     graph::{Graph, Library},
+    model::{Terms, WorkingBasis},
 };
 
 pub struct Dense {
@@ -32,7 +35,18 @@ impl Structure for Dense {
                 unreachable!("a dense fit has no such task of its own")
             }
         };
-        Ok((graph, Inputs::new()))
+        let widths = matches!(job.task, Task::Search { .. }).then(|| Input::shape::<i64>(&[job.p]));
+        Ok((graph, Inputs::new().with_optional("widths", widths)))
+    }
+
+    fn of_basis(&self, terms: &Terms, basis: &WorkingBasis) -> Inputs {
+        let mut widths = Array1::zeros(basis.size());
+        // A wholly penalised term has another test.
+        let spans = terms.smooths.iter().map(|span| basis.working(&span.columns));
+        for own in spans.filter(|own| basis.unpenalised.iter().any(|j| own.contains(j))) {
+            widths[own.start] = own.len() as i64;
+        }
+        Inputs::new().with("widths", widths)
     }
 
     fn can_expand(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::{
     fit::{Options, problem::Problem},
     graph::{Graph, Library},
     inference::posterior::Sums,
-    model::Model,
+    model::{Model, Terms, WorkingBasis},
 };
 
 /// A form of H + S. The default methods suit one with no unknowns of its own.
@@ -27,6 +27,11 @@ pub trait Structure: Send + Sync {
 
     /// Its inputs that have a value for each row.
     fn rows(&self) -> Inputs {
+        Inputs::new()
+    }
+
+    /// The inputs that it adds to a search in this basis.
+    fn of_basis(&self, _terms: &Terms, _basis: &WorkingBasis) -> Inputs {
         Inputs::new()
     }
 
