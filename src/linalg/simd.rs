@@ -1,5 +1,7 @@
 //! The CPU's vector instructions, chosen at run time.
 
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
+
 /// Compiles `$work` with and without vector instructions, and runs the form that suits this processor. As
 /// `simd => $work`, it names the widest [`pulp::Simd`], for code that the compiler cannot vectorise. As
 /// `|fma| $work`, it names an [`Fma`].
@@ -119,6 +121,22 @@ pub(crate) fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
     sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
 }
 
+/// ln x with no branch or call, so that a loop of it is vectorised. It is finite for any x, and right for a normal positive one.
+#[inline(always)]
+pub(crate) fn ln(x: f64) -> f64 {
+    // x = 2ᵉm, with m between √½ and √2.
+    const FRACTION: u64 = (1 << 52) - 1;
+    let bits = x.to_bits().wrapping_add(1f64.to_bits() - FRAC_1_SQRT_2.to_bits());
+    let m = f64::from_bits((bits & FRACTION) + FRAC_1_SQRT_2.to_bits());
+    // AVX2 cannot convert so wide an integer, so it is made the last bits of 2⁵².
+    let shift = (FRACTION + 1) as f64;
+    let e = f64::from_bits(shift.to_bits() | bits >> 52) - (shift + 1023.0);
+    // ln m = 2 artanh s, and s² < 0.03.
+    let s = (m - 1.0) / (m + 1.0);
+    let series = (1..=10).rev().fold(0.0, |sum, k| (sum + 2.0 / f64::from(2 * k + 1)) * (s * s));
+    e * LN_2 + (2.0 * s + s * series)
+}
+
 /// Eight running sums, so that the loop can use vectors of any width and give the same bits.
 #[inline(always)]
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -131,4 +149,21 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     }
     let total = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
     a_rest.iter().zip(b_rest).fold(total, |sum, (a, b)| sum + a * b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logarithm_agrees_with_the_systems() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        let ends =
+            [f64::MIN_POSITIVE, FRAC_1_SQRT_2, FRAC_1_SQRT_2.next_down(), 1.0, 1f64.next_up(), f64::MAX];
+        let drawn = [1e-9, 2.0, 1400.0].into_iter().cycle().map(|reach| (reach * (rng.f64() - 0.5)).exp());
+        for x in drawn.take(30_000).chain(ends) {
+            assert!((ln(x) - x.ln()).abs() <= 2.0 * f64::EPSILON * x.ln().abs(), "{x}");
+        }
+        assert!(ln(0.0).is_finite());
+    }
 }

@@ -4,12 +4,13 @@
 //! repeated pair, which points on a grid have.
 
 use faer::{
-    Col, Conj, Mat, Par, Side,
+    Col, Conj, Mat, MatRef, Par, Side,
     dyn_stack::{MemBuffer, MemStack},
     linalg::householder::{
         apply_block_householder_sequence_on_the_left_in_place_scratch as scratch_to_reflect,
         apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
     },
+    unzip, zip,
 };
 use rayon::prelude::*;
 
@@ -32,7 +33,7 @@ pub fn leading(
         let values = small.S().column_vector();
         let mut order = Vec::from_iter(0..width);
         order.sort_by(|&a, &b| values[b].abs().total_cmp(&values[a].abs()));
-        let [largest, smallest] = [order[0], order[width - 1]].map(|j| values[j].abs());
+        let (largest, smallest) = (values[order[0]].abs(), values[order[width - 1]]);
         let rounding = 1e-13 * largest;
         order[..count].sort_by(|&a, &b| values[b].total_cmp(&values[a]));
         let turn = Mat::from_fn(width, width, |i, j| small.U()[(i, order[j])]);
@@ -44,12 +45,28 @@ pub fn leading(
         }) {
             return Some((values, vectors.subcols(0, count).to_owned()));
         }
-        // Chebyshev's quadratic on the unwanted values, unless rounding along the first vector would swamp the last.
-        if largest < 1e7 * smallest {
-            images = apply(&images) - vectors * (0.5 * smallest * smallest);
+        // Chebyshev's quadratic on the unwanted values, unless rounding along the first vector would swamp the last. They lie
+        // between 0 and the smallest, since a radial function's matrix has at most a few values of the other sign.
+        if largest < 1e7 * smallest.abs() {
+            let squared = apply(&images);
+            zip!(&mut images, &squared, &vectors).for_each(|unzip!(image, squared, vector)| {
+                *image = squared - smallest * (*image - 0.125 * smallest * vector)
+            });
         }
     }
     None
+}
+
+/// The same for a matrix, of which `fill` writes the column with a given number.
+pub fn leading_of_matrix(
+    size: usize,
+    count: usize,
+    fill: impl Fn(usize, &mut [f64]) + Sync,
+) -> Option<(Col<f64>, Mat<f64>)> {
+    let mut matrix = vec![0.0; size * size];
+    matrix.par_chunks_mut(size).enumerate().for_each(|(j, column)| fill(j, column));
+    let matrix = MatRef::from_column_major_slice(&matrix, size, size);
+    leading(size, count, |weights| tall_times(matrix, weights.as_ref()))
 }
 
 /// The Q of a tall matrix's thin QR factorisation, with its columns shared among threads.

@@ -14,7 +14,7 @@ use std::f64::consts::PI;
 
 use faer::{Mat, MatRef, c64};
 
-use crate::linalg::simd::leave_vectors;
+use crate::linalg::simd::{leave_vectors, ln, vectorised};
 
 /// A knot is far at this many radii from a cell's centre, and so many powers then leave an error below rounding.
 const FAR: f64 = 3.0;
@@ -34,11 +34,14 @@ pub type Target<'a> = (c64, &'a mut [f64]);
 
 /// The function from each point to each knot.
 pub fn matrix(points: &[c64], knots: &[c64]) -> Mat<f64> {
-    leave_vectors();
-    Mat::from_fn(points.len(), knots.len(), |i, j| match (points[i] - knots[j]).norm_sqr() {
-        0.0 => 0.0,
-        square => square * square.ln() * (1.0 / (16.0 * PI)),
-    })
+    let mut matrix = Mat::zeros(points.len(), knots.len());
+    vectorised!(for (j, knot) in knots.iter().enumerate() {
+        for (entry, point) in matrix.col_as_slice_mut(j).iter_mut().zip(points) {
+            let square = (point - knot).norm_sqr();
+            *entry = square * ln(square) * (1.0 / (16.0 * PI));
+        }
+    });
+    matrix
 }
 
 /// Writes a sum for each column of `weights`, which has a row for each knot. It reorders the targets.

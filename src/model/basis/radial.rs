@@ -7,10 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, thin_plate};
-use crate::{
-    design::Margin,
-    linalg::{products::tall_times, simd::leave_vectors},
-};
+use crate::{design::Margin, linalg::simd::leave_vectors};
 
 /// The rows that are evaluated together.
 const TILE: usize = 128;
@@ -120,9 +117,10 @@ impl Radial {
             let pairs = (0..count).flat_map(|i| (0..i).map(move |j| (i, j)));
             *range = pairs.map(|(i, j)| square(&knots, i, &knots, j)).fold(0.0, f64::max).sqrt();
         }
-        let matrix = Mat::from_fn(count, count, |i, j| kernel.at(square(&knots, i, &knots, j), knots.len()));
-        let leading =
-            |wanted| eigen::leading(count, wanted, |weights| tall_times(matrix.as_ref(), weights.as_ref()));
+        let fill = |j, column: &mut [f64]| {
+            (0..count).for_each(|i| column[i] = kernel.at(square(&knots, i, &knots, j), knots.len()))
+        };
+        let leading = |wanted| eigen::leading_of_matrix(count, wanted, fill);
         let at_knots = |powers: &Vec<u8>| Vec::from_iter((0..count).map(|i| monomial(powers, &knots, i)));
         let (weights, root) = match kernel {
             Kernel::ThinPlate(_) => {

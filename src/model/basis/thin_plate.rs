@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Basis, Penalised, eigen, orthogonal_to, plane, sample};
-use crate::{Result, design::Margin, linalg::products::tall_times, util::parallel};
+use crate::{Result, design::Margin, util::parallel};
 
 /// Some sums of radial functions, followed by 1 and each centred covariate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,12 +34,9 @@ impl ThinPlate {
             }),
             _ => {
                 let knots = plate.knots_in_the_plane();
-                let mut matrix = vec![0.0; count * count];
-                matrix.par_chunks_mut(count).zip(&knots).for_each(|(column, &knot)| {
-                    column.copy_from_slice(plane::matrix(&knots, &[knot]).col_as_slice(0))
-                });
-                let matrix = MatRef::from_column_major_slice(&matrix, count, count);
-                eigen::leading(count, k, |weights| tall_times(matrix, weights.as_ref()))
+                eigen::leading_of_matrix(count, k, |j, column| {
+                    column.copy_from_slice(plane::matrix(&knots, &knots[j..=j]).col_as_slice(0))
+                })
             }
         }?;
         let root;
