@@ -13,6 +13,7 @@ use std::{
 };
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError, result, sys};
+use memmap2::MmapMut;
 
 use super::{Context, Result, fault, spares::Return};
 use crate::{GpuError, Value, trace::Held, value::window::parts};
@@ -21,11 +22,20 @@ use crate::{GpuError, Value, trace::Held, value::window::parts};
 const MAX_REUSED: usize = 1 << 30;
 const MAX_REUSED_PINNED: usize = 1 << 25;
 
+/// The driver pins its own memory a small page at a time. From this size, huge pages are mapped and registered instead, in
+/// a third of the time.
+const MIN_REGISTERED: usize = 1 << 22;
+
 /// Device memory that the driver allocated. Dropping it waits for the kernels that use it.
 pub(super) struct OnDevice(Arc<CudaContext>, u64);
 
-/// Host memory that the driver pinned, by its address. Dropping it waits likewise.
-pub(super) struct OnHost(Arc<CudaContext>, usize);
+/// Pinned host memory. Dropping it waits likewise.
+pub(super) struct OnHost {
+    context: Arc<CudaContext>,
+    address: usize,
+    /// Its pages, unless the driver allocated it.
+    registered: Option<MmapMut>,
+}
 
 /// An allocation of the engine's, or a caller's.
 pub(crate) struct Memory {
@@ -171,7 +181,7 @@ impl Pinned {
         let bytes = bytes.next_multiple_of(64);
         let total = bytes + 8 * signals;
         let own = context.spare_pinned.take(total).map_or_else(|| OnHost::new(context, total), Ok)?;
-        let start = std::ptr::with_exposed_provenance_mut::<u8>(own.1);
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(own.address);
         // SAFETY: the counters lie within the allocation, and nothing else uses it.
         unsafe { start.add(bytes).write_bytes(0, 8 * signals) };
         Ok(Self {
@@ -213,22 +223,44 @@ impl Drop for Pinned {
 
 impl OnHost {
     fn new(context: &Context, bytes: usize) -> Result<Self> {
+        let doing = format!("pinning {bytes} bytes of host memory");
+        let context = context.raw.clone();
+        let has_one_address = context
+            .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+        if bytes >= MIN_REGISTERED && has_one_address == Ok(1) {
+            let no_room = |_| fault(&doing)(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY));
+            let mut pages = MmapMut::map_anon(bytes).map_err(no_room)?;
+            #[cfg(target_os = "linux")]
+            pages.advise(memmap2::Advice::HugePage).ok();
+            let (start, flags) =
+                (pages.as_mut_ptr(), sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP);
+            // SAFETY: new pages are clear, and these are kept until they are unregistered.
+            unsafe { sys::cuMemHostRegister_v2(start.cast(), bytes, flags) }
+                .result()
+                .map_err(fault(&doing))?;
+            return Ok(Self { context, address: start.expose_provenance(), registered: Some(pages) });
+        }
         // SAFETY: the memory is cleared before anything reads it.
         unsafe {
             let start = result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP);
-            let start: *mut u8 =
-                start.map_err(fault(&format!("pinning {bytes} bytes of host memory")))?.cast();
+            let start: *mut u8 = start.map_err(fault(&doing))?.cast();
             start.write_bytes(0, bytes);
-            Ok(Self(context.raw.clone(), start.expose_provenance()))
+            Ok(Self { context, address: start.expose_provenance(), registered: None })
         }
     }
 }
 
 impl Drop for OnHost {
     fn drop(&mut self) {
-        let start = std::ptr::with_exposed_provenance_mut(self.1);
-        // SAFETY: it came from `malloc_host`, and freeing waits for the work that uses it.
-        self.0.bind_to_thread().and_then(|()| unsafe { result::free_host(start) }).ok();
+        let start = std::ptr::with_exposed_provenance_mut(self.address);
+        if self.registered.is_some() {
+            self.context.synchronize().ok();
+            // SAFETY: it was registered, and no work uses it now.
+            unsafe { sys::cuMemHostUnregister(start) };
+        } else {
+            // SAFETY: it came from `malloc_host`, and freeing waits for the work that uses it.
+            self.context.bind_to_thread().and_then(|()| unsafe { result::free_host(start) }).ok();
+        }
     }
 }
 
