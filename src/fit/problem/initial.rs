@@ -24,12 +24,6 @@ use crate::{
     model::{Outcome, Penalty, PenaltyGroup, Response, Terms, WorkingBasis},
 };
 
-/// With so many events for each unpenalised coefficient, separation is unusual, and its test is put off until the fit
-/// gives cause for it. With more than a few coefficients the test can take as long as the fit, so fewer events will do.
-const MANY_EVENTS_EACH: f64 = 100.0;
-const FEW_COEFFICIENTS: usize = 64;
-const SOME_EVENTS_EACH: f64 = 10.0;
-
 /// A separated coefficient's variance grows by far more than this in a search, and no other's often does.
 const LOST: f64 = 200.0;
 
@@ -124,13 +118,15 @@ impl Start {
                 Setting::Integration.to(Integration::Laplace)
             ];
             return Err(Error::input(label, problem));
-        } else if !passes[0].gram.is_all_finite() {
-            return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
         }
 
-        let mut gram = basis.mapped(passes[0].gram);
-        let balances =
-            Vec::from_iter(terms.penalties.iter().map(|penalty| passes[0].balance(&basis, terms, penalty)));
+        let balances = || {
+            let each = terms.penalties.iter().map(|penalty| passes[0].balance(&basis, terms, penalty));
+            passes[0].gram.is_all_finite().then(|| Vec::from_iter(each))
+        };
+        let (mut gram, Some(balances)) = rayon::join(|| basis.mapped(passes[0].gram), balances) else {
+            return Err(Error::Numerical { node: "start".into(), status: Status::not_finite(0) });
+        };
         if let Some(uncentred) = passes[0].uncentred.map(|matrix| basis.mapped(matrix)) {
             for j in
                 Vec::from_iter((0..basis.size()).filter(|&j| gram[(j, j)] <= CANCELLED * uncentred[(j, j)]))
@@ -226,7 +222,7 @@ impl Start {
             null_space,
         };
 
-        let enough = if unpenalised.len() <= FEW_COEFFICIENTS { MANY_EVENTS_EACH } else { SOME_EVENTS_EACH };
+        let enough = many_events_each(unpenalised.len(), response.count);
         let is_due = !initial.family.is_scalar() || response.events < enough * unpenalised.len() as f64;
         if is_due {
             initial.test_for_separation(outcome, &basis)?;
@@ -296,6 +292,17 @@ impl InitialFit {
     /// The logarithm of the weights in an XᵀWX over the starting weights, in the first column if there is one.
     pub fn log_weight_ratio(&self, gram: MatRef<f64>) -> f64 {
         self.lengths.first().map_or(0.0, |length| (gram[(0, 0)] / length.powi(2)).ln())
+    }
+}
+
+/// With so many events for each unpenalised coefficient, separation is unusual, and its test is put off until the fit
+/// gives cause for it. With more coefficients the test can take as long as the fit, and with more rows as long as a GPU's
+/// fits of ten traits, so fewer events will do.
+fn many_events_each(coefficients: usize, rows: usize) -> f64 {
+    match (coefficients, rows) {
+        (..=64, ..=100_000) => 100.0,
+        (..=64, _) => 30.0,
+        _ => 10.0,
     }
 }
 
