@@ -212,7 +212,7 @@ impl Design {
     /// Xβ, on the host.
     pub(crate) fn times(&self, beta: &[f64]) -> Vec<f64> {
         let (mut product, room) = (vec![0.0; self.rows()], Tile::scratch(&self.structure()));
-        let tiles = product.par_chunks_mut(ROWS).with_min_len(16).enumerate();
+        let tiles = product.par_chunks_mut(ROWS).with_min_len(2).enumerate();
         tiles.for_each_init(
             || vec![0.0; room],
             |scratch, (tile, part)| {

@@ -44,7 +44,7 @@ impl Scores {
             out
         };
         let runs: Vec<_> =
-            (0..n.div_ceil(RUN)).into_par_iter().with_min_len(16).map(|place| run(place * RUN)).collect();
+            (0..n.div_ceil(RUN)).into_par_iter().with_min_len(2).map(|place| run(place * RUN)).collect();
         let column = |j: usize| {
             let each = runs.iter().map(|out| (out, out.len() / (1 + k + 2 * pairs(k))));
             Vec::from_iter(each.flat_map(|(out, count)| &out[j * count..][..count]).copied())

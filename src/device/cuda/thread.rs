@@ -147,7 +147,7 @@ impl Gpu {
         let sent = Instant::now();
         poll_fn(|task| {
             let poll = answer.as_mut().poll(task);
-            if poll.is_pending() && sent.elapsed() < Duration::from_millis(5) {
+            if poll.is_pending() && sent.elapsed() < Duration::from_millis(10) {
                 // With few cores, the job may be waiting for this one.
                 thread::yield_now();
                 task.waker().wake_by_ref();

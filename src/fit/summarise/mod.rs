@@ -77,7 +77,7 @@ pub fn summarise(found: Found, covariance: &Covariance, options: &Options) -> Re
     };
     let choice = Choice::new(&mode, &sums);
     let of_rho = LazyLock::new(|| found.hyperparameter_covariance());
-    let allowance = || choice.allowance((*of_rho).get(smoothing.clone(), smoothing.clone()));
+    let allowance = || choice.allowance(|| (*of_rho).get(smoothing.clone(), smoothing.clone()));
     // Only errors that need the allowance wait for it.
     let early = options.unconditional.then(allowance).flatten();
     let terms = problem.outcome.terms();

@@ -30,7 +30,7 @@ const SMALL_COEFFICIENT: f64 = 0.1;
 const SMALL_SMOOTH: f64 = 0.02;
 
 /// The sampled rows that make a task.
-const GRAIN: usize = 300;
+const GRAIN: usize = 150;
 
 /// The part of Σ w f² that the sample must account for.
 const MIN_SHARE: f64 = 0.4;
@@ -134,17 +134,19 @@ fn trusted(posterior: &Posterior, removals: &[Removal]) -> Result<Vec<bool>> {
         None => design.times_rows(by_predictor.as_ref(), &places[rows]),
     };
     let all = 0..places.len();
-    let moments = if let Some(risk_sets) = &response.risk_sets {
-        risk_moments(risk_sets, &sample, &products(all), width, mode.null_weight / stride as f64)
-    } else if family.is_scalar() {
-        let of_rows =
-            |rows: Range<usize>| expected_moments(family, &sample, rows.start, &products(rows), width);
-        parallel::reduce(all, GRAIN, &of_rows, &|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect())
-    } else {
-        observed_moments(family, &sample, &products(all), width)
+    let moments = || {
+        if let Some(risk_sets) = &response.risk_sets {
+            risk_moments(risk_sets, &sample, &products(all), width, mode.null_weight / stride as f64)
+        } else if family.is_scalar() {
+            let of_rows =
+                |rows: Range<usize>| expected_moments(family, &sample, rows.start, &products(rows), width);
+            parallel::reduce(all, GRAIN, &of_rows, &|a, b| a.iter().zip(b).map(|(a, b)| a + b).collect())
+        } else {
+            observed_moments(family, &sample, &products(all), width)
+        }
     };
+    let (moments, exact) = rayon::join(moments, || posterior.gram.transpose() * &working);
     let sums = response.ranks().sums("the sampled moments", moments)?;
-    let exact = posterior.gram.transpose() * &working;
     let is_trusted = |(k, (removal, sums)): (usize, (&Removal, &[f64]))| {
         let share = stride as f64 * sums[0] / (exact.col(k).transpose() * working.col(k));
         let [cubic, quartic] = [sums[1].abs() / sums[0], sums[2] / sums[0]];

@@ -70,24 +70,21 @@ impl<'a> Choice<'a> {
         if self.rho.is_empty() { 0.0 } else { p * p * (p + m * m / 6.0) }
     }
 
-    /// `spread` is the covariance of the logarithms of the design's smoothing parameters.
-    pub fn allowance(self, spread: MatRef<f64>) -> Option<Allowance> {
+    /// `spread` gives the covariance of the logarithms of the design's smoothing parameters.
+    pub fn allowance<'s>(self, spread: impl FnOnce() -> MatRef<'s, f64> + Send) -> Option<Allowance> {
         let Self { basis, beta, rho, inverse } = self;
         if rho.is_empty() {
             let turns = Turns { roots: Mat::new(), penalties: Vec::new(), spread_root: Mat::new() };
             let root = Mat::zeros(beta.len(), 0);
             return Some(Allowance { root, moves: Mat::new(), turns, of_moves: 0.0, of_turns: 0.0 });
         }
-        let root = triangular_root(inverse, basis.rotation.as_ref())?;
+        let (root, eigen) = rayon::join(
+            || triangular_root(inverse, basis.rotation.as_ref()),
+            || spread().self_adjoint_eigen(Side::Lower).ok(),
+        );
+        let (root, eigen) = (root?, eigen?);
         let roots = basis.scaled_roots_times(rho, root.as_ref());
-        let eigen = spread.self_adjoint_eigen(Side::Lower).ok()?;
         let variance = |a: usize| eigen.S()[a].max(0.0);
-
-        let pulls = basis.scaled_roots_times(rho, ColRef::from_slice(beta).as_mat());
-        let share = |i: usize, a: usize| pulls[(i, 0)] * eigen.U()[(basis.owners[i], a)] * variance(a).sqrt();
-        let moves = roots.transpose() * Mat::from_fn(roots.nrows(), rho.len(), share);
-        // GᵀHG is the identity, and GᵀSG the square of the roots.
-        let of_moves = moves.squared_norm_l2() - (&roots * &moves).squared_norm_l2();
 
         let penalties = Vec::from_iter(basis.owners.chunk_by(|a, b| a == b).scan(0, |end, rows| {
             *end += rows.len();
@@ -98,6 +95,17 @@ impl<'a> Choice<'a> {
                 * (variance(a) / (1.0 + variance(a) / PRIOR)).sqrt()
         });
         let turns = Turns { roots, penalties, spread_root };
-        Some(Allowance { root, moves, of_moves, of_turns: turns.edf(), turns })
+
+        let find_moves = || {
+            let (roots, pulls) =
+                (&turns.roots, basis.scaled_roots_times(rho, ColRef::from_slice(beta).as_mat()));
+            let share =
+                |i: usize, a: usize| pulls[(i, 0)] * eigen.U()[(basis.owners[i], a)] * variance(a).sqrt();
+            let moves = roots.transpose() * Mat::from_fn(roots.nrows(), rho.len(), share);
+            // GᵀHG is the identity, and GᵀSG the square of the roots.
+            (moves.squared_norm_l2() - (roots * &moves).squared_norm_l2(), moves)
+        };
+        let (of_turns, (of_moves, moves)) = rayon::join(|| turns.edf(), find_moves);
+        Some(Allowance { root, moves, turns, of_moves, of_turns })
     }
 }

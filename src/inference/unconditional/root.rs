@@ -6,7 +6,7 @@ use faer::{Accum, Mat, MatMut, MatRef, Par, linalg::matmul::matmul};
 use rayon::prelude::*;
 
 use crate::linalg::{
-    products::{GRAIN, reach, strips},
+    products::{reach, strips},
     triangles,
 };
 
@@ -14,12 +14,16 @@ use crate::linalg::{
 /// factored as it is, and each block of the rotation then has only its own square to make triangular again.
 pub fn triangular_root(covariance: MatRef<f64>, rotation: MatRef<f64>) -> Option<Mat<f64>> {
     let p = covariance.nrows();
-    let mut root = Mat::zeros(p, p);
-    let mut reversed = Mat::zeros(p, p);
-    reversed.copy_from_triangular_lower(covariance.transpose().reverse_rows_and_cols());
-    triangles::factor(reversed.as_mut()).ok()?;
-    (0..p).for_each(|j| reversed.col_as_slice_mut(j)[..j].fill(0.0));
-    let (upper, blocks) = (reversed.reverse_rows_and_cols(), diagonal_blocks(rotation));
+    let factored = || {
+        let mut reversed = Mat::zeros(p, p);
+        reversed.copy_from_triangular_lower(covariance.transpose().reverse_rows_and_cols());
+        triangles::factor(reversed.as_mut()).ok()?;
+        (0..p).for_each(|j| reversed.col_as_slice_mut(j)[..j].fill(0.0));
+        Some(reversed)
+    };
+    let (reversed, (mut root, blocks)) =
+        rayon::join(factored, || (Mat::zeros(p, p), diagonal_blocks(rotation)));
+    let upper = reversed.as_ref()?.reverse_rows_and_cols();
     let fill = |(strip, [rows, own]): (MatMut<f64>, &[Range<usize>; 2])| {
         let (mut strip, plain) = (strip.get_mut(..own.end, ..), upper.get(..own.end, own.clone()));
         if own.len() == 1 {
@@ -29,10 +33,7 @@ pub fn triangular_root(covariance: MatRef<f64>, rotation: MatRef<f64>) -> Option
         let turn = turned.transpose().reverse_cols().qr().compute_Q();
         matmul(strip, Accum::Replace, plain, turn.as_ref().reverse_cols(), 1.0, Par::Seq);
     };
-    // Small strips are not worth sharing: a thread that waits for one takes up a far longer job meanwhile.
-    let work: usize = blocks.iter().map(|[_, own]| own.len().pow(2) * own.end).sum();
-    let each = (strips(root.as_mut(), blocks.iter().map(|[_, own]| own.len())), &blocks).into_par_iter();
-    each.with_min_len(if work < GRAIN { blocks.len() } else { 1 }).for_each(fill);
+    (strips(root.as_mut(), blocks.iter().map(|[_, own]| own.len())), &blocks).into_par_iter().for_each(fill);
     Some(root)
 }
 

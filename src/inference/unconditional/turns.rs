@@ -30,7 +30,7 @@ type Lanes<S> = [<S as Simd>::f64s; 2];
 const RUN: usize = 16;
 
 /// The multiply-adds that make a task.
-const GRAIN: usize = 1 << 21;
+const GRAIN: usize = 1 << 19;
 
 pub struct Turns {
     /// A.
