@@ -5,15 +5,20 @@ use std::{
     fs::File,
     io::{BufRead, BufReader},
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
+    thread,
+    time::{Duration, Instant},
 };
 
 use crossbeam_channel::Sender;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 use tokio::sync::oneshot;
 
 use super::{panicked, receive};
 use crate::{Error, Result, linalg::simd, util::limits::MAX_NESTED_WAITS};
+
+/// The longest that threads are [kept awake](Cpu::keep_awake). After a longer wait, waking them is a small part of the whole.
+const MAX_AWAKE: Duration = Duration::from_millis(10);
 
 thread_local! {
     /// How many jobs are waiting for any job that this thread asks for: 0 unless it is an engine's worker.
@@ -27,7 +32,12 @@ pub(crate) struct Cpu {
     nested: [OnceLock<ThreadPool>; MAX_NESTED_WAITS],
     /// The queue of as many pools of one thread each, which start when they are first needed.
     lanes: OnceLock<Sender<Job>>,
+    /// Each job that is [run](Self::run) holds a clone until it has ended.
+    unfinished: Arc<()>,
 }
+
+/// Threads may sleep again once this is dropped.
+pub(crate) struct Awake(Arc<()>);
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -65,7 +75,8 @@ fn with_reply<T: Send + 'static>(
 
 impl Cpu {
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: start_pool(threads, 0)?, nested: Default::default(), lanes: OnceLock::new() })
+        let (nested, lanes, unfinished) = Default::default();
+        Ok(Self { pool: start_pool(threads, 0)?, nested, lanes, unfinished })
     }
 
     pub fn threads(&self) -> usize {
@@ -86,9 +97,32 @@ impl Cpu {
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (job, answer) = with_reply(job);
+        let unfinished = self.unfinished.clone();
+        let (job, answer) = with_reply(move || {
+            let _unfinished = unfinished;
+            job()
+        });
         self.pool_for_this_thread()?.spawn(job);
         receive(answer).await
+    }
+
+    /// If its threads are idle, has them look for work instead of sleeping. That is for a job that is soon to come, and whose
+    /// parts are each about as short as waking a thread.
+    pub fn keep_awake(&self) -> Awake {
+        let (awake, started) = (Awake(Arc::default()), Instant::now());
+        let (held, unfinished) = (Arc::downgrade(&awake.0), Arc::downgrade(&self.unfinished));
+        self.pool.spawn_broadcast(move |_| {
+            // A thread that is waiting for a part of some job must get back to that.
+            if unfinished.strong_count() > 1 {
+                return;
+            }
+            while held.strong_count() > 0 && started.elapsed() < MAX_AWAKE {
+                if rayon::yield_now() == Some(Yield::Idle) {
+                    thread::yield_now();
+                }
+            }
+        });
+        awake
     }
 
     /// Runs one of many jobs on a thread that it has to itself. In a shared pool, a job that waits for a part of its own
@@ -121,5 +155,25 @@ impl Cpu {
             Some(pool) => Ok(pool),
             None => start_pool(self.threads(), depth).map(|pool| slot.get_or_init(|| pool)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rayon::prelude::*;
+
+    use super::*;
+    use crate::block_on;
+
+    #[test]
+    fn threads_that_are_kept_awake_share_any_job() {
+        let cpu = Cpu::new(3).unwrap();
+        for _ in 0..20 {
+            let _awake = cpu.keep_awake();
+            let threads = || Ok(rayon::broadcast(|thread| thread.index()));
+            assert_eq!(block_on(cpu.run(threads)).unwrap(), [0, 1, 2]);
+            assert_eq!(block_on(cpu.run(|| Ok((0..1000).into_par_iter().sum::<u32>()))).unwrap(), 499_500);
+        }
+        assert_eq!(Arc::strong_count(&cpu.unfinished), 1);
     }
 }

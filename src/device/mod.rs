@@ -11,7 +11,7 @@ mod routine;
 use std::any::Any;
 
 pub(crate) use cache::Cache;
-pub(crate) use cpu::Cpu;
+pub(crate) use cpu::{Awake, Cpu};
 pub use launch::{Arg, GpuSpec, Launch, Source};
 pub use precision::Precision;
 pub use rates::{Cost, Rates};

@@ -40,7 +40,7 @@ use tracing::Instrument;
 use crate::{
     Error, GpuError, Result,
     device::{
-        Cpu, GpuSpec, Source,
+        Awake, Cpu, GpuSpec, Source,
         cuda::{Goal, Gpu},
     },
     graph::{Graph, Library},
@@ -188,6 +188,10 @@ impl Engine {
             work()
         };
         if count >= MANY_JOBS { self.0.cpu.run_alone(job).await } else { self.0.cpu.run(job).await }
+    }
+
+    pub(crate) fn keep_awake(&self) -> Awake {
+        self.0.cpu.keep_awake()
     }
 
     /// Plans a graph for any target, present or not, with nominal rates. Only the shapes of `inputs` matter,

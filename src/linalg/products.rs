@@ -117,7 +117,7 @@ fn by_strips(
 ) {
     let strips = strips(product, places.iter().map(|[_, columns]| columns.len()));
     let work: usize = places.iter().map(|[rows, columns]| height * rows.len() * columns.len()).sum();
-    let min_strips = if 32 * work < GRAIN { strips.len() } else { 1 };
+    let min_strips = if 4 * work < GRAIN { strips.len() } else { 1 };
     (strips, places)
         .into_par_iter()
         .with_min_len(min_strips)

@@ -6,6 +6,7 @@ mod programs;
 
 use std::sync::{Arc, OnceLock};
 
+use futures_util::future::join;
 use ndarray::Array1;
 use programs::Kept;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     Engine, Error, GpuMode, Inputs, Outputs, Program, Report, Resident, Result,
+    device::Awake,
     engine::Path,
     fitted::Method,
     graph::{Graph, Step},
@@ -65,6 +67,8 @@ pub struct Runner {
     /// What the runners over these rows take [turns](Self::await_turn) by.
     turns: Arc<Mutex<()>>,
     turn: Option<OwnedMutexGuard<()>>,
+    /// Keeps the host's threads ready for what follows a lone fit's last run on a GPU.
+    awake: Option<Awake>,
 }
 
 impl Runner {
@@ -93,6 +97,7 @@ impl Runner {
             unpacking: None,
             turns: Arc::default(),
             turn: None,
+            awake: None,
         }
     }
 
@@ -123,6 +128,7 @@ impl Runner {
             unpacking: None,
             turns: self.turns.clone(),
             turn: None,
+            awake: None,
         }
     }
 
@@ -271,7 +277,13 @@ impl Runner {
                 self.status_node = program.plan().source("reml-criterion", "status").map(Into::into);
             }
         }
-        let outputs = program.run(inputs).await?;
+        self.awake = None;
+        let is_awaited = self.is_single() && !self.is_on_gpu && self.can_prepare_ahead();
+        // The run is launched first, since waking the threads takes a while.
+        let wake = async { is_awaited.then(|| self.engine.keep_awake()) };
+        let (outputs, awake) = join(program.run(inputs), wake).await;
+        self.awake = awake;
+        let outputs = outputs?;
         self.report.add(outputs.report());
         Ok(batch.shares(outputs))
     }
