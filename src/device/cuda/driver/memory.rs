@@ -29,7 +29,8 @@ const MIN_REGISTERED: usize = 1 << 22;
 /// Device memory that the driver allocated. Dropping it waits for the kernels that use it.
 pub(super) struct OnDevice(Arc<CudaContext>, u64);
 
-/// Pinned host memory. Dropping it waits likewise.
+/// Pinned host memory, which no work may use once it is dropped. To wait for the context then would spoil any capture of a
+/// graph on another thread.
 pub(super) struct OnHost {
     context: Arc<CudaContext>,
     address: usize,
@@ -253,13 +254,16 @@ impl OnHost {
 impl Drop for OnHost {
     fn drop(&mut self) {
         let start = std::ptr::with_exposed_provenance_mut(self.address);
-        if self.registered.is_some() {
-            self.context.synchronize().ok();
-            // SAFETY: it was registered, and no work uses it now.
-            unsafe { sys::cuMemHostUnregister(start) };
-        } else {
-            // SAFETY: it came from `malloc_host`, and freeing waits for the work that uses it.
-            self.context.bind_to_thread().and_then(|()| unsafe { result::free_host(start) }).ok();
+        // SAFETY: it is let go in the way that it was pinned, and no work uses it now.
+        let freed = self.context.bind_to_thread().and_then(|()| unsafe {
+            match self.registered {
+                Some(_) => sys::cuMemHostUnregister(start).result(),
+                None => result::free_host(start),
+            }
+        });
+        // The driver would take any later pages at this address for the ones that it still has.
+        if freed.is_err() {
+            std::mem::forget(self.registered.take());
         }
     }
 }
