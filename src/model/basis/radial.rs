@@ -118,6 +118,7 @@ impl Radial {
             *range = pairs.map(|(i, j)| square(&knots, i, &knots, j)).fold(0.0, f64::max).sqrt();
         }
         let fill = |j, column: &mut [f64]| {
+            leave_vectors();
             (0..count).for_each(|i| column[i] = kernel.at(square(&knots, i, &knots, j), knots.len()))
         };
         let leading = |wanted| eigen::leading_of_matrix(count, wanted, fill);
